@@ -1,0 +1,5 @@
+import sys
+
+from workyard.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Records, discovery and the catalog server."""

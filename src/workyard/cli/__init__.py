@@ -1,0 +1,1 @@
+"""The workyard command: one module for each subcommand."""

@@ -1,0 +1,71 @@
+"""Pick the subcommand. Only its own module is imported, so that the command starts fast.
+
+A subcommand is `workyard.cli.<name>`, with `configure(parser)` and `run(args) -> int`.
+"""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Container, Sequence
+
+from workyard import __version__
+from workyard.model.errors import WorkyardError, say
+
+COMMANDS = {
+    "run": "run many commands",
+    "flow": "run a Makeflow workflow",
+    "worker": "run a manager's tasks on this machine",
+    "factory": "start workers on demand through a batch system",
+    "serve": "start a manager that outlives its clients",
+    "ticket": "admit workers that do not share your home directory",
+    "status": "list managers, or describe one run",
+    "top": "watch a run in the terminal",
+    "dashboard": "watch a run in a browser",
+    "explain": "say why a task waits, or how its attempts went",
+    "logs": "show a task's output",
+    "doctor": "say what is wrong with a run",
+    "cancel": "cancel tasks",
+    "drain": "let a worker finish its tasks and leave",
+    "block": "keep tasks off a host",
+    "reopen": "restart a halted category",
+    "clean": "remove old runs",
+    "catalog": "run a catalog server",
+    "dropin": "run a Work Queue program unchanged",
+    "completion": "print a shell completion script",
+}
+
+
+def build_parser(load: Container[str]) -> argparse.ArgumentParser:
+    """The whole command's parser, with the arguments of the subcommands in `load`."""
+    parser = argparse.ArgumentParser(
+        prog="workyard", description="Run commands and functions on cluster nodes that come and go."
+    )
+    parser.add_argument("--version", action="version", version=f"workyard {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in load:
+            module = importlib.import_module(f"workyard.cli.{name}")
+            module.configure(command)
+            command.set_defaults(_run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        args = build_parser(words[:1]).parse_args(words)
+        status: int = args._run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Keep the final flush from complaining.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (WorkyardError, OSError) as error:
+        say(str(error))
+        return 2
+    return status

@@ -1,0 +1,1 @@
+"""Work Queue's module and commands."""

@@ -1,0 +1,1 @@
+"""Workers on demand from a batch system."""

@@ -1,0 +1,1 @@
+"""The process around the scheduler: connections, journal, transfers."""

@@ -1,0 +1,84 @@
+"""Sizes and times as people type and read them."""
+
+import math
+import re
+
+from workyard.model.errors import BadInput
+
+MB = 1 << 20
+
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])(?:i?b)?)?")
+_SIZE_MB = {"k": 2.0**-10, "m": 1.0, "g": 2.0**10, "t": 2.0**20, "p": 2.0**30}
+_LARGEST = 2**50
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_SPAN = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
+_UNIT_S = {
+    word: seconds
+    for seconds, words in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for word in words.split()
+}
+
+
+def _is_amount(value: object) -> bool:
+    return not isinstance(value, bool) and hasattr(value, "__float__") and 0 <= float(value) < _LARGEST
+
+
+def parse_size_mb(value: float | str, what: str = "size") -> int:
+    """A number of MB, or text such as "8GB". Units are powers of 1024; the result is rounded up."""
+    amount = value
+    if isinstance(value, str) and (found := _SIZE.fullmatch(value.strip().lower())):
+        amount = float(found[1]) * _SIZE_MB[found[2] or "m"]
+    if isinstance(amount, str) or not _is_amount(amount):
+        raise BadInput(f"{what} {value!r} is not a size", hint="give a number of MB, or text such as 8GB")
+    return math.ceil(amount)
+
+
+def parse_duration_s(value: float | str, what: str = "time") -> float:
+    """A number of seconds, or text such as "2h", "1h30m", "04:00:00" or "1-12:00:00"."""
+    amount = _seconds_in(value.strip().lower()) if isinstance(value, str) else value
+    if amount is None or not _is_amount(amount):
+        raise BadInput(
+            f"{what} {value!r} is not a length of time",
+            hint="give seconds, or text such as 1h30m or 04:00:00",
+        )
+    return float(amount)
+
+
+def _seconds_in(text: str) -> float | None:
+    if clock := _CLOCK.fullmatch(text):
+        return sum(
+            int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
+        )
+    spans = _SPAN.findall(text)
+    if not spans or _SPAN.sub("", text):
+        return None
+    if len(spans) == 1 and not spans[0][1]:
+        return float(spans[0][0])
+    if any(unit not in _UNIT_S for _, unit in spans):
+        return None
+    return sum(float(number) * _UNIT_S[unit] for number, unit in spans)
+
+
+def show_size(mb: float) -> str:
+    for unit, scale in (("TB", 2**20), ("GB", 2**10), ("MB", 1)):
+        if mb >= scale:
+            return f"{mb / scale:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{mb * 1024:.0f} KB" if mb else "0 MB"
+
+
+def show_duration(seconds: float) -> str:
+    for unit, scale, least in (("d", 86400, 172800), ("h", 3600, 5400), ("min", 60, 90), ("s", 1, 1)):
+        if seconds >= least:
+            return f"{seconds / scale:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds * 1000:.3g} ms" if seconds else "0 s"
+
+
+def count(number: int, noun: str) -> str:
+    """ "1 task", "2,000 tasks"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Native messages, Work Queue lines, keys and TLS."""

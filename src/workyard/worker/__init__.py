@@ -1,0 +1,1 @@
+"""Detect the grant, stage, run, measure, clean up."""
