@@ -1,0 +1,66 @@
+"""The per-user list of live managers: one small file each, in a home that the nodes may share."""
+
+import contextlib
+import os
+import socket
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+
+from workyard.model.settings import home
+from workyard.model.status import RunInfo
+
+
+def _directory() -> Path:
+    return home() / "managers"
+
+
+def _path(run: RunInfo) -> Path:
+    # The host and pid keep two claims to a name apart, and let each manager remove only its own.
+    return _directory() / f"{quote(run.name, safe='')[:150]}@{quote(run.host, safe='')[:64]}@{run.pid}.json"
+
+
+def register(run: RunInfo) -> None:
+    path = _path(run)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(msgspec.json.encode(run))
+    draft.replace(path)
+
+
+def unregister(run: RunInfo) -> None:
+    _path(run).unlink(missing_ok=True)
+
+
+def managers() -> list[RunInfo]:
+    """Those listed, newest first. One on another host may have died without a word: only dialling tells."""
+    found = []
+    for path in _directory().glob("*.json"):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            run = msgspec.json.decode(path.read_bytes(), type=RunInfo)
+            if not _is_here(run) or _is_alive(run.pid):
+                found.append(run)
+    return sorted(found, key=lambda run: -run.started_at)
+
+
+def sweep() -> None:
+    """Remove the entries of this host's managers that were killed."""
+    for path in _directory().glob(f"*@{quote(socket.gethostname(), safe='')[:64]}@*.json"):
+        if (pid := path.stem.rpartition("@")[2]).isdecimal() and not _is_alive(int(pid)):
+            path.unlink(missing_ok=True)
+
+
+def addresses(run: RunInfo) -> list[tuple[str, int]]:
+    """Where to dial a listed manager from this host."""
+    if not _is_here(run):
+        return [] if run.private else [(host, run.port) for host in run.addresses or [run.host]]
+    return [(host, run.port) for host in dict.fromkeys(["127.0.0.1", *run.addresses])]
+
+
+def _is_here(run: RunInfo) -> bool:
+    return run.host == socket.gethostname()
+
+
+def _is_alive(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}")

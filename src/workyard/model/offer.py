@@ -1,0 +1,32 @@
+"""What a worker brings."""
+
+from msgspec import Struct
+
+from workyard.model.task import Resources
+
+
+class Offer(Struct, omit_defaults=True, kw_only=True):
+    worker: str
+    """Names the worker process, uniquely and across its connections: "<host>-<pid>-<random>"."""
+    host: str
+    resources: Resources
+    largest: Resources | None = None
+    """A relay's largest single worker."""
+    workers: int = 1
+    """How many workers a relay stands for."""
+    features: tuple[str, ...] = ()
+    exclusive: bool = False
+    """Takes only tasks that ask for one of its features."""
+    python: str = ""
+    """Empty if it runs no functions."""
+    time_left_s: float | None = None
+    queues: bool = True
+    """Whether it accepts prefetched tasks and hands them back on request."""
+    local: bool = False
+    """Started by the program itself, so never released for being idle."""
+    os: str = ""
+    arch: str = ""
+    version: str = ""
+    factory: str = ""
+    job: str = ""
+    """Its id in the batch system."""

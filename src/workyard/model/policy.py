@@ -1,0 +1,33 @@
+"""Settings that steer the scheduler, for a whole run and for one category."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from workyard.model.task import Request
+
+Sizing = Literal["auto", "fixed", "max", "min-waste", "max-throughput"]
+
+
+class Policy(Struct, omit_defaults=True, kw_only=True):
+    on_failures: Literal["halt", "continue"] = "halt"
+    fast_abort: float = 0.0
+    """Run again any attempt that takes this many times its category's mean. Zero is off."""
+    max_running: int | None = None
+    wait_for_workers: int = 0
+    proportional: bool = True
+    whole_shares: bool = True
+    """This and `proportional` adjust Work Queue's allocation rules."""
+    steady_tasks: int = 25
+    """How many results make a category's learned size steady."""
+
+
+class CategoryPolicy(Struct, omit_defaults=True, kw_only=True):
+    sizing: Sizing = "auto"
+    least: Request = Request()
+    most: Request = Request()
+    first_guess: Request = Request()
+    timeout_s: float | None = None
+    max_running: int | None = None
+    fast_abort: float | None = None
+    """None follows the run's policy."""

@@ -1,0 +1,99 @@
+"""What happened in a run, as the journal stores it and as a following client hears it.
+
+These structs and those inside them are the journal's format: a new field needs a default, and
+goes last in an array-like struct. Times are seconds since the epoch.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from workyard.model.data import Stamp
+from workyard.model.offer import Offer
+from workyard.model.result import Result
+from workyard.model.status import RunInfo
+from workyard.model.task import Allocation, Spec, Task
+
+Departure = Literal["lost", "released", "idled_out", "evicted", "fast_aborted"]
+
+
+class _Record(Struct, tag=True, omit_defaults=True):
+    at: float
+
+
+class Began(_Record):
+    """A manager took over the run."""
+
+    run: RunInfo
+
+
+class SessionOpened(_Record):
+    session: int
+
+
+class Submitted(_Record):
+    specs: list[Spec]
+    tasks: list[Task]
+    replaces: dict[int, int] = {}
+    """For a task that reruns an earlier one, the id of the first task in that line."""
+
+
+class Started(_Record):
+    worker: str
+    allocation: Allocation
+    ids: list[int]
+    inputs: dict[int, list[Stamp]] = {}
+
+
+class Retried(_Record):
+    """These attempts ended without settling their tasks."""
+
+    results: list[Result]
+
+
+class Finished(_Record):
+    """These tasks are settled. Each ran, if at all, where it was last started."""
+
+    results: list[Result]
+    files: dict[int, list[Stamp]] = {}
+    """A success's outputs and watched files."""
+
+
+class WorkerJoined(_Record):
+    offer: Offer
+    address: str
+
+
+class WorkerLeft(_Record):
+    worker: str
+    why: Departure
+
+
+class Noted(_Record):
+    text: str
+
+
+class Sampled(_Record):
+    """A point for plots. Taken about once a second while anything changes."""
+
+    waiting: int
+    running: int
+    succeeded: int
+    failed: int
+    workers: int
+    cores: int
+    cores_in_use: int
+
+
+Record = (
+    Began
+    | SessionOpened
+    | Submitted
+    | Started
+    | Retried
+    | Finished
+    | WorkerJoined
+    | WorkerLeft
+    | Noted
+    | Sampled
+)

@@ -1,0 +1,82 @@
+"""How an attempt ended."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from workyard.model.data import Data, Entry
+
+
+class Outcome(IntEnum):
+    SUCCESS = 0
+    # The task's own doing, as far as one attempt can show.
+    EXIT = 1  # an exit code that is not in ok_exit, or a signal
+    EXCEPTION = 2
+    CRASHED = 3  # the warm process died
+    TIMEOUT = 4
+    MEMORY = 5
+    DISK = 6
+    OUTPUT_MISSING = 7
+    LEFTOVERS = 8  # undeclared files would have been thrown away
+    # The files could not be moved.
+    INPUT_MISSING = 9  # at the manager, so no other worker can do better
+    STAGING = 10  # at the worker
+    OUTPUT_STORE = 11
+    # The attempt says nothing about the task.
+    RETURNED = 12  # handed back before it started
+    EVICTED = 13  # stopped by an announced eviction or the worker's wall time
+    LOST = 14
+    # The scheduler's verdicts.
+    PARENT_FAILED = 15
+    CANCELLED = 16
+    HALTED = 17
+    DEADLINE = 18
+
+
+class Usage(Struct, array_like=True, gc=False):
+    cpu_s: float = 0.0
+    memory_mb: float = 0.0
+    disk_mb: float = 0.0
+    """Memory and disk are peaks."""
+
+
+class Detail(Struct, omit_defaults=True, kw_only=True):
+    """Whatever there is to say beyond a return value."""
+
+    outcome: Outcome = Outcome.SUCCESS
+    message: str = ""
+    """Why it failed, for people: the traceback, the end of stderr, what the sandbox did hold."""
+    summary: str = ""
+    """The message in one line, such as the exception. Failures are grouped by it."""
+    exit_code: int | None = None
+    """Negative for a signal."""
+    stdout: Data = b""
+    stderr: Data = b""
+    parts: list[Data] = []
+    usage: Usage | None = None
+    outputs: list[list[Entry]] = []
+    """By position in the task's outputs; empty where nothing is sent. The manager stores and clears them."""
+    host: str = ""
+    """Filled in by the scheduler for failures."""
+    reused: bool = False
+    """The result is an earlier run's."""
+
+
+class Result(Struct, array_like=True, gc=False, omit_defaults=True):
+    id: int
+    attempt: int = 0
+    run_s: float = 0.0
+    value: bytes = b""
+    """The pickled return value or exception."""
+    detail: Detail | None = None
+    """None for a function that just returned."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.detail.outcome if self.detail else Outcome.SUCCESS
+
+
+def failure(task_id: int, attempt: int, outcome: Outcome, message: str, run_s: float = 0.0) -> Result:
+    """A result that has only a message, whose first line is its summary."""
+    detail = Detail(outcome=outcome, message=message, summary=message.partition("\n")[0])
+    return Result(task_id, attempt, run_s, b"", detail)

@@ -1,0 +1,214 @@
+"""One picture of a run, which feeds status, the catalog record, the doctor, the dashboard and factories."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from workyard.model.offer import Offer
+from workyard.model.task import Allocation, Resources
+
+
+class TaskCounts(Struct, kw_only=True):
+    """submitted = blocked + waiting + on_workers + held + succeeded + failed + cancelled."""
+
+    submitted: int = 0
+    blocked: int = 0
+    """Waiting for a parent or a start time."""
+    waiting: int = 0
+    on_workers: int = 0
+    """Dispatched: prefetched, running, or sending outputs."""
+    running: int = 0
+    with_results: int = 0
+    """Ended, with outputs still on their way."""
+    held: int = 0
+    """Failed on a worker that is in doubt."""
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    reused: int = 0
+    """The successes that came from an earlier run."""
+    dispatched: int = 0
+    """Attempts, not counting those handed back unstarted."""
+    exhausted_attempts: int = 0
+    failed_by_cause: dict[str, int] = {}
+    """Keyed by the lower-case name of the Outcome."""
+    run_s: float = 0.0
+    """Summed over all ended attempts."""
+    good_run_s: float = 0.0
+    exhausted_run_s: float = 0.0
+    core_s: float = 0.0
+    """Allocated cores times run time."""
+    wasted_core_s: float = 0.0
+    """The part of `core_s` that gave no success."""
+    measured_core_s: float = 0.0
+    """The part of `core_s` whose CPU use was measured, as `cpu_s`."""
+    cpu_s: float = 0.0
+
+
+class WorkerCounts(Struct, kw_only=True):
+    connected: int = 0
+    busy: int = 0
+    able: int = 0
+    """Large enough for the largest request so far."""
+    quarantined: int = 0
+    joined: int = 0
+    """joined = connected + released + idled_out + evicted + fast_aborted + lost."""
+    released: int = 0
+    idled_out: int = 0
+    evicted: int = 0
+    fast_aborted: int = 0
+    lost: int = 0
+    total: Resources = Resources()
+    in_use: Resources = Resources()
+    smallest: Resources = Resources()
+    largest: Resources = Resources()
+
+
+class CategoryStatus(Struct, kw_only=True):
+    name: str
+    state: Literal["open", "probing", "halted"] = "open"
+    tasks: TaskCounts = field(default_factory=TaskCounts)
+    workers_able: int = 0
+    request: Resources = Resources()
+    """The largest stated, with zero for unstated."""
+    first_allocation: Resources = Resources()
+    max_allocation: Resources = Resources()
+    peak: Resources = Resources()
+    """The largest measured."""
+    enlarged: int = 0
+    """Unfinished tasks that are being tried with a larger allocation."""
+
+
+class WorkerStatus(Struct, kw_only=True):
+    offer: Offer
+    address: str = ""
+    state: Literal["active", "suspect", "quarantined", "draining", "blocked"] = "active"
+    reason: str = ""
+    joined_at: float = 0.0
+    ends_at: float | None = None
+    in_use: Resources = Resources()
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    run_s: float = 0.0
+    bytes_moved: int = 0
+    transfer_s: float = 0.0
+
+
+class Demand(Struct, kw_only=True):
+    """Unfinished tasks of one shape. A halted category has none, and a probing one only its probes."""
+
+    category: str
+    size: Resources
+    whole_worker: bool = False
+    features: tuple[str, ...] = ()
+    python: str = ""
+    waiting: int = 0
+    on_workers: int = 0
+    expected_s: float | None = None
+    unfit: str = ""
+    """Why no connected worker can take them, if so."""
+
+
+class FailureGroup(Struct, kw_only=True):
+    """Attempts that failed alike."""
+
+    category: str
+    cause: str
+    summary: str
+    message: str
+    """The first one's, in full."""
+    example: int
+    count: int = 0
+    hosts: list[str] = []
+    """The first few of `host_count`."""
+    host_count: int = 0
+    run_s: float = 0.0
+
+
+class FactoryStatus(Struct, kw_only=True):
+    name: str
+    system: str
+    worker: Resources = Resources()
+    max_workers: int = 0
+    pending: int = 0
+    running: int = 0
+    pending_reasons: dict[str, int] = {}
+    errors: list[str] = []
+    stopped: bool = False
+
+
+class ManagerTimes(Struct, kw_only=True):
+    """Where the manager's own time went. These add up to its uptime."""
+
+    send_s: float = 0.0
+    receive_s: float = 0.0
+    status_s: float = 0.0
+    internal_s: float = 0.0
+    polling_s: float = 0.0
+
+
+class RunInfo(Struct, kw_only=True):
+    name: str
+    run: str
+    """Random, and kept when the run is resumed."""
+    epoch: int = 1
+    """Counts the run's managers."""
+    owner: str = ""
+    host: str = ""
+    pid: int = 0
+    port: int = 0
+    addresses: list[str] = []
+    private: bool = False
+    working_dir: str = ""
+    directory: str = ""
+    """Holds the journal; empty if there is none."""
+    version: str = ""
+    started_at: float = 0.0
+    ended_at: float | None = None
+    stock: Literal["refused", "plain", "tls"] = "refused"
+    """How stock Work Queue peers get in."""
+    priority: int = 0
+    preferred_connection: str = "by_ip"
+
+
+class Snapshot(Struct, kw_only=True):
+    run: RunInfo
+    at: float
+    tasks: TaskCounts = field(default_factory=TaskCounts)
+    pool: WorkerCounts = field(default_factory=WorkerCounts)
+    categories: list[CategoryStatus] = []
+    workers: list[WorkerStatus] = []
+    demand: list[Demand] = []
+    failures: list[FailureGroup] = []
+    blocked_hosts: list[str] = []
+    # The scheduler fills in the fields above, and the manager those below.
+    tasks_left: int = 0
+    """The program's estimate of what it has yet to submit."""
+    factories: list[FactoryStatus] = []
+    notices: list[str] = []
+    times: ManagerTimes = field(default_factory=ManagerTimes)
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    transfer_s: float = 0.0
+    """Summed over transfers, which may overlap."""
+
+
+TaskState = Literal["blocked", "waiting", "queued", "running", "returning", "held"]
+
+
+class TaskStatus(Struct, kw_only=True):
+    """An unfinished task."""
+
+    id: int
+    category: str
+    state: TaskState
+    command: str = ""
+    label: str = ""
+    priority: float = 0.0
+    attempt: int = 0
+    worker: str = ""
+    allocation: Allocation | None = None
+    since: float = 0.0
+    why: str = ""
+    """Why it is not running yet."""

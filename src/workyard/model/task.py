@@ -1,0 +1,203 @@
+"""What to run. A Spec holds what many tasks share, and a Task holds the rest.
+
+One Task object makes the whole trip from client to warm process. Paths are bytes, because a
+Linux file name need not be text.
+"""
+
+import re
+from enum import IntEnum
+
+from msgspec import Struct
+
+from workyard.model.data import Blob, Data, Entry
+from workyard.model.errors import BadInput
+from workyard.model.result import Result
+
+SESSION_SHIFT = 40
+"""A task or spec id is `session << SESSION_SHIFT | number`, so clients number their own tasks, from 1."""
+
+
+def show_id(task_id: int) -> str:
+    """ "17" for task 17 of a run's first client, "2.17" for that of session 2."""
+    session, number = divmod(task_id, 1 << SESSION_SHIFT)
+    return f"{session}.{number}" if session else str(number)
+
+
+def parse_id(text: str) -> int:
+    found = re.fullmatch(r"(?:(\d{1,6})\.)?(\d{1,12})", text.strip())
+    if not found:
+        raise BadInput(f"{text!r} is not a task id", hint="give a number such as 17, or 2.17 after a resume")
+    return int(found[1] or 0) << SESSION_SHIFT | int(found[2])
+
+
+class Resources(Struct, array_like=True, frozen=True, gc=False):
+    cores: int = 0
+    memory_mb: int = 0
+    disk_mb: int = 0
+    gpus: int = 0
+
+
+class Request(Struct, array_like=True, frozen=True, gc=False):
+    """What the user stated. None leaves the choice to the scheduler."""
+
+    cores: int | None = None
+    memory_mb: int | None = None
+    disk_mb: int | None = None
+    gpus: int | None = None
+
+
+class Place(IntEnum):
+    AUTO = 0
+    """A sandbox if files are declared or the worker cannot see the origin; else the origin."""
+    SANDBOX = 1
+    """Always a sandbox, whose leftovers are discarded."""
+    ORIGIN = 2
+    """Always the submitter's directory."""
+
+
+class Origin(Struct, frozen=True):
+    """The submitter's directory, and evidence by which a worker knows that it sees the same one."""
+
+    path: bytes
+    boot_id: str
+    device: int
+    inode: int
+    marker: bytes = b""
+    """A file with a random name under `path`, for workers on other hosts."""
+
+
+class Spec(Struct, omit_defaults=True, kw_only=True):
+    id: int
+    category: str
+    function: list[Data] = []
+    """The pickled function; empty for commands."""
+    code: bytes = b""
+    """Identifies the function and the user's modules from one run of a program to the next."""
+    modules: Blob | None = None
+    """A zip of the user's own modules."""
+    python: str = ""
+    """The interpreter that can load the function, such as "cpython-3.11"."""
+    request: Request = Request()
+    features: tuple[str, ...] = ()
+    env: dict[bytes, bytes | None] = {}
+    """None unsets a variable."""
+    origin: Origin | None = None
+    place: Place = Place.AUTO
+    timeout_s: float | None = None
+    expected_s: float = 0.0
+    """Keeps the task off workers with less wall time left."""
+    retries: int = 0
+    retry_delay_s: float = 0.0
+    retry_on_loss: bool = True
+    max_attempts: int | None = None
+    """Replaces the default count of losses: fail once started this often. 0 means no limit."""
+    ok_exit: tuple[int, ...] = (0,)
+    temporary: bool = False
+    """Large results stay on the worker, and are computed again if it is lost."""
+    clear_outputs: bool = False
+    """Delete what is at the destination of each unstaged output before an attempt."""
+    output_grace_s: float = 0.0
+    """How long to wait for an output that the task may have written straight to its destination."""
+
+    whole_worker: bool = False
+    """Allocate by Work Queue's rules: nothing stated takes a whole worker, and shares are proportional."""
+    enforce: bool = True
+    """Kill an attempt that outgrows its memory or disk."""
+    work_queue: bool = False
+    """Work Queue's conventions: its variables, `t.<number>` sandboxes, stderr merged into stdout, and a
+    non-zero exit that counts against the worker but not against the category."""
+    coprocess: str = ""
+    """The body names a function of this coprocess."""
+
+
+class Input(Struct, omit_defaults=True):
+    """One of `path`, `url`, `command` and `entries` gives the content."""
+
+    name: bytes
+    """Relative to the sandbox."""
+    path: bytes = b""
+    """An absolute path, read when the task is dispatched. The manager then fills in `entries`."""
+    url: str = ""
+    command: bytes = b""
+    """Run at the worker, with `%%` standing for the path to create."""
+    entries: list[Entry] = []
+    piece: tuple[int, int] | None = None
+    """The offset and length of the part of `path` to send."""
+    staged: bool = True
+    """False if the task reads it in place, so that it only counts towards the task's identity."""
+    cache: bool = True
+    """Whether a worker may keep what a URL or command gave for later tasks."""
+
+
+class When(IntEnum):
+    SUCCESS = 0
+    FAILURE = 1
+    ALWAYS = 2
+
+
+class Output(Struct, omit_defaults=True):
+    name: bytes
+    path: bytes
+    """The absolute destination."""
+    when: When = When.SUCCESS
+    staged: bool = True
+    """False if the task writes the destination itself. The manager only checks that it is there."""
+    watch: bool = False
+    """Copy it back as it grows."""
+    executable: bool = False
+
+
+class Parent(Struct, array_like=True):
+    id: int
+    uses_value: bool = False
+    result: Result | None = None
+    """Set by the client if it has seen the parent succeed, else by the manager before dispatch."""
+
+
+class Extra(Struct, omit_defaults=True, kw_only=True):
+    """What few tasks have."""
+
+    parts: list[Data] = []
+    """Large arguments and buffers, to which the body refers by position."""
+    parents: list[Parent] = []
+    inputs: list[Input] | None = None
+    outputs: list[Output] | None = None
+    """None means undeclared, so that new files left in a sandbox fail the task."""
+    watched: list[bytes] = []
+    """Files that an argument named. A result is reused only while they stay as the task left them."""
+    key: str | None = None
+    label: str = ""
+    not_before: float = 0.0
+    deadline: float | None = None
+    """This and `not_before` are in seconds since the epoch."""
+
+
+class Task(Struct, array_like=True, gc=False, omit_defaults=True):
+    id: int
+    spec: int
+    body: bytes
+    """Pickled arguments, or a shell command."""
+    attempt: int = 0
+    """Raised by the scheduler at each dispatch."""
+    priority: float = 0.0
+    extra: Extra | None = None
+
+
+class Allocation(Struct, array_like=True, frozen=True, gc=False):
+    """What one attempt holds on its worker. Zero memory or disk reserves none."""
+
+    cores: int = 1
+    memory_mb: int = 0
+    disk_mb: int = 0
+    gpus: int = 0
+    memory_limit_mb: int = 0
+    disk_limit_mb: int = 0
+    """The worker kills an attempt that passes either limit. Zero means none."""
+
+
+class Batch(Struct, array_like=True):
+    """Attempts of one spec for one worker, which starts them in order as room comes free."""
+
+    spec: int
+    allocation: Allocation
+    tasks: list[Task]

@@ -1,0 +1,153 @@
+"""Messages over a stream: each is a four-byte length and that much MessagePack."""
+
+import asyncio
+import functools
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from workyard.model.errors import ProtocolError, Unreachable
+
+FRAME_LIMIT = 256 << 20
+_BATCH_BYTES = 4 << 20
+_BATCH_ITEMS = 2000
+
+Item = TypeVar("Item")
+_encode_into = msgspec.msgpack.Encoder().encode_into
+
+
+@functools.cache
+def _decoder(expected: Any) -> Callable[[memoryview], Any]:
+    return msgspec.msgpack.Decoder(expected).decode
+
+
+def frame(message: object) -> bytearray:
+    data = bytearray(4)
+    _encode_into(message, data, 4)
+    data[:4] = (len(data) - 4).to_bytes(4, "big")
+    return data
+
+
+class Channel(asyncio.Protocol):
+    """One end of a connection. Read with `receive` at first, and hand over to `serve` for speed."""
+
+    def __init__(self, expected: Any) -> None:
+        self.transport: asyncio.Transport
+        self.closed: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+        """Resolves, to the error if there was one, when the connection has ended."""
+        self._decode = _decoder(expected)
+        self._handle: Callable[[Any], None] | None = None
+        self._pieces: deque[bytes] = deque()
+        self._have = 0
+        self._need = 4
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._error: Exception | None = None
+
+    def send(self, message: object) -> None:
+        self._write(frame(message))
+
+    def send_all(self, wrap: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> int:
+        """Send `items` in as many messages as keep each small, and return how many that took."""
+        if len(items) > _BATCH_ITEMS:
+            starts = range(0, len(items), _BATCH_ITEMS)
+            return sum(self.send_all(wrap, items[start : start + _BATCH_ITEMS]) for start in starts)
+        data = frame(wrap(items))
+        if len(data) > _BATCH_BYTES and (half := len(items) // 2):
+            return self.send_all(wrap, items[:half]) + self.send_all(wrap, items[half:])
+        self._write(data)
+        return 1
+
+    async def drain(self) -> None:
+        """Wait until the other end has caught up with what was sent, or has gone."""
+        await self._writable.wait()
+
+    async def receive(self) -> Any:
+        """The next message. Raises what ended the connection, or Unreachable."""
+        arrived: list[Any] = []
+        while not self._deliver(arrived.append, once=True):
+            if self.closed.done():
+                raise self.closed.result() or Unreachable("the connection was closed")
+            self._readable.clear()
+            await self._readable.wait()
+        return arrived[0]
+
+    def serve(self, handle: Callable[[Any], None], expected: Any = None) -> None:
+        """Call `handle` with each message from now on. If it raises ProtocolError, the connection ends."""
+        self._handle = handle
+        if expected is not None:
+            self._decode = _decoder(expected)
+        self._deliver(handle)
+
+    def close(self) -> None:
+        """End the connection once what was sent has gone out."""
+        self.transport.close()
+
+    def abort(self, error: Exception | None = None) -> None:
+        self._error = self._error or error
+        self._pieces.clear()
+        self._have = 0
+        self.transport.abort()
+
+    @property
+    def peer(self) -> str:
+        address = self.transport.get_extra_info("peername")
+        return f"{address[0].removeprefix('::ffff:')}:{address[1]}" if isinstance(address, tuple) else "local"
+
+    def _write(self, data: bytearray) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def _deliver(self, handle: Callable[[Any], None], once: bool = False) -> bool:
+        if self._have < self._need or self._error:
+            return False
+        view = memoryview(b"".join(self._pieces))
+        self._pieces.clear()
+        start, delivered = 0, False
+        try:
+            while not self._error:
+                length = int.from_bytes(view[start : start + 4], "big") if len(view) - start >= 4 else 0
+                if length > FRAME_LIMIT:
+                    raise ProtocolError(f"a message of {length:,} bytes is over the limit of {FRAME_LIMIT:,}")
+                self._need = 4 + length
+                if len(view) - start < self._need or (once and delivered):
+                    break
+                body = view[start + 4 : start + self._need]
+                start += self._need
+                delivered = True
+                handle(self._decode(body))
+        except (msgspec.DecodeError, UnicodeDecodeError, ProtocolError) as error:
+            self.abort(ProtocolError(f"bad message: {error}"))
+            return False
+        self._have = len(view) - start
+        if self._have:
+            self._pieces.append(bytes(view[start:]))
+        return delivered
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._pieces.append(data)
+        self._have += len(data)
+        if self._handle:
+            self._deliver(self._handle)
+        elif self._have > FRAME_LIMIT + 4:
+            self.abort(ProtocolError("too much was sent before the greeting was answered"))
+        else:
+            self._readable.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.closed.done():
+            self.closed.set_result(self._error or exc)
+        self._readable.set()
+        self._writable.set()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()

@@ -1,0 +1,96 @@
+"""Reach a manager: try all of its addresses at once, and keep the first that proves who it is."""
+
+import asyncio
+import errno
+import functools
+import ssl
+from collections.abc import Sequence
+from typing import Any
+
+from workyard.model.errors import BadInput, Refused, Unreachable
+from workyard.protocol.channel import Channel
+from workyard.protocol.keys import Credentials
+from workyard.protocol.messages import Refusal
+
+Address = tuple[str, int]
+
+
+class NotListening(Unreachable):
+    """A host answered that nothing listens on the port, so the manager is gone rather than cut off."""
+
+
+class WrongKey(Refused):
+    """What listens there does not hold the same key."""
+
+
+def parse_address(text: str) -> Address:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise BadInput(f"{text!r} is not HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+@functools.lru_cache(maxsize=8)
+def _context(credentials: Credentials) -> ssl.SSLContext:
+    return credentials.context()
+
+
+async def dial(
+    addresses: Sequence[Address], credentials: Credentials, expected: Any, timeout_s: float = 15.0
+) -> Channel:
+    """A channel that decodes `expected`. Raises WrongKey, NotListening or Unreachable."""
+    loop = asyncio.get_running_loop()
+
+    async def connect(address: Address) -> Channel:
+        connecting = loop.create_connection(
+            lambda: Channel(expected),
+            *address,
+            ssl=_context(credentials),
+            server_hostname=credentials.manager_host,
+        )
+        return (await asyncio.wait_for(connecting, timeout_s))[1]
+
+    tries = {asyncio.ensure_future(connect(address)): address for address in addresses}
+    errors: dict[Address, BaseException] = {}
+    try:
+        while tries:
+            ended, _ = await asyncio.wait(tries, return_when=asyncio.FIRST_COMPLETED)
+            for attempt in ended:
+                address = tries.pop(attempt)
+                if (error := attempt.exception()) is None:
+                    return attempt.result()
+                errors[address] = error
+    finally:
+        for attempt in tries:
+            if not attempt.cancel() and not attempt.exception():
+                attempt.result().abort()
+    raise _explain(errors)
+
+
+async def greet(channel: Channel, greeting: object) -> Any:
+    """Send the first message and return the answer. A refusal is raised, and closes the channel."""
+    channel.send(greeting)
+    try:
+        answer = await channel.receive()
+    except OSError as error:
+        raise Unreachable(f"the connection to the manager broke: {error}") from None
+    if isinstance(answer, Refusal):
+        channel.abort()
+        raise (Refused if answer.final else Unreachable)(f"the manager refused: {answer.reason}")
+    return answer
+
+
+def _explain(errors: dict[Address, BaseException]) -> Exception:
+    for (host, port), error in errors.items():
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return WrongKey(
+                f"the manager at {host}:{port} has a different key",
+                hint="without a shared home directory, make a ticket beside the manager with "
+                "`workyard ticket NAME -o FILE` and give it to the worker with `--ticket FILE`",
+            )
+    refused = [getattr(error, "errno", None) == errno.ECONNREFUSED for error in errors.values()]
+    reasons = "; ".join(
+        f"{host}:{port}: {getattr(error, 'strerror', None) or str(error) or 'no answer'}"
+        for (host, port), error in errors.items()
+    )
+    return (NotListening if any(refused) else Unreachable)(f"no manager answered ({reasons or 'no address'})")

@@ -1,0 +1,241 @@
+"""The native protocol. Each message is one frame of MessagePack; docs/architecture.md tells the story."""
+
+from msgspec import Raw, Struct
+
+from workyard.model.offer import Offer
+from workyard.model.records import Departure, Record
+from workyard.model.result import Result
+from workyard.model.status import RunInfo
+from workyard.model.task import Batch, Spec, Task
+from workyard.protocol.requests import Query
+
+VERSION = 1
+
+
+class _Message(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+# The first message on a connection says what the connection is for.
+
+
+class Join(_Message):
+    """A worker's control connection."""
+
+    version: int
+    offer: Offer
+    name: str = ""
+    """The run that it looked up, in case another has since taken the port."""
+    run: str = ""
+    held: dict[int, int] = {}
+    """Task id to attempt, for what it has from `run`: queued, running, or ended but not acknowledged."""
+
+
+class JoinBulk(_Message):
+    """A worker's connection for blobs. Only the messages of `protocol.bulk` follow."""
+
+    worker: str
+
+
+class Open(_Message):
+    """A client's connection."""
+
+    version: int
+    name: str = ""
+    submits: bool = False
+    """False for one that only sends requests, and gets no session."""
+    resume: bool = False
+    """Reuse what earlier sessions finished."""
+    session: int | None = None
+    """Carry on with this session after a cut or a restart. Unfinished tasks are then submitted again."""
+    run: str = ""
+    """The run that `session` belongs to."""
+    follow: bool = False
+    """Also send the Started, Retried, WorkerJoined and WorkerLeft records."""
+
+
+class Refusal(_Message):
+    reason: str
+    final: bool = True
+
+
+Greeting = Join | JoinBulk | Open
+
+
+# Between a manager and a worker.
+
+
+class Welcome(_Message):
+    """The worker drops every attempt not in `keep`, then sends again the kept results."""
+
+    name: str
+    run: str
+    epoch: int
+    """A worker refuses a manager of the same run with an epoch lower than one that it has seen."""
+    silence_s: float
+    keep: list[int] = []
+
+
+class Beat(_Message):
+    """Sent by a worker six times in each `silence_s`, and answered by the manager."""
+
+
+class Run(_Message):
+    batches: list[Batch]
+    specs: list[Spec] = []
+    """Those that this connection has not been sent since the last reset."""
+    reset: bool = False
+    """Forget earlier specs first, except for the attempts that already have them."""
+
+
+class Kill(_Message):
+    """Stop and forget these tasks, wherever they have got to. Nothing is sent back."""
+
+    ids: list[int]
+
+
+class Recall(_Message):
+    """Hand back, as RETURNED results, those that have not started."""
+
+    ids: list[int]
+
+
+class Ack(_Message):
+    """These results are journaled or unwanted, so the worker may drop them and their blobs."""
+
+    ids: list[int]
+    attempts: list[int]
+
+
+class OpenBulk(_Message):
+    """Open a bulk connection, so that the manager can fetch a result's blobs."""
+
+
+class Tail(_Message):
+    """Send what a running task has written since `offset`, up to 1 MB."""
+
+    token: int
+    id: int
+    source: bytes
+    """b"stdout", b"stderr", or b"./" and the name of an output."""
+    offset: int
+
+
+class Tailed(_Message):
+    token: int
+    data: bytes
+
+
+class Release(_Message):
+    """Stop every task and disconnect."""
+
+    exit: bool = False
+    """Also end the process, instead of looking for a manager again."""
+    reason: str = ""
+
+
+class Done(_Message):
+    results: list[Result]
+
+
+class Running(_Message):
+    """Attempts that have run for a tenth of a second, with how long. Sent once for each."""
+
+    elapsed_s: dict[int, float]
+
+
+class Offered(_Message):
+    """The offer has changed."""
+
+    offer: Offer
+
+
+class Leaving(_Message):
+    """Send no more work. What the worker still holds when the connection ends is not counted as lost."""
+
+    why: Departure
+
+
+ToWorker = Welcome | Refusal | Beat | Run | Kill | Recall | Ack | OpenBulk | Tail | Release
+FromWorker = Beat | Done | Running | Offered | Leaving | Tailed
+
+
+# Between a manager and a client.
+
+
+class Opened(_Message):
+    run: RunInfo
+    session: int = 0
+    spool: bytes = b""
+    """A directory where the client may write blobs. It deletes each when no unfinished task needs it."""
+
+
+class Submit(_Message):
+    tasks: list[Task]
+    specs: list[Spec] = []
+    reset: bool = False
+    """As in Run."""
+    seen: int = 0
+    """How many Results messages this connection had handled when the first of `tasks` was made.
+
+    The manager keeps later results, since a task may name one as a parent.
+    """
+
+
+class Cancel(_Message):
+    """Each task that was unfinished gets a CANCELLED result."""
+
+    ids: list[int]
+
+
+class Forget(_Message):
+    """No new task will name these temporary results."""
+
+    ids: list[int]
+
+
+class Close(_Message):
+    """A clean end: cancel what is unfinished. A connection that just ends cancels nothing."""
+
+
+class Ask(_Message):
+    token: int
+    query: Query
+
+
+class Answer(_Message):
+    token: int
+    value: Raw = Raw()
+    error: str = ""
+
+
+class Results(_Message):
+    """Settled tasks, already journaled, with their blobs and outputs in place."""
+
+    results: list[Result]
+
+
+class Progress(_Message):
+    running: list[int] = []
+    held: list[int] = []
+    """Failures that wait for a verdict on their worker. They should not hold up a window of tasks."""
+
+
+class Notice(_Message):
+    """Something to tell the user."""
+
+    text: str
+
+
+class Happened(_Message):
+    records: list[Record]
+
+
+class Stopping(_Message):
+    """The manager is ending on purpose, and must not be restarted. `error` says what went wrong."""
+
+    error: str = ""
+
+
+ToClient = Opened | Refusal | Results | Progress | Notice | Happened | Answer | Stopping
+FromClient = Submit | Cancel | Forget | Close | Ask

@@ -1,0 +1,151 @@
+"""Turn a file or directory into entries and back. Everything here blocks on the disk."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+from blake3 import blake3
+
+from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry, Kind
+from workyard.model.errors import ProtocolError
+
+_PACK_BYTES = 4 << 20
+_READ_BYTES = 1 << 20
+_decode_pack = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+def digest_of(data: bytes | bytearray | memoryview) -> bytes:
+    return blake3(data).digest()
+
+
+def describe_file(path: bytes) -> Blob:
+    hasher, size = blake3(), 0
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(_READ_BYTES):
+            hasher.update(chunk)
+            size += len(chunk)
+    return Blob(hasher.digest(), size, path)
+
+
+def read_data(data: Data) -> bytes:
+    """The content, where the manager's paths can be read."""
+    if isinstance(data, bytes):
+        return data
+    with open(data.path, "rb") as file:
+        return file.read()
+
+
+def is_confined(name: bytes) -> bool:
+    """Whether a relative name stays under its directory."""
+    return b"\0" not in name and all(part not in (b"", b".", b"..") for part in name.split(b"/"))
+
+
+def walk(root: bytes) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
+    """The relative path, full path and status of everything at `root`, parents first and in order.
+
+    A link that stays inside the tree is kept as a link. Any other would dangle elsewhere, so it is followed.
+    """
+    real_root = b""
+    pending: list[tuple[bytes, bytes, frozenset[tuple[int, int]]]] = [(b"", root, frozenset())]
+    while pending:
+        name, path, above = pending.pop()
+        status = os.lstat(path) if name else os.stat(path)
+        if stat.S_ISLNK(status.st_mode) and os.path.exists(path):
+            real_root = real_root or os.path.realpath(root)
+            target = os.readlink(path)
+            lands = os.path.normpath(os.path.join(os.path.dirname(name), target))
+            if not (is_confined(lands) and os.path.realpath(path).startswith(real_root + b"/")):
+                followed = os.stat(path)
+                status = status if (followed.st_dev, followed.st_ino) in above else followed
+        yield name, path, status
+        if stat.S_ISDIR(status.st_mode):
+            inside = above | {(status.st_dev, status.st_ino)}
+            for child in sorted(os.listdir(path), reverse=True):
+                pending.append((os.path.join(name, child), os.path.join(path, child), inside))
+
+
+def pack(
+    root: bytes, keep: Callable[[bytes], Blob], describe: Callable[[bytes], Blob] = describe_file
+) -> list[Entry]:
+    """Entries for `root`, small enough for a message.
+
+    `describe` names a large file by its path, and `keep` stores bytes that need a blob of their own.
+    """
+    packs: list[Entry] = []
+    entries: list[Entry] = []
+    size = 0
+    for name, path, status in walk(root):
+        entry = _entry(name, path, status, describe)
+        entries.append(entry)
+        size += 50 + len(name) + (len(entry.data) if isinstance(entry.data, bytes) else len(path))
+        if size > _PACK_BYTES:
+            packs.append(Entry(b"", Kind.PACK, 0, keep(msgspec.msgpack.encode(entries))))
+            entries, size = [], 0
+    if size > INLINE_LIMIT and len(entries) > 1:
+        entries = [Entry(b"", Kind.PACK, 0, keep(msgspec.msgpack.encode(entries)))]
+    return packs + entries
+
+
+def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> Entry:
+    mode = status.st_mode & 0o777
+    if stat.S_ISDIR(status.st_mode):
+        return Entry(name, Kind.DIRECTORY, mode)
+    if stat.S_ISLNK(status.st_mode):
+        return Entry(name, Kind.LINK, mode, os.readlink(path))
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(0, "neither a file nor a directory", os.fsdecode(path))
+    if status.st_size <= INLINE_LIMIT:
+        with open(path, "rb", buffering=0) as file:
+            return Entry(name, Kind.FILE, mode, file.readall())
+    return Entry(name, Kind.FILE, mode, describe(path))
+
+
+def expand(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[Entry]:
+    """The entries with each pack opened. `read` gives a pack's content."""
+    for entry in entries:
+        if entry.kind is not Kind.PACK:
+            yield entry
+            continue
+        try:
+            yield from _decode_pack(read(entry.data))
+        except msgspec.DecodeError as error:
+            raise ProtocolError(f"a damaged directory listing: {error}") from None
+
+
+def blobs_in(entries: Iterable[Entry]) -> list[Blob]:
+    """The blobs that these entries name directly. Once the packs are at hand, `expand` shows the rest."""
+    return [entry.data for entry in entries if isinstance(entry.data, Blob)]
+
+
+def unpack(entries: Iterable[Entry], root: bytes, place: Callable[[Blob, bytes, int], None]) -> None:
+    """Create `root`, which must not exist, from expanded entries that came from the other side.
+
+    `place(blob, path, mode)` creates a large file. Every entry must be new, and lie in a directory
+    made here, so that no name and no link leads outside.
+    """
+    directories: set[bytes] = set()
+    for entry in entries:
+        if entry.path and not (is_confined(entry.path) and os.path.dirname(entry.path) in directories):
+            raise ProtocolError(f"the path {os.fsdecode(entry.path)!r} leaves its directory")
+        path = os.path.join(root, entry.path) if entry.path else root
+        mode = entry.mode & 0o777
+        if entry.kind is Kind.DIRECTORY:
+            os.mkdir(path, mode | 0o700)
+            directories.add(entry.path)
+        elif (
+            entry.kind is Kind.LINK
+            and entry.path
+            and isinstance(entry.data, bytes)
+            and b"\0" not in entry.data
+        ):
+            os.symlink(entry.data, path)
+        elif entry.kind is not Kind.FILE:
+            raise ProtocolError(f"{os.fsdecode(entry.path)!r} cannot be a {entry.kind.name.lower()}")
+        elif isinstance(entry.data, bytes):
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                file.write(entry.data)
+        elif os.path.lexists(path):
+            raise ProtocolError(f"{os.fsdecode(entry.path)!r} was sent twice")
+        else:
+            place(entry.data, path, mode)

@@ -1,0 +1,153 @@
+"""What a client can ask of a manager. Each docstring starts with the type of the answer."""
+
+from msgspec import Struct
+
+from workyard.model.policy import CategoryPolicy, Policy
+from workyard.model.status import FactoryStatus, TaskState
+
+
+class _Query(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class GetStatus(_Query):
+    """Snapshot."""
+
+    workers: bool = True
+    """False leaves out the list of workers."""
+
+
+class ListTasks(_Query):
+    """list[TaskStatus], for unfinished tasks."""
+
+    ids: list[int] | None = None
+    state: TaskState | None = None
+    category: str | None = None
+    limit: int = 1000
+
+
+class ReadOutput(_Query):
+    """bytes | None: what a running task has printed since `offset`, or None if it is not running."""
+
+    id: int
+    stream: str = "stdout"
+    offset: int = 0
+
+
+class EarlierResults(_Query):
+    """list[tuple[Spec, Task, Result]]: a page of what earlier sessions finished. Empty after the last."""
+
+    offset: int = 0
+
+
+class Locate(_Query):
+    """Result: a temporary result, with its blobs brought to the manager."""
+
+    id: int
+
+
+class CancelTasks(_Query):
+    """int: how many were cancelled."""
+
+    ids: list[int] = []
+    category: str | None = None
+
+
+class Drain(_Query):
+    """int: how many workers, named by id or by host, will finish their tasks and exit."""
+
+    worker: str
+    undo: bool = False
+
+
+class Block(_Query):
+    """None. Give no new tasks to a host, or to the host of a worker. Undoing None unblocks all."""
+
+    host: str | None
+    seconds: float | None = None
+    undo: bool = False
+
+
+class Reopen(_Query):
+    """bool: whether the category was halted or probing."""
+
+    category: str
+
+
+class DismissIdle(_Query):
+    """int: how many idle workers were told to exit."""
+
+    limit: int | None = None
+
+
+class SetPolicy(_Query):
+    """None."""
+
+    policy: Policy
+
+
+class SetCategory(_Query):
+    """None."""
+
+    category: str
+    policy: CategoryPolicy
+
+
+class Expect(_Query):
+    """None. The program has about this many tasks yet to submit."""
+
+    tasks_left: int
+
+
+class ReportFactory(_Query):
+    """Snapshot. The report stands until its connection ends."""
+
+    status: FactoryStatus
+
+
+class Announce(_Query):
+    """None. Change how the manager is listed; None leaves a field as it is."""
+
+    name: str | None = None
+    catalogs: list[str] | None = None
+    priority: int | None = None
+    preferred_connection: str | None = None
+
+
+class Admit(_Query):
+    """None. Start taking workers, and say which others than key holders get in."""
+
+    password: bytes | None = None
+    insecure: bool = False
+    tls: tuple[bytes, bytes] | None = None
+    """The key file and certificate file for stock peers. Two empty names ask for a throwaway pair."""
+
+
+class CheckTickets(_Query):
+    """int: how many workers were dropped because their ticket is now revoked."""
+
+
+class Stop(_Query):
+    """None. End the manager, leaving unfinished tasks resumable."""
+
+
+Query = (
+    GetStatus
+    | ListTasks
+    | ReadOutput
+    | EarlierResults
+    | Locate
+    | CancelTasks
+    | Drain
+    | Block
+    | Reopen
+    | DismissIdle
+    | SetPolicy
+    | SetCategory
+    | Expect
+    | ReportFactory
+    | Announce
+    | Admit
+    | CheckTickets
+    | Stop
+)
