@@ -133,7 +133,7 @@ WORDS = (
 )
 
 
-@settings(max_examples=1500, derandomize=True, deadline=None, database=None)
+@settings(max_examples=1500)
 @given(st.lists(st.sampled_from(WORDS.split(" ")), max_size=12).map(" ".join) | st.text(max_size=20))
 def test_any_text_gives_json_or_a_jx_error(text):
     with contextlib.suppress(jx.JxError):

@@ -1,0 +1,101 @@
+"""Which rules wait for which. Nothing here recurses, so a chain may be as long as the workflow."""
+
+import os
+from collections.abc import Iterator
+
+from workyard.flow.rules import Workflow
+from workyard.model.errors import BadInput
+from workyard.model.units import count
+
+_SHOWN = 8
+
+
+class Graph:
+    """Rules are known by their numbers. Refuses a file with two makers, and a cycle."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self.workflow = workflow
+        self.rules = workflow.rules
+        self.maker: dict[str, int] = {}
+        # Files that no rule makes, each with the first rule that reads it.
+        self.sources: dict[str, int] = {}
+        self.parents: list[tuple[int, ...]] = []
+        self._here = os.path.join(os.getcwd(), "")
+        self._find_makers()
+        self._link()
+        # Parents before their children, and otherwise as written.
+        self.order = self._sort()
+
+    def key(self, name: str) -> str:
+        """A file in this directory is one file, whether it is named absolutely or not."""
+        return name.removeprefix(self._here)
+
+    def _find_makers(self) -> None:
+        maker, here = self.maker, self._here
+        for number, rule in enumerate(self.rules):
+            for name in rule.outputs:
+                if (other := maker.setdefault(name.removeprefix(here), number)) != number:
+                    also = f"rule {other} ({self.workflow.place(other)})"
+                    raise self.workflow.error(number, f"{name} is made by rule {number} and also by {also}")
+
+    def _link(self) -> None:
+        maker_of, here = self.maker.get, self._here
+        for number, rule in enumerate(self.rules):
+            parents = []
+            for name in rule.inputs:
+                if (parent := maker_of(name.removeprefix(here))) is None:
+                    self.sources.setdefault(name, number)
+                else:
+                    parents.append(parent)
+            self.parents.append(tuple(dict.fromkeys(parents) if len(parents) > 1 else parents))
+
+    def _sort(self) -> list[int]:
+        order: list[int] = []
+        new, open_, placed = 0, 1, 2
+        state = bytearray(len(self.rules))
+        for first in range(len(self.rules)):
+            if state[first]:
+                continue
+            state[first] = open_
+            path: list[tuple[int, Iterator[int]]] = [(first, iter(self.parents[first]))]
+            while path:
+                for parent in path[-1][1]:
+                    if state[parent] == new:
+                        state[parent] = open_
+                        path.append((parent, iter(self.parents[parent])))
+                        break
+                    if state[parent] == open_:
+                        numbers = [number for number, _ in path]
+                        raise self._cycle(numbers[numbers.index(parent) :])
+                else:
+                    order.append(path.pop()[0])
+                    state[order[-1]] = placed
+        return order
+
+    def _cycle(self, numbers: list[int]) -> BadInput:
+        lines = [f"a cycle of {count(len(numbers), 'rule')} can never start"]
+        for number, parent in zip(numbers[:_SHOWN], [*numbers[1:], numbers[0]], strict=False):
+            rule = self.rules[number]
+            name = next(name for name in rule.inputs if self.maker.get(self.key(name)) == parent)
+            lines.append(f"rule {number} ({rule.title()}) needs {name}, from rule {parent}")
+        lines += ["..."] * (len(numbers) > _SHOWN)
+        return self.workflow.error(numbers[0], "\n  ".join(lines))
+
+    def check_sources(self) -> None:
+        missing = [name for name in self.sources if not os.path.exists(name)]
+        if missing:
+            shown = ", ".join(missing[:_SHOWN]) + ", ..." * (len(missing) > _SHOWN)
+            raise self.workflow.error(
+                self.sources[missing[0]],
+                f"{count(len(missing), 'source file')} missing, and made by no rule: {shown}",
+            )
+
+    def heights(self) -> list[int]:
+        """For each rule, the length of the longest chain of rules that waits for it."""
+        heights = [0] * len(self.rules)
+        for number in reversed(self.order):
+            above = heights[number] + 1
+            for parent in self.parents[number]:
+                if heights[parent] < above:
+                    heights[parent] = above
+        return heights

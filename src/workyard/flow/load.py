@@ -1,0 +1,59 @@
+"""Read a workflow file in any format."""
+
+import gc
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from workyard import jx
+from workyard.flow.classic import read_classic
+from workyard.flow.document import read_document
+from workyard.flow.rules import Format, Workflow
+from workyard.model.errors import BadInput
+
+
+@contextmanager
+def jx_errors_as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except jx.JxError as error:
+        raise BadInput(str(error)) from None
+
+
+def format_of(path: str) -> Format:
+    extension = os.path.splitext(path)[1].lower()
+    return "json" if extension == ".json" else "jx" if extension == ".jx" else "classic"
+
+
+def evaluate_arguments(given: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """`("file", PATH)` and `("define", "NAME=EXPRESSION")`, in order. Each sees the earlier ones."""
+    arguments: dict[str, Any] = {}
+    for kind, text in given:
+        name, equals, expression = text.partition("=")
+        if kind == "define" and not (equals and name.strip().isidentifier()):
+            raise BadInput(f"{text!r} is not NAME=EXPRESSION")
+        try:
+            source = jx.Source.read(text) if kind == "file" else jx.Source(expression, name)
+            value = jx.parse(source).evaluate(arguments)
+        except jx.JxError as error:
+            hint = f"""text needs quotes: {name}='"{expression}"'""" if kind == "define" else ""
+            raise BadInput(str(error), hint) from None
+        if kind == "file" and not isinstance(value, dict):
+            raise BadInput(f"{text} must hold one object, of names and their values")
+        arguments = arguments | (value if kind == "file" else {name.strip(): value})
+    return arguments
+
+
+def load(path: str, form: Format, arguments: dict[str, Any] | None = None) -> Workflow:
+    gc.disable()  # Nothing here makes cycles, and a million rules would be traversed many times over.
+    try:
+        with jx_errors_as_bad_input():
+            source = jx.Source.read(path)
+            if form != "classic":
+                return read_document(source, form, arguments or {})
+            if source.text.lstrip().startswith("{"):
+                raise BadInput(f"{path}:1:1: this looks like JSON or JX", hint="add --json or --jx")
+            return read_classic(source, os.environ)
+    finally:
+        gc.enable()

@@ -1,0 +1,66 @@
+"""Which outputs may be deleted. A source file never is, under any of its names."""
+
+import functools
+import os
+import shutil
+from collections.abc import Iterable
+
+from workyard.flow.graph import Graph
+from workyard.model.settings import RUNS
+
+
+def remove(path: str) -> bool:
+    """Whether there was anything to remove. A link goes, and not what it points to."""
+    try:
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def _ancestors(directories: Iterable[str]) -> set[str]:
+    """Each ends with a slash, and counts as its own ancestor."""
+    found = {"/"}
+    for directory in directories:
+        while directory not in found:
+            found.add(directory)
+            directory = directory[: directory.rindex("/", 0, -1) + 1]
+    return found
+
+
+class Outputs:
+    """Refuses a workflow in which an output is a source under another name."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._real_directory = functools.cache(lambda path: os.path.join(os.path.realpath(path), ""))
+        sources = {}
+        for name in (*graph.sources, graph.workflow.path, f"{RUNS}/any"):
+            sources[self._real(name)] = name
+            if os.path.islink(name):
+                sources[os.path.realpath(name)] = name
+        above_sources = _ancestors({path[: path.rindex("/") + 1] for path in sources})
+        real = {name: self._real(name) for name in graph.maker}
+        above_outputs = _ancestors({path[: path.rindex("/") + 1] for path in real.values()})
+
+        # Directories that hold a source. They are never deleted, moved or replaced.
+        self.kept: set[str] = set()
+        # Directories that other files of the workflow live in, so that their content says nothing.
+        self.containers: set[str] = set()
+        for name, path in real.items():
+            if path in sources:
+                message = f"the output {name} would overwrite the source file {sources[path]}"
+                raise graph.workflow.error(graph.maker[name], message)
+            path = path.rstrip("/") + "/"
+            if path in above_sources:
+                self.kept.add(name)
+            if path in above_sources or path in above_outputs:
+                self.containers.add(name)
+
+    def _real(self, name: str) -> str:
+        directory, slash, base = name.rpartition("/")
+        if base in (".", ".."):
+            return os.path.realpath(name)
+        return self._real_directory(directory + slash) + base
