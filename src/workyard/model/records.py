@@ -42,7 +42,16 @@ class Started(_Record):
     worker: str
     allocation: Allocation
     ids: list[int]
+    attempts: list[int] = []
     inputs: dict[int, list[Stamp]] = {}
+    outputs: dict[int, list[Stamp]] = {}
+    """What was at each destination beforehand."""
+
+
+class Reused(_Record):
+    """These submissions were answered by earlier tasks: the new id, then the earlier one."""
+
+    earlier: dict[int, int]
 
 
 class Retried(_Record):
@@ -89,6 +98,7 @@ Record = (
     Began
     | SessionOpened
     | Submitted
+    | Reused
     | Started
     | Retried
     | Finished

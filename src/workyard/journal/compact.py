@@ -1,0 +1,70 @@
+"""Write a journal afresh, without the tasks that were run again and without a torn tail.
+
+Every manager starts with this. The new file is a new inode, so a manager that was taken for dead
+and is not cannot write into it.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from workyard.journal.directory import RunDirectory
+from workyard.journal.format import HEADER, encode
+from workyard.journal.ledger import Ledger, blobs_of
+from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted
+from workyard.model.task import SESSION_SHIFT
+
+
+def compact(directory: RunDirectory, ledger: Ledger) -> None:
+    """`ledger` is that of the whole journal. If the disk is full, the old file stays as it was."""
+    draft = directory.journal.with_suffix(".draft")
+    try:
+        with draft.open("wb", buffering=1 << 20) as file:
+            file.write(HEADER)
+            file.writelines(map(encode, _current(directory.reader().read(), ledger)))
+            if ledger.lines:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(directory.journal)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sweep_blobs(directory: RunDirectory, ledger: Ledger) -> None:
+    """Delete the blobs that no current result names."""
+    named = {blob.path for line in ledger.lines.values() if line.result for blob in blobs_of(line.result)}
+    for path in directory.blobs.glob("*"):
+        if os.fsencode(path) not in named:
+            path.unlink()
+
+
+def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
+    lines = ledger.lines
+    written_specs: set[int] = set()
+    for record in records:
+        if isinstance(record, Submitted):
+            if tasks := [task for task in record.tasks if task.id in lines]:
+                specs = {task.spec: lines[task.id].spec for task in tasks if task.spec not in written_specs}
+                written_specs.update(specs)
+                replaces = {new: first for new, first in record.replaces.items() if new in lines}
+                yield Submitted(record.at, list(specs.values()), tasks, replaces)
+        elif isinstance(record, Started):
+            if kept := [pair for pair in zip(record.ids, record.attempts, strict=True) if pair[0] in lines]:
+                yield replace(
+                    record,
+                    ids=[task_id for task_id, _ in kept],
+                    attempts=[attempt for _, attempt in kept],
+                    inputs={key: stamps for key, stamps in record.inputs.items() if key in lines},
+                    outputs={key: stamps for key, stamps in record.outputs.items() if key in lines},
+                )
+        elif isinstance(record, Finished):
+            if results := [result for result in record.results if result.id in lines]:
+                yield Finished(
+                    record.at, results, {key: s for key, s in record.files.items() if key in lines}
+                )
+        elif isinstance(record, Retried):
+            if results := [result for result in record.results if result.id in lines]:
+                yield Retried(record.at, results)
+        elif not isinstance(record, Reused) or min(record.earlier) >> SESSION_SHIFT == ledger.sessions - 1:
+            yield record

@@ -1,0 +1,63 @@
+"""Appends records from a thread, so that a slow filesystem never stalls the manager's loop."""
+
+import asyncio
+import os
+import queue
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from workyard.journal.format import encode
+from workyard.model.records import Record
+
+
+class Writer:
+    """`on_error` is called once if a write fails. Nothing is written, or reported as written, after that."""
+
+    def __init__(self, path: Path, on_error: Callable[[OSError], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+        self.size = os.fstat(self._descriptor).st_size
+        """The file's size once everything appended so far is written."""
+        self._on_error = on_error
+        self._pending: list[bytes] = []
+        self._queue: queue.SimpleQueue[tuple[list[bytes], Callable[[], None] | None]] = queue.SimpleQueue()
+        threading.Thread(target=self._write_forever, name="journal", daemon=True).start()
+
+    def append(self, record: Record) -> None:
+        data = encode(record)
+        self.size += len(data)
+        self._pending.append(data)
+
+    def commit(self, then: Callable[[], None] | None = None) -> None:
+        """Write what was appended, and call `then` on the loop once a killed manager could not lose it."""
+        if self._pending or then:
+            self._queue.put((self._pending, then))
+            self._pending = []
+
+    async def sync(self) -> None:
+        """Return once a crash of the whole machine could not lose what was appended."""
+        written = asyncio.Event()
+        self.commit(written.set)
+        await written.wait()
+        try:
+            await self._loop.run_in_executor(None, os.fdatasync, self._descriptor)
+        except OSError as error:
+            self._on_error(error)
+            await asyncio.Event().wait()
+
+    def _write_forever(self) -> None:
+        while True:
+            commits = [self._queue.get()]
+            while not self._queue.empty():
+                commits.append(self._queue.get())
+            data = memoryview(b"".join([record for records, _ in commits for record in records]))
+            try:
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
+            except OSError as error:
+                self._loop.call_soon_threadsafe(self._on_error, error)
+                return
+            for _, then in commits:
+                if then:
+                    self._loop.call_soon_threadsafe(then)
