@@ -133,6 +133,9 @@ class FactoryStatus(Struct, kw_only=True):
     max_workers: int = 0
     pending: int = 0
     running: int = 0
+    coming: list[tuple[Resources, int]] = []
+    """The pending jobs by size, so that another factory does not ask for the same workers."""
+    features: tuple[str, ...] = ()
     pending_reasons: dict[str, int] = {}
     errors: list[str] = []
     stopped: bool = False
