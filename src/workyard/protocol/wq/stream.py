@@ -1,0 +1,195 @@
+"""One Work Queue connection. It keeps reading while it writes, since a stock peer does not."""
+
+import asyncio
+import os
+import ssl
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Generic, Protocol, SupportsBytes, cast
+
+from workyard.model.errors import Unreachable
+from workyard.protocol.wq import password as passwords
+from workyard.protocol.wq.lines import Decoder, Grammar, Message, Piece
+
+CHUNK_BYTES = 1 << 20
+_BACKLOG_BYTES = 8 << 20
+_ADMITTED = object()
+
+
+class WithBody(Protocol):
+    size: int
+    data: bytes | None
+
+
+class Stream(asyncio.Protocol, Generic[Message]):
+    """Reads by `grammar`. With a password, `authenticate` comes before anything else."""
+
+    def __init__(self, grammar: Grammar[None], password: bytes | None = None, *, manager: bool = False):
+        self.transport: asyncio.Transport
+        self._loop = asyncio.get_running_loop()
+        self.closed: asyncio.Future[Exception | None] = self._loop.create_future()
+        self.heard_at = time.monotonic()
+        """When the peer last sent something, or took in more of a backlog."""
+        self.bytes_sent = self.bytes_received = 0
+        self._decoder = Decoder[Any](_after_password(grammar, password, manager))
+        self._decoded: Iterator[Any] = self._decoder.feed(b"")
+        self._arrived: list[bytes] = []
+        self._backlog = 0
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._outbox: deque[bytes | Iterator[bytes]] = deque()
+        self._writer: asyncio.Task[None] | None = None
+        self._closing = False
+        self._error: Exception | None = None
+
+    async def authenticate(self) -> None:
+        while (said := await self.receive()) is not _ADMITTED:
+            self.transport.write(cast(bytes, said))
+
+    async def receive(self) -> Message:
+        """The next message. Raises ProtocolError, or Unreachable once the connection has ended."""
+        while (message := next(self._decoded, None)) is None:
+            self._decoded = self._decoder.feed(await self._read())
+        return cast(Message, message)
+
+    async def body(self, message: WithBody) -> AsyncIterator[bytes]:
+        """The body of the message just received, which must be read before the next one."""
+        if message.data is not None:
+            yield message.data
+            return
+        while not (piece := cast(Piece, await self.receive())).last:
+            yield piece.data
+        yield piece.data
+
+    async def skip(self, message: WithBody) -> None:
+        async for _ in self.body(message):
+            pass
+
+    def send(self, message: SupportsBytes) -> None:
+        """Send at the end of this loop turn, together with whatever else it sends."""
+        self._post(bytes(message))
+
+    def send_from_disk(self, chunks: Iterator[bytes]) -> None:
+        """Send, in turn, what `chunks` reads on a thread. An error there ends the connection."""
+        self._post(chunks)
+
+    def close(self) -> None:
+        """End the connection once what was sent has gone out."""
+        self._post(b"")
+        self._closing = True
+
+    def abort(self, error: Exception | None = None) -> None:
+        self._error = self._error or error
+        self.transport.abort()
+
+    @property
+    def peer(self) -> str:
+        return self.address("peername")
+
+    def address(self, which: str) -> str:
+        host, port, *_ = self.transport.get_extra_info(which) or ("unknown", 0)
+        return f"{host.removeprefix('::ffff:')}:{port}"
+
+    async def _read(self) -> bytes:
+        while not self._arrived:
+            if self.closed.done():
+                raise Unreachable(str(self.closed.result() or "the connection was closed"))
+            self._readable.clear()
+            await self._readable.wait()
+        data = b"".join(self._arrived)
+        if self._backlog > _BACKLOG_BYTES and not self.transport.is_closing():
+            self.transport.resume_reading()
+        self._arrived, self._backlog = [], 0
+        return data
+
+    def _post(self, item: bytes | Iterator[bytes]) -> None:
+        if not self._closing and not self.closed.done():
+            self._outbox.append(item)
+            self._writer = self._writer or self._loop.create_task(self._write_all())
+
+    async def _write_all(self) -> None:
+        outbox = self._outbox
+        try:
+            while outbox and not self.transport.is_closing():
+                ready = []
+                while outbox and isinstance(outbox[0], bytes):
+                    ready.append(cast(bytes, outbox.popleft()))
+                if not ready:
+                    chunks = cast(Iterator[bytes], outbox[0])
+                    ready, more = await self._loop.run_in_executor(None, _gather, chunks)
+                    if not more:
+                        outbox.popleft()
+                await self._writable.wait()
+                if not self.transport.is_closing():
+                    data = b"".join(ready)
+                    self.bytes_sent += len(data)
+                    self.transport.write(data)
+            if self._closing:
+                self.transport.close()
+        except Exception as error:
+            self.abort(error)
+        finally:
+            outbox.clear()
+            self._writer = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self.heard_at = time.monotonic()
+        self.bytes_received += len(data)
+        self._arrived.append(data)
+        self._backlog += len(data)
+        if self._backlog - len(data) <= _BACKLOG_BYTES < self._backlog:
+            self.transport.pause_reading()
+        self._readable.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.closed.done():
+            self.closed.set_result(self._error or exc)
+        self._readable.set()
+        self._writable.set()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self.heard_at = time.monotonic()
+        self._writable.set()
+
+
+def _after_password(grammar: Grammar[None], password: bytes | None, manager: bool) -> Grammar[None]:
+    if password is not None:
+        yield from passwords.exchange(password, manager=manager)
+    yield _ADMITTED
+    yield from grammar
+
+
+def _gather(chunks: Iterator[bytes]) -> tuple[list[bytes], bool]:
+    """About a chunk's worth, so that many small files cost one trip to a thread, and whether more is left."""
+    ready, size = [], 0
+    for chunk in chunks:
+        ready.append(chunk)
+        if (size := size + len(chunk)) >= CHUNK_BYTES:
+            return ready, True
+    return ready, False
+
+
+def read_chunks(path: bytes, size: int) -> Iterator[bytes]:
+    """Exactly `size` bytes of a file, as the line before them has promised."""
+    with open(path, "rb", buffering=0) as file:
+        while size:
+            if not (chunk := file.read(min(size, CHUNK_BYTES))):
+                raise OSError(f"{os.fsdecode(path)} shrank while it was being sent")
+            size -= len(chunk)
+            yield chunk
+
+
+def client_context() -> ssl.SSLContext:
+    """A stock manager's certificate is usually self-signed, and the protocol has no way to pin one."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
