@@ -87,10 +87,9 @@ async def query(hosts: Sequence[CatalogHost], where: str = "true", timeout_s: fl
     """The records for which the JX expression `where` is true, from the first catalog that answers."""
     if where == "true":
         return await fetch(hosts, where, timeout_s)
-    from workyard.catalog.filters import compile_filter
+    from workyard.catalog.filters import Filter
 
-    matches = compile_filter(where)
-    return [record for record in await fetch(hosts, where, timeout_s) if matches(record)]
+    return Filter(where).select(await fetch(hosts, where, timeout_s))
 
 
 async def fetch(hosts: Sequence[CatalogHost], where: str, timeout_s: float = 15.0) -> list[Record]:

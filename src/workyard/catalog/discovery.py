@@ -1,11 +1,10 @@
 """From a manager's name to the addresses to try."""
 
 import random
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from workyard.catalog import client
+from workyard.catalog import client, registry
 from workyard.catalog.client import CatalogHost
 from workyard.catalog.dialect import Record, to_ascii
 from workyard.model.errors import BadInput, Unreachable
@@ -78,19 +77,25 @@ def name_matcher(name: str, *, regex: bool) -> Callable[[str], bool]:
     wanted = to_ascii(name)
     if not regex:
         return lambda other: to_ascii(other) == wanted
-    pattern = _compile(wanted)
-    return lambda other: bool(pattern.search(to_ascii(other)))
+    from workyard import jx
 
-
-def _compile(pattern: str) -> re.Pattern[str]:
     try:
-        return re.compile(f"^{pattern}$")
-    except re.error as error:
-        raise BadInput(f"{pattern!r} is not a regular expression: {error}") from None
+        # Work Queue adds the anchors without grouping, so `a|b` means `^a|b$`.
+        pattern = jx.compile_pattern(f"^{wanted}$")
+    except jx.JxError as error:
+        raise BadInput(f"bad manager name: {error}") from None
+    # A name such as `c++` is no pattern for itself, but whoever typed it means that manager.
+    return lambda other: to_ascii(other) == wanted or bool(pattern.search(to_ascii(other)))
 
 
 def _registered(matches: Callable[[str], bool]) -> list[Found]:
-    return []
+    return [
+        Found(
+            run.name, tuple(host for host, _ in registry.addresses(run)), run.port, True, run.stock == "tls"
+        )
+        for run in registry.managers()
+        if run.name and not run.private and matches(run.name)
+    ]
 
 
 def from_record(record: Record, connection_mode: str = "") -> Found | None:

@@ -1,0 +1,88 @@
+"""From a request's path to its reply."""
+
+import base64
+import re
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from http import HTTPStatus
+from urllib.parse import unquote
+
+from workyard.catalog.filters import Filter
+from workyard.catalog.server import render
+from workyard.catalog.server.changes import ChangeLog
+from workyard.catalog.server.history import History
+from workyard.catalog.server.store import MAX_FILTER_CPU_S, Store
+from workyard.model.errors import BadInput
+
+_ORIGIN = re.compile(r"https?://[^/]*")
+_HISTORY = re.compile(r"/history/([0-9]{1,11})(/.*)?")
+_UPDATES = re.compile(r"/updates/([0-9]{1,11})/([0-9]{1,11})/(.+)")
+_LISTINGS = {
+    "/query.json": render.as_json,
+    "/query.text": render.as_text,
+    "/query.newclassads": render.as_classads,
+}
+
+
+@dataclass
+class Reply:
+    body: Iterable[bytes] | AsyncIterator[bytes]
+    content_type: str = "text/plain"
+    status: HTTPStatus = HTTPStatus.OK
+
+
+def refusal(status: HTTPStatus, reason: str) -> Reply:
+    return Reply([f"{reason}\n".encode(errors="replace")], status=status)
+
+
+@dataclass
+class Routes:
+    name: str
+    store: Store
+    history: History
+
+    async def reply(self, target: str, now: float) -> Reply:
+        path = _ORIGIN.sub("", target, count=1) if target.startswith("http") else target
+        try:
+            if found := _HISTORY.fullmatch(path):
+                # Times are whole seconds, so "as of T" takes in all of that second.
+                moment = min(int(found[1]) + 0.999999, now)
+                past = Store(await self.history.at(moment))
+                return self._from_store(past, found[2] or "/", f"/history/{found[1]}", moment)
+            if found := _UPDATES.fullmatch(path):
+                wanted = Filter(_filter_in(found[3]))
+                return Reply(self._changes(int(found[1]), min(int(found[2]) + 0.999999, now), wanted))
+            return self._from_store(self.store, path or "/", "", now)
+        except BadInput as error:
+            return refusal(HTTPStatus.BAD_REQUEST, str(error))
+
+    def _from_store(self, store: Store, path: str, prefix: str, now: float) -> Reply:
+        if path.startswith("/query/"):
+            return Reply(render.as_json(store.select(_filter_in(path.removeprefix("/query/")), now)))
+        if path in _LISTINGS:
+            return Reply(_LISTINGS[path](store.select("true", now)))
+        if path in ("/", "/query.html"):
+            page = render.as_table(store.select("true", now), f"Catalog on {self.name}", prefix, now)
+            return Reply(page, "text/html")
+        if path.startswith("/detail/"):
+            key = unquote(path.removeprefix("/detail/"))
+            return Reply(render.as_detail(store.get(key, now), key), "text/html")
+        return refusal(HTTPStatus.NOT_FOUND, "no such page; try / or /query.json")
+
+    async def _changes(self, start: int, end: float, wanted: Filter) -> AsyncIterator[bytes]:
+        log = ChangeLog(start)
+        yield log.opening().encode()
+        async for page in self.history.between(start, end):
+            verdicts = wanted.verdicts(
+                [entry.record for _, entry in page], odd=len(page), cpu_s=MAX_FILTER_CPU_S
+            )
+            chosen = [version for version, matched in zip(page, verdicts, strict=True) if matched]
+            yield "".join(line for version in chosen for line in log.version(*version)).encode()
+        yield "".join(log.until(end)).encode()
+
+
+def _filter_in(encoded: str) -> str:
+    try:
+        return base64.b64decode(unquote(encoded), validate=True).decode()
+    except ValueError:
+        raise BadInput("the filter is not text in base64") from None

@@ -1,0 +1,94 @@
+"""The live records, and which of them each recent filter selects.
+
+Clients repeat the same few filters, and few records change between two queries. So records are kept in
+order of arrival, and a filter is run only on those that arrived since it was last used.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import attrgetter
+
+from workyard.catalog.filters import Filter
+from workyard.catalog.server.entry import Entry
+from workyard.catalog.server.settings import Settings
+from workyard.model.errors import BadInput
+
+MAX_STORED_BYTES = 1 << 29
+MAX_FILTER_CPU_S = 1.0
+_REMEMBERED_FILTERS = 128
+
+
+@dataclass
+class _Selection:
+    filter: Filter
+    keys: set[str] = field(default_factory=set)
+    up_to_serial: int = 0
+
+
+class Store:
+    def __init__(self, entries: Iterable[Entry], max_records: int = Settings.max_records) -> None:
+        self._entries: dict[str, Entry] = {}
+        self._selections: OrderedDict[str, _Selection] = OrderedDict()
+        self._serial = 0
+        self._bytes = 0
+        self._max_records = max_records
+        for entry in entries:
+            self._insert(entry)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: str, now: float) -> Entry | None:
+        entry = self._entries.get(key)
+        return entry if entry and entry.expires > now else None
+
+    def put(self, entry: Entry) -> None:
+        """Add or replace a record. A full catalog turns newcomers away and keeps those that it has."""
+        old = self._entries.get(entry.key)
+        if not old and len(self._entries) >= self._max_records:
+            raise BadInput(f"the catalog is full, with {len(self._entries):,} records")
+        if self._bytes + len(entry.json) - (len(old.json) if old else 0) > MAX_STORED_BYTES:
+            raise BadInput(f"the catalog is full, with {self._bytes >> 20} MB of records")
+        self._insert(entry)
+
+    def _insert(self, entry: Entry) -> None:
+        if old := self._entries.pop(entry.key, None):
+            self._bytes -= len(old.json)
+        self._serial += 1
+        entry.serial = self._serial
+        self._entries[entry.key] = entry
+        self._bytes += len(entry.json)
+
+    def sweep(self, now: float) -> None:
+        """Free the expired records. Replies leave them out whether or not this has run."""
+        expired = {key for key, entry in self._entries.items() if entry.expires <= now}
+        for key in expired:
+            self._bytes -= len(self._entries.pop(key).json)
+        for selection in self._selections.values():
+            selection.keys -= expired
+
+    def select(self, where: str, now: float) -> list[Entry]:
+        """The live records that match, by name."""
+        entries = self._entries
+        chosen = entries.values() if where == "true" else map(entries.__getitem__, self._keys_matching(where))
+        return sorted((entry for entry in chosen if entry.expires > now), key=attrgetter("order"))
+
+    def _keys_matching(self, where: str) -> set[str]:
+        selection = self._selections.pop(where, None) or _Selection(Filter(where))
+        self._selections[where] = selection
+        if len(self._selections) > _REMEMBERED_FILTERS:
+            self._selections.popitem(last=False)
+        if selection.up_to_serial < self._serial:
+            self._catch_up(selection)
+        return selection.keys
+
+    def _catch_up(self, selection: _Selection) -> None:
+        newest_first = reversed(self._entries.values())
+        unseen = list(takewhile(lambda entry: entry.serial > selection.up_to_serial, newest_first))
+        records = (entry.record for entry in unseen)
+        verdicts = selection.filter.verdicts(records, odd=len(self._entries) // 2, cpu_s=MAX_FILTER_CPU_S)
+        for entry, matched in zip(unseen, verdicts, strict=True):
+            (selection.keys.add if matched else selection.keys.discard)(entry.key)
+        selection.up_to_serial = self._serial
