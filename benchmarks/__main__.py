@@ -1,0 +1,85 @@
+"""Measure Workyard and its peers in one run, and print a table of ratios."""
+
+import argparse
+import fnmatch
+import json
+import os
+import signal
+import statistics
+import sys
+from pathlib import Path
+
+from benchmarks import peers, report
+from benchmarks.harness import Row, Trial, all_rows
+from benchmarks.trial import TrialFailed, measure
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help="names or patterns, such as 'map.*' (default: all)"
+    )
+    parser.add_argument("--list", action="store_true", help="list the rows and their systems")
+    parser.add_argument("--only", metavar="SYSTEM,...", help="measure only these systems")
+    parser.add_argument("--quick", action="store_true", help="short batches: rough figures, soon")
+    parser.add_argument("--repeat", type=int, default=1, metavar="N", help="take the median of N turns each")
+    parser.add_argument(
+        "--cores", type=int, default=len(os.sched_getaffinity(0)), help="cores for each system"
+    )
+    parser.add_argument(
+        "--peers", type=Path, default=peers.default_folder(), help="where install.sh put them"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
+    parser.add_argument("--verbose", action="store_true", help="show what the systems print")
+    args = parser.parse_args()
+    rows = all_rows()
+    for pattern in args.rows:
+        if not fnmatch.filter(rows, pattern):
+            parser.error(f"no row matches {pattern!r}; see --list")
+    names = [name for pattern in args.rows or ["*"] for name in fnmatch.filter(rows, pattern)]
+    args.rows = [rows[name] for name in dict.fromkeys(names)]
+    known = {system for row in args.rows for system in (*row.systems, *row.references)}
+    args.only = set(args.only.split(",")) if args.only else known
+    if args.only - known:
+        parser.error(f"these rows have the systems {', '.join(sorted(known))}")
+    return args
+
+
+def run_row(row: Row, args: argparse.Namespace) -> report.Result:
+    """The systems take turns, so that a change in the machine's load falls on all of them."""
+    result = report.Result(row)
+    samples: dict[str, list[float]] = {
+        name: [] for name in (*row.systems, *row.references) if name in args.only
+    }
+    for _ in range(args.repeat):
+        for system in list(samples):
+            try:
+                trial = Trial(system, args.quick, args.cores, args.peers.resolve())
+                samples[system].append(measure(row, trial, args.verbose))
+            except TrialFailed as error:
+                print(f"{row.name}: {system} failed:\n{error}", file=sys.stderr)
+                result.failed.append(system)
+                del samples[system]
+    result.figures = {system: statistics.median(values) for system, values in samples.items() if values}
+    return result
+
+
+def main() -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    args = parse_arguments()
+    if args.list:
+        for row in args.rows:
+            print(f"{row.name:22} {row.title} ({', '.join([*row.systems, *row.references])})")
+        return 0
+    print(report.HEADER, flush=True)
+    results = []
+    for row in args.rows:
+        results.append(run_row(row, args))
+        print(results[-1].line(), flush=True)
+        if args.json:
+            args.json.write_text(json.dumps({done.row.name: done.figures for done in results}, indent=1))
+    return int(any(result.failed or result.met is False for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,19 @@
+#!/bin/sh
+# Install the peers into a folder outside the checkout. Needs python3 and micromamba.
+# Usage: benchmarks/install.sh [FOLDER]    (default: $WORKYARD_PEERS, or ~/.cache/workyard-peers)
+set -eu
+peers=${1:-${WORKYARD_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/workyard-peers}}
+mkdir -p "$peers"
+
+[ -x "$peers/venv/bin/pip" ] || python3 -m venv "$peers/venv"
+"$peers/venv/bin/pip" install --quiet 'dask[distributed]' parsl ray scikit-learn
+
+conda_env() {
+    folder=$peers/$1
+    shift
+    [ -d "$folder/bin" ] || micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@"
+}
+conda_env cctools python=3.11 ndcctools=7.16.4 cloudpickle
+conda_env parallel parallel
+
+echo "Installed. Run: python -m benchmarks --peers $peers"

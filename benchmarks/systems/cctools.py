@@ -1,0 +1,26 @@
+"""What Work Queue and TaskVine have in common: tasks go in, and come back through `wait`."""
+
+import os
+
+from benchmarks.systems import Cluster
+
+PORT = 9123
+os.environ["CATALOG_HOST"] = "127.0.0.1:9"
+
+
+class Waiting(Cluster):
+    def __init__(self, manager):
+        self.manager = manager
+
+    def enqueue(self, task):
+        self.manager.submit(task)
+        return task
+
+    def results(self, handles):
+        while not self.manager.empty():
+            self.manager.wait(5)
+        return [task.output for task in handles]
+
+
+def worker_command(trial, program):
+    return [trial.stock(program), "--cores", str(trial.cores), "127.0.0.1", str(PORT)]
