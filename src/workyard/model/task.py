@@ -74,7 +74,7 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     code: bytes = b""
     """Identifies the function and the user's modules from one run of a program to the next."""
     modules: Blob | None = None
-    """A zip of the user's own modules."""
+    """The user's own modules, for `protocol.modules.install`."""
     python: str = ""
     """The interpreter that can load the function, such as "cpython-3.11"."""
     request: Request = Request()

@@ -1,0 +1,196 @@
+"""Calls, values and exceptions as they travel. Only clients and warm processes unpickle.
+
+An object travels as a body and a list of parts. Most bodies are one small pickle, with no parts.
+Otherwise the body is SPLIT and a count: that many parts are pickles that share one memo, the last
+giving the object, and the rest are their out-of-band buffers.
+"""
+
+import io
+import mmap
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+
+from workyard.model.data import INLINE_LIMIT, Blob, Data
+from workyard.model.result import Detail, Outcome, Result
+from workyard.model.task import Parent, Task
+
+PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
+SPLIT = b"#"
+ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+_MESSAGE_LIMIT = 16_000
+
+Chunks = Sequence[bytes | bytearray | memoryview]
+Keep = Callable[[Chunks], Blob]
+"""Stores the chunks, end to end, as one blob."""
+Find = Callable[[Blob], bytes]
+"""Gives the path at which this process can read a blob."""
+own_path: Find = attrgetter("path")
+
+
+class CommandResult(Struct, frozen=True):
+    """How a command ended. Memory and disk are peaks."""
+
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    run_s: float = 0.0
+    cpu_s: float = 0.0
+    memory_mb: float = 0.0
+    disk_mb: float = 0.0
+
+
+def describe(chunks: Chunks) -> Blob:
+    from blake3 import blake3
+
+    hasher = blake3()
+    for chunk in chunks:
+        hasher.update(chunk)
+    return Blob(hasher.digest(), sum(map(len, chunks)))
+
+
+def run_call(function: Callable[..., Any], task: Task, find: Find) -> Any:
+    """Unpickle a task's arguments and call its function."""
+    extra = task.extra
+    call = pickle.loads(task.body) if extra is None else load(task.body, extra.parts, find, extra.parents)
+    return function(*call) if type(call) is tuple else function(*call[0], **call[1])
+
+
+def load_function(function: Sequence[Data], find: Find) -> Any:
+    """Unpickle `Spec.function`, after `modules.install` if the spec has modules."""
+    return load(bytes(_read(function[0], find, 0)), function[1:], find)
+
+
+def dump_value(value: object, keep: Keep) -> tuple[bytes, list[Data]]:
+    """`Result.value` and `Detail.parts` for a return value. Raises whatever pickling it raises."""
+    kind = type(value)
+    if kind in ATOMS and not ((kind is bytes or kind is str) and len(value) > INLINE_LIMIT // 4):  # type: ignore[arg-type]
+        return pickle.dumps(value, 5), []
+    from workyard.protocol.pickling import dump
+
+    return dump(value, keep)
+
+
+def dump_exception(error: BaseException, keep: Keep, context: str = "") -> tuple[bytes, Detail]:
+    """`Result.value` and `Result.detail` for an exception. `context` says what was being done."""
+    import traceback
+
+    from tblib import pickling_support
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("workyard."):
+        frames = frames.tb_next
+    error.__traceback__ = frames
+    text = "".join(traceback.format_exception(error))
+    summary = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0]
+    if context:
+        text, summary = f"{context}:\n{text}", f"{context}: {summary}"
+    detail = Detail(
+        outcome=Outcome.EXCEPTION,
+        message=_encodable(text[-_MESSAGE_LIMIT:].rstrip()),
+        summary=_encodable(summary.partition("\n")[0][:300]),
+    )
+    if context:
+        return b"", detail
+    try:
+        pickling_support.install(error)
+        value, detail.parts = dump_value(error, keep)
+    except Exception:
+        # With no value, the client raises TaskFailed with the traceback's text.
+        value = b""
+    return value, detail
+
+
+def load_result(result: Result, find: Find = own_path, map_from: int = 0) -> Any:
+    """A function's value or exception, or a command's CommandResult."""
+    if not result.value:
+        return command_result(result, find)
+    return load(result.value, result.detail.parts if result.detail else (), find, (), map_from)
+
+
+def command_result(result: Result, find: Find = own_path) -> CommandResult:
+    detail = result.detail or Detail(exit_code=0)
+    stdout, stderr = (
+        str(_read(data, find, 0), "utf-8", "replace") for data in (detail.stdout, detail.stderr)
+    )
+    usage = (detail.usage.cpu_s, detail.usage.memory_mb, detail.usage.disk_mb) if detail.usage else ()
+    return CommandResult(detail.exit_code, stdout, stderr, result.run_s, *usage)
+
+
+def blobs_of(results: Iterable[Result | None]) -> list[Blob]:
+    """What `load_result` may read."""
+    details = [result.detail for result in results if result and result.detail]
+    every = [data for detail in details for data in (*detail.parts, detail.stdout, detail.stderr)]
+    return [data for data in every if isinstance(data, Blob)]
+
+
+def load(
+    body: bytes, parts: Sequence[Data], find: Find, parents: Sequence[Parent] = (), map_from: int = 0
+) -> Any:
+    """Blobs of `map_from` bytes or more are mapped privately, which holds a descriptor for each."""
+    if not parts and not parents:
+        return pickle.loads(body)
+    count = int(body[1:]) if parts else 1
+    views = [_read(part, find, map_from) for part in parts or [body]]
+    unpickler = _Unpickler(io.BufferedReader(_Chain(views[:count])), buffers=iter(views[count:]))
+    unpickler.parents, unpickler.find = parents, find
+    for _ in range(count):
+        value = unpickler.load()
+    return value
+
+
+def parent_value(position: int) -> Any:
+    """Stands in a pickle for the value of a task's parent."""
+    raise pickle.UnpicklingError(f"the result of parent {position} did not come with the task")
+
+
+class _Unpickler(pickle.Unpickler):
+    parents: Sequence[Parent]
+    find: Find
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) != (__name__, parent_value.__name__):
+            return super().find_class(module, name)
+        # Closing over `self` would make a cycle, and keep large arguments until the next collection.
+        results, find = [parent.result for parent in self.parents], self.find
+        return lambda at: load_result(result, find) if (result := results[at]) else parent_value(at)
+
+    def persistent_load(self, value: Any) -> Any:
+        return value
+
+
+class _Chain(io.RawIOBase):
+    def __init__(self, views: list[memoryview]) -> None:
+        self._views = views[::-1]
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._views:
+            return 0
+        view = self._views.pop()
+        size = min(len(view), len(buffer))
+        buffer[:size] = view[:size]
+        if size < len(view):
+            self._views.append(view[size:])
+        return size
+
+
+def _read(data: Data, find: Find, map_from: int) -> memoryview:
+    """Writable, since an array is built on it."""
+    if isinstance(data, bytes):
+        return memoryview(bytearray(data))
+    with open(find(data), "rb") as file:
+        if data.size and data.size >= map_from:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        buffer = bytearray(data.size)
+        return memoryview(buffer)[: file.readinto(buffer)]
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,225 @@
+"""The writing side of `protocol.calls`, for anything that is more than numbers and short text."""
+
+import os
+import pickle
+import types
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import cloudpickle
+from cloudpickle import cloudpickle as _cloud
+
+from workyard.model.data import INLINE_LIMIT, Data
+from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, describe, parent_value
+
+_OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
+_CLASS_NOISE = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
+_CODE_FIELDS = "code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
+_own_classes: weakref.WeakSet[type] = weakref.WeakSet()
+_class_counts: Counter[str] = Counter()
+
+Refer = Callable[[Future[Any]], int]
+"""Makes a future a parent of the task, and gives its position among them."""
+
+
+def by_value(item: Any) -> bool:
+    """Whether a function or class travels whole, because a worker cannot import it."""
+    return item not in _cloud._BUILTIN_TYPE_NAMES and not _cloud._should_pickle_by_reference(item)
+
+
+def global_names(function: types.FunctionType) -> list[str]:
+    return list(_cloud._extract_code_globals(function.__code__))
+
+
+def cell_value(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return types.CellType
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Sink:
+    """Collects a pickle's pieces without joining them, so that large bytes are not copied."""
+
+    def __init__(self, limit: float) -> None:
+        self.chunks: list[Any] = []
+        self.buffers: list[memoryview] = []
+        self.room = limit
+
+    def write(self, chunk: Any) -> None:
+        self.chunks.append(chunk.raw() if type(chunk) is pickle.PickleBuffer else chunk)
+        self.room -= len(self.chunks[-1])
+        if self.room < 0:
+            raise _TooLarge
+
+    def in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if len(view) > _OUT_OF_BAND_BYTES:
+            self.buffers.append(view)
+        return len(view) <= _OUT_OF_BAND_BYTES
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """`met` collects the functions and classes that it comes across."""
+
+    def __init__(self, refer: Refer | None = None, limit: float = float("inf")) -> None:
+        self.sink = _Sink(limit)
+        self.met: list[Any] = []
+        self._refer = refer
+        super().__init__(self.sink, 5, self.sink.in_band)
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, type):
+            self.met.append(item)
+            return self._reduce_class(item)
+        if isinstance(item, types.FunctionType):
+            self.met.append(item)
+        elif self._refer and isinstance(item, Future):
+            return parent_value, (self._refer(item),)
+        return super().reducer_override(item)
+
+    def _reduce_class(self, cls: type) -> Any:
+        if cls not in _cloud._DYNAMIC_CLASS_TRACKER_BY_CLASS and by_value(cls):
+            _name_class(cls)
+        reduced = super().reducer_override(cls)
+        return (*reduced[:5], _fill_class) if type(reduced) is tuple and len(reduced) == 6 else reduced
+
+
+def _name_class(cls: type) -> None:
+    """cloudpickle would pick a random id, which a resumed program could not match."""
+    content = fingerprint(cls).hex()[:32]
+    with _cloud._DYNAMIC_CLASS_TRACKER_LOCK:
+        if cls not in _cloud._DYNAMIC_CLASS_TRACKER_BY_CLASS:
+            _class_counts[cls.__qualname__] += 1
+            name = f"{content}.{_class_counts[cls.__qualname__]}"
+            _cloud._DYNAMIC_CLASS_TRACKER_BY_CLASS[cls] = name
+            _cloud._DYNAMIC_CLASS_TRACKER_BY_ID[name] = cls
+            _own_classes.add(cls)
+
+
+def _fill_class(cls: type, state: Any) -> None:
+    # A class that comes home in a result must keep its own methods, which see the live globals.
+    if cls not in _own_classes:
+        _cloud._class_setstate(cls, state)
+
+
+class _InOrder:
+    def __init__(self, members: set[Any] | frozenset[Any]) -> None:
+        self._members = members
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self._members), (sorted(self._members, key=repr),)
+
+
+class _OrderingPickler(Pickler):
+    """Writes sets of plain values in an order that does not depend on the hash seed."""
+
+    def __init__(self, refer: Refer | None) -> None:
+        super().__init__(refer)
+        self.sets: dict[int, _InOrder] = {}
+
+    def persistent_id(self, item: Any) -> _InOrder | None:
+        if type(item) in (set, frozenset) and is_constant(tuple(item)):
+            return self.sets.setdefault(id(item), _InOrder(item))
+        return None
+
+
+def is_constant(value: Any) -> bool:
+    return type(value) in ATOMS or (type(value) in (tuple, frozenset) and all(map(is_constant, value)))
+
+
+class _Fingerprinter(Pickler):
+    """Writes what no one will load, leaving out all that differs between two runs of one program."""
+
+    def persistent_id(self, item: Any) -> Any:
+        if type(item) is str:
+            # Whether two equal strings are one object depends on how their module was loaded.
+            return bytearray(item.encode(errors="surrogatepass"))
+        if type(item) in (set, frozenset):
+            return [type(item), *sorted(item, key=_rank)]
+        return None
+
+    def reducer_override(self, item: Any) -> Any:
+        state: Any
+        if isinstance(item, types.CodeType):
+            state = [getattr(item, f"co_{field}") for field in _CODE_FIELDS.split()]
+            state.append(getattr(item, "co_exceptiontable", b""))
+        elif isinstance(item, types.FunctionType) and by_value(item):
+            used = [(name, item.__globals__[name]) for name in global_names(item) if name in item.__globals__]
+            cells = [cell_value(cell) for cell in item.__closure__ or ()]
+            state = [item.__code__, used, cells, item.__defaults__, item.__kwdefaults__, vars(item)]
+        elif isinstance(item, type) and by_value(item):
+            members = sorted(pair for pair in vars(item).items() if pair[0] not in _CLASS_NOISE)
+            state = [item.__qualname__, type(item), item.__bases__, members]
+        elif isinstance(item, types.MemberDescriptorType):
+            state = [item.__name__]
+        else:
+            return super().reducer_override(item)
+        return tuple, (), state
+
+
+def _rank(member: Any) -> str:
+    text = repr(member)
+    return type(member).__qualname__ if " at 0x" in text else text
+
+
+def fingerprint(item: Any) -> bytes:
+    """A digest of code, closures and the globals used, that is the same in every run of a program."""
+    pickler = _Fingerprinter()
+    try:
+        pickler.dump(item)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        # What cannot be told from a changed program is run again.
+        return os.urandom(32)
+    return describe(pickler.sink.chunks + pickler.sink.buffers).digest
+
+
+def dump(
+    item: Any, keep: Keep, first: Sequence[Any] = (), pickler: Pickler | None = None
+) -> tuple[bytes, list[Data]]:
+    """A body and parts. Each of `first`, which `item` holds, gets a part that tasks can share."""
+    pickler = pickler or Pickler()
+    sink, streams = pickler.sink, []
+    for each in (*first, item):
+        pickler.dump(each)
+        streams.append(sink.chunks)
+        sink.chunks = []
+    parts = [_as_data(chunks, keep) for chunks in (*streams, *([buffer] for buffer in sink.buffers))]
+    if len(parts) == 1 and isinstance(parts[0], bytes):
+        return parts[0], []
+    return SPLIT + b"%d" % len(streams), parts
+
+
+def dump_arguments(
+    args: tuple[Any, ...], kwargs: dict[str, Any], keep: Keep, refer: Refer
+) -> tuple[bytes, list[Data]]:
+    call = [args, kwargs] if kwargs else args
+    try:
+        body, parts = dump(call, keep, pickler=Pickler(refer, INLINE_LIMIT))
+    except _TooLarge:
+        large = [value for value in (*args, *kwargs.values()) if _is_large(value, refer)]
+        return dump(call, keep, large, Pickler(refer))
+    if pickle.EMPTY_SET + pickle.MEMOIZE in body or pickle.FROZENSET + pickle.MEMOIZE in body:
+        body, parts = dump(call, keep, pickler=_OrderingPickler(refer))
+        # Only the loader of split objects reads ordered sets.
+        return (body, parts) if parts else (SPLIT + b"1", [body])
+    return body, parts
+
+
+def _is_large(value: Any, refer: Refer) -> bool:
+    try:
+        Pickler(refer, INLINE_LIMIT // 2).dump(value)
+    except _TooLarge:
+        return True
+    return False
+
+
+def _as_data(chunks: Chunks, keep: Keep) -> Data:
+    return b"".join(chunks) if sum(map(len, chunks)) <= INLINE_LIMIT else keep(chunks)
