@@ -43,7 +43,7 @@ class StockLog:
         self.phase = ""
         self.started_at = self.last_at = 0.0
         # Waiting, running, complete, failed, aborted and total.
-        self.counts = (0,) * 6
+        self.counts: tuple[int, ...] = (0,) * 6
         self._files: dict[str, _Made] = {}
         self._rules: dict[int, _Made] = {}
         self._starts: dict[int, float] = {}
