@@ -1,4 +1,4 @@
-"""Catalog queries, from several clients at once, with an update before each so that no reply can be reused."""
+"""Catalog queries, from several clients at once. An update precedes each, so that no reply can be reused."""
 
 import base64
 import json
@@ -61,6 +61,7 @@ def queries(records, filter_for, matches, trial):
         ThreadPoolExecutor(_CLIENTS) as clients,
     ):
         wait_for_port(_PORT)
+        wait_for_port(_PORT + 1)
         fill(update, records)
         return rate(trial, lambda count: list(clients.map(ask, range(count))), first=_CLIENTS)
 

@@ -21,7 +21,6 @@ class Entry(msgspec.Struct, gc=False):
     json: bytes
     expires: float
     order: tuple[str, str]
-    serial: int = 0
 
     @classmethod
     def of(cls, record: Record, json: bytes, expires: float) -> "Entry":

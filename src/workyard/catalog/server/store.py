@@ -7,7 +7,7 @@ order of arrival, and a filter is run only on those that arrived since it was la
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import compress, islice
 from operator import attrgetter
 
 from workyard.catalog.filters import Filter
@@ -24,14 +24,14 @@ _REMEMBERED_FILTERS = 128
 class _Selection:
     filter: Filter
     keys: set[str] = field(default_factory=set)
-    up_to_serial: int = 0
+    updates_seen: int = 0
 
 
 class Store:
     def __init__(self, entries: Iterable[Entry], max_records: int = Settings.max_records) -> None:
         self._entries: dict[str, Entry] = {}
         self._selections: OrderedDict[str, _Selection] = OrderedDict()
-        self._serial = 0
+        self._updates = 0
         self._bytes = 0
         self._max_records = max_records
         for entry in entries:
@@ -56,8 +56,7 @@ class Store:
     def _insert(self, entry: Entry) -> None:
         if old := self._entries.pop(entry.key, None):
             self._bytes -= len(old.json)
-        self._serial += 1
-        entry.serial = self._serial
+        self._updates += 1
         self._entries[entry.key] = entry
         self._bytes += len(entry.json)
 
@@ -80,15 +79,16 @@ class Store:
         self._selections[where] = selection
         if len(self._selections) > _REMEMBERED_FILTERS:
             self._selections.popitem(last=False)
-        if selection.up_to_serial < self._serial:
+        if selection.updates_seen < self._updates:
             self._catch_up(selection)
         return selection.keys
 
     def _catch_up(self, selection: _Selection) -> None:
-        newest_first = reversed(self._entries.values())
-        unseen = list(takewhile(lambda entry: entry.serial > selection.up_to_serial, newest_first))
-        records = (entry.record for entry in unseen)
+        # A record updated twice makes this take in an older one too, which does no harm.
+        unseen = list(islice(reversed(self._entries.values()), self._updates - selection.updates_seen))
+        records = [entry.record for entry in unseen]
         verdicts = selection.filter.verdicts(records, odd=len(self._entries) // 2, cpu_s=MAX_FILTER_CPU_S)
-        for entry, matched in zip(unseen, verdicts, strict=True):
-            (selection.keys.add if matched else selection.keys.discard)(entry.key)
-        selection.up_to_serial = self._serial
+        if selection.keys:
+            selection.keys.difference_update(entry.key for entry in unseen)
+        selection.keys.update(entry.key for entry in compress(unseen, verdicts))
+        selection.updates_seen = self._updates

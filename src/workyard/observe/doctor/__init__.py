@@ -1,0 +1,32 @@
+"""Say what is wrong with a run, from its snapshot or from its catalog record.
+
+A rule looks at a `Case` and yields findings. Rules are silent where the data that they need is missing,
+and `unknowns` says so.
+"""
+
+from workyard.catalog.dialect import Record
+from workyard.model.status import Snapshot
+from workyard.observe.doctor import failures, record_faults, sizing, throughput, workers
+from workyard.observe.doctor.case import SEVERITIES, Case, Finding, Report
+from workyard.observe.doctor.unknowns import unknowns
+
+__all__ = ["Finding", "Report", "diagnose", "diagnose_record"]
+
+# Within one severity, findings keep this order.
+_RULES = (*failures.RULES, *workers.RULES, *throughput.RULES, *sizing.RULES, *record_faults.RULES)
+
+
+def diagnose(snapshot: Snapshot) -> Report:
+    return _examine(Case.of_run(snapshot))
+
+
+def diagnose_record(record: Record) -> Report:
+    return _examine(Case.of_record(record))
+
+
+def _examine(case: Case) -> Report:
+    findings = [finding for rule in _RULES for finding in rule(case)]
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    return Report(
+        name=case.run.run.name, summary=case.summary(), findings=findings, unknowns=list(unknowns(case))
+    )

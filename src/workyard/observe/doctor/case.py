@@ -1,0 +1,134 @@
+"""What the rules are given, what they give back, and the wording that they share."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from workyard.catalog.dialect import Record
+from workyard.catalog.reading import Reading, snapshot_of
+from workyard.catalog.record import manager_record
+from workyard.model.status import Snapshot
+from workyard.model.units import count, show_duration
+
+Severity = Literal["critical", "warning", "note"]
+SEVERITIES = ("critical", "warning", "note")
+
+
+class Finding(Struct):
+    severity: Severity
+    title: str
+    evidence: str
+    """One fact to a line."""
+    next_step: str
+    rule: str = ""
+    """A short name for the kind of finding, for scripts."""
+
+
+class Report(Struct, kw_only=True):
+    name: str
+    summary: str
+    findings: list[Finding]
+    """The worst first."""
+    unknowns: list[str]
+    """What the data cannot show."""
+
+    @property
+    def healthy(self) -> bool:
+        return all(finding.severity == "note" for finding in self.findings)
+
+
+Findings = Iterator[Finding]
+
+
+def finding(rule: str, severity: Severity, title: str, evidence: Iterable[str], next_step: str) -> Finding:
+    """Empty lines of evidence are left out, so that a rule can list those that may not apply."""
+    return Finding(severity, title, "\n".join(filter(None, evidence)), next_step, rule)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One run, seen both ways. A record tells zero from unknown; a snapshot may have more detail."""
+
+    run: Snapshot
+    record: Reading
+    is_detailed: bool
+
+    @classmethod
+    def of_run(cls, snapshot: Snapshot) -> "Case":
+        return cls(snapshot, Reading(manager_record(snapshot)), is_detailed=True)
+
+    @classmethod
+    def of_record(cls, record: Record) -> "Case":
+        return cls(snapshot_of(record), Reading(record), is_detailed=False)
+
+    @property
+    def is_stock(self) -> bool:
+        return not self.record.is_native
+
+    @property
+    def is_over(self) -> bool:
+        return self.run.run.ended_at is not None
+
+    @property
+    def ended_tasks(self) -> int:
+        return self.run.tasks.succeeded + self.run.tasks.failed
+
+    @property
+    def is_mostly_failing(self) -> bool:
+        return self.run.tasks.failed > self.run.tasks.succeeded
+
+    @property
+    def uptime_s(self) -> float:
+        """By the manager's own accounts, which need no second clock."""
+        times = self.run.times
+        return times.send_s + times.receive_s + times.status_s + times.internal_s + times.polling_s
+
+    def command(self, verb: str, *words: str) -> str:
+        return shlex.join(["workyard", verb, self.run.run.name or "NAME", *words])
+
+    def summary(self) -> str:
+        tasks, run = self.run.tasks, self.run.run
+        product = f"{'Work Queue' if self.is_stock else 'Workyard'} {run.version}".strip()
+        parts = [f"{tasks.succeeded:,} succeeded", f"{tasks.failed:,} failed"]
+        if self.record.number("tasks_failed") is None:
+            parts = [f"{self.ended_tasks:,} ended"]
+        if self.is_over:
+            return f"{product}, ended; {', '.join(parts)}"
+        parts += [f"{tasks.on_workers:,} on workers", f"{tasks.waiting + tasks.blocked:,} waiting"]
+        return f"{product}; {', '.join(parts)}; {count(self.run.pool.connected, 'worker')}"
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def roughly(value: float) -> str:
+    """Two significant figures: an estimate should not look exact."""
+    return f"{rounded(value):,.0f}" if value >= 10 else f"{rounded(value):g}"
+
+
+def rough_time(seconds: float) -> str:
+    number, unit = show_duration(seconds).split()
+    return f"{roughly(float(number))} {unit}"
+
+
+def core_time(core_s: float) -> str:
+    if core_s >= 3600:
+        return f"{roughly(core_s / 3600)} core-hours"
+    return f"{roughly(core_s)} core-seconds"
+
+
+def percent(part: float, whole: float) -> str:
+    """Never 100% or 0% unless it is exactly so."""
+    share = part / whole
+    if 0.995 <= share < 1:
+        return "over 99%"
+    return "under 1%" if 0 < share <= 0.005 else f"{share:.0%}"
+
+
+def some_of(names: Iterable[str], most: int = 5) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")

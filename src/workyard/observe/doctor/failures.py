@@ -1,0 +1,193 @@
+"""Rules about tasks that fail, and work that was left undone."""
+
+from collections.abc import Iterator
+
+from workyard.model.task import show_id
+from workyard.model.units import count
+from workyard.observe.doctor.case import (
+    Case,
+    Findings,
+    Severity,
+    core_time,
+    finding,
+    percent,
+    rough_time,
+    roughly,
+    some_of,
+)
+
+_SHOWN_GROUPS = 5
+_FAST_FAILURE_FACTOR = 10
+_EXHAUSTED_SHARE = 0.1
+
+
+def failed_tasks(case: Case) -> Findings:
+    tasks = case.run.tasks
+    if not tasks.failed:
+        return
+    severity: Severity = "critical" if tasks.failed >= tasks.succeeded else "warning"
+    title = f"{tasks.failed:,} of {count(case.ended_tasks, 'finished task')} failed"
+    if _returned_nothing(case):
+        yield finding(
+            "nothing-returned", severity, f"{title}, and no byte came back", _unreturned(case), _CHECK_OUTPUTS
+        )
+    else:
+        yield finding(
+            "failures", severity, title, [*_cost(case), *_timing(case), *_causes(case)], _next_step(case)
+        )
+
+
+_CHECK_OUTPUTS = (
+    "Look for the outputs on the shared filesystem now. If they are absent, stop the run and try one task by "
+    "hand on a worker node. If they are there, declare them by the path that the task writes, or not at all."
+)
+
+
+def _returned_nothing(case: Case) -> bool:
+    """Stock calls a task failed when a declared output is not in its sandbox, wherever else it may be."""
+    tasks = case.run.tasks
+    all_failed = not tasks.succeeded and tasks.exhausted_attempts < tasks.failed
+    return case.is_stock and all_failed and case.record.number("bytes_received") == 0
+
+
+def _unreturned(case: Case) -> Iterator[str]:
+    yield from _cost(case)
+    yield from _timing(case)
+    yield "bytes_received is 0: no output file ever reached the manager."
+    yield (
+        "Either all of that work was wasted, or the tasks wrote their outputs straight to a shared "
+        "filesystem, "
+        "which Work Queue also counts as failure (output missing). The counters are the same in both cases."
+    )
+
+
+def _cost(case: Case) -> Iterator[str]:
+    tasks = case.run.tasks
+    if not tasks.wasted_core_s or case.record.number("time_workers_execute_good") is None:
+        return
+    cost = (
+        f"Failed attempts took about {core_time(tasks.wasted_core_s)}, "
+        f"{percent(tasks.wasted_core_s, tasks.core_s or tasks.wasted_core_s)} of all the work"
+    )
+    cores = case.record.each_task_holds("cores")
+    if not case.is_stock:
+        yield f"{cost}."
+    elif cores:
+        yield (
+            f"{cost} (their run time, at the {cores:.3g} {'core' if cores == 1 else 'cores'} that a task "
+            "holds)."
+        )
+    else:
+        yield f"{cost} (at one core each; the record does not say how many)."
+
+
+def _mean_times(case: Case) -> tuple[float, float]:
+    """The mean run time of a failure and of a success. Zero where it is not known."""
+    tasks = case.run.tasks
+    if case.record.number("time_workers_execute_good") is None:
+        return 0.0, 0.0
+    ran_well = tasks.succeeded - tasks.reused
+    return max(
+        0.0, tasks.run_s - tasks.good_run_s
+    ) / tasks.failed, tasks.good_run_s / ran_well if ran_well > 0 else 0.0
+
+
+def _fails_at_the_start(case: Case) -> bool:
+    failure_s, success_s = _mean_times(case)
+    return success_s >= 1 and 0 < failure_s * _FAST_FAILURE_FACTOR < success_s
+
+
+def _timing(case: Case) -> Iterator[str]:
+    failure_s, success_s = _mean_times(case)
+    if failure_s and success_s:
+        yield (
+            f"A failure takes about {rough_time(failure_s)}, where a success takes about "
+            f"{rough_time(success_s)}."
+        )
+    elif failure_s:
+        yield f"A failure takes about {rough_time(failure_s)}."
+    if _fails_at_the_start(case):
+        yield (
+            f"They end {roughly(success_s / failure_s)} times sooner, so they die as they start: a missing "
+            "module, file or device, or a bad argument."
+        )
+
+
+def _causes(case: Case) -> Iterator[str]:
+    groups = sorted(case.run.failures, key=lambda group: -group.count)
+    for group in groups[:_SHOWN_GROUPS]:
+        hosts = f" on {count(group.host_count, 'host')}" if group.host_count else ""
+        yield (
+            f"{count(group.count, 'attempt')} of {group.category}{hosts}, such as task "
+            f"{show_id(group.example)}: {group.summary or group.cause}"
+        )
+    if len(groups) > _SHOWN_GROUPS:
+        yield f"And {count(len(groups) - _SHOWN_GROUPS, 'rarer kind')} of failure."
+    if causes := sorted(case.run.tasks.failed_by_cause.items(), key=lambda pair: -pair[1]):
+        yield f"By cause: {some_of(f'{cause} {number:,}' for cause, number in causes)}."
+    failing = sorted(
+        (each for each in case.run.categories if each.tasks.failed), key=lambda each: -each.tasks.failed
+    )
+    if failing and len(case.run.categories) > 1:
+        yield f"By category: {some_of(f'{each.name} {each.tasks.failed:,}' for each in failing)}."
+
+
+def _next_step(case: Case) -> str:
+    if case.run.failures:
+        example = max(case.run.failures, key=lambda group: group.count).example
+        return f"Read one of them: {case.command('explain', show_id(example))}"
+    if not case.is_stock:
+        return f"The run's owner can see the messages with: {case.command('doctor')}"
+    advice = (
+        "Print the result code and output of one failed task, and run its command by hand on a worker node."
+    )
+    if _fails_at_the_start(case):
+        advice += (
+            " Note their hosts too: a few broken workers fail so fast that they can eat the whole queue."
+        )
+    return advice
+
+
+def stopped_categories(case: Case) -> Findings:
+    for category in case.run.categories:
+        if category.state != "open":
+            state = "halted" if category.state == "halted" else "down to trial tasks"
+            yield finding(
+                "halted",
+                "critical",
+                f"Category {category.name} is {state} after a streak of failures",
+                [
+                    f"{category.tasks.succeeded:,} succeeded, {category.tasks.failed:,} failed and "
+                    f"{category.tasks.waiting:,} wait."
+                ],
+                "Mend the cause, then "
+                f"{'resume the run' if case.is_over else case.command('reopen', category.name)}",
+            )
+
+
+def outgrown_allocations(case: Case) -> Findings:
+    tasks = case.run.tasks
+    if tasks.exhausted_attempts and tasks.exhausted_run_s > _EXHAUSTED_SHARE * tasks.run_s > 0:
+        yield finding(
+            "exhaustion",
+            "warning",
+            f"{count(tasks.exhausted_attempts, 'attempt')} outgrew the memory or disk given",
+            [f"They took {percent(tasks.exhausted_run_s, tasks.run_s)} of all run time."],
+            "State the memory and disk that these tasks need, so that the first attempt is large enough.",
+        )
+
+
+def unfinished_work(case: Case) -> Findings:
+    tasks = case.run.tasks
+    left = tasks.blocked + tasks.waiting + tasks.on_workers + tasks.held
+    if case.is_over and left:
+        yield finding(
+            "unfinished",
+            "warning",
+            f"The run ended with {count(left, 'task')} unfinished",
+            [f"{tasks.submitted:,} were submitted and {case.ended_tasks:,} finished."],
+            "Start it again with --resume, or resume=True, to run only what is left.",
+        )
+
+
+RULES = (failed_tasks, stopped_categories, outgrown_allocations, unfinished_work)

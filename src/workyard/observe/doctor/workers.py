@@ -1,0 +1,149 @@
+"""Rules about the pool: workers that are missing, too small, lost or broken."""
+
+from collections import Counter
+
+from workyard.model.units import count
+from workyard.observe.doctor.case import Case, Findings, finding, percent, some_of
+
+_LOST_SHARE = 0.2
+_LEAST_LOST = 2
+_LEAST_FAILURES = 5
+_CHANCE = 1e-4
+
+
+def no_workers(case: Case) -> Findings:
+    pool, waiting = case.run.pool, case.run.tasks.waiting
+    if case.is_over or not waiting or case.record.number("workers_connected") != 0:
+        return
+    start = "work_queue_worker -M NAME" if case.is_stock else case.command("worker")
+    yield finding(
+        "no-workers",
+        "critical",
+        f"No worker is connected, with {count(waiting, 'task')} waiting",
+        [f"{count(pool.joined, 'worker')} came and went." if pool.joined else "None has joined so far."],
+        f"Start one with `{start}`. If some are running, check that their nodes can reach port "
+        f"{case.run.run.port}.",
+    )
+
+
+def unfit_tasks(case: Case) -> Findings:
+    if case.is_over or not case.run.pool.connected:
+        return
+    if case.is_detailed:
+        unfit = [
+            (shape.waiting, f"{shape.category}: {shape.unfit}")
+            for shape in case.run.demand
+            if shape.unfit and shape.waiting
+        ]
+    else:
+        unfit = [
+            (part.count("tasks_waiting"), f"{part.text('category') or 'The queue'}: workers_able is 0.")
+            for part in case.record.categories or [case.record]
+            if part.number("workers_able") == 0 and part.count("tasks_waiting")
+        ]
+    if unfit:
+        yield finding(
+            "unfit",
+            "warning" if case.run.tasks.on_workers else "critical",
+            f"No connected worker fits {count(sum(waiting for waiting, _ in unfit), 'waiting task')}",
+            [f"{waiting:,} of {why}" for waiting, why in sorted(unfit, reverse=True)[:5]],
+            "Start a worker that offers what they ask for, or cancel them and ask for less.",
+        )
+
+
+def lost_workers(case: Case) -> Findings:
+    pool, tasks = case.run.pool, case.run.tasks
+    if pool.lost < _LEAST_LOST or not pool.joined or pool.lost < _LOST_SHARE * pool.joined:
+        return
+    repeated = tasks.dispatched - (case.ended_tasks - tasks.reused) - tasks.on_workers - tasks.cancelled
+    yield finding(
+        "lost-workers",
+        "warning",
+        f"{pool.lost:,} of {count(pool.joined, 'worker')} were lost",
+        [
+            f"That is {percent(min(pool.lost, pool.joined), pool.joined)} of those that joined. They "
+            "vanished, and were neither released nor idle.",
+            f"{count(repeated, 'attempt')} did not count, and had to be made again." if repeated > 0 else "",
+        ],
+        "Ask the batch system why their jobs ended (sacct, condor_history): usually wall time, pre-emption "
+        "or "
+        "memory. Give workers a wall time several times that of a task.",
+    )
+
+
+def bad_hosts(case: Case) -> Findings:
+    """Hosts that the scheduler convicted, and those that fail far more than the rest can explain."""
+    workers = case.run.workers
+    reasons = {
+        worker.offer.host: worker.reason or "quarantined"
+        for worker in workers
+        if worker.state == "quarantined"
+    }
+    failed: Counter[str] = Counter()
+    succeeded: Counter[str] = Counter()
+    for worker in workers:
+        failed[worker.offer.host] += worker.failed
+        succeeded[worker.offer.host] += worker.succeeded
+    all_failed, all_succeeded = failed.total(), succeeded.total()
+    for host, failures in failed.items():
+        rate_elsewhere = (all_failed - failures + 1) / (all_failed - failures + all_succeeded + 2)
+        if (
+            failures >= _LEAST_FAILURES
+            and not succeeded[host]
+            and rate_elsewhere**failures < _CHANCE
+            and all_succeeded > all_failed - failures
+        ):
+            reasons.setdefault(host, f"all {failures:,} of its attempts failed, while most succeed elsewhere")
+    if reasons:
+        yield finding(
+            "bad-hosts",
+            "warning",
+            f"Tasks fail on {count(len(reasons), 'bad host')}: {some_of(reasons)}",
+            [f"{host}: {reason}" for host, reason in list(reasons.items())[:5]],
+            "Tell the cluster's administrators, and exclude them from your jobs."
+            + ("" if case.is_over else f" For now: {case.command('block', next(iter(reasons)))}"),
+        )
+    elif quarantined := case.run.pool.quarantined:
+        yield finding(
+            "bad-hosts",
+            "warning",
+            f"{count(quarantined, 'worker')} in quarantine",
+            ["Tasks failed on them that succeed on other workers."],
+            f"See which with: {case.command('status')}",
+        )
+
+
+def blocked_hosts(case: Case) -> Findings:
+    if hosts := case.run.blocked_hosts:
+        yield finding(
+            "blocked-hosts",
+            "note",
+            f"{count(len(hosts), 'host')} blocked from taking tasks",
+            [some_of(hosts)],
+            "Exclude them in the batch system too, so that no job is spent on them.",
+        )
+
+
+def troubled_factories(case: Case) -> Findings:
+    for factory in case.run.factories:
+        reasons = [f"{count(jobs, 'job')} pending: {why}" for why, jobs in factory.pending_reasons.items()]
+        if factory.errors:
+            yield finding(
+                "factory",
+                "critical" if factory.stopped else "warning",
+                f"Factory {factory.name} {'has stopped after' if factory.stopped else 'reports'} errors "
+                f"from {factory.system}",
+                factory.errors[-3:],
+                "Mend the job's options, and start the factory again.",
+            )
+        elif reasons and not factory.running:
+            yield finding(
+                "factory",
+                "note",
+                f"{factory.system} has started none of the jobs of factory {factory.name}",
+                reasons,
+                "Smaller or shorter jobs usually start sooner.",
+            )
+
+
+RULES = (no_workers, unfit_tasks, bad_hosts, lost_workers, troubled_factories, blocked_hosts)
