@@ -1,0 +1,81 @@
+"""`workyard.Factory`: a factory that runs beside a program, on a thread."""
+
+import atexit
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workyard.catalog import registry
+from workyard.factory.backends import open_backend
+from workyard.factory.link import Link
+from workyard.factory.planner import Planner
+from workyard.factory.runner import Runner
+from workyard.factory.script import Launch
+from workyard.factory.settings import read_settings
+from workyard.factory.slot import root_for
+from workyard.model.errors import BadInput
+from workyard.model.status import RunInfo
+from workyard.protocol.dial import Address
+
+
+class Factory:
+    """Workers on demand, for `Executor(factory=...)`.
+
+    `on` is slurm, condor, pbs, sge, lsf, kubernetes, ssh or local. The settings are the flags of
+    `workyard factory`: max_workers, min_workers, max_queued, cores, memory, disk, gpus, features, time,
+    idle_timeout, poll, account, partition, directives, setup, wrapper, env, worker_options, environment,
+    ship, scratch, hosts, image and namespace.
+    """
+
+    def __init__(self, on: str, **settings: Any) -> None:
+        self.settings = read_settings(on, **settings)
+        self._sample = open_backend(self.settings, "wy00000000", root_for(self.settings) / "NAME")
+        self._running: tuple[Runner, threading.Thread] | None = None
+
+    def __repr__(self) -> str:
+        return f"Factory({self.settings.on!r})"
+
+    def script(self, name: str = "NAME") -> str:
+        """The job that would be submitted for tasks of one core, without its ticket."""
+        backend = self._sample
+        if backend.ships == "always" or self.settings.ship:
+            backend.worker_file = backend.directory.parent / "workers" / "workyard-worker"
+        request = Planner(self.settings, backend.site()).standard_request()
+        return backend.describe(request, 1, Launch.by_ticket(name, "(the ticket goes here)"))
+
+    def check(self) -> None:
+        """Raise BadInput if this machine cannot submit such jobs."""
+        self._sample.check()
+
+    def start(self, run: RunInfo, failed: Callable[[Exception], None]) -> None:
+        """Serve this run until `stop`. If the factory gives up, `failed` is called from its thread."""
+        if self._running:
+            raise BadInput("this Factory already serves an Executor", hint="make one for each")
+        self.check()
+
+        async def locate() -> Sequence[Address]:
+            # A manager that was restarted may have another port.
+            return registry.addresses(
+                next((each for each in registry.managers() if each.run == run.run), run)
+            )
+
+        def serve() -> None:
+            try:
+                runner.run()
+            except Exception as error:
+                failed(error)
+
+        runner = Runner(self.settings, Link(run.name, locate))
+        self._running = runner, threading.Thread(target=serve, name="workyard-factory", daemon=True)
+        self._running[1].start()
+        atexit.register(self.stop)
+
+    def stop(self) -> None:
+        """Cancel this factory's jobs."""
+        if running := self._running:
+            runner, thread = running
+            runner.stopping.set()
+            if thread is not threading.current_thread():
+                thread.join()
+            self._running = None
+            atexit.unregister(self.stop)

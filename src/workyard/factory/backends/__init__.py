@@ -1,0 +1,13 @@
+"""One small file for each place that can run a worker. `base.Backend` says what each must do."""
+
+import importlib
+from pathlib import Path
+
+from workyard.factory.backends.base import Backend
+from workyard.factory.settings import Settings
+
+
+def open_backend(settings: Settings, name: str, directory: Path) -> Backend:
+    module = importlib.import_module(f"{__name__}.{settings.on}")
+    backend: Backend = getattr(module, settings.on.capitalize())(settings, name, directory)
+    return backend

@@ -1,0 +1,205 @@
+"""What a back end does, and the parts that most of them share."""
+
+import math
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple
+
+from workyard.factory.script import Launch, Node, interpreter, job_body, quote
+from workyard.factory.settings import Settings
+from workyard.factory.sizes import Request, Site
+from workyard.model.errors import BadInput, WorkyardError
+
+CALL_TIMEOUT_S = 60
+_TAIL_BYTES = 2000
+_TAIL_LINES = 12
+
+
+class BatchError(WorkyardError):
+    """A command of the batch system failed, or its answer made no sense."""
+
+
+class Status(NamedTuple):
+    """A job that is still listed. One that is "failed" will stay listed until it is cancelled."""
+
+    state: Literal["queued", "running", "failed"]
+    reason: str = ""
+
+
+class Backend(ABC):
+    """Every job carries the factory's `name`. That alone makes it ours to count, adopt and cancel."""
+
+    programs: ClassVar[tuple[str, ...]] = ()
+    most_at_once: ClassVar[int] = 1
+    # There is a scheduler behind it that others use too, so it is asked rarely.
+    shared: ClassVar[bool] = True
+    ships: ClassVar[Literal["never", "when needed", "always"]] = "when needed"
+
+    def __init__(self, settings: Settings, name: str, directory: Path) -> None:
+        self.settings = settings
+        self.name = name
+        self.directory = directory
+        self.logs = directory / "logs"
+        self.worker_file: Path | None = None
+
+    def check(self) -> None:
+        for program in self.programs:
+            if not shutil.which(program):
+                raise BadInput(
+                    f"{program} is not on PATH, so this machine cannot submit to {self.settings.on}",
+                    hint="run this on the cluster's login node, or try --on local",
+                )
+
+    def site(self) -> Site:
+        return Site()
+
+    @abstractmethod
+    def node(self) -> Node: ...
+
+    @abstractmethod
+    def describe(self, request: Request, number: int, launch: Launch) -> str:
+        """What `submit` would hand over."""
+
+    @abstractmethod
+    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+        """Submit up to `most_at_once` jobs, and return their ids."""
+
+    @abstractmethod
+    def query(self) -> dict[str, Status]:
+        """Every job of ours that has not ended, from one question. Raises if the answer is not whole."""
+
+    @abstractmethod
+    def cancel(self, jobs: Collection[str]) -> None: ...
+
+    def cancel_all(self, known: Collection[str]) -> None:
+        """A submission that timed out may have made a job that is not among the known."""
+        try:
+            known = self.query()
+        finally:
+            if known:
+                self.cancel(known)
+
+    def body(self, request: Request, launch: Launch) -> str:
+        return job_body(self.settings, request, launch, self.node(), self.name)
+
+    @property
+    def shell(self) -> str:
+        return interpreter(self.settings)
+
+    def started(self) -> set[str]:
+        """The jobs that have begun to write a log. This costs the scheduler nothing."""
+        return {file.stem for file in self.logs.glob("*.log")}
+
+    def log(self, job: str) -> str:
+        """The end of what the job wrote."""
+        try:
+            with (self.logs / f"{job}.log").open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+                return tail(file.read().decode(errors="replace"))
+        except OSError:
+            return ""
+
+    def why_no_log(self) -> str:
+        return "it wrote nothing"
+
+    def forget(self, job: str) -> None:
+        (self.logs / f"{job}.log").unlink(missing_ok=True)
+
+    def environment(self) -> Mapping[str, str]:
+        return os.environ
+
+    def call(self, argv: Sequence[str], stdin: str = "", harmless: str | None = None) -> str:
+        """The command's output. A failure whose message matches `harmless` is an empty answer."""
+        try:
+            done = subprocess.run(
+                argv,
+                input=stdin,
+                capture_output=True,
+                errors="surrogateescape",
+                timeout=CALL_TIMEOUT_S,
+                env=self.environment(),
+                start_new_session=True,  # Ctrl-C must not cut a submission or a cancellation in half
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise BatchError(f"{argv[0]} gave no answer in {CALL_TIMEOUT_S} s") from None
+        except OSError as error:
+            raise BatchError(f"{argv[0]} could not be run: {error}") from None
+        if harmless and re.search(harmless, done.stderr):
+            return ""
+        if done.returncode:
+            said = tail(done.stderr) or tail(done.stdout)
+            raise BatchError(f"{argv[0]} exited with status {done.returncode}:\n{said}")
+        return done.stdout
+
+
+class ScriptBackend(Backend):
+    """A batch system that reads a script with directives, and whose nodes see our directory."""
+
+    prefix: ClassVar[str]
+    job_variable: ClassVar[str]
+    id_pattern: ClassVar[str]
+    # Whether the system would hold a job's output back until the job ends.
+    spools_output: ClassVar[bool] = False
+
+    @abstractmethod
+    def directives(self, request: Request) -> list[str | None]: ...
+
+    @abstractmethod
+    def command(self, number: int) -> list[str]:
+        """Options that the factory depends on go here, where no directive can override them."""
+
+    def node(self) -> Node:
+        prologue = [enter_our_directory()]
+        if self.spools_output:
+            prologue.insert(0, f'exec >>{quote([self.logs])}/"$workyard_job.log" 2>&1')
+        worker, packed = (
+            quote([file]) if file else "" for file in (self.worker_file, self.settings.environment)
+        )
+        return Node(self.job_variable, worker, packed, tuple(prologue))
+
+    def describe(self, request: Request, number: int, launch: Launch) -> str:
+        theirs = [line.removeprefix(self.prefix).strip() for line in self.settings.directives]
+        lines = [f"{self.prefix} {line}" for line in (*self.directives(request), *theirs) if line]
+        note = f"# Submitted with: {shlex.join(self.command(number))}"
+        return "\n".join([f"#!{self.shell}", *lines, note, self.body(request, launch)])
+
+    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+        command = self.command(number)
+        answer = self.call(command, self.describe(request, number, launch))
+        return [find_id(self.id_pattern, answer, command[0])]
+
+    def why_no_log(self) -> str:
+        return f"it left no log: was it cancelled, or can the nodes not write to {self.logs}? (see --scratch)"
+
+
+def enter_our_directory() -> str:
+    """Set-up lines were written for this directory, so they run there if the node has it."""
+    return f"cd {quote([Path.cwd()])} 2>/dev/null"
+
+
+def find_id(pattern: str, answer: str, program: str) -> str:
+    """Sites wrap the submit command, and the wrappers print notices of their own."""
+    if found := re.search(pattern, answer, re.MULTILINE):
+        return found[1]
+    raise BatchError(f"{program} did not print a job id:\n{tail(answer)}")
+
+
+def tail(text: str) -> str:
+    return "\n".join(text[-_TAIL_BYTES:].strip().splitlines()[-_TAIL_LINES:])
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
+
+
+def option(template: str, value: object) -> str | None:
+    """A directive, if there is a value for it."""
+    return template.format(value) if value else None

@@ -1,0 +1,102 @@
+"""Workers as processes on this machine. They outlive a killed factory, as batch jobs do."""
+
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+import psutil
+
+from workyard.factory.backends.base import Backend, Status
+from workyard.factory.script import Launch, Node, quote
+from workyard.factory.settings import Settings
+from workyard.factory.sizes import Request, Site
+
+_GRACE_S = 10
+
+
+class Local(Backend):
+    shared = False
+
+    def __init__(self, settings: Settings, name: str, directory: Path) -> None:
+        super().__init__(settings, name, directory)
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._processes: dict[str, psutil.Process] | None = None
+
+    def site(self) -> Site:
+        cores = len(os.sched_getaffinity(0))
+        return Site(timed=False, max_workers=max(1, cores // (self.settings.cores or cores)))
+
+    def node(self) -> Node:
+        worker = quote([self.worker_file]) if self.worker_file else ""
+        return Node("$WORKYARD_JOB", worker, quote([self.settings.environment]), whole_machine=True)
+
+    def describe(self, request: Request, number: int, launch: Launch) -> str:
+        return f"#!{self.shell}\n{self.body(request, launch)}"
+
+    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+        return [self.spawn(secrets.token_hex(3), self.describe(request, number, launch))]
+
+    def spawn(self, job: str, script: str, stdin: int = subprocess.DEVNULL) -> str:
+        file = self.directory / f"job-{job}.sh"
+        file.touch(0o600)
+        file.write_text(script, errors="surrogateescape")
+        alive = self._alive()
+        with (self.logs / f"{job}.log").open("wb") as log:
+            child = subprocess.Popen(
+                [self.shell, file],
+                stdin=stdin,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "WORKYARD_FACTORY": self.name, "WORKYARD_JOB": job},
+                start_new_session=True,
+            )
+        self._children.append(child)
+        alive[job] = psutil.Process(child.pid)
+        return job
+
+    def _alive(self) -> dict[str, psutil.Process]:
+        if self._processes is None:
+            self._processes = self._find_processes()
+        self._children = [child for child in self._children if child.poll() is None]
+        self._processes = {job: each for job, each in self._processes.items() if _is_running(each)}
+        return self._processes
+
+    def _find_processes(self) -> dict[str, psutil.Process]:
+        """Those of an earlier factory of this name. A worker's tasks inherit its marks, but are younger."""
+        found: dict[str, psutil.Process] = {}
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.uids().real != os.getuid():
+                    continue
+                marks = process.environ()
+                if marks.get("WORKYARD_FACTORY") == self.name and (job := marks.get("WORKYARD_JOB")):
+                    found[job] = min(found.get(job, process), process, key=lambda p: (p.create_time(), p.pid))
+        return found
+
+    def query(self) -> dict[str, Status]:
+        return dict.fromkeys(self._alive(), Status("running"))
+
+    def cancel(self, jobs: Collection[str]) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            for process in [process for job, process in self._alive().items() if job in jobs]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, number)
+            deadline = time.monotonic() + _GRACE_S
+            while self._alive().keys() & jobs and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    def forget(self, job: str) -> None:
+        super().forget(job)
+        (self.directory / f"job-{job}.sh").unlink(missing_ok=True)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,46 @@
+"""IBM Spectrum LSF 10."""
+
+import math
+import re
+from collections.abc import Collection
+
+from workyard.factory.backends.base import ScriptBackend, Status, option
+from workyard.factory.sizes import Request
+
+
+class Lsf(ScriptBackend):
+    programs = ("bsub", "bjobs", "bkill")
+    prefix = "#BSUB"
+    job_variable = "$LSB_JOBID"
+    id_pattern = r"^Job <(\d+)> is submitted"
+    spools_output = True
+
+    def directives(self, request: Request) -> list[str | None]:
+        size = request.size
+        memory = f" rusage[mem={size.memory_mb}MB/host]" if size.memory_mb else ""
+        return [
+            f"-n {size.cores}",
+            f'-R "span[hosts=1]{memory}"',
+            option('-gpu "num={}"', size.gpus),
+            f"-W {math.ceil(request.time_s / 60)}",
+            "-rn",
+            option("-P {}", self.settings.account),
+            option("-q {}", self.settings.partition),
+        ]
+
+    def command(self, number: int) -> list[str]:
+        return ["bsub", "-J", self.name, "-o", "/dev/null"]
+
+    def query(self) -> dict[str, Status]:
+        answer = self.call(
+            ["bjobs", "-noheader", "-o", "jobid job_name stat pend_reason delimiter='|'"],
+            harmless="No unfinished job found",
+        )
+        return {
+            job: Status("queued", reason.strip("-; ")) if state in ("PEND", "PSUSP") else Status("running")
+            for job, state, reason in re.findall(rf"^(\d+)\|{self.name}\|(\w+)\|(.*)$", answer, re.MULTILINE)
+            if state not in ("DONE", "EXIT", "ZOMBI")
+        }
+
+    def cancel(self, jobs: Collection[str]) -> None:
+        self.call(["bkill", *jobs], harmless="already finished|No matching job")

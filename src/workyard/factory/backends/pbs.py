@@ -1,0 +1,47 @@
+"""OpenPBS and PBS Professional."""
+
+import getpass
+import re
+from collections.abc import Collection
+
+from workyard.factory.backends.base import ScriptBackend, Status, clock, option
+from workyard.factory.sizes import Request
+
+
+class Pbs(ScriptBackend):
+    programs = ("qsub", "qstat", "qdel")
+    prefix = "#PBS"
+    # The number alone, because qstat cuts the server's name short.
+    job_variable = "${PBS_JOBID%%.*}"
+    id_pattern = r"^(\d+)(?:\.\S+)?$"
+    spools_output = True
+
+    def directives(self, request: Request) -> list[str | None]:
+        size = request.size
+        chunk = [f"ncpus={size.cores}", option("mem={}mb", size.memory_mb), option("ngpus={}", size.gpus)]
+        return [
+            f"-l select=1:{':'.join(filter(None, chunk))}",
+            f"-l walltime={clock(request.time_s)}",
+            f"-S {self.shell}",
+            "-r n",
+            "-m n",
+            "-V",
+            option("-A {}", self.settings.account),
+            option("-q {}", self.settings.partition),
+        ]
+
+    def command(self, number: int) -> list[str]:
+        return ["qsub", "-N", self.name, "-j", "oe", "-o", "/dev/null"]
+
+    def query(self) -> dict[str, Status]:
+        """A row has id, user, queue, name, five more columns, state and time. Its comment is below it."""
+        answer = self.call(["qstat", "-w", "-s", "-u", getpass.getuser()])
+        row = rf"^(\d+)\S* +\S+ +\S+ +{self.name} .* ([A-Z]) +\S+ *$(?:\n +(.*))?"
+        return {
+            job: Status("queued", comment.strip(" -")) if state in "QHWT" else Status("running")
+            for job, state, comment in re.findall(row, answer, re.MULTILINE)
+            if state not in "EFX"
+        }
+
+    def cancel(self, jobs: Collection[str]) -> None:
+        self.call(["qdel", *jobs], harmless="Unknown Job Id|Job has finished")

@@ -1,0 +1,60 @@
+"""Grid Engine, in its Sun, Univa, Altair and Son of Grid Engine forms."""
+
+import getpass
+import math
+from collections.abc import Collection
+from xml.etree import ElementTree
+
+from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option, tail
+from workyard.factory.sizes import Request
+
+
+class Sge(ScriptBackend):
+    programs = ("qsub", "qstat", "qdel")
+    prefix = "#$"
+    job_variable = "$JOB_ID"
+    id_pattern = r"^(\d+)$"
+
+    def directives(self, request: Request) -> list[str | None]:
+        size = request.size
+        # Each site names its own parallel environments; "smp" is the custom.
+        theirs = any("-pe" in line.split() for line in self.settings.directives)
+        return [
+            f"-pe smp {size.cores}" if size.cores > 1 and not theirs else None,
+            option("-l mem_free={}M", math.ceil(size.memory_mb / size.cores)),  # counted for each slot
+            option("-l gpu={}", size.gpus),
+            f"-l h_rt={clock(request.time_s)}",
+            f"-S {self.shell}",
+            "-r n",
+            "-V",
+            option("-A {}", self.settings.account),
+            option("-q {}", self.settings.partition),
+        ]
+
+    def command(self, number: int) -> list[str]:
+        return ["qsub", "-terse", "-N", self.name, "-j", "y", "-o", f"{self.logs}/$JOB_ID.log"]
+
+    def query(self) -> dict[str, Status]:
+        answer = self.call(["qstat", "-xml", "-u", getpass.getuser()])
+        try:
+            listing = ElementTree.fromstring(answer)
+        except ElementTree.ParseError:
+            listing = None
+        if listing is None or listing.tag != "job_info":
+            raise BatchError(f"qstat did not print a list of jobs:\n{tail(answer)}")
+        return {
+            job.findtext("JB_job_number", ""): _status(state)
+            for job in listing.iter("job_list")
+            if job.findtext("JB_name") == self.name and "d" not in (state := job.findtext("state", ""))
+        }
+
+    def cancel(self, jobs: Collection[str]) -> None:
+        self.call(["qdel", *jobs], harmless="does not exist")
+
+
+def _status(state: str) -> Status:
+    if "E" in state:
+        return Status("failed", f"Grid Engine put it in the error state {state}")
+    if "q" in state:
+        return Status("queued", "held" if "h" in state else "")
+    return Status("running")

@@ -1,0 +1,102 @@
+"""Slurm. Like workers go in as one job array."""
+
+import math
+import os
+import re
+from collections.abc import Collection, Mapping
+
+from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option
+from workyard.factory.script import Launch
+from workyard.factory.sizes import UNLIMITED, Request, Site, Size
+from workyard.model.units import parse_duration_s
+
+# A factory inside a job must not hand that job's grant on, and a user's filters must not hide our jobs.
+_DROPPED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|SINFO_|(CUDA|ROCR)_VISIBLE_DEVICES")
+
+
+class Slurm(ScriptBackend):
+    programs = ("sbatch", "squeue", "scancel")
+    most_at_once = 1000  # MaxArraySize is 1001 by default
+    prefix = "#SBATCH"
+    job_variable = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
+    id_pattern = r"^(\d+)(?:;\S+)?$"
+
+    def environment(self) -> Mapping[str, str]:
+        return {name: value for name, value in os.environ.items() if not _DROPPED.match(name)}
+
+    def site(self) -> Site:
+        """The nodes and time limit of our partition, so that the defaults are ones it will accept."""
+        if any(re.search(r"(^|\s)(-p|--partition)", line) for line in self.settings.directives):
+            return Site()
+        try:
+            answer = self.call(["sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%c|%m|%G"])
+        except BatchError:
+            return Site()
+        named = os.environ.get("SBATCH_PARTITION") or self.settings.partition
+        rows = [
+            row
+            for row in re.findall(r"^(.+?)(\*?)\|(.+)\|(\d+)\|(\d+)\|(.*)$", answer, re.MULTILINE)
+            if (row[0] in named.split(",") if named else row[1])
+        ]
+        if not rows:
+            return Site()
+        # A site that does not schedule memory leaves it at 1 MB.
+        nodes = {
+            Size(int(cores), int(mb) if int(mb) > 1 else UNLIMITED.memory_mb, UNLIMITED.disk_mb, _gpus(gres))
+            for *_, cores, mb, gres in rows
+        }
+        time_s = min(_limit_s(row[2]) for row in rows)
+        return Site(tuple(sorted(nodes)), time_s, place=f" of partition {named or rows[0][0]}")
+
+    def directives(self, request: Request) -> list[str | None]:
+        size = request.size
+        return [
+            "--nodes=1",
+            "--ntasks=1",
+            f"--cpus-per-task={size.cores}",
+            option("--mem={}M", size.memory_mb),
+            option("--gres=gpu:{}", size.gpus),
+            f"--time={clock(request.time_s)}",
+            "--no-requeue",
+            option("--account={}", self.settings.account),
+            option("--partition={}", self.settings.partition),
+        ]
+
+    def command(self, number: int) -> list[str]:
+        log = self.logs / "%A_%a.log"
+        ours = [f"--job-name={self.name}", f"--array=0-{number - 1}", f"--output={log}", f"--error={log}"]
+        return ["sbatch", "--parsable", *ours]
+
+    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+        [array] = super().submit(request, number, launch)
+        return [f"{array}_{index}" for index in range(number)]
+
+    def query(self) -> dict[str, Status]:
+        answer = self.call(
+            ["squeue", "--noheader", "--all", "--array", *self._ours(), "--format=%F_%K|%T|%r"]
+        )
+        return {
+            job: Status("queued", reason.replace("None", "")) if state == "PENDING" else Status("running")
+            for job, state, reason in re.findall(r"^(\d+_\d+)\|(\w+)\|(.*)$", answer, re.MULTILINE)
+            if state != "COMPLETING"
+        }
+
+    def cancel(self, jobs: Collection[str]) -> None:
+        self.call(["scancel", "--quiet", *jobs])
+
+    def cancel_all(self, known: Collection[str]) -> None:
+        self.call(["scancel", "--quiet", *self._ours()])
+
+    def _ours(self) -> list[str]:
+        return [f"--user={os.getuid()}", f"--name={self.name}"]
+
+
+def _gpus(gres: str) -> int:
+    return sum(map(int, re.findall(r"\bgpu:(?:[^:,(]+:)*(\d+)(?=[(,]|$)", gres)))
+
+
+def _limit_s(text: str) -> float:
+    """sinfo prints [days-]hours:minutes:seconds, minutes:seconds, or a word for no limit."""
+    if ":" not in text:
+        return math.inf
+    return parse_duration_s(text if text.count(":") == 2 else f"0:{text:0>5}")

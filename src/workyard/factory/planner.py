@@ -1,0 +1,196 @@
+"""Turn demand into jobs. No I/O, and no clock.
+
+The waiting tasks are packed, largest first, into the room that exists or is on its way: the free part of
+each worker, other factories' queued jobs, then this factory's, oldest first. Tasks left over become new
+jobs, shaped to fit them. A queued job that received no task is surplus.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from workyard.factory.settings import Settings
+from workyard.factory.sizes import Request, Site, Size
+from workyard.model.units import count, show_duration
+
+DEFAULT_MAX_WORKERS = 10
+DEFAULT_CORES = 4
+WORKER_MEMORY_MB = 256
+DEFAULT_TIME_S = 4 * 3600.0
+# Short tasks get enough slots to clear them in this long, and not a slot each.
+CLEAR_WITHIN_S = 10.0
+
+
+@dataclass(frozen=True)
+class Want:
+    """Waiting tasks of one shape. A halted category's tasks are not among them."""
+
+    size: Size
+    waiting: int
+    running: int = 0
+    features: frozenset[str] = frozenset()
+    run_s: float | None = None
+    category: str = ""
+
+    def slots(self, clear_within_s: float) -> int:
+        if self.run_s is None or self.run_s >= clear_within_s:
+            return self.waiting
+        enough = max(1, math.ceil(self.waiting * self.run_s / clear_within_s))
+        return min(self.waiting, max(0, enough - self.running))
+
+
+@dataclass
+class Room:
+    """A worker or a queued job. `size` is None for an adopted job, which is taken to be what is wanted."""
+
+    size: Size | None
+    free: Size | None
+    features: frozenset[str] = frozenset()
+    left_s: float = math.inf
+    job: str | None = None  # set if this factory's
+    queued: bool = False
+    rival: bool = False  # another factory's, on the same kind of back end
+
+    def suits(self, want: Want) -> bool:
+        return want.features <= self.features and (self.size is None or self.size.holds(want.size) > 0)
+
+
+@dataclass
+class Plan:
+    submit: Counter[Request] = field(default_factory=Counter)
+    surplus: list[str] = field(default_factory=list)
+    retire: list[str] = field(default_factory=list)
+    unfit: list[str] = field(default_factory=list)
+
+
+class Planner:
+    def __init__(self, settings: Settings, site: Site) -> None:
+        self.settings = settings
+        self.site = site
+        self.features = frozenset(settings.features)
+        usual = site.max_workers or DEFAULT_MAX_WORKERS
+        self.max_workers = settings.max_workers or max(usual, settings.min_workers)
+        self.time_s = settings.time or (min(DEFAULT_TIME_S, site.time_s) if site.timed else math.inf)
+
+    def lengthen(self, too_short_s: float) -> bool:
+        """A task outlasted a whole job. Ask for longer ones, unless the length is not ours to choose."""
+        if self.settings.time or too_short_s >= self.site.time_s:
+            return False
+        self.time_s = max(self.time_s, min(4 * too_short_s, self.site.time_s))
+        return True
+
+    def plan(
+        self,
+        wants: Sequence[Want],
+        rooms: Sequence[Room],
+        queue_delay_s: float = 0.0,
+        clear_within_s: float = CLEAR_WITHIN_S,
+    ) -> Plan:
+        """`rooms` has this factory's queued jobs oldest first. Their `free` is used up here."""
+        plan = Plan()
+        # A worker that will be gone by the time a new job could start is replaced now.
+        lead_s = min(queue_delay_s, self.time_s / 10)
+        lasting = [room for room in rooms if room.left_s > lead_s]
+        lasting.sort(key=lambda room: (room.queued, room.job is not None))
+        ours = [room for room in lasting if room.job is not None]
+        may_queue = self.settings.max_queued - sum(room.queued for room in ours)
+        used: set[str | None] = set()
+        hardest_first = sorted(wants, key=lambda w: (w.size.gpus, len(w.features), w.size), reverse=True)
+        for want in hardest_first:
+            slots = self._pack(want, want.slots(clear_within_s), lasting, used)
+            if slots and (reason := self._why_unfit(want)):
+                plan.unfit.append(f"no job is submitted for {_describe(want)}: {reason}")
+                continue
+            rivals = sum(room.rival and room.suits(want) for room in lasting)
+            while slots and plan.submit.total() < min(may_queue, self.max_workers - len(ours) - rivals):
+                request = self.request_for(want, slots)
+                plan.submit[request] += 1
+                lasting.append(Room(request.size, request.size, self.features, queued=True))
+                slots = self._pack(want, slots, lasting[-1:], used)
+        self._keep_minimum(plan, ours, used, may_queue, sum(room.rival for room in lasting))
+        plan.retire = self._replaced(rooms, lead_s)
+        return plan
+
+    def _pack(self, want: Want, slots: int, rooms: Sequence[Room], used: set[str | None]) -> int:
+        """Give tasks to rooms, and return how many are left."""
+        for room in rooms:
+            if not slots:
+                break
+            if not room.suits(want) or room.left_s < (want.run_s or 0):
+                continue
+            if room.free is None:
+                if self._why_unfit(want):
+                    continue
+                room.size = room.free = self.request_for(want, slots).size
+            # A task that takes a whole worker needs an empty one.
+            fitting = room.free.holds(want.size) if any(want.size) or room.free == room.size else 0
+            if taken := min(slots, fitting):
+                room.free = room.free.less(want.size, taken)
+                slots -= taken
+                used.add(room.job)
+        return slots
+
+    def _keep_minimum(
+        self, plan: Plan, ours: list[Room], used: set[str | None], may_queue: int, rivals: int
+    ) -> None:
+        spare = [room.job for room in reversed(ours) if room.queued and room.job and room.job not in used]
+        over = len(ours) + plan.submit.total() - max(0, self.settings.min_workers - rivals)
+        plan.surplus = spare[: max(0, over)]
+        if (short := min(-over, may_queue - plan.submit.total())) > 0:
+            plan.submit[self.standard_request()] += short
+
+    def _replaced(self, rooms: Sequence[Room], lead_s: float) -> list[str]:
+        """Old workers whose replacements have arrived, and so put the pool over its limit."""
+        working = sorted((room.left_s, room.job) for room in rooms if room.job and not room.queued)
+        return [job for left_s, job in working[: max(0, len(working) - self.max_workers)] if left_s <= lead_s]
+
+    def standard_request(self) -> Request:
+        """The job for plenty of tasks of one core."""
+        return self.request_for(Want(Size(cores=1), DEFAULT_CORES), DEFAULT_CORES)
+
+    def request_for(self, want: Want, slots: int) -> Request:
+        """What the user fixed stays. The rest is sized for as many of these tasks as suit one job."""
+        task, fixed = want.size, self._fixed()
+        largest = max(self._ceilings(), key=lambda node: node.holds(task))
+        usual = 1 if task.gpus else max(1, DEFAULT_CORES // max(1, task.cores))
+        chosen_by_user = self.settings.gpus if task.gpus else self.settings.cores
+        together = max(1, min(slots, largest.holds(task), slots if chosen_by_user else usual))
+        sized = Size(*(need * together for need in task))
+        sized = sized._replace(
+            cores=sized.cores or min(DEFAULT_CORES, largest.cores),
+            memory_mb=sized.memory_mb and min(sized.memory_mb + WORKER_MEMORY_MB, largest.memory_mb),
+        )
+        size = Size(*(mine if given is None else given for mine, given in zip(sized, fixed, strict=True)))
+        # In whole hours, so that a drifting estimate does not split one array into many.
+        roomy_s = math.ceil(2 * (want.run_s or 0) / 3600) * 3600
+        return Request(size, self.settings.time or min(max(self.time_s, roomy_s), self.site.time_s))
+
+    def _fixed(self) -> tuple[int | None, ...]:
+        settings = self.settings
+        return settings.cores, settings.memory or None, settings.disk or None, settings.gpus
+
+    def _ceilings(self) -> list[Size]:
+        """The largest worker on each kind of node. The batch system is the judge of what the user fixed."""
+        return [
+            Size(*(most if given is None else given for most, given in zip(node, self._fixed(), strict=True)))
+            for node in self.site.nodes
+        ]
+
+    def _why_unfit(self, want: Want) -> str:
+        if missing := sorted(want.features - self.features):
+            return f"its workers lack the feature {missing[0]!r}"
+        if not any(node.holds(want.size) for node in self._ceilings()):
+            flags = zip(("cores", "memory", "disk", "gpus"), self._fixed(), want.size, strict=True)
+            short = [f"{name}={given}" for name, given, need in flags if given is not None and given < need]
+            if short:
+                return f"its workers have {', '.join(short)}"
+            return f"no node{self.site.place} is that large"
+        longest_s = self.settings.time or self.site.time_s
+        if want.run_s is not None and want.run_s > longest_s:
+            return f"they take {show_duration(want.run_s)}, and a job lasts {show_duration(longest_s)}"
+        return ""
+
+
+def _describe(want: Want) -> str:
+    return f"{count(want.waiting, 'task')}{f' of {want.category}' if want.category else ''} ({want.size})"

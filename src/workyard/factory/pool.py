@@ -1,0 +1,242 @@
+"""One factory's jobs: each step takes a view of the manager, plans, and has the back end carry it out.
+
+Time is an argument, so the simulation drives this same class.
+"""
+
+import math
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Callable
+
+from workyard.factory.backends.base import Backend, BatchError
+from workyard.factory.bundle import build_worker
+from workyard.factory.ledger import Job, Ledger, Phase
+from workyard.factory.pace import Pace
+from workyard.factory.planner import Plan, Planner, Room
+from workyard.factory.script import NO_PYTHON, Launch
+from workyard.factory.sizes import Request, Size
+from workyard.factory.trouble import Backoff
+from workyard.factory.view import View
+from workyard.factory.watch import Watch
+from workyard.model.errors import WorkyardError
+from workyard.model.status import FactoryStatus
+from workyard.model.task import Resources
+from workyard.model.units import count, show_duration
+
+# A place in the queue is worth keeping through a short pause between two rounds of tasks.
+_SURPLUS_S = 30.0
+_SUBMIT_INTERVAL_S = 5.0
+# Failures in a row before stopping: few while the set-up is unproven, and enough to outlast an outage after.
+_TRIES_AT_FIRST = 3
+_TRIES_ONCE_PROVEN = 12
+_QUEUED, _STARTING = "queued", "starting"
+_ALIVE = (Phase.QUEUED, Phase.STARTING, Phase.WORKING)
+
+
+class FactoryFailed(WorkyardError):
+    """The factory cannot get workers, and has stopped trying."""
+
+
+class Pool:
+    def __init__(self, backend: Backend, say: Callable[[str], None]) -> None:
+        self.backend = backend
+        self.planner = Planner(backend.settings, backend.site())
+        self.ledger = Ledger()
+        self.pace = Pace()
+        self.watch = Watch(backend, self.ledger, self._job_failed)
+        self.refusals = Backoff(2.0)
+        self.failures = Backoff(2.0)
+        self.overruns = Backoff(0.0)
+        self._say = say
+        self._said: set[str] = set()
+        self._notes: list[str] = []
+        self._proven = False
+        self._batch: float = math.inf
+        self._submitted_at = -math.inf
+        self._view: View | None = None
+        self._ship = backend.ships == "always" or backend.settings.ship
+
+    def observe(self, view: View | None, now: float) -> None:
+        """Take in the manager's view, or None if it is away. Raises FactoryFailed."""
+        before, self._view = self._view, view
+        if view is None:
+            self.ledger.lose_manager(now)
+        else:
+            self.pace.see(view, now)
+            self._see_workers(view, before, now)
+        self.watch.look(now)
+        self._tell_problems()
+        self._stop_if_hopeless()
+
+    def plan(self, view: View | None, now: float) -> Plan:
+        """Cancel what has been surplus for a while, and return the rest of the plan."""
+        delay_s = self.ledger.queue_delay_s()
+        within_s = self.pace.clear_within_s(delay_s, now)
+        plan = self.planner.plan(view.wants if view else (), self._rooms(view), delay_s, within_s)
+        self._notes = plan.unfit
+        surplus = set(plan.surplus) if view else {job.id for job in self.ledger.having(Phase.QUEUED)}
+        overdue = []
+        for job in self.ledger.coming():
+            if job.id not in surplus or job.worker:
+                job.surplus_since = None
+            elif job.surplus_since is None:
+                job.surplus_since = now
+            elif now - job.surplus_since >= _SURPLUS_S:
+                overdue.append(job)
+        self.watch.cancel(overdue, now)
+        allowed = self._allowance(now) if view else 0
+        for request, number in plan.submit.items():
+            plan.submit[request] = int(min(number, allowed))
+            allowed -= plan.submit[request]
+        plan.submit = +plan.submit
+        return plan
+
+    def submit(self, jobs: Counter[Request], launch: Launch, now: float) -> None:
+        if self._ship and not self.backend.worker_file:
+            self.backend.worker_file = build_worker(self.backend.directory.parent / "workers")
+        self._submitted_at = now
+        for request, number in jobs.items():
+            try:
+                for done in range(0, number, self.backend.most_at_once):
+                    ids = self.backend.submit(request, min(number - done, self.backend.most_at_once), launch)
+                    self.ledger.add(ids, request, now)
+            except BatchError as error:
+                # The site may limit how many jobs one user queues. Feel for that limit from below.
+                self._batch, self.ledger.unsure = 1, True
+                self.refusals.fail(now, f"a job ({request.size}) was refused: {error}")
+                return
+            self.refusals.clear()
+            self._batch *= 2
+            if self.backend.shared:
+                self._say_once(f"submitted {count(number, 'job')} ({request.size}) as {self.backend.name}")
+
+    def report(self) -> FactoryStatus:
+        coming = self.ledger.coming()
+        standard = self.planner.standard_request()
+        sizes = Counter((job.request or standard).size for job in coming)
+        troubles = (self.refusals, self.failures, self.overruns, self.watch.errors)
+        errors = [*(trouble.message for trouble in troubles), self.watch.slow_start, *self._notes]
+        return FactoryStatus(
+            name=self.backend.name,
+            system=self.backend.settings.on,
+            worker=Resources(*standard.size),
+            max_workers=self.planner.max_workers,
+            pending=len(coming),
+            running=len(self.ledger.having(Phase.WORKING)),
+            coming=[(Resources(*size), number) for size, number in sizes.items()],
+            features=self.backend.settings.features,
+            pending_reasons=dict(Counter(map(_why_pending, coming))),
+            errors=list(filter(None, errors)),
+        )
+
+    def close(self) -> None:
+        if self.ledger.jobs or self.ledger.unsure:
+            self.backend.cancel_all(list(self.ledger.jobs))
+
+    def _allowance(self, now: float) -> float:
+        """How many jobs may go in now."""
+        # Until the batch system has answered once, jobs that an earlier factory left may exist unseen.
+        if not (self.watch.answered and self.refusals.allows(now) and self.failures.allows(now)):
+            return 0
+        if self.backend.shared and now - self._submitted_at < _SUBMIT_INTERVAL_S:
+            return 0
+        for trouble in (self.failures, self.overruns):
+            if trouble.streak:
+                # One at a time, until one of them works.
+                alive = self.ledger.having(*_ALIVE)
+                return 0 if any(job.submitted_at >= trouble.failed_at for job in alive) else 1
+        return self._batch
+
+    def _rooms(self, view: View | None) -> list[Room]:
+        name, kind = self.backend.name, self.backend.settings.on
+        others = [report for report in (view.factories if view else ()) if report.name != name]
+        rivals = {report.name for report in others if report.system == kind}
+        rooms = [
+            Room(
+                each.size,
+                each.free if each.usable else Size(),
+                each.features,
+                each.left_s,
+                job=each.job if each.factory == name else None,
+                rival=each.factory in rivals,
+            )
+            for each in (view.workers if view else ())
+        ]
+        for report in others:
+            features, rival = frozenset(report.features), report.name in rivals
+            sizes = [Size.of(size) for size, number in report.coming for _ in range(number)]
+            rooms += [Room(size, size, features, queued=True, rival=rival) for size in sizes]
+        for job in self.ledger.coming():
+            size, time_s = job.request or (None, math.inf)
+            rooms.append(Room(size, size, self.planner.features, time_s, job.id, queued=True))
+        if not self.backend.shared:
+            # Its host is taken until its process has gone, which is known at once.
+            rooms += [Room(Size(), Size(), job=job.id) for job in self.ledger.having(Phase.LEFT)]
+        return rooms
+
+    def _see_workers(self, view: View, before: View | None, now: float) -> None:
+        ours = {each.job: each for each in view.workers if each.factory == self.backend.name and each.job}
+        for job in self.ledger.see_workers(ours, now):
+            self._judge_departure(job, before or View(), now)
+        for job in self.ledger.having(Phase.WORKING):
+            self._proven |= job.worked
+            if job.worked and job.submitted_at >= self.failures.failed_at:
+                self.failures.clear()
+            if ours[job.id].done:
+                self.overruns.clear()
+
+    def _judge_departure(self, job: Job, before: View, now: float) -> None:
+        if not (job.worker and job.request and job.worker.usable):
+            return
+        size, time_s = job.request
+        if job.worker.running and not job.worker.done and job.worker.left_s < time_s / 10:
+            if not self.planner.lengthen(time_s) and job.submitted_at >= self.overruns.failed_at:
+                length = show_duration(time_s)
+                self.overruns.fail(now, f"tasks outlast a whole job of {length}: they need a longer --time")
+        elif not job.worked and any(map(Room(size, size, self.planner.features).suits, before.wants)):
+            self._job_failed(job, "ran none of the tasks that were waiting for it", now)
+
+    def _job_failed(self, job: Job, what: str, now: float) -> None:
+        if self._view is None or job.request is None:
+            return  # it had no manager to reach, or was submitted for an earlier one
+        evidence = self.watch.evidence(job)
+        if NO_PYTHON in evidence and self.backend.ships != "never":
+            self._say_once("the nodes cannot run this Python, so the worker will travel with its own")
+            self._ship = True
+            return
+        message = f"job {job.id} {what}:\n{textwrap.indent(evidence, '  | ')}"
+        # Jobs that went in together fail together, and that is one try.
+        if job.submitted_at >= self.failures.failed_at or not self.failures.streak:
+            self.failures.fail(now, message)
+
+    def _tell_problems(self) -> None:
+        report = self.report()
+        for problem in report.errors:
+            self._say_once(problem)
+        if not report.running:
+            for reason, number in report.pending_reasons.items():
+                if reason not in (_QUEUED, _STARTING):
+                    self._say_once(f"{count(number, 'job')} pending: {reason}")
+
+    def _say_once(self, message: str) -> None:
+        """Messages that differ only in ids and counts are the same news."""
+        gist = re.sub(r"job \S+|[\d,]+( jobs?| tasks?)?", "", message)
+        if gist not in self._said:
+            self._said.add(gist)
+            self._say(message)
+
+    def _stop_if_hopeless(self) -> None:
+        tries = _TRIES_ONCE_PROVEN if self._proven else _TRIES_AT_FIRST
+        if not self.watch.answered and self.watch.errors.streak >= tries:
+            raise FactoryFailed(self.watch.errors.message)
+        for trouble, most in ((self.refusals, tries), (self.failures, tries), (self.overruns, 2)):
+            if trouble.streak >= most and not self.ledger.having(*_ALIVE):
+                raise FactoryFailed(
+                    f"the factory stopped after {trouble.streak} failed tries. The last: {trouble.message}",
+                    hint="`workyard factory` with --dry-run prints the job script",
+                )
+
+
+def _why_pending(job: Job) -> str:
+    return _STARTING if job.phase is Phase.STARTING else job.reason or _QUEUED

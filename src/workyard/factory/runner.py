@@ -1,0 +1,121 @@
+"""The factory's loop, from claiming a name to cancelling its jobs."""
+
+import contextlib
+import math
+import random
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from workyard.factory.backends import open_backend
+from workyard.factory.backends.base import BatchError
+from workyard.factory.link import Source
+from workyard.factory.planner import Plan
+from workyard.factory.pool import FactoryFailed, Pool
+from workyard.factory.settings import Settings
+from workyard.factory.slot import claim
+from workyard.factory.view import View
+from workyard.model.errors import say
+from workyard.model.status import FactoryStatus
+from workyard.model.task import Resources
+from workyard.model.units import count
+
+_EAGER_FOR_S = 5.0
+_TELL_INTERVAL_S = 15.0
+
+
+class Runner:
+    def __init__(self, settings: Settings, source: Source) -> None:
+        self.settings = settings
+        self.source = source
+        self.stopping = threading.Event()
+        self.after_step: Callable[[Pool, View | None], None] = lambda pool, view: None
+        self.exit_after_s: float | None = None
+        """Return once there has been no manager for this long."""
+        self._narrate = False
+        self._state = ""
+        self._told_at = -math.inf
+
+    def run(self) -> None:
+        """Serve until `stopping` is set. Raises FactoryFailed, having cancelled its jobs either way."""
+        with contextlib.closing(self.source):
+            first = self.source.exchange(None)
+            running = [report.name for report in first.factories] if first else []
+            with claim(self.settings, self.source.name, running) as (name, directory):
+                pool = Pool(open_backend(self.settings, name, directory), say)
+                try:
+                    self._serve(pool)
+                except FactoryFailed as error:
+                    report = FactoryStatus(name=name, system=self.settings.on, errors=[error.args[0]])
+                    self.source.exchange(replace(report, stopped=True))
+                    raise
+                finally:
+                    _leave(pool)
+
+    def run_in_foreground(self) -> None:
+        """Run until a signal, keeping the user posted."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: self.stopping.set())
+        self._narrate = True
+        self.run()
+
+    def _tell_state(self, pool: Pool, view: View | None, now: float) -> None:
+        state = f"waiting for a manager named {self.source.name}"
+        if view:
+            report = pool.report()
+            waiting = sum(want.waiting for want in view.wants)
+            state = f"{count(report.running, 'worker')}, {count(report.pending, 'job')} pending"
+            state += f", {count(waiting, 'task')} waiting"
+        if state != self._state and now - self._told_at >= _TELL_INTERVAL_S:
+            self._state, self._told_at = state, now
+            say(state)
+
+    def _serve(self, pool: Pool) -> None:
+        began = seen = time.monotonic()
+        while not self.stopping.is_set():
+            asked = time.monotonic()
+            view = self.source.exchange(pool.report())
+            now = time.monotonic()
+            self._step(pool, view)
+            self.after_step(pool, view)
+            if self._narrate:
+                self._tell_state(pool, view, now)
+            seen = now if view else seen
+            if self.exit_after_s is not None and now - seen > self.exit_after_s:
+                return
+            # Quick at first, when the program is about to submit. Never over 5% of the manager's time.
+            pause_s = max(0.2 if now - began < _EAGER_FOR_S else 1.0, min(10.0, 20 * (now - asked)))
+            self.stopping.wait(pause_s * random.uniform(0.75, 1.25))
+
+    def _step(self, pool: Pool, view: View | None) -> None:
+        plan = _plan(pool, view)
+        if plan.submit:
+            # Announce the jobs, then look again. Of two factories with the same idea, at least one sees the
+            # other and holds back. If both do, the random pause lets one go first next time.
+            report = pool.report()
+            report.coming += [(Resources(*request.size), number) for request, number in plan.submit.items()]
+            announced, plan = plan.submit, _plan(pool, self.source.exchange(report))
+            if (jobs := plan.submit & announced) and not self.stopping.is_set():
+                pool.submit(jobs, self.source.launch(), time.monotonic())
+        for job in plan.retire:
+            if (worker := pool.ledger.jobs[job].worker) and worker.usable:
+                self.source.drain(worker.id)
+
+
+def _plan(pool: Pool, view: View | None) -> Plan:
+    pool.observe(view, time.monotonic())
+    return pool.plan(view, time.monotonic())
+
+
+def _leave(pool: Pool) -> None:
+    try:
+        pool.close()
+    except BatchError as error:
+        say(f"the jobs named {pool.backend.name} may be left, until this factory next runs: {error}")
+    else:
+        shutil.rmtree(pool.backend.directory, ignore_errors=True)

@@ -1,0 +1,129 @@
+"""The shell text that starts one worker on a node, whichever batch system put it there."""
+
+import math
+import shlex
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from workyard import __version__
+from workyard.factory.bundle import fingerprint
+from workyard.factory.settings import Settings
+from workyard.factory.shell import UNPACK
+from workyard.factory.sizes import Request
+
+# The last line of a job that gave up. The factory sees it without asking the batch system.
+GAVE_UP = "workyard job: gave up: "
+NO_PYTHON = "no Python here has Workyard"
+# The worker leaves this long before the batch system would end it.
+_MARGIN_S = 30
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a worker finds its manager. The secret reaches it on standard input, never in argv."""
+
+    arguments: tuple[str, ...]
+    secret: str = ""
+
+    @classmethod
+    def by_ticket(cls, name: str, ticket: str) -> "Launch":
+        return cls(("--ticket=-", *filter(None, [name])), ticket)
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a back end says about its nodes. The texts are shell words."""
+
+    job: str
+    worker_file: str = ""
+    environment: str = ""
+    prologue: tuple[str, ...] = ()
+    whole_machine: bool = False
+
+
+def quote(words: Iterable[object]) -> str:
+    """No line may start with the user's text: Grid Engine takes one starting `#$` as a directive anywhere."""
+    return shlex.join(map(str, words)).replace("\n", "\n''")
+
+
+def exports(env: Mapping[str, str]) -> list[str]:
+    return [f"export {name}={quote([value])}" for name, value in env.items()]
+
+
+def interpreter(settings: Settings) -> str:
+    """Set-up lines are written for bash; without them, any shell will do."""
+    return "/bin/bash" if settings.setup else "/bin/sh"
+
+
+def job_body(settings: Settings, request: Request, launch: Launch, node: Node, factory: str) -> str:
+    lines = [
+        f"workyard_job={node.job}",
+        "workyard_began=$(date +%s)",
+        *node.prologue,
+        f'give_up() {{ echo "{GAVE_UP}$1" >&2; exit 1; }}',
+        *_set_up(settings, node),
+        *_choose_worker(settings, node),
+        _start_worker(settings, request, launch, node, factory),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _set_up(settings: Settings, node: Node) -> list[str]:
+    lines = exports(settings.env)
+    lines += [
+        f"eval {quote([line])} || give_up {quote([f'set-up failed: {line}'])}" for line in settings.setup
+    ]
+    if settings.environment:
+        lines += [
+            UNPACK,
+            # The file that conda-pack adds rewrites the paths inside the environment.
+            'extract() { tar -xof "$1" && { [ ! -e bin/conda-unpack ] || bin/python bin/conda-unpack; }; }',
+            f"unpack environment-{fingerprint([settings.environment])} extract {node.environment} ||",
+            "  give_up 'the packed environment could not be unpacked'",
+            'export PATH="$unpacked/bin:$PATH"',
+        ]
+    return lines
+
+
+def _choose_worker(settings: Settings, node: Node) -> list[str]:
+    """Leave the worker's command in "$@"."""
+    wrapper = f"{quote(settings.wrapper)} " if settings.wrapper else ""
+    lines = [f"{wrapper}true </dev/null || give_up 'the wrapper cannot run a command'"] if wrapper else []
+    if settings.ship:
+        return [*lines, f"set -- {wrapper}/bin/sh {node.worker_file}"]
+    pythons = ['"$unpacked/bin/python"'] * bool(settings.environment) + [quote([sys.executable]), "python3"]
+    # An environment that is visible may still be broken here, or be another release.
+    probe = quote(["-c", f"import msgspec, ssl, workyard; assert workyard.__version__ == {__version__!r}"])
+    otherwise = f"give_up '{NO_PYTHON} {__version__}'"
+    if node.worker_file:
+        otherwise = f"set -- {wrapper}/bin/sh {node.worker_file}"
+    return [
+        *lines,
+        "set --",
+        f"for python in {' '.join(pythons)}; do",
+        f'  {wrapper}"$python" {probe} </dev/null && set -- {wrapper}"$python" -m workyard worker && break',
+        "done",
+        f"[ $# -gt 0 ] || {otherwise}",
+    ]
+
+
+def _start_worker(settings: Settings, request: Request, launch: Launch, node: Node, factory: str) -> str:
+    size = request.size
+    amounts: dict[str, int | None] = {
+        "cores": size.cores,
+        "memory": size.memory_mb or None,
+        "disk": size.disk_mb or None,
+        "gpus": size.gpus or settings.gpus,
+    }
+    if node.whole_machine:
+        amounts = {name: getattr(settings, name) for name in amounts}
+    words = [f"--{name}={amount}" for name, amount in amounts.items() if amount is not None]
+    words += [f"--feature={feature}" for feature in settings.features]
+    words += [f"--idle-timeout={settings.idle_s:.3f}".rstrip("0").rstrip("."), f"--factory={factory}"]
+    line = f'exec "$@" {quote(words)} --job="$workyard_job"'
+    if request.time_s < math.inf:
+        usable_s = math.ceil(request.time_s - min(_MARGIN_S, request.time_s / 10))
+        line += f" --wall-time=$((workyard_began + {usable_s} - $(date +%s)))"
+    line += f" \\\n  {quote([*settings.worker_options, *launch.arguments])}"
+    return f"{line} <<'END_OF_SECRET'\n{launch.secret.strip()}\nEND_OF_SECRET" if launch.secret else line

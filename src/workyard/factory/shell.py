@@ -1,0 +1,22 @@
+"""Shell text that the job script, the one-file worker and the ssh back end share."""
+
+# Sets $cache, or fails. It is not under $TMPDIR, which most batch systems make anew for each job.
+# Its parent is open to everyone, so a directory that someone else made there must not be trusted.
+CACHE = "${WORKYARD_NODE_CACHE:-/tmp}/workyard-cache-$(id -u)"
+CLAIM_CACHE = f'cache={CACHE} && mkdir -p -m 700 "$cache" && [ -O "$cache" ] && [ ! -L "$cache" ]'
+
+# `unpack NAME COMMAND...` runs COMMAND in a new directory, once for each node and user, and sets $unpacked.
+UNPACK = f"""\
+unpack() {{
+  {CLAIM_CACHE} || {{
+    echo "$cache is not a directory of yours: set WORKYARD_NODE_CACHE to another place" >&2
+    return 1
+  }}
+  unpacked=$cache/$1
+  shift
+  [ -e "$unpacked/.ready" ] || (
+    flock 9 || exit
+    [ -e "$unpacked/.ready" ] && exit
+    rm -rf "$unpacked" && mkdir "$unpacked" && cd "$unpacked" && "$@" 9>&- && : >.ready
+  ) 9>"$unpacked.lock"
+}}"""

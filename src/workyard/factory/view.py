@@ -1,0 +1,71 @@
+"""What a factory needs to know of its manager, taken from a snapshot."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workyard.factory.planner import Want
+from workyard.factory.sizes import Size
+from workyard.model.status import Demand, FactoryStatus, Snapshot, WorkerStatus
+
+
+@dataclass(frozen=True)
+class Worker:
+    id: str
+    size: Size
+    free: Size
+    features: frozenset[str] = frozenset()
+    left_s: float = math.inf
+    running: int = 0
+    done: int = 0
+    usable: bool = True
+    factory: str = ""
+    job: str = ""
+
+
+@dataclass(frozen=True)
+class View:
+    wants: Sequence[Want] = ()
+    workers: Sequence[Worker] = ()
+    factories: Sequence[FactoryStatus] = ()
+    submitted: int = 0
+    settled: int = 0
+    """How many tasks have ended."""
+
+
+def view_of(snapshot: Snapshot) -> View:
+    return View(
+        [_want(demand) for demand in snapshot.demand if demand.waiting],
+        [_worker(status, snapshot.at) for status in snapshot.workers],
+        [report for report in snapshot.factories if not report.stopped],
+        snapshot.tasks.submitted,
+        snapshot.tasks.succeeded + snapshot.tasks.failed,
+    )
+
+
+def _want(demand: Demand) -> Want:
+    return Want(
+        Size.of(demand.size),
+        demand.waiting,
+        demand.on_workers,
+        frozenset(demand.features),
+        demand.expected_s,
+        demand.category,
+    )
+
+
+def _worker(status: WorkerStatus, now: float) -> Worker:
+    offer = status.offer
+    size = Size.of(offer.resources)
+    return Worker(
+        offer.worker,
+        size,
+        size.less(Size.of(status.in_use), 1) if any(Size.of(status.in_use)) else size,
+        frozenset(offer.features),
+        math.inf if status.ends_at is None else status.ends_at - now,
+        status.running,
+        status.succeeded + status.failed,
+        status.state == "active" and not offer.exclusive,
+        offer.factory,
+        offer.job,
+    )

@@ -1,0 +1,213 @@
+"""Real batch systems for tests, on free loopback ports. Import a fixture by name to use it."""
+
+import contextlib
+import getpass
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness import Processes, need, until
+
+SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser={user}
+SlurmdUser={user}
+AuthType=auth/munge
+AuthInfo=socket={root}/munge.sock
+StateSaveLocation={root}
+SlurmdSpoolDir={root}/spool
+SlurmctldPidFile={root}/slurmctld.pid
+SlurmdPidFile={root}/slurmd.pid
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=500
+KillWait=5
+GresTypes=gpu
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0
+NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000 Gres=gpu:2
+PartitionName=standard Nodes=ALL Default=YES MaxTime=2:00:00 State=UP
+PartitionName=closed Nodes=ALL State=DOWN
+"""
+
+
+def free_ports(number):
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(number)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def output(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60, **options)
+    return done.stdout.strip()
+
+
+def program(name, variable=None):
+    """On PATH, in /usr/sbin, or under the prefix that `variable` names."""
+    prefix = os.environ.get(variable or "")
+    path = f"{prefix}/bin" if prefix else "" if variable else f"{os.environ['PATH']}:/usr/sbin"
+    return need(shutil.which(name, path=path), f"{name} under ${variable}" if variable else name)
+
+
+def put_on_path(monkeypatch, directory):
+    monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
+
+
+@contextlib.contextmanager
+def servers():
+    """A short path, since sockets go in it, and processes that end with the block."""
+    with tempfile.TemporaryDirectory(prefix="workyard-test-") as name:
+        os.chmod(name, 0o755)
+        started = Processes(Path(name))
+        try:
+            yield Path(name), started
+        finally:
+            started.end_all()
+
+
+class Slurm:
+    """One node of 8 cores, 16,000 MB and 2 pretend GPUs. Jobs in the partition `closed` stay pending."""
+
+    def __init__(self, conf):
+        self.conf = conf
+
+    def run(self, *command):
+        return output(*command, env={**os.environ, "SLURM_CONF": str(self.conf)})
+
+    def jobs(self, fields="%i"):
+        return self.run("squeue", "--noheader", "--array", f"--format={fields}").splitlines()
+
+    def clear(self):
+        self.run("scancel", f"--user={os.getuid()}")
+        until(lambda: not self.jobs())
+
+
+_slurm = []
+
+
+def _start_slurm(stack):
+    munged, slurmctld, slurmd = map(program, ("munged", "slurmctld", "slurmd"))
+    root, started = stack.enter_context(servers())
+    (root / "spool").mkdir()
+    (root / "key").touch(0o600)
+    (root / "key").write_bytes(secrets.token_bytes(1024))
+    (root / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+    facts = {"host": socket.gethostname().split(".")[0], "user": getpass.getuser(), "ports": free_ports(2)}
+    cluster = Slurm(root / "slurm.conf")
+    cluster.conf.write_text(SLURM_CONF.format(root=root, **facts))
+    files = {"key-file": "key", "socket": "munge.sock", "pid-file": "munged.pid", "seed-file": "seed"}
+    started.start(munged, "--foreground", *[f"--{flag}={root / name}" for flag, name in files.items()])
+    until((root / "munge.sock").exists)
+    for daemon in (slurmctld, slurmd):
+        started.start(daemon, "-D", env={**os.environ, "SLURM_CONF": str(cluster.conf)})
+    until(lambda: cluster.run("sinfo", "--noheader", "--partition=standard", "--format=%t") == "idle")
+    return cluster
+
+
+@pytest.fixture
+def slurm(request, monkeypatch):
+    """An idle Slurm, named by $SLURM_CONF. It starts once for each test process."""
+    if not _slurm:
+        stack = contextlib.ExitStack()
+        request.session.addfinalizer(stack.close)
+        _slurm.append(_start_slurm(stack))
+    monkeypatch.setenv("SLURM_CONF", str(_slurm[0].conf))
+    yield _slurm[0]
+    _slurm[0].clear()
+
+
+@pytest.fixture
+def sshd():
+    """The ssh options that reach it. The hosts `one` and `two` are this machine, and `dead` refuses."""
+    server = program("sshd")
+    with servers() as (root, started):
+        port, closed = free_ports(2)
+        for name in ("host", "user"):
+            output(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", root / name)
+        (root / "sshd_config").write_text(
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {root}/host\nAuthorizedKeysFile {root}/user.pub\n"
+            "StrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\n"
+            # Nothing of the real home is read, as on a node that does not share it.
+            f"SetEnv HOME={root} WORKYARD_NODE_CACHE={root}\n"
+        )
+        (root / "known_hosts").write_text(f"[127.0.0.1]:{port} {(root / 'host.pub').read_text()}")
+        (root / "ssh_config").write_text(
+            f"Host dead\nPort {closed}\nHost *\nHostName 127.0.0.1\nPort {port}\nIdentityFile {root}/user\n"
+            f"IdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {root}/known_hosts\n"
+        )
+        daemon = started.start(server, "-D", "-e", "-f", root / "sshd_config")
+        until(lambda: "Server listening" in daemon.output() or daemon.poll() is not None)
+        assert daemon.poll() is None, daemon.output()
+        yield f"-F {root}/ssh_config"
+
+
+@pytest.fixture
+def kubernetes(monkeypatch):
+    """An API server, named by $KUBECONFIG. It validates and stores objects, and nothing runs them."""
+    etcd, server, kubectl = (
+        program(name, "WORKYARD_TEST_KUBERNETES") for name in ("etcd", "kube-apiserver", "kubectl")
+    )
+    with servers() as (root, started):
+        store, peer, port = free_ports(3)
+        store_url, peer_url, token = (
+            f"http://127.0.0.1:{store}",
+            f"http://127.0.0.1:{peer}",
+            secrets.token_hex(),
+        )
+        (root / "tokens").write_text(f"{token},admin,1,system:masters\n")
+        output(program("ssh-keygen"), "-q", "-t", "ecdsa", "-m", "PEM", "-N", "", "-f", root / "key")
+        started.start(
+            etcd,
+            f"--data-dir={root}/etcd",
+            f"--listen-client-urls={store_url}",
+            f"--advertise-client-urls={store_url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+        )
+        started.start(
+            server,
+            f"--etcd-servers={store_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={port}",
+            "--endpoint-reconciler-type=none",
+            f"--cert-dir={root}/certs",
+            f"--service-account-key-file={root}/key",
+            f"--service-account-signing-key-file={root}/key",
+            "--service-account-issuer=https://localhost",
+            f"--token-auth-file={root}/tokens",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--disable-admission-plugins=ServiceAccount",
+        )
+        cluster = {
+            "server": f"https://127.0.0.1:{port}",
+            "certificate-authority": f"{root}/certs/apiserver.crt",
+        }
+        config = {
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        (root / "config").write_text(json.dumps(config))
+        monkeypatch.setenv("KUBECONFIG", str(root / "config"))
+        monkeypatch.setenv("KUBECACHEDIR", str(root / "cache"))
+        put_on_path(monkeypatch, Path(kubectl).parent)
+        until(lambda: output(kubectl, "get", "--raw=/api/v1/namespaces/default"), timeout_s=150)
+        yield lambda *words, **options: output(kubectl, *words, **options)

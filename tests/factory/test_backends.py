@@ -1,0 +1,261 @@
+"""Each back end on its own. A wrapper stands in for the worker, and records how it was started."""
+
+import base64
+import json
+import os
+import re
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.factory.clusters import program
+from tests.harness import is_alive, until
+from workyard.factory.backends.base import BatchError, Status
+from workyard.factory.script import Launch
+from workyard.factory.sizes import Request, Size
+
+TICKET = "workyard-ticket-1:c2VjcmV0"
+LAUNCH = Launch.by_ticket("scan", TICKET)
+SMALL = Request(Size(cores=1), 600)
+LARGE = Request(Size(cores=4, memory_mb=8000, gpus=2), 5400)
+AWKWARD = 'it\'s $(touch pwned) `touch pwned` "%j" \\ é\n#$ -q nowhere\n#PBS -q nowhere\nEND_OF_SECRET'
+STOOD_IN = ["pbs", "sge", "lsf", "condor"]
+
+
+@pytest.fixture
+def recorder(tmp_path):
+    (tmp_path / "started").mkdir()
+    script = tmp_path / "recorder"
+    script.write_text(
+        f"""#!/bin/sh
+case "$*" in *--job=*) ;; *) exit 0 ;; esac
+printf '%s\\0' "$$" "$NOTE" "$(cat)" "$PATH" "$@" >{tmp_path}/draft.$$
+mv {tmp_path}/draft.$$ {tmp_path}/started/$$
+echo "the worker speaks" >&2
+exec sleep 300
+"""
+    )
+    script.chmod(0o755)
+    return script
+
+
+def started(number):
+    until(lambda: len(os.listdir("started")) == number)
+    records = [file.read_text().split("\0")[:-1] for file in Path("started").iterdir()]
+    return [dict(zip(("pid", "note", "stdin", "path"), r, strict=False), argv=r[4:]) for r in records]
+
+
+def prepare(on, request):
+    if on in STOOD_IN:
+        request.getfixturevalue("standin")(on)
+    elif on == "slurm":
+        request.getfixturevalue("slurm")
+    elif on == "ssh":
+        return {"hosts": "one,two", "directives": request.getfixturevalue("sshd")}
+    return {}
+
+
+@pytest.mark.parametrize("on", ["slurm", "local", "ssh", *STOOD_IN])
+def test_a_job_runs_is_adopted_and_is_cancelled_alone(on, backend, recorder, request):
+    settings = {
+        "wrapper": [recorder],
+        "env": {"NOTE": AWKWARD},
+        "features": [AWKWARD],
+        **prepare(on, request),
+    }
+    ours, theirs = backend(on, **settings), backend(on, **settings)
+    assert ours.query() == {}
+    try:
+        [job] = ours.submit(SMALL, 1, LAUNCH)
+        [worker] = started(1)
+        [other] = theirs.submit(SMALL, 1, LAUNCH)
+        started(2)
+
+        assert (worker["note"], worker["stdin"]) == (AWKWARD, TICKET)
+        assert {f"--job={job}", f"--factory={ours.name}", f"--feature={AWKWARD}"} <= set(worker["argv"])
+        assert TICKET not in "".join(worker["argv"])
+        assert not list(Path().rglob("pwned"))
+        until(lambda: "the worker speaks" in ours.log(job))
+
+        restarted = backend(on, name=ours.name, **settings)
+        assert restarted.query() == {job: Status("running")}
+        restarted.cancel_all([])
+        until(lambda: not is_alive(int(worker["pid"])) and ours.query() == {})
+        assert theirs.query() == {other: Status("running")}
+        ours.cancel([job])  # one that has ended already is no error
+    finally:
+        ours.cancel_all([])
+        theirs.cancel_all([])
+
+
+@pytest.mark.parametrize(
+    ("on", "reason", "asked"),
+    [
+        ("pbs", "Not Running: Insufficient amount of resource", {"-A": ["lab"], "-q": ["gpu"]}),
+        ("pbs", None, {"-l": ["select=1:ncpus=4:mem=8000mb:ngpus=2", "walltime=01:30:00"]}),
+        ("sge", "", {"-pe": ["smp 4"], "-l": ["mem_free=2000M", "gpu=2", "h_rt=01:30:00"], "-A": ["lab"]}),
+        ("lsf", "Job slot limit reached", {"-n": ["4"], "-W": ["90"], "-gpu": ["num=2"], "-P": ["lab"]}),
+    ],
+)
+def test_a_queued_job_has_its_request_and_its_reason(on, reason, asked, backend, standin):
+    (state := standin(on)).joinpath("paused").touch()
+    system = backend(on, account="lab", partition="gpu")
+    [job] = system.submit(LARGE, 1, LAUNCH)
+    assert asked.items() <= json.loads((state / f"{job}.job").read_text())["asked"].items()
+    assert reason is None or system.query() == {job: Status("queued", reason)}
+
+
+@pytest.mark.parametrize("on", STOOD_IN)
+def test_a_failed_query_is_not_an_empty_answer(on, backend, standin):
+    standin(on).joinpath("down").touch()
+    with pytest.raises(BatchError, match="cannot connect to server"):
+        backend(on).query()
+
+
+@pytest.mark.parametrize(("on", "reason"), [("condor", "Transfer input files failure"), ("sge", "Eqw")])
+def test_a_job_that_will_never_start_has_failed(on, reason, backend, standin):
+    state = standin(on)
+    (state / "paused").touch(), (state / "held").touch()
+    system = backend(on)
+    [job] = system.submit(SMALL, 1, LAUNCH)
+    status = system.query()[job]
+    assert status.state == "failed" and reason in status.reason
+
+
+def test_slurm_grants_what_was_asked_in_one_array(slurm, backend):
+    system = backend("slurm", partition="closed", account="lab", directives=["#SBATCH --comment=hello"])
+    jobs = system.submit(LARGE, 3, LAUNCH)
+    assert len({job.split("_")[0] for job in jobs}) == 1
+    assert set(slurm.jobs("%c %m %b %l %a %k")) == {"4 8000M gres:gpu:2 1:30:00 lab hello"}
+    until(lambda: system.query() == dict.fromkeys(jobs, Status("queued", "PartitionDown")))
+    system.cancel(jobs[1:])
+    assert list(system.query()) == jobs[:1]
+
+
+def test_slurm_says_what_its_partition_can_grant(slurm, backend):
+    site = backend("slurm").site()
+    assert [(node.cores, node.memory_mb, node.gpus) for node in site.nodes] == [(8, 16000, 2)]
+    assert site.time_s == 7200
+
+
+def test_slurm_refusal_carries_its_own_words(slurm, backend):
+    with pytest.raises(BatchError, match="invalid partition specified: nowhere"):
+        backend("slurm", partition="nowhere").submit(SMALL, 1, LAUNCH)
+
+
+def test_slurm_jobs_do_not_inherit_the_grant_of_the_job_that_submits_them(slurm, backend, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "77")
+    monkeypatch.setenv("SQUEUE_STATES", "FAILED")
+    system = backend("slurm", setup=["echo memory=$SLURM_MEM_PER_NODE.; sleep 300"])
+    [job] = system.submit(SMALL, 1, LAUNCH)
+    assert until(lambda: system.log(job)) == "memory=."
+    assert job in system.query()
+
+
+def test_the_worker_is_told_the_time_that_is_left_after_set_up(slurm, backend, recorder):
+    backend("slurm", wrapper=[recorder], setup=["sleep 2"]).submit(SMALL, 1, LAUNCH)
+    [seconds] = re.findall(r"--wall-time=(\d+)", " ".join(started(1)[0]["argv"]))
+    assert 500 < int(seconds) <= 568
+
+
+def test_ssh_tries_the_next_host_after_one_that_is_down(sshd, backend, recorder):
+    system = backend("ssh", hosts="dead one", directives=sshd, wrapper=[recorder])
+    [first] = system.submit(SMALL, 1, LAUNCH)
+    until(lambda: not system.query())
+    assert "Connection refused" in system.log(first)
+    [second] = system.submit(SMALL, 1, LAUNCH)
+    assert second.startswith("one~") and started(1)
+    system.cancel_all([])
+
+
+@pytest.mark.parametrize("on", ["local", "ssh", "condor"])
+def test_a_packed_environment_is_unpacked_once_for_each_node(on, backend, recorder, request, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").write_text(f"#!/bin/sh\necho unpacked >>{tmp_path}/count\n")
+    (tmp_path / "bin/python").chmod(0o755)
+    (tmp_path / "bin/conda-unpack").touch()
+    with tarfile.open("my env, packed.tar.gz", "w:gz") as archive:
+        archive.add("bin")
+    system = backend(on, wrapper=[recorder], environment="my env, packed.tar.gz", **prepare(on, request))
+    try:
+        system.submit(SMALL, 1, LAUNCH), system.submit(SMALL, 1, LAUNCH)
+        [first] = {worker["path"].split(":")[0] for worker in started(2)}
+        assert Path(first, "conda-unpack").exists()
+        assert (tmp_path / "count").read_text() == "unpacked\n"
+    finally:
+        system.cancel_all([])
+
+
+def test_a_node_cache_that_is_a_link_is_not_trusted(backend, node_cache, tmp_path):
+    (node_cache / f"workyard-cache-{os.getuid()}").symlink_to(tmp_path)
+    Path("packed.tar").touch()
+    system = backend("local", environment="packed.tar")
+    [job] = system.submit(SMALL, 1, LAUNCH)
+    until(lambda: not system.query())
+    assert "is not a directory of yours" in system.log(job)
+
+
+def test_the_real_condor_submit_accepts_the_submit_file(backend, standin, tmp_path):
+    real = program("condor_submit", "WORKYARD_TEST_HTCONDOR")
+    (state := standin("condor")).joinpath("paused").touch()
+    system = backend("condor", account="lab", directives=['requirements = OpSysAndVer == "AlmaLinux9"'])
+    (tmp_path / "worker").touch()
+    system.worker_file = tmp_path / "worker"
+    system.submit(LARGE, 2, LAUNCH)
+
+    env = {**os.environ, "CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_ARCH": "X86_64", "_CONDOR_OPSYS": "LINUX"}
+    env["_CONDOR_NETWORK_INTERFACE"] = "127.0.0.1"
+    command = [real, "-dry-run", "ad", state / "last.submit"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    ad = Path("ad").read_text()
+    for line in ("RequestCpus=4", "RequestMemory=8000", "RequestGPUs=2", f'WorkyardFactory="{system.name}"'):
+        assert line in ad.splitlines()
+    assert f'TransferInput="{tmp_path}/worker"' in ad and "AlmaLinux9" in ad and TICKET not in ad
+    assert all(file.stat().st_mode & 0o077 == 0 for file in system.directory.glob("job-*"))
+
+
+def test_kubernetes_takes_the_jobs_and_keeps_the_ticket_in_a_secret(kubernetes, backend):
+    extra = '{"nodeSelector": {"pool": "batch"}, "container": {"env": [{"name": "A", "value": "b"}]}}'
+    ours, theirs = (backend("kubernetes", image="lab/workyard:1", directives=[extra]) for _ in range(2))
+    jobs, [other] = ours.submit(LARGE, 2, LAUNCH), theirs.submit(SMALL, 1, LAUNCH)
+    jobs += ours.submit(LARGE, 1, LAUNCH)
+    assert {job: status.state for job, status in ours.query().items()} == dict.fromkeys(jobs, "queued")
+
+    stored = kubernetes("get", "job", jobs[0], "--output=json")
+    template = json.loads(stored)["spec"]["template"]
+    pod = template["spec"]
+    assert pod["containers"][0]["resources"]["limits"] == {
+        "cpu": "4",
+        "memory": "8000Mi",
+        "nvidia.com/gpu": "2",
+    }
+    assert (pod["nodeSelector"], len(pod["containers"][0]["env"])) == ({"pool": "batch"}, 2)
+    secret = json.loads(
+        kubernetes("get", "secret", pod["volumes"][0]["secret"]["secretName"], "--output=json")
+    )
+    assert TICKET in base64.b64decode(secret["data"]["job.sh"]).decode()
+    assert TICKET not in stored and "annotations" not in secret["metadata"]
+
+    # Play the parts of the Job controller and the scheduler.
+    template["metadata"]["name"] = "pod"
+    kubernetes("create", "--filename=-", input=json.dumps({"apiVersion": "v1", "kind": "Pod", **template}))
+    full = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": "Insufficient cpu",
+    }
+    patch = json.dumps({"status": {"conditions": [full]}})
+    kubernetes("patch", "pod", "pod", "--subresource=status", f"--patch={patch}")
+    assert ours.query()[jobs[0]] == Status("queued", "Unschedulable: Insufficient cpu")
+
+    with pytest.raises(BatchError, match="nodeSelector"):
+        backend("kubernetes", image="x", directives=['{"nodeSelector": 3}']).submit(SMALL, 1, LAUNCH)
+    ours.cancel(jobs[:1])
+    assert set(ours.query()) == set(jobs[1:])
+    ours.cancel_all([])
+    assert ours.name not in kubernetes("get", "jobs,secrets", "--output=name")
+    assert list(theirs.query()) == [other]
