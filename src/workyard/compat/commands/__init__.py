@@ -1,0 +1,1 @@
+"""One module for each Work Queue program, with `main(argv) -> int`."""
