@@ -21,9 +21,9 @@ state, system, program, words = Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys
 
 # How many values each option takes.
 OPTIONS = {
-    "pbs": {"-V": 0} | dict.fromkeys(["-A", "-j", "-l", "-m", "-N", "-o", "-q", "-r", "-S", "-W"], 1),
-    "sge": {"-V": 0, "-terse": 0, "-pe": 2} | dict.fromkeys(["-A", "-j", "-l", "-N", "-o", "-P", "-q", "-r", "-S"], 1),
-    "lsf": {"-rn": 0} | dict.fromkeys(["-gpu", "-J", "-n", "-o", "-P", "-q", "-R", "-W"], 1),
+    "pbs": {"-V": 0} | {f"-{letter}": 1 for letter in "AjlmNoqrSW"},
+    "sge": {"-V": 0, "-terse": 0, "-pe": 2} | {f"-{letter}": 1 for letter in "AjlNoPqrS"},
+    "lsf": {"-rn": 0, "-gpu": 1} | {f"-{letter}": 1 for letter in "JnoPqRW"},
 }
 
 

@@ -18,6 +18,8 @@ DEFAULT_MAX_WORKERS = 10
 DEFAULT_CORES = 4
 WORKER_MEMORY_MB = 256
 DEFAULT_TIME_S = 4 * 3600.0
+# A worker is replaced no sooner than in this part of its life.
+LAST_PART = 0.1
 # Short tasks get enough slots to clear them in this long, and not a slot each.
 CLEAR_WITHIN_S = 10.0
 
@@ -90,7 +92,7 @@ class Planner:
         """`rooms` has this factory's queued jobs oldest first. Their `free` is used up here."""
         plan = Plan()
         # A worker that will be gone by the time a new job could start is replaced now.
-        lead_s = min(queue_delay_s, self.time_s / 10)
+        lead_s = min(queue_delay_s, self.time_s * LAST_PART)
         lasting = [room for room in rooms if room.left_s > lead_s]
         lasting.sort(key=lambda room: (room.queued, room.job is not None))
         ours = [room for room in lasting if room.job is not None]

@@ -13,11 +13,11 @@ from workyard.factory.backends.base import Backend, BatchError
 from workyard.factory.bundle import build_worker
 from workyard.factory.ledger import Job, Ledger, Phase
 from workyard.factory.pace import Pace
-from workyard.factory.planner import Plan, Planner, Room
+from workyard.factory.planner import LAST_PART, Plan, Planner, Room
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.sizes import Request, Size
 from workyard.factory.trouble import Backoff
-from workyard.factory.view import View
+from workyard.factory.view import View, Worker
 from workyard.factory.watch import Watch
 from workyard.model.errors import WorkyardError
 from workyard.model.status import FactoryStatus
@@ -30,6 +30,7 @@ _SUBMIT_INTERVAL_S = 5.0
 # Failures in a row before stopping: few while the set-up is unproven, and enough to outlast an outage after.
 _TRIES_AT_FIRST = 3
 _TRIES_ONCE_PROVEN = 12
+_TRIES_OVERRUN = 2
 _QUEUED, _STARTING = "queued", "starting"
 _ALIVE = (Phase.QUEUED, Phase.STARTING, Phase.WORKING)
 
@@ -47,7 +48,7 @@ class Pool:
         self.watch = Watch(backend, self.ledger, self._job_failed)
         self.refusals = Backoff(2.0)
         self.failures = Backoff(2.0)
-        self.overruns = Backoff(0.0)
+        self.overruns = Backoff(2.0)
         self._say = say
         self._said: set[str] = set()
         self._notes: list[str] = []
@@ -137,9 +138,11 @@ class Pool:
     def _allowance(self, now: float) -> float:
         """How many jobs may go in now."""
         # Until the batch system has answered once, jobs that an earlier factory left may exist unseen.
-        if not (self.watch.answered and self.refusals.allows(now) and self.failures.allows(now)):
+        if not self.watch.answered or not all(trouble.allows(now) for trouble, _ in self._troubles()):
             return 0
         if self.backend.shared and now - self._submitted_at < _SUBMIT_INTERVAL_S:
+            return 0
+        if self.overruns.streak >= _TRIES_OVERRUN:
             return 0
         for trouble in (self.failures, self.overruns):
             if trouble.streak:
@@ -183,19 +186,22 @@ class Pool:
             self._proven |= job.worked
             if job.worked and job.submitted_at >= self.failures.failed_at:
                 self.failures.clear()
-            if ours[job.id].done:
-                self.overruns.clear()
+            self._judge_length(job, ours[job.id], now)
+
+    def _judge_length(self, job: Job, worker: Worker, now: float) -> None:
+        """Judged before the job's end, because its replacement is submitted before then."""
+        if worker.done:
+            self.overruns.clear()
+        elif job.request and worker.running and worker.left_s < job.request.time_s * LAST_PART:
+            time_s = job.request.time_s
+            if not self.planner.lengthen(time_s) and job.submitted_at >= self.overruns.failed_at:
+                self.overruns.fail(now, f"no task ends within a job of {show_duration(time_s)}: raise --time")
 
     def _judge_departure(self, job: Job, before: View, now: float) -> None:
-        if not (job.worker and job.request and job.worker.usable):
-            return
-        size, time_s = job.request
-        if job.worker.running and not job.worker.done and job.worker.left_s < time_s / 10:
-            if not self.planner.lengthen(time_s) and job.submitted_at >= self.overruns.failed_at:
-                length = show_duration(time_s)
-                self.overruns.fail(now, f"tasks outlast a whole job of {length}: they need a longer --time")
-        elif not job.worked and any(map(Room(size, size, self.planner.features).suits, before.wants)):
-            self._job_failed(job, "ran none of the tasks that were waiting for it", now)
+        if job.request and job.worker and job.worker.usable and not job.worked:
+            asked_for = Room(job.request.size, None, self.planner.features)
+            if any(map(asked_for.suits, before.wants)):
+                self._job_failed(job, "ran none of the tasks that were waiting for it", now)
 
     def _job_failed(self, job: Job, what: str, now: float) -> None:
         if self._view is None or job.request is None:
@@ -226,11 +232,15 @@ class Pool:
             self._said.add(gist)
             self._say(message)
 
-    def _stop_if_hopeless(self) -> None:
+    def _troubles(self) -> list[tuple[Backoff, int]]:
+        """Each with the number of failures in a row that ends the factory."""
         tries = _TRIES_ONCE_PROVEN if self._proven else _TRIES_AT_FIRST
-        if not self.watch.answered and self.watch.errors.streak >= tries:
+        return [(self.refusals, tries), (self.failures, tries), (self.overruns, _TRIES_OVERRUN)]
+
+    def _stop_if_hopeless(self) -> None:
+        if not self.watch.answered and self.watch.errors.streak >= _TRIES_AT_FIRST:
             raise FactoryFailed(self.watch.errors.message)
-        for trouble, most in ((self.refusals, tries), (self.failures, tries), (self.overruns, 2)):
+        for trouble, most in self._troubles():
             if trouble.streak >= most and not self.ledger.having(*_ALIVE):
                 raise FactoryFailed(
                     f"the factory stopped after {trouble.streak} failed tries. The last: {trouble.message}",

@@ -151,7 +151,9 @@ def _hosts(value: str | Iterable[str], what: str) -> tuple[str, ...]:
         if text.startswith("@"):
             lines = _file(text[1:], what).read_text("utf-8-sig", errors="replace").splitlines()
         for line in lines:
-            hosts += [_word(host, "host") for host in re.findall(r"[^\s,;]+", line.partition("#")[0])]
+            # An MPI host file has words such as slots=4 after each name.
+            words = re.sub(r"#.*|\s\w+=\S*", "", line)
+            hosts += [_word(host, "host") for host in re.findall(r"[^\s,;]+", words)]
     return tuple(dict.fromkeys(hosts))
 
 
