@@ -54,7 +54,11 @@ def _required_text(node: nodes.Node) -> Iterator[tuple[str, str]]:
     """The terms `field == "text"` of a conjunction."""
     if not isinstance(node, nodes.Chain) or "or" in node.operators:
         return
-    cuts = [0, *(at + 1 for at, operator in enumerate(node.operators) if operator == "and"), len(node.operands)]
+    cuts = [
+        0,
+        *(at + 1 for at, operator in enumerate(node.operators) if operator == "and"),
+        len(node.operands),
+    ]
     for start, end in pairwise(cuts):
         if any(operand.prefixes for operand in node.operands[start:end]):
             continue

@@ -14,8 +14,12 @@ from workyard.model.units import parse_duration_s
 def main(argv: list[str]) -> int:
     parser = StockParser("catalog_query", "Print a catalog's records.")
     parser.add_argument("-c", "--catalog", metavar="HOST:PORT", help="default: $CATALOG_HOST")
-    parser.add_argument("-w", "--where", default="true", metavar="JX", help="keep the records for which this is true")
-    parser.add_argument("-p", "--output", action="append", default=[], metavar="JX", help="print this as a column")
+    parser.add_argument(
+        "-w", "--where", default="true", metavar="JX", help="keep the records for which this is true"
+    )
+    parser.add_argument(
+        "-p", "--output", action="append", default=[], metavar="JX", help="print this as a column"
+    )
     parser.add_argument("-t", "--timeout", default="60", metavar="TIME")
     parser.ignore("-O", "--debug-rotate-max")
     args = parser.parse_args(argv)

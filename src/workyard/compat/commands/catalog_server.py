@@ -30,9 +30,21 @@ def _parser() -> StockParser:
     add("-B", "--pid-file", type=Path, metavar="FILE")
     add("-u", "--update-host", metavar="HOST:PORT", help="list this catalog in another (default: none)")
     add("-U", "--update-interval", default=Settings.upstream_interval_s, metavar="TIME")
-    add("-T", "--timeout", default=Settings.query_timeout_s, metavar="TIME", help="the longest that a query may last")
+    add(
+        "-T",
+        "--timeout",
+        default=Settings.query_timeout_s,
+        metavar="TIME",
+        help="the longest that a query may last",
+    )
     add("--ssl-port", type=int, help="also answer queries over HTTPS")
-    add("-Y", "--ssl-port-file", type=Path, metavar="FILE", help="take any free port for HTTPS, and write it here")
+    add(
+        "-Y",
+        "--ssl-port-file",
+        type=Path,
+        metavar="FILE",
+        help="take any free port for HTTPS, and write it here",
+    )
     add("-C", "--ssl-cert", metavar="FILE")
     add("-K", "--ssl-key", metavar="FILE")
     parser.ignore("-m", "--max-jobs")
@@ -71,7 +83,11 @@ def _serve(args: argparse.Namespace) -> None:
 
     def on_ready() -> None:
         https_port = https[0].getsockname()[1] if https else None
-        for path, number in ((args.pid_file, os.getpid()), (args.ssl_port_file, https_port), (args.port_file, sockets.port)):
+        for path, number in (
+            (args.pid_file, os.getpid()),
+            (args.ssl_port_file, https_port),
+            (args.port_file, sockets.port),
+        ):
             if path:
                 path.write_text(f"{number}\n")
         if release_parent:

@@ -48,7 +48,10 @@ def _host_facts() -> Record:
         "cpu": system.machine,
         "opsys": system.sysname.lower(),
         "opsysversion": system.release,
-        **{f"load{minutes}": round(load, 2) for minutes, load in zip((1, 5, 15), os.getloadavg(), strict=True)},
+        **{
+            f"load{minutes}": round(load, 2)
+            for minutes, load in zip((1, 5, 15), os.getloadavg(), strict=True)
+        },
         "memory_total": memory.total,
         "memory_avail": memory.available,
         "cpus": os.cpu_count(),
