@@ -15,6 +15,7 @@ import sys
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from workyard.factory.backends.base import Backend, Status
 from workyard.factory.planner import Want
@@ -190,8 +191,7 @@ RULES = {
 }
 
 
-@dataclass
-class Outcome:
+class Outcome(NamedTuple):
     idle_core_h: float
     mean_burst_s: float
     last_result_s: float
@@ -208,13 +208,16 @@ def simulate(rule, seed, hours=24):
     return Outcome(cluster.idle_core_s / 3600, mean_s, max(burst.finished_at for burst in bursts))
 
 
+def mean_of(rule, days):
+    return Outcome(*map(statistics.mean, zip(*(simulate(rule, seed) for seed in range(days)), strict=True)))
+
+
 def main(days):
     print(
         f"Means of {days} days\n{'':36}{'idle core-hours':>16}{'minutes a burst':>17}{'last result, h':>16}"
     )
     for name, rule in RULES.items():
-        outcomes = [vars(simulate(rule, seed)).values() for seed in range(days)]
-        idle, burst_s, last_s = map(statistics.mean, zip(*outcomes, strict=True))
+        idle, burst_s, last_s = mean_of(rule, days)
         print(f"{name:36}{idle:16.0f}{burst_s / 60:17.1f}{last_s / 3600:16.2f}")
 
 

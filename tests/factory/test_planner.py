@@ -63,7 +63,7 @@ def test_free_room_and_queued_jobs_are_counted():
 
 
 def test_a_task_that_states_nothing_needs_an_empty_worker():
-    assert sizes(plan([Want(Size(), 3)], [Room(Size(4), Size(3)), queued("a")])) == {Size(4): 2}
+    assert sizes(plan([Want(Size(), 3)], [Room(Size(4), Size(3)), queued("a")])) == {ONE: 2}
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ class Planner:
         together = max(1, min(slots, largest.holds(task), slots if chosen_by_user else usual))
         sized = Size(*(need * together for need in task))
         sized = sized._replace(
-            cores=sized.cores or min(DEFAULT_CORES, largest.cores),
+            cores=sized.cores or 1,
             memory_mb=sized.memory_mb and min(sized.memory_mb + WORKER_MEMORY_MB, largest.memory_mb),
         )
         size = Size(*(mine if given is None else given for mine, given in zip(sized, fixed, strict=True)))
