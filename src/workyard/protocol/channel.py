@@ -30,6 +30,17 @@ def frame(message: object) -> bytearray:
     return data
 
 
+def frames(wrap: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> list[bytearray]:
+    """`items` in as many messages as keep each small."""
+    if len(items) > _BATCH_ITEMS:
+        starts = range(0, len(items), _BATCH_ITEMS)
+        return [data for start in starts for data in frames(wrap, items[start : start + _BATCH_ITEMS])]
+    data = frame(wrap(items))
+    if len(data) > _BATCH_BYTES and (half := len(items) // 2):
+        return frames(wrap, items[:half]) + frames(wrap, items[half:])
+    return [data]
+
+
 class Channel(asyncio.Protocol):
     """One end of a connection. Read with `receive` at first, and hand over to `serve` for speed."""
 
@@ -52,14 +63,10 @@ class Channel(asyncio.Protocol):
 
     def send_all(self, wrap: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> int:
         """Send `items` in as many messages as keep each small, and return how many that took."""
-        if len(items) > _BATCH_ITEMS:
-            starts = range(0, len(items), _BATCH_ITEMS)
-            return sum(self.send_all(wrap, items[start : start + _BATCH_ITEMS]) for start in starts)
-        data = frame(wrap(items))
-        if len(data) > _BATCH_BYTES and (half := len(items) // 2):
-            return self.send_all(wrap, items[:half]) + self.send_all(wrap, items[half:])
-        self._write(data)
-        return 1
+        pieces = frames(wrap, items)
+        for data in pieces:
+            self._write(data)
+        return len(pieces)
 
     async def drain(self) -> None:
         """Wait until the other end has caught up with what was sent, or has gone."""
