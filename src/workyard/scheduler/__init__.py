@@ -1,1 +1,5 @@
-"""Every decision, as a state machine."""
+"""Every decision, as a state machine: no socket, clock, disk or thread. docs/scheduler.md has the map."""
+
+from workyard.scheduler.scheduler import Scheduler
+
+__all__ = ["Scheduler"]

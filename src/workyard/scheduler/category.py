@@ -1,0 +1,167 @@
+"""What is known about one kind of task, and about each worker's record with it."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
+from msgspec.structs import astuple
+
+from workyard.model.policy import CategoryPolicy, Policy
+from workyard.model.result import Result
+from workyard.model.status import FailureGroup, TaskCounts
+from workyard.model.task import Allocation, Request, Resources
+from workyard.scheduler.job import Job
+from workyard.scheduler.needs import UNSTATED, Ask, Need, filled, larger
+from workyard.scheduler.sizing import Sizes
+
+if TYPE_CHECKING:
+    from workyard.scheduler.lane import Lane
+    from workyard.scheduler.worker import Grant, Worker
+
+DEFAULT_POLICY = CategoryPolicy()
+
+
+class Streak(Struct, eq=False):
+    """A worker's failures in a category, since the last success of a task that it was sent after them."""
+
+    grant: int
+    """The number of the first failure's grant."""
+    began_at: float
+    successes_before: int
+    failures_before: int
+    """These two are the category's, when the streak began."""
+    length: int = 0
+    grants: int = 0
+    last_grant: int = -1
+    probes: int = 0
+    slowest_s: float = 0.0
+    summary: str = ""
+    held: dict[int, tuple[Job, Result]] = {}
+    held_since: float = 0.0
+    discounted: int = 0
+    """How many of them are left out of the rate that other workers are judged by."""
+    excused_at: int = -1
+    """The category's successes when a hold ran out. The worker is left alone until there are more."""
+    next_probe_at: float = 0.0
+    review_at: float = 0.0
+
+
+class Standing(Struct, eq=False):
+    """One worker's record in one category."""
+
+    worker: Worker
+    category: Category
+    successes: int = 0
+    on_worker: int = 0
+    streak: Streak | None = None
+    doubted: bool = False
+    """Its streak is long, so it is no yardstick for others."""
+    restricted: bool = False
+    """It gets only probes."""
+    barred_until: float = 0.0
+    convictions: int = 0
+
+
+class Losses(Struct, eq=False):
+    """A category's failures since its last success, as the breaker sees them."""
+
+    length: int = 0
+    workers: set[str] = set()
+    core_s: float = 0.0
+    durations: deque[float] = field(default_factory=lambda: deque(maxlen=101))
+    last: Result | None = None
+    survivor: Grant | None = None
+    """An attempt that was seen to outlive them."""
+    tripped_at: float = 0.0
+    probes_failed: int = 0
+
+
+class Category:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.policy = DEFAULT_POLICY
+        self.counts = TaskCounts()
+        self.lanes: dict[Ask, Lane] = {}
+        self.prune_at = 32
+        self.request = Resources()
+        self.allocation: Allocation | None = None
+        """The latest that was given to a first attempt."""
+        self.enlarged = 0
+        self.sizes: Sizes | None = None
+        self.paused = False
+        """It has as many tasks out as it may, so its lanes are out of the backlog."""
+        self.limited = False
+        """Whether it can be paused."""
+        self.warned: set[str] = set()
+
+        self.successes = 0
+        """Attempts, as are `failures`. Reused results are not among them."""
+        self.pace_s = math.inf
+        """The mean run time of recent attempts."""
+        self.shortest_s = math.inf
+        self.least_s = self.typical_s = 0.0
+        """What its successes say about wall time, in coarse steps."""
+        self.sweeping = False
+
+        self.standings: dict[Worker, Standing] = {}
+        self.failures = 0
+        self.discounted = 0
+        self.streaks = 0
+        self.honest_failures = 0
+        """Those in streaks that a success ended."""
+        self.latest_success = -1
+        """The highest number of a grant that gave one."""
+        self.trusted_out = 0
+        """Tasks on workers that are not doubted."""
+        self.in_doubt: dict[Worker, Standing] = {}
+        """Those with held failures or a restriction."""
+        self.particular = False
+        self.prospect: tuple[Worker | None, int, float] = (None, -1, 0.0)
+
+        self.state: Literal["open", "probing", "halted"] = "open"
+        self.losses: Losses | None = None
+        self.probes_out = 0
+        self.false_trips = 0
+        self.halt_message = ""
+        self.groups: dict[tuple[str, str], tuple[FailureGroup, set[str]]] = {}
+
+    def mean_s(self) -> float | None:
+        return self.counts.good_run_s / self.successes if self.successes else None
+
+    def need(self, ask: Ask, policy: Policy) -> Need:
+        request, guess = (self.sizes or _NO_SIZES).complete(ask, self.policy)
+        limits = filled(ask.request, self.policy.most) if ask.enforce else UNSTATED
+        return Need(
+            request=request,
+            guess=guess,
+            least=Request(*astuple(larger(self.policy.least, ask.floor))),
+            limits=Request(None, limits.memory_mb, limits.disk_mb),
+            features=ask.features,
+            python=ask.python,
+            whole_worker=ask.whole_worker,
+            proportional=policy.proportional,
+            whole_shares=policy.whole_shares,
+            least_s=ask.expected_s or self.least_s,
+            typical_s=0.0 if ask.expected_s else self.typical_s,
+            avoid=ask.avoid,
+            category=self.name if self.particular else None,
+        )
+
+    def learn_wall_time(self, each_s: float) -> bool:
+        """Whether the coarse figures have changed."""
+        self.shortest_s = min(self.shortest_s, each_s)
+        learned = (coarse_s(self.shortest_s), coarse_s(self.counts.good_run_s / self.successes))
+        changed = learned != (self.least_s, self.typical_s)
+        self.least_s, self.typical_s = learned
+        return changed
+
+
+def coarse_s(seconds: float) -> float:
+    """Rounded down by at most a tenth; zero if under a second."""
+    return float(1.1 ** math.floor(math.log(seconds, 1.1))) if seconds >= 1 else 0.0
+
+
+_NO_SIZES = Sizes()

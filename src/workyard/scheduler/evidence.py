@@ -1,0 +1,111 @@
+"""What counts for and against a worker that keeps failing. benchmarks/failure_study.py tests the numbers."""
+
+import math
+
+from workyard.scheduler import grants
+from workyard.scheduler.category import Category, Standing, Streak
+from workyard.scheduler.state import State
+from workyard.scheduler.worker import Worker
+
+LONG_STREAK = 5
+PROBES = 12
+"""Tasks drawn at random. If half the queue is bad, all of them fail once in 4,096 tries."""
+CHANCE = 2e-5
+"""Shared among all the streaks that the category has had."""
+OUTLIVES = 3
+
+
+def log_chance(length: int, successes: int, failures: int) -> float:
+    """Of `length` failures in a row, given a record and no other knowledge of the failure rate."""
+    bad, total = max(0, failures) + 1, max(0, failures) + successes + 2
+    return math.lgamma(bad + length) - math.lgamma(bad) + math.lgamma(total) - math.lgamma(total + length)
+
+
+def long_streak(category: Category) -> float:
+    """Where tasks often fail on their own merits, a streak must be longer to mean anything."""
+    rate = category.honest_failures / (category.honest_failures + category.successes + 1)
+    return max(LONG_STREAK, math.log(1e-3) / math.log(rate)) if rate else LONG_STREAK
+
+
+def has_control(category: Category, streak: Streak) -> bool:
+    """Whether a task that was sent after the streak's first has succeeded. If not, the queue may be bad."""
+    return category.latest_success > streak.grant
+
+
+def convicts(state: State, standing: Standing, streak: Streak, last_chance: bool) -> bool:
+    category = standing.category
+    failures = category.failures - category.discounted - (streak.length - streak.discounted)
+    overall = log_chance(streak.length, category.successes, failures)
+    if standing.worker.suspect or standing.convictions:
+        return (last_chance or streak.length >= 3) and overall < math.log(0.05)
+    if not has_control(category, streak):
+        return False
+    if last_chance and standing.successes:
+        sampled = streak.probes >= 3
+    elif last_chance:
+        sampled = streak.grants > 1 and streak.length >= 3
+    else:
+        sampled = streak.probes >= PROBES
+    # The rate may have changed, so the streak must also stand out from what others did meanwhile.
+    meanwhile = log_chance(
+        streak.length, category.successes - streak.successes_before, failures - streak.failures_before
+    )
+    return sampled and max(overall, meanwhile) < math.log(CHANCE / category.streaks)
+
+
+def own_survival_s(state: State, standing: Standing, streak: Streak) -> float | None:
+    """The age of the oldest attempt that could end the streak, if any is on the worker."""
+    if not standing.on_worker:
+        return None
+    own = (g for g in standing.worker.grants.values() if g.standing is standing and g.number >= streak.grant)
+    return max((state.now - grant.started_at if grant.started else 0.0 for grant in own), default=None)
+
+
+def outlives(age_s: float, streak: Streak) -> bool:
+    return age_s > max(OUTLIVES * streak.slowest_s, 2.0)
+
+
+def outlived_by_peers(state: State, category: Category, streak: Streak) -> bool:
+    if not category.trusted_out:
+        return False
+    return outlives(category.mean_s() or 0.0, streak) or any(
+        outlives(state.now - grant.started_at, streak)
+        for grant in grants.grants_of(category)
+        if not grant.standing.doubted
+    )
+
+
+def has_peer(state: State, standing: Standing) -> bool:
+    """Whether another worker, itself not doubted, is running the category or is about to."""
+    own = 0 if standing.doubted else standing.on_worker
+    return standing.category.trusted_out > own or has_prospect(state, standing.category, standing.worker)
+
+
+def has_prospect(state: State, category: Category, other_than: Worker | None) -> bool:
+    if not category.counts.waiting:
+        return False
+    worker, changes, until = category.prospect
+    if worker is None and changes == state.pool.changes and state.now < until:
+        return False
+    if worker is not None and worker is not other_than and _could_run(state, worker, category):
+        return True
+    able = (w for w in state.pool.workers.values() if _could_run(state, w, category))
+    worker = next(able, None)
+    if worker is not None and worker is other_than:
+        second = next(able, None)
+        if second is None:
+            return False
+        worker = second
+    # Searching a large pool at every failure would cost more than a moment's stale answer does.
+    category.prospect = (worker, state.pool.changes, state.now + (len(state.pool.workers) > 64))
+    return worker is not None
+
+
+def _could_run(state: State, worker: Worker, category: Category) -> bool:
+    standing = worker.standings.get(category)
+    if not worker.usable or (standing is not None and standing.doubted):
+        return False
+    return any(
+        lane.waiting and worker.allocation(lane.shape) and worker.has_time(lane.shape, state.now)
+        for lane in category.lanes.values()
+    )

@@ -1,0 +1,120 @@
+"""The connected workers, and the search for one that has room.
+
+Workers stand in a line, and each shape keeps its place in it. A shape moves past a worker that has no
+room for it and never looks back; a worker that gains room goes to the end, where every shape will meet it
+again. So an event costs each shape one look, however many workers there are and however they differ.
+"""
+
+import math
+
+from workyard.model.status import WorkerCounts
+from workyard.scheduler.backlog import Shape
+from workyard.scheduler.worker import Worker
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.workers: dict[str, Worker] = {}
+        self.hosts: dict[str, dict[Worker, None]] = {}
+        self.blocked: dict[str, float] = {}
+        """Hosts, and until when."""
+        self.convicted: set[str] = set()
+        """Hosts."""
+        self.counts = WorkerCounts()
+        self.cores = 0
+        self.changes = 0
+        """Rises whenever a worker comes, goes, or changes in what it may take."""
+        self._line: list[Worker] = []
+        self._turn = 0
+        self._first_free = 0
+        """No worker before this place has a free core."""
+
+    def add(self, worker: Worker) -> None:
+        self.workers[worker.name] = worker
+        self.hosts.setdefault(worker.offer.host, {})[worker] = None
+        self.cores += worker.offer.resources.cores
+        self.refresh(worker)
+
+    def remove(self, worker: Worker) -> None:
+        del self.workers[worker.name]
+        neighbours = self.hosts[worker.offer.host]
+        del neighbours[worker]
+        if not neighbours:
+            del self.hosts[worker.offer.host]
+        self.cores -= worker.offer.resources.cores
+        worker.connected = worker.usable = False
+        self.changes += 1
+
+    def refresh(self, worker: Worker) -> None:
+        """Take note of a change in what the worker may be given."""
+        barred = worker.leaving or worker.draining or worker.quarantined_until
+        worker.usable = worker.connected and not barred and worker.offer.host not in self.blocked
+        self.changes += 1
+        self.wake(worker)
+
+    def named(self, name: str) -> list[Worker]:
+        """The worker of that name, or those on that host."""
+        return [self.workers[name]] if name in self.workers else list(self.hosts.get(name, ()))
+
+    def block_until(self, host: str, until: float = math.inf) -> None:
+        """Zero lifts the block."""
+        if until:
+            self.blocked[host] = until
+        else:
+            self.blocked.pop(host, None)
+        for worker in self.hosts.get(host, ()):
+            self.refresh(worker)
+
+    def wake(self, worker: Worker) -> None:
+        """The worker may have room that it did not have."""
+        if not worker.passed or not worker.usable:
+            return
+        if len(self._line) > 2 * len(self.workers) + 64:
+            self._close_gaps()
+        worker.passed = False
+        worker.place = len(self._line)
+        self._line.append(worker)
+
+    def _close_gaps(self) -> None:
+        self._line = [w for place, w in enumerate(self._line) if w.place == place and w.connected]
+        for place, worker in enumerate(self._line):
+            worker.place = place
+        self._turn += 1
+        self._first_free = 0
+
+    def current(self, shape: Shape) -> Worker | None:
+        """The next worker that the shape has yet to rule out."""
+        line = self._line
+        if shape.turn != self._turn:
+            shape.turn = self._turn
+            need = shape.need
+            coreless = need.request.cores == 0 or (need.whole_worker and need.request.gpus)
+            shape.cursor = 0 if coreless else self._skip_full()
+        cursor = shape.cursor
+        while cursor < len(line):
+            worker = line[cursor]
+            if worker.place == cursor:
+                shape.cursor = cursor
+                return worker
+            cursor += 1
+        shape.cursor = cursor
+        return None
+
+    def _skip_full(self) -> int:
+        line, place = self._line, self._first_free
+        while place < len(line):
+            worker = line[place]
+            if worker.place == place:
+                if worker.cores > 0 and worker.usable:
+                    break
+                worker.passed = True
+            place += 1
+        self._first_free = place
+        return place
+
+    def able(self, shape: Shape) -> Worker | None:
+        """A worker that could take the shape when idle."""
+        worker = shape.able
+        if worker is None or not worker.connected or worker.allocation(shape) is None:
+            worker = shape.able = next((w for w in self.workers.values() if w.allocation(shape)), None)
+        return worker

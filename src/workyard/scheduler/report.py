@@ -1,0 +1,188 @@
+"""The run in numbers. Nothing here visits tasks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from msgspec.structs import astuple, replace
+
+from workyard.model.records import Sampled
+from workyard.model.status import (
+    CategoryStatus,
+    Demand,
+    RunInfo,
+    Snapshot,
+    TaskCounts,
+    WorkerCounts,
+    WorkerStatus,
+)
+from workyard.model.task import Request, Resources
+from workyard.scheduler.backlog import Shape
+from workyard.scheduler.category import Category
+from workyard.scheduler.lane import Lane
+from workyard.scheduler.needs import ALL, filled, larger, why_unfit
+from workyard.scheduler.state import PROBES_AT_ONCE, State
+from workyard.scheduler.worker import Worker
+
+
+def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
+    categories = [category for category in state.categories.values() if category.counts.submitted]
+    sizes = Counter(worker.offer.largest or worker.offer.resources for worker in state.pool.workers.values())
+    able = {request: _able(sizes, request) for request in {category.request for category in categories}}
+    unfit = {shape: unfit_reason(state, shape) for shape in state.backlog.unfit}
+    largest_request = _combine(max, able)
+    return Snapshot(
+        run=run,
+        at=state.now,
+        tasks=_total(categories),
+        pool=_pool(state, _able(sizes, largest_request)),
+        categories=[_category(category, able[category.request]) for category in categories],
+        workers=[_worker(state, worker) for worker in state.pool.workers.values()] if workers else [],
+        demand=[
+            _demand(lane, unfit.get(lane.shape, ""))
+            for category in categories
+            for lane in category.lanes.values()
+            if (lane.waiting or lane.on_workers) and category.state != "halted"
+        ],
+        failures=sorted(
+            (replace(g, hosts=list(g.hosts)) for c in categories for g, _ in c.groups.values()),
+            key=lambda group: -group.count,
+        ),
+        blocked_hosts=list(state.pool.blocked),
+    )
+
+
+def sample(state: State) -> Sampled:
+    counts = [category.counts for category in state.categories.values()]
+    return Sampled(
+        at=state.now,
+        waiting=sum(c.blocked + c.waiting + c.on_workers - c.running - c.with_results for c in counts),
+        running=sum(c.running for c in counts),
+        succeeded=sum(c.succeeded for c in counts),
+        failed=sum(c.failed for c in counts),
+        workers=len(state.pool.workers),
+        cores=state.pool.cores,
+        cores_in_use=state.pool.cores - sum(max(0, w.cores) for w in state.pool.workers.values()),
+    )
+
+
+def unfit_reason(state: State, shape: Shape) -> str:
+    offers = [worker.offer for worker in state.pool.workers.values()]
+    return why_unfit(shape.need, offers) if offers else ""
+
+
+def _total(categories: list[Category]) -> TaskCounts:
+    causes: Counter[str] = Counter()
+    for category in categories:
+        causes.update(category.counts.failed_by_cause)
+    total = TaskCounts(failed_by_cause=dict(causes))
+    columns = zip(*(astuple(category.counts) for category in categories), strict=True)
+    for name, column in zip(TaskCounts.__struct_fields__, columns, strict=False):
+        if name != "failed_by_cause":
+            setattr(total, name, sum(column))
+    return total
+
+
+def _combine(how: Callable[[Iterable[int]], int], sizes: Iterable[Resources]) -> Resources:
+    return Resources(*map(how, zip(*map(astuple, sizes), strict=True)))
+
+
+def _able(sizes: Counter[Resources], request: Resources) -> int:
+    return sum(
+        number
+        for size, number in sizes.items()
+        if size.cores >= request.cores
+        and size.memory_mb >= request.memory_mb
+        and size.disk_mb >= request.disk_mb
+        and size.gpus >= request.gpus
+    )
+
+
+def _pool(state: State, able: int) -> WorkerCounts:
+    workers = state.pool.workers.values()
+    sizes = [worker.offer.resources for worker in workers]
+    return replace(
+        state.pool.counts,
+        connected=len(workers),
+        busy=sum(bool(worker.grants) for worker in workers),
+        able=able,
+        quarantined=sum(bool(worker.quarantined_until) for worker in workers),
+        total=_combine(sum, sizes),
+        in_use=_combine(sum, (worker.in_use() for worker in workers if worker.running)),
+        smallest=_combine(min, sizes),
+        largest=_combine(max, sizes),
+    )
+
+
+def _category(category: Category, able: int) -> CategoryStatus:
+    first = Resources(*astuple(category.allocation)[:4]) if category.allocation else Resources()
+    return CategoryStatus(
+        name=category.name,
+        state=category.state,
+        tasks=replace(category.counts, failed_by_cause=dict(category.counts.failed_by_cause)),
+        workers_able=able,
+        request=category.request,
+        first_allocation=first,
+        max_allocation=larger(category.policy.most, first),
+        peak=category.sizes.peak if category.sizes else Resources(),
+        enlarged=category.enlarged,
+    )
+
+
+def _demand(lane: Lane, unfit: str) -> Demand:
+    category, need = lane.category, lane.shape.need
+    guess = Request(*(None if amount == ALL else amount for amount in astuple(need.guess)))
+    size = larger(filled(need.request, guess), need.least)
+    whole = (need.whole_worker and size == Resources()) or ALL in astuple(need.guess)
+    if not whole and need.request.cores is None and not (need.whole_worker and size.gpus):
+        size = larger(size, Resources(1))
+    most = category.policy.max_running
+    if category.state == "probing":
+        most = PROBES_AT_ONCE
+    return Demand(
+        category=category.name,
+        size=size,
+        whole_worker=whole,
+        features=need.features,
+        python=need.python,
+        waiting=lane.waiting if most is None else max(0, min(lane.waiting, most - lane.on_workers)),
+        on_workers=lane.on_workers,
+        expected_s=lane.ask.expected_s or category.mean_s(),
+        unfit=unfit,
+    )
+
+
+def _worker(state: State, worker: Worker) -> WorkerStatus:
+    condition: Literal["active", "suspect", "quarantined", "draining", "blocked"] = "active"
+    reason = ""
+    if worker.quarantined_until:
+        condition, reason = "quarantined", worker.reason
+    elif worker.draining or worker.leaving:
+        condition = "draining"
+    elif worker.offer.host in state.pool.blocked:
+        condition = "blocked"
+    elif worker.suspect:
+        condition, reason = "suspect", worker.reason or "a worker on its host was quarantined"
+    elif worker.failed:
+        for standing in worker.standings.values():
+            if standing.barred_until:
+                condition, reason = "suspect", worker.reason
+            elif standing.restricted and standing.streak:
+                streak = standing.streak
+                condition = "suspect"
+                reason = (
+                    f"{streak.length} tasks of {standing.category.name} failed in a row: {streak.summary}"
+                )
+    return WorkerStatus(
+        offer=worker.offer,
+        address=worker.address,
+        state=condition,
+        reason=reason,
+        joined_at=worker.joined_at,
+        ends_at=None if worker.offer.time_left_s is None else worker.ends_at,
+        in_use=worker.in_use(),
+        running=worker.running,
+        succeeded=worker.succeeded,
+        failed=worker.failed,
+        run_s=worker.run_s,
+    )

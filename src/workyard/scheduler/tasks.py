@@ -1,0 +1,188 @@
+"""A task's life outside workers: admitted, blocked, queued, and settled exactly once."""
+
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Spec, Task, show_id
+from workyard.scheduler import grants
+from workyard.scheduler.job import AWAITED, BLOCKED, HELD, LOOSE, WAITING, Job
+from workyard.scheduler.needs import UNSTATED
+from workyard.scheduler.state import State
+
+
+def submit(state: State, spec: Spec, tasks: list[Task]) -> None:
+    lane, now, jobs = state.lane(spec), state.now, state.jobs
+    category = lane.category
+    category.counts.submitted += len(tasks)
+    halted = category.state == "halted"
+    plain = []
+    for task in tasks:
+        job = jobs[task.id] = Job(task, spec, lane, now)
+        if task.extra is None and not halted:
+            plain.append(job)
+        elif admit(state, job):
+            enqueue(state, job)
+    if plain:
+        lane.extend(plain)
+        state.backlog.rank(lane)
+
+
+def admit(state: State, job: Job) -> bool:
+    """Whether a new task is ready. If not, it is now blocked or settled."""
+    extra = job.task.extra
+    if extra is None:
+        return True
+    for parent in extra.parents:
+        if parent.result is not None and parent.result.outcome:
+            settle(state, job, _orphaned(job, parent.result))
+            return False
+    if extra.deadline is not None:
+        state.timers.at(extra.deadline, _expire, state, job.task.id)
+    for parent in extra.parents:
+        if parent.result is None:
+            job.parents_left += 1
+            state.dependants.setdefault(parent.id, []).append((job, parent))
+    if extra.not_before > state.now:
+        delay(state, job, extra.not_before)
+    elif job.parents_left:
+        _block(job)
+    return job.state is LOOSE
+
+
+def _block(job: Job) -> None:
+    job.state = BLOCKED
+    job.category.counts.blocked += 1
+
+
+def delay(state: State, job: Job, until: float) -> None:
+    _block(job)
+    job.parents_left += 1
+    job.history().resume_at = until
+    state.timers.at(until, _resume, state, job.task.id)
+
+
+def _resume(state: State, task_id: int) -> None:
+    if (job := state.jobs.get(task_id)) and _unblocks(job):
+        enqueue(state, job)
+
+
+def _unblocks(job: Job) -> bool:
+    """One of the things that blocked the task is over. Was it the last?"""
+    job.parents_left -= 1
+    if job.parents_left or job.state is not BLOCKED:
+        return False
+    job.state = LOOSE
+    job.category.counts.blocked -= 1
+    return True
+
+
+def _expire(state: State, task_id: int) -> None:
+    if job := state.jobs.get(task_id):
+        end(state, job, Outcome.DEADLINE, "the task did not finish by its deadline")
+
+
+def enqueue(state: State, job: Job) -> None:
+    if job.category.state == "halted":
+        settle(state, job, _halted(job))
+        return
+    lane = job.lane = state.lane(job.spec, job.past)
+    job.since = state.now
+    lane.extend([job])
+    state.backlog.rank(lane)
+
+
+def withdraw(state: State, job: Job) -> None:
+    """Take the task out of wherever it is, killing its attempt if it has one."""
+    counts = job.category.counts
+    if job.state is WAITING:
+        job.lane.remove(job)
+        state.backlog.rank(job.lane)
+        if job.category.in_doubt:
+            state.troubled[job.category] = None
+    elif (grant := job.grant) is not None:
+        state.actions.kill.setdefault(grant.worker.name, []).append(job.task.id)
+        grants.take_off(state, job, grant, grants.has_started(job, grant))
+    elif job.state is BLOCKED:
+        counts.blocked -= 1
+    elif job.state is AWAITED:
+        del state.awaited[job.history().last_worker][job.task.id]
+        counts.on_workers -= 1
+        state.gate(job.category)
+    elif job.state is HELD:
+        past = job.history()
+        assert past.held_by and past.held_by.streak
+        del past.held_by.streak.held[job.task.id]
+        past.held_by = None
+        counts.held -= 1
+    job.state = LOOSE
+
+
+def end(state: State, job: Job, outcome: Outcome, message: str) -> None:
+    withdraw(state, job)
+    settle(state, job, failure(job.task.id, job.task.attempt, outcome, message))
+
+
+def settle(state: State, job: Job, result: Result) -> None:
+    """Give a withdrawn task its one result."""
+    _record(state, job, result)
+    if job.task.id in state.dependants:
+        pass_on(state, result)
+
+
+def _record(state: State, job: Job, result: Result) -> None:
+    del state.jobs[job.task.id]
+    state.actions.finished.append(result)
+    if job.past is not None:
+        forget_past(job)
+    counts, outcome = job.category.counts, result.outcome
+    if outcome is Outcome.CANCELLED:
+        counts.cancelled += 1
+    else:
+        counts.failed += 1
+        cause = outcome.name.lower()
+        counts.failed_by_cause[cause] = counts.failed_by_cause.get(cause, 0) + 1
+
+
+def forget_past(job: Job) -> None:
+    if job.history().grown != UNSTATED:
+        job.category.enlarged -= 1
+
+
+def pass_on(state: State, result: Result) -> None:
+    """Release or fail the dependants of a settled task, and theirs in turn."""
+    settled = [result]
+    while settled:
+        result = settled.pop()
+        for job, parent in state.dependants.pop(result.id, ()):
+            if job.state is not BLOCKED:
+                continue
+            if result.outcome:
+                withdraw(state, job)
+                verdict = _orphaned(job, result)
+            else:
+                parent.result = result if parent.uses_value else Result(result.id)
+                if not _unblocks(job):
+                    continue
+                if job.category.state != "halted":
+                    enqueue(state, job)
+                    continue
+                verdict = _halted(job)
+            _record(state, job, verdict)
+            settled.append(verdict)
+
+
+def _halted(job: Job) -> Result:
+    return failure(job.task.id, job.task.attempt, Outcome.HALTED, job.category.halt_message)
+
+
+def _orphaned(job: Job, parent: Result) -> Result:
+    """Names the parent, and the task at the root of the failure, in a message that does not grow."""
+    assert parent.detail
+    name, cause = show_id(parent.id), parent.detail.summary or parent.outcome.name.lower()
+    if parent.outcome is Outcome.PARENT_FAILED:
+        cause = "failed because " + cause.split(", which failed because ", 1)[-1]
+    elif parent.outcome is Outcome.CANCELLED:
+        cause = "was cancelled"
+    else:
+        cause = f"failed: {cause}"
+    return failure(
+        job.task.id, job.task.attempt, Outcome.PARENT_FAILED, f"it needs task {name}, which {cause}"
+    )
