@@ -1,0 +1,1 @@
+"""`workyard run`: from a command template and rows of values to tasks, and their output back."""

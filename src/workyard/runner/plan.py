@@ -1,0 +1,133 @@
+"""What a command line asks for: its rows, and the command, files and variables of each row's task."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from workyard.model.errors import BadInput
+from workyard.runner.fields import Fields, Row, Value, names_in
+from workyard.runner.sources import Commands, Lines, Linked, Listed, Product, Source, rows_of
+from workyard.runner.template import Template
+
+if TYPE_CHECKING:
+    from workyard.runner.table import Commas, Table
+
+SEPARATORS = (":::", ":::+", "::::", "::::+")
+_CHECKED_ROWS = 100_000
+
+
+@dataclass
+class Wanted:
+    """The parts of the command line that decide which tasks there are."""
+
+    command: list[str]
+    lists: list[list[str]] = field(default_factory=list)
+    """Each starts with its separator."""
+    files: list[str] = field(default_factory=list)
+    table: str | None = None
+    null: bool = False
+    encoding: str | None = None
+    commas: "Commas | None" = None
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    env: list[str] = field(default_factory=list)
+
+    def fingerprints(self) -> tuple[str, str]:
+        """One for the command and one for the values, which name a private run between them."""
+        program = re.search(r"\w[\w.+-]{0,19}", os.path.basename(" ".join(self.command).split(" ")[0]))
+        what = _digest(self.command, self.inputs, self.outputs)
+        return f"{program[0] if program else 'run'}-{what}", _digest(self.lists, self.files, self.table)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=3).hexdigest()
+
+
+class Plan:
+    def __init__(self, wanted: Wanted) -> None:
+        table = _table(wanted)
+        self.source = _source(wanted, table)
+        self.title = " ".join(wanted.command)
+        """Empty if each row is a whole command."""
+        fields = Fields(self.source.columns)
+        self.inputs = [_file(text, fields) for text in wanted.inputs]
+        self.outputs = [_file(text, fields) for text in wanted.outputs]
+        self.env = dict(_variable(text, fields) for text in wanted.env)
+        self.env_varies = any(fields.marked(text) != text for text in wanted.env)
+        template = Template(wanted.command, fields) if wanted.command else None
+        self.command: Value = template.render if template else lambda row, number: row[0]
+        if table:
+            table.used = [column for column in fields.used_columns if column < len(table.columns)]
+        self.total = self.source.count()
+        if template and template.may_refuse and self.total is not None and self.total <= _CHECKED_ROWS:
+            for number, row in enumerate(rows_of(self.source), 1):
+                self.command(row, number)
+
+    def batches(self) -> Iterator[list[Row]]:
+        return filter(None, self.source.batches())
+
+
+def _table(wanted: Wanted) -> "Table | None":
+    if wanted.table is None:
+        return None
+    from workyard.runner.table import Table
+
+    if not wanted.command:
+        raise BadInput("--table needs a command", hint="workyard run --table params.csv 'sim {n}'")
+    names = names_in([*wanted.command, *wanted.inputs, *wanted.outputs, *wanted.env])
+    return Table(wanted.table, names, wanted.encoding, wanted.commas)
+
+
+def _source(wanted: Wanted, table: Source | None) -> Source:
+    def lines(path: str) -> Source:
+        return (Lines if wanted.command or wanted.null else Commands)(path, wanted.null)
+
+    sources = [*([table] if table else []), *map(lines, wanted.files)]
+    for separator, *words in wanted.lists:
+        is_list = separator.rstrip("+") == ":::"
+        added = [Listed([(os.fsencode(word),) for word in words])] if is_list else list(map(lines, words))
+        if not added:
+            raise BadInput(f"{separator} needs the name of a file")
+        if separator.endswith("+") and sources:
+            added[0] = Linked(sources.pop(), added[0])
+        sources += added
+    if not sources and os.isatty(0):
+        raise BadInput("there is nothing to run", hint="workyard run 'gzip -k {}' ::: *.txt")
+    if not wanted.command and sum(len(source.columns) for source in sources) > 1:
+        raise BadInput("several lists need a command to combine them", hint="workyard run 'sim {1} {2}' ...")
+    return reduce(Product, sources or [lines("-")])
+
+
+def _file(text: str, fields: Fields) -> tuple[Value | None, Value]:
+    """NAME=PATH or PATH: the file's name in the task's directory, if given, and its path here."""
+    name, equals, path = text.partition("=")
+    if not equals or "://" in name:
+        return None, fields.plain(text)
+    return fields.plain(name), fields.plain(path)
+
+
+def _variable(text: str, fields: Fields) -> tuple[bytes, Value]:
+    name, equals, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise BadInput(
+            f"--env {text!r} names no variable", hint="give NAME=VALUE, or NAME to pass on your own"
+        )
+    if equals:
+        return name.encode(), fields.plain(value)
+    if (own := os.environb.get(name.encode())) is None:
+        raise BadInput(f"--env {name}: that variable is not set here", hint=f"give {name}=VALUE")
+    return name.encode(), lambda row, number: own
+
+
+def split_lists(words: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    """The words before the first separator, and each separator with the words that follow it."""
+    groups: list[list[str]] = [[]]
+    for word in words:
+        if word in SEPARATORS:
+            groups.append([])
+        groups[-1].append(word)
+    return groups[0], groups[1:]
