@@ -19,7 +19,9 @@ class Writer:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
         self.size = os.fstat(self._descriptor).st_size
         """The file's size once everything appended so far is written."""
+        self.failed = False
         self._on_error = on_error
+        self._syncing: set[asyncio.Event] = set()
         self._pending: list[bytes] = []
         self._queue: queue.SimpleQueue[tuple[list[bytes], Callable[[], None] | None]] = queue.SimpleQueue()
         threading.Thread(target=self._write_forever, name="journal", daemon=True).start()
@@ -35,16 +37,27 @@ class Writer:
             self._queue.put((self._pending, then))
             self._pending = []
 
-    async def sync(self) -> None:
-        """Return once a crash of the whole machine could not lose what was appended."""
+    async def sync(self) -> bool:
+        """Wait until a crash of the whole machine could not lose what was appended. False if it failed."""
         written = asyncio.Event()
+        self._syncing.add(written)
         self.commit(written.set)
-        await written.wait()
         try:
-            await self._loop.run_in_executor(None, os.fdatasync, self._descriptor)
+            if not self.failed:
+                await written.wait()
+                await self._loop.run_in_executor(None, os.fdatasync, self._descriptor)
         except OSError as error:
+            self._fail(error)
+        finally:
+            self._syncing.discard(written)
+        return not self.failed
+
+    def _fail(self, error: OSError) -> None:
+        if not self.failed:
+            self.failed = True
             self._on_error(error)
-            await asyncio.Event().wait()
+        for written in self._syncing:
+            written.set()
 
     def _write_forever(self) -> None:
         while True:
@@ -56,7 +69,7 @@ class Writer:
                 while data:
                     data = data[os.write(self._descriptor, data) :]
             except OSError as error:
-                self._loop.call_soon_threadsafe(self._on_error, error)
+                self._loop.call_soon_threadsafe(self._fail, error)
                 return
             for _, then in commits:
                 if then:

@@ -167,6 +167,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """Files that an argument named. A result is reused only while they stay as the task left them."""
     key: str | None = None
     label: str = ""
+    adopt: bool = False
+    """On resume, outputs that exist count as its success if no parent has to run: another tool made them."""
     not_before: float = 0.0
     deadline: float | None = None
     """This and `not_before` are in seconds since the epoch."""

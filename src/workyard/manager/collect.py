@@ -1,0 +1,160 @@
+"""Take results in. One that has files reaches the scheduler only when they are in place."""
+
+import asyncio
+import os
+from typing import TYPE_CHECKING
+
+from workyard.journal.ledger import blobs_of
+from workyard.manager import destinations
+from workyard.manager.delivery import Delivery, Fetch
+from workyard.manager.link import WorkerLink
+from workyard.model.data import Stamp
+from workyard.model.errors import WorkyardError
+from workyard.model.result import Outcome, Result
+from workyard.protocol import parcels
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+_FETCHES_AT_ONCE = 16
+_NEVER_RAN = (Outcome.RETURNED, Outcome.EVICTED, Outcome.LOST, Outcome.STAGING)
+
+
+class Collector:
+    def __init__(self, manager: "Manager") -> None:
+        self.busy: set[int] = set()
+        """Tasks whose files are being put in place."""
+        self._manager = manager
+        self._staged = manager.dispatcher.staged
+        self._contents = manager.dispatcher.contents if manager.journal else None
+        self._blobs = os.fsencode(manager.directory.blobs)
+        self._stamps: dict[int, list[Stamp]] = {}
+        self._said_direct = False
+
+    def receive(self, link: WorkerLink, results: list[Result], now: float) -> None:
+        staged = self._staged
+        filed = [r for r in results if r.id in staged or (r.detail and (r.detail.outputs or blobs_of(r)))]
+        if filed:
+            deliveries = {result.id: one for result in filed if (one := self._begin(link, result, now))}
+            results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
+            small = []
+            for delivery in deliveries.values():
+                if blobs_of(delivery.result) or parcels.blobs_in(delivery.entries):
+                    self._manager.spawn(self._deliver_large(link, delivery))
+                else:
+                    small.append(delivery)
+            if small:
+                self._manager.spawn(self._deliver_small(link, small))
+        if results:
+            self._accept(link, results, now)
+
+    def take_stamps(self, results: list[Result]) -> dict[int, list[Stamp]]:
+        stamps = self._stamps
+        return {result.id: stamps.pop(result.id) for result in results if result.id in stamps} if stamps else {}
+
+    def _accept(self, link: WorkerLink, results: list[Result], now: float) -> None:
+        self._manager.scheduler.attempts_ended(link.name, results, now)
+        self._manager.workers.acknowledge(link, results)
+
+    def _begin(self, link: WorkerLink, result: Result, now: float) -> Delivery | None:
+        """None if there is nothing to move, or the attempt is stale and the scheduler will ignore it."""
+        manager = self._manager
+        if result.outcome in _NEVER_RAN and not blobs_of(result):
+            return None
+        found = manager.scheduler.find(result.id)
+        if not found or not manager.scheduler.attempt_returning(link.name, result.id, result.attempt, now):
+            return None
+        self.busy.add(result.id)
+        staged = self._staged.get(result.id)
+        delivery = Delivery(manager.info.run, *found, result, staged.before if staged else [])
+        manager.monitor.add_traffic(0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes)))
+        return delivery
+
+    async def _deliver_small(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
+        """All that came in the message, so one trip to a thread does for them all."""
+        done = await self._manager.on_thread(lambda: [self._store(delivery) for delivery in deliveries])
+        self._settle(link, [delivery for delivery, stored in zip(deliveries, done, strict=True) if stored])
+        for delivery, stored in zip(deliveries, done, strict=True):
+            if not stored:
+                self._manager.spawn(self._deliver_large(link, delivery, unpacked=True))
+
+    def _store(self, delivery: Delivery) -> bool:
+        try:
+            if delivery.unpack() or (not delivery.judge() and delivery.spec.output_grace_s):
+                return False
+            delivery.commit(self._contents)
+        except (OSError, WorkyardError) as error:
+            _abandon(delivery, error)
+        delivery.discard()
+        return True
+
+    async def _deliver_large(self, link: WorkerLink, delivery: Delivery, *, unpacked: bool = False) -> None:
+        manager, result = self._manager, delivery.result
+        try:
+            if not unpacked:
+                await self._fetch_all(link, result.id, await manager.on_thread(delivery.plan, self._blobs))
+                await self._fetch_all(link, result.id, await manager.on_thread(delivery.unpack))
+            await self._wait_for_late_outputs(delivery)
+            if self._is_current(link, result):
+                await manager.on_thread(delivery.commit, self._contents)
+        except (OSError, WorkyardError) as error:
+            _abandon(delivery, error)
+        finally:
+            await asyncio.shield(manager.on_thread(delivery.discard))
+        self._settle(link, [delivery])
+
+    async def _fetch_all(self, link: WorkerLink, task_id: int, fetches: list[Fetch]) -> None:
+        async def take_turns() -> None:
+            try:
+                while fetches:
+                    await link.fetch(task_id, *fetches.pop())
+            finally:
+                fetches.clear()
+
+        turns = [take_turns() for _ in range(min(len(fetches), _FETCHES_AT_ONCE))]
+        for error in await asyncio.gather(*turns, return_exceptions=True):
+            if error:
+                raise error
+
+    async def _wait_for_late_outputs(self, delivery: Delivery) -> None:
+        manager, pause_s = self._manager, 0.05
+        deadline = manager.now() + delivery.spec.output_grace_s
+        while not await manager.on_thread(lambda: delivery.judge(relist=True)) and manager.now() < deadline:
+            await asyncio.sleep(min(pause_s, deadline - manager.now()))
+            pause_s = min(2 * pause_s, 1.0)
+
+    def _is_current(self, link: WorkerLink, result: Result) -> bool:
+        manager = self._manager
+        connected = manager.workers.links.get(link.name) is link
+        return connected and manager.scheduler.holds(link.name, result.id, result.attempt)
+
+    def _settle(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
+        manager = self._manager
+        for delivery in deliveries:
+            self.busy.discard(delivery.result.id)
+            if delivery.stamps and self._is_current(link, delivery.result):
+                self._stamps[delivery.result.id] = delivery.stamps
+            self._tell_of(delivery)
+        if deliveries and manager.workers.links.get(link.name) is link:
+            self._accept(link, [delivery.result for delivery in deliveries], manager.now())
+            manager.wake()
+
+    def _tell_of(self, delivery: Delivery) -> None:
+        if delivery.wrote_directly and not self._said_direct:
+            self._said_direct = True
+            self._manager.notice(
+                f"a task wrote {delivery.wrote_directly.decode(errors='replace')!r} straight to its destination "
+                "instead of its own directory. That counts as a success, here and from now on."
+            )
+        for destination, kept in delivery.kept:
+            self._manager.notice(
+                f"the output {destination.decode(errors='replace')!r} replaced a directory that held other files. "
+                f"That one is now {kept.decode(errors='replace')!r}."
+            )
+
+
+def _abandon(delivery: Delivery, error: OSError | WorkyardError) -> None:
+    if isinstance(error, OSError):
+        delivery.abandon(Outcome.OUTPUT_STORE, f"cannot store a result or output: {destinations.describe(error)}")
+    else:
+        delivery.abandon(Outcome.STAGING, f"its result or outputs did not arrive whole: {error}")

@@ -1,0 +1,185 @@
+"""What is in the user's files, read as seldom as is safe. Everything here runs on threads."""
+
+import contextlib
+import os
+import secrets
+import stat
+import struct
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from blake3 import blake3
+
+from workyard.model.data import Blob, Entry, Kind, Stamp
+from workyard.protocol import parcels
+
+READ_LIMIT = 256 << 20
+"""A larger file is not read just to be recognised later: its size and modification time stand for it."""
+
+Value = TypeVar("Value")
+_FILE_MARK = struct.Struct("<3q")
+
+
+class Look(NamedTuple):
+    mark: bytes
+    settled: bool
+    """False so soon after a change that the next one could get the same time."""
+    status: os.stat_result
+
+
+def look(path: bytes) -> Look:
+    status = os.stat(path)
+    if not stat.S_ISDIR(status.st_mode):
+        return Look(_file_mark(status), _is_settled(status), status)
+    hasher, settled = blake3(), True
+    for name, _, member in parcels.walk(path):
+        hasher.update(name + b"\0" + _file_mark(member))
+        settled = settled and _is_settled(member)
+    return Look(hasher.digest(16), settled, status)
+
+
+def mark_of(path: bytes) -> bytes:
+    """Changes whenever the content does. Empty if there is nothing to read."""
+    try:
+        return look(path).mark
+    except OSError:
+        return b""
+
+
+def watch(path: bytes) -> Stamp:
+    """The stamp of a file that an argument named. It is never read, and may be moved."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            return Stamp(path, _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0))
+    return Stamp(path, b"")
+
+
+def _file_mark(status: os.stat_result) -> bytes:
+    return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    tick_s = 0.02 if status.st_ctime_ns % 10**9 else 2.0
+    return abs(time.time() - status.st_ctime) > tick_s
+
+
+class Parcel:
+    """An input, ready to send. The files that were made for it last as long as it does."""
+
+    def __init__(self, scratch: bytes) -> None:
+        self.entries: list[Entry] = []
+        self.blobs: dict[bytes, Blob] = {}
+        self._scratch = scratch
+
+    def add(self, blob: Blob) -> Blob:
+        self.blobs[blob.digest] = blob
+        return blob
+
+    def keep(self, data: bytes) -> Blob:
+        path = self._new_file()
+        with open(path, "wb") as file:
+            file.write(data)
+        return self.add(Blob(parcels.digest_of(data), len(data), path))
+
+    def cut(self, source: bytes, offset: int, length: int) -> None:
+        path = self._new_file()
+        with open(source, "rb") as whole, open(path, "wb") as piece:
+            while length > 0 and (sent := os.sendfile(piece.fileno(), whole.fileno(), offset, length)):
+                offset, length = offset + sent, length - sent
+        self.entries = [Entry(b"", Kind.FILE, 0o644, self.add(parcels.describe_file(path)))]
+
+    def _new_file(self) -> bytes:
+        os.makedirs(self._scratch, exist_ok=True)
+        path = os.path.join(self._scratch, secrets.token_hex(12).encode())
+        weakref.finalize(self, _discard, path)
+        return path
+
+
+def _discard(path: bytes) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
+class _Memo(Generic[Value]):
+    """Values by path, good while the path's mark stays the same. Threads that want one path share the work."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._known: OrderedDict[bytes, tuple[bytes, Value]] = OrderedDict()
+        self._guard = threading.Lock()
+        self._locks = [threading.Lock() for _ in range(64)]
+
+    def get(self, path: bytes, seen: Look, compute: Callable[[], Value]) -> Value:
+        with self._locks[hash(path) % len(self._locks)]:
+            with self._guard:
+                known = self._known.pop(path, None)
+            value = known[1] if known and known[0] == seen.mark else compute()
+            if seen.settled:
+                with self._guard:
+                    self._known[path] = seen.mark, value
+                    if len(self._known) > self._size:
+                        self._known.popitem(last=False)
+            return value
+
+
+class Contents:
+    def __init__(self, scratch: bytes) -> None:
+        self._scratch = scratch
+        self._files: _Memo[Blob] = _Memo(100_000)
+        self._trees: _Memo[bytes] = _Memo(1000)
+        self._parcels: _Memo[Parcel] = _Memo(1000)
+
+    def describe(self, path: bytes) -> Blob:
+        return self._files.get(path, look(path), lambda: parcels.describe_file(path))
+
+    def parcel(self, path: bytes, piece: tuple[int, int] | None) -> Parcel:
+        parcel = Parcel(self._scratch)
+        if piece:
+            parcel.cut(path, *piece)
+            return parcel
+
+        def pack() -> Parcel:
+            parcel.entries = parcels.pack(path, parcel.keep, lambda file: parcel.add(self.describe(file)))
+            return parcel
+
+        return self._parcels.get(path, look(path), pack)
+
+    def stamp(self, path: bytes) -> Stamp:
+        """Raises OSError if `path` cannot be read."""
+        seen = look(path)
+        if stat.S_ISDIR(seen.status.st_mode):
+            return Stamp(path, seen.mark, self._trees.get(path, seen, lambda: self._tree_digest(path)))
+        return Stamp(path, seen.mark, self._file_digest(path, seen.status))
+
+    def stamp_or_absent(self, path: bytes) -> Stamp:
+        try:
+            return self.stamp(path)
+        except OSError:
+            return Stamp(path, b"")
+
+    def matches(self, path: bytes, stamp: Stamp) -> bool:
+        """Whether `path` holds what was stamped."""
+        try:
+            return look(path).mark == stamp.mark or self.stamp(path).digest == stamp.digest
+        except OSError:
+            return False
+
+    def _file_digest(self, path: bytes, status: os.stat_result) -> bytes:
+        if not stat.S_ISREG(status.st_mode) or status.st_size > READ_LIMIT:
+            return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0)
+        seen = Look(_file_mark(status), _is_settled(status), status)
+        return self._files.get(path, seen, lambda: parcels.describe_file(path)).digest[:16]
+
+    def _tree_digest(self, root: bytes) -> bytes:
+        hasher = blake3()
+        for name, path, status in parcels.walk(root):
+            hasher.update(name + b"\0")
+            if stat.S_ISLNK(status.st_mode):
+                hasher.update(os.readlink(path) + b"\0")
+            elif not stat.S_ISDIR(status.st_mode):
+                hasher.update(self._file_digest(path, status))
+        return hasher.digest(16)

@@ -1,0 +1,212 @@
+"""The manager's turn: events go into the scheduler as they come, and its actions go out once a turn."""
+
+import asyncio
+import functools
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from workyard.journal.ledger import Ledger
+from workyard.journal.writer import Writer
+from workyard.manager.announce import Announcer
+from workyard.manager.clients import Clients
+from workyard.manager.collect import Collector
+from workyard.manager.dispatch import Dispatcher
+from workyard.manager.door import Door
+from workyard.manager.monitor import Monitor
+from workyard.manager.orphans import Orphans
+from workyard.manager.takeover import TakenRun
+from workyard.manager.workers import Workers
+from workyard.model.errors import ProtocolError
+from workyard.model.records import Began, Finished, Noted, Record, Retried
+from workyard.model.result import Result
+from workyard.model.settings import Settings
+from workyard.protocol.messages import Kill, Recall
+from workyard.scheduler import Scheduler
+
+Value = TypeVar("Value")
+
+
+class Manager:
+    def __init__(self, settings: Settings, run: TakenRun) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.settings = settings
+        self.info = run.info
+        self.directory = run.directory
+        self.ended: asyncio.Future[None] = self.loop.create_future()
+        self.error = ""
+        self.releasing = False
+        self.notices: deque[str] = deque(maxlen=100)
+        self.listeners: list[Callable[[Record], None]] = []
+        self.ledger: Ledger | None = run.ledger
+        """The journal as this manager found it, until something has made use of it."""
+        self._clock_offset = time.time() - time.monotonic()
+        self._woken = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = float("inf")
+        self._background: set[asyncio.Task[None]] = set()
+
+        self.journal = Writer(run.directory.journal, self._on_disk_error) if run.info.directory else None
+        self.scheduler = Scheduler(settings.policy, name=settings.name, silence_s=settings.silence_s)
+        self.clients = Clients(self, run.ledger.sessions)
+        self.workers = Workers(self)
+        self.dispatcher = Dispatcher(self)
+        self.collector = Collector(self)
+        self.orphans = Orphans(self, run.ledger)
+        self.monitor = Monitor(self)
+        self.door = Door(self)
+        self.announcer = Announcer(self)
+        self.record(Began(self.now(), self.info))
+        for text in run.notices:
+            self.notice(text)
+        self.wake()
+
+    def now(self) -> float:
+        """Seconds since the epoch, by a clock that nobody can set back."""
+        return time.monotonic() + self._clock_offset
+
+    def record(self, record: Record) -> None:
+        if self.journal:
+            self.journal.append(record)
+        for listener in self.listeners:
+            listener(record)
+
+    def journaled(self, then: Callable[[], None]) -> None:
+        """Call `then` once all that has been recorded is written."""
+        if self.journal:
+            self.journal.commit(then)
+        else:
+            then()
+
+    def notice(self, text: str) -> None:
+        self.notices.append(text)
+        self.record(Noted(self.now(), text))
+        self.clients.notice(text)
+        self.wake()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work` in the background, until the manager ends."""
+        task = self.loop.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._on_background_done)
+
+    def on_thread(self, function: Callable[..., Value], *args: Any) -> "asyncio.Future[Value]":
+        return self.loop.run_in_executor(None, function, *args)
+
+    def wake(self) -> None:
+        """Take a turn once the events at hand are in."""
+        if not self._woken:
+            self._woken = True
+            self.loop.call_soon(self.turn)
+
+    def turn(self) -> None:
+        self._woken = False
+        if self.ended.done():
+            return
+        try:
+            self._act(now := self.now())
+        except Exception as error:
+            self._on_fault(error)
+        else:
+            self.monitor.times.send_s += self.now() - now
+
+    def _act(self, now: float) -> None:
+        actions = self.scheduler.step(now)
+        for worker, ids in actions.kill.items():
+            self.workers.send(worker, Kill(ids))
+        for worker, ids in actions.recall.items():
+            self.workers.send(worker, Recall(ids))
+        if actions.retried:
+            self.record(Retried(now, actions.retried))
+        if actions.assign:
+            self.dispatcher.dispatch(actions.assign, now)
+        for dismissal in actions.dismiss:
+            self.workers.dismiss(dismissal)
+        for text in actions.notices:
+            self.notice(text)
+        if actions.held:
+            self.clients.progress(held=actions.held)
+        self.clients.flush()
+        if actions.finished:
+            self._finish_tasks(actions.finished, now)
+        elif self.journal:
+            self.journal.commit()
+        self.monitor.note_activity()
+        self._set_alarm(now)
+
+    def _finish_tasks(self, results: list[Result], now: float) -> None:
+        self.dispatcher.forget(results)
+        self.record(Finished(now, results, self.collector.take_stamps(results)))
+        self.clients.settle(results)
+
+    def _set_alarm(self, now: float) -> None:
+        # An alarm that is early costs one empty turn, which is cheaper than moving it on every turn.
+        deadline = self.scheduler.next_deadline()
+        if deadline is not None and deadline < self._alarm_at:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at = deadline
+            self._alarm = self.loop.call_later(max(deadline - now, 0.001), self._on_alarm)
+
+    def _on_alarm(self) -> None:
+        self._alarm, self._alarm_at = None, float("inf")
+        self.turn()
+
+    def requeue_unfinished(self) -> None:
+        """Carry on with what the journal left unfinished, without waiting for its clients."""
+        ledger, self.ledger = self.ledger, None
+        if ledger:
+            self.orphans.requeue(ledger)
+
+    def stop(self, error: str = "", *, release: bool = False) -> None:
+        """End the manager. Unless they are released, workers keep their tasks for its successor."""
+        if not self.ended.done():
+            self.turn()
+        if not self.ended.done():
+            self.error, self.releasing = error, release
+            self.ended.set_result(None)
+
+    async def finish(self) -> None:
+        """Put on disk everything that has happened."""
+        self.stop()
+        self.info.ended_at = self.now()
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        if self.journal and not self.journal.failed:
+            self.monitor.sample()
+            await asyncio.gather(self.journal.sync(), self.monitor.save())
+
+    def _on_disk_error(self, error: OSError) -> None:
+        self.error = (
+            f"cannot write the journal in {self.directory.path}: {error.strerror}. Every result reported so "
+            "far is in it, and workers keep theirs for 15 minutes.\n  next: make room, then resume the run"
+        )
+        self.stop(self.error)
+
+    def _on_background_done(self, task: "asyncio.Task[None]") -> None:
+        self._background.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._on_fault(error)
+
+    def _on_fault(self, error: BaseException) -> None:
+        """A bug may have left the books wrong, and going on could hang the run."""
+        if not self.ended.done():
+            self.error = f"the manager met an internal error:\n{''.join(traceback.format_exception(error))}"
+            self.ended.set_result(None)
+
+    def guarded(self, handle: Callable[[Any], None]) -> Callable[[Any], None]:
+        """A message handler that ends the manager with a report if it meets a bug."""
+
+        @functools.wraps(handle)
+        def guard(message: Any) -> None:
+            try:
+                handle(message)
+            except ProtocolError:
+                raise
+            except Exception as error:
+                self._on_fault(error)
+
+        return guard

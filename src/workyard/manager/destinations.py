@@ -1,0 +1,102 @@
+"""Put an output under its final name, whole or not at all. Everything here blocks on the disk."""
+
+import contextlib
+import ctypes
+import glob
+import os
+import secrets
+import shutil
+import stat
+
+from workyard.model.task import Spec
+from workyard.protocol import parcels
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def counts_direct_writes(spec: Spec) -> bool:
+    """Whether an output written straight to its destination is a success. Work Queue programs expect not."""
+    return not spec.work_queue or spec.output_grace_s > 0
+
+
+def describe(error: OSError) -> str:
+    name = os.fsencode(error.filename).decode(errors="replace") if isinstance(error.filename, str | bytes) else ""
+    return f"{name!r}: {error.strerror}" if name else str(error.strerror or error)
+
+
+def resolve(path: bytes) -> bytes:
+    """A link at the destination is followed, as it would be by a program that wrote there."""
+    return os.path.realpath(path) if os.path.islink(path) else path.rstrip(b"/")
+
+
+def _draft_prefix(destination: bytes, run: str, task_id: int) -> bytes:
+    return os.path.join(os.path.dirname(destination), f".workyard-{run}-{task_id}-".encode())
+
+
+def new_draft(destination: bytes, run: str, task_id: int) -> bytes:
+    """An unused name beside the destination, so that a rename can finish the job."""
+    if not os.path.isdir(parent := os.path.dirname(destination)):
+        os.makedirs(parent, exist_ok=True)
+    return _draft_prefix(destination, run, task_id) + secrets.token_hex(4).encode() + b".part"
+
+
+def sweep_drafts(destination: bytes, run: str, task_id: int) -> None:
+    """Remove what a killed manager was receiving."""
+    clear(glob.glob(glob.escape(_draft_prefix(resolve(destination), run, task_id)) + b"*.part"))
+
+
+def clear(paths: list[bytes]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            mode = os.lstat(path).st_mode
+            if stat.S_ISDIR(mode):
+                shutil.rmtree(path)
+            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                os.unlink(path)
+
+
+def is_device(path: bytes) -> bool:
+    with contextlib.suppress(OSError):
+        return stat.S_ISCHR(os.stat(path).st_mode)
+    return False
+
+
+def publish(draft: bytes, destination: bytes, *, merge: bool) -> bytes | None:
+    """Move a draft into place. Returns where an older directory was kept, if it held other files."""
+    if is_device(destination):
+        with open(draft, "rb") as source, open(destination, "wb") as device:
+            shutil.copyfileobj(source, device)
+    elif not (os.path.isdir(destination) and os.path.isdir(draft)):
+        os.rename(draft, destination)
+    elif merge:
+        _merge(draft, destination)
+    else:
+        return _replace_directory(draft, destination)
+    return None
+
+
+def _merge(draft: bytes, destination: bytes) -> None:
+    for name in os.listdir(draft):
+        source, target = os.path.join(draft, name), os.path.join(destination, name)
+        if all(os.path.isdir(path) and not os.path.islink(path) for path in (source, target)):
+            _merge(source, target)
+        else:
+            os.rename(source, target)
+
+
+def _replace_directory(draft: bytes, destination: bytes) -> bytes | None:
+    if (os.getcwdb() + b"/").startswith(os.path.realpath(destination).rstrip(b"/") + b"/"):
+        raise OSError(0, "an output cannot replace the directory that the run is in", destination)
+    others = any(not os.path.lexists(os.path.join(draft, name)) for name, _, _ in parcels.walk(destination))
+    kept = destination + b".replaced-" + secrets.token_hex(3).encode()
+    # The new directory first takes the name that the old one is to have, so no moment finds either in a draft.
+    os.rename(draft, kept)
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    if not exchange or exchange(_AT_FDCWD, kept, _AT_FDCWD, destination, _RENAME_EXCHANGE):
+        os.rename(kept, draft)
+        os.rename(destination, kept)
+        os.rename(draft, destination)
+    if others:
+        return kept
+    clear([kept])
+    return None

@@ -1,0 +1,187 @@
+"""Send assignments to workers. A task with files first has them read, on a thread."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from workyard.journal.ledger import blobs_of
+from workyard.manager import destinations
+from workyard.manager.contents import Contents, Parcel, mark_of
+from workyard.manager.link import WorkerLink
+from workyard.manager.watch import copy_back
+from workyard.model.data import Blob, Data, Stamp
+from workyard.model.records import Started
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Batch, Input, Spec, Task
+from workyard.protocol.bulk import BlobUnavailable, Want
+from workyard.protocol.messages import Run
+from workyard.scheduler.actions import Assignment
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+_SPECS_KEPT = 1024
+_PLAIN_BATCH = 1000
+_FILED_BATCH = 32
+
+
+@dataclass
+class Staged:
+    """An attempt of a task that has files."""
+
+    task: Task
+    """A copy, with its inputs' entries filled in."""
+    parcels: list[Parcel] = field(default_factory=list)
+    inputs: list[Stamp] = field(default_factory=list)
+    before: list[Stamp] = field(default_factory=list)
+    """What was at each output's destination."""
+    error: str = ""
+
+
+def has_files(task: Task) -> bool:
+    return bool((extra := task.extra) and (extra.inputs or extra.outputs or extra.watched))
+
+
+class Dispatcher:
+    def __init__(self, manager: "Manager") -> None:
+        self.staged: dict[int, Staged] = {}
+        self.contents = Contents(os.fsencode(manager.directory.spool / "manager"))
+        self._manager = manager
+        self._blobs: dict[int, dict[bytes, Blob]] = {}
+        # Threads of its own, so that reading a large input holds up no transfer.
+        self._threads = ThreadPoolExecutor(4, "inputs")
+
+    def dispatch(self, assignments: list[Assignment], now: float) -> None:
+        for assignment in assignments:
+            tasks = assignment.tasks
+            if filed := [task for task in tasks if task.extra is not None and has_files(task)]:
+                tasks = [task for task in tasks if not has_files(task)]
+                for start in range(0, len(filed), _FILED_BATCH):
+                    copies = [Staged(replace(task)) for task in filed[start : start + _FILED_BATCH]]
+                    self._manager.spawn(self._stage_and_send(assignment, copies))
+            for start in range(0, len(tasks), _PLAIN_BATCH):
+                self._start(assignment, tasks[start : start + _PLAIN_BATCH], [], now)
+
+    def expect(self, task: Task, before: list[Stamp] | None) -> None:
+        """An earlier manager dispatched this task, whose result may yet come."""
+        if has_files(task):
+            self.staged[task.id] = Staged(task, before=before or [])
+
+    def forget(self, results: list[Result]) -> None:
+        for table in (self.staged, self._blobs):
+            if table:
+                for result in results:
+                    table.pop(result.id, None)
+
+    async def locate(self, link: WorkerLink, want: Want) -> bytes:
+        """The path of a blob, for a worker that has a task which uses it."""
+        scheduler = self._manager.scheduler
+        found = scheduler.find(want.task)
+        if found is None or scheduler.worker_of(want.task) != link.name:
+            raise BlobUnavailable("the task is no longer this worker's")
+        if want.task not in self._blobs:
+            self._blobs[want.task] = self._blobs_for(*found)
+        staged = self.staged.get(want.task)
+        for blobs in (self._blobs[want.task], *(parcel.blobs for parcel in (staged.parcels if staged else ()))):
+            if blob := blobs.get(want.digest):
+                return blob.path
+        raise BlobUnavailable("the task uses no such blob")
+
+    def _blobs_for(self, spec: Spec, task: Task) -> dict[bytes, Blob]:
+        data: list[Data | None] = [*spec.function, spec.modules]
+        if extra := task.extra:
+            data += extra.parts
+            data += [entry.data for given in extra.inputs or () for entry in given.entries]
+            data += [blob for parent in extra.parents if parent.result for blob in blobs_of(parent.result)]
+        return {blob.digest: blob for blob in data if isinstance(blob, Blob)}
+
+    def _start(self, assignment: Assignment, tasks: list[Task], staged: list[Staged], now: float) -> None:
+        manager = self._manager
+        link = manager.workers.links.get(assignment.worker)
+        if link is None:
+            return
+        if manager.journal or manager.listeners:
+            ids, attempts = [task.id for task in tasks], [task.attempt for task in tasks]
+            started = Started(now, link.name, assignment.allocation, ids, attempts)
+            if staged:
+                started.inputs = {one.task.id: one.inputs for one in staged if one.inputs}
+                started.outputs = {one.task.id: one.before for one in staged if one.before}
+            manager.record(started)
+        if assignment.spec.retry_on_loss:
+            self._send(link, assignment, tasks)
+        else:
+            # A task that must never start twice starts only once a successor would know of it.
+            copies = [replace(task) for task in tasks]
+            manager.journaled(functools.partial(self._send_if_current, link, assignment, copies))
+
+    def _send_if_current(self, link: WorkerLink, assignment: Assignment, tasks: list[Task]) -> None:
+        holds = self._manager.scheduler.holds
+        if current := [task for task in tasks if holds(link.name, task.id, task.attempt)]:
+            self._send(link, assignment, current)
+
+    def _send(self, link: WorkerLink, assignment: Assignment, tasks: list[Task]) -> None:
+        spec = assignment.spec
+        run = Run([Batch(spec.id, assignment.allocation, tasks)])
+        if link.specs.get(spec.id) is not spec:
+            if len(link.specs) >= _SPECS_KEPT:
+                link.specs.clear()
+                run.reset = True
+            link.specs[spec.id] = spec
+            run.specs = [spec]
+        link.send(run)
+
+    async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:
+        manager, worker = self._manager, assignment.worker
+        await manager.loop.run_in_executor(self._threads, self._stage_all, assignment.spec, batch)
+        batch = [one for one in batch if manager.scheduler.holds(worker, one.task.id, one.task.attempt)]
+        missing = [failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error]
+        if missing:
+            manager.scheduler.attempts_ended(worker, missing, manager.now())
+            manager.wake()
+        if ready := [one for one in batch if not one.error]:
+            self._start(assignment, [one.task for one in ready], ready, manager.now())
+            if manager.journal:
+                manager.journal.commit()
+        for one in ready:
+            self.staged[one.task.id] = one
+            self._note_sent(worker, one.task)
+
+    def _note_sent(self, worker: str, task: Task) -> None:
+        assert task.extra
+        inline = [entry.data for given in task.extra.inputs or () for entry in given.entries]
+        self._manager.monitor.add_traffic(sum(len(data) for data in inline if isinstance(data, bytes)), 0)
+        for output in task.extra.outputs or ():
+            if output.watch:
+                self._manager.spawn(copy_back(self._manager, worker, task, output))
+
+    def _stage_all(self, spec: Spec, batch: list[Staged]) -> None:
+        for staged in batch:
+            extra = staged.task.extra
+            assert extra
+            try:
+                inputs = [self._stage(given, staged) for given in extra.inputs or ()]
+            except OSError as error:
+                staged.error = f"cannot read the input {destinations.describe(error)}"
+                continue
+            if inputs:
+                staged.task.extra = replace(extra, inputs=inputs)
+            outputs = extra.outputs or ()
+            if spec.clear_outputs:
+                destinations.clear([output.path for output in outputs if not output.staged])
+            if destinations.counts_direct_writes(spec):
+                staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
+
+    def _stage(self, given: Input, staged: Staged) -> Input:
+        if not given.path:
+            return given
+        if self._manager.journal:
+            staged.inputs.append(self.contents.stamp(given.path))
+        if not given.staged:
+            os.stat(given.path)
+            return given
+        staged.parcels.append(parcel := self.contents.parcel(given.path, given.piece))
+        return replace(given, entries=parcel.entries)

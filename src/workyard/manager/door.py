@@ -1,0 +1,191 @@
+"""The one port: tell native peers from stock ones, and let in only those who prove who they are."""
+
+import asyncio
+import errno
+import functools
+import resource
+import socket
+import ssl
+from typing import TYPE_CHECKING
+
+from workyard.manager.link import NativeLink
+from workyard.model.errors import WorkyardError
+from workyard.protocol import keys, tickets
+from workyard.protocol.bulk import Bulk
+from workyard.protocol.channel import Channel
+from workyard.protocol.messages import VERSION, FromWorker, Greeting, Join, JoinBulk, Open, Refusal
+from workyard.protocol.requests import Admit
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+_GREETING_S = 60.0
+_ACCEPTS_A_TURN = 64
+_TLS_HANDSHAKE = b"\x16"
+
+
+class Door:
+    def __init__(self, manager: "Manager") -> None:
+        self.admission = Admit()
+        self._manager = manager
+        self._admitted = asyncio.Event()
+        self._listener: socket.socket | None = None
+        self._contexts: dict[str, ssl.SSLContext] = {}
+        self._warned = False
+        if manager.settings.admit:
+            self._admitted.set()
+
+    def open(self, listener: socket.socket) -> None:
+        self._contexts[keys.MANAGER_HOST] = keys.credentials("manager").context(server=True)
+        self._listener = listener
+        listener.setblocking(False)
+        self._listen()
+
+    def close(self) -> None:
+        if self._listener:
+            self._manager.loop.remove_reader(self._listener.fileno())
+            self._listener.close()
+            self._listener = None
+
+    async def admit(self, admission: Admit) -> None:
+        self._contexts.pop(keys.PASSWORD_HOST, None)
+        if admission.password is not None:
+            credentials = await self._manager.on_thread(keys.password_credentials, admission.password, "manager")
+            self._contexts[keys.PASSWORD_HOST] = credentials.context(server=True)
+        self.admission = admission
+        if admission.password is not None or admission.insecure:
+            self._manager.info.stock = "tls" if admission.tls else "plain"
+        self._admitted.set()
+        self._manager.announcer.changed()
+
+    @property
+    def is_admitting(self) -> bool:
+        return self._admitted.is_set()
+
+    async def drop_revoked(self) -> int:
+        workers = self._manager.workers
+        holders = [(link, link.peer) for link in workers.links.values() if link.peer and link.peer.project]
+        revoked = await self._manager.on_thread(lambda: [link for link, p in holders if tickets.is_revoked(p)])
+        for link in revoked:
+            link.send(Refusal("this worker's ticket was revoked"))
+            link.why = "released"
+            self._manager.scheduler.worker_leaving(link.name, link.why, self._manager.now())
+            workers.leave(link, flush=True)
+        return len(revoked)
+
+    def _listen(self) -> None:
+        if self._listener:
+            self._manager.loop.add_reader(self._listener.fileno(), self._accept, self._listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        for _ in range(_ACCEPTS_A_TURN):
+            try:
+                connection, _ = listener.accept()
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    self._wait_for_descriptors(listener)
+                return
+            self._manager.spawn(self._receive(connection))
+
+    def _wait_for_descriptors(self, listener: socket.socket) -> None:
+        self._manager.loop.remove_reader(listener.fileno())
+        self._manager.loop.call_later(1.0, self._listen)
+        if not self._warned:
+            self._warned = True
+            self._manager.notice(
+                f"further workers must wait: this process may have {resource.getrlimit(resource.RLIMIT_NOFILE)[0]:,} "
+                "open files, and each worker needs up to two. Use fewer, larger workers or `workyard worker "
+                "--relay`, or ask for a higher `ulimit -Hn`."
+            )
+
+    async def _receive(self, connection: socket.socket) -> None:
+        """Serve one connection to its end. Whatever goes wrong with it costs that connection only."""
+        with connection:
+            try:
+                connection.setblocking(False)
+                opening = await asyncio.wait_for(self._peek(connection), _GREETING_S)
+                # A TLS greeting carries, in the clear, the name by which the peer calls this manager.
+                native = opening.startswith(_TLS_HANDSHAKE)
+                if native and keys.MANAGER_HOST.encode() in opening:
+                    await self._serve_native(connection, keys.MANAGER_HOST)
+                elif opening:
+                    await self._admitted.wait()
+                    if native and keys.PASSWORD_HOST.encode() in opening:
+                        await self._serve_native(connection, keys.PASSWORD_HOST)
+                    else:
+                        await self._serve_stock(connection, opening)
+            except (OSError, WorkyardError, asyncio.TimeoutError):
+                pass
+
+    async def _peek(self, connection: socket.socket) -> bytes:
+        loop, readable = self._manager.loop, asyncio.Event()
+        loop.add_reader(connection.fileno(), readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(connection.fileno())
+        return connection.recv(4096, socket.MSG_PEEK)
+
+    async def _serve_stock(self, connection: socket.socket, opening: bytes) -> None:
+        """Anything that is not native TLS is turned away."""
+
+    async def _serve_native(self, connection: socket.socket, realm: str) -> None:
+        if realm not in self._contexts:
+            return
+        _, channel = await self._manager.loop.connect_accepted_socket(
+            lambda: Channel(Greeting), socket.socket(fileno=connection.detach()), ssl=self._contexts[realm]
+        )
+        try:
+            peer = keys.peer_of(channel.transport.get_extra_info("peercert"))
+            greeting = await asyncio.wait_for(channel.receive(), _GREETING_S)
+            if not isinstance(greeting, Open):
+                await self._admitted.wait()
+            if refusal := await self._refusal(peer, realm, greeting):
+                channel.send(refusal)
+                channel.close()
+                await asyncio.wait([channel.closed], timeout=_GREETING_S)
+            elif isinstance(greeting, Open):
+                await self._manager.clients.serve(channel, greeting)
+            elif isinstance(greeting, Join):
+                await self._serve_worker(channel, greeting, peer)
+            else:
+                await self._serve_bulk(channel, greeting, peer)
+        finally:
+            # When the manager is ending, it still has a last word for its clients and workers.
+            if not self._manager.ended.done():
+                channel.abort()
+
+    async def _refusal(self, peer: keys.Peer, realm: str, greeting: Greeting) -> Refusal | None:
+        name = self._manager.info.name
+        if isinstance(greeting, Open):
+            if peer.role != "client" or realm != keys.MANAGER_HOST:
+                return Refusal("a ticket or a password admits workers only")
+        elif peer.role != "worker":
+            return Refusal("these are not a worker's credentials")
+        elif peer.project and peer.project != keys.project_digest(name):
+            return Refusal("the ticket is for a run of another name")
+        elif peer.project and await self._manager.on_thread(tickets.is_revoked, peer):
+            return Refusal("this worker's ticket was revoked")
+        if isinstance(greeting, JoinBulk):
+            return None
+        if greeting.version != VERSION:
+            return Refusal(f"it runs Workyard {self._manager.info.version}; install the same release on both sides")
+        if greeting.name and greeting.name != name:
+            return Refusal(f"the port now belongs to another run than {greeting.name!r}", final=False)
+        return None
+
+    async def _serve_worker(self, channel: Channel, join: Join, peer: keys.Peer) -> None:
+        manager = self._manager
+        if channel.closed.done():
+            return
+        link = NativeLink(join.offer, channel, peer)
+        manager.workers.join(link, join.held if join.run == manager.info.run else {})
+        channel.serve(manager.guarded(functools.partial(manager.workers.handle, link)), FromWorker)
+        await asyncio.shield(channel.closed)
+        manager.workers.leave(link)
+
+    async def _serve_bulk(self, channel: Channel, join: JoinBulk, peer: keys.Peer) -> None:
+        link = self._manager.workers.links.get(join.worker)
+        if isinstance(link, NativeLink) and link.peer == peer:
+            link.attach(Bulk(channel, functools.partial(self._manager.dispatcher.locate, link)))
+            await asyncio.shield(channel.closed)

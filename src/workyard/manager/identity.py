@@ -1,0 +1,49 @@
+"""What makes two tasks the same from one run of a program to the next.
+
+Resources, priority, category and retries do not count: raising a memory request reruns nothing.
+Nor do files' contents, which are checked once a match is found.
+"""
+
+import msgspec
+from blake3 import blake3
+
+from workyard.model.data import Data
+from workyard.model.task import Extra, Spec, Task
+
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+
+
+def _content(data: Data) -> bytes:
+    return data if isinstance(data, bytes) else data.digest
+
+
+def of_spec(spec: Spec) -> bytes:
+    code = spec.code or [_content(part) for part in spec.function]
+    return blake3(_encode((code, sorted(spec.env.items()), sorted(spec.ok_exit), spec.coprocess))).digest(16)
+
+
+def of_task(spec: Spec, spec_identity: bytes, task: Task, parents: list[int]) -> bytes:
+    """`parents` names the parents by the first task of their lines."""
+    if task.extra is None:
+        described = spec_identity + task.body
+    else:
+        described = spec_identity + _encode((task.body, _describe(spec, task.extra), parents))
+    return described if len(described) <= 32 else blake3(described).digest(20)
+
+
+def _describe(spec: Spec, extra: Extra) -> object:
+    # Paths count from the submitter's directory, so that a run can be moved and then resumed.
+    base = spec.origin.path + b"/" if spec.origin else b""
+    inputs = [
+        (
+            given.name,
+            given.path.removeprefix(base),
+            given.url,
+            given.command,
+            given.piece,
+            [(entry.path, entry.kind, _content(entry.data)) for entry in given.entries],
+        )
+        for given in extra.inputs or ()
+    ]
+    outputs = [(output.name, output.path.removeprefix(base)) for output in extra.outputs or ()]
+    return [_content(part) for part in extra.parts], inputs, outputs, extra.key

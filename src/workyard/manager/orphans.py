@@ -1,0 +1,116 @@
+"""Attempts that an earlier manager started. Their workers keep them until a submission claims them."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from workyard.journal.ledger import Ledger, Line
+from workyard.manager import destinations
+from workyard.manager.link import WorkerLink
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Spec, Task
+from workyard.protocol.messages import Kill
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+
+class Orphans:
+    def __init__(self, manager: "Manager", ledger: Ledger) -> None:
+        self._manager = manager
+        self._lines = {key: line for key, line in ledger.lines.items() if line.worker and not line.result}
+        self._local_workers = ledger.local_workers
+        self._held: dict[str, set[int]] = {}
+        self._parked: dict[int, Result] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+        for task_id, line in self._lines.items():
+            for output in (line.task.extra and line.task.extra.outputs) or ():
+                destinations.sweep_drafts(output.path, manager.info.run, task_id)
+
+    def keep(self, worker: str, held: dict[int, int]) -> list[int]:
+        """Those of a returning worker's attempts that may still be claimed."""
+        mine = {
+            task_id
+            for task_id, attempt in held.items()
+            if (line := self._lines.get(task_id)) and (line.worker, line.attempt) == (worker, attempt)
+        }
+        if mine:
+            self._held[worker] = mine
+        return list(mine)
+
+    def worker_left(self, worker: str) -> None:
+        for task_id in self._held.pop(worker, ()):
+            self._parked.pop(task_id, None)
+
+    def park(self, link: WorkerLink, results: list[Result]) -> list[Result]:
+        """Keep back the results of unclaimed attempts, whose outputs may no longer be wanted. Returns the rest."""
+        mine = self._held.get(link.name)
+        if not mine:
+            return results
+        self._parked.update((result.id, result) for result in results if result.id in mine)
+        return [result for result in results if result.id not in mine]
+
+    def can_claim(self, task_id: int, *, same_program: bool) -> bool:
+        """Whether the attempt may be alive. A program's own worker ended with the program."""
+        line = self._lines.get(task_id)
+        if line is None:
+            return False
+        return same_program or line.worker not in self._local_workers or not line.spec.retry_on_loss
+
+    def claim(self, spec: Spec, task: Task) -> None:
+        """Put a task, which has its orphan's id, in the scheduler as that attempt."""
+        manager, now = self._manager, self._manager.now()
+        line = self._lines.pop(task.id)
+        task.attempt = line.attempt
+        manager.dispatcher.expect(task, line.before)
+        manager.scheduler.restore(spec, task, line.worker, now)
+        if link := manager.workers.links.get(line.worker):
+            if task.id not in self._held.get(line.worker, ()):
+                lost = failure(task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart")
+                manager.scheduler.attempts_ended(line.worker, [lost], now)
+            elif result := self._parked.pop(task.id, None):
+                manager.collector.receive(link, [result], now)
+            self._held.get(line.worker, set()).discard(task.id)
+
+    def expire_later(self) -> None:
+        """A program is submitting. What it has not claimed after a pause, it no longer wants."""
+        if self._lines:
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = self._manager.loop.call_later(self._manager.settings.silence_s, self.drop)
+
+    def drop(self, ids: list[int] | None = None) -> None:
+        """Stop these unclaimed attempts, or all of them."""
+        for task_id in list(self._lines) if ids is None else ids:
+            if (line := self._lines.pop(task_id, None)) and task_id in self._held.get(line.worker, ()):
+                self._held[line.worker].remove(task_id)
+                self._parked.pop(task_id, None)
+                self._manager.workers.send(line.worker, Kill([task_id]))
+
+    def drop_unsandboxed(self) -> None:
+        """The program has changed, so an old attempt could be writing the very file that a new task will."""
+        self.drop([key for key, line in self._lines.items() if key not in self._parked and _writes_in_place(line)])
+
+    def requeue(self, ledger: Ledger) -> None:
+        """Queue every unfinished task, for a manager that does not wait for the clients to return."""
+        manager = self._manager
+        for task_id, line in sorted(ledger.lines.items()):
+            if line.result:
+                continue
+            for parent in line.task.extra.parents if line.task.extra else ():
+                if parent.result is None and manager.scheduler.find(parent.id) is None:
+                    earlier = ledger.lines.get(parent.id)
+                    parent.result = (earlier and earlier.result) or failure(
+                        parent.id, 0, Outcome.PARENT_FAILED, "it did not succeed before the restart"
+                    )
+            if task_id in self._lines:
+                self.claim(line.spec, line.task)
+            else:
+                manager.scheduler.submit(line.spec, [replace(line.task, attempt=line.attempt)], manager.now())
+        manager.wake()
+
+
+def _writes_in_place(line: Line) -> bool:
+    extra = line.task.extra
+    return not (extra and extra.outputs and all(output.staged for output in extra.outputs))

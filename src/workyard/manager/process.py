@@ -1,0 +1,76 @@
+"""A manager's life: take over the run, serve it, and end it in order."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable
+
+from workyard.manager.core import Manager
+from workyard.manager.takeover import take_over
+from workyard.model.errors import WorkyardError
+from workyard.model.settings import Settings
+from workyard.protocol.channel import Channel
+from workyard.protocol.messages import Greeting, Refusal
+
+_GOODBYE_S = 2.0
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, listener: socket.socket) -> AsyncIterator[Manager]:
+    """A manager on this loop, with its door open. Raises WorkyardError or OSError if it cannot start."""
+    async with take_over(settings, listener.getsockname()[1]) as run:
+        manager = Manager(settings, run)
+        try:
+            if not settings.dry_run:
+                manager.door.open(listener)
+                manager.announcer.start()
+            yield manager
+        finally:
+            manager.door.close()
+            await manager.finish()
+            await manager.announcer.finish()
+            await manager.clients.part(_GOODBYE_S)
+            await manager.workers.part(_GOODBYE_S)
+
+
+async def embedded(settings: Settings, listener: socket.socket, client: socket.socket) -> None:
+    """Serve one program, and end with it."""
+    _, channel = await asyncio.get_running_loop().create_connection(lambda: Channel(Greeting), sock=client)
+    try:
+        greeting = await channel.receive()
+        async with running(settings, listener) as manager:
+            _own_the_process(manager)
+            manager.spawn(manager.clients.serve(channel, greeting, owner=True))
+            await manager.ended
+    except (WorkyardError, OSError) as error:
+        channel.send(Refusal(str(error)))
+        channel.close()
+        await channel.closed
+
+
+async def standalone(settings: Settings, listener: socket.socket, ready: Callable[[Manager], None]) -> None:
+    """Serve any number of clients until told to stop. Raises what ended it, if that was an error."""
+    async with running(settings, listener) as manager:
+        _own_the_process(manager)
+        manager.requeue_unfinished()
+        ready(manager)
+        await manager.ended
+    if manager.error:
+        raise WorkyardError(manager.error)
+
+
+def _own_the_process(manager: Manager) -> None:
+    # A signal may be a login node's limit at work, so the workers keep their tasks for a resume.
+    manager.loop.add_signal_handler(signal.SIGTERM, manager.stop)
+    manager.loop.add_signal_handler(signal.SIGINT, lambda: manager.stop(release=True))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Past a file size limit, writes should fail with an error that can be reported.
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Tasks make no cycles, so frequent collections would only walk a long queue again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)

@@ -1,0 +1,78 @@
+"""Answers to clients' requests."""
+
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from workyard.manager.session import Session
+from workyard.model.errors import BadInput, WorkyardError
+from workyard.protocol import requests
+from workyard.protocol.channel import Channel
+from workyard.protocol.messages import Answer, Ask
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+
+class Queries:
+    def __init__(self, manager: "Manager") -> None:
+        self._manager = manager
+
+    async def answer(self, channel: Channel, session: Session | None, ask: Ask) -> None:
+        try:
+            value = await self._carry_out(channel, session, ask.query)
+        except (WorkyardError, OSError) as error:
+            channel.send(Answer(ask.token, error=str(error)))
+        else:
+            channel.send(Answer(ask.token, msgspec.Raw(msgspec.msgpack.encode(value))))
+
+    async def _carry_out(self, channel: Channel, session: Session | None, query: requests.Query) -> object:
+        manager = self._manager
+        match query:
+            case requests.GetStatus(workers):
+                return manager.monitor.snapshot(workers=workers)
+            case requests.ListTasks(ids, state, category, limit):
+                return manager.scheduler.list_tasks(ids, state, category, limit, manager.now())
+            case requests.ReadOutput(task_id, stream, offset) if stream in ("stdout", "stderr"):
+                return await manager.workers.tail(task_id, stream.encode(), offset)
+            case requests.EarlierResults(offset):
+                return session.resumption.earlier_results(offset) if session and session.resumption else []
+            case requests.ReportFactory(status):
+                if not channel.closed.done():
+                    manager.monitor.factories[channel] = status
+                    manager.monitor.note_activity()
+                return manager.monitor.snapshot()
+            case requests.Admit():
+                return await manager.door.admit(query)
+            case requests.CheckTickets():
+                return await manager.door.drop_revoked()
+            case _:
+                manager.wake()
+                return self._steer(query)
+
+    def _steer(self, query: requests.Query) -> object:
+        manager, scheduler, now = self._manager, self._manager.scheduler, self._manager.now()
+        match query:
+            case requests.CancelTasks(ids, category):
+                return scheduler.cancel(ids, now) + (0 if category is None else scheduler.cancel_category(category, now))
+            case requests.Drain(worker, undo):
+                return scheduler.drain(worker, undo)
+            case requests.Reopen(category):
+                return scheduler.reopen(category, now)
+            case requests.DismissIdle(limit):
+                return scheduler.dismiss_idle(limit)
+            case requests.Block(host, seconds, undo):
+                scheduler.block(host, seconds, undo, now)
+            case requests.SetPolicy(policy):
+                scheduler.set_policy(policy)
+            case requests.SetCategory(category, policy):
+                scheduler.set_category(category, policy)
+            case requests.Expect(tasks_left):
+                manager.monitor.tasks_left = tasks_left
+            case requests.Announce():
+                manager.announcer.change(query)
+            case requests.Stop():
+                manager.loop.call_soon(lambda: manager.stop(release=True))
+            case _:
+                raise BadInput(f"this manager cannot answer {query!r}")
+        return None

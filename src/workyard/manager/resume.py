@@ -1,0 +1,208 @@
+"""A session that carries on from a journal: answer what is done, claim what is running, queue the rest."""
+
+import asyncio
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from workyard.journal.ledger import Ledger, Line
+from workyard.manager.delivery import stamps_of
+from workyard.manager.matching import Matcher, Verdict
+from workyard.manager.takeover import load
+from workyard.model.data import Stamp
+from workyard.model.records import Finished, Record, Started, Submitted
+from workyard.model.result import Detail, Outcome, Result, failure
+from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
+from workyard.model.units import count
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+    from workyard.manager.session import Session
+
+_QUIET_S = 0.5
+_PAGE = 1000
+
+
+class Resumption:
+    """`reuse` says whether other sessions' tasks count. The session's own always do."""
+
+    def __init__(self, manager: "Manager", session: "Session", reuse: bool) -> None:
+        self._manager = manager
+        self._session = session
+        self._reuse = reuse
+        self._ledger = Ledger()
+        self._matcher: Matcher | None = None
+        self._adopted: dict[int, tuple[list[Stamp], list[Stamp]]] = {}
+        self._counts: Counter[str] = Counter()
+        self._said: Counter[str] = Counter()
+        self._summary: asyncio.TimerHandle | None = None
+        self._finished: list[Line] | None = None
+
+    async def load(self) -> None:
+        manager = self._manager
+        ledger, manager.ledger = manager.ledger, None
+        if ledger is None and manager.journal:
+            ledger = await self._read_live_journal(manager.journal.size)
+        self._ledger = ledger = ledger or Ledger()
+        manager.listeners.append(ledger.update)
+        start = self._session.number << SESSION_SHIFT
+        end = start + (1 << SESSION_SHIFT)
+        self._session.aliases.update((new, old) for new, old in ledger.reused.items() if start <= new < end)
+        if self._reuse:
+            self._matcher = await manager.on_thread(Matcher, ledger, manager.dispatcher.contents, start, end)
+
+    async def _read_live_journal(self, size: int) -> Ledger:
+        manager = self._manager
+        assert manager.journal
+        meanwhile: list[Record] = []
+        manager.listeners.append(meanwhile.append)
+        try:
+            await manager.journal.sync()
+            ledger = await manager.on_thread(load, manager.directory, size)
+        finally:
+            manager.listeners.remove(meanwhile.append)
+        return ledger.apply_all(meanwhile)
+
+    def close(self) -> None:
+        self.say_summary()
+        if self._ledger.update in self._manager.listeners:
+            self._manager.listeners.remove(self._ledger.update)
+
+    def earlier_results(self, offset: int) -> list[tuple[Spec, Task, Result]]:
+        if self._finished is None:
+            lines = [line for line in self._ledger.lines.values() if line.task.id >> SESSION_SHIFT != self._session.number]
+            self._finished = [line for line in lines if line.result and line.result.outcome is Outcome.SUCCESS]
+            self._finished.sort(key=lambda line: line.first)
+        return [(line.spec, line.task, line.result) for line in self._finished[offset : offset + _PAGE] if line.result]
+
+    async def submit(self, runs: list[tuple[Spec, list[Task]]]) -> None:
+        manager, session = self._manager, self._session
+        work = [(spec, task) for spec, tasks in runs for task in tasks]
+        verdicts = await manager.on_thread(self._judge_all, work)
+        # What has finished meanwhile must be in the ledger before it is taken for unfinished.
+        manager.turn()
+        fresh: list[tuple[Spec, list[Task]]] = []
+        replaces: dict[int, int] = {}
+        answered: list[Result] = []
+        earlier: dict[int, int] = {}
+        for (spec, task), (line, reason, evidence) in zip(work, verdicts, strict=True):
+            if task.id in self._adopted:
+                answered.append(self._adopt(spec, task))
+                continue
+            if line and not reason:
+                known = task.id in self._ledger.lines or task.id in self._ledger.reused
+                if line.result and (known or line.result.outcome is Outcome.SUCCESS):
+                    answered.append(line.result if known else self._reused(spec, line.result))
+                    earlier[task.id] = line.task.id
+                    continue
+                if not manager.settings.dry_run:
+                    session.answer(answered, earlier)
+                    session.enqueue(fresh, replaces)
+                    fresh, replaces, answered, earlier = [], {}, [], {}
+                    self._carry_on(spec, task, line, known)
+                    continue
+            self._counts[reason or "unfinished"] += 1
+            if manager.settings.dry_run:
+                why = f"{reason}: {evidence}" if evidence else reason or "unfinished"
+                answered.append(failure(task.id, 0, Outcome.CANCELLED, why))
+                continue
+            if not fresh or fresh[-1][0] is not spec:
+                fresh.append((spec, []))
+            fresh[-1][1].append(task)
+            if line:
+                replaces[task.id] = line.first
+                self._supersede(line)
+        session.answer(answered, earlier)
+        if any(line is None for line, _, _ in verdicts) and self._reuse:
+            manager.orphans.drop_unsandboxed()
+        session.enqueue(fresh, replaces)
+        manager.orphans.expire_later()
+        if not self._said and not manager.settings.dry_run:
+            if self._summary:
+                self._summary.cancel()
+            self._summary = manager.loop.call_later(_QUIET_S, self.say_summary)
+
+    def _judge_all(self, work: list[tuple[Spec, Task]]) -> list[Verdict]:
+        return [self._judge(spec, task) for spec, task in work]
+
+    def _judge(self, spec: Spec, task: Task) -> Verdict:
+        aliases = self._session.aliases
+        if own := self._ledger.lines.get(aliases.get(task.id, task.id)):
+            return Verdict(own)
+        if self._matcher is None:
+            return Verdict(None, "new")
+        verdict = self._matcher.match(spec, task, aliases)
+        if verdict.line and not verdict.reason:
+            # Noted at once, since a dependant later in this batch must find it.
+            aliases[task.id] = verdict.line.task.id
+        elif verdict.line is None and task.extra and task.extra.adopt:
+            self._try_adopting(task)
+        return verdict
+
+    def _try_adopting(self, task: Task) -> None:
+        extra, contents = task.extra, self._manager.dispatcher.contents
+        assert extra
+        lines = self._ledger.lines
+        if all(p.id in self._adopted or (p.id in lines and lines[p.id].result) for p in extra.parents):
+            files = stamps_of(extra, contents)
+            if all(stamp.mark for stamp in files):
+                paths = [given.path for given in extra.inputs or () if given.path]
+                self._adopted[task.id] = [contents.stamp_or_absent(path) for path in paths], files
+
+    def _adopt(self, spec: Spec, task: Task) -> Result:
+        manager, now = self._manager, self._manager.now()
+        inputs, files = self._adopted[task.id]
+        self._adopted[task.id] = [], []
+        result = Result(task.id, detail=Detail(exit_code=0))
+        manager.record(Submitted(now, [spec], [task]))
+        manager.record(Started(now, "", Allocation(), [task.id], [0], {task.id: inputs}))
+        manager.record(Finished(now, [result], {task.id: files}))
+        return self._reused(spec, result)
+
+    def _reused(self, spec: Spec, result: Result) -> Result:
+        self._counts["reused"] += 1
+        self._manager.scheduler.reused(spec.category, 1)
+        return replace(result, detail=replace(result.detail, reused=True) if result.detail else _REUSED)
+
+    def _carry_on(self, spec: Spec, task: Task, line: Line, known: bool) -> None:
+        """The earlier task is unfinished and nothing about it has changed, so it goes on as this one."""
+        manager, earlier = self._manager, line.task.id
+        live = manager.scheduler.find(earlier) is not None
+        running = live or manager.orphans.can_claim(earlier, same_program=known)
+        if not known:
+            self._counts["still running" if running else "unfinished"] += 1
+        self._session.stand_in(task.id, earlier, journal=not known)
+        if line.result:
+            self._session.answer([line.result], {task.id: earlier})
+        elif not live:
+            task = replace(task, id=earlier, attempt=line.attempt)
+            self._session.link_parents(task)
+            if running:
+                manager.orphans.claim(spec, task)
+            else:
+                manager.orphans.drop([earlier])
+                manager.scheduler.submit(spec, [task], manager.now())
+        manager.wake()
+
+    def _supersede(self, line: Line) -> None:
+        if not line.result:
+            self._manager.orphans.drop([line.task.id])
+            if not self._manager.clients.is_awaited(line.task.id):
+                self._manager.scheduler.cancel([line.task.id], self._manager.now())
+
+    def say_summary(self) -> None:
+        counts = self._counts
+        if not self._reuse or not self._ledger.lines or counts == self._said or self._manager.settings.dry_run:
+            return
+        self._said = counts.copy()
+        parts = [f"resume: reused {counts['reused']:,} of {count(counts.total(), 'task')}"]
+        if counts["still running"]:
+            parts.append(f"{counts['still running']:,} had been started and will be taken over")
+        others = [f"{n:,} {why}" for why, n in counts.most_common() if why not in ("reused", "still running")]
+        if others:
+            parts.append(f"to run: {', '.join(others)}")
+        self._session.notice("; ".join(parts) + ". Files that tasks read without naming them are not tracked.")
+
+
+_REUSED = Detail(reused=True)

@@ -1,0 +1,148 @@
+"""One client's tasks on their way in, and its results on their way out."""
+
+import itertools
+import operator
+import os
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from workyard.model.errors import ProtocolError
+from workyard.model.records import Reused, Submitted
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import SESSION_SHIFT, Spec, Task
+from workyard.protocol.channel import Channel
+from workyard.protocol.messages import Notice, Results, Submit
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+    from workyard.manager.resume import Resumption
+
+_spec_of = operator.attrgetter("spec")
+
+
+class Session:
+    """Inside the manager, a task that an earlier one stands for goes by the earlier one's id."""
+
+    def __init__(self, manager: "Manager", number: int, channel: Channel) -> None:
+        self.number = number
+        self.channel = channel
+        self.opened = False
+        self.spool = os.fsencode(manager.directory.spool / str(number))
+        self.resumption: Resumption | None = None
+        self.aliases: dict[int, int] = {}
+        """From the client's id to the earlier task's."""
+        self.standing_in: dict[int, int] = {}
+        """The other way, for those whose result the client still awaits."""
+        self._manager = manager
+        self._specs: dict[int, Spec] = {}
+        self._journaled_specs: set[int] = set()
+        self._sent = 0
+        self._unsent: deque[list[Result]] = deque()
+        self._unseen: deque[tuple[int, list[Result]]] = deque()
+        self._recent: dict[int, Result] | None = None
+        """An index of `_unsent` and `_unseen`, kept from the first task that has a parent."""
+
+    def read(self, message: Submit) -> list[tuple[Spec, list[Task]]]:
+        """The message's tasks, in runs that share a spec."""
+        if message.reset:
+            self._specs.clear()
+            self._journaled_specs.clear()
+        for spec in message.specs:
+            self._specs[spec.id] = spec
+        tasks = message.tasks
+        if tasks and not tasks[0].id >> SESSION_SHIFT == tasks[-1].id >> SESSION_SHIFT == self.number:
+            raise ProtocolError("a task's id is not of this session")
+        try:
+            return [(self._specs[key], list(run)) for key, run in itertools.groupby(tasks, _spec_of)]
+        except KeyError:
+            raise ProtocolError("a task names a spec that was not sent") from None
+
+    def enqueue(self, runs: Sequence[tuple[Spec, list[Task]]], replaces: dict[int, int] | None = None) -> None:
+        manager, now = self._manager, self._manager.now()
+        for spec, tasks in runs:
+            dependants = [task for task in tasks if task.extra is not None and task.extra.parents]
+            if self.aliases:
+                for task in dependants:
+                    self._rename_parents(task)
+            if manager.journal:
+                specs = [] if spec.id in self._journaled_specs else [spec]
+                self._journaled_specs.add(spec.id)
+                replaced = {t.id: replaces[t.id] for t in tasks if t.id in replaces} if replaces else {}
+                manager.record(Submitted(now, specs, tasks, replaced))
+            if not dependants:
+                manager.scheduler.submit(spec, tasks, now)
+                continue
+            for task in tasks:
+                self.link_parents(task)
+                manager.scheduler.submit(spec, [task], manager.now())
+            now = manager.now()
+        manager.wake()
+
+    def _rename_parents(self, task: Task) -> None:
+        for parent in task.extra.parents if task.extra else ():
+            parent.id = self.aliases.get(parent.id, parent.id)
+
+    def link_parents(self, task: Task) -> None:
+        """Give the task the results of parents that have finished without the client's knowing yet."""
+        if self.aliases:
+            self._rename_parents(task)
+        for parent in task.extra.parents if task.extra else ():
+            if parent.result is None and self._manager.scheduler.find(parent.id) is None:
+                result = self._recent_result(parent.id)
+                bare = result.outcome is Outcome.SUCCESS and not parent.uses_value
+                parent.result = Result(parent.id) if bare else result
+
+    def _recent_result(self, task_id: int) -> Result:
+        if self._recent is None:
+            batches = [*(results for _, results in self._unseen), *self._unsent]
+            self._recent = {result.id: result for results in batches for result in results}
+        if task_id not in self._recent:
+            self._manager.turn()
+        return self._recent.get(task_id) or failure(task_id, 0, Outcome.LOST, "the manager does not know it")
+
+    def saw(self, count: int) -> None:
+        """The client has handled this many Results messages, and will itself supply those as parents."""
+        while self._unseen and self._unseen[0][0] <= count:
+            _, results = self._unseen.popleft()
+            if self._recent:
+                for result in results:
+                    self._recent.pop(result.id, None)
+
+    def stand_in(self, task_id: int, earlier: int, *, journal: bool) -> None:
+        """Let an unfinished earlier task answer for one of the client's."""
+        if task_id != earlier:
+            self.standing_in[earlier] = task_id
+            self._manager.clients.claim(earlier, self)
+            if journal:
+                self._manager.record(Reused(self._manager.now(), {task_id: earlier}))
+
+    def answer(self, results: list[Result], earlier: dict[int, int]) -> None:
+        """Deliver results that the scheduler never saw. `earlier` maps the client's ids to theirs."""
+        if earlier := {new: old for new, old in earlier.items() if new != old}:
+            self.standing_in.update((old, new) for new, old in earlier.items())
+            self._manager.record(Reused(self._manager.now(), earlier))
+        if results:
+            self.deliver(results)
+
+    def deliver(self, results: list[Result]) -> None:
+        self._unsent.append(results)
+        if self._recent is not None:
+            self._recent.update((result.id, result) for result in results)
+        self._manager.journaled(self._send_next)
+
+    def _send_next(self) -> None:
+        results = renamed = self._unsent.popleft()
+        if names := self.standing_in:
+            renamed = [replace(r, id=names.pop(r.id)) if r.id in names else r for r in results]
+        self._sent += self.channel.send_all(_results, renamed)
+        self._unseen.append((self._sent, results))
+
+    def notice(self, text: str) -> None:
+        self.channel.send(Notice(text))
+
+
+def _results(results: Sequence[Result]) -> Results:
+    return Results(list(results))

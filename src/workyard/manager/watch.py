@@ -1,0 +1,40 @@
+"""Copy a watched output back while it grows."""
+
+import asyncio
+import contextlib
+import os
+from typing import TYPE_CHECKING
+
+from workyard.model.task import Output, Task
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+_INTERVAL_S = 2.0
+
+
+async def copy_back(manager: "Manager", worker: str, task: Task, output: Output) -> None:
+    offset, data = 0, None
+    descriptor = None
+    try:
+        while True:
+            if not data:
+                await asyncio.sleep(_INTERVAL_S)
+            data = await manager.workers.tail(task.id, b"./" + output.name, offset)
+            if not manager.scheduler.holds(worker, task.id, task.attempt) or task.id in manager.collector.busy:
+                return
+            if data:
+                # The file stays open, so that a late write cannot land in the finished output that replaces it.
+                descriptor = descriptor or await manager.on_thread(_create, output.path)
+                offset += await manager.on_thread(os.write, descriptor, data)
+    except OSError:
+        pass  # The finished output meets the same error, and its task reports it.
+    finally:
+        if descriptor:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+
+
+def _create(path: bytes) -> int:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)

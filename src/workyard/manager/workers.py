@@ -1,0 +1,166 @@
+"""The connected workers: what they say, whether they still live, and which results they may drop."""
+
+import asyncio
+import itertools
+from typing import TYPE_CHECKING
+
+from workyard.manager.link import WorkerLink
+from workyard.model.records import WorkerJoined, WorkerLeft
+from workyard.model.result import Result
+from workyard.protocol.messages import (
+    Ack,
+    Beat,
+    Done,
+    FromWorker,
+    Leaving,
+    Offered,
+    Release,
+    Running,
+    Tail,
+    Tailed,
+    ToWorker,
+    Welcome,
+)
+from workyard.scheduler.actions import Dismissal
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+_BEATS = 10
+_ACK_DELAY_S = 0.5
+_TAIL_S = 10.0
+
+
+class Workers:
+    def __init__(self, manager: "Manager") -> None:
+        self.links: dict[str, WorkerLink] = {}
+        self._manager = manager
+        self._scheduler = manager.scheduler
+        self._to_ack: set[WorkerLink] = set()
+        self._acking = False
+        self._watching = False
+        self._tokens = itertools.count()
+        self._tails: dict[tuple[str, int], asyncio.Future[bytes]] = {}
+
+    def join(self, link: WorkerLink, held: dict[int, int]) -> None:
+        """`held` is what the worker still has of this run. It is sent a Welcome."""
+        manager, now = self._manager, self._manager.now()
+        if earlier := self.links.get(link.name):
+            self.leave(earlier)
+        self.links[link.name] = link
+        keep = self._scheduler.worker_joined(link.offer, link.address, held, now)
+        keep += manager.orphans.keep(link.name, held)
+        manager.record(WorkerJoined(now, link.offer, link.address))
+        info = manager.info
+        link.send(Welcome(info.name, info.run, info.epoch, manager.settings.silence_s, keep))
+        if not self._watching:
+            self._watching = True
+            manager.spawn(self._watch_silence())
+        manager.wake()
+
+    def handle(self, link: WorkerLink, message: FromWorker) -> None:
+        manager, now = self._manager, self._manager.now()
+        link.silent_beats = 0
+        if self.links.get(link.name) is not link or manager.ended.done():
+            return
+        match message:
+            case Done(results):
+                manager.collector.receive(link, manager.orphans.park(link, results), now)
+                manager.monitor.times.receive_s += manager.now() - now
+            case Beat():
+                link.send(message)
+                return
+            case Running(elapsed_s):
+                self._scheduler.attempts_running(link.name, elapsed_s, now)
+                manager.clients.progress(running=list(elapsed_s))
+            case Offered(offer) if offer.worker == link.name:
+                link.offer = offer
+                self._scheduler.worker_changed(offer, now)
+            case Leaving(why):
+                link.why = why
+                self._scheduler.worker_leaving(link.name, why, now)
+            case Tailed(token, data):
+                if (waiting := self._tails.get((link.name, token))) and not waiting.done():
+                    waiting.set_result(data)
+        manager.wake()
+
+    def leave(self, link: WorkerLink, *, flush: bool = False) -> None:
+        """The connection has ended, or is to. Safe to call again."""
+        if self.links.get(link.name) is not link:
+            return
+        manager = self._manager
+        del self.links[link.name]
+        link.close(flush=flush)
+        manager.monitor.add_traffic(*link.traffic())
+        manager.orphans.worker_left(link.name)
+        self._scheduler.worker_left(link.name, manager.now())
+        manager.record(WorkerLeft(manager.now(), link.name, link.why))
+        manager.wake()
+
+    def dismiss(self, dismissal: Dismissal) -> None:
+        if link := self.links.get(dismissal.worker):
+            link.why = dismissal.why
+            link.send(Release(exit=True, reason=dismissal.reason))
+            self.leave(link, flush=True)
+
+    def send(self, worker: str, message: ToWorker) -> None:
+        if link := self.links.get(worker):
+            link.send(message)
+
+    async def tail(self, task_id: int, source: bytes, offset: int) -> bytes | None:
+        """What a running task has written since `offset`; None if it is on no worker."""
+        link = self.links.get(self._scheduler.worker_of(task_id) or "")
+        if link is None:
+            return None
+        key = link.name, next(self._tokens)
+        self._tails[key] = self._manager.loop.create_future()
+        link.send(Tail(key[1], task_id, source, offset))
+        try:
+            return await asyncio.wait_for(self._tails[key], _TAIL_S)
+        except asyncio.TimeoutError:
+            return b""
+        finally:
+            del self._tails[key]
+
+    def acknowledge(self, link: WorkerLink, results: list[Result]) -> None:
+        """Let the worker drop these, once whatever came of them is safely on disk."""
+        link.unacked += results
+        self._to_ack.add(link)
+        if not self._acking:
+            self._acking = True
+            self._manager.spawn(self._send_acks())
+
+    async def _send_acks(self) -> None:
+        while self._to_ack:
+            await asyncio.sleep(_ACK_DELAY_S)
+            acks = {
+                link: Ack([result.id for result in link.unacked], [result.attempt for result in link.unacked])
+                for link in self._to_ack
+            }
+            self._to_ack = set()
+            for link in acks:
+                link.unacked = []
+            self._manager.turn()
+            if (journal := self._manager.journal) and not await journal.sync():
+                return
+            for link, ack in acks.items():
+                if self.links.get(link.name) is link:
+                    link.send(ack)
+        self._acking = False
+
+    async def _watch_silence(self) -> None:
+        # Counting beats, not seconds, means that a manager that was itself frozen blames nobody.
+        while self.links:
+            await asyncio.sleep(self._manager.settings.silence_s / _BEATS)
+            for link in list(self.links.values()):
+                link.silent_beats += 1
+                if link.silent_beats > _BEATS:
+                    self.leave(link)
+        self._watching = False
+
+    async def part(self, timeout_s: float) -> None:
+        if self._manager.releasing:
+            for link in self.links.values():
+                link.send(Release(reason="the run has ended"))
+        if closing := [link.close(flush=self._manager.releasing) for link in self.links.values()]:
+            await asyncio.wait(closing, timeout=timeout_s)
