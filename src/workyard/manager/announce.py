@@ -66,13 +66,20 @@ class Announcer:
     async def _publish(self, timeout_s: float = 5.0) -> float | None:
         """Returns how long until the catalogs need to hear again, if there are any."""
         manager = self._manager
-        if not self._catalogs or not manager.info.name or manager.info.private or not manager.door.is_admitting:
+        if (
+            not self._catalogs
+            or not manager.info.name
+            or manager.info.private
+            or not manager.door.is_admitting
+        ):
             return None
         from workyard.catalog import client
         from workyard.catalog.record import manager_record
 
         record = manager_record(manager.monitor.snapshot(workers=False))
-        self._complain(await client.publish(client.catalog_hosts(",".join(self._catalogs)), record, timeout_s))
+        self._complain(
+            await client.publish(client.catalog_hosts(",".join(self._catalogs)), record, timeout_s)
+        )
         return client.UPDATE_INTERVAL_S
 
     def _complain(self, complaints: list[str]) -> None:

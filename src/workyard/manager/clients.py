@@ -1,6 +1,7 @@
 """The connected clients: open their sessions, hear them out, and route results back to them."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import shutil
@@ -67,7 +68,7 @@ class Clients:
             if not manager.ended.done():
                 self._channels.discard(channel)
                 self._followers.discard(channel)
-                manager.monitor.factories.pop(channel, None)
+                manager.monitor.reporter_left(channel)
         if owner:
             manager.stop()
 
@@ -142,7 +143,9 @@ class Clients:
     def _close(self, session: Session, owner: bool) -> None:
         manager = self._manager
         unfinished = manager.scheduler.unfinished_ids()
-        manager.scheduler.cancel([key for key in unfinished if self._session_of(key) is session], manager.now())
+        manager.scheduler.cancel(
+            [key for key in unfinished if self._session_of(key) is session], manager.now()
+        )
         if session.resumption:
             session.resumption.say_summary()
         if owner:
@@ -194,7 +197,8 @@ class Clients:
 
     def notice(self, text: str) -> None:
         if self.speaks:
-            say(text)
+            with contextlib.suppress(OSError):  # The terminal may have gone with a logout.
+                say(text)
         for session in self._sessions.values():
             if session.opened:
                 session.notice(text)

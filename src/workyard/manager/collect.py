@@ -11,6 +11,7 @@ from workyard.manager.link import WorkerLink
 from workyard.model.data import Stamp
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result
+from workyard.model.units import show_path
 from workyard.protocol import parcels
 
 if TYPE_CHECKING:
@@ -50,7 +51,9 @@ class Collector:
 
     def take_stamps(self, results: list[Result]) -> dict[int, list[Stamp]]:
         stamps = self._stamps
-        return {result.id: stamps.pop(result.id) for result in results if result.id in stamps} if stamps else {}
+        return (
+            {result.id: stamps.pop(result.id) for result in results if result.id in stamps} if stamps else {}
+        )
 
     def _accept(self, link: WorkerLink, results: list[Result], now: float) -> None:
         self._manager.scheduler.attempts_ended(link.name, results, now)
@@ -66,8 +69,10 @@ class Collector:
             return None
         self.busy.add(result.id)
         staged = self._staged.get(result.id)
-        delivery = Delivery(manager.info.run, *found, result, staged.before if staged else [])
-        manager.monitor.add_traffic(0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes)))
+        delivery = Delivery(manager.info.run, found[0], found[1], result, staged.before if staged else [])
+        manager.monitor.add_traffic(
+            0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes))
+        )
         return delivery
 
     async def _deliver_small(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
@@ -143,18 +148,20 @@ class Collector:
         if delivery.wrote_directly and not self._said_direct:
             self._said_direct = True
             self._manager.notice(
-                f"a task wrote {delivery.wrote_directly.decode(errors='replace')!r} straight to its destination "
-                "instead of its own directory. That counts as a success, here and from now on."
+                f"a task wrote {show_path(delivery.wrote_directly)} straight to its destination instead of "
+                "its own directory. That counts as a success, here and from now on."
             )
         for destination, kept in delivery.kept:
             self._manager.notice(
-                f"the output {destination.decode(errors='replace')!r} replaced a directory that held other files. "
-                f"That one is now {kept.decode(errors='replace')!r}."
+                f"the output {show_path(destination)} replaced a directory that held other files. "
+                f"That one is now {show_path(kept)}."
             )
 
 
 def _abandon(delivery: Delivery, error: OSError | WorkyardError) -> None:
     if isinstance(error, OSError):
-        delivery.abandon(Outcome.OUTPUT_STORE, f"cannot store a result or output: {destinations.describe(error)}")
+        delivery.abandon(
+            Outcome.OUTPUT_STORE, f"cannot store a result or output: {destinations.describe(error)}"
+        )
     else:
         delivery.abandon(Outcome.STAGING, f"its result or outputs did not arrive whole: {error}")

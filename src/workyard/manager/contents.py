@@ -105,7 +105,7 @@ def _discard(path: bytes) -> None:
 
 
 class _Memo(Generic[Value]):
-    """Values by path, good while the path's mark stays the same. Threads that want one path share the work."""
+    """Values by path, good while its mark stays the same. Threads that want one path share the work."""
 
     def __init__(self, size: int) -> None:
         self._size = size

@@ -9,6 +9,7 @@ from workyard.manager.contents import Contents, mark_of, watch
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Extra, Output, Spec, Task, When
+from workyard.model.units import show_path
 from workyard.protocol import parcels
 
 Fetch = tuple[Blob, bytes, int]
@@ -40,7 +41,7 @@ class Delivery:
         return [entry for entries in self._sent.values() for entry in entries]
 
     def plan(self, blobs: bytes) -> list[Fetch]:
-        """Choose places for the result's own blobs, in the directory `blobs`, and for its outputs' listings."""
+        """Choose places for the result's blobs, in the directory `blobs`, and for its outputs' listings."""
         fetches: list[Fetch] = []
 
         def place(data: Data) -> Data:
@@ -92,8 +93,8 @@ class Delivery:
             self.wrote_directly = staged[0] if staged else b""
             detail.outcome, detail.message, detail.summary = Outcome.SUCCESS, "", ""
         elif detail.outcome is Outcome.SUCCESS:
-            name = self._outputs[absent[0]].name.decode(errors="replace")
-            self.fail(Outcome.OUTPUT_MISSING, f"it ended without writing {name!r}")
+            name = show_path(self._outputs[absent[0]].name)
+            self.fail(Outcome.OUTPUT_MISSING, f"it ended without writing {name}")
         return not absent
 
     def commit(self, contents: Contents | None) -> None:
@@ -122,7 +123,9 @@ class Delivery:
         self.fail(outcome, message)
         detail = self.result.detail
         assert detail
-        detail.stdout, detail.stderr = (data if isinstance(data, bytes) else b"" for data in (detail.stdout, detail.stderr))
+        detail.stdout, detail.stderr = (
+            data if isinstance(data, bytes) else b"" for data in (detail.stdout, detail.stderr)
+        )
         detail.parts, self.result.value = [], b""
 
     def _new_draft(self, output: Output) -> bytes:

@@ -9,6 +9,7 @@ import shutil
 import stat
 
 from workyard.model.task import Spec
+from workyard.model.units import show_path
 from workyard.protocol import parcels
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -20,8 +21,9 @@ def counts_direct_writes(spec: Spec) -> bool:
 
 
 def describe(error: OSError) -> str:
-    name = os.fsencode(error.filename).decode(errors="replace") if isinstance(error.filename, str | bytes) else ""
-    return f"{name!r}: {error.strerror}" if name else str(error.strerror or error)
+    reason = str(error.strerror or error)
+    path = error.filename2 or error.filename
+    return f"{show_path(os.fsencode(path))}: {reason}" if isinstance(path, str | bytes) else reason
 
 
 def resolve(path: bytes) -> bytes:
@@ -89,9 +91,10 @@ def _replace_directory(draft: bytes, destination: bytes) -> bytes | None:
         raise OSError(0, "an output cannot replace the directory that the run is in", destination)
     others = any(not os.path.lexists(os.path.join(draft, name)) for name, _, _ in parcels.walk(destination))
     kept = destination + b".replaced-" + secrets.token_hex(3).encode()
-    # The new directory first takes the name that the old one is to have, so no moment finds either in a draft.
+    # The exchange must not leave the old directory under a draft's name, which a restart would sweep away.
     os.rename(draft, kept)
     exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    # Network filesystems cannot exchange two names.
     if not exchange or exchange(_AT_FDCWD, kept, _AT_FDCWD, destination, _RENAME_EXCHANGE):
         os.rename(kept, draft)
         os.rename(destination, kept)

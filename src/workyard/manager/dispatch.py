@@ -86,7 +86,10 @@ class Dispatcher:
         if want.task not in self._blobs:
             self._blobs[want.task] = self._blobs_for(*found)
         staged = self.staged.get(want.task)
-        for blobs in (self._blobs[want.task], *(parcel.blobs for parcel in (staged.parcels if staged else ()))):
+        for blobs in (
+            self._blobs[want.task],
+            *(parcel.blobs for parcel in (staged.parcels if staged else ())),
+        ):
             if blob := blobs.get(want.digest):
                 return blob.path
         raise BlobUnavailable("the task uses no such blob")
@@ -138,7 +141,9 @@ class Dispatcher:
         manager, worker = self._manager, assignment.worker
         await manager.loop.run_in_executor(self._threads, self._stage_all, assignment.spec, batch)
         batch = [one for one in batch if manager.scheduler.holds(worker, one.task.id, one.task.attempt)]
-        missing = [failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error]
+        missing = [
+            failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
+        ]
         if missing:
             manager.scheduler.attempts_ended(worker, missing, manager.now())
             manager.wake()

@@ -50,7 +50,9 @@ class Door:
     async def admit(self, admission: Admit) -> None:
         self._contexts.pop(keys.PASSWORD_HOST, None)
         if admission.password is not None:
-            credentials = await self._manager.on_thread(keys.password_credentials, admission.password, "manager")
+            credentials = await self._manager.on_thread(
+                keys.password_credentials, admission.password, "manager"
+            )
             self._contexts[keys.PASSWORD_HOST] = credentials.context(server=True)
         self.admission = admission
         if admission.password is not None or admission.insecure:
@@ -65,7 +67,9 @@ class Door:
     async def drop_revoked(self) -> int:
         workers = self._manager.workers
         holders = [(link, link.peer) for link in workers.links.values() if link.peer and link.peer.project]
-        revoked = await self._manager.on_thread(lambda: [link for link, p in holders if tickets.is_revoked(p)])
+        revoked = await self._manager.on_thread(
+            lambda: [link for link, p in holders if tickets.is_revoked(p)]
+        )
         for link in revoked:
             link.send(Refusal("this worker's ticket was revoked"))
             link.why = "released"
@@ -92,10 +96,11 @@ class Door:
         self._manager.loop.call_later(1.0, self._listen)
         if not self._warned:
             self._warned = True
+            limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             self._manager.notice(
-                f"further workers must wait: this process may have {resource.getrlimit(resource.RLIMIT_NOFILE)[0]:,} "
-                "open files, and each worker needs up to two. Use fewer, larger workers or `workyard worker "
-                "--relay`, or ask for a higher `ulimit -Hn`."
+                f"further workers must wait: the manager may have {limit:,} open files, and each worker "
+                "needs up to two. Use fewer, larger workers or `workyard worker --relay`, or ask for a "
+                "higher `ulimit -Hn`."
             )
 
     async def _receive(self, connection: socket.socket) -> None:
@@ -164,12 +169,14 @@ class Door:
             return Refusal("these are not a worker's credentials")
         elif peer.project and peer.project != keys.project_digest(name):
             return Refusal("the ticket is for a run of another name")
-        elif peer.project and await self._manager.on_thread(tickets.is_revoked, peer):
+        elif bool(peer.project) and await self._manager.on_thread(tickets.is_revoked, peer):
             return Refusal("this worker's ticket was revoked")
         if isinstance(greeting, JoinBulk):
             return None
         if greeting.version != VERSION:
-            return Refusal(f"it runs Workyard {self._manager.info.version}; install the same release on both sides")
+            return Refusal(
+                f"it runs Workyard {self._manager.info.version}; install the same release on both sides"
+            )
         if greeting.name and greeting.name != name:
             return Refusal(f"the port now belongs to another run than {greeting.name!r}", final=False)
         return None

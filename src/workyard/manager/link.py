@@ -18,7 +18,7 @@ _FETCH_TRIES = 3
 
 
 class WorkerLink(ABC):
-    """An implementation calls `Workers.join`, then `Workers.handle` for each message, then `Workers.leave`."""
+    """Its owner calls `Workers.join`, then `Workers.handle` for each message, then `Workers.leave`."""
 
     def __init__(self, offer: Offer, address: str) -> None:
         self.offer = offer

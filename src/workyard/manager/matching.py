@@ -14,6 +14,7 @@ from workyard.manager.contents import Contents, watch
 from workyard.model.data import Stamp
 from workyard.model.result import Outcome
 from workyard.model.task import Extra, Spec, Task, When
+from workyard.model.units import show_path
 
 _PLAIN = Extra()
 
@@ -23,10 +24,6 @@ class Verdict(NamedTuple):
     reason: str = ""
     """Why the earlier task cannot stand for this one; empty if it can, whether or not it has ended."""
     evidence: str = ""
-
-
-def _shown(name: bytes) -> str:
-    return repr(name.decode(errors="replace"))
 
 
 class Matcher:
@@ -93,13 +90,16 @@ class Matcher:
     def _why_not(self, line: Line, extra: Extra) -> tuple[str, str]:
         result = line.result
         if result and result.outcome is not Outcome.SUCCESS:
-            return "unfinished" if result.outcome in (Outcome.CANCELLED, Outcome.HALTED) else "failed before", ""
+            return "unfinished" if result.outcome in (
+                Outcome.CANCELLED,
+                Outcome.HALTED,
+            ) else "failed before", ""
         if extra is not _PLAIN:
             earlier = (line.task.extra or _PLAIN).parents
             if [parent.id for parent in earlier] != [parent.id for parent in extra.parents]:
                 return "a parent runs again", ""
             if (result or line.worker) and (name := self._changed_input(line, extra)):
-                return "an input changed", _shown(name)
+                return "an input changed", show_path(name)
             if result and (why := self._changed_file(line.files or [], extra)):
                 return why
         if result and result.detail and not all(_is_whole(blob.path, blob.size) for blob in blobs_of(result)):
@@ -109,7 +109,9 @@ class Matcher:
     def _changed_input(self, line: Line, extra: Extra) -> bytes:
         stamps = iter(line.inputs or ())
         for given in extra.inputs or ():
-            if given.path and not ((stamp := next(stamps, None)) and self._contents.matches(given.path, stamp)):
+            if given.path and not (
+                (stamp := next(stamps, None)) and self._contents.matches(given.path, stamp)
+            ):
                 return given.name or given.path
         return b""
 
@@ -119,11 +121,11 @@ class Matcher:
         for output in outputs:
             stamp = next(stamps, None)
             if output.when is not When.FAILURE and not (stamp and self._contents.matches(output.path, stamp)):
-                return "an output is missing or changed", _shown(output.name)
+                return "an output is missing or changed", show_path(output.name)
         # Compare by the earlier list of files: one may be gone, and another may be the task's own work.
         for stamp in stamps:
             if watch(stamp.path).mark != stamp.mark:
-                return "a file that an argument names changed", _shown(stamp.path)
+                return "a file that an argument names changed", show_path(stamp.path)
         return None
 
 

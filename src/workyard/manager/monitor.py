@@ -21,7 +21,7 @@ class Monitor:
     def __init__(self, manager: "Manager") -> None:
         self.times = ManagerTimes()
         self.tasks_left = 0
-        self.factories: dict[object, FactoryStatus] = {}
+        self._factories: dict[object, FactoryStatus] = {}
         self._manager = manager
         self._sent = self._received = 0
         self._transfer_s = 0.0
@@ -35,11 +35,21 @@ class Monitor:
         self._received += received
         self._transfer_s += seconds
 
+    def report(self, reporter: object, status: FactoryStatus) -> None:
+        self._factories.pop(status.name, None)
+        self._factories[reporter] = status
+        self.note_activity()
+
+    def reporter_left(self, reporter: object) -> None:
+        """Why a factory gave up is worth keeping, until one of that name reports again."""
+        if (status := self._factories.pop(reporter, None)) and status.stopped:
+            self._factories[status.name] = status
+
     def snapshot(self, *, workers: bool = True) -> Snapshot:
         manager, now, times = self._manager, self._manager.now(), self.times
         snapshot = manager.scheduler.snapshot(replace(manager.info), now, workers)
         snapshot.tasks_left = self.tasks_left
-        snapshot.factories = list(self.factories.values())
+        snapshot.factories = list(self._factories.values())
         snapshot.notices = list(manager.notices)
         traffic = {name: link.traffic() for name, link in manager.workers.links.items()}
         snapshot.bytes_sent = self._sent + sum(sent for sent, _, _ in traffic.values())
@@ -97,12 +107,24 @@ class Monitor:
             self._active = True
         elif (why := self._why_no_workers()) != self._said:
             self._said = why
-            manager.notice(f"no worker is connected for {count(manager.scheduler.unfinished(), 'task')}. {why}")
+            manager.notice(
+                f"no worker is connected for {count(manager.scheduler.unfinished(), 'task')}. {why}"
+            )
 
     def _why_no_workers(self) -> str:
         info = self._manager.info
-        if self.factories:
-            reasons = sorted({reason for factory in self.factories.values() for reason in factory.pending_reasons})
-            return f"The factory's jobs are pending: {', '.join(reasons)}." if reasons else "A factory is at work."
-        target = info.name if info.name and not info.private else f"{(info.addresses or [info.host])[0]}:{info.port}"
+        if any(not factory.stopped for factory in self._factories.values()):
+            reasons = sorted(
+                {reason for factory in self._factories.values() for reason in factory.pending_reasons}
+            )
+            return (
+                f"The factory's jobs are pending: {', '.join(reasons)}."
+                if reasons
+                else "A factory is at work."
+            )
+        target = (
+            info.name
+            if info.name and not info.private
+            else f"{(info.addresses or [info.host])[0]}:{info.port}"
+        )
         return f"Start one with: workyard worker {target}"

@@ -44,7 +44,7 @@ class Orphans:
             self._parked.pop(task_id, None)
 
     def park(self, link: WorkerLink, results: list[Result]) -> list[Result]:
-        """Keep back the results of unclaimed attempts, whose outputs may no longer be wanted. Returns the rest."""
+        """Keep back unclaimed attempts' results, whose outputs may be unwanted. Returns the rest."""
         mine = self._held.get(link.name)
         if not mine:
             return results
@@ -67,7 +67,9 @@ class Orphans:
         manager.scheduler.restore(spec, task, line.worker, now)
         if link := manager.workers.links.get(line.worker):
             if task.id not in self._held.get(line.worker, ()):
-                lost = failure(task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart")
+                lost = failure(
+                    task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart"
+                )
                 manager.scheduler.attempts_ended(line.worker, [lost], now)
             elif result := self._parked.pop(task.id, None):
                 manager.collector.receive(link, [result], now)
@@ -90,7 +92,9 @@ class Orphans:
 
     def drop_unsandboxed(self) -> None:
         """The program has changed, so an old attempt could be writing the very file that a new task will."""
-        self.drop([key for key, line in self._lines.items() if key not in self._parked and _writes_in_place(line)])
+        self.drop(
+            [key for key, line in self._lines.items() if key not in self._parked and _writes_in_place(line)]
+        )
 
     def requeue(self, ledger: Ledger) -> None:
         """Queue every unfinished task, for a manager that does not wait for the clients to return."""

@@ -39,11 +39,11 @@ class Queries:
                 return session.resumption.earlier_results(offset) if session and session.resumption else []
             case requests.ReportFactory(status):
                 if not channel.closed.done():
-                    manager.monitor.factories[channel] = status
-                    manager.monitor.note_activity()
+                    manager.monitor.report(channel, status)
                 return manager.monitor.snapshot()
             case requests.Admit():
-                return await manager.door.admit(query)
+                await manager.door.admit(query)
+                return None
             case requests.CheckTickets():
                 return await manager.door.drop_revoked()
             case _:
@@ -54,7 +54,9 @@ class Queries:
         manager, scheduler, now = self._manager, self._manager.scheduler, self._manager.now()
         match query:
             case requests.CancelTasks(ids, category):
-                return scheduler.cancel(ids, now) + (0 if category is None else scheduler.cancel_category(category, now))
+                return scheduler.cancel(ids, now) + (
+                    0 if category is None else scheduler.cancel_category(category, now)
+                )
             case requests.Drain(worker, undo):
                 return scheduler.drain(worker, undo)
             case requests.Reopen(category):

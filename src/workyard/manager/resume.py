@@ -71,10 +71,20 @@ class Resumption:
 
     def earlier_results(self, offset: int) -> list[tuple[Spec, Task, Result]]:
         if self._finished is None:
-            lines = [line for line in self._ledger.lines.values() if line.task.id >> SESSION_SHIFT != self._session.number]
-            self._finished = [line for line in lines if line.result and line.result.outcome is Outcome.SUCCESS]
+            lines = [
+                line
+                for line in self._ledger.lines.values()
+                if line.task.id >> SESSION_SHIFT != self._session.number
+            ]
+            self._finished = [
+                line for line in lines if line.result and line.result.outcome is Outcome.SUCCESS
+            ]
             self._finished.sort(key=lambda line: line.first)
-        return [(line.spec, line.task, line.result) for line in self._finished[offset : offset + _PAGE] if line.result]
+        return [
+            (line.spec, line.task, line.result)
+            for line in self._finished[offset : offset + _PAGE]
+            if line.result
+        ]
 
     async def submit(self, runs: list[tuple[Spec, list[Task]]]) -> None:
         manager, session = self._manager, self._session
@@ -193,7 +203,12 @@ class Resumption:
 
     def say_summary(self) -> None:
         counts = self._counts
-        if not self._reuse or not self._ledger.lines or counts == self._said or self._manager.settings.dry_run:
+        if (
+            not self._reuse
+            or not self._ledger.lines
+            or counts == self._said
+            or self._manager.settings.dry_run
+        ):
             return
         self._said = counts.copy()
         parts = [f"resume: reused {counts['reused']:,} of {count(counts.total(), 'task')}"]
@@ -202,7 +217,9 @@ class Resumption:
         others = [f"{n:,} {why}" for why, n in counts.most_common() if why not in ("reused", "still running")]
         if others:
             parts.append(f"to run: {', '.join(others)}")
-        self._session.notice("; ".join(parts) + ". Files that tasks read without naming them are not tracked.")
+        self._session.notice(
+            "; ".join(parts) + ". Files that tasks read without naming them are not tracked."
+        )
 
 
 _REUSED = Detail(reused=True)

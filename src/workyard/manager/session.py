@@ -60,7 +60,9 @@ class Session:
         except KeyError:
             raise ProtocolError("a task names a spec that was not sent") from None
 
-    def enqueue(self, runs: Sequence[tuple[Spec, list[Task]]], replaces: dict[int, int] | None = None) -> None:
+    def enqueue(
+        self, runs: Sequence[tuple[Spec, list[Task]]], replaces: dict[int, int] | None = None
+    ) -> None:
         manager, now = self._manager, self._manager.now()
         for spec, tasks in runs:
             dependants = [task for task in tasks if task.extra is not None and task.extra.parents]

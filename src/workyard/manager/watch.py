@@ -15,22 +15,26 @@ _INTERVAL_S = 2.0
 
 async def copy_back(manager: "Manager", worker: str, task: Task, output: Output) -> None:
     offset, data = 0, None
-    descriptor = None
+    descriptor: int | None = None
     try:
         while True:
             if not data:
                 await asyncio.sleep(_INTERVAL_S)
             data = await manager.workers.tail(task.id, b"./" + output.name, offset)
-            if not manager.scheduler.holds(worker, task.id, task.attempt) or task.id in manager.collector.busy:
+            if (
+                not manager.scheduler.holds(worker, task.id, task.attempt)
+                or task.id in manager.collector.busy
+            ):
                 return
             if data:
-                # The file stays open, so that a late write cannot land in the finished output that replaces it.
-                descriptor = descriptor or await manager.on_thread(_create, output.path)
+                # It stays open, so that a late write cannot land in the finished file that replaces it.
+                if descriptor is None:
+                    descriptor = await manager.on_thread(_create, output.path)
                 offset += await manager.on_thread(os.write, descriptor, data)
     except OSError:
         pass  # The finished output meets the same error, and its task reports it.
     finally:
-        if descriptor:
+        if descriptor is not None:
             with contextlib.suppress(OSError):
                 os.close(descriptor)
 

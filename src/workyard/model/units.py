@@ -82,3 +82,8 @@ def show_duration(seconds: float) -> str:
 def count(number: int, noun: str) -> str:
     """ "1 task", "2,000 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def show_path(path: bytes) -> str:
+    """A file name, quoted, as text that any message can carry."""
+    return repr(path.decode(errors="replace"))
