@@ -37,7 +37,9 @@ def run(args: argparse.Namespace) -> int:
     else:
         sys.stdout.write(text)
     if not live:
-        say(f"{name} is not running, so the ticket holds no address. Give its workers HOST:PORT or --catalog.")
+        say(
+            f"{name} is not running, so the ticket holds no address. Give its workers HOST:PORT or --catalog."
+        )
     return 0
 
 
