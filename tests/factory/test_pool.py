@@ -12,7 +12,7 @@ from workyard.factory.planner import Want
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.script import GAVE_UP, Launch
 from workyard.factory.settings import read_settings
-from workyard.factory.sizes import Size
+from workyard.factory.sizes import Site, Size
 from workyard.factory.view import View, Worker
 
 BUSY = View([Want(Size(1), 1000)])
@@ -30,6 +30,9 @@ class Story(Backend):
         self.written, self.submissions, self.queries, self.said = {}, [], [], []
         self.now, self.down, self.quota, self.ids = 0, False, 1000, itertools.count()
         self.pool = Pool(self, self.said.append)
+
+    def site(self):
+        return Site()
 
     def submit(self, request, number, launch):
         self.submissions.append((self.now, number, request))

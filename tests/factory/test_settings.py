@@ -77,3 +77,21 @@ def test_dry_run_prints_the_script_and_no_ticket():
 def test_a_machine_without_the_batch_system_says_so():
     done = workyard("factory", "scan", "--on=lsf")
     assert done.returncode == 2 and "bsub is not on PATH" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("on", "directive", "ours"),
+    [
+        ("slurm", "-p long --time=2-0", "04:00:00"),
+        ("slurm", "-p long --time=2-0", "--wall-time"),
+        ("slurm", "-p long --mem-per-cpu=2G", "--mem="),
+        ("slurm", "-p long --exclusive", "--cores="),
+        ("pbs", "-l select=1:ncpus=128,walltime=48:00:00", "ncpus=4"),
+        ("sge", "-pe shm 4", "-pe smp"),
+        ("lsf", "-W 48:00", "--wall-time"),
+    ],
+)
+def test_a_directive_replaces_the_default_that_it_would_clash_with(on, directive, ours):
+    harmless = "-p long" if on == "slurm" else "-P x"
+    assert ours in Factory(on, memory=900, directives=harmless).script()
+    assert ours not in Factory(on, memory=900, directives=directive).script()

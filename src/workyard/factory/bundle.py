@@ -39,7 +39,8 @@ _HEADER = """\
 {unpack}
 extract() {{ sed '1,/^# The archive follows.$/d' | tar -xzof -; }}
 unpack worker-{key} extract <"$0" || exit
-exec "$unpacked/bin/python" -m workyard worker "$@"
+if [ "$1" = --work-queue ]; then shift; set -- dropin work_queue_worker "$@"; else set -- worker "$@"; fi
+exec "$unpacked/bin/python" -m workyard "$@"
 # The archive follows.
 """
 _LAUNCHER = """\

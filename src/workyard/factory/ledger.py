@@ -40,6 +40,7 @@ class Job:
     worker: Worker | None = None  # as last seen
     worked: bool = False
     listed: bool = False  # the batch system has said where it stands
+    missing: bool = False  # its last answer left the job out
     surplus_since: float | None = None
 
     def enter(self, phase: Phase, now: float) -> None:
@@ -92,10 +93,12 @@ class Ledger:
         self.add(sorted(answer.keys() - self.jobs.keys()), None, now)
         for name, status in answer.items():
             job = self.jobs[name]
-            job.reason, job.listed = status.reason, True
+            job.reason, job.listed, job.missing = status.reason, True, False
             settled = job.phase is Phase.LEFT and now - job.since > _LINGER_S
             if settled or job.phase in (Phase.QUEUED, Phase.STARTING):
                 job.enter(Phase.QUEUED if status.state == "queued" else Phase.STARTING, now)
+        for name in self.jobs.keys() - answer.keys():
+            self.jobs[name].missing = True
         # A worker that is connected is alive, whatever the listing says.
         ended = [job for job in self.jobs.values() if job.id not in answer and job.phase is not Phase.WORKING]
         for job in ended:

@@ -71,9 +71,12 @@ class Planner:
         self.settings = settings
         self.site = site
         self.features = frozenset(settings.features)
-        usual = site.max_workers or DEFAULT_MAX_WORKERS
-        self.max_workers = settings.max_workers or max(usual, settings.min_workers)
         self.time_s = settings.time or (min(DEFAULT_TIME_S, site.time_s) if site.timed else math.inf)
+
+    @property
+    def max_workers(self) -> int:
+        usual = max(self.site.max_workers or DEFAULT_MAX_WORKERS, self.settings.min_workers)
+        return usual if self.settings.max_workers is None else self.settings.max_workers
 
     def lengthen(self, too_short_s: float) -> bool:
         """A task outlasted a whole job. Ask for longer ones, unless the length is not ours to choose."""

@@ -15,6 +15,7 @@ from workyard.factory.ledger import Job, Ledger, Phase
 from workyard.factory.pace import Pace
 from workyard.factory.planner import LAST_PART, Plan, Planner, Room
 from workyard.factory.script import NO_PYTHON, Launch
+from workyard.factory.settings import Settings
 from workyard.factory.sizes import Request, Size
 from workyard.factory.trouble import Backoff
 from workyard.factory.view import View, Worker
@@ -130,6 +131,10 @@ class Pool:
             pending_reasons=dict(Counter(map(_why_pending, coming))),
             errors=list(filter(None, errors)),
         )
+
+    def change(self, settings: Settings) -> None:
+        """Jobs that exist stay as they are."""
+        self.backend.settings = self.planner.settings = settings
 
     def close(self) -> None:
         if self.ledger.jobs or self.ledger.unsure:

@@ -25,6 +25,8 @@ class Launch:
 
     arguments: tuple[str, ...]
     secret: str = ""
+    stock: bool = False
+    """The arguments are those of work_queue_worker."""
 
     @classmethod
     def by_ticket(cls, name: str, ticket: str) -> "Launch":
@@ -63,7 +65,7 @@ def job_body(settings: Settings, request: Request, launch: Launch, node: Node, f
         *node.prologue,
         f'give_up() {{ echo "{GAVE_UP}$1" >&2; exit 1; }}',
         *_set_up(settings, node),
-        *_choose_worker(settings, node),
+        *_choose_worker(settings, node, launch.stock),
         _start_worker(settings, request, launch, node, factory),
     ]
     return "\n".join(lines) + "\n"
@@ -86,23 +88,24 @@ def _set_up(settings: Settings, node: Node) -> list[str]:
     return lines
 
 
-def _choose_worker(settings: Settings, node: Node) -> list[str]:
+def _choose_worker(settings: Settings, node: Node, stock: bool) -> list[str]:
     """Leave the worker's command in "$@"."""
     wrapper = f"{quote(settings.wrapper)} " if settings.wrapper else ""
     lines = [f"{wrapper}true </dev/null || give_up 'the wrapper cannot run a command'"] if wrapper else []
+    command = "dropin work_queue_worker" if stock else "worker"
+    shipped = f"set -- {wrapper}/bin/sh {node.worker_file}{' --work-queue' if stock else ''}"
     if settings.ship:
-        return [*lines, f"set -- {wrapper}/bin/sh {node.worker_file}"]
+        return [*lines, shipped]
     pythons = ['"$unpacked/bin/python"'] * bool(settings.environment) + [quote([sys.executable]), "python3"]
     # An environment that is visible may still be broken here, or be another release.
-    probe = quote(["-c", f"import msgspec, ssl, workyard; assert workyard.__version__ == {__version__!r}"])
-    otherwise = f"give_up '{NO_PYTHON} {__version__}'"
-    if node.worker_file:
-        otherwise = f"set -- {wrapper}/bin/sh {node.worker_file}"
+    probe = quote(["-c", f'import msgspec, ssl, workyard; assert workyard.__version__ == "{__version__}"'])
+    otherwise = shipped if node.worker_file else f"give_up '{NO_PYTHON} {__version__}'"
     return [
         *lines,
         "set --",
         f"for python in {' '.join(pythons)}; do",
-        f'  {wrapper}"$python" {probe} </dev/null && set -- {wrapper}"$python" -m workyard worker && break',
+        f'  {wrapper}"$python" {probe} </dev/null || continue',
+        f'  set -- {wrapper}"$python" -m workyard {command} && break',
         "done",
         f"[ $# -gt 0 ] || {otherwise}",
     ]

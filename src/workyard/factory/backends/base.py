@@ -57,7 +57,11 @@ class Backend(ABC):
                 )
 
     def site(self) -> Site:
-        return Site()
+        return Site(timed=False)
+
+    def user_sets(self, pattern: str) -> bool:
+        """Whether one of the user's directives has an option that starts like this."""
+        return any(re.search(rf"(^|[\s,])({pattern})", line) for line in self.settings.directives)
 
     @abstractmethod
     def node(self) -> Node: ...
@@ -145,6 +149,7 @@ class ScriptBackend(Backend):
     prefix: ClassVar[str]
     job_variable: ClassVar[str]
     id_pattern: ClassVar[str]
+    time_option: ClassVar[str]
     # Whether the system would hold a job's output back until the job ends.
     spools_output: ClassVar[bool] = False
 
@@ -154,6 +159,9 @@ class ScriptBackend(Backend):
     @abstractmethod
     def command(self, number: int) -> list[str]:
         """Options that the factory depends on go here, where no directive can override them."""
+
+    def site(self) -> Site:
+        return Site(timed=not self.user_sets(self.time_option))
 
     def node(self) -> Node:
         prologue = [enter_our_directory()]
@@ -196,6 +204,9 @@ def tail(text: str) -> str:
 
 
 def clock(seconds: float) -> str:
+    """Empty for no limit."""
+    if seconds == math.inf:
+        return ""
     minutes, rest = divmod(math.ceil(seconds), 60)
     return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from workyard.factory.backends.base import Backend, BatchError, Status, find_id, option, tail
 from workyard.factory.script import Launch, Node, quote
-from workyard.factory.sizes import Request, Site
+from workyard.factory.sizes import Request
 from workyard.model.units import MB
 
 # HTCondor's own defaults are a few MB, and it holds a job that goes over.
@@ -22,9 +22,6 @@ class Condor(Backend):
     programs = ("condor_submit", "condor_q", "condor_rm")
     most_at_once = 1000
     ships = "always"
-
-    def site(self) -> Site:
-        return Site(timed=False)
 
     def node(self) -> Node:
         prologue = ("exec >&2", "export PATH", "workyard_files=$PWD")

@@ -11,7 +11,7 @@ from typing import Any
 
 from workyard.factory.backends.base import Backend, BatchError, Status, tail
 from workyard.factory.script import Launch, Node
-from workyard.factory.sizes import Request, Site
+from workyard.factory.sizes import Request
 from workyard.model.errors import BadInput
 
 _LABEL = "workyard/factory"
@@ -27,9 +27,6 @@ class Kubernetes(Backend):
         super().check()
         for directive in self.settings.directives:
             _pod_fields(directive)
-
-    def site(self) -> Site:
-        return Site(timed=False)
 
     def node(self) -> Node:
         return Node("$WORKYARD_JOB")

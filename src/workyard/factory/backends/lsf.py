@@ -12,6 +12,7 @@ class Lsf(ScriptBackend):
     programs = ("bsub", "bjobs", "bkill")
     prefix = "#BSUB"
     job_variable = "$LSB_JOBID"
+    time_option = "-W "
     id_pattern = r"^Job <(\d+)> is submitted"
     spools_output = True
 
@@ -22,7 +23,7 @@ class Lsf(ScriptBackend):
             f"-n {size.cores}",
             f'-R "span[hosts=1]{memory}"',
             option('-gpu "num={}"', size.gpus),
-            f"-W {math.ceil(request.time_s / 60)}",
+            option("-W {}", request.time_s < math.inf and math.ceil(request.time_s / 60)),
             "-rn",
             option("-P {}", self.settings.account),
             option("-q {}", self.settings.partition),

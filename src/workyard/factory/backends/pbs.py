@@ -13,6 +13,7 @@ class Pbs(ScriptBackend):
     prefix = "#PBS"
     # The number alone, because qstat cuts the server's name short.
     job_variable = "${PBS_JOBID%%.*}"
+    time_option = "walltime="
     id_pattern = r"^(\d+)(?:\.\S+)?$"
     spools_output = True
 
@@ -20,8 +21,8 @@ class Pbs(ScriptBackend):
         size = request.size
         chunk = [f"ncpus={size.cores}", option("mem={}mb", size.memory_mb), option("ngpus={}", size.gpus)]
         return [
-            f"-l select=1:{':'.join(filter(None, chunk))}",
-            f"-l walltime={clock(request.time_s)}",
+            None if self.user_sets("select=") else f"-l select=1:{':'.join(filter(None, chunk))}",
+            option("-l walltime={}", clock(request.time_s)),
             f"-S {self.shell}",
             "-r n",
             "-m n",

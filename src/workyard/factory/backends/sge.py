@@ -13,17 +13,17 @@ class Sge(ScriptBackend):
     programs = ("qsub", "qstat", "qdel")
     prefix = "#$"
     job_variable = "$JOB_ID"
+    time_option = "h_rt="
     id_pattern = r"^(\d+)$"
 
     def directives(self, request: Request) -> list[str | None]:
         size = request.size
         # Each site names its own parallel environments; "smp" is the custom.
-        theirs = any("-pe" in line.split() for line in self.settings.directives)
         return [
-            f"-pe smp {size.cores}" if size.cores > 1 and not theirs else None,
+            f"-pe smp {size.cores}" if size.cores > 1 and not self.user_sets("-pe ") else None,
             option("-l mem_free={}M", math.ceil(size.memory_mb / size.cores)),  # counted for each slot
             option("-l gpu={}", size.gpus),
-            f"-l h_rt={clock(request.time_s)}",
+            option("-l h_rt={}", clock(request.time_s)),
             f"-S {self.shell}",
             "-r n",
             "-V",

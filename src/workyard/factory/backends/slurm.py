@@ -4,9 +4,10 @@ import math
 import os
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option
-from workyard.factory.script import Launch
+from workyard.factory.script import Launch, Node
 from workyard.factory.sizes import UNLIMITED, Request, Site, Size
 from workyard.model.units import parse_duration_s
 
@@ -19,6 +20,7 @@ class Slurm(ScriptBackend):
     most_at_once = 1000  # MaxArraySize is 1001 by default
     prefix = "#SBATCH"
     job_variable = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
+    time_option = "--time[= ]|-t"
     id_pattern = r"^(\d+)(?:;\S+)?$"
 
     def environment(self) -> Mapping[str, str]:
@@ -26,12 +28,13 @@ class Slurm(ScriptBackend):
 
     def site(self) -> Site:
         """The nodes and time limit of our partition, so that the defaults are ones it will accept."""
-        if any(re.search(r"(^|\s)(-p|--partition)", line) for line in self.settings.directives):
-            return Site()
+        unknown = super().site()
+        if self.user_sets("-p|--partition"):
+            return unknown
         try:
             answer = self.call(["sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%c|%m|%G"])
         except BatchError:
-            return Site()
+            return unknown
         named = os.environ.get("SBATCH_PARTITION") or self.settings.partition
         rows = [
             row
@@ -39,14 +42,20 @@ class Slurm(ScriptBackend):
             if (row[0] in named.split(",") if named else row[1])
         ]
         if not rows:
-            return Site()
+            return unknown
         # A site that does not schedule memory leaves it at 1 MB.
         nodes = {
             Size(int(cores), int(mb) if int(mb) > 1 else UNLIMITED.memory_mb, UNLIMITED.disk_mb, _gpus(gres))
             for *_, cores, mb, gres in rows
         }
-        time_s = min(_limit_s(row[2]) for row in rows)
-        return Site(tuple(sorted(nodes)), time_s, place=f" of partition {named or rows[0][0]}")
+        time_s = min(_limit_s(row[2]) for row in rows) if unknown.timed else math.inf
+        return Site(tuple(sorted(nodes)), time_s, unknown.timed, place=f" of partition {named or rows[0][0]}")
+
+    def node(self) -> Node:
+        # If a directive changes the grant, the worker had better measure it.
+        return replace(
+            super().node(), whole_machine=self.user_sets("--exclusive|--cpus-per-task|-c|--mem[= -]")
+        )
 
     def directives(self, request: Request) -> list[str | None]:
         size = request.size
@@ -54,9 +63,9 @@ class Slurm(ScriptBackend):
             "--nodes=1",
             "--ntasks=1",
             f"--cpus-per-task={size.cores}",
-            option("--mem={}M", size.memory_mb),
-            option("--gres=gpu:{}", size.gpus),
-            f"--time={clock(request.time_s)}",
+            option("--mem={}M", not self.user_sets("--mem[= -]") and size.memory_mb),
+            option("--gres=gpu:{}", not self.user_sets("--gpus|-G") and size.gpus),
+            option("--time={}", clock(request.time_s)),
             "--no-requeue",
             option("--account={}", self.settings.account),
             option("--partition={}", self.settings.partition),
