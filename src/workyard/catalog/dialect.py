@@ -18,7 +18,7 @@ MAX_RECORD_BYTES = 1 << 20
 COMPRESSED = b"\x1a"
 
 _ESCAPE = re.compile(rb"\\(?:uffffff([0-9a-fA-F]{2})|(')|.)", re.DOTALL)
-_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
+_UNREADABLE = re.compile(rb"[\0\x80-\xff]")
 
 
 def _standard_escape(found: re.Match[bytes]) -> bytes:
@@ -56,10 +56,10 @@ def loads(data: bytes) -> Any:
 
 
 def to_ascii(text: str) -> str:
-    """The text as it stands in a published record: what is beyond ASCII is percent-encoded UTF-8."""
-    if text.isascii():
+    """The text as it stands in a published record: NUL, and what is beyond ASCII, is percent-encoded."""
+    if text.isascii() and "\0" not in text:
         return text
-    return _BEYOND_ASCII.sub(lambda found: b"%%%02X" % found[0][0], text.encode(errors="replace")).decode()
+    return _UNREADABLE.sub(lambda found: b"%%%02X" % found[0][0], text.encode(errors="replace")).decode()
 
 
 def dumps(value: Any) -> bytes:

@@ -66,7 +66,7 @@ class Reading:
     def blocked_hosts(self) -> list[str]:
         listed = self.get("workers_blocked")
         if isinstance(listed, str):
-            return listed.replace(",", " ").split()
+            return [] if listed.isdecimal() else listed.replace(",", " ").split()
         return [host for host in listed if isinstance(host, str)] if isinstance(listed, list) else []
 
     @property

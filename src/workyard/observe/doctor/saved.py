@@ -69,6 +69,8 @@ def _from_lines(text: str) -> Iterator[Record]:
 
 
 def _cell(text: str) -> Any:
+    if not text.lstrip().startswith(("[", "{", '"')):
+        text = text.partition("|")[0]
     text = text.strip().rstrip("|;, \t").strip("`")
     if len(text) > 1 and text[0] == text[-1] == '"' and dialect.field_value(text) == text:
         text = text[1:-1].replace('""', '"')
