@@ -1,0 +1,73 @@
+"""workyard worker NAME"""
+
+import argparse
+
+from workyard.model.errors import BadInput
+from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.worker.options import Options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "targets",
+        nargs="*",
+        metavar="NAME|HOST:PORT",
+        help="the run to join; with several, whichever answers",
+    )
+    add("--cores", type=int, metavar="N", help="cores to offer (default: those granted to this job)")
+    add("--memory", metavar="SIZE", help="memory to offer, in MB or such as 8GB (default: as granted)")
+    add("--disk", metavar="SIZE", help="disk to offer (default: what is free)")
+    add("--gpus", type=int, metavar="N", help="GPUs to offer (default: as granted)")
+    add("--feature", action="append", default=[], metavar="NAME", help="a feature that tasks can ask for")
+    add("--exclusive", action="store_true", help="take only tasks that ask for one of its features")
+    add("--wall-time", metavar="TIME", help="leave before this time is up (default: the batch job's)")
+    add(
+        "--idle-timeout",
+        default="15m",
+        metavar="TIME",
+        help="leave after this long without work (default: 15m)",
+    )
+    add("--workdir", metavar="DIR", help="where to keep the cache and sandboxes (default: $TMPDIR)")
+    add("--catalog", metavar="HOST:PORT", help="catalogs in which to look up NAME (default: $CATALOG_HOST)")
+    add("--ticket", metavar="FILE", help="a ticket, or - to read it (default: $WORKYARD_TICKET_FILE)")
+    add("--job", default="", metavar="ID", help="this worker's id in the batch system")
+    add("--factory", default="", metavar="NAME", help="the factory that started it")
+    add("--local", action="store_true", help=argparse.SUPPRESS)
+
+
+def options_from(args: argparse.Namespace) -> Options:
+    options = Options(
+        targets=args.targets,
+        cores=args.cores,
+        memory_mb=None if args.memory is None else parse_size_mb(args.memory, "--memory"),
+        disk_mb=None if args.disk is None else parse_size_mb(args.disk, "--disk"),
+        gpus=args.gpus,
+        features=args.feature,
+        exclusive=args.exclusive,
+        wall_time_s=None if args.wall_time is None else parse_duration_s(args.wall_time, "--wall-time"),
+        idle_timeout_s=parse_duration_s(args.idle_timeout, "--idle-timeout"),
+        workdir=args.workdir,
+        catalog=args.catalog,
+        ticket=args.ticket,
+        job=args.job,
+        factory=args.factory,
+        local=args.local,
+    )
+    for flag, amount, least, most in (
+        ("--cores", options.cores, 1, 100_000),
+        ("--gpus", options.gpus, 0, 100_000),
+        ("--memory", options.memory_mb, 1, 2**40),
+        ("--disk", options.disk_mb, 1, 2**40),
+    ):
+        if amount is not None and not least <= amount <= most:
+            raise BadInput(
+                f"{flag} must be from {least} to {most:,}", hint="leave it out to offer what was granted"
+            )
+    return options
+
+
+def run(args: argparse.Namespace) -> int:
+    from workyard.worker.service import serve
+
+    return serve(options_from(args))

@@ -1,0 +1,145 @@
+"""Blobs on the worker's disk, named by content, and evicted least recently used first."""
+
+import asyncio
+import contextlib
+import os
+import weakref
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+
+from workyard.model.data import Blob
+from workyard.model.errors import WorkyardError
+from workyard.model.units import MB, show_size
+from workyard.worker import disk
+from workyard.worker.workspace import Workspace
+
+_RECHECK_S = 1.0
+
+
+class Hold:
+    """Keeps blobs in the cache for as long as anything refers to it."""
+
+    def __init__(self) -> None:
+        self.digests: list[bytes] = []
+
+
+class Cache:
+    """It keeps within half of the disk on offer, since each input is also copied into a sandbox."""
+
+    def __init__(self, workspace: Workspace, disk_mb: int) -> None:
+        self.workspace = workspace
+        self._disk = disk_mb * MB
+        self._sizes: dict[bytes, int] = {}
+        """What is on the disk, oldest first."""
+        self._used = 0
+        self._promised: dict[bytes, int] = {}
+        """What is held and has room set aside, but has not arrived."""
+        self._holds: Counter[bytes] = Counter()
+        self._passing: weakref.WeakSet[Hold] = weakref.WeakSet()
+        """The holds that will end with no more room being given out, so that waiting for them is safe."""
+        self._released = asyncio.Event()
+        self._line = asyncio.Lock()
+        self._loading: weakref.WeakValueDictionary[bytes, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def __contains__(self, digest: bytes) -> bool:
+        return digest in self._sizes
+
+    @property
+    def used_mb(self) -> float:
+        return self._used / MB
+
+    def path(self, digest: bytes) -> bytes:
+        return self.workspace.cached(digest)
+
+    def hold(self, digests: Iterable[bytes] = (), *, lasting: bool = False) -> Hold:
+        hold = Hold()
+        weakref.finalize(hold, self._release, hold.digests).atexit = False
+        self.extend(hold, digests)
+        if not lasting and hold.digests:
+            self._passing.add(hold)
+        return hold
+
+    def extend(self, hold: Hold, digests: Iterable[bytes]) -> None:
+        for digest in digests:
+            hold.digests.append(digest)
+            self._holds[digest] += 1
+            if digest in self._sizes:
+                self._sizes[digest] = self._sizes.pop(digest)
+
+    async def reserve(self, hold: Hold, blobs: list[Blob]) -> None:
+        """Add these to the hold, once there is room for those that are absent. First come, first served."""
+        sizes = {blob.digest: blob.size for blob in blobs}
+        if (total := sum(sizes.values())) > self._disk:
+            raise WorkyardError(
+                f"they take {show_size(total / MB)}, and it has {show_size(self._disk / MB)} of disk"
+            )
+        self._passing.discard(hold)
+        if self._absent(sizes):
+            async with self._line:
+                while not self._make_room(sum(self._absent(sizes).values()), sizes) and self._passing:
+                    self._released.clear()
+                    with contextlib.suppress(asyncio.TimeoutError):
+                        await asyncio.wait_for(self._released.wait(), _RECHECK_S)
+        self._promised |= self._absent(sizes)
+        self.extend(hold, sizes)
+        self._passing.add(hold)
+
+    async def obtain(self, blob: Blob, fetch: Callable[[Blob, bytes], Awaitable[None]]) -> None:
+        """Get a reserved blob if it is absent. Of several who want it, one fetches at a time."""
+        async with self._loading.setdefault(blob.digest, asyncio.Lock()):
+            if blob.digest not in self._sizes:
+                draft = self.path(blob.digest) + b".part"
+                await fetch(blob, draft)
+                self._enter(blob.digest, draft, blob.size)
+
+    def adopt(self, outbox: bytes) -> Hold:
+        """Move in the blobs of a result."""
+        names = os.listdir(outbox)
+        hold = self.hold(bytes.fromhex(name.decode()) for name in names)
+        for name, digest in zip(names, hold.digests, strict=True):
+            self._enter(digest, outbox + b"/" + name, os.stat(outbox + b"/" + name).st_size)
+        disk.remove(outbox)
+        self._make_room(0, {})
+        return hold
+
+    def note(self, digest: bytes, size: int) -> None:
+        """Account for an entry that a slot made."""
+        self._used += size - self._sizes.get(digest, 0)
+        self._sizes[digest] = size
+        self._make_room(0, {})
+
+    def _enter(self, digest: bytes, path: bytes, size: int) -> None:
+        self._promised.pop(digest, None)
+        os.rename(path, self.path(digest))
+        self._used += size - self._sizes.pop(digest, 0)
+        self._sizes[digest] = size
+
+    def _absent(self, sizes: dict[bytes, int]) -> dict[bytes, int]:
+        return {
+            key: size for key, size in sizes.items() if key not in self._sizes and key not in self._promised
+        }
+
+    def _make_room(self, needed: int, spare: dict[bytes, int]) -> bool:
+        space = os.statvfs(self.workspace.root)
+        # Others may have filled the disk since the offer was made.
+        budget = min(self._disk, self._used + space.f_bavail * space.f_frsize) // 2
+        excess = self._used + sum(self._promised.values()) + needed - budget
+        victims = []
+        for digest, size in self._sizes.items():
+            if excess <= 0:
+                break
+            if digest not in self._holds and digest not in spare:
+                victims.append(digest)
+                excess -= size
+        for digest in victims:
+            self._used -= self._sizes.pop(digest)
+            disk.remove(self.path(digest))
+        return excess <= 0
+
+    def _release(self, digests: list[bytes]) -> None:
+        for digest in digests:
+            self._holds[digest] -= 1
+            if not self._holds[digest]:
+                del self._holds[digest]
+                self._promised.pop(digest, None)
+        self._released.set()

@@ -1,0 +1,195 @@
+"""The engine that runs tasks on this machine. `worker.engine` says what each method promises."""
+
+import asyncio
+import functools
+import os
+import socket
+import time
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from workyard.model.data import Blob
+from workyard.model.errors import ProtocolError, WorkyardError
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Batch, Spec, Task
+from workyard.protocol import origin
+from workyard.protocol.bulk import BlobUnavailable
+from workyard.protocol.parcels import is_confined
+from workyard.worker.backlog import Backlog
+from workyard.worker.cache import Cache
+from workyard.worker.engine import Listener
+from workyard.worker.execution import Execution
+from workyard.worker.grant import Grant
+from workyard.worker.reports import describe
+from workyard.worker.results import Results
+from workyard.worker.slot.sandbox import sandbox_path
+from workyard.worker.staging import Stager
+from workyard.worker.work import Group, Recipe
+from workyard.worker.workspace import Workspace
+
+if TYPE_CHECKING:
+    from workyard.worker.coprocess_tasks import Call
+
+_TAIL_BYTES = 1 << 20
+
+
+class Core:
+    listener: Listener
+
+    def __init__(self, grant: Grant, workspace: Workspace, keeper: socket.socket) -> None:
+        self.coprocesses: dict[str, Call] = {}
+        """By `Spec.coprocess`."""
+        self.cache = Cache(workspace, grant.resources.disk_mb)
+        self._workspace = workspace
+        self._recipes: dict[int, Recipe] = {}
+        self._sees = functools.lru_cache(maxsize=256)(origin.sees)
+        self._results = Results(self.cache)
+        self._stager = Stager(self.cache, self._fetch)
+        self._backlog = Backlog(self._stager, self._dispatch, self._on_unstaged)
+        self.execution = Execution(grant, self.cache, keeper, self._backlog, self._deliver, self._announce)
+        self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
+        self._leaving = False
+        self._active_at = time.monotonic()
+
+    def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
+        if reset:
+            self._recipes.clear()
+        for spec in specs:
+            self._recipes[spec.id] = Recipe(spec, bool(spec.origin and self._sees(spec.origin)))
+
+    def run(self, batches: Sequence[Batch]) -> None:
+        for batch in batches:
+            if (recipe := self._recipes.get(batch.spec)) is None:
+                raise ProtocolError(f"spec {batch.spec} was never sent")
+            if recipe.spec.coprocess:
+                for task in batch.tasks:
+                    group = Group(recipe, batch.allocation, [task])
+                    self._calls[task.id] = task, asyncio.ensure_future(self._call(group))
+            else:
+                self._backlog.add(recipe, batch.allocation, batch.tasks, self.execution.era)
+        self._dispatch()
+
+    def kill(self, ids: Collection[int]) -> None:
+        doomed = set(ids)
+        self._stop(doomed)
+        self._results.drop(doomed)
+        self._active_at = time.monotonic()
+        self._dispatch()
+
+    def recall(self, ids: Collection[int]) -> None:
+        wanted = set(ids)
+        self.execution.take_back(wanted)
+        self._return(self._backlog.remove(wanted))
+        self._dispatch()
+
+    def ack(self, ids: Sequence[int], attempts: Sequence[int]) -> None:
+        self._results.ack(ids, attempts)
+        self._active_at = time.monotonic()
+
+    def held(self) -> dict[int, int]:
+        ended = {task: result.attempt for task, result in self._results.by_id.items()}
+        return ended | {task.id: task.attempt for task in self._unfinished()}
+
+    def is_empty(self) -> bool:
+        backlog, execution = self._backlog, self.execution
+        return not (
+            self._results.by_id or backlog.ready or backlog.staging or self._calls or execution.tasks()
+        )
+
+    def idle_s(self) -> float:
+        return time.monotonic() - self._active_at if self.is_empty() else 0.0
+
+    def retain(self, keep: Collection[int]) -> list[Result]:
+        if unwanted := self.held().keys() - set(keep):
+            self.kill(unwanted)
+        self._sees.cache_clear()
+        if not keep:
+            self.execution.era += 1
+            self.execution.pool.end_idle()
+        return list(self._results.by_id.values())
+
+    def hand_back(self, evict: bool) -> None:
+        self._leaving = True
+        self.recall(unfinished := {task.id for task in self._unfinished()})
+        if evict and (stopped := self._stop(unfinished)):
+            reason = "the worker was told to stop, or reached its wall time"
+            self._deliver([failure(r.id, r.attempt, Outcome.EVICTED, reason, r.run_s) for r in stopped], b"")
+
+    def lease(self, until: float) -> None:
+        self.execution.lease(until)
+        self._dispatch()
+
+    async def tail(self, task: int, source: bytes, offset: int) -> bytes:
+        for slot in self.execution.pool.busy.values():
+            if slot.group and slot.watch and slot.watch.task.id == task:
+                if source in (b"stdout", b"stderr"):
+                    return await asyncio.to_thread(_read_from, slot.directory + b"/" + source, offset)
+                if is_confined(name := os.path.normpath(source)):
+                    sandbox = sandbox_path(self._workspace, slot.directory, slot.group.recipe.spec, task)
+                    return await asyncio.to_thread(_read_from, sandbox + b"/" + name, offset)
+        return b""
+
+    def locate(self, digest: bytes) -> bytes:
+        if digest not in self.cache:
+            raise BlobUnavailable("the worker no longer has it")
+        return self.cache.path(digest)
+
+    def _unfinished(self) -> list[Task]:
+        return [*self._backlog, *self.execution.tasks(), *(task for task, _ in self._calls.values())]
+
+    def _stop(self, ids: set[int]) -> list[Result]:
+        self.execution.take_back(ids)
+        self._backlog.remove(ids)
+        stopped = self.execution.kill(ids)
+        for task, call in [self._calls.pop(number) for number in ids & self._calls.keys()]:
+            call.cancel()
+            stopped.append(Result(task.id, task.attempt))
+        return stopped
+
+    def _dispatch(self) -> None:
+        if self._leaving:
+            self._return(self._backlog.remove({task.id for task in self._backlog}))
+        self.execution.dispatch()
+
+    def _return(self, tasks: list[Task]) -> None:
+        if tasks:
+            self._deliver([failure(task.id, task.attempt, Outcome.RETURNED, "") for task in tasks], b"")
+
+    def _deliver(self, results: list[Result], directory: bytes) -> None:
+        self._results.adopt_blobs(results, directory)
+        self._results.add(results)
+        self.listener.done(results)
+
+    def _announce(self, elapsed_s: dict[int, float]) -> None:
+        self.listener.running(elapsed_s)
+
+    async def _fetch(self, task: int, blob: Blob, path: bytes) -> None:
+        await self.listener.fetch(task, blob, path)
+
+    def _on_unstaged(self, tasks: list[Task], error: Exception) -> None:
+        reason = f"its inputs could not be brought to the worker: {describe(error)}"
+        self._deliver([failure(task.id, task.attempt, Outcome.STAGING, reason) for task in tasks], b"")
+
+    async def _call(self, group: Group) -> None:
+        from workyard.worker.coprocess_tasks import run_in_coprocess
+
+        task, spec, era = group.tasks[0], group.recipe.spec, self.execution.era
+        try:
+            if spec.coprocess not in self.coprocesses:
+                raise WorkyardError(f"this worker has no coprocess {spec.coprocess!r}")
+            await self._stager.stage(group, era)
+            await run_in_coprocess(
+                self.coprocesses[spec.coprocess], self._workspace, spec, task, era, self._deliver
+            )
+        except (WorkyardError, OSError) as error:
+            self._on_unstaged(group.tasks, error)
+        del self._calls[task.id]
+
+
+def _read_from(path: bytes, offset: int) -> bytes:
+    try:
+        # A task may have made a pipe of that name, which must not hold up a thread.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return os.pread(file.fileno(), _TAIL_BYTES, offset)
+    except OSError:
+        return b""

@@ -1,0 +1,76 @@
+"""Measure, copy and remove trees that a task has had its way with. Everything here blocks."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+
+_CLONE = 0x40049409
+
+
+def listing(root: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+    """The relative path and status of everything under a directory, even as it changes."""
+    pending = [b""]
+    while pending:
+        above = pending.pop()
+        with contextlib.suppress(OSError), os.scandir(root + b"/" + above) as children:
+            for child in children:
+                with contextlib.suppress(FileNotFoundError):
+                    status = child.stat(follow_symlinks=False)
+                    yield above + child.name, status
+                    if stat.S_ISDIR(status.st_mode):
+                        pending.append(above + child.name + b"/")
+
+
+def bytes_used(path: bytes) -> int:
+    """The space that a file or directory takes; zero if there is none."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return 0
+    if not stat.S_ISDIR(status.st_mode):
+        return status.st_blocks * 512
+    return sum(inner.st_blocks for _, inner in listing(path)) * 512
+
+
+def remove(path: bytes) -> None:
+    """Remove a file or tree, whatever its modes and depth, as far as that can be done."""
+    pending, directories = [path], []
+    while pending:
+        item = pending.pop()
+        with contextlib.suppress(OSError):
+            try:
+                os.unlink(item)
+            except IsADirectoryError:
+                directories.append(item)
+                os.chmod(item, 0o700)
+                pending += [item + b"/" + name for name in os.listdir(item)]
+    for directory in reversed(directories):
+        with contextlib.suppress(OSError):
+            os.rmdir(directory)
+
+
+def copy_file(source: bytes, target: bytes, mode: int) -> None:
+    """Create `target`, sharing the source's blocks where the filesystem can."""
+    import fcntl
+    import shutil
+
+    with open(source, "rb") as old, open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as new:
+        try:
+            fcntl.ioctl(new, _CLONE, old.fileno())
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
+            shutil.copyfile(source, target)
+    os.chmod(target, mode)
+
+
+def copy(source: bytes, target: bytes) -> None:
+    """Copy a file or tree with its modes and links."""
+    import shutil
+
+    if os.path.isdir(source):
+        shutil.copytree(os.fsdecode(source), os.fsdecode(target), symlinks=True)
+    else:
+        copy_file(source, target, os.stat(source).st_mode & 0o777)

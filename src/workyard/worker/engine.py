@@ -1,0 +1,63 @@
+"""The seam between what runs tasks and whichever connection brings them."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from workyard.model.data import Blob
+from workyard.model.result import Result
+from workyard.model.task import Batch, Spec
+
+
+class Listener(Protocol):
+    """A connection to a manager, as the engine sees it."""
+
+    def done(self, results: list[Result]) -> None:
+        """These attempts ended. The engine keeps them until they are acknowledged."""
+
+    def running(self, elapsed_s: dict[int, float]) -> None:
+        """These attempts have run for a tenth of a second."""
+
+    async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
+        """Create `path` with the blob's content, or raise WorkyardError or OSError."""
+
+
+class Engine(Protocol):
+    listener: Listener
+
+    def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
+        """Learn specs for later batches, first forgetting the others if `reset`."""
+
+    def run(self, batches: Sequence[Batch]) -> None: ...
+
+    def kill(self, ids: Collection[int]) -> None:
+        """Stop and forget these tasks. No result follows."""
+
+    def recall(self, ids: Collection[int]) -> None:
+        """End as RETURNED those that have not started."""
+
+    def ack(self, ids: Sequence[int], attempts: Sequence[int]) -> None:
+        """Drop these results and their blobs."""
+
+    def held(self) -> dict[int, int]:
+        """Task id to attempt, for everything queued, running or not yet acknowledged."""
+
+    def is_empty(self) -> bool:
+        """Whether `held` would be empty."""
+
+    def idle_s(self) -> float:
+        """For how long it has been empty."""
+
+    def retain(self, keep: Collection[int]) -> list[Result]:
+        """Kill every other task, and return the results that are left. Keeping nothing ends the run."""
+
+    def hand_back(self, evict: bool) -> None:
+        """Return what has not started, now and from now on. With `evict`, end the rest as EVICTED."""
+
+    def lease(self, until: float) -> None:
+        """Tasks in the submitter's directory may run until this monotonic time, and are then suspended."""
+
+    async def tail(self, task: int, source: bytes, offset: int) -> bytes:
+        """Part of what a running task has written. See the Tail message."""
+
+    def locate(self, digest: bytes) -> bytes:
+        """The path of a blob that is here. Raises BlobUnavailable."""

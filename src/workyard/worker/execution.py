@@ -1,0 +1,260 @@
+"""Keep the slots fed from the backlog, and follow each order to its end, however it ends."""
+
+import asyncio
+import contextlib
+import math
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Container
+
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Task
+from workyard.model.units import show_duration
+from workyard.worker import disk, ledger
+from workyard.worker.backlog import Backlog
+from workyard.worker.cache import Cache
+from workyard.worker.grant import Grant
+from workyard.worker.keeper_messages import Died
+from workyard.worker.monitor import Monitor
+from workyard.worker.pool import Pool
+from workyard.worker.remains import crash_verdict, salvage
+from workyard.worker.reports import EVICTION_GRACE_S, describe, detail_of, usage_of
+from workyard.worker.slot.outbox import outbox_path
+from workyard.worker.slot.sandbox import resting_path
+from workyard.worker.slots import Slot, Verdict, Watch
+from workyard.worker.work import Group
+
+_TICK_S = 0.025
+"""How often a busy slot's ledger is read, and so how long a slow task can hold up its neighbours."""
+_ANNOUNCE_S = 0.1
+
+
+class Execution:
+    """`deliver` gets results, with the directory that holds their blobs. `announce` gets lasting tasks."""
+
+    def __init__(
+        self,
+        grant: Grant,
+        cache: Cache,
+        keeper: socket.socket,
+        backlog: Backlog,
+        deliver: Callable[[list[Result], bytes], None],
+        announce: Callable[[dict[int, float]], None],
+    ) -> None:
+        self.pool = Pool(grant, cache.workspace, keeper, self._on_idle, self._on_died)
+        self.era = 0
+        self.leased_until = math.inf
+        self.deadline = math.inf
+        self.ending: dict[int, Task] = {}
+        """Tasks whose slots have died, while their results are put together."""
+        self._cache, self._backlog, self._deliver, self._announce = cache, backlog, deliver, announce
+        self._monitor = Monitor(grant, cache.workspace, self.pool, self._condemn)
+        self._loop = asyncio.get_running_loop()
+        self._ticker: asyncio.TimerHandle | None = None
+        self._credited_at = 0.0
+        self._chores: set[asyncio.Task[None]] = set()
+
+    def dispatch(self) -> None:
+        backlog, pool = self._backlog, self.pool
+        while backlog.ready and pool.fits((first := backlog.ready[0]).allocation):
+            now = time.monotonic()
+            if now >= self.leased_until and first.recipe.sees_origin:
+                break
+            group = backlog.take(pool.lanes(first.allocation) if len(first.tasks) > 1 else 1)
+            if now + group.recipe.spec.expected_s > self.deadline:
+                self._refuse(group, Outcome.RETURNED, "it would not end within the worker's wall time")
+            else:
+                self._start(group)
+        if pool.busy and not self._ticker:
+            self._ticker = self._loop.call_later(_TICK_S, self._tick)
+
+    def take_back(self, ids: Container[int]) -> None:
+        """Move to the backlog the unstarted tasks of each order that has one of these."""
+        for slot in list(self.pool.busy.values()):
+            if any(task.id in ids for task in slot.unfinished):
+                self._backlog.put_back(slot.stop())
+                self._collect(slot)
+
+    def kill(self, ids: Container[int]) -> list[Result]:
+        """End these, after `take_back`. Returns bare results, which say for how long each had run."""
+        killed = [Result(task.id, task.attempt) for task in self.ending.values() if task.id in ids]
+        for result in killed:
+            del self.ending[result.id]
+        for slot in self.pool.busy.values():
+            for task in slot.unfinished:
+                if task.id in ids and task.id not in slot.unwanted:
+                    slot.unwanted.add(task.id)
+                    killed.append(Result(task.id, task.attempt, _run_s(slot)))
+                    self.pool.end(slot)
+                    self._free_name(slot, task)
+        return killed
+
+    def lease(self, until: float) -> None:
+        self._credit_suspension()
+        self.leased_until = until
+        self.pool.lease(until)
+
+    def tasks(self) -> list[Task]:
+        slots = self.pool.busy.values()
+        running = [task for slot in slots for task in slot.unfinished if task.id not in slot.unwanted]
+        return running + list(self.ending.values())
+
+    def close(self) -> None:
+        if self._ticker:
+            self._ticker.cancel()
+        self.pool.close()
+
+    def _start(self, group: Group) -> None:
+        try:
+            slot = self.pool.start(group, self.era)
+        except OSError as error:
+            self._refuse(group, Outcome.STAGING, f"the worker cannot start a process: {describe(error)}")
+            return
+        if group.recipe.spec.modules and not slot.modules:
+            slot.modules = self._cache.hold([group.recipe.spec.modules.digest], lasting=True)
+
+    def _refuse(self, group: Group, outcome: Outcome, reason: str) -> None:
+        self._deliver([failure(task.id, task.attempt, outcome, reason) for task in group.tasks], b"")
+
+    def _free_name(self, slot: Slot, task: Task) -> None:
+        """The task's next attempt may want its numbered sandbox before this slot is buried."""
+        if slot.group and slot.group.recipe.spec.work_queue:
+            with contextlib.suppress(OSError):
+                os.rename(self._cache.workspace.numbered_sandbox(task.id), resting_path(slot.directory))
+
+    def _harvest(self, slot: Slot) -> list[Result]:
+        results = slot.harvest()
+        if results and slot.watch:
+            _add_peaks(results[0], slot.watch)
+            slot.watch = slot.verdict = None
+        return [result for result in results if result.id not in slot.unwanted] if slot.unwanted else results
+
+    def _collect(self, slot: Slot) -> None:
+        if results := self._harvest(slot):
+            self._deliver(results, slot.directory)
+
+    def _on_idle(self, slot: Slot) -> None:
+        results, group, ended = self._harvest(slot), slot.group, slot.seen.ended
+        assert group
+        if ended:
+            # A first task pays for the fork and the imports, so only its own time says anything.
+            each_s = (time.monotonic() - slot.given_at) / ended
+            each_s = min(each_s, 2 * results[-1].run_s + 1e-5) if ended == 1 and results else each_s
+            group.recipe.mean_s = max(each_s, (each_s + (group.recipe.mean_s or 0)) / 2)
+        if ended < len(group.tasks):
+            self._backlog.put_back(group.part(group.tasks[ended:]))
+        self.pool.release(slot)
+        self.dispatch()
+        if results:
+            self._deliver(results, slot.directory)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._credit_suspension()
+        self._ticker = None
+        lasting: dict[int, float] = {}
+        for slot in list(self.pool.busy.values()):
+            if now - slot.given_at >= _TICK_S and not slot.doomed:
+                self._follow(slot, lasting)
+        if lasting:
+            self._announce(lasting)
+        self._monitor.look(now)
+        self.dispatch()
+
+    def _credit_suspension(self) -> None:
+        """Time spent suspended does not count against a time limit."""
+        now = time.monotonic()
+        if (lapsed_s := now - max(self._credited_at, self.leased_until)) > 0:
+            for slot in self.pool.busy.values():
+                if slot.in_origin and slot.watch:
+                    slot.watch.suspended_s += lapsed_s
+        self._credited_at = now
+
+    def _follow(self, slot: Slot, lasting: dict[int, float]) -> None:
+        self._collect(slot)
+        if not (task := slot.current) or not slot.group:
+            return
+        if watch := slot.watch:
+            watch.lasting = True
+        else:
+            watch = slot.watch = Watch(task)
+        run_s, recipe = _run_s(slot), slot.group.recipe
+        if watch.lasting or run_s > _TICK_S:
+            recipe.mean_s = max(recipe.mean_s or 0, _TICK_S)
+            self._backlog.put_back(slot.stop())
+        if run_s >= _ANNOUNCE_S and not watch.announced:
+            watch.announced = True
+            lasting[task.id] = run_s
+        if (limit_s := recipe.spec.timeout_s) is not None and run_s > limit_s:
+            self._condemn(
+                slot, Verdict(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
+            )
+
+    def _condemn(self, slot: Slot, verdict: Verdict) -> None:
+        """End the watched task, unless it has just ended by itself."""
+        watch = slot.watch
+        self._backlog.put_back(slot.stop())
+        self._collect(slot)
+        if slot.watch is watch and not slot.doomed:
+            slot.verdict = verdict
+            self.pool.end(slot)
+
+    def _on_died(self, slot: Slot, death: Died) -> None:
+        casualty = None
+        if group := slot.group:
+            rest = slot.stop()
+            self._collect(slot)
+            if (task := slot.current) and task.id not in slot.unwanted:
+                casualty = self._casualty(slot, group, task, death)
+            elif rest and not slot.orders_done and not slot.seen.started and not slot.unwanted:
+                reason = (
+                    death.error or "the worker cannot start a process for it; the worker's log may say why"
+                )
+                self._refuse(rest, Outcome.STAGING, reason)
+                rest = None
+            self._backlog.put_back(rest)
+            self.pool.release(slot)
+            self.dispatch()
+        self._chores.add(chore := asyncio.ensure_future(self._bury(slot.directory, casualty)))
+        chore.add_done_callback(self._chores.discard)
+
+    def _casualty(self, slot: Slot, group: Group, task: Task, death: Died) -> "_Casualty":
+        result = Result(task.id, task.attempt, _run_s(slot))
+        detail_of(result).exit_code = death.exit_code
+        if slot.watch:
+            _add_peaks(result, slot.watch)
+        self.ending[task.id] = task
+        return group, task, result, slot.verdict or crash_verdict(death, group.recipe.spec)
+
+    async def _bury(self, directory: bytes, casualty: "_Casualty | None") -> None:
+        if casualty:
+            group, task, result, verdict = casualty
+            await asyncio.to_thread(disk.remove, outbox_path(directory, task.id))
+            await asyncio.to_thread(
+                salvage, self._cache.workspace, directory, group.recipe.spec, task, result, verdict
+            )
+            if detail_of(result).exit_code == -signal.SIGTERM:
+                await asyncio.sleep(EVICTION_GRACE_S)
+            if self.ending.get(task.id) is task:
+                del self.ending[task.id]
+                self._deliver([result], directory)
+        await asyncio.to_thread(disk.remove, directory)
+
+
+_Casualty = tuple[Group, Task, Result, Verdict]
+
+
+def _run_s(slot: Slot) -> float:
+    suspended_s = slot.watch.suspended_s if slot.watch else 0.0
+    return max(0.0, time.monotonic() - ledger.began_at(slot.ledger) - suspended_s)
+
+
+def _add_peaks(result: Result, watch: Watch) -> None:
+    """A slot sees only the largest single process, and only the files that were there at the end."""
+    if watch.lasting:
+        usage, peak = usage_of(result), watch.peak
+        usage.cpu_s = max(usage.cpu_s, peak.cpu_s)
+        usage.memory_mb = max(usage.memory_mb, peak.memory_mb)
+        usage.disk_mb = max(usage.disk_mb, peak.disk_mb)

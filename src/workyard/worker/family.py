@@ -1,0 +1,116 @@
+"""Find, signal and end a process's descendants.
+
+A process that calls `adopt_orphans` stays the ancestor of everything that it starts, through any
+double fork or setsid, so walking down from it misses nothing.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Container, Iterable
+from typing import NamedTuple
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+_PATIENCE_S = 3.0
+"""A process stuck in the kernel, say on a dead file server, cannot be waited for."""
+
+libc = ctypes.CDLL(None)
+PAGE_MB = os.sysconf("SC_PAGE_SIZE") / (1 << 20)
+_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+
+
+class Process(NamedTuple):
+    pid: int
+    zombie: bool
+    cpu_s: float
+    """Its own, and that of the children that it has waited for."""
+    resident_mb: float
+
+
+Census = dict[int, list[Process]]
+"""Every process, by its parent's id."""
+
+
+def adopt_orphans() -> None:
+    libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+
+
+def read_proc(pid: int | str, name: str) -> bytes:
+    """A file about a process; empty if it has gone or is another user's."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def size_in(report: bytes, label: bytes) -> float:
+    """The MB on a line such as "VmHWM: 2048 kB", or zero."""
+    words = report.partition(b"\n" + label + b":")[2].split(None, 1)
+    return int(words[0]) / 1024 if words else 0.0
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def census() -> Census:
+    children: Census = {}
+    for pid in pids():
+        if fields := read_proc(pid, "stat").rpartition(b")")[2].split():
+            cpu_s = sum(map(int, fields[11:15])) * _TICK_S
+            # A process whose first thread has ended shows as a zombie while the others run on.
+            zombie = fields[0] == b"Z" and fields[17] == b"1"
+            process = Process(pid, zombie, cpu_s, int(fields[21]) * PAGE_MB)
+            children.setdefault(int(fields[1]), []).append(process)
+    return children
+
+
+def descendants(root: int, children: Census, spare: Container[int] = ()) -> list[Process]:
+    """Parents first, leaving out those in `spare` and all below them."""
+    found = [child for child in children.get(root, ()) if child.pid not in spare]
+    for process in found:
+        found.extend(children.get(process.pid, ()))
+    return found
+
+
+def send(targets: Iterable[int], number: signal.Signals) -> None:
+    for pid in targets:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def end_descendants(spare: Container[int] = ()) -> None:
+    """Kill and reap all of them, going round again for any that were forked meanwhile."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while (found := descendants(os.getpid(), census(), spare)) and time.monotonic() < deadline:
+        send((process.pid for process in found if not process.zombie), signal.SIGKILL)
+        time.sleep(0.001)
+        for process in found:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(process.pid, os.WNOHANG)
+
+
+def has_children() -> bool:
+    """Reap those that have ended, and say whether any is left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def watch_children() -> int:
+    """A descriptor that becomes readable whenever a child ends."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return reader

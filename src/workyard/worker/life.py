@@ -1,0 +1,195 @@
+"""The running worker: its offer, and the signals and clocks that make it leave."""
+
+import asyncio
+import contextlib
+import math
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Awaitable, Callable
+
+from workyard import __version__
+from workyard.model.errors import Unreachable, WorkyardError, say
+from workyard.model.offer import Offer
+from workyard.model.records import Departure
+from workyard.model.units import count, show_duration, show_size
+from workyard.protocol.calls import PYTHON
+from workyard.worker import grant
+from workyard.worker.core import Core
+from workyard.worker.engine import Engine
+from workyard.worker.options import Options
+from workyard.worker.workspace import Workspace, sweep_beside
+
+_HAND_BACK_S = 3.5
+"""How long an evicted worker waits for the manager to take its results, so that it is gone within 5 s."""
+_WALL_MARGIN_S = 5.0
+_CHECK_S = 0.02
+
+
+class Worker:
+    def __init__(self, options: Options, workspace: Workspace, keeper: socket.socket) -> None:
+        self.options, self.workspace = options, workspace
+        self.grant = grant.detect(options, workspace.root)
+        self.core = Core(self.grant, workspace, keeper)
+        self.engine: Engine = self.core
+        self.has_joined = self._connected = False
+        self.on_leaving: Callable[[Departure], None] = lambda why: None
+        self.leaving: Departure | None = None
+        self.stopped = asyncio.Event()
+        left_s = grant.time_left_s(options)
+        self.deadline = self.core.execution.deadline = (
+            time.monotonic() + left_s - min(_WALL_MARGIN_S, left_s / 10)
+        )
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
+        self._leave_by = math.inf
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def connected(self) -> bool:
+        """Whoever holds the connection sets this, and `on_leaving`."""
+        return self._connected
+
+    @connected.setter
+    def connected(self, connected: bool) -> None:
+        self._connected = connected
+        self.has_joined |= connected
+
+    def offer(self) -> Offer:
+        options, system = self.options, os.uname()
+        return Offer(
+            worker=self.name,
+            host=socket.gethostname(),
+            resources=self.grant.resources,
+            features=tuple(options.features),
+            exclusive=options.exclusive,
+            python=PYTHON,
+            time_left_s=max(0.0, self.deadline - time.monotonic()) if self.deadline < math.inf else None,
+            local=options.local,
+            os=options.os or system.sysname,
+            arch=options.arch or system.machine,
+            version=__version__,
+            factory=options.factory,
+            job=options.job or grant.job_id(),
+        )
+
+    def say(self, message: str) -> None:
+        if not self.options.local:
+            # The terminal may have gone with its ssh session, and the work should not.
+            with contextlib.suppress(OSError):
+                say(message)
+
+    def stop(self, reason: str = "") -> None:
+        """End at once, killing whatever runs."""
+        if reason and not self.stopped.is_set():
+            self.say(f"leaving: {reason}")
+        self.stopped.set()
+
+    def leave(self, why: Departure, reason: str, *, evict: bool) -> None:
+        """Take no more tasks, and end once the manager has what is here. `evict` stops those running."""
+        self.say(f"leaving: {reason}")
+        if not self.leaving:
+            self.leaving = why
+            self.on_leaving(why)
+            self._loop.call_soon(self._stop_when_empty)
+        if evict:
+            self._leave_by = min(self._leave_by, time.monotonic() + _HAND_BACK_S)
+        self.engine.hand_back(evict)
+
+    def watch(self) -> None:
+        """Arrange for everything that makes a worker leave."""
+        loop = self._loop
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                loop.add_signal_handler(number, self._evict, f"got {number.name}")
+        loop.add_signal_handler(signal.SIGUSR1, self._drain)
+        if self.deadline < math.inf:
+            loop.call_later(self.deadline - time.monotonic(), self._evict, "the wall time is nearly up")
+        if self.options.local:
+            self._watch_stdin()
+        else:
+            self._check_idle()
+
+    def _evict(self, reason: str) -> None:
+        self.leave("evicted", reason, evict=True)
+
+    def _drain(self) -> None:
+        self.leave("evicted", "got SIGUSR1; the tasks that have started will finish first", evict=False)
+
+    def _stop_when_empty(self) -> None:
+        hopeless = self._leave_by < math.inf and not self.connected
+        if self.engine.is_empty() or hopeless or time.monotonic() >= self._leave_by:
+            self.stop()
+        else:
+            self._loop.call_later(_CHECK_S, self._stop_when_empty)
+
+    def _check_idle(self) -> None:
+        options, idle_s = self.options, self.engine.idle_s()
+        alone_s = options.connect_timeout_s
+        limit_s = options.idle_timeout_s if self.connected or alone_s is None else alone_s
+        if idle_s >= limit_s and self.engine.is_empty() and not self.leaving:
+            lack = "no work" if self.connected else "no manager"
+            self.leave("idled_out", f"{lack} for {show_duration(limit_s)}", evict=True)
+        else:
+            self._loop.call_later(max(_CHECK_S, min(5.0, limit_s / 4, limit_s - idle_s)), self._check_idle)
+
+    def _watch_stdin(self) -> None:
+        def read() -> None:
+            if not os.read(0, 4096):
+                self._loop.remove_reader(0)
+                self.stop()
+
+        try:
+            self._loop.add_reader(0, read)
+        except PermissionError:
+            self.stop()  # A file, which is always at its end sooner or later.
+
+
+async def live(
+    options: Options,
+    workspace: Workspace,
+    keeper: socket.socket,
+    attend: Callable[[Worker], Awaitable[None]],
+) -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    worker = Worker(options, workspace, keeper)
+    _introduce(worker)
+    worker.watch()
+    asyncio.get_running_loop().run_in_executor(None, sweep_beside, workspace)
+    execution = worker.core.execution
+    attending = asyncio.ensure_future(attend(worker))
+    ends = [
+        attending,
+        *(asyncio.ensure_future(end.wait()) for end in (worker.stopped, execution.pool.keeper_gone)),
+    ]
+    try:
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for end in ends:
+            end.cancel()
+        await asyncio.wait(ends)
+        execution.close()
+    if not attending.cancelled():
+        attending.result()
+    if execution.pool.keeper_gone.is_set():
+        raise WorkyardError("the process that keeps this worker's tasks has died")
+    if worker.leaving == "idled_out" and not worker.has_joined and options.connect_timeout_s is None:
+        raise Unreachable("this worker never reached a manager")
+
+
+def _introduce(worker: Worker) -> None:
+    has = worker.grant.resources
+    amounts = [
+        count(has.cores, "core"),
+        f"{show_size(has.memory_mb)} of memory",
+        f"{show_size(has.disk_mb)} of disk",
+    ]
+    if has.gpus:
+        amounts.append(count(has.gpus, "GPU"))
+    if worker.deadline < math.inf:
+        amounts.append(f"for {show_duration(max(0.0, worker.deadline - time.monotonic()))}")
+    worker.say(f"worker {worker.name} offers {', '.join(amounts)}")
+    for warning in worker.grant.warnings:
+        worker.say(warning)

@@ -1,0 +1,204 @@
+"""A worker's side of the native protocol. One link lasts through any number of connections."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Coroutine, Sequence
+from typing import Any
+
+from workyard.model.data import Blob
+from workyard.model.errors import ProtocolError, Unreachable, WorkyardError
+from workyard.model.records import Departure
+from workyard.model.result import Result
+from workyard.protocol import messages as m
+from workyard.protocol.bulk import Bulk, BulkMessage, Want
+from workyard.protocol.channel import Channel
+from workyard.protocol.dial import Address, dial, greet
+from workyard.protocol.keys import Credentials
+from workyard.worker.life import Worker
+
+_BEATS = 6
+_LEASE = 2 / 3
+"""The part of the manager's patience after which tasks in the submitter's directory are suspended."""
+_FETCH_TRIES = 4
+_CLOSE_S = 0.5
+
+
+class NativeLink:
+    def __init__(self, worker: Worker) -> None:
+        self.run = ""
+        """The run whose tasks the engine holds."""
+        self.name = self.peer = ""
+        self.addresses: Sequence[Address] = ()
+        """Where its manager last was."""
+        self._worker = worker
+        self._epoch = 0
+        self._silence_s = 30.0
+        self._channel: Channel | None = None
+        self._joined = asyncio.Event()
+        self._credentials: Credentials
+        self._bulk: Bulk | None = None
+        self._opening = asyncio.Lock()
+        self._beats: deque[float] = deque()
+        self._heard = False
+        self._released: m.Release | None = None
+        self._chores: set[asyncio.Task[Any]] = set()
+
+    async def join(self, addresses: Sequence[Address], credentials: Credentials, name: str) -> None:
+        """Raises Refused or Unreachable."""
+        worker, engine = self._worker, self._worker.engine
+        channel = await dial(addresses, credentials, m.ToWorker, min(15.0, max(3.0, self._silence_s / 2)))
+        try:
+            asked_at = time.monotonic()
+            greeting = m.Join(m.VERSION, worker.offer(), name, self.run, engine.held())
+            # A manager may keep a worker waiting here until its program is ready.
+            welcome = await greet(channel, greeting)
+            if not isinstance(welcome, m.Welcome):
+                raise ProtocolError("the manager did not answer the greeting")
+            if welcome.run == self.run and welcome.epoch < self._epoch:
+                raise Unreachable("that manager has been replaced by a newer one")
+        except BaseException:
+            channel.abort()
+            raise
+        kept = engine.retain(welcome.keep if welcome.run == self.run else ())
+        self.run, self._epoch, self._silence_s = welcome.run, welcome.epoch, welcome.silence_s
+        self.addresses, self._credentials, self._channel = addresses, credentials, channel
+        self.name, self.peer = welcome.name, channel.peer
+        engine.listener, worker.on_leaving, worker.connected = self, self._on_leaving, True
+        if worker.leaving:
+            self._on_leaving(worker.leaving)
+        if kept:
+            self.done(kept)
+        engine.define((), reset=True)
+        self.renew(asked_at if kept or welcome.keep else time.monotonic())
+        self._joined.set()
+
+    async def serve(self) -> m.Release | str:
+        """Until the connection ends. Returns the manager's Release, or else the reason."""
+        channel = self._channel
+        assert channel
+        self._released = None
+        self._beats.clear()
+        channel.serve(self._on_message)
+        try:
+            await self._beat(channel)
+        except asyncio.CancelledError:
+            channel.close()
+            await asyncio.wait([channel.closed], timeout=_CLOSE_S)
+            raise
+        finally:
+            self._disconnect(channel)
+        return self._released or str(await channel.closed or "it closed the connection")
+
+    def renew(self, since: float) -> None:
+        """At that time, the manager had not yet given this worker's tasks to another."""
+        self._worker.engine.lease(since + self._silence_s * _LEASE)
+
+    def end_run(self) -> None:
+        self._worker.engine.retain(())
+        self._worker.engine.lease(math.inf)
+        self.run, self.addresses = "", ()
+
+    def done(self, results: list[Result]) -> None:
+        if self._channel:
+            self._channel.send_all(lambda some: m.Done(list(some)), results)
+
+    def running(self, elapsed_s: dict[int, float]) -> None:
+        self.send(m.Running(elapsed_s))
+
+    def send(self, message: m.FromWorker) -> None:
+        if self._channel:
+            self._channel.send(message)
+
+    async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
+        failures = 0
+        while True:
+            await self._joined.wait()
+            try:
+                return await (await self._open_bulk()).fetch(task, blob, path)
+            except Unreachable:
+                failures += self._joined.is_set()
+                if failures >= _FETCH_TRIES:
+                    raise
+                await asyncio.sleep(0.2 * failures)
+
+    async def _beat(self, channel: Channel) -> None:
+        # Missed beats are counted, not timed, so that a worker that was frozen first reads what it was sent.
+        missed = 0
+        while not (await asyncio.wait([channel.closed], timeout=self._silence_s / _BEATS))[0]:
+            missed, self._heard = 0 if self._heard else missed + 1, False
+            if missed >= _BEATS:
+                channel.abort(Unreachable("it has gone silent"))
+            self._beats.append(time.monotonic())
+            channel.send(m.Beat())
+
+    def _disconnect(self, channel: Channel) -> None:
+        channel.abort()
+        self._channel, self._worker.connected = None, False
+        self._joined.clear()
+        if self._bulk:
+            self._bulk.channel.abort()
+        # A manager that sees the connection end runs these tasks elsewhere at once.
+        self._worker.engine.lease(0.0)
+
+    def _on_message(self, message: m.ToWorker) -> None:
+        engine, self._heard = self._worker.engine, True
+        if type(message) is m.Run:
+            if message.specs or message.reset:
+                engine.define(message.specs, message.reset)
+            engine.run(message.batches)
+        elif type(message) is m.Ack:
+            engine.ack(message.ids, message.attempts)
+        elif isinstance(message, m.Beat):
+            if self._beats:
+                self.renew(self._beats.popleft())
+        elif isinstance(message, m.Kill):
+            engine.kill(message.ids)
+        elif isinstance(message, m.Recall):
+            engine.recall(message.ids)
+        elif isinstance(message, m.OpenBulk):
+            self._start(self._offer_bulk())
+        elif isinstance(message, m.Tail):
+            self._start(self._tail(message))
+        elif isinstance(message, m.Release) and self._channel:
+            self._released = message
+            self.end_run()
+            self._channel.abort()
+        else:
+            raise ProtocolError(f"an unexpected {type(message).__name__}")
+
+    def _on_leaving(self, why: Departure) -> None:
+        self.send(m.Leaving(why))
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._chores.add(chore := asyncio.ensure_future(work))
+        chore.add_done_callback(self._chores.discard)
+
+    async def _tail(self, ask: m.Tail) -> None:
+        self.send(m.Tailed(ask.token, await self._worker.engine.tail(ask.id, ask.source, ask.offset)))
+
+    async def _offer_bulk(self) -> None:
+        for _ in range(_FETCH_TRIES):
+            with contextlib.suppress(WorkyardError):
+                if self._channel:
+                    await self._open_bulk()
+                return
+            await asyncio.sleep(1)
+
+    async def _open_bulk(self) -> Bulk:
+        async with self._opening:
+            if not self._channel:
+                raise Unreachable("the manager is away")
+            if not self._bulk or self._bulk.channel.transport.is_closing():
+                address = self._channel.transport.get_extra_info("peername")
+                channel = await dial(
+                    [address[:2]] if address else self.addresses, self._credentials, BulkMessage
+                )
+                channel.send(m.JoinBulk(self._worker.name))
+                self._bulk = Bulk(channel, self._locate)
+            return self._bulk
+
+    async def _locate(self, want: Want) -> bytes:
+        return self._worker.engine.locate(want.digest)

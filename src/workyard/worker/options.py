@@ -1,0 +1,35 @@
+"""How a worker is started."""
+
+from msgspec import Struct
+
+
+class Options(Struct, kw_only=True):
+    targets: list[str] = []
+    """Names of runs, or HOST:PORT."""
+    cores: int | None = None
+    memory_mb: int | None = None
+    disk_mb: int | None = None
+    gpus: int | None = None
+    """None offers what the job was granted."""
+    features: list[str] = []
+    exclusive: bool = False
+    wall_time_s: float | None = None
+    idle_timeout_s: float = 900.0
+    connect_timeout_s: float | None = None
+    """How long to go on without a manager, if not the idle time-out."""
+    workdir: str | None = None
+    catalog: str | None = None
+    ticket: str | None = None
+    """A file, or "-" for the standard input."""
+    job: str = ""
+    factory: str = ""
+    local: bool = False
+    """Started by the program itself: quiet, never idle, and gone when its standard input ends."""
+
+    # For those who start it as a Work Queue worker.
+    password: bytes | None = None
+    regex: bool = False
+    connection_mode: str = ""
+    single_shot: bool = False
+    os: str = ""
+    arch: str = ""

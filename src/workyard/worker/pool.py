@@ -1,0 +1,165 @@
+"""The worker's slots and its share of the machine: which are busy, and what room is left."""
+
+import asyncio
+import contextlib
+import itertools
+import socket
+from collections.abc import Callable, Hashable
+
+import msgspec
+
+from workyard.model.task import Allocation
+from workyard.worker.grant import Grant
+from workyard.worker.keeper_messages import Died, End, Fork, Forked, FromKeeper, Lease
+from workyard.worker.slots import Slot
+from workyard.worker.work import Group
+from workyard.worker.workspace import Workspace
+
+_decode = msgspec.msgpack.Decoder(FromKeeper).decode
+_encode = msgspec.msgpack.encode
+_CORELESS_PER_CORE = 64
+"""Tasks that ask for no core still need some bound."""
+
+
+class Pool:
+    def __init__(
+        self,
+        grant: Grant,
+        workspace: Workspace,
+        keeper: socket.socket,
+        on_idle: Callable[[Slot], None],
+        on_died: Callable[[Slot, Died], None],
+    ) -> None:
+        self.busy: dict[int, Slot] = {}
+        self.idle: dict[int, Slot] = {}
+        """Longest idle first."""
+        self.keeper_gone = asyncio.Event()
+        self._grant, self._total = grant, grant.resources
+        self._workspace, self._keeper = workspace, keeper
+        self._on_idle, self._on_died = on_idle, on_died
+        self._slots: dict[int, Slot] = {}
+        self._numbers = itertools.count(1)
+        self._cores, self._memory_mb, self._disk_mb = (
+            self._total.cores,
+            self._total.memory_mb,
+            self._total.disk_mb,
+        )
+        self._gpus = list(range(self._total.gpus))
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(keeper.fileno(), self._on_keeper)
+
+    def fits(self, need: Allocation) -> bool:
+        """Whether there is room now. Anything fits an empty worker, so that nothing waits for ever."""
+        return not self.busy or (
+            need.cores <= self._cores
+            and need.memory_mb <= self._memory_mb
+            and need.disk_mb <= self._disk_mb
+            and need.gpus <= len(self._gpus)
+            and len(self.busy) < self._total.cores * _CORELESS_PER_CORE
+        )
+
+    def lanes(self, need: Allocation) -> int:
+        """How many such tasks can run at once."""
+        total = self._total
+        pairs = (
+            (total.cores * _CORELESS_PER_CORE, 1),
+            (total.cores, need.cores),
+            (total.memory_mb, need.memory_mb),
+            (total.disk_mb, need.disk_mb),
+            (total.gpus, need.gpus),
+        )
+        return max(1, min([has // each for has, each in pairs if each]))
+
+    def start(self, group: Group, era: int) -> Slot:
+        need = group.allocation
+        gpus = tuple(self._gpus[: need.gpus])
+        process = group.recipe.process
+        key = process and (process, need.cores, need.memory_limit_mb, gpus)
+        slot = self._reuse(key) or self._fork(key)
+        del self._gpus[: need.gpus]
+        self._take(need, 1)
+        if gpus:
+            # A warm process keeps hold of the GPU memory that it has used.
+            for other in [other for other in self.idle.values() if other.key and set(other.gpus) & set(gpus)]:
+                self.end(other)
+        slot.gpus = gpus
+        self.busy[slot.number] = slot
+        variable, ids = self._grant.gpus
+        slot.give(group, {variable.encode(): ",".join([ids[index] for index in gpus]).encode()}, era)
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        """Its order has ended."""
+        assert slot.group
+        del self.busy[slot.number]
+        self._take(slot.group.allocation, -1)
+        if slot.gpus:
+            self._gpus = sorted([*self._gpus, *slot.gpus])
+        slot.clear()
+        if not slot.doomed:
+            self.idle[slot.number] = slot
+            if len(self.idle) > 2 * self._total.cores + 2:
+                self.end(next(iter(self.idle.values())))
+
+    def end(self, slot: Slot) -> None:
+        """Kill a slot and its descendants. A busy one keeps its room until they are gone."""
+        if not slot.doomed:
+            slot.doomed = True
+            self.idle.pop(slot.number, None)
+            self._send(End(slot.number))
+
+    def end_idle(self) -> None:
+        for slot in list(self.idle.values()):
+            self.end(slot)
+
+    def lease(self, until: float) -> None:
+        self._send(Lease(until))
+
+    def close(self) -> None:
+        """The keeper then ends every slot, and removes the workspace."""
+        self._loop.remove_reader(self._keeper.fileno())
+        self._keeper.close()
+        for slot in self._slots.values():
+            slot.close()
+
+    def _take(self, need: Allocation, times: int) -> None:
+        self._cores -= need.cores * times
+        self._memory_mb -= need.memory_mb * times
+        self._disk_mb -= need.disk_mb * times
+
+    def _reuse(self, key: Hashable) -> Slot | None:
+        for slot in reversed(self.idle.values()):
+            if slot.key == key:
+                return self.idle.pop(slot.number)
+        return None
+
+    def _fork(self, key: Hashable) -> Slot:
+        number = next(self._numbers)
+        slot = self._slots[number] = Slot(number, key, self._workspace.slot(number), self._on_idle)
+        with slot.far_end, contextlib.suppress(ConnectionError):
+            request = _encode(Fork(number, functions=key is not None))
+            socket.send_fds(self._keeper, [request], [slot.far_end.fileno(), slot.ledger])
+        return slot
+
+    def _send(self, message: End | Lease) -> None:
+        with contextlib.suppress(OSError):
+            self._keeper.send(_encode(message))
+
+    def _on_keeper(self) -> None:
+        try:
+            data = self._keeper.recv(1024, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._loop.remove_reader(self._keeper.fileno())
+            self.keeper_gone.set()
+        elif isinstance(message := _decode(data), Forked):
+            self._slots[message.number].pid = message.pid
+        else:
+            slot = self._slots.pop(message.number)
+            slot.doomed = True
+            self.idle.pop(slot.number, None)
+            self._on_died(slot, message)
+            slot.close()

@@ -1,0 +1,63 @@
+"""How a worker words the ways in which an attempt can fail."""
+
+import os
+import signal
+from collections.abc import Sequence
+
+from workyard.model.result import Detail, Outcome, Result, Usage
+from workyard.model.units import show_size
+
+TAIL_BYTES = 2000
+"""How much of the end of stderr goes into a message."""
+EVICTION_GRACE_S = 1.0
+"""A batch system signals tasks and worker alike, so a death by SIGTERM waits this long to be reported."""
+_NAMES_SHOWN = 10
+
+
+def detail_of(result: Result) -> Detail:
+    if result.detail is None:
+        result.detail = Detail()
+    return result.detail
+
+
+def usage_of(result: Result) -> Usage:
+    detail = detail_of(result)
+    if detail.usage is None:
+        detail.usage = Usage()
+    return detail.usage
+
+
+def fail(result: Result, outcome: Outcome, summary: str, evidence: str = "") -> None:
+    """Make it a failure, keeping its output and whatever was already said about it."""
+    detail = detail_of(result)
+    detail.message = "\n".join(filter(None, (summary, evidence, detail.message)))
+    detail.outcome, detail.summary = outcome, summary
+    result.value, detail.parts = b"", []
+
+
+def over_limit(noun: str, peak_mb: float, limit_mb: float) -> tuple[str, str]:
+    """A summary that like failures share, and the evidence."""
+    return f"went over its {show_size(limit_mb)} of {noun}", f"its measured peak was {show_size(peak_mb)}"
+
+
+def ending(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exit code {exit_code}"
+    return f"signal {-exit_code} ({signal.strsignal(-exit_code)})"
+
+
+def last_words(output: bytes) -> str:
+    return output[-TAIL_BYTES:].decode(errors="replace").strip()
+
+
+def show_names(names: Sequence[bytes]) -> str:
+    shown = ", ".join(repr(os.fsdecode(name)) for name in sorted(names)[:_NAMES_SHOWN])
+    more = len(names) - _NAMES_SHOWN
+    return f"{shown} and {more:,} more" if more > 0 else shown or "nothing"
+
+
+def describe(error: BaseException) -> str:
+    """Text that can be encoded, whatever file it names."""
+    if isinstance(error, OSError) and isinstance(error.filename, bytes):
+        return f"{error.strerror}: {show_names([error.filename])}"
+    return str(error).encode(errors="backslashreplace").decode()

@@ -1,0 +1,41 @@
+"""A worker's life: start, serve whoever `attend` finds, and leave in good order."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from workyard.worker import disk, family, workspace
+from workyard.worker.launch import start_keeper
+from workyard.worker.options import Options
+
+if TYPE_CHECKING:
+    from workyard.worker.life import Worker
+
+Attend = Callable[["Worker"], Awaitable[None]]
+
+
+def serve(options: Options, attend: Attend | None = None) -> int:
+    """Run a worker in this process until it ends. Raises WorkyardError if it cannot go on."""
+    family.adopt_orphans()
+    place = workspace.create(options.workdir)
+    keeper = start_keeper(place)
+    try:
+        # These load while the keeper does.
+        import uvloop
+
+        from workyard.worker.life import live
+        from workyard.worker.seek import seek
+
+        uvloop.run(live(options, place, keeper.link, attend or seek))
+    finally:
+        keeper.link.close()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, signal.SIG_IGN)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(keeper.pid, 0)
+        if family.has_children():
+            family.end_descendants()
+        disk.remove(place.root)
+    return 0

@@ -1,0 +1,1 @@
+"""What runs inside a slot: a process that takes one task at a time, either commands or functions."""

@@ -1,0 +1,187 @@
+"""Run functions in this process, which stays warm between them."""
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import workyard.protocol.pickling  # noqa: F401  (loaded in the keeper, before the fork)
+from workyard.model.data import INLINE_LIMIT, Blob, Data
+from workyard.model.result import Detail, Outcome, Result
+from workyard.model.task import Spec, Task
+from workyard.protocol import calls, modules
+from workyard.worker import family
+from workyard.worker.ledger import Order
+from workyard.worker.reports import describe, detail_of, fail, over_limit, usage_of
+from workyard.worker.slot.environment import Variables, task_environment
+from workyard.worker.slot.runner import Execute, Runner
+from workyard.worker.workspace import Workspace
+
+if TYPE_CHECKING:
+    from workyard.worker.slot.runner import Clock
+
+_MEASURED_FROM_S = 0.005
+"""Measuring takes about 60 microseconds, and a shorter call cannot have used much."""
+_LOADING_GRACE_S = 120.0
+"""Imports are not run time, but one that hangs should still meet the time limit."""
+_LINE_BUFFERED = 1
+
+
+class FunctionRunner(Runner):
+    """The worker sends it only specs that agree on all that a loaded library may have remembered."""
+
+    def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
+        super().__init__(workspace, number, began)
+        self._base = dict(os.environb)
+        self._variables: Variables = {}
+        self._functions: dict[int, Callable[..., Any]] = {}
+        self._has_modules = False
+        self._cwd = os.open("/", os.O_PATH)
+        self._cwd_path = b""
+        self._task = 0
+        self._cpu_s = 0.0
+        self._settled_mb = 0.0
+        self._streams: list[int] = []
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def forget(self) -> None:
+        self._functions.clear()
+
+    def enter(self, path: bytes, variables: Variables) -> None:
+        directory = os.open(path, os.O_PATH | os.O_DIRECTORY)
+        os.dup2(directory, self._cwd, inheritable=False)
+        os.close(directory)
+        if path != self._cwd_path:
+            self._cwd_path = os.environb[b"PWD"] = path
+            os.environb.update(variables)
+            if variables and (tempfile := sys.modules.get("tempfile")):
+                vars(tempfile)["tempdir"] = None
+
+    def executor(self, order: Order, spec: Spec) -> Execute:
+        if not self._streams:
+            self._capture(merged=spec.work_queue)
+        if order.spec or spec.work_queue:
+            self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
+        self._cpu_s = time.process_time() + sum(os.times()[2:4])
+        function = self._functions.get(order.serial)
+        limit_mb = order.allocation.memory_limit_mb
+
+        # All that follows is paid for each call, so all that it uses is local.
+        find, keep, run_call, dump_value = self._find, self._keep, calls.run_call, calls.dump_value
+        clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
+        flush_stdout, flush_stderr = self._stdout.flush, self._stderr.flush
+        stdout, stderr = self._streams
+
+        def execute(task: Task) -> Result:
+            nonlocal function
+            self._task = task.id
+            return_to(cwd)
+            began, context = clock(), "the function could not be loaded"
+            try:
+                if function is None:
+                    function = self._functions[order.serial] = self._load(spec)
+                    began = clock()
+                context = ""
+                value = run_call(function, task, find)
+                context = "its result could not be pickled"
+                pickled, parts = dump_value(value, keep)
+                result = Result(task.id, task.attempt, clock() - began, pickled)
+                if parts:
+                    result.detail = Detail(parts=parts)
+            except BaseException as error:
+                result = Result(
+                    task.id, task.attempt, clock() - began, *calls.dump_exception(error, keep, context)
+                )
+            try:
+                flush_stdout()
+                flush_stderr()
+            except (OSError, ValueError):
+                self.spent = True
+            if seek(stdout, 0, 2) or seek(stderr, 0, 2):
+                self._take_output(result)
+            if result.run_s > _MEASURED_FROM_S:
+                self._measure(result, limit_mb)
+            return result
+
+        return execute
+
+    def _find(self, blob: Blob) -> bytes:
+        return self.workspace.cached(blob.digest)
+
+    def _keep(self, chunks: calls.Chunks) -> Blob:
+        return self.outbox.keep(self._task, chunks)
+
+    def _load(self, spec: Spec) -> Any:
+        self.began[0] = time.monotonic() + _LOADING_GRACE_S
+        if spec.modules and not self._has_modules:
+            modules.install(self._find(spec.modules))
+            self._has_modules = True
+        function = calls.load_function(spec.function, self._find)
+        self._cpu_s = time.process_time() + sum(os.times()[2:4])
+        self.began[0] = time.monotonic()
+        return function
+
+    def _set_environment(self, variables: Variables) -> None:
+        """Change only what differs from the last, and so leave what libraries have set for themselves."""
+        before = self._variables or self._base
+        if variables != before:
+            for name in before.keys() - variables.keys():
+                os.environb.pop(name, None)
+            os.environb.update(variables.items() - before.items())
+            self._cwd_path = b""
+            time.tzset()
+        self._variables = variables
+
+    def _capture(self, merged: bool) -> None:
+        """Send all output to files, which no amount of it can block, a line at a time."""
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        self._streams = [os.open(self.directory + name, flags, 0o600) for name in (b"/stdout", b"/stderr")]
+        os.dup2(self._streams[0], 1)
+        os.dup2(self._streams[not merged], 2)
+        self._stdout, self._stderr = (
+            os.fdopen(number, "w", 1, "utf-8", "backslashreplace", closefd=False) for number in (1, 2)
+        )
+        vars(sys).update(
+            stdout=self._stdout, __stdout__=self._stdout, stderr=self._stderr, __stderr__=self._stderr
+        )
+        family.libc.setvbuf(ctypes.c_void_p.in_dll(family.libc, "stdout"), None, _LINE_BUFFERED, 0)
+        faulthandler.enable(2)
+
+    def _take_output(self, result: Result) -> None:
+        detail = detail_of(result)
+        try:
+            detail.stdout = self._take(self._streams[0], b"/stdout")
+            detail.stderr = self._take(self._streams[1], b"/stderr")
+        except OSError as error:
+            fail(result, Outcome.DISK, "the worker could not store all that it printed", describe(error))
+            self.spent = True
+
+    def _take(self, stream: int, name: bytes) -> Data:
+        data: Data = os.pread(stream, INLINE_LIMIT + 1, 0)
+        if isinstance(data, bytes) and len(data) > INLINE_LIMIT:
+            data = self.outbox.add(self._task, self.directory + name, private=False)
+        if data:
+            os.ftruncate(stream, 0)
+        return data
+
+    def _measure(self, result: Result, limit_mb: int) -> None:
+        family.libc.fflush(None)
+        usage, status = usage_of(result), family.read_proc("self", "status")
+        cpu_s = time.process_time() + sum(os.times()[2:4])
+        usage.cpu_s, self._cpu_s = cpu_s - self._cpu_s, cpu_s
+        usage.memory_mb = family.size_in(status, b"VmHWM")
+        with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as peak:
+            peak.write(b"5")
+        if not limit_mb:
+            return
+        resident_mb = family.size_in(status, b"VmRSS")
+        self._settled_mb = self._settled_mb or resident_mb
+        if usage.memory_mb > limit_mb:
+            fail(result, Outcome.MEMORY, *over_limit("memory", usage.memory_mb, limit_mb))
+        # What earlier calls left behind must not push a later one over its limit.
+        self.spent = self.spent or resident_mb - self._settled_mb > (limit_mb - self._settled_mb) / 4

@@ -1,0 +1,106 @@
+"""A slot's life: take an order, run its tasks in turn, say so."""
+
+import contextlib
+import mmap
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import msgspec
+
+from workyard.model.result import Result
+from workyard.model.task import Spec, Task
+from workyard.worker import family
+from workyard.worker.ledger import ENDED, HEADER_BYTES, MAPPED_BYTES, STARTED, STOPPED, Order
+from workyard.worker.slot.runner import Runner
+from workyard.worker.workspace import Workspace
+
+_OUT_OF_MEMORY_FIRST = "500"
+_decode = msgspec.msgpack.Decoder(Order).decode
+
+
+def runner_class(functions: bool) -> type[Runner]:
+    """The keeper calls this before it forks, so that each import is paid once."""
+    if functions:
+        from workyard.worker.slot.functions import FunctionRunner
+
+        return FunctionRunner
+    from workyard.worker.slot.commands import CommandRunner
+
+    return CommandRunner
+
+
+def main(kind: type[Runner], workspace: Workspace, number: int, orders: int, ledger: int) -> NoReturn:
+    exit_code = 1
+    try:
+        os.setsid()
+        family.adopt_orphans()
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write(_OUT_OF_MEMORY_FIRST)
+        os.set_inheritable(orders, False)
+        os.set_inheritable(ledger, False)
+        _Slot(kind, workspace, number, orders, ledger).serve()
+        exit_code = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(exit_code)
+
+
+class _Slot:
+    def __init__(
+        self, kind: type[Runner], workspace: Workspace, number: int, orders: int, ledger: int
+    ) -> None:
+        self._orders, self._ledger = orders, ledger
+        self._view = memoryview(mmap.mmap(ledger, MAPPED_BYTES))
+        self._runner = kind(workspace, number, self._view[:8].cast("d"))
+        self._specs: dict[int, Spec] = {}
+        self._forked = False
+        os.register_at_fork(after_in_child=self._disown)
+
+    def serve(self) -> None:
+        with open(self._orders, "rb", buffering=1 << 16, closefd=False) as stream:
+            while not self._runner.spent and (length := stream.read(4)):
+                order = _decode(stream.read(int.from_bytes(length, "big")))
+                self._work(self._begin(order), order.tasks)
+                if not self._runner.spent:
+                    os.write(self._orders, b".")
+                    self._runner.tidy()
+
+    def _begin(self, order: Order) -> Callable[[Task], Result]:
+        if order.forget:
+            self._specs.clear()
+            self._runner.forget()
+        if order.spec:
+            self._specs[order.serial] = order.spec
+        return self._runner.begin(order, self._specs[order.serial])
+
+    def _work(self, run: Callable[[Task], Result], tasks: list[Task]) -> None:
+        # This is paid for each call, so all that it uses is local.
+        ledger, view, runner, began = self._ledger, self._view, self._runner, self._runner.began
+        encode, advance, clock, step = msgspec.msgpack.encode, os.lseek, time.monotonic, STARTED + ENDED
+        start = HEADER_BYTES
+        began[0] = clock()
+        position = advance(ledger, STARTED, os.SEEK_CUR)
+        for task in tasks:
+            if position >= STOPPED:
+                return
+            data = encode(run(task))
+            if self._forked:
+                os._exit(0)
+            size = len(data)
+            end = start + size
+            if end > MAPPED_BYTES or runner.spent:
+                os.pwrite(ledger, data, start)
+                advance(ledger, ENDED + size, os.SEEK_CUR)
+                return
+            view[start:end] = data
+            start = end
+            began[0] = clock()
+            position = advance(ledger, step + size, 1)
+
+    def _disown(self) -> None:
+        """A task forked. If the copy returns from the task, it must not go on to the next."""
+        self._forked = True

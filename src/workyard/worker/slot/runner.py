@@ -1,0 +1,87 @@
+"""What commands and functions have in common: where a task runs, and what becomes of its files."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from workyard.model.errors import WorkyardError
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Spec, Task
+from workyard.worker.ledger import Order
+from workyard.worker.placement import needs_sandbox
+from workyard.worker.reports import describe
+from workyard.worker.slot.outbox import Outbox
+from workyard.worker.slot.sandbox import Sandbox
+from workyard.worker.workspace import Workspace
+
+Execute = Callable[[Task], Result]
+
+if TYPE_CHECKING:
+    Clock = memoryview[float]
+
+
+class Runner:
+    def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
+        self.began = began
+        """The ledger's record of when the current task began."""
+        self.spent = False
+        """This process should run nothing more."""
+        self.workspace = workspace
+        self.directory = workspace.slot(number)
+        os.mkdir(self.directory)
+        self.outbox = Outbox(self.directory)
+        self.sandbox = Sandbox(workspace, self.directory, self.outbox)
+        self._in_origin = False
+
+    def executor(self, order: Order, spec: Spec) -> Execute:
+        """What runs one of the order's tasks, in the directory last entered."""
+        raise NotImplementedError
+
+    def enter(self, path: bytes, variables: dict[bytes, bytes]) -> None:
+        """Run the next tasks in this directory, with these variables too."""
+        raise NotImplementedError
+
+    def forget(self) -> None:
+        """Drop what was loaded for earlier specs."""
+
+    def begin(self, order: Order, spec: Spec) -> Execute:
+        execute = self.executor(order, spec)
+        self._in_origin = False
+        origin = spec.origin.path if spec.origin and order.sees_origin else None
+
+        def run(task: Task) -> Result:
+            if self._in_origin and task.extra is None:
+                return execute(task)
+            try:
+                if needs_sandbox(spec, task, order.sees_origin):
+                    return self._run_in_sandbox(execute, order, spec, task)
+                if origin is None:
+                    raise WorkyardError("this worker does not see the submitter's directory")
+                if not self._in_origin:
+                    self.enter(origin, {})
+                    self._in_origin = True
+                return execute(task)
+            except (OSError, WorkyardError) as error:
+                return failure(task.id, task.attempt, Outcome.STAGING, describe(error))
+
+        return run
+
+    def tidy(self) -> None:
+        """Work that can wait until the results are out."""
+        self.sandbox.clear()
+
+    def _run_in_sandbox(self, execute: Execute, order: Order, spec: Spec, task: Task) -> Result:
+        self._in_origin = False
+        self.began[0] = math.inf
+        try:
+            self.sandbox.open(spec, task, order.era)
+            self.enter(self.sandbox.path, self.sandbox.variables)
+            self.began[0] = time.monotonic()
+            result = execute(task)
+            self.began[0] = math.inf
+            self.sandbox.collect(spec, task, result, order.allocation.disk_limit_mb)
+        finally:
+            self.sandbox.close()
+        return result

@@ -1,0 +1,191 @@
+"""A slot's private directory: inputs in, outputs out. It is made once, and reused while it stays clean."""
+
+import os
+import stat
+
+from workyard.model.data import Blob, Entry
+from workyard.model.errors import WorkyardError
+from workyard.model.result import Outcome, Result
+from workyard.model.task import Input, Output, Place, Spec, Task, When
+from workyard.model.units import MB
+from workyard.worker import disk
+from workyard.worker.placement import source_key, staged_inputs
+from workyard.worker.reports import describe, detail_of, fail, last_words, over_limit, show_names, usage_of
+from workyard.worker.slot.outbox import Outbox
+from workyard.worker.workspace import Workspace
+
+_TEMP = b".workyard-tmp"
+"""Work Queue's TMPDIR, which lies inside the sandbox."""
+
+
+def sandbox_path(workspace: Workspace, directory: bytes, spec: Spec, task: int) -> bytes:
+    """Where a task's sandbox is while it runs in the slot with that directory."""
+    return workspace.numbered_sandbox(task) if spec.work_queue else resting_path(directory)
+
+
+def resting_path(directory: bytes) -> bytes:
+    return directory + b"/sandbox"
+
+
+class Sandbox:
+    def __init__(self, workspace: Workspace, directory: bytes, outbox: Outbox) -> None:
+        self.path = self._rest = resting_path(directory)
+        self.variables: dict[bytes, bytes] = {}
+        self._workspace, self._directory, self._outbox = workspace, directory, outbox
+        self._made_for_work_queue: bool | None = None
+        self._clean = True
+        self._staged: set[bytes] = set()
+
+    def open(self, spec: Spec, task: Task, era: int) -> None:
+        self._clean = self._clean and self._made_for_work_queue in (None, spec.work_queue)
+        self.clear()
+        self._clean = False
+        if self._made_for_work_queue is None:
+            os.mkdir(self._rest)
+            self._made_for_work_queue, self.variables = spec.work_queue, {}
+            if spec.work_queue:
+                os.mkdir(self._rest + b"/" + _TEMP)
+        if spec.work_queue:
+            self._take_name(self._workspace.numbered_sandbox(task.id))
+        inputs = staged_inputs(task)
+        # A directory goes in before any input that is named inside it.
+        for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
+            self._stage(file, task, era)
+        self._staged = (
+            {name for name, _ in disk.listing(self.path)} if inputs and _is_strict(spec, task) else set()
+        )
+
+    def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
+        """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
+        outputs = task.extra.outputs if task.extra else None
+        if not outputs and self._is_empty():
+            self._clean = True
+            return
+        held = [(name, status) for name, status in disk.listing(self.path) if name != _TEMP]
+        used_mb = usage_of(result).disk_mb = sum(status.st_blocks for _, status in held) * 512 / MB
+        files = [name for name, status in held if not stat.S_ISDIR(status.st_mode)]
+        if 0 < limit_mb < used_mb and result.outcome is not Outcome.MEMORY:
+            fail(result, Outcome.DISK, *over_limit("disk", used_mb, limit_mb))
+        if outputs:
+            self._send(spec, outputs, result, files)
+        elif result.outcome is Outcome.SUCCESS and _is_strict(spec, task):
+            self._refuse_leftovers(result, files)
+
+    def close(self) -> None:
+        """Give up the task's name for the directory, which its next attempt may want."""
+        path, self.path = self.path, self._rest
+        if path != self._rest:
+            try:
+                os.rename(path, self._rest)
+            except OSError:
+                self._clean = False
+
+    def clear(self) -> None:
+        if not self._clean:
+            disk.remove(self._rest)
+            self._clean, self._made_for_work_queue = True, None
+
+    def _take_name(self, path: bytes) -> None:
+        try:
+            os.rename(self._rest, path)
+        except OSError:
+            disk.remove(path)
+            os.rename(self._rest, path)
+        self.path = path
+        self.variables = dict.fromkeys((b"TMPDIR", b"TEMP", b"TMP"), path + b"/" + _TEMP)
+
+    def _is_empty(self) -> bool:
+        try:
+            if self._made_for_work_queue:
+                return os.listdir(self.path) == [_TEMP] and not os.listdir(self.path + b"/" + _TEMP)
+            return not os.listdir(self.path)
+        except OSError:
+            return False
+
+    def _inside(self, name: bytes) -> bytes:
+        from workyard.protocol.parcels import is_confined
+
+        if not is_confined(os.path.normpath(name)):
+            raise WorkyardError(f"the name {show_names([name])} leaves the sandbox")
+        return self.path + b"/" + os.path.normpath(name)
+
+    def _stage(self, file: Input, task: Task, era: int) -> None:
+        from workyard.protocol import parcels
+
+        target = self._inside(file.name)
+        if (parent := os.path.dirname(target)) != self.path:
+            if not (os.path.realpath(parent) + b"/").startswith(self.path + b"/"):
+                raise WorkyardError(f"the input {show_names([file.name])} lies behind a link")
+            os.makedirs(parent, exist_ok=True)
+        if file.entries:
+            parcels.unpack(parcels.expand(file.entries, self._workspace.read), target, self._place)
+        elif file.url or file.command:
+            from workyard.worker.slot.sources import obtain
+
+            disk.copy(
+                obtain(file, self._workspace.cached(source_key(file, task, era)), self._directory), target
+            )
+        else:
+            disk.copy(file.path, target)
+
+    def _place(self, blob: Blob, path: bytes, mode: int) -> None:
+        disk.copy_file(self._workspace.cached(blob.digest), path, mode)
+
+    def _send(self, spec: Spec, outputs: list[Output], result: Result, files: list[bytes]) -> None:
+        succeeded = result.outcome is Outcome.SUCCESS
+        wanted = {When.ALWAYS, When.SUCCESS if succeeded else When.FAILURE}
+        absent = {out.name for out in outputs if out.staged and not os.path.exists(self._inside(out.name))}
+        missing = [out.name for out in outputs if out.name in absent and out.when in wanted - {When.FAILURE}]
+        # Work Queue reports a missing output even after a non-zero exit.
+        if missing and (succeeded or (spec.work_queue and result.outcome is Outcome.EXIT)):
+            _report_missing(result, missing, files)
+            wanted.add(When.FAILURE)
+        sent: list[list[Entry]] = []
+        for output in outputs:
+            sent.append([])
+            if output.staged and output.when in wanted and output.name not in absent:
+                try:
+                    sent[-1] = self._pack(result.id, self._inside(output.name))
+                except OSError as error:
+                    fail(
+                        result,
+                        Outcome.OUTPUT_STORE,
+                        f"cannot send {show_names([output.name])}",
+                        describe(error),
+                    )
+        detail_of(result).outputs = sent
+
+    def _pack(self, task: int, root: bytes) -> list[Entry]:
+        from workyard.protocol import parcels
+
+        def add(path: bytes) -> Blob:
+            real = os.path.realpath(path)
+            private = real.startswith(self.path + b"/") and os.stat(real).st_nlink == 1
+            return self._outbox.add(task, real, private=private)
+
+        return parcels.pack(root, lambda data: self._outbox.keep(task, [data]), add)
+
+    def _refuse_leftovers(self, result: Result, files: list[bytes]) -> None:
+        if new := [name for name in files if name not in self._staged and b"__pycache__/" not in name]:
+            fail(
+                result,
+                Outcome.LEFTOVERS,
+                f"left files that would have been thrown away: {show_names(new)}",
+                "It ran in a private directory. Declare them as outputs, or as scratch with outputs={}.",
+            )
+
+
+def _report_missing(result: Result, missing: list[bytes], files: list[bytes]) -> None:
+    detail = detail_of(result)
+    evidence = f"its directory held {show_names(files)}"
+    if isinstance(detail.stderr, bytes) and detail.stderr and not detail.message:
+        evidence += f"\n{last_words(detail.stderr)}"
+    # The value stays, since the manager may yet find the output at its destination.
+    value, parts = result.value, detail.parts
+    fail(result, Outcome.OUTPUT_MISSING, f"ended without writing {show_names(missing)}", evidence)
+    result.value, detail.parts = value, parts
+
+
+def _is_strict(spec: Spec, task: Task) -> bool:
+    """Whether new files fail the task."""
+    return spec.place is Place.AUTO and (task.extra is None or task.extra.outputs is None)
