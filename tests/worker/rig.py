@@ -129,7 +129,7 @@ class Rig:
             return
         while not self.welcomes:
             await asyncio.sleep(0.01)
-        self._channel = channel
+        self._channel, self._unanswered = channel, 0
         keep = list(greeting.held) if self.keep is None else self.keep
         channel.send(m.Welcome("test", self.run_id, 1, self.silence_s, keep))
         channel.serve(self._on_message, m.FromWorker)
@@ -154,8 +154,11 @@ class Rig:
             self.leaving.append(message.why)
         elif isinstance(message, m.Tailed):
             self.tails[message.token] = message.data
-        elif isinstance(message, m.Beat) and self.answers:
-            self._channel.send(message)
+        elif isinstance(message, m.Beat):
+            self._unanswered += 1
+            while self.answers and self._unanswered:
+                self._unanswered -= 1
+                self._channel.send(message)
 
 
 def pid_in(name):

@@ -23,6 +23,8 @@ _BEATS = 6
 _LEASE = 2 / 3
 """The part of the manager's patience after which tasks in the submitter's directory are suspended."""
 _FETCH_TRIES = 4
+_ADMISSION_S = 60.0
+"""A manager may keep a worker waiting until its program is ready, but the link may also have died."""
 _CLOSE_S = 0.5
 
 
@@ -53,8 +55,10 @@ class NativeLink:
         try:
             asked_at = time.monotonic()
             greeting = m.Join(m.VERSION, worker.offer(), name, self.run, engine.held())
-            # A manager may keep a worker waiting here until its program is ready.
-            welcome = await greet(channel, greeting)
+            try:
+                welcome = await asyncio.wait_for(greet(channel, greeting), _ADMISSION_S)
+            except asyncio.TimeoutError:
+                raise Unreachable("the manager has not admitted this worker yet") from None
             if not isinstance(welcome, m.Welcome):
                 raise ProtocolError("the manager did not answer the greeting")
             if welcome.run == self.run and welcome.epoch < self._epoch:
