@@ -60,6 +60,8 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     """Filled in by the scheduler for failures."""
     reused: bool = False
     """The result is an earlier run's."""
+    kept_on: str = ""
+    """The worker that keeps a temporary result's parts, whose blobs then have no path."""
 
 
 class Result(Struct, array_like=True, gc=False, omit_defaults=True):
