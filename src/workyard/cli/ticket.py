@@ -50,8 +50,9 @@ def _revoke(name: str, source: str | None, live: bool) -> None:
     tickets.revoke(name, ticket.serial if ticket else None)
     dropped = 0
     if live:
-        from workyard.client import ask
+        from workyard.client.connection import Connection
         from workyard.protocol.requests import CheckTickets
 
-        dropped = ask(name, CheckTickets(), int)
+        with Connection(name) as connection:
+            dropped = connection.ask(CheckTickets(), int)
     say(f"revoked; {count(dropped, 'worker')} disconnected")

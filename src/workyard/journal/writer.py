@@ -21,7 +21,7 @@ class Writer:
         """The file's size once everything appended so far is written."""
         self.failed = False
         self._on_error = on_error
-        self._syncing: set[asyncio.Event] = set()
+        self._waiting: set[asyncio.Event] = set()
         self._pending: list[bytes] = []
         self._queue: queue.SimpleQueue[tuple[list[bytes], Callable[[], None] | None]] = queue.SimpleQueue()
         threading.Thread(target=self._write_forever, name="journal", daemon=True).start()
@@ -37,26 +37,31 @@ class Writer:
             self._queue.put((self._pending, then))
             self._pending = []
 
-    async def sync(self) -> bool:
-        """Wait until a crash of the whole machine could not lose what was appended. False if it failed."""
+    async def written(self) -> None:
+        """Wait until what was appended is written, or has failed to be."""
         written = asyncio.Event()
-        self._syncing.add(written)
+        self._waiting.add(written)
         self.commit(written.set)
         try:
             if not self.failed:
                 await written.wait()
-                await self._loop.run_in_executor(None, os.fdatasync, self._descriptor)
+        finally:
+            self._waiting.discard(written)
+
+    async def sync(self) -> bool:
+        """Wait until a crash of the whole machine could not lose what was appended. False if it failed."""
+        await self.written()
+        try:
+            await self._loop.run_in_executor(None, os.fdatasync, self._descriptor)
         except OSError as error:
             self._fail(error)
-        finally:
-            self._syncing.discard(written)
         return not self.failed
 
     def _fail(self, error: OSError) -> None:
         if not self.failed:
             self.failed = True
             self._on_error(error)
-        for written in self._syncing:
+        for written in self._waiting:
             written.set()
 
     def _write_forever(self) -> None:

@@ -52,13 +52,15 @@ class Clients:
         """Serve a client until it leaves. If it is the `owner`, the manager ends with it."""
         manager = self._manager
         self._channels.add(channel)
+        # A program may carry its session over to its own new manager, unless the ids could be another run's.
+        blank = owner and manager.info.epoch == 1
         try:
             if not greeting.submits:
                 channel.send(Opened(manager.info))
                 self._follow(channel, greeting)
                 channel.serve(manager.guarded(functools.partial(self._on_request, channel)), FromClient)
                 await asyncio.shield(channel.closed)
-            elif greeting.session is not None and greeting.run != manager.info.run and not owner:
+            elif greeting.session is not None and greeting.run != manager.info.run and not blank:
                 channel.send(Refusal("it was started afresh, and knows nothing of this program's tasks"))
                 channel.close()
                 await asyncio.shield(channel.closed)
@@ -113,6 +115,8 @@ class Clients:
             await session.resumption.load()
         manager.ledger = None
         manager.record(SessionOpened(manager.now(), session.number))
+        if manager.journal:
+            await manager.journal.written()
         session.channel.send(Opened(manager.info, session.number, session.spool))
         if owner:
             for text in manager.notices:

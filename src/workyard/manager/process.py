@@ -14,6 +14,7 @@ from workyard.model.errors import WorkyardError
 from workyard.model.settings import Settings
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import Greeting, Refusal
+from workyard.protocol.requests import Admit
 
 _GOODBYE_S = 2.0
 
@@ -51,11 +52,15 @@ async def embedded(settings: Settings, listener: socket.socket, client: socket.s
         await channel.closed
 
 
-async def standalone(settings: Settings, listener: socket.socket, ready: Callable[[Manager], None]) -> None:
+async def standalone(
+    settings: Settings, listener: socket.socket, admission: Admit | None, ready: Callable[[Manager], None]
+) -> None:
     """Serve any number of clients until told to stop. Raises what ended it, if that was an error."""
     async with running(settings, listener) as manager:
         _own_the_process(manager)
         manager.requeue_unfinished()
+        if admission:
+            await manager.door.admit(admission)
         ready(manager)
         await manager.ended
     if manager.error:

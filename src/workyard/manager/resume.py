@@ -58,7 +58,7 @@ class Resumption:
         meanwhile: list[Record] = []
         manager.listeners.append(meanwhile.append)
         try:
-            await manager.journal.sync()
+            await manager.journal.written()
             ledger = await manager.on_thread(load, manager.directory, size)
         finally:
             manager.listeners.remove(meanwhile.append)

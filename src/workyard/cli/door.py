@@ -1,0 +1,53 @@
+"""The flags that say where a manager listens, where it is listed, and who gets in."""
+
+import argparse
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from workyard.model.errors import BadInput
+from workyard.model.settings import Settings
+from workyard.protocol.requests import Admit
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("network")
+    group.add_argument("--port", metavar="PORT[-LAST]", help="listen here (default: any free port)")
+    group.add_argument("--bind", metavar="ADDRESS", default="", help="listen on this address only")
+    group.add_argument(
+        "--advertise",
+        metavar="HOST",
+        action="append",
+        default=[],
+        help="tell workers to dial this; repeatable",
+    )
+    group.add_argument("--catalog", metavar="HOST:PORT", help="publish the run here (default: $CATALOG_HOST)")
+    group.add_argument(
+        "--password-file", metavar="FILE", help="admit Work Queue workers that have this password"
+    )
+    group.add_argument("--insecure", action="store_true", help="admit any Work Queue worker that can connect")
+
+
+def apply(settings: Settings, args: argparse.Namespace) -> Settings:
+    from workyard.catalog.client import catalog_hosts
+
+    ports = re.fullmatch(r"(\d+)(?:[-:](\d+))?", args.port) if args.port else None
+    if args.port and not ports:
+        raise BadInput(f"--port {args.port!r} is neither a port nor a range such as 9000-9100")
+    return replace(
+        settings,
+        ports=(int(ports[1]), int(ports[2] or ports[1])) if ports else None,
+        bind=args.bind,
+        advertise=args.advertise,
+        catalogs=[str(host) for host in catalog_hosts(args.catalog)],
+        admit=not (args.password_file or args.insecure),
+    )
+
+
+def admission(args: argparse.Namespace) -> Admit | None:
+    """What to ask of a manager whose settings went through `apply`, if anything."""
+    password = Path(args.password_file).read_bytes() if args.password_file else None
+    if password is not None and not password.strip():
+        raise BadInput(f"the password file {args.password_file} is empty")
+    return Admit(password, args.insecure) if password or args.insecure else None

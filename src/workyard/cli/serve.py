@@ -1,0 +1,84 @@
+"""workyard serve"""
+
+import argparse
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workyard.cli import door
+from workyard.journal.directory import RunDirectory
+from workyard.model.errors import say
+from workyard.model.policy import Policy
+from workyard.model.settings import RUNS, Settings, check_name
+from workyard.protocol.listen import listen
+from workyard.protocol.requests import Stop
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="what workers and clients call it")
+    parser.add_argument("--resume", action="store_true", help="carry on with the journal's unfinished tasks")
+    parser.add_argument("--detach", action="store_true", help="go into the background, with a log file")
+    parser.add_argument("--stop", action="store_true", help="end the manager of this name")
+    parser.add_argument(
+        "--on-failures",
+        choices=["halt", "continue"],
+        default="halt",
+        help="when all of a category's tasks fail",
+    )
+    door.configure(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    name = check_name(args.name)
+    if args.stop:
+        from workyard.client.connection import Connection
+
+        with Connection(name, catalog=args.catalog) as connection:
+            connection.ask(Stop())
+        return 0
+
+    import uvloop
+
+    from workyard.manager.process import standalone
+
+    directory = RunDirectory(Path.cwd() / RUNS / name)
+    policy = Policy(on_failures=args.on_failures)
+    settings = Settings(name=name, directory=bytes(directory.path), resume=args.resume, policy=policy)
+    settings, admission = door.apply(settings, args), door.admission(args)
+    last = directory.snapshot()
+    listener = listen(settings, prefer=last.run.port if last else 0)
+    started = _detach() if args.detach else None
+    uvloop.run(standalone(settings, listener, admission, functools.partial(_on_ready, started)))
+    return 0
+
+
+def _detach() -> int:
+    """Go on as a child in a new session. The parent exits with success once a byte is written here."""
+    reader, writer = os.pipe()
+    if os.fork():
+        os.close(writer)
+        os._exit(0 if os.read(reader, 1) else 2)
+    os.close(reader)
+    os.setsid()
+    return writer
+
+
+def _on_ready(started: int | None, manager: "Manager") -> None:
+    name, log = manager.info.name, manager.directory.path / "log"
+    for text in manager.notices:
+        say(text)
+    say(f"serving {name} on port {manager.info.port}. Add workers with: workyard worker {name}")
+    manager.clients.speaks = True
+    if started is not None:
+        say(f"messages go to {log}. End it with: workyard serve {name} --stop")
+        with open(os.devnull) as nothing, log.open("a") as file:
+            os.dup2(nothing.fileno(), sys.stdin.fileno())
+            os.dup2(file.fileno(), sys.stdout.fileno())
+            os.dup2(file.fileno(), sys.stderr.fileno())
+        os.write(started, b".")
+        os.close(started)

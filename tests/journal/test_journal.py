@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import pytest
+
+from workyard.journal.compact import compact
+from workyard.journal.directory import RunDirectory
+from workyard.journal.format import HEADER, Reader, encode
+from workyard.journal.ledger import Ledger
+from workyard.model.errors import BadInput
+from workyard.model.records import Finished, SessionOpened, Started, Submitted
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
+
+SPEC = Spec(id=1, category="c")
+AGAIN = 1 << SESSION_SHIFT | 1
+RECORDS = [
+    SessionOpened(0.0, 0),
+    Submitted(1.0, [SPEC], [Task(1, 1, b"false"), Task(2, 1, b"true")]),
+    Started(2.0, "w", Allocation(), [1, 2], [1, 1]),
+    Finished(3.0, [failure(1, 1, Outcome.EXIT, "exit 1"), Result(2, 1)]),
+    SessionOpened(4.0, 1),
+    Submitted(5.0, [], [Task(AGAIN, 1, b"false")], {AGAIN: 1}),
+]
+WHOLE = HEADER + b"".join(map(encode, RECORDS))
+
+
+def reader_of(data):
+    Path("journal").write_bytes(data)
+    return Reader(Path("journal"))
+
+
+def test_a_cut_at_any_byte_leaves_the_records_before_it():
+    ends = [len(HEADER) + sum(len(encode(r)) for r in RECORDS[: n + 1]) for n in range(len(RECORDS))]
+    for cut in range(len(WHOLE) + 1):
+        reader = reader_of(WHOLE[:cut])
+        assert list(reader.read()) == RECORDS[: sum(end <= cut for end in ends)]
+        assert not reader.damaged
+
+
+def test_a_reader_goes_on_as_the_file_grows():
+    reader = reader_of(b"")
+    seen = []
+    with open("journal", "ab", buffering=0) as file:
+        for byte in WHOLE:
+            file.write(bytes([byte]))
+            seen += reader.read()
+    assert seen == RECORDS
+
+
+def test_a_changed_byte_never_gives_a_wrong_record():
+    for place in range(len(HEADER), len(WHOLE)):
+        read = list(reader_of(WHOLE[:place] + bytes([WHOLE[place] ^ 0x10]) + WHOLE[place + 1 :]).read())
+        assert read == RECORDS[: len(read)]
+        assert len(read) < len(RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(b"workyard journal 2\n", "newer Workyard"), (b"dear diary\n", "not a Workyard journal")],
+)
+def test_another_kind_of_file_is_named_as_such(data, message):
+    with pytest.raises(BadInput, match=message):
+        list(reader_of(data).read())
+
+
+def test_compaction_drops_what_was_run_again_and_the_torn_tail():
+    directory = RunDirectory(Path())
+    before = Ledger().apply_all(reader_of(WHOLE + encode(RECORDS[1])[:-3]).read())
+
+    compact(directory, before)
+
+    after = Ledger().apply_all(directory.reader().read())
+    assert after.lines == before.lines
+    assert {key: line.first for key, line in after.lines.items()} == {2: 2, AGAIN: 1}
+    assert directory.journal.stat().st_size < len(WHOLE)
