@@ -28,7 +28,7 @@ _FLAGS = (
     ("partition", "partition", "NAME", "the partition or queue"),
     ("directives", "directive", "TEXT+", "a line for the batch system, such as --directive=--qos=long"),
     ("setup", "setup", "LINE+", "a line of bash to run first, such as 'module load gcc'"),
-    ("wrapper", "wrapper", "COMMAND", "run the worker under this, such as 'apptainer exec lab.sif'"),
+    ("wrapper", "*wrapper", "COMMAND", "run the worker under this, such as 'apptainer exec lab.sif'"),
     ("worker_options", "worker-options", "WORDS", "more flags for `workyard worker`"),
     ("environment", "environment", "FILE", "a packed environment (tar), unpacked once on each node"),
     ("scratch", "scratch", "DIR", "a directory that the nodes can see, for job logs (default: in your home)"),

@@ -148,21 +148,25 @@ class Contents:
 
         return self._parcels.get(path, look(path), pack)
 
-    def stamp(self, path: bytes) -> Stamp:
+    def stamp(self, path: bytes, shallow: bool = False) -> Stamp:
         """Raises OSError if `path` cannot be read."""
+        if shallow:
+            return Stamp(path, _file_mark(os.stat(path)))
         seen = look(path)
         if stat.S_ISDIR(seen.status.st_mode):
             return Stamp(path, seen.mark, self._trees.get(path, seen, lambda: self._tree_digest(path)))
         return Stamp(path, seen.mark, self._file_digest(path, seen.status))
 
-    def stamp_or_absent(self, path: bytes) -> Stamp:
+    def stamp_or_absent(self, path: bytes, shallow: bool = False) -> Stamp:
         try:
-            return self.stamp(path)
+            return self.stamp(path, shallow)
         except OSError:
             return Stamp(path, b"")
 
-    def matches(self, path: bytes, stamp: Stamp) -> bool:
+    def matches(self, path: bytes, stamp: Stamp, shallow: bool = False) -> bool:
         """Whether `path` holds what was stamped."""
+        if shallow:
+            return os.path.isdir(path)
         try:
             return look(path).mark == stamp.mark or self.stamp(path).digest == stamp.digest
         except OSError:

@@ -143,12 +143,12 @@ class Delivery:
             # An NFS client remembers that a name was missing until it looks at the directory again.
             with contextlib.suppress(OSError), os.scandir(os.path.dirname(output.path)) as listing:
                 next(listing, None)
-        if not output.staged and self.spec.clear_outputs:
+        if output.shallow or (not output.staged and self.spec.clear_outputs):
             return os.path.exists(output.path)
         return index < len(self._before) and mark_of(output.path) not in (b"", self._before[index].mark)
 
 
 def stamps_of(extra: Extra, contents: Contents) -> list[Stamp]:
     """What a resume checks of a success: its outputs, then the files that its arguments named."""
-    outputs = [contents.stamp_or_absent(output.path) for output in extra.outputs or ()]
+    outputs = [contents.stamp_or_absent(output.path, output.shallow) for output in extra.outputs or ()]
     return outputs + [watch(path) for path in extra.watched]

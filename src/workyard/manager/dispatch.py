@@ -176,7 +176,9 @@ class Dispatcher:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()
             if spec.clear_outputs:
-                destinations.clear([output.path for output in outputs if not output.staged])
+                destinations.clear(
+                    [output.path for output in outputs if not (output.staged or output.shallow)]
+                )
             if destinations.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
@@ -184,7 +186,7 @@ class Dispatcher:
         if not given.path:
             return given
         if self._manager.journal:
-            staged.inputs.append(self.contents.stamp(given.path))
+            staged.inputs.append(self.contents.stamp(given.path, given.shallow))
         if not given.staged:
             os.stat(given.path)
             return given

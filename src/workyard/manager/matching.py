@@ -110,7 +110,7 @@ class Matcher:
         stamps = iter(line.inputs or ())
         for given in extra.inputs or ():
             if given.path and not (
-                (stamp := next(stamps, None)) and self._contents.matches(given.path, stamp)
+                (stamp := next(stamps, None)) and self._contents.matches(given.path, stamp, given.shallow)
             ):
                 return given.name or given.path
         return b""
@@ -120,7 +120,9 @@ class Matcher:
         stamps = iter(files)
         for output in outputs:
             stamp = next(stamps, None)
-            if output.when is not When.FAILURE and not (stamp and self._contents.matches(output.path, stamp)):
+            if output.when is not When.FAILURE and not (
+                stamp and self._contents.matches(output.path, stamp, output.shallow)
+            ):
                 return "an output is missing or changed", show_path(output.name)
         # Compare by the earlier list of files: one may be gone, and another may be the task's own work.
         for stamp in stamps:

@@ -81,6 +81,10 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     features: tuple[str, ...] = ()
     env: dict[bytes, bytes | None] = {}
     """None unsets a variable."""
+    inherited_env: dict[bytes, bytes] = {}
+    """Variables of the submitter's, laid over the worker's. Unlike `env`, no part of a task's identity."""
+    size_variables: bool = False
+    """Set CORES, MEMORY, DISK and GPUS to the allocation, unless `env` has them."""
     origin: Origin | None = None
     place: Place = Place.AUTO
     timeout_s: float | None = None
@@ -127,6 +131,8 @@ class Input(Struct, omit_defaults=True):
     """False if the task reads it in place, so that it only counts towards the task's identity."""
     cache: bool = True
     """Whether a worker may keep what a URL or command gave for later tasks."""
+    shallow: bool = False
+    """A directory that other tasks write into, so that a resume asks only whether it is there."""
 
 
 class When(IntEnum):
@@ -145,6 +151,8 @@ class Output(Struct, omit_defaults=True):
     watch: bool = False
     """Copy it back as it grows."""
     executable: bool = False
+    shallow: bool = False
+    """As for an input. It is never cleared."""
 
 
 class Parent(Struct, array_like=True):

@@ -30,19 +30,22 @@ _INHERITED_THREAD_COUNTS = (
 def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes) -> Variables:
     allocation = order.allocation
     counts = (*_THREAD_COUNTS, *(name for name in _INHERITED_THREAD_COUNTS if name in base))
-    shared = base | dict.fromkeys(counts, b"%d" % max(1, allocation.cores)) | order.gpus
+    amounts = {
+        b"CORES": allocation.cores,
+        b"OMP_NUM_THREADS": allocation.cores,
+        b"MEMORY": allocation.memory_mb,
+        b"DISK": allocation.disk_mb,
+        b"GPUS": allocation.gpus,
+    }
+    sizes = {name: b"%d" % amount for name, amount in amounts.items() if amount > 0}
+    shared = base | spec.inherited_env | dict.fromkeys(counts, b"%d" % max(1, allocation.cores)) | order.gpus
+    if spec.size_variables:
+        shared |= sizes
     if spec.work_queue:
         shared.pop(b"DISPLAY", None)
     variables = {name: value for name, value in (shared | spec.env).items() if value is not None}
     if spec.work_queue:
-        amounts = {
-            b"CORES": allocation.cores,
-            b"OMP_NUM_THREADS": allocation.cores,
-            b"MEMORY": allocation.memory_mb,
-            b"DISK": allocation.disk_mb,
-            b"GPUS": allocation.gpus,
-        }
-        variables |= {name: b"%d" % amount for name, amount in amounts.items() if amount > 0}
+        variables |= sizes
         variables |= order.gpus if allocation.gpus else {}
         variables[b"WORK_QUEUE_SANDBOX"] = workspace
     return variables
