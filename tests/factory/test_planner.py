@@ -63,7 +63,7 @@ def test_free_room_and_queued_jobs_are_counted():
 
 
 def test_a_task_that_states_nothing_needs_an_empty_worker():
-    assert sizes(plan([Want(Size(), 3)], [Room(Size(4), Size(3)), queued("a")])) == {ONE: 2}
+    assert sizes(plan([Want(Size(), 3, whole=True)], [Room(Size(4), Size(3)), queued("a")])) == {ONE: 2}
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,12 @@ def test_tasks_that_could_not_fit_get_a_reason_and_no_job(want, settings, reason
     made = plan([want], **settings)
     assert made.submit == {}
     assert len(made.unfit) == 1 and reason in made.unfit[0]
+
+
+def test_an_idle_worker_with_another_python_is_no_room_for_functions():
+    want = Want(ONE, 1, python="cpython-3.12")
+    assert sizes(plan([want], [Room(Size(4), Size(4), python="cpython-3.10")])) == {ONE: 1}
+    assert sizes(plan([want], [Room(Size(4), Size(4), python="cpython-3.12")])) == {}
 
 
 def test_long_tasks_get_long_jobs():

@@ -34,6 +34,8 @@ class Want:
     features: frozenset[str] = frozenset()
     run_s: float | None = None
     category: str = ""
+    whole: bool = False  # each takes a whole worker, of at least `size`
+    python: str = ""
 
     def slots(self, clear_within_s: float) -> int:
         if self.run_s is None or self.run_s >= clear_within_s:
@@ -53,8 +55,11 @@ class Room:
     job: str | None = None  # set if this factory's
     queued: bool = False
     rival: bool = False  # another factory's, on the same kind of back end
+    python: str | None = None  # None if not known yet
 
     def suits(self, want: Want) -> bool:
+        if want.python and self.python not in (None, want.python):
+            return False
         return want.features <= self.features and (self.size is None or self.size.holds(want.size) > 0)
 
 
@@ -101,7 +106,7 @@ class Planner:
         ours = [room for room in lasting if room.job is not None]
         may_queue = self.settings.max_queued - sum(room.queued for room in ours)
         used: set[str | None] = set()
-        hardest_first = sorted(wants, key=lambda w: (w.size.gpus, len(w.features), w.size), reverse=True)
+        hardest_first = sorted(wants, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True)
         for want in hardest_first:
             slots = self._pack(want, want.slots(clear_within_s), lasting, used)
             if slots and (reason := self._why_unfit(want)):
@@ -128,10 +133,9 @@ class Planner:
                 if self._why_unfit(want):
                     continue
                 room.size = room.free = self.request_for(want, slots).size
-            # A task that takes a whole worker needs an empty one.
-            fitting = room.free.holds(want.size) if any(want.size) or room.free == room.size else 0
+            fitting = int(room.free == room.size != Size()) if want.whole else room.free.holds(want.size)
             if taken := min(slots, fitting):
-                room.free = room.free.less(want.size, taken)
+                room.free = Size() if want.whole else room.free.less(want.size, taken)
                 slots -= taken
                 used.add(room.job)
         return slots
@@ -160,7 +164,7 @@ class Planner:
         largest = max(self._ceilings(), key=lambda node: node.holds(task))
         usual = 1 if task.gpus else max(1, DEFAULT_CORES // max(1, task.cores))
         chosen_by_user = self.settings.gpus if task.gpus else self.settings.cores
-        together = max(1, min(slots, largest.holds(task), slots if chosen_by_user else usual))
+        together = 1 if want.whole else max(1, min(slots, largest.holds(task), slots if chosen_by_user else usual))
         sized = Size(*(need * together for need in task))
         sized = sized._replace(
             cores=sized.cores or 1,

@@ -168,6 +168,7 @@ class Pool:
                 each.left_s,
                 job=each.job if each.factory == name else None,
                 rival=each.factory in rivals,
+                python=each.python,
             )
             for each in (view.workers if view else ())
         ]

@@ -20,13 +20,10 @@ class Size(NamedTuple):
         return cls(resources.cores, resources.memory_mb, resources.disk_mb, resources.gpus)
 
     def holds(self, task: "Size") -> int:
-        """How many such tasks fit at once. A task that states nothing takes the whole worker."""
-        fits = [have // need for have, need in zip(self, task, strict=True) if need]
-        return max(0, min(fits)) if fits else min(1, self.cores)
+        """How many such tasks fit at once."""
+        return max(0, min((have // need for have, need in zip(self, task, strict=True) if need), default=1))
 
     def less(self, task: "Size", number: int) -> "Size":
-        if not any(task):
-            return Size() if number else self
         return Size(*(have - need * number for have, need in zip(self, task, strict=True)))
 
     def __str__(self) -> str:

@@ -21,6 +21,7 @@ class Worker:
     usable: bool = True
     factory: str = ""
     job: str = ""
+    python: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ def _want(demand: Demand) -> Want:
         frozenset(demand.features),
         demand.expected_s,
         demand.category,
+        demand.whole_worker,
+        demand.python,
     )
 
 
@@ -60,7 +63,7 @@ def _worker(status: WorkerStatus, now: float) -> Worker:
     return Worker(
         offer.worker,
         size,
-        size.less(Size.of(status.in_use), 1) if any(Size.of(status.in_use)) else size,
+        size.less(Size.of(status.in_use), 1),
         frozenset(offer.features),
         math.inf if status.ends_at is None else status.ends_at - now,
         status.running,
@@ -68,4 +71,5 @@ def _worker(status: WorkerStatus, now: float) -> Worker:
         status.state == "active" and not offer.exclusive,
         offer.factory,
         offer.job,
+        offer.python,
     )
