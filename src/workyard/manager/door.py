@@ -137,8 +137,9 @@ class Door:
     async def _serve_native(self, connection: socket.socket, realm: str) -> None:
         if realm not in self._contexts:
             return
-        _, channel = await self._manager.loop.connect_accepted_socket(
-            lambda: Channel(Greeting), socket.socket(fileno=connection.detach()), ssl=self._contexts[realm]
+        channel = Channel(Greeting)
+        await self._manager.loop.connect_accepted_socket(
+            lambda: channel, socket.socket(fileno=connection.detach()), ssl=self._contexts[realm]
         )
         try:
             peer = keys.peer_of(channel.transport.get_extra_info("peercert"))
