@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable
 
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import WorkyardError
+from workyard.model.reports import describe
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.model.units import show_duration
 from workyard.worker import disk
-from workyard.worker.reports import describe
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.slot.sandbox import Sandbox
 from workyard.worker.workspace import Workspace

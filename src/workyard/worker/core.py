@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
+from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Spec, Task
 from workyard.protocol import origin
@@ -20,7 +21,6 @@ from workyard.worker.cache import Cache
 from workyard.worker.engine import Listener
 from workyard.worker.execution import Execution
 from workyard.worker.grant import Grant
-from workyard.worker.reports import describe
 from workyard.worker.results import Results
 from workyard.worker.slot.sandbox import sandbox_path
 from workyard.worker.staging import Stager

@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Callable, Container
 
+from workyard.model.reports import EVICTION_GRACE_S, describe, detail_of, usage_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Task
 from workyard.model.units import show_duration
@@ -20,7 +21,6 @@ from workyard.worker.keeper_messages import Died
 from workyard.worker.monitor import Monitor
 from workyard.worker.pool import Pool
 from workyard.worker.remains import crash_verdict, salvage
-from workyard.worker.reports import EVICTION_GRACE_S, describe, detail_of, usage_of
 from workyard.worker.slot.outbox import outbox_path
 from workyard.worker.slot.sandbox import resting_path
 from workyard.worker.slots import Slot, Verdict, Watch

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from workyard.model.reports import over_limit
 from workyard.model.result import Outcome, Usage
 from workyard.model.task import Allocation
 from workyard.model.units import MB, show_size
 from workyard.worker import disk, family
 from workyard.worker.grant import Grant
 from workyard.worker.pool import Pool
-from workyard.worker.reports import over_limit
 from workyard.worker.slot.sandbox import sandbox_path
 from workyard.worker.slots import Slot, Verdict, Watch
 from workyard.worker.workspace import Workspace

@@ -5,10 +5,10 @@ import os
 import signal
 
 from workyard.model.errors import WorkyardError
+from workyard.model.reports import detail_of, ending, fail, last_words
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Spec, Task
 from workyard.worker.keeper_messages import Died
-from workyard.worker.reports import detail_of, ending, fail, last_words
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.slot.sandbox import Sandbox, sandbox_path
 from workyard.worker.slots import Verdict

@@ -12,10 +12,10 @@ import msgspec
 from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Task
 from workyard.protocol.channel import frame
+from workyard.protocol.placement import needs_sandbox
 from workyard.worker import ledger
 from workyard.worker.cache import Hold
 from workyard.worker.ledger import Order, Progress
-from workyard.worker.placement import needs_sandbox
 from workyard.worker.work import Group
 
 _SPECS_KEPT = 32

@@ -8,9 +8,9 @@ from workyard.model.data import Blob, Entry, Kind
 from workyard.model.task import Task
 from workyard.protocol import parcels
 from workyard.protocol.calls import blobs_of
+from workyard.protocol.placement import source_key, staged_inputs
 from workyard.worker import disk
 from workyard.worker.cache import Cache, Hold
-from workyard.worker.placement import source_key, staged_inputs
 from workyard.worker.work import Group, blobs_among
 
 Fetch = Callable[[int, Blob, bytes], Awaitable[None]]

@@ -10,19 +10,18 @@ import time
 from typing import TYPE_CHECKING
 
 from workyard.model.data import INLINE_LIMIT, Data
+from workyard.model.reports import (
+    EVICTION_GRACE_S,
+    TAIL_BYTES,
+    describe,
+    fail,
+    over_limit,
+    report_exit,
+)
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
 from workyard.model.task import Spec, Task
 from workyard.worker import family
 from workyard.worker.ledger import Order
-from workyard.worker.reports import (
-    EVICTION_GRACE_S,
-    TAIL_BYTES,
-    describe,
-    ending,
-    fail,
-    last_words,
-    over_limit,
-)
 from workyard.worker.slot import words
 from workyard.worker.slot.environment import Variables, task_environment
 from workyard.worker.slot.outbox import Outbox
@@ -194,10 +193,7 @@ class CommandRunner(Runner):
     def _report_exit(self, result: Result, exit_code: int) -> None:
         if exit_code in (-signal.SIGTERM, 128 + signal.SIGTERM):
             time.sleep(EVICTION_GRACE_S)
-        said = last_words(self._stderr.tail or self._stdout.tail)
-        fail(result, Outcome.EXIT, ending(exit_code), said)
-        if said and result.detail:
-            result.detail.summary += ": " + said.rpartition("\n")[2][:200]
+        report_exit(result, exit_code, self._stderr.tail or self._stdout.tail)
 
     def _take_output(self, result: Result, detail: Detail) -> None:
         detail.stdout = self._stdout.take(self.outbox, result.id)

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import workyard.protocol.pickling  # noqa: F401  (loaded in the keeper, before the fork)
 from workyard.model.data import INLINE_LIMIT, Blob, Data
+from workyard.model.reports import describe, detail_of, fail, over_limit, usage_of
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Spec, Task
 from workyard.protocol import calls, modules
 from workyard.worker import family
 from workyard.worker.ledger import Order
-from workyard.worker.reports import describe, detail_of, fail, over_limit, usage_of
 from workyard.worker.slot.environment import Variables, task_environment
 from workyard.worker.slot.runner import Execute, Runner
 from workyard.worker.workspace import Workspace

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkyardError
+from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
+from workyard.protocol.placement import needs_sandbox
 from workyard.worker.ledger import Order
-from workyard.worker.placement import needs_sandbox
-from workyard.worker.reports import describe
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.slot.sandbox import Sandbox
 from workyard.worker.workspace import Workspace

@@ -5,12 +5,21 @@ import stat
 
 from workyard.model.data import Blob, Entry
 from workyard.model.errors import WorkyardError
+from workyard.model.reports import (
+    describe,
+    detail_of,
+    fail,
+    over_limit,
+    refuse_leftovers,
+    report_missing,
+    show_names,
+    usage_of,
+)
 from workyard.model.result import Outcome, Result
-from workyard.model.task import Input, Output, Place, Spec, Task, When
+from workyard.model.task import Input, Output, Spec, Task, When
 from workyard.model.units import MB
+from workyard.protocol.placement import is_strict, source_key, staged_inputs
 from workyard.worker import disk
-from workyard.worker.placement import source_key, staged_inputs
-from workyard.worker.reports import describe, detail_of, fail, last_words, over_limit, show_names, usage_of
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.workspace import Workspace
 
@@ -52,7 +61,7 @@ class Sandbox:
         for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
             self._stage(file, task, era)
         self._staged = (
-            {name for name, _ in disk.listing(self.path)} if inputs and _is_strict(spec, task) else set()
+            {name for name, _ in disk.listing(self.path)} if inputs and is_strict(spec, task) else set()
         )
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
@@ -68,8 +77,8 @@ class Sandbox:
             fail(result, Outcome.DISK, *over_limit("disk", used_mb, limit_mb))
         if outputs:
             self._send(spec, outputs, result, files)
-        elif result.outcome is Outcome.SUCCESS and _is_strict(spec, task):
-            self._refuse_leftovers(result, files)
+        elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
+            refuse_leftovers(result, files, self._staged)
 
     def close(self) -> None:
         """Give up the task's name for the directory, which its next attempt may want."""
@@ -138,7 +147,7 @@ class Sandbox:
         missing = [out.name for out in outputs if out.name in absent and out.when in wanted - {When.FAILURE}]
         # Work Queue reports a missing output even after a non-zero exit.
         if missing and (succeeded or (spec.work_queue and result.outcome is Outcome.EXIT)):
-            _report_missing(result, missing, files)
+            report_missing(result, missing, files)
             wanted.add(When.FAILURE)
         sent: list[list[Entry]] = []
         for output in outputs:
@@ -164,28 +173,3 @@ class Sandbox:
             return self._outbox.add(task, real, private=private)
 
         return parcels.pack(root, lambda data: self._outbox.keep(task, [data]), add)
-
-    def _refuse_leftovers(self, result: Result, files: list[bytes]) -> None:
-        if new := [name for name in files if name not in self._staged and b"__pycache__/" not in name]:
-            fail(
-                result,
-                Outcome.LEFTOVERS,
-                f"left files that would have been thrown away: {show_names(new)}",
-                "It ran in a private directory. Declare them as outputs, or as scratch with outputs={}.",
-            )
-
-
-def _report_missing(result: Result, missing: list[bytes], files: list[bytes]) -> None:
-    detail = detail_of(result)
-    evidence = f"its directory held {show_names(files)}"
-    if isinstance(detail.stderr, bytes) and detail.stderr and not detail.message:
-        evidence += f"\n{last_words(detail.stderr)}"
-    # The value stays, since the manager may yet find the output at its destination.
-    value, parts = result.value, detail.parts
-    fail(result, Outcome.OUTPUT_MISSING, f"ended without writing {show_names(missing)}", evidence)
-    result.value, detail.parts = value, parts
-
-
-def _is_strict(spec: Spec, task: Task) -> bool:
-    """Whether new files fail the task."""
-    return spec.place is Place.AUTO and (task.extra is None or task.extra.outputs is None)

@@ -9,9 +9,9 @@ import subprocess
 import urllib.request
 
 from workyard.model.errors import WorkyardError
+from workyard.model.reports import ending, last_words, show_names
 from workyard.model.task import Input
 from workyard.worker import disk
-from workyard.worker.reports import ending, last_words, show_names
 
 _SILENCE_S = 60
 

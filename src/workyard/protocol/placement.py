@@ -26,3 +26,8 @@ def source_key(file: Input, task: Task, era: int) -> bytes:
 
     owner = () if file.cache else (task.id, task.attempt)
     return digest_of(ascii((file.url, file.command, era, owner)).encode())
+
+
+def is_strict(spec: Spec, task: Task) -> bool:
+    """Whether new files fail the task."""
+    return spec.place is Place.AUTO and (task.extra is None or task.extra.outputs is None)

@@ -1,8 +1,8 @@
-"""How a worker words the ways in which an attempt can fail."""
+"""How the ways in which an attempt can fail are worded, on either kind of worker."""
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from workyard.model.result import Detail, Outcome, Result, Usage
 from workyard.model.units import show_size
@@ -33,6 +33,34 @@ def fail(result: Result, outcome: Outcome, summary: str, evidence: str = "") -> 
     detail.message = "\n".join(filter(None, (summary, evidence, detail.message)))
     detail.outcome, detail.summary = outcome, summary
     result.value, detail.parts = b"", []
+
+
+def report_exit(result: Result, exit_code: int, printed: bytes) -> None:
+    said = last_words(printed)
+    fail(result, Outcome.EXIT, ending(exit_code), said)
+    if said:
+        detail_of(result).summary += ": " + said.rpartition("\n")[2][:200]
+
+
+def report_missing(result: Result, missing: list[bytes], files: list[bytes] | None) -> None:
+    detail = detail_of(result)
+    evidence = "" if files is None else f"its directory held {show_names(files)}"
+    if isinstance(detail.stderr, bytes) and detail.stderr and not detail.message:
+        evidence += f"\n{last_words(detail.stderr)}"
+    # The value stays, since the manager may yet find the output at its destination.
+    value, parts = result.value, detail.parts
+    fail(result, Outcome.OUTPUT_MISSING, f"ended without writing {show_names(missing)}", evidence.strip())
+    result.value, detail.parts = value, parts
+
+
+def refuse_leftovers(result: Result, files: list[bytes], staged: Container[bytes]) -> None:
+    if new := [name for name in files if name not in staged and b"__pycache__/" not in name]:
+        fail(
+            result,
+            Outcome.LEFTOVERS,
+            f"left files that would have been thrown away: {show_names(new)}",
+            "It ran in a private directory. Declare them as outputs, or as scratch with outputs={}.",
+        )
 
 
 def over_limit(noun: str, peak_mb: float, limit_mb: float) -> tuple[str, str]:
