@@ -1,3 +1,31 @@
 """Run commands and functions on cluster nodes that come and go."""
 
+import importlib
+
 __version__ = "0.1.0"
+
+# Each name is imported on first use, since workers and commands load this file too and must start fast.
+_HOMES = {
+    "Executor": "client.executor",
+    "View": "client.view",
+    "Future": "client.future",
+    "EarlierResult": "client.earlier",
+    "CommandResult": "protocol.calls",
+    "TaskFailed": "client.failures",
+    "CategoryHalted": "client.failures",
+    "WorkyardError": "model.errors",
+    "BadInput": "model.errors",
+    "Factory": "factory",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'workyard' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"workyard.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -27,7 +27,9 @@ Refer = Callable[[Future[Any]], int]
 
 def by_value(item: Any) -> bool:
     """Whether a function or class travels whole, because a worker cannot import it."""
-    return item not in _cloud._BUILTIN_TYPE_NAMES and not _cloud._should_pickle_by_reference(item)
+    return not (
+        type(item) is type and item in _cloud._BUILTIN_TYPE_NAMES
+    ) and not _cloud._should_pickle_by_reference(item)
 
 
 def global_names(function: types.FunctionType) -> list[str]:

@@ -1,0 +1,126 @@
+"""Turn a call or a command line into a job of a session."""
+
+import os
+import pickle
+import re
+from collections.abc import Callable
+from typing import Any
+
+from workyard.client.functions import Functions
+from workyard.client.future import Future
+from workyard.client.job import Job
+from workyard.client.named_files import named_files
+from workyard.client.options import Options
+from workyard.client.session import Session
+from workyard.model.data import INLINE_LIMIT
+from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.task import Extra, Parent, Spec, Task
+from workyard.protocol.calls import ATOMS
+from workyard.protocol.pickling import dump_arguments
+
+_NUMBERS = ATOMS - {str, bytes}
+_SPECS_KEPT = 256
+_PROGRAM = re.compile(rb"[\s({]*(?:\w+=\S*\s+)*['\"]?([^\s;|&<>()'\"]*)")
+_WORD = re.compile(rb"'([^']*)'|\"([^\"]*)\"|([^\s;|&<>()='\"]+)")
+
+
+class Caller:
+    """Makes jobs, and leaves it to its user to enter them. Only futures of `owner` can be parents."""
+
+    def __init__(self, session: Session, owner: object) -> None:
+        self._session, self._owner = session, owner
+        self._journaled = bool(session.run.directory)
+        self._pack = Functions(session.spool.keep, self._journaled).pack
+        self._command_specs: dict[object, Spec] = {}
+
+    def function_spec(self, function: Callable[..., Any], options: Options) -> Spec:
+        packed, key = self._pack(function), (options.shape, os.getcwdb())
+        return packed.specs.get(key) or self._new_spec(packed.specs, key, options, packed.name, packed.fields)
+
+    def call(self, spec: Spec, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
+        if not (kwargs or options.has_extra):
+            for argument in args:
+                if type(argument) not in _NUMBERS:
+                    break
+            else:
+                task = Task(next(self._session.ids), spec.id, pickle.dumps(args, 5), 0, options.priority)
+                return Job(task.id, spec, task)
+        parents = {id(future): self._parent(future) for future in options.after}
+        used: dict[int, int] = {}
+
+        def refer(future: Any) -> int:
+            parents[id(future)] = self._parent(future)
+            return used.setdefault(id(future), len(used))
+
+        extra, values = options.extra(), (*args, *kwargs.values())
+        body = self._pickle(spec, args, kwargs, values, extra, refer)
+        extra.watched = named_files(values) if self._journaled else []
+        order = [*used, *(key for key in parents if key not in used)]
+        return self._job(spec, options, body, extra, [parents[key] for key in order], len(used))
+
+    def command(self, line: bytes, options: Options) -> Job:
+        found = _PROGRAM.match(line)
+        program = os.path.basename(found[1] if found else b"").decode(errors="replace") or "command"
+        key = (options.shape, os.getcwdb(), program)
+        spec = self._command_specs.get(key) or self._new_spec(self._command_specs, key, options, program, {})
+        extra = options.extra()
+        if self._journaled:
+            extra.watched = named_files(os.fsdecode(b"".join(word)) for word in _WORD.findall(line))
+        parents = {id(future): self._parent(future) for future in options.after}
+        return self._job(spec, options, line, extra, list(parents.values()), 0)
+
+    def _pickle(
+        self,
+        spec: Spec,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        values: tuple[Any, ...],
+        extra: Extra,
+        refer: Callable[[Any], int],
+    ) -> bytes:
+        if _is_small_and_plain(values):
+            return pickle.dumps([args, kwargs] if kwargs else args, 5)
+        try:
+            body, extra.parts = dump_arguments(args, kwargs, self._session.spool.keep, refer)
+        except WorkyardError:
+            raise
+        except Exception as error:
+            raise BadInput(f"an argument of {spec.category} cannot be sent to a worker: {error}") from error
+        return body
+
+    def _job(
+        self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
+    ) -> Job:
+        extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
+        needed = options.has_extra or parents or extra.parts or extra.watched
+        task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
+        return Job(task.id, spec, task, None, parents or ())
+
+    def _parent(self, future: Any) -> Job:
+        if not isinstance(future, Future) or future.owner is not self._owner:
+            raise BadInput(f"{future!r} is not a future of this executor", hint="wait for its result first")
+        job: Job = future.job
+        return job
+
+    def _new_spec(
+        self,
+        table: dict[object, Spec],
+        key: tuple[Any, ...],
+        options: Options,
+        name: str,
+        fields: dict[str, Any],
+    ) -> Spec:
+        if len(table) > _SPECS_KEPT:
+            table.clear()
+        template, origin = options.template, self._session.origin(key[1])
+        table[key] = self._session.spec(template, category=template.category or name, origin=origin, **fields)
+        return table[key]
+
+
+def _is_small_and_plain(values: tuple[Any, ...]) -> bool:
+    room = INLINE_LIMIT // 4
+    for value in values:
+        if type(value) not in ATOMS:
+            return False
+        room -= 3 if type(value) in _NUMBERS else len(value)
+    return room > 0

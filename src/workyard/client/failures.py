@@ -1,0 +1,54 @@
+"""What a future raises when its task did not succeed."""
+
+from workyard.client.job import Job
+from workyard.model.errors import WorkyardError, printable
+from workyard.model.result import Outcome
+from workyard.model.task import show_id
+from workyard.protocol.calls import CommandResult, command_result, load_result
+
+MAP_FROM_BYTES = 32 << 20
+"""Smaller results are read, since a program may keep thousands and each mapping holds a descriptor."""
+
+
+class TaskFailed(WorkyardError):
+    """A task failed other than by raising. It has the fields of a CommandResult, and these."""
+
+    task: str = ""
+    cause: str = ""
+    """Such as "exit", "timeout", "memory" or "parent_failed"."""
+    host: str = ""
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    run_s: float = 0.0
+    cpu_s: float = 0.0
+    memory_mb: float = 0.0
+    disk_mb: float = 0.0
+
+
+class CategoryHalted(TaskFailed):
+    """The task was not run, because every recent one of its category failed."""
+
+
+def error_of(job: Job, run_name: str) -> BaseException:
+    """The task's own exception if it can be rebuilt here, and otherwise TaskFailed."""
+    assert job.result and job.result.detail
+    result, detail = job.result, job.result.detail
+    message = detail.message or detail.summary
+    if result.value and detail.outcome is Outcome.EXCEPTION:
+        try:
+            raised = load_result(result, map_from=MAP_FROM_BYTES)
+        except Exception as error:
+            message += f"\n(the exception could not be rebuilt here: {error!r})"
+        else:
+            if isinstance(raised, BaseException):
+                return raised
+    kind = CategoryHalted if detail.outcome is Outcome.HALTED else TaskFailed
+    failed = kind(
+        printable(f"{job.name} failed{f' on {detail.host}' if detail.host else ''}: {message}"),
+        hint=f"workyard explain {run_name} {show_id(job.id)}" if run_name else "",
+    )
+    failed.task, failed.cause, failed.host = show_id(job.id), detail.outcome.name.lower(), detail.host
+    ended = command_result(result)
+    vars(failed).update({field: getattr(ended, field) for field in CommandResult.__struct_fields__})
+    return failed

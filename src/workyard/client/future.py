@@ -1,0 +1,189 @@
+"""A future that is a few pointers until someone waits on it.
+
+A stock Future costs 1.7 KB and 8.5 µs, nearly all for its Condition. This one makes its lock on
+first use, under the private names through which `wait` and `as_completed` reach it.
+"""
+
+import concurrent.futures
+import pickle
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from workyard.client.job import Job
+
+Value = TypeVar("Value")
+_UNREAD: Any = object()
+_watching = threading.RLock()
+"""Held to give a future its watch, and to end those that have none."""
+
+
+class Owner(Protocol):
+    def cancel(self, futures: "Iterable[Future[Any]]") -> None: ...
+    def outcome_of(self, job: Job) -> tuple[Any, BaseException | None]: ...
+
+
+class _Watch:
+    __slots__ = ("callbacks", "lock", "sleepers", "waiters")
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.waiters: list[Any] = []
+        self.sleepers: list[threading.Lock] = []
+        self.callbacks: list[Callable[[Any], object]] = []
+
+
+class Future(concurrent.futures.Future[Value]):
+    """The outcome of one task. Its value is unpickled when it is first asked for."""
+
+    job: Job
+    owner: Owner
+    _state = PENDING
+    _result = _UNREAD
+    _exception: BaseException | None = None
+    _watch: _Watch | None = None
+
+    __init__ = object.__init__
+
+    @property
+    def _condition(self) -> Any:  # type: ignore[override]
+        return self._watched().lock
+
+    @property
+    def _waiters(self) -> list[Any]:  # type: ignore[override]
+        return self._watched().waiters
+
+    def done(self) -> bool:
+        return self._state is FINISHED or self._state is CANCELLED_AND_NOTIFIED
+
+    def running(self) -> bool:
+        return self._state is RUNNING
+
+    def cancelled(self) -> bool:
+        return self._state is CANCELLED_AND_NOTIFIED
+
+    def cancel(self) -> bool:
+        """Stop the task, even if it is running. False if it has already finished."""
+        self.owner.cancel([self])
+        return self.cancelled()
+
+    def result(self, timeout: float | None = None) -> Value:
+        if self._result is _UNREAD:
+            self._read(timeout)
+        if self._exception is not None:
+            raise self._exception
+        return self._result  # type: ignore[no-any-return]
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self._result is _UNREAD:
+            self._read(timeout)
+        return self._exception
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        watch = self._watched()
+        with watch.lock:
+            if not self.done():
+                watch.callbacks.append(fn)
+                return
+        call_back([fn], self)
+
+    def set_result(self, result: Any) -> NoReturn:
+        raise concurrent.futures.InvalidStateError("only its task can settle this future")
+
+    set_exception = set_result  # type: ignore[assignment]
+
+    def __reduce__(self) -> NoReturn:
+        raise pickle.PicklingError(
+            "a future can be an argument of a task, but not part of a function or result"
+        )
+
+    def __repr__(self) -> str:
+        state = "cancelled" if self.cancelled() else self._state.lower()
+        return f"<Future of {self.job.name}: {state}>"
+
+    def _watched(self) -> _Watch:
+        if self._watch is None:
+            watch = _Watch()
+            with _watching:
+                self._watch = self._watch or watch
+        return self._watch
+
+    def _read(self, timeout: float | None) -> None:
+        if self._state is not FINISHED:
+            self._wait(timeout)
+        result = self.job.result
+        if result and result.detail is None and len(result.value) < 16:
+            # Too short to name a class or a function, so it cannot fail to load.
+            self._result = pickle.loads(result.value) if result.value else self.owner.outcome_of(self.job)[0]
+            return
+        value, error = self.owner.outcome_of(self.job)
+        with _watching:
+            if self._result is _UNREAD:
+                self._exception, self._result = error, value
+
+    def _wait(self, timeout: float | None) -> None:
+        watch, sleeper = self._watched(), threading.Lock()
+        with watch.lock:
+            if not self.done():
+                sleeper.acquire()
+                watch.sleepers.append(sleeper)
+        if not sleeper.acquire(
+            timeout=-1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+        ):
+            with watch.lock:
+                if not self.done():
+                    watch.sleepers.remove(sleeper)
+                    raise concurrent.futures.TimeoutError(f"{self.job.name} has not finished")
+        if self.cancelled():
+            raise concurrent.futures.CancelledError(f"{self.job.name} was cancelled")
+
+
+Calls = list[tuple[list[Callable[[Any], object]], Future[Any]]]
+
+
+def settle(futures: Iterable[Future[Any]], state: str) -> Calls:
+    """Move those that are not done to a final state. Returns the callbacks that are now due."""
+    watched, due = [], []
+    with _watching:
+        for future in futures:
+            if future._watch is not None:
+                watched.append((future, future._watch))
+            elif future._state is not CANCELLED_AND_NOTIFIED and future._state is not FINISHED:
+                future._state = state
+    for future, watch in watched:
+        with watch.lock:
+            if future.done():
+                continue
+            future._state = state
+            for waiter in watch.waiters:
+                _tell(waiter, future)
+            for sleeper in watch.sleepers:
+                sleeper.release()
+        if watch.callbacks:
+            due.append((watch.callbacks, future))
+            watch.callbacks = []
+    return due
+
+
+def mark_running(future: Future[Any]) -> None:
+    with future._condition:
+        if future._state is PENDING:
+            future._state = RUNNING
+
+
+def _tell(waiter: Any, future: Future[Any]) -> None:
+    if future.cancelled():
+        waiter.add_cancelled(future)
+    elif future.job.result and future.job.result.outcome:
+        waiter.add_exception(future)
+    else:
+        waiter.add_result(future)
+
+
+def call_back(callbacks: Iterable[Callable[[Any], object]], future: Future[Any]) -> None:
+    for callback in callbacks:
+        try:
+            callback(future)
+        except Exception:
+            concurrent.futures._base.LOGGER.exception("exception calling callback for %r", future)

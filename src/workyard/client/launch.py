@@ -1,0 +1,142 @@
+"""Start the processes that belong to a program: its manager and its local worker."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from workyard.model.errors import WorkyardError
+from workyard.model.settings import Settings
+from workyard.protocol.listen import listen
+
+LOGIN_NODE_CORES = 4
+_BATCH_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
+_JOB_VARIABLES = ("SLURM_JOB_ID", "_CONDOR_SCRATCH_DIR", "PBS_JOBID", "JOB_ID", "LSB_JOBID")
+_EXIT_WAIT_S = 30
+# As `python -m`, but a `select.py` in the working directory cannot shadow the real one.
+_RUN_MODULE = (
+    "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
+
+
+def module_command(module: str, *words: object) -> list[str]:
+    return [sys.executable, "-c", _RUN_MODULE, module, *map(str, words)]
+
+
+def unasked_cores(say: Callable[[str], None]) -> int | None:
+    """The cores for a local worker that the user did not size. None leaves it to the worker."""
+    in_job = any(name in os.environ for name in _JOB_VARIABLES)
+    if (
+        in_job
+        or len(os.sched_getaffinity(0)) <= LOGIN_NODE_CORES
+        or not any(map(shutil.which, _BATCH_PROGRAMS))
+    ):
+        return None
+    say(f"this looks like a login node, so the local worker takes only {LOGIN_NODE_CORES} cores")
+    return LOGIN_NODE_CORES
+
+
+def _reap(process: "subprocess.Popen[bytes]") -> int:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        return process.wait(_EXIT_WAIT_S)
+    process.kill()
+    return process.wait()
+
+
+class OwnManager:
+    """A manager that exits when its connection to this process ends."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.port = 0
+        self._directory = os.getcwd()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> socket.socket:
+        """Every start but the first carries on with the run, on the same port if it can."""
+        settings = msgspec.structs.replace(self.settings, resume=True) if self.port else self.settings
+        with listen(settings, prefer=self.port) as listener, open(os.memfd_create("settings"), "w+b") as file:
+            file.write(msgspec.msgpack.encode(settings))
+            file.seek(0)
+            ours, theirs = socket.socketpair()
+            with theirs:
+                passed = (listener.fileno(), theirs.fileno())
+                self._process = subprocess.Popen(
+                    module_command("workyard.manager", *passed),
+                    stdin=file,
+                    stdout=subprocess.DEVNULL,
+                    cwd=self._directory,
+                    pass_fds=passed,
+                    start_new_session=True,
+                )
+            self.port = listener.getsockname()[1]
+        return ours
+
+    @property
+    def address(self) -> str:
+        bind = "" if self.settings.private else self.settings.bind
+        return f"{'127.0.0.1' if bind in ('', '0.0.0.0', '::') else bind}:{self.port}"
+
+    def wait(self) -> int | None:
+        return _reap(self._process) if self._process else None
+
+
+class LocalWorker:
+    """A worker that exits with this process, and is replaced if it is killed."""
+
+    def __init__(self, manager: OwnManager, words: list[str], give_up: Callable[[Exception], None]) -> None:
+        self._manager, self._words, self._give_up = manager, words, give_up
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._start()
+        threading.Thread(target=self._watch, name="workyard-local-worker", daemon=True).start()
+
+    def follow_manager(self) -> None:
+        """Start again if the manager has moved to another port."""
+        if self._address != self._manager.address:
+            self.let_go()
+
+    def let_go(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+        self.let_go()
+
+    def wait(self) -> None:
+        _reap(self._process)
+
+    def _start(self) -> None:
+        self._address = self._manager.address
+        self._process = subprocess.Popen(
+            module_command("workyard", "worker", self._address, "--local", *self._words),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def _watch(self) -> None:
+        quick_deaths = 0
+        while quick_deaths < 10:
+            began = time.monotonic()
+            status = self._process.wait()
+            self.let_go()
+            with self._lock:
+                if self._stopped or (status == 0 and self._address == self._manager.address):
+                    return
+                quick_deaths = quick_deaths + 1 if time.monotonic() - began < 10 else 0
+                if status > 0 and quick_deaths:
+                    break
+                self._start()
+        self._give_up(WorkyardError(f"the local worker cannot run (exit status {status})"))

@@ -1,0 +1,168 @@
+"""The client's end of its connection to a manager, on threads rather than an event loop."""
+
+import contextlib
+import queue
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from workyard.client.job import Job
+from workyard.model.errors import Refused
+from workyard.protocol.channel import frame, frames
+from workyard.protocol.messages import Answer, Submit, ToClient
+
+_READ_BYTES = 1 << 18
+_SPECS_AT_MANAGER = 1024
+_BURST = 16
+_BURST_S = 0.02
+_GATHER_S = 0.001
+_decode = msgspec.msgpack.Decoder(ToClient).decode
+
+
+def receive(link: socket.socket) -> Iterator[tuple[ToClient, int]]:
+    """Each message and its size, until the connection ends."""
+    with contextlib.suppress(OSError), open(link.fileno(), "rb", _READ_BYTES, closefd=False) as stream:
+        while len(header := stream.read(4)) == 4:
+            size = int.from_bytes(header, "big")
+            if len(body := stream.read(size)) < size:
+                return
+            yield _decode(body), size
+
+
+def read_answer(answer: Answer, answer_type: Any) -> Any:
+    if answer.error:
+        raise Refused(answer.error)
+    return msgspec.msgpack.decode(answer.value, type=answer_type) if answer.value else None
+
+
+class Outbox:
+    """Sends the first few tasks of a burst at once, and leaves the rest for a thread to batch."""
+
+    def __init__(self, on_orphans: Callable[[list[Job]], None]) -> None:
+        self.jobs: list[Job] = []
+        self.idle = True
+        """Whether whoever adds to `jobs` has to call `push`."""
+        self.seen = 0
+        self.sending = threading.Lock()
+        self._on_orphans = on_orphans
+        self._link: socket.socket | None = None
+        self._messages: list[object] = []
+        self._specs: set[int] = set()
+        self._wire = bytearray()
+        self._wakes: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._burst_left = 0
+        self._burst_ends = 0.0
+        threading.Thread(target=self._run, name="workyard-send", daemon=True).start()
+
+    def attach(self, link: socket.socket, greetings: Iterable[object], jobs: Iterable[Job]) -> None:
+        """Start afresh on a new connection. The caller holds `sending`."""
+        self._link, self.seen, self._specs = link, 0, set()
+        self._wire = bytearray().join(map(frame, greetings))
+        self.jobs[:] = jobs
+        self.wake()
+
+    def detach(self) -> None:
+        with self.sending:
+            self._link = None
+
+    def post(self, message: object) -> None:
+        """Send a message after the tasks submitted so far. A finalizer may call this."""
+        self._messages.append(message)
+        self.wake()
+
+    def report_seen(self) -> None:
+        self.post(Submit)
+
+    def push(self, alone: bool) -> None:
+        """`alone` says that no other task is unfinished, so that none will join this one's batch."""
+        if (alone or self._in_burst()) and self.sending.acquire(blocking=False):
+            try:
+                if self._link and not self._wire and not any(job.parents for job in self.jobs):
+                    self._encode()
+                    self._write(self._link, socket.MSG_DONTWAIT)
+            finally:
+                self.sending.release()
+                if self._wire or self.jobs:
+                    self.wake()
+        else:
+            self.wake()
+
+    def wake(self) -> None:
+        self.idle = False
+        self._wakes.put(True)
+
+    def stop(self) -> None:
+        self._wakes.put(False)
+
+    def _in_burst(self) -> bool:
+        if (now := time.monotonic()) > self._burst_ends:
+            self._burst_left, self._burst_ends = _BURST, now + _BURST_S
+        self._burst_left -= 1
+        return self._burst_left >= 0
+
+    def _run(self) -> None:
+        while all([self._wakes.get(), *(self._wakes.get() for _ in range(self._wakes.qsize()))]):
+            with self.sending:
+                orphans = self._flush(self._link) if self._link else []
+            if orphans:
+                self._on_orphans(orphans)
+                orphans.clear()
+            if self._burst_left < 0 and time.monotonic() < self._burst_ends:
+                # A program that is submitting flat out would otherwise be sent a task or two at a time.
+                time.sleep(_GATHER_S)
+            self.idle = True
+            if self.jobs and self._link:
+                self.wake()
+
+    def _flush(self, link: socket.socket) -> list[Job]:
+        messages = self._messages[:]
+        del self._messages[: len(messages)]
+        seen = self.seen
+        orphans = self._encode()
+        self._wire += b"".join(frame(Submit([], seen=seen) if each is Submit else each) for each in messages)
+        while self._wire:
+            self._write(link, 0)
+        return orphans
+
+    def _encode(self) -> list[Job]:
+        """Move `jobs` to the wire, except those whose parent has failed, which are returned."""
+        # `seen` is read first: the manager may forget every result that it counts.
+        seen, jobs, orphans = self.seen, self.jobs[:], []
+        for job in jobs:
+            if job.parents and (result := job.inherit()):
+                job.result = result
+                orphans.append(job)
+        tasks = [job.task for job in jobs if job.task and not job.result]
+        specs = {job.spec.id: job.spec for job in jobs}
+        pieces, known = [], self._specs
+        if not specs.keys() <= known:
+            if len(known) > _SPECS_AT_MANAGER:
+                pieces, known = [frame(Submit([], reset=True))], set()
+            new = [spec for number, spec in specs.items() if number not in known]
+            pieces += frames(lambda some: Submit([], list(some)), new)
+            known = known | specs.keys()
+        if tasks:
+            pieces += frames(lambda some: Submit(list(some), seen=seen), tasks)
+        data, count = b"".join(pieces), len(jobs)
+        # No call lies between these lines, so Ctrl-C cannot part them.
+        self._wire += data
+        self._specs = known
+        del self.jobs[:count]
+        return orphans
+
+    def _write(self, link: socket.socket, flags: int) -> None:
+        sent: list[int] = []
+        try:
+            # The count is stored from C, before a KeyboardInterrupt can lose it.
+            sent.extend(map(link.send, [self._wire], [flags | socket.MSG_NOSIGNAL]))
+        except BlockingIOError:
+            pass
+        except OSError:
+            # The receiving thread sees the end too, and sends every unfinished task again.
+            self._wire.clear()
+        finally:
+            del self._wire[: sum(sent)]

@@ -1,0 +1,212 @@
+"""`map` over a window. A thread reads the input, so that input that blocks holds up no result."""
+
+import contextlib
+import operator
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError, TimeoutError
+from typing import Any
+
+from workyard.client.dispatcher import FEEDER_NAME, Dispatcher
+from workyard.client.future import Future
+from workyard.client.options import Options
+from workyard.model.data import Blob
+from workyard.model.errors import WorkyardError
+from workyard.model.status import Snapshot
+from workyard.model.task import Spec, Task
+from workyard.protocol.requests import Expect, GetStatus
+
+_WINDOW_TASKS = 10_000
+_WINDOW_BYTES = 256 << 20
+_UNREAD_WINDOWS = 8
+_HEAD_START_S = 0.1
+_POOL_CHECK_S = 2.0
+
+
+class Feeder:
+    """Submits a map's calls while few enough are unfinished, and few enough results are unread."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, spec: Spec, options: Options, inputs: Iterable[Any], window: int | None
+    ) -> None:
+        self.unread: deque[Future[Any]] = deque()
+        self.error: BaseException | None = None
+        self.ended = self.closed = False
+        self.wanted = threading.Event()
+        """Set when the reader has something to take. It clears this before it waits."""
+        self.wanted.set()
+        self.crowded = False
+        self._dispatcher, self._spec, self._options, self._fixed_window = dispatcher, spec, options, window
+        self._in_flight: list[tuple[Future[Any], int]] = []
+        self._bytes = 0
+        self._cores, self._pool_check_at = 1, time.monotonic() + _POOL_CHECK_S / 10
+        self._expecting = False
+        self._lock = threading.Lock()
+        self._primed = threading.Event()
+        # A copy is cheap, and the caller may go on to change a list.
+        self._inputs = [iter(tuple(each) if type(each) in (list, dict, set) else each) for each in inputs]
+
+    def start(self) -> None:
+        """A short input is read before this returns, as the standard `map` would."""
+        self._dispatcher.feeders.add(self)
+        threading.Thread(target=self._run, name=FEEDER_NAME, daemon=True).start()
+        self._primed.wait(_HEAD_START_S)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            futures = [future for future, _ in self._in_flight]
+        self.unread.clear()
+        self._end()
+        self._dispatcher.cancel(futures)
+
+    def stop(self) -> None:
+        """Read no more input. The results so far can still be taken, and then CancelledError is raised."""
+        with self._lock:
+            self.closed = True
+        self.error = CancelledError("the executor was shut down before the map's input ended")
+        self._end()
+
+    def drop_results(self) -> None:
+        self.unread = deque(maxlen=0)
+        self.make_room()
+
+    def make_room(self) -> None:
+        self.crowded = False
+        self._dispatcher.next_turn()
+
+    @property
+    def window(self) -> int:
+        return self._fixed_window or max(_WINDOW_TASKS, 4 * self._cores)
+
+    @property
+    def unread_limit(self) -> int:
+        return self._fixed_window or _UNREAD_WINDOWS * self.window
+
+    def _run(self) -> None:
+        call, enter, room = self._dispatcher.caller.call, self._dispatcher.enter, self._wait_for_room()
+        try:
+            for args in zip(*self._inputs, strict=False):
+                job = call(self._spec, self._options, args, {})
+                size = _size(job.task)
+                with self._lock:
+                    if self.closed:
+                        return
+                    future = enter(job)
+                    self._in_flight.append((future, size))
+                    self.unread.append(future)
+                if not self.wanted.is_set():
+                    self.wanted.set()
+                room -= 1
+                self._bytes += size
+                if room <= 0 or self._bytes > _WINDOW_BYTES:
+                    self._primed.set()
+                    if not (room := self._wait_for_room()):
+                        return
+        except BaseException as error:
+            self.error = error
+        finally:
+            if self._expecting:
+                with contextlib.suppress(WorkyardError):
+                    self._dispatcher.session.ask(Expect(0))
+            self._end()
+
+    def _end(self) -> None:
+        self.ended = True
+        self.wanted.set()
+        self._primed.set()
+        self._dispatcher.feeders.discard(self)
+        self._dispatcher.next_turn()
+
+    def _wait_for_room(self) -> int:
+        """How many more to submit, or 0 once the map is closed."""
+        dispatcher = self._dispatcher
+        while not self.closed:
+            turn, self.crowded = dispatcher.turn, True
+            with self._lock:
+                self._in_flight = [pair for pair in self._in_flight if not pair[0].done()]
+            self._bytes = sum(size for _, size in self._in_flight)
+            active = len(self._in_flight)
+            if dispatcher.held:
+                active -= sum(future.job.id in dispatcher.held for future, _ in self._in_flight)
+            room = self.window - active if self._bytes <= _WINDOW_BYTES else 2 * self._cores - active
+            unread_room = room if dispatcher.draining else self.unread_limit - len(self.unread)
+            self.crowded = unread_room <= 0
+            if min(room, unread_room) > 0:
+                if min(room, unread_room) < active // 4:
+                    # This pass took time in proportion to the window, so let more finish before the next.
+                    time.sleep(active * 1e-6)
+                return min(room, unread_room)
+            self._check_pool()
+            dispatcher.wait_past(turn, None if self.crowded else _POOL_CHECK_S)
+        return 0
+
+    def _check_pool(self) -> None:
+        if time.monotonic() > self._pool_check_at:
+            self._pool_check_at = time.monotonic() + _POOL_CHECK_S
+            session = self._dispatcher.session
+            self._cores = max(1, session.ask(GetStatus(workers=False), Snapshot).pool.total.cores)
+            if left := min(map(operator.length_hint, self._inputs)):
+                self._expecting = True
+                session.ask(Expect(left))
+
+
+def _size(task: Task | None) -> int:
+    assert task
+    if task.extra is None:
+        return len(task.body)
+    return len(task.body) + sum(
+        part.size if isinstance(part, Blob) else len(part) for part in task.extra.parts
+    )
+
+
+class Results(Iterator[Any]):
+    """What `map` returns. Closing it, or dropping it half read, cancels the rest."""
+
+    def __init__(self, feeder: Feeder, timeout_s: float | None) -> None:
+        self._feeder = feeder
+        self._deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        self._begun = False
+
+    def __next__(self) -> Any:
+        feeder, self._begun = self._feeder, True
+        try:
+            future = feeder.unread.popleft() if feeder.unread else self._wait_for_next()
+            if feeder.crowded and len(feeder.unread) <= feeder.unread_limit * 7 // 8:
+                feeder.make_room()
+            if future is not None:
+                return future.result(self._deadline and self._deadline - time.monotonic())
+        except BaseException as error:
+            feeder.close()
+            if isinstance(error, StopIteration):
+                raise RuntimeError("the mapped function raised StopIteration") from error
+            raise
+        raise StopIteration
+
+    def _wait_for_next(self) -> Future[Any] | None:
+        feeder = self._feeder
+        while True:
+            feeder.wanted.clear()
+            ended = feeder.ended
+            if feeder.unread:
+                return feeder.unread.popleft()
+            if ended:
+                error, feeder.error = feeder.error, None
+                if error:
+                    raise error
+                return None
+            if not feeder.wanted.wait(self._deadline and self._deadline - time.monotonic()):
+                raise TimeoutError("the input of map gave nothing in time")
+
+    def close(self) -> None:
+        self._feeder.close()
+
+    def __del__(self) -> None:
+        feeder = self._feeder
+        if not feeder.closed and (feeder.unread or not feeder.ended):
+            # The collector may have interrupted a thread that holds one of the locks these take.
+            with contextlib.suppress(RuntimeError):
+                feeder.closed = self._begun
+                threading.Thread(target=feeder.close if self._begun else feeder.drop_results).start()

@@ -1,0 +1,418 @@
+"""One client's dealings with one manager. `Executor`, `run`, `flow` and the Work Queue module share it.
+
+A session keeps every unfinished task. If the manager dies or the connection is cut, it starts the
+manager again or dials again, and submits those tasks once more under the same ids.
+"""
+
+import contextlib
+import itertools
+import os
+import queue
+import shutil
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from workyard.client.job import Job
+from workyard.client.launch import LocalWorker, OwnManager, unasked_cores
+from workyard.client.link import Outbox, read_answer, receive
+from workyard.client.spool import Spool
+from workyard.model.errors import Refused, Unreachable, WorkyardError, say
+from workyard.model.records import Record
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.settings import Settings
+from workyard.model.status import RunInfo, Snapshot
+from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
+from workyard.protocol import messages
+from workyard.protocol.channel import frame
+from workyard.protocol.origin import make_origin, unmark
+from workyard.protocol.requests import GetStatus, Query
+
+_REDIAL_S = 900
+_RESTARTS_IN_A_ROW = 5
+_UNREPORTED_BYTES = 1 << 18
+_live: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+class Session:
+    """Give `Settings` to start a manager, or a name or HOST:PORT to use one that is running.
+
+    `local_cores` adds a local worker to a manager started here: a number, or "auto" for what the machine
+    allows. The callbacks run on the session's threads. They may submit and cancel, but must not block or
+    `ask`. Without `on_results`, ended jobs wait for `results`.
+    """
+
+    def __init__(
+        self,
+        manager: Settings | str,
+        *,
+        resume: bool = False,
+        local_cores: int | str | None = None,
+        worker_flags: Sequence[str] = (),
+        catalog: str | None = None,
+        on_results: Callable[[list[Job]], None] | None = None,
+        on_notice: Callable[[str], None] = say,
+        on_progress: Callable[[messages.Progress], None] | None = None,
+        on_records: Callable[[list[Record]], None] | None = None,
+    ) -> None:
+        self.run: RunInfo
+        self.unfinished: dict[int, Job] = {}
+        self.error: WorkyardError | None = None
+        """Why the session can take no more tasks."""
+        self._ended: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
+        self._on_results = on_results or self._ended.put
+        self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
+        self._target, self._catalog = manager if isinstance(manager, str) else "", catalog
+        self._manager = OwnManager(manager) if isinstance(manager, Settings) else None
+        self._worker: LocalWorker | None = None
+        self._greeting = messages.Open(
+            messages.VERSION,
+            submits=True,
+            resume=resume or (isinstance(manager, Settings) and manager.resume),
+            follow=on_records is not None,
+        )
+        self._lock = threading.RLock()
+        self.delivering = threading.RLock()
+        """Held from when jobs leave `unfinished` until `on_results` has returned."""
+        self._closing = threading.Event()
+        self._begun = threading.Event()
+        self._pid = os.getpid()
+        self._tokens = itertools.count()
+        self._asks: dict[int, tuple[messages.Ask, queue.SimpleQueue[messages.Answer | None]]] = {}
+        self._standing: dict[object, Query] = {}
+        self._cancelled: set[int] = set()
+        self._origins: dict[bytes, Origin] = {}
+        self._old_spools: list[bytes] = []
+        self._restarts = 0
+        self._begin(local_cores, list(worker_flags))
+
+    def _begin(self, local_cores: int | str | None, flags: list[str]) -> None:
+        self._link = self._connect()
+        try:
+            if self._manager and local_cores:
+                cores = unasked_cores(self._on_notice) if local_cores == "auto" else local_cores
+                flags += ["--cores", str(cores)] if cores else []
+                self._worker = LocalWorker(self._manager, flags, self.workers_failed)
+            opened = self._greet()
+        except BaseException:
+            self._release()
+            raise
+        self._greeting.session, self._greeting.run = opened.session, opened.run.run
+        self.first_id = opened.session << SESSION_SHIFT | 1
+        self.ids = itertools.count(self.first_id)
+        self._spec_ids = itertools.count(self.first_id)
+        self.spool = Spool(opened.spool)
+        self._outbox = Outbox(self._deliver_orphans)
+        with self._outbox.sending:
+            self._outbox.attach(self._link, (), ())
+        self._reader = threading.Thread(target=self._read, name="workyard-receive", daemon=True)
+        self._reader.start()
+        self._begun.set()
+        _live.add(self)
+
+    def spec(self, template: Spec, **changes: Any) -> Spec:
+        """A copy with an id of its own. Make one for each kind of task, not for each task."""
+        return msgspec.structs.replace(template, id=next(self._spec_ids), **changes)
+
+    def origin(self, path: bytes | None = None) -> Origin:
+        """For `Spec.origin`: the working directory, or the given one."""
+        path = path or os.getcwdb()
+        with self._lock:
+            if path not in self._origins:
+                self._origins[path] = make_origin(path, mark=not self.run.private)
+            return self._origins[path]
+
+    def submit(
+        self,
+        spec: Spec,
+        body: bytes,
+        tag: Any = None,
+        priority: float = 0.0,
+        extra: Extra | None = None,
+        after: Sequence[Job] = (),
+        task_id: int = 0,
+    ) -> Job:
+        """Never blocks. `extra.parents` matches `after` if given, and is otherwise made from it.
+
+        `task_id` is one drawn earlier from `ids`.
+        """
+        task_id = task_id or next(self.ids)
+        job = Job(task_id, spec, None, tag)
+        if after:
+            extra, job.parents = extra or Extra(), list(after)
+            extra.parents = extra.parents or [Parent(parent.id) for parent in after]
+        job.task = Task(task_id, spec.id, body, 0, priority, extra)
+        self.enter(job)
+        return job
+
+    def enter(self, job: Job) -> None:
+        """Submit a job that the caller has made."""
+        outbox = self._outbox
+        with self._lock:
+            if self.error:
+                raise self.error.with_traceback(None)
+            self.unfinished[job.id] = job
+            outbox.jobs.append(job)
+        if outbox.idle:
+            outbox.push(len(self.unfinished) == 1)
+
+    def results(self, timeout_s: float | None = None) -> list[Job]:
+        """The jobs that have ended since the last call, waiting for one. Empty after the time-out."""
+        try:
+            jobs = self._ended.get(timeout=0 if self.error and not self._reader.is_alive() else timeout_s)
+        except queue.Empty:
+            jobs = []
+        for _ in range(self._ended.qsize()):
+            jobs += self._ended.get()
+        if not jobs and self.error:
+            raise self.error.with_traceback(None)
+        return jobs
+
+    def cancel(self, ids: Iterable[int]) -> None:
+        """Each that is unfinished ends as CANCELLED, unless its result is already on the way."""
+        with self._lock:
+            if wanted := [task_id for task_id in ids if task_id in self.unfinished]:
+                self._cancelled.update(wanted)
+                self._outbox.post(messages.Cancel(wanted))
+
+    def post(self, message: messages.FromClient) -> None:
+        self._outbox.post(message)
+
+    def ask(self, query: Query, answer_type: Any = Any) -> Any:
+        """The manager answers after it has taken every task submitted so far."""
+        token, box = next(self._tokens), queue.SimpleQueue[messages.Answer | None]()
+        with self._lock:
+            if self.error:
+                raise self.error.with_traceback(None)
+            self._asks[token] = (messages.Ask(token, query), box)
+            self._outbox.post(self._asks[token][0])
+        if (answer := box.get()) is None:
+            raise self.error or Unreachable("the manager has gone")
+        return read_answer(answer, answer_type)
+
+    def set(self, query: Query, subject: object = None) -> None:
+        """Ask for a setting, and again of any later manager. It replaces one of that type and subject."""
+        self.ask(query)
+        with self._lock:
+            self._standing[type(query), subject] = query
+
+    def workers_failed(self, error: Exception) -> None:
+        """A source of workers has given up. Unless there are others, every unfinished task fails with it."""
+        self._begun.wait()
+        with contextlib.suppress(WorkyardError):
+            if self.ask(GetStatus(workers=False), Snapshot).pool.connected:
+                self._on_notice(str(error))
+            else:
+                self.error = self.error or WorkyardError(str(error))
+                self._cut()
+
+    def close(self) -> None:
+        """Cancel what is unfinished, and wait for a manager and worker started here to exit."""
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            self.error = self.error or WorkyardError("the session is closed")
+            if not self._closing.is_set():
+                self._closing.set()
+                self._outbox.post(messages.Close())
+        if threading.current_thread() is not self._reader:
+            self._reader.join(30)
+            self._cut()
+            self._reader.join()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self) -> socket.socket:
+        if self._manager:
+            return self._manager.start()
+        from workyard.client.connection import tunnel
+
+        self._greeting.name, link = tunnel(self._target, self._catalog)
+        return link
+
+    def _greet(self) -> messages.Opened:
+        with contextlib.suppress(OSError):
+            self._link.sendall(frame(self._greeting), socket.MSG_NOSIGNAL)
+        self._incoming: Iterator[tuple[messages.ToClient, int]] = receive(self._link)
+        for message, _ in self._incoming:
+            if isinstance(message, messages.Opened):
+                self.run = message.run
+                return message
+            if isinstance(message, messages.Refusal):
+                raise (Refused if message.final else Unreachable)(message.reason)
+            if isinstance(message, messages.Notice):
+                self._on_notice(message.text)
+        raise Unreachable("the manager ended before it answered")
+
+    def _read(self) -> None:
+        why = WorkyardError("the client failed")
+        try:
+            while True:
+                self._handle_all()
+                self._cut()
+                self._outbox.detach()
+                if self.error:
+                    raise self.error
+                self._recover()
+        except WorkyardError as error:
+            why = error
+        except Exception as error:
+            why = WorkyardError(f"the client failed: {error!r}")
+            raise
+        finally:
+            self._end(why)
+
+    def _handle_all(self) -> None:
+        unreported = 0
+        for message, size in self._incoming:
+            if type(message) is messages.Results:
+                self._deliver(message.results)
+                self._outbox.seen += 1
+                self._restarts = 0
+                if (unreported := unreported + size) > _UNREPORTED_BYTES:
+                    unreported = 0
+                    self._outbox.report_seen()
+            else:
+                self._handle(message)
+            # The next message may be long in coming, and this one holds blobs.
+            del message
+
+    def _handle(self, message: messages.ToClient) -> None:
+        match message:
+            case messages.Answer(token=token):
+                with self._lock:
+                    if asked := self._asks.pop(token, None):
+                        asked[1].put(message)
+            case messages.Notice(text=text):
+                self._on_notice(text)
+            case messages.Progress() if self._on_progress:
+                self._on_progress(message)
+            case messages.Happened(records=records) if self._on_records:
+                self._on_records(records)
+            case messages.Stopping(error=error):
+                self.error = self.error or Unreachable(error or "the manager was stopped")
+                self._cut()
+
+    def _deliver(self, results: list[Result]) -> None:
+        take, jobs, adopt = self.unfinished.pop, [], not self.run.directory
+        with self.delivering:
+            for result in results:
+                if adopt and result.detail:
+                    self.spool.adopt(result.detail)
+                if job := take(result.id, None):
+                    job.result, job.parents = result, ()
+                    jobs.append(job)
+            if self._cancelled:
+                self._cancelled.difference_update([result.id for result in results])
+            if jobs:
+                self._on_results(jobs)
+
+    def _deliver_orphans(self, jobs: list[Job]) -> None:
+        self._deliver([job.result for job in jobs if job.result])
+
+    def _recover(self) -> None:
+        self._link.close()
+        if self._manager:
+            self._on_notice(f"the manager died (exit status {self._manager.wait()}); starting it again")
+        else:
+            self._on_notice(f"lost the connection to {self._target}; trying again for 15 minutes")
+        opened = self._reopen()
+        if self._worker:
+            self._worker.follow_manager()
+        if opened.spool != self.spool.directory:
+            self._old_spools += [self.spool.directory] if self._manager and not self.run.directory else []
+            self.spool.directory = opened.spool
+        if opened.run.run != self._greeting.run:
+            self._greeting.run = opened.run.run
+            self._fail_unrepeatable()
+        with self._outbox.sending, self._lock:
+            settings = [messages.Ask(-1, query) for query in self._standing.values()]
+            self._outbox.attach(self._link, settings, list(self.unfinished.values()))
+            for ask, _ in self._asks.values():
+                self._outbox.post(ask)
+            self.cancel(list(self._cancelled))
+
+    def _reopen(self) -> messages.Opened:
+        deadline, pause_s = time.monotonic() + _REDIAL_S, 0.05
+        while not self._closing.is_set():
+            self._restarts += 1
+            if self._manager and self._restarts > _RESTARTS_IN_A_ROW:
+                raise Unreachable(f"the manager died {_RESTARTS_IN_A_ROW} times in a row")
+            try:
+                self._link = self._connect()
+                return self._greet()
+            except Unreachable:
+                self._link.close()
+                if time.monotonic() > deadline:
+                    raise
+            self._closing.wait(pause_s := min(2 * pause_s, 5))
+        raise WorkyardError("the session is closed")
+
+    def _fail_unrepeatable(self) -> None:
+        """With no journal, nothing says whether these had started."""
+        with self._lock:
+            unsent = {job.id for job in self._outbox.jobs}
+            jobs = [job for job in self.unfinished.values() if not job.spec.retry_on_loss]
+        reason = "the manager died while it may have been running, and retry_on_loss is off"
+        self._deliver([failure(job.id, 0, Outcome.LOST, reason) for job in jobs if job.id not in unsent])
+
+    def _cut(self) -> None:
+        with contextlib.suppress(OSError):
+            self._link.shutdown(socket.SHUT_RDWR)
+
+    def _end(self, why: WorkyardError) -> None:
+        with self._lock:
+            self.error = self.error or why
+            for _, box in self._asks.values():
+                box.put(None)
+        self._cut()
+        self._outbox.detach()
+        self._outbox.stop()
+        outcome = Outcome.CANCELLED if self._closing.is_set() else Outcome.LOST
+        try:
+            detail = failure(0, 0, outcome, str(self.error)).detail
+            self._deliver([Result(task_id, detail=detail) for task_id in list(self.unfinished)])
+        finally:
+            self._ended.put([])
+            self._release()
+            self.spool.close()
+            for directory in self._old_spools:
+                shutil.rmtree(directory, ignore_errors=True)
+
+    def _release(self) -> None:
+        self._link.close()
+        if self._worker:
+            self._worker.stop()
+        if self._manager:
+            self._manager.wait()
+        if self._worker:
+            self._worker.wait()
+        for origin in self._origins.values():
+            unmark(origin)
+
+    def _disown(self) -> None:
+        """A forked child's copies would keep the manager and the worker alive after the program's end."""
+        self._lock = threading.RLock()
+        self.error = WorkyardError(
+            "a Workyard client cannot be used in a forked child", hint="make a new one in the child"
+        )
+        self._link.close()
+        if self._worker:
+            self._worker.let_go()
+
+
+def _disown_all() -> None:
+    for session in _live:
+        session._disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

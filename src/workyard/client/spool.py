@@ -1,0 +1,70 @@
+"""Blobs in the manager's spool directory, each deleted when the last reference to it goes."""
+
+import contextlib
+import itertools
+import os
+import weakref
+from collections import deque
+
+from workyard.model.data import Blob, Data
+from workyard.model.errors import WorkyardError
+from workyard.model.result import Detail
+from workyard.protocol.calls import Chunks, describe
+
+
+class _Owned(Blob, weakref=True, frozen=True):
+    pass
+
+
+def _own(blob: Blob, path: bytes) -> _Owned:
+    owned = _Owned(blob.digest, blob.size, path)
+    weakref.finalize(owned, _delete, path, os.getpid()).atexit = False
+    return owned
+
+
+def _delete(path: bytes, owner: int) -> None:
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+class Spool:
+    def __init__(self, directory: bytes) -> None:
+        self.directory = directory
+        self._blobs: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
+        self._recent: deque[_Owned] = deque(maxlen=4)
+        """Spares writing an argument again for each of a series of tasks that do not overlap."""
+        self._prefix = b"client-" + os.urandom(6).hex().encode()
+        self._numbers = itertools.count()
+
+    def keep(self, chunks: Chunks) -> Blob:
+        described = describe(chunks)
+        blob = self._blobs.get(described.digest)
+        if blob is None:
+            blob = _own(described, b"%s/%s-%d" % (self.directory, self._prefix, next(self._numbers)))
+            try:
+                with open(os.open(blob.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                    file.writelines(chunks)
+            except OSError as error:
+                raise WorkyardError(
+                    f"cannot write {blob.size:,} bytes to {os.fsdecode(self.directory)}: {error.strerror}",
+                    hint="a client needs room in, and sight of, its manager's directory",
+                ) from None
+            self._blobs[blob.digest] = blob
+            self._recent.append(blob)
+        return blob
+
+    def adopt(self, detail: Detail) -> None:
+        """Take over the files of a result that no journal keeps."""
+        detail.stdout, detail.stderr, *detail.parts = map(
+            self._adopt, (detail.stdout, detail.stderr, *detail.parts)
+        )
+
+    def close(self) -> None:
+        self._recent.clear()
+        for blob in list(self._blobs.values()):
+            _delete(blob.path, os.getpid())
+
+    @staticmethod
+    def _adopt(data: Data) -> Data:
+        return _own(data, data.path) if isinstance(data, Blob) and data.path else data
