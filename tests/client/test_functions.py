@@ -1,0 +1,105 @@
+"""A cached function is never stale, and its identity is steady. No manager is needed to show either."""
+
+import functools
+import os
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from workyard.client.functions import Functions
+from workyard.model.data import Blob
+from workyard.protocol import calls
+
+
+@pytest.fixture
+def functions(tmp_path):
+    def keep(chunks):
+        blob = calls.describe(chunks)
+        (path := tmp_path / blob.digest.hex()).write_bytes(b"".join(chunks))
+        return Blob(blob.digest, blob.size, os.fsencode(path))
+
+    return Functions(keep, identify=True)
+
+
+CHANGES = {
+    "global": ("v = 1\ndef f(): return v", "v = 2"),
+    "new global": ("def f(): return 1 if abs(-1) == 1 else 2", "abs = str"),
+    "mutated global": ("v = {'k': [1]}\ndef f(): return v['k'][0]", "v['k'][0] = 2"),
+    "list in a tuple": ("v = ([1],)\ndef f(): return v[0][0]", "v[0][0] = 2"),
+    "array": ("import numpy\nv = numpy.ones(99_999)\ndef f(): return v[777]", "v[777] = 2"),
+    "helper's global": ("v = 1\ndef g(): return v\ndef f(): return g()", "v = 2"),
+    "helper redefined": ("def g(): return 1\ndef f(): return g()", "def g(): return 2"),
+    "helper in a list": ("def g(): return 1\nv = [g]\ndef f(): return v[0]()", "def g(): return 2\nv[0] = g"),
+    "global of a listed helper": ("w = 1\nv = [lambda: w]\ndef f(): return v[0]()", "w = 2"),
+    "cell": ("f = (lambda v: lambda: v)(1)", "f.__closure__[0].cell_contents = 2"),
+    "default": ("def f(v=[1]): return v[0]", "f.__defaults__[0][0] = 2"),
+    "keyword default": ("def f(*, v=1): return v", "f.__kwdefaults__['v'] = 2"),
+    "new attribute": ("def f(): return getattr(f, 'v', 1)", "f.v = 2"),
+    "code": ("def f(): return 1", "f.__code__ = (lambda: 2).__code__"),
+    "class attribute": ("class C: v = 1\ndef f(): return C.v", "C.v = 2"),
+    "base's attribute": ("class B: v = [1]\nclass C(B): pass\ndef f(): return C.v[0]", "B.v[0] = 2"),
+    "bound method": ("class C:\n def m(s): return s.v\nc = C(); c.v = 1; f = c.m", "c.v = 2"),
+    "partial": ("import functools\nv = [1]\nf = functools.partial(sum, v)", "v[0] = 2"),
+    "property's global": ("v = 1\nclass C:\n p = property(lambda s: v)\ndef f(): return C().p", "v = 2"),
+}
+
+
+@pytest.mark.parametrize(("source", "change"), CHANGES.values(), ids=CHANGES)
+def test_later_submit_sees_the_later_value(functions, source, change):
+    scope = {"__name__": "__main__"}
+    exec(source, scope)
+    for _ in range(5):
+        before = functions.pack(scope["f"])
+    assert functions.pack(scope["f"]) is before
+    assert all(guard.holds() for guard, *_ in functions._seen.values())
+    assert calls.load_function(before.fields["function"], calls.own_path)() == 1
+    exec(change, scope)
+    after = functions.pack(scope["f"])
+    assert after.fields["code"] != before.fields["code"]
+    assert calls.load_function(after.fields["function"], calls.own_path)() == 2
+
+
+def test_distinct_functions_grow_no_table(functions):
+    for number in range(1000):
+        functions.pack(functools.partial(abs, number))
+    assert len(functions._seen) + len(functions._by_content) < 300
+
+
+IDENTITY = """
+    import dataclasses, enum, helper
+    from workyard.client.functions import Functions
+    from workyard.protocol import calls, pickling
+
+    class Colour(enum.Enum):
+        RED = 1
+
+    @dataclasses.dataclass
+    class Point:
+        colour: Colour = Colour.RED
+
+    WORDS = {"one", "two", "three", "four"}
+
+    def f(x):
+        import lazy
+        return helper.g(x) in {"a", "b", "c"} or Point() or WORDS or 17
+
+    print(Functions(calls.describe, identify=True).pack(f).fields["code"].hex())
+    print(pickling.dump_arguments((WORDS, frozenset("abcd")), {}, calls.describe, None))
+"""
+
+
+def test_identity_survives_a_new_seed_and_directory_but_no_edit(program, monkeypatch):
+    def identity(directory, source=IDENTITY, helper="def g(x): return x", lazy=""):
+        Path(directory).mkdir()
+        with monkeypatch.context() as patch:
+            patch.chdir(directory)
+            Path("helper.py").write_text(helper)
+            Path("lazy.py").write_text(lazy)
+            return program(source, env=os.environ | {"PYTHONHASHSEED": directory}).stdout
+
+    first = identity("1")
+    assert identity("2", "# a comment\n" + textwrap.dedent(IDENTITY)) == first
+    assert identity("3", IDENTITY.replace("17", "18")) != first
+    assert identity("4", helper="def g(x): return -x") != first
+    assert identity("5", lazy="VALUE = 1") != first
