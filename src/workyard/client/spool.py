@@ -12,7 +12,7 @@ from workyard.model.result import Detail
 from workyard.protocol.calls import Chunks, describe
 
 
-class _Owned(Blob, weakref=True, frozen=True):
+class _Owned(Blob, weakref=True, frozen=True, gc=True):
     pass
 
 
