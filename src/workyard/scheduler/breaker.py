@@ -15,6 +15,7 @@ from workyard.scheduler.state import PROBES_AT_ONCE, PROBES_TO_HALT, State
 from workyard.scheduler.worker import Grant
 
 LEAST_STREAK = 8
+HOPELESS_STREAK = 64
 LEAST_WORKERS = 3
 LEAST_CORE_S = 3600
 CORES_PER_GPU = 10
@@ -50,7 +51,7 @@ def review(state: State, category: Category) -> None:
     elif losses.probes_failed >= PROBES_TO_HALT and not category.counts.on_workers:
         _halt(state, category, losses)
     elif losses.probes_failed >= PROBES_AT_ONCE and not _is_anything_else_due(state):
-        _release_idle(state, category)
+        _release_idle(state, category, losses)
 
 
 def _is_doomed(state: State, category: Category, losses: Losses) -> bool:
@@ -140,10 +141,13 @@ def _is_anything_else_due(state: State) -> bool:
     )
 
 
-def _release_idle(state: State, category: Category) -> None:
-    usable = [worker for worker in category.standings if worker.usable]
+def _release_idle(state: State, category: Category, losses: Losses) -> None:
+    """A factory replaces its workers if the category recovers. Others stay until there is little hope."""
+    usable = [worker for worker in category.standings if worker.usable and not worker.suspect]
     keep = set(sorted(usable, key=lambda worker: not worker.grants)[:PROBES_AT_ONCE])
-    if keep:
+    if category.successes or losses.length < HOPELESS_STREAK:
+        keep.update(worker for worker in state.pool.workers.values() if not worker.offer.factory)
+    if usable:
         membership.dismiss_idle(state, None, f"{category.name} keeps failing", keep)
 
 

@@ -28,23 +28,30 @@ class Streak(Struct, eq=False):
     """A worker's failures in a category, since the last success of a task that it was sent after them."""
 
     grant: int
-    """The number of the first failure's grant."""
+    task: int
+    """The first failure, and the number of its grant."""
     began_at: float
     successes_before: int
     failures_before: int
-    """These two are the category's, when the streak began."""
+    discounted_before: int
+    """These three are the category's, when the streak began."""
     length: int = 0
     grants: int = 0
     last_grant: int = -1
+    restricted_after: int = 0
+    """Later grants than this one are probes."""
     probes: int = 0
+    sampled_at: float = math.inf
+    """The number of the grant by which a few probes had failed."""
+    total_s: float = 0.0
     slowest_s: float = 0.0
     summary: str = ""
     held: dict[int, tuple[Job, Result]] = {}
     held_since: float = 0.0
     discounted: int = 0
     """How many of them are left out of the rate that other workers are judged by."""
-    excused_at: int = -1
-    """The category's successes when a hold ran out. The worker is left alone until there are more."""
+    excused_until: float = 0.0
+    """A hold ran out while no peer even started the category, so the worker is left alone for a time."""
     next_probe_at: float = 0.0
     review_at: float = 0.0
 
@@ -147,6 +154,7 @@ class Category:
             least_s=ask.expected_s or self.least_s,
             typical_s=0.0 if ask.expected_s else self.typical_s,
             avoid=ask.avoid,
+            near=ask.near,
             category=self.name if self.particular else None,
         )
 

@@ -5,7 +5,7 @@ import math
 
 from workyard.model.task import Allocation
 from workyard.model.units import count
-from workyard.scheduler import grants, prefetch, reservations, retries, stragglers
+from workyard.scheduler import grants, prefetch, quarantine, reservations, stragglers, tasks
 from workyard.scheduler.backlog import Shape
 from workyard.scheduler.lane import Lane, Rank
 from workyard.scheduler.needs import UNSTATED, why_unfit
@@ -69,7 +69,7 @@ def _seek(
         if worker.usable and not worker.queue and (allocation := worker.allocation(shape)):
             number = worker.room(allocation)
             if number and (worker.suspect or lane.category.particular):
-                number = min(number, _trusted_with(state, worker, lane))
+                number = int(min(number, quarantine.trusted_with(state, worker, lane.category)))
             if number and (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
                 if starved:
                     number = int(min(number, reservations.spare(state, worker, allocation, starved)))
@@ -78,19 +78,6 @@ def _seek(
         worker.passed = True
         shape.cursor += 1
     return None
-
-
-def _trusted_with(state: State, worker: Worker, lane: Lane) -> int:
-    standing = worker.standings.get(lane.category)
-    if standing is not None and standing.barred_until:
-        return 0
-    if standing is not None and standing.restricted and standing.streak:
-        streak = standing.streak
-        return int(
-            streak.next_probe_at <= state.now
-            and not any(g.standing is standing and g.number >= streak.grant for g in worker.grants.values())
-        )
-    return int(not worker.grants) if worker.suspect else lane.waiting
 
 
 def _start(
@@ -132,10 +119,10 @@ def _set_aside(state: State, shape: Shape) -> bool:
     if not state.pool.workers:
         return False
     lanes = [entry[2] for entry in shape.lanes if entry[2].entry is entry]
-    if shape.need.avoid:
+    if shape.need.avoid or shape.need.near:
         for lane in lanes:
             for job in lane.jobs():
-                retries.nowhere_else(state, job)
+                tasks.nowhere_else(state, job)
         return True
     del state.backlog.active[shape]
     state.backlog.unfit[shape] = None

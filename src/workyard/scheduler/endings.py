@@ -18,7 +18,7 @@ _NOT_THE_WORKERS_FAULT = (Outcome.INPUT_MISSING, Outcome.OUTPUT_STORE, Outcome.M
 def ended(state: State, worker: Worker, results: list[Result]) -> None:
     jobs, finished, dependants = state.jobs, state.actions.finished, state.dependants
     grant: Grant | None = None
-    number, run_s = 0, 0.0
+    number, run_s, last_id = 0, 0.0, 0
     for result in results:
         task_id = result.id
         job = jobs.get(task_id)
@@ -27,7 +27,7 @@ def ended(state: State, worker: Worker, results: list[Result]) -> None:
         detail = result.detail
         if grant is None or job.grant is not grant or (detail is not None and detail.outcome):
             if grant is not None and number:
-                _succeeded(state, grant, number, run_s)
+                _succeeded(state, grant, number, run_s, last_id)
                 number, run_s = 0, 0.0
             grant = job.grant
             if grant is None or grant.worker is not worker:
@@ -40,21 +40,25 @@ def ended(state: State, worker: Worker, results: list[Result]) -> None:
                 trip_s = state.now - grant.sent_at - result.run_s
                 if trip_s < worker.round_trip_s:
                     worker.round_trip_s = trip_s if trip_s > 0 else 0.0
-        if detail is not None and detail.usage is not None:
-            _measured(state, grant, detail.usage, result.run_s)
+        if detail is not None:
+            if detail.usage is not None:
+                _measured(state, grant, detail.usage, result.run_s)
+            if detail.kept_on:
+                worker.keeps_data = True
         del jobs[task_id], grant.jobs[task_id]
         finished.append(result)
         number += 1
+        last_id = task_id
         run_s += result.run_s
         if job.past is not None:
             tasks.forget_past(job)
         if task_id in dependants:
             tasks.pass_on(state, result)
     if grant is not None and number:
-        _succeeded(state, grant, number, run_s)
+        _succeeded(state, grant, number, run_s, last_id)
 
 
-def _succeeded(state: State, grant: Grant, number: int, run_s: float) -> None:
+def _succeeded(state: State, grant: Grant, number: int, run_s: float, last_id: int) -> None:
     worker, standing = grant.worker, grant.standing
     category = standing.category
     counts = category.counts
@@ -83,7 +87,7 @@ def _succeeded(state: State, grant: Grant, number: int, run_s: float) -> None:
         if sizes.completed(number, category.policy, state.policy.steady_tasks):
             state.reshape(category)
     if standing.streak is not None or worker.suspect:
-        quarantine.succeeded(state, grant)
+        quarantine.succeeded(state, grant, last_id)
     if category.losses is not None:
         breaker.succeeded(state, category)
 
@@ -112,6 +116,8 @@ def _failed(state: State, job: Job, grant: Grant, result: Result) -> None:
     grants.take_off(state, job, grant, ran=outcome is not Outcome.RETURNED)
     if outcome is Outcome.RETURNED:
         category.counts.dispatched -= 1
+        if job.past is not None:
+            job.past.near = job.past.shunned_host = ""
         tasks.enqueue(state, job)
         return
     retries.account(grant, result)

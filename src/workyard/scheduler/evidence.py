@@ -10,6 +10,8 @@ from workyard.scheduler.worker import Worker
 LONG_STREAK = 5
 PROBES = 12
 """Tasks drawn at random. If half the queue is bad, all of them fail once in 4,096 tries."""
+FEW_PROBES = 3
+"""Enough if no more can be had."""
 CHANCE = 2e-5
 """Shared among all the streaks that the category has had."""
 OUTLIVES = 3
@@ -32,25 +34,40 @@ def has_control(category: Category, streak: Streak) -> bool:
     return category.latest_success > streak.grant
 
 
-def convicts(state: State, standing: Standing, streak: Streak, last_chance: bool) -> bool:
+def convicts(standing: Standing, streak: Streak, last_chance: bool) -> bool:
     category = standing.category
-    failures = category.failures - category.discounted - (streak.length - streak.discounted)
+    if standing.worker.suspect or standing.convictions:
+        sampled, limit = last_chance or streak.length >= 3, 0.05
+    elif last_chance and not standing.successes:
+        sampled = streak.grants > 1 and streak.length >= 3 and has_control(category, streak)
+        limit = CHANCE / category.streaks
+    else:
+        sampled = (last_chance or streak.probes >= PROBES) and category.latest_success > streak.sampled_at
+        limit = CHANCE / category.streaks
+    if not sampled:
+        return False
+    if _log_chance_of(standing, streak, discount=False) < math.log(limit):
+        return True
+    # Bad workers can be the majority, so their streaks are left out, provided that some worker has none.
+    return _log_chance_of(standing, streak, discount=True) < math.log(limit) and any(
+        other.successes and other.streak is None and not other.doubted
+        for other in category.standings.values()
+    )
+
+
+def _log_chance_of(standing: Standing, streak: Streak, discount: bool) -> float:
+    category = standing.category
+    failures, before = category.failures - streak.length, streak.failures_before
+    if discount:
+        failures -= category.discounted - streak.discounted
+        before -= streak.discounted_before
     overall = log_chance(streak.length, category.successes, failures)
     if standing.worker.suspect or standing.convictions:
-        return (last_chance or streak.length >= 3) and overall < math.log(0.05)
-    if not has_control(category, streak):
-        return False
-    if last_chance and standing.successes:
-        sampled = streak.probes >= 3
-    elif last_chance:
-        sampled = streak.grants > 1 and streak.length >= 3
-    else:
-        sampled = streak.probes >= PROBES
+        return overall
     # The rate may have changed, so the streak must also stand out from what others did meanwhile.
-    meanwhile = log_chance(
-        streak.length, category.successes - streak.successes_before, failures - streak.failures_before
+    return max(
+        overall, log_chance(streak.length, category.successes - streak.successes_before, failures - before)
     )
-    return sampled and max(overall, meanwhile) < math.log(CHANCE / category.streaks)
 
 
 def own_survival_s(state: State, standing: Standing, streak: Streak) -> float | None:
@@ -63,6 +80,13 @@ def own_survival_s(state: State, standing: Standing, streak: Streak) -> float | 
 
 def outlives(age_s: float, streak: Streak) -> bool:
     return age_s > max(OUTLIVES * streak.slowest_s, 2.0)
+
+
+def fails_slowly(category: Category, streak: Streak) -> bool:
+    """Such a worker takes tasks little faster than a sound one does, so there is nothing to slow down."""
+    return (
+        2 * OUTLIVES * streak.total_s > streak.length * (category.mean_s() or math.inf) > 0.1 * streak.length
+    )
 
 
 def outlived_by_peers(state: State, category: Category, streak: Streak) -> bool:

@@ -45,7 +45,7 @@ def _describe(state: State, job: Job, reasons: dict[Lane, str]) -> TaskStatus:
         state=_state_of(job),
         command="" if job.spec.function else task.body.decode(errors="replace"),
         label=task.extra.label if task.extra else "",
-        priority=task.priority,
+        priority=round(task.priority, 12),
         attempt=task.attempt,
         since=job.since,
     )
@@ -84,6 +84,8 @@ def _why_waiting(state: State, lane: Lane) -> str:
         return "no worker is connected"
     if not state.gathered and len(workers) < policy.wait_for_workers:
         return f"nothing starts until {count(policy.wait_for_workers, 'worker')} have connected"
+    if lane.ask.near:
+        return f"it waits a moment for {lane.ask.near}, which keeps its data"
     able = [worker for worker in workers if worker.allocation(shape)]
     if not able:
         return f"it fits no connected worker: {unfit_reason(state, shape)}"

@@ -42,6 +42,8 @@ class Past(Struct, gc=False):
     floor: Request = UNSTATED
     unstaged_on: frozenset[str] = frozenset()
     shunned_host: str = ""
+    near: str = ""
+    """The worker that keeps its data. This and `shunned_host` are preferences, which lapse."""
     result: Result | None = None
     """The failure to deliver if no further attempt can be made."""
     held_by: Standing | None = None

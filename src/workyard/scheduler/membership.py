@@ -136,6 +136,7 @@ def leave(state: State, worker: Worker, why: Departure) -> None:
 def _strand(state: State, job: Job, grant: Grant, why: Departure, started: bool) -> None:
     assert job.state is LOOSE
     past, worker = job.history(), grant.worker
+    past.near = past.shunned_host = ""
     past.last_worker, past.charged = worker.name, started and why == "lost"
     if not started and job.spec.retry_on_loss:
         past.stranded += why == "lost"
@@ -159,7 +160,8 @@ def dismiss(state: State, worker: Worker, why: Departure, reason: str) -> None:
 
 def dismiss_idle(state: State, limit: int | None, reason: str, keep: set[Worker] | None = None) -> int:
     workers = state.pool.workers.values()
-    idle = [w for w in workers if not (w.grants or w.offer.local or w in (keep or ()))][:limit]
+    idle = [w for w in workers if not (w.grants or w.offer.local or w in (keep or ()))]
+    idle = sorted(idle, key=lambda worker: worker.keeps_data)[:limit]
     for worker in idle:
         dismiss(state, worker, "released", reason)
     return len(idle)

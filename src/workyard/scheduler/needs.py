@@ -29,6 +29,8 @@ class Ask(Struct, frozen=True, gc=False):
     """More than all of a worker that proved too small."""
     avoid: frozenset[str] = frozenset()
     """Workers and hosts."""
+    near: str = ""
+    """The one worker that will do, for now."""
 
 
 class Need(Struct, frozen=True, gc=False, kw_only=True):
@@ -47,6 +49,7 @@ class Need(Struct, frozen=True, gc=False, kw_only=True):
     least_s: float
     typical_s: float
     avoid: frozenset[str]
+    near: str
     category: str | None
     """Set if some worker is barred from the category, so that it cannot share a shape with others."""
 
@@ -107,8 +110,8 @@ def mismatch(need: Need, offer: Offer) -> tuple[str, float, float] | None:
         return f"the feature {missing[0]}", 1, 0
     if offer.exclusive and not need.features:
         return "a worker that is not kept for a feature", 1, 0
-    if offer.worker in need.avoid or offer.host in need.avoid:
-        return "another worker than the one it failed on", 1, 0
+    if offer.worker in need.avoid or offer.host in need.avoid or need.near not in ("", offer.worker):
+        return "another worker", 1, 0
     wanted, total = larger(need.request, need.least), offer.largest or offer.resources
     for name, amount, has in zip(NAMES, astuple(wanted), astuple(total), strict=True):
         if amount > has:

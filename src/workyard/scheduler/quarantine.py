@@ -5,6 +5,8 @@ a peer to compare it with, the failures are held. Once it is long, the worker ge
 a success, which delivers them, or in a conviction, which runs them elsewhere.
 """
 
+import math
+
 from workyard.model.result import Result
 from workyard.model.units import count, show_duration
 from workyard.scheduler import evidence, grants, membership, retries, tasks
@@ -27,9 +29,9 @@ def failed(state: State, grant: Grant, result: Result) -> None:
         return
     streak = standing.streak
     if streak is None:
-        streak = standing.streak = Streak(grant.number, state.now, category.successes, category.failures)
+        record = (category.successes, category.failures, category.discounted)
+        streak = standing.streak = Streak(grant.number, result.id, state.now, *record)
         category.streaks += 1
-        streak.failures_before -= category.discounted
     category.failures += 1
     # Send it to the back of the line, so that a trickle of tasks also meets other workers.
     worker.passed = True
@@ -38,13 +40,17 @@ def failed(state: State, grant: Grant, result: Result) -> None:
         return
     assert result.detail
     streak.length += 1
+    streak.total_s += result.run_s
     streak.summary = result.detail.summary
     streak.slowest_s = max(streak.slowest_s, result.run_s, state.now - grant.started_at)
     if grant.number != streak.last_grant:
         streak.grants += 1
         streak.last_grant = grant.number
-        if standing.restricted and grant.sent_at >= streak.next_probe_at > 0:
-            streak.probes += 1
+    if standing.restricted and grant.number > streak.restricted_after:
+        streak.probes += 1
+        if streak.probes == evidence.FEW_PROBES:
+            streak.sampled_at = grant.number
+        if not evidence.fails_slowly(category, streak):
             back_off_s = FIRST_BACK_OFF_S * 2 ** min(streak.probes, 30)
             streak.next_probe_at = state.now + min(back_off_s, MOST_BACK_OFF_S)
             state.timers.at(streak.next_probe_at, state.pool.wake, worker)
@@ -52,9 +58,8 @@ def failed(state: State, grant: Grant, result: Result) -> None:
         _doubt(standing, True)
     if standing.doubted:
         state.to_review[id(standing)] = standing
-        if not standing.successes:
-            category.discounted += streak.length - streak.discounted
-            streak.discounted = streak.length
+        category.discounted += streak.length - streak.discounted
+        streak.discounted = streak.length
 
 
 def _doubt(standing: Standing, doubted: bool) -> None:
@@ -70,7 +75,7 @@ def hold_or_deliver(state: State, job: Job, standing: Standing, result: Result) 
     elif (
         streak is None
         or (standing.successes and not standing.doubted)
-        or streak.excused_at == standing.category.successes
+        or streak.excused_until > state.now
         or not job.spec.retry_on_loss
         or len(state.pool.workers) < 2
     ):
@@ -86,19 +91,41 @@ def hold_or_deliver(state: State, job: Job, standing: Standing, result: Result) 
         state.actions.held.append(job.task.id)
 
 
-def succeeded(state: State, grant: Grant) -> None:
+def succeeded(state: State, grant: Grant, task_id: int) -> None:
     """A task that was sent before the streak began says nothing about the worker as it is now."""
     standing, worker = grant.standing, grant.worker
     if worker.suspect:
         worker.suspect = False
         state.pool.convicted.discard(worker.offer.host)
     streak = standing.streak
-    if streak is not None and grant.number >= streak.grant:
+    # The tasks of a grant start together, unless they are short enough to have been queued.
+    if streak is not None and (grant.number, task_id if grant.each_s else math.inf) > (
+        streak.grant,
+        streak.task,
+    ):
         standing.category.honest_failures += streak.length
         standing.category.discounted -= streak.discounted
         let_go(state, standing)
         _doubt(standing, False)
         standing.streak = None
+
+
+def trusted_with(state: State, worker: Worker, category: Category) -> float:
+    """How many more of the category's tasks the worker may start now."""
+    standing = worker.standings.get(category)
+    if standing is not None and standing.barred_until:
+        return 0
+    if worker.suspect and worker.grants:
+        return 0
+    if standing is None or not standing.restricted or (streak := standing.streak) is None:
+        return 1 if worker.suspect else math.inf
+    if streak.next_probe_at > state.now:
+        return 0
+    if evidence.fails_slowly(category, streak):
+        return 1
+    own = (grant for grant in worker.grants.values() if grant.standing is standing)
+    out = sum(grant.number > streak.restricted_after for grant in own)
+    return int(out < max(1, evidence.PROBES - streak.probes))
 
 
 def let_go(state: State, standing: Standing) -> None:
@@ -122,7 +149,7 @@ def _restrict(state: State, standing: Standing, restricted: bool) -> None:
     standing.restricted = restricted
     if restricted:
         assert standing.streak
-        standing.streak.next_probe_at = max(standing.streak.next_probe_at, state.now, 1e-9)
+        standing.streak.restricted_after = state.grants
         standing.category.in_doubt[standing.worker] = standing
         _set_apart(state, standing.category)
         grants.recall(state, standing.worker)
@@ -152,20 +179,22 @@ def review_due(state: State) -> None:
 
 def _review(state: State, standing: Standing) -> None:
     streak, category = standing.streak, standing.category
-    if streak is None or not (streak.held or standing.doubted) or streak.excused_at == category.successes:
+    if streak is None or not (streak.held or standing.doubted) or streak.excused_until > state.now:
         return
     own_s = evidence.own_survival_s(state, standing, streak)
     vouched = own_s is not None and evidence.outlives(own_s, streak)
     compared = evidence.has_peer(state, standing)
     expired = bool(streak.held) and state.now >= streak.held_since + HOLD_S
-    if expired and standing.doubted and not vouched and evidence.outlived_by_peers(state, category, streak):
+    if expired and streak.length > 1 and not vouched and evidence.outlived_by_peers(state, category, streak):
         expired = False
     last_chance = expired or not compared or not standing.worker.connected
-    if own_s is None and evidence.convicts(state, standing, streak, last_chance):
+    if own_s is None and evidence.convicts(standing, streak, last_chance):
         _convict(state, standing, streak)
     elif expired:
-        streak.excused_at = category.successes
+        if not category.trusted_out and not category.successes:
+            streak.excused_until = state.now + HOLD_S
         let_go(state, standing)
+        _review(state, standing)
     elif compared or (own_s is not None and not vouched and evidence.has_control(category, streak)):
         _restrict(state, standing, standing.doubted and not vouched and standing.worker.connected)
         if not streak.held and not standing.restricted:

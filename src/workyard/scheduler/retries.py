@@ -7,7 +7,7 @@ from workyard.model.task import Request, show_id
 from workyard.model.units import count, show_duration, show_size
 from workyard.scheduler import tasks
 from workyard.scheduler.category import coarse_s
-from workyard.scheduler.job import WAITING, Job
+from workyard.scheduler.job import Job
 from workyard.scheduler.needs import ALL, UNSTATED
 from workyard.scheduler.state import State
 from workyard.scheduler.worker import Grant
@@ -40,33 +40,16 @@ def again(state: State, job: Job, result: Result, shun: str = "", delay_s: float
         tasks.settle(state, job, result)
         return
     state.actions.retried.append(result)
+    job.history().near = ""
     if shun and len(state.pool.hosts) > 1:
         job.history().shunned_host = shun
-        state.timers.at(state.now + delay_s + SHUN_S, _stop_shunning, state, job.task.id, job.task.attempt)
+        tasks.prefer_for(state, job, delay_s + SHUN_S)
     else:
         job.history().shunned_host = ""
     if delay_s:
         tasks.delay(state, job, state.now + delay_s)
     else:
         tasks.enqueue(state, job)
-
-
-def _stop_shunning(state: State, task_id: int, attempt: int) -> None:
-    job = state.jobs.get(task_id)
-    if job and job.state is WAITING and job.task.attempt == attempt and job.history().shunned_host:
-        nowhere_else(state, job)
-
-
-def nowhere_else(state: State, job: Job) -> None:
-    """Give up a waiting task's preference for another host, or else its hope of being staged."""
-    past = job.history()
-    tasks.withdraw(state, job)
-    if past.shunned_host:
-        past.shunned_host = ""
-        tasks.enqueue(state, job)
-    else:
-        assert past.result
-        tasks.settle(state, job, past.result)
 
 
 def after_loss(state: State, job: Job, result: Result) -> None:

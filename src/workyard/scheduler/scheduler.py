@@ -77,6 +77,19 @@ class Scheduler:
         """Submit a task that an earlier manager had started on `worker`, as `task.attempt`."""
         membership.restore(self._at(now), spec, task, worker)
 
+    def recompute(self, spec: Spec, task: Task, now: float) -> None:
+        """Run again a task that succeeded, because its temporary result is lost. It finishes once more."""
+        counts = self.state.category(spec.category).counts
+        if counts.succeeded > counts.reused:
+            counts.submitted -= 1
+            counts.succeeded -= 1
+        tasks.submit(self._at(now), spec, [task])
+
+    def await_parents(self, task_id: int, parent_ids: Iterable[int], now: float) -> None:
+        """Block a task on parents that are being recomputed. Its attempt is killed, at no charge."""
+        if job := self.state.jobs.get(task_id):
+            tasks.await_parents(self._at(now), job, set(parent_ids))
+
     def cancel(self, ids: Iterable[int], now: float) -> int:
         state = self._at(now)
         jobs = {task_id: state.jobs[task_id] for task_id in ids if task_id in state.jobs}

@@ -124,4 +124,4 @@ def _ask(spec: Spec, past: Past | None) -> Ask:
     # A task that may be what kills workers runs unqueued, so that the right one is charged.
     prefetch = spec.retry_on_loss and not past.losses and past.stranded < 2
     avoid = past.unstaged_on | {past.shunned_host} if past.shunned_host else past.unstaged_on
-    return Ask(*fixed, max(spec.expected_s, past.needs_s), prefetch, past.grown, past.floor, avoid)
+    return Ask(*fixed, max(spec.expected_s, past.needs_s), prefetch, past.grown, past.floor, avoid, past.near)

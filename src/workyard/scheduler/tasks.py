@@ -1,8 +1,8 @@
 """A task's life outside workers: admitted, blocked, queued, and settled exactly once."""
 
 from workyard.model.result import Outcome, Result, failure
-from workyard.model.task import Spec, Task, show_id
-from workyard.scheduler import grants
+from workyard.model.task import Parent, Spec, Task, show_id
+from workyard.scheduler import grants, locality
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, LOOSE, WAITING, Job
 from workyard.scheduler.needs import UNSTATED
 from workyard.scheduler.state import State
@@ -19,7 +19,7 @@ def submit(state: State, spec: Spec, tasks: list[Task]) -> None:
         if task.extra is None and not halted:
             plain.append(job)
         elif admit(state, job):
-            enqueue(state, job)
+            _ready(state, job)
     if plain:
         lane.extend(plain)
         state.backlog.rank(lane)
@@ -38,8 +38,7 @@ def admit(state: State, job: Job) -> bool:
         state.timers.at(extra.deadline, _expire, state, job.task.id)
     for parent in extra.parents:
         if parent.result is None:
-            job.parents_left += 1
-            state.dependants.setdefault(parent.id, []).append((job, parent))
+            _depend(state, job, parent)
     if extra.not_before > state.now:
         delay(state, job, extra.not_before)
     elif job.parents_left:
@@ -87,6 +86,56 @@ def enqueue(state: State, job: Job) -> None:
     job.since = state.now
     lane.extend([job])
     state.backlog.rank(lane)
+
+
+def _ready(state: State, job: Job) -> None:
+    extra = job.task.extra
+    if extra and extra.parents and (wait_s := locality.prefer(state, job, extra.parents)) is not None:
+        prefer_for(state, job, wait_s)
+    enqueue(state, job)
+
+
+def prefer_for(state: State, job: Job, seconds: float) -> None:
+    """Let the task's preference for a worker, or against a host, lapse after this long."""
+    state.timers.at(state.now + seconds, _lapse, state, job.task.id, job.task.attempt)
+
+
+def _lapse(state: State, task_id: int, attempt: int) -> None:
+    job = state.jobs.get(task_id)
+    if job is None or job.task.attempt != attempt or not (job.history().shunned_host or job.history().near):
+        return
+    if job.state is WAITING:
+        nowhere_else(state, job)
+    else:
+        job.history().shunned_host = job.history().near = ""
+
+
+def nowhere_else(state: State, job: Job) -> None:
+    """Give up a waiting task's preference, or else its hope of being staged on another worker."""
+    past = job.history()
+    withdraw(state, job)
+    if past.shunned_host or past.near:
+        past.shunned_host = past.near = ""
+        enqueue(state, job)
+    else:
+        assert past.result
+        settle(state, job, past.result)
+
+
+def await_parents(state: State, job: Job, parent_ids: set[int]) -> None:
+    parents = job.task.extra.parents if job.task.extra else []
+    lost = [parent for parent in parents if parent.id in parent_ids and parent.result is not None]
+    if lost:
+        withdraw(state, job)
+        for parent in lost:
+            parent.result = None
+            _depend(state, job, parent)
+        _block(job)
+
+
+def _depend(state: State, job: Job, parent: Parent) -> None:
+    job.parents_left += 1
+    state.dependants.setdefault(parent.id, []).append((job, parent))
 
 
 def withdraw(state: State, job: Job) -> None:
@@ -162,7 +211,7 @@ def pass_on(state: State, result: Result) -> None:
                 if not _unblocks(job):
                     continue
                 if job.category.state != "halted":
-                    enqueue(state, job)
+                    _ready(state, job)
                     continue
                 verdict = _halted(job)
             _record(state, job, verdict)

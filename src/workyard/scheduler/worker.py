@@ -96,6 +96,7 @@ class Worker:
         """It or its host was convicted, and it has not succeeded since. It gets one task at a time."""
         self.reason = ""
         self.slow_tasks = 0
+        self.keeps_data = False
 
         self.place = -1
         """In the pool's line, where `passed` says whether any shape has gone by it."""

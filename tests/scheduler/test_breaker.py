@@ -1,0 +1,144 @@
+"""Doomed work is diagnosed and stopped."""
+
+import pytest
+
+from tests.scheduler import workloads
+from tests.scheduler.simulation import Simulation
+from workyard.model.policy import Policy
+from workyard.model.result import Outcome
+from workyard.scheduler.diagnosis import likeness
+
+
+def doomed(sim, workers=4, **spec):
+    sim.add_workers(workers, 8)
+    return sim.submit_many(100, 600, **{"fails": Outcome.EXIT, "cores": 8} | spec)
+
+
+def started(plans):
+    return sum(len(plan.starts) for plan in plans)
+
+
+def test_a_doomed_pipeline_halts_after_one_wave_and_the_probes():
+    sim = workloads.phytooracle()
+
+    assert started(sim.plans.values()) <= 96 + 8 + 8
+    assert sim.snapshot().tasks.wasted_core_s < 2000 * 3600
+    assert len(sim.dismissed) == 96 and sim.dismissed[90][0] < sim.now - 3600
+    assert ["alike" in sim.notices[0], "Only 2" in sim.notices[1], "is halted" in sim.notices[2]] == [
+        True
+    ] * 3
+
+
+def test_nine_failures_in_ten_neither_halt_nor_slow_a_long_run():
+    guarded, bare = (workloads.phytooracle(failing=0.9, guarded=guarded) for guarded in (True, False))
+
+    assert not workloads.halted(guarded) and guarded.now < 1.02 * bare.now
+
+
+def test_a_halt_spares_other_categories_and_can_be_undone(sim):
+    other = sim.submit(10**5, category="other")
+    plans = doomed(sim)
+    child = sim.submit(after=[plans[-1]], category="other")
+    sim.advance(10**4)
+
+    halted = [plan for plan in plans if plan.outcome is Outcome.HALTED]
+    assert len(halted) == 100 - started(plans) > 75
+    assert "workyard explain sim" in halted[0].result.detail.message
+    assert child.outcome is Outcome.PARENT_FAILED and not other.result and not sim.dismissed
+    assert sim.submit().outcome is Outcome.HALTED
+
+    assert sim.scheduler.reopen("work", sim.now) and not sim.scheduler.reopen("work", sim.now)
+    assert sim.submit().outcome is None
+
+
+def test_factories_see_only_the_probes_and_their_idle_workers_are_released(sim):
+    sim.add_workers(6, 8, factory="f")
+    sim.submit_many(100, 600, fails=Outcome.EXIT, cores=8)
+    sim.advance(1900)
+
+    (demand,) = sim.snapshot().demand
+    assert (demand.waiting + demand.on_workers, sim.snapshot().pool.connected) == (2, 2)
+
+
+def test_one_successful_probe_reopens_the_category(sim):
+    sim.add_workers(4, 8)
+    plans = [sim.plan(600, fails=Outcome.EXIT if index < 20 else None) for index in range(100)]
+    sim.submit_plans(plans, sim.spec(cores=8))
+    sim.step()
+    sim.run_until_idle()
+
+    assert sim.said("full width again") and workloads.failed(sim) == 20
+
+
+@pytest.mark.parametrize(
+    ("policy", "spec"), [(Policy(on_failures="continue"), {}), (Policy(), {"work_queue": True})]
+)
+def test_the_breaker_can_be_off_and_ignores_work_queue_exit_codes(policy, spec):
+    sim = Simulation(policy)
+    plans = doomed(sim, **spec)
+    sim.run_until_idle()
+
+    assert started(plans) == 100
+
+
+def test_cheap_failures_are_all_run(sim):
+    sim.add_workers(4)
+    plans = sim.submit_many(300, 1, fails=Outcome.EXIT)
+    sim.run_until_idle()
+
+    assert started(plans) == 300 and len(sim.notices) == 1
+
+
+def test_an_attempt_that_outlives_the_failures_prevents_a_halt(sim):
+    sim.add_workers(4, 100)
+    plans = [sim.plan(3000)] + [sim.plan(10, fails=Outcome.EXIT) for _ in range(100)]
+    sim.submit_plans(plans, sim.spec(cores=100))
+    sim.step()
+    sim.run_until_idle()
+
+    assert not workloads.halted(sim)
+
+
+def test_a_category_that_breaks_after_many_successes_halts(sim):
+    sim.add_workers(4, 8)
+    sim.submit_many(100, 600, cores=8)
+    later = sim.submit_many(200, 600, cores=8, fails=Outcome.EXIT)
+    sim.run_until_idle()
+
+    assert started(later) < 25
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "alike"),
+    [
+        ("ValueError: bad input 17", "ValueError: bad input -3.5e4", True),
+        ("KeyError: 'alpha'", "KeyError: 'beta gamma'", True),
+        ("exit code 1: cat: a/b.txt: No such file", "exit code 1: cat: c.dat: No such file", True),
+        ("TypeError: <A at 0x7f3a> is odd", "TypeError: <A at 0xbeef01> is odd", True),
+        ("exit code 1", "exit code 2", False),
+        ("KeyError: 'a'", "IndexError: 'a'", False),
+        ("json.JSONDecodeError: 1", "socket.Timeout: 1", False),
+        ("OSError: disk full", "OSError: permission denied", False),
+    ],
+)
+def test_failures_are_alike_whatever_their_numbers_and_paths(one, other, alike):
+    assert (likeness(one) == likeness(other)) == alike
+
+
+def test_the_diagnosis_comes_once_at_the_third_like_failure(sim):
+    sim.add_worker()
+    names = ["alpha", "beta", "gamma", "delta"] * 5
+    plans = [
+        sim.plan(1, fails=Outcome.EXCEPTION, summary=f"ValueError: no sample {n}\nin load") for n in names
+    ]
+    sim.submit_plans(plans, sim.spec())
+    sim.step()
+    sim.advance(2.5)
+    assert not sim.notices
+
+    sim.run_until_idle()
+    assert sim.notices == [
+        "3 attempts of work have failed alike, on node1: ValueError: no sample alpha\n"
+        "    in load\n  next: workyard explain sim 1"
+    ]
+    assert [group.count for group in sim.snapshot().failures] == [20]
