@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from workyard.journal.search import Sieve
 from workyard.model.errors import BadInput
 from workyard.model.records import Record
 
@@ -42,7 +43,7 @@ class Reader:
         """Whether a new manager has written the file afresh, so that it needs a new reader."""
         return self._inode is not None and self.path.exists() and self.path.stat().st_ino != self._inode
 
-    def read(self, until: int | None = None) -> Iterator[Record]:
+    def read(self, until: int | None = None, sieve: Sieve | None = None) -> Iterator[Record]:
         if not self.path.exists() or self.replaced():
             return
         with self.path.open("rb", buffering=1 << 20) as file:
@@ -61,7 +62,8 @@ class Reader:
                     self.damaged = True
                     return
                 self.offset += _PREFIX.size + length
-                yield self._record(body)
+                if sieve is None or sieve(body):
+                    yield self._record(body)
 
     def _accept(self, header: bytes) -> bool:
         if header == HEADER:
