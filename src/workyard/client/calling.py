@@ -2,14 +2,13 @@
 
 import os
 import pickle
-import re
 from collections.abc import Callable
 from typing import Any
 
 from workyard.client.functions import Functions
 from workyard.client.future import Future
 from workyard.client.job import Job
-from workyard.client.named_files import named_files
+from workyard.client.named_files import files_in, named_files, program_of
 from workyard.client.options import Options
 from workyard.client.session import Session
 from workyard.model.data import INLINE_LIMIT
@@ -20,8 +19,6 @@ from workyard.protocol.pickling import dump_arguments
 
 _NUMBERS = ATOMS - {str, bytes}
 _SPECS_KEPT = 256
-_PROGRAM = re.compile(rb"[\s({]*(?:\w+=\S*\s+)*['\"]?([^\s;|&<>()'\"]*)")
-_WORD = re.compile(rb"'([^']*)'|\"([^\"]*)\"|([^\s;|&<>()='\"]+)")
 
 
 class Caller:
@@ -59,13 +56,12 @@ class Caller:
         return self._job(spec, options, body, extra, [parents[key] for key in order], len(used))
 
     def command(self, line: bytes, options: Options) -> Job:
-        found = _PROGRAM.match(line)
-        program = os.path.basename(found[1] if found else b"").decode(errors="replace") or "command"
+        program = program_of(line)
         key = (options.shape, os.getcwdb(), program)
         spec = self._command_specs.get(key) or self._new_spec(self._command_specs, key, options, program, {})
         extra = options.extra()
         if self._journaled:
-            extra.watched = named_files(os.fsdecode(b"".join(word)) for word in _WORD.findall(line))
+            extra.watched = files_in(line)
         parents = {id(future): self._parent(future) for future in options.after}
         return self._job(spec, options, line, extra, list(parents.values()), 0)
 

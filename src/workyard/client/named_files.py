@@ -1,6 +1,7 @@
 """Find the files that a call's arguments name, so that a resumed run notices when one has changed."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,19 @@ from typing import Any
 _PLAIN = frozenset({int, float, bool, complex, bytes, type(None)})
 _ITEM_LIMIT = 10_000
 _PATH_LIMIT = 4096
+_PROGRAM = re.compile(rb"[\s({]*(?:\w+=\S*\s+)*['\"]?([^\s;|&<>()'\"]*)")
+# What a command writes to, such as a shared log, is passed over. So is a system program at its start.
+_WORD = re.compile(rb"\A/(?:usr/)?s?bin/\S+|>+\s*[^\s;|&]+|'([^']*)'|\"([^\"]*)\"|([^\s;|&<>()='\"]+)")
+
+
+def program_of(line: bytes) -> str:
+    found = _PROGRAM.match(line)
+    return os.path.basename(found[1] if found else b"").decode(errors="replace") or "command"
+
+
+def files_in(line: bytes) -> list[bytes]:
+    """The files that a command line names."""
+    return named_files(os.fsdecode(b"".join(word)) for word in _WORD.findall(line))
 
 
 def named_files(arguments: Iterable[Any]) -> list[bytes]:
@@ -15,7 +29,7 @@ def named_files(arguments: Iterable[Any]) -> list[bytes]:
     items, files, seen = list(arguments), {}, set()
     for item in items:
         if isinstance(item, str | os.PathLike):
-            if _is_file(path := os.fspath(item)):
+            if is_file(path := os.fspath(item)):
                 files[os.fsencode(os.path.abspath(path))] = True
         elif type(item) not in _PLAIN and id(item) not in seen and len(items) < _ITEM_LIMIT:
             seen.add(id(item))
@@ -37,7 +51,7 @@ def _inside(item: Any) -> Any:
     return getattr(item, "__dict__", {}).values()
 
 
-def _is_file(path: str | bytes) -> bool:
+def is_file(path: str | bytes) -> bool:
     try:
         # `access` first, since most text names nothing and it raises nothing.
         return len(path) < _PATH_LIMIT and os.access(path, os.F_OK) and stat.S_ISREG(os.stat(path).st_mode)
