@@ -16,6 +16,7 @@ _HOMES = {
     "WorkyardError": "model.errors",
     "BadInput": "model.errors",
     "Factory": "factory",
+    "progress": "observe.notebook",
 }
 __all__ = list(_HOMES)
 

@@ -7,6 +7,7 @@ from workyard.client.view import View as View
 from workyard.factory import Factory as Factory
 from workyard.model.errors import BadInput as BadInput
 from workyard.model.errors import WorkyardError as WorkyardError
+from workyard.observe.notebook import progress as progress
 from workyard.protocol.calls import CommandResult as CommandResult
 
 __version__: str

@@ -33,6 +33,8 @@ class Ending:
     def __init__(self, dispatcher: Dispatcher, factory: WorkerSource | None) -> None:
         self._dispatcher, self._factory = dispatcher, factory
         self._lock = threading.Lock()
+        self.last_looks: list[Callable[[], None]] = []
+        """Called once every task has ended, while the manager can still be asked."""
         _open.add(self)
         try:
             if factory:
@@ -53,6 +55,8 @@ class Ending:
         self._dispatcher.next_turn()
         try:
             self._dispatcher.drain()
+            while self.last_looks:
+                self.last_looks.pop()()
         except BaseException:
             self.cancel(running=True)
             raise

@@ -91,6 +91,10 @@ class Executor(View):
         """The run's counters, as `workyard status` shows them, without the list of workers."""
         return self._dispatcher.session.ask(GetStatus(workers=False), Snapshot)  # type: ignore[no-any-return]
 
+    def on_drained(self, callback: Callable[[], None]) -> None:
+        """Call this at shutdown, once every task has ended and while `status` still answers."""
+        self._ending.last_looks.append(callback)
+
     def results(self) -> list[EarlierResult]:
         """What earlier runs finished, if this one was started with `resume=True`."""
         return list(earlier_results(self._dispatcher.session))

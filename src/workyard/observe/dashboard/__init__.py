@@ -1,0 +1,1 @@
+"""A web page about one run or many, served on loopback or saved as one file."""

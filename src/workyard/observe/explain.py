@@ -1,0 +1,176 @@
+"""Why a task waits, or how each of its attempts went."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from workyard.journal.directory import RunDirectory
+from workyard.model.data import Data
+from workyard.model.errors import BadInput, printable
+from workyard.model.result import Detail, Outcome
+from workyard.model.status import TaskStatus
+from workyard.model.task import Allocation, Request, show_id
+from workyard.model.units import count, show_duration, show_size
+from workyard.observe.runs import Run
+from workyard.observe.story import Attempt, Story, command_of, printed, state_of, stories
+from workyard.observe.text import indented
+from workyard.observe.view import one_line, show_time
+
+_TAIL_BYTES = 4000
+
+
+class AttemptReport(Struct, kw_only=True):
+    outcome: str
+    host: str
+    worker: str
+    sent_at: float
+    ended_at: float | None
+    run_s: float | None = None
+    exit_code: int | None = None
+    cpu_s: float | None = None
+    memory_mb: float | None = None
+    disk_mb: float | None = None
+    given: str = ""
+    message: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    """This and `stdout` hold only the end."""
+
+
+class TaskReport(Struct, kw_only=True):
+    id: str
+    state: str
+    category: str
+    command: str = ""
+    asks: str = ""
+    submitted_at: float | None = None
+    why: str = ""
+    note: str = ""
+    attempts: list[AttemptReport] = []
+
+
+def report_task(run: Run, task_id: int) -> TaskReport:
+    # Ask first: a task that ends in between is then found in the journal.
+    live = next(iter(run.tasks(ids=[task_id])), None)
+    story = stories(run.directory, {task_id}).get(task_id) if run.directory else None
+    if story and run.directory:
+        return report_story(run.directory, story, task_id, live)
+    if live:
+        return TaskReport(
+            id=show_id(task_id), state=live.state, category=live.category, command=live.command, why=live.why
+        )
+    raise no_such_task(run, task_id)
+
+
+def no_such_task(run: Run, task_id: int) -> BadInput:
+    known = "task" if run.directory else "journal that can be read here, and no unfinished task"
+    return BadInput(
+        f"{run.name} has no {known} {show_id(task_id)}", hint=f"workyard status {run.name} --tasks"
+    )
+
+
+def report_story(
+    directory: RunDirectory, story: Story, task_id: int, live: TaskStatus | None = None
+) -> TaskReport:
+    live = None if story.result else live
+    report = TaskReport(
+        id=show_id(task_id),
+        state=live.state if live else state_of(story.result),
+        category=story.spec.category,
+        command=command_of(story.spec, story.task),
+        asks=", ".join([*filter(None, [_amounts(story.spec.request)]), *story.spec.features]),
+        submitted_at=story.submitted_at,
+        why=live.why if live else "",
+        attempts=[_attempt(directory, attempt, live, story) for attempt in story.attempts],
+    )
+    if story.result and story.result.detail and not any(it.result is story.result for it in story.attempts):
+        report.why = story.result.detail.message
+    if story.id != task_id:
+        report.note = f"A resume made this one with task {show_id(story.id)}, whose history follows."
+    elif story.rerun_as is not None:
+        report.note = f"A resume ran it again as task {show_id(story.rerun_as)}."
+    return report
+
+
+def _amounts(size: Request | Allocation) -> str:
+    parts = [
+        size.cores and count(size.cores, "core"),
+        size.memory_mb and f"{show_size(size.memory_mb)} of memory",
+        size.disk_mb and f"{show_size(size.disk_mb)} of disk",
+        size.gpus and count(size.gpus, "GPU"),
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def _attempt(
+    directory: RunDirectory, attempt: Attempt, live: TaskStatus | None, story: Story
+) -> AttemptReport:
+    report = AttemptReport(
+        outcome=live.state if live and live.worker and attempt is story.attempts[-1] else "no result",
+        host=attempt.host,
+        worker=attempt.worker,
+        sent_at=attempt.sent_at,
+        ended_at=attempt.ended_at,
+        given=_amounts(attempt.allocation) if attempt.allocation else "",
+    )
+    if result := attempt.result:
+        detail = result.detail or Detail()
+        report.outcome = "success" if result.outcome is Outcome.SUCCESS else result.outcome.name.lower()
+        report.run_s, report.exit_code, report.message = result.run_s, detail.exit_code, detail.message
+        report.stdout, report.stderr = _tail(directory, detail.stdout), _tail(directory, detail.stderr)
+        if usage := detail.usage:
+            report.cpu_s, report.memory_mb, report.disk_mb = usage.cpu_s, usage.memory_mb, usage.disk_mb
+    return report
+
+
+def _tail(directory: RunDirectory, data: Data) -> str:
+    size = len(data) if isinstance(data, bytes) else data.size
+    try:
+        text = b"".join(printed(directory, data, -_TAIL_BYTES)).decode(errors="replace")
+    except FileNotFoundError:
+        return f"[{size:,} bytes that were not kept]"
+    return f"[the last {_TAIL_BYTES:,} of {size:,} bytes]\n{text}" if size > _TAIL_BYTES else text
+
+
+def report_text(report: TaskReport) -> str:
+    facts = {
+        "Command": report.command,
+        "Category": report.category,
+        "Asks for": report.asks,
+        "Submitted": show_time(report.submitted_at) if report.submitted_at else "",
+        "Why": report.why,
+        "Note": report.note,
+    }
+    lines = [f"Task {report.id}: {report.state}"]
+    lines += [f"  {label:<10} {indented(text, 13).lstrip()}" for label, text in facts.items() if text]
+    for number, attempt in enumerate(report.attempts, 1):
+        lines += ["", *_attempt_lines(number, attempt)]
+    return "\n".join(lines)
+
+
+def _attempt_lines(number: int, attempt: AttemptReport) -> Iterator[str]:
+    outcome = attempt.outcome.replace("_", " ")
+    if attempt.exit_code:
+        code = f"exit {attempt.exit_code}" if attempt.exit_code > 0 else f"signal {-attempt.exit_code}"
+        outcome = code if outcome == "exit" else f"{outcome}, {code}"
+    took = "" if attempt.run_s is None else f", after {show_duration(attempt.run_s)}"
+    yield one_line(f"Attempt {number} on {attempt.host}: {outcome}{took}")
+    ended = f", ended {show_time(attempt.ended_at)}" if attempt.ended_at else ""
+    yield "  " + one_line(f"Worker {attempt.worker}, sent {show_time(attempt.sent_at)}{ended}")
+    used = [
+        attempt.cpu_s is not None and f"{show_duration(attempt.cpu_s)} of CPU",
+        attempt.memory_mb and f"{show_size(attempt.memory_mb)} of memory",
+        attempt.disk_mb and f"{show_size(attempt.disk_mb)} of disk",
+    ]
+    if attempt.given:
+        yield f"  Given {attempt.given}" + (
+            "; used " + ", ".join(part for part in used if part) if any(used) else ""
+        )
+    repeats = attempt.outcome == "exit" and attempt.stderr
+    for label, text in (
+        ("", "" if repeats else attempt.message),
+        ("stdout", attempt.stdout),
+        ("stderr", attempt.stderr),
+    ):
+        if text.strip():
+            yield (f"  {label}:\n" if label else "") + indented(printable(text))

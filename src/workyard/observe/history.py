@@ -1,0 +1,97 @@
+"""A run over time, folded from its journal into a size that does not grow with its tasks."""
+
+from collections import deque
+
+from msgspec import Struct
+
+from workyard.journal.directory import RunDirectory
+from workyard.journal.search import of_kind
+from workyard.model.records import Began, Noted, Record, Sampled, WorkerJoined, WorkerLeft
+from workyard.model.status import Snapshot
+from workyard.observe.view import unfinished
+
+_MOST_SAMPLES = 600
+_MOST_DEPARTED = 5000
+_WANTED = of_kind(Began, Sampled, WorkerJoined, WorkerLeft, Noted)
+
+
+class Stay(Struct):
+    """One connection of one worker."""
+
+    worker: str
+    host: str
+    cores: int
+    joined_at: float
+    left_at: float | None = None
+    why: str = ""
+
+
+class History:
+    def __init__(self, directory: RunDirectory | None) -> None:
+        self._directory = directory
+        self._clear()
+
+    def _clear(self) -> None:
+        self._reader = self._directory.reader() if self._directory else None
+        self.samples: list[Sampled] = []
+        self.notes: deque[Noted] = deque(maxlen=50)
+        self._departed: deque[Stay] = deque(maxlen=_MOST_DEPARTED)
+        self._present: dict[str, Stay] = {}
+        self._spacing_s = self._last_at = 0.0
+
+    @property
+    def stays(self) -> list[Stay]:
+        return sorted([*self._departed, *self._present.values()], key=lambda stay: stay.joined_at)
+
+    def catch_up(self, snapshot: Snapshot) -> None:
+        """Without a journal, the history is that of the snapshots seen."""
+        if self._reader and self._reader.replaced():
+            self._clear()
+        for record in self._reader.read(sieve=_WANTED) if self._reader else ():
+            self._add(record)
+        if not self.samples or snapshot.at > self.samples[-1].at:
+            tasks, pool = snapshot.tasks, snapshot.pool
+            counts = unfinished(tasks) - tasks.running, tasks.running, tasks.succeeded, tasks.failed
+            self._sample(Sampled(snapshot.at, *counts, pool.connected, pool.total.cores, pool.in_use.cores))
+        if not self._reader:
+            self._compare_workers(snapshot)
+
+    def _compare_workers(self, snapshot: Snapshot) -> None:
+        workers = {worker.offer.worker: worker for worker in snapshot.workers}
+        for name in self._present.keys() - workers.keys():
+            self._leave(name, snapshot.at, "left")
+        for name in workers.keys() - self._present.keys():
+            self._add(WorkerJoined(workers[name].joined_at, workers[name].offer, ""))
+
+    def _add(self, record: Record) -> None:
+        if isinstance(record, Sampled):
+            self._sample(record)
+        elif isinstance(record, WorkerJoined):
+            offer = record.offer
+            self._leave(offer.worker, record.at, "lost")
+            self._present[offer.worker] = Stay(offer.worker, offer.host, offer.resources.cores, record.at)
+        elif isinstance(record, WorkerLeft):
+            self._leave(record.worker, record.at, record.why)
+        elif isinstance(record, Noted):
+            self.notes.append(record)
+        elif isinstance(record, Began):
+            for worker in list(self._present):
+                self._leave(worker, self._last_at, "manager_ended")
+        self._last_at = record.at
+
+    def _leave(self, worker: str, at: float, why: str) -> None:
+        if stay := self._present.pop(worker, None):
+            stay.left_at, stay.why = at, why
+            self._departed.append(stay)
+
+    def _sample(self, sample: Sampled) -> None:
+        """The last sample is always the newest. Older ones thin out as the run grows."""
+        samples = self.samples
+        while samples and samples[-1].at >= sample.at:
+            samples.pop()
+        if len(samples) > 1 and samples[-1].at - samples[-2].at < self._spacing_s:
+            samples.pop()
+        samples.append(sample)
+        if len(samples) > _MOST_SAMPLES:
+            samples[:] = [*samples[:-1:2], sample]
+            self._spacing_s = (sample.at - samples[0].at) / len(samples)

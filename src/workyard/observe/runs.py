@@ -1,0 +1,239 @@
+"""One way to open a run, whether it is live, finished, or only listed in a catalog."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from workyard.catalog import discovery, registry
+from workyard.catalog.client import catalog_hosts
+from workyard.catalog.dialect import Record
+from workyard.catalog.reading import snapshot_of
+from workyard.client.connection import Connection, Target
+from workyard.journal import directory as directories
+from workyard.journal.directory import RunDirectory
+from workyard.model.errors import BadInput, Refused, Unreachable, say
+from workyard.model.settings import RUNS
+from workyard.model.status import RunInfo, Snapshot, TaskStatus
+from workyard.protocol.requests import GetStatus, ListTasks, Query
+
+_DIAL_S = 5.0
+_REDIAL_S = 2.0
+
+
+class NoSuchRun(Unreachable):
+    """Neither a live manager nor a journal has that name."""
+
+
+class Run:
+    """Asks the manager while there is one, and otherwise reads what it left. It follows a resume."""
+
+    def __init__(
+        self,
+        name: str,
+        target: Target | None = None,
+        directory: RunDirectory | None = None,
+        record: Record | None = None,
+    ) -> None:
+        self.name, self.directory, self.record = name, directory, record
+        self._target = target
+        self._connection: Connection | None = None
+        self._dialled_at = -_REDIAL_S
+        self._last = snapshot_of(record) if record else None
+        self._answered = False
+        self._trouble: Exception | None = None
+
+    @property
+    def live(self) -> bool:
+        if not self._connection and time.monotonic() - self._dialled_at >= _REDIAL_S:
+            self._dial()
+        return self._connection is not None
+
+    def _dial(self) -> None:
+        listed = _manager_of(self.directory) if self.directory else None
+        if target := listed or self._target:
+            try:
+                self._connection = Connection(target, timeout_s=_DIAL_S)
+            except (Unreachable, Refused) as error:
+                self._trouble = error
+            else:
+                self.name, self._target = self._connection.run.name or self.name, target
+                self.directory = _directory_of(self._connection.run) or self.directory
+        self._dialled_at = time.monotonic()
+
+    def ask(self, query: Query, answer_type: Any = Any) -> Any:
+        if not self.live or not self._connection:
+            raise Unreachable(f"{self.name} is not running{self._why_not()}", hint="workyard status")
+        try:
+            return self._connection.ask(query, answer_type, timeout_s=20)
+        except Unreachable as error:
+            self._trouble = error
+            self.close()
+            raise
+
+    def _why_not(self) -> str:
+        return f" ({self._trouble.args[0]})" if self._trouble else ""
+
+    def ask_if_live(self, query: Query, answer_type: Any) -> Any:
+        with contextlib.suppress(Unreachable):
+            return self.ask(query, answer_type)
+        return None
+
+    def snapshot(self, workers: bool = True) -> Snapshot:
+        answer = self.ask_if_live(GetStatus(workers), Snapshot)
+        self._answered = answer is not None
+        self._last = answer or (self.directory and self.directory.snapshot()) or self._last
+        if self._last is None:
+            raise Unreachable(f"{self.name} does not answer{self._why_not()}, and has saved no status")
+        return self._last
+
+    @property
+    def state(self) -> str:
+        """As of the last snapshot."""
+        if self._answered:
+            return "running"
+        if self.record:
+            return "listed"
+        if self._last and self._last.run.ended_at is not None:
+            tasks = self._last.tasks
+            return "finished" if tasks.succeeded + tasks.failed == tasks.submitted else "stopped"
+        if self.directory:
+            return "silent" if self.directory.in_use() else "died"
+        return "gone"
+
+    def tasks(self, **which: Any) -> list[TaskStatus]:
+        """The unfinished tasks of a live run, chosen as by ListTasks."""
+        return self.ask_if_live(ListTasks(**which), list[TaskStatus]) or []
+
+    def categories(self) -> list[str]:
+        return [category.name for category in self.snapshot(workers=False).categories]
+
+    def category(self, name: str) -> str:
+        """The name, once it is known not to be a slip."""
+        if name not in (known := self.categories()):
+            raise BadInput(
+                f"{self.name} has no category {name!r}; there are: {', '.join(map(repr, known[:20]))}"
+            )
+        return name
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _manager_of(directory: RunDirectory) -> RunInfo | None:
+    place = os.path.realpath(directory.path)
+    return next(
+        (run for run in registry.managers() if run.directory and os.path.realpath(run.directory) == place),
+        None,
+    )
+
+
+def _directory_of(run: RunInfo) -> RunDirectory | None:
+    directory = RunDirectory(Path(run.directory))
+    return directory if run.directory and os.path.exists(directory.journal) else None
+
+
+def _of_manager(run: RunInfo) -> Run:
+    return Run(run.name or f"{run.host}:{run.port}", run, _directory_of(run))
+
+
+def _of_directory(directory: RunDirectory) -> Run:
+    return Run(directory.path.name, directory=directory)
+
+
+def _of_record(record: Record) -> Run:
+    return Run(str(record.get("project")), record=record)
+
+
+def open_run(name: str | None, catalog: str | None = None) -> Run:
+    """`name` may also be a run's directory, or HOST:PORT. None picks the obvious run.
+
+    A live run of that name comes first, then this directory's journal, then the catalog. Naming a
+    catalog looks there alone.
+    """
+    if name is None:
+        return _obvious(catalog)
+    if not catalog and (run := _own(name)):
+        return run
+    hosts = catalog_hosts(catalog)
+    records = asyncio.run(discovery.manager_records(hosts, name)) if hosts else []
+    if not records:
+        where = "the catalog" if catalog else f"your live runs or in {RUNS}/ here"
+        raise NoSuchRun(f"there is no run called {name!r} in {where}", hint="workyard status lists the runs")
+    found = discovery.from_record(records[0])
+    for host, port in found.addresses if found and found.native else ():
+        if (run := Run(name, f"{host}:{port}")).live:
+            return run
+    return _of_record(records[0])
+
+
+def _own(name: str) -> Run | None:
+    here = RunDirectory(Path(name) if "/" in name else Path(RUNS, name))
+    journaled = _of_directory(here) if os.path.exists(here.journal) else None
+    if journaled and (journaled.live or "/" in name):
+        return journaled
+    if ":" in name:
+        return Run(name, name)
+    listed = [_of_manager(run) for run in registry.managers() if run.name == name]
+    return next((run for run in listed if run.live), journaled or next(iter(listed), None))
+
+
+def _obvious(catalog: str | None) -> Run:
+    runs = every_run(catalog, with_catalog=bool(catalog))
+    chosen = [run for run in runs if run.live or run.record] or runs[:1]
+    for run in runs:
+        if chosen != [run]:
+            run.close()
+    if not chosen:
+        raise NoSuchRun(f"there is no live run, and none in {RUNS}/ here")
+    if len(chosen) > 1:
+        raise BadInput(f"name one of the runs: {', '.join(run.name for run in chosen[:20])}")
+    return chosen[0]
+
+
+def every_run(catalog: str | None = None, with_catalog: bool = True) -> list[Run]:
+    """Your live runs, this directory's others, newest first, and then the catalog's."""
+    runs: list[Run] = []
+    managers = [] if catalog else registry.managers()
+    if not catalog:
+        runs = [_of_manager(run) for run in managers]
+        places = {os.path.realpath(run.directory.path) for run in runs if run.directory}
+        runs += [
+            _of_directory(it) for it in directories.runs(Path()) if os.path.realpath(it.path) not in places
+        ]
+    if with_catalog and (hosts := catalog_hosts(catalog)):
+        try:
+            records = asyncio.run(discovery.manager_records(hosts, ".*", regex=True))
+        except Unreachable as error:
+            if catalog:
+                raise
+            say(str(error))
+            records = []
+        own = {(run.name, str(run.port)) for run in managers}
+        runs += [_of_record(it) for it in records if (it.get("project"), str(it.get("port"))) not in own]
+    return runs
+
+
+def look_at(runs: Iterable[Run]) -> list[tuple[Run, Snapshot]]:
+    """Ask all at once, so that one dead host delays the rest only once."""
+
+    def look(run: Run) -> Snapshot | None:
+        with run, contextlib.suppress(Unreachable):
+            return run.snapshot(workers=False)
+        return None
+
+    runs = list(runs)
+    with ThreadPoolExecutor(16) as threads:
+        return [(run, seen) for run, seen in zip(runs, threads.map(look, runs), strict=True) if seen]

@@ -1,0 +1,223 @@
+"""A snapshot in words and tables. The terminal, the dashboard and the notebook all show these."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from workyard.model.errors import printable
+from workyard.model.status import Snapshot, TaskCounts
+from workyard.model.task import Resources, show_id
+from workyard.model.units import MB, count, show_duration, show_size
+from workyard.observe.pace import Pace
+
+Row = dict[str, Any]
+"""Plain values under the names that `--json` prints and `--where` takes."""
+
+_CELL_LIMIT = 300
+
+
+class Grid(Struct):
+    columns: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+    more: int
+    """How many rows were left out."""
+
+
+class Overview(Struct, kw_only=True):
+    name: str
+    state: str
+    headline: str
+    total: int
+    succeeded: int
+    failed: int
+    running: int
+    facts: list[tuple[str, str]]
+
+
+def one_line(text: str) -> str:
+    cut = text if len(text) <= _CELL_LIMIT else text[:_CELL_LIMIT] + "..."
+    return printable(cut).replace("\n", "\\n").replace("\t", " ")
+
+
+def show_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(at, 0), 2**35)))
+
+
+def unfinished(tasks: TaskCounts) -> int:
+    return tasks.blocked + tasks.waiting + tasks.on_workers + tasks.held
+
+
+def overview(snapshot: Snapshot, state: str, pace: Pace | None = None) -> Overview:
+    """`pace` carries what earlier snapshots showed. Without it, the rate is the whole run's."""
+    tasks = snapshot.tasks
+    total, ended = tasks.submitted + snapshot.tasks_left, tasks.succeeded + tasks.failed + tasks.cancelled
+    pace = pace if pace and state == "running" else Pace(snapshot.run.started_at)
+    pace.note(snapshot.run.ended_at or snapshot.at, tasks.succeeded + tasks.failed - tasks.reused)
+    words = [f"{ended:,} of {count(total, 'task')} ended", *_some(failed=tasks.failed)]
+    return Overview(
+        name=one_line(snapshot.run.name),
+        state=state,
+        headline=", ".join(words + pace.words(total - ended if state == "running" else 0)),
+        total=total,
+        succeeded=tasks.succeeded,
+        failed=tasks.failed + tasks.cancelled,
+        running=tasks.running if state in ("running", "listed") else 0,
+        facts=[(label, one_line(text)) for label, text in _facts(snapshot) if text],
+    )
+
+
+def _some(**counts: int) -> list[str]:
+    return [f"{number:,} {word.replace('_', ' ')}" for word, number in counts.items() if number]
+
+
+def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
+    run, tasks, pool = snapshot.run, snapshot.tasks, snapshot.pool
+    ended = _some(succeeded=tasks.succeeded, of_them_reused=tasks.reused, failed=tasks.failed)
+    yield "Ended", ", ".join(ended + _some(cancelled=tasks.cancelled))
+    yield "Causes", ", ".join(_some(**tasks.failed_by_cause))
+    queued = tasks.waiting + tasks.on_workers - tasks.running
+    to_come = _some(running=tasks.running, waiting=queued, blocked=tasks.blocked, held=tasks.held)
+    yield "Unfinished", ", ".join(to_come + _some(not_yet_submitted=snapshot.tasks_left))
+    here = _some(connected=pool.connected, busy=pool.busy, quarantined=pool.quarantined)
+    gone = _some(
+        lost=pool.lost, evicted=pool.evicted, left=pool.released + pool.idled_out + pool.fast_aborted
+    )
+    yield "Workers", ", ".join(here + gone) or "none so far"
+    yield "In use", _share(pool.in_use, pool.total) if run.ended_at is None else ""
+    if tasks.core_s:
+        wasted = f", {tasks.wasted_core_s / tasks.core_s:.0%} without a result" if tasks.wasted_core_s else ""
+        yield "Core time", _core_time(tasks.core_s) + wasted
+    if snapshot.bytes_sent or snapshot.bytes_received:
+        yield (
+            "Data",
+            f"{show_size(snapshot.bytes_sent / MB)} sent, {show_size(snapshot.bytes_received / MB)} back",
+        )
+    yield "Blocked", ", ".join(snapshot.blocked_hosts)
+    for factory in snapshot.factories:
+        jobs = [f"{factory.running:,} running", f"{factory.pending:,} pending", *factory.pending_reasons]
+        yield "Factory", f"{factory.system}: {', '.join(jobs + factory.errors[-1:])}"
+    lasted = show_duration(max(0, (run.ended_at or snapshot.at) - run.started_at))
+    yield "Manager", f"{run.host}:{run.port}, started {show_time(run.started_at)}, up for {lasted}"
+
+
+def _core_time(core_s: float) -> str:
+    return f"{core_s / 3600:,.1f} core-hours" if core_s >= 3600 else f"{core_s:,.1f} core-seconds"
+
+
+def _share(used: Resources, total: Resources) -> str:
+    parts = [f"{used.cores:,} of {count(total.cores, 'core')}"] if total.cores else []
+    if used.memory_mb:
+        parts.append(f"{show_size(used.memory_mb)} of {show_size(total.memory_mb)} memory")
+    return ", ".join(parts + ([f"{used.gpus:,} of {count(total.gpus, 'GPU')}"] if total.gpus else []))
+
+
+def _counts(tasks: TaskCounts) -> Row:
+    return {
+        "waiting": unfinished(tasks) - tasks.running,
+        "running": tasks.running,
+        "succeeded": tasks.succeeded,
+        "failed": tasks.failed,
+    }
+
+
+def run_row(name: str, snapshot: Snapshot, state: str) -> Row:
+    run, pool = snapshot.run, snapshot.pool
+    live = state in ("running", "listed")
+    return {
+        "name": name,
+        "state": state,
+        "owner": run.owner,
+        "host": run.host,
+        "port": run.port,
+        **_counts(snapshot.tasks),
+        "workers": pool.connected * live,
+        "cores": pool.total.cores * live,
+        "started_at": run.started_at,
+    }
+
+
+def category_rows(snapshot: Snapshot) -> list[Row]:
+    return [
+        {
+            "category": category.name,
+            "state": category.state,
+            **_counts(tasks := category.tasks),
+            "mean_s": tasks.good_run_s / max(1, tasks.succeeded - tasks.reused),
+            "cpu_use": tasks.cpu_s / tasks.measured_core_s if tasks.measured_core_s else None,
+            "peak_memory_mb": category.peak.memory_mb,
+        }
+        for category in snapshot.categories
+    ]
+
+
+def worker_rows(snapshot: Snapshot) -> list[Row]:
+    return [
+        {
+            "worker": worker.offer.worker,
+            "host": worker.offer.host,
+            "state": worker.state,
+            "cores": worker.offer.resources.cores,
+            "memory_mb": worker.offer.resources.memory_mb,
+            "gpus": worker.offer.resources.gpus,
+            "running": worker.running,
+            "succeeded": worker.succeeded,
+            "failed": worker.failed,
+            "left_s": None if worker.ends_at is None else max(0, worker.ends_at - snapshot.at),
+            "why": worker.reason,
+        }
+        for worker in sorted(
+            snapshot.workers, key=lambda worker: (worker.state == "active", worker.offer.worker)
+        )
+    ]
+
+
+def failure_rows(snapshot: Snapshot) -> list[Row]:
+    return [
+        {
+            "count": group.count,
+            "category": group.category,
+            "cause": group.cause,
+            "hosts": group.host_count,
+            "example": show_id(group.example),
+            "why": group.summary,
+            "message": group.message,
+        }
+        for group in sorted(snapshot.failures, key=lambda group: -group.count)
+    ]
+
+
+_FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "mean_s": ("mean time", show_duration),
+    "run_s": ("time", show_duration),
+    "left_s": ("time left", show_duration),
+    "memory_mb": ("memory", show_size),
+    "peak_memory_mb": ("peak memory", show_size),
+    "cpu_use": ("CPU use", "{:.0%}".format),
+    "started_at": ("started", show_time),
+    "port": ("port", str),
+}
+_NOT_SHOWN = ("message",)
+_SHOWN_IF_ANY = ("gpus", "why", "worker", "command", "owner", *_FORMATS)
+
+
+def grid(rows: list[Row], most: int | None = None) -> Grid:
+    keys = [
+        key
+        for key in (rows[0] if rows else ())
+        if key not in _NOT_SHOWN and (key not in _SHOWN_IF_ANY or any(row[key] for row in rows))
+    ]
+    return Grid(
+        [_FORMATS[key][0] if key in _FORMATS else key for key in keys],
+        [not isinstance(rows[0][key], str) and key != "started_at" for key in keys],
+        [[_cell(key, row[key]) for key in keys] for row in rows[:most]],
+        len(rows) - len(rows[:most]),
+    )
+
+
+def _cell(key: str, value: Any) -> str:
+    if key in _FORMATS:
+        return _FORMATS[key][1](value) if value else "-"
+    return one_line(value) if isinstance(value, str) else f"{value:,}"

@@ -1,0 +1,71 @@
+"""All that `top` and the dashboard show of one run, looked up again and again at little cost to it."""
+
+import time
+
+from msgspec import Struct
+
+from workyard.model.errors import printable
+from workyard.model.records import Noted, Sampled
+from workyard.model.status import Snapshot
+from workyard.observe import view
+from workyard.observe.doctor import Report, diagnose, diagnose_record
+from workyard.observe.history import History, Stay
+from workyard.observe.pace import Pace
+from workyard.observe.runs import Run
+from workyard.observe.story import live_row
+
+_LEAST_GAP_S = 0.9
+_LONGEST_GAP_S = 20.0
+_SHARE_OF_TIME = 0.03
+_MOST_ROWS = 200
+
+
+class Picture(Struct, kw_only=True):
+    overview: view.Overview
+    doctor: Report
+    at: float
+    categories: view.Grid
+    workers: view.Grid
+    tasks: view.Grid
+    """Some of those that are running."""
+    failures: list[view.Row]
+    samples: list[Sampled]
+    stays: list[Stay]
+    notes: list[Noted]
+
+
+class Watch:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._history = History(run.directory)
+        self._pace: Pace | None = None
+        self._picture: Picture | None = None
+        self._fresh_until = 0.0
+
+    def picture(self) -> Picture:
+        """The slower a run is to describe, the longer a picture of it is kept."""
+        if self._picture is None or time.monotonic() >= self._fresh_until:
+            began = time.monotonic()
+            snapshot = self.run.snapshot()
+            running = self.run.tasks(state="running", limit=_MOST_ROWS)
+            gap_s = (time.monotonic() - began) / _SHARE_OF_TIME if self._picture else 0
+            self._picture = self._draw(snapshot, [live_row(task, snapshot.at) for task in running])
+            self._fresh_until = began + min(max(_LEAST_GAP_S, gap_s), _LONGEST_GAP_S)
+        return self._picture
+
+    def _draw(self, snapshot: Snapshot, running: list[view.Row]) -> Picture:
+        run, history = self.run, self._history
+        self._pace = self._pace or Pace(snapshot.run.started_at)
+        history.catch_up(snapshot)
+        return Picture(
+            overview=view.overview(snapshot, run.state, self._pace),
+            doctor=diagnose_record(run.record) if run.record else diagnose(snapshot),
+            at=snapshot.run.ended_at or snapshot.at,
+            categories=view.grid(view.category_rows(snapshot), _MOST_ROWS),
+            workers=view.grid(view.worker_rows(snapshot) if run.state == "running" else [], _MOST_ROWS),
+            tasks=view.grid(sorted(running, key=lambda row: -row["run_s"])),
+            failures=view.failure_rows(snapshot)[:50],
+            samples=list(history.samples),
+            stays=history.stays,
+            notes=[Noted(note.at, printable(note.text)) for note in history.notes],
+        )
