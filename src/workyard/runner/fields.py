@@ -96,7 +96,12 @@ class Fields:
 
     def plain(self, template: str) -> Value:
         """A template that no shell reads, such as a file's name."""
-        parts = re.split(f"({MARK})", self.marked(template))
+        return self.filled(self.marked(template))
+
+    def filled(self, marked: str) -> Value:
+        parts = re.split(f"({MARK})", marked)
+        if len(parts) == 3 and not parts[0] and not parts[2]:
+            return self.value(parts[1])
         form = b"%b".join(os.fsencode(text).replace(b"%", b"%%") for text in parts[::2])
         values = [self.value(mark) for mark in parts[1::2]]
         return lambda row, number: form % tuple([value(row, number) for value in values])

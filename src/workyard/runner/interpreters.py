@@ -74,9 +74,8 @@ def _interpreted(
             return
         elif word.text in ("-", "-s"):
             break
-        elif not word.text.startswith("-") and not re.fullmatch("-[a-z]*o", previous):
-            if language != "shell":
-                return  # a script, to which the rest are plain arguments
+        elif language != "shell" and not word.text.startswith("-") and not re.fullmatch("-[a-z]*o", previous):
+            return  # a script, to which the rest are plain arguments
     yield from (_code(program, indirect, word) for word in command.stdin)
     if command.piped:
         yield Code(program, indirect, None)
@@ -95,7 +94,7 @@ def _filter_programs(arguments: list[Word]) -> list[Word]:
 
 
 def _evaluated_by_bash(command: Command, script: Script) -> Iterator[Code]:
-    """Where /bin/sh is bash, it runs the $(...) in a quoted `a[$(...)]` that it takes for a number or name."""
+    """bash, which may be /bin/sh, runs the command in a quoted `a[$(...)]` if it wants a number or name."""
     texts = [word.text for word in command.words]
     for place, word in enumerate(command.words):
         assigns = _ASSIGNMENT.match(word.text)

@@ -3,15 +3,15 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import BadInput
-from workyard.runner.fields import Fields, Row, Value, names_in
+from workyard.runner.fields import MARK, Fields, Row, Value, names_in
 from workyard.runner.sources import Commands, Lines, Linked, Listed, Product, Source, rows_of
-from workyard.runner.template import Template
+from workyard.runner.template import Template, quoted
 
 if TYPE_CHECKING:
     from workyard.runner.table import Commas, Table
@@ -40,7 +40,9 @@ class Wanted:
         """One for the command and one for the values, which name a private run between them."""
         program = re.search(r"\w[\w.+-]{0,19}", os.path.basename(" ".join(self.command).split(" ")[0]))
         what = _digest(self.command, self.inputs, self.outputs)
-        return f"{program[0] if program else 'run'}-{what}", _digest(self.lists, self.files, self.table)
+        return f"{program[0] if program else 'run'}-{what}", _digest(
+            self.lists, self.files, self.table, os.getcwd()
+        )
 
 
 def _digest(*parts: object) -> str:
@@ -56,10 +58,18 @@ class Plan:
         fields = Fields(self.source.columns)
         self.inputs = [_file(text, fields) for text in wanted.inputs]
         self.outputs = [_file(text, fields) for text in wanted.outputs]
-        self.env = dict(_variable(text, fields) for text in wanted.env)
-        self.env_varies = any(fields.marked(text) != text for text in wanted.env)
+        # Tasks that share their environment share a Spec, so a variable that varies goes in the command.
+        varying = [text for text in wanted.env if re.search(MARK, fields.marked(text))]
+        self.env = {
+            name: value((), 0)
+            for name, value in (_variable(text, fields) for text in wanted.env if text not in varying)
+        }
         template = Template(wanted.command, fields) if wanted.command else None
-        self.command: Value = template.render if template else lambda row, number: row[0]
+        self.command = _exporting(
+            [_variable(text, fields) for text in varying],
+            template.render if template else lambda row, number: row[0],
+        )
+        self.arguments = template.arguments if template else None
         if table:
             table.used = [column for column in fields.used_columns if column < len(table.columns)]
         self.total = self.source.count()
@@ -67,8 +77,13 @@ class Plan:
             for number, row in enumerate(rows_of(self.source), 1):
                 self.command(row, number)
 
-    def batches(self) -> Iterator[list[Row]]:
-        return filter(None, self.source.batches())
+
+def _exporting(variables: list[tuple[bytes, Value]], command: Value) -> Value:
+    def exported(row: Row, number: int) -> bytes:
+        settings = [b"%b=%b" % (name, quoted(value(row, number))) for name, value in variables]
+        return b"export %b; %b" % (b" ".join(settings), command(row, number))
+
+    return exported if variables else command
 
 
 def _table(wanted: Wanted) -> "Table | None":
@@ -89,7 +104,9 @@ def _source(wanted: Wanted, table: Source | None) -> Source:
     sources = [*([table] if table else []), *map(lines, wanted.files)]
     for separator, *words in wanted.lists:
         is_list = separator.rstrip("+") == ":::"
-        added = [Listed([(os.fsencode(word),) for word in words])] if is_list else list(map(lines, words))
+        added: list[Source] = (
+            [Listed([(os.fsencode(word),) for word in words])] if is_list else list(map(lines, words))
+        )
         if not added:
             raise BadInput(f"{separator} needs the name of a file")
         if separator.endswith("+") and sources:

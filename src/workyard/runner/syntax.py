@@ -55,6 +55,8 @@ class Command:
     words: list[Word] = field(default_factory=list)
     stdin: list[Word] = field(default_factory=list)
     """Its here-documents and here-strings."""
+    read: list[Word] = field(default_factory=list)
+    """The files after `<`."""
     piped: bool = False
 
 
@@ -131,7 +133,9 @@ class Script:
         while self._peek() in (" ", "\t"):
             self._copy()
         word = self._word(closer)
-        if operator == "<<<":
+        if operator == "<":
+            command.read.append(word)
+        elif operator == "<<<":
             command.stdin.append(word)
         elif operator.startswith("<<"):
             self._intricate = True

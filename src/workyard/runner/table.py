@@ -117,7 +117,7 @@ class Table:
 
     def _check(self, rows: Iterable[tuple[int, list[str]]]) -> int:
         """Read every row before any task starts, so that a bad one stops nothing half-way."""
-        count, gaps = 0, []
+        count, gaps = 0, list[str]()
         first = last = None
         for last in rows:
             row = self._row(*last)

@@ -16,15 +16,15 @@ _is_inert = re.compile(rb"[\w%+=:,./ \x80-\xff-]*").fullmatch
 _is_plain_word = re.compile(f"(?:[\\w@%+=:,./-]|{MARK})+").fullmatch
 
 
-def _quoted(value: bytes) -> bytes:
+def quoted(value: bytes) -> bytes:
     return b"'" + value.replace(b"'", b"'\\''") + b"'"
 
 
 _IN_PLACE: dict[Quoting, Callable[[bytes], bytes]] = {
-    Quoting.BARE: lambda value: value if _is_plain(value) else _quoted(value),
-    Quoting.TOUCHY: _quoted,
+    Quoting.BARE: lambda value: value if _is_plain(value) else quoted(value),
+    Quoting.TOUCHY: quoted,
     Quoting.SINGLE: lambda value: value.replace(b"'", b"'\\''"),
-    Quoting.DOUBLE: lambda value: value if _is_plain(value) else b'"' + _quoted(value) + b'"',
+    Quoting.DOUBLE: lambda value: value if _is_plain(value) else b'"' + quoted(value) + b'"',
 }
 _BY_VARIABLE = {
     Quoting.BARE: '"${%s}"',
@@ -42,6 +42,8 @@ class Template:
         self._fields = fields
         self.may_refuse = False
         """Whether some values cannot be made safe where they stand."""
+        self.arguments: dict[str, Value] = {}
+        """The words that may name a file which the command reads."""
         first, *rest = map(fields.marked, words)
         text = " ".join([first, *map(_as_argument, rest)])
         if not fields.used:
@@ -55,6 +57,7 @@ class Template:
             for place, piece in enumerate(script.pieces)
             if isinstance(piece, Slot)
         }
+        self._note_arguments(script)
         pieces = script.pieces
         for code in code_in(script):
             extent = range(code.word.start, code.word.end) if code.word else range(len(pieces))
@@ -70,6 +73,16 @@ class Template:
             else:
                 values |= {place: self._guard_code(values[place], code) for place in inside}
         return _assemble(pieces, values)
+
+    def _note_arguments(self, script: Script) -> None:
+        for command in script.commands:
+            for place, word in enumerate([*command.words, *command.read]):
+                # The system's programs may differ from host to host.
+                if not word.expands and (
+                    place or (word.text[:1] != "/" and re.search(f"/|{MARK}", word.text))
+                ):
+                    text = re.sub(r"\A-{0,2}[\w-]+=", "", word.text)
+                    self.arguments[text] = self._fields.filled(text)
 
     def _slot_value(self, slot: Slot) -> Value:
         value = self._fields.value(slot.mark)

@@ -1,0 +1,172 @@
+"""workyard run: one command for each argument, line or row."""
+
+import argparse
+import dataclasses
+from typing import Any, TypeVar
+
+from workyard.cli import door
+from workyard.factory import flags
+from workyard.model.errors import BadInput
+from workyard.model.settings import Settings
+
+_Part = TypeVar("_Part")
+
+_EPILOG = """\
+placeholders:
+  {}  the value   {.}  without its extension   {/}  without its directory   {//}  its directory
+  {/.}  without either   {#}  the task's number   {2}  the second list's value   {name}  a column's
+
+examples:
+  workyard run 'gzip -k {}' ::: *.txt
+  workyard run 'sim --n {1} --seed {2}' ::: 10 100 ::: 1 2 3
+  workyard run --table params.csv 'sim {n} > out/{name}.txt'
+  workyard run -f commands.txt --on slurm
+"""
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def _exit_codes(text: str) -> list[int]:
+    return [int(code) for code in text.split(",")]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] [COMMAND] [::: VALUE... | :::: FILE...]..."
+    parser.epilog, parser.formatter_class = _EPILOG, argparse.RawDescriptionHelpFormatter
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    _add_input(parser.add_argument_group("values (by default, lines of the standard input)"))
+    _add_task(parser.add_argument_group("each task"))
+    _add_run(parser.add_argument_group("the run"))
+    door.configure(parser)
+    flags.add_arguments(parser)
+    parser.set_defaults(_parser=parser)
+
+
+def _add_input(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "-f",
+        "-a",
+        "--file",
+        dest="files",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a value on each line; with no COMMAND, a command on each",
+    )
+    add("-0", "--null", action="store_true", help="values end in NUL, as from find -print0")
+    add("--table", metavar="FILE", help="a CSV or TSV table whose header names the columns")
+    add("--encoding", help="the table's encoding, if it is not UTF-8")
+    add("--commas", choices=("decimal", "thousands", "text"), help="what a comma in a table's number means")
+
+
+def _add_task(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "--input",
+        dest="inputs",
+        action="append",
+        default=[],
+        metavar="[NAME=]PATH",
+        help="send this file, directory or URL",
+    )
+    add(
+        "--output",
+        dest="outputs",
+        action="append",
+        default=[],
+        metavar="[NAME=]PATH",
+        help="bring this file or directory back",
+    )
+    add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="set a variable, or pass on yours")
+    add("--cores", type=_positive, metavar="N", help="cores (default 1)")
+    add("--memory", metavar="SIZE", help="memory, such as 8GB (default: learned)")
+    add("--disk", metavar="SIZE", help="disk")
+    add("--gpus", type=int, metavar="N", help="GPUs")
+    add("--feature", dest="features", action="append", metavar="NAME", help="only workers with this feature")
+    add("--timeout", metavar="TIME", help="fail a task that runs longer, such as 2h")
+    add("--expected", metavar="TIME", help="keep it off workers with less wall time left")
+    add("--retries", type=int, metavar="N", help="run a failed task up to N more times")
+    add("--retry-delay", metavar="TIME", help="wait this long before a retry")
+    add(
+        "--no-retry-on-loss",
+        dest="retry_on_loss",
+        action="store_const",
+        const=False,
+        help="never start a task twice",
+    )
+    add("--ok-exit", type=_exit_codes, metavar="0,1", help="the exit codes that mean success")
+    add("--category", metavar="NAME", help="a name for these tasks (default: the command)")
+    add("--priority", type=float, metavar="N", help="with --to: higher runs first")
+
+
+def _add_run(group: Any) -> None:
+    add = group.add_argument
+    add("--name", help="wait for `workyard worker NAME`, and start no local worker")
+    add("--to", metavar="NAME", help="use the manager that `workyard serve NAME` started")
+    add("--resume", action="store_true", help="reuse what succeeded last time")
+    add("-n", "--dry-run", action="store_true", help="print the commands, and run nothing")
+    add("-j", "--jobs", type=_positive, metavar="N", help="tasks at once (default: as many as fit)")
+    add("-k", "--keep-order", action="store_true", help="print output in the order of the input")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+    add(
+        "--on-failures", choices=("halt", "continue"), help="when every task fails, at a cost (default: halt)"
+    )
+    add("--local-cores", type=_positive, metavar="N", help="start a local worker of this size")
+
+
+_TASK_OPTIONS = (
+    "cores",
+    "memory",
+    "disk",
+    "gpus",
+    "features",
+    "timeout",
+    "expected",
+    "retries",
+    "retry_delay",
+    "retry_on_loss",
+    "ok_exit",
+    "category",
+    "priority",
+)
+
+
+def run(args: argparse.Namespace) -> int:
+    from workyard.runner.launch import Where, launch
+    from workyard.runner.plan import Wanted
+
+    _sort_words(args)
+    args.factory = flags.from_args(args)
+    args.settings, args.admit = door.apply(Settings(), args), door.admission(args)
+    options = {option: getattr(args, option) for option in _TASK_OPTIONS}
+    return launch(_part(Wanted, args), _part(Where, args), options)
+
+
+def _part(kind: type[_Part], args: argparse.Namespace) -> _Part:
+    return kind(**{field.name: getattr(args, field.name) for field in dataclasses.fields(kind)})  # type: ignore[arg-type]
+
+
+def _sort_words(args: argparse.Namespace) -> None:
+    """Set `command` and `lists`, and take in any options that follow a quoted command."""
+    from workyard.runner.plan import split_lists
+
+    verbatim = args.words[:1] == ["--"]
+    command, args.lists = split_lists(args.words[verbatim:])
+    known = args._parser._option_string_actions
+    if not verbatim and len(command) > 1 and " " in command[0] and command[1].partition("=")[0] in known:
+        args._parser.parse_args(command[1:], args)
+        command = [command[0], *args.words]
+    for word in (word for words in args.lists for word in words):
+        if not verbatim and word.startswith("--") and word.partition("=")[0] in known:
+            raise BadInput(
+                f"{word} comes after :::, where it would be a value",
+                hint="put options before the command; if it is a value, put -- before the command",
+            )
+    if command and not command[0].strip():
+        raise BadInput("the command is empty")
+    args.command = command

@@ -1,0 +1,156 @@
+"""Feed a plan's tasks to a session through a window, and report them as they end.
+
+One thread reads the input, which may be a slow pipe. The main thread does all the printing.
+"""
+
+import contextlib
+import queue
+import threading
+import time
+
+from workyard.client.job import Job
+from workyard.client.session import Session
+from workyard.model.errors import WorkyardError
+from workyard.model.result import Outcome
+from workyard.model.status import Snapshot
+from workyard.protocol.messages import Progress
+from workyard.protocol.requests import Expect, GetStatus
+from workyard.runner.plan import Plan
+from workyard.runner.report import Report
+from workyard.runner.tasks import TaskMaker
+
+_LEAST_WINDOW = 10_000
+_STATUS_S = 1.0
+# Waking for each result would take the processor from the tasks.
+_GATHER_S = 0.01
+
+Event = list[Job] | Progress | str | None
+"""Ended jobs, held ones, a notice, or only a nudge."""
+
+
+class Driver:
+    """The session's callbacks are all `post`."""
+
+    def __init__(self, plan: Plan, report: Report, keep_order: bool) -> None:
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self.post = self._events.put
+        self._plan, self._report, self._keep_order = plan, report, keep_order
+        self._room = threading.Condition()
+        self._window = _LEAST_WINDOW
+        self._held: set[int] = set()
+        self._early: dict[int, Job] = {}
+        self._submitted = 0
+        self._feeding, self._read_all = True, False
+        self._bad_input: Exception | None = None
+        self._snapshot: Snapshot | None = None
+        self._asked_at = time.monotonic()
+
+    def run(self, session: Session, maker: TaskMaker, name: str) -> bool:
+        """Whether every task succeeded. Bad input is raised once the tasks before it have ended."""
+        self._session, self._maker = session, maker
+        threading.Thread(target=self._feed, name="workyard-input", daemon=True).start()
+        try:
+            while self._feeding or self._report.ended < self._submitted:
+                self._turn()
+            if self._report.failed > 1:
+                self._ask_status()
+        finally:
+            self._stop_feeding()
+            self._finish(name)
+        if self._bad_input:
+            raise self._bad_input
+        return self._read_all and self._report.succeeded == self._submitted
+
+    def _feed(self) -> None:
+        make, enter = self._maker.job, self._session.enter
+        try:
+            for batch in self._plan.source.batches():
+                for start in range(0, len(batch), 500):
+                    with self._room:
+                        self._room.wait_for(self._may_feed)
+                        if not self._feeding:
+                            return
+                        for row in batch[start : start + 500]:
+                            enter(make(row, self._submitted + 1))
+                            self._submitted += 1
+            self._read_all = True
+        except Exception as error:
+            self._bad_input = error
+        finally:
+            self._feeding = False
+            self.post(None)
+
+    def _may_feed(self) -> bool:
+        return not self._feeding or self._submitted - self._report.ended - len(self._held) < self._window
+
+    def _stop_feeding(self) -> None:
+        with self._room:
+            self._feeding = False
+            self._room.notify()
+
+    def _turn(self) -> None:
+        console = self._report.console
+        with contextlib.suppress(queue.Empty):
+            self._handle(self._events.get(timeout=min(_STATUS_S, max(0.05, console.due_in_s))))
+        self._drain()
+        console.flush()
+        with self._room:
+            if self._may_feed():
+                self._room.notify()
+        if time.monotonic() - self._asked_at > _STATUS_S or not (self._snapshot or console.due_in_s):
+            self._ask_status()
+        if self._snapshot and not console.due_in_s:
+            self._report.show_progress(self._snapshot)
+        if self._submitted - self._report.ended > 100:
+            time.sleep(_GATHER_S)
+
+    def _drain(self) -> None:
+        for _ in range(self._events.qsize()):
+            self._handle(self._events.get())
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, list):
+            self._take(event)
+        elif isinstance(event, Progress):
+            self._held.update(event.held)
+        elif isinstance(event, str):
+            self._report.console.say(event)
+
+    def _take(self, jobs: list[Job]) -> None:
+        report, early = self._report, self._early
+        for job in jobs:
+            assert job.result
+            outcome = job.result.outcome
+            if outcome is Outcome.LOST and self._session.error:
+                raise self._session.error
+            if outcome is Outcome.HALTED and self._maker.has_one_category:
+                self._stop_feeding()
+            self._held.discard(job.id)
+            if not self._keep_order:
+                report.take(job)
+                continue
+            early[job.id] = job
+            while due := early.pop(self._session.first_id + report.ended, None):
+                report.take(due)
+
+    def _ask_status(self) -> None:
+        self._snapshot = self._session.ask(GetStatus(workers=False), Snapshot)
+        assert self._snapshot
+        self._window = max(_LEAST_WINDOW, 4 * self._snapshot.pool.total.cores)
+        if self._plan.total is not None:
+            left = max(0, self._plan.total - self._submitted) if self._feeding else 0
+            if left != self._snapshot.tasks_left:
+                self._session.ask(Expect(left))
+        self._asked_at = time.monotonic()
+
+    def _finish(self, name: str) -> None:
+        """Also after Ctrl-C: whatever has ended is shown and counted."""
+        self._keep_order = False
+        for _, job in sorted(self._early.items()):
+            self._report.take(job)
+        self._session.close()
+        with contextlib.suppress(WorkyardError):
+            self._drain()
+        self._report.unfinished += self._submitted - self._report.ended
+        total = self._submitted if self._read_all else self._plan.total
+        self._report.summarize(name, self._snapshot, None if total is None else total - self._submitted)

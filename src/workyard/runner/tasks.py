@@ -1,0 +1,97 @@
+"""Make each row's task."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from workyard.client.job import Job
+from workyard.client.named_files import files_in, is_file, program_of
+from workyard.client.options import Options
+from workyard.client.session import Session
+from workyard.model.errors import BadInput
+from workyard.model.task import Extra, Spec, Task
+from workyard.runner.fields import MARK, Row, Value
+from workyard.runner.plan import Plan
+
+_MOST_CATEGORIES = 1000
+
+
+def _never_large(_: object) -> Any:
+    raise AssertionError("the command line gives no data of its own")
+
+
+def read_options(plan: Plan, given: dict[str, Any]) -> Options:
+    return Options().with_(_never_large, env=plan.env, **given)
+
+
+class TaskMaker:
+    def __init__(self, plan: Plan, options: Options, session: Session) -> None:
+        self._plan, self._options, self._session = plan, options, session
+        self._here = os.getcwdb()
+        self._specs: dict[str, Spec] = {}
+        title = options.template.category or plan.title.encode(errors="backslashreplace").decode()
+        self._spec = self._spec_for(title) if title else None
+        arguments = plan.arguments or {}
+        self._varying = [value for text, value in arguments.items() if re.search(MARK, text)]
+        self._constant = self._files(
+            value((), 0) for text, value in arguments.items() if not re.search(MARK, text)
+        )
+
+    @property
+    def has_one_category(self) -> bool:
+        return self._spec is not None
+
+    def job(self, row: Row, number: int) -> Job:
+        command = self._plan.command(row, number)
+        spec = self._spec or self._spec_of_program(row[0])
+        task_id = next(self._session.ids)
+        task = Task(task_id, spec.id, command, 0, self._options.priority, self._extra(row, number))
+        return Job(task_id, spec, task)
+
+    def _spec_for(self, category: str) -> Spec:
+        if category not in self._specs:
+            session = self._session
+            self._specs[category] = session.spec(
+                self._options.template, category=category, origin=session.origin()
+            )
+        return self._specs[category]
+
+    def _spec_of_program(self, command: bytes) -> Spec:
+        program = program_of(command)
+        is_known = program in self._specs or len(self._specs) < _MOST_CATEGORIES
+        return self._spec_for(program if is_known else "other")
+
+    def _extra(self, row: Row, number: int) -> Extra | None:
+        plan = self._plan
+        if plan.inputs or plan.outputs:
+            return declared_files(plan, row, number)
+        if plan.arguments is None:
+            watched = files_in(row[0])
+        else:
+            watched = self._constant + self._files([value(row, number) for value in self._varying])
+        return Extra(watched=watched) if watched else None
+
+    def _files(self, words: Iterable[bytes]) -> list[bytes]:
+        """A resume runs a task again if a file that it named has changed."""
+        return [os.path.join(self._here, word) for word in words if is_file(word)]
+
+
+def declared_files(plan: Plan, row: Row, number: int) -> Extra:
+    inputs, outputs = (_named(files, row, number) for files in (plan.inputs, plan.outputs))
+    try:
+        return Options().with_(_never_large, inputs=inputs or None, outputs=outputs or None).extra()
+    except BadInput as error:
+        raise BadInput(f"task {number}: {error.args[0]}", hint="give each file as NAME=PATH") from None
+
+
+def _named(files: list[tuple[Value | None, Value]], row: Row, number: int) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for name, path in files:
+        given = os.fsdecode(path(row, number))
+        inside = os.fsdecode(name(row, number)) if name else given
+        if not name and (os.path.isabs(given) or os.path.normpath(given).startswith("../") or "://" in given):
+            inside = os.path.basename(given.rstrip("/"))
+        if named.setdefault(inside, given) != given:
+            raise BadInput(f"task {number} has two files named {inside!r}", hint="give each as NAME=PATH")
+    return named
