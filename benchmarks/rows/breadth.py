@@ -46,7 +46,7 @@ def submit_shared(cluster, trial):
 
 
 def map_small(cluster, trial):
-    return rate(trial, lambda count: expect(cluster.map(abs, range(0, -count, -1)), list(range(count))))
+    return rate(trial, lambda count: expect(cluster.map(successor, range(-1, count - 1)), list(range(count))))
 
 
 def commonest(document):
@@ -112,10 +112,14 @@ def filled(number):
     return number.to_bytes(8, "big") * (MB // 8)
 
 
+def larger(left, right):
+    return max(left, right)
+
+
 def tree_large(cluster, trial):
     def batch(count):
         leaves = (cluster.submit(filled, n) for n in range(count))
-        expect(reduce_tree(cluster, leaves, max) == filled(count - 1), True)
+        expect(reduce_tree(cluster, leaves, larger) == filled(count - 1), True)
 
     return 2 * rate(trial, batch, most=500)
 
