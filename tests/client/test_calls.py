@@ -95,7 +95,7 @@ def test_failed_parent_fails_its_dependants_by_name(yard, seen):
     if seen:
         parent.exception()
     grandchild = yard.options(after=yard.submit(abs, parent)).submit(int)
-    with pytest.raises(workyard.TaskFailed, match=r"prepare") as raised:
+    with pytest.raises(workyard.TaskFailed, match=f"needs task {parent.job.id}.*division by zero") as raised:
         grandchild.result()
     assert raised.value.cause == "parent_failed"
 

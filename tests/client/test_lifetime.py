@@ -55,7 +55,9 @@ def test_program_carries_on_when_its_manager_is_killed(name):
         parent = yard.submit(bytes, 1 << 20)
         parent.result()
         slow = yard.submit(wait_for_file, "go")
-        child = yard.submit(lambda path, data, more: (path, len(data), len(more)), slow, parent, bytes(99_999))
+        child = yard.submit(
+            lambda path, data, more: (path, len(data), len(more)), slow, parent, bytes(99_999)
+        )
         once = yard.options(retry_on_loss=False).submit(wait_for_file, "go")
         until(lambda: slow.running() and once.running())
         os.kill(old := yard.status().run.pid, signal.SIGKILL)
