@@ -1,14 +1,13 @@
 """The flags that say where a manager listens, where it is listed, and who gets in."""
 
 import argparse
-import re
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from workyard.model.errors import BadInput
 from workyard.model.settings import Settings
+from workyard.protocol.listen import parse_ports
 from workyard.protocol.requests import Admit
+from workyard.protocol.wq.password import read_password
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,12 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def apply(settings: Settings, args: argparse.Namespace) -> Settings:
     from workyard.catalog.client import catalog_hosts
 
-    ports = re.fullmatch(r"(\d+)(?:[-:](\d+))?", args.port) if args.port else None
-    if args.port and not ports:
-        raise BadInput(f"--port {args.port!r} is neither a port nor a range such as 9000-9100")
     return replace(
         settings,
-        ports=(int(ports[1]), int(ports[2] or ports[1])) if ports else None,
+        ports=parse_ports(args.port),
         bind=args.bind,
         advertise=args.advertise,
         catalogs=[str(host) for host in catalog_hosts(args.catalog)],
@@ -47,7 +43,5 @@ def apply(settings: Settings, args: argparse.Namespace) -> Settings:
 
 def admission(args: argparse.Namespace) -> Admit | None:
     """What to ask of a manager whose settings went through `apply`, if anything."""
-    password = Path(args.password_file).read_bytes() if args.password_file else None
-    if password is not None and not password.strip():
-        raise BadInput(f"the password file {args.password_file} is empty")
+    password = read_password(args.password_file) if args.password_file else None
     return Admit(password, args.insecure) if password or args.insecure else None

@@ -4,6 +4,7 @@ import argparse
 
 from workyard.model.errors import BadInput
 from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.protocol.wq.password import read_password
 from workyard.worker.options import Options
 
 
@@ -33,6 +34,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ticket", metavar="FILE", help="a ticket, or - to read it (default: $WORKYARD_TICKET_FILE)")
     add("--job", default="", metavar="ID", help="this worker's id in the batch system")
     add("--factory", default="", metavar="NAME", help="the factory that started it")
+    stock = parser.add_argument_group("Work Queue").add_argument
+    stock(
+        "--password-file", metavar="FILE", help="a password that stands for a key, or serves a stock manager"
+    )
+    stock("--insecure", action="store_true", help="serve a stock manager that has no password")
+    stock("--ssl", action="store_true", help="use TLS to a stock manager at HOST:PORT")
+    stock("--coprocess", default="", metavar="PROGRAM", help="keep copies of this running, for RemoteTask")
+    relay = parser.add_argument_group("relay").add_argument
+    relay("--relay", action="store_true", help="run no tasks, but pass them on to workers that join this one")
+    relay("--relay-name", metavar="NAME", help="the name that they join (default: NAME-relay)")
+    relay("--port", metavar="PORT[-LAST]", help="listen for them here (default: any free port)")
     add("--local", action="store_true", help=argparse.SUPPRESS)
 
 
@@ -53,6 +65,10 @@ def options_from(args: argparse.Namespace) -> Options:
         job=args.job,
         factory=args.factory,
         local=args.local,
+        password=read_password(args.password_file) if args.password_file else None,
+        insecure=args.insecure,
+        ssl=args.ssl,
+        coprocess=args.coprocess,
     )
     for flag, amount, least, most in (
         ("--cores", options.cores, 1, 100_000),
@@ -70,4 +86,13 @@ def options_from(args: argparse.Namespace) -> Options:
 def run(args: argparse.Namespace) -> int:
     from workyard.worker.service import serve
 
-    return serve(options_from(args))
+    options = options_from(args)
+    if not args.relay:
+        if args.relay_name or args.port:
+            raise BadInput("--relay-name and --port are for a relay", hint="add --relay")
+        return serve(options)
+    from workyard.relay.service import relay, settings_for
+
+    names = [f"{target}-relay" for target in args.targets if ":" not in target]
+    settings = settings_for(args.relay_name or next(iter(names), ""), args.port, args.catalog)
+    return serve(options, lambda worker: relay(worker, settings))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -50,6 +51,8 @@ class Dispatcher:
     def __init__(self, manager: "Manager") -> None:
         self.staged: dict[int, Staged] = {}
         self.contents = Contents(os.fsencode(manager.directory.spool / "manager"))
+        self.relocate: Callable[[bytes], bytes] = lambda digest: b""
+        """A relay's path for a blob of the manager above it, whose own paths mean nothing here."""
         self._manager = manager
         self._blobs: dict[int, dict[bytes, Blob]] = {}
         # Threads of its own, so that reading a large input holds up no transfer.
@@ -83,6 +86,8 @@ class Dispatcher:
         found = scheduler.find(want.task)
         if found is None or scheduler.worker_of(want.task) != link.name:
             raise BlobUnavailable("the task is no longer this worker's")
+        if path := self.relocate(want.digest):
+            return path
         if want.task not in self._blobs:
             self._blobs[want.task] = self._blobs_for(*found)
         staged = self.staged.get(want.task)

@@ -18,6 +18,7 @@ from workyard.protocol.requests import Admit
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
+    from workyard.manager.stock.entrance import Entrance
 
 _GREETING_S = 60.0
 _ACCEPTS_A_TURN = 64
@@ -48,6 +49,8 @@ class Door:
             self._listener = None
 
     async def admit(self, admission: Admit) -> None:
+        if admission.tls:
+            self._entrance.use_certificate(*admission.tls)
         self._contexts.pop(keys.PASSWORD_HOST, None)
         if admission.password is not None:
             credentials = await self._manager.on_thread(
@@ -132,7 +135,13 @@ class Door:
         return connection.recv(4096, socket.MSG_PEEK)
 
     async def _serve_stock(self, connection: socket.socket, opening: bytes) -> None:
-        """Anything that is not native TLS is turned away."""
+        await self._entrance.serve(connection, opening, self.admission)
+
+    @functools.cached_property
+    def _entrance(self) -> "Entrance":
+        from workyard.manager.stock.entrance import Entrance
+
+        return Entrance(self._manager)
 
     async def _serve_native(self, connection: socket.socket, realm: str) -> None:
         if realm not in self._contexts:

@@ -23,6 +23,10 @@ class WrongKey(Refused):
     """What listens there does not hold the same key."""
 
 
+class NotNative(Unreachable):
+    """Something listens there, and does not speak Workyard's TLS."""
+
+
 def parse_address(text: str) -> Address:
     host, _, port = text.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
@@ -86,11 +90,15 @@ def _explain(errors: dict[Address, BaseException]) -> Exception:
             return WrongKey(
                 f"the manager at {host}:{port} has a different key",
                 hint="without a shared home directory, make a ticket beside the manager with "
-                "`workyard ticket NAME -o FILE` and give it to the worker with `--ticket FILE`",
+                "`workyard ticket NAME -o FILE` and give it to the worker with `--ticket FILE` "
+                "or $WORKYARD_TICKET_FILE; or give both sides a password",
             )
     refused = [getattr(error, "errno", None) == errno.ECONNREFUSED for error in errors.values()]
     reasons = "; ".join(
         f"{host}:{port}: {getattr(error, 'strerror', None) or str(error) or 'no answer'}"
         for (host, port), error in errors.items()
     )
+    foreign = (ssl.SSLError, ConnectionResetError, BrokenPipeError)
+    if not any(refused) and any(isinstance(error, foreign) for error in errors.values()):
+        return NotNative(f"no Workyard manager answered ({reasons})")
     return (NotListening if any(refused) else Unreachable)(f"no manager answered ({reasons or 'no address'})")

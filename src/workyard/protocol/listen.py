@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import socket
 
 from workyard.model.errors import BadInput
@@ -16,6 +17,13 @@ def port_range() -> tuple[int, int] | None:
     if not all(text.strip().isdecimal() for text in (low, high) if text):
         raise BadInput(f"TCP_LOW_PORT={low or ''} and TCP_HIGH_PORT={high or ''} must be port numbers")
     return int(low or 1024), int(high or 32767)
+
+
+def parse_ports(text: str | None) -> tuple[int, int] | None:
+    ports = re.fullmatch(r"(\d+)(?:[-:](\d+))?", text or "")
+    if text and not ports:
+        raise BadInput(f"{text!r} is neither a port nor a range such as 9000-9100")
+    return (int(ports[1]), int(ports[2] or ports[1])) if ports else None
 
 
 def listen(settings: Settings, prefer: int = 0) -> socket.socket:

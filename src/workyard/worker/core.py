@@ -123,10 +123,10 @@ class Core:
         for slot in self.execution.pool.busy.values():
             if slot.group and slot.watch and slot.watch.task.id == task:
                 if source in (b"stdout", b"stderr"):
-                    return await asyncio.to_thread(_read_from, slot.directory + b"/" + source, offset)
+                    return await asyncio.to_thread(read_from, slot.directory + b"/" + source, offset)
                 if is_confined(name := os.path.normpath(source)):
                     sandbox = sandbox_path(self._workspace, slot.directory, slot.group.recipe.spec, task)
-                    return await asyncio.to_thread(_read_from, sandbox + b"/" + name, offset)
+                    return await asyncio.to_thread(read_from, sandbox + b"/" + name, offset)
         return b""
 
     def locate(self, digest: bytes) -> bytes:
@@ -186,7 +186,7 @@ class Core:
         del self._calls[task.id]
 
 
-def _read_from(path: bytes, offset: int) -> bytes:
+def read_from(path: bytes, offset: int) -> bytes:
     try:
         # A task may have made a pipe of that name, which must not hold up a thread.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

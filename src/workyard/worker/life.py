@@ -36,6 +36,9 @@ class Worker:
         self.engine: Engine = self.core
         self.has_joined = self._connected = False
         self.on_leaving: Callable[[Departure], None] = lambda why: None
+        self.on_offered: Callable[[], None] = lambda: None
+        self.amend: Callable[[Offer], Offer] = lambda offer: offer
+        """A relay offers its own workers instead of this machine, and calls `on_offered` as they change."""
         self.leaving: Departure | None = None
         self.stopped = asyncio.Event()
         left_s = grant.time_left_s(options)
@@ -48,7 +51,7 @@ class Worker:
 
     @property
     def connected(self) -> bool:
-        """Whoever holds the connection sets this, and `on_leaving`."""
+        """Whoever holds the connection sets this, `on_leaving` and `on_offered`."""
         return self._connected
 
     @connected.setter
@@ -58,7 +61,7 @@ class Worker:
 
     def offer(self) -> Offer:
         options, system = self.options, os.uname()
-        return Offer(
+        offer = Offer(
             worker=self.name,
             host=socket.gethostname(),
             resources=self.grant.resources,
@@ -73,6 +76,7 @@ class Worker:
             factory=options.factory,
             job=options.job or grant.job_id(),
         )
+        return self.amend(offer)
 
     def say(self, message: str) -> None:
         if not self.options.local:
@@ -102,16 +106,16 @@ class Worker:
         loop = self._loop
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
-                loop.add_signal_handler(number, self._evict, f"got {number.name}")
+                loop.add_signal_handler(number, self.evict, f"got {number.name}")
         loop.add_signal_handler(signal.SIGUSR1, self._drain)
         if self.deadline < math.inf:
-            loop.call_later(self.deadline - time.monotonic(), self._evict, "the wall time is nearly up")
+            loop.call_later(self.deadline - time.monotonic(), self.evict, "the wall time is nearly up")
         if self.options.local:
             self._watch_stdin()
         else:
             self._check_idle()
 
-    def _evict(self, reason: str) -> None:
+    def evict(self, reason: str) -> None:
         self.leave("evicted", reason, evict=True)
 
     def _drain(self) -> None:

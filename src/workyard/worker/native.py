@@ -71,6 +71,9 @@ class NativeLink:
         self.addresses, self._credentials, self._channel = addresses, credentials, channel
         self.name, self.peer = welcome.name, channel.peer
         engine.listener, worker.on_leaving, worker.connected = self, self._on_leaving, True
+        worker.on_offered = lambda: self.send(m.Offered(worker.offer()))
+        if worker.offer().resources != greeting.offer.resources:
+            worker.on_offered()
         if worker.leaving:
             self._on_leaving(worker.leaving)
         if kept:

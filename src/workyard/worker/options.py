@@ -28,6 +28,12 @@ class Options(Struct, kw_only=True):
 
     # For those who start it as a Work Queue worker.
     password: bytes | None = None
+    insecure: bool = False
+    """With this or a password, it also serves stock managers."""
+    ssl: bool = False
+    coprocess: str = ""
+    coprocesses: int = 0
+    """How many copies of it to run; by default one for each core."""
     regex: bool = False
     connection_mode: str = ""
     single_shot: bool = False

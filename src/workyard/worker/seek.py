@@ -4,7 +4,6 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import Awaitable, Callable
 
 from workyard.catalog.client import catalog_hosts
 from workyard.catalog.discovery import Found, find
@@ -12,13 +11,10 @@ from workyard.model.errors import BadInput, ProtocolError, Refused, Unreachable,
 from workyard.model.settings import home
 from workyard.model.units import count, show_duration
 from workyard.protocol import keys
-from workyard.protocol.dial import NotListening, WrongKey, parse_address
+from workyard.protocol.dial import NotListening, NotNative, WrongKey, parse_address
 from workyard.protocol.messages import Release
 from workyard.worker.life import Worker
 from workyard.worker.native import NativeLink
-
-Stock = Callable[[Found], Awaitable[bool]]
-"""Serves a Work Queue manager for as long as it lasts, and says whether it was one."""
 
 KEEP_S = 15 * 60.0
 """How long tasks and results are kept for a manager that is away."""
@@ -27,14 +23,22 @@ _CATALOG_EAGER_S = 120.0
 _CATALOG_PAUSE_S = 5.0
 
 
-async def seek(worker: Worker, stock: Stock | None = None) -> None:
-    await Seeker(worker, stock).run()
+async def seek(worker: Worker) -> None:
+    seeker = Seeker(worker)
+    if not worker.options.coprocess:
+        return await seeker.run()
+    from workyard.worker.coprocess import serving
+
+    async with serving(worker):
+        return await seeker.run()
 
 
 class Seeker:
-    def __init__(self, worker: Worker, stock: Stock | None = None) -> None:
+    def __init__(self, worker: Worker, own: tuple[str, int] | None = None) -> None:
+        """`own` is a relay's name and port, which a pattern must not lead it to."""
         self.link = NativeLink(worker)
-        self._worker, self._options, self._stock = worker, worker.options, stock
+        self._worker, self._options, self._own = worker, worker.options, own
+        self._serves_stock = self._options.insecure or self._options.password is not None
         self._catalogs = catalog_hosts(self._options.catalog)
         self._names = [target for target in self._options.targets if ":" not in target or self._options.regex]
         addresses = [parse_address(target) for target in self._options.targets if target not in self._names]
@@ -83,11 +87,11 @@ class Seeker:
         if not self._has_own_key and keys.has_secret():
             self._credentials.insert(0, keys.credentials("worker"))
             self._has_own_key = True
-        if not self._credentials and not self._stock:
+        if not self._credentials and not self._serves_stock:
             self._say_once(
                 f"there is no key in {home()} yet; waiting for a manager to make one. If the manager "
                 "does not share this home directory, run `workyard ticket NAME -o FILE` beside it, and give "
-                "this worker --ticket FILE"
+                "this worker --ticket FILE or $WORKYARD_TICKET_FILE; or give both sides a password"
             )
 
     async def _candidates(self) -> list[Found]:
@@ -102,6 +106,7 @@ class Seeker:
                 )
             except Unreachable as error:
                 self._say_once(str(error))
+        found = [manager for manager in found if (manager.name, manager.port) != self._own]
         known = {address for manager in found for address in manager.addresses}
         return found + [manager for manager in self._given if not known.issuperset(manager.addresses)]
 
@@ -139,15 +144,31 @@ class Seeker:
         if isinstance(error, NotListening):
             if manager.addresses == self.link.addresses:
                 self.link.renew(asked_at)
-        elif self._stock and not (manager.native and manager.name) and self._worker.engine.is_empty():
-            if await self._stock(manager):
+        # Mere silence is no sign of a stock manager: one of ours keeps workers waiting for its program.
+        elif not manager.native or (not manager.name and isinstance(error, WrongKey | NotNative | None)):
+            error = await self._try_stock(manager, error)
+            if error is None:
                 return True
-        elif not manager.native:
-            error = Unreachable(
-                f"{manager.name!r} is a Work Queue manager; to serve it, give --password FILE or --insecure"
-            )
         self._complain(manager, error)
         return False
+
+    async def _try_stock(self, manager: Found, native_error: WorkyardError | None) -> WorkyardError | None:
+        """None once it has been served."""
+        if not self._serves_stock:
+            what = f"{manager.name!r} is" if manager.name else "{}:{} may be".format(*manager.addresses[0])
+            advice = f"{what} a stock Work Queue manager. To serve one, give a password file or --insecure"
+            return native_error if isinstance(native_error, WrongKey) else Unreachable(advice)
+        if not self._worker.engine.is_empty():
+            return native_error or Unreachable("this worker still holds another manager's tasks")
+        from workyard.worker.stock.visit import visit
+
+        self.link.end_run()
+        try:
+            await visit(self._worker, manager)
+        except (Refused, Unreachable) as error:
+            return error
+        await asyncio.sleep(0 if self._options.single_shot or self._worker.stopped.is_set() else _PAUSE_S / 2)
+        return None
 
     def _complain(self, manager: Found, error: WorkyardError | None) -> None:
         # A catalog lists everyone's managers, so one that refuses need not be the one that was meant.

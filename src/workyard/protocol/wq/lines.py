@@ -135,3 +135,14 @@ def word(name: str) -> bytes:
 
 def show(data: bytes) -> str:
     return repr(data[:80])[1:] + ("..." if len(data) > 80 else "")
+
+
+def version_problem(protocol: int) -> str:
+    """Empty if a peer with this protocol number can be served."""
+    if protocol == PROTOCOL:
+        return ""
+    age = "an older" if protocol < PROTOCOL else "a newer"
+    return (
+        f"it speaks protocol {protocol}, from {age} CCTools. Workyard speaks protocol {PROTOCOL}: "
+        "use CCTools 7.5.0 to 7.17.1 there, or run it under `workyard dropin`"
+    )

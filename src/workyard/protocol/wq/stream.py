@@ -63,6 +63,15 @@ class Stream(asyncio.Protocol, Generic[Message]):
             yield piece.data
         yield piece.data
 
+    async def save(self, message: WithBody, path: bytes, mode: int = 0o600) -> None:
+        """Create `path`, which must not exist, with the body. Only a large one needs a thread."""
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            if message.data is not None:
+                file.write(message.data)
+            else:
+                async for data in self.body(message):
+                    await self._loop.run_in_executor(None, file.write, data)
+
     async def skip(self, message: WithBody) -> None:
         async for _ in self.body(message):
             pass

@@ -1,0 +1,126 @@
+"""Bodies and listings from a stock worker, as entries and blobs.
+
+A large file waits beside its destination, so that handing it over is a rename.
+"""
+
+import os
+from collections import defaultdict
+from typing import TYPE_CHECKING, BinaryIO
+
+from blake3 import blake3
+
+from workyard.manager import destinations
+from workyard.manager.stock.attempt import Attempt, Wanted
+from workyard.model.data import Blob, Data, Entry, Kind
+from workyard.model.errors import ProtocolError
+from workyard.protocol.parcels import is_confined
+from workyard.protocol.wq import lines, reports
+from workyard.protocol.wq.stream import Stream, WithBody
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+_INLINE_BYTES = 32 << 20
+"""Once an attempt's small files take this much memory, the rest wait on disk too."""
+_ENTRY_LIMIT = 5_000_000
+_MODE = 0o777
+"""The protocol carries no modes in this direction. As on stock, a program that a task built must run."""
+
+
+class Arrivals:
+    def __init__(self, manager: "Manager", stream: Stream[reports.Report]) -> None:
+        self._manager, self._stream = manager, stream
+        self._waiting: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
+        """Paths, by task and attempt."""
+        self.bytes_received = 0
+        self.busy_s = 0.0
+
+    async def body(self, attempt: Attempt, message: WithBody, destination: bytes = b"") -> Data:
+        """Read a body to its end. If the disk will not take it, the attempt's `store_error` says so."""
+        if message.data is not None and attempt.inline_bytes < _INLINE_BYTES:
+            attempt.inline_bytes += message.size
+            return message.data
+        manager, sink, began = self._manager, _Sink(), self._manager.now()
+        try:
+            await manager.on_thread(sink.open, *self._place(attempt), destination)
+            async for data in self._stream.body(message):
+                await manager.on_thread(sink.write, data)
+        finally:
+            sink.close()
+            self._waiting[attempt.result.id, attempt.result.attempt].append(sink.path)
+        self.bytes_received += message.size
+        self.busy_s += manager.now() - began
+        if sink.error:
+            attempt.store_error = destinations.describe(sink.error)
+            return b""
+        return Blob(sink.hasher.digest(), message.size, sink.path)
+
+    async def listed(self, attempt: Attempt, wanted: Wanted, item: reports.Listed) -> None:
+        name, _, path = item.path.partition(b"/")
+        if name != wanted.cached or (item.path != name and not (wanted.output and is_confined(path))):
+            raise ProtocolError(f"the path {lines.show(item.path)} is not part of what was asked for")
+        if len(wanted.entries) > _ENTRY_LIMIT:
+            raise ProtocolError(f"an output holds more than {_ENTRY_LIMIT:,} files")
+        if isinstance(item, reports.Missing):
+            wanted.missing = True
+        elif isinstance(item, reports.ListedDirectory):
+            _add_directory(wanted, path)
+        else:
+            if path:
+                _add_directory(wanted, os.path.dirname(path))
+            data = await self.body(attempt, item, wanted.output.path if wanted.output else b"")
+            wanted.entries.append(Entry(path, Kind.FILE, _MODE, data))
+
+    def drop(self, attempts: list[tuple[int, int]] | None = None) -> None:
+        """Remove what these attempts, or all, still have waiting."""
+        keys = list(self._waiting) if attempts is None else attempts
+        if paths := [path for key in keys for path in self._waiting.pop(key, ())]:
+            self._manager.on_thread(destinations.clear, paths)
+
+    def _place(self, attempt: Attempt) -> tuple[bytes, str, int]:
+        return os.fsencode(self._manager.directory.blobs / "stock"), self._manager.info.run, attempt.result.id
+
+
+def _add_directory(wanted: Wanted, path: bytes) -> None:
+    """A listing may leave out directories, since a stock manager makes each file's parents."""
+    new = []
+    while path not in wanted.directories:
+        wanted.directories.add(path)
+        new.append(Entry(path, Kind.DIRECTORY, _MODE))
+        path = os.path.dirname(path)
+    wanted.entries += reversed(new)
+
+
+class _Sink:
+    """A file that notes its first error and ignores the rest of the body."""
+
+    def __init__(self) -> None:
+        self.path = b""
+        self.hasher = blake3()
+        self.error: OSError | None = None
+        self._file: BinaryIO | None = None
+
+    def open(self, fallback: bytes, run: str, task: int, destination: bytes) -> None:
+        try:
+            beside = destinations.resolve(destination)
+            private = not beside or destinations.is_device(beside)
+            self.path = destinations.new_draft(fallback if private else beside, run, task)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            self._file = open(os.open(self.path, flags, 0o600 if private else _MODE), "wb")  # noqa: SIM115
+        except OSError as error:
+            self.error = error
+
+    def write(self, data: bytes) -> None:
+        if self._file and not self.error:
+            self.hasher.update(data)
+            try:
+                self._file.write(data)
+            except OSError as error:
+                self.error = error
+
+    def close(self) -> None:
+        try:
+            if self._file:
+                self._file.close()
+        except OSError as error:
+            self.error = self.error or error

@@ -1,0 +1,163 @@
+"""The objects in one stock worker's cache. It never evicts, so the manager does that for it."""
+
+import itertools
+import os
+import shlex
+from collections.abc import Callable, Iterator
+
+import msgspec
+from blake3 import blake3
+
+from workyard.manager.destinations import describe
+from workyard.model.data import Blob, Data, Entry, Kind
+from workyard.model.errors import WorkyardError
+from workyard.model.task import Input
+from workyard.protocol import parcels
+from workyard.protocol.wq import orders
+from workyard.protocol.wq.reports import Report
+from workyard.protocol.wq.stream import CHUNK_BYTES, Stream, read_chunks
+
+Relocate = Callable[[bytes], bytes]
+_OBJECT_LIMIT = 10_000
+_BLOCK_BYTES = 4096
+
+
+class Shelved:
+    """One input at the worker, or on its way. Cached inputs are known by content, whatever their path."""
+
+    def __init__(self, name: bytes, key: bytes | None, given: Input, relocate: Relocate) -> None:
+        self.name, self.key, self._relocate = name, key, relocate
+        self.users = 0
+        self.size = sum(_BLOCK_BYTES + _size(entry) for entry in given.entries)
+        self.error = ""
+        """Why it cannot be used. The thread that sends it may set this."""
+        self.on_disk = bool(parcels.blobs_in(given.entries))
+        self.unmade = not given.entries
+        """The worker has yet to fetch or make it, and will say nothing while it does."""
+
+    def transmit(self, entries: list[Entry]) -> Iterator[bytes]:
+        """The orders that store it. They stay well formed whatever becomes of the files meanwhile."""
+        depth = 0
+        try:
+            for entry in parcels.expand(entries, self._read):
+                while depth > (entry.path.count(b"/") + 1 if entry.path else 0):
+                    depth -= 1
+                    yield bytes(orders.CLOSE_DIRECTORY)
+                yield from self._entry(os.path.basename(entry.path) or self.name, entry)
+                depth += entry.kind is Kind.DIRECTORY
+        except (OSError, WorkyardError) as error:
+            self.error = describe(error) if isinstance(error, OSError) else str(error)
+        yield bytes(orders.CLOSE_DIRECTORY) * depth
+
+    def _read(self, data: Data) -> bytes:
+        if isinstance(data, bytes):
+            return data
+        return b"".join(read_chunks(self._relocate(data.digest) or data.path, data.size))
+
+    def _entry(self, name: bytes, entry: Entry) -> Iterator[bytes]:
+        if entry.kind is Kind.DIRECTORY:
+            yield bytes(orders.OpenDirectory(name))
+        elif isinstance(entry.data, Blob):
+            yield bytes(orders.Put(name, entry.data.size, entry.mode))
+            yield from self._content(entry.data)
+        elif entry.kind is Kind.LINK:
+            yield bytes(orders.Link(name, entry.data))
+        else:
+            yield bytes(orders.Put(name, len(entry.data), entry.mode, entry.data))
+
+    def _content(self, blob: Blob) -> Iterator[bytes]:
+        hasher, left = blake3(), blob.size
+        try:
+            for chunk in read_chunks(self._relocate(blob.digest) or blob.path, blob.size):
+                hasher.update(chunk)
+                left -= len(chunk)
+                yield chunk
+        except OSError:
+            for start in range(0, left, CHUNK_BYTES):
+                yield bytes(min(CHUNK_BYTES, left - start))
+            raise
+        if hasher.digest() != blob.digest:
+            raise OSError(0, "it changed while it was being sent", blob.path)
+
+
+class Shelf:
+    def __init__(self, stream: Stream[Report], budget_bytes: int, relocate: Relocate) -> None:
+        self._stream, self._budget, self._relocate = stream, budget_bytes, relocate
+        self._numbers = itertools.count(1)
+        self._kept: dict[bytes, Shelved] = {}
+        """By key, least recently used first."""
+        self._kept_bytes = self.bytes_sent = 0
+        self.unmade: dict[bytes, Shelved] = {}
+
+    def take(self, given: Input, keep: bool) -> Shelved:
+        """The input's object, sent unless it is there. Raises BadInput if the protocol cannot name it."""
+        content = (given.entries, given.url, given.command)
+        key = parcels.digest_of(msgspec.msgpack.encode(content)) if keep else None
+        shelved = self._kept.get(key) if key else None
+        if shelved is None or shelved.error:
+            if shelved:
+                self._forget(shelved)
+            shelved = Shelved(b"in-%d" % next(self._numbers), key, given, self._relocate)
+            self._make_room(shelved.size)
+            self._send(shelved, given)
+            self._kept_bytes += shelved.size if key else 0
+        if key:
+            self._kept.pop(key, None)
+            self._kept[key] = shelved
+        shelved.users += 1
+        return shelved
+
+    def release(self, shelved: Shelved) -> None:
+        shelved.users -= 1
+        if not shelved.users and shelved.key is None:
+            self._unlink(shelved)
+
+    def made(self, name: bytes, size: int = 0, error: str = "") -> None:
+        """The worker has tried to fetch or make an object."""
+        if shelved := self.unmade.pop(name, None):
+            shelved.error, shelved.size = error, max(0, size)
+            self._kept_bytes += shelved.size if shelved.key else 0
+
+    def _send(self, shelved: Shelved, given: Input) -> None:
+        if shelved.unmade:
+            self._stream.send(orders.Produce(shelved.name, _recipe(given), is_command=True))
+            self.unmade[shelved.name] = shelved
+        elif shelved.on_disk:
+            self.bytes_sent += sum(blob.size for blob in parcels.blobs_in(given.entries))
+            self._stream.send_from_disk(shelved.transmit(given.entries))
+        else:
+            self._stream.send(b"".join(shelved.transmit(given.entries)))
+
+    def _make_room(self, size: int) -> None:
+        excess, extra, victims = self._kept_bytes + size - self._budget, len(self._kept) - _OBJECT_LIMIT, []
+        for shelved in self._kept.values():
+            if excess <= 0 and extra < 0:
+                break
+            if not shelved.users:
+                victims.append(shelved)
+                excess, extra = excess - shelved.size, extra - 1
+        for shelved in victims:
+            self._forget(shelved)
+
+    def _forget(self, shelved: Shelved) -> None:
+        assert shelved.key
+        del self._kept[shelved.key]
+        self._kept_bytes -= shelved.size
+        shelved.key = None
+        if not shelved.users:
+            self._unlink(shelved)
+
+    def _unlink(self, shelved: Shelved) -> None:
+        self.unmade.pop(shelved.name, None)
+        self._stream.send(orders.Unlink(shelved.name))
+
+
+def _size(entry: Entry) -> int:
+    return entry.data.size if isinstance(entry.data, Blob) else len(entry.data)
+
+
+def _recipe(given: Input) -> bytes:
+    """Stock would take an HTTP error page for the file, and crash if a command made none."""
+    url = shlex.quote(given.url).replace("%%", "%''%").encode()
+    command = given.command or b"curl -fsSL -o %% --url " + url
+    return b"(" + command + b"\n) && test -e %%"

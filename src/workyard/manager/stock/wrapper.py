@@ -1,0 +1,66 @@
+"""The shell around a command that gives it, on a stock worker, the conventions of a Workyard one.
+
+A stock worker merges stderr into stdout, always uses a sandbox, discards what is left there, and hands
+out its cache's own files. Work Queue tasks expect just that, and are not wrapped.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from workyard.model.task import Origin, Place, Spec, Task
+from workyard.protocol.placement import is_strict, needs_sandbox
+
+PREFIX = b".workyard-"
+STDERR = PREFIX + b"stderr"
+CENSUS = PREFIX + b"census"
+"""The sandbox's files before the command, an empty name, and its files afterwards; each ends in a NUL."""
+
+# Only shell built-ins run unless there is something to list.
+_LOOK = b"""wy_look() { for wy_name in * .[!.]* ..?*; do case $wy_name in cctools-temp-*|.workyard-*) ;; *)
+if [ -e "$wy_name" ]; then find . ! -type d ! -path './cctools-temp-*' ! -path './.workyard-*' -print0
+return; fi;; esac; done; }"""
+
+
+def quote(text: bytes) -> bytes:
+    return os.fsencode(shlex.quote(os.fsdecode(text)))
+
+
+def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes:
+    """`copies` pairs the sandbox name of each cached input with the name that the task knows it by."""
+    unset = [name for name, value in spec.env.items() if value is None and re.fullmatch(rb"(?!\d)\w+", name)]
+    steps = [b"unset " + b" ".join(unset)] if unset else []
+    if spec.work_queue:
+        return b"\n".join([*steps, task.body])
+    steps += [b"exec 2>>" + STDERR, b"wy_run() { eval %s; }" % quote(task.body)]
+    if spec.origin and not needs_sandbox(spec, task, sees_origin=True):
+        steps.append(_in_origin(spec.origin))
+    if spec.place is Place.ORIGIN:
+        steps.append(b"echo 'this worker does not see the directory of the run' >&2; exit 126")
+    for source, name in copies:
+        parent = b"mkdir -p ./%s && " % quote(os.path.dirname(name)) if b"/" in name else b""
+        steps.append(b"%scp -RpT %s ./%s || exit 126" % (parent, source, quote(name)))
+    strict, outputs = is_strict(spec, task), (task.extra and task.extra.outputs) or ()
+    tests = [b"[ -e ./%s ]" % quote(output.name) for output in outputs if output.staged]
+    if not strict and not tests:
+        return b"\n".join([*steps, b"wy_run"])
+    before = b"wy_look >%s" % CENSUS if strict else b""
+    after = b"%s || { printf '\\0'; wy_look; } >>%s" % (b" && ".join(tests) or b"false", CENSUS)
+    return b"\n".join([*steps, _LOOK, before, b"(wy_run); wy_exit=$?", after, b"exit $wy_exit"])
+
+
+def _in_origin(origin: Origin) -> bytes:
+    """The evidence is that of `protocol.origin.sees`."""
+    path, boot_id = quote(origin.path), quote(origin.boot_id.encode())
+    same_host = b'read wy_boot </proc/sys/kernel/random/boot_id && [ "$wy_boot" = %s ]' % boot_id
+    identity = b'[ "$(stat -Lc %%d:%%i %s 2>&-)" = %d:%d ]' % (path, origin.device, origin.inode)
+    marked = b"[ -e %s ] || " % quote(os.path.join(origin.path, origin.marker)) if origin.marker else b""
+    return b"if %s{ %s && %s; }; then cd %s && wy_run; exit; fi" % (marked, same_host, identity, path)
+
+
+def read_census(census: bytes) -> tuple[set[bytes], list[bytes]]:
+    """The files that were there before the command, and afterwards."""
+    names = [name.removeprefix(b"./") for name in census.split(b"\0")]
+    middle = names.index(b"") if b"" in names else len(names)
+    return set(names[:middle]), [name for name in names[middle:] if name]

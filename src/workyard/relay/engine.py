@@ -1,0 +1,265 @@
+"""A worker's engine that runs nothing: it caches each task's inputs, and gives the task to a manager."""
+
+import asyncio
+import itertools
+import math
+import os
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from workyard.journal.ledger import blobs_of
+from workyard.manager import destinations
+from workyard.manager.core import Manager
+from workyard.model.data import Blob
+from workyard.model.errors import ProtocolError, WorkyardError
+from workyard.model.records import Finished, Record
+from workyard.model.reports import describe
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Allocation, Batch, Resources, Spec, Task
+from workyard.protocol.placement import needs_sandbox
+from workyard.relay import inward
+from workyard.relay.returns import Returns, pack_outputs
+from workyard.worker.cache import Cache
+from workyard.worker.core import read_from
+from workyard.worker.engine import Listener
+from workyard.worker.staging import Stager, needs_staging
+from workyard.worker.work import Group, Recipe
+
+_ATTEMPT_SHIFT = 16
+"""Inside, each submission has its own range of attempt numbers, so no stale result can pass for a new one."""
+_PATIENCE_S = 10.0
+_LEASE_GRACE_S = 3.0
+
+
+@dataclass(slots=True)
+class _Passing:
+    attempt: int
+    """As the manager above numbers it."""
+    inner: Task
+    group: Group
+    """Holds its inputs in the cache."""
+    since: float
+    chore: "asyncio.Task[None] | None" = None
+    """Brings its inputs before it is submitted, or reads its outputs once it has ended."""
+    submitted: bool = False
+    announced: bool = False
+
+
+class RelayEngine:
+    listener: Listener
+
+    def __init__(self, manager: Manager, cache: Cache, on_run_ended: Callable[[], None]) -> None:
+        self.largest = Resources()
+        self._on_run_ended, self._has_run = on_run_ended, False
+        self._manager, self._cache = manager, cache
+        self._stager = Stager(cache, self._fetch)
+        self._recipes: dict[int, Recipe] = {}
+        self._specs: dict[tuple[int, Allocation], Spec] = {}
+        self._passing: dict[int, _Passing] = {}
+        self._returns = Returns()
+        self._serials = itertools.count(1)
+        self._leaving = False
+        self._lease_until = math.inf
+        self._active_at = time.monotonic()
+        manager.listeners.append(self._on_record)
+        manager.dispatcher.relocate = lambda digest: cache.path(digest) if digest in cache else b""
+
+    def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
+        if reset:
+            self._recipes.clear()
+            self._specs.clear()
+        self._recipes.update((spec.id, Recipe(spec, sees_origin=False)) for spec in specs)
+
+    def run(self, batches: Sequence[Batch]) -> None:
+        self._has_run = True
+        for batch in batches:
+            if (recipe := self._recipes.get(batch.spec)) is None:
+                raise ProtocolError(f"spec {batch.spec} was never sent")
+            self.kill(
+                [
+                    task.id
+                    for task in batch.tasks
+                    if task.id in self._passing or task.id in self._returns.results
+                ]
+            )
+            key = recipe.serial, batch.allocation
+            if key not in self._specs:
+                self._specs[key] = inward.spec_for(recipe.spec, batch.allocation, self.largest)
+            self._take(recipe, self._specs[key], batch)
+        if self._leaving:
+            self.recall([task.id for batch in batches for task in batch.tasks])
+
+    def kill(self, ids: Collection[int]) -> None:
+        self._withdraw(ids)
+        self._remove(self._returns.drop(ids))
+
+    def recall(self, ids: Collection[int]) -> None:
+        here, manager = [task_id for task_id in ids if task_id in self._passing], self._manager
+        waiting = manager.scheduler.list_tasks(here, "waiting", None, len(here), manager.now())
+        unsent = [task_id for task_id in here if not self._passing[task_id].submitted]
+        self._end([*unsent, *(task.id for task in waiting)], Outcome.RETURNED, "")
+
+    def ack(self, ids: Sequence[int], attempts: Sequence[int]) -> None:
+        results = self._returns.results
+        settled = [
+            i
+            for i, attempt in zip(ids, attempts, strict=False)
+            if i in results and results[i].attempt <= attempt
+        ]
+        self._remove(self._returns.drop(settled))
+
+    def held(self) -> dict[int, int]:
+        ended = {task_id: result.attempt for task_id, result in self._returns.results.items()}
+        return ended | {task_id: passing.attempt for task_id, passing in self._passing.items()}
+
+    def is_empty(self) -> bool:
+        return not (self._passing or self._returns.results)
+
+    def idle_s(self) -> float:
+        return time.monotonic() - self._active_at if self.is_empty() else 0.0
+
+    def retain(self, keep: Collection[int]) -> list[Result]:
+        self.kill(self.held().keys() - set(keep))
+        if self._has_run and not keep:
+            self._has_run = False
+            # After the present turn, in which the relay may also be told to exit.
+            self._manager.loop.call_later(0.1, self._on_run_ended)
+        return list(self._returns.results.values())
+
+    def hand_back(self, evict: bool) -> None:
+        self._leaving = True
+        self.recall(list(self._passing))
+        if evict:
+            self._end(list(self._passing), Outcome.EVICTED, "its relay was told to stop")
+
+    def lease(self, until: float) -> None:
+        self._lease_until = until or time.monotonic()
+
+    async def tail(self, task: int, source: bytes, offset: int) -> bytes:
+        extra = self._passing[task].inner.extra if task in self._passing else None
+        for output in (extra and extra.outputs) or ():
+            if output.watch and os.path.normpath(output.name) == os.path.normpath(source):
+                return await asyncio.to_thread(read_from, output.path, offset)
+        return await self._manager.workers.tail(task, source, offset) or b""
+
+    def locate(self, digest: bytes) -> bytes:
+        return self._returns.locate(digest)
+
+    def review(self) -> None:
+        """Called about once a second."""
+        now, worker_of = time.monotonic(), self._manager.scheduler.worker_of
+        if now > self._lease_until + _LEASE_GRACE_S:
+            # The manager above may have started these again, and two attempts must not share a directory.
+            shared = [
+                i
+                for i, one in self._passing.items()
+                if not needs_sandbox(one.group.recipe.spec, one.inner, True)
+            ]
+            self._end(shared, Outcome.EVICTED, "its relay lost touch with the manager")
+        # The sum of an offer says nothing of which worker has what, so a task may not fit here after all.
+        patience_s = _PATIENCE_S if self._manager.workers.links else 0.0
+        self.recall([i for i, one in self._passing.items() if now - one.since > patience_s and not one.chore])
+        running = [
+            one
+            for i, one in self._passing.items()
+            if not one.announced and now - one.since > 0.5 and worker_of(i)
+        ]
+        for one in running:
+            one.announced = True
+        if running:
+            self.listener.running({one.inner.id: now - one.since for one in running})
+
+    def _take(self, recipe: Recipe, spec: Spec, batch: Batch) -> None:
+        shared, now = Group(recipe, batch.allocation, batch.tasks[:1]), time.monotonic()
+        first_attempt, ready = next(self._serials) << _ATTEMPT_SHIFT, []
+        at_hand = all(blob.digest in self._cache for blob in recipe.blobs)
+        if at_hand:
+            shared.hold = self._cache.hold(blob.digest for blob in recipe.blobs)
+        for task in batch.tasks:
+            inner = Task(task.id, spec.id, task.body, first_attempt, task.priority)
+            passing = self._passing[task.id] = _Passing(task.attempt, inner, shared, now)
+            if task.extra:
+                inner.extra = inward.extra_for(recipe.spec, task.extra, self._directory(inner))
+            if at_hand and not needs_staging(task):
+                ready.append(inner)
+            else:
+                passing.group = Group(recipe, batch.allocation, [task])
+                passing.chore = asyncio.create_task(self._stage(passing, spec))
+        self._submit(spec, ready)
+
+    async def _stage(self, passing: _Passing, spec: Spec) -> None:
+        try:
+            await self._stager.stage(passing.group, era=0)
+        except (WorkyardError, OSError) as error:
+            passing.chore = None
+            reason = f"its inputs could not be brought to the relay: {describe(error)}"
+            self._end([passing.inner.id], Outcome.STAGING, reason)
+        else:
+            passing.chore, passing.since = None, time.monotonic()
+            self._submit(spec, [passing.inner])
+
+    async def _fetch(self, task: int, blob: Blob, path: bytes) -> None:
+        await self.listener.fetch(task, blob, path)
+
+    def _submit(self, spec: Spec, tasks: list[Task]) -> None:
+        for task in tasks:
+            self._passing[task.id].submitted = True
+        if tasks:
+            self._manager.scheduler.submit(spec, tasks, self._manager.now())
+            self._manager.wake()
+
+    def _withdraw(self, ids: Collection[int]) -> list[_Passing]:
+        gone = [self._passing.pop(task_id) for task_id in ids if task_id in self._passing]
+        for passing in gone:
+            if passing.chore:
+                passing.chore.cancel()
+        if gone:
+            self._manager.scheduler.cancel([passing.inner.id for passing in gone], self._manager.now())
+            # The same ids may come again at once, and the manager must first be done with these.
+            self._manager.turn()
+            self._remove([self._directory(one.inner) for one in gone if one.inner.extra])
+        return gone
+
+    def _end(self, ids: Collection[int], outcome: Outcome, reason: str) -> None:
+        if results := [failure(one.inner.id, one.attempt, outcome, reason) for one in self._withdraw(ids)]:
+            for result in results:
+                self._returns.add(result)
+            self.listener.done(results)
+
+    def _on_record(self, record: Record) -> None:
+        if not isinstance(record, Finished):
+            return
+        ready = []
+        for result in record.results:
+            passing = self._passing.get(result.id)
+            if passing is None or result.attempt >> _ATTEMPT_SHIFT != passing.inner.attempt >> _ATTEMPT_SHIFT:
+                self._remove([blob.path for blob in blobs_of(result)])
+            elif passing.inner.extra and passing.inner.extra.outputs:
+                passing.chore = asyncio.ensure_future(
+                    self._pack(passing, replace(result, attempt=passing.attempt))
+                )
+            else:
+                del self._passing[result.id]
+                ready.append(replace(result, attempt=passing.attempt))
+                self._returns.add(ready[-1])
+        if ready:
+            self.listener.done(ready)
+
+    async def _pack(self, passing: _Passing, result: Result) -> None:
+        assert passing.inner.extra and passing.inner.extra.outputs
+        directory = self._directory(passing.inner)
+        parcel = await asyncio.to_thread(pack_outputs, result, passing.inner.extra.outputs, directory)
+        del self._passing[result.id]
+        self._returns.add(result, directory, parcel)
+        self.listener.done([result])
+
+    def _directory(self, inner: Task) -> bytes:
+        return b"%s/relay/%d-%d" % (self._cache.workspace.root, inner.id, inner.attempt >> _ATTEMPT_SHIFT)
+
+    def _remove(self, paths: list[bytes]) -> None:
+        self._active_at = time.monotonic()
+        if paths:
+            self._manager.on_thread(destinations.clear, paths)

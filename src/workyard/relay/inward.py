@@ -1,0 +1,80 @@
+"""What the manager above decided, restated for the relay's own manager; and its workers as one offer."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection
+
+from msgspec.structs import astuple, replace
+
+from workyard.manager.destinations import counts_direct_writes
+from workyard.model.offer import Offer
+from workyard.model.task import Allocation, Extra, Input, Output, Request, Resources, Spec, When
+
+_spec_ids = itertools.count(1)
+
+
+def spec_for(spec: Spec, allocation: Allocation, largest: Resources) -> Spec:
+    """Reruns after a failure, and what happens at destinations, stay with the manager above."""
+    return replace(
+        _sized(spec, allocation, largest),
+        id=next(_spec_ids),
+        retries=0,
+        temporary=False,
+        clear_outputs=False,
+        output_grace_s=0.0,
+    )
+
+
+def _sized(spec: Spec, has: Allocation, largest: Resources) -> Spec:
+    if has.memory_limit_mb or has.disk_limit_mb:
+        limits = Request(has.cores, has.memory_limit_mb, has.disk_limit_mb, has.gpus)
+        return replace(spec, request=limits, whole_worker=False, enforce=True)
+    # A share of the largest worker would fit no smaller one, so such a task gets its share of each.
+    whole = (has.cores, has.memory_mb, has.disk_mb) == astuple(largest)[:3]
+    if spec.whole_worker and (whole or spec.request != Request()):
+        return replace(spec, enforce=False)
+    if whole:
+        # A stock manager does not say what was asked for, so only a worker of about this size will do.
+        nearly = Request(has.cores, has.memory_mb * 9 // 10, None, has.gpus or None)
+        return replace(spec, request=nearly, whole_worker=True, enforce=False)
+    return replace(spec, request=Request(*astuple(has)[:4]), whole_worker=False, enforce=False)
+
+
+def extra_for(spec: Spec, extra: Extra, directory: bytes) -> Extra:
+    """Outputs stop in `directory` on their way up."""
+    inputs, outputs = extra.inputs, extra.outputs
+    return replace(
+        extra,
+        inputs=inputs and [_input(given) for given in inputs],
+        outputs=outputs and [_output(spec, one, b"%s/%d" % (directory, n)) for n, one in enumerate(outputs)],
+        watched=[],
+        not_before=0.0,
+        deadline=None,
+    )
+
+
+def _input(given: Input) -> Input:
+    """A path means something here only if it stands alone, as a stock manager's object in this workspace."""
+    return replace(given, path=b"") if given.entries or not given.staged else given
+
+
+def _output(spec: Spec, output: Output, path: bytes) -> Output:
+    if not output.staged:
+        return output
+    # Above, a task that wrote one output straight to its destination succeeds, and needs the others.
+    anyway = output.when is When.SUCCESS and counts_direct_writes(spec)
+    return replace(output, path=path, when=When.ALWAYS if anyway else output.when)
+
+
+def offer_for(own: Offer, below: Collection[Offer]) -> Offer:
+    totals = [astuple(offer.resources) for offer in below]
+    largest = [astuple(offer.largest or offer.resources) for offer in below]
+    pythons = Counter(offer.python for offer in below if offer.python)
+    return replace(
+        own,
+        resources=Resources(*map(sum, zip(*totals, strict=True))),
+        largest=Resources(*map(max, zip(*largest, strict=True))),
+        workers=sum(offer.workers for offer in below),
+        features=tuple(sorted({*own.features, *(name for offer in below for name in offer.features)})),
+        python=pythons.most_common(1)[0][0] if pythons else "",
+    )

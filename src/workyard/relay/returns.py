@@ -1,0 +1,67 @@
+"""Results on their way up, with the files that they name, until the manager above has them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+from workyard.journal.ledger import blobs_of
+from workyard.manager.contents import Parcel
+from workyard.model.data import Blob
+from workyard.model.reports import describe, detail_of, fail
+from workyard.model.result import Outcome, Result
+from workyard.model.task import Output
+from workyard.protocol import parcels
+from workyard.protocol.bulk import BlobUnavailable
+
+
+def pack_outputs(result: Result, outputs: list[Output], directory: bytes) -> Parcel:
+    """Put in the result what the relay's manager stored for it. This blocks on the disk."""
+    parcel = Parcel(directory)
+
+    def describe_file(path: bytes) -> Blob:
+        return parcel.add(parcels.describe_file(path))
+
+    try:
+        detail_of(result).outputs = [
+            parcels.pack(output.path, parcel.keep, describe_file)
+            if output.staged and os.path.exists(output.path)
+            else []
+            for output in outputs
+        ]
+    except OSError as error:
+        fail(result, Outcome.OUTPUT_STORE, "the relay cannot read an output", describe(error))
+    return parcel
+
+
+class Returns:
+    def __init__(self) -> None:
+        self.results: dict[int, Result] = {}
+        self._files: dict[int, tuple[list[Blob], bytes, Parcel | None]] = {}
+        self._paths: defaultdict[bytes, list[bytes]] = defaultdict(list)
+
+    def add(self, result: Result, directory: bytes = b"", parcel: Parcel | None = None) -> None:
+        self.results[result.id] = result
+        if result.detail and ((blobs := blobs_of(result)) or parcel):
+            blobs += parcel.blobs.values() if parcel else ()
+            self._files[result.id] = blobs, directory, parcel
+            for blob in blobs:
+                self._paths[blob.digest].append(blob.path)
+
+    def locate(self, digest: bytes) -> bytes:
+        if digest not in self._paths:
+            raise BlobUnavailable("the relay no longer has it")
+        return self._paths[digest][-1]
+
+    def drop(self, ids: Iterable[int]) -> list[bytes]:
+        """Returns the paths that can now be removed."""
+        unwanted = []
+        for task_id in ids:
+            self.results.pop(task_id, None)
+            if task_id in self._files:
+                blobs, directory, _ = self._files.pop(task_id)
+                unwanted += [directory, *(blob.path for blob in blobs)]
+                for blob in blobs:
+                    self._paths[blob.digest].remove(blob.path)
+                    if not self._paths[blob.digest]:
+                        del self._paths[blob.digest]
+        return unwanted

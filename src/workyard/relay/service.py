@@ -1,0 +1,108 @@
+"""A relay's life: a manager below and a worker's connection above, on one loop."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Callable
+
+from workyard.catalog.client import catalog_hosts
+from workyard.manager.core import Manager
+from workyard.manager.process import running
+from workyard.model.errors import WorkyardError
+from workyard.model.policy import Policy
+from workyard.model.records import Noted, Record, WorkerJoined, WorkerLeft
+from workyard.model.settings import Settings, check_name
+from workyard.protocol.listen import listen, parse_ports
+from workyard.protocol.messages import Release
+from workyard.protocol.requests import Admit
+from workyard.relay import inward
+from workyard.relay.engine import RelayEngine
+from workyard.worker.life import Worker
+from workyard.worker.seek import Seeker
+
+_REVIEW_S = 1.0
+
+
+def settings_for(name: str, ports: str | None, catalog: str | None, fast_abort: float = 0.0) -> Settings:
+    return Settings(
+        name=name and check_name(name),
+        ports=parse_ports(ports),
+        catalogs=[str(host) for host in catalog_hosts(catalog)] if name else [],
+        admit=False,
+        # A bad worker is this manager's to find. Doomed work is for the one above to judge.
+        policy=Policy(on_failures="continue", fast_abort=fast_abort),
+    )
+
+
+async def relay(worker: Worker, settings: Settings, listening: Callable[[int], object] = int) -> None:
+    """Serve in place of a worker. Whoever may serve the manager above may serve this relay."""
+    options = worker.options
+    # The manager's scratch directory holds results, so it belongs under --workdir.
+    tempfile.tempdir = os.fsdecode(worker.workspace.root)
+    async with running(settings, listen(settings)) as manager:
+        await manager.door.admit(Admit(options.password, options.insecure))
+        junction = _Junction(worker, manager)
+        listening(manager.info.port)
+        address = f"{(manager.info.addresses or [manager.info.host])[0]}:{manager.info.port}"
+        worker.say(f"relaying; workers join with: workyard worker {settings.name or address}")
+        seeker = Seeker(worker, own=(settings.name, manager.info.port))
+        jobs = [asyncio.ensure_future(job) for job in (seeker.run(), junction.review())]
+        try:
+            ended, _ = await asyncio.wait([*jobs, manager.ended], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for job in jobs:
+                job.cancel()
+            await asyncio.wait(jobs)
+            # An order to exit is passed on. If the relay alone is leaving, its workers may find another.
+            junction.release(
+                exit=worker.stopped.is_set() and not worker.leaving, reason="the relay has ended"
+            )
+        for one in ended:
+            one.result()
+    if manager.error:
+        raise WorkyardError(manager.error)
+
+
+class _Junction:
+    def __init__(self, worker: Worker, manager: Manager) -> None:
+        self._worker, self._manager = worker, manager
+        self._engine = worker.engine = RelayEngine(manager, worker.core.cache, self._end_run)
+        self._offering = False
+        self._offered = inward.offer_for(worker.offer(), ())
+        worker.amend = lambda own: inward.offer_for(
+            own, [link.offer for link in manager.workers.links.values()]
+        )
+        manager.listeners.append(self._on_record)
+
+    async def review(self) -> None:
+        while True:
+            await asyncio.sleep(_REVIEW_S)
+            self._offer()
+            self._engine.review()
+
+    def _end_run(self) -> None:
+        """Workers keep warm processes and downloads for as long as they think that a run lasts."""
+        self.release(exit=False, reason="the run above the relay has ended")
+
+    def release(self, exit: bool, reason: str) -> None:
+        for link in list(self._manager.workers.links.values()):
+            link.why = "released"
+            link.send(Release(exit, reason))
+            if not self._manager.ended.done():
+                self._manager.scheduler.worker_leaving(link.name, link.why, self._manager.now())
+                self._manager.workers.leave(link, flush=True)
+
+    def _on_record(self, record: Record) -> None:
+        if isinstance(record, Noted):
+            self._worker.say(record.text)
+        elif isinstance(record, WorkerJoined | WorkerLeft) and not self._offering:
+            self._offering = True
+            self._manager.loop.call_later(0.02, self._offer)
+
+    def _offer(self) -> None:
+        self._offering = False
+        earlier, offer = self._offered, self._worker.offer()
+        offer.time_left_s = earlier.time_left_s
+        if offer != earlier:
+            self._offered, self._engine.largest = offer, offer.largest or offer.resources
+            self._worker.on_offered()
