@@ -15,6 +15,7 @@ from workyard.protocol.bulk import Bulk
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import VERSION, FromWorker, Greeting, Join, JoinBulk, Open, Refusal
 from workyard.protocol.requests import Admit
+from workyard.scheduler.actions import Dismissal
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -74,10 +75,8 @@ class Door:
             lambda: [link for link, p in holders if tickets.is_revoked(p)]
         )
         for link in revoked:
-            link.send(Refusal("this worker's ticket was revoked"))
-            link.why = "released"
-            self._manager.scheduler.worker_leaving(link.name, link.why, self._manager.now())
-            workers.leave(link, flush=True)
+            self._manager.scheduler.worker_leaving(link.name, "released", self._manager.now())
+            workers.dismiss(Dismissal(link.name, "released", "this worker's ticket was revoked"))
         return len(revoked)
 
     def _listen(self) -> None:

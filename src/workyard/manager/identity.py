@@ -24,10 +24,11 @@ def of_spec(spec: Spec) -> bytes:
 
 def of_task(spec: Spec, spec_identity: bytes, task: Task, parents: list[int]) -> bytes:
     """`parents` names the parents by the first task of their lines."""
-    if task.extra is None:
+    extra = task.extra
+    if not (extra and (parents or extra.parts or extra.inputs or extra.outputs or extra.key is not None)):
         described = spec_identity + task.body
     else:
-        described = spec_identity + _encode((task.body, _describe(spec, task.extra), parents))
+        described = spec_identity + _encode((task.body, _describe(spec, extra), parents))
     return described if len(described) <= 32 else blake3(described).digest(20)
 
 

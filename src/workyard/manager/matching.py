@@ -94,7 +94,7 @@ class Matcher:
                 Outcome.CANCELLED,
                 Outcome.HALTED,
             ) else "failed before", ""
-        if extra is not _PLAIN:
+        if extra is not _PLAIN or line.files:
             earlier = (line.task.extra or _PLAIN).parents
             if [parent.id for parent in earlier] != [parent.id for parent in extra.parents]:
                 return "a parent runs again", ""

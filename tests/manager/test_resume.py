@@ -1,0 +1,212 @@
+"""Resume reuses exactly what still stands. Each task notes in `ran` that it ran."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness import until, workyard
+from workyard import Executor
+from workyard.catalog import registry
+
+
+def noted(word):
+    return f"echo {word} >> {os.path.abspath('ran')}"
+
+
+def ran():
+    """What has run since the last call."""
+    words = Path("ran").read_text().split() if os.path.exists("ran") else []
+    Path("ran").write_text("")
+    return sorted(words)
+
+
+def resumed():
+    return Executor(name="r", resume=True, local_cores=2)
+
+
+def test_identical_calls_stay_distinct_and_keep_their_results(capfd):
+    def draw(count):
+        with resumed() as yard:
+            return [future.result(60) for future in [yard.submit(os.urandom, 8) for _ in range(count)]]
+
+    first, second, third = draw(50), draw(60), draw(60)
+
+    assert second[:50] == first
+    assert len(set(second)) == 60
+    assert third == second
+    assert "reused 50 of 60 tasks; to run: 10 new or changed" in capfd.readouterr().err
+
+
+def test_only_what_changed_and_its_dependants_run_again():
+    def pipeline(last="cat", env=None):
+        with resumed() as yard:
+            a = yard.command(f"{noted('a')}; cp in out", inputs={"in": "source"}, outputs={"out": "a"})
+            yard.command(
+                f"{noted('b')}; {last} in > out", inputs={"in": "a"}, outputs={"out": "b"}, after=[a]
+            )
+            yard.command(noted("c"), env=env or {})
+        return ran()
+
+    Path("source").write_text("one")
+    assert pipeline() == ["a", "b", "c"]
+    assert pipeline() == []
+    os.utime("source")
+    assert pipeline() == []
+    Path("source").write_text("two")
+    assert pipeline() == ["a", "b"]
+    assert pipeline("tac") == ["b"]
+    assert pipeline("tac", {"X": "1"}) == ["c"]
+    Path("b").write_text("spoiled")
+    assert pipeline("tac") == ["b"]
+    os.unlink("a")
+    assert pipeline("tac") == ["a", "b"]
+    assert Path("b").read_text() == "two"
+
+
+def test_a_file_that_an_argument_names_is_watched():
+    def size():
+        with resumed() as yard:
+            return yard.submit(os.path.getsize, "data").result(60)
+
+    for text in ("a", "abc"):
+        Path("data").write_text(text)
+        assert size() == len(text)
+    os.unlink("data")
+    with pytest.raises(FileNotFoundError):
+        size()
+
+
+def test_a_failure_is_run_again_and_its_dependant_with_it():
+    def chain():
+        with resumed() as yard:
+            parent = yard.command(f"{noted('parent')}; test -e $PWD/go")
+            child = yard.command(noted("child"), after=[parent])
+        return ran(), child.exception() is None
+
+    assert chain() == (["parent"], False)
+    Path("go").touch()
+    assert chain() == (["child", "parent"], True)
+    assert chain() == ([], True)
+
+
+def test_a_reused_value_reaches_a_new_dependant_even_if_large():
+    with resumed() as yard:
+        value = yard.submit(os.urandom, 1_000_000).result(60)
+    with resumed() as yard:
+        assert yard.submit(bytes.hex, yard.submit(os.urandom, 1_000_000)).result(60) == value.hex()
+
+
+def test_a_fresh_start_sets_an_unfinished_run_aside_where_it_can_still_be_resumed(capfd):
+    with Executor(name="r", local_cores=1) as yard:
+        value = yard.submit(os.urandom, 100_000).result(60)
+        yard.command("false")
+    with Executor(name="r", local_cores=1) as yard:
+        assert yard.submit(os.urandom, 100_000).result(60) != value
+
+    (aside,) = Path(".workyard").glob("r.2*")
+    assert aside.name in capfd.readouterr().err
+    with Executor(name=aside.name, resume=True) as yard:
+        assert yard.submit(os.urandom, 100_000).result(60) == value
+
+
+@pytest.mark.parametrize("harm", ["cut", "changed byte"])
+def test_a_harmed_journal_costs_only_what_came_after(harm):
+    def draw():
+        with resumed() as yard:
+            return [yard.submit(os.urandom, 500).result(60) for _ in range(20)]
+
+    first = draw()
+    journal = Path(".workyard/r/journal")
+    data = journal.read_bytes()
+    place = data.index(first[10])
+    journal.write_bytes(
+        data[:place] + (b"" if harm == "cut" else bytes([data[place] ^ 1]) + data[place + 1 :])
+    )
+
+    second = draw()
+    assert [old == new for old, new in zip(first, second, strict=True)] == [True] * 10 + [False] * 10
+    assert draw() == second
+
+
+def test_the_journal_does_not_grow_with_each_rerun():
+    def fail_all():
+        with Executor(name="r", resume=True, local_cores=2, on_failures="continue") as yard:
+            for number in range(100):
+                yard.submit(int, f"x{number}")
+        return Path(".workyard/r/journal").stat().st_size
+
+    sizes = [fail_all() for _ in range(4)]
+    assert sizes[3] < 1.25 * sizes[1]
+
+
+DRAW = """
+import os, workyard
+with workyard.Executor(name="r", resume=True) as yard:
+    for _ in range(100):
+        print(yard.submit(os.urandom, 5000).result()[:8].hex(), flush=True)
+"""
+
+
+def test_a_full_disk_is_named_and_loses_nothing_already_reported(processes):
+    processes.workyard("worker", "r", "--cores", 1)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    command = [sys.executable, "-c", DRAW]
+    full = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True, timeout=120)
+    assert full.returncode != 0
+    assert "cannot write the journal" in full.stderr
+    assert 0 < len(full.stdout.split()) < 100
+
+    roomy = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    assert roomy.stdout.startswith(full.stdout)
+    assert len(roomy.stdout.split()) == 100
+
+
+SERVED = """
+import os, sys, workyard
+with workyard.Executor.connect("s", resume=True) as yard:
+    slow = yard.command(f"echo slow >> ran; until test -e go; do sleep 0.05; done; echo ok")
+    after = yard.command("echo after >> ran", after=[slow])
+    print(slow.result().stdout, after.result().exit_code)
+"""
+
+
+def test_a_served_run_outlives_its_client_a_logout_and_its_own_death(processes):
+    server = processes.workyard("serve", "s")
+    processes.workyard("worker", "s", "--cores", 1)
+    until(registry.managers)
+    client = processes.python("-c", SERVED)
+    until(lambda: os.path.exists("ran"))
+    client.kill()
+    server.send_signal(signal.SIGHUP)
+    assert workyard("status", "s").returncode == 0
+    server.kill()
+    server.wait()
+
+    server = processes.workyard("serve", "s", "--resume")
+    until(lambda: "serving" in server.output())
+    client = processes.python("-c", SERVED)
+    until(lambda: "taken over" in client.output())
+    Path("go").touch()
+
+    assert client.wait(60) == 0
+    assert "ok\n 0" in client.output()
+    assert ran() == ["after", "slow"]
+    assert workyard("serve", "s", "--stop").returncode == 0
+    assert server.wait(60) == 0
+
+
+def test_a_detached_manager_returns_once_it_serves():
+    assert "serving s" in workyard("serve", "s", "--detach").stderr
+    try:
+        assert workyard("serve", "s", "--detach").returncode == 2
+    finally:
+        assert workyard("serve", "s", "--stop").returncode == 0
+    until(lambda: not registry.managers())
