@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import ssl
 import zlib
 from collections.abc import Sequence
 from contextlib import closing
@@ -15,10 +16,12 @@ from workyard.model.errors import BadInput, Unreachable
 
 DEFAULT_PORT = 9097
 UPDATE_INTERVAL_S = 60.0
+QUERY_TIMEOUT_S = 15.0
 MAX_REPLY_BYTES = 1 << 29
 _PLAIN_DATAGRAM_BYTES = 1200
 _MAX_DATAGRAM_BYTES = 65507
 _STOCK_REQUEST_BYTES = 1000
+_NO_ANSWER = (OSError, EOFError, BadInput, asyncio.LimitOverrunError, asyncio.TimeoutError)
 
 
 class CatalogHost(NamedTuple):
@@ -83,7 +86,9 @@ async def _send_datagram(host: CatalogHost, data: bytes) -> None:
         transport.sendto(packet)
 
 
-async def query(hosts: Sequence[CatalogHost], where: str = "true", timeout_s: float = 15.0) -> list[Record]:
+async def query(
+    hosts: Sequence[CatalogHost], where: str = "true", timeout_s: float = QUERY_TIMEOUT_S
+) -> list[Record]:
     """The records for which the JX expression `where` is true, from the first catalog that answers."""
     if where == "true":
         return await fetch(hosts, where, timeout_s)
@@ -92,7 +97,7 @@ async def query(hosts: Sequence[CatalogHost], where: str = "true", timeout_s: fl
     return Filter(where).select(await fetch(hosts, where, timeout_s))
 
 
-async def fetch(hosts: Sequence[CatalogHost], where: str, timeout_s: float = 15.0) -> list[Record]:
+async def fetch(hosts: Sequence[CatalogHost], where: str, timeout_s: float = QUERY_TIMEOUT_S) -> list[Record]:
     """Like `query`, but the catalog may return more than was asked for. This spares importing JX."""
     if not hosts:
         raise BadInput("no catalog is named", hint="set CATALOG_HOST, or give --catalog HOST:PORT")
@@ -103,7 +108,7 @@ async def fetch(hosts: Sequence[CatalogHost], where: str, timeout_s: float = 15.
     for host in hosts:
         try:
             return await asyncio.wait_for(_get_records(host, path), timeout_s)
-        except (OSError, EOFError, BadInput, asyncio.LimitOverrunError, asyncio.TimeoutError) as error:
+        except _NO_ANSWER as error:
             complaints.append(f"{host}: {_reason(error)}")
     raise Unreachable(
         f"no catalog answered ({'; '.join(complaints)})",
@@ -120,18 +125,44 @@ async def _get_records(host: CatalogHost, path: str) -> list[Record]:
             raise BadInput(f"it said {status[:80].decode(errors='replace')!r}")
         while (await reader.readuntil()).strip():
             pass
-        body = bytearray()
-        while chunk := await reader.read(1 << 20):
-            body += chunk
-            if len(body) > MAX_REPLY_BYTES:
-                raise BadInput(f"its reply is over {MAX_REPLY_BYTES >> 20} MB")
+        return await _read_records(reader)
+
+
+async def ask_manager(
+    address: tuple[str, int], request: str, tls: ssl.SSLContext | None, timeout_s: float
+) -> list[Record]:
+    """Put a request such as `queue_status` to a manager, in Work Queue's protocol."""
+
+    async def ask() -> list[Record]:
+        reader, writer = await asyncio.open_connection(*address, ssl=tls)
+        with closing(writer):
+            writer.write(f"{request}\n".encode())
+            return await _read_records(reader)
+
+    try:
+        return await asyncio.wait_for(ask(), timeout_s)
+    except _NO_ANSWER as error:
+        raise Unreachable(
+            f"no status from the manager at {CatalogHost(*address)}: {_reason(error)}",
+            hint="one that has a password, or is another user's Workyard run, shows only in the catalog",
+        ) from None
+
+
+async def _read_records(reader: asyncio.StreamReader) -> list[Record]:
+    body = bytearray()
+    while chunk := await reader.read(1 << 20):
+        body += chunk
+        if not body.startswith(b"["):
+            raise BadInput("its reply is not a list of records")
+        if len(body) > MAX_REPLY_BYTES:
+            raise BadInput(f"its reply is over {MAX_REPLY_BYTES >> 20} MB")
+    if not body:
+        raise BadInput("it hung up")
     records = dialect.loads(bytes(body))
-    if not isinstance(records, list):
-        raise BadInput("its reply is not a list of records")
     return [record for record in records if isinstance(record, dict)]
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno and error.errno > 0:
+    if isinstance(error, OSError) and error.errno and error.errno > 0 and not isinstance(error, ssl.SSLError):
         return os.strerror(error.errno)
     return str(error) or "no answer in time"

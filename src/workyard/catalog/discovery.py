@@ -57,12 +57,18 @@ async def find(
     return found + [manager for manager in listed if manager and (manager.name, manager.port) not in known]
 
 
-async def manager_records(catalogs: Sequence[CatalogHost], name: str, *, regex: bool = False) -> list[Record]:
+async def manager_records(
+    catalogs: Sequence[CatalogHost],
+    name: str,
+    *,
+    regex: bool = False,
+    timeout_s: float = client.QUERY_TIMEOUT_S,
+) -> list[Record]:
     """The catalog records of the managers called `name`, the most recently heard from first."""
     matches = name_matcher(name, regex=regex)
     records = [
         record
-        for record in await client.fetch(catalogs, MANAGERS)
+        for record in await client.fetch(catalogs, MANAGERS, timeout_s)
         if record.get("type") in MANAGER_TYPES
         and isinstance(record.get("project"), str)
         and matches(record["project"])

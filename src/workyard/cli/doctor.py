@@ -1,7 +1,6 @@
 """workyard doctor: what is wrong with a run, and what to do about it."""
 
 import argparse
-import asyncio
 import json
 import os
 import shutil
@@ -9,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from workyard.catalog.client import catalog_hosts
-from workyard.catalog.discovery import manager_records
-from workyard.model.errors import Unreachable
-from workyard.observe.doctor import Report, diagnose_record
+from workyard.catalog import registry
+from workyard.model.settings import RUNS
+from workyard.observe.doctor import Report, diagnose, diagnose_record
 from workyard.observe.doctor.saved import read_records
 from workyard.observe.doctor.text import report_text
+from workyard.observe.runs import NoSuchRun, Run, every_run, open_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,19 +41,27 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _reports(target: str | None, catalog: str | None) -> list[Report]:
-    if catalog:
-        return _from_catalog(target, catalog)
-    if target and os.path.exists(target) and not os.path.isdir(target):
+    if catalog and not target:
+        runs = every_run(catalog)
+        if not runs:
+            raise NoSuchRun("the catalog lists no run")
+        return [_of_run(listed) for listed in runs]
+    if target and not catalog and _is_saved_record(target):
         return [diagnose_record(record) for record in read_records(Path(target))]
-    return _from_catalog(target, None)
+    return [_of_run(open_run(target, catalog))]
 
 
-def _from_catalog(project: str | None, catalog: str | None) -> list[Report]:
-    hosts = catalog_hosts(catalog)
-    records = asyncio.run(manager_records(hosts, project or ".*", regex=not project))
-    if not records:
-        raise Unreachable(
-            f"the catalog lists no project{f' called {project}' if project else ''}",
-            hint="workyard status lists them",
-        )
-    return [diagnose_record(record) for record in records]
+def _is_saved_record(target: str) -> bool:
+    """A run is often named after its program, so a file yields to a run of the same name."""
+    if not os.path.exists(target) or os.path.isdir(target):
+        return False
+    is_live = any(manager.name == target for manager in registry.managers())
+    return "/" in target or not (is_live or os.path.isdir(Path(RUNS, target)))
+
+
+def _of_run(source: Run) -> Report:
+    with source:
+        if source.record:
+            return diagnose_record(source.record)
+        snapshot = source.snapshot()
+        return diagnose(snapshot, died=source.state == "died")

@@ -16,8 +16,9 @@ __all__ = ["Finding", "Report", "diagnose", "diagnose_record"]
 _RULES = (*failures.RULES, *workers.RULES, *throughput.RULES, *sizing.RULES, *record_faults.RULES)
 
 
-def diagnose(snapshot: Snapshot) -> Report:
-    return _examine(Case.of_run(snapshot))
+def diagnose(snapshot: Snapshot, *, died: bool = False) -> Report:
+    """`died` says that the manager was killed, and that this is the last snapshot that it saved."""
+    return _examine(Case.of_run(snapshot, died))
 
 
 def diagnose_record(record: Record) -> Report:

@@ -55,10 +55,11 @@ class Case:
     run: Snapshot
     record: Reading
     is_detailed: bool
+    died: bool = False
 
     @classmethod
-    def of_run(cls, snapshot: Snapshot) -> "Case":
-        return cls(snapshot, Reading(manager_record(snapshot)), is_detailed=True)
+    def of_run(cls, snapshot: Snapshot, died: bool) -> "Case":
+        return cls(snapshot, Reading(manager_record(snapshot)), is_detailed=True, died=died)
 
     @classmethod
     def of_record(cls, record: Record) -> "Case":
@@ -70,7 +71,7 @@ class Case:
 
     @property
     def is_over(self) -> bool:
-        return self.run.run.ended_at is not None
+        return self.died or self.run.run.ended_at is not None
 
     @property
     def ended_tasks(self) -> int:

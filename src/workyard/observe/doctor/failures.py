@@ -1,5 +1,6 @@
 """Rules about tasks that fail, and work that was left undone."""
 
+import time
 from collections.abc import Iterator
 
 from workyard.model.task import show_id
@@ -180,13 +181,23 @@ def outgrown_allocations(case: Case) -> Findings:
 def unfinished_work(case: Case) -> Findings:
     tasks = case.run.tasks
     left = tasks.blocked + tasks.waiting + tasks.on_workers + tasks.held
-    if case.is_over and left:
+    resume = "Start it again with --resume, or resume=True, to run only what is left."
+    if case.died:
+        saved = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(case.run.at))
+        evidence = [
+            f"It last saved its status at {saved}, with {count(left, 'task')} unfinished. This report stops "
+            "there.",
+            f"It ran on {case.run.run.host}: look there for a reboot, or a limit on memory or processor "
+            "time.",
+        ]
+        yield finding("died", "critical", "The manager was killed", evidence, resume)
+    elif case.is_over and left:
         yield finding(
             "unfinished",
             "warning",
             f"The run ended with {count(left, 'task')} unfinished",
             [f"{tasks.submitted:,} were submitted and {case.ended_tasks:,} finished."],
-            "Start it again with --resume, or resume=True, to run only what is left.",
+            resume,
         )
 
 
