@@ -81,14 +81,13 @@ class Graph:
         lines += ["..."] * (len(numbers) > _SHOWN)
         return self.workflow.error(numbers[0], "\n  ".join(lines))
 
-    def check_sources(self) -> None:
+    def missing_sources(self, *, allowed: bool) -> set[str]:
         missing = [name for name in self.sources if not os.path.exists(name)]
-        if missing:
+        if missing and not allowed:
             shown = ", ".join(missing[:_SHOWN]) + ", ..." * (len(missing) > _SHOWN)
-            raise self.workflow.error(
-                self.sources[missing[0]],
-                f"{count(len(missing), 'source file')} missing, and made by no rule: {shown}",
-            )
+            message = f"{count(len(missing), 'source file')} missing, and made by no rule: {shown}"
+            raise self.workflow.error(self.sources[missing[0]], message)
+        return set(missing)
 
     def heights(self) -> list[int]:
         """For each rule, the length of the longest chain of rules that waits for it."""

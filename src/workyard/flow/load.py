@@ -8,7 +8,10 @@ from typing import Any
 
 from workyard import jx
 from workyard.flow.classic import read_classic
+from workyard.flow.commands import complete
 from workyard.flow.document import read_document
+from workyard.flow.graph import Graph
+from workyard.flow.options import Options
 from workyard.flow.rules import Format, Workflow
 from workyard.model.errors import BadInput
 
@@ -45,15 +48,30 @@ def evaluate_arguments(given: Iterable[tuple[str, str]]) -> dict[str, Any]:
     return arguments
 
 
-def load(path: str, form: Format, arguments: dict[str, Any] | None = None) -> Workflow:
-    gc.disable()  # Nothing here makes cycles, and a million rules would be traversed many times over.
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rules make no cycles, and the collector would go through a million of them many times over."""
+    gc.disable()
     try:
-        with jx_errors_as_bad_input():
-            source = jx.Source.read(path)
-            if form != "classic":
-                return read_document(source, form, arguments or {})
-            if source.text.lstrip().startswith("{"):
-                raise BadInput(f"{path}:1:1: this looks like JSON or JX", hint="add --json or --jx")
-            return read_classic(source, os.environ)
+        yield
     finally:
         gc.enable()
+
+
+def load(path: str, form: Format, arguments: dict[str, Any] | None = None) -> Workflow:
+    with jx_errors_as_bad_input():
+        source = jx.Source.read(path)
+        if form != "classic":
+            return read_document(source, form, arguments or {})
+        if source.text.lstrip().startswith("{"):
+            raise BadInput(f"{path}:1:1: this looks like JSON or JX", hint="add --json or --jx")
+        return read_classic(source, os.environ)
+
+
+def prepare(options: Options) -> Graph:
+    """The workflow's graph, with every command as it will run."""
+    with collector_paused():
+        workflow = load(options.path, options.format, options.arguments)
+        with jx_errors_as_bad_input():
+            complete(workflow, options)
+        return Graph(workflow)

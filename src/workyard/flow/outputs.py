@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable
 
 from workyard.flow.graph import Graph
+from workyard.flow.rules import Rule
 from workyard.model.settings import RUNS
 
 
@@ -34,15 +35,15 @@ def _ancestors(directories: Iterable[str]) -> set[str]:
 class Outputs:
     """Refuses a workflow in which an output is a source under another name."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, more_sources: Iterable[str] = ()) -> None:
         self._real_directory = functools.cache(lambda path: os.path.join(os.path.realpath(path), ""))
         sources = {}
-        for name in (*graph.sources, graph.workflow.path, f"{RUNS}/any"):
+        for name in (*graph.sources, *more_sources, graph.workflow.path, f"{RUNS}/any"):
             sources[self._real(name)] = name
             if os.path.islink(name):
                 sources[os.path.realpath(name)] = name
         above_sources = _ancestors({path[: path.rindex("/") + 1] for path in sources})
-        real = {name: self._real(name) for name in graph.maker}
+        real = {name: self._real(name) for rule in graph.rules for name in rule.outputs}
         above_outputs = _ancestors({path[: path.rindex("/") + 1] for path in real.values()})
 
         # Directories that hold a source. They are never deleted, moved or replaced.
@@ -52,7 +53,7 @@ class Outputs:
         for name, path in real.items():
             if path in sources:
                 message = f"the output {name} would overwrite the source file {sources[path]}"
-                raise graph.workflow.error(graph.maker[name], message)
+                raise graph.workflow.error(graph.maker[graph.key(name)], message)
             path = path.rstrip("/") + "/"
             if path in above_sources:
                 self.kept.add(name)
@@ -64,3 +65,7 @@ class Outputs:
         if base in (".", ".."):
             return os.path.realpath(name)
         return self._real_directory(directory + slash) + base
+
+    def deletable(self, rule: Rule) -> list[str]:
+        """The outputs that are this rule's alone."""
+        return [name for name in rule.outputs if name not in self.containers]

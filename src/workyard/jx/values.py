@@ -79,9 +79,9 @@ def identical(left: Any, right: Any, budget: Budget) -> bool:
     return bool(left == right)
 
 
-def _pieces(value: Any, margin: str) -> Iterator[str]:
+def _pieces(value: Any, margin: str, exact: bool = False) -> Iterator[str]:
     if not isinstance(value, list | dict):
-        yield scalar_text(value)
+        yield repr(value) if exact and type(value) is float else scalar_text(value)
         return
     inner = margin and margin + "  "
     is_array = isinstance(value, list)
@@ -90,7 +90,7 @@ def _pieces(value: Any, margin: str) -> Iterator[str]:
         yield "," + inner if number else inner
         if not is_array:
             yield scalar_text(item) + (": " if margin else ":")
-        yield from _pieces(item if is_array else value[item], inner)
+        yield from _pieces(item if is_array else value[item], inner, exact)
     yield (margin if value else "") + ("]" if is_array else "}")
 
 
@@ -104,12 +104,12 @@ def _least_size(value: Any, sizes: dict[int, int]) -> int:
     return sizes[id(value)]
 
 
-def dumps(value: Any, *, pretty: bool = False) -> str:
-    """JSON, with numbers as stock prints them: a whole double has no point."""
+def dumps(value: Any, *, pretty: bool = False, exact: bool = False) -> str:
+    """JSON. Unless `exact`, doubles are as stock prints them: 16 digits, and no point if whole."""
     try:
         if _least_size(value, {}) > DOCUMENT.text:
             raise LimitExceeded(f"the result is longer than the limit of {DOCUMENT.text:,} characters")
-        return "".join(_pieces(value, "\n" if pretty else ""))
+        return "".join(_pieces(value, "\n" if pretty else "", exact))
     except RecursionError:
         raise LimitExceeded("the result is nested too deeply to print") from None
 

@@ -1,0 +1,72 @@
+"""workyard flow FILE"""
+
+import argparse
+
+from workyard.cli import door
+from workyard.factory import flags as factory_flags
+from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
+from workyard.model.errors import BadInput
+from workyard.model.settings import Settings
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a workflow: .json, .jx, or else the classic syntax")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--check", action="store_true", help="only look for faults in the workflow")
+    instead("--graph", metavar="OUT", help="only draw it, to a .svg or .dot file, or as DOT to -")
+    instead("--clean", nargs="?", const="all", choices=CLEANING, help="delete what it made (default: all)")
+    add("-n", "--dry-run", action="store_true", help="say what would run, and why")
+    add("--fresh", action="store_true", help="run every rule, even those that are up to date")
+    add("--name", metavar="NAME", help="run on the workers that join with `workyard worker NAME`")
+    add("--to", metavar="NAME", help="run on a manager started by `workyard serve`")
+    add("-j", "--jobs", type=whole_number, metavar="N", help="run at most this many rules at once")
+    add(
+        "--retries",
+        type=whole_number,
+        default=0,
+        metavar="N",
+        help="run a failed rule again, N times at most",
+    )
+    add("--on-failures", choices=("halt", "continue"), default="halt", help="when a category keeps failing")
+    add("-q", "--quiet", action="store_true", help="show no progress, and a summary only after a failure")
+    add("--depth", type=whole_number, default=0, help=argparse.SUPPRESS)
+    add_shared_flags(parser)
+    door.configure(parser)
+    factory_flags.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    import os
+
+    from workyard.flow import actions
+    from workyard.flow.load import format_of, prepare
+
+    factory = factory_flags.from_args(args)
+    if args.to and (args.name or args.port or args.jobs or args.password_file or args.insecure):
+        raise BadInput("with --to, the name, port, limits and admission are those of the running manager")
+    remote = bool(args.name or args.to or args.port or factory)
+    options = shared_options(args, args.file, format_of(args.file), remote)
+    options.retries, options.halt_doomed = args.retries, args.on_failures == "halt"
+    options.resume, options.dry_run, options.quiet = not args.fresh, args.dry_run, args.quiet
+    options.max_running, options.depth = args.jobs or None, args.depth
+    if args.depth and os.environ.get("CORES", "").isdecimal():
+        options.local_cores = int(os.environ["CORES"])  # The share of the rule that runs this workflow.
+    if pool := options.pool:
+        pool.door, pool.admit = door.apply(Settings(name=args.name or ""), args), door.admission(args)
+        pool.served, pool.catalog, pool.factory = args.to or "", args.catalog, factory
+    if args.clean:
+        actions.clean(options, args.clean)
+        return 0
+    graph = prepare(options)
+    if args.graph:
+        from workyard.flow.drawing import draw
+
+        draw(graph, args.graph)
+    elif args.check:
+        actions.check(graph, options)
+    elif args.dry_run:
+        actions.dry_run(graph, options)
+    else:
+        return 0 if actions.run(graph, options) else 1
+    return 0

@@ -1,0 +1,221 @@
+"""Submit a workflow's rules and take their results. Order, retries and reuse are the manager's."""
+
+import os
+import queue
+import time
+from collections.abc import Iterator
+
+from workyard.client.job import Job
+from workyard.client.session import Session
+from workyard.flow import remains, stock_log
+from workyard.flow.graph import Graph
+from workyard.flow.options import Options
+from workyard.flow.outputs import Outputs
+from workyard.flow.pickup import pick_up
+from workyard.flow.report import Report
+from workyard.flow.tasks import Tasks
+from workyard.flow.yard import open_session
+from workyard.model.result import Detail, Outcome, Result
+from workyard.model.status import Snapshot
+from workyard.model.task import Resources
+from workyard.protocol.messages import Progress
+from workyard.protocol.requests import Expect, GetStatus
+
+# The most rules that the manager holds at once, which bounds its memory and ours.
+_WINDOW = 200_000
+_SUBMITTED_AT_ONCE = 2000
+_TICK_S = 0.25
+_LOOK_EVERY_S = 1.0
+_NOT_RUN = (Outcome.PARENT_FAILED, Outcome.CANCELLED, Outcome.HALTED)
+_NOTHING_TO_SAY = Detail()
+
+
+class Engine:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._graph, self._options = graph, options
+        self._outputs = Outputs(graph)
+        absent = graph.missing_sources(allowed=not options.check_sources)
+        self._tasks = Tasks(graph, self._outputs, options, absent)
+        self._pickup = pick_up(graph, options)
+        self._report = Report(graph, options)
+        self._jobs: list[Job | None] = [None] * len(graph.rules)
+        self._succeeded = bytearray(len(graph.rules))
+        self._submitted = self._ended = 0
+        # The longest chain starts first. A parent is always higher than its child, so it also comes first.
+        self._heights = graph.heights()
+        self._order = sorted(range(len(graph.rules)), key=self._heights.__getitem__, reverse=True)
+        self._heard: queue.SimpleQueue[str | Progress] = queue.SimpleQueue()
+        self._unfit: dict[int, Detail] = {}
+        self._adopting = set(self._pickup.finished)
+        self._is_log_taken = not self._pickup.from_stock
+        self._looked_at = time.monotonic()
+        self._began_at = time.time()
+        self._session: Session
+
+    def run(self) -> bool:
+        """Whether every rule succeeded. An interruption stops the rules and is raised again."""
+        options, report = self._options, self._report
+        has_local_rules = any(map(self._tasks.is_local, self._graph.rules))
+        session = None
+        try:
+            with open_session(
+                options,
+                resume=self._pickup.resume,
+                local_feature=self._tasks.local_feature if has_local_rules else "",
+                on_notice=self._heard.put,
+                on_progress=self._heard.put if options.as_stock else None,
+            ) as session:
+                self._begin(session)
+                for job in self._results():
+                    self._settle(job)
+        finally:
+            if session:
+                self._tidy()
+                report.finish(
+                    options.pool.served if options.pool and options.pool.served else options.run_name
+                )
+        return all(self._succeeded)
+
+    def explain(self) -> Iterator[tuple[int, str]]:
+        """For a dry run: the rules that would run, in the order in which they would start, and why."""
+        graph = self._graph
+        with open_session(
+            self._options,
+            resume=self._pickup.resume,
+            local_feature="",
+            on_notice=self._heard.put,
+            on_progress=None,
+        ) as self._session:
+            reasons = {
+                job.tag: detail.message for job in self._results() if not (detail := _detail(job)).reused
+            }
+        for number in filter(reasons.__contains__, self._order):
+            reason = reasons[number]
+            for name in () if reason.startswith(("command", "environment")) else graph.rules[number].inputs:
+                if graph.maker.get(graph.key(name)) in reasons:
+                    reason = f"needs {name}, which will be made"
+                    break
+            yield number, "not run before" if reason.startswith("new") else reason
+
+    def _begin(self, session: Session) -> None:
+        self._session, options = session, self._options
+        if options.as_stock:
+            total = len(self._graph.rules)
+            self._report.log = stock_log.LogWriter(options.log_path, total, append=self._pickup.from_stock)
+            if options.pool:
+                self._report.line(f"listening for workers on port {session.run.port}.")
+
+    def _results(self) -> Iterator[Job]:
+        total = len(self._order)
+        while self._ended < total:
+            room = min(_SUBMITTED_AT_ONCE, _WINDOW - self._submitted + self._ended, total - self._submitted)
+            for number in self._order[self._submitted : self._submitted + room]:
+                self._submit(number)
+            jobs = self._session.results(0 if room else _TICK_S)
+            self._ended += len(jobs)
+            yield from jobs
+            self._attend()
+
+    def _submit(self, number: int) -> None:
+        rule, session = self._graph.rules[number], self._session
+        spec = self._tasks.spec(session, rule)
+        extra = self._tasks.extra(rule, spec)
+        extra.adopt = number in self._adopting
+        parents = [job for parent in self._graph.parents[number] if (job := self._jobs[parent])]
+        body, priority = os.fsencode(rule.command), self._heights[number]
+        self._jobs[number] = session.submit(spec, body, number, priority, extra, parents)
+        self._submitted += 1
+
+    def _settle(self, job: Job) -> None:
+        number, detail = job.tag, self._unfit.get(job.id) or _detail(job)
+        self._adopting.discard(number)
+        if detail.outcome is Outcome.SUCCESS:
+            self._succeeded[number] = True
+            # Children need only its number, and there may be millions.
+            job.task, job.result = None, Result(job.id, job.result.attempt if job.result else 0)
+            self._report.succeeded(number, detail)
+        elif detail.outcome not in _NOT_RUN and not self._session.error:
+            rule, kept_in = self._graph.rules[number], ""
+            if self._options.keep_failed_outputs:
+                kept_in = remains.set_aside(number, rule, detail, self._outputs)
+            else:
+                remains.discard(rule, self._outputs)
+            self._report.failed(number, job.id, detail, kept_in)
+        elif self._session.error:
+            raise self._session.error
+
+    def _attend(self) -> None:
+        self._listen()
+        self._report.show_progress()
+        if self._options.dry_run:
+            return
+        if not self._is_log_taken and not self._adopting:
+            self._is_log_taken = True
+            stock_log.mark_taken(self._options.log_path)
+        if time.monotonic() >= self._looked_at + _LOOK_EVERY_S and self._ended < len(self._order):
+            if len(self._order) > _WINDOW:
+                self._session.ask(Expect(len(self._order) - self._submitted))
+            self._fail_what_cannot_fit(self._session.ask(GetStatus(workers=False), Snapshot))
+            self._looked_at = time.monotonic()
+
+    def _listen(self) -> None:
+        log = self._report.log
+        while not self._heard.empty():
+            heard = self._heard.get()
+            if isinstance(heard, str):
+                if not heard.startswith("resume:"):  # The report has its own tally.
+                    self._report.console.say(heard)
+            elif log:
+                for job in filter(None, map(self._session.unfinished.get, heard.running)):
+                    log.running(job.tag)
+
+    def _fail_what_cannot_fit(self, snapshot: Snapshot) -> None:
+        """A larger worker may yet come for other rules, but never for a local one."""
+        feature = self._tasks.local_feature
+        stuck = {
+            demand.category
+            for demand in snapshot.demand
+            if demand.unfit and demand.waiting and (feature in demand.features or not self._options.pool)
+        }
+        workers = self._session.ask(GetStatus(), Snapshot).workers if stuck else []
+        for size in (worker.offer.resources for worker in workers if feature in worker.offer.features):
+            for job in list(self._session.unfinished.values()):
+                is_stuck = job.spec.category in stuck and self._tasks.is_local(self._graph.rules[job.tag])
+                if is_stuck and (excess := _excess(job, size)):
+                    self._unfit[job.id] = Detail(outcome=Outcome.STAGING, message=excess, summary=excess)
+            self._session.cancel(self._unfit)
+
+    def _tidy(self) -> None:
+        """Everything has stopped. Whatever was cut short may have left half an output."""
+        graph = self._graph
+        for job in self._jobs if self._ended < len(self._jobs) or not all(self._succeeded) else ():
+            if (
+                job
+                and not self._succeeded[job.tag]
+                and _detail(job).outcome is Outcome.SUCCESS
+                and job.result
+            ):
+                self._settle(job)
+        for number, job in enumerate(self._jobs):
+            if job and not self._succeeded[number] and all(self._succeeded[p] for p in graph.parents[number]):
+                remains.discard(graph.rules[number], self._outputs, since=self._began_at)
+        if self._report.log:
+            self._report.log.close()
+            self._report.log = None
+        self._listen()
+
+
+def _detail(job: Job) -> Detail:
+    return (job.result and job.result.detail) or _NOTHING_TO_SAY
+
+
+def _excess(job: Job, size: Resources) -> str:
+    for field, unit in (
+        ("cores", "cores"),
+        ("memory_mb", "MB of memory"),
+        ("disk_mb", "MB of disk"),
+        ("gpus", "GPUs"),
+    ):
+        if (wanted := getattr(job.spec.request, field) or 0) > (offered := getattr(size, field)):
+            return f"it needs {wanted:,} {unit}, and local rules have {offered:,}"
+    return ""

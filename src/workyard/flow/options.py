@@ -1,0 +1,85 @@
+"""How to run a workflow: what `workyard flow` and `makeflow` both turn their flags into."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from workyard.flow.rules import Format, Settings
+from workyard.flow.wrappers import Wrapping
+from workyard.model import settings as model
+from workyard.protocol.requests import Admit
+
+
+class Pool(Struct, kw_only=True):
+    """Workers on other machines, for the rules that are not local."""
+
+    door: model.Settings = field(default_factory=model.Settings)
+    """The name and addresses of the manager that is started for them."""
+    admit: Admit | None = None
+    served: str = ""
+    """A running manager to use, instead of starting one."""
+    factory: Any = None
+    catalog: str | None = None
+    port_file: str = ""
+    priority: int = 0
+    shared: tuple[str, ...] = ()
+    """Directories that every worker sees at the same path."""
+    in_place: bool = False
+    """Whether rules run in this directory, through a shared filesystem, and not in sandboxes."""
+    whole_worker: bool = False
+    """Whether a rule that states no resources takes a whole worker, as under Work Queue."""
+    send_environment: bool = False
+
+
+class Options(Struct, kw_only=True):
+    path: str
+    format: Format
+    arguments: dict[str, Any] = {}
+    pool: Pool | None = None
+    wrapping: Wrapping = field(default_factory=Wrapping)
+    defaults: Settings = Settings()
+    """Resources for the rules that state none."""
+    local_cores: int | None = None
+    local_memory_mb: int | None = None
+    local_disk_mb: int | None = None
+    max_running: int | None = None
+    retries: int = 0
+    halt_doomed: bool = True
+    fast_abort: float = 0.0
+    output_wait_s: float | None = None
+    check_sources: bool = True
+    refuse_empty_outputs: bool = False
+    keep_failed_outputs: bool = True
+    sandbox: bool = False
+    """Run even local rules in a directory that holds only their inputs."""
+    resume: bool = True
+    dry_run: bool = False
+    quiet: bool = False
+    log: str = ""
+    """Stock's log, if not FILE.makeflowlog."""
+    as_stock: bool = False
+    """Print stock's lines, keep its log, and start afresh once that log is deleted."""
+    depth: int = 0
+    """How many workflows this one is inside."""
+
+    @property
+    def log_path(self) -> str:
+        return self.log or f"{self.path}.makeflowlog"
+
+    @property
+    def run_name(self) -> str:
+        """After the file, so that a workflow resumes wherever its rules ran before.
+
+        Several rules may run one sub-workflow at once, with different arguments, so those count there.
+        """
+        whole = os.path.relpath(self.path) + (repr(self.arguments) if self.depth else "") + self.log
+        name = re.sub(r"[^A-Za-z0-9_.+-]", "_", os.path.basename(self.path)).lstrip(".+-")[:80] or "flow"
+        return name if name == whole else f"{name}-{hashlib.sha256(os.fsencode(whole)).hexdigest()[:8]}"
+
+    @property
+    def directory(self) -> Path:
+        return Path(model.RUNS, self.run_name).absolute()

@@ -1,0 +1,34 @@
+"""What a stock log means for this run."""
+
+import os
+from typing import NamedTuple
+
+from workyard.flow.graph import Graph
+from workyard.flow.options import Options
+from workyard.flow.stock_log import StockLog
+from workyard.model.errors import BadInput, say
+from workyard.model.units import count
+
+
+class Pickup(NamedTuple):
+    resume: bool
+    from_stock: bool
+    """Whether there is a log of stock's that the journal has yet to take in."""
+    finished: set[int]
+
+
+def pick_up(graph: Graph, options: Options) -> Pickup:
+    path = options.log_path
+    if not os.path.exists(path):
+        return Pickup(options.resume and not options.as_stock, False, set())
+    log = StockLog(path).read(until_taken=True)
+    finished = log.finished(graph) if options.resume and not log.taken else set()
+    if finished and os.path.getmtime(options.path) > os.path.getmtime(path):
+        doubt = f"{options.path} has changed since Makeflow wrote {path}, which does not record commands"
+        if not options.as_stock:
+            keep = f"if no finished rule was edited, `touch {path}` to keep {count(len(finished), 'result')}"
+            raise BadInput(doubt, hint=f"{keep}; delete the outputs of any that were, or add --fresh")
+        say(f"{doubt}; as in Makeflow, a rule that it finished counts as finished")
+    if finished:
+        say(f"picking up {count(len(finished), 'finished rule')} from {path}")
+    return Pickup(options.resume, not log.taken, finished)

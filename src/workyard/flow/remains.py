@@ -1,0 +1,52 @@
+"""Take away what a failed or interrupted rule left, so that nobody takes it for a result."""
+
+import contextlib
+import json
+import os
+import shutil
+
+from workyard.flow.outputs import Outputs, remove
+from workyard.flow.rules import Rule
+from workyard.model.result import Detail
+
+FAILED_PREFIX = "makeflow.failed."
+
+
+def set_aside(number: int, rule: Rule, detail: Detail, outputs: Outputs) -> str:
+    """Move a failed rule's outputs to a directory, beside an account of the failure, and name it."""
+    directory = f"{FAILED_PREFIX}{number}"
+    remove(directory)
+    os.makedirs(directory, exist_ok=True)
+    for name in outputs.deletable(rule):
+        if os.path.lexists(name):
+            target = os.path.join(directory, *(part.replace("..", "__") for part in name.split("/")))
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            shutil.move(name, target)
+    settings = rule.settings
+    amounts = {
+        "cores": settings.cores,
+        "memory": settings.memory_mb,
+        "disk": settings.disk_mb,
+        "gpus": settings.gpus,
+    }
+    account = {
+        "exit_code": detail.exit_code,
+        "command": rule.command,
+        "inputs": [{"dag_name": name} for name in rule.inputs],
+        "outputs": [{"dag_name": name} for name in rule.outputs],
+        "environment": dict(settings.environment),
+        "category": settings.category,
+        "resources": {name: amount for name, amount in amounts.items() if amount is not None},
+        "failure": detail.message,
+    }
+    with open(os.path.join(directory, "INFO.json"), "w", encoding="utf-8") as file:
+        json.dump(account, file, indent=2)
+    return directory
+
+
+def discard(rule: Rule, outputs: Outputs, since: float = 0.0) -> None:
+    """Delete the outputs that were touched since then."""
+    for name in outputs.deletable(rule):
+        with contextlib.suppress(OSError):
+            if os.lstat(name).st_ctime >= since:
+                remove(name)

@@ -1,0 +1,130 @@
+"""Tell the user how a workflow is going, and how it went."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from workyard.flow.graph import Graph
+from workyard.flow.options import Options
+from workyard.flow.stock_log import LogWriter
+from workyard.model.errors import printable
+from workyard.model.result import Detail
+from workyard.model.task import show_id
+from workyard.model.units import count, show_duration
+from workyard.observe.console import Console
+from workyard.observe.pace import Pace
+from workyard.observe.text import indented
+
+_GROUPS_SHOWN = 10
+_CATEGORIES_SHOWN = 6
+
+
+@dataclass
+class _Group:
+    """Rules that failed alike."""
+
+    first: int
+    task_id: int
+    detail: Detail
+    remains: str
+    numbers: list[int] = field(default_factory=list)
+
+
+class Report:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.console = Console(progress=not options.quiet and not options.dry_run and not options.depth)
+        self.log: LogWriter | None = None
+        self._rules, self._options = graph.rules, options
+        self._totals = Counter(rule.settings.category for rule in graph.rules)
+        self._done: Counter[str] = Counter()
+        self._failed: Counter[str] = Counter()
+        self._reused = 0
+        self._groups: dict[tuple[str, str], _Group] = {}
+        self._began = time.monotonic()
+        self._pace = Pace(self._began)
+
+    def line(self, text: str) -> None:
+        self.console.write(printable(text).encode() + b"\n")
+
+    def succeeded(self, number: int, detail: Detail) -> None:
+        rule = self._rules[number]
+        self._done[rule.settings.category] += 1
+        if detail.reused:
+            self._reused += 1
+        else:
+            self._echo(number, detail)
+        if self.log:
+            self.log.succeeded(number, rule.outputs)
+
+    def failed(self, number: int, task_id: int, detail: Detail, remains: str) -> None:
+        rule = self._rules[number]
+        self._failed[rule.settings.category] += 1
+        self._echo(number, detail)
+        # Rules of one kind fail with their own files' names in the message.
+        summary = detail.summary
+        for name in sorted((*rule.inputs[:20], *rule.outputs[:20]), key=len, reverse=True):
+            summary = summary.replace(name, "FILE") if len(name) > 1 else summary
+        group = _Group(number, task_id, detail, remains)
+        self._groups.setdefault((rule.settings.category, summary), group).numbers.append(number)
+        if self.log:
+            self.log.failed(number)
+
+    def _echo(self, number: int, detail: Detail) -> None:
+        if self._options.as_stock:
+            self.line(f"submitting job: {self._rules[number].command}\nsubmitted job {number + 1}")
+        if detail.stdout:
+            self.console.write(detail.stdout)
+        if detail.stderr:
+            self.console.write(detail.stderr, to_stderr=True)
+        if self._options.as_stock:
+            self.line(f"job {number + 1} completed")
+
+    def show_progress(self) -> None:
+        self.console.flush()
+        if self.log:
+            self.log.flush()
+        if self.console.due_in_s:
+            return
+        ended = self._done.total() + self._failed.total()
+        self._pace.note(time.monotonic(), ended - self._reused)
+        unfinished = [name for name, total in self._totals.items() if self._done[name] < total]
+        parts = [self._category(name) for name in unfinished[:_CATEGORIES_SHOWN]]
+        words = self._pace.words(len(self._rules) - ended)
+        self.console.progress(", ".join([*parts, *words]), ended / max(1, len(self._rules)))
+
+    def _category(self, name: str) -> str:
+        failed = f" ({self._failed[name]:,} failed)" if self._failed[name] else ""
+        return f"{name} {self._done[name]:,}/{self._totals[name]:,}{failed}"
+
+    def finish(self, run_name: str) -> bool:
+        """Whether every rule succeeded."""
+        say, total = self.console.say, len(self._rules)
+        done, failed = self._done.total(), self._failed.total()
+        groups = sorted(self._groups.values(), key=lambda group: -len(group.numbers))
+        for group in groups[:_GROUPS_SHOWN]:
+            say(self._describe(group, run_name))
+        if rest := groups[_GROUPS_SHOWN:]:
+            others = count(sum(len(group.numbers) for group in rest), "rule")
+            say(f"{others} failed in {count(len(rest), 'other way')}")
+        if done < total or not (self._options.quiet or self._options.depth):
+            tally = {"ran": done - self._reused, "up to date": self._reused, "failed": failed}
+            tally["not run"] = total - done - failed
+            parts = (
+                ", ".join(f"{number:,} {what}" for what, number in tally.items() if number) or "nothing to do"
+            )
+            say(f"{count(total, 'rule')}: {parts}, in {show_duration(time.monotonic() - self._began)}")
+            if len(self._totals) > 1:
+                say(", ".join(map(self._category, list(self._totals)[: 5 * _CATEGORIES_SHOWN])))
+        self.console.flush()
+        return done == total
+
+    def _describe(self, group: _Group, run_name: str) -> str:
+        rule = self._rules[group.first]
+        how_many = f"{count(len(group.numbers), 'rule')} of {rule.settings.category} failed"
+        lines = [
+            f"{how_many}{', such as' if len(group.numbers) > 1 else ':'} rule {group.first}: {rule.title()}"
+        ]
+        lines.append(indented(group.detail.message or group.detail.summary))
+        if group.remains:
+            lines.append(f"  anything that it wrote is in {group.remains}/")
+        return "\n".join([*lines, f"  next: workyard explain {run_name} {show_id(group.task_id)}"])

@@ -1,0 +1,147 @@
+"""Turn rules into tasks."""
+
+import os
+import secrets
+from collections.abc import Container
+
+from workyard.client.session import Session
+from workyard.flow.graph import Graph
+from workyard.flow.options import Options
+from workyard.flow.outputs import Outputs
+from workyard.flow.rules import Rule, Settings
+from workyard.model.task import Extra, Input, Output, Place, Request, Spec
+
+# An output written on another host may take this long to show up here.
+_REMOTE_OUTPUT_WAIT_S = 5.0
+
+
+def _environment_to_send() -> dict[bytes, bytes]:
+    """All but what describes this machine or this batch job."""
+    own = (
+        b"SLURM_JOB",
+        b"SLURM_STEP",
+        b"SLURM_CPU",
+        b"PBS_",
+        b"LSB_",
+        b"_CONDOR_",
+        b"CUDA_",
+        b"TMPDIR",
+        b"HOSTNAME",
+    )
+    return {name: value for name, value in os.environb.items() if not name.startswith(own)}
+
+
+def _leaves_sandbox(name: str) -> bool:
+    return name[0] == "/" or (".." in name and ".." in name.split("/"))
+
+
+class Tasks:
+    """Making one refuses a rule whose files cannot reach the place where it runs."""
+
+    def __init__(self, graph: Graph, outputs: Outputs, options: Options, absent: Container[str]) -> None:
+        self.local_feature = f"submitter-{secrets.token_hex(4)}"
+        self._graph, self._outputs, self._options, self._absent = graph, outputs, options, absent
+        self._here = os.path.join(os.getcwdb(), b"")
+        self._specs: dict[tuple[int, bool], Spec] = {}
+        shared = [*options.pool.shared, options.wrapping.singularity] if options.pool else []
+        self._shared = tuple(
+            {
+                os.path.join(spell(path), "")
+                for path in shared
+                if path
+                for spell in (os.path.abspath, os.path.realpath)
+            }
+        )
+        for number, rule in enumerate(graph.rules):
+            if self._is_sandboxed(rule):
+                self._check(number, rule)
+
+    def is_local(self, rule: Rule) -> bool:
+        return rule.settings.local or not self._options.pool
+
+    def _is_sandboxed(self, rule: Rule) -> bool:
+        return bool(rule.renamed) or self._options.sandbox or not self._runs_in_place(rule)
+
+    def _runs_in_place(self, rule: Rule) -> bool:
+        pool = self._options.pool
+        return rule.settings.local or not pool or pool.in_place
+
+    def _check(self, number: int, rule: Rule) -> None:
+        error, renamed = self._graph.workflow.error, rule.renamed or {}
+        for name in (*rule.inputs, *rule.outputs):
+            there = renamed.get(name, name)
+            if _leaves_sandbox(there) and not (
+                there[0] == "/" and name == there and self._is_seen(rule, name)
+            ):
+                raise error(
+                    number,
+                    f"{there} lies outside the directory in which this rule will run",
+                    hint="rename it, or give its absolute name and --shared-fs DIR if every worker sees it",
+                )
+        for name in self._outputs.kept.intersection(rule.outputs) if self._outputs.kept else ():
+            if name[0] != "/" or name in renamed:
+                message = f"the output {name} holds source files, which a worker's copy would replace"
+                raise error(number, message, hint="name the files that the rule makes, or make it local")
+        for files in (rule.inputs, rule.outputs) if renamed else ():
+            if len({renamed.get(name, name) for name in files}) < len(files):
+                raise error(number, "two files of this rule have the same name after renaming")
+
+    def _is_seen(self, rule: Rule, name: str) -> bool:
+        return self._runs_in_place(rule) or f"{name}/".startswith(self._shared)
+
+    def spec(self, session: Session, rule: Rule) -> Spec:
+        key = id(rule.settings), self._is_sandboxed(rule)
+        if key not in self._specs:
+            self._specs[key] = session.spec(self._template(rule, key[1]), origin=session.origin())
+        return self._specs[key]
+
+    def request(self, settings: Settings) -> Request:
+        fields = Request.__struct_fields__
+        return Request(*(getattr(settings, name) or getattr(self._options.defaults, name) for name in fields))
+
+    def _template(self, rule: Rule, sandboxed: bool) -> Spec:
+        options, settings = self._options, rule.settings
+        pool = None if settings.local else options.pool
+        wait_s = _REMOTE_OUTPUT_WAIT_S if pool else 0.0
+        return Spec(
+            id=0,
+            category=settings.category,
+            request=self.request(settings),
+            features=(self.local_feature,) if options.pool and settings.local else (),
+            env={name.encode(): os.fsencode(value) for name, value in settings.environment},
+            inherited_env=_environment_to_send() if pool and pool.send_environment else {},
+            size_variables=True,
+            place=Place.SANDBOX if sandboxed else Place.ORIGIN,
+            timeout_s=settings.wall_time_s or None,
+            retries=options.retries,
+            clear_outputs=True,
+            output_grace_s=wait_s if options.output_wait_s is None else options.output_wait_s,
+            whole_worker=bool(pool and pool.whole_worker),
+            # Stock takes a local rule's size as a budget, and workflows rely on that.
+            enforce=bool(pool) or not options.as_stock,
+        )
+
+    def extra(self, rule: Rule, spec: Spec) -> Extra:
+        sandboxed, renamed, here = spec.place is Place.SANDBOX, rule.renamed or {}, self._here
+        containers = self._outputs.containers
+        inputs, outputs = [], []
+        for name in rule.inputs:
+            path, there = os.fsencode(name), renamed.get(name, name)
+            staged = sandboxed and there[0] != "/"
+            if staged or name not in self._absent:
+                shallow = name in containers and name not in self._outputs.kept
+                whole = path if name[0] == "/" else here + path
+                inputs.append(
+                    Input(path if there is name else there.encode(), whole, staged=staged, shallow=shallow)
+                )
+        for name in rule.outputs:
+            path, there = os.fsencode(name), renamed.get(name, name)
+            outputs.append(
+                Output(
+                    path if there is name else there.encode(),
+                    path if name[0] == "/" else here + path,
+                    staged=sandboxed and there[0] != "/",
+                    shallow=name in containers,
+                )
+            )
+        return Extra(inputs=inputs, outputs=outputs, label=rule.outputs[0] if rule.outputs else "")
