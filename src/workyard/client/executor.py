@@ -19,7 +19,8 @@ from workyard.model.settings import RUNS, Settings, check_name
 from workyard.model.status import Snapshot
 from workyard.model.task import Request
 from workyard.model.units import count
-from workyard.protocol.requests import GetStatus, Reopen, SetCategory
+from workyard.protocol.requests import Admit, GetStatus, Reopen, SetCategory
+from workyard.protocol.wq.password import read_password
 
 
 class Executor(View):
@@ -42,13 +43,18 @@ class Executor(View):
         bind: str = "",
         advertise: str | Sequence[str] = (),
         catalog: str | None = None,
+        password_file: str | os.PathLike[str] | None = None,
+        insecure: bool = False,
     ) -> None:
+        password = None if password_file is None else read_password(os.fspath(password_file))
+        admits_stock = password is not None or insecure
         settings = Settings(
             name="" if name is None else check_name(name),
             private=name is None and factory is None and port is None and not bind,
             directory=None if name is None else os.fsencode(os.path.abspath(f"{RUNS}/{name}")),
             resume=resume,
             bind=bind,
+            admit=not admits_stock,
             ports=_ports(port),
             advertise=[advertise] if isinstance(advertise, str) else list(advertise),
             catalogs=_catalogs(catalog) if name else [],
@@ -66,6 +72,8 @@ class Executor(View):
         if local_cores is not None:
             cores = whole_number(local_cores, "local_cores", int(settings.private))
         self._adopt(Dispatcher(settings, local_cores=cores), factory)
+        if admits_stock:
+            self._dispatcher.session.set(Admit(password, insecure))
 
     @classmethod
     def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":

@@ -130,7 +130,8 @@ class Seeker:
         return False
 
     async def _try(self, manager: Found) -> bool:
-        asked_at, error = time.monotonic(), None
+        asked_at = time.monotonic()
+        error: WorkyardError | None = None
         for credentials in self._credentials if manager.native else ():
             try:
                 await self.link.join(manager.addresses, credentials, manager.name)

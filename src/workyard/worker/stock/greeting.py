@@ -24,8 +24,8 @@ def greeting(offer: Offer) -> bytes:
     # The manager starts sending tasks on this line, so it goes last.
     ends_at = 0 if offer.time_left_s is None else time.time() + offer.time_left_s
     closing.append(Info(b"worker-end-time", b"%d" % ends_at))
-    opening = [hello, Info(b"worker-id", b"worker-" + identity.encode())]
-    return b"".join(map(bytes, [*opening, update(offer, ()), *closing]))
+    name = Info(b"worker-id", b"worker-" + identity.encode())
+    return bytes(hello) + bytes(name) + update(offer, ()) + b"".join(map(bytes, closing))
 
 
 def update(offer: Offer, known_features: Collection[str], *, leaving: bool = False) -> bytes:
