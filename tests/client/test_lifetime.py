@@ -188,7 +188,7 @@ RESUMED = """
     with workyard.Executor("again", resume=True, local_cores=1) as yard:
         print(sorted(each.args[0] for each in yard.results() if each.key))
         first = yard.options(key="k").submit(work, "first")
-        futures = [first, yard.submit(work, "child", first), yard.submit(work, "twin"), yard.submit(work, "twin")]
+        futures = [first, yard.submit(work, "child", first), *(yard.submit(work, "twin") for _ in "ab")]
         futures.append(yard.submit(work, "reader", Job({"a", "b", "c"}, pathlib.Path("data"))))
         assert all(type(future.result()) is Job for future in futures)
 """

@@ -25,10 +25,12 @@ _RUN_MODULE = (
     "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
     "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
 )
+interpreter = sys.executable
+"""`workyard dropin` changes this for a program whose own Python does not have Workyard."""
 
 
 def module_command(module: str, *words: object) -> list[str]:
-    return [sys.executable, "-c", _RUN_MODULE, module, *map(str, words)]
+    return [interpreter, "-c", _RUN_MODULE, module, *map(str, words)]
 
 
 def unasked_cores(say: Callable[[str], None]) -> int | None:
