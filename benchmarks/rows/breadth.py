@@ -6,7 +6,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.harness import SUBJECT, WORKYARD, Row, expect, rate
+from benchmarks.harness import SUBJECT, WORKYARD, Row, expect, rate, timed
 from benchmarks.rows.engine import same
 from benchmarks.systems import EVERY, WITH_FUTURES, on_each
 
@@ -135,28 +135,29 @@ def run_each(trial, template, values):
     return subprocess.run(command, input=given, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def run_small(trial):
-    def batch(count):
-        values = [str(n) for n in range(count)]
-        expect(sorted(run_each(trial, "/bin/echo {}", values).split()), sorted(values))
+def whole_run_rate(trial, template, values):
+    """The same job for each program, from its start to its exit. Also returns what it printed."""
+    printed = []
+    return len(values) / timed(lambda: printed.append(run_each(trial, template, values))), printed[0]
 
-    return rate(trial, batch, first=100, most=50_000)
+
+def run_small(trial):
+    values = [str(n) for n in range(1000 if trial.quick else 5000)]
+    speed, printed = whole_run_rate(trial, "/bin/echo {}", values)
+    expect(sorted(printed.split()), sorted(values))
+    return speed
 
 
 def run_large(trial):
     text = prose(150_000).encode()
+    names = [f"{n}.txt" for n in range(200 if trial.quick else 800)]
     Path("text").write_bytes(text)
-
-    def batch(count):
-        names = [f"{count}-{n}.txt" for n in range(count)]
-        for name in names:
-            Path(name).unlink(missing_ok=True)
-            Path(name).hardlink_to("text")
-        run_each(trial, "gzip -1kf {}", names)
-        expect(all(Path(f"{name}.gz").exists() for name in names), True)
-        expect(gzip.decompress(Path(f"{names[-1]}.gz").read_bytes()) == text, True)
-
-    return rate(trial, batch, most=2000)
+    for name in names:
+        Path(name).hardlink_to("text")
+    speed, _ = whole_run_rate(trial, "gzip -1kf {}", names)
+    expect(all(Path(f"{name}.gz").exists() for name in names), True)
+    expect(gzip.decompress(Path(f"{names[-1]}.gz").read_bytes()) == text, True)
+    return speed
 
 
 def score(digits, setting, fold):
