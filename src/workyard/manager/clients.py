@@ -21,6 +21,7 @@ from workyard.protocol.messages import (
     Ask,
     Cancel,
     Close,
+    Forget,
     FromClient,
     Happened,
     Open,
@@ -138,6 +139,8 @@ class Clients:
             case Cancel(ids):
                 manager.scheduler.cancel([session.aliases.get(task_id, task_id) for task_id in ids], now)
                 manager.wake()
+            case Forget(ids):
+                manager.temporaries.forget(session.aliases.get(task_id, task_id) for task_id in ids)
             case Close():
                 self._close(session, owner)
             case Ask():
@@ -150,6 +153,7 @@ class Clients:
         manager.scheduler.cancel(
             [key for key in unfinished if self._session_of(key) is session], manager.now()
         )
+        manager.temporaries.forget_session(session.number)
         if session.resumption:
             session.resumption.say_summary()
         if owner:

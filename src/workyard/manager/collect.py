@@ -4,9 +4,8 @@ import asyncio
 import os
 from typing import TYPE_CHECKING
 
-from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
-from workyard.manager.delivery import Delivery, Fetch
+from workyard.manager.delivery import Delivery, Fetch, blobs_to_fetch
 from workyard.manager.link import WorkerLink
 from workyard.model.data import Stamp
 from workyard.model.errors import WorkyardError
@@ -34,13 +33,17 @@ class Collector:
 
     def receive(self, link: WorkerLink, results: list[Result], now: float) -> None:
         staged = self._staged
-        filed = [r for r in results if r.id in staged or (r.detail and (r.detail.outputs or blobs_of(r)))]
+        if self._manager.temporaries.known:
+            self._manager.temporaries.keep(link, results)
+        filed = [
+            r for r in results if r.id in staged or (r.detail and (r.detail.outputs or blobs_to_fetch(r)))
+        ]
         if filed:
             deliveries = {result.id: one for result in filed if (one := self._begin(link, result, now))}
             results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
             small = []
             for delivery in deliveries.values():
-                if blobs_of(delivery.result) or parcels.blobs_in(delivery.entries):
+                if blobs_to_fetch(delivery.result) or parcels.blobs_in(delivery.entries):
                     self._manager.spawn(self._deliver_large(link, delivery))
                 else:
                     small.append(delivery)
@@ -62,7 +65,7 @@ class Collector:
     def _begin(self, link: WorkerLink, result: Result, now: float) -> Delivery | None:
         """None if there is nothing to move, or the attempt is stale and the scheduler will ignore it."""
         manager = self._manager
-        if result.outcome in _NEVER_RAN and not blobs_of(result):
+        if result.outcome in _NEVER_RAN and not blobs_to_fetch(result):
             return None
         found = manager.scheduler.find(result.id)
         if not found or not manager.scheduler.attempt_returning(link.name, result.id, result.attempt, now):

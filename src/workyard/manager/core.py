@@ -18,6 +18,7 @@ from workyard.manager.door import Door
 from workyard.manager.monitor import Monitor
 from workyard.manager.orphans import Orphans
 from workyard.manager.takeover import TakenRun
+from workyard.manager.temporaries import Temporaries
 from workyard.manager.workers import Workers
 from workyard.model.errors import ProtocolError
 from workyard.model.records import Began, Finished, Noted, Record, Retried
@@ -54,6 +55,7 @@ class Manager:
         self.workers = Workers(self)
         self.dispatcher = Dispatcher(self)
         self.collector = Collector(self)
+        self.temporaries = Temporaries(self, run.ledger)
         self.orphans = Orphans(self, run.ledger)
         self.monitor = Monitor(self)
         self.door = Door(self)
@@ -120,6 +122,9 @@ class Manager:
             self.workers.send(worker, Recall(ids))
         if actions.retried:
             self.record(Retried(now, actions.retried))
+        self.dispatcher.forget(actions.finished)
+        if self.temporaries.known:
+            actions.finished = self.temporaries.settle(actions.finished)
         if actions.assign:
             self.dispatcher.dispatch(actions.assign, now)
         for dismissal in actions.dismiss:
@@ -137,7 +142,6 @@ class Manager:
         self._set_alarm(now)
 
     def _finish_tasks(self, results: list[Result], now: float) -> None:
-        self.dispatcher.forget(results)
         self.record(Finished(now, results, self.collector.take_stamps(results)))
         self.clients.settle(results)
 

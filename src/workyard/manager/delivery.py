@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 
+from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, mark_of, watch
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
@@ -11,9 +12,20 @@ from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Extra, Output, Spec, Task, When
 from workyard.model.units import show_path
 from workyard.protocol import parcels
+from workyard.protocol.bulk import Sealed
 
 Fetch = tuple[Blob, bytes, int]
 """A blob, and the path and mode to give it."""
+
+
+def blobs_to_fetch(result: Result) -> list[Blob]:
+    """Those of its value and printed output, less the parts that stay on the worker."""
+    blobs = blobs_of(result)
+    return (
+        [blob for blob in blobs if blob not in result.detail.parts]
+        if result.detail and result.detail.kept_on
+        else blobs
+    )
 
 
 class Delivery:
@@ -48,13 +60,14 @@ class Delivery:
             if isinstance(data, bytes):
                 return data
             path = os.path.join(blobs, f"{self.result.id}-{os.urandom(6).hex()}".encode())
-            fetches.append((data, path, 0o600))
+            fetches.append((data, Sealed(path), 0o600))
             self._blobs.append(path)
             return Blob(data.digest, data.size, path)
 
         if detail := self.result.detail:
             detail.stdout, detail.stderr = place(detail.stdout), place(detail.stderr)
-            detail.parts = [place(part) for part in detail.parts]
+            if not detail.kept_on:
+                detail.parts = [place(part) for part in detail.parts]
         for index, entries in self._sent.items():
             for entry in entries:
                 if entry.kind is Kind.PACK and isinstance(entry.data, Blob) and entry.data not in self._packs:
@@ -126,7 +139,7 @@ class Delivery:
         detail.stdout, detail.stderr = (
             data if isinstance(data, bytes) else b"" for data in (detail.stdout, detail.stderr)
         )
-        detail.parts, self.result.value = [], b""
+        detail.parts, detail.kept_on, self.result.value = [], "", b""
 
     def _new_draft(self, output: Output) -> bytes:
         destination = destinations.resolve(output.path)

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Parcel, mark_of
-from workyard.manager.link import WorkerLink
+from workyard.manager.link import NativeLink, WorkerLink
+from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
 from workyard.model.data import Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Input, Spec, Task
-from workyard.protocol.bulk import BlobUnavailable, Want
+from workyard.protocol.bulk import SHARED_FROM_BYTES, BlobUnavailable, Sealed, Source, Want
 from workyard.protocol.messages import Run
 from workyard.scheduler.actions import Assignment
 
@@ -53,13 +54,19 @@ class Dispatcher:
         self.contents = Contents(os.fsencode(manager.directory.spool / "manager"))
         self.relocate: Callable[[bytes], bytes] = lambda digest: b""
         """A relay's path for a blob of the manager above it, whose own paths mean nothing here."""
+        self.swarm = Swarm()
         self._manager = manager
+        self._own_files = tuple(
+            os.fsencode(f"{path}/") for path in (manager.directory.spool, manager.directory.blobs)
+        )
         self._blobs: dict[int, dict[bytes, Blob]] = {}
         # Threads of its own, so that reading a large input holds up no transfer.
         self._threads = ThreadPoolExecutor(4, "inputs")
 
     def dispatch(self, assignments: list[Assignment], now: float) -> None:
         for assignment in assignments:
+            if self._manager.temporaries.known:
+                self._manager.temporaries.check(assignment)
             tasks = assignment.tasks
             if filed := [task for task in tasks if task.extra is not None and has_files(task)]:
                 tasks = [task for task in tasks if not has_files(task)]
@@ -82,22 +89,37 @@ class Dispatcher:
 
     async def locate(self, link: WorkerLink, want: Want) -> bytes:
         """The path of a blob, for a worker that has a task which uses it."""
+        return self._blob(*self._task_on(link, want), want.digest).path
+
+    async def source(self, link: NativeLink, want: Want) -> bytes | Source:
+        """As `locate`, for a worker that can also fetch from other workers."""
+        manager, (spec, task) = self._manager, self._task_on(link, want)
+        if manager.temporaries.known and (kept := await manager.temporaries.locate(link, task, want)):
+            return kept
+        blob = self._blob(spec, task, want.digest)
+        if blob.size >= SHARED_FROM_BYTES and (peer := await self.swarm.source(link, blob, want)):
+            return peer
+        return Sealed(blob.path) if blob.path.startswith(self._own_files) else blob.path
+
+    def _task_on(self, link: WorkerLink, want: Want) -> tuple[Spec, Task]:
         scheduler = self._manager.scheduler
         found = scheduler.find(want.task)
         if found is None or scheduler.worker_of(want.task) != link.name:
             raise BlobUnavailable("the task is no longer this worker's")
-        if path := self.relocate(want.digest):
-            return path
-        if want.task not in self._blobs:
-            self._blobs[want.task] = self._blobs_for(*found)
-        staged = self.staged.get(want.task)
-        for blobs in (
-            self._blobs[want.task],
-            *(parcel.blobs for parcel in (staged.parcels if staged else ())),
-        ):
-            if blob := blobs.get(want.digest):
-                return blob.path
-        raise BlobUnavailable("the task uses no such blob")
+        return found
+
+    def _blob(self, spec: Spec, task: Task, digest: bytes) -> Blob:
+        if path := self.relocate(digest):
+            return Blob(digest, 0, path)
+        staged = self.staged.get(task.id)
+        for parcel in staged.parcels if staged else ():
+            if blob := parcel.blobs.get(digest):
+                return blob
+        if digest not in self._blobs.get(task.id, ()):
+            self._blobs[task.id] = self._blobs_for(spec, task)
+        if not (blob := self._blobs[task.id].get(digest)) or not blob.path:
+            raise BlobUnavailable("the manager has no such blob for the task")
+        return blob
 
     def _blobs_for(self, spec: Spec, task: Task) -> dict[bytes, Blob]:
         data: list[Data | None] = [*spec.function, spec.modules]

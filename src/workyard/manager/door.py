@@ -163,7 +163,7 @@ class Door:
             elif isinstance(greeting, Join):
                 await self._serve_worker(channel, greeting, peer)
             else:
-                await self._serve_bulk(channel, greeting, peer)
+                await self._serve_bulk(channel, greeting, peer, realm == keys.MANAGER_HOST)
         finally:
             # When the manager is ending, it still has a last word for its clients and workers.
             if not self._manager.ended.done():
@@ -200,8 +200,9 @@ class Door:
         await asyncio.shield(channel.closed)
         manager.workers.leave(link)
 
-    async def _serve_bulk(self, channel: Channel, join: JoinBulk, peer: keys.Peer) -> None:
+    async def _serve_bulk(self, channel: Channel, join: JoinBulk, peer: keys.Peer, own_key: bool) -> None:
         link = self._manager.workers.links.get(join.worker)
         if isinstance(link, NativeLink) and link.peer == peer:
-            link.attach(Bulk(channel, functools.partial(self._manager.dispatcher.locate, link)))
+            source = functools.partial(self._manager.dispatcher.source, link)
+            link.attach(Bulk(channel, source, trusted=own_key and not peer.project))
             await asyncio.shield(channel.closed)

@@ -9,10 +9,10 @@ from workyard.model.offer import Offer
 from workyard.model.records import Departure
 from workyard.model.result import Result
 from workyard.model.task import Spec
-from workyard.protocol.bulk import Bulk
+from workyard.protocol.bulk import Bulk, Source
 from workyard.protocol.channel import Channel
 from workyard.protocol.keys import Peer
-from workyard.protocol.messages import OpenBulk, ToWorker
+from workyard.protocol.messages import OpenBulk, Serving, ToWorker
 
 _FETCH_TRIES = 3
 
@@ -52,12 +52,29 @@ class NativeLink(WorkerLink):
     def __init__(self, offer: Offer, channel: Channel, peer: Peer) -> None:
         super().__init__(offer, channel.peer)
         self.peer = peer
+        self.serving: Serving | None = None
+        self.uploads: dict[tuple[str, bytes], float] = {}
+        """To whom it is passing on what, and when each should have ended."""
+        self.pinned_bytes = 0
         self._channel = channel
         self._bulks: list[Bulk] = []
         self._bulk_wanted: asyncio.Future[None] | None = None
 
     def send(self, message: ToWorker) -> None:
         self._channel.send(message)
+
+    @property
+    def is_open(self) -> bool:
+        return not self._channel.transport.is_closing()
+
+    def peer_for(self, other: WorkerLink) -> Source | None:
+        """How the other worker can fetch from this one, if it can."""
+        theirs = self.serving
+        if not (theirs and theirs.port and self.is_open) or other is self:
+            return None
+        if (theirs.host.startswith("127.") or theirs.host == "::1") and self.offer.host != other.offer.host:
+            return None
+        return Source(self.name, theirs.host, theirs.port, theirs.key)
 
     def attach(self, bulk: Bulk) -> None:
         self._bulks.append(bulk)
@@ -69,11 +86,11 @@ class NativeLink(WorkerLink):
         for tries_left in reversed(range(_FETCH_TRIES)):
             bulk = await self._bulk()
             try:
-                return await bulk.fetch(task, blob, path, mode)
+                await bulk.fetch(task, blob, path, mode)
+                return
             except Unreachable:
                 if not tries_left:
                     raise
-        return None
 
     async def _bulk(self) -> Bulk:
         while not self._bulks or self._bulks[-1].channel.closed.done():

@@ -44,6 +44,8 @@ class Queries:
             case requests.Admit():
                 await manager.door.admit(query)
                 return None
+            case requests.Locate(task_id) if session:
+                return await manager.temporaries.fetch(session.aliases.get(task_id, task_id))
             case requests.CheckTickets():
                 return await manager.door.drop_revoked()
             case _:

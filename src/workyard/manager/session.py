@@ -69,6 +69,8 @@ class Session:
             if self.aliases:
                 for task in dependants:
                     self._rename_parents(task)
+            if spec.temporary or (dependants and manager.temporaries.known):
+                manager.temporaries.submitted(spec, tasks)
             if manager.journal:
                 specs = [] if spec.id in self._journaled_specs else [spec]
                 self._journaled_specs.add(spec.id)

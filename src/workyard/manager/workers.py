@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from typing import TYPE_CHECKING
 
-from workyard.manager.link import WorkerLink
+from workyard.manager.link import NativeLink, WorkerLink
 from workyard.model.records import WorkerJoined, WorkerLeft
 from workyard.model.result import Result
 from workyard.protocol.messages import (
@@ -12,10 +12,12 @@ from workyard.protocol.messages import (
     Beat,
     Done,
     FromWorker,
+    Have,
     Leaving,
     Offered,
     Release,
     Running,
+    Serving,
     Tail,
     Tailed,
     ToWorker,
@@ -79,6 +81,10 @@ class Workers:
             case Leaving(why):
                 link.why = why
                 self._scheduler.worker_leaving(link.name, why, now)
+            case Serving() if isinstance(link, NativeLink):
+                link.serving = message
+            case Have(digest) if isinstance(link, NativeLink):
+                manager.dispatcher.swarm.note(link, digest)
             case Tailed(token, data):
                 if (waiting := self._tails.get((link.name, token))) and not waiting.done():
                     waiting.set_result(data)

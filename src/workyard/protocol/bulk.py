@@ -1,25 +1,35 @@
 """Blobs over a connection of their own, so that no heartbeat waits behind a file.
 
-Either end may ask. Disk work runs on the loop's threads, a chunk at a time, so memory is bounded
-and a stalled peer holds no thread.
+Either end may ask. The answer is the content, or where else to get it: from a worker that has it, or,
+when both ends are on one host, from the file itself. Whatever arrives is checked against its digest.
+Disk work runs on the loop's threads, a few chunks at a time, so memory is bounded and a stalled peer
+holds no thread.
 """
 
 import asyncio
-import contextlib
+import ctypes
+import functools
 import itertools
 import os
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from blake3 import blake3
 from msgspec import Struct
 
 from workyard.model.data import Blob
-from workyard.model.errors import Unreachable, WorkyardError
+from workyard.model.errors import Unreachable
 from workyard.protocol.channel import Channel
+from workyard.protocol.sink import BlobUnavailable as BlobUnavailable
+from workyard.protocol.sink import Sink
 
+SHARED_FROM_BYTES = 2 << 20
+"""Workers pass on blobs of this size or more. A smaller one is not worth a connection."""
 _CHUNK_BYTES = 1 << 20
-_BACKLOG_BYTES = 8 << 20
-_AT_ONCE = 8
+_BACKLOG_BYTES = 4 << 20
+_AT_ONCE = 16
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+Value = TypeVar("Value")
 
 
 class Want(Struct, tag=True, array_like=True):
@@ -27,11 +37,21 @@ class Want(Struct, tag=True, array_like=True):
     task: int
     """A task that uses the blob, or that made it."""
     digest: bytes
+    nearby: bool = False
+    """The answer may be Here."""
+    peers: bool = False
+    """The answer may be a Referral."""
+    failed: str = ""
+    """The worker to which it was last referred, in vain."""
+
+
+class Enough(Struct, tag=True, array_like=True):
+    token: int
 
 
 class Chunk(Struct, tag=True, array_like=True):
     token: int
-    data: bytes
+    data: memoryview
     last: bool
 
 
@@ -40,64 +60,141 @@ class Gone(Struct, tag=True, array_like=True):
     reason: str
 
 
-BulkMessage = Want | Chunk | Gone
+class Here(Struct, tag=True, array_like=True):
+    token: int
+    path: bytes
+    sealed: bool
 
 
-class BlobUnavailable(WorkyardError):
-    """The other end does not have the blob, or sent something else."""
+class Source(Struct, array_like=True, frozen=True):
+    """A worker that serves blobs to whoever presents its key."""
+
+    worker: str
+    host: str
+    port: int
+    key: str
+
+
+class Referral(Struct, tag=True, array_like=True):
+    token: int
+    peer: Source
+
+
+Answer = Chunk | Gone | Here | Referral
+BulkMessage = Want | Enough | Answer
+
+
+class Sealed(bytes):
+    """The path of a file that is never written again, so that a link to it is as good as a copy."""
 
 
 class Bulk:
-    """`locate` gives the path of a wanted blob, or raises BlobUnavailable."""
+    """`locate` gives the path of a wanted blob, or a peer that has it, or raises BlobUnavailable.
 
-    def __init__(self, channel: Channel, locate: Callable[[Want], Awaitable[bytes]]) -> None:
+    Only an end that is `trusted` as this user may name a file for this one to read.
+    """
+
+    def __init__(
+        self, channel: Channel, locate: Callable[[Want], Awaitable[bytes | Source]], trusted: bool = False
+    ) -> None:
         self.channel = channel
         self.bytes_sent = 0
         self.bytes_received = 0
         self.busy_s = 0.0
+        self.copying = 0
+        """How many blobs are being read from their files, which shows as no traffic."""
         self._locate = locate
+        self._nearby = trusted and _is_on_one_host(channel)
         self._tokens = itertools.count()
-        self._incoming: dict[int, asyncio.Queue[Chunk | Gone | None]] = {}
+        self._incoming: dict[int, asyncio.Queue[Answer | None]] = {}
         self._backlog = 0
         self._paused = False
-        self._sending: set[asyncio.Task[None]] = set()
+        self._sending: dict[int, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
+        _keep_freed_memory()
         channel.closed.add_done_callback(self._on_closed)
         channel.serve(self._on_message, BulkMessage)
 
-    async def fetch(self, task: int, blob: Blob, path: bytes, mode: int = 0o600) -> None:
+    async def fetch(
+        self,
+        task: int,
+        blob: Blob,
+        path: bytes,
+        mode: int = 0o600,
+        *,
+        peers: bool = False,
+        failed: str = "",
+    ) -> Source | None:
         """Create `path` with the blob's checked content, or leave nothing there.
 
+        With `peers`, a peer to ask may be returned instead.
         Raises BlobUnavailable, Unreachable if the connection ends, or OSError from the disk.
         """
         async with self._turns:
             loop = asyncio.get_running_loop()
-            began, token, sink = loop.time(), next(self._tokens), _Sink(path, mode, blob)
-            queue = self._incoming[token] = asyncio.Queue()
-            self.channel.send(Want(token, task, blob.digest))
+            began, sink = loop.time(), Sink(path, mode, blob)
             try:
                 while not sink.whole:
-                    chunk = None if self.channel.closed.done() and queue.empty() else await queue.get()
-                    if chunk is None:
-                        raise Unreachable("the connection ended during a transfer")
-                    if isinstance(chunk, Gone):
-                        raise BlobUnavailable(chunk.reason)
-                    self._account(-len(chunk.data))
-                    await _finish(loop.run_in_executor(None, sink.write, chunk))
+                    want = Want(next(self._tokens), task, blob.digest, self._nearby, peers, failed)
+                    answer = await self._ask(want, sink)
+                    if isinstance(answer, Referral) and peers:
+                        return answer.peer
+                    if isinstance(answer, Here) and want.nearby:
+                        await self._take(sink, answer, blob, answer.sealed and isinstance(path, Sealed))
+                    elif not sink.whole:
+                        raise BlobUnavailable(answer.reason if isinstance(answer, Gone) else "a stray answer")
+                return None
+            except BaseException:
+                await _on_thread(sink.discard)
+                raise
             finally:
-                del self._incoming[token]
-                while not queue.empty():
-                    if isinstance(left := queue.get_nowait(), Chunk):
-                        self._account(-len(left.data))
                 self.busy_s += loop.time() - began
-                if not sink.whole:
-                    await _finish(loop.run_in_executor(None, sink.discard))
+
+    async def _take(self, sink: Sink, here: Here, blob: Blob, link: bool) -> None:
+        self.copying += 1
+        try:
+            taken = await _on_thread(sink.take, here.path, link)
+        finally:
+            self.copying -= 1
+        if taken:
+            self.bytes_received += blob.size
+        else:
+            # A container or a tunnel only looks like this host.
+            self._nearby = False
+
+    async def _ask(self, want: Want, sink: Sink) -> Answer:
+        """The last of the answer. Any chunks have gone to the sink."""
+        queue = self._incoming[want.token] = asyncio.Queue()
+        self.channel.send(want)
+        try:
+            while True:
+                answers = [None if self.channel.closed.done() and queue.empty() else await queue.get()]
+                answers += [queue.get_nowait() for _ in range(queue.qsize())]
+                if chunks := [answer for answer in answers if isinstance(answer, Chunk)]:
+                    self._account(-sum(len(chunk.data) for chunk in chunks))
+                    await _on_thread(sink.write, [chunk.data for chunk in chunks], chunks[-1].last)
+                if sink.whole:
+                    return chunks[-1]
+                if (answer := answers[-1]) is None:
+                    raise Unreachable("the connection ended during a transfer")
+                if not isinstance(answer, Chunk):
+                    return answer
+        except BaseException:
+            self.channel.send(Enough(want.token))
+            raise
+        finally:
+            del self._incoming[want.token]
+            while not queue.empty():
+                if isinstance(left := queue.get_nowait(), Chunk):
+                    self._account(-len(left.data))
 
     def _on_message(self, message: BulkMessage) -> None:
         if isinstance(message, Want):
-            sending = asyncio.ensure_future(self._send(message))
-            self._sending.add(sending)
-            sending.add_done_callback(self._sending.discard)
+            self._sending[message.token] = sending = asyncio.ensure_future(self._answer(message))
+            sending.add_done_callback(lambda _: self._sending.pop(message.token, None))
+        elif isinstance(message, Enough):
+            if unwanted := self._sending.get(message.token):
+                unwanted.cancel()
         elif queue := self._incoming.get(message.token):
             queue.put_nowait(message)
             if isinstance(message, Chunk):
@@ -111,74 +208,66 @@ class Bulk:
             transport = self.channel.transport
             (transport.pause_reading if self._paused else transport.resume_reading)()
 
-    async def _send(self, want: Want) -> None:
+    async def _answer(self, want: Want) -> None:
+        try:
+            found = await self._locate(want)
+            if isinstance(found, Source):
+                self.channel.send(Referral(want.token, found))
+            elif want.nearby:
+                self.channel.send(Here(want.token, bytes(found), isinstance(found, Sealed)))
+            else:
+                await self._stream(want.token, found)
+        except (BlobUnavailable, OSError) as error:
+            self.channel.send(Gone(want.token, ascii(str(error))[1:-1]))
+
+    async def _stream(self, token: int, path: bytes) -> None:
         loop = asyncio.get_running_loop()
         began, offset, last = loop.time(), 0, False
         try:
-            path = await self._locate(want)
             while not last:
                 await self.channel.drain()
                 data = await loop.run_in_executor(None, _read_chunk, path, offset)
                 last = len(data) < _CHUNK_BYTES
                 offset += len(data)
                 self.bytes_sent += len(data)
-                self.channel.send(Chunk(want.token, data, last))
-        except (BlobUnavailable, OSError) as error:
-            self.channel.send(Gone(want.token, ascii(str(error))[1:-1]))
+                self.channel.send(Chunk(token, memoryview(data), last))
         finally:
             self.busy_s += loop.time() - began
 
     def _on_closed(self, _: object) -> None:
         for queue in self._incoming.values():
             queue.put_nowait(None)
-        for sending in self._sending:
+        for sending in self._sending.values():
             sending.cancel()
 
 
-async def _finish(work: "asyncio.Future[None]") -> None:
-    """Wait for a thread even if cancelled, so that cleaning up never races with it."""
+def _is_on_one_host(channel: Channel) -> bool:
+    ours, theirs = map(channel.transport.get_extra_info, ("sockname", "peername"))
+    same = isinstance(ours, tuple) and isinstance(theirs, tuple) and ours[0] == theirs[0]
+    return same and not os.environ.get("WORKYARD_ALWAYS_STREAM")
+
+
+async def _on_thread(function: Callable[..., Value], *args: object) -> Value:
+    """Waits for the thread even if cancelled, so that cleaning up never races with it."""
+    work = asyncio.get_running_loop().run_in_executor(None, function, *args)
     try:
-        await asyncio.shield(work)
+        return await asyncio.shield(work)
     except asyncio.CancelledError:
         await asyncio.gather(work, return_exceptions=True)
         raise
 
 
 def _read_chunk(path: bytes, offset: int) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return os.pread(file.fileno(), _CHUNK_BYTES, offset)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, _CHUNK_BYTES, offset)
+    finally:
+        os.close(descriptor)
 
 
-class _Sink:
-    def __init__(self, path: bytes, mode: int, blob: Blob) -> None:
-        self.whole = False
-        self._path, self._mode, self._blob = path, mode, blob
-        self._descriptor: int | None = None
-        self._created = False
-        self._hasher = blake3()
-        self._size = 0
-
-    def write(self, chunk: Chunk) -> None:
-        if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._mode)
-            self._created = True
-        self._size += len(chunk.data)
-        self._hasher.update(chunk.data)
-        if self._size > self._blob.size or (chunk.last and self._hasher.digest() != self._blob.digest):
-            raise BlobUnavailable("the content changed while it was being sent")
-        with open(self._descriptor, "wb", closefd=False) as file:
-            file.write(chunk.data)
-        if chunk.last:
-            self._close()
-            self.whole = True
-
-    def discard(self) -> None:
-        with contextlib.suppress(OSError):
-            self._close()
-        if self._created:
-            os.unlink(self._path)
-
-    def _close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc would return each chunk's memory to the kernel, and fault it in again for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 4 * _CHUNK_BYTES)
+        mallopt(_TRIM_THRESHOLD, 32 * _CHUNK_BYTES)

@@ -35,6 +35,7 @@ class JoinBulk(_Message):
     """A worker's connection for blobs. Only the messages of `protocol.bulk` follow."""
 
     worker: str
+    """Its name, or on a connection to another worker, that worker's key."""
 
 
 class Open(_Message):
@@ -111,6 +112,16 @@ class OpenBulk(_Message):
     """Open a bulk connection, so that the manager can fetch a result's blobs."""
 
 
+class Pin(_Message):
+    """Keep these parts of a temporary result until Unpin, or the end of the connection."""
+
+    digests: list[bytes]
+
+
+class Unpin(_Message):
+    digests: list[bytes]
+
+
 class Tail(_Message):
     """Send what a running task has written since `offset`, up to 1 MB."""
 
@@ -150,14 +161,29 @@ class Offered(_Message):
     offer: Offer
 
 
+class Serving(_Message):
+    """The worker can keep temporary results, and serves blobs to other workers unless `port` is zero."""
+
+    host: str
+    """Its own view of its address, which is the one that works between workers behind one NAT."""
+    port: int
+    key: str
+
+
+class Have(_Message):
+    """The worker now has a blob that is large enough to share."""
+
+    digest: bytes
+
+
 class Leaving(_Message):
     """Send no more work. What the worker still holds when the connection ends is not counted as lost."""
 
     why: Departure
 
 
-ToWorker = Welcome | Refusal | Beat | Run | Kill | Recall | Ack | OpenBulk | Tail | Release
-FromWorker = Beat | Done | Running | Offered | Leaving | Tailed
+ToWorker = Welcome | Refusal | Beat | Run | Kill | Recall | Ack | OpenBulk | Pin | Unpin | Tail | Release
+FromWorker = Beat | Done | Running | Offered | Serving | Have | Leaving | Tailed
 
 
 # Between a manager and a client.

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError
 from workyard.model.units import MB, show_size
+from workyard.protocol.bulk import Sealed
 from workyard.worker import disk
 from workyard.worker.workspace import Workspace
 
@@ -37,6 +38,8 @@ class Cache:
         self._holds: Counter[bytes] = Counter()
         self._passing: weakref.WeakSet[Hold] = weakref.WeakSet()
         """The holds that will end with no more room being given out, so that waiting for them is safe."""
+        self._pins: dict[bytes, list[Hold]] = {}
+        self._spent: set[bytes] = set()
         self._released = asyncio.Event()
         self._line = asyncio.Lock()
         self._loading: weakref.WeakValueDictionary[bytes, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -88,7 +91,7 @@ class Cache:
         """Get a reserved blob if it is absent. Of several who want it, one fetches at a time."""
         async with self._loading.setdefault(blob.digest, asyncio.Lock()):
             if blob.digest not in self._sizes:
-                draft = self.path(blob.digest) + b".part"
+                draft = Sealed(self.path(blob.digest) + b".part")
                 await fetch(blob, draft)
                 self._enter(blob.digest, draft, blob.size)
 
@@ -101,6 +104,21 @@ class Cache:
         disk.remove(outbox)
         self._make_room(0, {})
         return hold
+
+    def pin(self, digests: list[bytes]) -> None:
+        """Keep these until `unpin`, as the parts of a temporary result."""
+        for digest in digests:
+            self._pins.setdefault(digest, []).append(self.hold([digest], lasting=True))
+
+    def unpin(self, digests: list[bytes] | None = None) -> None:
+        """Release these, or all. Nobody will want them again, so they go as soon as no task holds them."""
+        every = (digest for digest, holds in self._pins.items() for _ in holds)
+        for digest in list(every) if digests is None else digests:
+            if holds := self._pins.get(digest):
+                self._spent.add(digest)
+                holds.pop()
+                if not holds:
+                    del self._pins[digest]
 
     def note(self, digest: bytes, size: int) -> None:
         """Account for an entry that a slot made."""
@@ -132,9 +150,12 @@ class Cache:
                 victims.append(digest)
                 excess -= size
         for digest in victims:
-            self._used -= self._sizes.pop(digest)
-            disk.remove(self.path(digest))
+            self._evict(digest)
         return excess <= 0
+
+    def _evict(self, digest: bytes) -> None:
+        self._used -= self._sizes.pop(digest, 0)
+        disk.remove(self.path(digest))
 
     def _release(self, digests: list[bytes]) -> None:
         for digest in digests:
@@ -142,4 +163,7 @@ class Cache:
             if not self._holds[digest]:
                 del self._holds[digest]
                 self._promised.pop(digest, None)
+                if digest in self._spent:
+                    self._spent.remove(digest)
+                    self._evict(digest)
         self._released.set()

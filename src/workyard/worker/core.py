@@ -14,7 +14,7 @@ from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Spec, Task
 from workyard.protocol import origin
-from workyard.protocol.bulk import BlobUnavailable
+from workyard.protocol.bulk import BlobUnavailable, Sealed
 from workyard.protocol.parcels import is_confined
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
@@ -132,7 +132,7 @@ class Core:
     def locate(self, digest: bytes) -> bytes:
         if digest not in self.cache:
             raise BlobUnavailable("the worker no longer has it")
-        return self.cache.path(digest)
+        return Sealed(self.cache.path(digest))
 
     def _unfinished(self) -> list[Task]:
         return [*self._backlog, *self.execution.tasks(), *(task for task, _ in self._calls.values())]

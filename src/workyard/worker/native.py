@@ -1,7 +1,6 @@
 """A worker's side of the native protocol. One link lasts through any number of connections."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections import deque
@@ -9,20 +8,19 @@ from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from workyard.model.data import Blob
-from workyard.model.errors import ProtocolError, Unreachable, WorkyardError
+from workyard.model.errors import ProtocolError, Unreachable
 from workyard.model.records import Departure
 from workyard.model.result import Result
 from workyard.protocol import messages as m
-from workyard.protocol.bulk import Bulk, BulkMessage, Want
 from workyard.protocol.channel import Channel
 from workyard.protocol.dial import Address, dial, greet
 from workyard.protocol.keys import Credentials
 from workyard.worker.life import Worker
+from workyard.worker.transfers import TRIES, Transfers
 
 _BEATS = 6
 _LEASE = 2 / 3
 """The part of the manager's patience after which tasks in the submitter's directory are suspended."""
-_FETCH_TRIES = 4
 _ADMISSION_S = 60.0
 """A manager may keep a worker waiting until its program is ready, but the link may also have died."""
 _CLOSE_S = 0.5
@@ -40,9 +38,7 @@ class NativeLink:
         self._silence_s = 30.0
         self._channel: Channel | None = None
         self._joined = asyncio.Event()
-        self._credentials: Credentials
-        self._bulk: Bulk | None = None
-        self._opening = asyncio.Lock()
+        self._transfers: Transfers
         self._beats: deque[float] = deque()
         self._heard = False
         self._released: m.Release | None = None
@@ -63,12 +59,15 @@ class NativeLink:
                 raise ProtocolError("the manager did not answer the greeting")
             if welcome.run == self.run and welcome.epoch < self._epoch:
                 raise Unreachable("that manager has been replaced by a newer one")
+            if channel.closed.done():
+                raise Unreachable("the manager closed the connection")
         except BaseException:
             channel.abort()
             raise
         kept = engine.retain(welcome.keep if welcome.run == self.run else ())
         self.run, self._epoch, self._silence_s = welcome.run, welcome.epoch, welcome.silence_s
-        self.addresses, self._credentials, self._channel = addresses, credentials, channel
+        self.addresses, self._channel = addresses, channel
+        self._transfers = Transfers(worker, channel, credentials)
         self.name, self.peer = welcome.name, channel.peer
         engine.listener, worker.on_leaving, worker.connected = self, self._on_leaving, True
         worker.on_offered = lambda: self.send(m.Offered(worker.offer()))
@@ -124,10 +123,10 @@ class NativeLink:
         while True:
             await self._joined.wait()
             try:
-                return await (await self._open_bulk()).fetch(task, blob, path)
+                return await self._transfers.fetch(task, blob, path)
             except Unreachable:
                 failures += self._joined.is_set()
-                if failures >= _FETCH_TRIES:
+                if failures >= TRIES:
                     raise
                 await asyncio.sleep(0.2 * failures)
 
@@ -145,8 +144,7 @@ class NativeLink:
         channel.abort()
         self._channel, self._worker.connected = None, False
         self._joined.clear()
-        if self._bulk:
-            self._bulk.channel.abort()
+        self._transfers.close()
         # A manager that sees the connection end runs these tasks elsewhere at once.
         self._worker.engine.lease(0.0)
 
@@ -155,6 +153,8 @@ class NativeLink:
         if type(message) is m.Run:
             if message.specs or message.reset:
                 engine.define(message.specs, message.reset)
+                if any(spec.temporary for spec in message.specs):
+                    self._transfers.serve_peers()
             engine.run(message.batches)
         elif type(message) is m.Ack:
             engine.ack(message.ids, message.attempts)
@@ -166,7 +166,11 @@ class NativeLink:
         elif isinstance(message, m.Recall):
             engine.recall(message.ids)
         elif isinstance(message, m.OpenBulk):
-            self._start(self._offer_bulk())
+            self._start(self._transfers.offer())
+        elif isinstance(message, m.Pin):
+            self._worker.core.cache.pin(message.digests)
+        elif isinstance(message, m.Unpin):
+            self._worker.core.cache.unpin(message.digests)
         elif isinstance(message, m.Tail):
             self._start(self._tail(message))
         elif isinstance(message, m.Release) and self._channel:
@@ -185,27 +189,3 @@ class NativeLink:
 
     async def _tail(self, ask: m.Tail) -> None:
         self.send(m.Tailed(ask.token, await self._worker.engine.tail(ask.id, ask.source, ask.offset)))
-
-    async def _offer_bulk(self) -> None:
-        for _ in range(_FETCH_TRIES):
-            with contextlib.suppress(WorkyardError):
-                if self._channel:
-                    await self._open_bulk()
-                return
-            await asyncio.sleep(1)
-
-    async def _open_bulk(self) -> Bulk:
-        async with self._opening:
-            if not self._channel:
-                raise Unreachable("the manager is away")
-            if not self._bulk or self._bulk.channel.transport.is_closing():
-                address = self._channel.transport.get_extra_info("peername")
-                channel = await dial(
-                    [address[:2]] if address else self.addresses, self._credentials, BulkMessage
-                )
-                channel.send(m.JoinBulk(self._worker.name))
-                self._bulk = Bulk(channel, self._locate)
-            return self._bulk
-
-    async def _locate(self, want: Want) -> bytes:
-        return self._worker.engine.locate(want.digest)

@@ -1,0 +1,87 @@
+"""The blobs that go with one connection to a manager: from it, to it, and between its workers."""
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+
+from workyard.model.data import Blob
+from workyard.model.errors import Unreachable, WorkyardError
+from workyard.protocol.bulk import SHARED_FROM_BYTES, Bulk, BulkMessage, Want
+from workyard.protocol.channel import Channel
+from workyard.protocol.dial import dial
+from workyard.protocol.keys import Credentials
+from workyard.protocol.messages import Have, JoinBulk, Serving
+from workyard.worker.life import Worker
+
+if TYPE_CHECKING:
+    from workyard.worker.peers import Peers
+
+TRIES = 4
+_PEERS_TRIED = 3
+
+
+class Transfers:
+    def __init__(self, worker: Worker, channel: Channel, credentials: Credentials) -> None:
+        self._worker, self._channel, self._credentials = worker, channel, credentials
+        self._manager = channel.transport.get_extra_info("peername")[:2]
+        self._own_host = channel.transport.get_extra_info("sockname")[0]
+        self._bulk: Bulk | None = None
+        self._opening = asyncio.Lock()
+        self._peers: Peers | None = None
+
+    async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
+        """Raises Unreachable if the manager's connection fails."""
+        bulk, failed = await self._open(), ""
+        for tries_left in range(_PEERS_TRIED, -1, -1):
+            ask_peers = tries_left > 0 and (not self._peers or self._peers.worth_asking)
+            source = await bulk.fetch(task, blob, path, peers=ask_peers, failed=failed)
+            if source is None or await self._with_peers().fetch(source, task, blob, path):
+                break
+            failed = source.worker
+        if blob.size >= SHARED_FROM_BYTES:
+            self.serve_peers()
+            # By the next turn of the loop it is in the cache.
+            asyncio.get_running_loop().call_soon(self._channel.send, Have(blob.digest))
+
+    def serve_peers(self) -> None:
+        """No port is opened until there is something to share. A relay keeps nothing, and opens none."""
+        if self._worker.engine is self._worker.core and (peers := self._with_peers()).port is None:
+            self._channel.send(Serving(self._own_host, peers.listen(self._own_host), peers.key))
+
+    async def offer(self) -> None:
+        """Open the connection over which the manager fetches results."""
+        for _ in range(TRIES):
+            with contextlib.suppress(WorkyardError):
+                await self._open()
+                return
+            await asyncio.sleep(1)
+
+    def close(self) -> None:
+        if self._bulk:
+            self._bulk.channel.abort()
+        if self._peers:
+            self._peers.close()
+        self._worker.core.cache.unpin()
+
+    def _with_peers(self) -> "Peers":
+        from workyard.worker.peers import Peers
+
+        self._check_open()
+        self._peers = self._peers or Peers(self._credentials, self._locate)
+        return self._peers
+
+    def _check_open(self) -> None:
+        if self._channel.closed.done():
+            raise Unreachable("the manager is away")
+
+    async def _open(self) -> Bulk:
+        async with self._opening:
+            self._check_open()
+            if not self._bulk or self._bulk.channel.transport.is_closing():
+                channel = await dial([self._manager], self._credentials, BulkMessage)
+                channel.send(JoinBulk(self._worker.name))
+                self._bulk = Bulk(channel, self._locate, trusted=True)
+            return self._bulk
+
+    async def _locate(self, want: Want) -> bytes:
+        return self._worker.engine.locate(want.digest)

@@ -1,0 +1,237 @@
+"""Large data through the whole system: a real manager, real workers, and real connections between them."""
+
+import gc
+import os
+import signal
+import socket
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import workyard
+from tests.harness import until
+from workyard.catalog import registry
+
+MB = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def _as_if_on_other_hosts(monkeypatch):
+    monkeypatch.setenv("WORKYARD_ALWAYS_STREAM", "1")
+
+
+@pytest.fixture
+def start(processes):
+    """Starts a worker of one core, whose feature and directory are its name."""
+
+    def start(name, *flags, **options):
+        words = ["worker", "data", "--cores", 1, "--feature", name, "--workdir", name, *flags]
+        return processes.workyard(*words, **options)
+
+    return start
+
+
+@pytest.fixture
+def yard():
+    with workyard.Executor(name="data") as yard:
+        yield yard
+        yard.shutdown(cancel_futures=True)
+
+
+def on(yard, name, **options):
+    return yard.options(features=[name], **options)
+
+
+def traffic(yard):
+    counters = yard.status()
+    return counters.bytes_sent, counters.bytes_received
+
+
+def large_files(directory):
+    return [
+        os.path.join(parent, name)
+        for parent, _, names in os.walk(directory)
+        for name in names
+        if name.isalnum() and len(name) == 64 and size_of(os.path.join(parent, name)) >= MB
+    ]
+
+
+def size_of(path):
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0
+
+
+def steps():
+    """Functions that log each run, and give other bytes each time."""
+    log = os.path.abspath("ran")
+
+    def make(seed):
+        with open(log, "a") as file:
+            file.write("make ")
+        return seed[:4] + os.urandom(3 * MB)
+
+    def join(left, right):
+        with open(log, "a") as file:
+            file.write("join ")
+        return left[:4] + right[:4] + os.urandom(3 * MB)
+
+    return make, join, lambda data: data[:8]
+
+
+def ran():
+    return sorted(Path("ran").read_text().split())
+
+
+@pytest.mark.parametrize("stream", ["1", ""])
+def test_files_and_values_go_in_and_out_and_stay_their_own(start, monkeypatch, stream):
+    monkeypatch.setenv("WORKYARD_ALWAYS_STREAM", stream)
+    start("a")
+    data = os.urandom(5 * MB + 1)
+    Path("in").write_bytes(data)
+    with workyard.Executor(name="data") as yard:
+        yard.command("cat in in > out", inputs={"in": "in"}, outputs={"out": "out"}).result()
+        assert Path("out").read_bytes() == data * 2
+        assert yard.submit(lambda value: value[::-1], data).result() == data[::-1]
+        # Writing to these in place must not reach the worker's cache.
+        for name in ("in", "out"):
+            Path(f"{name}.copy").write_bytes(Path(name).read_bytes())
+            with open(name, "r+b") as file:
+                file.write(bytes(100))
+        files = {"in": "in.copy", "out": "out.copy"}
+        yard.command("cat in out > all", inputs=files, outputs={"all": "all"}).result()
+        assert Path("all").read_bytes() == data * 3
+
+
+def test_a_shared_input_leaves_the_manager_once_and_a_dead_source_is_passed_over(start, yard):
+    workers = {name: start(name) for name in "abcd"}
+    data = os.urandom(8 * MB)
+    Path("in").write_bytes(data)
+
+    def check(name):
+        return on(yard, name).command(f"cmp in {Path('in').absolute()}", inputs={"in": "in"})
+
+    check("a").result()
+    assert [future.result().exit_code for future in map(check, "bc")] == [0, 0]
+    assert traffic(yard)[0] < 2 * len(data)
+    (cached,) = large_files("a")
+    Path(cached).write_bytes(bytes(len(data)))
+    os.unlink(*large_files("b"))
+    workers["c"].send_signal(signal.SIGSTOP)
+    assert check("d").result().exit_code == 0
+
+
+def test_a_workers_port_gives_nothing_without_the_key(start, yard):
+    import asyncio
+
+    from workyard.model.errors import Unreachable
+    from workyard.protocol import keys, parcels
+    from workyard.protocol.bulk import Bulk, BulkMessage
+    from workyard.protocol.dial import dial
+    from workyard.protocol.messages import JoinBulk
+
+    worker = start("a")
+    Path("in").write_bytes(os.urandom(3 * MB))
+    yard.command("true", inputs={"in": "in"}).result()
+    (port,) = [c.laddr for c in psutil.Process(worker.pid).net_connections() if c.status == "LISTEN"]
+
+    async def ask():
+        channel = await dial(
+            [port], keys.credentials("worker")._replace(manager_host=keys.WORKER_HOST), BulkMessage
+        )
+        channel.send(JoinBulk("not the key"))
+        await Bulk(channel, None).fetch(1, parcels.describe_file(b"in"), b"got")
+
+    with pytest.raises(Unreachable):
+        asyncio.run(ask())
+    with socket.create_connection(port) as garbage:
+        garbage.sendall(b"GET / HTTP/1.0\r\n\r\n")
+    assert not Path("got").exists() and yard.submit(abs, -1).result() == 1
+
+
+def test_temporary_results_pass_between_workers_and_go_with_their_futures(start, yard):
+    start("a"), start("b")
+    make, join, head = steps()
+    left = on(yard, "a", temporary=True).submit(make, b"left")
+    right = on(yard, "b", temporary=True).submit(make, b"rite")
+    both = yard.options(temporary=True).submit(join, left, right)
+    assert yard.submit(head, both).result() == b"leftrite"
+    assert max(traffic(yard)) < MB
+    assert len(both.result()) == 8 + 3 * MB
+    assert ran() == ["join", "make", "make"]
+    assert yard.options(temporary=True).submit(abs, -3).result() == 3
+    del left, right, both
+    gc.collect()
+    until(lambda: len(large_files("a") + large_files("b")) <= 1)
+    until(lambda: not os.listdir(".workyard/data/blobs"))
+
+
+def test_lost_temporary_results_are_computed_again_from_their_ancestors(start, yard):
+    first = start("a")
+    make, join, head = steps()
+    kept = yard.options(temporary=True)
+    # Large arguments, which the client deletes once their tasks have ended.
+    both = kept.submit(join, *(kept.submit(make, word + os.urandom(MB)) for word in (b"left", b"rite")))
+    assert yard.submit(head, both).result() == b"leftrite"
+    for _ in range(5):
+        yard.submit(len, os.urandom(MB)).result()
+    first.kill()
+    second = start("b")
+    assert yard.submit(head, both).result() == b"leftrite"
+    assert ran() == ["join"] * 2 + ["make"] * 4
+    second.kill()
+    start("c")
+    assert both.result()[:8] == b"leftrite"
+    assert ran() == ["join"] * 3 + ["make"] * 6
+
+
+def test_a_keeper_that_dies_while_a_task_fetches_costs_only_a_recomputation(start, yard):
+    keeper = start("a", "--feature", "maker")
+    start("b")
+    make, _, head = steps()
+    made = on(yard, "maker", temporary=True).submit(make, b"data")
+    until(made.done), on(yard, "b").submit(int).result()
+    keeper.send_signal(signal.SIGSTOP)
+    reader = on(yard, "b").submit(head, made)
+    time.sleep(0.2)
+    keeper.kill()
+    start("c", "--feature", "maker")
+    assert reader.result()[:4] == b"data" and ran() == ["make"] * 2
+
+
+def test_a_failed_recomputation_fails_those_who_need_it(start, yard):
+    def once(path):
+        os.mkdir(path)
+        return bytes(3 * MB)
+
+    first = start("a")
+    made = yard.options(temporary=True).submit(once, os.path.abspath("once"))
+    until(made.done)
+    first.kill()
+    start("b")
+    with pytest.raises(workyard.TaskFailed, match="FileExistsError"):
+        yard.submit(len, made).result()
+    with pytest.raises(FileExistsError):
+        made.result()
+
+
+def test_temporary_results_outlive_their_manager(start, yard):
+    start("a")
+    make, join, head = steps()
+    kept = yard.options(temporary=True)
+    both = kept.submit(join, kept.submit(make, b"left" + bytes(MB)), b"rite")
+    until(both.done)
+    os.kill(registry.managers()[0].pid, signal.SIGKILL)
+    assert yard.submit(head, both).result() == b"leftrite"
+    assert both.result()[:8] == b"leftrite"
+
+
+def test_a_full_worker_sends_temporary_results_to_the_manager(start, yard):
+    start("a", "--disk", 30)
+    make, _, head = steps()
+    made = [yard.options(temporary=True).submit(make, b"%4d" % n) for n in range(12)]
+    assert [int(yard.submit(head, one).result()[:4]) for one in made] == list(range(12))
+    assert ran() == ["make"] * 12
