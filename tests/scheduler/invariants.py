@@ -65,6 +65,12 @@ def _check_pool(state):
 def _check_backlog(state):
     """No task waits while a worker that may take it has room."""
     policy = state.policy
+    assert all(
+        shape.listed is shape.first() and shape.listed in state.backlog.order
+        for shape in state.backlog.active
+    )
+    if state.woken_for > state.now:
+        return
     if policy.wait_for_workers or (policy.max_running is not None and state.on_workers >= policy.max_running):
         return
     for category in state.categories.values():

@@ -242,3 +242,21 @@ def test_a_lost_result_is_recomputed_for_the_task_that_needs_it(sim):
     counts = sim.snapshot().tasks
     assert (len(parent.starts), len(child.starts), counts.submitted, counts.succeeded) == (2, 2, 2, 2)
     assert child.started_at > parent.ended_at and not sim.retried
+
+
+def test_a_task_behind_hundreds_of_sizes_that_find_no_room_still_starts_at_once(sim):
+    sim.add_worker(4, gpus=1)
+    for extra_mb in range(200):
+        sim.submit(100, gpus=1, memory_mb=100 + extra_mb)
+    last = sim.submit(category="cpu")
+    sim.advance(0.1)
+
+    assert last.starts
+
+
+def test_each_category_that_fits_nowhere_is_named(sim):
+    sim.add_worker()
+    for category in ("first", "second", "first"):
+        sim.submit(cores=2, category=category)
+
+    assert [notice.split()[0] for notice in sim.notices] == ["first", "second"]

@@ -6,14 +6,18 @@ import math
 from workyard.model.task import Allocation
 from workyard.model.units import count
 from workyard.scheduler import grants, prefetch, quarantine, reservations, stragglers, tasks
-from workyard.scheduler.backlog import Shape
+from workyard.scheduler.backlog import Entry, Shape
+from workyard.scheduler.diagnosis import likeness
 from workyard.scheduler.lane import Lane, Rank
 from workyard.scheduler.needs import UNSTATED, why_unfit
 from workyard.scheduler.state import State
 from workyard.scheduler.worker import Worker
 
-MOST_STARVED = 8
-"""How many shapes may hold back workers at once."""
+FEW_SHAPES = 4
+"""This many of those that found no room may hold back workers."""
+MANY_SHAPES = 32
+PASS_S_PER_SHAPE = 50e-6
+"""A look at a shape takes about 2 µs, so full passes stay a small part of the manager's time."""
 
 
 def dispatch(state: State) -> None:
@@ -21,8 +25,11 @@ def dispatch(state: State) -> None:
         if len(state.pool.workers) < state.policy.wait_for_workers:
             return
         state.gathered = state.policy.wait_for_workers > 0
-    while _fill(state) | (bool(state.starving) and reservations.release_unneeded(state)):
-        pass
+    _fill(state)
+    if state.starving and reservations.release_unneeded(state):
+        _fill(state)
+    if state.backlog.newly_unfit:
+        _warn_of_unfit(state)
     if state.backlog.active:
         if state.prefetching:
             prefetch.overtake(state)
@@ -30,35 +37,46 @@ def dispatch(state: State) -> None:
             prefetch.top_up(state)
 
 
-def _fill(state: State) -> bool:
-    """Whether tasks changed lanes, so that another pass may place more."""
-    active, most = state.backlog.active, state.policy.max_running
-    ranked = []
-    for shape in active:
-        if first := shape.first():
-            ranked.append(first)
-    heapq.heapify(ranked)
+def _fill(state: State) -> None:
+    backlog, pool, most = state.backlog, state.pool, state.policy.max_running
+    passed: list[Entry] = []
     starved: list[Shape] = []
-    again = False
-    while ranked and (most is None or state.on_workers < most):
-        entry = heapq.heappop(ranked)
+    while (entry := backlog.first()) and (most is None or state.on_workers < most):
         lane = entry[2]
         shape = lane.shape
-        if entry is shape.first():
-            found = _seek(state, shape, lane, starved)
-            if found is None:
-                if state.pool.able(shape) is None:
-                    again |= _set_aside(state, shape)
-                elif len(starved) < MOST_STARVED:
-                    starved.append(shape)
-                continue
+        heapq.heappop(backlog.order)
+        if found := _seek(state, shape, lane, starved):
             worker, allocation, number = found
             if most is not None:
                 number = min(number, most - state.on_workers)
-            _start(state, worker, lane, allocation, number, shape.second(ranked[0][0] if ranked else None))
-        if shape in active and (first := shape.first()):
-            heapq.heappush(ranked, first)
-    return again
+            rival = backlog.first()
+            _start(state, worker, lane, allocation, number, shape.second(rival[0] if rival else None))
+            if shape.listed is entry:
+                heapq.heappush(backlog.order, entry)
+        elif pool.able(shape) is None and pool.workers:
+            _set_aside(state, shape)
+        else:
+            passed.append(entry)
+            if len(passed) > FEW_SHAPES and _is_enough(state, len(passed)):
+                break
+            if len(starved) < FEW_SHAPES:
+                starved.append(shape)
+    for entry in passed:
+        heapq.heappush(backlog.order, entry)
+
+
+def _is_enough(state: State, passed: int) -> bool:
+    """With thousands of shapes, a pass through them all is made only now and then."""
+    if state.now >= state.full_pass_at:
+        if passed >= len(state.backlog.active):
+            state.full_pass_at = state.now + passed * PASS_S_PER_SHAPE
+        return False
+    if passed <= MANY_SHAPES and (state.pool.has_free_core() or state.backlog.coreless):
+        return False
+    if state.woken_for < state.full_pass_at:
+        state.woken_for = state.full_pass_at
+        state.timers.at(state.full_pass_at, lambda: None)
+    return True
 
 
 def _seek(
@@ -66,7 +84,8 @@ def _seek(
 ) -> tuple[Worker, Allocation, int] | None:
     pool = state.pool
     while (worker := pool.current(shape)) is not None:
-        if worker.usable and not worker.queue and (allocation := worker.allocation(shape)):
+        is_open = worker.usable and not worker.queue and worker.room(shape.least)
+        if is_open and (allocation := worker.allocation(shape)):
             number = worker.room(allocation)
             if number and (worker.suspect or lane.category.particular):
                 number = int(min(number, quarantine.trusted_with(state, worker, lane.category)))
@@ -114,30 +133,25 @@ def _is_restricted(worker: Worker, lane: Lane) -> bool:
     return standing is not None and standing.restricted
 
 
-def _set_aside(state: State, shape: Shape) -> bool:
-    """No connected worker could take the shape. Says whether its tasks went to other lanes instead."""
-    if not state.pool.workers:
-        return False
-    lanes = [entry[2] for entry in shape.lanes if entry[2].entry is entry]
+def _set_aside(state: State, shape: Shape) -> None:
+    """No connected worker could take the shape."""
     if shape.need.avoid or shape.need.near:
-        for lane in lanes:
-            for job in lane.jobs():
-                tasks.nowhere_else(state, job)
-        return True
-    del state.backlog.active[shape]
-    state.backlog.unfit[shape] = None
-    why = why_unfit(shape.need, [worker.offer for worker in state.pool.workers.values()])
+        for job in [job for lane in shape.waiting_lanes() for job in lane.jobs()]:
+            tasks.nowhere_else(state, job)
+    else:
+        state.backlog.set_aside(shape, why_unfit(shape.need, state.pool.offers()))
+
+
+def _warn_of_unfit(state: State) -> None:
+    """Once for each category and thing that it lacks."""
+    lanes, state.backlog.newly_unfit = state.backlog.newly_unfit, []
     for lane in lanes:
-        warn_unfit(state, lane, why)
-    return False
-
-
-def warn_unfit(state: State, lane: Lane, why: str) -> None:
-    category, kind = lane.category, "".join(filter(str.isalpha, why))
-    if kind not in category.warned:
-        category.warned.add(kind)
-        waiting = count(lane.waiting, "task")
-        state.say(
-            "tasks that fit no worker",
-            f"{category.name} fits no connected worker: {why}. {waiting} will wait for one that it fits.",
-        )
+        category, why = lane.category, state.backlog.unfit.get(lane.shape, "")
+        kind = likeness(why)
+        if why and kind not in category.warned:
+            category.warned.add(kind)
+            waiting = count(lane.waiting, "task")
+            text = (
+                f"{category.name} fits no connected worker: {why}. {waiting} will wait for one that it fits."
+            )
+            state.say("tasks that fit no worker", text)

@@ -9,7 +9,7 @@ from workyard.model.units import count, show_duration
 from workyard.scheduler import grants
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, Job
 from workyard.scheduler.lane import Lane
-from workyard.scheduler.report import unfit_reason
+from workyard.scheduler.needs import why_unfit
 from workyard.scheduler.state import State
 
 
@@ -88,7 +88,7 @@ def _why_waiting(state: State, lane: Lane) -> str:
         return f"it waits a moment for {lane.ask.near}, which keeps its data"
     able = [worker for worker in workers if worker.allocation(shape)]
     if not able:
-        return f"it fits no connected worker: {unfit_reason(state, shape)}"
+        return f"it fits no connected worker: {why_unfit(shape.need, state.pool.offers())}"
     if category.state == "probing":
         return f"{category.name} keeps failing, so only probes are started until one succeeds"
     if category.paused:

@@ -39,8 +39,7 @@ def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> l
 
 def _reconsider_unfit(state: State, worker: Worker) -> None:
     for shape in [shape for shape in state.backlog.unfit if worker.allocation(shape)]:
-        del state.backlog.unfit[shape]
-        state.backlog.active[shape] = None
+        state.backlog.bring_back(shape)
         shape.able = worker
 
 

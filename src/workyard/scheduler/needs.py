@@ -63,6 +63,13 @@ def larger(one: Request | Resources, other: Request | Resources) -> Resources:
     return Resources(*(max(a or 0, b or 0) for a, b in zip(astuple(one), astuple(other), strict=True)))
 
 
+def least_allocation(need: Need) -> Allocation:
+    """No worker would allocate less."""
+    cores, *others = astuple(larger(need.request, need.least))
+    may_lack_cores = need.request.cores == 0 or (need.whole_worker and need.request.gpus)
+    return Allocation(cores if cores or may_lack_cores else 1, *others)
+
+
 def allocate(need: Need, offer: Offer) -> Allocation | None:
     """None if the worker could not take such a task even when idle."""
     if mismatch(need, offer):

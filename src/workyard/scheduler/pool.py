@@ -7,6 +7,7 @@ again. So an event costs each shape one look, however many workers there are and
 
 import math
 
+from workyard.model.offer import Offer
 from workyard.model.status import WorkerCounts
 from workyard.scheduler.backlog import Shape
 from workyard.scheduler.worker import Worker
@@ -52,6 +53,9 @@ class Pool:
         self.changes += 1
         self.wake(worker)
 
+    def offers(self) -> list[Offer]:
+        return [worker.offer for worker in self.workers.values()]
+
     def named(self, name: str) -> list[Worker]:
         """The worker of that name, or those on that host."""
         return [self.workers[name]] if name in self.workers else list(self.hosts.get(name, ()))
@@ -86,11 +90,12 @@ class Pool:
         """The next worker that the shape has yet to rule out."""
         line = self._line
         if shape.turn != self._turn:
+            self.has_free_core()
             shape.turn = self._turn
-            need = shape.need
-            coreless = need.request.cores == 0 or (need.whole_worker and need.request.gpus)
-            shape.cursor = 0 if coreless else self._skip_full()
+            shape.cursor = 0
         cursor = shape.cursor
+        if cursor < self._first_free and shape.least.cores:
+            cursor = self._first_free
         while cursor < len(line):
             worker = line[cursor]
             if worker.place == cursor:
@@ -100,7 +105,7 @@ class Pool:
         shape.cursor = cursor
         return None
 
-    def _skip_full(self) -> int:
+    def has_free_core(self) -> bool:
         line, place = self._line, self._first_free
         while place < len(line):
             worker = line[place]
@@ -110,11 +115,14 @@ class Pool:
                 worker.passed = True
             place += 1
         self._first_free = place
-        return place
+        return place < len(line)
 
     def able(self, shape: Shape) -> Worker | None:
         """A worker that could take the shape when idle."""
         worker = shape.able
+        if shape.able_at == self.changes:
+            return worker
+        shape.able_at = self.changes
         if worker is None or not worker.connected or worker.allocation(shape) is None:
             worker = shape.able = next((w for w in self.workers.values() if w.allocation(shape)), None)
         return worker

@@ -17,6 +17,8 @@ MOST_HORIZON_S = 2.0
 OVERHEAD_S = 20e-6
 """What a task costs a worker beyond its run time, at the least."""
 FIRST_WINDOW = 16
+MOST_SHAPES = 64
+"""Only the top of the heap of shapes is searched."""
 OVERTAKE_EVERY_S = 0.25
 """A stream of rising priorities would otherwise recall every task before it could run."""
 
@@ -54,9 +56,11 @@ def _next_lane(state: State, worker: Worker) -> tuple[Lane, Rank | None] | None:
     Within a priority, order gives way to the size of the batch.
     """
     entries = []
-    for shape in state.backlog.active:
-        allocation, first = worker.allocation(shape), shape.first()
-        if allocation is None or first is None or not worker.has_time(shape, state.now):
+    state.backlog.first()
+    for first in state.backlog.order[:MOST_SHAPES]:
+        shape = first[2].shape
+        allocation = worker.allocation(shape) if shape.listed is first else None
+        if allocation is None or not worker.has_time(shape, state.now):
             continue
         standing = worker.standings.get(first[2].category)
         if standing is not None and (standing.restricted or standing.barred_until):
@@ -129,10 +133,10 @@ def _watch(state: State, worker: Worker) -> None:
 
 def overtake(state: State) -> None:
     """Recall prefetched tasks that a waiting one outranks."""
-    firsts = [first for shape in state.backlog.active if (first := shape.first())]
-    if not firsts or state.now < state.overtake_at:
+    first = state.backlog.first()
+    if first is None or state.now < state.overtake_at:
         return
-    (rank, _), _, lane = min(firsts)
+    (rank, _), _, lane = first
     if -rank <= state.lowest_prefetched:
         return
     state.overtake_at = state.now + OVERTAKE_EVERY_S

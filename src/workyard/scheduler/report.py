@@ -17,10 +17,9 @@ from workyard.model.status import (
     WorkerStatus,
 )
 from workyard.model.task import Request, Resources
-from workyard.scheduler.backlog import Shape
 from workyard.scheduler.category import Category
 from workyard.scheduler.lane import Lane
-from workyard.scheduler.needs import ALL, filled, larger, why_unfit
+from workyard.scheduler.needs import ALL, filled, larger
 from workyard.scheduler.state import PROBES_AT_ONCE, State
 from workyard.scheduler.worker import Worker
 
@@ -29,7 +28,7 @@ def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
     categories = [category for category in state.categories.values() if category.counts.submitted]
     sizes = Counter(worker.offer.largest or worker.offer.resources for worker in state.pool.workers.values())
     able = {request: _able(sizes, request) for request in {category.request for category in categories}}
-    unfit = {shape: unfit_reason(state, shape) for shape in state.backlog.unfit}
+    unfit = state.backlog.unfit if state.pool.workers else {}
     largest_request = _combine(max, able)
     return Snapshot(
         run=run,
@@ -64,11 +63,6 @@ def sample(state: State) -> Sampled:
         cores=state.pool.cores,
         cores_in_use=state.pool.cores - sum(max(0, w.cores) for w in state.pool.workers.values()),
     )
-
-
-def unfit_reason(state: State, shape: Shape) -> str:
-    offers = [worker.offer for worker in state.pool.workers.values()]
-    return why_unfit(shape.need, offers) if offers else ""
 
 
 def _total(categories: list[Category]) -> TaskCounts:

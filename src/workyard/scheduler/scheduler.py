@@ -34,7 +34,7 @@ class Scheduler:
             state.timers.fire(now)
         if state.troubled or state.to_review or state.draining:
             self._review()
-        if state.backlog.active or state.starving:
+        if state.backlog.active or state.starving or state.backlog.newly_unfit:
             dispatch(state)
         state.flowing.clear()
         actions, state.actions = state.actions, Actions()

@@ -39,6 +39,8 @@ class State:
         self.on_workers = 0
         self.gathered = False
         """Whether `wait_for_workers` has been met."""
+        self.full_pass_at = self.woken_for = 0.0
+        """When dispatch next looks at every shape, and the last such time for which it set a timer."""
         self.starving: dict[Shape, None] = {}
         """Shapes that have workers reserved."""
         self.flowing: dict[Worker, None] = {}

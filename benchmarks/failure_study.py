@@ -1,0 +1,86 @@
+"""Quarantine and the breaker, both ways: the waste that they save, and their false alarms.
+
+python -m benchmarks.failure_study [--runs 1000] [--only records|broken|honest]
+"""
+
+import argparse
+import statistics
+
+from tests.scheduler import workloads
+from workyard.model.units import show_duration
+
+
+def describe(title, run, **options):
+    for guarded in (False, True):
+        sim = run(guarded=guarded, **options)
+        counts = sim.snapshot().tasks
+        print(
+            f"{title}, {'guarded' if guarded else 'unguarded'}: {counts.dispatched:,} attempts, "
+            f"{counts.succeeded:,} successes, {counts.wasted_core_s / 3600:,.0f} core-hours wasted, "
+            f"{workloads.convictions(sim)} quarantined, halted: {workloads.halted(sim)}, {show_duration(sim.now)}",
+            flush=True,
+        )
+
+
+def records(runs):
+    for failing in (1, 0.9, 0.5):
+        describe(f"Pipeline, {failing:.0%} failing", workloads.phytooracle, failing=failing)
+    for bad in (14, 42):
+        describe(f"Search, {bad} of 57 workers bad", workloads.shadho, bad_workers=bad)
+    evenly = {"failing": workloads.SHADHO_FAILING, "tasks": 17_561}
+    describe("Search, failures spread evenly", workloads.shadho, **evenly)
+    for gpus in (None, 4):
+        sims = (workloads.shadho(seed, gpus=gpus, **evenly) for seed in range(min(runs, 20)))
+        halts = sum(map(workloads.halted, sims))
+        print(f"The same, asking for {gpus or 0} GPUs: {halts} of {min(runs, 20)} runs halted")
+
+
+def broken(runs):
+    print("| Workers | Bad | From | Runs | Most tasks failed | Runs over the promise |")
+    for workers, bad in ((2, 1), (4, 1), (4, 3), (20, 15)):
+        for turning in (False, True):
+            failed, over, number = [], 0, max(1, runs // 10)
+            for seed in range(number):
+                sim = workloads.broken(seed, workers, bad, turning)
+                failed.append(workloads.failed(sim))
+                over += failed[-1] > turning * bad * (5 + sim.workers["w1"].offer.resources.cores)
+            when = "mid-run" if turning else "the start"
+            print(f"| {workers} | {bad} | {when} | {number} | {max(failed)} | {over} |", flush=True)
+
+
+def honest(runs, rates=(0.1, 0.5, 0.7, 0.9)):
+    """A halt is false if it stopped a task that would have succeeded."""
+    print("| Failures | Failing | Workers | Runs | False halts | False quarantines | Slower by |")
+    for bunched in (False, True):
+        for failing in rates:
+            for workers in (1, 2, 4, 16, 200):
+                number = max(
+                    1, runs // (1 if failing == 0.5 and not bunched else 10) // (5 if workers > 50 else 1)
+                )
+                halts, quarantines, ratios = 0, 0, []
+                for seed in range(number):
+                    sim = workloads.honest(seed, workers, failing, bunched)
+                    halts += workloads.halted_wrongly(sim)
+                    quarantines += bool(workloads.convictions(sim))
+                    if (seed % 5 == 0 or number <= 100) and not workloads.halted(sim):
+                        ratios.append(sim.now / workloads.honest(seed, workers, failing, bunched, False).now)
+                kind, slower = "bunched" if bunched else "random", statistics.fmean(ratios or [1]) - 1
+                row = (kind, f"{failing:.0%}", workers, number, halts, quarantines, f"{slower:.1%}")
+                print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def main():
+    studies = {study.__name__: study for study in (records, broken, honest)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--runs", type=int, default=1000, help="for each pool size, with half failing at random"
+    )
+    parser.add_argument("--only", choices=studies)
+    options = parser.parse_args()
+    for name, study in studies.items():
+        if options.only in (None, name):
+            study(options.runs)
+
+
+if __name__ == "__main__":
+    main()
