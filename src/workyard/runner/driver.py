@@ -20,6 +20,7 @@ from workyard.runner.report import Report
 from workyard.runner.tasks import TaskMaker
 
 _LEAST_WINDOW = 10_000
+_STEP = 500
 _STATUS_S = 1.0
 # Waking for each result would take the processor from the tasks.
 _GATHER_S = 0.01
@@ -65,12 +66,12 @@ class Driver:
         make, enter = self._maker.job, self._session.enter
         try:
             for batch in self._plan.source.batches():
-                for start in range(0, len(batch), 500):
+                for start in range(0, len(batch), _STEP):
                     with self._room:
                         self._room.wait_for(self._may_feed)
                         if not self._feeding:
                             return
-                        for row in batch[start : start + 500]:
+                        for row in batch[start : start + _STEP]:
                             enter(make(row, self._submitted + 1))
                             self._submitted += 1
             self._read_all = True

@@ -64,9 +64,9 @@ def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
         return 0
     console = Console(progress=not (where.quiet or where.dry_run))
     driver = Driver(plan, (DryReport if where.dry_run else Report)(console, plan.total), where.keep_order)
-    # A batch system's or `timeout`'s signal ends the run as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
+        # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         session = stack.enter_context(
             _open(name, where, driver) if name else _open_new(wanted, where, driver)
         )

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 
 from workyard.client.job import Job
 from workyard.model.result import Detail, Outcome
@@ -25,8 +24,7 @@ class Report:
         self.succeeded = self.reused = self.failed = self.unfinished = 0
         self._began = time.monotonic()
         self._pace = Pace(self._began)
-        self._seen: Counter[int] = Counter()
-        self._named = 0
+        self._seen: set[int] = set()
         self._example = ""
 
     @property
@@ -54,16 +52,15 @@ class Report:
         assert job.task
         stderr = detail.stderr if isinstance(detail.stderr, bytes) else detail.stderr.digest
         kind = hash((detail.outcome, detail.exit_code, detail.summary, stderr))
-        repeats = self._seen[kind]
-        if repeats or len(self._seen) < _REMEMBERED:
-            self._seen[kind] += 1
-        if detail.stderr and not repeats:
-            self.console.write(detail.stderr, to_stderr=True)
+        if kind in self._seen:
+            return
+        if len(self._seen) < _REMEMBERED:
+            self._seen.add(kind)
+        self.console.write(detail.stderr, to_stderr=True)
         self._example = self._example or show_id(job.id)
-        if repeats < 3 and self._named < _NAMED_FAILURES:
-            self._named += 1
-            said_by_task = detail.outcome is Outcome.EXIT and not repeats and (detail.exit_code or 0) > 0
-            why = f"exit {detail.exit_code}" if said_by_task else detail.summary
+        if len(self._seen) <= _NAMED_FAILURES:
+            exited = detail.outcome is Outcome.EXIT and (detail.exit_code or 0) > 0
+            why = f"exit code {detail.exit_code}" if exited else detail.summary
             command = one_line(os.fsdecode(job.task.body))
             self.console.say(f"task {show_id(job.id)} failed ({why}): {command}")
 
