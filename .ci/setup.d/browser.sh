@@ -1,0 +1,2 @@
+# The dashboard is tested in a real browser.
+apt_install chromium fonts-dejavu-core
