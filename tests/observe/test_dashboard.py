@@ -34,7 +34,9 @@ def page(browser):
     page.set_default_timeout(60_000)
     page.on("pageerror", troubles.append)
     page.on("console", lambda message: "Content Security Policy" in message.text and troubles.append(message))
-    page.on("request", lambda request: request.url.startswith("http") and places.add(request.url.split("/")[2]))
+    page.on(
+        "request", lambda request: request.url.startswith("http") and places.add(request.url.split("/")[2])
+    )
     yield page
     page.close()
     assert not troubles

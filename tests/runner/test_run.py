@@ -12,7 +12,7 @@ from tests.harness import WORKYARD, is_alive, until, workyard
 from workyard.cli.main import main
 from workyard.runner import driver
 
-NAMES = ["plain.txt", "two words.txt", "it's \"$(touch ran)\";.txt", "new\nline.txt", "caf\udce9.txt"]
+NAMES = ["plain.txt", "two words.txt", 'it\'s "$(touch ran)";.txt', "new\nline.txt", "caf\udce9.txt"]
 WAIT = "until [ -e go ]; do sleep 0.05; done"
 
 

@@ -66,7 +66,8 @@ def test_a_file_of_commands(dry_run):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("a\n".encode("utf-16"), "UTF-16"), (b"a\n" + b"x" * 2_000_000, "a line of over")],
+    ("content", "cause"),
+    [("a\n".encode("utf-16"), "UTF-16"), (b"a\n" + b"x" * 2_000_000, "a line of over")],
     ids=["utf-16", "long"],
 )
 def test_a_file_that_is_not_lines_is_refused(dry_run, content, cause):

@@ -66,7 +66,9 @@ def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
     driver = Driver(plan, (DryReport if where.dry_run else Report)(console, plan.total), where.keep_order)
     with contextlib.ExitStack() as stack:
         # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        stack.callback(
+            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+        )
         session = stack.enter_context(
             _open(name, where, driver) if name else _open_new(wanted, where, driver)
         )
