@@ -13,7 +13,7 @@ conda_env() {
     shift
     [ -d "$folder/bin" ] || micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@"
 }
-conda_env cctools python=3.11 ndcctools=7.16.4 cloudpickle
+conda_env cctools python=3.11 ndcctools=7.16.4 cloudpickle numpy
 conda_env parallel parallel
 
 echo "Installed. Run: python -m benchmarks --peers $peers"

@@ -29,11 +29,11 @@ class Dask(Cluster):
 
 
 @contextmanager
-def start(trial):
+def start(trial, **options):
     with (
         dask.config.set(_TUNING),
         distributed.Client(
-            n_workers=trial.cores, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=trial.cores, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options
         ) as client,
     ):
         yield Dask(client)

@@ -7,6 +7,7 @@ holds no thread.
 """
 
 import asyncio
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -248,12 +249,15 @@ def _is_on_one_host(channel: Channel) -> bool:
 
 
 async def _on_thread(function: Callable[..., Value], *args: object) -> Value:
-    """Waits for the thread even if cancelled, so that cleaning up never races with it."""
+    """Waits for the thread however often it is cancelled, so that cleaning up never races with it."""
     work = asyncio.get_running_loop().run_in_executor(None, function, *args)
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:
-        await asyncio.gather(work, return_exceptions=True)
+        while not work.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
+        work.exception()
         raise
 
 

@@ -1,0 +1,256 @@
+"""Moving data: large files and arrays, many small files, one input for many workers, and intermediates.
+
+In the `data.*` rows every system encrypts, and the data crosses a socket as it would between hosts.
+The `data.*.plain` rows repeat them with every system's defaults on one host, where the peers do not
+encrypt, Ray shares memory, and Workyard reads files in place.
+"""
+
+import asyncio
+import filecmp
+import os
+import random
+import socket
+import statistics
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks import movers
+from benchmarks.harness import SUBJECT, WORKYARD, Row, background, expect, timed
+from benchmarks.rows.breadth import reduce_tree
+from benchmarks.systems import start
+
+MB = 1 << 20
+PEERS = ("work_queue", "taskvine", "dask", "ray")
+
+
+def large_mb(trial):
+    return 256 if trial.quick else 1024
+
+
+def write_random(path, size_mb):
+    block = os.urandom(MB)
+    with open(path, "wb") as file:
+        for _ in range(size_mb):
+            file.write(os.urandom(16) + block[16:])
+
+
+def median_of_three(once):
+    """Each round has fresh data, so that no cache helps."""
+    return statistics.median(once(f"round{number}") for number in range(3))
+
+
+def large_file(mover, trial):
+    def once(name):
+        write_random(name, large_mb(trial))
+        elapsed = timed(lambda: mover.run([("cp in out", name, f"{name}.out")]))
+        expect(filecmp.cmp(name, f"{name}.out", shallow=False), True)
+        os.unlink(name), os.unlink(f"{name}.out")
+        return 2 * large_mb(trial) / elapsed
+
+    return median_of_three(once)
+
+
+def write_small_files(directory, count):
+    os.mkdir(directory)
+    contents = {str(number): os.urandom(random.randint(100, 4000)) for number in range(count)}
+    for name, content in contents.items():
+        Path(directory, name).write_bytes(content)
+    return contents
+
+
+def small_files(mover, count, jobs):
+    def once(name):
+        contents = write_small_files(name, count)
+        elapsed = timed(lambda: mover.run(jobs(name, contents)))
+        expect({path.name: path.read_bytes() for path in Path(f"{name}.out").iterdir()} == contents, True)
+        return count / elapsed
+
+    return median_of_three(once)
+
+
+def directory(mover, trial):
+    return small_files(
+        mover, 2000 if trial.quick else 10_000, lambda name, _: [("mv in out", name, f"{name}.out")]
+    )
+
+
+def file_each(mover, trial):
+    def jobs(name, contents):
+        os.mkdir(f"{name}.out")
+        return [("mv in out", f"{name}/{file}", f"{name}.out/{file}") for file in contents]
+
+    return small_files(mover, 500 if trial.quick else 10_000, jobs)
+
+
+def negate(array):
+    return -array
+
+
+def array(mover, trial):
+    import numpy
+
+    def once(_):
+        first = random.random()
+        given = numpy.arange(first, first + large_mb(trial) * MB // 8 - 0.5)
+        began = time.perf_counter()
+        total = mover.call(negate, given).sum()
+        elapsed = time.perf_counter() - began
+        expect(total, -given.sum())
+        return 2 * large_mb(trial) / elapsed
+
+    return median_of_three(once)
+
+
+def bare_tls(trial):
+    """One way, from memory to memory, with no file and no check."""
+    from workyard.protocol import keys
+
+    server, client = keys.credentials("manager").context(server=True), keys.credentials("worker").context()
+    buffer, left = bytearray(MB), large_mb(trial) * MB
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        if not (sender := os.fork()):
+            connection = server.wrap_socket(listener.accept()[0], server_side=True)
+            for _ in range(large_mb(trial)):
+                connection.sendall(buffer)
+            os._exit(0)
+        plain = socket.create_connection(listener.getsockname())
+    with client.wrap_socket(plain, server_hostname=keys.MANAGER_HOST) as connection:
+        began = time.perf_counter()
+        while left:
+            left -= connection.recv_into(buffer)
+        elapsed = time.perf_counter() - began
+    os.waitpid(sender, 0)
+    return large_mb(trial) / elapsed
+
+
+def filled(number, size_mb):
+    import numpy
+
+    return numpy.full(size_mb * MB // 8, float(number))
+
+
+def total(left, right):
+    return left + right
+
+
+def tree(trial, size_mb, leaves):
+    with start(trial) as cluster:
+        if trial.system == SUBJECT:
+            cluster.submit = cluster.executor.options(temporary=True).submit
+
+        def once(_):
+            offset, began = random.randrange(10**6), time.perf_counter()
+            arrays = (cluster.submit(filled, offset + number, size_mb) for number in range(leaves))
+            root = reduce_tree(cluster, arrays, total)
+            expect(root.max(), sum(range(offset, offset + leaves)))
+            return leaves * size_mb / (time.perf_counter() - began)
+
+        once(0)
+        return median_of_three(once)
+
+
+@contextmanager
+def throttled(port, bytes_a_second):
+    """The port of a proxy to the manager, whose downloads all share one link of that rate."""
+    free_at = 0.0
+
+    async def carry(reader, writer, slow):
+        nonlocal free_at
+        with ExitStack() as stack:
+            stack.callback(writer.close)
+            while data := await reader.read(1 << 16):
+                if slow:
+                    free_at = max(free_at, time.monotonic() - 0.005) + len(data) / bytes_a_second
+                    await asyncio.sleep(free_at - time.monotonic())
+                writer.write(data)
+                await writer.drain()
+
+    async def relay(near_reader, near_writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        ways = carry(near_reader, far_writer, False), carry(far_reader, near_writer, True)
+        await asyncio.gather(*ways, return_exceptions=True)
+
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    yield server.sockets[0].getsockname()[1]
+
+
+def broadcast(trial, workers=32, size_mb=32, link_mb=25):
+    """The time that 32 workers take to get one input, as a share of the time to send it to each."""
+    import workyard
+
+    os.environ["WORKYARD_ALWAYS_STREAM"] = "1"
+    with ExitStack() as stack:
+        yard = stack.enter_context(workyard.Executor(name="bench"))
+        port = stack.enter_context(throttled(yard.status().run.port, link_mb * MB))
+        each = [yard.options(features=[f"w{number}"]) for number in range(workers)]
+        for number in range(workers):
+            stack.enter_context(
+                background([*WORKYARD, "worker", f"127.0.0.1:{port}", f"--feature=w{number}"])
+            )
+        for future in [one.command("true") for one in each]:
+            future.result()
+        write_random("shared", size_mb)
+        began = time.perf_counter()
+        sizes = [one.command("wc -c in", inputs={"in": "shared"}) for one in each]
+        expect({future.result().stdout for future in sizes}, {f"{size_mb * MB} in\n"})
+        elapsed = time.perf_counter() - began
+        print(f"the manager sent {yard.status().bytes_sent / size_mb / MB:.1f} copies in {elapsed:.1f} s")
+    return elapsed / (workers * size_mb / link_mb)
+
+
+def _rows(name, title, unit, workload, ratio=1.0, references=None):
+    def measure(secure):
+        def run(trial):
+            with movers.start(trial, secure) as mover:
+                Path("warm").write_text("up")
+                mover.run([("cp in out", "warm", "warm.out")])
+                return workload(mover, trial)
+
+        return dict.fromkeys((SUBJECT, *PEERS), run)
+
+    return [
+        Row(
+            f"data.{name}",
+            f"{title}, encrypted",
+            unit,
+            measure(True),
+            references or {},
+            False,
+            ratio,
+            None,
+            900,
+        ),
+        Row(f"data.{name}.plain", f"{title}, on one host", unit, measure(False), {}, False, 0.0, None, 900),
+    ]
+
+
+def _tree_row(size_mb, leaves):
+    def measure(trial):
+        return tree(trial, size_mb, leaves // 4 if trial.quick else leaves)
+
+    title = f"A tree reduction of {size_mb} MB arrays, kept on the workers"
+    return Row(
+        f"data.tree.{size_mb}", title, "MB/s", dict.fromkeys((SUBJECT, "dask"), measure), required_ratio=2
+    )
+
+
+ROWS = [
+    *_rows("file", "A 1 GB file in and out", "MB/s", large_file, references={"bare TLS": bare_tls}),
+    *_rows("array", "A 1 GB array in and out", "MB/s", array, references={"bare TLS": bare_tls}),
+    *_rows("directory", "A directory of 10,000 small files in and out", "files/s", directory, 2.0),
+    *_rows("files", "10,000 tasks with a small file in and out", "files/s", file_each, 2.0),
+    _tree_row(4, 256),
+    _tree_row(32, 64),
+    Row(
+        "data.broadcast",
+        "One input to 32 workers behind a slow link",
+        "of the time to send to each",
+        {SUBJECT: broadcast},
+        lower_is_better=True,
+        required_value=0.25,
+    ),
+]
