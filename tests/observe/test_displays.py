@@ -1,6 +1,7 @@
 """top, the notebook display, and the estimates and history behind them."""
 
 import asyncio
+import itertools
 from pathlib import Path
 
 import pytest
@@ -82,5 +83,5 @@ def test_a_long_history_stays_small_and_knows_how_workers_left():
     history.catch_up(Snapshot(run=run, at=0))
     times = [sample.at for sample in history.samples]
     assert (times[0], times[-1]) == (0, 19_999) and 300 <= len(times) <= 600
-    assert max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) < 200
+    assert max(later - earlier for earlier, later in itertools.pairwise(times)) < 200
     assert [(stay.left_at, stay.why) for stay in history.stays] == [(1, "evicted"), (19_999, "manager_ended")]

@@ -104,7 +104,7 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
 
 
 def _core_time(core_s: float) -> str:
-    return f"{core_s / 3600:,.1f} core-hours" if core_s >= 3600 else f"{core_s:,.1f} core-seconds"
+    return f"{core_s / 3600:,.1f} core-hours" if core_s >= 3600 else f"{core_s:,.{0 if core_s >= 10 else 2}f} core-seconds"
 
 
 def _share(used: Resources, total: Resources) -> str:

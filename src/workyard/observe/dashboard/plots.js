@@ -22,7 +22,7 @@ function timeAxis(first, last, left, right, bottom) {
 
 function roundTop(most) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(most, 2)));
-  return [2, 3, 4, 5, 6, 8, 10].map((each) => each * unit).find((top) => top >= most && top % 2 === 0);
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].map((each) => each * unit).find((top) => top >= most && top % 2 === 0);
 }
 
 // Each layer is [tone, name, value of a sample], and they are stacked from the bottom.
