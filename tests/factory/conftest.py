@@ -55,3 +55,19 @@ def backend(tmp_path_factory):
         return open_backend(read_settings(on, **settings), name or f"wy{os.urandom(4).hex()}", directory)
 
     return open_one
+
+
+@pytest.fixture
+def prepare(request):
+    """Start what a back end needs, and return the settings that reach it."""
+
+    def start(on):
+        if on in PROGRAMS:
+            request.getfixturevalue("standin")(on)
+        elif on == "slurm":
+            request.getfixturevalue("slurm")
+        elif on == "ssh":
+            return {"hosts": "one,two", "directives": request.getfixturevalue("sshd")}
+        return {}
+
+    return start

@@ -47,23 +47,13 @@ def started(number):
     return [dict(zip(("pid", "note", "stdin", "path"), r, strict=False), argv=r[4:]) for r in records]
 
 
-def prepare(on, request):
-    if on in STOOD_IN:
-        request.getfixturevalue("standin")(on)
-    elif on == "slurm":
-        request.getfixturevalue("slurm")
-    elif on == "ssh":
-        return {"hosts": "one,two", "directives": request.getfixturevalue("sshd")}
-    return {}
-
-
 @pytest.mark.parametrize("on", ["slurm", "local", "ssh", *STOOD_IN])
-def test_a_job_runs_is_adopted_and_is_cancelled_alone(on, backend, recorder, request):
+def test_a_job_runs_is_adopted_and_is_cancelled_alone(on, backend, recorder, prepare):
     settings = {
         "wrapper": [recorder],
         "env": {"NOTE": AWKWARD},
         "features": [AWKWARD],
-        **prepare(on, request),
+        **prepare(on),
     }
     ours, theirs = backend(on, **settings), backend(on, **settings)
     assert ours.query() == {}
@@ -171,14 +161,14 @@ def test_ssh_tries_the_next_host_after_one_that_is_down(sshd, backend, recorder)
 
 
 @pytest.mark.parametrize("on", ["local", "ssh", "condor"])
-def test_a_packed_environment_is_unpacked_once_for_each_node(on, backend, recorder, request, tmp_path):
+def test_a_packed_environment_is_unpacked_once_for_each_node(on, backend, recorder, prepare, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python").write_text(f"#!/bin/sh\necho unpacked >>{tmp_path}/count\n")
     (tmp_path / "bin/python").chmod(0o755)
     (tmp_path / "bin/conda-unpack").touch()
     with tarfile.open("my env, packed.tar.gz", "w:gz") as archive:
         archive.add("bin")
-    system = backend(on, wrapper=[recorder], environment="my env, packed.tar.gz", **prepare(on, request))
+    system = backend(on, wrapper=[recorder], environment="my env, packed.tar.gz", **prepare(on))
     try:
         system.submit(SMALL, 1, LAUNCH), system.submit(SMALL, 1, LAUNCH)
         [first] = {worker["path"].split(":")[0] for worker in started(2)}

@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from workyard.catalog import registry
@@ -15,7 +15,6 @@ from workyard.factory.settings import read_settings
 from workyard.factory.slot import root_for
 from workyard.model.errors import BadInput
 from workyard.model.status import RunInfo
-from workyard.protocol.dial import Address
 
 
 class Factory:
@@ -53,11 +52,9 @@ class Factory:
             raise BadInput("this Factory already serves an Executor", hint="make one for each")
         self.check()
 
-        async def locate() -> Sequence[Address]:
+        def locate() -> RunInfo:
             # A manager that was restarted may have another port.
-            return registry.addresses(
-                next((each for each in registry.managers() if each.run == run.run), run)
-            )
+            return next((each for each in registry.managers() if each.run == run.run), run)
 
         def serve() -> None:
             try:

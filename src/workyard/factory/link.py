@@ -1,26 +1,15 @@
 """The factory's connection to one Workyard manager, which may come, go and come back."""
 
-import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
-import msgspec
-
-from workyard.catalog.client import catalog_hosts
-from workyard.catalog.discovery import find
+from workyard.client.connection import Connection, Target
 from workyard.factory.script import Launch
 from workyard.factory.view import View, view_of
-from workyard.model.errors import ProtocolError, Unreachable
+from workyard.model.errors import Unreachable
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot
-from workyard.protocol.channel import Channel
-from workyard.protocol.dial import Address, dial, greet
-from workyard.protocol.keys import credentials
-from workyard.protocol.messages import VERSION, Answer, Ask, Open, ToClient
 from workyard.protocol.requests import Drain, GetStatus, Query, ReportFactory
 from workyard.protocol.tickets import issue_ticket
-
-_ANSWER_TIMEOUT_S = 30
 
 
 class Source(Protocol):
@@ -38,69 +27,45 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
+def ticket_for(run: RunInfo) -> str:
+    """It holds the addresses too, so a node needs neither our home directory nor a catalog."""
+    hosts = ["127.0.0.1"] if run.private else run.addresses or [run.host]
+    return issue_ticket(run.name, [(host, run.port) for host in hosts]).text()
+
+
 class Link:
-    def __init__(self, name: str, locate: Callable[[], Awaitable[Sequence[Address]]]) -> None:
+    def __init__(
+        self, name: str, locate: Callable[[], Target] | None = None, catalog: str | None = None
+    ) -> None:
         self.name = name
-        self._locate = locate
-        self._loop = asyncio.new_event_loop()
-        self._channel: Channel | None = None
-        self._run: RunInfo | None = None
-        self._launch: Launch | None = None
+        self._locate = locate or (lambda: name)
+        self._catalog = catalog
+        self._connection: Connection | None = None
+        self._launch = Launch(())
+        self.run_name = ""
 
     def exchange(self, report: FactoryStatus | None) -> View | None:
         snapshot = self._ask(ReportFactory(report) if report else GetStatus(), Snapshot)
         return snapshot and view_of(snapshot)
 
     def launch(self) -> Launch:
-        """A ticket holds the addresses too, so a node needs neither our home directory nor a catalog."""
-        assert self._run is not None
-        if self._launch is None:
-            run = self._run
-            hosts = ["127.0.0.1"] if run.private else run.addresses or [run.host]
-            ticket = issue_ticket(run.name, [(host, run.port) for host in hosts])
-            self._launch = Launch.by_ticket(run.name, ticket.text())
         return self._launch
 
     def drain(self, worker: str) -> None:
         self._ask(Drain(worker), int)
 
     def close(self) -> None:
-        self._hang_up()
-        self._loop.close()
+        if self._connection:
+            self._connection.close()
+        self._connection = None
 
     def _ask(self, query: Query, expected: Any) -> Any:
         try:
-            return self._loop.run_until_complete(
-                asyncio.wait_for(self._answer(query, expected), _ANSWER_TIMEOUT_S)
-            )
-        except (Unreachable, OSError, asyncio.TimeoutError):
-            self._hang_up()
+            if self._connection is None:
+                self._connection = Connection(self._locate(), catalog=self._catalog)
+                self.run_name = self._connection.run.name
+                self._launch = Launch.by_ticket(self.run_name, ticket_for(self._connection.run))
+            return self._connection.ask(query, expected)
+        except Unreachable:
+            self.close()
             return None
-
-    async def _answer(self, query: Query, expected: Any) -> Any:
-        if self._channel is None:
-            self._channel = await dial(await self._locate(), credentials("client"), ToClient)
-            self._run, self._launch = (await greet(self._channel, Open(VERSION, self.name))).run, None
-        self._channel.send(Ask(0, query))
-        while not isinstance(answer := await self._channel.receive(), Answer):
-            pass
-        if answer.error:
-            raise ProtocolError(f"the manager refused a request: {answer.error}")
-        return msgspec.msgpack.decode(answer.value, type=expected)
-
-    def _hang_up(self) -> None:
-        if self._channel:
-            self._channel.abort()
-            with contextlib.suppress(asyncio.CancelledError):
-                self._loop.run_until_complete(self._channel.closed)
-        self._channel = None
-
-
-def link_by_name(name: str, catalog: str | None) -> Link:
-    catalogs = catalog_hosts(catalog)
-
-    async def locate() -> list[Address]:
-        # The newest only: a catalog also lists earlier runs of that name.
-        return next((found.addresses for found in await find(name, catalogs) if found.native), [])
-
-    return Link(name, locate)

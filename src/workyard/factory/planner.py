@@ -106,7 +106,9 @@ class Planner:
         ours = [room for room in lasting if room.job is not None]
         may_queue = self.settings.max_queued - sum(room.queued for room in ours)
         used: set[str | None] = set()
-        hardest_first = sorted(wants, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True)
+        hardest_first = sorted(
+            wants, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True
+        )
         for want in hardest_first:
             slots = self._pack(want, want.slots(clear_within_s), lasting, used)
             if slots and (reason := self._why_unfit(want)):
@@ -164,7 +166,9 @@ class Planner:
         largest = max(self._ceilings(), key=lambda node: node.holds(task))
         usual = 1 if task.gpus else max(1, DEFAULT_CORES // max(1, task.cores))
         chosen_by_user = self.settings.gpus if task.gpus else self.settings.cores
-        together = 1 if want.whole else max(1, min(slots, largest.holds(task), slots if chosen_by_user else usual))
+        together = (
+            1 if want.whole else max(1, min(slots, largest.holds(task), slots if chosen_by_user else usual))
+        )
         sized = Size(*(need * together for need in task))
         sized = sized._replace(
             cores=sized.cores or 1,

@@ -33,7 +33,7 @@ class Runner:
         self.settings = settings
         self.source = source
         self.stopping = threading.Event()
-        self.after_step: Callable[[Pool, View | None], None] = lambda pool, view: None
+        self.before_step: Callable[[Pool], None] = lambda pool: None
         self.exit_after_s: float | None = None
         """Return once there has been no manager for this long."""
         self._narrate = False
@@ -58,9 +58,7 @@ class Runner:
 
     def run_in_foreground(self) -> None:
         """Run until a signal, keeping the user posted."""
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                signal.signal(number, lambda *_: self.stopping.set())
+        set_on_signal(self.stopping)
         self._narrate = True
         self.run()
 
@@ -81,8 +79,8 @@ class Runner:
             asked = time.monotonic()
             view = self.source.exchange(pool.report())
             now = time.monotonic()
+            self.before_step(pool)
             self._step(pool, view)
-            self.after_step(pool, view)
             if self._narrate:
                 self._tell_state(pool, view, now)
             seen = now if view else seen
@@ -105,6 +103,13 @@ class Runner:
         for job in plan.retire:
             if (worker := pool.ledger.jobs[job].worker) and worker.usable:
                 self.source.drain(worker.id)
+
+
+def set_on_signal(stopping: threading.Event) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            # From a thread, because the handler may interrupt code that holds the event's lock.
+            signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
 
 
 def _plan(pool: Pool, view: View | None) -> Plan:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from workyard import __version__
 from workyard.factory.bundle import fingerprint
 from workyard.factory.settings import Settings
-from workyard.factory.shell import UNPACK
+from workyard.factory.shell import UNPACK, WORKYARD
 from workyard.factory.sizes import Request
 
 # The last line of a job that gave up. The factory sees it without asking the batch system.
@@ -30,7 +30,7 @@ class Launch:
 
     @classmethod
     def by_ticket(cls, name: str, ticket: str) -> "Launch":
-        return cls(("--ticket=-", *filter(None, [name])), ticket)
+        return cls(("--ticket=-", *filter(None, [name])), ticket.strip())
 
 
 @dataclass(frozen=True)
@@ -92,20 +92,21 @@ def _choose_worker(settings: Settings, node: Node, stock: bool) -> list[str]:
     """Leave the worker's command in "$@"."""
     wrapper = f"{quote(settings.wrapper)} " if settings.wrapper else ""
     lines = [f"{wrapper}true </dev/null || give_up 'the wrapper cannot run a command'"] if wrapper else []
-    command = "dropin work_queue_worker" if stock else "worker"
+    command = f"{WORKYARD} {'dropin work_queue_worker' if stock else 'worker'}"
     shipped = f"set -- {wrapper}/bin/sh {node.worker_file}{' --work-queue' if stock else ''}"
     if settings.ship:
         return [*lines, shipped]
     pythons = ['"$unpacked/bin/python"'] * bool(settings.environment) + [quote([sys.executable]), "python3"]
     # An environment that is visible may still be broken here, or be another release.
-    probe = quote(["-c", f'import msgspec, ssl, workyard; assert workyard.__version__ == "{__version__}"'])
+    check = f'import msgspec, ssl, workyard; assert workyard.__version__ == "{__version__}"'
+    probe = quote(["-c", f"import sys; sys.path[:] = filter(None, sys.path); {check}"])
     otherwise = shipped if node.worker_file else f"give_up '{NO_PYTHON} {__version__}'"
     return [
         *lines,
         "set --",
         f"for python in {' '.join(pythons)}; do",
         f'  {wrapper}"$python" {probe} </dev/null || continue',
-        f'  set -- {wrapper}"$python" -m workyard {command} && break',
+        f'  set -- {wrapper}"$python" {command} && break',
         "done",
         f"[ $# -gt 0 ] || {otherwise}",
     ]
@@ -129,4 +130,12 @@ def _start_worker(settings: Settings, request: Request, launch: Launch, node: No
         usable_s = math.ceil(request.time_s - min(_MARGIN_S, request.time_s / 10))
         line += f" --wall-time=$((workyard_began + {usable_s} - $(date +%s)))"
     line += f" \\\n  {quote([*settings.worker_options, *launch.arguments])}"
-    return f"{line} <<'END_OF_SECRET'\n{launch.secret.strip()}\nEND_OF_SECRET" if launch.secret else line
+    return f"{_secret_on_stdin(launch.secret)}\n{line}" if launch.secret else line
+
+
+def _secret_on_stdin(secret: str) -> str:
+    """printf is built into the shell. A here-document would add a newline, which changes a password."""
+    return (
+        f'set +x; secret=$(mktemp) && printf %s {quote([secret])} >"$secret" &&\n'
+        """  exec <"$secret" && rm "$secret" || give_up 'no temporary file can be written'"""
+    )

@@ -97,14 +97,14 @@ def _check_together(settings: Settings) -> None:
         raise BadInput(f"time is only {settings.time:g} s", hint="a bare number is seconds; try 30m or 4h")
 
 
-def _whole(value: Any, what: str, least: int = 0) -> int:
+def whole_number(value: Any, what: str, least: int = 0) -> int:
     if not (re.fullmatch(r"[0-9]{1,7}", str(value)) and least <= int(value) <= _MOST):
         raise BadInput(f"{what} {value!r} is not a whole number from {least} to {_MOST:,}")
     return int(value)
 
 
 def _positive(value: Any, what: str) -> int:
-    return _whole(value, what, least=1)
+    return whole_number(value, what, least=1)
 
 
 def _word(value: Any, what: str) -> str:
@@ -169,12 +169,12 @@ def _file(value: Any, what: str) -> Path:
 
 _READERS: dict[str, Any] = {
     "max_workers": _positive,
-    "min_workers": _whole,
+    "min_workers": whole_number,
     "max_queued": _positive,
     "cores": _positive,
     "memory": parse_size_mb,
     "disk": parse_size_mb,
-    "gpus": _whole,
+    "gpus": whole_number,
     "features": _texts,
     "time": parse_duration_s,
     "idle_timeout": parse_duration_s,

@@ -1,5 +1,12 @@
 """Shell text that the job script, the one-file worker and the ssh back end share."""
 
+import shlex
+
+from workyard.client.launch import module_command
+
+# What follows the interpreter's name. Unlike `-m workyard`, it imports nothing from the current directory.
+WORKYARD = shlex.join(module_command("workyard")[1:])
+
 # Sets $cache, or fails. It is not under $TMPDIR, which most batch systems make anew for each job.
 # Its parent is open to everyone, so a directory that someone else made there must not be trusted.
 CACHE = "${WORKYARD_NODE_CACHE:-/tmp}/workyard-cache-$(id -u)"

@@ -34,14 +34,19 @@ def root_for(settings: Settings) -> Path:
     return root
 
 
-@contextlib.contextmanager
-def claim(settings: Settings, manager: str, running: Container[str]) -> Iterator[tuple[str, Path]]:
-    """`running` names the factories that the manager hears from, as a lock may not span hosts."""
+def make_root(settings: Settings) -> Path:
     root = root_for(settings)
     root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     root.mkdir(mode=0o700, exist_ok=True)
     if root.lstat().st_uid != os.getuid():
         raise BadInput(f"{root} belongs to someone else", hint="give another --scratch")
+    return root
+
+
+@contextlib.contextmanager
+def claim(settings: Settings, manager: str, running: Container[str]) -> Iterator[tuple[str, Path]]:
+    """`running` names the factories that the manager hears from, as a lock may not span hosts."""
+    root = make_root(settings)
     for number in itertools.count(1):
         directory = root / f"{quote(manager, safe='').replace('%', '=')[:150]}-{settings.on}-{number}"
         with RunDirectory(directory).lock() as free:
