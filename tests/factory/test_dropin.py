@@ -1,0 +1,185 @@
+"""Work Queue's factory commands, with Workyard's managers and with stock ones."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness import until, workyard
+from workyard.compat.commands.work_queue_factory import read_command_line
+from workyard.model.errors import BadInput
+
+# Arguments: a name or "-", a password file or "-".
+PROGRAM = """
+import sys
+from ndcctools import work_queue as wq
+queue = wq.WorkQueue(port=0, name=None if sys.argv[1] == "-" else sys.argv[1])
+if sys.argv[2] != "-":
+    queue.specify_password_file(sys.argv[2])
+print("port", queue.port, flush=True)
+for n in range(4):
+    queue.submit(wq.Task(f"echo task {n}"))
+while not queue.empty():
+    if task := queue.wait(1):
+        print(task.output.strip(), flush=True)
+"""
+
+
+@pytest.fixture
+def manager(processes):
+    def start(*python, name="-", password="-"):
+        Path("program.py").write_text(PROGRAM)
+        words = ["program.py", name, password]
+        process = (
+            processes.start(*python, *words)
+            if python
+            else processes.workyard("dropin", sys.executable, *words)
+        )
+        until(lambda: "port " in process.output() or process.poll() is not None)
+        process.port = process.output().split("port ")[1].split()[0]
+        return process
+
+    return start
+
+
+def finished(program):
+    return program.wait(100) == 0 and all(f"task {n}" in program.output() for n in range(4))
+
+
+def settings_from(text, *flags):
+    Path("factory.json").write_bytes(text)
+    return read_command_line(["-T", "local", "-C", "factory.json", *flags])[1]
+
+
+def test_the_file_overrides_the_flags_and_a_bad_edit_changes_nothing(capfd):
+    file = settings_from(
+        b'{"manager-name": "scan", "max-workers": 3, "cores": 2}', "-W", "50", "-E", "--insecure"
+    )
+    settings = file.current().settings
+    assert (settings.max_workers, settings.min_workers, settings.worker_options) == (3, 3, ("--insecure",))
+    assert file.current().tasks_per_worker == 2
+    Path("factory.json").write_text('{"manager-name": "scan", "max-workers": "many"}')
+    assert file.current().settings == settings and "'many' is not a whole number" in capfd.readouterr().err
+    Path("factory.json").write_text('{"manager-name": "scan", "max-workers": 0}')
+    assert file.current().settings.max_workers == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_file_is_read_as_people_save_it(encoding):
+    config = settings_from(
+        '{\r\n"Master-Name": "scan",\r\n"max_workers": "7"\r\n}\r\n'.encode(encoding)
+    ).current()
+    assert (config.target.pattern, config.settings.max_workers) == ("scan", 7)
+
+
+@pytest.mark.parametrize("text", [b"", b"[1]", b'{"cores": [1]}', b'{"cores": 2}', b"[" * 100_000])
+def test_a_bad_file_is_refused_at_the_start(text):
+    with pytest.raises(BadInput):
+        settings_from(text)
+
+
+def test_one_factory_serves_each_matching_manager_as_it_appears(manager, processes):
+    factory = processes.workyard(
+        "dropin",
+        "work_queue_factory",
+        "-T",
+        "local",
+        "-M",
+        "step.*",
+        "--max-workers",
+        2,
+        "--cores",
+        1,
+        "-t",
+        2,
+    )
+    assert finished(manager(name="step1")) and finished(manager(name="step2"))
+    factory.terminate()
+    assert factory.wait(60) == 0
+
+
+def test_the_configuration_file_is_followed_while_it_runs(slurm, manager, processes):
+    def configure(**options):
+        Path("draft").write_text(json.dumps({"manager-name": "scan", "min-workers": 0} | options))
+        Path("draft").rename("factory.json")
+
+    manager(name="scan")
+    configure(**{"max-workers": 1})
+    flags = ["-T", "slurm", "-C", "factory.json", "-B", "--partition=closed --time=90"]
+    factory = processes.workyard("dropin", "work_queue_factory", *flags)
+    until(lambda: slurm.jobs("%l") == ["1:30:00"])
+    configure(**{"max-workers": 3})
+    until(lambda: len(slurm.jobs()) == 3)
+    factory.terminate()
+    assert factory.wait(60) == 0 and slurm.jobs() == []
+
+
+def test_the_module_has_a_factory():
+    Path("program.py").write_text("""
+import pytest
+from ndcctools import work_queue as wq
+queue = wq.WorkQueue(port=0)
+factory = wq.Factory("local", manager_host_port=f"localhost:{queue.port}")
+factory.max_workers, factory.cores = 1, 1
+pytest.raises(AttributeError, setattr, factory, "workers", 1)
+pytest.raises(KeyError, getattr, factory, "memory")
+pytest.raises(ValueError, wq.Factory)
+pytest.raises(RuntimeError, wq.Factory("amazon", manager_name="x").start)
+with factory:
+    pytest.raises(AttributeError, setattr, factory, "gpus", 1)
+    queue.submit(wq.Task("echo $CORES"))
+    print("cores", queue.wait(100).output)
+""")
+    done = workyard("dropin", sys.executable, "program.py")
+    assert "cores 1" in done.stdout, done.stderr
+
+
+def test_slurm_submit_workers_may_come_before_the_manager(slurm, manager):
+    flags = ["-M", "scan", "--cores", 2, "-t", 60, "-p", "--comment=hello"]
+    assert workyard("dropin", "slurm_submit_workers", *flags, 2).returncode == 0
+    assert slurm.jobs("%j %c %k") == ["wqWorker 2 hello"] * 2
+    assert finished(manager(name="scan"))
+    assert workyard("dropin", "slurm_submit_workers", "host", 2).returncode == 1
+
+
+def test_condor_submit_workers_needs_no_shared_home(standin, manager):
+    state, program = standin("condor"), manager(name="scan")
+    done = workyard("dropin", "condor_submit_workers", "-M", "scan", "-r", "A", "-r", "B || C", 1)
+    assert done.returncode == 0, done.stderr
+    assert "requirements = (A) && (B || C)\n" in (state / "last.submit").read_text()
+    assert finished(program)
+
+
+def test_a_stock_manager_is_served_at_its_address_with_its_password(cctools, manager, processes):
+    Path("password").write_text("it's a secret\n\n")
+    program = manager(cctools / "bin/python", password="password")
+    flags = ["-T", "local", "-W", 1, "-P", "password", "127.0.0.1", program.port]
+    processes.workyard("dropin", "work_queue_factory", *flags)
+    assert finished(program)
+
+
+def test_a_stock_manager_in_a_catalog_is_served_only_when_the_user_says(
+    cctools, manager, processes, monkeypatch
+):
+    processes.workyard("dropin", "catalog_server", "-I", "127.0.0.1", "-Z", "port")
+    monkeypatch.setenv(
+        "CATALOG_HOST",
+        f"127.0.0.1:{until(lambda: Path('port').exists() and Path('port').read_text()).strip()}",
+    )
+    program = manager(cctools / "bin/python", name="theirs")
+    command = ["dropin", "work_queue_factory", "-T", "local", "-W", 1, "-M", "theirs"]
+    wary = processes.workyard(*command)
+    until(lambda: "give --password FILE or -E --insecure" in wary.output())
+    processes.workyard(*command, "-E", "--insecure")
+    assert finished(program)
+
+
+def test_the_stock_factory_serves_a_workyard_manager(cctools, manager, processes):
+    Path("password").write_text("secret")
+    program = manager(password="password")
+    flags = ["-T", "local", "-w", 0, "-W", 1, "--cores", 1, "-P", "password", "-S", "scratch"]
+    env = {**os.environ, "PATH": f"{cctools}/bin:{os.environ['PATH']}"}
+    processes.start(cctools / "bin/work_queue_factory", *flags, "127.0.0.1", program.port, env=env)
+    assert finished(program)
