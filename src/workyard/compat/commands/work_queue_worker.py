@@ -73,7 +73,9 @@ def _parser() -> StockParser:
     add("-s", "--workdir", metavar="DIR", help="where to keep the cache and sandboxes")
     add("-A", "--arch", default="", help="the architecture to report")
     add("-O", "--os", default="", help="the system to report")
-    add("--from-factory", default="", metavar="NAME")
+    add("--from-factory", "--factory", default="", metavar="NAME")
+    add("--job", default="", metavar="ID", help="this worker's id in the batch system")
+    add("--ticket", metavar="FILE", help="a ticket, or - to read it (default: $WORKYARD_TICKET_FILE)")
     add("--coprocess", default="", metavar="PROGRAM", help="keep copies of this running, for RemoteTask")
     add("--coprocesses-total", default="", metavar="N", help="default: one for each core")
     add("--foreman", action="store_true", help="pass tasks on to workers that join this one")
@@ -109,6 +111,8 @@ def _options(args: argparse.Namespace) -> Options:
         workdir=args.workdir or next(usable, "/tmp"),
         catalog=args.catalog,
         factory=args.from_factory,
+        job=args.job,
+        ticket=args.ticket,
         password=read_password(args.password) if args.password else None,
         insecure=args.insecure or os.environ.get("WORKYARD_INSECURE") == "1",
         ssl=args.ssl,
