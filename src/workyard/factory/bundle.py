@@ -20,7 +20,7 @@ from importlib import metadata
 from pathlib import Path
 
 import workyard
-from workyard.factory.shell import UNPACK, WORKYARD
+from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
 
 _LIBRARY = f"{sys.platlibdir}/python{sysconfig.get_python_version()}"
 _UNUSED_DISTRIBUTIONS = {"aiohttp", "prometheus-client", "shtab", "textual"}
@@ -39,8 +39,8 @@ _HEADER = """\
 {unpack}
 extract() {{ sed '1,/^# The archive follows.$/d' | tar -xzof -; }}
 unpack worker-{key} extract <"$0" || exit
-if [ "$1" = --work-queue ]; then shift; set -- dropin work_queue_worker "$@"; else set -- worker "$@"; fi
-exec "$unpacked/bin/python" {workyard} "$@"
+[ "$1" = --work-queue ] && shift && exec "$unpacked/bin/python" {stock_worker} "$@"
+exec "$unpacked/bin/python" {worker} "$@"
 # The archive follows.
 """
 _LAUNCHER = """\
@@ -84,7 +84,9 @@ def _write(target: Path, files: dict[str, Path], key: str) -> None:
     texts = {"bin/python": _LAUNCHER.format(loader=loader), f"{_LIBRARY}/sitecustomize.py": _SITE}
     with target.open("wb") as out:
         out.write(
-            _HEADER.format(machine=platform.machine(), unpack=UNPACK, workyard=WORKYARD, key=key).encode()
+            _HEADER.format(
+                machine=platform.machine(), unpack=UNPACK, worker=WORKER, stock_worker=STOCK_WORKER, key=key
+            ).encode()
         )
         with tarfile.open(fileobj=out, mode="w:gz", compresslevel=3, dereference=True) as archive:
             for name, file in (files | {f"lib/{name}": file for name, file in libraries.items()}).items():

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from workyard import __version__
 from workyard.factory.bundle import fingerprint
 from workyard.factory.settings import Settings
-from workyard.factory.shell import UNPACK, WORKYARD
+from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
 from workyard.factory.sizes import Request
 
 # The last line of a job that gave up. The factory sees it without asking the batch system.
@@ -92,7 +92,7 @@ def _choose_worker(settings: Settings, node: Node, stock: bool) -> list[str]:
     """Leave the worker's command in "$@"."""
     wrapper = f"{quote(settings.wrapper)} " if settings.wrapper else ""
     lines = [f"{wrapper}true </dev/null || give_up 'the wrapper cannot run a command'"] if wrapper else []
-    command = f"{WORKYARD} {'dropin work_queue_worker' if stock else 'worker'}"
+    command = STOCK_WORKER if stock else WORKER
     shipped = f"set -- {wrapper}/bin/sh {node.worker_file}{' --work-queue' if stock else ''}"
     if settings.ship:
         return [*lines, shipped]
@@ -124,7 +124,8 @@ def _start_worker(settings: Settings, request: Request, launch: Launch, node: No
         amounts = {name: getattr(settings, name) for name in amounts}
     words = [f"--{name}={amount}" for name, amount in amounts.items() if amount is not None]
     words += [f"--feature={feature}" for feature in settings.features]
-    words += [f"--idle-timeout={settings.idle_s:.3f}".rstrip("0").rstrip("."), f"--factory={factory}"]
+    timeout = f"{settings.idle_s:.3f}".rstrip("0").rstrip(".")
+    words += [f"--{'timeout' if launch.stock else 'idle-timeout'}={timeout}", f"--factory={factory}"]
     line = f'exec "$@" {quote(words)} --job="$workyard_job"'
     if request.time_s < math.inf:
         usable_s = math.ceil(request.time_s - min(_MARGIN_S, request.time_s / 10))

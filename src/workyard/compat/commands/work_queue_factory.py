@@ -7,7 +7,7 @@ from workyard.compat.factories.config import ConfigFile, join_values
 from workyard.compat.factories.fleet import Fleet
 from workyard.compat.options import StockParser
 from workyard.factory.backends import open_backend
-from workyard.model.errors import WorkyardError, say
+from workyard.model.errors import say
 
 _UNSUPPORTED = ("--worker-binary", "--wrapper-input", "--runos", "--amazon-config")
 
@@ -57,13 +57,9 @@ def read_command_line(argv: list[str]) -> tuple[argparse.Namespace, ConfigFile]:
 
 
 def main(argv: list[str]) -> int:
-    try:
-        args, file = read_command_line(argv)
-        for flag in (*_UNSUPPORTED, "--autosize"):
-            if getattr(args, flag[2:].replace("-", "_")):
-                say(f"{flag} has no effect")
-        Fleet(file, args.parent_death).run()
-    except (WorkyardError, OSError) as error:
-        say(str(error))
-        return 1
+    args, file = read_command_line(argv)
+    for flag in (*_UNSUPPORTED, "--autosize"):
+        if getattr(args, flag[2:].replace("-", "_")):
+            say(f"{flag} has no effect")
+    Fleet(file, args.parent_death).run()
     return 0

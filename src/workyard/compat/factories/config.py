@@ -102,7 +102,7 @@ def _config(args: argparse.Namespace) -> Config:
         directives=None if args.batch_type == "local" else directives,
         wrapper=" ".join(reversed(args.wrapper)),
         env=args.env,
-        worker_options=f"{args.extra_options} {'--ssl' * args.ssl}",
+        worker_options=f"{args.extra_options} {'--ssl' * args.ssl} {'--insecure' * is_insecure()}",
         environment=args.poncho_env,
         scratch=args.scratch_dir,
         image=args.k8s_worker_image or args.k8s_image,
@@ -118,6 +118,11 @@ def _config(args: argparse.Namespace) -> Config:
         if stated(args.factory_timeout)
         else math.inf,
     )
+
+
+def is_insecure() -> bool:
+    """Under `workyard dropin --insecure`. A job may not inherit the variable, so its worker gets the flag."""
+    return os.environ.get("WORKYARD_INSECURE") == "1"
 
 
 def stated(amount: str | None) -> str | None:

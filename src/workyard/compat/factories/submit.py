@@ -10,7 +10,7 @@ from pathlib import Path
 
 from workyard.catalog import registry
 from workyard.client.connection import Connection
-from workyard.compat.factories.config import stated
+from workyard.compat.factories.config import is_insecure, stated
 from workyard.compat.factories.target import Target
 from workyard.compat.options import StockParser
 from workyard.factory.backends import open_backend
@@ -20,7 +20,7 @@ from workyard.factory.script import Launch
 from workyard.factory.settings import read_settings, split_words, whole_number
 from workyard.factory.sizes import Request, Size
 from workyard.factory.slot import make_root
-from workyard.model.errors import BadInput, WorkyardError, say
+from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.units import count
 from workyard.protocol.tickets import issue_ticket
 
@@ -55,15 +55,6 @@ def parser_for(program: str) -> StockParser:
 
 
 def submit_workers(on: str, args: argparse.Namespace, directives: list[str]) -> int:
-    try:
-        _submit(on, args, directives)
-    except (WorkyardError, OSError) as error:
-        say(str(error))
-        return 1
-    return 0
-
-
-def _submit(on: str, args: argparse.Namespace, directives: list[str]) -> None:
     *address, number = args.words
     number = whole_number(number, "the number of workers", least=1)
     target = Target.read(args.manager_name, address, args.catalog, args.password)
@@ -77,7 +68,12 @@ def _submit(on: str, args: argparse.Namespace, directives: list[str]) -> None:
         **{name: stated(vars(args)[name]) for name in ("cores", "memory", "disk", "gpus")},
         idle_timeout=args.timeout,
         directives=directives,
-        worker_options=[*passed, *["--ssl"] * args.ssl, *split_words(args.worker_options, "-E")],
+        worker_options=[
+            *passed,
+            *["--ssl"] * args.ssl,
+            *["--insecure"] * is_insecure(),
+            *split_words(args.worker_options, "-E"),
+        ],
         scratch=args.scratch_dir,
     )
     open_backend(settings, "", Path()).check()
@@ -92,6 +88,7 @@ def _submit(on: str, args: argparse.Namespace, directives: list[str]) -> None:
     for done in range(0, number, backend.most_at_once):
         backend.submit(Request(size), min(number - done, backend.most_at_once), launch)
     print(f"Submitted {count(number, 'worker')}. Their logs go to {backend.logs}")
+    return 0
 
 
 def _without_shared_home(target: Target) -> Launch:

@@ -86,7 +86,7 @@ class Factory:
             raise RuntimeError(f"the factory cannot start: {error}") from None
         # Its stderr stays the program's, as that is where it says why no workers come.
         with open(self._log_file, "ab") as log:
-            command = module_command("workyard", "dropin", "work_queue_factory", *words)
+            command = module_command("workyard.compat.dropin", "work_queue_factory", *words)
             self._running = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log), directory
 
     def stop(self) -> None:
