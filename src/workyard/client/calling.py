@@ -11,11 +11,11 @@ from workyard.client.job import Job
 from workyard.client.named_files import files_in, named_files, program_of
 from workyard.client.options import Options
 from workyard.client.session import Session
-from workyard.model.data import INLINE_LIMIT
+from workyard.model.data import INLINE_LIMIT, Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Extra, Parent, Spec, Task
-from workyard.protocol.calls import ATOMS
-from workyard.protocol.pickling import dump_arguments
+from workyard.protocol.calls import ATOMS, Keep
+from workyard.protocol.pickling import Refer, dump_arguments
 
 _NUMBERS = ATOMS - {str, bytes}
 _SPECS_KEPT = 256
@@ -49,9 +49,9 @@ class Caller:
             parents[id(future)] = self._parent(future)
             return used.setdefault(id(future), len(used))
 
-        extra, values = options.extra(), (*args, *kwargs.values())
-        body = self._pickle(spec, args, kwargs, values, extra, refer)
-        extra.watched = named_files(values) if self._journaled else []
+        extra = options.extra()
+        body, extra.parts = pickle_call(spec.category, args, kwargs, self._session.spool.keep, refer)
+        extra.watched = named_files((*args, *kwargs.values())) if self._journaled else []
         order = [*used, *(key for key in parents if key not in used)]
         return self._job(spec, options, body, extra, [parents[key] for key in order], len(used))
 
@@ -64,25 +64,6 @@ class Caller:
             extra.watched = files_in(line)
         parents = {id(future): self._parent(future) for future in options.after}
         return self._job(spec, options, line, extra, list(parents.values()), 0)
-
-    def _pickle(
-        self,
-        spec: Spec,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        values: tuple[Any, ...],
-        extra: Extra,
-        refer: Callable[[Any], int],
-    ) -> bytes:
-        if _is_small_and_plain(values):
-            return pickle.dumps([args, kwargs] if kwargs else args, 5)
-        try:
-            body, extra.parts = dump_arguments(args, kwargs, self._session.spool.keep, refer)
-        except WorkyardError:
-            raise
-        except Exception as error:
-            raise BadInput(f"an argument of {spec.category} cannot be sent to a worker: {error}") from error
-        return body
 
     def _job(
         self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
@@ -111,6 +92,19 @@ class Caller:
         template, origin = options.template, self._session.origin(key[1])
         table[key] = self._session.spec(template, category=template.category or name, origin=origin, **fields)
         return table[key]
+
+
+def pickle_call(
+    name: str, args: tuple[Any, ...], kwargs: dict[str, Any], keep: Keep, refer: Refer
+) -> tuple[bytes, list[Data]]:
+    if _is_small_and_plain((*args, *kwargs.values()) if kwargs else args):
+        return pickle.dumps([args, kwargs] if kwargs else args, 5), []
+    try:
+        return dump_arguments(args, kwargs, keep, refer)
+    except WorkyardError:
+        raise
+    except Exception as error:
+        raise BadInput(f"an argument of {name} cannot be sent to a worker: {error}") from error
 
 
 def _is_small_and_plain(values: tuple[Any, ...]) -> bool:

@@ -199,6 +199,7 @@ class Session:
         """Ask for a setting, and again of any later manager. It replaces one of that type and subject."""
         self.ask(query)
         with self._lock:
+            self._standing.pop((type(query), subject), None)
             self._standing[type(query), subject] = query
 
     def workers_failed(self, error: Exception) -> None:

@@ -6,7 +6,7 @@ import os
 import weakref
 from collections import deque
 
-from workyard.model.data import Blob, Data
+from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Detail
 from workyard.protocol.calls import Chunks, describe
@@ -53,6 +53,9 @@ class Spool:
             self._blobs[blob.digest] = blob
             self._recent.append(blob)
         return blob
+
+    def store(self, content: bytes) -> Data:
+        return content if len(content) <= INLINE_LIMIT else self.keep([content])
 
     def adopt(self, detail: Detail) -> None:
         """Take over the files of a result that no journal keeps."""
