@@ -154,7 +154,7 @@ def conditional_outputs(q):
     return sorted(os.listdir("when"))
 
 
-@gives([1, 1, 0, 0, 1, 0, 0])
+@gives([1, 1, 0, 0, 1, 0, 1])
 def clashing_names(q):
     t = task("true")
     inputs = [t.specify_input_file("a"), t.specify_input_file("a"), t.specify_input_file("b", "a")]

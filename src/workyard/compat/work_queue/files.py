@@ -61,8 +61,6 @@ class Files:
         return 1
 
     def add_input(self, given: Input) -> int:
-        if any(output.name == given.name for output in self.outputs.values()):
-            return _dropped(given.name, "it is already the name of an output")
         if self.inputs.setdefault(given.name, given) != given:
             return _dropped(given.name, "another input already has that name")
         return 1
