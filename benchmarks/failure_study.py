@@ -17,7 +17,8 @@ def describe(title, run, **options):
         print(
             f"{title}, {'guarded' if guarded else 'unguarded'}: {counts.dispatched:,} attempts, "
             f"{counts.succeeded:,} successes, {counts.wasted_core_s / 3600:,.0f} core-hours wasted, "
-            f"{workloads.convictions(sim)} quarantined, halted: {workloads.halted(sim)}, {show_duration(sim.now)}",
+            f"{workloads.convictions(sim)} quarantined, halted: {workloads.halted(sim)}, "
+            f"{show_duration(sim.now)}",
             flush=True,
         )
 

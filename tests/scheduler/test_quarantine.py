@@ -57,10 +57,21 @@ def test_every_other_task_failing_in_lock_step_convicts_nobody(sim):
 
 def test_tasks_that_fail_everywhere_are_delivered_without_delay(sim):
     sim.add_workers(4)
+    sim.advance(10)
     plans = sim.submit_many(200, 0.1, fails=Outcome.EXCEPTION)
 
-    assert sim.run_until_idle() < 5.2
+    assert sim.run_until_idle() < 15.2
     assert all(len(plan.starts) == 1 for plan in plans) and not workloads.convictions(sim)
+
+
+def test_a_bad_worker_that_joins_first_does_not_eat_the_queue(sim):
+    sim.submit_many(200, 0.1)
+    sim.add_worker(fails_in_s=0.001)
+    sim.advance(3)
+    sim.add_workers(3)
+    sim.run_until_idle()
+
+    assert workloads.failed(sim) == 0
 
 
 def test_a_lone_failure_is_held_for_a_minute_at_most(sim):

@@ -15,6 +15,7 @@ FEW_PROBES = 3
 CHANCE = 2e-5
 """Shared among all the streaks that the category has had."""
 OUTLIVES = 3
+FORMING_S = 5.0
 
 
 def log_chance(length: int, successes: int, failures: int) -> float:
@@ -105,9 +106,16 @@ def has_peer(state: State, standing: Standing) -> bool:
     return standing.category.trusted_out > own or has_prospect(state, standing.category, standing.worker)
 
 
+def is_pool_forming(state: State, category: Category) -> bool:
+    """Workers that start together join a moment apart, and a bad one may be the first."""
+    return not category.successes and state.now < state.pool.grew_at + FORMING_S
+
+
 def has_prospect(state: State, category: Category, other_than: Worker | None) -> bool:
     if not category.counts.waiting:
         return False
+    if is_pool_forming(state, category):
+        return True
     worker, changes, until = category.prospect
     if worker is None and changes == state.pool.changes and state.now < until:
         return False

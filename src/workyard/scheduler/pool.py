@@ -23,6 +23,8 @@ class Pool:
         """Hosts."""
         self.counts = WorkerCounts()
         self.cores = 0
+        self.grew_at = -math.inf
+        """When a worker last joined that the program did not start itself."""
         self.changes = 0
         """Rises whenever a worker comes, goes, or changes in what it may take."""
         self._line: list[Worker] = []
@@ -32,6 +34,8 @@ class Pool:
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.name] = worker
+        if not worker.offer.local:
+            self.grew_at = worker.joined_at
         self.hosts.setdefault(worker.offer.host, {})[worker] = None
         self.cores += worker.offer.resources.cores
         self.refresh(worker)

@@ -77,7 +77,7 @@ def hold_or_deliver(state: State, job: Job, standing: Standing, result: Result) 
         or (standing.successes and not standing.doubted)
         or streak.excused_until > state.now
         or not job.spec.retry_on_loss
-        or len(state.pool.workers) < 2
+        or (len(state.pool.workers) < 2 and not evidence.is_pool_forming(state, standing.category))
     ):
         tasks.settle(state, job, result)
     else:
@@ -248,7 +248,7 @@ def _convict(state: State, standing: Standing, streak: Streak) -> None:
 
 def _is_useful(worker: Worker, standing: Standing, streak: Streak) -> bool:
     """Whether it still does well in another category."""
-    return worker.latest_success >= streak.grant or any(
+    return worker.latest_success > streak.grant or any(
         grant.standing is not standing for grant in worker.grants.values()
     )
 

@@ -1,0 +1,147 @@
+"""Random kills, freezes and link cuts of workers, manager and program, while one run goes on.
+
+python -m tests.faults.chaos [--tasks 100000] [--seed 0]
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import psutil
+
+from tests.faults.cluster import LISTEN, NAME, Cluster, lines, manager
+from tests.harness import Processes
+
+SILENCE_S = 2
+PROGRAM = f"""
+import os, sys, time, workyard
+
+def work(number, parent=None):
+    time.sleep(0.001)
+    return number * number + (parent[0] if parent else 0), os.urandom(4).hex()
+
+with workyard.Executor({NAME!r}, resume=True, **{LISTEN}) as yard, open("seen", "a", buffering=1) as seen:
+    futures = []
+    for number in range(int(sys.argv[1])):
+        futures.append(yard.submit(work, number, futures[-1] if number % 100 == 99 else None))
+    for number, future in enumerate(futures):
+        seen.write("%d %d %s\\n" % (number, *future.result()))
+    counts = yard.status().tasks
+    assert counts.failed == counts.cancelled == 0, counts
+"""
+
+
+class Chaos:
+    """Each task's value has a random part, so a second accepted result would show as a second value."""
+
+    def __init__(self, cluster, tasks, seed):
+        self.cluster, self.tasks, self.random = cluster, tasks, Random(seed)
+        self.link = cluster.link()
+        self.faults = Counter()
+        self.thaws = []
+        self.program = self.start_program()
+
+    def start_program(self):
+        return self.cluster.processes.python("-c", PROGRAM, self.tasks)
+
+    def live_workers(self):
+        return [worker for worker in self.cluster.workers if worker.poll() is None]
+
+    def kill_worker(self):
+        self.random.choice(self.live_workers()).kill()
+
+    def evict_worker(self):
+        self.random.choice(self.live_workers()).terminate()
+
+    def freeze_worker(self):
+        self.thaw_later(self.cluster.freeze(self.random.choice(self.live_workers())))
+
+    def cut_links(self):
+        self.link.cut()
+
+    def kill_manager(self):
+        if run := manager():
+            os.kill(run.pid, signal.SIGKILL)
+
+    def freeze_manager(self):
+        if run := manager():
+            self.thaw_later(self.cluster.freeze(run))
+
+    def kill_program(self):
+        run = manager()
+        self.program.kill()
+        if self.program.wait() == -signal.SIGKILL:
+            with contextlib.suppress(ProcessLookupError):
+                run and os.kill(run.pid, signal.SIGKILL)
+            self.program = self.start_program()
+
+    def thaw_later(self, thaw):
+        self.thaws.append((time.monotonic() + self.random.uniform(0.1, 2) * SILENCE_S, thaw))
+
+    def tend(self):
+        while len(self.live_workers()) < 3:
+            self.cluster.worker(cores=2, through=self.random.choice([None, self.link]))
+        for due in [due for due in self.thaws if due[0] < time.monotonic()]:
+            self.thaws.remove(due)
+            due[1]()
+
+    def run(self, rounds, within_s):
+        """Every kind of fault comes `rounds` times, evenly spread over the work."""
+        kinds = [self.kill_worker, self.evict_worker, self.freeze_worker, self.cut_links]
+        kinds += [self.kill_manager, self.freeze_manager, self.kill_program]
+        faults = self.random.sample(kinds * rounds, len(kinds) * rounds)
+        stride, deadline = 0.7 * self.tasks / len(faults), time.monotonic() + within_s
+        while self.program.poll() is None:
+            assert time.monotonic() < deadline, f"stuck at {self.progress()} after {self.faults}"
+            self.tend()
+            if faults and self.progress() >= stride * (self.faults.total() + 1):
+                fault = faults.pop()
+                self.faults[fault.__name__] += 1
+                with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
+                    fault()
+            time.sleep(0.02)
+        assert self.program.returncode == 0, self.program.output()
+
+    def progress(self):
+        """The task whose result the program saw last."""
+        with contextlib.suppress(FileNotFoundError, IndexError), open("seen", "rb") as seen:
+            seen.seek(max(0, os.path.getsize("seen") - 100))
+            return int(seen.read().split(b"\n")[-2].split()[0])
+        return 0
+
+    def check(self):
+        seen = sorted({(int(n), int(value), nonce) for n, value, nonce in map(str.split, lines("seen"))})
+        expected = [(n, n * n + ((n - 1) ** 2 if n % 100 == 99 else 0)) for n in range(self.tasks)]
+        assert [row[:2] for row in seen] == expected
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=5, help="how often each of the seven faults comes")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as closing:
+        os.chdir(directory)
+        os.environ.update(WORKYARD_HOME=f"{directory}/home", WORKYARD_SILENCE=str(SILENCE_S), CATALOG_HOST="")
+        processes, began = Processes(Path(directory)), time.monotonic()
+        closing.callback(processes.end_all)
+        chaos = Chaos(
+            closing.enter_context(contextlib.closing(Cluster(processes))), options.tasks, options.seed
+        )
+        chaos.run(options.rounds, within_s=60 + options.tasks / 200)
+        chaos.check()
+    took_s = time.monotonic() - began
+    print(
+        f"{options.tasks:,} results, each once and correct, in {took_s:.0f} s, through {dict(chaos.faults)}"
+    )
+
+
+if __name__ == "__main__":
+    main()

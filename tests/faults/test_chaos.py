@@ -1,0 +1,10 @@
+from tests.faults.chaos import SILENCE_S, Chaos
+
+
+def test_every_result_is_there_exactly_once_whatever_is_killed_frozen_or_cut(cluster, monkeypatch):
+    monkeypatch.setenv("WORKYARD_SILENCE", str(SILENCE_S))
+    chaos = Chaos(cluster, tasks=10_000, seed=1)
+    chaos.run(rounds=1, within_s=150)
+
+    chaos.check()
+    assert len(chaos.faults) >= 5
