@@ -2,18 +2,20 @@
 
 import json
 import os
+import shutil
 import signal
+import ssl
 import subprocess
-import sys
+from contextlib import closing
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import pytest
 
 import workyard as yard_package
 from tests.catalog.test_stock import run
-from tests.harness import is_alive, until, workyard
+from tests.harness import WORKYARD, is_alive, need, until, workyard
 
-LAUNCH = "import sys, workyard.compat.commands.{0} as command; sys.exit(command.main(sys.argv[1:]))"
 STOCK_MANAGER = """
 import ndcctools.work_queue as wq
 queue = wq.WorkQueue(port=0, name="stock")
@@ -26,7 +28,7 @@ while True:
 
 
 def command(program):
-    return [sys.executable, "-c", LAUNCH.format(program)]
+    return [*WORKYARD, "dropin", program]
 
 
 def dropin(program, *words):
@@ -51,6 +53,21 @@ def test_a_record_goes_from_catalog_update_through_catalog_server_to_catalog_que
     assert listed == [json.loads(Path("new").read_text())]
     assert columns.stdout.startswith('type\tport+1\tother\t\n"shelf"\t5\terror("')
     until(lambda: not is_alive(pid))
+
+
+def test_catalog_server_answers_over_https(serve_with):
+    openssl = need(shutil.which("openssl"), "openssl")
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout key -out cert"
+    subprocess.run([openssl, *request.split()], capture_output=True, check=True)
+    catalog = serve_with(
+        *command("catalog_server"), "-I", "127.0.0.1", "-C", "cert", "-K", "key", "-Y", "tls", "-Z"
+    )
+    catalog.put({"port": 4})
+
+    context = ssl.create_default_context(cafile="cert")
+    with closing(HTTPSConnection("localhost", int(Path("tls").read_text()), context=context)) as connection:
+        connection.request("GET", "/query.json")
+        assert json.load(connection.getresponse()) == catalog.records()
 
 
 @pytest.mark.parametrize("program", ["catalog_query", "catalog_update"])

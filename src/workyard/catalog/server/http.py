@@ -22,9 +22,14 @@ async def answer(routes: Routes, reader: asyncio.StreamReader, writer: asyncio.S
     try:
         method, target = await _request(reader)
     except BadInput as error:
-        method, reply = "GET", refusal(HTTPStatus.BAD_REQUEST, str(error))
-    else:
-        reply = await routes.reply(target, time.time())
+        await _deliver(writer, "GET", refusal(HTTPStatus.BAD_REQUEST, str(error)))
+        return
+    async with routes.turn(target):
+        if not writer.is_closing():
+            await _deliver(writer, method, await routes.reply(target, time.time()))
+
+
+async def _deliver(writer: asyncio.StreamWriter, method: str, reply: Reply) -> None:
     head = _head(reply)
     if method == "HEAD":
         writer.write(head)

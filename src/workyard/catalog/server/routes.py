@@ -1,9 +1,11 @@
 """From a request's path to its reply."""
 
+import asyncio
 import base64
 import re
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import unquote
 
@@ -14,6 +16,7 @@ from workyard.catalog.server.history import History
 from workyard.catalog.server.store import MAX_FILTER_CPU_S, Store
 from workyard.model.errors import BadInput
 
+MAX_PAST_QUERIES = 2
 _ORIGIN = re.compile(r"https?://[^/]*")
 _HISTORY = re.compile(r"/history/([0-9]{1,11})(/.*)?")
 _UPDATES = re.compile(r"/updates/([0-9]{1,11})/([0-9]{1,11})/(.+)")
@@ -40,6 +43,11 @@ class Routes:
     name: str
     store: Store
     history: History
+    _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_PAST_QUERIES))
+
+    def turn(self, target: str) -> AbstractAsyncContextManager[None]:
+        """A query about the past holds its own copy of the records, so only a few run at once."""
+        return self._turns if "/history/" in target or "/updates/" in target else nullcontext()
 
     async def reply(self, target: str, now: float) -> Reply:
         path = _ORIGIN.sub("", target, count=1) if target.startswith("http") else target
