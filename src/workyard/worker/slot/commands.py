@@ -105,19 +105,22 @@ class CommandRunner(Runner):
         self._variables = task_environment(self._base, order, spec, self.workspace.root)
         os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
         ok_exit, limit_mb = spec.ok_exit, order.allocation.memory_limit_mb
-        return lambda task: self._execute(task, ok_exit, limit_mb)
+        return lambda task: self._execute(task, ok_exit, limit_mb, spec.work_queue)
 
     def enter(self, path: bytes, variables: Variables) -> None:
         os.chdir(path)
         self._environment = {**self._variables, **variables, b"PWD": path}
 
-    def _execute(self, task: Task, ok_exit: tuple[int, ...], limit_mb: int) -> Result:
+    def _execute(self, task: Task, ok_exit: tuple[int, ...], limit_mb: int, work_queue: bool) -> Result:
         began = time.monotonic()
         try:
             pid = self._spawn(task.body)
         except (OSError, ValueError) as error:
             return failure(task.id, task.attempt, Outcome.STAGING, f"cannot start it: {describe(error)}")
         exit_code, used = self._wait(pid)
+        if exit_code < 0 and work_queue and words.split(task.body):
+            # Work Queue programs look for what the shell that was skipped would have reported.
+            exit_code = 128 - exit_code
         usage = Usage(used.ru_utime + used.ru_stime, self._peak_mb(used))
         detail = Detail(exit_code=exit_code, usage=usage)
         result = Result(task.id, task.attempt, time.monotonic() - began, b"", detail)
