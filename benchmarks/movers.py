@@ -83,7 +83,7 @@ def _cctools(trial, secure):
         mover, worker = TaskVine(taskvine, secure), worker_command(trial, "vine_worker")
     else:
         mover, worker = WorkQueue(work_queue, secure), worker_command(trial, "work_queue_worker")
-    with background(worker + ["--ssl"] * secure):
+    with background([worker[0], *["--ssl"] * secure, *worker[1:]]):
         yield mover
 
 
@@ -147,7 +147,7 @@ def _dask(trial, secure):
             for kind, path in (("key", key), ("cert", cert))
         }
         security = Security(require_encryption=True, tls_ca_file=cert, **files)
-    with dask.start(trial, security=security, memory_limit=0) as cluster:
+    with dask.start(trial, security=security, protocol="tls" if secure else "tcp", memory_limit=0) as cluster:
         # Straight to one worker and back, which is Dask's fastest way.
         cluster.client.direct_to_workers = True
         cluster.share = lambda value: cluster.client.scatter([value], hash=False)[0]

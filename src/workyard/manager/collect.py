@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from workyard.manager import destinations
 from workyard.manager.delivery import Delivery, Fetch, blobs_to_fetch
+from workyard.manager.dispatch import has_files
 from workyard.manager.link import WorkerLink
 from workyard.model.data import Stamp
 from workyard.model.errors import WorkyardError
@@ -43,7 +44,9 @@ class Collector:
             results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
             small = []
             for delivery in deliveries.values():
-                if blobs_to_fetch(delivery.result) or parcels.blobs_in(delivery.entries):
+                if not has_files(delivery.task):
+                    self._manager.spawn(self._deliver_value(link, delivery))
+                elif blobs_to_fetch(delivery.result) or parcels.blobs_in(delivery.entries):
                     self._manager.spawn(self._deliver_large(link, delivery))
                 else:
                     small.append(delivery)
@@ -96,6 +99,18 @@ class Collector:
         delivery.discard()
         return True
 
+    async def _deliver_value(self, link: WorkerLink, delivery: Delivery) -> None:
+        """A large value or printed output, from a task that has no files to look at."""
+        try:
+            await self._fetch_all(link, delivery.result.id, delivery.plan(self._blobs))
+            delivered = self._is_current(link, delivery.result)
+        except (OSError, WorkyardError) as error:
+            _abandon(delivery, error)
+            delivered = False
+        if not delivered:
+            await self._manager.on_thread(delivery.discard)
+        self._settle(link, [delivery])
+
     async def _deliver_large(self, link: WorkerLink, delivery: Delivery, *, unpacked: bool = False) -> None:
         manager, result = self._manager, delivery.result
         try:
@@ -119,6 +134,8 @@ class Collector:
             finally:
                 fetches.clear()
 
+        if len(fetches) == 1:
+            await take_turns()
         turns = [take_turns() for _ in range(min(len(fetches), _FETCHES_AT_ONCE))]
         for error in await asyncio.gather(*turns, return_exceptions=True):
             if error:

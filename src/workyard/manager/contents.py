@@ -9,12 +9,12 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from blake3 import blake3
 
-from workyard.model.data import Blob, Entry, Kind, Stamp
+from workyard.model.data import INLINE_LIMIT, Blob, Entry, Kind, Stamp
 from workyard.protocol import parcels
 
 READ_LIMIT = 256 << 20
@@ -29,17 +29,17 @@ class Look(NamedTuple):
     settled: bool
     """False so soon after a change that the next one could get the same time."""
     status: os.stat_result
+    members: Sequence[parcels.Member] = ()
+    """A directory and all that is in it."""
 
 
 def look(path: bytes) -> Look:
     status = os.stat(path)
     if not stat.S_ISDIR(status.st_mode):
         return Look(_file_mark(status), _is_settled(status), status)
-    hasher, settled = blake3(), True
-    for name, _, member in parcels.walk(path):
-        hasher.update(name + b"\0" + _file_mark(member))
-        settled = settled and _is_settled(member)
-    return Look(hasher.digest(16), settled, status)
+    members = list(parcels.walk(path))
+    mark = blake3(b"".join([name + b"\0" + _file_mark(member) for name, _, member in members])).digest(16)
+    return Look(mark, all(_is_settled(member) for _, _, member in members), status, members)
 
 
 def mark_of(path: bytes) -> bytes:
@@ -60,6 +60,11 @@ def watch(path: bytes) -> Stamp:
 
 def _file_mark(status: os.stat_result) -> bytes:
     return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _is_small(status: os.stat_result) -> bool:
+    """Whether it is a file that is quicker to read than to remember."""
+    return stat.S_ISREG(status.st_mode) and status.st_size <= INLINE_LIMIT
 
 
 def _is_settled(status: os.stat_result) -> bool:
@@ -136,25 +141,30 @@ class Contents:
     def describe(self, path: bytes) -> Blob:
         return self._files.get(path, look(path), lambda: parcels.describe_file(path))
 
-    def parcel(self, path: bytes, piece: tuple[int, int] | None) -> Parcel:
+    def parcel(self, path: bytes, piece: tuple[int, int] | None, seen: Look) -> Parcel:
         parcel = Parcel(self._scratch)
         if piece:
             parcel.cut(path, *piece)
             return parcel
 
         def pack() -> Parcel:
-            parcel.entries = parcels.pack(path, parcel.keep, lambda file: parcel.add(self.describe(file)))
+            members = seen.members or [(b"", path, seen.status)]
+            parcel.entries = parcels.pack(
+                path, parcel.keep, lambda file: parcel.add(self.describe(file)), members
+            )
             return parcel
 
-        return self._parcels.get(path, look(path), pack)
+        return pack() if _is_small(seen.status) else self._parcels.get(path, seen, pack)
 
-    def stamp(self, path: bytes, shallow: bool = False) -> Stamp:
+    def stamp(self, path: bytes, shallow: bool = False, seen: Look | None = None) -> Stamp:
         """Raises OSError if `path` cannot be read."""
         if shallow:
             return Stamp(path, _file_mark(os.stat(path)))
-        seen = look(path)
+        seen = seen or look(path)
         if stat.S_ISDIR(seen.status.st_mode):
-            return Stamp(path, seen.mark, self._trees.get(path, seen, lambda: self._tree_digest(path)))
+            return Stamp(
+                path, seen.mark, self._trees.get(path, seen, lambda: self._tree_digest(seen.members))
+            )
         return Stamp(path, seen.mark, self._file_digest(path, seen.status))
 
     def stamp_or_absent(self, path: bytes, shallow: bool = False) -> Stamp:
@@ -175,12 +185,14 @@ class Contents:
     def _file_digest(self, path: bytes, status: os.stat_result) -> bytes:
         if not stat.S_ISREG(status.st_mode) or status.st_size > READ_LIMIT:
             return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0)
+        if _is_small(status):
+            return blake3(parcels.read_small(path)).digest(16)
         seen = Look(_file_mark(status), _is_settled(status), status)
         return self._files.get(path, seen, lambda: parcels.describe_file(path)).digest[:16]
 
-    def _tree_digest(self, root: bytes) -> bytes:
+    def _tree_digest(self, members: Sequence[parcels.Member]) -> bytes:
         hasher = blake3()
-        for name, path, status in parcels.walk(root):
+        for name, path, status in members:
             hasher.update(name + b"\0")
             if stat.S_ISLNK(status.st_mode):
                 hasher.update(os.readlink(path) + b"\0")

@@ -24,6 +24,7 @@ from workyard.model.errors import ProtocolError
 from workyard.model.records import Began, Finished, Noted, Record, Retried
 from workyard.model.result import Result
 from workyard.model.settings import Settings
+from workyard.protocol import threads
 from workyard.protocol.messages import Kill, Recall
 from workyard.scheduler import Scheduler
 
@@ -95,7 +96,7 @@ class Manager:
         task.add_done_callback(self._on_background_done)
 
     def on_thread(self, function: Callable[..., Value], *args: Any) -> "asyncio.Future[Value]":
-        return self.loop.run_in_executor(None, function, *args)
+        return threads.shared.run(function, *args)
 
     def wake(self) -> None:
         """Take a turn once the events at hand are in."""

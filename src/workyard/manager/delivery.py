@@ -32,7 +32,7 @@ class Delivery:
     """The steps are `plan`, `unpack`, `judge` and `commit`. The first two return what to fetch next."""
 
     def __init__(self, run: str, spec: Spec, task: Task, result: Result, before: list[Stamp]) -> None:
-        self.spec, self.result = spec, result
+        self.spec, self.task, self.result = spec, task, result
         self.stamps: list[Stamp] = []
         self.wrote_directly = b""
         self.kept: list[tuple[bytes, bytes]] = []

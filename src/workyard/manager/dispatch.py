@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
-from workyard.manager.contents import Contents, Parcel, mark_of
+from workyard.manager.contents import Contents, Parcel, look, mark_of
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
@@ -21,6 +20,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Input, Spec, Task
 from workyard.protocol.bulk import SHARED_FROM_BYTES, BlobUnavailable, Sealed, Source, Want
 from workyard.protocol.messages import Run
+from workyard.protocol.threads import Threads
 from workyard.scheduler.actions import Assignment
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Dispatcher:
         )
         self._blobs: dict[int, dict[bytes, Blob]] = {}
         # Threads of its own, so that reading a large input holds up no transfer.
-        self._threads = ThreadPoolExecutor(4, "inputs")
+        self._threads = Threads(4)
 
     def dispatch(self, assignments: list[Assignment], now: float) -> None:
         for assignment in assignments:
@@ -166,7 +166,7 @@ class Dispatcher:
 
     async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:
         manager, worker = self._manager, assignment.worker
-        await manager.loop.run_in_executor(self._threads, self._stage_all, assignment.spec, batch)
+        await self._threads.run(self._stage_all, assignment.spec, batch)
         batch = [one for one in batch if manager.scheduler.holds(worker, one.task.id, one.task.attempt)]
         missing = [
             failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
@@ -212,10 +212,13 @@ class Dispatcher:
     def _stage(self, given: Input, staged: Staged) -> Input:
         if not given.path:
             return given
-        if self._manager.journal:
-            staged.inputs.append(self.contents.stamp(given.path, given.shallow))
-        if not given.staged:
-            os.stat(given.path)
+        journal = self._manager.journal
+        seen = look(given.path) if given.staged else None
+        if journal:
+            staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen))
+        if not seen:
+            if not journal:
+                os.stat(given.path)
             return given
-        staged.parcels.append(parcel := self.contents.parcel(given.path, given.piece))
+        staged.parcels.append(parcel := self.contents.parcel(given.path, given.piece, seen))
         return replace(given, entries=parcel.entries)

@@ -7,18 +7,17 @@ holds no thread.
 """
 
 import asyncio
-import contextlib
 import ctypes
 import functools
 import itertools
 import os
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from msgspec import Struct
 
 from workyard.model.data import Blob
 from workyard.model.errors import Unreachable
+from workyard.protocol import threads
 from workyard.protocol.channel import Channel
 from workyard.protocol.sink import BlobUnavailable as BlobUnavailable
 from workyard.protocol.sink import Sink
@@ -29,8 +28,6 @@ _CHUNK_BYTES = 1 << 20
 _BACKLOG_BYTES = 4 << 20
 _AT_ONCE = 16
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-
-Value = TypeVar("Value")
 
 
 class Want(Struct, tag=True, array_like=True):
@@ -104,6 +101,8 @@ class Bulk:
         self.busy_s = 0.0
         self.copying = 0
         """How many blobs are being read from their files, which shows as no traffic."""
+        self.seen: set[bytes] = set()
+        """The other end's directories of sealed files that this end has proved it can read."""
         self._locate = locate
         self._nearby = trusted and _is_on_one_host(channel)
         self._tokens = itertools.count()
@@ -146,7 +145,7 @@ class Bulk:
                         raise BlobUnavailable(answer.reason if isinstance(answer, Gone) else "a stray answer")
                 return None
             except BaseException:
-                await _on_thread(sink.discard)
+                await threads.shared.finish(sink.discard)
                 raise
             finally:
                 self.busy_s += loop.time() - began
@@ -154,11 +153,13 @@ class Bulk:
     async def _take(self, sink: Sink, here: Here, blob: Blob, link: bool) -> None:
         self.copying += 1
         try:
-            taken = await _on_thread(sink.take, here.path, link)
+            taken = await threads.shared.finish(sink.take, here.path, link)
         finally:
             self.copying -= 1
         if taken:
             self.bytes_received += blob.size
+            if here.sealed:
+                self.seen.add(os.path.dirname(here.path))
         else:
             # A container or a tunnel only looks like this host.
             self._nearby = False
@@ -173,7 +174,7 @@ class Bulk:
                 answers += [queue.get_nowait() for _ in range(queue.qsize())]
                 if chunks := [answer for answer in answers if isinstance(answer, Chunk)]:
                     self._account(-sum(len(chunk.data) for chunk in chunks))
-                    await _on_thread(sink.write, [chunk.data for chunk in chunks], chunks[-1].last)
+                    await threads.shared.finish(sink.write, [chunk.data for chunk in chunks], chunks[-1].last)
                 if sink.whole:
                     return chunks[-1]
                 if (answer := answers[-1]) is None:
@@ -227,7 +228,7 @@ class Bulk:
         try:
             while not last:
                 await self.channel.drain()
-                data = await loop.run_in_executor(None, _read_chunk, path, offset)
+                data = await threads.shared.run(_read_chunk, path, offset)
                 last = len(data) < _CHUNK_BYTES
                 offset += len(data)
                 self.bytes_sent += len(data)
@@ -246,19 +247,6 @@ def _is_on_one_host(channel: Channel) -> bool:
     ours, theirs = map(channel.transport.get_extra_info, ("sockname", "peername"))
     same = isinstance(ours, tuple) and isinstance(theirs, tuple) and ours[0] == theirs[0]
     return same and not os.environ.get("WORKYARD_ALWAYS_STREAM")
-
-
-async def _on_thread(function: Callable[..., Value], *args: object) -> Value:
-    """Waits for the thread however often it is cancelled, so that cleaning up never races with it."""
-    work = asyncio.get_running_loop().run_in_executor(None, function, *args)
-    try:
-        return await asyncio.shield(work)
-    except asyncio.CancelledError:
-        while not work.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([work])
-        work.exception()
-        raise
 
 
 def _read_chunk(path: bytes, offset: int) -> bytes:

@@ -11,8 +11,12 @@ from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
 
 _PACK_BYTES = 4 << 20
-_READ_BYTES = 1 << 20
+_READ_BYTES = 1 << 18
+_UNSAFE_PARTS = frozenset((b"", b".", b".."))
 _decode_pack = msgspec.msgpack.Decoder(list[Entry]).decode
+
+Member = tuple[bytes, bytes, os.stat_result]
+"""A relative path, a full path and a status."""
 
 
 def digest_of(data: bytes | bytearray | memoryview) -> bytes:
@@ -22,10 +26,29 @@ def digest_of(data: bytes | bytearray | memoryview) -> bytes:
 def describe_file(path: bytes) -> Blob:
     hasher, size = blake3(), 0
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(_READ_BYTES):
-            hasher.update(chunk)
-            size += len(chunk)
+        buffer = memoryview(bytearray(min(_READ_BYTES, max(INLINE_LIMIT, os.fstat(file.fileno()).st_size))))
+        while count := file.readinto(buffer):
+            hasher.update(buffer[:count])
+            size += count
     return Blob(hasher.digest(), size, path)
+
+
+def read_small(path: bytes) -> bytes:
+    """A file's content, without the buffering that makes `open` slow."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, INLINE_LIMIT), b""))
+    finally:
+        os.close(descriptor)
+
+
+def _write_new(path: bytes, mode: int, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 def read_data(data: Data) -> bytes:
@@ -38,11 +61,11 @@ def read_data(data: Data) -> bytes:
 
 def is_confined(name: bytes) -> bool:
     """Whether a relative name stays under its directory."""
-    return b"\0" not in name and all(part not in (b"", b".", b"..") for part in name.split(b"/"))
+    return b"\0" not in name and _UNSAFE_PARTS.isdisjoint(name.split(b"/"))
 
 
-def walk(root: bytes) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
-    """The relative path, full path and status of everything at `root`, parents first and in order.
+def walk(root: bytes) -> Iterator[Member]:
+    """Everything at `root`, parents first and in order.
 
     A link that stays inside the tree is kept as a link. Any other would dangle elsewhere, so it is followed.
     """
@@ -61,21 +84,27 @@ def walk(root: bytes) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
         yield name, path, status
         if stat.S_ISDIR(status.st_mode):
             inside = above | {(status.st_dev, status.st_ino)}
-            for child in sorted(os.listdir(path), reverse=True):
-                pending.append((os.path.join(name, child), os.path.join(path, child), inside))
+            names, paths = name and name + b"/", os.path.join(path, b"")
+            pending += [
+                (names + child, paths + child, inside) for child in sorted(os.listdir(path), reverse=True)
+            ]
 
 
 def pack(
-    root: bytes, keep: Callable[[bytes], Blob], describe: Callable[[bytes], Blob] = describe_file
+    root: bytes,
+    keep: Callable[[bytes], Blob],
+    describe: Callable[[bytes], Blob] = describe_file,
+    members: Iterable[Member] = (),
 ) -> list[Entry]:
     """Entries for `root`, small enough for a message.
 
     `describe` names a large file by its path, and `keep` stores bytes that need a blob of their own.
+    `members` spares walking the tree again.
     """
     packs: list[Entry] = []
     entries: list[Entry] = []
     size = 0
-    for name, path, status in walk(root):
+    for name, path, status in members or walk(root):
         entry = _entry(name, path, status, describe)
         entries.append(entry)
         size += 50 + len(name) + (len(entry.data) if isinstance(entry.data, bytes) else len(path))
@@ -96,8 +125,7 @@ def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "neither a file nor a directory", os.fsdecode(path))
     if status.st_size <= INLINE_LIMIT:
-        with open(path, "rb", buffering=0) as file:
-            return Entry(name, Kind.FILE, mode, file.readall())
+        return Entry(name, Kind.FILE, mode, read_small(path))
     return Entry(name, Kind.FILE, mode, describe(path))
 
 
@@ -126,9 +154,9 @@ def unpack(entries: Iterable[Entry], root: bytes, place: Callable[[Blob, bytes, 
     """
     directories: set[bytes] = set()
     for entry in entries:
-        if entry.path and not (is_confined(entry.path) and os.path.dirname(entry.path) in directories):
+        if entry.path and not (is_confined(entry.path) and entry.path.rpartition(b"/")[0] in directories):
             raise ProtocolError(f"the path {os.fsdecode(entry.path)!r} leaves its directory")
-        path = os.path.join(root, entry.path) if entry.path else root
+        path = root + b"/" + entry.path if entry.path else root
         mode = entry.mode & 0o777
         if entry.kind is Kind.DIRECTORY:
             os.mkdir(path, mode | 0o700)
@@ -143,8 +171,7 @@ def unpack(entries: Iterable[Entry], root: bytes, place: Callable[[Blob, bytes, 
         elif entry.kind is not Kind.FILE:
             raise ProtocolError(f"{os.fsdecode(entry.path)!r} cannot be a {entry.kind.name.lower()}")
         elif isinstance(entry.data, bytes):
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                file.write(entry.data)
+            _write_new(path, mode, entry.data)
         elif os.path.lexists(path):
             raise ProtocolError(f"{os.fsdecode(entry.path)!r} was sent twice")
         else:

@@ -30,11 +30,26 @@ class Backlog:
 
     def add(self, recipe: Recipe, allocation: Allocation, tasks: list[Task], era: int) -> None:
         start = 0
-        for index in [index for index, task in enumerate(tasks) if task.extra and needs_staging(task)]:
-            self._add(Group(recipe, allocation, tasks[start:index]), era, staged=bool(recipe.blobs))
+        for index in [
+            index
+            for index, task in enumerate(tasks)
+            if task.extra and needs_staging(task, self._stager.in_sight)
+        ]:
+            self._add(
+                Group(recipe, allocation, tasks[start:index], in_place=True), era, staged=bool(recipe.blobs)
+            )
             self._add(Group(recipe, allocation, [tasks[index]]), era, staged=True)
             start = index + 1
-        self._add(Group(recipe, allocation, tasks[start:]), era, staged=bool(recipe.blobs))
+        self._add(Group(recipe, allocation, tasks[start:], in_place=True), era, staged=bool(recipe.blobs))
+
+    def restage(self, era: int) -> None:
+        """Sort the ready tasks again, since files that they would have read in place may go."""
+        groups, self.ready = self.ready, deque()
+        for group in groups:
+            if group.in_place:
+                self.add(group.recipe, group.allocation, group.tasks, era)
+            else:
+                self.ready.append(group)
 
     def put_back(self, group: Group | None) -> None:
         if group and group.tasks:
@@ -69,7 +84,7 @@ class Backlog:
             return
         last = self.ready[-1] if self.ready else None
         alike = last and last.recipe is group.recipe and last.allocation == group.allocation
-        if last and alike and _digests(last) == _digests(group):
+        if last and alike and last.in_place == group.in_place and _digests(last) == _digests(group):
             last.tasks += group.tasks
         else:
             self.ready.append(group)

@@ -47,10 +47,6 @@ class Cache:
     def __contains__(self, digest: bytes) -> bool:
         return digest in self._sizes
 
-    @property
-    def used_mb(self) -> float:
-        return self._used / MB
-
     def path(self, digest: bytes) -> bytes:
         return self.workspace.cached(digest)
 
@@ -95,13 +91,11 @@ class Cache:
                 await fetch(blob, draft)
                 self._enter(blob.digest, draft, blob.size)
 
-    def adopt(self, outbox: bytes) -> Hold:
-        """Move in the blobs of a result."""
-        names = os.listdir(outbox)
-        hold = self.hold(bytes.fromhex(name.decode()) for name in names)
-        for name, digest in zip(names, hold.digests, strict=True):
-            self._enter(digest, outbox + b"/" + name, os.stat(outbox + b"/" + name).st_size)
-        disk.remove(outbox)
+    def adopt(self, paths: dict[bytes, bytes]) -> Hold:
+        """Move in the blobs of a result, given by digest."""
+        hold = self.hold(paths)
+        for digest, path in paths.items():
+            self._enter(digest, path, os.stat(path).st_size)
         self._make_room(0, {})
         return hold
 
@@ -128,7 +122,11 @@ class Cache:
 
     def _enter(self, digest: bytes, path: bytes, size: int) -> None:
         self._promised.pop(digest, None)
-        os.rename(path, self.path(digest))
+        if digest in self._sizes:
+            # ext4 flushes a file that is renamed over another.
+            os.unlink(path)
+        else:
+            os.rename(path, self.path(digest))
         self._used += size - self._sizes.pop(digest, 0)
         self._sizes[digest] = size
 

@@ -129,6 +129,12 @@ class Core:
                     return await asyncio.to_thread(read_from, sandbox + b"/" + name, offset)
         return b""
 
+    def read_in_place(self, directories: set[bytes]) -> None:
+        """Arguments under these of the manager's directories need no copy. An empty set ends that."""
+        had, self._stager.in_sight = self._stager.in_sight, set(directories)
+        if not had <= directories:
+            self._backlog.restage(self.execution.era)
+
     def locate(self, digest: bytes) -> bytes:
         if digest not in self.cache:
             raise BlobUnavailable("the worker no longer has it")

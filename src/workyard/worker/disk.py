@@ -1,7 +1,7 @@
 """Measure, copy and remove trees that a task has had its way with. Everything here blocks."""
 
 import contextlib
-import errno
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -53,17 +53,14 @@ def remove(path: bytes) -> None:
 
 def copy_file(source: bytes, target: bytes, mode: int) -> None:
     """Create `target`, sharing the source's blocks where the filesystem can."""
-    import fcntl
-    import shutil
-
-    with open(source, "rb") as old, open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as new:
+    with open(source, "rb", buffering=0) as old, open(target, "xb", buffering=0) as new:
         try:
             fcntl.ioctl(new, _CLONE, old.fileno())
-        except OSError as error:
-            if error.errno == errno.ENOSPC:
-                raise
-            shutil.copyfile(source, target)
-    os.chmod(target, mode)
+        except OSError:
+            # shutil would truncate the new file, after which ext4 flushes it on closing.
+            while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
+                pass
+        os.fchmod(new.fileno(), mode)
 
 
 def copy(source: bytes, target: bytes) -> None:

@@ -21,7 +21,6 @@ from workyard.worker.keeper_messages import Died
 from workyard.worker.monitor import Monitor
 from workyard.worker.pool import Pool
 from workyard.worker.remains import crash_verdict, salvage
-from workyard.worker.slot.outbox import outbox_path
 from workyard.worker.slot.sandbox import resting_path
 from workyard.worker.slots import Slot, Verdict, Watch
 from workyard.worker.work import Group
@@ -231,7 +230,6 @@ class Execution:
     async def _bury(self, directory: bytes, casualty: "_Casualty | None") -> None:
         if casualty:
             group, task, result, verdict = casualty
-            await asyncio.to_thread(disk.remove, outbox_path(directory, task.id))
             await asyncio.to_thread(
                 salvage, self._cache.workspace, directory, group.recipe.spec, task, result, verdict
             )

@@ -46,6 +46,8 @@ class Order(Struct, array_like=True):
     """The variable that selects them."""
     era: int
     """Changes from run to run, so that a URL is read afresh."""
+    in_place: bool
+    """Read arguments at their own paths, which this host sees, instead of from the cache."""
     tasks: list[Task]
 
 

@@ -27,6 +27,7 @@ def salvage(
     """Blocks on the disk."""
     outbox, detail = Outbox(directory), detail_of(result)
     with contextlib.suppress(OSError):
+        outbox.discard()
         detail.stdout = outbox.take_stream(task.id, directory + b"/stdout")
         detail.stderr = outbox.take_stream(task.id, directory + b"/stderr")
     said = detail.stdout if spec.work_queue else detail.stderr

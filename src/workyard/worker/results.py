@@ -6,7 +6,7 @@ from operator import attrgetter
 from workyard.model.data import Blob
 from workyard.model.result import Detail, Result
 from workyard.worker.cache import Cache, Hold
-from workyard.worker.slot.outbox import outbox_path
+from workyard.worker.slot.outbox import blobs_left
 
 _id_of = attrgetter("id")
 
@@ -19,8 +19,10 @@ class Results:
 
     def adopt_blobs(self, results: list[Result], directory: bytes) -> None:
         """Take from a slot's directory whatever blobs these results name."""
-        for result in [result for result in results if result.detail and _names_blobs(result.detail)]:
-            self._holds[result.id] = self._cache.adopt(outbox_path(directory, result.id))
+        if naming := [result for result in results if result.detail and _names_blobs(result.detail)]:
+            left = blobs_left(directory)
+            for result in naming:
+                self._holds[result.id] = self._cache.adopt(left.get(result.id, {}))
 
     def add(self, results: list[Result]) -> None:
         self.by_id.update(zip(map(_id_of, results), results, strict=True))

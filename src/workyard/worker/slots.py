@@ -88,7 +88,15 @@ class Slot:
         ledger.rewind(self.ledger)
         spec = recipe.spec if new else None
         order = Order(
-            recipe.serial, spec, forget, recipe.sees_origin, group.allocation, gpus, era, group.tasks
+            recipe.serial,
+            spec,
+            forget,
+            recipe.sees_origin,
+            group.allocation,
+            gpus,
+            era,
+            group.in_place,
+            group.tasks,
         )
         self._unsent = memoryview(frame(order))
         if not self._write():

@@ -1,12 +1,13 @@
 """Bring into the cache all that a group of tasks will read, before it takes up a slot."""
 
 import asyncio
+import os
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 
 from workyard.model.data import Blob, Entry, Kind
 from workyard.model.task import Task
-from workyard.protocol import parcels
+from workyard.protocol import parcels, threads
 from workyard.protocol.calls import blobs_of
 from workyard.protocol.placement import source_key, staged_inputs
 from workyard.worker import disk
@@ -17,32 +18,47 @@ Fetch = Callable[[int, Blob, bytes], Awaitable[None]]
 _AT_ONCE = 8
 
 
-def needs_staging(task: Task) -> bool:
-    return bool(_blobs_named(task)) or any(file.url or file.command for file in staged_inputs(task))
+def needs_staging(task: Task, in_sight: Container[bytes] = ()) -> bool:
+    """Large arguments in the directories `in_sight` need none."""
+    unseen = any(os.path.dirname(blob.path) not in in_sight for blob in _arguments(task))
+    return unseen or bool(parcels.blobs_in(_entries(task))) or _is_obtained(task)
 
 
 def _entries(task: Task) -> list[Entry]:
     return [entry for file in staged_inputs(task) for entry in file.entries]
 
 
-def _blobs_named(task: Task) -> list[Blob]:
+def _arguments(task: Task) -> list[Blob]:
     if task.extra is None:
         return []
     values = blobs_of(parent.result for parent in task.extra.parents if parent.uses_value)
-    return blobs_among(task.extra.parts) + values + parcels.blobs_in(_entries(task))
+    return blobs_among(task.extra.parts) + values
+
+
+def _blobs_named(group: Group) -> list[Blob]:
+    first = group.tasks[0]
+    return (
+        group.recipe.blobs + ([] if group.in_place else _arguments(first)) + parcels.blobs_in(_entries(first))
+    )
+
+
+def _is_obtained(task: Task) -> bool:
+    return any(file.url or file.command for file in staged_inputs(task))
 
 
 class Stager:
     def __init__(self, cache: Cache, fetch: Fetch) -> None:
         self._cache = cache
         self._fetch = fetch
+        self.in_sight: set[bytes] = set()
+        """The manager's directories of arguments and results, if it is on this host."""
 
     def hold_if_present(self, group: Group) -> bool:
         """The quick way, for a group whose blobs are all here. Only its first task may need staging."""
         first = group.tasks[0]
-        if any(file.url or file.command for file in staged_inputs(first)) or _packs(first):
+        if _is_obtained(first) or _packs(first):
             return False
-        digests = [blob.digest for blob in group.recipe.blobs + _blobs_named(first)]
+        digests = [blob.digest for blob in _blobs_named(group)]
         if present := all(digest in self._cache for digest in digests):
             group.hold = self._cache.hold(digests)
         return present
@@ -51,9 +67,9 @@ class Stager:
         """Raises WorkyardError or OSError."""
         first, hold = group.tasks[0], self._cache.hold()
         group.hold = hold
-        await self._bring(group, hold, group.recipe.blobs + _blobs_named(first))
+        await self._bring(group, hold, _blobs_named(group))
         if packs := _packs(first):
-            await self._bring(group, hold, await asyncio.to_thread(self._blobs_inside, packs))
+            await self._bring(group, hold, await threads.shared.run(self._blobs_inside, packs))
         if keys := [
             source_key(file, first, era) for file in staged_inputs(first) if file.url or file.command
         ]:
@@ -68,6 +84,9 @@ class Stager:
         await self._cache.reserve(hold, blobs)
         absent = [blob for blob in blobs if blob.digest not in self._cache]
         wanted = iter(absent)
+        if len(absent) < 2:
+            await carry()
+            return
         carriers = [asyncio.ensure_future(carry()) for _ in absent[:_AT_ONCE]]
         try:
             await asyncio.gather(*carriers)

@@ -38,6 +38,8 @@ class Transfers:
             if source is None or await self._with_peers().fetch(source, task, blob, path):
                 break
             failed = source.worker
+        if bulk.seen and not self._channel.closed.done():
+            self._worker.core.read_in_place(bulk.seen)
         if blob.size >= SHARED_FROM_BYTES:
             self.serve_peers()
             # By the next turn of the loop it is in the cache.
@@ -62,6 +64,7 @@ class Transfers:
         if self._peers:
             self._peers.close()
         self._worker.core.cache.unpin()
+        self._worker.core.read_in_place(set())
 
     def _with_peers(self) -> "Peers":
         from workyard.worker.peers import Peers

@@ -38,9 +38,11 @@ class Group:
     allocation: Allocation
     tasks: list[Task]
     hold: Hold | None = None
+    in_place: bool = False
+    """See `Order.in_place`."""
 
     def part(self, tasks: list[Task]) -> "Group":
-        return Group(self.recipe, self.allocation, tasks, self.hold)
+        return Group(self.recipe, self.allocation, tasks, self.hold, self.in_place)
 
     def remove(self, ids: Container[int]) -> list[Task]:
         removed = [task for task in self.tasks if task.id in ids]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import workyard.protocol.pickling  # noqa: F401  (loaded in the keeper, before the fork)
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import describe, detail_of, fail, over_limit, usage_of
-from workyard.model.result import Detail, Outcome, Result
+from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol import calls, modules
 from workyard.worker import family
@@ -30,6 +30,16 @@ _MEASURED_FROM_S = 0.005
 _LOADING_GRACE_S = 120.0
 """Imports are not run time, but one that hangs should still meet the time limit."""
 _LINE_BUFFERED = 1
+
+
+class _Vanished(Exception):
+    pass
+
+
+def _find_in_place(blob: Blob) -> bytes:
+    if not os.access(blob.path, os.R_OK):
+        raise _Vanished(f"one of its arguments is no longer at {os.fsdecode(blob.path)!r}")
+    return blob.path
 
 
 class FunctionRunner(Runner):
@@ -72,7 +82,8 @@ class FunctionRunner(Runner):
         limit_mb = order.allocation.memory_limit_mb
 
         # All that follows is paid for each call, so all that it uses is local.
-        find, keep, run_call, dump_value = self._find, self._keep, calls.run_call, calls.dump_value
+        find = _find_in_place if order.in_place else self._find
+        keep, run_call, dump_value = self._keep, calls.run_call, calls.dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
         flush_stdout, flush_stderr = self._stdout.flush, self._stderr.flush
         stdout, stderr = self._streams
@@ -93,6 +104,8 @@ class FunctionRunner(Runner):
                 result = Result(task.id, task.attempt, clock() - began, pickled)
                 if parts:
                     result.detail = Detail(parts=parts)
+            except _Vanished as error:
+                return failure(task.id, task.attempt, Outcome.STAGING, str(error))
             except BaseException as error:
                 result = Result(
                     task.id, task.attempt, clock() - began, *calls.dump_exception(error, keep, context)

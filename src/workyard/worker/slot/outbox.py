@@ -1,5 +1,6 @@
 """Where a slot leaves the blobs of its results, for the worker to move into its cache."""
 
+import contextlib
 import os
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
@@ -7,32 +8,46 @@ from workyard.protocol.calls import Chunks, describe
 from workyard.worker import disk
 
 
-def outbox_path(directory: bytes, task: int) -> bytes:
-    return directory + b"/out-%d" % task
+def blobs_left(directory: bytes) -> dict[int, dict[bytes, bytes]]:
+    """The path of each blob in a slot's directory, by task and digest."""
+    found: dict[int, dict[bytes, bytes]] = {}
+    for name in os.listdir(directory):
+        task, _, digest = name.partition(b"=")
+        if task.isdigit():
+            found.setdefault(int(task), {})[bytes.fromhex(digest.decode())] = directory + b"/" + name
+    return found
 
 
 class Outbox:
-    """Each blob is a file named by its digest, in a directory for its task."""
-
     def __init__(self, directory: bytes) -> None:
         self._directory = directory
-        self._draft = directory + b"/draft"
 
     def keep(self, task: int, chunks: Chunks) -> Blob:
-        with open(self._draft, "wb") as file:
-            file.writelines(chunks)
-        return self._publish(task, describe(chunks))
+        blob = describe(chunks)
+        with contextlib.suppress(FileExistsError), open(self._path(task, blob), "xb") as file:
+            try:
+                file.writelines(chunks)
+                file.flush()
+            except OSError:
+                os.unlink(file.name)
+                raise
+        return blob
 
     def add(self, task: int, path: bytes, *, private: bool) -> Blob:
         """Take in a file. One that is `private`, so that nothing else can write to it, is not copied."""
         from workyard.protocol.parcels import describe_file
 
-        disk.remove(self._draft)
-        if private:
-            os.link(path, self._draft)
-        else:
-            disk.copy_file(path, self._draft, 0o600)
-        return self._publish(task, describe_file(self._draft))
+        draft = self._directory + b"/draft"
+        try:
+            if private:
+                os.link(path, draft)
+            else:
+                disk.copy_file(path, draft, 0o600)
+            blob = describe_file(draft)
+            os.rename(draft, self._path(task, blob))
+        finally:
+            disk.remove(draft)
+        return Blob(blob.digest, blob.size)
 
     def take_stream(self, task: int, path: bytes) -> Data:
         """What was written to a captured stream, whose file is then removed."""
@@ -45,10 +60,11 @@ class Outbox:
         os.unlink(path)
         return taken
 
-    def _publish(self, task: int, blob: Blob) -> Blob:
-        directory = outbox_path(self._directory, task)
-        os.makedirs(directory, exist_ok=True)
-        os.rename(self._draft, directory + b"/" + blob.digest.hex().encode())
-        # Renaming onto another link to the same file leaves both.
-        disk.remove(self._draft)
-        return Blob(blob.digest, blob.size)
+    def discard(self) -> None:
+        """Remove what a task that never ended had begun to leave."""
+        left = [path for blobs in blobs_left(self._directory).values() for path in blobs.values()]
+        for path in (*left, self._directory + b"/draft"):
+            disk.remove(path)
+
+    def _path(self, task: int, blob: Blob) -> bytes:
+        return b"%s/%d=%s" % (self._directory, task, blob.digest.hex().encode())
