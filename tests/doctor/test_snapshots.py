@@ -64,8 +64,15 @@ def test_a_host_is_blamed_only_when_the_others_succeed():
     assert findings(workers=[worker("a", succeeded=1, failed=50), worker("c", failed=9)]) == {}
 
 
+def test_a_host_is_not_blamed_for_one_of_its_workers():
+    assert list(findings(workers=[worker("a", succeeded=50), worker("a", state="quarantined")])) == [
+        "bad-workers"
+    ]
+
+
 def test_transfers_are_named_when_they_outlast_the_work():
     assert "100 GB went out" in findings(transfer_s=9000, bytes_sent=100 * 2**30)["transfers"]
+    assert findings(transfer_s=9000, bytes_sent=100 * 2**30, at=800) == {}
     assert findings(transfer_s=90, bytes_sent=100 * 2**30) == {}
 
 

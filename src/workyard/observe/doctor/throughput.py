@@ -41,10 +41,15 @@ def _moved_mb(case: Case) -> float:
 
 
 def _is_transfer_bound(case: Case) -> bool:
-    """Stock moves files in the manager's own time, one at once. Workyard times its transfers apart."""
+    """Stock moves files in the manager's own time, one at a time. Workyard times its transfers apart."""
     if not case.is_stock:
+        # Transfers overlap each other and the tasks, so they hold the run up only if cores go unused too.
+        offered_core_s = sum(
+            each.offer.resources.cores * (case.run.at - each.joined_at) for each in case.run.workers
+        )
         return (
-            case.run.transfer_s >= max(_LEAST_TRANSFER_S, case.run.tasks.run_s)
+            not 0 < _SATURATED * offered_core_s < case.run.tasks.core_s
+            and case.run.transfer_s >= max(_LEAST_TRANSFER_S, case.run.tasks.run_s)
             and _moved_mb(case) >= 1
             and case.ended_tasks > 0
         )
@@ -71,9 +76,9 @@ def transfers(case: Case) -> Findings:
         "warning",
         "Transfers are the bottleneck",
         [
-            f"Moving files took {rough_time(moving_s)}, against {against}.",
+            f"Moving files took {rough_time(moving_s)} over all transfers, against {against}.",
             f"{show_size(run.bytes_sent / MB)} went out and {show_size(run.bytes_received / MB)} came back, "
-            f"at {roughly(_moved_mb(case) / moving_s)} MB/s.",
+            f"at {roughly(_moved_mb(case) / moving_s)} MB/s a transfer.",
         ],
         "Do more work for each file moved, keep shared inputs cached, or read them from a shared filesystem. "
         "More workers will not help.",

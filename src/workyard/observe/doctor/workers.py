@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from workyard.model.status import WorkerStatus
 from workyard.model.units import count
 from workyard.observe.doctor.case import Case, Findings, finding, percent, some_of
 
@@ -72,28 +73,14 @@ def lost_workers(case: Case) -> Findings:
 
 
 def bad_hosts(case: Case) -> Findings:
-    """Hosts that the scheduler convicted, and those that fail far more than the rest can explain."""
-    workers = case.run.workers
-    reasons = {
+    """Hosts whose workers the scheduler convicted, and those that fail far more than the rest can explain."""
+    sound = _sound_hosts(case)
+    convicted = [worker for worker in case.run.workers if worker.state == "quarantined"]
+    reasons = _unlikely_hosts(case.run.workers) | {
         worker.offer.host: worker.reason or "quarantined"
-        for worker in workers
-        if worker.state == "quarantined"
+        for worker in convicted
+        if worker.offer.host not in sound
     }
-    failed: Counter[str] = Counter()
-    succeeded: Counter[str] = Counter()
-    for worker in workers:
-        failed[worker.offer.host] += worker.failed
-        succeeded[worker.offer.host] += worker.succeeded
-    all_failed, all_succeeded = failed.total(), succeeded.total()
-    for host, failures in failed.items():
-        rate_elsewhere = (all_failed - failures + 1) / (all_failed - failures + all_succeeded + 2)
-        if (
-            failures >= _LEAST_FAILURES
-            and not succeeded[host]
-            and rate_elsewhere**failures < _CHANCE
-            and all_succeeded > all_failed - failures
-        ):
-            reasons.setdefault(host, f"all {failures:,} of its attempts failed, while most succeed elsewhere")
     if reasons:
         yield finding(
             "bad-hosts",
@@ -103,13 +90,51 @@ def bad_hosts(case: Case) -> Findings:
             "Tell the cluster's administrators, and exclude them from your jobs."
             + ("" if case.is_over else f" For now: {case.command('block', next(iter(reasons)))}"),
         )
-    elif quarantined := case.run.pool.quarantined:
+
+
+def _sound_hosts(case: Case) -> set[str]:
+    return {worker.offer.host for worker in case.run.workers if worker.succeeded and worker.state == "active"}
+
+
+def _unlikely_hosts(workers: list[WorkerStatus]) -> dict[str, str]:
+    failed: Counter[str] = Counter()
+    for worker in workers:
+        failed[worker.offer.host] += worker.failed
+    working = {worker.offer.host for worker in workers if worker.succeeded}
+    failures, successes = failed.total(), sum(worker.succeeded for worker in workers)
+
+    def is_unlikely(here: int) -> bool:
+        rate_elsewhere = (failures - here + 1) / (failures - here + successes + 2)
+        return here >= _LEAST_FAILURES and rate_elsewhere < 0.5 and rate_elsewhere**here < _CHANCE
+
+    return {
+        host: f"all {here:,} of its attempts failed, while most succeed elsewhere"
+        for host, here in failed.items()
+        if host not in working and is_unlikely(here)
+    }
+
+
+def bad_workers(case: Case) -> Findings:
+    """Convicted workers whose host is not to blame, or, in a record, is not known."""
+    sound = _sound_hosts(case)
+    odd = [
+        worker for worker in case.run.workers if worker.state == "quarantined" and worker.offer.host in sound
+    ]
+    if odd:
         yield finding(
-            "bad-hosts",
+            "bad-workers",
             "warning",
-            f"{count(quarantined, 'worker')} in quarantine",
+            f"Tasks fail on {count(len(odd), 'worker')}, though not on others of the same host",
+            [f"{worker.offer.worker}: {worker.reason}" for worker in odd[:5]],
+            "Compare how they were started: the environment, the modules loaded, the GPU granted.",
+        )
+    elif case.run.pool.quarantined and not case.run.workers:
+        yield finding(
+            "bad-workers",
+            "warning",
+            f"{count(case.run.pool.quarantined, 'worker')} in quarantine",
             ["Tasks failed on them that succeed on other workers."],
-            f"See which with: {case.command('status')}",
+            f"The run's owner can see which with: {case.command('status')}",
         )
 
 
@@ -146,4 +171,4 @@ def troubled_factories(case: Case) -> Findings:
             )
 
 
-RULES = (no_workers, unfit_tasks, bad_hosts, lost_workers, troubled_factories, blocked_hosts)
+RULES = (no_workers, unfit_tasks, bad_hosts, bad_workers, lost_workers, troubled_factories, blocked_hosts)
