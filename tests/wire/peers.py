@@ -99,3 +99,9 @@ class Wire:
         with contextlib.suppress(ConnectionError):
             return self._file.read()
         return b""
+
+    def finish(self):
+        """Say no more, and wait until the other end has taken that in."""
+        with contextlib.suppress(OSError):
+            self.connection.shutdown(socket.SHUT_WR)
+        self.rest()

@@ -231,4 +231,4 @@ def test_stock_and_native_workers_share_a_run(yard, processes):
     commands = [yard.command(f"echo {n}") for n in range(200)]
     assert list(yard.map(abs, range(-50, 0))) == list(range(50, 0, -1))
     assert [int(future.result().stdout) for future in commands] == list(range(200))
-    assert all(worker.succeeded for worker in yard.status().workers)
+    assert [worker.succeeded > 0 for worker in workyard.status("mixed").workers] == [True, True]

@@ -64,6 +64,7 @@ def options_from(args: argparse.Namespace) -> Options:
         ticket=args.ticket,
         job=args.job,
         factory=args.factory,
+        relay=args.relay,
         local=args.local,
         password=read_password(args.password_file) if args.password_file else None,
         insecure=args.insecure,

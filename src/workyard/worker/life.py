@@ -159,7 +159,8 @@ async def live(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     worker = Worker(options, workspace, keeper)
-    _introduce(worker)
+    if not options.relay:
+        _introduce(worker)
     worker.watch()
     asyncio.get_running_loop().run_in_executor(None, sweep_beside, workspace)
     execution = worker.core.execution

@@ -23,6 +23,7 @@ class Options(Struct, kw_only=True):
     """A file, or "-" for the standard input."""
     job: str = ""
     factory: str = ""
+    relay: bool = False
     local: bool = False
     """Started by the program itself: quiet, never idle, and gone when its standard input ends."""
 

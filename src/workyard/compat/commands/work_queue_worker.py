@@ -36,6 +36,7 @@ def main(argv: list[str]) -> int:
     try:
         options = _options(args)
         foreman = _foreman(args)
+        options.relay = foreman is not None
     except BadInput as error:
         parser.error(str(error))
     for name in _MISSED:
@@ -156,7 +157,8 @@ async def _attend(worker: "Worker", args: argparse.Namespace, foreman: Settings 
 
     has, workspace = worker.grant.resources, os.fsdecode(worker.workspace.root)
     _print(f"creating workspace {workspace}")
-    _print(f"using {has.cores} cores, {has.memory_mb} MB memory, {has.disk_mb} MB disk, {has.gpus} gpus")
+    if foreman is None:
+        _print(f"using {has.cores} cores, {has.memory_mb} MB memory, {has.disk_mb} MB disk, {has.gpus} gpus")
     for number in (signal.SIGQUIT, signal.SIGUSR2):
         asyncio.get_running_loop().add_signal_handler(number, worker.evict, f"got {number.name}")
     if args.parent_death:
