@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 from tests.harness import until
+from workyard.client.connection import Connection
 from workyard.client.session import Session
 from workyard.model.settings import Settings
 from workyard.model.status import Snapshot
@@ -47,6 +48,11 @@ class Queue:
 
     def run(self, *task, **spec):
         return self.result(self.submit(*task, **spec))
+
+
+def workers_of(name):
+    with Connection(name) as connection:
+        return connection.ask(GetStatus(), Snapshot).workers
 
 
 def here(name):

@@ -23,7 +23,9 @@ def take_a_task(queue, wire):
     return job, wire.expect(b"get")[1]
 
 
-@pytest.mark.parametrize("path", [b"%s/../../escaped", b"%s//escaped", b"../escaped", b"/escaped", b"%sx", b"%s/."])
+@pytest.mark.parametrize(
+    "path", [b"%s/../../escaped", b"%s//escaped", b"../escaped", b"/escaped", b"%sx", b"%s/."]
+)
 def test_a_listing_cannot_leave_the_destination(path):
     with Queue(insecure=True) as queue, Wire.dial(queue.port) as wire:
         job, name = take_a_task(queue, wire)
@@ -54,7 +56,8 @@ def test_a_manager_survives_fuzzed_workers():
     replies = (
         b"info tasks_running 1\ncache-update in-1 5 100\navailable_results\nupdate ID o 0 2\nhi"
         b"result 0 0 3 3212 ID\nok\nend\ndir out-0-0 0\ndir out-0-0/s 0\nfile out-0-0/s/a b 2\n1\n"
-        b"missing out-0-0/gone 2\nend\nresource cores 1 1 1\ninfo end_of_resource_update 0\ninfo vacating 15\n"
+        b"missing out-0-0/gone 2\nend\nresource cores 1 1 1\ninfo end_of_resource_update 0\n"
+        b"info vacating 15\n"
     )
     with Queue(insecure=True) as queue:
         for greeting in mangled(GREETING, 200):
@@ -64,7 +67,9 @@ def test_a_manager_survives_fuzzed_workers():
         for reply in mangled(replies, 400):
             with Wire.dial(queue.port) as wire:
                 wire.send(GREETING.replace(b"node1", os.urandom(4).hex().encode()))
-                job = queue.submit("true", outputs=[Output(b"o", here("results/o"), watch=True)], max_attempts=1)
+                job = queue.submit(
+                    "true", outputs=[Output(b"o", here("results/o"), watch=True)], max_attempts=1
+                )
                 wire.send(reply.replace(b"ID", wire.expect(b"task")[1]))
                 wire.finish()
             queue.session.cancel([job.id])
@@ -75,12 +80,29 @@ def test_a_manager_survives_fuzzed_workers():
     assert (os.listdir(), os.listdir("results")) == (["results"], ["o"])
 
 
+EAGER_WORKER = """
+import contextlib, sys
+from workyard.catalog.discovery import Found
+from workyard.model.errors import Unreachable
+from workyard.worker.options import Options
+from workyard.worker.service import serve
+from workyard.worker.stock.visit import visit
+
+async def attend(worker):
+    while not worker.stopped.is_set():
+        with contextlib.suppress(Unreachable):
+            await visit(worker, Found("", ("127.0.0.1",), int(sys.argv[1]), False))
+
+serve(Options(cores=2, workdir=sys.argv[2]), attend)
+"""
+
+
 @pytest.fixture
-def manager(dropin_worker):
-    """Gives each of a worker's connections in turn, once it has greeted."""
+def manager(processes, workdir):
+    """Gives each of a worker's connections in turn, once it has greeted. It comes back with no pause."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(60)
-        worker = dropin_worker("--insecure", *server.getsockname())
+        worker = processes.python("-c", EAGER_WORKER, server.getsockname()[1], workdir)
 
         def accept():
             wire = Wire(server.accept()[0])
@@ -127,8 +149,10 @@ def test_a_task_that_can_never_fit_is_given_back(manager):
 
 def test_a_worker_survives_fuzzed_managers(manager, workdir):
     # The worker runs what it is sent, so the one command is put in only after the damage is done.
-    template = re.sub(rb"putcmd.*\n", b"", MANAGER_SIDE.replace(b"cmd 28\ntr a-z A-Z <in >out; echo ok", b"@"))
-    for orders in mangled(template, 300):
+    template = re.sub(
+        rb"putcmd.*\n", b"", MANAGER_SIDE.replace(b"cmd 28\ntr a-z A-Z <in >out; echo ok", b"@")
+    )
+    for orders in mangled(template, 600):
         with manager() as wire:
             wire.send(b"check\n" + orders.replace(b"@", b"cmd 9\ncp in out"))
             wire.finish()

@@ -9,11 +9,12 @@ import pytest
 
 import workyard
 from tests.harness import is_alive, until
-from tests.wire.peers import read_port
+from tests.wire.peers import read_port, workers_of
 
 
 @pytest.fixture
-def yard(processes):
+def yard(processes, monkeypatch):
+    monkeypatch.setenv("WORKYARD_ALWAYS_STREAM", "1")
     with workyard.Executor(name="top") as yard:
         yard.relay = processes.workyard("worker", "top", "--relay")
         yard.below = [processes.workyard("worker", "top-relay", "--cores", 1, "--feature", n) for n in "ab"]
@@ -22,7 +23,7 @@ def yard(processes):
 
 
 def test_functions_values_and_failures_pass_through(yard):
-    assert [worker.offer.workers for worker in workyard.status("top").workers] == [2]
+    assert [worker.offer.workers for worker in workers_of("top")] == [2]
     assert list(yard.map(abs, range(-3000, 0))) == list(range(3000, 0, -1))
     large = yard.submit(bytes.upper, b"x" * 1_000_000)
     assert yard.submit(bytes.count, large, b"X").result() == 1_000_000

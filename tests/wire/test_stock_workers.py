@@ -11,7 +11,7 @@ import pytest
 
 import workyard
 from tests.harness import is_alive, until
-from tests.wire.peers import Queue, here
+from tests.wire.peers import Queue, here, workers_of
 from workyard.model.data import Entry, Kind
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Output, When
@@ -43,7 +43,9 @@ def test_files_make_the_round_trip(stock_worker, password_file, password, tls):
     Path("in").write_bytes(large)
     with Queue(password=password, insecure=not password, tls=THROWAWAY if tls else None) as queue:
         stock_worker(queue.port, *["-P", password_file] * bool(password), *["--ssl"] * tls)
-        result = queue.run("cat a a >b; echo out; echo err >&2", [Input(b"a", here("in"))], [Output(b"b", here("out"))])
+        result = queue.run(
+            "cat a a >b; echo out; echo err >&2", [Input(b"a", here("in"))], [Output(b"b", here("out"))]
+        )
     assert (result.outcome, result.detail.stdout) == (Outcome.SUCCESS, b"out\nerr\n")
     assert Path("out").read_bytes() == large * 2
     assert sorted(os.listdir()) == ["in", "out"]
@@ -214,7 +216,7 @@ def test_commands_keep_workyards_conventions(yard):
         yard.command("mkdir sub; cp here sub/lost", inputs={"here": "here"}).result()
     with pytest.raises(workyard.TaskFailed, match=r"without writing 'out'\n.*held 'typo'"):
         yard.command("touch typo", outputs={"out": "out"}).result()
-    with pytest.raises(workyard.TaskFailed, match="exit code 4.*\n?.*sorry"):
+    with pytest.raises(workyard.TaskFailed, match=r"exit code 4.*\n?.*sorry"):
         yard.command("echo sorry >&2; exit 4").result()
 
 
@@ -231,4 +233,4 @@ def test_stock_and_native_workers_share_a_run(yard, processes):
     commands = [yard.command(f"echo {n}") for n in range(200)]
     assert list(yard.map(abs, range(-50, 0))) == list(range(50, 0, -1))
     assert [int(future.result().stdout) for future in commands] == list(range(200))
-    assert [worker.succeeded > 0 for worker in workyard.status("mixed").workers] == [True, True]
+    assert [worker.succeeded > 0 for worker in workers_of("mixed")] == [True, True]

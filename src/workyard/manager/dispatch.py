@@ -110,7 +110,7 @@ class Dispatcher:
 
     def _blob(self, spec: Spec, task: Task, digest: bytes) -> Blob:
         if path := self.relocate(digest):
-            return Blob(digest, 0, path)
+            return Blob(digest, os.stat(path).st_size, path)
         staged = self.staged.get(task.id)
         for parcel in staged.parcels if staged else ():
             if blob := parcel.blobs.get(digest):

@@ -51,9 +51,10 @@ class _Passing:
 class RelayEngine:
     listener: Listener
 
-    def __init__(self, manager: Manager, cache: Cache, on_run_ended: Callable[[], None]) -> None:
+    def __init__(self, manager: Manager, cache: Cache, on_new_run: Callable[[], None]) -> None:
         self.largest = Resources()
-        self._on_run_ended, self._has_run = on_run_ended, False
+        self._on_new_run = on_new_run
+        self._has_run = self._is_stale = False
         self._manager, self._cache = manager, cache
         self._stager = Stager(cache, self._fetch)
         self._recipes: dict[int, Recipe] = {}
@@ -74,7 +75,9 @@ class RelayEngine:
         self._recipes.update((spec.id, Recipe(spec, sees_origin=False)) for spec in specs)
 
     def run(self, batches: Sequence[Batch]) -> None:
-        self._has_run = True
+        if self._is_stale:
+            self._on_new_run()
+        self._has_run, self._is_stale = True, False
         for batch in batches:
             if (recipe := self._recipes.get(batch.spec)) is None:
                 raise ProtocolError(f"spec {batch.spec} was never sent")
@@ -123,10 +126,7 @@ class RelayEngine:
 
     def retain(self, keep: Collection[int]) -> list[Result]:
         self.kill(self.held().keys() - set(keep))
-        if self._has_run and not keep:
-            self._has_run = False
-            # After the present turn, in which the relay may also be told to exit.
-            self._manager.loop.call_later(0.1, self._on_run_ended)
+        self._is_stale = self._has_run and not keep
         return list(self._returns.results.values())
 
     def hand_back(self, evict: bool) -> None:

@@ -66,7 +66,7 @@ async def relay(worker: Worker, settings: Settings, listening: Callable[[int], o
 class _Junction:
     def __init__(self, worker: Worker, manager: Manager) -> None:
         self._worker, self._manager = worker, manager
-        self._engine = worker.engine = RelayEngine(manager, worker.core.cache, self._end_run)
+        self._engine = worker.engine = RelayEngine(manager, worker.core.cache, self._begin_run)
         self._offering = False
         self._offered = inward.offer_for(worker.offer(), ())
         worker.amend = lambda own: inward.offer_for(
@@ -80,9 +80,9 @@ class _Junction:
             self._offer()
             self._engine.review()
 
-    def _end_run(self) -> None:
+    def _begin_run(self) -> None:
         """Workers keep warm processes and downloads for as long as they think that a run lasts."""
-        self.release(exit=False, reason="the run above the relay has ended")
+        self.release(exit=False, reason="the relay serves a new run")
 
     def release(self, exit: bool, reason: str) -> None:
         for link in list(self._manager.workers.links.values()):

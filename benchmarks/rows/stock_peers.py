@@ -1,0 +1,50 @@
+"""One Work Queue program in a mixed installation, against the same program with stock at both ends.
+
+Nothing is encrypted, which is stock's default.
+"""
+
+import os
+from contextlib import contextmanager
+
+from benchmarks import movers
+from benchmarks.harness import SUBJECT, Row, background, expect, rate
+from benchmarks.rows import data
+from benchmarks.systems.cctools import worker_command
+
+
+@contextmanager
+def stock_worker(trial):
+    if trial.system == SUBJECT:
+        os.environ["WORKYARD_INSECURE"] = "1"
+        from workyard.compat import work_queue
+    else:
+        from ndcctools import work_queue
+    mover = movers.WorkQueue(work_queue, secure=False)
+    with background(worker_command(trial, "work_queue_worker")):
+        yield mover
+
+
+def commands(mover, trial):
+    def task():
+        made = mover.module.Task("/bin/true")
+        made.specify_cores(1)
+        return mover.enqueue(made)
+
+    return rate(trial, lambda count: expect(mover.results([task() for _ in range(count)]), [""] * count))
+
+
+def _row(name, title, unit, workload):
+    def measure(trial):
+        with stock_worker(trial) as mover:
+            return workload(mover, trial)
+
+    systems = dict.fromkeys((SUBJECT, "work_queue"), measure)
+    return Row(f"stock_workers.{name}", f"A stock worker, {title}", unit, systems)
+
+
+ROWS = [
+    _row("commands", "`/bin/true`", "commands/s", commands),
+    _row("small", "a small file in and out of each command", "files/s", data.file_each),
+    _row("tree", "a directory of small files in and out", "files/s", data.directory),
+    _row("large", "one large file in and out", "MB/s", data.large_file),
+]
