@@ -105,3 +105,16 @@ def test_a_stock_log_older_than_the_workflow_is_not_trusted_unasked(cctools):
     os.utime("w.json.makeflowlog")
     flow()
     assert ran() == ["c", "d"]
+
+
+def test_a_large_journal_with_a_torn_end_still_resumes():
+    notes = "#" + "x" * 100_000
+    write(*(rule(f"f{n}", command=f"touch f{n} {notes}") for n in range(12)))
+    flow()
+    journal = Path(".workyard/w.json/journal")
+    assert journal.stat().st_size > 1 << 20
+    with journal.open("ab") as file:
+        file.write(b"\0\0\1\0torn")
+    os.remove("f3")
+    assert "1 ran, 11 up to date" in flow().stderr
+    assert "12 up to date" in flow().stderr

@@ -5,6 +5,7 @@ and is not cannot write into it.
 """
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -15,14 +16,30 @@ from workyard.journal.ledger import Ledger, blobs_of
 from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted
 from workyard.model.task import SESSION_SHIFT
 
+_ALWAYS_UP_TO_BYTES = 1 << 20
 
-def compact(directory: RunDirectory, ledger: Ledger) -> None:
-    """`ledger` is that of the whole journal. If the disk is full, the old file stays as it was."""
+
+def _is_worth_sifting(ledger: Ledger, length: int) -> bool:
+    """A note of a reuse takes about a fortieth of the room of a task."""
+    waste = ledger.superseded + len(ledger.reused) // 40
+    return length <= _ALWAYS_UP_TO_BYTES or waste > len(ledger.lines) // 4
+
+
+def compact(directory: RunDirectory, ledger: Ledger, length: int = 0) -> None:
+    """`ledger` is that of the whole journal. If the disk is full, the old file stays as it was.
+
+    Given the `length` of its sound part, a large journal with little to drop is copied, not decoded again.
+    """
     draft = directory.journal.with_suffix(".draft")
     try:
         with draft.open("wb", buffering=1 << 20) as file:
-            file.write(HEADER)
-            file.writelines(map(encode, _current(directory.reader().read(), ledger)))
+            if _is_worth_sifting(ledger, length):
+                file.write(HEADER)
+                file.writelines(map(encode, _current(directory.reader().read(), ledger)))
+            else:
+                with directory.journal.open("rb") as old:
+                    shutil.copyfileobj(old, file, 1 << 20)
+                file.truncate(length)
             if ledger.lines:
                 file.flush()
                 os.fsync(file.fileno())

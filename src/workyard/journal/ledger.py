@@ -45,6 +45,7 @@ class Ledger:
         self.sessions = 0
         self.lines: dict[int, Line] = {}
         """By the id of each line's latest task."""
+        self.superseded = 0
         self.reused: dict[int, int] = {}
         self.local_workers: set[str] = set()
         self._blobs = blobs
@@ -92,6 +93,7 @@ class Ledger:
         for task in record.tasks:
             first = record.replaces.get(task.id, task.id)
             if first != task.id:
+                self.superseded += 1
                 self.lines.pop(self._latest.get(first, first), None)
                 self._latest[first] = task.id
             self.lines[task.id] = Line(first, self._specs[task.spec], task)

@@ -4,6 +4,7 @@ Identical submissions pair off with their earlier twins in order, which is what 
 would do. This reads files, so it runs on a thread.
 """
 
+import functools
 import os
 from collections import deque
 from typing import NamedTuple
@@ -33,7 +34,6 @@ class Matcher:
         self._contents = contents
         self._specs: dict[int, bytes] = {}
         self._twins: dict[bytes, Line | deque[Line]] = {}
-        self._labelled: dict[str, Line] = {}
         self._firsts: dict[int, int] = {}
         own = range(session_start, session_end)
         taken = {earlier for new, earlier in ledger.reused.items() if new in own}
@@ -48,8 +48,11 @@ class Matcher:
             twins.append(line)
         elif twins is not line:
             self._twins[key] = deque([twins, line])
-        if line.task.extra and line.task.extra.label:
-            self._labelled[line.task.extra.label] = line
+
+    @functools.cached_property
+    def _labelled(self) -> dict[str, Line]:
+        lines = sorted(self._ledger.lines.values(), key=lambda line: line.first)
+        return {line.task.extra.label: line for line in lines if line.task.extra and line.task.extra.label}
 
     def _identity(self, spec: Spec, task: Task) -> bytes:
         if spec.id not in self._specs:

@@ -42,6 +42,7 @@ async def embedded(settings: Settings, listener: socket.socket, client: socket.s
     _, channel = await asyncio.get_running_loop().create_connection(lambda: Channel(Greeting), sock=client)
     try:
         greeting = await channel.receive()
+        gc.disable()  # while the journal is read
         async with running(settings, listener) as manager:
             _own_the_process(manager)
             manager.spawn(manager.clients.serve(channel, greeting, owner=True))
@@ -79,3 +80,4 @@ def _own_the_process(manager: Manager) -> None:
     # Tasks make no cycles, so frequent collections would only walk a long queue again and again.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    gc.enable()

@@ -96,9 +96,11 @@ class Resumption:
         replaces: dict[int, int] = {}
         answered: list[Result] = []
         earlier: dict[int, int] = {}
+        if adopted := [(spec, task) for spec, task in work if task.id in self._adopted]:
+            self._journal_adoptions(adopted)
         for (spec, task), (line, reason, evidence) in zip(work, verdicts, strict=True):
             if task.id in self._adopted:
-                answered.append(self._adopt(spec, task))
+                answered.append(self._reused(spec, Result(task.id, detail=_ADOPTED)))
                 continue
             if line and not reason:
                 known = task.id in self._ledger.lines or task.id in self._ledger.reused
@@ -160,15 +162,15 @@ class Resumption:
                 paths = [given.path for given in extra.inputs or () if given.path]
                 self._adopted[task.id] = [contents.stamp_or_absent(path) for path in paths], files
 
-    def _adopt(self, spec: Spec, task: Task) -> Result:
+    def _journal_adoptions(self, work: list[tuple[Spec, Task]]) -> None:
         manager, now = self._manager, self._manager.now()
-        inputs, files = self._adopted[task.id]
-        self._adopted[task.id] = [], []
-        result = Result(task.id, detail=Detail(exit_code=0))
-        manager.record(Submitted(now, [spec], [task]))
-        manager.record(Started(now, "", Allocation(), [task.id], [0], {task.id: inputs}))
-        manager.record(Finished(now, [result], {task.id: files}))
-        return self._reused(spec, result)
+        ids = [task.id for _, task in work]
+        inputs, files = ({key: self._adopted[key][side] for key in ids} for side in (0, 1))
+        self._adopted.update(dict.fromkeys(ids, ([], [])))
+        specs = {spec.id: spec for spec, _ in work}
+        manager.record(Submitted(now, list(specs.values()), [task for _, task in work]))
+        manager.record(Started(now, "", Allocation(), ids, [0] * len(ids), inputs))
+        manager.record(Finished(now, [Result(key, detail=_ADOPTED) for key in ids], files))
 
     def _reused(self, spec: Spec, result: Result) -> Result:
         self._counts["reused"] += 1
@@ -223,3 +225,4 @@ class Resumption:
 
 
 _REUSED = Detail(reused=True)
+_ADOPTED = Detail(exit_code=0)

@@ -149,7 +149,7 @@ def _open(directory: RunDirectory, info: RunInfo, resume: bool) -> TakenRun:
         )
     if earlier := run.ledger.run:
         info.run, info.epoch = earlier.run, earlier.epoch + 1
-    compact(directory, run.ledger)
+    compact(directory, run.ledger, reader.offset)
     directory.blobs.mkdir(exist_ok=True)
     if not reader.damaged:
         sweep_blobs(directory, run.ledger)
