@@ -1,5 +1,6 @@
 """What the commands do with a workflow. Each prints its own account."""
 
+import gc
 import signal
 
 from workyard.flow.graph import Graph
@@ -18,6 +19,7 @@ def run(graph: Graph, options: Options) -> bool:
             signal.signal(ending, signal.default_int_handler)
     with collector_paused():
         engine = Engine(graph, options)
+    gc.set_threshold(50_000, 20, 100)
     return engine.run()
 
 

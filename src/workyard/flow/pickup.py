@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
-from workyard.flow.stock_log import StockLog
+from workyard.flow.stock_log import StockLog, is_taken
 from workyard.model.errors import BadInput, say
 from workyard.model.units import count
 
@@ -21,8 +21,9 @@ def pick_up(graph: Graph, options: Options) -> Pickup:
     path = options.log_path
     if not os.path.exists(path):
         return Pickup(options.resume and not options.as_stock, False, set())
-    log = StockLog(path).read(until_taken=True)
-    finished = log.finished(graph) if options.resume and not log.taken else set()
+    if is_taken(path):
+        return Pickup(options.resume, False, set())
+    finished = StockLog(path).read().finished(graph) if options.resume else set()
     if finished and os.path.getmtime(options.path) > os.path.getmtime(path):
         doubt = f"{options.path} has changed since Makeflow wrote {path}, which does not record commands"
         if not options.as_stock:
@@ -31,4 +32,4 @@ def pick_up(graph: Graph, options: Options) -> Pickup:
         say(f"{doubt}; as in Makeflow, a rule that it finished counts as finished")
     if finished:
         say(f"picking up {count(len(finished), 'finished rule')} from {path}")
-    return Pickup(options.resume, not log.taken, finished)
+    return Pickup(options.resume, True, finished)

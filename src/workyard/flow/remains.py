@@ -15,7 +15,8 @@ FAILED_PREFIX = "makeflow.failed."
 def set_aside(number: int, rule: Rule, detail: Detail, outputs: Outputs) -> str:
     """Move a failed rule's outputs to a directory, beside an account of the failure, and name it."""
     directory = f"{FAILED_PREFIX}{number}"
-    remove(directory)
+    if not rule.child:  # A sub-workflow may just have used the same name for a rule of its own.
+        remove(directory)
     os.makedirs(directory, exist_ok=True)
     for name in outputs.deletable(rule):
         if os.path.lexists(name):

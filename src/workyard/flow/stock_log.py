@@ -39,7 +39,6 @@ class StockLog:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.taken = False
         self.phase = ""
         self.started_at = self.last_at = 0.0
         # Waiting, running, complete, failed, aborted and total.
@@ -49,7 +48,7 @@ class StockLog:
         self._starts: dict[int, float] = {}
         self._sizes: dict[str, int] = {}
 
-    def read(self, *, until_taken: bool = False) -> "StockLog":
+    def read(self) -> "StockLog":
         with open(self.path, encoding="utf-8", errors="replace") as file:
             for line in file:
                 if found := _RULE.fullmatch(line):
@@ -59,10 +58,6 @@ class StockLog:
                 elif found := _PHASE.fullmatch(line):
                     self.phase, self.last_at = found[1].lower(), int(found[2]) / 1e6
                     self.started_at = self.last_at if self.phase == "started" else self.started_at
-                elif line == _MARK:
-                    self.taken = True
-                    if until_taken:
-                        break
         return self
 
     def _file(self, name: str, state: int, size: int) -> None:
@@ -113,6 +108,11 @@ def _matches(found: os.stat_result, made: _Made) -> bool:
 
 def _unchanged_since(name: str, at: float) -> bool:
     return not os.path.exists(name) or os.path.getmtime(name) <= at
+
+
+def is_taken(path: str) -> bool:
+    with open(path, "rb") as file:
+        return _MARK.encode() in file
 
 
 def mark_taken(path: str) -> None:

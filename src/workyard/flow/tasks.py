@@ -13,6 +13,7 @@ from workyard.model.task import Extra, Input, Output, Place, Request, Spec
 
 # An output written on another host may take this long to show up here.
 _REMOTE_OUTPUT_WAIT_S = 5.0
+_RAW = "surrogateescape"  # for names from listdir() that are not UTF-8
 
 
 def _environment_to_send() -> dict[bytes, bytes]:
@@ -126,7 +127,7 @@ class Tasks:
         containers = self._outputs.containers
         inputs, outputs = [], []
         for name in rule.inputs:
-            path, there = os.fsencode(name), renamed.get(name, name)
+            path, there = name.encode(errors=_RAW), renamed.get(name, name)
             staged = sandboxed and there[0] != "/"
             if staged or name not in self._absent:
                 shallow = name in containers and name not in self._outputs.kept
@@ -135,7 +136,7 @@ class Tasks:
                     Input(path if there is name else there.encode(), whole, staged=staged, shallow=shallow)
                 )
         for name in rule.outputs:
-            path, there = os.fsencode(name), renamed.get(name, name)
+            path, there = name.encode(errors=_RAW), renamed.get(name, name)
             outputs.append(
                 Output(
                     path if there is name else there.encode(),
