@@ -154,3 +154,28 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left():
     os.close(ours)
     os.close(theirs)
     assert run.returncode == 0
+
+
+def test_detached_tasks_run_on_and_are_collected_later(processes):
+    processes.workyard("serve", "lab")
+    until(lambda: "running" in workyard("status", "lab").stdout)
+    words = ["--to", "lab", "-k", "echo {} >> log; echo {}", ":::", "a", "b"]
+    assert "lab has taken 2 tasks" in workyard("run", "--detach", *words).stderr
+    processes.workyard("worker", "lab", "--cores", 1)
+    until(lambda: len(lines("log")) == 2)
+    assert workyard("run", "--resume", *words).stdout == "a\nb\n"
+    assert lines("log") == ["a", "b"]
+
+
+def test_a_private_run_does_not_wait_for_a_worker_that_cannot_come():
+    done = workyard("run", "--memory", "900TB", "echo", ":::", "a")
+    assert done.returncode == 2
+    assert "cannot run on this machine" in done.stderr and "memory" in done.stderr
+
+
+def test_files_left_in_a_private_directory_fail_the_task_unless_they_are_scratch():
+    Path("a").touch()
+    words = ["--input", "{}", "cp {} copy", ":::", "a"]
+    failed = workyard("run", *words)
+    assert failed.returncode == 1 and "copy" in failed.stderr.partition("failed (")[2].partition(")")[0]
+    assert workyard("run", "--no-outputs", *words).returncode == 0

@@ -143,3 +143,9 @@ def test_a_bad_table_is_refused_before_anything_runs(dry_run, text, cause):
 
 def test_a_value_that_cannot_be_made_safe_is_refused_before_anything_runs(dry_run):
     assert "'b; c' of task 2" in dry_run("eval x {}", ":::", "a", "b; c")
+
+
+def test_two_tasks_may_not_have_the_same_output(dry_run):
+    words = ["sort {} > o", ":::", "a/x.txt", "b/x.txt"]
+    assert "tasks 1 and 2 would both write x.out" in dry_run("--output", "o={/.}.out", *words)
+    assert len(dry_run("--output", "o={.}.out", *words)) == 2

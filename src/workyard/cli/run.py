@@ -78,9 +78,15 @@ def _add_task(group: Any) -> None:
         "--output",
         dest="outputs",
         action="append",
-        default=[],
         metavar="[NAME=]PATH",
         help="bring this file or directory back",
+    )
+    add(
+        "--no-outputs",
+        dest="outputs",
+        action="store_const",
+        const=[],
+        help="files that it leaves are scratch",
     )
     add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="set a variable, or pass on yours")
     add("--cores", type=_positive, metavar="N", help="cores (default 1)")
@@ -108,6 +114,7 @@ def _add_run(group: Any) -> None:
     add = group.add_argument
     add("--name", help="wait for `workyard worker NAME`, and start no local worker")
     add("--to", metavar="NAME", help="use the manager that `workyard serve NAME` started")
+    add("--detach", action="store_true", help="with --to: submit every task, and do not wait")
     add("--resume", action="store_true", help="reuse what succeeded last time")
     add("-n", "--dry-run", action="store_true", help="print the commands, and run nothing")
     add("-j", "--jobs", type=_positive, metavar="N", help="tasks at once (default: as many as fit)")

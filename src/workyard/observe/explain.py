@@ -49,23 +49,26 @@ class TaskReport(Struct, kw_only=True):
     attempts: list[AttemptReport] = []
 
 
-def report_task(run: Run, task_id: int) -> TaskReport:
+def find_task(run: Run, task_id: int) -> tuple[Story | None, TaskStatus | None]:
+    """What the journal says, and what the manager says if the task is unfinished."""
     # Ask first: a task that ends in between is then found in the journal.
-    live = next(iter(run.tasks(ids=[task_id])), None)
+    live = run.tasks(ids=[task_id])
     story = stories(run.directory, {task_id}).get(task_id) if run.directory else None
+    if story and story.id != task_id and not story.result:
+        live = run.tasks(ids=[story.id])
+    if not story and not live:
+        known = "task" if run.directory else "journal that can be read here, and no unfinished task"
+        raise BadInput(f"{run.name} has no {known} {show_id(task_id)}", f"workyard status {run.name} --tasks")
+    return story, live[0] if live else None
+
+
+def report_task(run: Run, task_id: int) -> TaskReport:
+    story, live = find_task(run, task_id)
     if story and run.directory:
         return report_story(run.directory, story, task_id, live)
-    if live:
-        return TaskReport(
-            id=show_id(task_id), state=live.state, category=live.category, command=live.command, why=live.why
-        )
-    raise no_such_task(run, task_id)
-
-
-def no_such_task(run: Run, task_id: int) -> BadInput:
-    known = "task" if run.directory else "journal that can be read here, and no unfinished task"
-    return BadInput(
-        f"{run.name} has no {known} {show_id(task_id)}", hint=f"workyard status {run.name} --tasks"
+    assert live
+    return TaskReport(
+        id=show_id(task_id), state=live.state, category=live.category, command=live.command, why=live.why
     )
 
 
@@ -86,7 +89,7 @@ def report_story(
     if story.result and story.result.detail and not any(it.result is story.result for it in story.attempts):
         report.why = story.result.detail.message
     if story.id != task_id:
-        report.note = f"A resume made this one with task {show_id(story.id)}, whose history follows."
+        report.note = f"A resume found this to be the same as task {show_id(story.id)}, which is shown here."
     elif story.rerun_as is not None:
         report.note = f"A resume ran it again as task {show_id(story.rerun_as)}."
     return report

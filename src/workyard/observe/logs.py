@@ -1,48 +1,81 @@
 """A task's output: from its worker while it runs, and from the journal once it has ended."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from workyard.model.errors import say
 from workyard.model.result import Detail
-from workyard.observe.explain import no_such_task
+from workyard.observe.explain import find_task
 from workyard.observe.runs import Run
-from workyard.observe.story import printed, stories
+from workyard.observe.story import Story, printed, stories
 from workyard.protocol.requests import ReadOutput
 
+STREAMS = ("stdout", "stderr")
 _POLL_S = 0.3
+_FULL_READ_BYTES = 1 << 19
+_JOURNAL_POLLS = 10
+
+Piece = tuple[str, bytes]
+"""A stream's name, and more of it."""
 
 
-def output_of(run: Run, task_id: int, streams: Sequence[str], follow: bool) -> Iterator[tuple[str, bytes]]:
-    """Pieces of output, each with the name of its stream."""
-    offsets = dict.fromkeys(streams, 0)
-    attempt, was_live = None, False
-    while found := run.tasks(ids=[task_id]):
-        task, was_live = found[0], True
-        if task.attempt != attempt and any(offsets.values()):
-            say("the task is being run again, so its output starts over")
-            offsets = dict.fromkeys(streams, 0)
-        attempt, before = task.attempt, sum(offsets.values())
-        for stream in streams:
-            if data := run.ask_if_live(ReadOutput(task_id, stream, offsets[stream]), bytes | None):
-                offsets[stream] += len(data)
-                yield stream, data
-        if sum(offsets.values()) == before:
-            if not follow:
-                if not before:
+class Output:
+    def __init__(self, run: Run, task_id: int) -> None:
+        self._run = run
+        self._story, self._live = find_task(run, task_id)
+        self._id = self._live.id if self._live else task_id
+        self._offsets = dict.fromkeys(STREAMS, 0)
+        self._attempt: int | None = None
+
+    def pieces(self, follow: bool) -> Iterator[Piece]:
+        if self._live:
+            yield from self._from_worker(follow)
+            if self._live:
+                return
+            self._story = self._ended_story()
+        yield from self._from_journal()
+
+    def _from_worker(self, follow: bool) -> Iterator[Piece]:
+        while task := self._live:
+            self._look_at(task.attempt)
+            most = 0
+            for stream, offset in self._offsets.items():
+                if data := self._run.ask_if_live(ReadOutput(task.id, stream, offset), bytes | None):
+                    self._offsets[stream], most = offset + len(data), max(most, len(data))
+                    yield stream, data
+            if most < _FULL_READ_BYTES and follow:
+                time.sleep(_POLL_S)
+            self._live = next(iter(self._run.tasks(ids=[task.id])), None)
+            if most < _FULL_READ_BYTES and self._live and not follow:
+                if not any(self._offsets.values()):
                     say(f"no output yet: the task is {task.state}")
                 return
+
+    def _look_at(self, attempt: int) -> None:
+        if attempt != self._attempt and any(self._offsets.values()):
+            say("the task was started again, so its output starts over")
+            self._offsets = dict.fromkeys(STREAMS, 0)
+        self._attempt = attempt
+
+    def _ended_story(self) -> Story | None:
+        """The journal may lag a little behind the manager, as it does on NFS."""
+        story = None
+        for _ in range(_JOURNAL_POLLS if self._run.directory else 0):
+            assert self._run.directory
+            if (story := stories(self._run.directory, {self._id}).get(self._id)) and story.result:
+                break
             time.sleep(_POLL_S)
-    story = stories(run.directory, {task_id}).get(task_id) if run.directory else None
-    if not story or not run.directory:
-        if not was_live:
-            raise no_such_task(run, task_id)
-        return
-    results = [it.result for it in story.attempts if it.result]
-    if not results:
-        say("there is no output: no attempt of the task ended")
-        return
-    for stream in streams:
-        data = getattr(results[-1].detail or Detail(), stream)
-        offset = offsets[stream] if results[-1].attempt == attempt else 0
-        yield from ((stream, chunk) for chunk in printed(run.directory, data, offset))
+        return story
+
+    def _from_journal(self) -> Iterator[Piece]:
+        attempts = self._story.attempts if self._story else []
+        last = next((attempt.result for attempt in reversed(attempts) if attempt.result), None)
+        if not (last and self._run.directory):
+            say("no output was kept: no attempt has a result in the run's journal")
+            return
+        self._look_at(last.attempt)
+        detail = last.detail or Detail()
+        for stream, data in zip(STREAMS, (detail.stdout, detail.stderr), strict=True):
+            yield from (
+                (stream, chunk) for chunk in printed(self._run.directory, data, self._offsets[stream])
+            )

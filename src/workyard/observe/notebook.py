@@ -73,7 +73,7 @@ def _html(view: Overview, failures: list[str]) -> str:
     facts = [f"{label}: {text}" for label, text in view.facts if label in ("Unfinished", "Workers", "In use")]
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="max-width:50em">'
-        f"<b>{escape(view.name or 'Workyard')}</b> ({view.state}): {escape(view.headline)}"
+        f"<b>{escape(view.name)}</b> ({view.state}): {escape(view.headline)}"
         f'<div style="display:flex;height:.8em;margin:.3em 0;background:#8883">{bar}</div>'
         f"<small>{escape(' · '.join(facts))}</small>"
         + "".join(f'<pre style="color:#d6453d">{escape(text)}</pre>' for text in failures)

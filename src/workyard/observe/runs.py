@@ -123,7 +123,7 @@ class Run:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection = None
+            self._connection, self._dialled_at = None, -_REDIAL_S
 
     def __enter__(self) -> "Run":
         return self

@@ -58,7 +58,7 @@ def overview(snapshot: Snapshot, state: str, pace: Pace | None = None) -> Overvi
     pace.note(snapshot.run.ended_at or snapshot.at, tasks.succeeded + tasks.failed - tasks.reused)
     words = [f"{ended:,} of {count(total, 'task')} ended", *_some(failed=tasks.failed)]
     return Overview(
-        name=one_line(snapshot.run.name),
+        name=one_line(snapshot.run.name or "Workyard"),
         state=state,
         headline=", ".join(words + pace.words(total - ended if state == "running" else 0)),
         total=total,
@@ -104,7 +104,11 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
 
 
 def _core_time(core_s: float) -> str:
-    return f"{core_s / 3600:,.1f} core-hours" if core_s >= 3600 else f"{core_s:,.{0 if core_s >= 10 else 2}f} core-seconds"
+    return (
+        f"{core_s / 3600:,.1f} core-hours"
+        if core_s >= 3600
+        else f"{core_s:,.{0 if core_s >= 10 else 2}f} core-seconds"
+    )
 
 
 def _share(used: Resources, total: Resources) -> str:

@@ -10,7 +10,7 @@ import time
 
 from workyard.client.job import Job
 from workyard.client.session import Session
-from workyard.model.errors import WorkyardError
+from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.result import Outcome
 from workyard.model.status import Snapshot
 from workyard.protocol.messages import Progress
@@ -46,18 +46,16 @@ class Driver:
         self._snapshot: Snapshot | None = None
         self._asked_at = time.monotonic()
 
-    def run(self, session: Session, maker: TaskMaker, name: str) -> bool:
-        """Whether every task succeeded. Bad input is raised once the tasks before it have ended."""
+    def start(self, session: Session, maker: TaskMaker) -> None:
         self._session, self._maker = session, maker
         threading.Thread(target=self._feed, name="workyard-input", daemon=True).start()
-        try:
-            while self._feeding or self._report.ended < self._submitted:
-                self._turn()
-            if self._report.failed > 1:
-                self._ask_status()
-        finally:
-            self._stop_feeding()
-            self._finish(name)
+
+    def wait(self) -> bool:
+        """Whether every task succeeded. Bad input is raised once the tasks before it have ended."""
+        while self._feeding or self._report.ended < self._submitted:
+            self._turn()
+        if self._report.failed > 1:
+            self._ask_status()
         if self._bad_input:
             raise self._bad_input
         return self._read_all and self._report.succeeded == self._submitted
@@ -137,6 +135,7 @@ class Driver:
     def _ask_status(self) -> None:
         self._snapshot = self._session.ask(GetStatus(workers=False), Snapshot)
         assert self._snapshot
+        self._refuse_unfit(self._snapshot)
         self._window = max(_LEAST_WINDOW, 4 * self._snapshot.pool.total.cores)
         if self._plan.total is not None:
             left = max(0, self._plan.total - self._submitted) if self._feeding else 0
@@ -144,8 +143,18 @@ class Driver:
                 self._session.ask(Expect(left))
         self._asked_at = time.monotonic()
 
-    def _finish(self, name: str) -> None:
+    def _refuse_unfit(self, snapshot: Snapshot) -> None:
+        """No other worker will come to a private run, so waiting would never end."""
+        for demand in snapshot.demand if snapshot.run.private and snapshot.pool.connected else ():
+            if demand.unfit and demand.waiting:
+                raise BadInput(
+                    f"the tasks cannot run on this machine: {demand.unfit}",
+                    hint="ask for less, or bring larger workers with --on or --name",
+                )
+
+    def finish(self, name: str) -> None:
         """Also after Ctrl-C: whatever has ended is shown and counted."""
+        self._stop_feeding()
         self._keep_order = False
         for _, job in sorted(self._early.items()):
             self._report.take(job)

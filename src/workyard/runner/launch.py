@@ -5,20 +5,24 @@ import os
 import signal
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from msgspec.structs import replace
 
+from workyard.client.options import Options
 from workyard.client.session import Session
 from workyard.model.errors import BadInput, Refused, say
 from workyard.model.policy import Policy
 from workyard.model.settings import Settings, check_name
+from workyard.model.task import show_id
+from workyard.model.units import count
 from workyard.observe.console import Console
-from workyard.protocol.requests import Admit
+from workyard.protocol.requests import Admit, GetStatus
 from workyard.runner import naming
 from workyard.runner.driver import Driver
 from workyard.runner.plan import Plan, Wanted
 from workyard.runner.report import DryReport, Report
+from workyard.runner.sources import rows_of
 from workyard.runner.tasks import TaskMaker, read_options
 
 if TYPE_CHECKING:
@@ -43,6 +47,7 @@ class Where:
     dry_run: bool
     keep_order: bool
     quiet: bool
+    detach: bool
 
     @property
     def is_private(self) -> bool:
@@ -62,22 +67,42 @@ def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
     if plan.total == 0:
         say("the input is empty, so there is nothing to run")
         return 0
+    if where.detach:
+        _submit_and_leave(plan, checked, where)
     console = Console(progress=not (where.quiet or where.dry_run))
     driver = Driver(plan, (DryReport if where.dry_run else Report)(console, plan.total), where.keep_order)
+    if where.jobs and not (where.local_cores or where.name or where.factory):
+        where.local_cores = where.jobs * (checked.template.request.cores or 1)
     with contextlib.ExitStack() as stack:
         # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
-        stack.callback(
-            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-        )
-        session = stack.enter_context(
-            _open(name, where, driver) if name else _open_new(wanted, where, driver)
-        )
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, before)
+        session = _open(name, where, driver) if name else _open_new(wanted, where, driver)
+        stack.enter_context(session)
         if where.admit:
             session.set(where.admit)
+        driver.start(session, TaskMaker(plan, checked, session))
+        stack.callback(driver.finish, name or session.run.name)
         if where.factory and not where.dry_run:
             where.factory.start(session.run, session.workers_failed)
             stack.callback(where.factory.stop)
-        return int(not driver.run(session, TaskMaker(plan, checked, session), name or session.run.name))
+        return int(not driver.wait())
+
+
+def _submit_and_leave(plan: Plan, options: Options, where: Where) -> NoReturn:
+    assert where.to
+    with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
+        maker, number = TaskMaker(plan, options, session), 0
+        for number, row in enumerate(rows_of(plan.source), 1):
+            session.enter(maker.job(row, number))
+        # The answer comes once the manager has taken every task.
+        session.ask(GetStatus(workers=False))
+        say(
+            f"{where.to} has taken {count(number, 'task')}, from {show_id(session.first_id)} on\n"
+            "  next: the same command with --resume in place of --detach collects their output"
+        )
+        # Closing the session would cancel the tasks. A connection that just ends cancels nothing.
+        os._exit(0)
 
 
 def _check(where: Where) -> None:
@@ -88,6 +113,8 @@ def _check(where: Where) -> None:
         raise BadInput(f"--{own[0].replace('_', '-')} sets up a manager, but --to uses one that is running")
     if where.to and (where.settings.ports or where.settings.bind or where.settings.advertise or where.admit):
         raise BadInput("with --to, the network flags belong to `workyard serve`")
+    if where.detach and (where.factory or not where.to):
+        raise BadInput("--detach needs --to, and no --on", hint="workyard serve NAME outlives this command")
     if where.factory and not where.dry_run:
         where.factory.check()
 
@@ -115,7 +142,7 @@ def _open_new(wanted: Wanted, where: Where, driver: Driver) -> Session:
 
 
 def _open(name: str, where: Where, driver: Driver) -> Session:
-    cores = where.local_cores or (None if where.name or where.to or where.factory else where.jobs or "auto")
+    cores = where.local_cores or (None if where.name or where.to or where.factory else "auto")
     return Session(
         name if where.to else _settings(name, where),
         resume=where.resume,

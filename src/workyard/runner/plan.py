@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING
 
+from workyard.client.named_files import program_of
 from workyard.model.errors import BadInput
 from workyard.runner.fields import MARK, Fields, Row, Value, names_in
+from workyard.runner.files import CHECKED_ROWS, Files
 from workyard.runner.sources import Commands, Lines, Linked, Listed, Product, Source, rows_of
 from workyard.runner.template import Template, quoted
 
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from workyard.runner.table import Commas, Table
 
 SEPARATORS = (":::", ":::+", "::::", "::::+")
-_CHECKED_ROWS = 100_000
 
 
 @dataclass
@@ -33,16 +34,15 @@ class Wanted:
     encoding: str | None = None
     commas: "Commas | None" = None
     inputs: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
+    outputs: list[str] | None = None
+    """None leaves them undeclared, so that a task which leaves files in a private directory fails."""
     env: list[str] = field(default_factory=list)
 
     def fingerprints(self) -> tuple[str, str]:
         """One for the command and one for the values, which name a private run between them."""
-        program = re.search(r"\w[\w.+-]{0,19}", os.path.basename(" ".join(self.command).split(" ")[0]))
-        what = _digest(self.command, self.inputs, self.outputs)
-        return f"{program[0] if program else 'run'}-{what}", _digest(
-            self.lists, self.files, self.table, os.getcwd()
-        )
+        program = re.search(r"\w[\w.+-]{0,19}", program_of(os.fsencode(" ".join(self.command))))
+        command = f"{program[0] if program else 'command'}-{_digest(self.command, self.inputs, self.outputs)}"
+        return command, _digest(self.lists, self.files, self.table, os.getcwd())
 
 
 def _digest(*parts: object) -> str:
@@ -56,8 +56,7 @@ class Plan:
         self.title = " ".join(wanted.command)
         """Empty if each row is a whole command."""
         fields = Fields(self.source.columns)
-        self.inputs = [_file(text, fields) for text in wanted.inputs]
-        self.outputs = [_file(text, fields) for text in wanted.outputs]
+        self.files = Files(wanted.inputs, wanted.outputs, fields)
         # Tasks that share their environment share a Spec, so a variable that varies goes in the command.
         varying = [text for text in wanted.env if re.search(MARK, fields.marked(text))]
         self.env = {
@@ -73,9 +72,11 @@ class Plan:
         if table:
             table.used = [column for column in fields.used_columns if column < len(table.columns)]
         self.total = self.source.count()
-        if template and template.may_refuse and self.total is not None and self.total <= _CHECKED_ROWS:
+        may_refuse = wanted.outputs or (template and template.may_refuse)
+        if may_refuse and self.total is not None and self.total <= CHECKED_ROWS:
             for number, row in enumerate(rows_of(self.source), 1):
                 self.command(row, number)
+                self.files.of(row, number)
 
 
 def _exporting(variables: list[tuple[bytes, Value]], command: Value) -> Value:
@@ -93,7 +94,7 @@ def _table(wanted: Wanted) -> "Table | None":
 
     if not wanted.command:
         raise BadInput("--table needs a command", hint="workyard run --table params.csv 'sim {n}'")
-    names = names_in([*wanted.command, *wanted.inputs, *wanted.outputs, *wanted.env])
+    names = names_in([*wanted.command, *wanted.inputs, *(wanted.outputs or ()), *wanted.env])
     return Table(wanted.table, names, wanted.encoding, wanted.commas)
 
 
@@ -117,14 +118,6 @@ def _source(wanted: Wanted, table: Source | None) -> Source:
     if not wanted.command and sum(len(source.columns) for source in sources) > 1:
         raise BadInput("several lists need a command to combine them", hint="workyard run 'sim {1} {2}' ...")
     return reduce(Product, sources or [lines("-")])
-
-
-def _file(text: str, fields: Fields) -> tuple[Value | None, Value]:
-    """NAME=PATH or PATH: the file's name in the task's directory, if given, and its path here."""
-    name, equals, path = text.partition("=")
-    if not equals or "://" in name:
-        return None, fields.plain(text)
-    return fields.plain(name), fields.plain(path)
 
 
 def _variable(text: str, fields: Fields) -> tuple[bytes, Value]:

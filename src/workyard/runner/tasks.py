@@ -11,7 +11,7 @@ from workyard.client.options import Options
 from workyard.client.session import Session
 from workyard.model.errors import BadInput
 from workyard.model.task import Extra, Spec, Task
-from workyard.runner.fields import MARK, Row, Value
+from workyard.runner.fields import MARK, Row
 from workyard.runner.plan import Plan
 
 _MOST_CATEGORIES = 1000
@@ -63,35 +63,21 @@ class TaskMaker:
         return self._spec_for(program if is_known else "other")
 
     def _extra(self, row: Row, number: int) -> Extra | None:
-        plan = self._plan
-        if plan.inputs or plan.outputs:
-            return declared_files(plan, row, number)
-        if plan.arguments is None:
+        if self._plan.arguments is None:
             watched = files_in(row[0])
         else:
             watched = self._constant + self._files([value(row, number) for value in self._varying])
-        return Extra(watched=watched) if watched else None
+        if not self._plan.files.declared:
+            return Extra(watched=watched) if watched else None
+        files = self._plan.files.of(row, number)
+        try:
+            extra = Options().with_(_never_large, **files).extra()
+        except BadInput as error:
+            raise BadInput(f"task {number}: {error.args[0]}", hint="give each file as NAME=PATH") from None
+        declared = {file.path for file in extra.inputs or ()} | {file.path for file in extra.outputs or ()}
+        extra.watched = [path for path in watched if os.path.normpath(path) not in declared]
+        return extra
 
     def _files(self, words: Iterable[bytes]) -> list[bytes]:
         """A resume runs a task again if a file that it named has changed."""
         return [os.path.join(self._here, word) for word in words if is_file(word)]
-
-
-def declared_files(plan: Plan, row: Row, number: int) -> Extra:
-    inputs, outputs = (_named(files, row, number) for files in (plan.inputs, plan.outputs))
-    try:
-        return Options().with_(_never_large, inputs=inputs or None, outputs=outputs or None).extra()
-    except BadInput as error:
-        raise BadInput(f"task {number}: {error.args[0]}", hint="give each file as NAME=PATH") from None
-
-
-def _named(files: list[tuple[Value | None, Value]], row: Row, number: int) -> dict[str, str]:
-    named: dict[str, str] = {}
-    for name, path in files:
-        given = os.fsdecode(path(row, number))
-        inside = os.fsdecode(name(row, number)) if name else given
-        if not name and (os.path.isabs(given) or os.path.normpath(given).startswith("../") or "://" in given):
-            inside = os.path.basename(given.rstrip("/"))
-        if named.setdefault(inside, given) != given:
-            raise BadInput(f"task {number} has two files named {inside!r}", hint="give each as NAME=PATH")
-    return named

@@ -1,0 +1,57 @@
+"""The files that `--input` and `--output` declare for each row."""
+
+import os
+from collections.abc import Sequence
+
+from workyard.model.errors import BadInput
+from workyard.runner.fields import Fields, Row, Value
+
+CHECKED_ROWS = 100_000
+"""Checks that take memory or delay the start look at no more rows than this."""
+
+_File = tuple[Value | None, Value]
+"""The name in the task's directory, if one was given, and the path here."""
+
+
+class Files:
+    def __init__(self, inputs: Sequence[str], outputs: Sequence[str] | None, fields: Fields) -> None:
+        self.declared = bool(inputs) or outputs is not None
+        self._inputs = [_file(text, fields) for text in inputs]
+        self._outputs = None if outputs is None else [_file(text, fields) for text in outputs]
+        self._writers: dict[str, int] = {}
+
+    def of(self, row: Row, number: int) -> dict[str, dict[str, str] | None]:
+        """The task's `inputs` and `outputs` options."""
+        outputs = None if self._outputs is None else _named(self._outputs, row, number)
+        for path in (outputs or {}).values():
+            self._claim(os.path.normpath(path), number)
+        return {"inputs": _named(self._inputs, row, number) or None, "outputs": outputs}
+
+    def _claim(self, path: str, number: int) -> None:
+        first = self._writers.get(path, number)
+        if first != number and not path.startswith("/dev/"):
+            raise BadInput(
+                f"tasks {first} and {number} would both write {path}, and one's work would be lost",
+                hint="give each its own name, as with {} or {#} in --output",
+            )
+        if number <= CHECKED_ROWS:
+            self._writers[path] = first
+
+
+def _file(text: str, fields: Fields) -> _File:
+    name, equals, path = text.partition("=")
+    if not equals or "://" in name:
+        return None, fields.plain(text)
+    return fields.plain(name), fields.plain(path)
+
+
+def _named(files: list[_File], row: Row, number: int) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for name, path in files:
+        given = os.fsdecode(path(row, number))
+        inside = os.fsdecode(name(row, number)) if name else given
+        if not name and (os.path.normpath(given).startswith(("/", "../")) or "://" in given):
+            inside = os.path.basename(given.rstrip("/"))
+        if named.setdefault(inside, given) != given:
+            raise BadInput(f"task {number} has two files named {inside!r}", hint="give each as NAME=PATH")
+    return named
