@@ -48,13 +48,17 @@ class Result:
             show(self.figures[SUBJECT]) if SUBJECT in self.figures else "",
             f"{best} {show(self.figures[best])}" if best else "",
             "" if self.ratio is None else f"{show(self.ratio)}x",
-            f"{row.required_ratio:g}x"
-            if row.required_value is None
-            else f"{'at most' if row.lower_is_better else 'at least'} {row.required_value:g}",
+            _requirement(row),
             {True: "yes", False: "NO", None: ""}[self.met],
             ", ".join(others + [f"{name} FAILED" for name in self.failed]),
         ]
         return f"| {' | '.join(cells)} |"
+
+
+def _requirement(row: Row) -> str:
+    if row.required_value is not None:
+        return f"{'at most' if row.lower_is_better else 'at least'} {row.required_value:g}"
+    return f"{row.required_ratio:g}x" if len(row.systems) > 1 else ""
 
 
 def show(value: float) -> str:

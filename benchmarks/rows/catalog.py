@@ -66,6 +66,10 @@ def queries(records, filter_for, matches, trial):
         return rate(trial, lambda count: list(clients.map(ask, range(count))), first=_CLIENTS)
 
 
+def _pattern(number):
+    return f'like(project, "^[a-z]+-{number}$")'
+
+
 def _row(name, title, records, filter_for, matches):
     systems = dict.fromkeys([SUBJECT, "catalog_server"], partial(queries, records, filter_for, matches))
     return Row(name, title, "queries/s", systems, required_ratio=2)
@@ -74,5 +78,13 @@ def _row(name, title, records, filter_for, matches):
 ROWS = [
     _row("catalog.small", "Catalog, all of 20 records", 20, lambda _: "true", 20),
     _row("catalog.large", "Catalog, all of 10,000 records", 10_000, lambda _: "true", 10_000),
-    _row("catalog.filter", "Catalog, a new filter on 10,000 records", 10_000, 'project=="run-{}"'.format, 1),
+    _row("catalog.filter", "Catalog, a new name among 10,000 records", 10_000, 'project=="run-{}"'.format, 1),
+    _row(
+        "catalog.range",
+        "Catalog, a new range on 10,000 records",
+        10_000,
+        lambda n: f"port>{n} and port<{n + 2}",
+        1,
+    ),
+    _row("catalog.pattern", "Catalog, a new pattern on 10,000 records", 10_000, _pattern, 1),
 ]

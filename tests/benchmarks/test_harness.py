@@ -30,7 +30,7 @@ def test_a_rate_is_not_taken_from_a_short_lucky_batch(monkeypatch):
     assert round(rate(Trial("workyard", False, 2, Path()), batch)) == 1000
 
 
-def test_every_row_measures_workyard_against_something():
-    for row in all_rows().values():
-        assert "workyard" in row.systems
-        assert len(row.systems) > 1 or row.required_value is not None
+def test_every_row_loads_and_measures_workyard():
+    rows = all_rows()
+    assert "calls" in rows
+    assert [name for name, row in rows.items() if "workyard" not in row.systems] == []

@@ -70,6 +70,15 @@ def test_a_host_is_not_blamed_for_one_of_its_workers():
     ]
 
 
+def test_a_factorys_pending_jobs_explain_an_empty_pool():
+    factory = status.FactoryStatus(name="f", system="slurm", pending=3, pending_reasons={"Priority": 3})
+    result = findings(
+        status.TaskCounts(waiting=5), pool=status.WorkerCounts(), workers=[], factories=[factory]
+    )
+    assert list(result) == ["factory"]
+    assert "3 jobs: Priority\nNo worker is connected" in result["factory"]
+
+
 def test_transfers_are_named_when_they_outlast_the_work():
     assert "100 GB went out" in findings(transfer_s=9000, bytes_sent=100 * 2**30)["transfers"]
     assert findings(transfer_s=9000, bytes_sent=100 * 2**30, at=800) == {}

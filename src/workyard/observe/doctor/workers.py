@@ -16,6 +16,8 @@ def no_workers(case: Case) -> Findings:
     pool, waiting = case.run.pool, case.run.tasks.waiting
     if case.is_over or not waiting or case.record.number("workers_connected") != 0:
         return
+    if any(factory.pending or factory.errors for factory in case.run.factories):
+        return
     start = "work_queue_worker -M NAME" if case.is_stock else case.command("worker")
     yield finding(
         "no-workers",
@@ -150,25 +152,32 @@ def blocked_hosts(case: Case) -> Findings:
 
 
 def troubled_factories(case: Case) -> Findings:
+    """Where a factory is at work, its news explains an empty pool better than `no_workers` can."""
+    waiting = case.run.tasks.waiting
+    starved = (
+        ""
+        if case.run.pool.connected or not waiting
+        else f"No worker is connected, with {count(waiting, 'task')} waiting."
+    )
     for factory in case.run.factories:
-        reasons = [f"{count(jobs, 'job')} pending: {why}" for why, jobs in factory.pending_reasons.items()]
         if factory.errors:
             yield finding(
                 "factory",
-                "critical" if factory.stopped else "warning",
+                "critical" if factory.stopped or starved else "warning",
                 f"Factory {factory.name} {'has stopped after' if factory.stopped else 'reports'} errors "
                 f"from {factory.system}",
-                factory.errors[-3:],
+                [*factory.errors[-3:], starved],
                 "Mend the job's options, and start the factory again.",
             )
-        elif reasons and not factory.running:
+        elif factory.pending and not case.is_over and (starved or not factory.running):
+            reasons = [f"{count(jobs, 'job')}: {why}" for why, jobs in factory.pending_reasons.items()]
             yield finding(
                 "factory",
-                "note",
-                f"{factory.system} has started none of the jobs of factory {factory.name}",
-                reasons,
-                "Smaller or shorter jobs usually start sooner.",
+                "warning" if starved else "note",
+                f"Factory {factory.name} has {count(factory.pending, 'job')} pending in {factory.system}",
+                [*(reasons or [f"{factory.system} gives no reason."]), starved],
+                "Wait, or ask for smaller or shorter jobs, which usually start sooner.",
             )
 
 
-RULES = (no_workers, unfit_tasks, bad_hosts, bad_workers, lost_workers, troubled_factories, blocked_hosts)
+RULES = (troubled_factories, no_workers, unfit_tasks, bad_hosts, bad_workers, lost_workers, blocked_hosts)
