@@ -15,6 +15,7 @@ import msgspec
 from workyard.model.errors import WorkyardError
 from workyard.model.settings import Settings
 from workyard.protocol.listen import listen
+from workyard.protocol.memory import memory_file
 
 LOGIN_NODE_CORES = 4
 _BATCH_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
@@ -65,7 +66,7 @@ class OwnManager:
     def start(self) -> socket.socket:
         """Every start but the first carries on with the run, on the same port if it can."""
         settings = msgspec.structs.replace(self.settings, resume=True) if self.port else self.settings
-        with listen(settings, prefer=self.port) as listener, open(os.memfd_create("settings"), "w+b") as file:
+        with listen(settings, prefer=self.port) as listener, open(memory_file("settings"), "w+b") as file:
             file.write(msgspec.msgpack.encode(settings))
             file.seek(0)
             ours, theirs = socket.socketpair()

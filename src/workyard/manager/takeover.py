@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import getpass
 import os
 import secrets
 import shutil
@@ -70,7 +71,7 @@ def _describe(settings: Settings, port: int) -> RunInfo:
     return RunInfo(
         name=settings.name,
         run=secrets.token_hex(8),
-        owner=os.environ.get("USER") or os.environ.get("LOGNAME") or str(os.getuid()),
+        owner=_owner(),
         host=socket.gethostname(),
         pid=os.getpid(),
         port=port,
@@ -81,6 +82,13 @@ def _describe(settings: Settings, port: int) -> RunInfo:
         version=__version__,
         started_at=time.time(),
     )
+
+
+def _owner() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return str(os.getuid())
 
 
 def _text(path: bytes) -> str:

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from workyard.model.errors import BadInput
 from workyard.model.settings import home
+from workyard.protocol.memory import memory_file
 
 Role = Literal["manager", "client", "worker"]
 MANAGER_HOST = "manager.workyard"
@@ -49,7 +50,7 @@ class Credentials(NamedTuple):
 
 def load_pem(context: ssl.SSLContext, pem: str) -> None:
     """The ssl module takes a key only from a file, and this one never touches a disk."""
-    with open(os.memfd_create("key"), "w") as file:
+    with open(memory_file("key"), "w") as file:
         file.write(pem)
         file.flush()
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

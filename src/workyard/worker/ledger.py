@@ -17,6 +17,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from workyard.model.task import Allocation, Spec, Task
+from workyard.protocol.memory import memory_file
 
 STARTED = 1 << 32
 ENDED = 1 << 44
@@ -58,7 +59,7 @@ class Progress(NamedTuple):
 
 
 def create() -> int:
-    ledger = os.memfd_create("ledger")
+    ledger = memory_file("ledger")
     os.ftruncate(ledger, MAPPED_BYTES)
     return ledger
 
