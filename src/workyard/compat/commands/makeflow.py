@@ -73,7 +73,12 @@ def _parser() -> StockParser:
     add("-P", "--priority", type=int, default=0)
     add("-F", "--fast-abort", type=float, default=given("WORK_QUEUE_FAST_ABORT_MULTIPLIER", 0.0))
     add("--password", metavar="FILE", help="admit stock workers that know this password")
-    add("--insecure", action="store_true", help="admit stock workers with no password")
+    add(
+        "--insecure",
+        action="store_true",
+        default=given("WORKYARD_INSECURE") == "1",
+        help="admit stock workers with no password",
+    )
     add("--ssl-key", metavar="FILE")
     add("--ssl-cert", metavar="FILE")
     add_shared_flags(parser)
@@ -130,6 +135,7 @@ def _options(args: argparse.Namespace) -> Options:
         max(0, args.fast_abort),
         _defaults(),
     )
+    options.halt_doomed = os.environ.get("WORKYARD_ON_FAILURES") != "continue"
     options.max_running = args.max_remote or None
     if options.pool:
         _configure_pool(options.pool, args)
