@@ -4,6 +4,7 @@ python -m benchmarks.failure_study [--runs 1000] [--only records|broken|honest]
 """
 
 import argparse
+import itertools
 import statistics
 
 from tests.scheduler import workloads
@@ -49,25 +50,28 @@ def broken(runs):
             print(f"| {workers} | {bad} | {when} | {number} | {max(failed)} | {over} |", flush=True)
 
 
-def honest(runs, rates=(0.1, 0.5, 0.7, 0.9)):
-    """A halt is false if it stopped a task that would have succeeded."""
+def honest(runs):
     print("| Failures | Failing | Workers | Runs | False halts | False quarantines | Slower by |")
-    for bunched in (False, True):
-        for failing in rates:
-            for workers in (1, 2, 4, 16, 200):
-                number = max(
-                    1, runs // (1 if failing == 0.5 and not bunched else 10) // (5 if workers > 50 else 1)
-                )
-                halts, quarantines, ratios = 0, 0, []
-                for seed in range(number):
-                    sim = workloads.honest(seed, workers, failing, bunched)
-                    halts += workloads.halted_wrongly(sim)
-                    quarantines += bool(workloads.convictions(sim))
-                    if (seed % 5 == 0 or number <= 100) and not workloads.halted(sim):
-                        ratios.append(sim.now / workloads.honest(seed, workers, failing, bunched, False).now)
-                kind, slower = "bunched" if bunched else "random", statistics.fmean(ratios or [1]) - 1
-                row = (kind, f"{failing:.0%}", workers, number, halts, quarantines, f"{slower:.1%}")
-                print("|", " | ".join(map(str, row)), "|", flush=True)
+    for bunched, failing in itertools.product((False, True), (0.1, 0.5, 0.7, 0.9)):
+        for workers in (1, 2, 4, 16, 200):
+            share = (1 if failing == 0.5 and not bunched else 10) * (5 if workers > 50 else 1)
+            outcomes = [trial(seed, workers, failing, bunched) for seed in range(max(1, runs // share))]
+            print(row(workers, failing, bunched, outcomes), flush=True)
+
+
+def trial(seed, workers, failing, bunched):
+    """A halt is false if it stopped a task that would have succeeded. The first runs are also timed."""
+    sim, ratio = workloads.honest(seed, workers, failing, bunched), None
+    if seed < 300 and not workloads.halted(sim):
+        ratio = sim.now / workloads.honest(seed, workers, failing, bunched, guarded=False).now
+    return workloads.halted_wrongly(sim), bool(workloads.convictions(sim)), ratio
+
+
+def row(workers, failing, bunched, outcomes):
+    halts, quarantines, ratios = zip(*outcomes, strict=True)
+    slower = statistics.fmean([ratio for ratio in ratios if ratio] or [1]) - 1
+    cells = ("bunched" if bunched else "random", f"{failing:.0%}", workers, len(outcomes))
+    return "| " + " | ".join(map(str, (*cells, sum(halts), sum(quarantines), f"{slower:.1%}"))) + " |"
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,20 @@ def test_work_that_outlasts_its_workers_finishes_with_no_retry_spent(cluster):
     print(status.tasks, status.pool)
     assert [future.result().exit_code for future in futures] == [0] * tasks
     assert status.pool.lost == 0 and status.pool.evicted >= 2
+
+
+def test_tasks_that_state_no_memory_learn_to_share_a_small_worker(cluster):
+    def fill(megabytes):
+        block = b"x" * (megabytes << 20)
+        time.sleep(0.6)
+        return len(block) >> 20
+
+    yard = cluster.executor()
+    cluster.worker("--memory", "500MB", cores=4)
+    futures = [yard.submit(fill, 170) for _ in range(6)]
+    greedy = yard.options(category="greedy").submit(fill, 700)
+
+    assert [future.result(90) for future in futures] == [170] * 6
+    assert greedy.exception(90).cause == "memory"
+    status = yard.status()
+    assert status.pool.lost == 0 and 170 < status.categories[0].first_allocation.memory_mb <= 250

@@ -142,3 +142,13 @@ def test_the_diagnosis_comes_once_at_the_third_like_failure(sim):
         "    in load\n  next: workyard explain sim 1"
     ]
     assert [group.count for group in sim.snapshot().failures] == [20]
+
+
+def test_no_worker_is_released_while_attempts_of_the_first_wave_may_yet_last():
+    sim = Simulation(checked=False)
+    sim.add_workers(70, 20, fails_in_s=3)
+    sim.add_workers(5, 20)
+    sim.submit_many(2000, 600, cores=20)
+    sim.advance(30)
+
+    assert sim.said("full width again") and not sim.dismissed

@@ -50,8 +50,11 @@ def review(state: State, category: Category) -> None:
         _resume(state, category, "an attempt has far outlived the failures")
     elif losses.probes_failed >= PROBES_TO_HALT and not category.counts.on_workers:
         _halt(state, category, losses)
-    elif losses.probes_failed >= PROBES_AT_ONCE and not _is_anything_else_due(state):
-        _release_idle(state, category, losses)
+    elif losses.probes_failed >= PROBES_AT_ONCE and state.now >= losses.release_at:
+        losses.release_at = state.now + _survival_s(losses) / 12
+        # Until the rest of the wave has failed too, one of its attempts may still prove to last.
+        if category.counts.on_workers <= category.probes_out and not _is_anything_else_due(state):
+            _release_idle(state, category, losses)
 
 
 def _is_doomed(state: State, category: Category, losses: Losses) -> bool:
@@ -75,11 +78,13 @@ def _survival_s(losses: Losses) -> float:
 
 
 def _has_survivor(state: State, category: Category, losses: Losses) -> bool:
-    if losses.survivor is None or not losses.survivor.started:
-        since = state.now - _survival_s(losses)
-        lasting = (g for g in grants.grants_of(category) if g.started and g.started_at < since)
-        losses.survivor = next(lasting, None)
-    return losses.survivor is not None
+    """The oldest attempt is looked for again only when the last one found would have been old enough."""
+    since = state.now - _survival_s(losses)
+    if losses.oldest_at < since and not (losses.oldest and losses.oldest.started):
+        running = (grant for grant in grants.grants_of(category) if grant.started)
+        losses.oldest = min(running, key=lambda grant: grant.started_at, default=None)
+        losses.oldest_at = losses.oldest.started_at if losses.oldest else state.now
+    return losses.oldest_at < since
 
 
 def _trip(state: State, category: Category, losses: Losses) -> None:

@@ -80,8 +80,10 @@ class Losses(Struct, eq=False):
     core_s: float = 0.0
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=101))
     last: Result | None = None
-    survivor: Grant | None = None
-    """An attempt that was seen to outlive them."""
+    oldest: Grant | None = None
+    oldest_at: float = -math.inf
+    """No running attempt started before this."""
+    release_at: float = 0.0
     tripped_at: float = 0.0
     probes_failed: int = 0
 
@@ -126,7 +128,11 @@ class Category:
         self.in_doubt: dict[Worker, Standing] = {}
         """Those with held failures or a restriction."""
         self.particular = False
+        """Some worker has been restricted, so its lanes share no shape with other categories."""
+        self.elder: Grant | None = None
+        """The oldest attempt on a worker that is not doubted, when last looked for."""
         self.prospect: tuple[Worker | None, int, float] = (None, -1, 0.0)
+        """A worker that could run it; or none, as of a count of pool changes and until a time."""
 
         self.state: Literal["open", "probing", "halted"] = "open"
         self.losses: Losses | None = None

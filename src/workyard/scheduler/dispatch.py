@@ -19,6 +19,9 @@ MANY_SHAPES = 32
 PASS_S_PER_SHAPE = 50e-6
 """A look at a shape takes about 2 µs, so full passes stay a small part of the manager's time."""
 
+Place = tuple[Worker, Allocation, int]
+"""Where tasks can start, and how many."""
+
 
 def dispatch(state: State) -> None:
     if not state.gathered:
@@ -79,24 +82,32 @@ def _is_enough(state: State, passed: int) -> bool:
     return True
 
 
-def _seek(
-    state: State, shape: Shape, lane: Lane, starved: list[Shape]
-) -> tuple[Worker, Allocation, int] | None:
+def _seek(state: State, shape: Shape, lane: Lane, starved: list[Shape]) -> Place | None:
     pool = state.pool
+    if shape.need.near:
+        worker = pool.workers.get(shape.need.near)
+        return _place_on(state, worker, lane, starved) if worker else None
     while (worker := pool.current(shape)) is not None:
-        is_open = worker.usable and not worker.queue and worker.room(shape.least)
-        if is_open and (allocation := worker.allocation(shape)):
-            number = worker.room(allocation)
-            if number and (worker.suspect or lane.category.particular):
-                number = int(min(number, quarantine.trusted_with(state, worker, lane.category)))
-            if number and (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
-                if starved:
-                    number = int(min(number, reservations.spare(state, worker, allocation, starved)))
-                if number:
-                    return worker, allocation, number
+        if place := _place_on(state, worker, lane, starved):
+            return place
         worker.passed = True
         shape.cursor += 1
     return None
+
+
+def _place_on(state: State, worker: Worker, lane: Lane, starved: list[Shape]) -> Place | None:
+    shape = lane.shape
+    if not worker.usable or worker.queue or not worker.room(shape.least):
+        return None
+    allocation = worker.allocation(shape)
+    if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
+        return None
+    number = worker.room(allocation)
+    if number and (worker.suspect or lane.category.particular):
+        number = int(min(number, quarantine.trusted_with(state, worker, lane.category)))
+    if number and starved:
+        number = int(min(number, reservations.spare(state, worker, allocation, starved)))
+    return (worker, allocation, number) if number else None
 
 
 def _start(

@@ -93,11 +93,15 @@ def fails_slowly(category: Category, streak: Streak) -> bool:
 def outlived_by_peers(state: State, category: Category, streak: Streak) -> bool:
     if not category.trusted_out:
         return False
-    return outlives(category.mean_s() or 0.0, streak) or any(
-        outlives(state.now - grant.started_at, streak)
-        for grant in grants.grants_of(category)
-        if not grant.standing.doubted
-    )
+    if outlives(category.mean_s() or 0.0, streak):
+        return True
+    elder = category.elder
+    if elder is None or not elder.started or elder.standing.doubted:
+        trusted = (
+            grant for grant in grants.grants_of(category) if grant.started and not grant.standing.doubted
+        )
+        elder = category.elder = min(trusted, key=lambda grant: grant.started_at, default=None)
+    return elder is not None and outlives(state.now - elder.started_at, streak)
 
 
 def has_peer(state: State, standing: Standing) -> bool:

@@ -123,6 +123,9 @@ class Pool:
 
     def able(self, shape: Shape) -> Worker | None:
         """A worker that could take the shape when idle."""
+        if shape.need.near:
+            worker = self.workers.get(shape.need.near)
+            return worker if worker and worker.allocation(shape) else None
         worker = shape.able
         if shape.able_at == self.changes:
             return worker

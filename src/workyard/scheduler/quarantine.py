@@ -165,12 +165,9 @@ def _set_apart(state: State, category: Category) -> None:
 
 def review_due(state: State) -> None:
     for category in state.troubled:
-        # With one task out, it may be the doubtful worker's own. Timers catch the rarer such cases.
-        if (
-            category.in_doubt
-            and category.trusted_out <= 1
-            and not evidence.has_prospect(state, category, None)
-        ):
+        # A last trusted task may be a doubtful worker's own. In a large pool, timers catch that case.
+        unwatched = category.trusted_out <= (len(category.in_doubt) < 10)
+        if category.in_doubt and unwatched and not evidence.has_prospect(state, category, None):
             state.to_review.update((id(standing), standing) for standing in category.in_doubt.values())
     standings, state.to_review = state.to_review, {}
     for standing in standings.values():
