@@ -142,6 +142,7 @@ def main() -> None:
     workspace = Workspace(os.environb[MARK])
     link = socket.socket(fileno=int(sys.argv.pop()))
     link.set_inheritable(False)
+    os.setsid()  # Here, since the posix_spawn of conda's Python cannot do it.
     os.chdir("/")
     family.adopt_orphans()
     for number in _SURVIVED:

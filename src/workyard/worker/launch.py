@@ -30,6 +30,5 @@ def start_keeper(workspace: Workspace) -> KeeperProcess:
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
             ],
-            setsid=True,
         )
     return KeeperProcess(pid, ours)
