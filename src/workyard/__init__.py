@@ -1,6 +1,7 @@
 """Run commands and functions on cluster nodes that come and go."""
 
 import importlib
+import sys
 
 __version__ = "0.1.0"
 
@@ -21,9 +22,19 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
+def _offer_to_joblib() -> None:
+    """joblib has no entry points, and is too slow to import for a program that does not use it."""
+    backends = getattr(sys.modules.get("joblib.parallel"), "EXTERNAL_BACKENDS", {})
+    backends["workyard"] = lambda: importlib.import_module("workyard.joblib")
+
+
+_offer_to_joblib()
+
+
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'workyard' has no attribute {name!r}")
+    _offer_to_joblib()
     value = globals()[name] = getattr(importlib.import_module(f"workyard.{_HOMES[name]}"), name)
     return value
 

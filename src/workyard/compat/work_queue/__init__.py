@@ -6,6 +6,7 @@ Programs subclass these classes, so each keeps its state in one private attribut
 
 from workyard.compat.options import STOCK_VERSION
 from workyard.compat.work_queue.constants import *  # noqa: F403
+from workyard.compat.work_queue.factory import Factory as Factory
 from workyard.compat.work_queue.function_tasks import PythonTask as PythonTask
 from workyard.compat.work_queue.function_tasks import PythonTaskNoResult as PythonTaskNoResult
 from workyard.compat.work_queue.function_tasks import RemoteTask as RemoteTask

@@ -1,0 +1,76 @@
+"""Importing this makes `joblib.parallel_config(backend="workyard")` work, and so scikit-learn's `n_jobs`."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import joblib
+from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
+
+from workyard.client.executor import Executor
+from workyard.client.functions import name_of
+from workyard.client.future import Future
+
+_GROWING_POOL_JOBS = 64
+_run_batch = operator.methodcaller("__call__")
+
+
+@functools.cache
+def _private_executor() -> Executor:
+    # joblib stops at the first failure by itself, and this executor serves later calls too.
+    return Executor(on_failures="continue")
+
+
+class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
+    """Runs on `executor`, or on a private one. Other keywords are those of `Executor.options`."""
+
+    default_n_jobs = -1
+    supports_retrieve_callback = True
+    MIN_IDEAL_BATCH_DURATION = 0.02
+    MAX_IDEAL_BATCH_DURATION = 0.5
+
+    def __init__(
+        self, executor: Executor | None = None, nesting_level: int | None = None, **options: Any
+    ) -> None:
+        super().__init__(nesting_level=nesting_level)
+        self._executor = executor or _private_executor()
+        self._view = self._executor.options(**options)
+        self._has_category = "category" in options
+        self._least_jobs = 2 if executor is None else _GROWING_POOL_JOBS
+        self._unfinished: set[Future[Any]] = set()
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        """joblib would take 1 to mean this process, and asks only once, perhaps before any worker has come."""
+        if n_jobs == 0:
+            raise ValueError("n_jobs cannot be 0")
+        if n_jobs is not None and n_jobs > 0:
+            return n_jobs
+        cores = self._executor.status().pool.total.cores or joblib.cpu_count()
+        return max(self._least_jobs, int(cores) + 1 + (n_jobs or -1))
+
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
+        self.parallel = parallel
+        return self.effective_n_jobs(n_jobs)
+
+    def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
+        view = self._view if self._has_category else self._view.options(category=name_of(func.items[0][0]))
+        future = view.submit(_run_batch, func)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        if callback:
+            future.add_done_callback(callback)
+        return future
+
+    def retrieve_result_callback(self, out: Future[Any]) -> Any:
+        return out.result()
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        for future in list(self._unfinished):
+            future.cancel()
+
+    def terminate(self) -> None:
+        self.reset_batch_stats()
+
+
+joblib.register_parallel_backend("workyard", Backend)

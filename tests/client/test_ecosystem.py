@@ -1,0 +1,38 @@
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from tests.harness import need
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize(
+    ("example", "package", "printed"),
+    [
+        ("with_asyncio", "asyncio", "1024 hello"),
+        ("with_dask", "dask", str(sum(number % 7 for number in range(1_000_000)))),
+        ("with_optuna", "optuna", "40 trials"),
+        ("with_scikit_learn", "sklearn", "{'C': 1, 'kernel': 'linear'} ran on workers: True"),
+    ],
+)
+def test_example(program, example, package, printed):
+    need(importlib.util.find_spec(package), package)
+    assert program((EXAMPLES / f"{example}.py").read_text()).stdout == printed + "\n"
+
+
+def test_joblib_finds_the_back_end_and_gets_errors_and_generators(program):
+    source = """
+        import os, time
+        from joblib import Parallel, delayed, parallel_config
+        import workyard
+
+        with parallel_config(backend="workyard"):
+            assert os.getpid() not in Parallel()(delayed(os.getpid)() for _ in range(9))
+            try:
+                Parallel()([delayed(divmod)(1, 0), delayed(time.sleep)(1000)])
+            except ZeroDivisionError:
+                print(sum(Parallel(return_as="generator")(delayed(abs)(-n) for n in range(3000))))
+    """
+    assert program(source).stdout == f"{sum(range(3000))}\n"
