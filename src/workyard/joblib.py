@@ -41,7 +41,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self._unfinished: set[Future[Any]] = set()
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
-        """joblib would take 1 to mean this process, and asks only once, perhaps before any worker has come."""
+        """joblib would take 1 to mean this process, and asks once, perhaps before any worker has come."""
         if n_jobs == 0:
             raise ValueError("n_jobs cannot be 0")
         if n_jobs is not None and n_jobs > 0:

@@ -44,7 +44,9 @@ def test_exception_comes_with_its_remote_traceback_and_cause(yard):
 
     with pytest.raises(Odd, match="1-2") as raised:
         yard.submit(deep_inside).result()
-    assert "in deep_inside" in "".join(traceback.format_exception(raised.value))
+    assert "in deep_inside\n    raise Odd(1, 2) from error" in "".join(
+        traceback.format_exception(raised.value)
+    )
     assert isinstance(raised.value.__cause__, KeyError)
 
 
@@ -112,6 +114,12 @@ def test_large_argument_is_stored_once_and_again_when_mutated(yard):
     array[0] = 100
     assert yard.submit(numpy.sum, array).result() == 100
     assert [future.result() for future in futures] == list(range(20))
+
+
+def test_large_bytes_are_told_apart(yard):
+    values = [bytes([number]) * 300_000 for number in (1, 2, 3)]
+    futures = [yard.submit(lambda a, b: (type(a), a[-1], b[0]), a, b=b) for a in values for b in values]
+    assert [future.result() for future in futures] == [(bytes, a, b) for a in (1, 2, 3) for b in (1, 2, 3)]
 
 
 def test_task_that_changes_its_argument_changes_no_other_tasks(yard):

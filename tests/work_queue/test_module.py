@@ -124,6 +124,7 @@ def test_watchdog_ends_a_task_over_its_stated_memory(served):
     assert task.resources_measured.memory > 100
     summary = Path(f"summaries/wq-{os.getpid()}.summaries")
     assert json.loads(summary.read_text())["memory"] == [task.resources_measured.memory, "MB"]
+    q.specify_category_mode("default", wq.WORK_QUEUE_ALLOCATION_MODE_MAX)
     q.initialize_categories(summary, {})
     assert run(q, "true").resources_allocated.memory == task.resources_measured.memory
 

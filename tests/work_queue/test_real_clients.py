@@ -80,4 +80,4 @@ def test_shadho_search_with_a_worker_that_finds_it_by_name(dropin, tmp_path, mon
     monkeypatch.setenv("USER", "someone")
     Path("objective.py").write_text("import shadho_worker\nshadho_worker.run(lambda p: float(p['x'] ** 2))")
     Path("search.py").write_text(SEARCH)
-    assert int(dropin("python", "search.py").rpartition("right:")[2]) >= 6
+    assert int(re.search(r"right: (\d+)", dropin("python", "search.py"))[1]) >= 6

@@ -139,6 +139,14 @@ class Future(concurrent.futures.Future[Value]):
             raise concurrent.futures.CancelledError(f"{self.job.name} was cancelled")
 
 
+def _share_keys() -> None:
+    """An attribute that a class has not met when an instance is made costs that instance a whole dict."""
+    first: Future[Any] = Future()
+    for name in ("job", "owner", "_state", "_result", "_watch", "_exception"):
+        setattr(first, name, None)
+
+
+_share_keys()
 Calls = list[tuple[list[Callable[[Any], object]], Future[Any]]]
 
 

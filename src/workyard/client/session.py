@@ -312,6 +312,8 @@ class Session:
                 if job := take(result.id, None):
                     job.result, job.parents = result, ()
                     jobs.append(job)
+            if not self.unfinished:
+                self.spool.rest()
             if self._cancelled:
                 self._cancelled.difference_update([result.id for result in results])
             if jobs:

@@ -34,10 +34,27 @@ class Spool:
         self._blobs: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._recent: deque[_Owned] = deque(maxlen=4)
         """Spares writing an argument again for each of a series of tasks that do not overlap."""
+        self._unchanging: deque[tuple[bytes, Blob]] = deque(maxlen=4)
+        """Spares hashing the same `bytes` again."""
         self._prefix = b"client-" + os.urandom(6).hex().encode()
         self._numbers = itertools.count()
 
     def keep(self, chunks: Chunks) -> Blob:
+        view = chunks[0]
+        if not (len(chunks) == 1 and isinstance(view, memoryview) and type(content := view.obj) is bytes):
+            return self._write(chunks)
+        if len(view) < len(content):
+            return self._write(chunks)
+        known = next((pair for pair in self._unchanging.copy() if pair[0] is content), None)
+        if known is None:
+            self._unchanging.append(known := (content, self._write(chunks)))
+        return known[1]
+
+    def rest(self) -> None:
+        """No task is unfinished, so keep none of the program's objects alive."""
+        self._unchanging.clear()
+
+    def _write(self, chunks: Chunks) -> Blob:
         described = describe(chunks)
         blob = self._blobs.get(described.digest)
         if blob is None:

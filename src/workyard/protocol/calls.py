@@ -9,6 +9,7 @@ import io
 import mmap
 import pickle
 import sys
+import types
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -23,6 +24,8 @@ PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}
 SPLIT = b"#"
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _MESSAGE_LIMIT = 16_000
+_SHARED_BYTES = 256 << 20
+_shared: dict[bytes, bytes] = {}
 
 Chunks = Sequence[bytes | bytearray | memoryview]
 Keep = Callable[[Chunks], Blob]
@@ -135,12 +138,30 @@ def load(
     if not parts and not parents:
         return pickle.loads(body)
     count = int(body[1:]) if parts else 1
-    views = [_read(part, find, map_from) for part in parts or [body]]
-    unpickler = _Unpickler(io.BufferedReader(_Chain(views[:count])), buffers=iter(views[count:]))
-    unpickler.parents, unpickler.find = parents, find
-    for _ in range(count):
-        value = unpickler.load()
+    buffers = (_read(part, find, map_from) for part in parts[count:])
+    with io.BufferedReader(_Chain(parts[:count] or [body], find)) as stream:
+        unpickler = _Unpickler(stream, buffers=buffers)
+        unpickler.parents, unpickler.find = parents, find
+        for _ in range(count):
+            value = unpickler.load()
     return value
+
+
+def in_file(code: types.CodeType, filename: str) -> types.CodeType:
+    return code.replace(co_filename=filename)
+
+
+def shared_bytes(view: memoryview) -> bytes:
+    """A large argument. Since no task can change it, the next that has it too gets the same object."""
+    digest = getattr(view.obj, "digest", None)
+    if digest is None or len(view) > _SHARED_BYTES:
+        return bytes(view)
+    if digest not in _shared:
+        if len(_shared) >= 2:
+            del _shared[next(iter(_shared))]
+        _shared[digest] = bytes(view)
+    _shared[digest] = _shared.pop(digest)
+    return _shared[digest]
 
 
 def parent_value(position: int) -> Any:
@@ -164,21 +185,26 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Chain(io.RawIOBase):
-    def __init__(self, views: list[memoryview]) -> None:
-        self._views = views[::-1]
+    def __init__(self, parts: Sequence[Data], find: Find) -> None:
+        self._parts, self._find = list(reversed(parts)), find
+        self._current: io.BytesIO | io.FileIO = io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self._views:
-            return 0
-        view = self._views.pop()
-        size = min(len(view), len(buffer))
-        buffer[:size] = view[:size]
-        if size < len(view):
-            self._views.append(view[size:])
-        return size
+        while not (size := self._current.readinto(buffer)) and self._parts:
+            self._current.close()
+            part = self._parts.pop()
+            self._current = io.BytesIO(part) if isinstance(part, bytes) else io.FileIO(self._find(part))
+        return size or 0
+
+    def close(self) -> None:
+        self._current.close()
+
+
+class _Mapped(mmap.mmap):
+    digest: bytes
 
 
 def _read(data: Data, find: Find, map_from: int) -> memoryview:
@@ -187,7 +213,9 @@ def _read(data: Data, find: Find, map_from: int) -> memoryview:
         return memoryview(bytearray(data))
     with open(find(data), "rb") as file:
         if data.size and data.size >= map_from:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+            mapped = _Mapped(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            mapped.digest = data.digest
+            return memoryview(mapped)
         buffer = bytearray(data.size)
         return memoryview(buffer)[: file.readinto(buffer)]
 

@@ -13,11 +13,13 @@ import cloudpickle
 from cloudpickle import cloudpickle as _cloud
 
 from workyard.model.data import INLINE_LIMIT, Data
-from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, describe, parent_value
+from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, describe, in_file, parent_value, shared_bytes
 
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
 _CLASS_NOISE = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 _CODE_FIELDS = "code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
+_NOTEBOOK_CELL = "/ipykernel_"
+"""A cell's file name changes with each kernel, so an argument that held it could never be resumed."""
 _own_classes: weakref.WeakSet[type] = weakref.WeakSet()
 _class_counts: Counter[str] = Counter()
 
@@ -68,6 +70,22 @@ class _Sink:
         return len(view) <= _OUT_OF_BAND_BYTES
 
 
+class _Code:
+    def __init__(self, code: types.CodeType) -> None:
+        self._code = code
+
+    def __reduce__(self) -> Any:
+        return _cloud._code_reduce(self._code)
+
+
+class _Whole:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __reduce__(self) -> Any:
+        return shared_bytes, (pickle.PickleBuffer(self._content),)
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """`met` collects the functions and classes that it comes across."""
 
@@ -83,6 +101,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_class(item)
         if isinstance(item, types.FunctionType):
             self.met.append(item)
+        elif type(item) is types.CodeType and not (self._refer and _NOTEBOOK_CELL in item.co_filename):
+            # cloudpickle leaves out the file's name, without which a traceback shows no source.
+            return in_file, (_Code(item), item.co_filename)
         elif self._refer and isinstance(item, Future):
             return parent_value, (self._refer(item),)
         return super().reducer_override(item)
@@ -202,6 +223,8 @@ def dump(
 def dump_arguments(
     args: tuple[Any, ...], kwargs: dict[str, Any], keep: Keep, refer: Refer
 ) -> tuple[bytes, list[Data]]:
+    if bytes in map(type, (*args, *kwargs.values())):
+        args, kwargs = tuple(map(_wrap, args)), {name: _wrap(value) for name, value in kwargs.items()}
     call = [args, kwargs] if kwargs else args
     try:
         body, parts = dump(call, keep, pickler=Pickler(refer, INLINE_LIMIT))
@@ -213,6 +236,10 @@ def dump_arguments(
         # Only the loader of split objects reads ordered sets.
         return (body, parts) if parts else (SPLIT + b"1", [body])
     return body, parts
+
+
+def _wrap(value: Any) -> Any:
+    return _Whole(value) if type(value) is bytes and len(value) > _OUT_OF_BAND_BYTES else value
 
 
 def _is_large(value: Any, refer: Refer) -> bool:
