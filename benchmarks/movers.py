@@ -81,6 +81,7 @@ def _cctools(trial, secure):
 
     if trial.system == "taskvine":
         mover, worker = TaskVine(taskvine, secure), worker_command(trial, "vine_worker")
+        worker.insert(1, f"--transfer-port={PORT + 1}")
     else:
         mover, worker = WorkQueue(work_queue, secure), worker_command(trial, "work_queue_worker")
     with background([worker[0], *["--ssl"] * secure, *worker[1:]]):
@@ -134,20 +135,16 @@ def _certificate():
 
 @contextmanager
 def _dask(trial, secure):
-    from distributed import Security
+    import dask
 
-    from benchmarks.systems import dask
+    from benchmarks.systems import dask as system
 
-    security = None
     if secure:
         key, cert = _certificate()
-        files = {
-            f"tls_{role}_{kind}": path
-            for role in ("client", "scheduler", "worker")
-            for kind, path in (("key", key), ("cert", cert))
-        }
-        security = Security(require_encryption=True, tls_ca_file=cert, **files)
-    with dask.start(trial, security=security, protocol="tls" if secure else "tcp", memory_limit=0) as cluster:
+        roles = {role: {"key": key, "cert": cert} for role in ("client", "scheduler", "worker")}
+        settings = {"require-encryption": True, "default-scheme": "tls", "tls": {"ca-file": cert, **roles}}
+        dask.config.update(dask.config.config, {"distributed": {"comm": settings}})
+    with system.start(trial, protocol="tls" if secure else "tcp", memory_limit=0) as cluster:
         # Straight to one worker and back, which is Dask's fastest way.
         cluster.client.direct_to_workers = True
         cluster.share = lambda value: cluster.client.scatter([value], hash=False)[0]

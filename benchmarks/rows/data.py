@@ -38,7 +38,11 @@ def write_random(path, size_mb):
 
 def median_of_three(once):
     """Each round has fresh data, so that no cache helps."""
-    return statistics.median(once(f"round{number}") for number in range(3))
+    figures = []
+    for number in range(3):
+        figures.append(once(f"round{number}"))
+        print(f"round {number}: {figures[-1]:,.0f}", flush=True)
+    return statistics.median(figures)
 
 
 def large_file(mover, trial):
