@@ -12,6 +12,7 @@ import workyard
 from tests import harness
 from tests.factory.clusters import output
 from tests.harness import need, until
+from workyard.catalog import registry
 from workyard.client.connection import Connection
 from workyard.model.errors import WorkyardError
 from workyard.model.status import Snapshot
@@ -94,6 +95,21 @@ def test_a_restarted_factory_adopts_its_jobs_and_cancels_no_others(slurm, proces
         assert "3 jobs pending: PartitionDown" in second.output() and not tasks[0].done()
     finally:
         yard.shutdown(cancel_futures=True)
+
+
+def test_a_program_that_was_killed_resumes_with_the_worker_that_it_had(slurm, processes):
+    command = ["run", "--name=scan", "--resume", "--on=slurm", wait_for("{}"), ":::", "go"]
+    first = processes.workyard(*command)
+    until(lambda: starts("go"))
+    jobs = slurm.jobs()
+    first.kill()
+    until(lambda: not registry.managers())
+    second = processes.workyard(*command)
+    until(lambda: registry.managers() and [each.running for each in status().factories] == [1])
+    assert slurm.jobs() == jobs
+    Path("go").touch()
+    assert second.wait(60) == 0 and starts("go") == 1
+    until(lambda: not slurm.jobs())
 
 
 def test_two_factories_do_not_double_the_pool(slurm, processes):

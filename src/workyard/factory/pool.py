@@ -110,8 +110,10 @@ class Pool:
                 return
             self.refusals.clear()
             self._batch *= 2
-            if self.backend.shared:
-                self._say_once(f"submitted {count(number, 'job')} ({request.size}) as {self.backend.name}")
+        if self.backend.shared:
+            largest = max(request.size for request in jobs)
+            sizes = f"{'up to ' * (len(jobs) > 1)}{largest}"
+            self._say_once(f"submitted {count(jobs.total(), 'job')} ({sizes}) as {self.backend.name}")
 
     def report(self) -> FactoryStatus:
         coming = self.ledger.coming()
@@ -233,7 +235,7 @@ class Pool:
 
     def _say_once(self, message: str) -> None:
         """Messages that differ only in ids and counts are the same news."""
-        gist = re.sub(r"job \S+|[\d,]+( jobs?| tasks?)?", "", message)
+        gist = re.sub(r"job \S+|up to |[\d,]+( jobs?| tasks?| cores?)?", "", message)
         if gist not in self._said:
             self._said.add(gist)
             self._say(message)

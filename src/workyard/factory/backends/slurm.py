@@ -13,6 +13,8 @@ from workyard.model.units import parse_duration_s
 
 # A factory inside a job must not hand that job's grant on, and a user's filters must not hide our jobs.
 _DROPPED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|SINFO_|(CUDA|ROCR)_VISIBLE_DEVICES")
+# Unless it is set to enforce its limits at submission, Slurm accepts a job that it can never start.
+_NEVER_STARTS = re.compile(r"Partition(Config|TimeLimit)|Invalid(Account|QOS)|(QOS|Assoc)Max\w+PerJob(Limit)?")
 
 
 class Slurm(ScriptBackend):
@@ -85,7 +87,7 @@ class Slurm(ScriptBackend):
             ["squeue", "--noheader", "--all", "--array", *self._ours(), "--format=%F_%K|%T|%r"]
         )
         return {
-            job: Status("queued", reason.replace("None", "")) if state == "PENDING" else Status("running")
+            job: _pending(reason) if state == "PENDING" else Status("running")
             for job, state, reason in re.findall(r"^(\d+_\d+)\|(\w+)\|(.*)$", answer, re.MULTILINE)
             if state != "COMPLETING"
         }
@@ -98,6 +100,12 @@ class Slurm(ScriptBackend):
 
     def _ours(self) -> list[str]:
         return [f"--user={os.getuid()}", f"--name={self.name}"]
+
+
+def _pending(reason: str) -> Status:
+    if _NEVER_STARTS.fullmatch(reason):
+        return Status("failed", f"Slurm would keep it pending for ever: {reason}")
+    return Status("queued", "" if reason == "None" else reason)
 
 
 def _gpus(gres: str) -> int:
