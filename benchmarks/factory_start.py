@@ -1,6 +1,6 @@
 """Seconds from starting `workyard factory --on slurm` to the first result. Needs an idle Slurm.
 
-    python -m benchmarks.factory_start [RUNS]
+python -m benchmarks.factory_start [RUNS]
 """
 
 import os

@@ -124,14 +124,12 @@ def test_slurm_grants_what_was_asked_in_one_array(slurm, backend):
     assert list(system.query()) == jobs[:1]
 
 
-@pytest.mark.parametrize(
-    ("asked", "reason"), [(Request(Size(64), 600), "PartitionConfig"), (Request(Size(1), 9000), "TimeLimit")]
-)
-def test_a_job_that_slurm_accepts_but_can_never_start_has_failed(asked, reason, slurm, backend):
+@pytest.mark.parametrize("asked", [Request(Size(64), 600), Request(Size(1), 9000)])
+def test_a_job_that_slurm_accepts_but_can_never_start_has_failed(asked, slurm, backend):
     system = backend("slurm")
     [job] = system.submit(asked, 1, LAUNCH)
     until(lambda: system.query()[job].state == "failed")
-    assert reason in system.query()[job].reason
+    assert "for ever: Partition" in system.query()[job].reason
 
 
 def test_slurm_says_what_its_partition_can_grant(slurm, backend):

@@ -105,22 +105,26 @@ class Planner:
         lasting.sort(key=lambda room: (room.queued, room.job is not None))
         ours = [room for room in lasting if room.job is not None]
         may_queue = self.settings.max_queued - sum(room.queued for room in ours)
+        # In a large pool most workers are full, and need not be looked at once for each shape.
+        least_cores = min((want.size.cores for want in wants), default=0)
+        open_rooms = [room for room in lasting if room.free is None or room.free.cores >= least_cores]
+        rivals = [room for room in lasting if room.rival]
         used: set[str | None] = set()
         hardest_first = sorted(
             wants, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True
         )
         for want in hardest_first:
-            slots = self._pack(want, want.slots(clear_within_s), lasting, used)
+            slots = self._pack(want, want.slots(clear_within_s), open_rooms, used)
             if slots and (reason := self._why_unfit(want)):
                 plan.unfit.append(f"no job is submitted for {_describe(want)}: {reason}")
                 continue
-            rivals = sum(room.rival and room.suits(want) for room in lasting)
-            while slots and plan.submit.total() < min(may_queue, self.max_workers - len(ours) - rivals):
+            most = min(may_queue, self.max_workers - len(ours) - sum(room.suits(want) for room in rivals))
+            while slots and plan.submit.total() < most:
                 request = self.request_for(want, slots)
                 plan.submit[request] += 1
-                lasting.append(Room(request.size, request.size, self.features, queued=True))
-                slots = self._pack(want, slots, lasting[-1:], used)
-        self._keep_minimum(plan, ours, used, may_queue, sum(room.rival for room in lasting))
+                open_rooms.append(Room(request.size, request.size, self.features, queued=True))
+                slots = self._pack(want, slots, open_rooms[-1:], used)
+        self._keep_minimum(plan, ours, used, may_queue, len(rivals))
         plan.retire = self._replaced(rooms, lead_s)
         return plan
 

@@ -76,7 +76,7 @@ class Runner:
     def _serve(self, pool: Pool) -> None:
         began = seen = time.monotonic()
         while not self.stopping.is_set():
-            asked = time.monotonic()
+            asked, cpu_s = time.monotonic(), time.thread_time()
             view = self.source.exchange(pool.report())
             now = time.monotonic()
             self.before_step(pool)
@@ -86,8 +86,9 @@ class Runner:
             seen = now if view else seen
             if self.exit_after_s is not None and now - seen > self.exit_after_s:
                 return
-            # Quick at first, when the program is about to submit. Never over 5% of the manager's time.
-            pause_s = max(0.2 if now - began < _EAGER_FOR_S else 1.0, min(10.0, 20 * (now - asked)))
+            # Quick at first, when the program is about to submit. Never over 5% of the manager's time or ours.
+            cost_s = max(now - asked, time.thread_time() - cpu_s)
+            pause_s = max(0.2 if now - began < _EAGER_FOR_S else 1.0, min(10.0, 20 * cost_s))
             self.stopping.wait(pause_s * random.uniform(0.75, 1.25))
 
     def _step(self, pool: Pool, view: View | None) -> None:

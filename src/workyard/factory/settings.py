@@ -98,9 +98,9 @@ def _check_together(settings: Settings) -> None:
 
 
 def whole_number(value: Any, what: str, least: int = 0) -> int:
-    if not (re.fullmatch(r"[0-9]{1,7}", str(value)) and least <= int(value) <= _MOST):
+    if not (re.fullmatch(r"[0-9]{1,7}(\.0*)?", str(value)) and least <= float(value) <= _MOST):
         raise BadInput(f"{what} {value!r} is not a whole number from {least} to {_MOST:,}")
-    return int(value)
+    return int(float(value))
 
 
 def _positive(value: Any, what: str) -> int:

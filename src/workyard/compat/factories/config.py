@@ -1,13 +1,13 @@
 """work_queue_factory's options and configuration file, as the settings of a Workyard factory."""
 
 import argparse
-import json
 import math
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from workyard import jx
 from workyard.compat.factories.target import Target
 from workyard.factory.settings import Settings, read_settings, whole_number
 from workyard.model.errors import BadInput, say
@@ -67,8 +67,9 @@ def _read(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _FILE_LIMIT:
         raise BadInput(f"{path} is over 1 MB, too large for a factory's configuration")
     try:
-        document = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
+        # As stock reads it: comments and trailing commas are allowed.
+        document = jx.parse_data(path.read_text("utf-8-sig"))
+    except (UnicodeError, jx.JxError) as error:
         raise BadInput(f"{path} is not JSON: {error}") from None
     if not isinstance(document, dict):
         raise BadInput(f"{path} must hold one JSON object", hint='such as {"max-workers": 20}')

@@ -14,7 +14,9 @@ from workyard.model.units import parse_duration_s
 # A factory inside a job must not hand that job's grant on, and a user's filters must not hide our jobs.
 _DROPPED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|SINFO_|(CUDA|ROCR)_VISIBLE_DEVICES")
 # Unless it is set to enforce its limits at submission, Slurm accepts a job that it can never start.
-_NEVER_STARTS = re.compile(r"Partition(Config|TimeLimit)|Invalid(Account|QOS)|(QOS|Assoc)Max\w+PerJob(Limit)?")
+_NEVER_STARTS = re.compile(
+    r"Partition(Config|TimeLimit)|Invalid(Account|QOS)|(QOS|Assoc)Max\w+PerJob(Limit)?"
+)
 
 
 class Slurm(ScriptBackend):
