@@ -87,3 +87,23 @@ def test_examples():
     flow(name="pi.jx")
     assert "3 ran, 8 up to date" in flow("--jx-define", "SAMPLES=10", name="pi.jx").stderr
     assert float(Path("pi.txt").read_text()) == pytest.approx(3.1416, abs=0.03)
+
+
+def test_a_listed_name_that_is_not_utf_8():
+    os.mkdir("in")
+    Path(os.fsdecode(b"in/caf\xe9")).write_text("x")
+    each = '{"command": "cp in/" + f + " " + f, "inputs": ["in/" + f], "outputs": [f]}'
+    Path("w.jx").write_text(f'{{"rules": [{each} for f in listdir("in")]}}')
+    flow(name="w.jx")
+    assert Path(os.fsdecode(b"caf\xe9")).read_text() == "x"
+    assert "1 up to date" in flow(name="w.jx").stderr
+
+
+def test_a_workflow_that_includes_itself_ends():
+    Path("w.mf").write_text("a:\n\tMAKEFLOW w.mf\n")
+    assert "is in use" in flow(name="w.mf", status=1).stderr
+
+
+def test_no_rules():
+    write()
+    assert "0 rules: nothing to do" in flow().stderr

@@ -110,7 +110,11 @@ class Engine:
         while self._ended < total:
             room = min(_SUBMITTED_AT_ONCE, _WINDOW - self._submitted + self._ended, total - self._submitted)
             for number in self._order[self._submitted : self._submitted + room]:
-                self._submit(number)
+                try:
+                    self._submit(number)
+                except UnicodeEncodeError as error:
+                    message = f"{error.object[:60]!a} cannot be written in this locale ({error.encoding})"
+                    raise self._graph.workflow.error(number, message) from None
             jobs = self._session.results(0 if room else _TICK_S)
             self._ended += len(jobs)
             yield from jobs

@@ -123,7 +123,7 @@ def mark_taken(path: str) -> None:
 class LogWriter:
     def __init__(self, path: str, total: int, *, append: bool) -> None:
         # Always in append mode, since `mark_taken` may write in between.
-        self._file = open(path, "a", encoding="utf-8")  # noqa: SIM115
+        self._file = open(path, "a", encoding="utf-8", errors="surrogateescape")  # noqa: SIM115
         self._total = total
         self._complete = self._failed = 0
         self._running: set[int] = set()

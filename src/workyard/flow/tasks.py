@@ -9,11 +9,11 @@ from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs
 from workyard.flow.rules import Rule, Settings
+from workyard.model.errors import printable
 from workyard.model.task import Extra, Input, Output, Place, Request, Spec
 
 # An output written on another host may take this long to show up here.
 _REMOTE_OUTPUT_WAIT_S = 5.0
-_RAW = "surrogateescape"  # for names from listdir() that are not UTF-8
 
 
 def _environment_to_send() -> dict[bytes, bytes]:
@@ -106,10 +106,10 @@ class Tasks:
         wait_s = _REMOTE_OUTPUT_WAIT_S if pool else 0.0
         return Spec(
             id=0,
-            category=settings.category,
+            category=printable(settings.category),
             request=self.request(settings),
             features=(self.local_feature,) if options.pool and settings.local else (),
-            env={name.encode(): os.fsencode(value) for name, value in settings.environment},
+            env={os.fsencode(name): os.fsencode(value) for name, value in settings.environment},
             inherited_env=_environment_to_send() if pool and pool.send_environment else {},
             size_variables=True,
             place=Place.SANDBOX if sandboxed else Place.ORIGIN,
@@ -127,22 +127,24 @@ class Tasks:
         containers = self._outputs.containers
         inputs, outputs = [], []
         for name in rule.inputs:
-            path, there = name.encode(errors=_RAW), renamed.get(name, name)
+            path, there = os.fsencode(name), renamed.get(name, name)
             staged = sandboxed and there[0] != "/"
             if staged or name not in self._absent:
                 shallow = name in containers and name not in self._outputs.kept
                 whole = path if name[0] == "/" else here + path
                 inputs.append(
-                    Input(path if there is name else there.encode(), whole, staged=staged, shallow=shallow)
+                    Input(
+                        path if there is name else os.fsencode(there), whole, staged=staged, shallow=shallow
+                    )
                 )
         for name in rule.outputs:
-            path, there = name.encode(errors=_RAW), renamed.get(name, name)
+            path, there = os.fsencode(name), renamed.get(name, name)
             outputs.append(
                 Output(
-                    path if there is name else there.encode(),
+                    path if there is name else os.fsencode(there),
                     path if name[0] == "/" else here + path,
                     staged=sandboxed and there[0] != "/",
                     shallow=name in containers,
                 )
             )
-        return Extra(inputs=inputs, outputs=outputs, label=rule.outputs[0] if rule.outputs else "")
+        return Extra(inputs=inputs, outputs=outputs, label=printable(rule.outputs[0]) if rule.outputs else "")
