@@ -123,6 +123,11 @@ def trusted_with(state: State, worker: Worker, category: Category) -> float:
         return 0
     if evidence.fails_slowly(category, streak):
         return 1
+    if (
+        category.latest_success < streak.sampled_at < math.inf
+        and category.counts.waiting <= category.trusted_out
+    ):
+        return 0  # The peers need these tasks, to show that the queue is sound.
     own = (grant for grant in worker.grants.values() if grant.standing is standing)
     out = sum(grant.number > streak.restricted_after for grant in own)
     return int(out < max(1, evidence.PROBES - streak.probes))
@@ -170,7 +175,8 @@ def review_due(state: State) -> None:
         if category.in_doubt and unwatched and not evidence.has_prospect(state, category, None):
             state.to_review.update((id(standing), standing) for standing in category.in_doubt.values())
     standings, state.to_review = state.to_review, {}
-    for standing in standings.values():
+    # The oldest streaks have the most evidence, and a conviction gives the rest new tasks to compare.
+    for standing in sorted(standings.values(), key=lambda each: each.streak.grant if each.streak else 0):
         _review(state, standing)
 
 
@@ -207,6 +213,7 @@ def _review(state: State, standing: Standing) -> None:
 
 def _remind(state: State, standing: Standing) -> None:
     if standing.worker in standing.category.in_doubt:
+        state.pool.wake(standing.worker)
         state.to_review[id(standing)] = standing
 
 
