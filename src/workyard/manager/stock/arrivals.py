@@ -99,8 +99,11 @@ class _Sink:
         self.hasher = blake3()
         self.error: OSError | None = None
         self._file: BinaryIO | None = None
+        self._hashes = False
 
     def open(self, fallback: bytes, run: str, task: int, destination: bytes) -> None:
+        # An output is handed over by its path, and there is no digest from the worker to check it against.
+        self._hashes = not destination
         try:
             beside = destinations.resolve(destination)
             private = not beside or destinations.is_device(beside)
@@ -112,7 +115,8 @@ class _Sink:
 
     def write(self, data: bytes) -> None:
         if self._file and not self.error:
-            self.hasher.update(data)
+            if self._hashes:
+                self.hasher.update(data)
             try:
                 self._file.write(data)
             except OSError as error:

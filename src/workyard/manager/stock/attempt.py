@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from copy import copy
 
 from workyard.manager.stock import wrapper
 from workyard.manager.stock.shelf import Shelf, Shelved
@@ -56,7 +57,9 @@ class Wanted:
 
 class Attempt:
     def __init__(self, spec: Spec, allocation: Allocation, task: Task) -> None:
-        self.spec, self.allocation, self.task = spec, allocation, task
+        self.spec, self.allocation = spec, allocation
+        self.task = copy(task)
+        """The scheduler numbers its next attempt in the original."""
         self.result = Result(task.id, task.attempt)
         self.number = 0
         """Its id at the worker."""

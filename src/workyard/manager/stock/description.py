@@ -66,7 +66,6 @@ class Description:
             workers=self._totals[b"workers"] if is_foreman else 1,
             features=tuple(self._features),
             time_left_s=max(0.0, self._ends_at - time.time()) if self._ends_at else None,
-            queues=False,
             os=_text(hello.os),
             arch=_text(hello.arch),
             version=f"CCTools {_text(hello.release)}",

@@ -3,12 +3,12 @@
 import itertools
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import msgspec
-from blake3 import blake3
 
 from workyard.manager.destinations import describe
+from workyard.manager.dispatch import Dispatcher
 from workyard.model.data import Blob, Data, Entry, Kind
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
@@ -17,7 +17,6 @@ from workyard.protocol.wq import orders
 from workyard.protocol.wq.reports import Report
 from workyard.protocol.wq.stream import CHUNK_BYTES, Stream, read_chunks
 
-Relocate = Callable[[bytes], bytes]
 _OBJECT_LIMIT = 10_000
 _BLOCK_BYTES = 4096
 
@@ -25,8 +24,8 @@ _BLOCK_BYTES = 4096
 class Shelved:
     """One input at the worker, or on its way. Cached inputs are known by content, whatever their path."""
 
-    def __init__(self, name: bytes, key: bytes | None, given: Input, relocate: Relocate) -> None:
-        self.name, self.key, self._relocate = name, key, relocate
+    def __init__(self, name: bytes, key: bytes | None, given: Input, source: Dispatcher) -> None:
+        self.name, self.key, self._source = name, key, source
         self.users = 0
         self.size = sum(_BLOCK_BYTES + _size(entry) for entry in given.entries)
         self.error = ""
@@ -52,7 +51,7 @@ class Shelved:
     def _read(self, data: Data) -> bytes:
         if isinstance(data, bytes):
             return data
-        return b"".join(read_chunks(self._relocate(data.digest) or data.path, data.size))
+        return b"".join(read_chunks(self._source.relocate(data.digest) or data.path, data.size))
 
     def _entry(self, name: bytes, entry: Entry) -> Iterator[bytes]:
         if entry.kind is Kind.DIRECTORY:
@@ -66,23 +65,23 @@ class Shelved:
             yield bytes(orders.Put(name, len(entry.data), entry.mode, entry.data))
 
     def _content(self, blob: Blob) -> Iterator[bytes]:
-        hasher, left = blake3(), blob.size
+        path, left = self._source.relocate(blob.digest) or blob.path, blob.size
         try:
-            for chunk in read_chunks(self._relocate(blob.digest) or blob.path, blob.size):
-                hasher.update(chunk)
+            for chunk in read_chunks(path, blob.size):
                 left -= len(chunk)
                 yield chunk
         except OSError:
             for start in range(0, left, CHUNK_BYTES):
                 yield bytes(min(CHUNK_BYTES, left - start))
             raise
-        if hasher.digest() != blob.digest:
+        # This reads the file again only if its size or times have changed.
+        if self._source.contents.describe(path).digest != blob.digest:
             raise OSError(0, "it changed while it was being sent", blob.path)
 
 
 class Shelf:
-    def __init__(self, stream: Stream[Report], budget_bytes: int, relocate: Relocate) -> None:
-        self._stream, self._budget, self._relocate = stream, budget_bytes, relocate
+    def __init__(self, stream: Stream[Report], budget_bytes: int, source: Dispatcher) -> None:
+        self._stream, self._budget, self._source = stream, budget_bytes, source
         self._numbers = itertools.count(1)
         self._kept: dict[bytes, Shelved] = {}
         """By key, least recently used first."""
@@ -97,7 +96,7 @@ class Shelf:
         if shelved is None or shelved.error:
             if shelved:
                 self._forget(shelved)
-            shelved = Shelved(b"in-%d" % next(self._numbers), key, given, self._relocate)
+            shelved = Shelved(b"in-%d" % next(self._numbers), key, given, self._source)
             self._make_room(shelved.size)
             self._send(shelved, given)
             self._kept_bytes += shelved.size if key else 0

@@ -41,6 +41,7 @@ class Stream(asyncio.Protocol, Generic[Message]):
         self._writable.set()
         self._outbox: deque[bytes | Iterator[bytes]] = deque()
         self._writer: asyncio.Task[None] | None = None
+        self._files = 0
         self._closing = False
         self._error: Exception | None = None
 
@@ -82,7 +83,13 @@ class Stream(asyncio.Protocol, Generic[Message]):
 
     def send_from_disk(self, chunks: Iterator[bytes]) -> None:
         """Send, in turn, what `chunks` reads on a thread. An error there ends the connection."""
+        self._files += 1
         self._post(chunks)
+
+    @property
+    def reads_disk(self) -> bool:
+        """Whether what is sent now must wait for a file."""
+        return bool(self._files)
 
     def close(self) -> None:
         """End the connection once what was sent has gone out."""
@@ -130,6 +137,7 @@ class Stream(asyncio.Protocol, Generic[Message]):
                     ready, more = await self._loop.run_in_executor(None, _gather, chunks)
                     if not more:
                         outbox.popleft()
+                        self._files -= 1
                 await self._writable.wait()
                 if not self.transport.is_closing():
                     data = b"".join(ready)
