@@ -43,8 +43,8 @@ class Arrivals:
         manager, sink, began = self._manager, _Sink(), self._manager.now()
         try:
             await manager.on_thread(sink.open, *self._place(attempt), destination)
-            async for data in self._stream.body(message):
-                await manager.on_thread(sink.write, data)
+            async for parts in self._stream.body(message):
+                await manager.on_thread(sink.write, parts)
         finally:
             sink.close()
             self._waiting[attempt.result.id, attempt.result.attempt].append(sink.path)
@@ -113,12 +113,12 @@ class _Sink:
         except OSError as error:
             self.error = error
 
-    def write(self, data: bytes) -> None:
+    def write(self, parts: list[bytes]) -> None:
         if self._file and not self.error:
-            if self._hashes:
+            for data in parts if self._hashes else ():
                 self.hasher.update(data)
             try:
-                self._file.write(data)
+                self._file.writelines(parts)
             except OSError as error:
                 self.error = error
 

@@ -115,7 +115,8 @@ class StockLink(WorkerLink):
                 self._watched(self._attempts.by_number.get(report.id), report.name),
                 report.offset,
             )
-            async for data in self._stream.body(report):
+            async for parts in self._stream.body(report):
+                data = b"".join(parts)
                 if wanted:
                     wanted.grow(offset, data)
                 offset += len(data)

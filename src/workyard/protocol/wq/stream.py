@@ -14,6 +14,7 @@ from workyard.protocol.wq.lines import Decoder, Grammar, Message, Piece
 
 CHUNK_BYTES = 1 << 20
 _BACKLOG_BYTES = 8 << 20
+_PARTS = 32
 _ADMITTED = object()
 
 
@@ -34,7 +35,7 @@ class Stream(asyncio.Protocol, Generic[Message]):
         self.bytes_sent = self.bytes_received = 0
         self._decoder = Decoder[Any](_after_password(grammar, password, manager))
         self._decoded: Iterator[Any] = self._decoder.feed(b"")
-        self._arrived: list[bytes] = []
+        self._arrived: deque[bytes] = deque()
         self._backlog = 0
         self._readable = asyncio.Event()
         self._writable = asyncio.Event()
@@ -55,14 +56,19 @@ class Stream(asyncio.Protocol, Generic[Message]):
             self._decoded = self._decoder.feed(await self._read())
         return cast(Message, message)
 
-    async def body(self, message: WithBody) -> AsyncIterator[bytes]:
-        """The body of the message just received, which must be read before the next one."""
-        if message.data is not None:
-            yield message.data
-            return
-        while not (piece := cast(Piece, await self.receive())).last:
-            yield piece.data
-        yield piece.data
+    async def body(self, message: WithBody) -> AsyncIterator[list[bytes]]:
+        """The body of the message just received, which must be read before the next one.
+
+        It comes as lists of what has arrived. Joining those would cost more in page faults than the transfer.
+        """
+        parts, ended = ([], False) if message.data is None else ([message.data], True)
+        while not ended:
+            piece = cast(Piece, await self.receive())
+            parts.append(piece.data)
+            if not (ended := piece.last) and (not self._arrived or len(parts) == _PARTS):
+                yield parts
+                parts = []
+        yield parts
 
     async def save(self, message: WithBody, path: bytes, mode: int = 0o600) -> None:
         """Create `path`, which must not exist, with the body. Only a large one needs a thread."""
@@ -70,8 +76,8 @@ class Stream(asyncio.Protocol, Generic[Message]):
             if message.data is not None:
                 file.write(message.data)
             else:
-                async for data in self.body(message):
-                    await self._loop.run_in_executor(None, file.write, data)
+                async for parts in self.body(message):
+                    await self._loop.run_in_executor(None, file.writelines, parts)
 
     async def skip(self, message: WithBody) -> None:
         async for _ in self.body(message):
@@ -114,10 +120,10 @@ class Stream(asyncio.Protocol, Generic[Message]):
                 raise Unreachable(str(self.closed.result() or "the connection was closed"))
             self._readable.clear()
             await self._readable.wait()
-        data = b"".join(self._arrived)
-        if self._backlog > _BACKLOG_BYTES and not self.transport.is_closing():
+        data = self._arrived.popleft()
+        self._backlog -= len(data)
+        if self._backlog <= _BACKLOG_BYTES < self._backlog + len(data) and not self.transport.is_closing():
             self.transport.resume_reading()
-        self._arrived, self._backlog = [], 0
         return data
 
     def _post(self, item: bytes | Iterator[bytes]) -> None:
