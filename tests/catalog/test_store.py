@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from workyard import jx
 from workyard.catalog.filters import Filter
 from workyard.catalog.server.changes import ChangeLog
-from workyard.catalog.server.entry import admit
+from workyard.catalog.server.entry import admit, key_of
 from workyard.catalog.server.history import History
 from workyard.catalog.server.store import Store
 from workyard.model.errors import BadInput
@@ -33,7 +34,16 @@ def test_ten_thousand_records_are_held_in_order_of_name():
     assert (len(store), store.select("port % 100 == 0", 1)) == (0, [])
 
 
-TERMS = st.sampled_from(['a=="x"', 'b=="y"', 'a!="x"', 'not (a=="x")', "true", 'a+"x"=="xx"', 'a=="x"==true'])
+TEXT_TERMS = [
+    'a=="x"',
+    'b=="y"',
+    'a!="x"',
+    'not (a=="x")',
+    'a=="x"==true',
+    'like(a,"[xy]")',
+    'not like(b,"x")',
+]
+TERMS = st.sampled_from([*TEXT_TERMS, "true", "port>3", "port<=5", "a>1", "a==1", "-port<1", "port+1>4"])
 FILTERS = st.recursive(
     TERMS,
     lambda part: (
@@ -46,14 +56,14 @@ FILTERS = st.recursive(
 
 
 @given(FILTERS)
-@settings(max_examples=150)
-def test_the_stores_short_cuts_select_what_the_filter_does(where):
-    entries = [entry(port=n, a="xyz"[n % 3], b="xyz"[n // 3]) for n in range(9)]
+@settings(max_examples=300)
+def test_short_cuts_select_what_jx_does(where):
+    entries = [entry(port=n, a=["x", "y", 1, 1.5, None][n % 5], b="xyz"[n % 3]) for n in range(15)]
     try:
-        expected = Filter(where).select([each.record for each in entries])
-    except BadInput:
+        expected = list(filter(jx.parse(where).matches, [each.record for each in entries]))
+    except jx.Ambiguous:
         return
-    assert [each.record for each in Store(entries).select(where, 1)] == expected
+    assert [each.record for each in Store(entries).select(where, 1)] == sorted(expected, key=key_of)
 
 
 def test_a_filter_that_takes_too_long_is_refused():

@@ -86,12 +86,9 @@ class Store:
     def _catch_up(self, selection: _Selection) -> None:
         # A record updated twice makes this take in an older one too, which does no harm.
         unseen = list(islice(reversed(self._entries.values()), self._updates - selection.updates_seen))
-        hopeful = unseen
-        for name, text in selection.filter.required_text:
-            hopeful = [entry for entry in hopeful if entry.record.get(name) == text]
-        records = [entry.record for entry in hopeful]
+        records = [entry.record for entry in unseen]
         verdicts = selection.filter.verdicts(records, odd=len(self._entries) // 2, cpu_s=MAX_FILTER_CPU_S)
         if selection.keys:
             selection.keys.difference_update(entry.key for entry in unseen)
-        selection.keys.update(entry.key for entry in compress(hopeful, verdicts))
+        selection.keys.update(entry.key for entry in compress(unseen, verdicts))
         selection.updates_seen = self._updates
