@@ -110,6 +110,8 @@ class Rig:
 
     def close(self):
         self.cut(refuse=True)
+        for greeting in self._greetings:
+            self._loop.call_soon_threadsafe(greeting.cancel)
         self._wait(asyncio.sleep(0.01))
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()

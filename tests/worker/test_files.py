@@ -8,6 +8,7 @@ from tests.harness import until
 from workyard.model.data import Entry, Kind
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Origin, Output, When
+from workyard.protocol import messages as m
 from workyard.protocol import parcels
 from workyard.worker import disk
 
@@ -104,3 +105,15 @@ def test_ten_times_the_disk_passes_through_the_cache(bare_rig):
     assert max(sizes) <= 10 << 20
     too_large = rig.command("true", inputs=[given(b"in", rig.blob(bytes(11 << 20)))])
     assert too_large.outcome is Outcome.STAGING and "10 MB of disk" in too_large.message
+
+
+def test_results_that_the_manager_has_not_taken_hold_back_further_tasks(bare_rig):
+    rig = bare_rig
+    rig.acks = False
+    rig.start_worker("--disk", 10, "--cores", 1)
+    tasks = [rig.start("head -c 3M /dev/urandom") for _ in range(4)]
+    rig.result(tasks[1])
+    rig.send(m.Recall(tasks[3:]))
+    assert rig.result(tasks[3]).outcome is Outcome.RETURNED and tasks[2] not in rig.results
+    rig.send(m.Ack(tasks[:2], [1, 1]))
+    assert rig.result(tasks[2]).outcome is Outcome.SUCCESS

@@ -88,3 +88,10 @@ def test_an_older_slurm_is_asked_for_the_time_left(tmp_path, monkeypatch, printe
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert grant.time_left_s(Options(), {"SLURM_JOB_ID": "7"}) == seconds
+
+
+def test_a_directory_in_memory_offers_no_more_disk_than_the_job_can_hold(detect, tmp_path):
+    device = tmp_path.stat().st_dev
+    mounts = f"30 1 {os.major(device)}:{os.minor(device)} / /tmp rw shared:2 - tmpfs tmpfs rw\n"
+    assert detect({"SLURM_MEM_PER_NODE": "100"}).resources.disk_mb > 100
+    assert detect({"SLURM_MEM_PER_NODE": "100"}, {"proc/self/mountinfo": mounts}).resources.disk_mb == 50

@@ -181,3 +181,13 @@ def test_bad_flags_are_refused():
     ):
         ran = workyard("worker", *flags)
         assert ran.returncode == 2 and cause in ran.stderr
+
+
+def test_a_slot_that_was_suspended_can_run_a_private_task(bare_rig):
+    rig = bare_rig
+    rig.silence_s = 1.5
+    rig.start_worker("--cores", 1)
+    slot = psutil.Process(int(rig.command("echo $PPID").stdout))
+    rig.answers = False
+    until(lambda: rig.send(m.Recall([])) or slot.status() == psutil.STATUS_STOPPED)
+    assert int(rig.command("echo $PPID", origin=None).stdout) == slot.pid

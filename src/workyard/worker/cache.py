@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import weakref
 from collections import Counter
@@ -11,10 +12,14 @@ from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError
 from workyard.model.units import MB, show_size
 from workyard.protocol.bulk import Sealed
+from workyard.protocol.threads import Threads
 from workyard.worker import disk
 from workyard.worker.workspace import Workspace
 
 _RECHECK_S = 1.0
+_RESULTS_KEPT_BYTES = 256 * MB
+"""Few results are wanted again here, and those that are, soon."""
+_SLOW_TO_DELETE_BYTES = 16 * MB
 
 
 class Hold:
@@ -27,8 +32,10 @@ class Hold:
 class Cache:
     """It keeps within half of the disk on offer, since each input is also copied into a sandbox."""
 
-    def __init__(self, workspace: Workspace, disk_mb: int) -> None:
+    def __init__(self, workspace: Workspace, disk_mb: int, on_released: Callable[[], None]) -> None:
         self.workspace = workspace
+        self._on_released = on_released
+        self._loop = asyncio.get_running_loop()
         self._disk = disk_mb * MB
         self._sizes: dict[bytes, int] = {}
         """What is on the disk, oldest first."""
@@ -38,25 +45,46 @@ class Cache:
         self._holds: Counter[bytes] = Counter()
         self._passing: weakref.WeakSet[Hold] = weakref.WeakSet()
         """The holds that will end with no more room being given out, so that waiting for them is safe."""
+        self._unused: dict[bytes, int] = {}
+        """Results that no task has read, oldest first."""
+        self._unused_bytes = 0
         self._pins: dict[bytes, list[Hold]] = {}
         self._spent: set[bytes] = set()
+        self._fresh: set[bytes] = set()
+        """Results that are still held for the manager."""
         self._released = asyncio.Event()
+        self._evictions = itertools.count()
+        self._deleter = Threads(1)
         self._line = asyncio.Lock()
         self._loading: weakref.WeakValueDictionary[bytes, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def __contains__(self, digest: bytes) -> bool:
         return digest in self._sizes
 
+    @property
+    def is_clogged(self) -> bool:
+        """Whether it is full of results that the manager has yet to take."""
+        return self._used > self._disk // 2 and any(digest not in self._pins for digest in self._fresh)
+
     def path(self, digest: bytes) -> bytes:
         return self.workspace.cached(digest)
 
     def hold(self, digests: Iterable[bytes] = (), *, lasting: bool = False) -> Hold:
         hold = Hold()
-        weakref.finalize(hold, self._release, hold.digests).atexit = False
+        self.after(hold, self._release, hold.digests)
         self.extend(hold, digests)
         if not lasting and hold.digests:
             self._passing.add(hold)
         return hold
+
+    def after(self, hold: Hold, call: Callable[[list[bytes]], None], digests: list[bytes]) -> None:
+        """Call this on the loop once the hold has gone, wherever the garbage collector noticed that."""
+
+        def post() -> None:
+            if not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(call, digests)
+
+        weakref.finalize(hold, post).atexit = False
 
     def extend(self, hold: Hold, digests: Iterable[bytes]) -> None:
         for digest in digests:
@@ -64,6 +92,7 @@ class Cache:
             self._holds[digest] += 1
             if digest in self._sizes:
                 self._sizes[digest] = self._sizes.pop(digest)
+                self._unused_bytes -= self._unused.pop(digest, 0)
 
     async def reserve(self, hold: Hold, blobs: list[Blob]) -> None:
         """Add these to the hold, once there is room for those that are absent. First come, first served."""
@@ -93,6 +122,7 @@ class Cache:
 
     def adopt(self, paths: dict[bytes, bytes]) -> Hold:
         """Move in the blobs of a result, given by digest."""
+        self._fresh.update(digest for digest in paths if digest not in self._sizes)
         hold = self.hold(paths)
         for digest, path in paths.items():
             self._enter(digest, path, os.stat(path).st_size)
@@ -152,8 +182,23 @@ class Cache:
         return excess <= 0
 
     def _evict(self, digest: bytes) -> None:
-        self._used -= self._sizes.pop(digest, 0)
-        disk.remove(self.path(digest))
+        self._used -= (size := self._sizes.pop(digest, 0))
+        self._unused_bytes -= self._unused.pop(digest, 0)
+        self._fresh.discard(digest)
+        doomed = self.path(digest)
+        if size >= _SLOW_TO_DELETE_BYTES:
+            with contextlib.suppress(OSError, RuntimeError):
+                os.rename(doomed, doomed := b"%s.%d" % (doomed, next(self._evictions)))
+                self._deleter.run(disk.remove, doomed)
+                return
+        disk.remove(doomed)
+
+    def _set_aside(self, digest: bytes) -> None:
+        self._fresh.remove(digest)
+        self._unused[digest] = size = self._sizes.get(digest, 0)
+        self._unused_bytes += size
+        while self._unused_bytes > _RESULTS_KEPT_BYTES:
+            self._evict(next(iter(self._unused)))
 
     def _release(self, digests: list[bytes]) -> None:
         for digest in digests:
@@ -164,4 +209,7 @@ class Cache:
                 if digest in self._spent:
                     self._spent.remove(digest)
                     self._evict(digest)
+                elif digest in self._fresh:
+                    self._set_aside(digest)
         self._released.set()
+        self._on_released()

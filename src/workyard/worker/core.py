@@ -39,7 +39,7 @@ class Core:
     def __init__(self, grant: Grant, workspace: Workspace, keeper: socket.socket) -> None:
         self.coprocesses: dict[str, Call] = {}
         """By `Spec.coprocess`."""
-        self.cache = Cache(workspace, grant.resources.disk_mb)
+        self.cache = Cache(workspace, grant.resources.disk_mb, self._dispatch)
         self._workspace = workspace
         self._recipes: dict[int, Recipe] = {}
         self._sees = functools.lru_cache(maxsize=256)(origin.sees)

@@ -59,7 +59,7 @@ class Execution:
         backlog, pool = self._backlog, self.pool
         while backlog.ready and pool.fits((first := backlog.ready[0]).allocation):
             now = time.monotonic()
-            if now >= self.leased_until and first.recipe.sees_origin:
+            if (now >= self.leased_until and first.recipe.sees_origin) or self._cache.is_clogged:
                 break
             group = backlog.take(pool.lanes(first.allocation) if len(first.tasks) > 1 else 1)
             if now + group.recipe.spec.expected_s > self.deadline:
@@ -103,6 +103,8 @@ class Execution:
     def close(self) -> None:
         if self._ticker:
             self._ticker.cancel()
+        self._backlog.ready.clear()
+        self.pool.busy.clear()
         self.pool.close()
 
     def _start(self, group: Group) -> None:
@@ -145,9 +147,9 @@ class Execution:
         if ended < len(group.tasks):
             self._backlog.put_back(group.part(group.tasks[ended:]))
         self.pool.release(slot)
-        self.dispatch()
         if results:
             self._deliver(results, slot.directory)
+        self.dispatch()
 
     def _tick(self) -> None:
         now = time.monotonic()

@@ -38,6 +38,8 @@ def detect(options: Options, scratch: bytes, env: Environment = os.environ, root
     cores = min(_core_limits(env, ad, root))
     memory_mb = min(_memory_limits_mb(env, ad, root, cores))
     disk_mb = min([space.f_bavail * space.f_frsize // MB, *(kb // 1024 for kb in _numbers(ad.get("disk")))])
+    if _is_in_memory(scratch, root):
+        disk_mb = min(disk_mb, memory_mb // 2)
     detected = Resources(cores, memory_mb - min(_RESERVE_MB, memory_mb // 10), disk_mb, len(gpus.ids))
     warnings = [
         f"offering {show(asked)} {noun} as asked, though this job has only {show(has)}"
@@ -78,6 +80,13 @@ def _read(path: Path) -> str:
 def _classad(path: str | None) -> dict[str, str]:
     pairs = (line.partition("=") for line in _read(Path(path)).splitlines()) if path else ()
     return {name.strip().lower(): value for name, _, value in pairs}
+
+
+def _is_in_memory(path: bytes, root: Path) -> bool:
+    """Files on a tmpfs count against the job's memory."""
+    device = os.stat(path).st_dev
+    mount = rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - tmpfs "
+    return bool(re.search(mount, _read(root / "proc/self/mountinfo"), re.MULTILINE))
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

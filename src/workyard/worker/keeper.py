@@ -122,12 +122,12 @@ class Keeper:
             self._tell(message)
 
     def _keep_lease(self) -> None:
+        before, self._suspended = self._suspended, set()
         if time.monotonic() >= self._lease:
             self._suspended = {pid for pid, slot in self._slots.items() if ledger.is_in_origin(slot.ledger)}
-            self._signal(self._suspended, signal.SIGSTOP)
-        elif self._suspended:
-            self._signal(self._suspended, signal.SIGCONT)
-            self._suspended = set()
+        # Stopping them again catches any process that was forked as they were last stopped.
+        self._signal(self._suspended, signal.SIGSTOP)
+        self._signal(before - self._suspended, signal.SIGCONT)
 
     def _signal(self, slots: set[int], number: signal.Signals) -> None:
         children = family.census() if slots else {}

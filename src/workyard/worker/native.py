@@ -145,8 +145,9 @@ class NativeLink:
         self._channel, self._worker.connected = None, False
         self._joined.clear()
         self._transfers.close()
-        # A manager that sees the connection end runs these tasks elsewhere at once.
-        self._worker.engine.lease(0.0)
+        if self.run:
+            # A manager that sees the connection end runs these tasks elsewhere at once.
+            self._worker.engine.lease(0.0)
 
     def _on_message(self, message: m.ToWorker) -> None:
         engine, self._heard = self._worker.engine, True

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import weakref
 from collections.abc import Awaitable, Callable, Container
 
 from workyard.model.data import Blob, Entry, Kind
@@ -74,7 +73,7 @@ class Stager:
             source_key(file, first, era) for file in staged_inputs(first) if file.url or file.command
         ]:
             self._cache.extend(hold, keys)
-            weakref.finalize(hold, self._weigh, keys).atexit = False
+            self._cache.after(hold, self._weigh, keys)
 
     async def _bring(self, group: Group, hold: Hold, blobs: list[Blob]) -> None:
         async def carry() -> None:

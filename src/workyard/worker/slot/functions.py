@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import faulthandler
 import os
+import resource
 import signal
 import sys
 import time
@@ -30,6 +31,11 @@ _MEASURED_FROM_S = 0.005
 _LOADING_GRACE_S = 120.0
 """Imports are not run time, but one that hangs should still meet the time limit."""
 _LINE_BUFFERED = 1
+
+
+def _cpu_s() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 class _Vanished(Exception):
@@ -75,9 +81,10 @@ class FunctionRunner(Runner):
     def executor(self, order: Order, spec: Spec) -> Execute:
         if not self._streams:
             self._capture(merged=spec.work_queue)
+        sys.stdout, sys.stderr = self._stdout, self._stderr
         if order.spec or spec.work_queue:
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
-        self._cpu_s = time.process_time() + sum(os.times()[2:4])
+        self._cpu_s = _cpu_s()
         function = self._functions.get(order.serial)
         limit_mb = order.allocation.memory_limit_mb
 
@@ -135,7 +142,7 @@ class FunctionRunner(Runner):
             modules.install(self._find(spec.modules))
             self._has_modules = True
         function = calls.load_function(spec.function, self._find)
-        self._cpu_s = time.process_time() + sum(os.times()[2:4])
+        self._cpu_s = _cpu_s()
         self.began[0] = time.monotonic()
         return function
 
@@ -159,9 +166,7 @@ class FunctionRunner(Runner):
         self._stdout, self._stderr = (
             os.fdopen(number, "w", 1, "utf-8", "backslashreplace", closefd=False) for number in (1, 2)
         )
-        vars(sys).update(
-            stdout=self._stdout, __stdout__=self._stdout, stderr=self._stderr, __stderr__=self._stderr
-        )
+        vars(sys).update(__stdout__=self._stdout, __stderr__=self._stderr)
         family.libc.setvbuf(ctypes.c_void_p.in_dll(family.libc, "stdout"), None, _LINE_BUFFERED, 0)
         faulthandler.enable(2)
 
@@ -185,7 +190,7 @@ class FunctionRunner(Runner):
     def _measure(self, result: Result, limit_mb: int) -> None:
         family.libc.fflush(None)
         usage, status = usage_of(result), family.read_proc("self", "status")
-        cpu_s = time.process_time() + sum(os.times()[2:4])
+        cpu_s = _cpu_s()
         usage.cpu_s, self._cpu_s = cpu_s - self._cpu_s, cpu_s
         usage.memory_mb = family.size_in(status, b"VmHWM")
         with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as peak:
