@@ -68,8 +68,8 @@ def with_worker(trial):
             return expect(manager.wait(), 0)
 
 
-def rules_a_second(shape, engine, trial):
-    rules = shape(1000 if trial.quick else 5000)
+def rules_a_second(shape, size, engine, trial):
+    rules = shape(size // 5 if trial.quick else size)
     write(rules)
     elapsed = timed(lambda: engine(trial))
     expect({Path(made).read_text() for made, _, _ in rules}, {"data\n"})
@@ -100,14 +100,15 @@ def load_memory(trial):
 ROWS = [
     *(
         Row(
-            f"flow_{shape.__name__}_{place}",
-            f"Workflow, {shape.__name__}, {words}",
+            f"flow_{shape.__name__}_{place}_{size}",
+            f"Workflow of {size:,} rules, {shape.__name__}, {words}",
             "rules/s",
-            dict.fromkeys([SUBJECT, "makeflow"], functools.partial(rules_a_second, shape, engine)),
+            dict.fromkeys([SUBJECT, "makeflow"], functools.partial(rules_a_second, shape, size, engine)),
             required_ratio=2,
         )
         for place, words, engine in [("local", "local", locally), ("worker", "on a worker", with_worker)]
         for shape in (wide, deep, diamonds)
+        for size in (1000, 5000)  # Stock slows down as a workflow grows.
     ),
     Row(
         "flow_up_to_date",

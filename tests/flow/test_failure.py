@@ -98,8 +98,8 @@ def test_clean():
     Path("source").touch()
     write(rule("a", "source"), rule("b", "a"), rule("c", "b"))
     flow()
-    assert flow("--clean", "outputs", "-n").stdout == "would delete c\n"
-    assert flow("--clean", "intermediates").stdout == "deleted a\ndeleted b\n"
+    assert flow("--clean-only", "outputs", "-n").stdout == "would delete c\n"
+    assert flow("--clean-only", "intermediates").stdout == "deleted a\ndeleted b\n"
     flow("--clean")
     assert {str(path) for path in Path().rglob("*") if path.is_file()} <= {
         "ran",

@@ -15,7 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--check", action="store_true", help="only look for faults in the workflow")
     instead("--graph", metavar="OUT", help="only draw it, to a .svg or .dot file, or as DOT to -")
-    instead("--clean", nargs="?", const="all", choices=CLEANING, help="delete what it made (default: all)")
+    instead("--clean", action="store_const", const="all", help="delete all that it made, and its journal")
+    instead("--clean-only", dest="clean", choices=CLEANING[1:], help="those that a rule reads, or the rest")
     add("-n", "--dry-run", action="store_true", help="say what would run, and why")
     add("--fresh", action="store_true", help="run every rule, even those that are up to date")
     add("--name", metavar="NAME", help="run on the workers that join with `workyard worker NAME`")
