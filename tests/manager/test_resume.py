@@ -203,6 +203,20 @@ def test_a_served_run_outlives_its_client_a_logout_and_its_own_death(processes):
     assert server.wait(60) == 0
 
 
+def test_clients_that_resume_at_once_do_not_cancel_each_others_tasks(processes):
+    processes.workyard("serve", "s")
+    until(registry.managers)
+    with Executor.connect("s", resume=True) as first:
+        future = first.command("echo done")
+        first.status()
+        with Executor.connect("s", resume=True) as second:
+            twin = second.command("echo done")
+            second.status()
+            twin.cancel()
+        processes.workyard("worker", "s", "--cores", 1)
+        assert future.result(60).stdout == "done\n"
+
+
 def test_a_detached_manager_returns_once_it_serves():
     assert "serving s" in workyard("serve", "s", "--detach").stderr
     try:

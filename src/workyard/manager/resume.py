@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from workyard.journal.ledger import Ledger, Line
@@ -24,6 +25,19 @@ _QUIET_S = 0.5
 _PAGE = 1000
 
 
+class _Gathered(Struct):
+    """Decisions not yet passed on, so that the journal and the client get them in batches."""
+
+    answered: list[Result] = []
+    earlier: dict[int, int] = {}
+    fresh: list[tuple[Spec, list[Task]]] = []
+    replaces: dict[int, int] = {}
+
+
+def _any_adopts(run: tuple[Spec, list[Task]]) -> bool:
+    return any(task.extra and task.extra.adopt for task in run[1])
+
+
 class Resumption:
     """`reuse` says whether other sessions' tasks count. The session's own always do."""
 
@@ -34,6 +48,7 @@ class Resumption:
         self._ledger = Ledger()
         self._matcher: Matcher | None = None
         self._adopted: dict[int, tuple[list[Stamp], list[Stamp]]] = {}
+        self._gathered = _Gathered()
         self._counts: Counter[str] = Counter()
         self._said: Counter[str] = Counter()
         self._summary: asyncio.TimerHandle | None = None
@@ -87,53 +102,62 @@ class Resumption:
         ]
 
     async def submit(self, runs: list[tuple[Spec, list[Task]]]) -> None:
-        manager, session = self._manager, self._session
+        manager = self._manager
+        if not (self._ledger.lines or manager.settings.dry_run or any(map(_any_adopts, runs))):
+            self._session.enqueue(runs)
+            return
         work = [(spec, task) for spec, tasks in runs for task in tasks]
         verdicts = await manager.on_thread(self._judge_all, work)
         # What has finished meanwhile must be in the ledger before it is taken for unfinished.
         manager.turn()
-        fresh: list[tuple[Spec, list[Task]]] = []
-        replaces: dict[int, int] = {}
-        answered: list[Result] = []
-        earlier: dict[int, int] = {}
         if adopted := [(spec, task) for spec, task in work if task.id in self._adopted]:
             self._journal_adoptions(adopted)
-        for (spec, task), (line, reason, evidence) in zip(work, verdicts, strict=True):
-            if task.id in self._adopted:
-                answered.append(self._reused(spec, Result(task.id, detail=_ADOPTED)))
-                continue
-            if line and not reason:
-                known = task.id in self._ledger.lines or task.id in self._ledger.reused
-                if line.result and (known or line.result.outcome is Outcome.SUCCESS):
-                    answered.append(line.result if known else self._reused(spec, line.result))
-                    earlier[task.id] = line.task.id
-                    continue
-                if not manager.settings.dry_run:
-                    session.answer(answered, earlier)
-                    session.enqueue(fresh, replaces)
-                    fresh, replaces, answered, earlier = [], {}, [], {}
-                    self._carry_on(spec, task, line, known)
-                    continue
-            self._counts[reason or "unfinished"] += 1
-            if manager.settings.dry_run:
-                why = f"{reason}: {evidence}" if evidence else reason or "unfinished"
-                answered.append(failure(task.id, 0, Outcome.CANCELLED, why))
-                continue
-            if not fresh or fresh[-1][0] is not spec:
-                fresh.append((spec, []))
-            fresh[-1][1].append(task)
-            if line:
-                replaces[task.id] = line.first
-                self._supersede(line)
-        session.answer(answered, earlier)
-        if any(line is None for line, _, _ in verdicts) and self._reuse:
+        for (spec, task), verdict in zip(work, verdicts, strict=True):
+            self._place(spec, task, verdict)
+        self._pass_on()
+        if self._reuse and any(verdict.line is None for verdict in verdicts):
             manager.orphans.drop_unsandboxed()
-        session.enqueue(fresh, replaces)
         manager.orphans.expire_later()
-        if not self._said and not manager.settings.dry_run:
+        if not self._said:
             if self._summary:
                 self._summary.cancel()
             self._summary = manager.loop.call_later(_QUIET_S, self.say_summary)
+
+    def _place(self, spec: Spec, task: Task, verdict: Verdict) -> None:
+        line, reason, evidence = verdict
+        dry_run, gathered = self._manager.settings.dry_run, self._gathered
+        if task.id in self._adopted:
+            gathered.answered.append(self._reused(spec, Result(task.id, detail=_ADOPTED)))
+            return
+        if line and not reason:
+            known = task.id in self._ledger.lines or task.id in self._ledger.reused
+            if line.result and (known or line.result.outcome is Outcome.SUCCESS):
+                gathered.answered.append(line.result if known else self._reused(spec, line.result))
+                gathered.earlier[task.id] = line.task.id
+                return
+            if not dry_run:
+                self._pass_on()  # Its parents may be among them.
+                self._carry_on(spec, task, line, known)
+                return
+        reason = reason or "unfinished"
+        self._counts[reason] += 1
+        if dry_run:
+            why = f"{reason}: {evidence}" if evidence else reason
+            gathered.answered.append(failure(task.id, 0, Outcome.CANCELLED, why))
+            return
+        if not gathered.fresh or gathered.fresh[-1][0] is not spec:
+            gathered.fresh.append((spec, []))
+        gathered.fresh[-1][1].append(task)
+        if line:
+            gathered.replaces[task.id] = line.first
+            self._supersede(line)
+
+    def _pass_on(self) -> None:
+        gathered = self._gathered
+        if gathered.answered or gathered.fresh:
+            self._gathered = _Gathered()
+            self._session.answer(gathered.answered, gathered.earlier)
+            self._session.enqueue(gathered.fresh, gathered.replaces)
 
     def _judge_all(self, work: list[tuple[Spec, Task]]) -> list[Verdict]:
         return [self._judge(spec, task) for spec, task in work]
@@ -145,6 +169,9 @@ class Resumption:
         if self._matcher is None:
             return Verdict(None, "new")
         verdict = self._matcher.match(spec, task, aliases)
+        line = verdict.line
+        if line and not line.result and self._manager.clients.is_awaited(line.task.id):
+            return Verdict(None, "also submitted by a client that is still connected")
         if verdict.line and not verdict.reason:
             # Noted at once, since a dependant later in this batch must find it.
             aliases[task.id] = verdict.line.task.id
@@ -200,8 +227,7 @@ class Resumption:
     def _supersede(self, line: Line) -> None:
         if not line.result:
             self._manager.orphans.drop([line.task.id])
-            if not self._manager.clients.is_awaited(line.task.id):
-                self._manager.scheduler.cancel([line.task.id], self._manager.now())
+            self._manager.scheduler.cancel([line.task.id], self._manager.now())
 
     def say_summary(self) -> None:
         counts = self._counts
