@@ -5,18 +5,16 @@ The `data.*.plain` rows repeat them with every system's defaults on one host, wh
 encrypt, Ray shares memory, and Workyard reads files in place.
 """
 
-import asyncio
 import filecmp
 import os
 import random
 import socket
 import statistics
-import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import movers
+from benchmarks import movers, proxy
 from benchmarks.harness import SUBJECT, WORKYARD, Row, background, expect, timed
 from benchmarks.rows.breadth import reduce_tree
 from benchmarks.systems import start
@@ -155,33 +153,6 @@ def tree(trial, size_mb, leaves):
         return median_of_three(once)
 
 
-@contextmanager
-def throttled(port, bytes_a_second):
-    """The port of a proxy to the manager, whose downloads all share one link of that rate."""
-    free_at = 0.0
-
-    async def carry(reader, writer, slow):
-        nonlocal free_at
-        with ExitStack() as stack:
-            stack.callback(writer.close)
-            while data := await reader.read(1 << 16):
-                if slow:
-                    free_at = max(free_at, time.monotonic() - 0.005) + len(data) / bytes_a_second
-                    await asyncio.sleep(free_at - time.monotonic())
-                writer.write(data)
-                await writer.drain()
-
-    async def relay(near_reader, near_writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        ways = carry(near_reader, far_writer, False), carry(far_reader, near_writer, True)
-        await asyncio.gather(*ways, return_exceptions=True)
-
-    loop = asyncio.new_event_loop()
-    server = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    yield server.sockets[0].getsockname()[1]
-
-
 def broadcast(trial, workers=32, size_mb=32, link_mb=25):
     """The time that 32 workers take to get one input, as a share of the time to send it to each."""
     import workyard
@@ -189,7 +160,7 @@ def broadcast(trial, workers=32, size_mb=32, link_mb=25):
     os.environ["WORKYARD_ALWAYS_STREAM"] = "1"
     with ExitStack() as stack:
         yard = stack.enter_context(workyard.Executor(name="bench"))
-        port = stack.enter_context(throttled(yard.status().run.port, link_mb * MB))
+        port = proxy.throttled(yard.port, link_mb * MB)
         each = [yard.options(features=[f"w{number}"]) for number in range(workers)]
         for number in range(workers):
             stack.enter_context(

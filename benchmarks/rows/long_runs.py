@@ -17,7 +17,7 @@ def same(value):
     return value
 
 
-def _manager():
+def manager_process():
     import psutil
 
     from workyard.catalog import registry
@@ -25,7 +25,7 @@ def _manager():
     return psutil.Process(registry.managers()[0].pid)
 
 
-def _peak_mb(pid):
+def peak_mb(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
@@ -35,7 +35,7 @@ def _worker(trial):
 
 
 @contextmanager
-def _executor(**options):
+def named_executor(**options):
     import workyard
 
     with workyard.Executor(name="bench", **options) as yard:
@@ -50,11 +50,11 @@ def _queue(yard, count):
 
 
 def queued_memory(trial):
-    with _executor() as yard:
+    with named_executor() as yard:
         futures = _queue(yard, 1_000_000)
         with _worker(trial):
             expect(sum(future.result() for future in futures), sum(range(len(futures))))
-            return _peak_mb(os.getpid()) + _peak_mb(_manager().pid)
+            return peak_mb(os.getpid()) + peak_mb(manager_process().pid)
 
 
 def queued_rate(trial):
@@ -64,7 +64,7 @@ def queued_rate(trial):
         futures = [yard.submit(same, number) for number in range(count)]
         expect(sum(future.result() for future in futures), sum(range(count)))
 
-    with _worker(trial), _executor() as yard:
+    with _worker(trial), named_executor() as yard:
         calls(50_000)
         short_s = timed(lambda: [calls(10_000) for _ in range(100)])
         return timed(lambda: calls(1_000_000)) / short_s
@@ -72,13 +72,13 @@ def queued_rate(trial):
 
 def _map_through(trial, count):
     """Peak memory after a tenth of the tasks and after all, and the journal's size."""
-    with _worker(trial) as worker, _executor() as yard:
-        pids = [os.getpid(), _manager().pid, worker.pid]
+    with _worker(trial) as worker, named_executor() as yard:
+        pids = [os.getpid(), manager_process().pid, worker.pid]
         results = yard.map(same, range(count))
         total = sum(itertools.islice(results, count // 10))
-        early_mb = sum(map(_peak_mb, pids))
+        early_mb = sum(map(peak_mb, pids))
         expect(total + sum(results), sum(range(count)))
-        return early_mb, sum(map(_peak_mb, pids)), os.path.getsize(".workyard/bench/journal")
+        return early_mb, sum(map(peak_mb, pids)), os.path.getsize(".workyard/bench/journal")
 
 
 def map_growth(trial):
@@ -104,7 +104,7 @@ def run_growth(trial):
         for seen, _ in enumerate(run.stdout, 1):
             if seen in (count // 3, count - count // 10):
                 family = [psutil.Process(run.pid), *psutil.Process(run.pid).children()]
-                marks.append(sum(_peak_mb(member.pid) for member in family))
+                marks.append(sum(peak_mb(member.pid) for member in family))
     expect((run.returncode, seen), (0, count))
     return marks[1] / marks[0]
 
@@ -129,13 +129,13 @@ def churn(trial):
             futures += [yard.submit(len, os.urandom(300_000)), yard.submit(int, "not a number")]
             futures.append(yard.command("cp in out", inputs={"in": "in"}, outputs={"out": "out"}))
             expect(sum(future.exception() is not None for future in futures), 1)
-        processes = [psutil.Process(), _manager()]
+        processes = [psutil.Process(), manager_process()]
         files = sum(len(names) for _, _, names in os.walk(".workyard/bench/spool"))
         return sum(p.memory_info().rss for p in processes), sum(p.num_fds() for p in processes) + files
 
     import psutil
 
-    with _executor(on_failures="continue") as yard, _worker(trial):
+    with named_executor(on_failures="continue") as yard, _worker(trial):
         (thread := threading.Thread(target=workers)).start()
         try:
             start = time.monotonic()
