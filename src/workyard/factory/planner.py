@@ -107,13 +107,14 @@ class Planner:
         may_queue = self.settings.max_queued - sum(room.queued for room in ours)
         # In a large pool most workers are full, and need not be looked at once for each shape.
         least_cores = min((want.size.cores for want in wants), default=0)
-        open_rooms = [room for room in lasting if room.free is None or room.free.cores >= least_cores]
+        open_rooms = lasting
         rivals = [room for room in lasting if room.rival]
         used: set[str | None] = set()
         hardest_first = sorted(
             wants, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True
         )
         for want in hardest_first:
+            open_rooms = [room for room in open_rooms if room.free is None or room.free.cores >= least_cores]
             slots = self._pack(want, want.slots(clear_within_s), open_rooms, used)
             if slots and (reason := self._why_unfit(want)):
                 plan.unfit.append(f"no job is submitted for {_describe(want)}: {reason}")

@@ -5,7 +5,6 @@ Time is an argument, so the simulation drives this same class.
 
 import math
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Callable
 
@@ -19,7 +18,7 @@ from workyard.factory.settings import Settings
 from workyard.factory.sizes import Request, Size
 from workyard.factory.trouble import Backoff
 from workyard.factory.view import View, Worker
-from workyard.factory.watch import Watch
+from workyard.factory.watch import Watch, with_log
 from workyard.model.errors import WorkyardError
 from workyard.model.status import FactoryStatus
 from workyard.model.task import Resources
@@ -219,7 +218,7 @@ class Pool:
             self._say_once("the nodes cannot run this Python, so the worker will travel with its own")
             self._ship = True
             return
-        message = f"job {job.id} {what}:\n{textwrap.indent(evidence, '  | ')}"
+        message = with_log(f"job {job.id} {what}", evidence)
         # Jobs that went in together fail together, and that is one try.
         if job.submitted_at >= self.failures.failed_at or not self.failures.streak:
             self.failures.fail(now, message)

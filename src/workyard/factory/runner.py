@@ -86,7 +86,7 @@ class Runner:
             seen = now if view else seen
             if self.exit_after_s is not None and now - seen > self.exit_after_s:
                 return
-            # Quick at first, when the program is about to submit. Never over 5% of the manager's time or ours.
+            # Quick at first, when the program is about to submit. Later, busy for about 5% of the time.
             cost_s = max(now - asked, time.thread_time() - cpu_s)
             pause_s = max(0.2 if now - began < _EAGER_FOR_S else 1.0, min(10.0, 20 * cost_s))
             self.stopping.wait(pause_s * random.uniform(0.75, 1.25))

@@ -14,6 +14,8 @@ CACHE = "${WORKYARD_NODE_CACHE:-/tmp}/workyard-cache-$(id -u)"
 CLAIM_CACHE = f'cache={CACHE} && mkdir -p -m 700 "$cache" && [ -O "$cache" ] && [ ! -L "$cache" ]'
 
 # `unpack NAME COMMAND...` runs COMMAND in a new directory, once for each node and user, and sets $unpacked.
+# The link makes a copy visible only when it is whole. The lock only saves work, as a small image may lack
+# flock.
 UNPACK = f"""\
 unpack() {{
   {CLAIM_CACHE} || {{
@@ -22,9 +24,11 @@ unpack() {{
   }}
   unpacked=$cache/$1
   shift
-  [ -e "$unpacked/.ready" ] || (
-    flock 9 || exit
-    [ -e "$unpacked/.ready" ] && exit
-    rm -rf "$unpacked" && mkdir "$unpacked" && cd "$unpacked" && "$@" 9>&- && : >.ready
+  [ -d "$unpacked" ] || (
+    flock 9 2>/dev/null && [ ! -d "$unpacked" ] && rm -rf "$unpacked" "$unpacked".copy.*
+    [ -d "$unpacked" ] && exit
+    copy=$(mktemp -d "$unpacked.copy.XXXXXX") || exit
+    cd "$copy" && "$@" 9>&- && ln -sn "$copy" "$unpacked" || rm -rf "$copy"
+    [ -d "$unpacked" ]
   ) 9>"$unpacked.lock"
 }}"""

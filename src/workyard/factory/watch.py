@@ -1,6 +1,7 @@
 """Keep the ledger true while asking the batch system little, and notice the jobs that come to nothing."""
 
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 
 from workyard.factory.backends.base import Backend, BatchError
@@ -98,5 +99,9 @@ class Watch:
                 self.failed(job, f"brought no worker in {show_duration(_HOPELESS_START_S)}", now)
             elif now - job.since > _SLOW_START_S and not self.slow_start:
                 log = self.backend.log(job.id) if job.id in started else ""
-                self.slow_start = f"job {job.id} has started, but its worker has not connected\n{log}".strip()
+                self.slow_start = with_log(f"job {job.id} has started, but its worker has not connected", log)
         self.cancel(hopeless, now)
+
+
+def with_log(message: str, log: str) -> str:
+    return f"{message}:\n{textwrap.indent(log, '  | ')}" if log else message
