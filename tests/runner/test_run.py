@@ -130,9 +130,10 @@ def test_the_input_is_read_through_a_window(monkeypatch, capfd):
     monkeypatch.setattr(
         driver.Session, "enter", lambda self, job: (unfinished.append(len(self.unfinished)), enter(self, job))
     )
-    assert main(["run", "-k", "echo", ":::", *map(str, range(100))]) == 0
+    assert main(["run", "--name", "w", "--local-cores", "1", "-k", "echo", ":::", *map(str, range(100))]) == 0
     assert capfd.readouterr().out.split() == [*map(str, range(100))]
     assert max(unfinished) < 15
+    assert "100 of 100 tasks ended" in workyard("status", "w").stdout
 
 
 def test_bad_input_in_a_pipe_lets_the_tasks_before_it_finish():

@@ -16,6 +16,11 @@ def of_kind(*kinds: type) -> Sieve:
 def mentioning(values: Iterable[int | str]) -> Sieve:
     """Passes every record that holds one of these ids, names or field names, and perhaps some others."""
     marks = [encode(value) for value in values]
-    if len(marks) == 1:
-        return lambda body: marks[0] in body
-    return lambda body: any(mark in body for mark in marks)
+
+    def holds_one(body: bytes) -> bool:
+        for mark in marks:  # noqa: SIM110 - `any` takes twice as long, and this sees every record
+            if mark in body:
+                return True
+        return False
+
+    return holds_one

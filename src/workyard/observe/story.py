@@ -62,8 +62,8 @@ def _scan(directory: RunDirectory, ids: Collection[int]) -> tuple[dict[int, Stor
     aliases: dict[int, int] = {}
     specs: dict[int, Spec] = {}
     hosts: dict[str, str] = {}
-    named, joined = mentioning([*ids, "category"]), of_kind(WorkerJoined)
-    for record in directory.reader().read(sieve=lambda body: named(body) or joined(body)):
+    # Only specs have a category, and only a worker that joins has an offer.
+    for record in directory.reader().read(sieve=mentioning([*ids, "category", "offer"])):
         if isinstance(record, Submitted):
             specs.update((spec.id, spec) for spec in record.specs)
             for task in record.tasks:

@@ -82,6 +82,7 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
     to_come = _some(running=tasks.running, waiting=queued, blocked=tasks.blocked, held=tasks.held)
     yield "Unfinished", ", ".join(to_come + _some(not_yet_submitted=snapshot.tasks_left))
     here = _some(connected=pool.connected, busy=pool.busy, quarantined=pool.quarantined)
+    here = here if run.ended_at is None else _some(at_the_end=pool.connected)
     gone = _some(
         lost=pool.lost, evicted=pool.evicted, left=pool.released + pool.idled_out + pool.fast_aborted
     )

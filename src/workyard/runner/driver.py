@@ -13,7 +13,7 @@ from workyard.client.session import Session
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.result import Outcome
 from workyard.model.status import Snapshot
-from workyard.protocol.messages import Progress
+from workyard.protocol.messages import Ask, Progress
 from workyard.protocol.requests import Expect, GetStatus
 from workyard.runner.plan import Plan
 from workyard.runner.report import Report
@@ -72,12 +72,18 @@ class Driver:
                         for row in batch[start : start + _STEP]:
                             enter(make(row, self._submitted + 1))
                             self._submitted += 1
+                        if (total := self._plan.total) and total > _STEP:
+                            self._expect(max(0, total - self._submitted))
             self._read_all = True
         except Exception as error:
             self._bad_input = error
         finally:
             self._feeding = False
             self.post(None)
+
+    def _expect(self, tasks_left: int) -> None:
+        """Tell the manager what lies beyond the window, and wait for no answer."""
+        self._session.post(Ask(-1, Expect(tasks_left)))
 
     def _may_feed(self) -> bool:
         return not self._feeding or self._submitted - self._report.ended - len(self._held) < self._window
@@ -137,10 +143,6 @@ class Driver:
         assert self._snapshot
         self._refuse_unfit(self._snapshot)
         self._window = max(_LEAST_WINDOW, 4 * self._snapshot.pool.total.cores)
-        if self._plan.total is not None:
-            left = max(0, self._plan.total - self._submitted) if self._feeding else 0
-            if left != self._snapshot.tasks_left:
-                self._session.ask(Expect(left))
         self._asked_at = time.monotonic()
 
     def _refuse_unfit(self, snapshot: Snapshot) -> None:
@@ -152,12 +154,14 @@ class Driver:
                     hint="ask for less, or bring larger workers with --on or --name",
                 )
 
-    def finish(self, name: str) -> None:
+    def finish(self, name: str, served: bool) -> None:
         """Also after Ctrl-C: whatever has ended is shown and counted."""
         self._stop_feeding()
         self._keep_order = False
         for _, job in sorted(self._early.items()):
             self._report.take(job)
+        if served:
+            self._expect(0)
         self._session.close()
         with contextlib.suppress(WorkyardError):
             self._drain()

@@ -82,7 +82,7 @@ def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
         if where.admit:
             session.set(where.admit)
         driver.start(session, TaskMaker(plan, checked, session))
-        stack.callback(driver.finish, name or session.run.name)
+        stack.callback(driver.finish, name or session.run.name, bool(where.to))
         if where.factory and not where.dry_run:
             where.factory.start(session.run, session.workers_failed)
             stack.callback(where.factory.stop)

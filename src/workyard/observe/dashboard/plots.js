@@ -15,7 +15,7 @@ function timeAxis(first, last, left, right, bottom) {
   for (let at = Math.ceil(first / step) * step; at <= last; at += step) {
     marks.push(svg("line", { class: "rule", x1: x(at), x2: x(at), y1: 6, y2: bottom + 3 }));
     const label = svg("text", { x: x(at), y: bottom + 15, "text-anchor": "middle" }, clock(at).slice(...shown));
-    if (x(at) < right - 20) marks.push(label);
+    if (x(at) > 20 && x(at) < right - 20) marks.push(label);
   }
   return { x, marks };
 }
