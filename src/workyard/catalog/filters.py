@@ -11,6 +11,7 @@ from workyard import jx
 from workyard.catalog.dialect import Record
 from workyard.jx import nodes
 from workyard.jx.parser import parse_tree
+from workyard.jx.patterns import quick_search
 from workyard.model.errors import BadInput
 
 _BATCH = 64
@@ -95,8 +96,7 @@ def _compared(field: str, holds: Callable[[Any, Any], bool], bound: int) -> Scre
 
 def _like(field: str, pattern: str) -> Screen:
     """A long text is left to JX, which counts the cost."""
-    # RE2 takes bytes too, and is then spared working out the offsets of characters.
-    search: Callable[[Any], Any] = jx.compile_pattern(pattern).search
+    search = quick_search(pattern)
     return lambda records, places: [
         at
         for at in places
