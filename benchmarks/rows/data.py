@@ -43,9 +43,17 @@ def median_of_three(once):
     return statistics.median(figures)
 
 
+def warm_memory(size_mb):
+    """A virtual machine may give idle pages back to its host, and whoever touches them next pays dearly."""
+    with open("ballast", "wb") as file:
+        file.writelines([bytes(MB)] * size_mb)
+    os.unlink("ballast")
+
+
 def large_file(mover, trial):
     def once(name):
         write_random(name, large_mb(trial))
+        warm_memory(4 * large_mb(trial))
         elapsed = timed(lambda: mover.run([("cp in out", name, f"{name}.out")]))
         expect(filecmp.cmp(name, f"{name}.out", shallow=False), True)
         os.unlink(name), os.unlink(f"{name}.out")
@@ -96,6 +104,7 @@ def array(mover, trial):
     def once(_):
         first = random.random()
         given = numpy.arange(first, first + large_mb(trial) * MB // 8 - 0.5)
+        warm_memory(4 * large_mb(trial))
         began = time.perf_counter()
         total = mover.call(negate, given).sum()
         elapsed = time.perf_counter() - began

@@ -54,7 +54,7 @@ def large_files(directory):
         os.path.join(parent, name)
         for parent, _, names in os.walk(directory)
         for name in names
-        if name.isalnum() and len(name) == 64 and size_of(os.path.join(parent, name)) >= MB
+        if name.isalnum() and len(name) in (32, 64) and size_of(os.path.join(parent, name)) >= MB
     ]
 
 
@@ -235,3 +235,25 @@ def test_a_full_worker_sends_temporary_results_to_the_manager(start, yard):
     made = [yard.options(temporary=True).submit(make, b"%4d" % n) for n in range(12)]
     assert [int(yard.submit(head, one).result()[:4]) for one in made] == list(range(12))
     assert ran() == ["make"] * 12
+
+
+def test_a_spent_results_file_is_reused_only_if_nothing_can_see_it_change(start, yard):
+    numpy = pytest.importorskip("numpy")
+    start("a")
+    kept = yard.options(temporary=True)
+
+    def spend(number, use):
+        made = kept.submit(numpy.full, MB, number)
+        (path,) = until(made.done) and large_files("a")
+        inode = os.stat(path).st_ino
+        yard.submit(use, made).result()
+        del made
+        gc.collect()
+        until(lambda: not large_files("a"))
+        return inode
+
+    first = spend(1, len)
+    assert [path.stat().st_ino for path in Path("a").glob("*/spares/*")] == [first]
+    assert spend(2, lambda array: vars(os).update(remembered=array)) == first
+    spend(3, len)
+    assert yard.submit(lambda: os.remembered.max()).result() == 2

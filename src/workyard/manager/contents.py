@@ -72,12 +72,22 @@ def _is_settled(status: os.stat_result) -> bool:
     return abs(time.time() - status.st_ctime) > tick_s
 
 
+class Digests(dict[bytes, bytes]):
+    """Those of a tree's files, by relative path, noted as they pass so that they need not be read again."""
+
+    def note(self, entry: Entry) -> None:
+        if entry.kind is Kind.FILE:
+            data = entry.data
+            self[entry.path] = data.digest[:16] if isinstance(data, Blob) else blake3(data).digest(16)
+
+
 class Parcel:
     """An input, ready to send. The files that were made for it last as long as it does."""
 
     def __init__(self, scratch: bytes) -> None:
         self.entries: list[Entry] = []
         self.blobs: dict[bytes, Blob] = {}
+        self.digests = Digests()
         self._scratch = scratch
 
     def add(self, blob: Blob) -> Blob:
@@ -150,26 +160,28 @@ class Contents:
         def pack() -> Parcel:
             members = seen.members or [(b"", path, seen.status)]
             parcel.entries = parcels.pack(
-                path, parcel.keep, lambda file: parcel.add(self.describe(file)), members
+                path, parcel.keep, lambda file: parcel.add(self.describe(file)), members, parcel.digests.note
             )
             return parcel
 
         return pack() if _is_small(seen.status) else self._parcels.get(path, seen, pack)
 
-    def stamp(self, path: bytes, shallow: bool = False, seen: Look | None = None) -> Stamp:
+    def stamp(
+        self, path: bytes, shallow: bool = False, seen: Look | None = None, known: Digests | None = None
+    ) -> Stamp:
         """Raises OSError if `path` cannot be read."""
         if shallow:
             return Stamp(path, _file_mark(os.stat(path)))
-        seen = seen or look(path)
+        seen, digests = seen or look(path), known or Digests()
         if stat.S_ISDIR(seen.status.st_mode):
             return Stamp(
-                path, seen.mark, self._trees.get(path, seen, lambda: self._tree_digest(seen.members))
+                path, seen.mark, self._trees.get(path, seen, lambda: self._tree_digest(seen.members, digests))
             )
-        return Stamp(path, seen.mark, self._file_digest(path, seen.status))
+        return Stamp(path, seen.mark, self._file_digest(path, seen.status, digests.get(b"")))
 
-    def stamp_or_absent(self, path: bytes, shallow: bool = False) -> Stamp:
+    def stamp_or_absent(self, path: bytes, shallow: bool = False, known: Digests | None = None) -> Stamp:
         try:
-            return self.stamp(path, shallow)
+            return self.stamp(path, shallow, known=known)
         except OSError:
             return Stamp(path, b"")
 
@@ -182,20 +194,22 @@ class Contents:
         except OSError:
             return False
 
-    def _file_digest(self, path: bytes, status: os.stat_result) -> bytes:
+    def _file_digest(self, path: bytes, status: os.stat_result, known: bytes | None) -> bytes:
         if not stat.S_ISREG(status.st_mode) or status.st_size > READ_LIMIT:
             return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0)
+        if known:
+            return known
         if _is_small(status):
-            return blake3(parcels.read_small(path)).digest(16)
+            return blake3(parcels.read_small(path, status.st_size)).digest(16)
         seen = Look(_file_mark(status), _is_settled(status), status)
         return self._files.get(path, seen, lambda: parcels.describe_file(path)).digest[:16]
 
-    def _tree_digest(self, members: Sequence[parcels.Member]) -> bytes:
+    def _tree_digest(self, members: Sequence[parcels.Member], known: Digests) -> bytes:
         hasher = blake3()
         for name, path, status in members:
             hasher.update(name + b"\0")
             if stat.S_ISLNK(status.st_mode):
                 hasher.update(os.readlink(path) + b"\0")
             elif not stat.S_ISDIR(status.st_mode):
-                hasher.update(self._file_digest(path, status))
+                hasher.update(self._file_digest(path, status, known.get(name)))
         return hasher.digest(16)

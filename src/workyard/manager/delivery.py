@@ -3,10 +3,11 @@
 import contextlib
 import os
 import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 
 from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
-from workyard.manager.contents import Contents, mark_of, watch
+from workyard.manager.contents import Contents, Digests, mark_of, watch
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Extra, Output, Spec, Task, When
@@ -43,6 +44,7 @@ class Delivery:
         sent = result.detail.outputs if result.detail else []
         self._sent = {index: entries for index, entries in enumerate(sent[: len(self._outputs)]) if entries}
         self._drafts: dict[int, bytes] = {}
+        self._digests: dict[int, Digests] = {}
         self._packs: dict[Data, bytes] = {}
         self._blobs: list[bytes] = []
         if result.detail:
@@ -84,6 +86,7 @@ class Delivery:
             expanded = parcels.expand(entries, self._read_pack)
             if output.executable:
                 expanded = (Entry(entry.path, entry.kind, 0o777, entry.data) for entry in expanded)
+            expanded = _noting(expanded, self._digests.setdefault(index, Digests()))
             parcels.unpack(expanded, self._drafts[index], lambda *fetch: fetches.append(fetch))
         return fetches
 
@@ -120,7 +123,7 @@ class Delivery:
                 if kept := destinations.publish(draft, destination, merge=self.spec.work_queue):
                     self.kept.append((destination, kept))
         if succeeded and contents:
-            self.stamps = stamps_of(self._extra, contents)
+            self.stamps = stamps_of(self._extra, contents, self._digests)
         self._blobs = []
 
     def discard(self) -> None:
@@ -161,7 +164,16 @@ class Delivery:
         return index < len(self._before) and mark_of(output.path) not in (b"", self._before[index].mark)
 
 
-def stamps_of(extra: Extra, contents: Contents) -> list[Stamp]:
+def _noting(entries: Iterable[Entry], digests: Digests) -> Iterator[Entry]:
+    for entry in entries:
+        digests.note(entry)
+        yield entry
+
+
+def stamps_of(extra: Extra, contents: Contents, known: Mapping[int, Digests] | None = None) -> list[Stamp]:
     """What a resume checks of a success: its outputs, then the files that its arguments named."""
-    outputs = [contents.stamp_or_absent(output.path, output.shallow) for output in extra.outputs or ()]
+    outputs = [
+        contents.stamp_or_absent(output.path, output.shallow, known.get(index) if known else None)
+        for index, output in enumerate(extra.outputs or ())
+    ]
     return outputs + [watch(path) for path in extra.watched]

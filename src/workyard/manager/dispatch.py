@@ -212,13 +212,14 @@ class Dispatcher:
     def _stage(self, given: Input, staged: Staged) -> Input:
         if not given.path:
             return given
-        journal = self._manager.journal
         seen = look(given.path) if given.staged else None
-        if journal:
-            staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen))
-        if not seen:
-            if not journal:
-                os.stat(given.path)
+        parcel = self.contents.parcel(given.path, given.piece, seen) if seen else None
+        if self._manager.journal:
+            known = parcel.digests if parcel else None
+            staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known))
+        elif not seen:
+            os.stat(given.path)
+        if not parcel:
             return given
-        staged.parcels.append(parcel := self.contents.parcel(given.path, given.piece, seen))
+        staged.parcels.append(parcel)
         return replace(given, entries=parcel.entries)

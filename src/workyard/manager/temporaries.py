@@ -22,7 +22,7 @@ from workyard.model.result import Outcome, Result
 from workyard.model.task import SESSION_SHIFT, Parent, Spec, Task, show_id
 from workyard.model.units import MB
 from workyard.protocol.bulk import BlobUnavailable, Sealed, Source, Want
-from workyard.protocol.messages import Pin, Unpin
+from workyard.protocol.messages import Ack, Pin, Unpin
 from workyard.scheduler.actions import Assignment
 
 if TYPE_CHECKING:
@@ -285,6 +285,9 @@ class Temporaries:
     def _unpin(self, kept: Temporary) -> None:
         if kept.keeper:
             kept.keeper.pinned_bytes -= sum(part.size for part in kept.pinned)
+            if kept.result:
+                # Or it would hold them until the journal is next synced.
+                kept.keeper.send(Ack([kept.result.id], [kept.result.attempt]))
             kept.keeper.send(Unpin([part.digest for part in kept.pinned]))
             kept.keeper, kept.pinned = None, []
 

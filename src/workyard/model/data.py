@@ -6,6 +6,8 @@ from msgspec import Struct
 
 INLINE_LIMIT = 32 * 1024
 """Data up to this many bytes may ride in a message. Anything larger is a Blob."""
+NAME_BYTES = 16
+"""A `Blob.digest` of this length is a random name, as a temporary result has, and not a digest."""
 
 
 class Blob(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):

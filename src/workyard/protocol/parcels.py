@@ -33,11 +33,16 @@ def describe_file(path: bytes) -> Blob:
     return Blob(hasher.digest(), size, path)
 
 
-def read_small(path: bytes) -> bytes:
-    """A file's content, without the buffering that makes `open` slow."""
+def read_small(path: bytes, size: int) -> bytes:
+    """The content of a file that should be of that size, without the buffering that makes `open` slow."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return b"".join(iter(lambda: os.read(descriptor, INLINE_LIMIT), b""))
+        data = os.read(descriptor, size + 1)
+        return (
+            data
+            if len(data) == size
+            else data + b"".join(iter(lambda: os.read(descriptor, _READ_BYTES), b""))
+        )
     finally:
         os.close(descriptor)
 
@@ -95,17 +100,19 @@ def pack(
     keep: Callable[[bytes], Blob],
     describe: Callable[[bytes], Blob] = describe_file,
     members: Iterable[Member] = (),
+    note: Callable[[Entry], None] = lambda entry: None,
 ) -> list[Entry]:
     """Entries for `root`, small enough for a message.
 
     `describe` names a large file by its path, and `keep` stores bytes that need a blob of their own.
-    `members` spares walking the tree again.
+    `members` spares walking the tree again, and `note` sees each entry before it is packed.
     """
     packs: list[Entry] = []
     entries: list[Entry] = []
     size = 0
     for name, path, status in members or walk(root):
         entry = _entry(name, path, status, describe)
+        note(entry)
         entries.append(entry)
         size += 50 + len(name) + (len(entry.data) if isinstance(entry.data, bytes) else len(path))
         if size > _PACK_BYTES:
@@ -125,7 +132,7 @@ def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "neither a file nor a directory", os.fsdecode(path))
     if status.st_size <= INLINE_LIMIT:
-        return Entry(name, Kind.FILE, mode, read_small(path))
+        return Entry(name, Kind.FILE, mode, read_small(path, status.st_size))
     return Entry(name, Kind.FILE, mode, describe(path))
 
 

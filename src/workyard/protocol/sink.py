@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from blake3 import blake3
 
-from workyard.model.data import Blob
+from workyard.model.data import NAME_BYTES, Blob
 from workyard.model.errors import WorkyardError
 
 _READ_BYTES = 1 << 18
@@ -24,6 +24,7 @@ class Sink:
         self._descriptor: int | None = None
         self._created = False
         self._hasher = blake3()
+        self._hashed = len(blob.digest) != NAME_BYTES
         self._size = 0
 
     def write(self, pieces: Iterable[memoryview], last: bool) -> None:
@@ -48,7 +49,8 @@ class Sink:
                 buffer = memoryview(bytearray(min(_READ_BYTES, status.st_size + 1)))
                 pieces = (buffer[:size] for size in iter(lambda: file.readinto(buffer), 0))
                 if link and status.st_uid == os.getuid() and self._link(source, status):
-                    for piece in pieces:
+                    self._size = 0 if self._hashed else status.st_size
+                    for piece in pieces if self._hashed else ():
                         self._count(piece)
                     self._check()
                 else:
@@ -76,12 +78,13 @@ class Sink:
 
     def _count(self, piece: memoryview) -> None:
         self._size += len(piece)
-        self._hasher.update(piece)
+        if self._hashed:
+            self._hasher.update(piece)
         if self._size > self._blob.size:
             self._check()
 
     def _check(self) -> None:
-        if self._size != self._blob.size or self._hasher.digest() != self._blob.digest:
+        if self._size != self._blob.size or (self._hashed and self._hasher.digest() != self._blob.digest):
             raise BlobUnavailable("the content changed while it was being sent")
         self.whole = True
 

@@ -13,7 +13,7 @@ from workyard.model.errors import WorkyardError
 from workyard.model.units import MB, show_size
 from workyard.protocol.bulk import Sealed
 from workyard.protocol.threads import Threads
-from workyard.worker import disk
+from workyard.worker import disk, spares
 from workyard.worker.workspace import Workspace
 
 _RECHECK_S = 1.0
@@ -34,6 +34,7 @@ class Cache:
 
     def __init__(self, workspace: Workspace, disk_mb: int, on_released: Callable[[], None]) -> None:
         self.workspace = workspace
+        self._spares = spares.directory_in(workspace.root)
         self._on_released = on_released
         self._loop = asyncio.get_running_loop()
         self._disk = disk_mb * MB
@@ -208,6 +209,8 @@ class Cache:
                 self._promised.pop(digest, None)
                 if digest in self._spent:
                     self._spent.remove(digest)
+                    room = min(_RESULTS_KEPT_BYTES, self._disk // 20)
+                    spares.offer(self._spares, self.path(digest), self._sizes.get(digest, 0), room)
                     self._evict(digest)
                 elif digest in self._fresh:
                     self._set_aside(digest)

@@ -90,7 +90,8 @@ class FunctionRunner(Runner):
 
         # All that follows is paid for each call, so all that it uses is local.
         find = _find_in_place if order.in_place else self._find
-        keep, run_call, dump_value = self._keep, calls.run_call, calls.dump_value
+        keep = lambda chunks: self.outbox.keep(self._task, chunks, temporary=spec.temporary)  # noqa: E731
+        run_call, dump_value = calls.run_call, calls.dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
         flush_stdout, flush_stderr = self._stdout.flush, self._stderr.flush
         stdout, stderr = self._streams
@@ -132,9 +133,6 @@ class FunctionRunner(Runner):
 
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)
-
-    def _keep(self, chunks: calls.Chunks) -> Blob:
-        return self.outbox.keep(self._task, chunks)
 
     def _load(self, spec: Spec) -> Any:
         self.began[0] = time.monotonic() + _LOADING_GRACE_S

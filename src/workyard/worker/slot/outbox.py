@@ -1,11 +1,10 @@
 """Where a slot leaves the blobs of its results, for the worker to move into its cache."""
 
-import contextlib
 import os
 
-from workyard.model.data import INLINE_LIMIT, Blob, Data
+from workyard.model.data import INLINE_LIMIT, NAME_BYTES, Blob, Data
 from workyard.protocol.calls import Chunks, describe
-from workyard.worker import disk
+from workyard.worker import disk, spares
 
 
 def blobs_left(directory: bytes) -> dict[int, dict[bytes, bytes]]:
@@ -22,15 +21,20 @@ class Outbox:
     def __init__(self, directory: bytes) -> None:
         self._directory = directory
 
-    def keep(self, task: int, chunks: Chunks) -> Blob:
-        blob = describe(chunks)
-        with contextlib.suppress(FileExistsError), open(self._path(task, blob), "xb") as file:
-            try:
+    def keep(self, task: int, chunks: Chunks, *, temporary: bool = False) -> Blob:
+        """A `temporary` blob has no twin to be matched with, so it gets a random name instead of a digest."""
+        blob = Blob(os.urandom(NAME_BYTES), sum(map(len, chunks))) if temporary else describe(chunks)
+        path = self._path(task, blob)
+        if temporary:
+            spares.claim(spares.directory_in(os.path.dirname(self._directory)), path, blob.size)
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.writelines(chunks)
-                file.flush()
-            except OSError:
-                os.unlink(file.name)
-                raise
+                if temporary:
+                    file.truncate()
+        except OSError:
+            disk.remove(path)
+            raise
         return blob
 
     def add(self, task: int, path: bytes, *, private: bool) -> Blob:
