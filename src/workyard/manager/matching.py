@@ -34,6 +34,8 @@ class Matcher:
         self._contents = contents
         self._specs: dict[int, bytes] = {}
         self._twins: dict[bytes, Line | deque[Line]] = {}
+        self.confirmed: dict[bytes, bytes] = {}
+        """The marks that files were found to match. Good only for one batch of submissions."""
         self._firsts: dict[int, int] = {}
         own = range(session_start, session_end)
         taken = {earlier for new, earlier in ledger.reused.items() if new in own}
@@ -109,11 +111,19 @@ class Matcher:
             return "the result was not kept", ""
         return "", ""
 
+    def _matches(self, path: bytes, stamp: Stamp, shallow: bool) -> bool:
+        # One task's output is the next one's input, and many tasks share an input.
+        if self.confirmed.get(path) == stamp.mark:
+            return True
+        if (matches := self._contents.matches(path, stamp, shallow)) and not shallow:
+            self.confirmed[path] = stamp.mark
+        return matches
+
     def _changed_input(self, line: Line, extra: Extra) -> bytes:
         stamps = iter(line.inputs or ())
         for given in extra.inputs or ():
             if given.path and not (
-                (stamp := next(stamps, None)) and self._contents.matches(given.path, stamp, given.shallow)
+                (stamp := next(stamps, None)) and self._matches(given.path, stamp, given.shallow)
             ):
                 return given.name or given.path
         return b""
@@ -124,7 +134,7 @@ class Matcher:
         for output in outputs:
             stamp = next(stamps, None)
             if output.when is not When.FAILURE and not (
-                stamp and self._contents.matches(output.path, stamp, output.shallow)
+                stamp and self._matches(output.path, stamp, output.shallow)
             ):
                 return "an output is missing or changed", show_path(output.name)
         # Compare by the earlier list of files: one may be gone, and another may be the task's own work.

@@ -160,6 +160,8 @@ class Resumption:
             self._session.enqueue(gathered.fresh, gathered.replaces)
 
     def _judge_all(self, work: list[tuple[Spec, Task]]) -> list[Verdict]:
+        if self._matcher:
+            self._matcher.confirmed.clear()
         return [self._judge(spec, task) for spec, task in work]
 
     def _judge(self, spec: Spec, task: Task) -> Verdict:
