@@ -243,6 +243,21 @@ def test_failed_command_raises_with_its_output(yard):
     assert "absent" in str(yard.command("cat absent", inputs=["absent"]).exception())
 
 
+def test_task_over_the_size_limit_fails_alone(yard, monkeypatch):
+    monkeypatch.setattr("workyard.client.link._TASK_BYTES", 5 << 20)
+    before, huge, after = (yard.command("true" + " " * size) for size in (0, 6 << 20, 0))
+    assert "the limit is 5,242,880" in str(huge.exception())
+    assert before.result() and after.result()
+
+
+def test_temporary_result_stays_on_its_worker_until_it_is_asked_for(yard):
+    keep = yard.options(temporary=True)
+    total = keep.submit(operator.add, keep.submit(numpy.ones, 100_000), keep.submit(numpy.ones, 100_000))
+    assert yard.submit(numpy.sum, total).result() == 200_000
+    assert total.job.result.detail.kept_on
+    assert total.result()[-1] == 2
+
+
 def test_retries(yard):
     assert yard.command("echo x >> n; test $(wc -l < n) = 3", retries=2, retry_delay=0.01).result()
 

@@ -131,14 +131,17 @@ def test_program_without_a_block_waits_for_its_tasks_and_a_forked_child_is_told_
     source = """
         import os, workyard
         yard = workyard.Executor(local_cores=1)
+        slow = yard.command("until test -e go; do sleep 0.01; done")
         if not os.fork():
-            try: yard.submit(abs, 1)
-            except workyard.WorkyardError as error: print(error)
+            for use in (lambda: yard.submit(abs, 1), slow.result):
+                try: use()
+                except workyard.WorkyardError as error: print(error)
             raise SystemExit
         os.wait()
+        open("go", "w").close()
         yard.command("sleep 0.2; touch made")
     """
-    assert "forked child" in program(source).stdout
+    assert program(source).stdout.count("forked child") == 2
     assert Path("made").exists()
 
 

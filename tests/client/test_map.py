@@ -3,6 +3,7 @@ import itertools
 import operator
 import queue
 import time
+import weakref
 
 import pytest
 
@@ -40,6 +41,13 @@ def test_error_of_a_call_or_of_the_input_is_raised_in_its_place(yard):
             next(results)
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(yard.map(lambda x: next(iter(x)), [[]]))
+
+
+def test_result_that_was_read_is_let_go(yard):
+    results = yard.map(set, ["a", "b", "c"])
+    first = weakref.ref(next(results))
+    next(results)
+    until(lambda: first() is None)
 
 
 def test_timeout_cancels_the_rest(yard):

@@ -1,7 +1,9 @@
 """Between a session and its futures: settle them, cancel them, and know when all work is done."""
 
 import contextlib
+import os
 import sys
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -14,6 +16,7 @@ from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
 from workyard.client.future import Future, call_back, mark_running, settle
 from workyard.client.job import Job
 from workyard.client.session import Session
+from workyard.client.spool import preserve
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import Settings
 from workyard.protocol import calls
@@ -46,6 +49,10 @@ class Dispatcher:
         if self.draining and not on_own_thread():
             raise RuntimeError("cannot schedule new futures after shutdown")
 
+    def check_process(self) -> None:
+        if self.session.forked and self.session.error:
+            raise self.session.error
+
     def enter(self, job: Job) -> Future[Any]:
         if self.draining:
             self.check_open()
@@ -58,8 +65,9 @@ class Dispatcher:
             raise
         return future
 
-    def unfinished(self) -> list[Future[Any]]:
-        return [future for job in list(self.session.unfinished.values()) if (future := job.tag)]
+    def unfinished(self, ids: Iterable[int] | None = None) -> list[Future[Any]]:
+        jobs = map(self.session.unfinished.get, list(self.session.unfinished if ids is None else ids))
+        return [future for job in jobs if job and (future := job.tag)]
 
     def cancel(self, futures: Iterable[Future[Any]]) -> None:
         pending = [future for future in futures if not future.done()]
@@ -107,19 +115,19 @@ class Dispatcher:
 
     def close(self) -> None:
         try:
-            for future in list(self._on_disk):
-                future.exception()
+            # The manager takes its files with it, or leaves them for the next run to replace.
+            beside = os.path.dirname(self.session.run.directory) or tempfile.gettempdir()
+            with self.session.delivering:
+                for future in list(self._on_disk):
+                    if future.job.result and future.job.result.detail and not future.was_read():
+                        preserve(future.job.result.detail, os.fsencode(beside))
         finally:
             self.session.close()
             self._callbacks.stop()
 
     def _located(self, result: Result) -> Result:
-        if all(blob.path for blob in calls.blobs_of([result])):
-            return result
-        located: Result = self.session.ask(Locate(result.id), Result)
-        if located.detail and not self.session.run.directory:
-            self.session.spool.adopt(located.detail)
-        return located
+        kept_on_worker = result.detail and result.detail.kept_on
+        return self.session.ask(Locate(result.id), Result) if kept_on_worker else result  # type: ignore[no-any-return]
 
     def _on_results(self, jobs: list[Job]) -> None:
         finished: list[Future[Any]] = []
@@ -148,10 +156,9 @@ class Dispatcher:
             return False
         if job.spec.function and (detail.stdout or detail.stderr) and not detail.reused:
             _show_output(job.result)
-        blobs = calls.blobs_of([job.result])
-        if not all(blob.path for blob in blobs):
+        if detail.kept_on:
             _when_dropped(future, self.session.post, Forget([job.id]))
-        elif blobs:
+        elif calls.blobs_of([job.result]):
             self._on_disk.add(future)
         return True
 

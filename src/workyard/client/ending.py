@@ -95,7 +95,7 @@ class Ending:
 
 
 def _leave_all() -> None:
-    interactive = hasattr(sys, "ps1") or "IPython" in sys.modules
+    interactive = hasattr(sys, "ps1")
     for ending in list(_open):
         ending.leave(KeyboardInterrupt() if interactive else getattr(sys, "last_value", None))
 

@@ -1,7 +1,7 @@
 """Pickle each function once, and again whenever anything that it would take with it has changed."""
 
+import dis
 import functools
-import opcode
 import operator
 import threading
 import types
@@ -18,7 +18,6 @@ from workyard.protocol.pickling import Pickler, by_value, dump, fingerprint
 
 _TABLE_ENTRIES = 256
 _TABLE_BYTES = 64 << 20
-_IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
 
 
 def name_of(function: Any) -> str:
@@ -99,9 +98,17 @@ class Functions:
 
 
 def _imports(met: Iterable[Any]) -> Iterator[str]:
-    """Names that the functions may import when they run."""
-    codes = [item.__code__ for item in met if isinstance(item, types.FunctionType) and by_value(item)]
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-        if _IMPORT_NAME in code.co_code[::2]:
-            yield from (name.partition(".")[0] for name in code.co_names)
+    """The top-level modules that the functions may import when they run."""
+    for item in met:
+        if isinstance(item, types.FunctionType) and by_value(item):
+            yield from _imported_in(item.__code__)
+
+
+@functools.lru_cache(_TABLE_ENTRIES)
+def _imported_in(code: types.CodeType) -> set[str]:
+    names = {
+        step.argval.partition(".")[0] for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"
+    }
+    return names.union(
+        *(_imported_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+    ) - {""}

@@ -20,6 +20,7 @@ _watching = threading.RLock()
 
 
 class Owner(Protocol):
+    def check_process(self) -> None: ...
     def cancel(self, futures: "Iterable[Future[Any]]") -> None: ...
     def outcome_of(self, job: Job) -> tuple[Any, BaseException | None]: ...
 
@@ -62,6 +63,9 @@ class Future(concurrent.futures.Future[Value]):
 
     def cancelled(self) -> bool:
         return self._state is CANCELLED_AND_NOTIFIED
+
+    def was_read(self) -> bool:
+        return self._result is not _UNREAD
 
     def cancel(self) -> bool:
         """Stop the task, even if it is running. False if it has already finished."""
@@ -123,6 +127,7 @@ class Future(concurrent.futures.Future[Value]):
                 self._exception, self._result = error, value
 
     def _wait(self, timeout: float | None) -> None:
+        self.owner.check_process()
         watch, sleeper = self._watched(), threading.Lock()
         with watch.lock:
             if not self.done():

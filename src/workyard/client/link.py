@@ -12,11 +12,14 @@ import msgspec
 
 from workyard.client.job import Job
 from workyard.model.errors import Refused
-from workyard.protocol.channel import frame, frames
+from workyard.model.result import Outcome, Result, failure
+from workyard.protocol.channel import FRAME_LIMIT, frame, frames
 from workyard.protocol.messages import Answer, Submit, ToClient
 
 _READ_BYTES = 1 << 18
 _SPECS_AT_MANAGER = 1024
+_TASK_BYTES = FRAME_LIMIT // 2
+_ENCODING_ERRORS = (ValueError, TypeError, OverflowError)
 _BURST = 16
 _BURST_S = 0.02
 _GATHER_S = 0.001
@@ -42,13 +45,14 @@ def read_answer(answer: Answer, answer_type: Any) -> Any:
 class Outbox:
     """Sends the first few tasks of a burst at once, and leaves the rest for a thread to batch."""
 
-    def __init__(self, on_orphans: Callable[[list[Job]], None]) -> None:
+    def __init__(self, deliver: Callable[[list[Result]], None]) -> None:
         self.jobs: list[Job] = []
         self.idle = True
         """Whether whoever adds to `jobs` has to call `push`."""
         self.seen = 0
         self.sending = threading.Lock()
-        self._on_orphans = on_orphans
+        self._deliver = deliver
+        self._unsendable: list[Job] = []
         self._link: socket.socket | None = None
         self._messages: list[object] = []
         self._specs: set[int] = set()
@@ -81,12 +85,12 @@ class Outbox:
         """`alone` says that no other task is unfinished, so that none will join this one's batch."""
         if (alone or self._in_burst()) and self.sending.acquire(blocking=False):
             try:
-                if self._link and not self._wire and not any(job.parents for job in self.jobs):
+                if self._link and not self._wire:
                     self._encode()
                     self._write(self._link, socket.MSG_DONTWAIT)
             finally:
                 self.sending.release()
-                if self._wire or self.jobs:
+                if self._wire or self.jobs or self._unsendable:
                     self.wake()
         else:
             self.wake()
@@ -107,10 +111,12 @@ class Outbox:
     def _run(self) -> None:
         while all([self._wakes.get(), *(self._wakes.get() for _ in range(self._wakes.qsize()))]):
             with self.sending:
-                orphans = self._flush(self._link) if self._link else []
-            if orphans:
-                self._on_orphans(orphans)
-                orphans.clear()
+                if self._link:
+                    self._flush(self._link)
+                results = [job.result for job in self._unsendable if job.result]
+                self._unsendable.clear()
+            if results:
+                self._deliver(results)
             if self._burst_left < 0 and time.monotonic() < self._burst_ends:
                 # A program that is submitting flat out would otherwise be sent a task or two at a time.
                 time.sleep(_GATHER_S)
@@ -118,26 +124,39 @@ class Outbox:
             if self.jobs and self._link:
                 self.wake()
 
-    def _flush(self, link: socket.socket) -> list[Job]:
+    def _flush(self, link: socket.socket) -> None:
         messages = self._messages[:]
         del self._messages[: len(messages)]
         seen = self.seen
-        orphans = self._encode()
+        self._encode()
         self._wire += b"".join(frame(Submit([], seen=seen) if each is Submit else each) for each in messages)
         while self._wire:
             self._write(link, 0)
-        return orphans
 
-    def _encode(self) -> list[Job]:
-        """Move `jobs` to the wire, except those whose parent has failed, which are returned."""
+    def _encode(self) -> None:
+        """Move `jobs` to the wire, or to `_unsendable` with a result that says why."""
         # `seen` is read first: the manager may forget every result that it counts.
-        seen, jobs, orphans = self.seen, self.jobs[:], []
+        seen, jobs = self.seen, self.jobs[:]
         for job in jobs:
-            if job.parents and (result := job.inherit()):
-                job.result = result
-                orphans.append(job)
+            if job.parents:
+                job.result = job.inherit()
+        try:
+            data, known = self._frames(jobs, seen)
+        except _ENCODING_ERRORS:
+            for job in jobs:
+                job.result = (job.inherit() if job.parents else None) or self._refusal(job)
+            data, known = self._frames(jobs, seen)
+        count, unsendable = len(jobs), [job for job in jobs if job.result]
+        # No call lies between these lines, so Ctrl-C cannot part them.
+        self._wire += data
+        self._specs = known
+        self._unsendable += unsendable
+        del self.jobs[:count]
+
+    def _frames(self, jobs: list[Job], seen: int) -> tuple[bytes, set[int]]:
+        """The messages for these jobs, and the specs that the manager will then have."""
         tasks = [job.task for job in jobs if job.task and not job.result]
-        specs = {job.spec.id: job.spec for job in jobs}
+        specs = {job.spec.id: job.spec for job in jobs if not job.result}
         pieces, known = [], self._specs
         if not specs.keys() <= known:
             if len(known) > _SPECS_AT_MANAGER:
@@ -147,12 +166,17 @@ class Outbox:
             known = known | specs.keys()
         if tasks:
             pieces += frames(lambda some: Submit(list(some), seen=seen), tasks)
-        data, count = b"".join(pieces), len(jobs)
-        # No call lies between these lines, so Ctrl-C cannot part them.
-        self._wire += data
-        self._specs = known
-        del self.jobs[:count]
-        return orphans
+        for piece in pieces:
+            if len(piece) > _TASK_BYTES:
+                raise ValueError(f"it comes to {len(piece):,} bytes, and the limit is {_TASK_BYTES:,}")
+        return b"".join(pieces), known
+
+    def _refusal(self, job: Job) -> Result | None:
+        try:
+            self._frames([job], 0)
+        except _ENCODING_ERRORS as error:
+            return failure(job.id, 0, Outcome.INPUT_MISSING, f"it cannot be sent: {error}")
+        return None
 
     def _write(self, link: socket.socket, flags: int) -> None:
         sent: list[int] = []

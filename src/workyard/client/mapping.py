@@ -39,7 +39,8 @@ class Feeder:
         self.wanted.set()
         self.crowded = False
         self._dispatcher, self._spec, self._options, self._fixed_window = dispatcher, spec, options, window
-        self._in_flight: list[tuple[Future[Any], int]] = []
+        self._in_flight: dict[int, int] = {}
+        """The size of each task, by id. Its future would keep a result alive after it was read."""
         self._bytes = 0
         self._cores, self._pool_check_at = 1, time.monotonic() + _POOL_CHECK_S / 10
         self._expecting = False
@@ -57,7 +58,7 @@ class Feeder:
     def close(self) -> None:
         with self._lock:
             self.closed = True
-            futures = [future for future, _ in self._in_flight]
+            futures = self._dispatcher.unfinished(self._in_flight)
         self.unread.clear()
         self._end()
         self._dispatcher.cancel(futures)
@@ -94,9 +95,8 @@ class Feeder:
                 with self._lock:
                     if self.closed:
                         return
-                    future = enter(job)
-                    self._in_flight.append((future, size))
-                    self.unread.append(future)
+                    self.unread.append(enter(job))
+                    self._in_flight[job.id] = size
                 if not self.wanted.is_set():
                     self.wanted.set()
                 room -= 1
@@ -122,15 +122,13 @@ class Feeder:
 
     def _wait_for_room(self) -> int:
         """How many more to submit, or 0 once the map is closed."""
-        dispatcher = self._dispatcher
+        dispatcher, unfinished = self._dispatcher, self._dispatcher.session.unfinished
         while not self.closed:
             turn, self.crowded = dispatcher.turn, True
             with self._lock:
-                self._in_flight = [pair for pair in self._in_flight if not pair[0].done()]
-            self._bytes = sum(size for _, size in self._in_flight)
-            active = len(self._in_flight)
-            if dispatcher.held:
-                active -= sum(future.job.id in dispatcher.held for future, _ in self._in_flight)
+                self._in_flight = {key: size for key, size in self._in_flight.items() if key in unfinished}
+            self._bytes = sum(self._in_flight.values())
+            active = len(self._in_flight) - len(dispatcher.held.intersection(self._in_flight))
             room = self.window - active if self._bytes <= _WINDOW_BYTES else 2 * self._cores - active
             unread_room = room if dispatcher.draining else self.unread_limit - len(self.unread)
             self.crowded = unread_room <= 0

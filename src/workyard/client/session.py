@@ -64,6 +64,7 @@ class Session:
         self.unfinished: dict[int, Job] = {}
         self.error: WorkyardError | None = None
         """Why the session can take no more tasks."""
+        self.forked = False
         self._ended: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
         self._on_results = on_results or self._ended.put
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
@@ -81,7 +82,6 @@ class Session:
         """Held from when jobs leave `unfinished` until `on_results` has returned."""
         self._closing = threading.Event()
         self._begun = threading.Event()
-        self._pid = os.getpid()
         self._tokens = itertools.count()
         self._asks: dict[int, tuple[messages.Ask, queue.SimpleQueue[messages.Answer | None]]] = {}
         self._standing: dict[object, Query] = {}
@@ -107,7 +107,7 @@ class Session:
         self.ids = itertools.count(self.first_id)
         self._spec_ids = itertools.count(self.first_id)
         self.spool = Spool(opened.spool)
-        self._outbox = Outbox(self._deliver_orphans)
+        self._outbox = Outbox(self._deliver)
         with self._outbox.sending:
             self._outbox.attach(self._link, (), ())
         self._reader = threading.Thread(target=self._read, name="workyard-receive", daemon=True)
@@ -214,7 +214,7 @@ class Session:
 
     def close(self) -> None:
         """Cancel what is unfinished, and wait for a manager and worker started here to exit."""
-        if os.getpid() != self._pid:
+        if self.forked:
             return
         with self._lock:
             self.error = self.error or WorkyardError("the session is closed")
@@ -319,9 +319,6 @@ class Session:
             if jobs:
                 self._on_results(jobs)
 
-    def _deliver_orphans(self, jobs: list[Job]) -> None:
-        self._deliver([job.result for job in jobs if job.result])
-
     def _recover(self) -> None:
         self._link.close()
         if self._manager:
@@ -404,7 +401,7 @@ class Session:
 
     def _disown(self) -> None:
         """A forked child's copies would keep the manager and the worker alive after the program's end."""
-        self._lock = threading.RLock()
+        self._lock, self.forked = threading.RLock(), True
         self.error = WorkyardError(
             "a Workyard client cannot be used in a forked child", hint="make a new one in the child"
         )

@@ -5,6 +5,7 @@ import itertools
 import os
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
@@ -16,9 +17,9 @@ class _Owned(Blob, weakref=True, frozen=True, gc=True):
     pass
 
 
-def _own(blob: Blob, path: bytes) -> _Owned:
+def _own(blob: Blob, path: bytes, at_exit: bool = False) -> _Owned:
     owned = _Owned(blob.digest, blob.size, path)
-    weakref.finalize(owned, _delete, path, os.getpid()).atexit = False
+    weakref.finalize(owned, _delete, path, os.getpid()).atexit = at_exit
     return owned
 
 
@@ -26,6 +27,26 @@ def _delete(path: bytes, owner: int) -> None:
     if os.getpid() == owner:
         with contextlib.suppress(OSError):
             os.unlink(path)
+
+
+def _replace_blobs(detail: Detail, change: Callable[[Blob], Blob]) -> None:
+    detail.stdout, detail.stderr, *detail.parts = (
+        change(data) if isinstance(data, Blob) and data.path else data
+        for data in (detail.stdout, detail.stderr, *detail.parts)
+    )
+
+
+def preserve(detail: Detail, directory: bytes) -> None:
+    """Give a result's files second names in `directory`, which last as long as the result is held."""
+
+    def link(blob: Blob) -> Blob:
+        path = b"%s/.workyard-result-%s" % (directory, os.urandom(8).hex().encode())
+        with contextlib.suppress(OSError):
+            os.link(blob.path, path)
+            return _own(blob, path, at_exit=True)
+        return blob
+
+    _replace_blobs(detail, link)
 
 
 class Spool:
@@ -76,15 +97,9 @@ class Spool:
 
     def adopt(self, detail: Detail) -> None:
         """Take over the files of a result that no journal keeps."""
-        detail.stdout, detail.stderr, *detail.parts = map(
-            self._adopt, (detail.stdout, detail.stderr, *detail.parts)
-        )
+        _replace_blobs(detail, lambda blob: _own(blob, blob.path))
 
     def close(self) -> None:
         self._recent.clear()
         for blob in list(self._blobs.values()):
             _delete(blob.path, os.getpid())
-
-    @staticmethod
-    def _adopt(data: Data) -> Data:
-        return _own(data, data.path) if isinstance(data, Blob) and data.path else data

@@ -4,7 +4,7 @@ import concurrent.futures
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from workyard.client.dispatcher import Dispatcher
 from workyard.client.future import Future
@@ -62,6 +62,9 @@ class View(concurrent.futures.Executor):
         if not (line := os_text(command, "a command")).strip():
             raise BadInput("the command is empty")
         return self._dispatcher.enter(self._caller.command(line, self._with(options)))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("it uses the executor, which works only in the program that made it")
 
     def _with(self, options: dict[str, Any]) -> Options:
         return (

@@ -55,7 +55,6 @@ class Engine:
         self._news: deque[tuple[float, Sequence[Job | Record]]] = deque()
         self._arrived = threading.Condition()
         self._arrivals = 0
-        self._pid = os.getpid()
         self.policies = Policies(self.logs, os.environ.get("WORKYARD_ON_FAILURES") == "continue")
         settings = Settings(
             name=name,
@@ -139,7 +138,7 @@ class Engine:
         self.session.set(self.listing)
 
     def close(self) -> None:
-        if os.getpid() != self._pid:
+        if self.session.forked:
             return
         if threading.current_thread().name.startswith("workyard-"):
             # The collector has dropped the queue on a thread that closing must wait for.

@@ -11,7 +11,13 @@ from workyard.catalog import listings
 from workyard.catalog.record import amounts, category_records, manager_record
 from workyard.compat.work_queue import constants as wq
 from workyard.compat.work_queue.engine import Engine
-from workyard.compat.work_queue.process import integer, label, specify_debug_log, specify_port_range
+from workyard.compat.work_queue.process import (
+    integer,
+    label,
+    no_effect,
+    specify_debug_log,
+    specify_port_range,
+)
 from workyard.compat.work_queue.queue_maps import QueueMaps
 from workyard.compat.work_queue.queue_settings import QueueSettings
 from workyard.compat.work_queue.stats import Stats
@@ -35,6 +41,8 @@ class WorkQueue(QueueSettings, QueueMaps):
         ssl: bool | tuple[str, str] | None = None,
         status_display_interval: float | None = None,
     ) -> None:
+        if status_display_interval:
+            no_effect("status_display_interval", "`workyard top` and `workyard dashboard` show the run")
         if debug_log:
             specify_debug_log(debug_log)
         self._work_queue = engine = Engine(label(name or "", "a name"), _ports(port), _tls(ssl))
