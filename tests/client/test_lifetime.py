@@ -50,7 +50,8 @@ def test_bad_starts():
 
 
 @pytest.mark.parametrize("name", [None, "journaled"])
-def test_program_carries_on_when_its_manager_is_killed(name):
+def test_program_carries_on_when_its_manager_is_killed(name, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(scratch := tmp_path_factory.mktemp("scratch")))
     with workyard.Executor(name, local_cores=2) as yard:
         parent = yard.submit(bytes, 1 << 20)
         parent.result()
@@ -66,12 +67,13 @@ def test_program_carries_on_when_its_manager_is_killed(name):
         Path("go").touch()
         assert child.result() == ("go", 1 << 20, 99_999)
         assert once.result() == "go" if name else once.exception().cause == "lost"
+    assert list(scratch.iterdir()) == []
 
 
 def test_killed_local_worker_is_replaced():
     with workyard.Executor(local_cores=1) as yard:
         assert yard.submit(abs, -1).result() == 1
-        yard._dispatcher.session._worker._process.kill()
+        yard._dispatcher.session._contact.worker._process.kill()
         assert yard.submit(abs, -2).result() == 2
 
 
@@ -108,6 +110,8 @@ def test_factory_is_started_and_stopped_and_its_failure_ends_the_wait():
         future = yard.submit(abs, 1)
         source.fail(RuntimeError("sbatch refused"))
         assert "sbatch refused" in str(future.exception())
+        with pytest.raises(workyard.WorkyardError, match="sbatch refused"):
+            yard.submit(abs, 1)
     assert events == ["check", ("start", False), "stop"]
 
 

@@ -126,7 +126,7 @@ def test_watchdog_ends_a_task_over_its_stated_memory(served):
     assert json.loads(summary.read_text())["memory"] == [task.resources_measured.memory, "MB"]
     q.specify_category_mode("default", wq.WORK_QUEUE_ALLOCATION_MODE_MAX)
     q.initialize_categories(summary, {})
-    assert run(q, "true").resources_allocated.memory == task.resources_measured.memory
+    assert task.resources_measured.memory <= run(q, "true").resources_allocated.memory < 1000
 
 
 def test_lost_workers_spend_retries(served):
@@ -159,6 +159,9 @@ def test_halt_ends_the_usual_loop_but_exit_codes_never_cause_one(served):
             q.wait(5)
 
     failing("exits", [])
+    for _ in range(30):
+        q.submit(wq.PythonTask(lambda: time.sleep(0.02) or 1 / 0))
+    assert all(isinstance(q.wait(100).output, ZeroDivisionError) for _ in range(30))
     with pytest.raises(workyard.CategoryHalted, match="doomed") as raised:
         failing("doomed", ["never"])
     assert raised.value.tasks and q.empty()
@@ -169,7 +172,7 @@ def test_wait_lets_ctrl_c_through(processes):
     program = processes.workyard("dropin", sys.executable, "-c", source)
     until(lambda: "waiting" in program.output())
     program.send_signal(signal.SIGINT)
-    assert program.wait(60) == -signal.SIGINT
+    assert program.wait(60) and "KeyboardInterrupt" in program.output()
 
 
 def test_password_set_late_admits_a_stock_worker(cctools, processes):

@@ -127,7 +127,7 @@ class Dispatcher:
 
     def _located(self, result: Result) -> Result:
         kept_on_worker = result.detail and result.detail.kept_on
-        return self.session.ask(Locate(result.id), Result) if kept_on_worker else result  # type: ignore[no-any-return]
+        return self.session.ask(Locate(result.id), Result) if kept_on_worker else result
 
     def _on_results(self, jobs: list[Job]) -> None:
         finished: list[Future[Any]] = []

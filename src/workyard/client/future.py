@@ -41,8 +41,8 @@ class Future(concurrent.futures.Future[Value]):
     job: Job
     owner: Owner
     _state = PENDING
-    _result = _UNREAD
-    _exception: BaseException | None = None
+    _value = _UNREAD
+    _error: BaseException | None = None
     _watch: _Watch | None = None
 
     __init__ = object.__init__
@@ -55,6 +55,15 @@ class Future(concurrent.futures.Future[Value]):
     def _waiters(self) -> list[Any]:  # type: ignore[override]
         return self._watched().waiters
 
+    # From Python 3.15, asyncio reads these two through the base class.
+    @property
+    def _result(self) -> Any:  # type: ignore[override]
+        return None if self.exception(0) else self._value
+
+    @property
+    def _exception(self) -> BaseException | None:  # type: ignore[override]
+        return self.exception(0)
+
     def done(self) -> bool:
         return self._state is FINISHED or self._state is CANCELLED_AND_NOTIFIED
 
@@ -65,7 +74,7 @@ class Future(concurrent.futures.Future[Value]):
         return self._state is CANCELLED_AND_NOTIFIED
 
     def was_read(self) -> bool:
-        return self._result is not _UNREAD
+        return self._value is not _UNREAD
 
     def cancel(self) -> bool:
         """Stop the task, even if it is running. False if it has already finished."""
@@ -73,16 +82,16 @@ class Future(concurrent.futures.Future[Value]):
         return self.cancelled()
 
     def result(self, timeout: float | None = None) -> Value:
-        if self._result is _UNREAD:
+        if self._value is _UNREAD:
             self._read(timeout)
-        if self._exception is not None:
-            raise self._exception
-        return self._result  # type: ignore[no-any-return]
+        if self._error is not None:
+            raise self._error
+        return self._value  # type: ignore[no-any-return]
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if self._result is _UNREAD:
+        if self._value is _UNREAD:
             self._read(timeout)
-        return self._exception
+        return self._error
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         watch = self._watched()
@@ -119,12 +128,12 @@ class Future(concurrent.futures.Future[Value]):
         result = self.job.result
         if result and result.detail is None and len(result.value) < 16:
             # Too short to name a class or a function, so it cannot fail to load.
-            self._result = pickle.loads(result.value) if result.value else self.owner.outcome_of(self.job)[0]
+            self._value = pickle.loads(result.value) if result.value else self.owner.outcome_of(self.job)[0]
             return
         value, error = self.owner.outcome_of(self.job)
         with _watching:
-            if self._result is _UNREAD:
-                self._exception, self._result = error, value
+            if self._value is _UNREAD:
+                self._error, self._value = error, value
 
     def _wait(self, timeout: float | None) -> None:
         self.owner.check_process()
@@ -147,7 +156,7 @@ class Future(concurrent.futures.Future[Value]):
 def _share_keys() -> None:
     """An attribute that a class has not met when an instance is made costs that instance a whole dict."""
     first: Future[Any] = Future()
-    for name in ("job", "owner", "_state", "_result", "_watch", "_exception"):
+    for name in ("job", "owner", "_state", "_value", "_watch", "_error"):
         setattr(first, name, None)
 
 

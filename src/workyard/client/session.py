@@ -8,34 +8,32 @@ import contextlib
 import itertools
 import os
 import queue
+import re
 import shutil
-import socket
 import threading
-import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
 
+from workyard.client.contact import Contact
 from workyard.client.job import Job
-from workyard.client.launch import LocalWorker, OwnManager, unasked_cores
-from workyard.client.link import Outbox, read_answer, receive
+from workyard.client.link import Outbox, read_answer
 from workyard.client.spool import Spool
-from workyard.model.errors import Refused, Unreachable, WorkyardError, say
+from workyard.model.errors import Unreachable, WorkyardError, say
 from workyard.model.records import Record
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import Settings
 from workyard.model.status import RunInfo, Snapshot
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
 from workyard.protocol import messages
-from workyard.protocol.channel import frame
 from workyard.protocol.origin import make_origin, unmark
 from workyard.protocol.requests import GetStatus, Query
 
-_REDIAL_S = 900
-_RESTARTS_IN_A_ROW = 5
 _UNREPORTED_BYTES = 1 << 18
+_MANAGER_SCRATCH = rb"(?s)^.*/workyard-manager-[^/]+"
+"""What a manager with no journal leaves when it is killed. Its spool is inside."""
 _live: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
@@ -65,18 +63,13 @@ class Session:
         self.error: WorkyardError | None = None
         """Why the session can take no more tasks."""
         self.forked = False
+        self._over = False
         self._ended: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
         self._on_results = on_results or self._ended.put
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
-        self._target, self._catalog = manager if isinstance(manager, str) else "", catalog
-        self._manager = OwnManager(manager) if isinstance(manager, Settings) else None
-        self._worker: LocalWorker | None = None
-        self._greeting = messages.Open(
-            messages.VERSION,
-            submits=True,
-            resume=resume or (isinstance(manager, Settings) and manager.resume),
-            follow=on_records is not None,
-        )
+        resume = resume or (isinstance(manager, Settings) and manager.resume)
+        greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)
+        self._contact = Contact(manager, greeting, catalog, on_notice)
         self._lock = threading.RLock()
         self.delivering = threading.RLock()
         """Held from when jobs leave `unfinished` until `on_results` has returned."""
@@ -87,29 +80,18 @@ class Session:
         self._standing: dict[object, Query] = {}
         self._cancelled: set[int] = set()
         self._origins: dict[bytes, Origin] = {}
-        self._old_spools: list[bytes] = []
-        self._restarts = 0
-        self._begin(local_cores, list(worker_flags))
+        self._leftovers: list[bytes] = []
+        self._begin(self._contact.open(local_cores, worker_flags, self.workers_failed))
 
-    def _begin(self, local_cores: int | str | None, flags: list[str]) -> None:
-        self._link = self._connect()
-        try:
-            if self._manager and local_cores:
-                cores = unasked_cores(self._on_notice) if local_cores == "auto" else local_cores
-                flags += ["--cores", str(cores)] if cores else []
-                self._worker = LocalWorker(self._manager, flags, self.workers_failed)
-            opened = self._greet()
-        except BaseException:
-            self._release()
-            raise
-        self._greeting.session, self._greeting.run = opened.session, opened.run.run
+    def _begin(self, opened: messages.Opened) -> None:
+        self.run = opened.run
         self.first_id = opened.session << SESSION_SHIFT | 1
         self.ids = itertools.count(self.first_id)
         self._spec_ids = itertools.count(self.first_id)
         self.spool = Spool(opened.spool)
         self._outbox = Outbox(self._deliver)
         with self._outbox.sending:
-            self._outbox.attach(self._link, (), ())
+            self._outbox.attach(self._contact.link, (), ())
         self._reader = threading.Thread(target=self._read, name="workyard-receive", daemon=True)
         self._reader.start()
         self._begun.set()
@@ -164,7 +146,7 @@ class Session:
     def results(self, timeout_s: float | None = None) -> list[Job]:
         """The jobs that have ended since the last call, waiting for one. Empty after the time-out."""
         try:
-            jobs = self._ended.get(timeout=0 if self.error and not self._reader.is_alive() else timeout_s)
+            jobs = self._ended.get(timeout=0 if self._over else timeout_s)
         except queue.Empty:
             jobs = []
         for _ in range(self._ended.qsize()):
@@ -209,8 +191,11 @@ class Session:
             if self.ask(GetStatus(workers=False), Snapshot).pool.connected:
                 self._on_notice(str(error))
             else:
-                self.error = self.error or WorkyardError(str(error))
-                self._cut()
+                # The manager stays until `close`, since it holds the results that have not been read.
+                with self._lock:
+                    self.cancel(list(self.unfinished))
+                    self.error = self.error or WorkyardError(str(error))
+                self._fail_all(Outcome.LOST)
 
     def close(self) -> None:
         """Cancel what is unfinished, and wait for a manager and worker started here to exit."""
@@ -223,7 +208,7 @@ class Session:
                 self._outbox.post(messages.Close())
         if threading.current_thread() is not self._reader:
             self._reader.join(30)
-            self._cut()
+            self._contact.cut()
             self._reader.join()
 
     def __enter__(self) -> "Session":
@@ -232,34 +217,12 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _connect(self) -> socket.socket:
-        if self._manager:
-            return self._manager.start()
-        from workyard.client.connection import tunnel
-
-        self._greeting.name, link = tunnel(self._target, self._catalog)
-        return link
-
-    def _greet(self) -> messages.Opened:
-        with contextlib.suppress(OSError):
-            self._link.sendall(frame(self._greeting), socket.MSG_NOSIGNAL)
-        self._incoming: Iterator[tuple[messages.ToClient, int]] = receive(self._link)
-        for message, _ in self._incoming:
-            if isinstance(message, messages.Opened):
-                self.run = message.run
-                return message
-            if isinstance(message, messages.Refusal):
-                raise (Refused if message.final else Unreachable)(message.reason)
-            if isinstance(message, messages.Notice):
-                self._on_notice(message.text)
-        raise Unreachable("the manager ended before it answered")
-
     def _read(self) -> None:
         why = WorkyardError("the client failed")
         try:
             while True:
                 self._handle_all()
-                self._cut()
+                self._contact.cut()
                 self._outbox.detach()
                 if self.error:
                     raise self.error
@@ -274,11 +237,11 @@ class Session:
 
     def _handle_all(self) -> None:
         unreported = 0
-        for message, size in self._incoming:
+        for message, size in self._contact.incoming:
             if type(message) is messages.Results:
                 self._deliver(message.results)
                 self._outbox.seen += 1
-                self._restarts = 0
+                self._contact.restarts = 0
                 if (unreported := unreported + size) > _UNREPORTED_BYTES:
                     unreported = 0
                     self._outbox.report_seen()
@@ -301,7 +264,7 @@ class Session:
                 self._on_records(records)
             case messages.Stopping(error=error):
                 self.error = self.error or Unreachable(error or "the manager was stopped")
-                self._cut()
+                self._contact.cut()
 
     def _deliver(self, results: list[Result]) -> None:
         take, jobs, adopt = self.unfinished.pop, [], not self.run.directory
@@ -320,42 +283,20 @@ class Session:
                 self._on_results(jobs)
 
     def _recover(self) -> None:
-        self._link.close()
-        if self._manager:
-            self._on_notice(f"the manager died (exit status {self._manager.wait()}); starting it again")
-        else:
-            self._on_notice(f"lost the connection to {self._target}; trying again for 15 minutes")
-        opened = self._reopen()
-        if self._worker:
-            self._worker.follow_manager()
+        opened = self._contact.reopen(self._closing)
+        earlier, self.run = self.run, opened.run
         if opened.spool != self.spool.directory:
-            self._old_spools += [self.spool.directory] if self._manager and not self.run.directory else []
+            if self._contact.own_manager and not self.run.directory:
+                self._leftovers += re.findall(_MANAGER_SCRATCH, self.spool.directory)
             self.spool.directory = opened.spool
-        if opened.run.run != self._greeting.run:
-            self._greeting.run = opened.run.run
+        if opened.run.run != earlier.run:
             self._fail_unrepeatable()
         with self._outbox.sending, self._lock:
             settings = [messages.Ask(-1, query) for query in self._standing.values()]
-            self._outbox.attach(self._link, settings, list(self.unfinished.values()))
+            self._outbox.attach(self._contact.link, settings, list(self.unfinished.values()))
             for ask, _ in self._asks.values():
                 self._outbox.post(ask)
             self.cancel(list(self._cancelled))
-
-    def _reopen(self) -> messages.Opened:
-        deadline, pause_s = time.monotonic() + _REDIAL_S, 0.05
-        while not self._closing.is_set():
-            self._restarts += 1
-            if self._manager and self._restarts > _RESTARTS_IN_A_ROW:
-                raise Unreachable(f"the manager died {_RESTARTS_IN_A_ROW} times in a row")
-            try:
-                self._link = self._connect()
-                return self._greet()
-            except Unreachable:
-                self._link.close()
-                if time.monotonic() > deadline:
-                    raise
-            self._closing.wait(pause_s := min(2 * pause_s, 5))
-        raise WorkyardError("the session is closed")
 
     def _fail_unrepeatable(self) -> None:
         """With no journal, nothing says whether these had started."""
@@ -365,49 +306,38 @@ class Session:
         reason = "the manager died while it may have been running, and retry_on_loss is off"
         self._deliver([failure(job.id, 0, Outcome.LOST, reason) for job in jobs if job.id not in unsent])
 
-    def _cut(self) -> None:
-        with contextlib.suppress(OSError):
-            self._link.shutdown(socket.SHUT_RDWR)
+    def _fail_all(self, outcome: Outcome) -> None:
+        detail = failure(0, 0, outcome, str(self.error)).detail
+        with self._outbox.sending:
+            self._outbox.jobs.clear()
+        self._deliver([Result(task_id, detail=detail) for task_id in list(self.unfinished)])
+        self._over = True
+        self._ended.put([])
 
     def _end(self, why: WorkyardError) -> None:
         with self._lock:
             self.error = self.error or why
             for _, box in self._asks.values():
                 box.put(None)
-        self._cut()
+        self._contact.cut()
         self._outbox.detach()
         self._outbox.stop()
-        outcome = Outcome.CANCELLED if self._closing.is_set() else Outcome.LOST
         try:
-            detail = failure(0, 0, outcome, str(self.error)).detail
-            self._deliver([Result(task_id, detail=detail) for task_id in list(self.unfinished)])
+            self._fail_all(Outcome.CANCELLED if self._closing.is_set() else Outcome.LOST)
         finally:
-            self._ended.put([])
-            self._release()
+            self._contact.release()
+            for origin in self._origins.values():
+                unmark(origin)
             self.spool.close()
-            for directory in self._old_spools:
+            for directory in self._leftovers:
                 shutil.rmtree(directory, ignore_errors=True)
 
-    def _release(self) -> None:
-        self._link.close()
-        if self._worker:
-            self._worker.stop()
-        if self._manager:
-            self._manager.wait()
-        if self._worker:
-            self._worker.wait()
-        for origin in self._origins.values():
-            unmark(origin)
-
     def _disown(self) -> None:
-        """A forked child's copies would keep the manager and the worker alive after the program's end."""
         self._lock, self.forked = threading.RLock(), True
         self.error = WorkyardError(
             "a Workyard client cannot be used in a forked child", hint="make a new one in the child"
         )
-        self._link.close()
-        if self._worker:
-            self._worker.let_go()
+        self._contact.disown()
 
 
 def _disown_all() -> None:

@@ -17,6 +17,7 @@ from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, describe, in_fil
 
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
 _CLASS_NOISE = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
+_CLASS_NOISE |= {"__annotate_func__", "__annotations_cache__"}
 _CODE_FIELDS = "code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
 _NOTEBOOK_CELL = "/ipykernel_"
 """A cell's file name changes with each kernel, so an argument that held it could never be resumed."""
