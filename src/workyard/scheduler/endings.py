@@ -144,7 +144,7 @@ def _judge(state: State, job: Job, grant: Grant, result: Result) -> None:
     grant.worker.failed += 1
     _keep_pace(state, grant.worker, category, 1, result.run_s)
     diagnosis.note(state, category, result)
-    if job.spec.work_queue and outcome is Outcome.EXIT:
+    if job.spec.work_queue and (outcome is Outcome.EXIT or (outcome is Outcome.EXCEPTION and result.value)):
         # To a Work Queue program this is a result like any other.
         breaker.succeeded(state, category)
     else:
