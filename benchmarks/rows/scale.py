@@ -60,6 +60,16 @@ def slowdown(trial):
         return few / _rate(yard, trial)
 
 
+def unbatched_cost(trial):
+    """The manager's CPU time for a task that travels alone, as long ones do. A cap turns off prefetch."""
+    with _crowd(_size(trial)) as (yard, _):
+        yard.configure(nothing, max_running=10**9)
+        calls, manager = 10 * _size(trial), manager_process()
+        before = sum(manager.cpu_times()[:2])
+        expect(set(yard.map(nothing, range(calls))), {None})
+        return (sum(manager.cpu_times()[:2]) - before) / calls * 1e6
+
+
 def rejoin(trial):
     with _crowd(_size(trial)) as (yard, _):
         yard.submit(nothing, 0).result()
@@ -89,6 +99,7 @@ ROWS = [
     _crowded("join", "all joined", "s", join, 30),
     _crowded("memory", "the manager's peak memory", "MB", memory, 1000),
     _crowded("rate", "time for calls against 10 workers", "times", slowdown, 2),
+    _crowded("cost", "the manager's CPU time for an unbatched task", "µs", unbatched_cost, 100),
     _crowded("rejoin", "all back after the manager is killed", "s", rejoin, 30),
     Row("scale.distant", "Workers 50 ms away, 10 ms calls", "% busy", {SUBJECT: distant}, required_value=90),
 ]
