@@ -1,0 +1,38 @@
+"""What an earlier release stored opens whole. Never change these samples: add one for each new format."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness import workyard
+from workyard import Executor
+from workyard.model.settings import home
+from workyard.protocol.keys import write_private
+
+SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_a_stored_run_is_shown_and_resumed_in_another_directory(sample):
+    shutil.copytree(sample, ".", dirs_exist_ok=True)
+    os.renames("run", ".workyard/kept")
+    assert "2 succeeded" in workyard("status", "kept").stdout
+    assert "node1" in workyard("explain", "kept", 1).stdout
+
+    again = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True, timeout=120)
+
+    assert again.stdout == Path("printed").read_text()
+    assert "reused 2 of 2" in again.stderr
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_a_stored_ticket_still_joins_the_manager_of_its_secret(sample, processes, tmp_path):
+    write_private(home() / "secret", f"workyard-secret-1 {'0' * 64}\n")
+    with Executor(name="kept") as yard:
+        elsewhere = os.environ | {"WORKYARD_HOME": str(tmp_path / "elsewhere")}
+        processes.workyard("worker", f"127.0.0.1:{yard.port}", "--ticket", sample / "ticket", env=elsewhere)
+        assert yard.command("echo in").result(60).stdout == "in\n"
