@@ -108,3 +108,16 @@ def test_a_worker_that_turns_bad_with_a_full_queue_fails_few():
 
     assert sum(plan.outcome is not Outcome.SUCCESS for plan in plans) <= 5 + 2
     assert len(sim.said("is quarantined")) == 1
+
+
+@pytest.mark.parametrize(("seconds", "fewest", "most"), [(1e-5, 1, 15), (0.01, 100, 100)])
+def test_a_large_pool_gets_tiny_tasks_in_bundles_and_others_one_each(seconds, fewest, most):
+    sim = Simulation()
+    sim.add_workers(100, 1)
+    sim.submit_many(100, seconds)
+    sim.run_until_idle()
+
+    plans = sim.submit_many(100, seconds)
+    sim.run_until_idle()
+
+    assert fewest <= len({worker for plan in plans for worker in plan.workers}) <= most

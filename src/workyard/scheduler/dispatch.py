@@ -56,6 +56,8 @@ def _fill(state: State) -> None:
             _start(state, worker, lane, allocation, number, shape.second(rival[0] if rival else None))
             if shape.listed is entry:
                 heapq.heappush(backlog.order, entry)
+            if len(pool.workers) >= prefetch.LARGE_POOL and not passed and not worker.room(allocation):
+                prefetch.bundle(state, worker, lane)
         elif pool.able(shape) is None and pool.workers:
             _set_aside(state, shape)
         else:

@@ -17,6 +17,9 @@ MOST_HORIZON_S = 2.0
 OVERHEAD_S = 20e-6
 """What a task costs a worker beyond its run time, at the least."""
 FIRST_WINDOW = 16
+BUNDLE_S = 0.002
+LARGE_POOL = 64
+"""With fewer workers than this, sharing a queue fairly already makes large batches."""
 MOST_SHAPES = 64
 """Only the top of the heap of shapes is searched."""
 OVERTAKE_EVERY_S = 0.25
@@ -43,11 +46,26 @@ def top_up(state: State) -> None:
     if state.policy.max_running is not None:
         return
     for worker in state.flowing:
-        if worker.brief_cores and worker.usable and worker.offer.queues and not worker.suspect:
+        if _may_queue(worker):
             # Waiting until a quarter is used makes fewer and larger batches.
             while worker.queued_core_s <= 0.75 * horizon_s(worker) * worker.brief_cores:
                 if not _send_ahead(state, worker):
                     break
+
+
+def bundle(state: State, worker: Worker, lane: Lane) -> None:
+    """Right after the worker's room was filled, before any other idle worker's.
+
+    A message costs the manager more than a tiny task costs a worker. Spread one to a worker over a large
+    pool, such tasks would be limited by the messages, so a worker first gets about BUNDLE_S of them.
+    """
+    number = int(BUNDLE_S / (lane.category.pace_s + OVERHEAD_S))
+    if number > 1 and lane.waiting and state.policy.max_running is None and _may_queue(worker):
+        _send_ahead(state, worker, number)
+
+
+def _may_queue(worker: Worker) -> bool:
+    return bool(worker.brief_cores and worker.usable and worker.offer.queues and not worker.suspect)
 
 
 def _next_lane(state: State, worker: Worker) -> tuple[Lane, Rank | None] | None:
@@ -76,7 +94,7 @@ def _next_lane(state: State, worker: Worker) -> tuple[Lane, Rank | None] | None:
     return lane, None if rival is None else (rival[0], ALL << 8)
 
 
-def _send_ahead(state: State, worker: Worker) -> bool:
+def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
     found = _next_lane(state, worker)
     if found is None:
         return False
@@ -90,7 +108,7 @@ def _send_ahead(state: State, worker: Worker) -> bool:
     cores = allocation.cores or 1
     slots = worker.brief_cores // cores
     by_time = math.ceil((horizon_s(worker) * worker.brief_cores - worker.queued_core_s) / (each_s * cores))
-    fair_share = -(-lane.waiting * worker.offer.resources.cores // max(1, state.pool.cores))
+    fair_share = share or -(-lane.waiting * worker.offer.resources.cores // max(1, state.pool.cores))
     number = min(by_time, fair_share, worker.window - worker.queued) if slots else 0
     if number <= 0:
         return False
