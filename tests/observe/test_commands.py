@@ -117,3 +117,28 @@ def test_clean_spares_what_can_be_resumed(finished, cli):
     assert "no run called '..'" in cli("clean", "..", status=2)
     assert "removed scan" in cli("clean", "scan")
     assert os.listdir(".workyard") == []
+
+
+def test_a_halted_category_stops_its_run_and_can_be_reopened(processes, cli):
+    processes.workyard("serve", "lab")
+    # So many cores make a few short failures waste the core-hour that a halt needs.
+    processes.workyard("worker", "lab", "--cores", 100_000)
+    until(lambda: "running" in workyard("status", "lab").stdout)
+    words = [
+        "run",
+        "--to",
+        "lab",
+        "--cores",
+        50_000,
+        "--category",
+        "fit",
+        "sleep 0.05; test -e go # {}",
+        ":::",
+    ]
+    halted = workyard(*words, *range(200))
+    assert halted.returncode == 1 and "not finished" in halted.stderr
+    assert [row["state"] for row in cli("status", "lab", "--categories", "--json")] == ["halted"]
+    Path("go").touch()
+    assert cli("reopen", "lab") == "reopened fit\n"
+    processes.workyard("worker", "lab", "--cores", 100_000)
+    assert workyard(*words, 1, 2).returncode == 0

@@ -1,6 +1,7 @@
 """Each template runs in real shells, with values that would leave a trace if they ran as code."""
 
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -141,6 +142,10 @@ def test_an_interpreter_takes_any_value_as_an_argument(template):
 def test_what_cannot_be_made_safe_is_refused(template, cause):
     with pytest.raises(BadInput, match=cause):
         render(template, b"x")
+
+
+def test_a_redirection_does_not_hide_an_inner_script():
+    assert shlex.split(render("sh -c &>log 'echo {}'", b"a b").decode())[-1] == "echo 'a b'"
 
 
 def test_a_simple_command_stays_simple():

@@ -15,7 +15,7 @@ from workyard.runner.fields import MARK
 _DEPTH_LIMIT = 50
 _IS_MARK = re.compile(MARK).fullmatch
 _KEYWORDS = frozenset({"if", "then", "else", "elif", "while", "until", "do", "!", "{", "time"})
-_REDIRECTION = re.compile(r"<<<|<<-?|[<>]&|>>|>\||<>|[<>]")
+_REDIRECTION = re.compile(r"&>>?|<<<|<<-?|[<>]&|>>|>\||<>|[<>]")
 _TEXT_OPERATOR = re.compile(r"\w+(?::?[-=?+]|[#%/])")
 _VARIABLE_END = re.compile(r"\$\w*\Z")
 
@@ -107,7 +107,7 @@ class Script:
                 self._comment(closer)
             elif self._peek(2) == "((" and [word.text for word in command.words] in ([], ["for"]):
                 self._arithmetic("((", "))")
-            elif char in "\n;&|()":
+            elif char in "\n;&|()" and self._peek(2) != "&>":
                 brackets = max(0, brackets + (char == "(") - (char == ")"))
                 operator = self._copy(2 if self._peek(2) == "||" else 1)
                 if char == "\n":
