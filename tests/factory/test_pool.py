@@ -13,7 +13,9 @@ from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.script import GAVE_UP, Launch
 from workyard.factory.settings import read_settings
 from workyard.factory.sizes import Site, Size
-from workyard.factory.view import View, Worker
+from workyard.factory.view import View, Worker, view_of
+from workyard.model.status import Demand, RunInfo, Snapshot, TaskCounts
+from workyard.model.task import Resources
 
 BUSY = View([Want(Size(1), 1000)])
 
@@ -229,3 +231,13 @@ def test_bursty_days_cost_half_the_idle_hours_of_the_stock_rule_and_bursts_end_n
     )
     assert ours.idle_core_h <= stock.idle_core_h / 2
     assert ours.mean_burst_s <= stock.mean_burst_s
+
+
+def test_a_halted_category_asks_for_nothing():
+    halted = Demand(category="fit", size=Resources(1), waiting=0, on_workers=2)
+    snapshot = Snapshot(
+        run=RunInfo(name="scan", run="r"), at=0, tasks=TaskCounts(waiting=900), demand=[halted]
+    )
+    story = Story()
+    story.run(view_of(snapshot), 60)
+    assert story.submissions == []

@@ -1,5 +1,7 @@
 """Whole runs: a real manager, the factory, a batch system and real workers."""
 
+import base64
+import json
 import os
 import signal
 import sys
@@ -43,6 +45,21 @@ def test_a_program_gets_its_results_and_leaves_no_job(on, prepare):
     assert not list(Path(os.environ["WORKYARD_HOME"]).glob("factories/*-1"))
 
 
+def test_the_script_in_a_kubernetes_secret_brings_a_worker(kubernetes, processes):
+    """The test plays the kubelet, without a container."""
+    with workyard.Executor(factory=workyard.Factory("kubernetes", image="lab/workyard")) as yard:
+        task = yard.submit(abs, -3)
+        [job] = until(lambda: json.loads(kubernetes("get", "jobs", "--output=json"))["items"])
+        pod = job["spec"]["template"]["spec"]
+        secret = json.loads(kubernetes("get", "secret", pod["volumes"][0]["secret"]["secretName"], "-ojson"))
+        Path("job.sh").write_bytes(base64.b64decode(secret["data"]["job.sh"]))
+        env = {each["name"]: each["value"] for each in pod["containers"][0]["env"]}
+        processes.start("/bin/sh", "job.sh", env=env | {"WORKYARD_HOME": os.path.abspath("none")})
+        assert task.result() == 3
+        until(lambda: [(each.running, each.pending) for each in status(yard.name).factories] == [(1, 0)])
+    assert kubernetes("get", "jobs,secrets", "--output=name") == ""
+
+
 def test_only_gpu_tasks_get_gpu_jobs_and_the_pool_goes_to_zero(slurm):
     show = "echo ${SLURM_GPUS_ON_NODE:-0}"
     with workyard.Executor(factory=workyard.Factory("slurm", idle_timeout=2)) as yard:
@@ -84,6 +101,7 @@ def test_a_restarted_factory_adopts_its_jobs_and_cancels_no_others(slurm, proces
     try:
         tasks = [yard.command("true") for _ in range(20)]
         before = until(lambda: len(jobs := slurm.jobs()) == 4 and jobs)
+        until(lambda: set(slurm.jobs("%r")) == {"PartitionDown"})
         first.kill()
         until(lambda: not status().factories)
         second = processes.workyard(*command)
@@ -100,7 +118,7 @@ def test_a_restarted_factory_adopts_its_jobs_and_cancels_no_others(slurm, proces
 def test_a_program_that_was_killed_resumes_with_the_worker_that_it_had(slurm, processes):
     command = ["run", "--name=scan", "--resume", "--on=slurm", wait_for("{}"), ":::", "go"]
     first = processes.workyard(*command)
-    until(lambda: starts("go"))
+    until(lambda: starts("go") and status().tasks.running)
     jobs = slurm.jobs()
     first.kill()
     until(lambda: not registry.managers())
@@ -150,7 +168,7 @@ def test_a_failing_set_up_is_shown_to_the_user_and_to_the_doctor(processes):
 
 
 def test_a_worker_that_cannot_reach_the_manager_says_where_it_tried():
-    factory = workyard.Factory("local", idle_timeout=0.5, env={"WORKYARD_HOME": Path("elsewhere").absolute()})
+    factory = workyard.Factory("local", idle_timeout=2, env={"WORKYARD_HOME": Path("elsewhere").absolute()})
     with (
         workyard.Executor(factory=factory, bind="127.0.0.1", advertise="127.0.0.9") as yard,
         pytest.raises(WorkyardError, match=r"no manager answered \(127\.0\.0\.9"),
