@@ -23,6 +23,11 @@ _NOTEBOOK_CELL = "/ipykernel_"
 """A cell's file name changes with each kernel, so an argument that held it could never be resumed."""
 _own_classes: weakref.WeakSet[type] = weakref.WeakSet()
 _class_counts: Counter[str] = Counter()
+_held: dict[type, Any] = {}
+"""The states of the classes that came with the function in use. No argument may replace them."""
+_states: weakref.WeakKeyDictionary[type, tuple[int, set[str]]] = weakref.WeakKeyDictionary()
+"""The id of the state that each class was last given, and its names. The state would keep it alive."""
+_loading = False
 
 Refer = Callable[[Future[Any]], int]
 """Makes a future a parent of the task, and gives its position among them."""
@@ -130,8 +135,36 @@ def _name_class(cls: type) -> None:
 
 def _fill_class(cls: type, state: Any) -> None:
     # A class that comes home in a result must keep its own methods, which see the live globals.
-    if cls not in _own_classes:
-        _cloud._class_setstate(cls, state)
+    if cls not in _own_classes and cls not in _held:
+        _set_class_state(cls, state)
+        if _loading:
+            _held[cls] = state
+
+
+def _set_class_state(cls: type, state: Any) -> None:
+    for name in _states[cls][1] - state[0].keys() if cls in _states else ():
+        if name in vars(cls):
+            delattr(cls, name)
+    _cloud._class_setstate(cls, state)
+    _states[cls] = id(state), set(state[0])
+
+
+def load_holding_classes(load: Callable[[], Any]) -> tuple[Any, dict[type, Any]]:
+    """What `load` gives, and for `hold_classes` the states of the classes that came with it."""
+    global _held, _loading
+    _held, _loading = {}, True
+    try:
+        return load(), _held
+    finally:
+        _loading = False
+
+
+def hold_classes(states: dict[type, Any]) -> None:
+    global _held
+    _held = states
+    for cls, state in states.items():
+        if _states[cls][0] != id(state):
+            _set_class_state(cls, state)
 
 
 class _InOrder:

@@ -8,10 +8,8 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import workyard.protocol.pickling  # noqa: F401  (loaded in the keeper, before the fork)
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import describe, detail_of, fail, over_limit, usage_of
 from workyard.model.result import Detail, Outcome, Result, failure
@@ -20,6 +18,7 @@ from workyard.protocol import calls, modules
 from workyard.worker import family
 from workyard.worker.ledger import Order
 from workyard.worker.slot.environment import Variables, task_environment
+from workyard.worker.slot.loaded import Loaded
 from workyard.worker.slot.runner import Execute, Runner
 from workyard.worker.workspace import Workspace
 
@@ -55,7 +54,7 @@ class FunctionRunner(Runner):
         super().__init__(workspace, number, began)
         self._base = dict(os.environb)
         self._variables: Variables = {}
-        self._functions: dict[int, Callable[..., Any]] = {}
+        self._functions: dict[int, Loaded] = {}
         self._has_modules = False
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
@@ -85,7 +84,7 @@ class FunctionRunner(Runner):
         if order.spec or spec.work_queue:
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
         self._cpu_s = _cpu_s()
-        function = self._functions.get(order.serial)
+        function = loaded.activate() if (loaded := self._functions.get(order.serial)) else None
         limit_mb = order.allocation.memory_limit_mb
 
         # All that follows is paid for each call, so all that it uses is local.
@@ -103,7 +102,7 @@ class FunctionRunner(Runner):
             began, context = clock(), "the function could not be loaded"
             try:
                 if function is None:
-                    function = self._functions[order.serial] = self._load(spec)
+                    function = self._functions.setdefault(order.serial, self._load(spec)).activate()
                     began = clock()
                 context = ""
                 value = run_call(function, task, find)
@@ -134,12 +133,12 @@ class FunctionRunner(Runner):
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)
 
-    def _load(self, spec: Spec) -> Any:
+    def _load(self, spec: Spec) -> Loaded:
         self.began[0] = time.monotonic() + _LOADING_GRACE_S
         if spec.modules and not self._has_modules:
             modules.install(self._find(spec.modules))
             self._has_modules = True
-        function = calls.load_function(spec.function, self._find)
+        function = Loaded(lambda: calls.load_function(spec.function, self._find))
         self._cpu_s = _cpu_s()
         self.began[0] = time.monotonic()
         return function
