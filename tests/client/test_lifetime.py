@@ -131,6 +131,26 @@ def test_ctrl_c_stops_everything(processes):
     assert program.output().count("Traceback") == 1
 
 
+def test_executor_works_on_after_an_interrupt_at_any_moment(program):
+    source = """
+        import random, signal, workyard
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with workyard.Executor(local_cores=1) as yard:
+            for turn in range(400):
+                futures = [yard.submit(abs, -1)]
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 1e-5 + random.Random(turn).random() / 1000)
+                    for _ in range(1000):
+                        futures.append(yard.submit(abs, -1))
+                        if turn % 2: futures[-1].result()
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                except KeyboardInterrupt:
+                    pass
+                assert {future.result() for future in futures} == {1}
+    """
+    program(source)
+
+
 def test_program_without_a_block_waits_for_its_tasks_and_a_forked_child_is_told_off(program):
     source = """
         import os, workyard

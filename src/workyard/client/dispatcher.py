@@ -17,6 +17,7 @@ from workyard.client.future import Future, call_back, mark_running, settle
 from workyard.client.job import Job
 from workyard.client.session import Session
 from workyard.client.spool import preserve
+from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import Settings
 from workyard.protocol import calls
@@ -60,7 +61,7 @@ class Dispatcher:
         future.job, future.owner, job.tag = job, self, future
         try:
             self.session.enter(job)
-        except Exception:
+        except WorkyardError:
             job.tag = None
             raise
         return future

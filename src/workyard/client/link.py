@@ -83,16 +83,13 @@ class Outbox:
 
     def push(self, alone: bool) -> None:
         """`alone` says that no other task is unfinished, so that none will join this one's batch."""
-        if (alone or self._in_burst()) and self.sending.acquire(blocking=False):
-            try:
+        # Only `with` takes a lock in such a way that Ctrl-C cannot leave it held.
+        if (alone or self._in_burst()) and not self.sending.locked():
+            with self.sending:
                 if self._link and not self._wire:
                     self._encode()
                     self._write(self._link, socket.MSG_DONTWAIT)
-            finally:
-                self.sending.release()
-                if self._wire or self.jobs or self._unsendable:
-                    self.wake()
-        else:
+        if self._wire or self.jobs or self._unsendable:
             self.wake()
 
     def wake(self) -> None:
@@ -189,4 +186,4 @@ class Outbox:
             # The receiving thread sees the end too, and sends every unfinished task again.
             self._wire.clear()
         finally:
-            del self._wire[: sum(sent)]
+            del self._wire[: sent[0] if sent else 0]

@@ -135,13 +135,18 @@ class Session:
     def enter(self, job: Job) -> None:
         """Submit a job that the caller has made."""
         outbox = self._outbox
-        with self._lock:
-            if self.error:
-                raise self.error.with_traceback(None)
-            self.unfinished[job.id] = job
-            outbox.jobs.append(job)
-        if outbox.idle:
-            outbox.push(len(self.unfinished) == 1)
+        try:
+            with self._lock:
+                if self.error:
+                    raise self.error.with_traceback(None)
+                self.unfinished[job.id] = job
+                outbox.jobs.append(job)
+            if outbox.idle:
+                outbox.push(len(self.unfinished) == 1)
+        except BaseException:
+            # A notebook goes on after Ctrl-C, and so must whatever was half sent.
+            outbox.wake()
+            raise
 
     def results(self, timeout_s: float | None = None) -> list[Job]:
         """The jobs that have ended since the last call, waiting for one. Empty after the time-out."""
