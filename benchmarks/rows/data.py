@@ -70,20 +70,18 @@ def write_small_files(directory, count):
     return contents
 
 
-def small_files(mover, count, jobs):
-    def once(name):
-        contents = write_small_files(name, count)
-        elapsed = timed(lambda: mover.run(jobs(name, contents)))
-        expect({path.name: path.read_bytes() for path in Path(f"{name}.out").iterdir()} == contents, True)
-        return count / elapsed
-
-    return median_of_three(once)
+def small_files(mover, name, count, jobs):
+    contents = write_small_files(name, count)
+    elapsed = timed(lambda: mover.run(jobs(name, contents)))
+    expect({path.name: path.read_bytes() for path in Path(f"{name}.out").iterdir()} == contents, True)
+    return count / elapsed
 
 
 def directory(mover, trial):
-    return small_files(
-        mover, 2000 if trial.quick else 10_000, lambda name, _: [("mv in out", name, f"{name}.out")]
-    )
+    def jobs(name, _):
+        return [("mv in out", name, f"{name}.out")]
+
+    return median_of_three(lambda name: small_files(mover, name, 2000 if trial.quick else 10_000, jobs))
 
 
 def file_each(mover, trial):
@@ -91,7 +89,9 @@ def file_each(mover, trial):
         os.mkdir(f"{name}.out")
         return [("mv in out", f"{name}/{file}", f"{name}.out/{file}") for file in contents]
 
-    return small_files(mover, 500 if trial.quick else 10_000, jobs)
+    # Over TLS some peers would take many minutes for all 10,000.
+    count = min(10_000, int(2 * trial.seconds * small_files(mover, "trial", 50, jobs)) + 10)
+    return median_of_three(lambda name: small_files(mover, name, count, jobs))
 
 
 def negate(array):
@@ -226,7 +226,7 @@ ROWS = [
     *_rows("file", "A 1 GB file in and out", "MB/s", large_file, references={"bare TLS": bare_tls}),
     *_rows("array", "A 1 GB array in and out", "MB/s", array, references={"bare TLS": bare_tls}),
     *_rows("directory", "A directory of 10,000 small files in and out", "files/s", directory, 2.0),
-    *_rows("files", "10,000 tasks with a small file in and out", "files/s", file_each, 2.0),
+    *_rows("files", "Up to 10,000 tasks with a small file in and out", "files/s", file_each, 2.0),
     _tree_row(4, 256),
     _tree_row(32, 64),
     Row(

@@ -117,3 +117,21 @@ def test_results_that_the_manager_has_not_taken_hold_back_further_tasks(bare_rig
     assert rig.result(tasks[3]).outcome is Outcome.RETURNED and tasks[2] not in rig.results
     rig.send(m.Ack(tasks[:2], [1, 1]))
     assert rig.result(tasks[2]).outcome is Outcome.SUCCESS
+
+
+def test_nothing_that_a_task_does_to_its_directory_reaches_the_next_or_anything_outside(bare_rig):
+    rig = bare_rig
+    rig.start_worker("--cores", 1)
+    Path("precious").touch()
+    replace = f'here=$PWD; cd ..; rm -r "$here"; ln -s {os.getcwd()} "$here"'
+    for work_queue in (False, True):
+        for mess in (
+            "mkdir -p a/b; touch a/b/c .d; chmod 0 a",
+            'rm -r "$PWD"',
+            replace,
+            "touch x; chmod 500 .",
+        ):
+            rig.command(mess, outputs=[], work_queue=work_queue)
+            detail = rig.command("touch new; find . -type f", outputs=[], work_queue=work_queue)
+            assert detail.stdout == b"./new\n"
+    assert os.listdir() == ["precious"]

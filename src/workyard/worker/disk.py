@@ -51,6 +51,20 @@ def remove(path: bytes) -> None:
             os.rmdir(directory)
 
 
+def empty(directory: bytes, spare: bytes = b"") -> bool:
+    """Remove what a small directory holds, but for one name. Says whether it is now as good as new."""
+    try:
+        status = os.lstat(directory)
+        if not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o700 != 0o700 or status.st_size > 4096:
+            return False
+        for name in os.listdir(directory):
+            if name != spare:
+                remove(directory + b"/" + name)
+        return set(os.listdir(directory)) <= {spare}
+    except OSError:
+        return False
+
+
 def copy_file(source: bytes, target: bytes, mode: int) -> None:
     """Create `target`, sharing the source's blocks where the filesystem can."""
     with open(source, "rb", buffering=0) as old, open(target, "xb", buffering=0) as new:

@@ -46,8 +46,9 @@ class Sandbox:
         self._staged: set[bytes] = set()
 
     def open(self, spec: Spec, task: Task, era: int) -> None:
-        self._clean = self._clean and self._made_for_work_queue in (None, spec.work_queue)
         self.clear()
+        if self._made_for_work_queue not in (None, spec.work_queue):
+            self._remove()
         self._clean = False
         if self._made_for_work_queue is None:
             os.mkdir(self._rest)
@@ -90,9 +91,16 @@ class Sandbox:
                 self._clean = False
 
     def clear(self) -> None:
+        # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
         if not self._clean:
-            disk.remove(self._rest)
-            self._clean, self._made_for_work_queue = True, None
+            temp = _TEMP if self._made_for_work_queue else b""
+            if not disk.empty(self._rest, temp) or (temp and not disk.empty(self._rest + b"/" + temp)):
+                self._remove()
+            self._clean = True
+
+    def _remove(self) -> None:
+        disk.remove(self._rest)
+        self._made_for_work_queue = None
 
     def _take_name(self, path: bytes) -> None:
         try:
