@@ -1,4 +1,4 @@
-"""Runs on stock's Python. Arguments: a scenario, then any of `tls` and a password file. Writes `seen.json`."""
+"""Runs on stock's Python: SCENARIO [tls] [PASSWORD_FILE]. Writes what it saw to `seen.json`."""
 
 import json
 import os
@@ -70,6 +70,10 @@ def limits():
     return {"late": late, "slow": run("sleep 60", running_time=1_000_000)[:2]}
 
 
+def escaped():
+    return [run("echo back >o", outputs=[("100% odd", "o")])[0], Path("100% odd").read_text()]
+
+
 def watch():
     made = task(f"echo early >log; until [ -e {os.getcwd()}/go ]; do sleep 0.1; done; echo late >>log")
     made.specify_output_file("log", flags=wq.WORK_QUEUE_WATCH)
@@ -94,4 +98,4 @@ def many():
 
 
 Path("seen.json").write_text(json.dumps(globals()[scenario]()))
-del queue
+queue = None  # Which tells the workers to exit.

@@ -17,14 +17,18 @@ from workyard.protocol.parcels import read_data
 def queue(dropin_worker, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(__file__).parent), prepend=":")
     with Queue() as queue:
-        queue.worker = dropin_worker("--coprocess", "adder.py", "--coprocesses-total", 1, "127.0.0.1", queue.port)
+        queue.worker = dropin_worker(
+            "--coprocess", "adder.py", "--coprocesses-total", 1, "127.0.0.1", queue.port
+        )
         yield queue
 
 
 def call(queue, function, *args, inputs=(), outputs=(), **spec):
     text = json.dumps({"fn_args": args}).encode()
     inputs = [Input(b"infile", entries=[Entry(b"", Kind.FILE, 0o644, text)]), *inputs]
-    return queue.run(function, inputs, outputs, coprocess="adder", features=("wq_worker_coprocess:adder",), **spec)
+    return queue.run(
+        function, inputs, outputs, coprocess="adder", features=("wq_worker_coprocess:adder",), **spec
+    )
 
 
 def value(result):

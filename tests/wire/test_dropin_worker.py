@@ -23,10 +23,17 @@ def elsewhere(**variables):
 
 def test_with_a_shared_home_it_needs_no_new_flag(dropin_worker):
     with Queue("scan-7") as queue:
-        flags = "-dall -o log -N scan-[0-9] --memory 4G --core=3.000 --gpus 0 -t 1h -A vax --feature f -a -i 1"
+        flags = (
+            "-dall -o log -N scan-[0-9] --memory 4G --core=3.000 --gpus 0 -t 1h -A vax --feature f -a -i 1"
+        )
         worker = dropin_worker(*flags.split(), "--from-factory", "mill")
         has = offer(queue)
-        assert (has.resources, has.arch, has.features, has.factory) == (Resources(3, 4, 1000), "vax", ("f",), "mill")
+        assert (has.resources, has.arch, has.features, has.factory) == (
+            Resources(3, 4, 1000),
+            "vax",
+            ("f",),
+            "mill",
+        )
         assert has.python
         worker.send_signal(signal.SIGQUIT)
         assert worker.wait(60) == 0
@@ -70,14 +77,18 @@ def test_single_shot_and_the_connect_timeout_end_it_cleanly(dropin_worker):
 
 def test_it_can_end_with_its_parent(processes):
     with Queue() as queue:
-        command = f"{sys.executable} -m workyard dropin work_queue_worker --parent-death 127.0.0.1 {queue.port}"
+        command = (
+            f"{sys.executable} -m workyard dropin work_queue_worker --parent-death 127.0.0.1 {queue.port}"
+        )
         parent = processes.start("sh", "-c", f"{command} & wait")
         pid = int(offer(queue).worker.split("-")[-2])
         parent.kill()
         until(lambda: not is_alive(pid))
 
 
-@pytest.mark.parametrize("words", ["", "host", "a b c", "--bogus h 1", "-t soon h 1", "-P absent h 1", "-f / h 1"])
+@pytest.mark.parametrize(
+    "words", ["", "host", "a b c", "--bogus h 1", "-t soon h 1", "-P absent h 1", "-f / h 1"]
+)
 def test_bad_usage_exits_1(words, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(words.split())

@@ -24,6 +24,7 @@ def yard(processes, monkeypatch):
 
 def test_functions_values_and_failures_pass_through(yard):
     assert [worker.offer.workers for worker in workers_of("top")] == [2]
+    assert len(workers_of("top-relay")) == 2
     assert list(yard.map(abs, range(-3000, 0))) == list(range(3000, 0, -1))
     large = yard.submit(bytes.upper, b"x" * 1_000_000)
     assert yard.submit(bytes.count, large, b"X").result() == 1_000_000

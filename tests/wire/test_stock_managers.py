@@ -34,7 +34,9 @@ def test_files_make_the_round_trip(manager, dropin_worker, password_file, workdi
     assert not os.listdir(workdir)
 
 
-def test_a_program_cannot_tell_the_two_workers_apart(manager, dropin_worker, stock_worker, cctools, monkeypatch):
+def test_a_program_cannot_tell_the_two_workers_apart(
+    manager, dropin_worker, stock_worker, cctools, monkeypatch
+):
     monkeypatch.setenv("PATH", f"{cctools}/bin:{os.environ['PATH']}")
     seen = []
     for start in (lambda port, *flags: dropin_worker("--insecure", *flags, "127.0.0.1", port), stock_worker):
@@ -51,6 +53,7 @@ def test_a_program_cannot_tell_the_two_workers_apart(manager, dropin_worker, sto
     ("scenario", "expected"),
     [
         ("limits", {"late": ["END_TIME", 9], "slow": ["MAX_WALL_TIME", 9]}),
+        ("escaped", ["SUCCESS", "back\n"]),
         ("watch", "early\nlate\n"),
         ("coprocess", ["SUCCESS", 0, '{"Result": 5, "StatusCode": 200}']),
     ],
@@ -72,7 +75,9 @@ def test_a_stock_manager_is_not_served_unless_the_user_says_so(manager, dropin_w
     assert program.poll() is None
 
 
-@pytest.mark.parametrize(("flags", "said"), [(["-P", "other"], "is different"), (["--insecure"], "wants a password")])
+@pytest.mark.parametrize(
+    ("flags", "said"), [(["-P", "other"], "is different"), (["--insecure"], "wants a password")]
+)
 def test_a_wrong_password_ends_the_worker(manager, dropin_worker, password_file, flags, said):
     Path("other").write_text("guess")
     worker = dropin_worker(*flags, "127.0.0.1", manager("files", password_file).port)
@@ -81,9 +86,13 @@ def test_a_wrong_password_ends_the_worker(manager, dropin_worker, password_file,
 
 
 def test_makeflow_finds_its_intermediate_files_in_the_cache(processes, cctools, dropin_worker, password_file):
-    Path("Makeflow").write_text("b: a\n\ttr a-z A-Z <a >b\n\nd: b\n\tmkdir d; cp b d/c\n\ne: d\n\tcat d/c d/c >e\n")
+    Path("Makeflow").write_text(
+        "b: a\n\ttr a-z A-Z <a >b\n\nd: b\n\tmkdir d; cp b d/c\n\ne: d\n\tcat d/c d/c >e\n"
+    )
     Path("a").write_text("text\n")
-    makeflow = processes.start(cctools / "bin/makeflow", "-T", "wq", "-Z", "port", "--password", password_file)
+    makeflow = processes.start(
+        cctools / "bin/makeflow", "-T", "wq", "-Z", "port", "--password", password_file
+    )
     dropin_worker("-P", password_file, "127.0.0.1", read_port("port"))
     assert makeflow.wait(120) == 0
     assert Path("e").read_text() == "TEXT\nTEXT\n"
@@ -100,7 +109,21 @@ def test_the_stock_factory_starts_it_by_name(processes, cctools, password_file, 
     binary = Path(lay_out(), "bin/work_queue_worker")
     processes.start(
         cctools / "bin/work_queue_factory",
-        *["-T", "local", "-w", 1, "-W", 1, "--cores", 1, "--factory-name", "f", "--worker-binary", binary, *shared],
+        *[
+            "-T",
+            "local",
+            "-w",
+            1,
+            "-W",
+            1,
+            "--cores",
+            1,
+            "--factory-name",
+            "f",
+            "--worker-binary",
+            binary,
+            *shared,
+        ],
     )
     assert makeflow.wait(120) == 0
     assert "workyard-" in Path("out").read_text()
