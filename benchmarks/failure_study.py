@@ -4,7 +4,6 @@ python -m benchmarks.failure_study [--runs 1000] [--only records|broken|honest]
 """
 
 import argparse
-import itertools
 import statistics
 
 from tests.scheduler import workloads
@@ -41,7 +40,7 @@ def broken(runs):
     print("| Workers | Bad | From | Runs | Most tasks failed | Runs over the promise |")
     for workers, bad in ((2, 1), (4, 1), (4, 3), (20, 15)):
         for turning in (False, True):
-            failed, over, number = [], 0, max(1, runs // 10)
+            failed, over, number = [], 0, max(1, runs // 25)
             for seed in range(number):
                 sim = workloads.broken(seed, workers, bad, turning)
                 failed.append(workloads.failed(sim))
@@ -52,9 +51,9 @@ def broken(runs):
 
 def honest(runs):
     print("| Failures | Failing | Workers | Runs | False halts | False quarantines | Slower by |")
-    for bunched, failing in itertools.product((False, True), (0.1, 0.5, 0.7, 0.9)):
+    for bunched, failing in ((False, 0.5), (True, 0.5), (False, 0.7), (False, 0.9), (True, 0.9)):
         for workers in (1, 2, 4, 16, 200):
-            share = (1 if failing == 0.5 and not bunched else 10) * (5 if workers > 50 else 1)
+            share = (1 if failing == 0.5 and not bunched else 10) * (10 if workers > 50 else 1)
             outcomes = [trial(seed, workers, failing, bunched) for seed in range(max(1, runs // share))]
             print(row(workers, failing, bunched, outcomes), flush=True)
 
