@@ -102,7 +102,11 @@ def test_cancel_block_and_drain(live, cli):
 
 def test_a_run_that_was_killed_says_so(live, cli):
     until(Path(".workyard/live/status.json").exists)
-    for process in [psutil.Process(live.pid), *psutil.Process(live.pid).children()]:
+    # A manager that outlived its client would end in order, and a waking client would restart it.
+    client = psutil.Process(live.pid)
+    client.suspend()
+    until(lambda: client.status() == psutil.STATUS_STOPPED)
+    for process in [*client.children(), client]:
         process.kill()
     until(lambda: cli("status", "live", "--json")["state"] == "died")
     assert cli("explain", "live", 3, "--json")["state"] == "unfinished"
