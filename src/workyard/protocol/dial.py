@@ -96,7 +96,7 @@ def _explain(errors: dict[Address, BaseException]) -> Exception:
     refused = [getattr(error, "errno", None) == errno.ECONNREFUSED for error in errors.values()]
     reasons = "; ".join(
         f"{host}:{port}: {getattr(error, 'strerror', None) or str(error) or 'no answer'}"
-        for (host, port), error in errors.items()
+        for (host, port), error in sorted(errors.items())
     )
     foreign = (ssl.SSLError, ConnectionResetError, BrokenPipeError)
     if not any(refused) and any(isinstance(error, foreign) for error in errors.values()):
