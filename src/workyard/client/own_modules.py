@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from workyard.client.module_settings import ModuleSettings
 from workyard.model.data import Blob
 from workyard.protocol.calls import Keep, describe
 from workyard.protocol.modules import Modules, Source
@@ -44,11 +45,16 @@ class OwnModules:
         self._wanted: set[str] = set()
         self._texts: dict[str, tuple[ModuleSpec, bytes]] = {}
         self._search: list[str] = []
+        self._settings = ModuleSettings(self._texts.__contains__)
 
     def unchanged(self) -> bool:
         """Reloading a module gives it a new spec."""
         return len(sys.modules) == self._count and (
-            not self._tables or all(map(operator.is_, map(_spec_in, self._tables), self._specs))
+            not self._tables
+            or (
+                all(map(operator.is_, map(_spec_in, self._tables), self._specs))
+                and self._settings.unchanged()
+            )
         )
 
     def refresh(self, imports: Iterable[str]) -> bool:
@@ -62,13 +68,15 @@ class OwnModules:
         search = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         search = [entry for entry in dict.fromkeys(search) if _is_own(entry) and os.path.isdir(entry)]
         before = self.blob
-        if wanted or search != self._search or list(map(id, specs)) != list(map(id, self._specs)):
+        same_modules = search == self._search and list(map(id, specs)) == list(map(id, self._specs))
+        if wanted or not same_modules or not self._settings.unchanged():
             self._search = search
-            self._build(dict(zip(loaded, specs, strict=True)))
+            self._build(loaded)
         self._count, self._tables, self._specs = count, list(loaded.values()), specs
         return self.blob != before
 
-    def _build(self, loaded: dict[str, ModuleSpec]) -> None:
+    def _build(self, tables: dict[str, dict[str, Any]]) -> None:
+        loaded = {name: table["__spec__"] for name, table in tables.items()}
         sources: dict[str, Source] = {}
         tops = {name.partition(".")[0] for name in loaded} | self._wanted
         done = set(_NOT_SENT)
@@ -78,6 +86,7 @@ class OwnModules:
             sources |= found
             for source in found.values():
                 tops |= _imported_by(source.text)
+        self._settings.apply(sources, tables)
         sources = dict(sorted(sources.items()))
         texts = msgspec.msgpack.encode({name: source.text for name, source in sources.items()})
         self.digest = describe([texts]).digest
