@@ -48,9 +48,10 @@ class Executor(View):
     ) -> None:
         password = None if password_file is None else read_password(os.fspath(password_file))
         admits_stock = password is not None or insecure
+        private = name is None and factory is None and port is None and not bind
         settings = Settings(
             name="" if name is None else check_name(name),
-            private=name is None and factory is None and port is None and not bind,
+            private=private,
             directory=None if name is None else os.fsencode(os.path.abspath(f"{RUNS}/{name}")),
             resume=resume,
             bind=bind,
@@ -61,6 +62,7 @@ class Executor(View):
             policy=Policy(
                 on_failures=_choice(on_failures, "on_failures", ("halt", "continue")),
                 fast_abort=_multiplier(fast_abort),
+                fixed_pool=private and not admits_stock,
             ),
         )
         if resume and name is None:

@@ -15,6 +15,8 @@ class Policy(Struct, omit_defaults=True, kw_only=True):
     """Run again any attempt that takes this many times its category's mean. Zero is off."""
     max_running: int | None = None
     wait_for_workers: int = 0
+    fixed_pool: bool = False
+    """No other worker will come, so a task that fits none fails."""
     proportional: bool = True
     whole_shares: bool = True
     """This and `proportional` adjust Work Queue's allocation rules."""

@@ -31,6 +31,7 @@ class Outcome(IntEnum):
     CANCELLED = 16
     HALTED = 17
     DEADLINE = 18
+    UNFIT = 19  # too large for a pool that cannot grow
 
 
 class Usage(Struct, array_like=True, gc=False):

@@ -3,6 +3,7 @@
 import heapq
 import math
 
+from workyard.model.result import Outcome
 from workyard.model.task import Allocation
 from workyard.model.units import count
 from workyard.scheduler import grants, prefetch, quarantine, reservations, stragglers, tasks
@@ -161,7 +162,10 @@ def _warn_of_unfit(state: State) -> None:
     for lane in lanes:
         category, why = lane.category, state.backlog.unfit.get(lane.shape, "")
         kind = likeness(why)
-        if why and kind not in category.warned:
+        if why and state.policy.fixed_pool:
+            for job in list(lane.jobs()):
+                tasks.end(state, job, Outcome.UNFIT, f"it cannot run on this machine: {why}")
+        elif why and kind not in category.warned:
             category.warned.add(kind)
             waiting = count(lane.waiting, "task")
             text = (
