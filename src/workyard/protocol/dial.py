@@ -66,9 +66,15 @@ async def dial(
                 errors[address] = error
     finally:
         for attempt in tries:
-            if not attempt.cancel() and not attempt.exception():
-                attempt.result().abort()
+            attempt.cancel()
+            attempt.add_done_callback(_drop)
     raise _explain(errors)
+
+
+def _drop(attempt: "asyncio.Future[Channel]") -> None:
+    """An attempt may yet connect or fail as it is cancelled."""
+    if not attempt.cancelled() and not attempt.exception():
+        attempt.result().abort()
 
 
 async def greet(channel: Channel, greeting: object) -> Any:
