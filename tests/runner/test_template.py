@@ -68,6 +68,7 @@ def printed(shell, commands):
         ("cat <<-A; cat <<\\B\n\t{}\n\tA\n$x{}\nB", "@\n$x@\n"),
         ("cat <<EOF\n$(printf %s. {})\nEOF", "@.\n"),
         ('sh -c \'printf "<%s>" {} "{}"\'', "<@><@>"),
+        ("bash --rcfile x -O extglob +x -c 'printf %s. {}'", "@."),
         ("nice bash -ec \"sh -c 'printf %s. {}'\"", "@."),
         ("printf '<%s>' \"$(sh -c 'printf %s. {}')\"", "<@.>"),
         ('sh -c \'printf "<%s>" "$1"\' sh {}', "<@>"),
@@ -108,6 +109,10 @@ def test_any_text_comes_through(values):
         "sed 's/a/{}/' file",
         "sbatch --wrap 'echo {}'",
         "echo >&{}",
+        "$SHELL -c 'echo {}'",
+        '"${PYTHON}" -c "print({})"',
+        "python3 -W ignore -c 'print({})'",
+        "env -S 'echo {}'",
     ],
 )
 def test_only_plain_values_reach_a_second_interpreter(template):

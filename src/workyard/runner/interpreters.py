@@ -8,6 +8,14 @@ from typing import Literal
 from workyard.runner.syntax import Command, Script, Word
 
 _SHELLS = re.compile(r"(?:ba|da|a|k|mk|z)?sh")
+_OPTION_WITH_OPERAND = re.compile(r"[-+][a-z]*o|--(?:rcfile|init-file|require|threads|procs)")
+_OWN_OPTIONS_WITH_OPERAND = {
+    "bash": "-O +O",
+    "python": "-W -X",
+    "perl": "-I",
+    "ruby": "-I -r",
+    "julia": "-t -p",
+}
 _OTHER_SHELLS = re.compile(r"t?csh|fish|su|runuser|flock|script|sbatch|qsub|bsub")
 _LANGUAGES = re.compile(r"(?:python|pypy|perl|ruby|node|php|julia|lua|Rscript|R|octave|gnuplot)[\d.]*")
 _FILTERS = re.compile(r"[gmn]?awk|sed")
@@ -39,12 +47,23 @@ def code_in(script: Script) -> Iterator[Code]:
                 if texts[0] not in ("echo", "printf", "grep"):
                     yield from found
                 break
+        yield from _given_to_unknown_program(command)
         yield from _evaluated_by_bash(command, script)
+
+
+def _given_to_unknown_program(command: Command) -> Iterator[Code]:
+    """`$SHELL -c TEXT` and `$PYTHON -c TEXT`. A single word after `$TOOL -c` is only an argument."""
+    words = command.words
+    for program, option, text in zip(words, words[1:], words[2:], strict=False):
+        if program.expands and re.fullmatch("-[a-z]*c", option.text) and re.search(r"[\s(]", text.text):
+            yield _code("the program in a variable", "shell", text)
 
 
 def _given_to(program: str, arguments: list[Word], command: Command) -> Iterator[Code]:
     if program in _REREAD_ARGUMENTS:
         yield from (_code(program, "shell", word) for word in [*arguments, *command.stdin])
+    elif program == "env" and arguments and arguments[0].text.startswith(("-S", "--split-string")):
+        yield from (_code(program, "shell", word) for word in arguments[:2])
     elif _FILTERS.fullmatch(program):
         yield from (_code(program, "other", word) for word in _filter_programs(arguments))
     elif _SHELLS.fullmatch(program):
@@ -65,6 +84,7 @@ def _interpreted(
     program: str, language: Literal["sh", "shell", "other"], arguments: list[Word], command: Command
 ) -> Iterator[Code]:
     indirect: Literal["shell", "other"] = "other" if language == "other" else "shell"
+    own_options = _OWN_OPTIONS_WITH_OPERAND.get(program.rstrip("0123456789."), "").split()
     for place, word in enumerate(arguments):
         previous = arguments[place - 1].text if place else ""
         if word.text.startswith(("--wrap=", "--command=", "--eval=")):
@@ -74,7 +94,9 @@ def _interpreted(
             return
         elif word.text in ("-", "-s"):
             break
-        elif language != "shell" and not word.text.startswith("-") and not re.fullmatch("-[a-z]*o", previous):
+        elif previous in own_options or _OPTION_WITH_OPERAND.fullmatch(previous):
+            continue
+        elif language != "shell" and not word.text.startswith(("-", "+")):
             return  # a script, to which the rest are plain arguments
     yield from (_code(program, indirect, word) for word in command.stdin)
     if command.piped:
