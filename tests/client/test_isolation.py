@@ -1,9 +1,12 @@
 """A call sees the program's values as they were when it was submitted, whatever ran before it."""
 
 import functools
+from pathlib import Path
 
 import numpy
 import pytest
+
+import workyard
 
 
 def test_a_class_is_as_it_was_at_each_submit(program):
@@ -46,3 +49,64 @@ class Simulation:
 )
 def test_what_a_callable_carries_is_new_for_each_call(yard, function):
     assert list(yard.map(function, [2] * 20)) == [(2, 2)] * 20
+
+
+SETTINGS = """
+SCALE = 1
+DOUBLE = 2 * SCALE
+OPTIONS = {"a": 1}
+PLUGINS = []
+HANDLERS = {}
+ready = False
+def set_up():
+    global ready
+    ready = True
+def read(): return SCALE, DOUBLE, OPTIONS, PLUGINS, list(HANDLERS), ready
+"""
+
+
+def test_a_setting_that_the_program_changes_in_its_module_reaches_the_tasks(program):
+    Path("config.py").write_text(SETTINGS)
+    Path("plugin.py").write_text(
+        "import config\ndef read(): return config.read()\n"
+        "config.PLUGINS.append('p')\nconfig.HANDLERS['p'] = read\n"
+    )
+    ended = program("""
+        import config, plugin, workyard
+        with workyard.Executor(local_cores=1) as yard:
+            for config.SCALE in (5, 5, 5, 1):
+                assert yard.submit(plugin.read).result() == (config.SCALE, 2, {"a": 1}, ["p"], ["p"], False)
+            config.OPTIONS["a"] = 7
+            assert yard.submit(plugin.read).result()[2] == {"a": 7}
+            config.set_up()
+            assert yard.submit(plugin.read).result()[-1] is False
+    """)
+    assert ended.stderr.count("tasks will not see") == 1
+    assert "config.ready has changed" in ended.stderr
+
+
+def test_a_private_executor_fails_a_task_that_its_worker_can_never_take(yard):
+    large = yard.options(cores=9999)
+    first = large.submit(abs, -1)
+    child = yard.submit(abs, first)
+    with pytest.raises(workyard.TaskFailed, match=r"it needs 9,?999 cores, and the best offer is 2"):
+        first.result(60)
+    assert child.exception(60).cause == "parent_failed"
+    assert large.submit(abs, -1).exception(60).cause == "unfit"
+    assert yard.submit(abs, -1).result(60) == 1
+
+
+@pytest.mark.parametrize("edit", ["sed -i s/a/b/ data", "printf b 1<> data"])
+def test_an_edit_to_an_input_is_not_dropped_in_silence(yard, edit):
+    Path("data").write_text("a")
+    with pytest.raises(workyard.TaskFailed, match="thrown away: 'data'"):
+        yard.command(edit, inputs=["data"]).result(60)
+    yard.command(edit, inputs=["data"], outputs={}).result(60)
+    yard.command("chmod +x data; ln data other; rm other", inputs=["data"]).result(60)
+    assert Path("data").read_text() == "a"
+
+
+def test_the_directory_of_an_output_is_there_to_write_in(yard):
+    yard.command("echo 1 > out/deep/n.txt", outputs=["out/deep/n.txt"]).result(60)
+    yard.command("mkdir d && echo 2 > d/n.txt", outputs=["d"]).result(60)
+    assert Path("out/deep/n.txt").read_text() + Path("d/n.txt").read_text() == "1\n2\n"

@@ -16,13 +16,14 @@ from workyard.model.reports import (
     usage_of,
 )
 from workyard.model.result import Outcome, Result
-from workyard.model.task import Input, Output, Spec, Task, When
+from workyard.model.task import Input, Output, Place, Spec, Task, When
 from workyard.model.units import MB
 from workyard.protocol.placement import is_strict, source_key, staged_inputs
 from workyard.worker import disk
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.workspace import Workspace
 
+_TICK_S = 2
 _TEMP = b".workyard-tmp"
 """Work Queue's TMPDIR, which lies inside the sandbox."""
 
@@ -36,6 +37,10 @@ def resting_path(directory: bytes) -> bytes:
     return directory + b"/sandbox"
 
 
+def _mark(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
 class Sandbox:
     def __init__(self, workspace: Workspace, directory: bytes, outbox: Outbox) -> None:
         self.path = self._rest = resting_path(directory)
@@ -43,7 +48,7 @@ class Sandbox:
         self._workspace, self._directory, self._outbox = workspace, directory, outbox
         self._made_for_work_queue: bool | None = None
         self._clean = True
-        self._staged: set[bytes] = set()
+        self._staged: dict[bytes, tuple[int, int]] = {}
 
     def open(self, spec: Spec, task: Task, era: int) -> None:
         self.clear()
@@ -61,9 +66,11 @@ class Sandbox:
         # A directory goes in before any input that is named inside it.
         for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
             self._stage(file, task, era)
-        self._staged = (
-            {name for name, _ in disk.listing(self.path)} if inputs and is_strict(spec, task) else set()
-        )
+        self._staged = self._backdate() if inputs and is_strict(spec, task) else {}
+        if spec.place is Place.AUTO and task.extra:
+            for output in task.extra.outputs or ():
+                if output.staged and b"/" in output.name:
+                    self._make_parent(output.name)
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
@@ -79,7 +86,8 @@ class Sandbox:
         if outputs:
             self._send(spec, outputs, result, files)
         elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
-            refuse_leftovers(result, files, self._staged)
+            untouched = {name for name, status in held if self._staged.get(name) == _mark(status)}
+            refuse_leftovers(result, files, untouched)
 
     def close(self) -> None:
         """Give up the task's name for the directory, which its next attempt may want."""
@@ -126,14 +134,28 @@ class Sandbox:
             raise WorkyardError(f"the name {show_names([name])} leaves the sandbox")
         return self.path + b"/" + os.path.normpath(name)
 
+    def _make_parent(self, name: bytes) -> bytes:
+        target = self._inside(name)
+        if (parent := os.path.dirname(target)) != self.path:
+            if not (os.path.realpath(parent) + b"/").startswith(self.path + b"/"):
+                raise WorkyardError(f"{show_names([name])} lies behind a link")
+            os.makedirs(parent, exist_ok=True)
+        return target
+
+    def _backdate(self) -> dict[bytes, tuple[int, int]]:
+        """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
+        marks = {}
+        for name, status in disk.listing(self.path):
+            if stat.S_ISREG(status.st_mode):
+                os.utime(path := self.path + b"/" + name, (status.st_atime, status.st_mtime - _TICK_S))
+                status = os.stat(path)
+            marks[name] = _mark(status)
+        return marks
+
     def _stage(self, file: Input, task: Task, era: int) -> None:
         from workyard.protocol import parcels
 
-        target = self._inside(file.name)
-        if (parent := os.path.dirname(target)) != self.path:
-            if not (os.path.realpath(parent) + b"/").startswith(self.path + b"/"):
-                raise WorkyardError(f"the input {show_names([file.name])} lies behind a link")
-            os.makedirs(parent, exist_ok=True)
+        target = self._make_parent(file.name)
         if file.entries:
             parcels.unpack(parcels.expand(file.entries, self._workspace.read), target, self._place)
         elif file.url or file.command:
