@@ -102,8 +102,8 @@ def array(mover, trial):
     import numpy
 
     def once(_):
-        first = random.random()
-        given = numpy.arange(first, first + large_mb(trial) * MB // 8 - 0.5)
+        first = random.randrange(10**6)
+        given = numpy.arange(first, first + large_mb(trial) * MB // 8)
         warm_memory(4 * large_mb(trial))
         began = time.perf_counter()
         total = mover.call(negate, given).sum()

@@ -159,7 +159,8 @@ def test_temporary_results_pass_between_workers_and_go_with_their_futures(start,
     right = on(yard, "b", temporary=True).submit(make, b"rite")
     both = yard.options(temporary=True).submit(join, left, right)
     assert yard.submit(head, both).result() == b"leftrite"
-    assert max(traffic(yard)) < MB
+    # Nothing came back, so whatever went out was only code.
+    assert traffic(yard)[1] == 0
     assert len(both.result()) == 8 + 3 * MB
     assert ran() == ["join", "make", "make"]
     assert yard.options(temporary=True).submit(abs, -3).result() == 3

@@ -19,7 +19,6 @@ from workyard.protocol.keys import WORKER_HOST, Credentials
 from workyard.protocol.listen import listen
 from workyard.protocol.messages import JoinBulk
 
-_DIAL_S = 3.0
 _STALLED_S = 5.0
 _UNREACHABLE_IN_A_ROW = 2
 _RETRY_S = 600.0
@@ -93,7 +92,7 @@ class Peers:
 
     async def _dial(self, peer: Source) -> Bulk:
         try:
-            channel = await dial([(peer.host, peer.port)], self._credentials, BulkMessage, _DIAL_S)
+            channel = await dial([(peer.host, peer.port)], self._credentials, BulkMessage, _STALLED_S)
         except WorkyardError:
             self._unreachable += 1
             if self._unreachable >= _UNREACHABLE_IN_A_ROW:
