@@ -104,7 +104,8 @@ class Worker:
     def watch(self) -> None:
         """Arrange for everything that makes a worker leave."""
         loop = self._loop
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        # LSF announces the end of a job's time with SIGUSR2.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 loop.add_signal_handler(number, self.evict, f"got {number.name}")
         loop.add_signal_handler(signal.SIGUSR1, self._drain)
