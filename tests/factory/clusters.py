@@ -94,7 +94,8 @@ class Slurm:
 
     def clear(self):
         self.run("scancel", f"--user={os.getuid()}")
-        until(lambda: not self.jobs())
+        # A job that is cancelled just as it starts can stay listed for over a minute.
+        until(lambda: not self.jobs(), timeout_s=200)
 
 
 _slurm = []

@@ -21,9 +21,9 @@ state, system, program, words = Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys
 
 # How many values each option takes.
 OPTIONS = {
-    "pbs": {"-V": 0} | {f"-{letter}": 1 for letter in "AjlmNoqrSW"},
-    "sge": {"-V": 0, "-terse": 0, "-pe": 2} | {f"-{letter}": 1 for letter in "AjlNoPqrS"},
-    "lsf": {"-rn": 0, "-gpu": 1} | {f"-{letter}": 1 for letter in "JnoPqRW"},
+    "pbs": {"-V": 0, "-f": 0} | {f"-{letter}": 1 for letter in "AjlmNoqrSW"},
+    "sge": {"-V": 0, "-terse": 0, "-pe": 2} | {f"-{letter}": 1 for letter in "AbjlNoPqrS"},
+    "lsf": {"-rn": 0, "-gpu": 1} | {f"-{letter}": 1 for letter in "JMnoPqRW"},
 }
 
 
@@ -88,7 +88,8 @@ def submit_script():
     log = options["-o"][-1].replace("$JOB_ID", str(number))
     name = options["-J" if system == "lsf" else "-N"][-1]
     start(number, name, command, {**os.environ, variable: value}, log, asked=options)
-    print(answer)
+    if "BSUB_QUIET" not in os.environ:
+        print(answer)
 
 
 def condor_submit():
@@ -141,7 +142,8 @@ def qstat_pbs():
         print(
             f"{job['id'] + '.pbs01.cluster.test':30} {getpass.getuser():15} workq {job['name']:15} {ending}"
         )
-        print("   Job run at Mon Jan 04" if job["pid"] else "   Not Running: Insufficient amount of resource")
+        verdict = "Can Never Run" if (state / "held").exists() else "Not Running"
+        print("   Job run at Mon Jan 04" if job["pid"] else f"   {verdict}: Insufficient amount of resource")
 
 
 def qstat_sge():
@@ -180,7 +182,8 @@ def delete():
             "sge": "denied: job does not exist",
             "lsf": "No matching job found",
         }
-        sys.exit(missing.get(system, "Job not found"))
+        print(missing.get(system, "Job not found"), file=sys.stdout if system == "sge" else sys.stderr)
+        sys.exit(1)
 
 
 if (state / "down").exists():

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import socket
 import subprocess
 import tarfile
 from pathlib import Path
@@ -86,7 +87,8 @@ def test_a_job_runs_is_adopted_and_is_cancelled_alone(on, backend, recorder, pre
         ("pbs", "Not Running: Insufficient amount of resource", {"-A": ["lab"], "-q": ["gpu"]}),
         ("pbs", None, {"-l": ["select=1:ncpus=4:mem=8000mb:ngpus=2", "walltime=01:30:00"]}),
         ("sge", "", {"-pe": ["smp 4"], "-l": ["mem_free=2000M", "gpu=2", "h_rt=01:30:00"], "-A": ["lab"]}),
-        ("lsf", "Job slot limit reached", {"-n": ["4"], "-W": ["90"], "-gpu": ["num=2"], "-P": ["lab"]}),
+        ("lsf", "Job slot limit reached", {"-n": ["4"], "-W": ["90"], "-M": ["8000MB"], "-P": ["lab"]}),
+        ("lsf", None, {"-gpu": ["num=2:j_exclusive=yes"]}),
     ],
 )
 def test_a_queued_job_has_its_request_and_its_reason(on, reason, asked, backend, standin):
@@ -104,7 +106,9 @@ def test_a_failed_query_is_not_an_empty_answer(on, backend, standin):
         backend(on).query()
 
 
-@pytest.mark.parametrize(("on", "reason"), [("condor", "Transfer input files failure"), ("sge", "Eqw")])
+@pytest.mark.parametrize(
+    ("on", "reason"), [("condor", "Transfer input files failure"), ("sge", "Eqw"), ("pbs", "Can Never Run")]
+)
 def test_a_job_that_will_never_start_has_failed(on, reason, backend, standin):
     state = standin(on)
     (state / "paused").touch(), (state / "held").touch()
@@ -112,6 +116,52 @@ def test_a_job_that_will_never_start_has_failed(on, reason, backend, standin):
     [job] = system.submit(SMALL, 1, LAUNCH)
     status = system.query()[job]
     assert status.state == "failed" and reason in status.reason
+
+
+@pytest.mark.parametrize(
+    ("on", "directive", "ours"),
+    [("pbs", "-lncpus=32", "select="), ("sge", "-pe mpi 32", "-pe smp"), ("lsf", "-n 32", "-n 4")],
+)
+def test_a_directive_that_sizes_the_job_replaces_ours_and_the_worker_measures(on, directive, ours, backend):
+    assert all(text in backend(on).describe(LARGE, 1, LAUNCH) for text in (ours, "--cores=4"))
+    script = backend(on, directives=[directive]).describe(LARGE, 1, LAUNCH)
+    assert directive in script and ours not in script and "--cores" not in script
+
+
+def test_lsf_gives_an_id_to_a_user_who_has_silenced_bsub(backend, standin, monkeypatch):
+    standin("lsf").joinpath("paused").touch()
+    monkeypatch.setenv("BSUB_QUIET", "1")
+    assert backend("lsf").submit(SMALL, 1, LAUNCH) == ["101"]
+
+
+@pytest.mark.parametrize(
+    ("on", "line"),
+    [("sge", "#$ -l h=!(n1|n2.lab.test)"), ("lsf", """#BSUB -R "select[hname!='n1' && hname!='n2']\"""")],
+)
+def test_blocked_hosts_with_plain_names_are_excluded(on, line, backend):
+    (system := backend(on)).block(["n2.lab.test", "n1", AWKWARD])
+    assert line in system.describe(SMALL, 1, LAUNCH).splitlines()
+
+
+def test_slurm_excludes_the_blocked_hosts_that_are_its_nodes(slurm, backend):
+    node = socket.gethostname().split(".")[0]
+    system = backend("slurm", partition="closed")
+    system.block(["laptop"])
+    assert system.submit(SMALL, 1, LAUNCH)
+    system.block(["laptop", f"{node}.lab.test"])
+    assert system.command(1)[-1] == f"--exclude={node}"
+    with pytest.raises(BatchError, match="node configuration is not available"):  # it is the only one
+        system.submit(SMALL, 1, LAUNCH)
+    (system := backend("slurm", directives=['--exclude="old[1-3]"'])).block([node])
+    assert system.command(1)[-1] == f"--exclude=old[1-3],{node}"
+
+
+def test_what_the_user_gave_beats_the_defaults_in_their_environment(slurm, backend, monkeypatch):
+    for name, value in {"ACCOUNT": "other", "PARTITION": "standard", "TIMELIMIT": "1"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    backend("slurm", partition="closed", account="lab").submit(SMALL, 1, LAUNCH)
+    backend("slurm", partition="closed").submit(SMALL, 1, LAUNCH)
+    assert sorted(slurm.jobs("%a %P %l")) == ["lab closed 10:00", "other closed 10:00"]
 
 
 def test_slurm_grants_what_was_asked_in_one_array(slurm, backend):
@@ -146,10 +196,12 @@ def test_slurm_refusal_carries_its_own_words(slurm, backend):
 def test_slurm_jobs_do_not_inherit_the_grant_of_the_job_that_submits_them(slurm, backend, monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "77")
     monkeypatch.setenv("SQUEUE_STATES", "FAILED")
-    system = backend("slurm", setup=["echo memory=$SLURM_MEM_PER_NODE.; sleep 300"])
+    system = backend("slurm", setup=["echo memory=$SLURM_MEM_PER_NODE.; exit"])
     [job] = system.submit(SMALL, 1, LAUNCH)
     assert until(lambda: system.log(job)) == "memory=."
-    assert job in system.query()
+    until(lambda: not system.query())
+    system = backend("slurm", partition="closed")
+    assert system.submit(SMALL, 1, LAUNCH) == list(system.query())
 
 
 def test_the_worker_is_told_the_time_that_is_left_after_set_up(slurm, backend, recorder):
@@ -201,6 +253,7 @@ def test_the_real_condor_submit_accepts_the_submit_file(backend, standin, tmp_pa
     system = backend("condor", account="lab", directives=['requirements = OpSysAndVer == "AlmaLinux9"'])
     (tmp_path / "worker").touch()
     system.worker_file = tmp_path / "worker"
+    system.block(["bad.lab.test"])
     system.submit(LARGE, 2, LAUNCH)
 
     env = {**os.environ, "CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_ARCH": "X86_64", "_CONDOR_OPSYS": "LINUX"}
@@ -212,6 +265,7 @@ def test_the_real_condor_submit_accepts_the_submit_file(backend, standin, tmp_pa
     for line in ("RequestCpus=4", "RequestMemory=8000", "RequestGPUs=2", f'WorkyardFactory="{system.name}"'):
         assert line in ad.splitlines()
     assert f'TransferInput="{tmp_path}/worker"' in ad and "AlmaLinux9" in ad and TICKET not in ad
+    assert '(OpSysAndVer == "AlmaLinux9") && TARGET.Machine != "bad.lab.test"' in ad
     assert all(file.stat().st_mode & 0o077 == 0 for file in system.directory.glob("job-*"))
 
 

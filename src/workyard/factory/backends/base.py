@@ -19,6 +19,7 @@ from workyard.model.errors import BadInput, WorkyardError
 CALL_TIMEOUT_S = 60
 _TAIL_BYTES = 2000
 _TAIL_LINES = 12
+_HOST = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 class BatchError(WorkyardError):
@@ -40,6 +41,8 @@ class Backend(ABC):
     # There is a scheduler behind it that others use too, so it is asked rarely.
     shared: ClassVar[bool] = True
     ships: ClassVar[Literal["never", "when needed", "always"]] = "when needed"
+    # Directives that change what a job is granted, so that its worker had better measure it.
+    grant_option: ClassVar[str]
 
     def __init__(self, settings: Settings, name: str, directory: Path) -> None:
         self.settings = settings
@@ -47,6 +50,7 @@ class Backend(ABC):
         self.directory = directory
         self.logs = directory / "logs"
         self.worker_file: Path | None = None
+        self.blocked: list[str] = []
 
     def check(self) -> None:
         for program in self.programs:
@@ -59,9 +63,13 @@ class Backend(ABC):
     def site(self) -> Site:
         return Site(timed=False)
 
+    def block(self, hosts: Collection[str]) -> None:
+        """Keep new jobs off these hosts. The names go into directives, so only plain ones are taken."""
+        self.blocked = sorted(filter(_HOST.fullmatch, hosts))
+
     def user_sets(self, pattern: str) -> bool:
         """Whether one of the user's directives has an option that starts like this."""
-        return any(re.search(rf"(^|[\s,])({pattern})", line) for line in self.settings.directives)
+        return any(re.search(rf"(^|[\s,]|-l)({pattern})", line) for line in self.settings.directives)
 
     @abstractmethod
     def node(self) -> Node: ...
@@ -135,7 +143,7 @@ class Backend(ABC):
             raise BatchError(f"{argv[0]} gave no answer in {CALL_TIMEOUT_S} s") from None
         except OSError as error:
             raise BatchError(f"{argv[0]} could not be run: {error}") from None
-        if harmless and re.search(harmless, done.stderr):
+        if harmless and re.search(harmless, done.stderr + done.stdout * bool(done.returncode)):
             return ""
         if done.returncode:
             said = tail(done.stderr) or tail(done.stdout)
@@ -170,7 +178,7 @@ class ScriptBackend(Backend):
         worker, packed = (
             quote([file]) if file else "" for file in (self.worker_file, self.settings.environment)
         )
-        return Node(self.job_variable, worker, packed, tuple(prologue))
+        return Node(self.job_variable, worker, packed, tuple(prologue), self.user_sets(self.grant_option))
 
     def describe(self, request: Request, number: int, launch: Launch) -> str:
         theirs = [line.removeprefix(self.prefix).strip() for line in self.settings.directives]
@@ -214,3 +222,8 @@ def clock(seconds: float) -> str:
 def option(template: str, value: object) -> str | None:
     """A directive, if there is a value for it."""
     return template.format(value) if value else None
+
+
+def short_name(host: str) -> str:
+    """A node may be known with its domain to the worker, and without it to the batch system."""
+    return re.sub(r"\.[A-Za-z].*", "", host).lower()

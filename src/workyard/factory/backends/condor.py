@@ -22,11 +22,12 @@ class Condor(Backend):
     programs = ("condor_submit", "condor_q", "condor_rm")
     most_at_once = 1000
     ships = "always"
+    grant_option = r"(?i:request_(cpus|memory))\b"
 
     def node(self) -> Node:
         prologue = ("exec >&2", "export PATH", "workyard_files=$PWD")
         worker = f'"$workyard_files"/{quote([self.worker_file.name])}' if self.worker_file else ""
-        return Node("$1", worker, f'"$workyard_files"/{_PACKED}', prologue)
+        return Node("$1", worker, f'"$workyard_files"/{_PACKED}', prologue, self.user_sets(self.grant_option))
 
     def describe(self, request: Request, number: int, launch: Launch) -> str:
         name, script = self._script(request, launch)
@@ -68,6 +69,10 @@ class Condor(Backend):
             'transfer_output_files = ""',
             "notification = never",
             *self.settings.directives,
+            option(
+                "requirements = ($(requirements:true)) && {}",
+                " && ".join(f'TARGET.Machine != "{host}"' for host in self.blocked),
+            ),
             f"initialdir = {self.directory}",
             f"executable = {self.directory / script}",
             "arguments = $(ClusterId).$(ProcId)",
@@ -91,7 +96,7 @@ class Condor(Backend):
             raise BatchError(f"condor_q did not print a list of jobs:\n{tail(answer)}") from None
 
     def cancel(self, jobs: Collection[str]) -> None:
-        self.call(["condor_rm", *jobs], harmless="not found")
+        self.call(["condor_rm", *jobs], harmless="not found|already marked for removal")
 
     def cancel_all(self, known: Collection[str]) -> None:
         self.call(["condor_rm", *self._ours()], harmless="Couldn't find/remove all jobs")

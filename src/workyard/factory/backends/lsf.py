@@ -1,10 +1,11 @@
 """IBM Spectrum LSF 10."""
 
 import math
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from workyard.factory.backends.base import ScriptBackend, Status, option
+from workyard.factory.backends.base import ScriptBackend, Status, option, short_name
 from workyard.factory.sizes import Request
 
 
@@ -13,16 +14,24 @@ class Lsf(ScriptBackend):
     prefix = "#BSUB"
     job_variable = "$LSB_JOBID"
     time_option = "-W "
+    grant_option = "-n "
     id_pattern = r"^Job <(\d+)> is submitted"
     spools_output = True
+
+    def environment(self) -> Mapping[str, str]:
+        """With BSUB_QUIET set, bsub does not print the job's id."""
+        return {name: value for name, value in os.environ.items() if name != "BSUB_QUIET"}
 
     def directives(self, request: Request) -> list[str | None]:
         size = request.size
         memory = f" rusage[mem={size.memory_mb}MB/host]" if size.memory_mb else ""
         return [
-            f"-n {size.cores}",
+            None if self.user_sets(self.grant_option) else f"-n {size.cores}",
             f'-R "span[hosts=1]{memory}"',
-            option('-gpu "num={}"', size.gpus),
+            option('-R "select[{}]"', " && ".join(f"hname!='{short_name(host)}'" for host in self.blocked)),
+            # A reservation does not raise the queue's default limit.
+            option("-M {}MB", not self.user_sets("-M ") and size.memory_mb),
+            option('-gpu "num={}:j_exclusive=yes"', not self.user_sets("-gpu ") and size.gpus),
             option("-W {}", request.time_s < math.inf and math.ceil(request.time_s / 60)),
             "-rn",
             option("-P {}", self.settings.account),

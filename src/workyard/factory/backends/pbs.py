@@ -14,6 +14,8 @@ class Pbs(ScriptBackend):
     # The number alone, because qstat cuts the server's name short.
     job_variable = "${PBS_JOBID%%.*}"
     time_option = "walltime="
+    # PBS refuses a job that has both a select statement and one of the older, job-wide requests.
+    grant_option = "(select|nodes|ncpus|mem)="
     id_pattern = r"^(\d+)(?:\.\S+)?$"
     spools_output = True
 
@@ -21,28 +23,37 @@ class Pbs(ScriptBackend):
         size = request.size
         chunk = [f"ncpus={size.cores}", option("mem={}mb", size.memory_mb), option("ngpus={}", size.gpus)]
         return [
-            None if self.user_sets("select=") else f"-l select=1:{':'.join(filter(None, chunk))}",
+            None if self.user_sets(self.grant_option) else f"-l select=1:{':'.join(filter(None, chunk))}",
             option("-l walltime={}", clock(request.time_s)),
             f"-S {self.shell}",
             "-r n",
             "-m n",
             "-V",
             option("-A {}", self.settings.account),
-            option("-q {}", self.settings.partition),
         ]
 
     def command(self, number: int) -> list[str]:
-        return ["qsub", "-N", self.name, "-j", "oe", "-o", "/dev/null"]
+        queue = ["-q", self.settings.partition] if self.settings.partition else []
+        # Without -f, qsub leaves a process behind to talk to the server for later calls.
+        return ["qsub", "-f", "-N", self.name, "-j", "oe", "-o", "/dev/null", *queue]
 
     def query(self) -> dict[str, Status]:
         """A row has id, user, queue, name, five more columns, state and time. Its comment is below it."""
         answer = self.call(["qstat", "-w", "-s", "-u", getpass.getuser()])
         row = rf"^(\d+)\S* +\S+ +\S+ +{self.name} .* ([A-Z]) +\S+ *$(?:\n +(.*))?"
         return {
-            job: Status("queued", comment.strip(" -")) if state in "QHWT" else Status("running")
+            job: _status(state, comment.strip(" -"))
             for job, state, comment in re.findall(row, answer, re.MULTILINE)
             if state not in "EFX"
         }
 
     def cancel(self, jobs: Collection[str]) -> None:
         self.call(["qdel", *jobs], harmless="Unknown Job Id|Job has finished")
+
+
+def _status(state: str, comment: str) -> Status:
+    if state not in "QHWT":
+        return Status("running")
+    if re.match("Can Never Run|job held, too many failed attempts", comment):
+        return Status("failed", f"PBS would keep it queued for ever: {comment}")
+    return Status("queued", comment)

@@ -14,16 +14,18 @@ class Sge(ScriptBackend):
     prefix = "#$"
     job_variable = "$JOB_ID"
     time_option = "h_rt="
+    grant_option = "-pe "
     id_pattern = r"^(\d+)$"
 
     def directives(self, request: Request) -> list[str | None]:
         size = request.size
         # Each site names its own parallel environments; "smp" is the custom.
         return [
-            f"-pe smp {size.cores}" if size.cores > 1 and not self.user_sets("-pe ") else None,
+            f"-pe smp {size.cores}" if size.cores > 1 and not self.user_sets(self.grant_option) else None,
             option("-l mem_free={}M", math.ceil(size.memory_mb / size.cores)),  # counted for each slot
             option("-l gpu={}", size.gpus),
             option("-l h_rt={}", clock(request.time_s)),
+            option("-l h=!({})", "|".join(self.blocked)),
             f"-S {self.shell}",
             "-r n",
             "-V",
@@ -32,7 +34,7 @@ class Sge(ScriptBackend):
         ]
 
     def command(self, number: int) -> list[str]:
-        return ["qsub", "-terse", "-N", self.name, "-j", "y", "-o", f"{self.logs}/$JOB_ID.log"]
+        return ["qsub", "-terse", "-b", "n", "-N", self.name, "-j", "y", "-o", f"{self.logs}/$JOB_ID.log"]
 
     def query(self) -> dict[str, Status]:
         answer = self.call(["qstat", "-xml", "-u", getpass.getuser()])

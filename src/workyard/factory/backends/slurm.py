@@ -4,18 +4,21 @@ import math
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from functools import cached_property
 
-from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option
-from workyard.factory.script import Launch, Node
+from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option, short_name
+from workyard.factory.script import Launch
 from workyard.factory.sizes import UNLIMITED, Request, Site, Size
 from workyard.model.units import parse_duration_s
 
 # A factory inside a job must not hand that job's grant on, and a user's filters must not hide our jobs.
 _DROPPED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|SINFO_|(CUDA|ROCR)_VISIBLE_DEVICES")
+# These would override a job's directives, behind the back of the planner and the worker.
+_OVERRIDING = re.compile(r"SBATCH_(WAIT|REQUEUE|TIMELIMIT|MEM_PER_\w+|GRES|GPUS\w*)")
 # Unless it is set to enforce its limits at submission, Slurm accepts a job that it can never start.
 _NEVER_STARTS = re.compile(
     r"Partition(Config|TimeLimit)|Invalid(Account|QOS)|(QOS|Assoc)Max\w+PerJob(Limit)?"
+    r"|BadConstraints|DependencyNeverSatisfied"
 )
 
 
@@ -25,10 +28,19 @@ class Slurm(ScriptBackend):
     prefix = "#SBATCH"
     job_variable = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
     time_option = "--time[= ]|-t"
+    grant_option = "--exclusive|--cpus-per-task|-c|--mem[= -]"
     id_pattern = r"^(\d+)(?:;\S+)?$"
 
     def environment(self) -> Mapping[str, str]:
-        return {name: value for name, value in os.environ.items() if not _DROPPED.match(name)}
+        settings = self.settings
+        given = {"SBATCH_ACCOUNT": settings.account, "SBATCH_PARTITION": settings.partition}
+        # Work Queue's commands leave a job's time and size to the site and the user.
+        planned = settings.time != math.inf
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if not (_DROPPED.match(name) or given.get(name) or (planned and _OVERRIDING.fullmatch(name)))
+        }
 
     def site(self) -> Site:
         """The nodes and time limit of our partition, so that the defaults are ones it will accept."""
@@ -39,7 +51,7 @@ class Slurm(ScriptBackend):
             answer = self.call(["sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%c|%m|%G"])
         except BatchError:
             return unknown
-        named = os.environ.get("SBATCH_PARTITION") or self.settings.partition
+        named = self.settings.partition or os.environ.get("SBATCH_PARTITION")
         rows = [
             row
             for row in re.findall(r"^(.+?)(\*?)\|(.+)\|(\d+)\|(\d+)\|(.*)$", answer, re.MULTILINE)
@@ -54,12 +66,6 @@ class Slurm(ScriptBackend):
         }
         time_s = min(_limit_s(row[2]) for row in rows) if unknown.timed else math.inf
         return Site(tuple(sorted(nodes)), time_s, unknown.timed, place=f" of partition {named or rows[0][0]}")
-
-    def node(self) -> Node:
-        # If a directive changes the grant, the worker had better measure it.
-        return replace(
-            super().node(), whole_machine=self.user_sets("--exclusive|--cpus-per-task|-c|--mem[= -]")
-        )
 
     def directives(self, request: Request) -> list[str | None]:
         size = request.size
@@ -78,7 +84,26 @@ class Slurm(ScriptBackend):
     def command(self, number: int) -> list[str]:
         log = self.logs / "%A_%a.log"
         ours = [f"--job-name={self.name}", f"--array=0-{number - 1}", f"--output={log}", f"--error={log}"]
-        return ["sbatch", "--parsable", *ours]
+        return ["sbatch", "--parsable", *ours, *self._exclusion()]
+
+    def _exclusion(self) -> list[str]:
+        """Slurm refuses a name that is not a node's, and keeps only the last list that it is given."""
+        hosts = set(map(short_name, self.blocked))
+        nodes = (
+            {node for node, host in self._nodes if hosts & {short_name(node), short_name(host)}}
+            if hosts
+            else ()
+        )
+        theirs = re.findall(
+            r"(?:^|\s)(?:-x ?|--exclude[= ])[\"']?([^\s\"']+)", " ".join(self.settings.directives)
+        )
+        return [f"--exclude={','.join([*theirs[-1:], *sorted(nodes)])}"] if nodes else []
+
+    @cached_property
+    def _nodes(self) -> list[tuple[str, str]]:
+        """Each node's name, and that of its host."""
+        answer = self.call(["sinfo", "--noheader", "--all", "--Node", "--format=%N|%n"])
+        return re.findall(r"^(\S+)\|(\S+)$", answer, re.MULTILINE)
 
     def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
         [array] = super().submit(request, number, launch)

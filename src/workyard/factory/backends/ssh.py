@@ -5,7 +5,7 @@ import os
 import secrets
 from pathlib import Path
 
-from workyard.factory.backends.base import BatchError, enter_our_directory
+from workyard.factory.backends.base import BatchError, enter_our_directory, short_name
 from workyard.factory.backends.local import Local
 from workyard.factory.bundle import fingerprint
 from workyard.factory.script import Launch, Node, exports, quote
@@ -36,7 +36,9 @@ class Ssh(Local):
 
     def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
         busy = {job.rpartition("~")[0] for job in self.query()}
-        host = next((host for host in self._turn if host.replace("/", "") not in busy), None)
+        blocked = set(map(short_name, self.blocked))
+        turn = sorted(self._turn, key=lambda host: short_name(host.rpartition("@")[2]) in blocked)
+        host = next((host for host in turn if host.replace("/", "") not in busy), None)
         if host is None:
             raise BatchError("every host still has a worker")
         self._turn.append(self._turn.pop(self._turn.index(host)))
