@@ -79,7 +79,14 @@ def test_a_task_that_states_nothing_needs_an_empty_worker():
 def test_tasks_that_could_not_fit_get_a_reason_and_no_job(want, settings, reason):
     made = plan([want], **settings)
     assert made.submit == {}
-    assert len(made.unfit) == 1 and reason in made.unfit[0]
+    assert reason in made.unfit[want]
+
+
+def test_a_guess_that_no_job_can_hold_is_cut_down_and_a_stated_size_is_not():
+    guessed = Want(Size(1, 12_000), 1, least=Size())
+    assert sizes(plan([guessed], memory=8000)) == {Size(1, 8000): 1}
+    assert plan([guessed], [queued("a", Size(1, 8000))], memory=8000).submit == {}
+    assert plan([Want(Size(1, 12_000), 1, least=Size(0, 9000))], memory=8000).unfit
 
 
 def test_an_idle_worker_with_another_python_is_no_room_for_functions():

@@ -233,10 +233,18 @@ def test_bursty_days_cost_half_the_idle_hours_of_the_stock_rule_and_bursts_end_n
     assert ours.mean_burst_s <= stock.mean_burst_s
 
 
-def test_a_halted_category_asks_for_nothing():
-    halted = Demand(category="fit", size=Resources(1), waiting=0, on_workers=2)
+def test_blocked_hosts_reach_the_back_end_until_they_are_unblocked():
+    story = Story()
+    story.run(view_of(Snapshot(run=RunInfo(name="scan", run="r"), at=0, blocked_hosts=["n1"])))
+    assert story.blocked == ["n1"]
+    story.run(View())
+    assert story.blocked == []
+
+
+def test_tasks_that_may_not_start_ask_for_nothing():
+    probing = Demand(category="fit", size=Resources(1), waiting=0, on_workers=2)
     snapshot = Snapshot(
-        run=RunInfo(name="scan", run="r"), at=0, tasks=TaskCounts(waiting=900), demand=[halted]
+        run=RunInfo(name="scan", run="r"), at=0, tasks=TaskCounts(waiting=900), demand=[probing]
     )
     story = Story()
     story.run(view_of(snapshot), 60)

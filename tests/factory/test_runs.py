@@ -156,6 +156,42 @@ def test_a_refused_submission_fails_the_run_with_the_reason(slurm):
         yard.command("true").result()
 
 
+def test_tasks_that_fit_no_job_fail_with_the_reason_and_the_rest_run(monkeypatch):
+    monkeypatch.setattr("workyard.factory.runner._UNFIT_GRACE_S", 0)
+    with workyard.Executor(factory=workyard.Factory("local", cores=1)) as yard:
+        large, small = yard.command("true", cores=2), yard.command("true")
+        child = yard.command("true", after=[large])
+        with pytest.raises(workyard.TaskFailed, match=r"\(2 cores\): its workers have cores=1") as raised:
+            large.result(60)
+        assert raised.value.cause == "unfit" and child.exception(60).cause == "parent_failed"
+        assert small.result().exit_code == 0
+
+
+def test_a_task_that_fits_no_job_waits_for_a_busy_worker_that_it_fits(monkeypatch):
+    monkeypatch.setattr("workyard.factory.runner._UNFIT_GRACE_S", 0)
+    with workyard.Executor(factory=workyard.Factory("local", cores=1), local_cores=2) as yard:
+        until(lambda: status(yard.name).workers)
+        tasks = [yard.command(wait_for("go"), cores=2) for _ in range(2)]
+        # The report follows the step that asked for them to be failed.
+        until(lambda: any(each.errors for each in status(yard.name).factories))
+        Path("go").touch()
+        assert [task.result().exit_code for task in tasks] == [0, 0]
+
+
+def test_a_halted_category_gets_no_more_jobs_until_it_is_reopened():
+    # A core-hour must be wasted first, which is soon done on workers that claim this many cores.
+    factory = workyard.Factory("local", cores=100_000, max_workers=1)
+    with workyard.Executor(factory=factory) as yard:
+        fit = yard.options(cores=50_000, category="fit")
+        tasks = [fit.command("sleep 0.05; false") for _ in range(200)]
+        assert sum(isinstance(task.exception(60), workyard.CategoryHalted) for task in tasks) > 100
+        until(lambda: [each.running + each.pending for each in status(yard.name).factories] == [0])
+        assert isinstance(fit.command("true").exception(60), workyard.CategoryHalted)
+        assert status(yard.name).pool.joined == 1
+        yard.reopen("fit")
+        assert fit.command("true").result(60).exit_code == 0
+
+
 def test_a_failing_set_up_is_shown_to_the_user_and_to_the_doctor(processes):
     yard = workyard.Executor(name="scan")
     try:

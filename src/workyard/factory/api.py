@@ -47,7 +47,10 @@ class Factory:
         self._sample.check()
 
     def start(self, run: RunInfo, failed: Callable[[Exception], None]) -> None:
-        """Serve this run until `stop`. If the factory gives up, `failed` is called from its thread."""
+        """Serve this run until `stop`. If the factory gives up, `failed` is called from its thread.
+
+        The program counts on this factory, so tasks that none of its jobs can hold fail rather than wait.
+        """
         if self._running:
             raise BadInput("this Factory already serves an Executor", hint="make one for each")
         self.check()
@@ -62,7 +65,8 @@ class Factory:
             except Exception as error:
                 failed(error)
 
-        runner = Runner(self.settings, Link(run.name, locate))
+        runner = Runner(self.settings, link := Link(run.name, locate))
+        runner.on_unfit = link.fail_unfit
         self._running = runner, threading.Thread(target=serve, name="workyard-factory", daemon=True)
         self._running[1].start()
         atexit.register(self.stop)

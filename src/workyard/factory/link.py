@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from workyard.client.connection import Connection, Target
+from workyard.factory.planner import Want
 from workyard.factory.script import Launch
 from workyard.factory.view import View, view_of
 from workyard.model.errors import Unreachable
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot
-from workyard.protocol.requests import Drain, GetStatus, Query, ReportFactory
+from workyard.model.task import Resources
+from workyard.protocol.requests import Drain, FailUnfit, GetStatus, Query, ReportFactory
 from workyard.protocol.tickets import issue_ticket
 
 
@@ -53,6 +55,11 @@ class Link:
 
     def drain(self, worker: str) -> None:
         self._ask(Drain(worker), int)
+
+    def fail_unfit(self, want: Want, reason: str) -> None:
+        message = f"no job of the factory can hold it ({want.size}): {reason}"
+        least = Resources(*(want.least or want.size))
+        self._ask(FailUnfit(want.category, least, tuple(want.features), message), int)
 
     def close(self) -> None:
         if self._connection:

@@ -8,7 +8,7 @@ jobs, shaped to fit them. A queued job that received no task is surplus.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workyard.factory.settings import Settings
 from workyard.factory.sizes import Request, Site, Size
@@ -36,6 +36,10 @@ class Want:
     category: str = ""
     whole: bool = False  # each takes a whole worker, of at least `size`
     python: str = ""
+    least: Size | None = None  # what was stated, where some of `size` is a guess
+
+    def __str__(self) -> str:
+        return f"{count(self.waiting, 'task')}{f' of {self.category}' if self.category else ''} ({self.size})"
 
     def slots(self, clear_within_s: float) -> int:
         if self.run_s is None or self.run_s >= clear_within_s:
@@ -68,7 +72,7 @@ class Plan:
     submit: Counter[Request] = field(default_factory=Counter)
     surplus: list[str] = field(default_factory=list)
     retire: list[str] = field(default_factory=list)
-    unfit: list[str] = field(default_factory=list)
+    unfit: dict[Want, str] = field(default_factory=dict)
 
 
 class Planner:
@@ -105,6 +109,7 @@ class Planner:
         lasting.sort(key=lambda room: (room.queued, room.job is not None))
         ours = [room for room in lasting if room.job is not None]
         may_queue = self.settings.max_queued - sum(room.queued for room in ours)
+        wants = [self._cut_down(want) for want in wants]
         # In a large pool most workers are full, and need not be looked at once for each shape.
         least_cores = min((want.size.cores for want in wants), default=0)
         open_rooms = lasting
@@ -117,7 +122,7 @@ class Planner:
             open_rooms = [room for room in open_rooms if room.free is None or room.free.cores >= least_cores]
             slots = self._pack(want, want.slots(clear_within_s), open_rooms, used)
             if slots and (reason := self._why_unfit(want)):
-                plan.unfit.append(f"no job is submitted for {_describe(want)}: {reason}")
+                plan.unfit[want] = reason
                 continue
             most = min(may_queue, self.max_workers - len(ours) - sum(room.suits(want) for room in rivals))
             while slots and plan.submit.total() < most:
@@ -128,6 +133,14 @@ class Planner:
         self._keep_minimum(plan, ours, used, may_queue, len(rivals))
         plan.retire = self._replaced(rooms, lead_s)
         return plan
+
+    def _cut_down(self, want: Want) -> Want:
+        """A guess that is more than any job can have becomes all that one can, as it does on a worker."""
+        least = want.least
+        if least is None or any(node.holds(want.size) for node in self._ceilings()):
+            return want
+        sizes = [Size(*map(min, node, want.size)) for node in self._ceilings() if node.holds(least)]
+        return replace(want, size=max(sizes, default=want.size))
 
     def _pack(self, want: Want, slots: int, rooms: Sequence[Room], used: set[str | None]) -> int:
         """Give tasks to rooms, and return how many are left."""
@@ -208,7 +221,3 @@ class Planner:
         if want.run_s is not None and want.run_s > longest_s:
             return f"they take {show_duration(want.run_s)}, and a job lasts {show_duration(longest_s)}"
         return ""
-
-
-def _describe(want: Want) -> str:
-    return f"{count(want.waiting, 'task')}{f' of {want.category}' if want.category else ''} ({want.size})"

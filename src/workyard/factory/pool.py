@@ -64,6 +64,7 @@ class Pool:
         if view is None:
             self.ledger.lose_manager(now)
         else:
+            self.backend.block(view.blocked)
             self.pace.see(view, now)
             self._see_workers(view, before, now)
         self.watch.look(now)
@@ -75,7 +76,7 @@ class Pool:
         delay_s = self.ledger.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)
         plan = self.planner.plan(view.wants if view else (), self._rooms(view), delay_s, within_s)
-        self._notes = plan.unfit
+        self._notes = [f"no job is submitted for {want}: {why}" for want, why in plan.unfit.items()]
         surplus = set(plan.surplus) if view else {job.id for job in self.ledger.having(Phase.QUEUED)}
         overdue = []
         for job in self.ledger.coming():

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from workyard.factory.backends import open_backend
 from workyard.factory.backends.base import BatchError
 from workyard.factory.link import Source
-from workyard.factory.planner import Plan
+from workyard.factory.planner import Plan, Want
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.settings import Settings
 from workyard.factory.slot import claim
@@ -26,6 +26,8 @@ from workyard.model.units import count
 
 _EAGER_FOR_S = 5.0
 _TELL_INTERVAL_S = 15.0
+# Long enough for a worker or a factory that was started with the program to turn up.
+_UNFIT_GRACE_S = 15.0
 
 
 class Runner:
@@ -36,6 +38,9 @@ class Runner:
         self.before_step: Callable[[Pool], None] = lambda pool: None
         self.exit_after_s: float | None = None
         """Return once there has been no manager for this long."""
+        self.on_unfit: Callable[[Want, str], None] = lambda want, reason: None
+        """Told of tasks that no job can hold, while there is no other factory that might serve them."""
+        self._unfit_since: dict[object, float] = {}
         self._narrate = False
         self._state = ""
         self._told_at = -math.inf
@@ -93,6 +98,8 @@ class Runner:
 
     def _step(self, pool: Pool, view: View | None) -> None:
         plan = _plan(pool, view)
+        if view:
+            self._judge_unfit(plan, alone=all(each.name == pool.backend.name for each in view.factories))
         if plan.submit:
             # Announce the jobs, then look again. Of two factories with the same idea, at least one sees the
             # other and holds back. If both do, the random pause lets one go first next time.
@@ -104,6 +111,15 @@ class Runner:
         for job in plan.retire:
             if (worker := pool.ledger.jobs[job].worker) and worker.usable:
                 self.source.drain(worker.id)
+
+    def _judge_unfit(self, plan: Plan, alone: bool) -> None:
+        now = time.monotonic()
+        if not alone:
+            self._unfit_since.clear()
+            return
+        for want, reason in plan.unfit.items():
+            if now - self._unfit_since.setdefault((want.size, want.features), now) >= _UNFIT_GRACE_S:
+                self.on_unfit(want, reason)
 
 
 def set_on_signal(stopping: threading.Event) -> None:

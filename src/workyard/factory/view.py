@@ -32,6 +32,7 @@ class View:
     submitted: int = 0
     settled: int = 0
     """How many tasks have ended."""
+    blocked: Sequence[str] = ()
 
 
 def view_of(snapshot: Snapshot) -> View:
@@ -41,6 +42,7 @@ def view_of(snapshot: Snapshot) -> View:
         [report for report in snapshot.factories if not report.stopped],
         snapshot.tasks.submitted,
         snapshot.tasks.succeeded + snapshot.tasks.failed,
+        snapshot.blocked_hosts,
     )
 
 
@@ -54,6 +56,7 @@ def _want(demand: Demand) -> Want:
         demand.category,
         demand.whole_worker,
         demand.python,
+        Size.of(demand.least or demand.size),
     )
 
 

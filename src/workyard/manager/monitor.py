@@ -28,7 +28,7 @@ class Monitor:
         self._active = False
         self._sampling = False
         self._lonely_samples = 0
-        self._said = ""
+        self._said_with_factory: bool | None = None
 
     def add_traffic(self, sent: int, received: int, seconds: float = 0.0) -> None:
         self._sent += sent
@@ -99,21 +99,24 @@ class Monitor:
     def _check_for_workers(self) -> None:
         manager = self._manager
         if manager.workers.links or not manager.scheduler.unfinished():
-            self._lonely_samples, self._said = 0, ""
+            self._lonely_samples, self._said_with_factory = 0, None
             return
         self._lonely_samples += 1
         # A private manager's own worker is on its way, though a busy machine may be slow to start it.
         if self._lonely_samples < _SAMPLES_WITHOUT_WORKERS * (5 if manager.info.private else 1):
             self._active = True
-        elif (why := self._why_no_workers()) != self._said:
-            self._said = why
-            manager.notice(
-                f"no worker is connected for {count(manager.scheduler.unfinished(), 'task')}. {why}"
-            )
+        elif (with_factory := self._has_factory()) != self._said_with_factory:
+            # Once is enough: a batch system's reasons keep changing, and the factory and doctor tell them.
+            self._said_with_factory = with_factory
+            tasks = count(manager.scheduler.unfinished(), "task")
+            manager.notice(f"no worker is connected for {tasks}. {self._why_no_workers()}")
+
+    def _has_factory(self) -> bool:
+        return any(not factory.stopped for factory in self._factories.values())
 
     def _why_no_workers(self) -> str:
         info = self._manager.info
-        if any(not factory.stopped for factory in self._factories.values()):
+        if self._has_factory():
             reasons = sorted(
                 {reason for factory in self._factories.values() for reason in factory.pending_reasons}
             )

@@ -59,6 +59,8 @@ class Queries:
                 return scheduler.cancel(ids, now) + (
                     0 if category is None else scheduler.cancel_category(category, now)
                 )
+            case requests.FailUnfit(category, least, features, message):
+                return scheduler.fail_unfit(category, least, features, message, now)
             case requests.Drain(worker, undo):
                 return scheduler.drain(worker, undo)
             case requests.Reopen(category):

@@ -100,6 +100,8 @@ class Demand(Struct, kw_only=True):
 
     category: str
     size: Resources
+    least: Resources | None = None
+    """`size` without the part that is guessed, and so rules out no worker."""
     whole_worker: bool = False
     features: tuple[str, ...] = ()
     python: str = ""

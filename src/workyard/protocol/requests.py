@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.status import FactoryStatus, TaskState
+from workyard.model.task import Resources
 
 
 class _Query(Struct, tag=True, omit_defaults=True):
@@ -51,6 +52,15 @@ class CancelTasks(_Query):
 
     ids: list[int] = []
     category: str | None = None
+
+
+class FailUnfit(_Query):
+    """int: how many waiting tasks of this Demand were failed. None are, if a connected worker fits them."""
+
+    category: str
+    least: Resources
+    features: tuple[str, ...]
+    message: str
 
 
 class Drain(_Query):
@@ -138,6 +148,7 @@ Query = (
     | EarlierResults
     | Locate
     | CancelTasks
+    | FailUnfit
     | Drain
     | Block
     | Reopen

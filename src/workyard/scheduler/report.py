@@ -136,6 +136,7 @@ def _demand(lane: Lane, unfit: str) -> Demand:
     return Demand(
         category=category.name,
         size=size,
+        least=larger(need.request, need.least),
         whole_worker=whole,
         features=need.features,
         python=need.python,

@@ -11,7 +11,7 @@ from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.records import Departure, Sampled
 from workyard.model.result import Outcome, Result
 from workyard.model.status import RunInfo, Snapshot, TaskState, TaskStatus
-from workyard.model.task import Spec, Task
+from workyard.model.task import Resources, Spec, Task
 from workyard.scheduler import breaker, endings, explain, grants, membership, quarantine, report, tasks
 from workyard.scheduler.actions import Actions
 from workyard.scheduler.dispatch import dispatch
@@ -102,6 +102,11 @@ class Scheduler:
 
     def cancel_category(self, category: str, now: float) -> int:
         return self.cancel([i for i, job in self.state.jobs.items() if job.spec.category == category], now)
+
+    def fail_unfit(
+        self, category: str, least: Resources, features: Iterable[str], message: str, now: float
+    ) -> int:
+        return tasks.fail_unfit(self._at(now), category, least, set(features), message)
 
     def find(self, task_id: int) -> tuple[Spec, Task] | None:
         job = self.state.jobs.get(task_id)

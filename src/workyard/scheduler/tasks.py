@@ -1,10 +1,10 @@
 """A task's life outside workers: admitted, blocked, queued, and settled exactly once."""
 
 from workyard.model.result import Outcome, Result, failure
-from workyard.model.task import Parent, Spec, Task, show_id
+from workyard.model.task import Parent, Resources, Spec, Task, show_id
 from workyard.scheduler import grants, locality
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, LOOSE, WAITING, Job
-from workyard.scheduler.needs import UNSTATED
+from workyard.scheduler.needs import UNSTATED, larger
 from workyard.scheduler.state import State
 
 
@@ -167,6 +167,22 @@ def withdraw(state: State, job: Job) -> None:
 def end(state: State, job: Job, outcome: Outcome, message: str) -> None:
     withdraw(state, job)
     settle(state, job, failure(job.task.id, job.task.attempt, outcome, message))
+
+
+def fail_unfit(state: State, name: str, least: Resources, features: set[str], message: str) -> int:
+    """Fail the category's waiting tasks that need just this, unless a connected worker could run them."""
+    category, workers = state.categories.get(name), state.pool.workers.values()
+    jobs = [
+        job
+        for lane in (category.lanes.values() if category else ())
+        if (larger(lane.shape.need.request, lane.shape.need.least), set(lane.ask.features))
+        == (least, features)
+        and not any(each.allocation(lane.shape) and each.has_time(lane.shape, state.now) for each in workers)
+        for job in lane.jobs()
+    ]
+    for job in jobs:
+        end(state, job, Outcome.UNFIT, message)
+    return len(jobs)
 
 
 def settle(state: State, job: Job, result: Result) -> None:

@@ -1,8 +1,11 @@
 """Rules about the pool: workers that are missing, too small, lost or broken."""
 
+import operator
 from collections import Counter
 
-from workyard.model.status import WorkerStatus
+from msgspec.structs import astuple
+
+from workyard.model.status import Demand, FactoryStatus, WorkerStatus
 from workyard.model.units import count
 from workyard.observe.doctor.case import Case, Findings, finding, percent, some_of
 
@@ -16,7 +19,7 @@ def no_workers(case: Case) -> Findings:
     pool, waiting = case.run.pool, case.run.tasks.waiting
     if case.is_over or not waiting or case.record.number("workers_connected") != 0:
         return
-    if any(factory.pending or factory.errors for factory in case.run.factories):
+    if case.run.factories:
         return
     start = "work_queue_worker -M NAME" if case.is_stock else case.command("worker")
     yield finding(
@@ -36,7 +39,7 @@ def unfit_tasks(case: Case) -> Findings:
         unfit = [
             (shape.waiting, f"{shape.category}: {shape.unfit}")
             for shape in case.run.demand
-            if shape.unfit and shape.waiting
+            if shape.unfit and shape.waiting and not any(_brings(each, shape) for each in case.run.factories)
         ]
     else:
         unfit = [
@@ -52,6 +55,13 @@ def unfit_tasks(case: Case) -> Findings:
             [f"{waiting:,} of {why}" for waiting, why in sorted(unfit, reverse=True)[:5]],
             "Start a worker that offers what they ask for, or cancel them and ask for less.",
         )
+
+
+def _brings(factory: FactoryStatus, shape: Demand) -> bool:
+    """Whether one of its pending jobs will fit these tasks."""
+    return set(shape.features) <= set(factory.features) and any(
+        all(map(operator.ge, astuple(size), astuple(shape.least or shape.size))) for size, _ in factory.coming
+    )
 
 
 def lost_workers(case: Case) -> Findings:
@@ -147,7 +157,7 @@ def blocked_hosts(case: Case) -> Findings:
             "note",
             f"{count(len(hosts), 'host')} blocked from taking tasks",
             [some_of(hosts)],
-            "Exclude them in the batch system too, so that no job is spent on them.",
+            "A factory keeps its new jobs off them where it can. Exclude them from your own jobs too.",
         )
 
 
@@ -160,6 +170,7 @@ def troubled_factories(case: Case) -> Findings:
         else f"No worker is connected, with {count(waiting, 'task')} waiting."
     )
     for factory in case.run.factories:
+        awaited = any(shape.unfit and shape.waiting and _brings(factory, shape) for shape in case.run.demand)
         if factory.errors:
             yield finding(
                 "factory",
@@ -169,14 +180,22 @@ def troubled_factories(case: Case) -> Findings:
                 [*factory.errors[-3:], starved],
                 "Mend the job's options, and start the factory again.",
             )
-        elif factory.pending and not case.is_over and (starved or not factory.running):
+        elif factory.pending and not case.is_over and (starved or awaited or not factory.running):
             reasons = [f"{count(jobs, 'job')}: {why}" for why, jobs in factory.pending_reasons.items()]
             yield finding(
                 "factory",
-                "warning" if starved else "note",
+                "warning" if starved or awaited else "note",
                 f"Factory {factory.name} has {count(factory.pending, 'job')} pending in {factory.system}",
                 [*(reasons or [f"{factory.system} gives no reason."]), starved],
                 "Wait, or ask for smaller or shorter jobs, which usually start sooner.",
+            )
+        elif starved and not case.is_over:
+            yield finding(
+                "factory",
+                "warning",
+                f"Factory {factory.name} has no job in {factory.system} yet",
+                [starved],
+                f"It submits within seconds, up to its maximum of {count(factory.max_workers, 'worker')}.",
             )
 
 
