@@ -1,12 +1,15 @@
 """A call sees the program's values as they were when it was submitted, whatever ran before it."""
 
 import functools
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy
 import pytest
 
 import workyard
+from tests.harness import need
 
 
 def test_a_class_is_as_it_was_at_each_submit(program):
@@ -110,3 +113,28 @@ def test_the_directory_of_an_output_is_there_to_write_in(yard):
     yard.command("echo 1 > out/deep/n.txt", outputs=["out/deep/n.txt"]).result(60)
     yard.command("mkdir d && echo 2 > d/n.txt", outputs=["d"]).result(60)
     assert Path("out/deep/n.txt").read_text() + Path("d/n.txt").read_text() == "1\n2\n"
+
+
+def test_own_modules_and_files_reach_a_worker_that_cannot_see_them(program):
+    hide = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    need(shutil.which(hide[0]) and not subprocess.run([*hide, "true"]).returncode, "user namespaces")
+    Path("project/lab").mkdir(parents=True)
+    Path("project/lab/__init__.py").write_text("def scale(n):\n from . import late\n return n * late.K")
+    Path("project/lab/late.py").write_text("K = 3")
+    Path("project/in").write_text("b\na\n")
+    program(f"""
+        import os, subprocess, sys, workyard
+        os.chdir("project"); sys.path.insert(0, os.getcwd())
+        import lab
+        line = 'mount -t tmpfs none project && exec "$0" -m workyard worker blind'
+        worker = subprocess.Popen([*{hide}, line, sys.executable], cwd="..")
+        try:
+            with workyard.Executor(name="blind", bind="127.0.0.1") as yard:
+                assert yard.submit(os.path.exists, lab.__file__).result(60) is False
+                assert yard.submit(lab.scale, 2).result(60) == 6
+                assert yard.command("touch result").exception(60).cause == "leftovers"
+                yard.command("sort in > out", inputs=["in"], outputs=["out"]).result(60)
+        finally:
+            worker.terminate(); worker.wait()
+    """)
+    assert Path("project/out").read_text() == "a\nb\n"
