@@ -103,7 +103,8 @@ def condor_submit():
         given = dict(re.findall(r"^(\S+) = (.*)$", expanded, re.MULTILINE))
         (scratch := state / f"dir_{cluster}_{process}").mkdir()
         for file in filter(None, [given["executable"], *given.get("transfer_input_files", "").split(", ")]):
-            shutil.copy(file, scratch)
+            for each in Path(file).iterdir() if file.endswith("/") else [file]:
+                shutil.copy(each, scratch)
         command = [scratch / Path(given["executable"]).name, *given["arguments"].split()]
         env = {"_CONDOR_SCRATCH_DIR": str(scratch), "WORKYARD_NODE_CACHE": str(state)}
         log = Path(given["initialdir"], given["error"])

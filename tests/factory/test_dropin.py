@@ -1,14 +1,20 @@
 """Work Queue's factory commands, with Workyard's managers and with stock ones."""
 
+import asyncio
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.harness import until, workyard
+from workyard.catalog.client import catalog_hosts, query
 from workyard.compat.commands.work_queue_factory import read_command_line
+from workyard.factory.backends import open_backend
+from workyard.factory.script import Launch
+from workyard.factory.sizes import Request, Size
 from workyard.model.errors import BadInput
 
 # Arguments: a name or "-", a password file or "-".
@@ -42,6 +48,13 @@ def manager(processes):
         return process
 
     return start
+
+
+@pytest.fixture
+def catalog(processes, monkeypatch):
+    processes.workyard("dropin", "catalog_server", "-I", "127.0.0.1", "-Z", "port")
+    port = until(lambda: Path("port").exists() and Path("port").read_text()).strip()
+    monkeypatch.setenv("CATALOG_HOST", f"127.0.0.1:{port}")
 
 
 def finished(program):
@@ -158,14 +171,7 @@ def test_a_stock_manager_is_served_at_its_address_with_its_password(cctools, man
     assert finished(program)
 
 
-def test_a_stock_manager_in_a_catalog_is_served_only_when_the_user_says(
-    cctools, manager, processes, monkeypatch
-):
-    processes.workyard("dropin", "catalog_server", "-I", "127.0.0.1", "-Z", "port")
-    monkeypatch.setenv(
-        "CATALOG_HOST",
-        f"127.0.0.1:{until(lambda: Path('port').exists() and Path('port').read_text()).strip()}",
-    )
+def test_a_stock_manager_in_a_catalog_is_served_only_when_the_user_says(cctools, manager, processes, catalog):
     program = manager(cctools / "bin/python", name="theirs")
     command = ["dropin", "work_queue_factory", "-T", "local", "-W", 1, "-M", "theirs"]
     wary = processes.workyard(*command)
@@ -181,3 +187,51 @@ def test_the_stock_factory_serves_a_workyard_manager(cctools, manager, processes
     env = {**os.environ, "PATH": f"{cctools}/bin:{os.environ['PATH']}"}
     processes.start(cctools / "bin/work_queue_factory", *flags, "127.0.0.1", program.port, env=env)
     assert finished(program)
+
+
+def test_workers_go_to_the_foremen_for_tasks_that_still_wait_above(manager, processes):
+    program = manager(name="top")
+    foreman = processes.workyard("dropin", "work_queue_worker", "-M", "top", "-f", "middle")
+    until(lambda: "relaying" in foreman.output())
+    processes.workyard(
+        "dropin", "work_queue_factory", "-Tlocal", "-Mtop", "-Fmid.*", "-w0", "-W1", "--cores=1"
+    )
+    assert finished(program)
+    assert list(Path(os.environ["WORKYARD_HOME"]).glob("factories/*-1")) == [
+        Path(os.environ["WORKYARD_HOME"], "factories/middle-local-1")
+    ]
+
+
+def test_the_factory_lists_itself_in_the_catalog(catalog, processes):
+    processes.workyard("dropin", "work_queue_factory", "-Tlocal", "-Mscan", "-W7", "--factory-name=lab")
+    [record] = until(lambda: asyncio.run(query(catalog_hosts(), 'type == "wq_factory"')))
+    assert (record["factory_name"], record["max_workers"], record["project_regex"]) == ("lab", 7, "scan")
+
+
+@pytest.mark.parametrize("on", ["local", "condor"])
+def test_a_stock_worker_runs_under_a_wrapper_that_travels_with_it(on, cctools, manager, processes, prepare):
+    prepare(on)
+    Path("password").write_text("secret")
+    Path("tools").mkdir()
+    Path("tools/wrap, v2").write_text(f'echo "$1" >>{Path.cwd()}/wrapped; exec "$@"')
+    program = manager(password="password")
+    flags = ["--wrapper=sh 'wrap, v2'", "--wrapper-input=tools/wrap, v2", "-Ppassword", "-w0", "-W1"]
+    flags += ["--cores=1", "--worker-binary", cctools / "bin/work_queue_worker"]
+    processes.workyard("dropin", "work_queue_factory", "-T", on, *flags, "127.0.0.1", program.port)
+    assert finished(program)
+    assert Path("wrapped").read_text().split() == ["true", "./work_queue_worker"]
+
+
+def test_our_own_worker_binary_is_the_usual_worker_and_a_missing_one_is_refused():
+    assert workyard("dropin", "--prefix", "ours").returncode == 0
+    flags = ["-Tlocal", "-Mscan", "--worker-binary"]
+    assert read_command_line([*flags, "ours/bin/work_queue_worker"])[1].current().settings.carried == []
+    with pytest.raises(BadInput, match="there is no file"):
+        read_command_line([*flags, "absent"])
+
+
+def test_autosize_asks_for_all_of_a_slot_and_lets_the_worker_measure_it(standin):
+    standin("condor")
+    settings = read_command_line(["-Tcondor", "-Mscan", "--autosize", "--cores=2"])[1].current().settings
+    text = open_backend(settings, "wy", Path()).describe(Request(Size(4)), 1, Launch(()))
+    assert re.findall("request_cpus = (.*)", text)[-1] == "max({2, TARGET.Cpus})" and "--cores" not in text

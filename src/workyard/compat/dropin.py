@@ -47,6 +47,12 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 """
 
 
+def is_ours(command: Path) -> bool:
+    """Whether this is one of the commands that are laid out here."""
+    with command.open("rb") as file:
+        return _MARK.encode() in file.read(200)
+
+
 def _files() -> dict[str, str]:
     from workyard.client.launch import module_command
 

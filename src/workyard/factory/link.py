@@ -44,7 +44,7 @@ class Link:
         self._catalog = catalog
         self._connection: Connection | None = None
         self._launch = Launch(())
-        self.run_name = ""
+        self.run: RunInfo | None = None
 
     def exchange(self, report: FactoryStatus | None) -> View | None:
         snapshot = self._ask(ReportFactory(report) if report else GetStatus(), Snapshot)
@@ -70,8 +70,8 @@ class Link:
         try:
             if self._connection is None:
                 self._connection = Connection(self._locate(), catalog=self._catalog)
-                self.run_name = self._connection.run.name
-                self._launch = Launch.by_ticket(self.run_name, ticket_for(self._connection.run))
+                self.run = self._connection.run
+                self._launch = Launch.by_ticket(self.run.name, ticket_for(self.run))
             return self._connection.ask(query, expected)
         except Unreachable:
             self.close()

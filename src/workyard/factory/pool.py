@@ -56,7 +56,9 @@ class Pool:
         self._batch: float = math.inf
         self._submitted_at = -math.inf
         self._view: View | None = None
-        self._ship = backend.ships == "always" or backend.settings.ship
+        self._ship = backend.settings.ship or (
+            backend.ships == "always" and not backend.settings.worker_binary
+        )
 
     def observe(self, view: View | None, now: float) -> None:
         """Take in the manager's view, or None if it is away. Raises FactoryFailed."""
@@ -97,6 +99,8 @@ class Pool:
     def submit(self, jobs: Counter[Request], launch: Launch, now: float) -> None:
         if self._ship and not self.backend.worker_file:
             self.backend.worker_file = build_worker(self.backend.directory.parent / "workers")
+        if self.backend.settings.carried and self._submitted_at == -math.inf:
+            self.backend.stage_inputs()
         self._submitted_at = now
         for request, number in jobs.items():
             try:

@@ -92,6 +92,8 @@ def _choose_worker(settings: Settings, node: Node, stock: bool) -> list[str]:
     """Leave the worker's command in "$@"."""
     wrapper = f"{quote(settings.wrapper)} " if settings.wrapper else ""
     lines = [f"{wrapper}true </dev/null || give_up 'the wrapper cannot run a command'"] if wrapper else []
+    if settings.worker_binary:
+        return [*lines, f"set -- {wrapper}{quote([f'./{settings.worker_binary.name}'])}"]
     command = STOCK_WORKER if stock else WORKER
     shipped = f"set -- {wrapper}/bin/sh {node.worker_file}{' --work-queue' if stock else ''}"
     if settings.ship:
@@ -125,8 +127,10 @@ def _start_worker(settings: Settings, request: Request, launch: Launch, node: No
     words = [f"--{name}={amount}" for name, amount in amounts.items() if amount is not None]
     words += [f"--feature={feature}" for feature in settings.features]
     timeout = f"{settings.idle_s:.3f}".rstrip("0").rstrip(".")
-    words += [f"--{'timeout' if launch.stock else 'idle-timeout'}={timeout}", f"--factory={factory}"]
-    line = f'exec "$@" {quote(words)} --job="$workyard_job"'
+    words.append(f"--{'timeout' if launch.stock else 'idle-timeout'}={timeout}")
+    # A stock worker can say only which factory it is from, so the job's id rides on that.
+    origin = f"--from-factory={factory}/" if settings.worker_binary else f"--factory={factory} --job="
+    line = f'exec "$@" {quote(words)} {origin}"$workyard_job"'
     if request.time_s < math.inf:
         usable_s = math.ceil(request.time_s - min(_MARGIN_S, request.time_s / 10))
         line += f" --wall-time=$((workyard_began + {usable_s} - $(date +%s)))"

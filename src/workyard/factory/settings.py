@@ -60,6 +60,15 @@ class Settings:
     hosts: tuple[str, ...] = ()
     image: str | None = None
     namespace: str | None = None
+    # These two are for work_queue_factory alone.
+    inputs: tuple[Path, ...] = ()
+    """Files that each job finds in the directory where it starts."""
+    worker_binary: Path | None = None
+    """A program with the command line of work_queue_worker, to run in place of Workyard's."""
+
+    @property
+    def carried(self) -> list[Path]:
+        return [*self.inputs, *filter(None, [self.worker_binary])]
 
     @property
     def idle_s(self) -> float:
@@ -149,7 +158,7 @@ def _hosts(value: str | Iterable[str], what: str) -> tuple[str, ...]:
     for text in _texts(value, what):
         lines = [text]
         if text.startswith("@"):
-            lines = _file(text[1:], what).read_text("utf-8-sig", errors="replace").splitlines()
+            lines = existing_file(text[1:], what).read_text("utf-8-sig", errors="replace").splitlines()
         for line in lines:
             # An MPI host file has words such as slots=4 after each name.
             words = re.sub(r"#.*|\s\w+=\S*", "", line)
@@ -161,7 +170,7 @@ def _path(value: Any, what: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(value)))
 
 
-def _file(value: Any, what: str) -> Path:
+def existing_file(value: Any, what: str) -> Path:
     if not (path := _path(value, what)).exists() or path.is_dir():
         raise BadInput(f"{what}: there is no file {path}")
     return path
@@ -186,7 +195,7 @@ _READERS: dict[str, Any] = {
     "wrapper": split_words,
     "env": _env,
     "worker_options": split_words,
-    "environment": _file,
+    "environment": existing_file,
     "ship": lambda value, what: bool(value),
     "scratch": _path,
     "hosts": _hosts,

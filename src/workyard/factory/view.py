@@ -63,6 +63,7 @@ def _want(demand: Demand) -> Want:
 def _worker(status: WorkerStatus, now: float) -> Worker:
     offer = status.offer
     size = Size.of(offer.resources)
+    factory, _, job = offer.factory.partition("/")  # see script.py
     return Worker(
         offer.worker,
         size,
@@ -72,7 +73,7 @@ def _worker(status: WorkerStatus, now: float) -> Worker:
         status.running,
         status.succeeded + status.failed,
         status.state == "active" and not offer.exclusive,
-        offer.factory,
-        offer.job,
+        factory,
+        offer.job or job,
         offer.python,
     )

@@ -9,7 +9,7 @@ from workyard.compat.options import StockParser
 from workyard.factory.backends import open_backend
 from workyard.model.errors import say
 
-_UNSUPPORTED = ("--worker-binary", "--wrapper-input", "--runos", "--amazon-config")
+_UNSUPPORTED = ("--runos", "--amazon-config")
 
 
 def build_parser() -> StockParser:
@@ -18,7 +18,10 @@ def build_parser() -> StockParser:
     add("address", nargs="*", metavar="HOST PORT")
     add("-T", "--batch-type", required=True, help="local, slurm, condor, pbs, sge, uge, lsf or k8s")
     add("-M", "-N", "--manager-name", "--master-name", metavar="REGEX")
-    add("-F", "--foremen-name", help="not supported")
+    add("-F", "--foremen-name", metavar="REGEX", help="send the workers to these foremen")
+    add("--factory-name", metavar="NAME", help="its name in the catalog")
+    add("--worker-binary", metavar="FILE", help="run this in place of Workyard's worker")
+    add("--autosize", action="store_const", const="1", help="on HTCondor, take all of a slot")
     add("-C", "--config-file", metavar="FILE", help="JSON, which overrides the flags and may be edited later")
     add("--catalog", metavar="HOST:PORT")
     add("-P", "--password", metavar="FILE")
@@ -31,18 +34,18 @@ def build_parser() -> StockParser:
     add("--factory-timeout", metavar="TIME", help="exit after this long without a manager")
     for flag in ("--workers-per-cycle", "--tasks-per-worker", "--cores", "--memory", "--disk", "--gpus"):
         add(flag, metavar="N")
-    for flag in ("--feature", "--env", "--wrapper", "--condor-requirements"):
+    for flag in ("--feature", "--env", "--wrapper", "--wrapper-input", "--condor-requirements"):
         add(flag, action="append", default=[])
     add("-E", "--extra-options", default="", metavar="OPTIONS", help="for the worker")
     add("-B", "--batch-options", metavar="OPTIONS", help="for the batch system")
     add("--poncho-env", "--python-env", "--python-package", metavar="FILE")
     add("--k8s-image")
     add("--k8s-worker-image")
-    for flags in (*zip(_UNSUPPORTED), ("-O", "--debug-file-size"), ("--factory-name",)):
+    for flags in (*zip(_UNSUPPORTED), ("-O", "--debug-file-size")):
         parser.ignore(*flags)
     for flags in (
         ("-c", "--capacity"),
-        *zip(("--autosize", "--run-factory-as-manager", "--disable-afs-check")),
+        *zip(("--run-factory-as-manager", "--disable-afs-check")),
     ):
         parser.ignore(*flags, takes_value=False)
     return parser
@@ -58,7 +61,7 @@ def read_command_line(argv: list[str]) -> tuple[argparse.Namespace, ConfigFile]:
 
 def main(argv: list[str]) -> int:
     args, file = read_command_line(argv)
-    for flag in (*_UNSUPPORTED, "--autosize"):
+    for flag in _UNSUPPORTED:
         if getattr(args, flag[2:].replace("-", "_")):
             say(f"{flag} has no effect")
     Fleet(file, args.parent_death).run()

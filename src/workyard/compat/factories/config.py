@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from workyard import jx
+from workyard.compat.dropin import is_ours
 from workyard.compat.factories.target import Target
-from workyard.factory.settings import Settings, read_settings, whole_number
+from workyard.factory.settings import Settings, existing_file, read_settings, whole_number
 from workyard.model.errors import BadInput, say
-from workyard.model.units import parse_duration_s
+from workyard.model.units import parse_duration_s, parse_size_mb
 
 # The file's keys are the names of flags, but for two.
 _RENAMED = {"master_name": "manager_name", "worker_extra_options": "extra_options"}
@@ -29,6 +30,9 @@ class Config:
     target: Target
     tasks_per_worker: int
     exit_after_s: float
+    above: Target | None
+    """With -F, `target` is the foremen, and these are the managers whose tasks they will fetch."""
+    factory_name: str | None
 
 
 class ConfigFile:
@@ -86,11 +90,11 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _config(args: argparse.Namespace) -> Config:
-    if args.foremen_name:
-        raise BadInput("serving foremen is not supported", hint="name the foreman with -M instead")
     directives = [args.batch_options or os.environ.get("BATCH_OPTIONS", "")]
     if args.batch_type == "condor":
         directives += requirements(args.condor_requirements)
+        if stated(args.autosize):
+            directives += whole_slots(args)
     settings = read_settings(
         args.batch_type,
         cores=stated(args.cores),
@@ -111,14 +115,41 @@ def _config(args: argparse.Namespace) -> Config:
     most, least = whole_number(args.max_workers, "max-workers"), whole_number(args.min_workers, "min-workers")
     # Stock jobs get the site's default time, or what -B asks for.
     settings = replace(settings, max_workers=most, min_workers=min(least, most), time=math.inf)
+    managers = Target.read(args.manager_name, args.address, args.catalog, args.password)
+    foremen = args.foremen_name and Target.read(args.foremen_name, (), args.catalog, args.password)
     return Config(
-        settings,
-        Target.read(args.manager_name, args.address, args.catalog, args.password),
+        _with_files(settings, args),
+        foremen or managers,
         whole_number(stated(args.tasks_per_worker) or 1, "tasks-per-worker"),
         parse_duration_s(args.factory_timeout, "factory-timeout")
         if stated(args.factory_timeout)
         else math.inf,
+        managers if foremen else None,
+        args.factory_name,
     )
+
+
+def _with_files(settings: Settings, args: argparse.Namespace) -> Settings:
+    inputs = tuple(existing_file(name, "--wrapper-input") for name in args.wrapper_input)
+    binary = existing_file(args.worker_binary, "--worker-binary") if args.worker_binary else None
+    # Programs often name the work_queue_worker that they find on PATH, which here is Workyard's own.
+    settings = replace(settings, inputs=inputs, worker_binary=None if binary and is_ours(binary) else binary)
+    if settings.carried and settings.on == "kubernetes":
+        raise BadInput(f"{settings.carried[0]} cannot be sent to a pod", hint="put it in the image")
+    if len({file.name for file in settings.carried}) < len(set(settings.carried)):
+        raise BadInput("two of the files for the jobs have the same name", hint="rename one")
+    return settings
+
+
+def whole_slots(args: argparse.Namespace) -> list[str]:
+    """Lines for HTCondor that ask for all of a slot. The sizes in `args` become the least, and are unset."""
+    least = {
+        "Cpus": whole_number(stated(args.cores) or 1, "cores"),
+        "Memory": parse_size_mb(stated(args.memory) or 1024, "memory"),
+        "Disk": parse_size_mb(stated(args.disk) or 1024, "disk") * 1024,
+    }
+    args.cores = args.memory = args.disk = None
+    return [f"request_{name.lower()} = max({{{amount}, TARGET.{name}}})" for name, amount in least.items()]
 
 
 def is_insecure() -> bool:

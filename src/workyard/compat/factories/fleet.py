@@ -8,12 +8,12 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
-from workyard.catalog import registry
 from workyard.catalog.dialect import Record
 from workyard.catalog.discovery import name_matcher
 from workyard.client.connection import Connection
+from workyard.compat.factories.announce import announce
 from workyard.compat.factories.config import Config, ConfigFile
-from workyard.compat.factories.records import at_address, in_catalogs
+from workyard.compat.factories.records import at_address, in_catalogs, own_names, tasks_waiting
 from workyard.compat.factories.sources import Native, Recorded
 from workyard.compat.factories.target import Target
 from workyard.factory.pool import Pool
@@ -41,7 +41,8 @@ class Fleet:
         self._parent = os.getppid() if parent_death else None
         self._members: dict[tuple[str, bool], _Member] = {}
         self._records: dict[str, Record] = {}
-        self._records_at = self._heard_at = -math.inf
+        self._records_at = self._heard_at = self._above_at = -math.inf
+        self._above = 0
         self._address_is_ours = False
         self._said: set[str] = set()
 
@@ -56,7 +57,7 @@ class Fleet:
                     return
                 if now - printed >= _CYCLE_S:
                     printed = now
-                    self._print_cycle()
+                    self._tell_cycle()
                 stopping.wait(_LOOK_S)
         finally:
             for member in self._members.values():
@@ -70,6 +71,7 @@ class Fleet:
         present = {(name, True) for name in own} | {
             (name, False) for name in self._records if name not in own
         }
+        self._look_above({name for name, _ in present}, now)
         matches = name_matcher(self._config.target.pattern or ".*", regex=True)
         for key, member in list(self._members.items()):
             if not matches(key[0]):
@@ -88,8 +90,21 @@ class Fleet:
             self._records = self._read_records(target, now)
         if target.address:
             return {target.label} if self._address_is_ours else set()
-        matches = name_matcher(target.pattern, regex=True)
-        return {run.name for run in registry.managers() if not run.private and matches(run.name)}
+        return own_names(target.pattern)
+
+    def _look_above(self, foremen: set[str], now: float) -> None:
+        """A foreman fetches tasks only as it gains workers, so its own queue understates its need."""
+        above = self._config.above
+        if not (above and foremen):
+            self._above = 0
+        elif now - self._above_at >= _RECORDS_S:
+            self._above_at = now
+            try:
+                tls = "--ssl" in self._config.settings.worker_options
+                self._above = math.ceil(tasks_waiting(above, foremen, tls) / len(foremen))
+            except WorkyardError as error:
+                self._above = 0
+                self._say_once(str(error))
 
     def _read_records(self, target: Target, now: float) -> dict[str, Record]:
         try:
@@ -121,6 +136,7 @@ class Fleet:
         def share_out(pool: Pool) -> None:
             if isinstance(source, Recorded):
                 source.pool = pool
+            source.above = self._above
             report, settings = pool.report(), self._config.settings
             member.pending, member.running = report.pending, report.running
             others = sum(
@@ -146,13 +162,16 @@ class Fleet:
         member.runner.exit_after_s = self._config.settings.idle_s
         threading.Thread(target=serve, daemon=True).start()
 
-    def _print_cycle(self) -> None:
+    def _tell_cycle(self) -> None:
         pending = sum(member.pending for member in self._members.values())
         jobs = pending + sum(member.running for member in self._members.values())
         print(
             f"{time.strftime('%Y/%m/%d %H:%M:%S')}: |submitted: {jobs} |waiting connection: {pending}",
             flush=True,
         )
+        names = sorted(name for name, _ in self._members)
+        for complaint in announce(self._config, names, jobs, pending):
+            self._say_once(complaint)
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

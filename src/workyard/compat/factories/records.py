@@ -3,13 +3,18 @@
 import asyncio
 import contextlib
 import getpass
+from collections.abc import Iterable
 
-from workyard.catalog import dialect
+from workyard.catalog import dialect, registry
 from workyard.catalog.client import catalog_hosts
 from workyard.catalog.dialect import Record
-from workyard.catalog.discovery import manager_records
+from workyard.catalog.discovery import manager_records, name_matcher
+from workyard.catalog.reading import Reading
+from workyard.client.connection import Connection
 from workyard.compat.factories.target import Target
-from workyard.model.errors import Unreachable
+from workyard.model.errors import Unreachable, WorkyardError
+from workyard.model.status import Snapshot
+from workyard.protocol.requests import GetStatus
 from workyard.protocol.wq.lines import TEXT_LIMIT, Grammar
 from workyard.protocol.wq.stream import Stream, client_context
 
@@ -34,6 +39,24 @@ def at_address(target: Target, tls: bool) -> dict[str, Record]:
         return {target.label: dict(record)}
     except (OSError, ValueError, TypeError, asyncio.TimeoutError):
         raise Unreachable(f"no manager at {target.label} gives its status") from None
+
+
+def own_names(pattern: str) -> set[str]:
+    matches = name_matcher(pattern, regex=True)
+    return {run.name for run in registry.managers() if not run.private and matches(run.name)}
+
+
+def tasks_waiting(target: Target, foremen: Iterable[str], tls: bool) -> int:
+    """How many tasks the managers that match, foremen apart, have yet to hand out."""
+    waiting = {}
+    for name in [target.label] if target.address else own_names(target.pattern):
+        with contextlib.suppress(WorkyardError), Connection(name, timeout_s=3) as manager:
+            snapshot = manager.ask(GetStatus(workers=False), Snapshot)
+            waiting[name] = sum(shape.waiting for shape in snapshot.demand) + snapshot.tasks_left
+    if not (target.address and waiting):
+        for name, record in (at_address(target, tls) if target.address else in_catalogs(target)).items():
+            waiting.setdefault(name, sum(map(Reading(record).count, ("tasks_waiting", "tasks_left"))))
+    return sum(waiting[name] for name in waiting.keys() - foremen)
 
 
 def _pieces() -> Grammar[None]:

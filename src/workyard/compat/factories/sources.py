@@ -22,6 +22,8 @@ class Native(Link):
     def __init__(self, name: str, config: Callable[[], Config]) -> None:
         super().__init__(name)
         self._config = config
+        self.above = 0
+        """For a foreman: its share of the tasks that wait at the managers above."""
 
     def exchange(self, report: FactoryStatus | None) -> View | None:
         if (view := super().exchange(report)) is None:
@@ -31,12 +33,19 @@ class Native(Link):
             replace(want, waiting=math.ceil((want.waiting + want.running) / share) - want.running)
             if want.whole
             else want
-            for want in view.wants
+            for want in (*view.wants, Want(Size(), self.above, whole=True))
         ]
         return replace(view, wants=[want for want in wants if want.waiting > 0])
 
     def launch(self) -> Launch:
-        return self._config().target.launch(self.run_name, super().launch().secret)
+        assert self.run
+        config = self._config()
+        if config.settings.worker_binary:
+            # A stock worker takes no ticket, and does not know of the list of this user's managers.
+            return replace(
+                config.target, address=config.target.address or (self.run.host, self.run.port)
+            ).launch()
+        return config.target.launch(self.run.name, super().launch().secret)
 
 
 class Recorded:
@@ -47,6 +56,7 @@ class Recorded:
         self.pool: Pool | None = None
         self._config = config
         self._record = record
+        self.above = 0
 
     def exchange(self, report: FactoryStatus | None) -> View | None:
         if (record := self._record()) is None:
@@ -69,7 +79,7 @@ class Recorded:
 
     def _needed(self, read: Reading) -> int:
         config = self._config()
-        tasks = sum(map(read.count, ("tasks_waiting", "tasks_on_workers", "tasks_left")))
+        tasks = self.above + sum(map(read.count, ("tasks_waiting", "tasks_on_workers", "tasks_left")))
         shares = [(tasks, config.tasks_per_worker)]
         shares += [(read.count(f"tasks_total_{name}"), getattr(config.settings, name)) for name in RESOURCES]
         return max(math.ceil(total / each) for total, each in shares if each)

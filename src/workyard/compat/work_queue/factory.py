@@ -40,7 +40,7 @@ class Factory:
         worker_binary: str | None = None,
         log_file: str = os.devnull,
     ) -> None:
-        self._options = {"batch_type": batch_type}
+        self._options = {"batch_type": batch_type, "worker_binary": worker_binary}
         self._address: list[str] = []
         self._log_file = log_file
         self._running: tuple[subprocess.Popen[bytes], tempfile.TemporaryDirectory[str]] | None = None

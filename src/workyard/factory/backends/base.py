@@ -49,6 +49,7 @@ class Backend(ABC):
         self.name = name
         self.directory = directory
         self.logs = directory / "logs"
+        self.inputs = directory / "inputs"
         self.worker_file: Path | None = None
         self.blocked: list[str] = []
 
@@ -62,6 +63,16 @@ class Backend(ABC):
 
     def site(self) -> Site:
         return Site(timed=False)
+
+    def stage_inputs(self) -> None:
+        """By rename, since a job of an earlier factory may be running the old copy."""
+        self.inputs.mkdir(exist_ok=True)
+        for file in self.settings.carried:
+            os.replace(shutil.copy(file, self.directory / "draft"), self.inputs / file.name)
+
+    def enter_directory(self) -> str:
+        """Set-up lines were written for our directory, so they run there if the node has it."""
+        return f"cd {quote([self.inputs if self.settings.carried else Path.cwd()])} 2>/dev/null"
 
     def block(self, hosts: Collection[str]) -> None:
         """Keep new jobs off these hosts. The names go into directives, so only plain ones are taken."""
@@ -172,7 +183,7 @@ class ScriptBackend(Backend):
         return Site(timed=not self.user_sets(self.time_option))
 
     def node(self) -> Node:
-        prologue = [enter_our_directory()]
+        prologue = [self.enter_directory()]
         if self.spools_output:
             prologue.insert(0, f'exec >>{quote([self.logs])}/"$workyard_job.log" 2>&1')
         worker, packed = (
@@ -193,11 +204,6 @@ class ScriptBackend(Backend):
 
     def why_no_log(self) -> str:
         return f"it left no log: was it cancelled, or can the nodes not write to {self.logs}? (see --scratch)"
-
-
-def enter_our_directory() -> str:
-    """Set-up lines were written for this directory, so they run there if the node has it."""
-    return f"cd {quote([Path.cwd()])} 2>/dev/null"
 
 
 def find_id(pattern: str, answer: str, program: str) -> str:

@@ -53,9 +53,13 @@ class Condor(Backend):
 
     def _submit_file(self, request: Request, number: int, script: str) -> str:
         size, packed = request.size, self.settings.environment
-        travelling = [file for file in (self.worker_file, packed) if file and file.exists()]
+        travelling = [
+            file for file in (self.worker_file, packed, *self.settings.carried) if file and file.exists()
+        ]
         travelling_mb = sum(file.stat().st_size for file in travelling) // MB
-        inputs = filter(None, [self.worker_file, packed and self.directory / _PACKED])
+        # A directory with a slash at the end stands for what it holds.
+        carried = self.settings.carried and f"{self.inputs}/"
+        inputs = filter(None, [self.worker_file, packed and self.directory / _PACKED, carried])
         lines = [
             "universe = vanilla",
             f"request_cpus = {size.cores}",

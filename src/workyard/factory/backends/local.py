@@ -33,7 +33,8 @@ class Local(Backend):
 
     def node(self) -> Node:
         worker = quote([self.worker_file]) if self.worker_file else ""
-        return Node("$WORKYARD_JOB", worker, quote([self.settings.environment]), whole_machine=True)
+        packed = quote([self.settings.environment])
+        return Node("$WORKYARD_JOB", worker, packed, (self.enter_directory(),), whole_machine=True)
 
     def describe(self, request: Request, number: int, launch: Launch) -> str:
         return f"#!{self.shell}\n{self.body(request, launch)}"
