@@ -89,6 +89,16 @@ def test_the_users_own_manager_is_found_without_a_catalog(dead):
     assert asyncio.run(find("hidden")) == []
 
 
+def test_a_killed_manager_is_not_listed_while_it_is_a_zombie(processes):
+    process = processes.start("sleep", 1000)
+    registry.register(RunInfo(name="scan", run="r", host=socket.gethostname(), pid=process.pid))
+    assert len(registry.managers()) == 1
+
+    process.kill()
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    assert registry.managers() == []
+
+
 def test_addresses_follow_the_connection_mode():
     interfaces = [{"host": "10.0.0.1"}, "odd", {"address": "10.0.0.2"}]
     record = manager("scan", 7, name="login", address="192.0.2.1", network_interfaces=interfaces)

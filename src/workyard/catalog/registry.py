@@ -1,7 +1,6 @@
 """The per-user list of live managers: one small file each, in a home that the nodes may share."""
 
 import contextlib
-import os
 import socket
 from pathlib import Path
 from urllib.parse import quote
@@ -63,4 +62,8 @@ def _is_here(run: RunInfo) -> bool:
 
 
 def _is_alive(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}")
+    """A killed process stays in /proc, as a zombie, until its parent asks how it ended."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] not in (b"Z", b"X")
+    except OSError:
+        return False
