@@ -1,5 +1,6 @@
 """The fixed-width tables of `work_queue_status`, which scripts cut up by column."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from workyard.catalog.dialect import Record, field_text
 from workyard.model.errors import printable
 
 _MISSING = "???"
+_DEEPEST = 8
 
 
 class Column(NamedTuple):
@@ -80,7 +82,11 @@ TABLES = {
 def table_lines(view: str, records: Sequence[Record], line_width: int) -> Iterator[str]:
     """Names are cut to fit, as stock cuts them. A number never is: its column grows."""
     columns = TABLES[view]
-    rows = [[column.title for column in columns], *([_cell(view, column, record) for column in columns] for record in records)]
+    records = list(_nested(records)) if columns[0].key == "project" else records
+    rows = [
+        [column.title for column in columns],
+        *([_cell(view, column, record) for column in columns] for record in records),
+    ]
     stretching = sum(column.stretch for column in columns)
     spare = max(0, line_width - sum(max(column.width, len(column.title)) + 1 for column in columns))
     widths = [
@@ -91,8 +97,29 @@ def table_lines(view: str, records: Sequence[Record], line_width: int) -> Iterat
     ]
     for row in rows:
         yield "".join(
-            f"{cell:{column.align}{width}.{width}} " for cell, column, width in zip(row, columns, widths, strict=True)
+            f"{cell:{column.align}{width}.{width}} "
+            for cell, column, width in zip(row, columns, widths, strict=True)
         )
+
+
+def _nested(records: Sequence[Record]) -> Iterator[Record]:
+    """Each foreman after its manager, as `>name` or `->name`. Stock hides one whose manager is not listed."""
+    addresses = [f"{record.get('address')}:{record.get('port')}" for record in records]
+    foremen = defaultdict(list)
+    for number, record in enumerate(records):
+        foremen[str(record.get("my_manager") or record.get("my_master"))].append(number)
+    led = {number for address in set(addresses) for number in foremen[address]}
+    stack = [(number, 0) for number in sorted(range(len(records)), key=lambda number: number in led)][::-1]
+    shown = set()
+    while stack:
+        number, depth = stack.pop()
+        if number not in shown:
+            shown.add(number)
+            record, mark = records[number], "-" * min(depth - 1, _DEEPEST) + ">"
+            yield (
+                record | {"project": mark + field_text(record.get("project", _MISSING))} if depth else record
+            )
+            stack += [(foreman, depth + 1) for foreman in reversed(foremen.pop(addresses[number], []))]
 
 
 def _cell(view: str, column: Column, record: Record) -> str:
