@@ -117,3 +117,24 @@ def test_a_run_is_published_found_and_described(catalog, processes, monkeypatch,
         abs(sum(last[f"time_{name}"] for name in buckets) / 1e6 - (last["endtime"] - last["starttime"])) < 3
     )
     assert "1 of 1 finished task failed" in workyard("doctor", "scan", "--catalog", catalog.address).stdout
+
+
+def test_work_queue_status_nests_foremen_under_their_managers(catalog):
+    above = {"deep": 2, "left": 3, "top": None, "right": 3, "orphan": 99, "ring": 6}
+    for port, (name, manager) in enumerate(above.items(), 1):
+        upstream = {"my_manager": f"127.0.0.1:{manager}"} if manager else {}
+        catalog.put({"type": "wq_master", "project": name, "port": port, **upstream})
+
+    lines = dropin("work_queue_status", "-C", catalog.address).stdout.splitlines()[1:]
+    assert [line.split()[0] for line in lines] == ["orphan", "top", ">left", "->deep", ">right", "ring"]
+
+
+def test_an_ended_run_has_no_workers_in_its_status_or_its_record(catalog, monkeypatch):
+    monkeypatch.setenv("CATALOG_HOST", catalog.address)
+    with yard_package.Executor(name="scan", local_cores=1) as yard:
+        yard.submit(abs, -1).result()
+    until(lambda: "endtime" in catalog.records()[0])
+
+    for source in ([], ["--catalog", catalog.address]):
+        seen = json.loads(workyard("status", "scan", "--json", *source).stdout)
+        assert (seen["state"], seen["pool"]["connected"], seen["pool"]["released"]) == ("finished", 0, 1)

@@ -78,6 +78,20 @@ def test_commands_and_messages_are_not_published():
     assert b"hush" not in dialect.dumps(manager_record(private))
 
 
+def test_only_a_plain_name_is_published_as_a_category():
+    names = ["fit", "main.<locals>.<lambda>", "sort<patient7>out", "./hush", "KEY=hush"]
+    record = manager_record(snapshot(categories=[status.CategoryStatus(name=name) for name in names]))
+    published = [category["category"] for category in record["categories"]]
+    assert published == [*names[:2], "(category 3)", "(category 4)", "(category 5)"]
+
+
+def test_the_last_record_has_no_worker_and_no_running_task():
+    record = manager_record(status.after_the_end(snapshot()))
+    assert (record["workers"], record["workers_released"], record["workers_removed"]) == (0, 2, 3)
+    assert (record["tasks_running"], record["tasks_waiting"], record["tasks_total_cores"]) == (0, 10, 0)
+    assert record["categories"][0]["tasks_waiting"] == 10
+
+
 def test_a_record_reads_back_as_the_same_counts():
     original = snapshot()
     read = snapshot_of(dialect.loads(dialect.dumps(manager_record(original))))

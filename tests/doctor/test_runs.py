@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from concurrent.futures import wait
 
 import workyard as yard_package
 from tests.harness import is_alive, until, workyard
@@ -52,3 +53,31 @@ def test_a_killed_manager_is_reported(processes, tmp_path):
     until(lambda: not is_alive(manager.pid))
 
     assert list(findings("scan")) == ["died"]
+
+
+ON_ANOTHER_HOST = """
+import os, socket, sys
+from workyard.cli.main import main
+socket.gethostname = lambda: "node13"
+os.environ["BROKEN"] = "1"
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_a_bad_host_is_named_even_after_its_worker_has_left(processes):
+    with yard_package.Executor(name="scan", local_cores=1) as yard:
+        address = f"127.0.0.1:{yard.status().run.port}"
+        broken = processes.python("-c", ON_ANOTHER_HOST, "worker", address, "--cores", 1)
+        until(lambda: yard.status().pool.connected == 2)
+
+        def is_caught():
+            tasks = [yard.command('[ -z "$BROKEN" ] || { echo no libfit >&2; exit 1; }') for _ in range(50)]
+            wait(tasks)
+            return yard.status().pool.quarantined
+
+        until(is_caught)
+        broken.terminate()
+        until(lambda: yard.status().pool.connected == 1)
+
+    found = findings("scan")["bad-hosts"]
+    assert "1 bad host: node13" in found and "no libfit" in found

@@ -57,10 +57,7 @@ def test_a_host_is_blamed_only_when_the_others_succeed():
     assert (
         "1 bad host: c" in findings(workers=[worker("a", succeeded=50), worker("c", failed=9)])["bad-hosts"]
     )
-    assert (
-        "no such library"
-        in findings(workers=[worker("c", state="quarantined", reason="no such library")])["bad-hosts"]
-    )
+    assert "no such library" in findings(bad_hosts={"c": "no such library"})["bad-hosts"]
     assert findings(workers=[worker("a", succeeded=1, failed=50), worker("c", failed=9)]) == {}
 
 
@@ -103,3 +100,19 @@ def test_a_run_that_ended_early_can_be_resumed():
         "8 tasks unfinished"
         in findings(run=status.RunInfo(name="scan", run="r", ended_at=1000))["unfinished"]
     )
+
+
+def test_the_time_to_fail_is_that_of_one_attempt():
+    tried_four_times = replace(TASKS, failed=10, dispatched=148, run_s=6000 + 40 * 30)
+    assert "A failure takes about 30 s" in findings(tried_four_times)["failures"]
+
+
+def test_retries_that_end_well_do_not_hide_their_cost():
+    def result(lost_s):
+        group = status.FailureGroup(
+            category="fit", cause="exit", summary="stale handle", message="", example=3, count=9, run_s=lost_s
+        )
+        return findings(replace(TASKS, run_s=6000 + lost_s), failures=[group])
+
+    assert "50% of the run time" in result(6000)["retries"] and "stale handle" in result(6000)["retries"]
+    assert result(60) == {}

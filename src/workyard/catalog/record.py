@@ -16,7 +16,7 @@ STOCK_PROTOCOL = 11
 INT32_MAX = 2**31 - 1
 MAX_CATEGORIES = 200
 _FIRST_CAPACITY = 10
-_PLAIN_NAME = re.compile(r"[\w.<>+-]{1,100}")
+_PLAIN_NAME = re.compile(r"(?:[\w.+-]|<locals>|<lambda>){1,100}")
 
 
 def manager_record(snapshot: Snapshot) -> Record:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from workyard.model.status import FactoryStatus, ManagerTimes, Snapshot
+from workyard.model.status import FactoryStatus, ManagerTimes, Snapshot, after_the_end
 from workyard.model.units import count
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Monitor:
         busy_s = times.send_s + times.receive_s + times.status_s + times.internal_s
         snapshot.times = replace(times, polling_s=max(0.0, now - manager.info.started_at - busy_s))
         times.status_s += manager.now() - now
-        return snapshot
+        return snapshot if manager.info.ended_at is None else after_the_end(snapshot)
 
     def note_activity(self) -> None:
         self._active = True

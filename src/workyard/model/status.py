@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from workyard.model.offer import Offer
 from workyard.model.task import Allocation, Resources
@@ -82,7 +83,7 @@ class CategoryStatus(Struct, kw_only=True):
 class WorkerStatus(Struct, kw_only=True):
     offer: Offer
     address: str = ""
-    state: Literal["active", "suspect", "quarantined", "draining", "blocked"] = "active"
+    state: Literal["active", "suspect", "quarantined", "draining", "blocked", "gone"] = "active"
     reason: str = ""
     joined_at: float = 0.0
     ends_at: float | None = None
@@ -187,6 +188,8 @@ class Snapshot(Struct, kw_only=True):
     demand: list[Demand] = []
     failures: list[FailureGroup] = []
     blocked_hosts: list[str] = []
+    bad_hosts: dict[str, str] = {}
+    """Why each was convicted. A host stays here after its workers leave, until a task succeeds on it."""
     # The scheduler fills in the fields above, and the manager those below.
     tasks_left: int = 0
     """The program's estimate of what it has yet to submit."""
@@ -197,6 +200,29 @@ class Snapshot(Struct, kw_only=True):
     bytes_received: int = 0
     transfer_s: float = 0.0
     """Summed over transfers, which may overlap."""
+
+
+def after_the_end(snapshot: Snapshot) -> Snapshot:
+    """A last snapshot once its manager is gone: no worker is connected, and no task runs."""
+
+    def stopped(tasks: TaskCounts) -> TaskCounts:
+        return replace(
+            tasks, waiting=tasks.waiting + tasks.on_workers, on_workers=0, running=0, with_results=0
+        )
+
+    pool, none = snapshot.pool, Resources()
+    pool = replace(pool, connected=0, busy=0, able=0, released=pool.released + pool.connected)
+    return replace(
+        snapshot,
+        tasks=stopped(snapshot.tasks),
+        pool=replace(pool, total=none, in_use=none, smallest=none, largest=none),
+        categories=[replace(each, tasks=stopped(each.tasks), workers_able=0) for each in snapshot.categories],
+        workers=[
+            replace(each, state=each.state if each.state == "quarantined" else "gone", in_use=none, running=0)
+            for each in snapshot.workers
+        ],
+        demand=[],
+    )
 
 
 TaskState = Literal["blocked", "waiting", "queued", "running", "returning", "held"]

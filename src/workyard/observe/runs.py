@@ -18,7 +18,7 @@ from workyard.journal import directory as directories
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import BadInput, Refused, Unreachable, say
 from workyard.model.settings import RUNS
-from workyard.model.status import RunInfo, Snapshot, TaskStatus
+from workyard.model.status import RunInfo, Snapshot, TaskStatus, after_the_end
 from workyard.protocol.requests import GetStatus, ListTasks, Query
 
 _DIAL_S = 5.0
@@ -89,18 +89,18 @@ class Run:
         self._last = answer or (self.directory and self.directory.snapshot()) or self._last
         if self._last is None:
             raise Unreachable(f"{self.name} does not answer{self._why_not()}, and has saved no status")
-        return self._last
+        return after_the_end(self._last) if self.state in ("died", "gone") else self._last
 
     @property
     def state(self) -> str:
         """As of the last snapshot."""
         if self._answered:
             return "running"
-        if self.record:
-            return "listed"
         if self._last and self._last.run.ended_at is not None:
             tasks = self._last.tasks
             return "finished" if tasks.succeeded + tasks.failed == tasks.submitted else "stopped"
+        if self.record:
+            return "listed"
         if self.directory:
             return "silent" if self.directory.in_use() else "died"
         return "gone"
@@ -173,7 +173,7 @@ def open_run(name: str | None, catalog: str | None = None) -> Run:
         where = "the catalog" if catalog else f"your live runs or in {RUNS}/ here"
         raise NoSuchRun(f"there is no run called {name!r} in {where}", hint="workyard status lists the runs")
     found = discovery.from_record(records[0])
-    for host, port in found.addresses if found and found.native else ():
+    for host, port in found.addresses if found and found.native and "endtime" not in records[0] else ():
         if (run := Run(name, f"{host}:{port}")).live:
             return run
     return _of_record(records[0])

@@ -81,13 +81,14 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
     queued = tasks.waiting + tasks.on_workers - tasks.running
     to_come = _some(running=tasks.running, waiting=queued, blocked=tasks.blocked, held=tasks.held)
     yield "Unfinished", ", ".join(to_come + _some(not_yet_submitted=snapshot.tasks_left))
-    here = _some(connected=pool.connected, busy=pool.busy, quarantined=pool.quarantined)
-    here = here if run.ended_at is None else _some(at_the_end=pool.connected)
+    here = _some(
+        connected=pool.connected, busy=pool.busy, quarantined=pool.quarantined if pool.connected else 0
+    )
     gone = _some(
         lost=pool.lost, evicted=pool.evicted, left=pool.released + pool.idled_out + pool.fast_aborted
     )
     yield "Workers", ", ".join(here + gone) or "none so far"
-    yield "In use", _share(pool.in_use, pool.total) if run.ended_at is None else ""
+    yield "In use", _share(pool.in_use, pool.total)
     if tasks.core_s:
         wasted = f", {tasks.wasted_core_s / tasks.core_s:.0%} without a result" if tasks.wasted_core_s else ""
         yield "Core time", _core_time(tasks.core_s) + wasted

@@ -59,7 +59,9 @@ class Watch:
         history.catch_up(snapshot)
         return Picture(
             overview=view.overview(snapshot, run.state, self._pace),
-            doctor=diagnose_record(run.record) if run.record else diagnose(snapshot),
+            doctor=diagnose_record(run.record)
+            if run.record
+            else diagnose(snapshot, died=run.state == "died"),
             at=snapshot.run.ended_at or snapshot.at,
             categories=view.grid(view.category_rows(snapshot), _MOST_ROWS),
             workers=view.grid(view.worker_rows(snapshot) if run.state == "running" else [], _MOST_ROWS),

@@ -19,7 +19,7 @@ class Pool:
         self.hosts: dict[str, dict[Worker, None]] = {}
         self.blocked: dict[str, float] = {}
         """Hosts, and until when."""
-        self.convicted: set[str] = set()
+        self.convicted: dict[str, str] = {}
         """Hosts."""
         self.counts = WorkerCounts()
         self.cores = 0

@@ -96,7 +96,7 @@ def succeeded(state: State, grant: Grant, task_id: int) -> None:
     standing, worker = grant.standing, grant.worker
     if worker.suspect:
         worker.suspect = False
-        state.pool.convicted.discard(worker.offer.host)
+        state.pool.convicted.pop(worker.offer.host, None)
     streak = standing.streak
     # The tasks of a grant start together, unless they are short enough to have been queued.
     if streak is not None and (grant.number, task_id if grant.each_s else math.inf) > (
@@ -238,7 +238,7 @@ def _convict(state: State, standing: Standing, streak: Streak) -> None:
     if not _is_useful(worker, standing, streak):
         scope = ""
         worker.quarantined_until = standing.barred_until
-        state.pool.convicted.add(worker.offer.host)
+        state.pool.convicted[worker.offer.host] = worker.reason
     membership.withhold(state, worker)
     if standing.convictions == 1:
         state.say(

@@ -48,6 +48,7 @@ def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
             key=lambda group: -group.count,
         ),
         blocked_hosts=list(state.pool.blocked),
+        bad_hosts=dict(state.pool.convicted),
     )
 
 

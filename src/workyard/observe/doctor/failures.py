@@ -20,6 +20,8 @@ from workyard.observe.doctor.case import (
 _SHOWN_GROUPS = 5
 _FAST_FAILURE_FACTOR = 10
 _EXHAUSTED_SHARE = 0.1
+_RETRIED_SHARE = 0.2
+_LEAST_RETRIED_S = 1.0
 
 
 def failed_tasks(case: Case) -> Findings:
@@ -88,9 +90,15 @@ def _mean_times(case: Case) -> tuple[float, float]:
     if case.record.number("time_workers_execute_good") is None:
         return 0.0, 0.0
     ran_well = tasks.succeeded - tasks.reused
-    return max(
-        0.0, tasks.run_s - tasks.good_run_s
-    ) / tasks.failed, tasks.good_run_s / ran_well if ran_well > 0 else 0.0
+    # Stock counts failed attempts. Workyard counts failed tasks, which may have been tried often or never.
+    ran_badly = tasks.failed if case.is_stock else _fruitless_attempts(case)
+    failure_s = max(0.0, tasks.run_s - tasks.good_run_s) / ran_badly if ran_badly else 0.0
+    return failure_s, tasks.good_run_s / ran_well if ran_well > 0 else 0.0
+
+
+def _fruitless_attempts(case: Case) -> int:
+    tasks = case.run.tasks
+    return max(0, tasks.dispatched - tasks.on_workers - (tasks.succeeded - tasks.reused))
 
 
 def _fails_at_the_start(case: Case) -> bool:
@@ -135,7 +143,9 @@ def _causes(case: Case) -> Iterator[str]:
 
 def _next_step(case: Case) -> str:
     if case.run.failures:
-        example = max(case.run.failures, key=lambda group: group.count).example
+        # What failed only on bad hosts has since run elsewhere, and may well have succeeded.
+        bad = case.run.bad_hosts.keys()
+        example = max(case.run.failures, key=lambda group: (not bad >= set(group.hosts), group.count)).example
         return f"Read one of them: {case.command('explain', show_id(example))}"
     if not case.is_stock:
         return f"The run's owner can see the messages with: {case.command('doctor')}"
@@ -147,6 +157,21 @@ def _next_step(case: Case) -> str:
             " Note their hosts too: a few broken workers fail so fast that they can eat the whole queue."
         )
     return advice
+
+
+def repeated_attempts(case: Case) -> Findings:
+    """Retries can hide, behind a run with no failed task, that much of its work is done twice."""
+    tasks = case.run.tasks
+    retried = sum(group.run_s for group in case.run.failures) - tasks.exhausted_run_s
+    if not tasks.failed and retried >= max(_LEAST_RETRIED_S, _RETRIED_SHARE * tasks.run_s):
+        yield finding(
+            "retries",
+            "warning",
+            f"No task has failed, but {percent(retried, max(retried, tasks.run_s))} of the run time went to "
+            "attempts that did",
+            _causes(case),
+            _next_step(case),
+        )
 
 
 def stopped_categories(case: Case) -> Findings:
@@ -201,4 +226,4 @@ def unfinished_work(case: Case) -> Findings:
         )
 
 
-RULES = (failed_tasks, stopped_categories, outgrown_allocations, unfinished_work)
+RULES = (failed_tasks, repeated_attempts, stopped_categories, outgrown_allocations, unfinished_work)

@@ -21,6 +21,8 @@ def unknowns(case: Case) -> Iterator[str]:
             yield f"The record has no {key}, so it cannot show {subject}."
     if not case.ended_tasks:
         yield "No task has finished, so nothing is known of whether they work."
+    if tasks.reused:
+        yield "The run was resumed. Failures, lost workers and core-hours from before that are not counted."
     if case.is_stock:
         yield (
             "Work Queue does not count a non-zero exit as a failure, so its successes may have gone wrong "

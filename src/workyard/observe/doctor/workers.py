@@ -87,11 +87,8 @@ def lost_workers(case: Case) -> Findings:
 def bad_hosts(case: Case) -> Findings:
     """Hosts whose workers the scheduler convicted, and those that fail far more than the rest can explain."""
     sound = _sound_hosts(case)
-    convicted = [worker for worker in case.run.workers if worker.state == "quarantined"]
     reasons = _unlikely_hosts(case.run.workers) | {
-        worker.offer.host: worker.reason or "quarantined"
-        for worker in convicted
-        if worker.offer.host not in sound
+        host: reason for host, reason in case.run.bad_hosts.items() if host not in sound
     }
     if reasons:
         yield finding(
@@ -105,7 +102,9 @@ def bad_hosts(case: Case) -> Findings:
 
 
 def _sound_hosts(case: Case) -> set[str]:
-    return {worker.offer.host for worker in case.run.workers if worker.succeeded and worker.state == "active"}
+    return {
+        each.offer.host for each in case.run.workers if each.succeeded and each.state in ("active", "gone")
+    }
 
 
 def _unlikely_hosts(workers: list[WorkerStatus]) -> dict[str, str]:
@@ -144,7 +143,7 @@ def bad_workers(case: Case) -> Findings:
         yield finding(
             "bad-workers",
             "warning",
-            f"{count(case.run.pool.quarantined, 'worker')} in quarantine",
+            f"{count(case.run.pool.quarantined, 'worker')} {'ended ' if case.is_over else ''}in quarantine",
             ["Tasks failed on them that succeed on other workers."],
             f"The run's owner can see which with: {case.command('status')}",
         )
