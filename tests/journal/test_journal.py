@@ -1,3 +1,5 @@
+import fcntl
+import threading
 from pathlib import Path
 
 import pytest
@@ -73,3 +75,13 @@ def test_compaction_drops_what_was_run_again_and_the_torn_tail():
     assert after.lines == before.lines
     assert {key: line.first for key, line in after.lines.items()} == {2: 2, AGAIN: 1}
     assert directory.journal.stat().st_size < len(WHOLE)
+
+
+def test_looking_at_a_run_neither_keeps_a_manager_out_nor_passes_for_one():
+    directory = RunDirectory(Path())
+    with open("lock", "a+") as looker:
+        fcntl.flock(looker, fcntl.LOCK_SH)
+        assert not directory.in_use()
+        threading.Timer(0.1, looker.close).start()
+        with directory.lock() as first, directory.lock() as second:
+            assert (first, second, directory.in_use()) == (True, False, True)

@@ -2,14 +2,17 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.harness import until, workyard
+from tests.faults.cluster import lines
+from tests.harness import is_alive, until, workyard
 from workyard import Executor
 from workyard.catalog import registry
 
@@ -224,3 +227,138 @@ def test_a_detached_manager_returns_once_it_serves():
     finally:
         assert workyard("serve", "s", "--stop").returncode == 0
     until(lambda: not registry.managers())
+
+
+def test_a_copied_run_is_checked_against_its_own_files(monkeypatch):
+    def read():
+        with resumed() as yard:
+            futures = [yard.command(f"{noted(side)}; cat {side}/data") for side in "ab"]
+            return [future.result(60).stdout for future in futures]
+
+    log = os.path.abspath("ran")
+    noted = f"echo {{}} >> {log}".format
+    for side in "ab":
+        Path("first", side).mkdir(parents=True)
+        Path("first", side, "data").write_text("old")
+    monkeypatch.chdir("first")
+    read()
+    shutil.copytree(".", "../copy")
+    monkeypatch.chdir("../copy")
+    Path("b/data").write_text("newer")
+
+    assert read() == ["old", "newer"]
+    assert sorted(lines(log)) == ["a", "b", "b"]
+
+
+def test_one_command_in_two_directories_is_two_tasks(monkeypatch, tmp_path):
+    def where(*names):
+        monkeypatch.chdir(tmp_path)
+        with resumed() as yard:
+            for name in names:
+                os.makedirs(tmp_path / name, exist_ok=True)
+                monkeypatch.chdir(tmp_path / name)
+                yield Path(yard.command("pwd").result(60).stdout.strip()).name
+
+    assert list(where("a")) == ["a"]
+    assert list(where("b", "a")) == ["b", "a"]
+
+
+GATED = """
+import sys, workyard
+with workyard.Executor{} as yard:
+    print(yard.command("sh job.sh", retry_on_loss=sys.argv[1] == "again").result().stdout)
+"""
+JOB = "echo start >> ran; until test -e go; do sleep 0.05; done; echo {}\n"
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_an_attempt_is_not_taken_over_once_its_script_was_edited(processes, served):
+    program = GATED.format(".connect('r', resume=True)" if served else "('r', resume=True)")
+    Path("job.sh").write_text(JOB.format("old"))
+    if served:
+        processes.workyard("serve", "r")
+        until(registry.managers)
+    first = processes.python("-c", program, "again")
+    processes.workyard("worker", "r", "--cores", 1)
+    until(lambda: lines("ran"))
+    (manager,) = registry.managers()
+    first.kill()
+    os.kill(manager.pid, signal.SIGTERM)
+    until(lambda: not is_alive(manager.pid))
+
+    Path("job.sh").write_text(JOB.format("edited"))
+    if served:
+        server = processes.workyard("serve", "r", "--resume")
+        until(lambda: "serving" in server.output())
+    Path("go").touch()
+    second = processes.python("-c", program, "again")
+    assert second.wait(60) == 0
+    assert "edited\n" in second.output()
+
+
+def test_no_resume_starts_a_task_again_that_must_not_start_twice(processes):
+    program = GATED.format("('r', resume=True, local_cores=1)")
+    Path("job.sh").write_text(JOB.format("done"))
+    first = processes.python("-c", program, "once")
+    until(lambda: lines("ran"))
+    first.send_signal(signal.SIGINT)
+    first.wait(60)
+    Path("go").touch()
+
+    for _ in range(2):
+        later = processes.python("-c", program, "once")
+        assert later.wait(60) == 1
+        assert "retry_on_loss is off" in later.output()
+    assert lines("ran") == ["start"]
+    assert processes.python("-c", program, "again").wait(60) == 0
+
+
+def serve(processes, *words):
+    server = processes.workyard("serve", "s", *words)
+    until(lambda: "serving" in server.output())
+    return server
+
+
+def test_a_restarted_server_gives_no_earlier_result_out_twice(processes):
+    server = serve(processes)
+    processes.workyard("worker", "s", "--cores", 1)
+    with Executor.connect("s") as yard:
+        drawn = [yard.submit(os.urandom, 8).result(60) for _ in range(2)]
+    with Executor.connect("s", resume=True) as yard:
+        assert yard.submit(os.urandom, 8).result(60) == drawn[0]
+        Executor.connect("s").shutdown()
+        server.kill()
+        server.wait()
+        serve(processes, "--resume")
+        assert yard.submit(os.urandom, 8).result(60) == drawn[1]
+
+
+def test_a_served_resume_carries_on_from_the_latest_fresh_start(processes):
+    def draw(resume):
+        with Executor.connect("s", resume=resume) as yard:
+            return yard.submit(os.urandom, 8).result(60)
+
+    serve(processes)
+    processes.workyard("worker", "s", "--cores", 1)
+    older, newer = draw(False), draw(False)
+    assert draw(True) == newer != older
+
+
+def test_clients_that_claim_the_same_tasks_at_once_both_get_results(processes):
+    def submit(yard):
+        return [yard.command(f"echo {number}") for number in range(200)]
+
+    serve(processes)
+    script = "import os, workyard; y = workyard.Executor.connect('s'); "
+    script += "[y.command(f'echo {n}') for n in range(200)]; y.status(); os._exit(0)"
+    assert processes.python("-c", script).wait(60) == 0
+    yards = [Executor.connect("s", resume=True) for _ in range(2)]
+    try:
+        with ThreadPoolExecutor() as threads:
+            shares = list(threads.map(submit, yards))
+        processes.workyard("worker", "s", "--cores", 1)
+        for futures in shares:
+            assert [int(future.result(60).stdout) for future in futures] == list(range(200))
+    finally:
+        for yard in yards:
+            yard.shutdown(wait=False, cancel_futures=True)

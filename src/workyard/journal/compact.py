@@ -83,5 +83,11 @@ def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
         elif isinstance(record, Retried):
             if results := [result for result in record.results if result.id in lines]:
                 yield Retried(record.at, results)
-        elif not isinstance(record, Reused) or min(record.earlier) >> SESSION_SHIFT == ledger.sessions - 1:
+        elif not isinstance(record, Reused) or _may_be_asked_for(record, ledger):
             yield record
+
+
+def _may_be_asked_for(record: Reused, ledger: Ledger) -> bool:
+    """A client that comes back must not be given a result that it has had. `explain` shows the last one."""
+    session = min(record.earlier) >> SESSION_SHIFT
+    return session not in ledger.closed or session == ledger.sessions - 1

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -15,6 +16,7 @@ from workyard.model.settings import RUNS
 from workyard.model.status import Snapshot
 
 _FINISHED_SUFFIX = ".previous"
+_LOOKERS_S = 10.0
 
 
 class RunDirectory:
@@ -46,20 +48,20 @@ class RunDirectory:
         """Yields False if another process holds the lock. True proves less: it may not span hosts."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock.open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                # Lustre mounted with noflock refuses every lock, with another error.
-                free = not isinstance(error, BlockingIOError)
-            else:
-                free = True
+            deadline = time.monotonic() + _LOOKERS_S
+            while not (free := _try_lock(file, fcntl.LOCK_EX)) and time.monotonic() < deadline:
+                if self.in_use():
+                    break
+                time.sleep(0.01)
             yield free
 
     def in_use(self) -> bool:
-        if not self._lock.exists():
+        """Looks with a shared lock, which misleads no other looker and which `lock` waits out."""
+        try:
+            with self._lock.open() as file:
+                return not _try_lock(file, fcntl.LOCK_SH)
+        except FileNotFoundError:
             return False
-        with self.lock() as free:
-            return not free
 
     def is_complete(self) -> bool:
         """Whether the last manager ended in order, and every task succeeded."""
@@ -80,6 +82,15 @@ class RunDirectory:
             with contextlib.suppress(FileNotFoundError):
                 os.rename(part, aside / part.name)
         return RunDirectory(aside)
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except OSError as error:
+        # Lustre mounted with noflock refuses every lock, with another error.
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def runs(working_dir: Path) -> list[RunDirectory]:

@@ -12,6 +12,7 @@ from workyard.model.records import (
     Record,
     Retried,
     Reused,
+    SessionClosed,
     SessionOpened,
     Started,
     Submitted,
@@ -43,6 +44,10 @@ class Ledger:
     def __init__(self, blobs: bytes = b"") -> None:
         self.run: RunInfo | None = None
         self.sessions = 0
+        self.afresh: set[int] = set()
+        self.closed: set[int] = set()
+        self.directories: dict[int, str] = {}
+        """By spec, where the journal lay when its tasks were submitted."""
         self.lines: dict[int, Line] = {}
         """By the id of each line's latest task."""
         self.superseded = 0
@@ -62,6 +67,10 @@ class Ledger:
                 self.run = record.run
             elif isinstance(record, SessionOpened):
                 self.sessions = max(self.sessions, record.session + 1)
+                if record.afresh:
+                    self.afresh.add(record.session)
+            elif isinstance(record, SessionClosed):
+                self.closed.add(record.session)
             elif isinstance(record, WorkerJoined) and record.offer.local:
                 self.local_workers.add(record.offer.worker)
             else:
@@ -89,7 +98,9 @@ class Ledger:
                         detail.parts = [self._moved(part) for part in detail.parts]
 
     def _submitted(self, record: Submitted) -> None:
-        self._specs.update((spec.id, spec) for spec in record.specs)
+        for spec in record.specs:
+            self._specs[spec.id] = spec
+            self.directories[spec.id] = self.run.directory if self.run else ""
         for task in record.tasks:
             first = record.replaces.get(task.id, task.id)
             if first != task.id:

@@ -13,7 +13,15 @@ from workyard.manager.queries import Queries
 from workyard.manager.resume import Resumption
 from workyard.manager.session import Session
 from workyard.model.errors import ProtocolError, WorkyardError, say
-from workyard.model.records import Record, Retried, SessionOpened, Started, WorkerJoined, WorkerLeft
+from workyard.model.records import (
+    Record,
+    Retried,
+    SessionClosed,
+    SessionOpened,
+    Started,
+    WorkerJoined,
+    WorkerLeft,
+)
 from workyard.model.result import Result
 from workyard.model.task import SESSION_SHIFT
 from workyard.protocol.channel import Channel
@@ -115,7 +123,7 @@ class Clients:
             session.resumption = Resumption(manager, session, greeting.resume)
             await session.resumption.load()
         manager.ledger = None
-        manager.record(SessionOpened(manager.now(), session.number))
+        manager.record(SessionOpened(manager.now(), session.number, afresh=not greeting.resume))
         if manager.journal:
             await manager.journal.written()
         session.channel.send(Opened(manager.info, session.number, session.spool))
@@ -154,6 +162,7 @@ class Clients:
             [key for key in unfinished if self._session_of(key) is session], manager.now()
         )
         manager.temporaries.forget_session(session.number)
+        manager.record(SessionClosed(manager.now(), session.number))
         if session.resumption:
             session.resumption.say_summary()
         if owner:

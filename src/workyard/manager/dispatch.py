@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
-from workyard.manager.contents import Contents, Parcel, look, mark_of
+from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
@@ -39,6 +39,7 @@ class Staged:
     """A copy, with its inputs' entries filled in."""
     parcels: list[Parcel] = field(default_factory=list)
     inputs: list[Stamp] = field(default_factory=list)
+    """Its inputs, then the files that its arguments name."""
     before: list[Stamp] = field(default_factory=list)
     """What was at each output's destination."""
     error: str = ""
@@ -199,6 +200,7 @@ class Dispatcher:
             except OSError as error:
                 staged.error = f"cannot read the input {destinations.describe(error)}"
                 continue
+            staged.inputs += map(watch, extra.watched)
             if inputs:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()

@@ -4,6 +4,8 @@ Resources, priority, category and retries do not count: raising a memory request
 Nor do files' contents, which are checked once a match is found.
 """
 
+import os
+
 import msgspec
 from blake3 import blake3
 
@@ -17,9 +19,18 @@ def _content(data: Data) -> bytes:
     return data if isinstance(data, bytes) else data.digest
 
 
-def of_spec(spec: Spec) -> bytes:
+def of_spec(spec: Spec, journal_directory: str) -> bytes:
     code = spec.code or [_content(part) for part in spec.function]
-    return blake3(_encode((code, sorted(spec.env.items()), sorted(spec.ok_exit), spec.coprocess))).digest(16)
+    settings = sorted(spec.env.items()), sorted(spec.ok_exit), spec.coprocess
+    return blake3(_encode((code, settings, _place(spec, journal_directory)))).digest(16)
+
+
+def _place(spec: Spec, journal_directory: str) -> str:
+    """The submitter's directory. It counts from the one that holds `.workyard`, since both move together."""
+    if spec.origin is None:
+        return ""
+    project = os.path.dirname(os.path.dirname(journal_directory))
+    return f"{spec.origin.path.decode(errors='replace')}/".removeprefix(f"{project}/")
 
 
 def of_task(spec: Spec, spec_identity: bytes, task: Task, parents: list[int]) -> bytes:

@@ -7,6 +7,7 @@ would do. This reads files, so it runs on a thread.
 import functools
 import os
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from workyard.journal.ledger import Ledger, Line, blobs_of
@@ -14,7 +15,7 @@ from workyard.manager import identity
 from workyard.manager.contents import Contents, watch
 from workyard.model.data import Stamp
 from workyard.model.result import Outcome
-from workyard.model.task import Extra, Spec, Task, When
+from workyard.model.task import SESSION_SHIFT, Extra, Spec, Task, When
 from workyard.model.units import show_path
 
 _PLAIN = Extra()
@@ -28,8 +29,9 @@ class Verdict(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, ledger: Ledger, contents: Contents, session_start: int, session_end: int) -> None:
-        """The ids between `session_start` and `session_end` are the submitting session's own."""
+    def __init__(self, ledger: Ledger, contents: Contents, own: range, directory: str) -> None:
+        """`own` holds the submitting session's ids, and `directory` is where the journal lies now."""
+        self._directory = directory
         self._ledger = ledger
         self._contents = contents
         self._specs: dict[int, bytes] = {}
@@ -37,11 +39,15 @@ class Matcher:
         self.confirmed: dict[bytes, bytes] = {}
         """The marks that files were found to match. Good only for one batch of submissions."""
         self._firsts: dict[int, int] = {}
-        own = range(session_start, session_end)
         taken = {earlier for new, earlier in ledger.reused.items() if new in own}
-        for line in sorted(ledger.lines.values(), key=lambda line: line.first):
+        for line in sorted(ledger.lines.values(), key=self._turn):
             if line.task.id not in own and line.task.id not in taken:
                 self._add(line)
+
+    def _turn(self, line: Line) -> int:
+        """Oldest first, but a client that started afresh comes before all that preceded it."""
+        session = line.first >> SESSION_SHIFT
+        return line.first - (2 * session << SESSION_SHIFT) if session in self._ledger.afresh else line.first
 
     def _add(self, line: Line) -> None:
         key = self._identity(line.spec, line.task)
@@ -58,7 +64,9 @@ class Matcher:
 
     def _identity(self, spec: Spec, task: Task) -> bytes:
         if spec.id not in self._specs:
-            self._specs[spec.id] = identity.of_spec(spec)
+            self._specs[spec.id] = identity.of_spec(
+                spec, self._ledger.directories.get(spec.id, self._directory)
+            )
         parents = [self._first(parent.id) for parent in task.extra.parents] if task.extra else []
         return identity.of_task(spec, self._specs[spec.id], task, parents)
 
@@ -105,8 +113,10 @@ class Matcher:
                 return "a parent runs again", ""
             if (result or line.worker) and (name := self._changed_input(line, extra)):
                 return "an input changed", show_path(name)
-            if result and (why := self._changed_file(line.files or [], extra)):
-                return why
+            if result and (name := self._changed_output(line.files or [], extra)):
+                return "an output is missing or changed", show_path(name)
+            if (result or line.worker) and (name := changed_named_file(line, extra)):
+                return "a file that an argument names changed", show_path(name)
         if result and result.detail and not all(_is_whole(blob.path, blob.size) for blob in blobs_of(result)):
             return "the result was not kept", ""
         return "", ""
@@ -128,20 +138,44 @@ class Matcher:
                 return given.name or given.path
         return b""
 
-    def _changed_file(self, files: list[Stamp], extra: Extra) -> tuple[str, str] | None:
-        outputs = extra.outputs or []
+    def _changed_output(self, files: list[Stamp], extra: Extra) -> bytes:
         stamps = iter(files)
-        for output in outputs:
+        for output in extra.outputs or ():
             stamp = next(stamps, None)
             if output.when is not When.FAILURE and not (
                 stamp and self._matches(output.path, stamp, output.shallow)
             ):
-                return "an output is missing or changed", show_path(output.name)
-        # Compare by the earlier list of files: one may be gone, and another may be the task's own work.
-        for stamp in stamps:
-            if watch(stamp.path).mark != stamp.mark:
-                return "a file that an argument names changed", show_path(stamp.path)
-        return None
+                return output.name or output.path
+        return b""
+
+
+def changed_named_file(line: Line, extra: Extra) -> bytes:
+    """One that is not as the task left it or, if its end was not seen, as the attempt found it."""
+    if line.result:
+        stamps = (line.files or [])[len(extra.outputs or ()) :]
+    else:
+        stamps = (line.inputs or [])[sum(bool(given.path) for given in extra.inputs or ()) :]
+    # Go by the earlier list of files: one may be gone, and another may be the task's own work.
+    for stamp, path in zip(stamps, _present_paths(stamps, extra.watched), strict=True):
+        if (watch(path).mark if path else b"") != stamp.mark:
+            return path or stamp.path
+    return b""
+
+
+def _present_paths(stamps: list[Stamp], named: list[bytes]) -> list[bytes]:
+    """Where each file is among those named now, or nothing. In a copied run, paths only end alike."""
+    same = {stamp.path for stamp in stamps}.intersection(named)
+    moved = {end: path for path in named if path not in same for end in _endings(path)}
+    return [
+        stamp.path if stamp.path in same else next(filter(None, map(moved.get, _endings(stamp.path))), b"")
+        for stamp in stamps
+    ]
+
+
+def _endings(path: bytes) -> Iterator[bytes]:
+    """Longest first."""
+    while path := path.partition(b"/")[2]:
+        yield path
 
 
 def _is_whole(path: bytes, size: int) -> bool:

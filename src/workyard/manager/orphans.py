@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from workyard.journal.ledger import Ledger, Line
 from workyard.manager import destinations
 from workyard.manager.link import WorkerLink
+from workyard.manager.matching import changed_named_file
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol.messages import Kill
@@ -54,9 +55,7 @@ class Orphans:
     def can_claim(self, task_id: int, *, same_program: bool) -> bool:
         """Whether the attempt may be alive. A program's own worker ended with the program."""
         line = self._lines.get(task_id)
-        if line is None:
-            return False
-        return same_program or line.worker not in self._local_workers or not line.spec.retry_on_loss
+        return line is not None and (same_program or line.worker not in self._local_workers)
 
     def claim(self, spec: Spec, task: Task) -> None:
         """Put a task, which has its orphan's id, in the scheduler as that attempt."""
@@ -108,6 +107,9 @@ class Orphans:
                     parent.result = (earlier and earlier.result) or failure(
                         parent.id, 0, Outcome.PARENT_FAILED, "it did not succeed before the restart"
                     )
+            extra = line.task.extra
+            if extra and line.spec.retry_on_loss and changed_named_file(line, extra):
+                self.drop([task_id])
             if task_id in self._lines:
                 self.claim(line.spec, line.task)
             else:

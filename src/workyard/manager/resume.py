@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 
 _QUIET_S = 0.5
 _PAGE = 1000
+_ANOTHERS = "also submitted by a client that is still connected"
+_STARTED_BEFORE = (
+    "an earlier run started it and was cut short, and retry_on_loss is off. Turn that on to start it again."
+)
+_NOT_TO_RUN = {
+    "still running": "had been started and will be taken over",
+    "refused": "had been started and must not start twice",
+}
 
 
 class _Gathered(Struct):
@@ -61,11 +69,11 @@ class Resumption:
             ledger = await self._read_live_journal(manager.journal.size)
         self._ledger = ledger = ledger or Ledger()
         manager.listeners.append(ledger.update)
-        start = self._session.number << SESSION_SHIFT
-        end = start + (1 << SESSION_SHIFT)
-        self._session.aliases.update((new, old) for new, old in ledger.reused.items() if start <= new < end)
+        own = range(self._session.number << SESSION_SHIFT, (self._session.number + 1) << SESSION_SHIFT)
+        self._session.aliases.update((new, old) for new, old in ledger.reused.items() if new in own)
         if self._reuse:
-            self._matcher = await manager.on_thread(Matcher, ledger, manager.dispatcher.contents, start, end)
+            place = (manager.settings.directory or b"").decode(errors="replace")
+            self._matcher = await manager.on_thread(Matcher, ledger, manager.dispatcher.contents, own, place)
 
     async def _read_live_journal(self, size: int) -> Ledger:
         manager = self._manager
@@ -129,8 +137,15 @@ class Resumption:
         if task.id in self._adopted:
             gathered.answered.append(self._reused(spec, Result(task.id, detail=_ADOPTED)))
             return
+        known = task.id in self._ledger.lines or task.id in self._ledger.reused
+        if line and not known and self._is_anothers(line):
+            # That client claimed it while this batch was being judged.
+            self._session.aliases.pop(task.id, None)
+            line, reason = None, _ANOTHERS
+        if line and not (spec.retry_on_loss or known or dry_run) and self._was_cut_short(line, reason):
+            self._refuse_second_start(task, line)
+            return
         if line and not reason:
-            known = task.id in self._ledger.lines or task.id in self._ledger.reused
             if line.result and (known or line.result.outcome is Outcome.SUCCESS):
                 gathered.answered.append(line.result if known else self._reused(spec, line.result))
                 gathered.earlier[task.id] = line.task.id
@@ -152,6 +167,32 @@ class Resumption:
             gathered.replaces[task.id] = line.first
             self._supersede(line)
 
+    def _is_anothers(self, line: Line) -> bool:
+        return not line.result and self._manager.clients.is_awaited(line.task.id)
+
+    def _is_running(self, line: Line, *, same_program: bool) -> bool:
+        manager, earlier = self._manager, line.task.id
+        live = manager.scheduler.find(earlier) is not None
+        return live or manager.orphans.can_claim(earlier, same_program=same_program)
+
+    def _was_cut_short(self, line: Line, reason: str) -> bool:
+        """Whether an attempt was started that neither ended by itself nor can be taken over."""
+        if not line.worker:
+            return False
+        if line.result:
+            return line.result.outcome in (Outcome.CANCELLED, Outcome.LOST, Outcome.EVICTED)
+        return bool(reason) or not self._is_running(line, same_program=False)
+
+    def _refuse_second_start(self, task: Task, line: Line) -> None:
+        self._supersede(line)
+        self._manager.turn()  # Its cancellation must not pass for this answer.
+        result = failure(line.task.id, line.attempt, Outcome.LOST, _STARTED_BEFORE)
+        self._manager.record(Finished(self._manager.now(), [result]))
+        self._session.aliases[task.id] = line.task.id
+        self._gathered.answered.append(result)
+        self._gathered.earlier[task.id] = line.task.id
+        self._counts["refused"] += 1
+
     def _pass_on(self) -> None:
         gathered = self._gathered
         if gathered.answered or gathered.fresh:
@@ -171,9 +212,8 @@ class Resumption:
         if self._matcher is None:
             return Verdict(None, "new")
         verdict = self._matcher.match(spec, task, aliases)
-        line = verdict.line
-        if line and not line.result and self._manager.clients.is_awaited(line.task.id):
-            return Verdict(None, "also submitted by a client that is still connected")
+        if verdict.line and self._is_anothers(verdict.line):
+            return Verdict(None, _ANOTHERS)
         if verdict.line and not verdict.reason:
             # Noted at once, since a dependant later in this batch must find it.
             aliases[task.id] = verdict.line.task.id
@@ -209,14 +249,13 @@ class Resumption:
     def _carry_on(self, spec: Spec, task: Task, line: Line, known: bool) -> None:
         """The earlier task is unfinished and nothing about it has changed, so it goes on as this one."""
         manager, earlier = self._manager, line.task.id
-        live = manager.scheduler.find(earlier) is not None
-        running = live or manager.orphans.can_claim(earlier, same_program=known)
+        running = self._is_running(line, same_program=known)
         if not known:
             self._counts["still running" if running else "unfinished"] += 1
         self._session.stand_in(task.id, earlier, journal=not known)
         if line.result:
             self._session.answer([line.result], {task.id: earlier})
-        elif not live:
+        elif manager.scheduler.find(earlier) is None:
             task = replace(task, id=earlier, attempt=line.attempt)
             self._session.link_parents(task)
             if running:
@@ -242,9 +281,8 @@ class Resumption:
             return
         self._said = counts.copy()
         parts = [f"resume: reused {counts['reused']:,} of {count(counts.total(), 'task')}"]
-        if counts["still running"]:
-            parts.append(f"{counts['still running']:,} had been started and will be taken over")
-        others = [f"{n:,} {why}" for why, n in counts.most_common() if why not in ("reused", "still running")]
+        parts += [f"{counts[kind]:,} {text}" for kind, text in _NOT_TO_RUN.items() if counts[kind]]
+        others = [f"{n:,} {why}" for why, n in counts.most_common() if why not in ("reused", *_NOT_TO_RUN)]
         if others:
             parts.append(f"to run: {', '.join(others)}")
         self._session.notice(

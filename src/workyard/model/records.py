@@ -29,6 +29,14 @@ class Began(_Record):
 
 class SessionOpened(_Record):
     session: int
+    afresh: bool = False
+    """Whether it declined to resume, so that its tasks come before their earlier twins."""
+
+
+class SessionClosed(_Record):
+    """Its client has left for good."""
+
+    session: int
 
 
 class Submitted(_Record):
@@ -44,6 +52,7 @@ class Started(_Record):
     ids: list[int]
     attempts: list[int] = []
     inputs: dict[int, list[Stamp]] = {}
+    """Each task's inputs, then its watched files."""
     outputs: dict[int, list[Stamp]] = {}
     """What was at each destination beforehand."""
 
@@ -97,6 +106,7 @@ class Sampled(_Record):
 Record = (
     Began
     | SessionOpened
+    | SessionClosed
     | Submitted
     | Reused
     | Started
