@@ -362,3 +362,31 @@ def test_clients_that_claim_the_same_tasks_at_once_both_get_results(processes):
     finally:
         for yard in yards:
             yard.shutdown(wait=False, cancel_futures=True)
+
+
+FILL = """
+import os, workyard
+with workyard.Executor("r", resume=True) as yard:
+    futures = [yard.command(f"echo {n} >> $LOG; head -c 100000 /dev/zero") for n in range(20)]
+    print("total", sum(len(future.result().stdout) for future in futures))
+"""
+ON_A_SMALL_DISK = """
+mkdir disk && mount -t tmpfs -o size=1m tmpfs disk && cd disk || exit
+"$0" -m workyard worker r --cores 1 & worker=$!
+"$0" -c "$1"
+mount -o remount,size=10m . && "$0" -c "$1"
+kill $worker; wait
+"""
+
+
+def test_results_that_find_the_disk_full_are_kept_for_a_resume(processes, monkeypatch):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*private, "mount", "-t", "tmpfs", "tmpfs", "."], capture_output=True).returncode:
+        pytest.skip("needs leave to mount in a namespace")
+    monkeypatch.setenv("LOG", os.path.abspath("ran"))
+    both = processes.start(*private, "sh", "-c", ON_A_SMALL_DISK, sys.executable, FILL)
+    both.wait(120)
+
+    assert "cannot store a task's result or outputs: No space left" in both.output()
+    assert "total 2000000" in both.output()
+    assert sorted(map(int, lines("ran"))) == list(range(20))

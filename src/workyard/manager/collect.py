@@ -1,6 +1,7 @@
 """Take results in. One that has files reaches the scheduler only when they are in place."""
 
 import asyncio
+import errno
 import os
 from typing import TYPE_CHECKING
 
@@ -155,6 +156,10 @@ class Collector:
 
     def _settle(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
         manager = self._manager
+        if manager.journal and (error := next(filter(None, (one.no_room for one in deliveries)), None)):
+            # Failing the task would throw its work away, and then that of every task after it.
+            manager.stop_for_disk("store a task's result or outputs", error)
+            return
         for delivery in deliveries:
             self.busy.discard(delivery.result.id)
             if delivery.stamps and self._is_current(link, delivery.result):
@@ -180,6 +185,8 @@ class Collector:
 
 def _abandon(delivery: Delivery, error: OSError | WorkyardError) -> None:
     if isinstance(error, OSError):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) and not delivery.spec.work_queue:
+            delivery.no_room = error
         delivery.abandon(
             Outcome.OUTPUT_STORE, f"cannot store a result or output: {destinations.describe(error)}"
         )

@@ -185,9 +185,12 @@ class Manager:
             await asyncio.gather(self.journal.sync(), self.monitor.save())
 
     def _on_disk_error(self, error: OSError) -> None:
+        self.stop_for_disk(f"write the journal in {self.directory.path}", error)
+
+    def stop_for_disk(self, deed: str, error: OSError) -> None:
         self.error = (
-            f"cannot write the journal in {self.directory.path}: {error.strerror}. Every result reported so "
-            "far is in it, and workers keep theirs for 15 minutes.\n  next: make room, then resume the run"
+            f"cannot {deed}: {error.strerror}. Every result reported so far is in the journal, and workers "
+            "keep theirs for 15 minutes.\n  next: make room, then resume the run"
         )
         self.stop(self.error)
 

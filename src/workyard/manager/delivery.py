@@ -36,6 +36,7 @@ class Delivery:
         self.spec, self.task, self.result = spec, task, result
         self.stamps: list[Stamp] = []
         self.wrote_directly = b""
+        self.no_room: OSError | None = None
         self.kept: list[tuple[bytes, bytes]] = []
         self._run = run
         self._extra = task.extra or Extra()

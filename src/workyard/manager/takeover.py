@@ -18,7 +18,7 @@ from workyard.catalog import registry
 from workyard.journal.compact import compact, sweep_blobs
 from workyard.journal.directory import RunDirectory
 from workyard.journal.ledger import Ledger
-from workyard.model.errors import BadInput, Refused, Unreachable
+from workyard.model.errors import BadInput, Refused, Unreachable, WorkyardError
 from workyard.model.settings import Settings
 from workyard.model.status import RunInfo
 from workyard.protocol import keys
@@ -59,7 +59,13 @@ async def take_over(settings: Settings, port: int) -> AsyncIterator[TakenRun]:
         else:
             directory = RunDirectory(Path(os.fsdecode(settings.directory)))
             await _check_directory(directory, info, stack.enter_context(directory.lock()))
-            run = _open(directory, info, settings.resume)
+            try:
+                run = _open(directory, info, settings.resume)
+            except OSError as error:
+                raise WorkyardError(
+                    f"cannot open the journal in {directory.path}: {error.strerror}. Nothing in it is lost.",
+                    hint="starting needs leave to write there, and room for a second copy of the journal",
+                ) from error
         yield run
 
 
