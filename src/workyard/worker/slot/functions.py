@@ -18,6 +18,7 @@ from workyard.protocol import calls, modules
 from workyard.worker import family
 from workyard.worker.ledger import Order
 from workyard.worker.slot.environment import Variables, task_environment
+from workyard.worker.slot.imports import SandboxImports
 from workyard.worker.slot.loaded import Loaded
 from workyard.worker.slot.runner import Execute, Runner
 from workyard.worker.workspace import Workspace
@@ -128,7 +129,19 @@ class FunctionRunner(Runner):
                 self._measure(result, limit_mb)
             return result
 
-        return execute
+        def execute_afresh(task: Task) -> Result:
+            """Work Queue starts a Python for each call, so none sees what another did to its function."""
+            nonlocal function
+            imports = SandboxImports(self._cwd_path) if task.extra and task.extra.inputs else None
+            try:
+                return execute(task)
+            finally:
+                function = None
+                self._functions.pop(order.serial, None)
+                if imports and not imports.close():
+                    self.spent = True
+
+        return execute_afresh if spec.work_queue else execute
 
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)
