@@ -312,6 +312,45 @@ def python_tasks(q):
     return [ending(good), good.std_output, raised, type(starved.output).__name__]
 
 
+@gives([[1, 1], [1, 22], ["OUTPUT_MISS", 3, "PythonTaskNoResult"], "wrapped"])
+def python_tasks_behave_as_processes_of_their_own(q):
+    calls = []
+
+    def count():
+        calls.append(1)
+        return len(calls)
+
+    def imported():
+        import shipped
+
+        return shipped.NUMBER
+
+    counts = [wq.PythonTask(count) for _ in range(2)]
+    imports = [task(wq.PythonTask(imported), buffer=(f"NUMBER = {n}", "shipped.py")) for n in (1, 22)]
+    left, wrapped = wq.PythonTask(sys.exit, 3), wq.PythonTask(os.getenv, "WRAPPER")
+    wrapped.specify_command(f"WRAPPER=wrapped {wrapped.command}")
+    run(q, *counts, *imports, left, wrapped)
+    ended = [left.result_str, left.return_status, type(left.output).__name__]
+    return [[t.output for t in counts], [t.output for t in imports], ended, wrapped.output]
+
+
+@gives("x")
+def input_said_to_exist_travels_anyway(q):
+    Path("existing").write_text("x")
+    return run(q, task("cat e", input_file=("existing", "e", wq.WORK_QUEUE_PREEXIST)))[0].output
+
+
+@gives([1.0, 1, [1, 0]])
+def first_guess_needs_no_monitoring_and_a_category_can_be_set_late(q):
+    q.specify_category_mode("guessed", wq.WORK_QUEUE_ALLOCATION_MODE_MAX)
+    q.specify_category_first_allocation_guess("guessed", {"cores": 1, "memory": 100})
+    q.submit(t := task("true"))
+    t.specify_category("guessed")
+    drain(q)
+    switched_off = [q.activate_fast_abort(0), q.activate_fast_abort(-1)]
+    return [t.resources_allocated.cores, q.stats_category("guessed").tasks_done, switched_off]
+
+
 @gives([[1, 4, 9], [11, 21, 12, 22], 15])
 def map_pair_and_reduce(q):
     return [

@@ -20,5 +20,6 @@ def test_table_holds_on_stock(cctools, monkeypatch):
     check_table(cctools / "bin" / "python")
 
 
-def test_table_holds_on_workyard():
+def test_table_holds_on_workyard(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     check_table(*WORKYARD, "dropin", sys.executable)

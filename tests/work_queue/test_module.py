@@ -13,7 +13,7 @@ import pytest
 import workyard
 from tests.harness import need, until
 from workyard import work_queue as wq
-from workyard.model.errors import BadInput
+from workyard.model.errors import BadInput, WorkyardError
 
 
 @pytest.fixture
@@ -88,6 +88,9 @@ def test_what_kills_a_stock_program_raises():
 def test_setting_without_effect_says_so(capsys):
     wq.Task("true").specify_snapshot_file("events")
     assert "specify_snapshot_file has no effect" in capsys.readouterr().err
+    with wq.WorkQueue(0) as q:
+        q.specify_min_resources({"wall_time": 5})
+    assert "wall_time in a minimum or a first guess has no effect" in capsys.readouterr().err
 
 
 def test_large_python_task_and_one_that_dies(served):
@@ -111,7 +114,56 @@ def test_python_task_in_a_packed_environment(served, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     task = wq.PythonTask(lambda name, end: os.environ[name] + end, "PACKED", end="!")
     task.specify_environment("env.tar.gz")
-    assert run(served(), task).output == "inside!"
+    q = served()
+    assert run(q, task).output == "inside!"
+    with pytest.raises(ZeroDivisionError):
+        q.pair(lambda pair: pair[0] / pair[1], [1], [0], env="env.tar.gz")
+
+
+COPROCESS = """
+import json, socket
+server = socket.create_server(("127.0.0.1", 0))
+def frame(value): return f"{len(json.dumps(value))}\\n{json.dumps(value)}"
+print(frame({"name": "sums", "port": server.getsockname()[1]}), end="", flush=True)
+functions = {"all": sum, "each": lambda items: [sum(item) for item in items]}
+while True:
+    with server.accept()[0] as peer, peer.makefile("rw") as file:
+        name, _, size = file.readline().split()
+        items = json.loads(file.read(int(size)))["fn_kwargs"]["items"]
+        known = name in functions
+        file.write(frame({"Result": known and functions[name](items), "StatusCode": 200 if known else 500}))
+"""
+
+
+def test_remote_maps(served, tmp_path):
+    Path("sums").write_text(f"#!{sys.executable}{COPROCESS}")
+    Path("sums").chmod(0o755)
+    q = served("--coprocess", tmp_path / "sums")
+    assert q.remote_map("each", [[1, 2], [3], [4, 5]], "sums", "items", 2) == [3, 3, 9]
+    assert q.remote_pair("each", [1, 2], [10, 20], "sums", "items", 3) == [11, 21, 12, 22]
+    assert q.remote_tree_reduce("all", range(11), "sums", "items", 3) == 55
+    with pytest.raises(WorkyardError, match="absent failed"):
+        q.remote_map("absent", [1, 2], "sums", "items")
+    assert q.empty()
+
+
+def test_fast_abort_reruns_a_straggler(served, tmp_path):
+    q = served()
+    for _ in range(10):
+        run(q, "true")
+    q.activate_fast_abort(5)
+    ended = run(q, f"mkdir {tmp_path}/once 2>/dev/null && sleep 1000; echo again")
+    assert ended.output == "again\n" and ended.total_submissions > 1
+
+
+def test_unreadable_password_closes_an_insecure_queue(cctools, processes, monkeypatch, capfd):
+    monkeypatch.setenv("WORKYARD_INSECURE", "1")
+    with wq.WorkQueue(0) as q:
+        assert q.specify_password_file("absent") == 0
+        capfd.readouterr()
+        processes.start(cctools / "bin/work_queue_worker", "--workdir", ".", "127.0.0.1", q.port)
+        until(lambda: q.wait(1) or q.stats.workers_joined or "password" in capfd.readouterr().err)
+        assert not q.stats.workers_joined
 
 
 def test_watchdog_ends_a_task_over_its_stated_memory(served):

@@ -26,7 +26,10 @@ _IGNORED = """-i --min-backoff, -b --max-backoff, -w --tcp-window-size, -z --dis
     --memory-threshold, --debug-rotate-max, --tlq, --bandwidth, --specify-log, --volatility,
     --coprocess-cores, --coprocess-memory, --coprocess-disk, --coprocess-gpus"""
 _IGNORED_SWITCHES = "-a --advertise, -c --measure-capacity, --disable-symlinks, --disk-allocation"
-_MISSED = ("bandwidth", "specify_log", "volatility", "disk_allocation")
+_MISSED = (
+    *("bandwidth", "specify_log", "volatility", "disk_allocation"),
+    *("coprocess_cores", "coprocess_memory", "coprocess_disk", "coprocess_gpus"),
+)
 """Flags without effect whose absence a user would notice."""
 
 

@@ -5,6 +5,7 @@ from collections import Counter, OrderedDict, defaultdict
 from workyard.client.job import Job
 from workyard.compat.work_queue import constants as wq
 from workyard.compat.work_queue.logs import Logs
+from workyard.compat.work_queue.order import Order
 from workyard.compat.work_queue.report import Report, size_of
 from workyard.compat.work_queue.task import Task
 from workyard.model.data import Blob
@@ -39,6 +40,13 @@ class Books:
         self.counts[order.category]["submitted"] += 1
         self._set_waiting(task, at)
         return task_id
+
+    def recount(self, order: Order) -> None:
+        """A task's category may change between `submit` and the next `wait`."""
+        if (report := order.report).category != order.category:
+            self.counts[report.category]["submitted"] -= 1
+            self.counts[order.category]["submitted"] += 1
+            report.category = order.category
 
     def skip_to(self, task_id: int) -> int:
         if task_id > self.next_id:

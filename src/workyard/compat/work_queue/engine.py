@@ -127,8 +127,10 @@ class Engine:
             "time_application": round(self.outside_wait_s * 1e6),
         }
 
-    def admit(self, password: bytes) -> None:
-        self.admission.password = password
+    def admit(self, password: bytes | None) -> None:
+        """None stands for a password that could not be read, which must not leave the queue open."""
+        self.admission.password = password or self.admission.password
+        self.admission.insecure = False
         if self._admitted:
             self.session.set(self.admission)
 
@@ -193,6 +195,7 @@ class Engine:
         orders.sort(key=lambda order: -order.priority)
         self._unreleased = deque(order.report.id for order in orders)
         for order in orders:
+            self.books.recount(order)
             body, extra = order.work(session)
             if extra and extra.inputs:
                 order.report.inputs = input_sizes(extra.inputs)

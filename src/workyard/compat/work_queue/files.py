@@ -48,7 +48,7 @@ class Files:
             os.path.basename(str(local_name).rstrip("/")) if remote_name is None else remote_name
         )
         if direction != wq.WORK_QUEUE_OUTPUT:
-            return 1 if flags & wq.WORK_QUEUE_PREEXIST else self.add_input(Input(name, path))
+            return self.add_input(Input(name, path))
         when = When.FAILURE if flags & wq.WORK_QUEUE_FAILURE_ONLY else When.ALWAYS
         when = When.SUCCESS if flags & wq.WORK_QUEUE_SUCCESS_ONLY else when
         if name in self.inputs:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -22,16 +21,16 @@ from workyard.compat.work_queue.order import Order
 from workyard.compat.work_queue.task import Task
 from workyard.model.data import Blob, Data
 from workyard.model.errors import BadInput
-from workyard.model.result import Result
+from workyard.model.result import Outcome, Result
 from workyard.model.task import Extra, Input, Output, Spec, When
 from workyard.protocol import calls
 
-_IN_ENVIRONMENT = """
+_SCRIPT = """
 import cloudpickle, pickle
 function, args, kwargs = pickle.load(open("call.pickle", "rb"))
-try: value = function(*args, **kwargs)
-except Exception as error: value = error
-with open("value.pickle", "wb") as file: cloudpickle.dump(value, file)
+try: ending = False, function(*args, **kwargs)
+except Exception as error: ending = True, error
+with open("value.pickle", "wb") as file: cloudpickle.dump(ending, file)
 """
 
 
@@ -68,13 +67,18 @@ class _Call(Order):
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._packed = _pack(function)
         self._body, self._parts = pickle_call(self._packed.name, args, kwargs, _hold, _no_futures)
-        self.command_line = f"python {self._packed.name}"
+        self.command_line = self._call_line = f"python {self._packed.name}"
+
+    @property
+    def _is_command(self) -> bool:
+        """A packed environment, or a wrapper put around `command`, needs a Python of its own."""
+        return bool(self.environment) or self.command_line != self._call_line
 
     def shape(self) -> tuple[object, ...]:
-        return super().shape() if self.environment else (self._packed, super().shape())
+        return super().shape() if self._is_command else (self._packed, super().shape())
 
     def template(self, session: Session) -> Spec:
-        if self.environment:
+        if self._is_command:
             return super().template(session)
         fields: dict[str, Any] = self._packed.fields
         function = [_spooled(data, session) for data in fields["function"]]
@@ -84,7 +88,8 @@ class _Call(Order):
     def work(self, session: Session) -> tuple[bytes, Extra | None]:
         _, extra = super().work(session)
         parts: list[Data] = [_spooled(part, session) for part in self._parts]
-        if self.environment:
+        self._value_path = ""
+        if self._is_command:
             return self._as_command(session, extra or Extra(), parts)
         if parts:
             extra = extra or Extra()
@@ -92,7 +97,7 @@ class _Call(Order):
         return self._body, extra
 
     def _as_command(self, session: Session, extra: Extra, parts: list[Data]) -> tuple[bytes, Extra]:
-        """The packed environment has a Python of its own, which has cloudpickle but not Workyard."""
+        """That Python has cloudpickle, but may not have Workyard."""
         fields: dict[str, Any] = self._packed.fields
         function = calls.load_function(
             [_spooled(data, session) for data in fields["function"]], calls.own_path
@@ -101,35 +106,47 @@ class _Call(Order):
         pickled = cloudpickle.dumps((function, *((call, {}) if type(call) is tuple else call)))
         self._value_path = os.path.join(tempfile.mkdtemp(dir=process.staging_directory), "value")
         given = content(b"call.pickle", session.spool.store(pickled))
-        runner = os.fsencode(shutil.which("poncho_package_run") or "poncho_package_run")
-        own = [
-            Input(b"poncho_package_run", runner),
-            Input(b"environment.tar.gz", os.fsencode(self.environment)),
-        ]
-        extra.inputs = [*(extra.inputs or ()), given, *own]
+        extra.inputs = [*(extra.inputs or ()), given, content(b"call.py", _SCRIPT.encode())]
         extra.outputs = [
             *(extra.outputs or ()),
             Output(b"value.pickle", os.fsencode(self._value_path), When.ALWAYS),
         ]
-        unpacked = (
-            f'"$WORK_QUEUE_SANDBOX"/{calls.describe([os.fsencode(self.environment)]).digest.hex()[:16]}-env'
-        )
-        line = f"./poncho_package_run -e environment.tar.gz --unpack-to {unpacked} python -c "
-        return (line + shlex.quote(_IN_ENVIRONMENT)).encode(), extra
+        python = "python3"
+        if packed := os.fsencode(self.environment):
+            runner = os.fsencode(shutil.which("poncho_package_run") or "poncho_package_run")
+            extra.inputs += [Input(b"poncho_package_run", runner), Input(b"environment.tar.gz", packed)]
+            unpacked = f'"$WORK_QUEUE_SANDBOX"/{calls.describe([packed]).digest.hex()[:16]}-env'
+            python = f"./poncho_package_run -e environment.tar.gz --unpack-to {unpacked} python"
+        return os.fsencode(self.command_line.replace(self._call_line, f"{python} call.py")), extra
 
     def value_of(self, result: Result) -> Any:
         try:
             if self.report.result != wq.WORK_QUEUE_RESULT_SUCCESS:
                 return PythonTaskNoResult(result.detail.message if result.detail else "")
-            if not self.environment:
-                return calls.load_result(result, map_from=MAP_FROM_BYTES)
-            with open(self._value_path, "rb") as file:
-                return cloudpickle.load(file)
+            return self._read_value() if self._value_path else self._load_value(result)
         except Exception as error:
+            self.report.outcome = Outcome.EXCEPTION
             return error
         finally:
             if self._value_path:
                 shutil.rmtree(os.path.dirname(self._value_path), ignore_errors=True)
+
+    def _read_value(self) -> Any:
+        with open(self._value_path, "rb") as file:
+            raised, value = cloudpickle.load(file)
+        if raised:
+            self.report.outcome = Outcome.EXCEPTION
+        return value
+
+    def _load_value(self, result: Result) -> Any:
+        value = calls.load_result(result, map_from=MAP_FROM_BYTES)
+        if self.report.outcome is not Outcome.EXCEPTION or isinstance(value, Exception):
+            return value
+        # On stock this ends the task's Python, so a test for Exception finds every failure.
+        code = (next(iter(value.args), 0) or 0) if isinstance(value, SystemExit) else 1
+        self.report.result = wq.WORK_QUEUE_RESULT_OUTPUT_MISSING
+        self.report.return_status = code % 256 if isinstance(code, int) else 1
+        return PythonTaskNoResult(f"the function ended with {value!r}")
 
 
 class PythonTask(Task):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from workyard.catalog.record import RESOURCES
 from workyard.client.session import Session
@@ -50,6 +50,15 @@ def request_of(amounts: Mapping[str, Any] | None) -> Request:
     return Request(*(math.ceil(amount) if amount >= 0 else None for amount in given))
 
 
+def _unlearned(policy: CategoryPolicy) -> CategoryPolicy:
+    """Without monitoring no task outgrows a first guess, so it stands for good."""
+    if policy.sizing == "fixed":
+        return policy
+    pairs = zip(astuple(policy.first_guess), astuple(policy.most), strict=True)
+    sizes = (min((amount for amount in pair if amount is not None), default=None) for pair in pairs)
+    return replace(policy, sizing="fixed", most=Request(*sizes))
+
+
 class Policies:
     def __init__(self, logs: Logs, continue_on_failures: bool) -> None:
         self.run = Policy(on_failures="continue" if continue_on_failures else "halt")
@@ -75,9 +84,7 @@ class Policies:
     def change(self, session: Session, category: str, **changes: Any) -> None:
         policy = replace(self._categories.get(category) or CategoryPolicy(sizing="fixed"), **changes)
         self._categories[category] = policy
-        session.set(
-            SetCategory(category, policy if self._learning else replace(policy, sizing="fixed")), category
-        )
+        session.set(SetCategory(category, policy if self._learning else _unlearned(policy)), category)
         if "sizing" in changes:
             mode = policy.sizing.upper().replace("-", "_")
             for word, sizes in (

@@ -26,7 +26,9 @@ __all__ = [
     "staging_directory",
     "timestamp_get",
 ]
-_QUIET_FLAGS = "notice info error debug tcp dns ssl http batch rmon jx process remote auth cache makeflow"
+_QUIET_FLAGS = """
+    notice info error debug tcp dns ssl http batch rmon jx process remote auth cache makeflow chirp
+"""
 
 
 class _Debug:

@@ -10,6 +10,7 @@ from workyard.compat.work_queue.policies import LIVENESS, MODES, request_of
 from workyard.compat.work_queue.process import integer, label, no_effect, text
 from workyard.compat.work_queue.task import PLACEMENT
 from workyard.model.errors import BadInput, say
+from workyard.model.task import Request
 from workyard.protocol.requests import Block, Drain, Expect
 from workyard.protocol.wq.password import read_password
 
@@ -18,6 +19,12 @@ Amounts = Mapping[str, Any] | None
 
 def _change(engine: Engine, category: str, **changes: Any) -> None:
     engine.policies.change(engine.session, label(category or "default", "a category"), **changes)
+
+
+def _sizes(rmd: Amounts) -> Request:
+    if "wall_time" in (rmd or {}):
+        no_effect("wall_time in a minimum or a first guess", "only a maximum limits a task's time")
+    return request_of(rmd)
 
 
 def _block(engine: Engine, host: str | None, seconds: float | None = None, undo: bool = False) -> None:
@@ -59,6 +66,7 @@ class QueueSettings:
             self._work_queue.admit(read_password(os.fspath(file)))
         except BadInput as error:
             say(str(error))
+            self._work_queue.admit(None)
             return 0
         return 1
 
@@ -102,16 +110,16 @@ class QueueSettings:
         _change(self._work_queue, category, most=most, timeout_s=float(wall_time) if wall_time > 0 else None)
 
     def specify_category_min_resources(self, category: str, rmd: Amounts) -> None:
-        _change(self._work_queue, category, least=request_of(rmd))
+        _change(self._work_queue, category, least=_sizes(rmd))
 
     def specify_category_first_allocation_guess(self, category: str, rmd: Amounts) -> None:
-        _change(self._work_queue, category, first_guess=request_of(rmd))
+        _change(self._work_queue, category, first_guess=_sizes(rmd))
 
     def specify_max_resources(self, rmd: Amounts) -> None:
         QueueSettings.specify_category_max_resources(self, "default", rmd)
 
     def specify_min_resources(self, rmd: Amounts) -> None:
-        _change(self._work_queue, "default", least=request_of(rmd))
+        _change(self._work_queue, "default", least=_sizes(rmd))
 
     def specify_category_max_concurrent(self, category: str, max_concurrent: int) -> None:
         most = integer(max_concurrent, "max_concurrent")
@@ -126,7 +134,7 @@ class QueueSettings:
 
     def activate_fast_abort(self, multiplier: float) -> int:
         self._work_queue.policies.tune(self._work_queue.session, "fast-abort-multiplier", multiplier)
-        return int(multiplier < 1)
+        return int(multiplier == 0)
 
     def activate_fast_abort_category(self, name: str, multiplier: float) -> int:
         if name == "default":
