@@ -5,6 +5,7 @@ Otherwise the body is SPLIT and a count: that many parts are pickles that share 
 giving the object, and the rest are their out-of-band buffers.
 """
 
+import copyreg
 import io
 import mmap
 import pickle
@@ -78,6 +79,20 @@ def dump_value(value: object, keep: Keep) -> tuple[bytes, list[Data]]:
     return dump(value, keep)
 
 
+_FILLED_BY_INIT: tuple[type[BaseException], ...] = (
+    *(SystemExit, StopIteration, SyntaxError, IndentationError, TabError),
+    *(UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError),
+)
+"""tblib would rebuild these without `__init__`, and so without their fields or even their message."""
+
+
+def _reduce_through_init(error: BaseException) -> tuple[Any, ...]:
+    from tblib.pickling_support import unpickle_exception
+
+    chain = (error.__cause__, error.__traceback__, error.__context__, error.__suppress_context__)
+    return unpickle_exception, (type(error), error.args, *chain), vars(error)
+
+
 def dump_exception(error: BaseException, keep: Keep, context: str = "") -> tuple[bytes, Detail]:
     """`Result.value` and `Result.detail` for an exception. `context` says what was being done."""
     import traceback
@@ -101,6 +116,8 @@ def dump_exception(error: BaseException, keep: Keep, context: str = "") -> tuple
         return b"", detail
     try:
         pickling_support.install(error)
+        for kind in _FILLED_BY_INIT:
+            copyreg.pickle(kind, _reduce_through_init)
         value, detail.parts = dump_value(error, keep)
     except Exception:
         # With no value, the client raises TaskFailed with the traceback's text.

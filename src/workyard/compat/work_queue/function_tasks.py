@@ -143,7 +143,7 @@ class _Call(Order):
         if self.report.outcome is not Outcome.EXCEPTION or isinstance(value, Exception):
             return value
         # On stock this ends the task's Python, so a test for Exception finds every failure.
-        code = (next(iter(value.args), 0) or 0) if isinstance(value, SystemExit) else 1
+        code = (value.code or 0) if isinstance(value, SystemExit) else 1
         self.report.result = wq.WORK_QUEUE_RESULT_OUTPUT_MISSING
         self.report.return_status = code % 256 if isinstance(code, int) else 1
         return PythonTaskNoResult(f"the function ended with {value!r}")
