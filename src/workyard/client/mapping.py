@@ -13,10 +13,9 @@ from workyard.client.dispatcher import FEEDER_NAME, Dispatcher
 from workyard.client.future import Future
 from workyard.client.options import Options
 from workyard.model.data import Blob
-from workyard.model.errors import WorkyardError
 from workyard.model.status import Snapshot
 from workyard.model.task import Spec, Task
-from workyard.protocol.requests import Expect, GetStatus
+from workyard.protocol.requests import GetStatus
 
 _WINDOW_TASKS = 10_000
 _WINDOW_BYTES = 256 << 20
@@ -102,6 +101,7 @@ class Feeder:
                 room -= 1
                 self._bytes += size
                 if room <= 0 or self._bytes > _WINDOW_BYTES:
+                    self._announce_rest()
                     self._primed.set()
                     if not (room := self._wait_for_room()):
                         return
@@ -109,8 +109,7 @@ class Feeder:
             self.error = error
         finally:
             if self._expecting:
-                with contextlib.suppress(WorkyardError):
-                    self._dispatcher.session.ask(Expect(0))
+                self._dispatcher.session.expect(0)
             self._end()
 
     def _end(self) -> None:
@@ -146,9 +145,12 @@ class Feeder:
             self._pool_check_at = time.monotonic() + _POOL_CHECK_S
             session = self._dispatcher.session
             self._cores = max(1, session.ask(GetStatus(workers=False), Snapshot).pool.total.cores)
-            if left := min(map(operator.length_hint, self._inputs)):
-                self._expecting = True
-                session.ask(Expect(left))
+
+    def _announce_rest(self) -> None:
+        """Tell the manager what lies beyond the window, so that its total and its time left are right."""
+        if (left := min(map(operator.length_hint, self._inputs))) or self._expecting:
+            self._expecting = bool(left)
+            self._dispatcher.session.expect(left)
 
 
 def _size(task: Task | None) -> int:

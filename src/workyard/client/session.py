@@ -29,7 +29,7 @@ from workyard.model.status import RunInfo, Snapshot
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
 from workyard.protocol import messages
 from workyard.protocol.origin import make_origin, unmark
-from workyard.protocol.requests import GetStatus, Query
+from workyard.protocol.requests import Expect, GetStatus, Query
 
 _UNREPORTED_BYTES = 1 << 18
 _MANAGER_SCRATCH = rb"(?s)^.*/workyard-manager-[^/]+"
@@ -169,6 +169,10 @@ class Session:
 
     def post(self, message: messages.FromClient) -> None:
         self._outbox.post(message)
+
+    def expect(self, tasks_left: int) -> None:
+        """Tell the manager how many tasks are yet to be submitted, and wait for no answer."""
+        self.post(messages.Ask(-1, Expect(tasks_left)))
 
     def ask(self, query: Query, answer_type: Any = Any) -> Any:
         """The manager answers after it has taken every task submitted so far."""

@@ -13,8 +13,8 @@ from workyard.client.session import Session
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.result import Outcome
 from workyard.model.status import Snapshot
-from workyard.protocol.messages import Ask, Progress
-from workyard.protocol.requests import Expect, GetStatus
+from workyard.protocol.messages import Progress
+from workyard.protocol.requests import GetStatus
 from workyard.runner.plan import Plan
 from workyard.runner.report import Report
 from workyard.runner.tasks import TaskMaker
@@ -73,17 +73,13 @@ class Driver:
                             enter(make(row, self._submitted + 1))
                             self._submitted += 1
                         if (total := self._plan.total) and total > _STEP:
-                            self._expect(max(0, total - self._submitted))
+                            self._session.expect(max(0, total - self._submitted))
             self._read_all = True
         except Exception as error:
             self._bad_input = error
         finally:
             self._feeding = False
             self.post(None)
-
-    def _expect(self, tasks_left: int) -> None:
-        """Tell the manager what lies beyond the window, and wait for no answer."""
-        self._session.post(Ask(-1, Expect(tasks_left)))
 
     def _may_feed(self) -> bool:
         return not self._feeding or self._submitted - self._report.ended - len(self._held) < self._window
@@ -161,7 +157,7 @@ class Driver:
         for _, job in sorted(self._early.items()):
             self._report.take(job)
         if served:
-            self._expect(0)
+            self._session.expect(0)
         self._session.close()
         with contextlib.suppress(WorkyardError):
             self._drain()
