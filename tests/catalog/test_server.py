@@ -90,13 +90,13 @@ def test_an_odd_record_does_not_spoil_a_query(catalog):
 
 
 def test_what_a_sender_wrote_stays_text(catalog):
-    catalog.put({"port": 1, "owner": "<script>", "uuid": '"><b>', "two\nlines": "a\nport 9"})
+    catalog.put({"port": 1, "owner": "<script>\x1b", "uuid": '"><b>', "two\nlines": "a\nport 9"})
     name = catalog.records()[0]["name"]
 
     for path in ("/", f"/detail/127.0.0.1:1:{name}:%22%3E%3Cb%3E"):
         page = catalog.get(path)[1]
         assert "&lt;script&gt;" in page
-        assert "<script>" not in page and "<b>" not in page
+        assert "<script>" not in page and "<b>" not in page and "\x1b" not in page
     assert 'two%0Alines "a\\nport 9"\n' in catalog.get("/query.text")[1]
 
 

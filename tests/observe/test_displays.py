@@ -84,4 +84,13 @@ def test_a_long_history_stays_small_and_knows_how_workers_left():
     times = [sample.at for sample in history.samples]
     assert (times[0], times[-1]) == (0, 19_999) and 300 <= len(times) <= 600
     assert max(later - earlier for earlier, later in itertools.pairwise(times)) < 200
+    assert [sample.workers for sample in history.samples[-2:]] == [1, 0]
     assert [(stay.left_at, stay.why) for stay in history.stays] == [(1, "evicted"), (19_999, "manager_ended")]
+
+
+def test_the_total_includes_what_a_map_has_yet_to_submit():
+    with workyard.Executor(local_cores=1) as yard:
+        for done, _ in enumerate(yard.map(abs, range(300), buffersize=50)):
+            if done % 100 == 10:
+                until(lambda: (now := yard.status()).tasks.submitted + now.tasks_left == 300, timeout_s=20)
+        assert yard.status().tasks_left == 0

@@ -77,6 +77,11 @@ class History:
         elif isinstance(record, Began):
             for worker in list(self._present):
                 self._leave(worker, self._last_at, "manager_ended")
+            if self.samples:
+                # A plot holds a value until the next, but nothing ran between the two managers.
+                last = self.samples[-1]
+                waiting = last.waiting + last.running
+                self._sample(Sampled(last.at, waiting, 0, last.succeeded, last.failed, 0, 0, 0))
         self._last_at = record.at
 
     def _leave(self, worker: str, at: float, why: str) -> None:

@@ -8,7 +8,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkyardError
-from workyard.model.status import Snapshot
+from workyard.model.status import Snapshot, after_the_end
 from workyard.observe.pace import Pace
 from workyard.observe.text import failure_texts, overview_text
 from workyard.observe.view import Overview, overview
@@ -59,7 +59,7 @@ class _Display:
 
 
 def _bundle(snapshot: Snapshot, state: str, pace: Pace) -> dict[str, str]:
-    view = overview(snapshot, state, pace)
+    view = overview(snapshot if state == "running" else after_the_end(snapshot), state, pace)
     failures = list(failure_texts(snapshot, 3, messages=False))
     return {"text/plain": "\n".join([overview_text(view), *failures]), "text/html": _html(view, failures)}
 

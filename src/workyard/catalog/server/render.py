@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from workyard.catalog.dialect import dumps, field_text
 from workyard.catalog.server.entry import Entry
+from workyard.model.errors import printable
 
 _JOINED_RECORDS = 128
 _COLUMNS = (
@@ -81,7 +82,7 @@ def as_detail(entry: Entry | None, key: str) -> Iterator[bytes]:
 
 def _page(title: str, opening: str, rows: Iterable[str]) -> Iterator[bytes]:
     head = f"<!doctype html><title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>"
-    yield f"{head}{opening}\n".encode()
+    yield f"{printable(head)}{opening}\n".encode()
     for row in rows:
-        yield f"<tr>{row}</tr>\n".encode()
+        yield f"<tr>{printable(row)}</tr>\n".encode()
     yield b"</table>\n"
