@@ -251,7 +251,7 @@ class Resumption:
         manager, earlier = self._manager, line.task.id
         running = self._is_running(line, same_program=known)
         if not known:
-            self._counts["still running" if running else "unfinished"] += 1
+            self._counts["still running" if running and line.worker else "unfinished"] += 1
         self._session.stand_in(task.id, earlier, journal=not known)
         if line.result:
             self._session.answer([line.result], {task.id: earlier})
