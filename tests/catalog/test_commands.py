@@ -138,3 +138,14 @@ def test_an_ended_run_has_no_workers_in_its_status_or_its_record(catalog, monkey
     for source in ([], ["--catalog", catalog.address]):
         seen = json.loads(workyard("status", "scan", "--json", *source).stdout)
         assert (seen["state"], seen["pool"]["connected"], seen["pool"]["released"]) == ("finished", 0, 1)
+
+
+def test_a_new_runs_tasks_reach_the_catalog_without_waiting_a_minute(catalog, monkeypatch):
+    monkeypatch.setenv("CATALOG_HOST", catalog.address)
+    with yard_package.Executor(name="scan") as yard:
+        until(catalog.records)
+        task = yard.command("true")
+        try:
+            until(lambda: catalog.records()[0]["tasks_waiting"] == 1, timeout_s=45)
+        finally:
+            task.cancel()

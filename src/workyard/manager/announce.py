@@ -13,6 +13,7 @@ from workyard.protocol.requests import Announce
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
 
+_FIRST_GAP_S = 1.0
 _LAST_UPDATE_S = 1.0
 
 
@@ -80,7 +81,8 @@ class Announcer:
         self._complain(
             await client.publish(client.catalog_hosts(",".join(self._catalogs)), record, timeout_s)
         )
-        return client.UPDATE_INTERVAL_S
+        # The first record comes before any task, and a stock factory starts workers only for tasks it sees.
+        return min(max(_FIRST_GAP_S, manager.now() - manager.info.started_at), client.UPDATE_INTERVAL_S)
 
     def _complain(self, complaints: list[str]) -> None:
         for complaint in complaints:
