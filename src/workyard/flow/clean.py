@@ -9,9 +9,15 @@ from workyard.flow.graph import Graph
 from workyard.flow.load import prepare
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs, remove
-from workyard.flow.remains import FAILED_PREFIX
+from workyard.flow.pickup import note_directories
+from workyard.flow.remains import FAILED_PREFIX, absolute
+from workyard.flow.stock_log import StockLog, is_taken
 from workyard.journal.directory import RunDirectory
+from workyard.journal.made import Made, is_directory
 from workyard.model.errors import BadInput, say
+
+# Not a device, such as /dev/null.
+_DELETABLE = (os.path.isfile, os.path.isdir, os.path.islink)
 
 
 def _family(options: Options, seen: set[str]) -> Iterator[tuple[Options, Graph]]:
@@ -34,22 +40,55 @@ def _records(options: Options) -> list[str]:
     return [*logs, os.path.relpath(options.directory), f"{os.path.relpath(options.directory)}.previous"]
 
 
+def _chosen(graph: Graph, outputs: Outputs, which: str) -> list[str]:
+    """Those inside a directory come before it."""
+    read = {graph.key(name) for rule in graph.rules for name in rule.inputs}
+    names = [
+        name
+        for rule in graph.rules
+        for name in rule.outputs
+        if which == "all"
+        or ((graph.key(name) in read) == (which == "intermediates") and name not in outputs.containers)
+    ]
+    return sorted((name for name in names if name not in outputs.kept), key=lambda name: -name.count("/"))
+
+
+def _delete(options: Options, graph: Graph, names: list[str]) -> list[str]:
+    """Of a directory, only what its rule put there."""
+    present = [name for name in names if any(test(name) for test in _DELETABLE)]
+    if options.dry_run or not present:
+        return present
+    made, log = Made(options.made_in), options.log_path
+    is_stocks = os.path.exists(log) and not is_taken(log)
+    note_directories(graph, options, StockLog(log).read().begun if is_stocks else ())
+    for name in present:
+        if not is_directory(path := absolute(name)):
+            remove(name)
+        elif aside := made.clear(path):
+            say(f"it is not known who made the files in {name}, so they are now in {os.fsdecode(aside)}")
+        elif os.path.exists(path):
+            say(f"kept {name}, which holds files that its rule is not known to have made")
+    made.close_run()
+    return [name for name in present if not os.path.lexists(name)]
+
+
 def clean(options: Options, which: str) -> list[str]:
     """`which` is all, intermediates (outputs that a rule reads) or outputs (the rest). Names what went."""
     family = list(_family(options, set()))
     records = [path for member, _ in family for path in _records(member)]
-    # What a sub-workflow takes for a source may be its parent's output, but not the other way round.
+    # What a sub-workflow takes for a source may be its parent's output. Any other must stay.
+    made = {name for _, graph in family for name in graph.maker}
     top = family[0][1]
-    chosen: list[str] = []
-    for _, graph in family:
-        outputs = Outputs(graph, top.sources)
-        read = {graph.key(name) for rule in graph.rules for name in rule.inputs}
+    sources = [*top.sources, *(s for _, graph in family for s in graph.sources if graph.key(s) not in made)]
+    plans = [(member, graph, Outputs(graph, sources)) for member, graph in family]
+    gone: list[str] = []
+    for member, graph, outputs in reversed(plans):
+        member.dry_run = options.dry_run
         for name in sorted(outputs.kept):
             say(f"kept {name}, which holds source files")
-        for name in (name for rule in graph.rules for name in rule.outputs if name not in outputs.kept):
-            is_read = graph.key(name) in read
-            if which == "all" or (is_read == (which == "intermediates") and name not in outputs.containers):
-                chosen.append(name)
+        gone += _delete(member, graph, _chosen(graph, outputs, which))
     if which == "all":
-        chosen += records + glob.glob(f"{FAILED_PREFIX}[0-9]*")
-    return [name for name in chosen if (os.path.lexists(name) if options.dry_run else remove(name))]
+        failed = glob.glob(f"{FAILED_PREFIX}*")
+        records += [name for name in failed if name.removeprefix(FAILED_PREFIX).isdecimal()]
+        gone += [name for name in records if (os.path.lexists(name) if options.dry_run else remove(name))]
+    return list(dict.fromkeys(gone))

@@ -11,10 +11,11 @@ from workyard.flow import remains, stock_log
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs
-from workyard.flow.pickup import pick_up
+from workyard.flow.pickup import note_directories, pick_up
 from workyard.flow.report import Report
 from workyard.flow.tasks import Tasks
 from workyard.flow.yard import open_session
+from workyard.journal.made import Made
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
 from workyard.model.task import Resources
@@ -33,9 +34,9 @@ _NOTHING_TO_SAY = Detail()
 class Engine:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options = graph, options
-        self._outputs = Outputs(graph)
+        self._made = Made(options.made_in)
         absent = graph.missing_sources(allowed=not options.check_sources)
-        self._tasks = Tasks(graph, self._outputs, options, absent)
+        self._tasks = Tasks(graph, Outputs(graph), options, absent)
         self._pickup = pick_up(graph, options)
         self._report = Report(graph, options)
         self._jobs: list[Job | None] = [None] * len(graph.rules)
@@ -99,6 +100,7 @@ class Engine:
 
     def _begin(self, session: Session) -> None:
         self._session, options = session, self._options
+        note_directories(self._graph, options, self._pickup.begun)
         if options.as_stock:
             total = len(self._graph.rules)
             self._report.log = stock_log.LogWriter(options.log_path, total, append=self._pickup.from_stock)
@@ -140,10 +142,11 @@ class Engine:
             self._report.succeeded(number, detail)
         elif detail.outcome not in _NOT_RUN and not self._session.error:
             rule, kept_in = self._graph.rules[number], ""
+            names = self._tasks.own_outputs(rule)
             if self._options.keep_failed_outputs:
-                kept_in = remains.set_aside(number, rule, detail, self._outputs)
+                kept_in = remains.set_aside(number, rule, detail, names, self._made)
             else:
-                remains.discard(rule, self._outputs)
+                remains.discard(names, self._made)
             self._report.failed(number, job.id, detail, kept_in)
         elif self._session.error:
             raise self._session.error
@@ -202,7 +205,8 @@ class Engine:
                 self._settle(job)
         for number, job in enumerate(self._jobs):
             if job and not self._succeeded[number] and all(self._succeeded[p] for p in graph.parents[number]):
-                remains.discard(graph.rules[number], self._outputs, since=self._began_at)
+                remains.discard(self._tasks.own_outputs(graph.rules[number]), self._made, self._began_at)
+        self._made.close_run()
         if self._report.log:
             self._report.log.close()
             self._report.log = None

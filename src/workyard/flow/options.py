@@ -83,3 +83,7 @@ class Options(Struct, kw_only=True):
     @property
     def directory(self) -> Path:
         return Path(model.RUNS, self.run_name).absolute()
+
+    @property
+    def made_in(self) -> bytes:
+        return os.fsencode(self.directory / "made")

@@ -3,10 +3,9 @@
 import functools
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from workyard.flow.graph import Graph
-from workyard.flow.rules import Rule
 from workyard.model.settings import RUNS
 
 
@@ -42,7 +41,12 @@ class Outputs:
             sources[self._real(name)] = name
             if os.path.islink(name):
                 sources[os.path.realpath(name)] = name
-        above_sources = _ancestors({path[: path.rindex("/") + 1] for path in sources})
+        # The way to a source counts too, since it may lead through a link.
+        ways = {os.path.dirname(name) for name in sources.values()}
+        above_sources = _ancestors(
+            {path[: path.rindex("/") + 1] for path in sources}
+            | {os.path.join(os.path.abspath(way), "") for way in ways}
+        )
         real = {name: self._real(name) for rule in graph.rules for name in rule.outputs}
         above_outputs = _ancestors({path[: path.rindex("/") + 1] for path in real.values()})
 
@@ -59,6 +63,11 @@ class Outputs:
                 self.kept.add(name)
             if path in above_sources or path in above_outputs:
                 self.containers.add(name)
+        # Source directories that outputs are written into.
+        self.written_sources = {name for name in graph.sources if f"{self._real(name)}/" in above_outputs}
+        self._made = {*real.values(), self._real(RUNS)} if self.written_sources else set()
+        self._above_outputs = above_outputs
+        self._sources_in: dict[str, list[str]] = {}
 
     def _real(self, name: str) -> str:
         directory, slash, base = name.rpartition("/")
@@ -66,6 +75,14 @@ class Outputs:
             return os.path.realpath(name)
         return self._real_directory(directory + slash) + base
 
-    def deletable(self, rule: Rule) -> list[str]:
-        """The outputs that are this rule's alone."""
-        return [name for name in rule.outputs if name not in self.containers]
+    def sources_in(self, directory: str) -> list[str]:
+        """What is in one of `written_sources`, less the outputs, which would have it change on every run."""
+        if directory not in self._sources_in:
+            self._sources_in[directory] = list(self._list_sources(directory))
+        return self._sources_in[directory]
+
+    def _list_sources(self, directory: str) -> Iterator[str]:
+        for name in sorted(os.path.join(directory, name) for name in os.listdir(directory)):
+            if (path := self._real(name)) in self._made or not os.path.exists(name):
+                continue
+            yield from self._list_sources(name) if f"{path}/" in self._above_outputs else [name]

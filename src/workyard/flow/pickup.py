@@ -1,11 +1,14 @@
 """What a stock log means for this run."""
 
 import os
+from collections.abc import Collection
 from typing import NamedTuple
 
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
+from workyard.flow.remains import absolute
 from workyard.flow.stock_log import StockLog, is_taken
+from workyard.journal.made import Made
 from workyard.model.errors import BadInput, say
 from workyard.model.units import count
 
@@ -15,6 +18,8 @@ class Pickup(NamedTuple):
     from_stock: bool
     """Whether there is a log of stock's that the journal has yet to take in."""
     finished: set[int]
+    begun: Collection[str] = ()
+    """The outputs that stock has set about making."""
 
 
 def pick_up(graph: Graph, options: Options) -> Pickup:
@@ -23,7 +28,8 @@ def pick_up(graph: Graph, options: Options) -> Pickup:
         return Pickup(options.resume and not options.as_stock, False, set())
     if is_taken(path):
         return Pickup(options.resume, False, set())
-    finished = StockLog(path).read().finished(graph) if options.resume else set()
+    log = StockLog(path).read()
+    finished = log.finished(graph) if options.resume else set()
     if finished and os.path.getmtime(options.path) > os.path.getmtime(path):
         doubt = f"{options.path} has changed since Makeflow wrote {path}, which does not record commands"
         if not options.as_stock:
@@ -32,4 +38,12 @@ def pick_up(graph: Graph, options: Options) -> Pickup:
         say(f"{doubt}; as in Makeflow, a rule that it finished counts as finished")
     if finished:
         say(f"picking up {count(len(finished), 'finished rule')} from {path}")
-    return Pickup(options.resume, True, finished)
+    return Pickup(options.resume, True, finished, log.begun)
+
+
+def note_directories(graph: Graph, options: Options, begun: Collection[str]) -> None:
+    """Before anything is run or deleted, settle whose the output directories are that exist already."""
+    here = absolute("")
+    names = (os.fsencode(name) for rule in graph.rules for name in rule.outputs)
+    paths = (name if name.startswith(b"/") else here + name for name in names)
+    Made(options.made_in).open_run(paths, set(map(absolute, begun)))

@@ -5,22 +5,29 @@ import json
 import os
 import shutil
 
-from workyard.flow.outputs import Outputs, remove
+from workyard.flow.outputs import remove
 from workyard.flow.rules import Rule
+from workyard.journal.made import Made, is_directory
 from workyard.model.result import Detail
 
 FAILED_PREFIX = "makeflow.failed."
 
 
-def set_aside(number: int, rule: Rule, detail: Detail, outputs: Outputs) -> str:
+def absolute(name: str) -> bytes:
+    return os.path.join(os.getcwdb(), os.fsencode(name))
+
+
+def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], made: Made) -> str:
     """Move a failed rule's outputs to a directory, beside an account of the failure, and name it."""
     directory = f"{FAILED_PREFIX}{number}"
     if not rule.child:  # A sub-workflow may just have used the same name for a rule of its own.
         remove(directory)
     os.makedirs(directory, exist_ok=True)
-    for name in outputs.deletable(rule):
-        if os.path.lexists(name):
-            target = os.path.join(directory, *(part.replace("..", "__") for part in name.split("/")))
+    for name in names:
+        target = os.path.join(directory, *(part.replace("..", "__") for part in name.split("/")))
+        if is_directory(path := absolute(name)):
+            made.clear(path, os.fsencode(target))
+        elif os.path.isfile(name) or os.path.islink(name):
             os.makedirs(os.path.dirname(target), exist_ok=True)
             shutil.move(name, target)
     settings = rule.settings
@@ -45,9 +52,14 @@ def set_aside(number: int, rule: Rule, detail: Detail, outputs: Outputs) -> str:
     return directory
 
 
-def discard(rule: Rule, outputs: Outputs, since: float = 0.0) -> None:
+def discard(names: list[str], made: Made, since: float = 0.0) -> None:
     """Delete the outputs that were touched since then."""
-    for name in outputs.deletable(rule):
+    for path in map(absolute, names):
         with contextlib.suppress(OSError):
-            if os.lstat(name).st_ctime >= since:
-                remove(name)
+            if os.lstat(path).st_ctime < since:
+                continue
+            if is_directory(path):
+                made.end_attempt(path)
+                made.clear(path)
+            elif os.path.isfile(path) or os.path.islink(path):
+                os.unlink(path)

@@ -7,9 +7,9 @@
 Times are microseconds. A log with our mark has been taken into the journal, which alone counts from then on.
 """
 
+import functools
 import os
 import re
-import stat
 import time
 from collections.abc import Iterable
 
@@ -43,6 +43,7 @@ class StockLog:
         self.started_at = self.last_at = 0.0
         # Waiting, running, complete, failed, aborted and total.
         self.counts: tuple[int, ...] = (0,) * 6
+        self.begun: set[str] = set()
         self._files: dict[str, _Made] = {}
         self._rules: dict[int, _Made] = {}
         self._starts: dict[int, float] = {}
@@ -61,6 +62,7 @@ class StockLog:
         return self
 
     def _file(self, name: str, state: int, size: int) -> None:
+        self.begun.add(name)
         if state != _UNNEEDED:
             self._files.pop(name, None)
         if state == _EXISTS:
@@ -88,26 +90,32 @@ class StockLog:
                 records = [self._rules.get(number) if self.counts[-1] == len(graph.rules) else None]
             if not records[0] or not all(records) or not done.issuperset(graph.parents[number]):
                 continue
-            if all(
-                _unchanged_since(name, records[0].started_at) for name in rule.inputs if name in graph.sources
-            ):
+            if all(self._input_changed_at(name, graph) <= records[0].started_at for name in rule.inputs):
                 done.add(number)
         return done
+
+    def _input_changed_at(self, name: str, graph: Graph) -> float:
+        if name in graph.sources:
+            return _modified_at(name, graph)
+        return made.ended_at if (made := self._files.get(name)) else 0.0
 
     def _intact(self, name: str) -> _Made | None:
         made = self._files.get(name)
         if made is None or not os.path.exists(name):
             return None
+        if os.path.isdir(name):
+            return made
         found = os.stat(name)
-        return made if stat.S_ISDIR(found.st_mode) or _matches(found, made) else None
+        is_intact = found.st_size == made.size and found.st_mtime <= made.ended_at + _CLOCK_SLACK_S
+        return made if is_intact else None
 
 
-def _matches(found: os.stat_result, made: _Made) -> bool:
-    return found.st_size == made.size and found.st_mtime <= made.ended_at + _CLOCK_SLACK_S
-
-
-def _unchanged_since(name: str, at: float) -> bool:
-    return not os.path.exists(name) or os.path.getmtime(name) <= at
+@functools.cache
+def _modified_at(source: str, graph: Graph) -> float:
+    """Of a directory, the latest time among the files in it that no rule makes."""
+    inside = (os.path.join(parent, name) for parent, _, files in os.walk(source) for name in files)
+    names = [name for name in inside if graph.key(name) not in graph.maker] or [source]
+    return max((os.path.getmtime(name) for name in names if os.path.exists(name)), default=0.0)
 
 
 def is_taken(path: str) -> bool:

@@ -63,6 +63,12 @@ class Tasks:
     def _is_sandboxed(self, rule: Rule) -> bool:
         return bool(rule.renamed) or self._options.sandbox or not self._runs_in_place(rule)
 
+    def own_outputs(self, rule: Rule) -> list[str]:
+        """Those to take away if the rule does not finish. A sub-workflow that runs here sees to its own."""
+        if rule.child and not self._is_sandboxed(rule):
+            return []
+        return [name for name in rule.outputs if name not in self._outputs.containers]
+
     def _runs_in_place(self, rule: Rule) -> bool:
         pool = self._options.pool
         return rule.settings.local or not pool or pool.in_place
@@ -115,7 +121,7 @@ class Tasks:
             place=Place.SANDBOX if sandboxed else Place.ORIGIN,
             timeout_s=settings.wall_time_s or None,
             retries=options.retries,
-            clear_outputs=True,
+            made_in=options.made_in,
             output_grace_s=wait_s if options.output_wait_s is None else options.output_wait_s,
             whole_worker=bool(pool and pool.whole_worker),
             # Stock takes a local rule's size as a budget, and workflows rely on that.
@@ -129,7 +135,10 @@ class Tasks:
         for name in rule.inputs:
             path, there = os.fsencode(name), renamed.get(name, name)
             staged = sandboxed and there[0] != "/"
-            if staged or name not in self._absent:
+            if not staged and name in self._outputs.written_sources:
+                paths = map(os.fsencode, self._outputs.sources_in(name))
+                inputs += [Input(one, os.path.join(here, one), staged=False) for one in paths]
+            elif staged or name not in self._absent:
                 shallow = name in containers and name not in self._outputs.kept
                 whole = path if name[0] == "/" else here + path
                 inputs.append(
@@ -145,6 +154,7 @@ class Tasks:
                     path if name[0] == "/" else here + path,
                     staged=sandboxed and there[0] != "/",
                     shallow=name in containers,
+                    keep=name in self._outputs.kept or bool(rule.child and not sandboxed),
                 )
             )
         return Extra(inputs=inputs, outputs=outputs, label=printable(rule.outputs[0]) if rule.outputs else "")

@@ -176,11 +176,8 @@ class Collector:
                 f"a task wrote {show_path(delivery.wrote_directly)} straight to its destination instead of "
                 "its own directory. That counts as a success, here and from now on."
             )
-        for destination, kept in delivery.kept:
-            self._manager.notice(
-                f"the output {show_path(destination)} replaced a directory that held other files. "
-                f"That one is now {show_path(kept)}."
-            )
+        for kept in delivery.kept:
+            self._manager.notice(destinations.say_kept(*kept))
 
 
 def _abandon(delivery: Delivery, error: OSError | WorkyardError) -> None:

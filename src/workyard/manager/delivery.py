@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 
 from workyard.journal.ledger import blobs_of
+from workyard.journal.made import Made
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Digests, mark_of, watch
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
@@ -123,6 +124,9 @@ class Delivery:
                 destination = destinations.resolve(output.path)
                 if kept := destinations.publish(draft, destination, merge=self.spec.work_queue):
                     self.kept.append((destination, kept))
+        for output in self._outputs if self.spec.made_in else ():
+            if not output.keep:
+                Made(self.spec.made_in).end_attempt(output.path)
         if succeeded and contents:
             self.stamps = stamps_of(self._extra, contents, self._digests)
         self._blobs = []
@@ -160,7 +164,7 @@ class Delivery:
             # An NFS client remembers that a name was missing until it looks at the directory again.
             with contextlib.suppress(OSError), os.scandir(os.path.dirname(output.path)) as listing:
                 next(listing, None)
-        if output.shallow or (not output.staged and self.spec.clear_outputs):
+        if output.shallow or output.keep or (self.spec.made_in and not output.staged):
             return os.path.exists(output.path)
         return index < len(self._before) and mark_of(output.path) not in (b"", self._before[index].mark)
 

@@ -7,8 +7,10 @@ import os
 import secrets
 import shutil
 import stat
+from collections.abc import Iterable
 
-from workyard.model.task import Spec
+from workyard.journal.made import Made, is_directory
+from workyard.model.task import Output, Spec
 from workyard.model.units import show_path
 from workyard.protocol import parcels
 
@@ -55,6 +57,29 @@ def clear(paths: list[bytes]) -> None:
                 shutil.rmtree(path)
             elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
                 os.unlink(path)
+
+
+def clear_outputs(outputs: Iterable[Output], made_in: bytes) -> list[tuple[bytes, bytes]]:
+    """Before an attempt. Returns the directories from which files were set aside, each with their place."""
+    kept = []
+    for output in outputs:
+        path = output.path
+        if output.keep or not os.access(path, os.F_OK, follow_symlinks=False):
+            continue
+        if is_directory(path):
+            if aside := Made(made_in).begin_attempt(path, shared=output.shallow):
+                kept.append((path, aside))
+        # A link that an earlier command left may lead to a source, which must not be written through it.
+        elif not output.shallow and (not output.staged or os.path.islink(path)):
+            clear([path])
+    return kept
+
+
+def say_kept(destination: bytes, kept: bytes) -> str:
+    return (
+        f"the output {show_path(destination)} replaced a directory that held other files. "
+        f"That one is now {show_path(kept)}."
+    )
 
 
 def is_device(path: bytes) -> bool:

@@ -43,6 +43,8 @@ class Staged:
     before: list[Stamp] = field(default_factory=list)
     """What was at each output's destination."""
     error: str = ""
+    aside: list[tuple[bytes, bytes]] = field(default_factory=list)
+    """Output directories that held others' files, and where those are now."""
 
 
 def has_files(task: Task) -> bool:
@@ -168,6 +170,8 @@ class Dispatcher:
     async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:
         manager, worker = self._manager, assignment.worker
         await self._threads.run(self._stage_all, assignment.spec, batch)
+        for kept in (kept for one in batch for kept in one.aside):
+            manager.notice(destinations.say_kept(*kept))
         batch = [one for one in batch if manager.scheduler.holds(worker, one.task.id, one.task.attempt)]
         missing = [
             failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
@@ -204,10 +208,11 @@ class Dispatcher:
             if inputs:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()
-            if spec.clear_outputs:
-                destinations.clear(
-                    [output.path for output in outputs if not (output.staged or output.shallow)]
-                )
+            try:
+                staged.aside = destinations.clear_outputs(outputs, spec.made_in) if spec.made_in else []
+            except OSError as error:
+                staged.error = f"cannot clear the old output {destinations.describe(error)}"
+                continue
             if destinations.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 

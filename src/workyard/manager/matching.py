@@ -113,13 +113,32 @@ class Matcher:
                 return "a parent runs again", ""
             if (result or line.worker) and (name := self._changed_input(line, extra)):
                 return "an input changed", show_path(name)
-            if result and (name := self._changed_output(line.files or [], extra)):
+            if result and (
+                name := self._changed_output(line.files or [], extra) or self._remade(line, extra)
+            ):
                 return "an output is missing or changed", show_path(name)
             if (result or line.worker) and (name := changed_named_file(line, extra)):
                 return "a file that an argument names changed", show_path(name)
         if result and result.detail and not all(_is_whole(blob.path, blob.size) for blob in blobs_of(result)):
             return "the result was not kept", ""
         return "", ""
+
+    @functools.cached_property
+    def _last_makers(self) -> dict[bytes, int]:
+        lines = sorted(self._ledger.lines.values(), key=lambda line: line.task.id)
+        return {
+            output.name: line.task.id
+            for line in lines
+            for output in (line.worker and line.task.extra and line.task.extra.outputs) or ()
+            if output.shallow
+        }
+
+    def _remade(self, line: Line, extra: Extra) -> bytes:
+        """A shallow output's content cannot tell that an edit, since undone, has rewritten it."""
+        for output in extra.outputs or ():
+            if output.shallow and self._last_makers.get(output.name, 0) > line.task.id:
+                return output.name
+        return b""
 
     def _matches(self, path: bytes, stamp: Stamp, shallow: bool) -> bool:
         # One task's output is the next one's input, and many tasks share an input.

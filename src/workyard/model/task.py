@@ -98,8 +98,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     ok_exit: tuple[int, ...] = (0,)
     temporary: bool = False
     """Large results stay on the worker, and are computed again if it is lost."""
-    clear_outputs: bool = False
-    """Delete what is at the destination of each unstaged output before an attempt."""
+    made_in: bytes = b""
+    """A directory for `journal.made`. If given, old outputs are cleared before each attempt."""
     output_grace_s: float = 0.0
     """How long to wait for an output that the task may have written straight to its destination."""
 
@@ -153,6 +153,8 @@ class Output(Struct, omit_defaults=True):
     executable: bool = False
     shallow: bool = False
     """As for an input. It is never cleared."""
+    keep: bool = False
+    """Nothing at the destination is the task's to clear, and it is enough that something is there."""
 
 
 class Parent(Struct, array_like=True):

@@ -20,7 +20,7 @@ def spec_for(spec: Spec, allocation: Allocation, largest: Resources) -> Spec:
         id=next(_spec_ids),
         retries=0,
         temporary=False,
-        clear_outputs=False,
+        made_in=b"",
         output_grace_s=0.0,
     )
 

@@ -1,0 +1,123 @@
+"""What a rule did not make is never deleted, and what it half made is never a result."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.flow.helpers import flow, ran, rule, write
+from tests.harness import until, workyard
+
+
+def found(name):
+    return [str(path) for path in Path().rglob(name)]
+
+
+def test_a_directory_that_was_there_first_keeps_the_users_files():
+    os.mkdir("out")
+    Path("out/notes").touch()
+    write(rule("out", command="mkdir -p out; touch out/first"))
+    flow()
+    write(rule("out", command="touch out/half; false"))
+    flow(status=1)
+    assert os.listdir("out") == ["notes"]
+    assert found("half") == ["makeflow.failed.0/out/half"]
+    write(rule("out", command="touch out/second"))
+    flow()
+    assert sorted(os.listdir("out")) == ["notes", "second"]
+    assert "kept out" in flow("--clean").stderr
+    assert os.listdir("out") == ["notes"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--sandbox"]])
+def test_a_file_added_to_an_output_directory_outlives_a_rerun_and_a_clean(flags):
+    write(rule("out", command="mkdir out out/deep && touch out/deep/result"))
+    flow(*flags)
+    flow("--fresh", *flags)
+    assert found("out*") == ["out"]
+    Path("out/deep/notes").touch()
+    assert "That one is now" in flow(*flags).stderr
+    assert len(found("notes")) == 1 and found("result") == ["out/deep/result"]
+    Path("out/more").touch()
+    os.mkdir("makeflow.failed.1.mine")
+    flow("--clean")
+    assert os.listdir("out") == ["more"] and os.path.exists("makeflow.failed.1.mine")
+
+
+def test_a_directory_cut_off_by_a_kill_is_set_aside(processes):
+    write(rule("out", command="mkdir out && echo half >> out/r && (test -e go || sleep 600)"))
+    running = processes.workyard("flow", "w.json")
+    until(Path("out/r").exists)
+    running.kill()
+    running.wait(60)
+    Path("out/notes").touch()
+    Path("go").touch()
+    until(lambda: workyard("flow", "w.json").returncode == 0)
+    assert os.listdir("out") == ["r"] and Path("out/r").read_text() == "half\n"
+    assert len(found("notes")) == 1
+
+
+def test_no_source_is_written_through_an_old_link():
+    Path("raw").write_text("precious")
+    os.symlink("raw", "a")
+    write(rule("a", "raw"))
+    flow("--sandbox")
+    assert (Path("raw").read_text(), Path("a").read_text()) == ("precious", "a\nprecious")
+
+
+def test_a_sub_workflow_keeps_its_sources_and_reruns_only_what_changed():
+    os.mkdir("d")
+    Path("d/source").write_text("precious")
+    write({"workflow": "child.jx", "outputs": ["d", "a"]})
+    for command, status, expected in (("false", 1, ["a", "d/b"]), ("touch d/b", 0, ["d/b"])):
+        write(rule("a"), rule("d/b", "d/source", command=command), name="child.jx")
+        flow(status=status)
+        assert sorted(ran()) == expected
+    flow("--clean")
+    assert os.listdir("d") == ["source"] and not os.path.exists("a")
+
+
+def test_an_edit_that_is_undone_remakes_a_shared_directory():
+    for word in "ABA":
+        first = rule("out", command=f"mkdir -p out; echo {word} > out/base")
+        write(first, rule("out/x", "out", command="cp out/base out/x"))
+        flow()
+        assert Path("out/x").read_text() == f"{word}\n"
+    flow("--clean")
+    assert not os.path.exists("out")
+
+
+def test_an_output_inside_a_source_directory_does_not_change_it():
+    os.mkdir("data")
+    Path("data/a").touch()
+    write(rule("data/index", "data", command="ls data > data/index"))
+    flow()
+    flow()
+    assert ran() == ["data/index"]
+    Path("data/b").touch()
+    flow()
+    assert ran() == ["data/index"]
+
+
+def test_stocks_work_is_not_kept_if_a_source_directory_has_changed(cctools):
+    os.mkdir("data")
+    Path("data/a").write_text("old")
+    write(rule("out", "data", command="mkdir out && cp data/a out"), rule("b"))
+    subprocess.run([cctools / "bin/makeflow", "--json", "w.json"], check=True, timeout=60)
+    ran()
+    Path("data/a").write_text("new")
+    flow()
+    assert ran() == ["out"] and Path("out/a").read_text() == "new"
+
+
+def test_a_note_in_the_first_format_is_read():
+    os.makedirs(".workyard/w.json/made")
+    note = b"\x83\xa5names\x92\xc4\x00\xc4\x02/r\xa7is_open\xc2\xa7version\x01"
+    Path(".workyard/w.json/made/762069bc07a6e1b5df123a5ae7bd91c1").write_bytes(note)
+    os.mkdir("out")
+    for name in ("out/r", "out/mine"):
+        Path(name).touch()
+    write(rule("out"))
+    flow("--clean")
+    assert os.listdir("out") == ["mine"]
