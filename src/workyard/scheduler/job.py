@@ -28,7 +28,8 @@ class Past(Struct, gc=False):
 
     starts: int = 0
     losses: int = 0
-    retries: int = 0
+    retried_on: tuple[tuple[Standing, int], ...] = ()
+    """Where each failure was that cost a retry, and how often that worker had been convicted by then."""
     evictions: int = 0
     aborts: int = 0
     stranded: int = 0

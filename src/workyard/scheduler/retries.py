@@ -93,9 +93,11 @@ def after_failure(state: State, job: Job, grant: Grant, result: Result) -> bool:
         past.result = result
         again(state, job, result, shun=grant.worker.offer.host)
         return True
-    if past.retries >= spec.retries or outcome is Outcome.INPUT_MISSING:
+    # A failure on a worker that has since been convicted was not the task's.
+    past.retried_on = tuple((where, then) for where, then in past.retried_on if where.convictions == then)
+    if len(past.retried_on) >= spec.retries or outcome is Outcome.INPUT_MISSING:
         return False
-    past.retries += 1
+    past.retried_on += ((grant.standing, grant.standing.convictions),)
     past.unstaged_on = frozenset()
     again(state, job, result, shun=grant.worker.offer.host, delay_s=spec.retry_delay_s)
     return True
