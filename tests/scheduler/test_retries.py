@@ -190,12 +190,11 @@ def test_fast_abort_lets_a_task_that_is_slow_everywhere_finish():
 
 
 def test_a_retry_spent_on_a_worker_that_proves_bad_is_given_back(sim):
-    good = sim.add_workers(3)
     bad = sim.add_worker(fails_in_s=0.1)
-    failing = sim.submit_many(3, 10, fails=Outcome.EXIT, retries=1, priority=1)
-    failing += sim.submit_many(2, 10, fails=Outcome.EXIT, retries=1)
-    sim.submit_many(100, 1, retries=1)
+    task = sim.submit(200, fails=Outcome.EXIT, retries=1)
+    sim.add_workers(3)
+    sim.submit_many(300, 1, retries=1)
     sim.run_until_idle()
 
-    assert sim.said("is quarantined") and any(bad in plan.workers for plan in failing)
-    assert [sum(worker in good for worker in plan.workers) for plan in failing] == [2] * 5
+    assert sim.said("is quarantined")
+    assert [worker is bad for worker in task.workers] == [True, False, False]
