@@ -121,3 +121,10 @@ def test_a_note_in_the_first_format_is_read():
     write(rule("out"))
     flow("--clean")
     assert os.listdir("out") == ["mine"]
+
+
+def test_a_retry_does_not_add_to_what_was_written_straight_to_the_shared_filesystem():
+    here = os.getcwd()
+    write(rule("a", command=f"cd {here}; echo row >> a; test -e go || (touch go; false)"))
+    flow("--sandbox", "--retries", 1)
+    assert Path("a").read_text() == "row\n"

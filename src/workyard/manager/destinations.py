@@ -69,8 +69,8 @@ def clear_outputs(outputs: Iterable[Output], made_in: bytes) -> list[tuple[bytes
         if is_directory(path):
             if aside := Made(made_in).begin_attempt(path, shared=output.shallow):
                 kept.append((path, aside))
-        # A link that an earlier command left may lead to a source, which must not be written through it.
-        elif not output.shallow and (not output.staged or os.path.islink(path)):
+        elif not output.shallow:
+            # Even if it is staged: the task may append to it in place, and an old link may lead to a source.
             clear([path])
     return kept
 
