@@ -208,17 +208,32 @@ def simulate(rule, seed, hours=24):
     return Outcome(cluster.idle_core_s / 3600, mean_s, max(burst.finished_at for burst in bursts))
 
 
-def mean_of(rule, days):
-    return Outcome(*map(statistics.mean, zip(*(simulate(rule, seed) for seed in range(days)), strict=True)))
+def compare(ours, stock):
+    """Day by day, since a mean hides the days that go badly."""
+    print(
+        f"{'day':>3}{'idle, as a share of stock':>27}{'minutes a burst, less stock':>29}{'last result':>13}"
+    )
+    for day, (one, other) in enumerate(zip(ours, stock, strict=True)):
+        print(
+            f"{day:3}{one.idle_core_h / other.idle_core_h:27.2f}"
+            f"{(one.mean_burst_s - other.mean_burst_s) / 60:+29.1f}"
+            f"{(one.last_result_s - other.last_result_s) / 60:+13.1f}"
+        )
+
+
+def mean_of(days):
+    return Outcome(*map(statistics.mean, zip(*days, strict=True)))
 
 
 def main(days):
+    outcomes = {name: [simulate(rule, seed) for seed in range(days)] for name, rule in RULES.items()}
     print(
         f"Means of {days} days\n{'':36}{'idle core-hours':>16}{'minutes a burst':>17}{'last result, h':>16}"
     )
-    for name, rule in RULES.items():
-        idle, burst_s, last_s = mean_of(rule, days)
+    for name, each in outcomes.items():
+        idle, burst_s, last_s = mean_of(each)
         print(f"{name:36}{idle:16.0f}{burst_s / 60:17.1f}{last_s / 3600:16.2f}")
+    compare(outcomes["Workyard"], outcomes["stock, defaults"])
 
 
 if __name__ == "__main__":

@@ -153,3 +153,10 @@ def test_once_its_jobs_are_queued_a_plan_has_nothing_to_add_or_cancel(wants, cor
     rooms = [queued(str(n), job.size, left_s=math.inf) for n, job in enumerate(first.submit.elements())]
     second = plan(wants, rooms, **settings)
     assert (second.submit, second.surplus) == ({}, [])
+
+
+def test_tasks_that_will_start_before_a_new_job_could_get_none():
+    planner, want = Planner(read_settings("slurm"), Site()), Want(ONE, 16, running=40, run_s=600)
+    assert sizes(planner.plan([want], [], queue_delay_s=180, clear_within_s=360)) == {Size(4): 1}
+    # The running tasks have turned out longer than they were taken for.
+    assert sizes(planner.plan([want], [], queue_delay_s=180, clear_within_s=0)) == {Size(4): 4}

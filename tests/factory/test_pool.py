@@ -227,10 +227,13 @@ def test_tasks_taken_for_short_get_more_workers_when_they_turn_out_long():
 
 def test_bursty_days_cost_half_the_idle_hours_of_the_stock_rule_and_bursts_end_no_later():
     ours, stock = (
-        factory_day.mean_of(rule, 3) for rule in (factory_day.workyard_rule, factory_day.stock_rule)
+        factory_day.mean_of(factory_day.simulate(rule, seed) for seed in range(3))
+        for rule in (factory_day.workyard_rule, factory_day.stock_rule)
     )
     assert ours.idle_core_h <= stock.idle_core_h / 2
     assert ours.mean_burst_s <= stock.mean_burst_s
+    # Stock's idle workers spare a small last burst one wait in the queue, of about 3 minutes.
+    assert ours.last_result_s <= stock.last_result_s + 180
 
 
 def test_blocked_hosts_reach_the_back_end_until_they_are_unblocked():

@@ -41,9 +41,13 @@ class Want:
     def __str__(self) -> str:
         return f"{count(self.waiting, 'task')}{f' of {self.category}' if self.category else ''} ({self.size})"
 
-    def slots(self, clear_within_s: float) -> int:
-        if self.run_s is None or self.run_s >= clear_within_s:
+    def slots(self, clear_within_s: float, queue_delay_s: float) -> int:
+        if self.run_s is None or not clear_within_s:
             return self.waiting
+        if self.run_s >= clear_within_s:
+            # Some will start where others end, before a new job could.
+            soon = self.running * min(queue_delay_s, clear_within_s / 2) / self.run_s
+            return max(0, self.waiting - int(soon))
         enough = max(1, math.ceil(self.waiting * self.run_s / clear_within_s))
         return min(self.waiting, max(0, enough - self.running))
 
@@ -120,7 +124,7 @@ class Planner:
         )
         for want in hardest_first:
             open_rooms = [room for room in open_rooms if room.free is None or room.free.cores >= least_cores]
-            slots = self._pack(want, want.slots(clear_within_s), open_rooms, used)
+            slots = self._pack(want, want.slots(clear_within_s, queue_delay_s), open_rooms, used)
             if slots and (reason := self._why_unfit(want)):
                 plan.unfit[want] = reason
                 continue
