@@ -87,15 +87,14 @@ class Slurm:
         self.conf = conf
 
     def run(self, *command):
-        return output(*command, env={**os.environ, "SLURM_CONF": str(self.conf)})
+        return output(*command, env={"PATH": os.environ["PATH"], "SLURM_CONF": str(self.conf)})
 
     def jobs(self, fields="%i"):
         return self.run("squeue", "--noheader", "--array", f"--format={fields}").splitlines()
 
     def clear(self):
         self.run("scancel", f"--user={os.getuid()}")
-        # A job that is cancelled just as it starts can stay listed for over a minute.
-        until(lambda: not self.jobs(), timeout_s=200)
+        until(lambda: not self.jobs())
 
 
 _slurm = []

@@ -196,12 +196,10 @@ def test_slurm_refusal_carries_its_own_words(slurm, backend):
 def test_slurm_jobs_do_not_inherit_the_grant_of_the_job_that_submits_them(slurm, backend, monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "77")
     monkeypatch.setenv("SQUEUE_STATES", "FAILED")
-    system = backend("slurm", setup=["echo memory=$SLURM_MEM_PER_NODE.; exit"])
+    system = backend("slurm", setup=["echo memory=$SLURM_MEM_PER_NODE.; sleep 300"])
     [job] = system.submit(SMALL, 1, LAUNCH)
     assert until(lambda: system.log(job)) == "memory=."
-    until(lambda: not system.query())
-    system = backend("slurm", partition="closed")
-    assert system.submit(SMALL, 1, LAUNCH) == list(system.query())
+    assert job in system.query()
 
 
 def test_the_worker_is_told_the_time_that_is_left_after_set_up(slurm, backend, recorder):

@@ -16,6 +16,7 @@ from tests.factory.clusters import output
 from tests.harness import need, until
 from workyard.catalog import registry
 from workyard.client.connection import Connection
+from workyard.factory.bundle import build_worker
 from workyard.model.errors import WorkyardError
 from workyard.model.status import Snapshot
 from workyard.protocol.requests import GetStatus
@@ -90,6 +91,17 @@ def test_a_job_that_reaches_its_time_limit_is_replaced(slurm):
         Path("go").touch()
         assert task.result().exit_code == 0
         assert status(yard.name).pool.lost == 0
+
+
+def test_lsf_s_signal_for_the_end_of_a_job_is_an_eviction_and_no_loss():
+    with workyard.Executor(factory=workyard.Factory("local", cores=1, max_workers=1)) as yard:
+        task = yard.command(wait_for("go"))
+        until(lambda: starts("go"))
+        os.kill(int(status(yard.name).workers[0].offer.worker.split("-")[-2]), signal.SIGUSR2)
+        until(lambda: starts("go") == 2)
+        Path("go").touch()
+        assert task.result().exit_code == 0
+        assert ((pool := status(yard.name).pool).evicted, pool.lost) == (1, 0)
 
 
 def test_a_restarted_factory_adopts_its_jobs_and_cancels_no_others(slurm, processes):
@@ -210,6 +222,15 @@ def test_a_worker_that_cannot_reach_the_manager_says_where_it_tried():
         pytest.raises(WorkyardError, match=r"no manager answered \(127\.0\.0\.9"),
     ):
         yard.command("true").result()
+
+
+def test_functions_run_in_the_python_of_a_packed_environment(tmp_path):
+    """The archive in the one-file worker is a whole Python that works wherever it is unpacked."""
+    archive = build_worker(tmp_path).read_bytes().partition(b"\n# The archive follows.\n")[2]
+    Path("env.tar.gz").write_bytes(archive)
+    with workyard.Executor(factory=workyard.Factory("local", environment="env.tar.gz", cores=1)) as yard:
+        assert "/environment-" in yard.submit(eval, "__import__('ssl').__file__").result()
+        assert "/environment-" in yard.command("command -v python").result().stdout
 
 
 def test_a_node_with_no_python_and_no_home_gets_the_one_file_worker(slurm, tmp_path, capfd):
