@@ -32,6 +32,8 @@ def test_an_old_file_is_not_taken_for_an_output_and_an_empty_one_can_be_refused(
     write(rule("old", command="true"), rule("empty", command="touch empty # comment"), rule("full"))
     said = flow("-z", status=1).stderr
     assert "without writing 'old'" in said and "empty is empty" in said and "1 ran, 2 failed" in said
+    flow("--clean")
+    assert Path(".workyard-replaced/old").read_text() == "from before"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

@@ -35,7 +35,7 @@ def test_a_file_added_to_an_output_directory_outlives_a_rerun_and_a_clean(flags)
     write(rule("out", command="mkdir out out/deep && touch out/deep/result"))
     flow(*flags)
     flow("--fresh", *flags)
-    assert found("out*") == ["out"]
+    assert found("*replaced*") == []
     Path("out/deep/notes").touch()
     assert "That one is now" in flow(*flags).stderr
     assert len(found("notes")) == 1 and found("result") == ["out/deep/result"]
@@ -94,7 +94,7 @@ def test_an_output_inside_a_source_directory_does_not_change_it():
     write(rule("data/index", "data", command="ls data > data/index"))
     flow()
     flow()
-    assert ran() == ["data/index"]
+    assert ran() == ["data/index"] and found("*replaced*") == []
     Path("data/b").touch()
     flow()
     assert ran() == ["data/index"]

@@ -101,6 +101,8 @@ class Engine:
     def _begin(self, session: Session) -> None:
         self._session, options = session, self._options
         note_directories(self._graph, options, self._pickup.begun)
+        names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]
+        remains.rescue_strangers(names, self._made, self._pickup.begun)
         if options.as_stock:
             total = len(self._graph.rules)
             self._report.log = stock_log.LogWriter(options.log_path, total, append=self._pickup.from_stock)

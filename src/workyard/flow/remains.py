@@ -3,18 +3,38 @@
 import contextlib
 import json
 import os
+import secrets
 import shutil
+from collections.abc import Container
 
 from workyard.flow.outputs import remove
 from workyard.flow.rules import Rule
 from workyard.journal.made import Made, is_directory
+from workyard.model.errors import say
 from workyard.model.result import Detail
+from workyard.model.units import count
 
 FAILED_PREFIX = "makeflow.failed."
+_REPLACED = ".workyard-replaced"
 
 
 def absolute(name: str) -> bytes:
     return os.path.join(os.getcwdb(), os.fsencode(name))
+
+
+def rescue_strangers(names: list[bytes], made: Made, stocks: Container[str]) -> None:
+    """A file that is there when it is first listed as an output may be the user's only copy."""
+    new, moved = made.newly_listed(names), []
+    for name in (os.fsdecode(name) for name in new if os.access(name, os.F_OK)):
+        if os.path.isfile(name) and name not in stocks:
+            parent, base = os.path.split(name)
+            os.makedirs(os.path.join(parent, _REPLACED), exist_ok=True)
+            target = os.path.join(parent, _REPLACED, base)
+            moved.append(f"{target}.{secrets.token_hex(3)}" if os.path.lexists(target) else target)
+            os.rename(name, moved[-1])
+    made.note_listed(new)
+    if moved:
+        say(f"set aside {count(len(moved), 'file')} that this workflow will make anew, such as {moved[0]}")
 
 
 def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], made: Made) -> str:

@@ -61,6 +61,7 @@ class Made:
     def __init__(self, directory: bytes) -> None:
         self._directory = directory
         self._running = os.path.join(directory, b"running")
+        self._listed = os.path.join(directory, b"outputs")
 
     def open_run(self, outputs: Iterable[bytes], doubtful: Container[bytes] = ()) -> None:
         """Take directories that have no note for the user's, unless a run may have left them so."""
@@ -76,6 +77,17 @@ class Made:
                 self._save(path, _Note(set(), is_open=was_killed or path in doubtful))
         with open(self._running, "wb"):
             pass
+
+    def newly_listed(self, names: list[bytes]) -> list[bytes]:
+        """Those outputs that no earlier run was told of by `note_listed`."""
+        with open(self._listed, "ab+") as file:
+            file.seek(0)
+            known = set(file.read().split(b"\0"))
+        return [name for name in names if name not in known]
+
+    def note_listed(self, names: list[bytes]) -> None:
+        with open(self._listed, "ab") as file:
+            file.write(b"\0".join([b"", *names]))
 
     def close_run(self) -> None:
         with contextlib.suppress(FileNotFoundError):
