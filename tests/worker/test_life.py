@@ -166,6 +166,12 @@ def test_a_worker_without_a_key_says_so_and_makes_none():
     assert not keys.has_secret()
 
 
+def test_a_worker_without_a_key_does_not_guess_that_the_manager_is_stock(bare_rig, monkeypatch, tmp_path):
+    monkeypatch.setenv("WORKYARD_HOME", str(tmp_path / "other"))
+    ran = workyard("worker", f"127.0.0.1:{bare_rig.port}", "--idle-timeout", "1")
+    assert ran.returncode == 2 and "--ticket" in ran.stderr and "stock" not in ran.stderr
+
+
 def test_a_wrong_key_is_one_clear_message(bare_rig, monkeypatch, tmp_path):
     monkeypatch.setenv("WORKYARD_HOME", str(tmp_path / "other"))
     keys.secret()

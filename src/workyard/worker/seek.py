@@ -156,9 +156,9 @@ class Seeker:
     async def _try_stock(self, manager: Found, native_error: WorkyardError | None) -> WorkyardError | None:
         """None once it has been served."""
         if not self._serves_stock:
-            what = (
-                f"{manager.name!r} is" if manager.name else f"{native_error or 'no key'}; it may be down, or"
-            )
+            if manager.native and not self._credentials:
+                return Unreachable(f"cannot call port {manager.port} without a key")
+            what = f"{manager.name!r} is" if manager.name else f"{native_error}; it may be down, or"
             advice = f"{what} a stock Work Queue manager. To serve one, give a password file or --insecure"
             return native_error if isinstance(native_error, WrongKey) else Unreachable(advice)
         if not self._worker.engine.is_empty():
