@@ -36,6 +36,11 @@ def yard(stock_worker, password_file):
         yield yard
 
 
+def test_the_directory_of_an_output_is_there_to_write_in(yard):
+    yard.command("echo 1 > 'out/a b/a.txt'", outputs=["out/a b/a.txt"]).result(60)
+    assert Path("out/a b/a.txt").read_text() == "1\n"
+
+
 @pytest.mark.parametrize("tls", [False, True])
 @pytest.mark.parametrize("password", [None, PASSWORD])
 def test_files_make_the_round_trip(stock_worker, password_file, password, tls):

@@ -42,6 +42,9 @@ def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes
         parent = b"mkdir -p ./%s && " % quote(os.path.dirname(name)) if b"/" in name else b""
         steps.append(b"%scp -RpT %s ./%s || exit 126" % (parent, source, quote(name)))
     strict, outputs = is_strict(spec, task), (task.extra and task.extra.outputs) or ()
+    parents = {os.path.dirname(output.name) for output in outputs if output.staged} - {b""}
+    if spec.place is Place.AUTO:
+        steps += [b"mkdir -p ./%s || exit 126" % quote(parent) for parent in sorted(parents)]
     tests = [b"[ -e ./%s ]" % quote(output.name) for output in outputs if output.staged]
     if not strict and not tests:
         return b"\n".join([*steps, b"wy_run"])
