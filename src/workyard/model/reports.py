@@ -63,6 +63,15 @@ def refuse_leftovers(result: Result, files: list[bytes], staged: Container[bytes
         )
 
 
+def refuse_strays(result: Result, files: list[bytes]) -> None:
+    fail(
+        result,
+        Outcome.LEFTOVERS,
+        f"left files that would have been thrown away: {show_names(files)}",
+        "It ran in a private directory. Write them inside it, and declare them as outputs.",
+    )
+
+
 def over_limit(noun: str, peak_mb: float, limit_mb: float) -> tuple[str, str]:
     """A summary that like failures share, and the evidence."""
     return f"went over its {show_size(limit_mb)} of {noun}", f"its measured peak was {show_size(peak_mb)}"

@@ -1,5 +1,6 @@
 """A slot's private directory: inputs in, outputs out. It is made once, and reused while it stays clean."""
 
+import contextlib
 import os
 import stat
 
@@ -11,6 +12,7 @@ from workyard.model.reports import (
     fail,
     over_limit,
     refuse_leftovers,
+    refuse_strays,
     report_missing,
     show_names,
     usage_of,
@@ -24,6 +26,7 @@ from workyard.worker.slot.outbox import Outbox
 from workyard.worker.workspace import Workspace
 
 _TICK_S = 2
+_NAME = b"sandbox"
 _TEMP = b".workyard-tmp"
 """Work Queue's TMPDIR, which lies inside the sandbox."""
 
@@ -34,7 +37,7 @@ def sandbox_path(workspace: Workspace, directory: bytes, spec: Spec, task: int) 
 
 
 def resting_path(directory: bytes) -> bytes:
-    return directory + b"/sandbox"
+    return directory + b"/fence/above/" + _NAME
 
 
 def _mark(status: os.stat_result) -> tuple[int, int]:
@@ -44,10 +47,11 @@ def _mark(status: os.stat_result) -> tuple[int, int]:
 class Sandbox:
     def __init__(self, workspace: Workspace, directory: bytes, outbox: Outbox) -> None:
         self.path = self._rest = resting_path(directory)
+        self._above = os.path.dirname(self._rest)
         self.variables: dict[bytes, bytes] = {}
         self._workspace, self._directory, self._outbox = workspace, directory, outbox
         self._made_for_work_queue: bool | None = None
-        self._clean = True
+        self._clean, self._spoiled = True, False
         self._staged: dict[bytes, tuple[int, int]] = {}
 
     def open(self, spec: Spec, task: Task, era: int) -> None:
@@ -56,7 +60,9 @@ class Sandbox:
             self._remove()
         self._clean = False
         if self._made_for_work_queue is None:
-            os.mkdir(self._rest)
+            os.makedirs(self._rest)
+            # What goes to `..` is found afterwards. What goes to `../..` is refused.
+            os.chmod(os.path.dirname(self._above), 0o500)
             self._made_for_work_queue, self.variables = spec.work_queue, {}
             if spec.work_queue:
                 os.mkdir(self._rest + b"/" + _TEMP)
@@ -75,14 +81,17 @@ class Sandbox:
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
         outputs = task.extra.outputs if task.extra else None
-        if not outputs and self._is_empty():
-            self._clean = True
+        strays = [] if spec.work_queue else self._strays()
+        if not outputs and not strays and self._is_empty():
+            self._clean = not self._spoiled
             return
         held = [(name, status) for name, status in disk.listing(self.path) if name != _TEMP]
         used_mb = usage_of(result).disk_mb = sum(status.st_blocks for _, status in held) * 512 / MB
         files = [name for name, status in held if not stat.S_ISDIR(status.st_mode)]
         if 0 < limit_mb < used_mb and result.outcome is not Outcome.MEMORY:
             fail(result, Outcome.DISK, *over_limit("disk", used_mb, limit_mb))
+        if strays and result.outcome is Outcome.SUCCESS and spec.place is Place.AUTO and outputs != []:
+            refuse_strays(result, strays)
         if outputs:
             self._send(spec, outputs, result, files)
         elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
@@ -102,13 +111,26 @@ class Sandbox:
         # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
         if not self._clean:
             temp = _TEMP if self._made_for_work_queue else b""
-            if not disk.empty(self._rest, temp) or (temp and not disk.empty(self._rest + b"/" + temp)):
+            emptied = disk.empty(self._rest, temp) and (not temp or disk.empty(self._rest + b"/" + temp))
+            if self._spoiled or not emptied:
                 self._remove()
-            self._clean = True
+            self._clean, self._spoiled = True, False
 
     def _remove(self) -> None:
-        disk.remove(self._rest)
+        disk.remove(os.path.dirname(self._above))
         self._made_for_work_queue = None
+
+    def _strays(self) -> list[bytes]:
+        """The files that the task wrote beside its directory."""
+        with contextlib.suppress(OSError):
+            if os.listdir(self._above) == [_NAME]:
+                return []
+        self._spoiled = True
+        return [
+            b"../" + name
+            for name, status in disk.listing(self._above)
+            if name.partition(b"/")[0] != _NAME and not stat.S_ISDIR(status.st_mode)
+        ]
 
     def _take_name(self, path: bytes) -> None:
         try:
