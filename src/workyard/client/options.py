@@ -76,11 +76,22 @@ def _environment(value: Any, what: str) -> dict[bytes, bytes | None]:
     return dict(sorted(variables.items()))
 
 
+def url_name(text: str) -> str | None:
+    """The name that a URL's file goes by. None if it is no URL."""
+    if not _URL.match(text):
+        return None
+    from urllib.parse import unquote
+
+    return os.path.basename(unquote(re.split("[?#]", text)[0]).rstrip("/"))
+
+
 def _files(value: Any, what: str) -> dict[bytes, Any]:
     """From each name in the sandbox to what the user gave for it. A bare path keeps its name."""
     pairs = value.items() if isinstance(value, Mapping) else [(None, each) for each in _several(value)]
     files: dict[bytes, Any] = {}
     for given, source in pairs:
+        if given is None and what == "inputs" and isinstance(source, str):
+            given = url_name(source)
         name = os.path.normpath(os_text(source if given is None else given, f"a name in {what}"))
         if given is None and not is_confined(name):
             name = os.path.basename(name)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from workyard.client.options import url_name
 from workyard.model.errors import BadInput
 from workyard.runner.fields import Fields, Row, Value
 
@@ -50,7 +51,9 @@ def _named(files: list[_File], row: Row, number: int) -> dict[str, str]:
     for name, path in files:
         given = os.fsdecode(path(row, number))
         inside = os.fsdecode(name(row, number)) if name else given
-        if not name and (os.path.normpath(given).startswith(("/", "../")) or "://" in given):
+        if not name and (from_url := url_name(given)):
+            inside = from_url
+        elif not name and os.path.normpath(given).startswith(("/", "../")):
             inside = os.path.basename(given.rstrip("/"))
         if named.setdefault(inside, given) != given:
             raise BadInput(f"task {number} has two files named {inside!r}", hint="give each as NAME=PATH")

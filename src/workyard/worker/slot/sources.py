@@ -5,7 +5,9 @@ import http.client
 import os
 import shlex
 import shutil
+import string
 import subprocess
+import urllib.parse
 import urllib.request
 
 from workyard.model.errors import WorkyardError
@@ -34,7 +36,8 @@ def obtain(file: Input, entry: bytes, scratch: bytes) -> bytes:
 
 def _download(url: str, path: bytes) -> None:
     try:
-        with urllib.request.urlopen(url, timeout=_SILENCE_S) as response, open(path, "wb") as file:
+        quoted = urllib.parse.quote(os.fsencode(url), safe=string.punctuation)
+        with urllib.request.urlopen(quoted, timeout=_SILENCE_S) as response, open(path, "wb") as file:
             shutil.copyfileobj(response, file, 1 << 20)
             if getattr(response, "length", 0):
                 raise OSError("the transfer was cut short")
