@@ -1,8 +1,12 @@
 """A call sees the program's values as they were when it was submitted, whatever ran before it."""
 
 import functools
+import http.server
+import os
+import re
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy
@@ -88,6 +92,68 @@ def test_a_setting_that_the_program_changes_in_its_module_reaches_the_tasks(prog
     assert "config.ready has changed" in ended.stderr
 
 
+COMPUTED = """
+import os, pathlib
+BASE = 2 * 3
+ROOT = pathlib.Path("a")
+OPTIONS = dict(a=1)
+LATE = 1 + 1
+PID = os.getpid()
+PARAMETERS = {}
+class Model: pass
+MODEL = Model()
+def load(): PARAMETERS["k"] = 1
+def read(): return BASE, ROOT.name, OPTIONS, NEW, LATE, PID == os.getpid()
+"""
+
+
+def test_a_computed_setting_travels_or_is_named(program):
+    Path("config.py").write_text(COMPUTED)
+    Path("flags.py").write_text("N = int('1')\ndef read(): return N")
+    ended = program("""
+        import config as c, flags, workyard
+        from config import OPTIONS
+        c.BASE, c.NEW, OPTIONS["a"] = 7, [1], 2
+        c.ROOT /= "b"
+        c.MODEL.size = 3
+        c.load()
+        setattr(flags, "N", 4)
+        with workyard.Executor(local_cores=1) as yard:
+            for _ in range(3):
+                assert yard.submit(c.read).result() == (7, "b", {"a": 2}, [1], 2, True)
+            exec("c.LATE = 9")
+            assert yard.submit(c.read).result()[4] == 9
+            assert yard.submit(flags.read).result() == 4
+    """)
+    assert sorted(re.findall(r"config\.(\w+) .* will not see", ended.stderr)) == ["MODEL", "PARAMETERS"]
+
+
+@pytest.mark.parametrize(("edit", "no_cache"), [("1 + 1", ""), ("return K", "1")])
+def test_a_module_edited_since_its_import_is_refused_until_it_is_reloaded(program, edit, no_cache):
+    Path("lab.py").write_text(text := "K = 1 + 1\ndef f(): return K\n")
+    edited = text.replace(edit, f"{edit} * 5")
+    source = f"""
+        import importlib, lab, pytest, workyard
+        with open("lab.py", "w") as file:
+            file.write({edited!r})
+        with workyard.Executor(local_cores=1) as yard:
+            for _ in range(2):
+                with pytest.raises(workyard.BadInput, match="lab.py has been edited since it was imported"):
+                    yard.submit(lab.f)
+            importlib.reload(lab)
+            assert yard.submit(lab.f).result() == lab.f() != 2
+    """
+    program(source, env=os.environ | {"PYTHONDONTWRITEBYTECODE": no_cache})
+
+
+@pytest.mark.parametrize("files", [{"inputs": {"in": b""}}, {"outputs": ["out"]}])
+def test_a_write_above_the_private_directory_is_not_dropped_in_silence(yard, files):
+    with pytest.raises(workyard.TaskFailed, match=r"thrown away: '\.\./d/b', '\.\./stdout'"):
+        yard.command("mkdir ../d; touch out ../stdout ../d/b", **files).result(60)
+    yard.command("touch ../scratch", outputs={}).result(60)
+    assert {yard.command("ls ..", inputs={"in": b""}).result(60).stdout for _ in range(4)} == {"sandbox\n"}
+
+
 def test_a_private_executor_fails_a_task_that_its_worker_can_never_take(yard):
     large = yard.options(cores=9999)
     first = large.submit(abs, -1)
@@ -115,23 +181,51 @@ def test_the_directory_of_an_output_is_there_to_write_in(yard):
     assert Path("out/deep/n.txt").read_text() + Path("d/n.txt").read_text() == "1\n2\n"
 
 
+def test_a_url_in_a_list_goes_by_its_file_name(yard):
+    Path("a b").write_text("1")
+    Path("é").write_text("2")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=os.getcwd())
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        urls = [f"http://127.0.0.1:{server.server_port}/{name}" for name in ("a%20b?x=1/2", "é")]
+        job = yard.command("cat 'a b' é", inputs=urls)
+        job.exception(60)
+        server.shutdown()
+    assert job.result().stdout == "12"
+
+
 def test_own_modules_and_files_reach_a_worker_that_cannot_see_them(program):
     hide = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     need(shutil.which(hide[0]) and not subprocess.run([*hide, "true"]).returncode, "user namespaces")
     Path("project/lab").mkdir(parents=True)
     Path("project/lab/__init__.py").write_text("def scale(n):\n from . import late\n return n * late.K")
     Path("project/lab/late.py").write_text("K = 3")
+    for name in ("space/deep/a", "lab/plain/b", "plugins/c", "named", "by_path"):
+        (path := Path(f"project/{name}.py")).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"def name(): return {path.stem!r}")
     Path("project/in").write_text("b\na\n")
     program(f"""
         import os, subprocess, sys, workyard
         os.chdir("project"); sys.path.insert(0, os.getcwd())
-        import lab
+        import importlib.util, lab
+        def lazily():
+            from space.deep import a
+            from lab.plain import b
+            return a.name() + b.name()
+        spec = importlib.util.spec_from_file_location("other", "by_path.py")
+        other = sys.modules["other"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(other)
         line = 'mount -t tmpfs none project && exec "$0" -m workyard worker blind'
         worker = subprocess.Popen([*{hide}, line, sys.executable], cwd="..")
         try:
             with workyard.Executor(name="blind", bind="127.0.0.1") as yard:
                 assert yard.submit(os.path.exists, lab.__file__).result(60) is False
                 assert yard.submit(lab.scale, 2).result(60) == 6
+                assert yard.submit(lazily).result(60) == "ab"
+                assert yard.submit(other.name).result(60) == "by_path"
+                assert yard.submit(lambda n: importlib.import_module(n).name(), "named").result(60) == "named"
+                plugin = yard.submit(lambda n: importlib.import_module("plugins." + n).name(), "c")
+                assert plugin.result(60) == "c"
                 assert yard.command("touch result").exception(60).cause == "leftovers"
                 yard.command("sort in > out", inputs=["in"], outputs=["out"]).result(60)
         finally:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from workyard.client.guard import Guard
-from workyard.client.own_modules import OwnModules
+from workyard.client.own_modules import ANY_MODULE, OwnModules
 from workyard.model.data import Blob, Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Spec
@@ -109,6 +109,9 @@ def _imported_in(code: types.CodeType) -> set[str]:
     names = {
         step.argval.partition(".")[0] for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"
     }
+    if not {"import_module", "__import__"}.isdisjoint(code.co_names):
+        words = (text.partition(".")[0] for text in code.co_consts if isinstance(text, str))
+        names |= {ANY_MODULE, *filter(str.isidentifier, words)}
     return names.union(
         *(_imported_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
     ) - {""}
