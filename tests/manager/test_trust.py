@@ -42,11 +42,11 @@ def answer_to(data, context=None):
     with (
         socket.create_connection(address(), timeout=60) as plain,
         contextlib.suppress(ConnectionError, ssl.SSLError),
+        context.wrap_socket(plain, server_hostname=keys.MANAGER_HOST) if context else plain as link,
     ):
-        with context.wrap_socket(plain, server_hostname=keys.MANAGER_HOST) if context else plain as link:
-            link.sendall(data)
-            while chunk := link.recv(65536):
-                received += chunk
+        link.sendall(data)
+        while chunk := link.recv(65536):
+            received += chunk
     return received
 
 
