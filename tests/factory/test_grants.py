@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import workyard
-from tests.factory.clusters import program
+from tests.factory.clusters import output, program
 
 WORKER = [sys.executable, "-m", "workyard", "worker", "grant"]
 
@@ -18,7 +18,7 @@ def offer_of(yard):
 def test_a_worker_in_a_slurm_job_offers_only_the_job(slurm):
     with workyard.Executor(name="grant", bind="127.0.0.1") as yard:
         size = ["--cpus-per-task=1", "--mem=700", "--gres=gpu:1", "--time=10"]
-        assert slurm.run("sbatch", *size, f"--wrap=exec {shlex.join(WORKER)}")
+        assert output("sbatch", *size, f"--wrap=exec {shlex.join(WORKER)}")
         offer = offer_of(yard)
         assert (offer.cores, offer.memory_mb, offer.gpus) == (1, 630, 1)
 
