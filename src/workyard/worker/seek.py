@@ -68,7 +68,13 @@ class Seeker:
                 self._worker.say(f"the manager has been away for {show_duration(KEEP_S)}; dropping {held}")
                 self.link.end_run()
             # The jitter keeps a crowd of workers from arriving together.
-            await asyncio.sleep(random.uniform(0, 0.1) if served else _PAUSE_S * random.uniform(0.5, 1.5))
+            await asyncio.sleep(random.uniform(0, 0.1) if served else self._pause_s() * random.uniform(0.5, 1.5))
+
+    def _pause_s(self) -> float:
+        """A manager is often started along with its worker, so at first the user's own list is read often."""
+        if self._catalogs or self._given:
+            return _PAUSE_S
+        return min(_PAUSE_S, max(_PAUSE_S / 20, (time.monotonic() - self._alone_since) / 10))
 
     def _use_ticket(self, source: str) -> None:
         from workyard.protocol.tickets import read_ticket
