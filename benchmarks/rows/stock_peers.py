@@ -6,7 +6,7 @@ Nothing is encrypted, which is stock's default.
 import os
 from contextlib import contextmanager
 
-from benchmarks import movers
+from benchmarks import cctools_movers
 from benchmarks.harness import SUBJECT, Row, background, expect, rate
 from benchmarks.rows import data
 from benchmarks.systems.cctools import worker_command
@@ -19,7 +19,7 @@ def stock_worker(trial):
         from workyard.compat import work_queue
     else:
         from ndcctools import work_queue
-    mover = movers.WorkQueue(work_queue, secure=False)
+    mover = cctools_movers.WorkQueue(work_queue, secure=False)
     with background(worker_command(trial, "work_queue_worker")):
         yield mover
 
