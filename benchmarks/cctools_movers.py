@@ -2,8 +2,6 @@
 
 from contextlib import contextmanager
 
-from ndcctools import taskvine, work_queue
-
 from benchmarks.harness import background
 from benchmarks.systems.cctools import PORT, Waiting, worker_command
 
@@ -41,6 +39,8 @@ class TaskVine(WorkQueue):
 
 @contextmanager
 def start(trial, secure):
+    from ndcctools import taskvine, work_queue
+
     if trial.system == "taskvine":
         mover, worker = TaskVine(taskvine, secure), worker_command(trial, "vine_worker")
         worker.insert(1, f"--transfer-port={PORT + 1}")

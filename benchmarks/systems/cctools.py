@@ -5,11 +5,11 @@ import os
 from benchmarks.systems import Cluster
 
 PORT = 9123
-os.environ["CATALOG_HOST"] = "127.0.0.1:9"
 
 
 class Waiting(Cluster):
     def __init__(self, manager):
+        os.environ["CATALOG_HOST"] = "127.0.0.1:9"
         self.manager = manager
 
     def enqueue(self, task):
