@@ -68,7 +68,9 @@ class Seeker:
                 self._worker.say(f"the manager has been away for {show_duration(KEEP_S)}; dropping {held}")
                 self.link.end_run()
             # The jitter keeps a crowd of workers from arriving together.
-            await asyncio.sleep(random.uniform(0, 0.1) if served else self._pause_s() * random.uniform(0.5, 1.5))
+            await asyncio.sleep(
+                random.uniform(0, 0.1) if served else self._pause_s() * random.uniform(0.5, 1.5)
+            )
 
     def _pause_s(self) -> float:
         """A manager is often started along with its worker, so at first the user's own list is read often."""
