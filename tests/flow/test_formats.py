@@ -188,7 +188,8 @@ def test_classic_commands_are_those_that_stock_runs(cctools, form):
     for text in texts:
         (rule,) = read("A=1\nA+=2\nCATEGORY=c\nA=3\nCATEGORY=d\nB=4\n" + form.replace("@", text)).rules
         run = subprocess.run([cctools / "bin/makeflow", "w.mf"], capture_output=True, text=True, timeout=60)
-        assert f"submitting job: {rule.command}\nsubmitted" in run.stdout
+        # The job's own output may come before or after the "submitted" line that follows.
+        assert f"submitting job: {rule.command}\n" in run.stdout
         Path("w.mf.makeflowlog").unlink()
 
 

@@ -202,9 +202,11 @@ class Session:
             else:
                 # The manager stays until `close`, since it holds the results that have not been read.
                 with self._lock:
-                    self.cancel(list(self.unfinished))
+                    unwanted = list(self.unfinished)
                     self.error = self.error or WorkyardError(str(error))
                 self._fail_all(Outcome.LOST)
+                # Only now, or the manager's "cancelled" could reach a future ahead of the reason.
+                self.post(messages.Cancel(unwanted))
 
     def close(self) -> None:
         """Cancel what is unfinished, and wait for a manager and worker started here to exit."""
