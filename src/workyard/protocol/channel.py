@@ -1,14 +1,14 @@
 """Messages over a stream: each is a four-byte length and that much MessagePack."""
 
-import asyncio
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
 
 from workyard.model.errors import ProtocolError, Unreachable
+from workyard.protocol.endpoint import Endpoint
 
 FRAME_LIMIT = 256 << 20
 _BATCH_BYTES = 4 << 20
@@ -41,22 +41,16 @@ def frames(wrap: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> l
     return [data]
 
 
-class Channel(asyncio.Protocol):
+class Channel(Endpoint):
     """One end of a connection. Read with `receive` at first, and hand over to `serve` for speed."""
 
     def __init__(self, expected: Any) -> None:
-        self.transport: asyncio.Transport
-        self.closed: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        """Resolves, to the error if there was one, when the connection has ended."""
+        super().__init__()
         self._decode = _decoder(expected)
         self._handle: Callable[[Any], None] | None = None
         self._pieces: deque[bytes] = deque()
         self._have = 0
         self._need = 4
-        self._readable = asyncio.Event()
-        self._writable = asyncio.Event()
-        self._writable.set()
-        self._error: Exception | None = None
 
     def send(self, message: object) -> None:
         self._write(frame(message))
@@ -68,18 +62,13 @@ class Channel(asyncio.Protocol):
             self._write(data)
         return len(pieces)
 
-    async def drain(self) -> None:
-        """Wait until the other end has caught up with what was sent, or has gone."""
-        await self._writable.wait()
-
     async def receive(self) -> Any:
         """The next message. Raises what ended the connection, or Unreachable."""
         arrived: list[Any] = []
         while not self._deliver(arrived.append, once=True):
             if self.closed.done():
                 raise self.closed.result() or Unreachable("the connection was closed")
-            self._readable.clear()
-            await self._readable.wait()
+            await self._arrival()
         return arrived[0]
 
     def serve(self, handle: Callable[[Any], None], expected: Any = None) -> None:
@@ -94,15 +83,9 @@ class Channel(asyncio.Protocol):
         self.transport.close()
 
     def abort(self, error: Exception | None = None) -> None:
-        self._error = self._error or error
         self._pieces.clear()
         self._have = 0
-        self.transport.abort()
-
-    @property
-    def peer(self) -> str:
-        address = self.transport.get_extra_info("peername")
-        return f"{address[0].removeprefix('::ffff:')}:{address[1]}" if isinstance(address, tuple) else "local"
+        super().abort(error)
 
     def _write(self, data: bytearray) -> None:
         if not self.transport.is_closing():
@@ -134,9 +117,6 @@ class Channel(asyncio.Protocol):
             self._pieces.append(bytes(view[start:]))
         return delivered
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
     def data_received(self, data: bytes) -> None:
         self._pieces.append(data)
         self._have += len(data)
@@ -146,15 +126,3 @@ class Channel(asyncio.Protocol):
             self.abort(ProtocolError("too much was sent before the greeting was answered"))
         else:
             self._readable.set()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if not self.closed.done():
-            self.closed.set_result(self._error or exc)
-        self._readable.set()
-        self._writable.set()
-
-    def pause_writing(self) -> None:
-        self._writable.clear()
-
-    def resume_writing(self) -> None:
-        self._writable.set()

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, Protocol, SupportsBytes, cast
 
 from workyard.model.errors import Unreachable
+from workyard.protocol.endpoint import Endpoint
 from workyard.protocol.wq import password as passwords
 from workyard.protocol.wq.lines import Decoder, Grammar, Message, Piece
 
@@ -23,13 +24,12 @@ class WithBody(Protocol):
     data: bytes | None
 
 
-class Stream(asyncio.Protocol, Generic[Message]):
+class Stream(Endpoint, Generic[Message]):
     """Reads by `grammar`. With a password, `authenticate` comes before anything else."""
 
     def __init__(self, grammar: Grammar[None], password: bytes | None = None, *, manager: bool = False):
-        self.transport: asyncio.Transport
+        super().__init__()
         self._loop = asyncio.get_running_loop()
-        self.closed: asyncio.Future[Exception | None] = self._loop.create_future()
         self.heard_at = time.monotonic()
         """When the peer last sent something, or took in more of a backlog."""
         self.bytes_sent = self.bytes_received = 0
@@ -37,14 +37,10 @@ class Stream(asyncio.Protocol, Generic[Message]):
         self._decoded: Iterator[Any] = self._decoder.feed(b"")
         self._arrived: deque[bytes] = deque()
         self._backlog = 0
-        self._readable = asyncio.Event()
-        self._writable = asyncio.Event()
-        self._writable.set()
         self._outbox: deque[bytes | Iterator[bytes]] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._files = 0
         self._closing = False
-        self._error: Exception | None = None
 
     async def authenticate(self) -> None:
         while (said := await self.receive()) is not _ADMITTED:
@@ -102,24 +98,11 @@ class Stream(asyncio.Protocol, Generic[Message]):
         self._post(b"")
         self._closing = True
 
-    def abort(self, error: Exception | None = None) -> None:
-        self._error = self._error or error
-        self.transport.abort()
-
-    @property
-    def peer(self) -> str:
-        return self.address("peername")
-
-    def address(self, which: str) -> str:
-        host, port, *_ = self.transport.get_extra_info(which) or ("unknown", 0)
-        return f"{host.removeprefix('::ffff:')}:{port}"
-
     async def _read(self) -> bytes:
         while not self._arrived:
             if self.closed.done():
                 raise Unreachable(str(self.closed.result() or "the connection was closed"))
-            self._readable.clear()
-            await self._readable.wait()
+            await self._arrival()
         data = self._arrived.popleft()
         self._backlog -= len(data)
         if self._backlog <= _BACKLOG_BYTES < self._backlog + len(data) and not self.transport.is_closing():
@@ -144,7 +127,7 @@ class Stream(asyncio.Protocol, Generic[Message]):
                     if not more:
                         outbox.popleft()
                         self._files -= 1
-                await self._writable.wait()
+                await self.drain()
                 if not self.transport.is_closing():
                     data = b"".join(ready)
                     self.bytes_sent += len(data)
@@ -157,9 +140,6 @@ class Stream(asyncio.Protocol, Generic[Message]):
             outbox.clear()
             self._writer = None
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
     def data_received(self, data: bytes) -> None:
         self.heard_at = time.monotonic()
         self.bytes_received += len(data)
@@ -169,18 +149,9 @@ class Stream(asyncio.Protocol, Generic[Message]):
             self.transport.pause_reading()
         self._readable.set()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        if not self.closed.done():
-            self.closed.set_result(self._error or exc)
-        self._readable.set()
-        self._writable.set()
-
-    def pause_writing(self) -> None:
-        self._writable.clear()
-
     def resume_writing(self) -> None:
         self.heard_at = time.monotonic()
-        self._writable.set()
+        super().resume_writing()
 
 
 def _after_password(grammar: Grammar[None], password: bytes | None, manager: bool) -> Grammar[None]:
