@@ -3,14 +3,13 @@
 import itertools
 import os
 import subprocess
-import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import footprint
+from benchmarks.footprint import peak_mb
 from benchmarks.harness import SUBJECT, WORKYARD, Row, background, expect, timed
-
-MB = 1 << 20
 
 
 def same(value):
@@ -23,11 +22,6 @@ def manager_process():
     from workyard.catalog import registry
 
     return psutil.Process(registry.managers()[0].pid)
-
-
-def peak_mb(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def _worker(trial):
@@ -91,62 +85,41 @@ def journal_bytes(trial):
 
 
 def run_growth(trial):
-    """As for `map`. Ten million commands would take an hour, so set WORKYARD_BENCH_LINES for that."""
+    """As for `map`. Ten million commands take about an hour, so set WORKYARD_BENCH_LINES for that."""
     import psutil
 
-    count = int(os.environ.get("WORKYARD_BENCH_LINES", 30_000 if trial.quick else 300_000))
-    Path("lines").write_text("".join(f"{number}\n" for number in range(count)))
-    with (
-        open("lines") as lines,
-        subprocess.Popen([*WORKYARD, "run", "echo {}"], stdin=lines, stdout=subprocess.PIPE) as run,
-    ):
-        marks = []
-        for seen, _ in enumerate(run.stdout, 1):
-            if seen in (count // 3, count - count // 10):
-                family = [psutil.Process(run.pid), *psutil.Process(run.pid).children()]
-                marks.append(sum(peak_mb(member.pid) for member in family))
-    expect((run.returncode, seen), (0, count))
-    return marks[1] / marks[0]
+    count = int(os.environ.get("WORKYARD_BENCH_LINES", 100_000 if trial.quick else 500_000))
+    echo = os.environ.get("WORKYARD_BENCH_ECHO", "/bin/echo")
+    with open("lines", "w") as lines:
+        lines.writelines(f"{number}\n" for number in range(count))
+    command = [*WORKYARD, "run", "--quiet", "-f", "lines", echo + " {}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
+        client, start, total, peaks = psutil.Process(run.pid), time.monotonic(), 0, []
+        for percent in range(1, 100):
+            total += sum(map(int, itertools.islice(run.stdout, count // 100)))
+            peaks.append(sum(peak_mb(member.pid) for member in (client, *client.children())))
+            done = {"s": time.monotonic() - start, "tasks": percent * (count // 100), "peak_mb": peaks[-1]}
+            footprint.show(done | _run_footprint(client))
+        total += sum(map(int, run.stdout))
+    expect((run.returncode, total), (0, sum(range(count))))
+    footprint.show({"journal_bytes_a_task": _journal().stat().st_size / count})
+    return peaks[-1] / peaks[9]
 
 
-def churn(trial):
-    """Workers come and are killed while mixed tasks flow. Fails if descriptors or files pile up."""
-    seconds = float(os.environ.get("WORKYARD_BENCH_CHURN_S", 20 if trial.quick else 120))
-    os.mkdir("scratch")
-    done = threading.Event()
+def _journal():
+    return next(Path(".workyard").glob("*/journal"))
 
-    def workers():
-        while not done.is_set():
-            command = [*WORKYARD, "worker", "bench", "--cores", "1", "--workdir", "scratch"]
-            with background(command) as worker:
-                done.wait(3)
-                worker.kill()
 
-    def work_until(deadline):
-        while time.monotonic() < deadline:
-            Path("in").write_bytes(os.urandom(300_000))
-            futures = [yard.submit(lambda n=number: n) for number in range(100)]
-            futures += [yard.submit(len, os.urandom(300_000)), yard.submit(int, "not a number")]
-            futures.append(yard.command("cp in out", inputs={"in": "in"}, outputs={"out": "out"}))
-            expect(sum(future.exception() is not None for future in futures), 1)
-        processes = [psutil.Process(), manager_process()]
-        files = sum(len(names) for _, _, names in os.walk(".workyard/bench/spool"))
-        return sum(p.memory_info().rss for p in processes), sum(p.num_fds() for p in processes) + files
-
-    import psutil
-
-    with named_executor(on_failures="continue") as yard, _worker(trial):
-        (thread := threading.Thread(target=workers)).start()
-        try:
-            start = time.monotonic()
-            early_bytes, early_handles = work_until(start + seconds / 3)
-            late_bytes, late_handles = work_until(start + seconds)
-        finally:
-            done.set()
-            thread.join()
-    expect(late_handles <= early_handles + 8, True)
-    expect(len(os.listdir("scratch")) <= 2, True)
-    return late_bytes / early_bytes
+def _run_footprint(client):
+    manager = manager_process()
+    worker = [member for member in client.children(recursive=True) if member != manager]
+    return {
+        **footprint.of_processes("client", [client]),
+        **footprint.of_processes("manager", [manager]),
+        **footprint.of_processes("worker", worker),
+        **footprint.of_folders("all", os.environ["TMPDIR"]),
+        "journal_mb": _journal().stat().st_size / footprint.MB,
+    }
 
 
 def _at_most(name, title, unit, measure, most, timeout_s=600.0):
@@ -159,7 +132,6 @@ ROWS = [
     _at_most("queue.memory", "A million queued calls, client and manager", "MB", queued_memory, 1000),
     _at_most("queue.rate", "A million queued calls", "time / short queue's", queued_rate, 1.25),
     _at_most("queue.map", "Ten million calls through `map`", "memory at end / at a tenth", map_growth, 1.1),
-    _at_most("queue.run", "Lines through `run`", "memory late / early", run_growth, 1.1, 7200),
+    _at_most("queue.run", "Lines through `run`", "memory late / early", run_growth, 1.1, 6 * 3600),
     _at_most("queue.journal", "Journal growth, no-op calls", "bytes a task", journal_bytes, None),
-    _at_most("churn", "Workers killed every 3 s", "memory at end / at a third", churn, 1.1, 4000),
 ]

@@ -126,3 +126,8 @@ class Channel(Endpoint):
             self.abort(ProtocolError("too much was sent before the greeting was answered"))
         else:
             self._readable.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # The handler usually refers back to this channel, which would keep the TLS buffers alive in a cycle.
+        self._handle = None
+        super().connection_lost(exc)

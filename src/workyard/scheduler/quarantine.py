@@ -206,6 +206,8 @@ def _review(state: State, standing: Standing) -> None:
             streak.review_at = state.now + min(max((state.now - streak.began_at) / 4, 0.05), HOLD_S / 4)
             if streak.held and state.now < streak.held_since + HOLD_S:
                 streak.review_at = min(streak.review_at, streak.held_since + HOLD_S)
+            if evidence.is_pool_forming(state, category):
+                streak.review_at = min(streak.review_at, state.pool.grew_at + evidence.FORMING_S)
             state.timers.at(streak.review_at, _remind, state, standing)
     else:
         let_go(state, standing)
