@@ -1,6 +1,7 @@
 """Appends records from a thread, so that a slow filesystem never stalls the manager's loop."""
 
 import asyncio
+import contextlib
 import os
 import queue
 import threading
@@ -10,17 +11,29 @@ from pathlib import Path
 from workyard.journal.format import encode
 from workyard.model.records import Record
 
+_SHORT_BYTES = 8192
+
 
 class Writer:
-    """`on_error` is called once if a write fails. Nothing is written, or reported as written, after that."""
+    """`on_error` is called once if a write fails. Nothing is written, or reported as written, after that.
 
-    def __init__(self, path: Path, on_error: Callable[[OSError], None]) -> None:
+    On a disk that cannot hang, `at_once` is offered each short write, and says whether it made it.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        on_error: Callable[[OSError], None],
+        at_once: Callable[[Callable[[], None]], bool] | None = None,
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
         self.size = os.fstat(self._descriptor).st_size
         """The file's size once everything appended so far is written."""
         self.failed = False
-        self._on_error = on_error
+        self._on_error, self._at_once = on_error, at_once
+        self._queued = self._done = 0
+        self._committed = self.size
         self._waiting: set[asyncio.Event] = set()
         self._pending: list[bytes] = []
         self._queue: queue.SimpleQueue[tuple[list[bytes], Callable[[], None] | None]] = queue.SimpleQueue()
@@ -33,9 +46,24 @@ class Writer:
 
     def commit(self, then: Callable[[], None] | None = None) -> None:
         """Write what was appended, and call `then` on the loop once a killed manager could not lose it."""
-        if self._pending or then:
+        if not (self._pending or then):
+            return
+        is_short, self._committed = self.size - self._committed < _SHORT_BYTES, self.size
+        may_skip_thread = is_short and self._done == self._queued and not self.failed
+        if may_skip_thread and self._at_once and self._at_once(self._write_now) and not self._pending:
+            if then:
+                self._loop.call_soon(then)
+        else:
+            self._queued += 1
             self._queue.put((self._pending, then))
             self._pending = []
+
+    def _write_now(self) -> None:
+        """What cannot be written is left for the thread, which reports the error."""
+        data = b"".join(self._pending)
+        with contextlib.suppress(OSError):
+            rest = data[os.write(self._descriptor, data) :]
+            self._pending = [rest] if rest else []
 
     async def written(self) -> None:
         """Wait until what was appended is written, or has failed to be."""
@@ -79,3 +107,4 @@ class Writer:
             for _, then in commits:
                 if then:
                     self._loop.call_soon_threadsafe(then)
+            self._done += len(commits)

@@ -9,7 +9,7 @@ from workyard.manager import destinations
 from workyard.manager.delivery import Delivery, Fetch, blobs_to_fetch
 from workyard.manager.dispatch import has_files
 from workyard.manager.link import WorkerLink
-from workyard.model.data import Stamp
+from workyard.model.data import Kind, Stamp
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result
 from workyard.model.units import show_path
@@ -51,7 +51,9 @@ class Collector:
                     self._manager.spawn(self._deliver_large(link, delivery))
                 else:
                     small.append(delivery)
-            if small:
+            if small and not (
+                self._is_slight(small) and self._manager.disk.attempt(lambda: self._deliver_now(link, small))
+            ):
                 self._manager.spawn(self._deliver_small(link, small))
         if results:
             self._accept(link, results, now)
@@ -82,9 +84,19 @@ class Collector:
         )
         return delivery
 
+    def _is_slight(self, deliveries: list[Delivery]) -> bool:
+        lone_files = all(e.kind is Kind.FILE and not e.path for one in deliveries for e in one.entries)
+        return lone_files and self._manager.disk.has_all_of(one.task for one in deliveries)
+
+    def _deliver_now(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
+        self._follow_up(link, deliveries, [self._store(delivery) for delivery in deliveries])
+
     async def _deliver_small(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
         """All that came in the message, so one trip to a thread does for them all."""
         done = await self._manager.on_thread(lambda: [self._store(delivery) for delivery in deliveries])
+        self._follow_up(link, deliveries, done)
+
+    def _follow_up(self, link: WorkerLink, deliveries: list[Delivery], done: list[bool]) -> None:
         self._settle(link, [delivery for delivery, stored in zip(deliveries, done, strict=True) if stored])
         for delivery, stored in zip(deliveries, done, strict=True):
             if not stored:

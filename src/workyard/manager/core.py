@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import time
 import traceback
 from collections import deque
@@ -15,6 +16,7 @@ from workyard.manager.clients import Clients
 from workyard.manager.collect import Collector
 from workyard.manager.dispatch import Dispatcher
 from workyard.manager.door import Door
+from workyard.manager.local_disk import LocalDisk
 from workyard.manager.monitor import Monitor
 from workyard.manager.orphans import Orphans
 from workyard.manager.takeover import TakenRun
@@ -50,7 +52,11 @@ class Manager:
         self._alarm_at = float("inf")
         self._background: set[asyncio.Task[None]] = set()
 
-        self.journal = Writer(run.directory.journal, self._on_disk_error) if run.info.directory else None
+        self.disk = LocalDisk()
+        self.journal: Writer | None = None
+        if run.info.directory:
+            at_once = self.disk.attempt if self.disk.holds(os.fsencode(run.directory.path)) else None
+            self.journal = Writer(run.directory.journal, self._on_disk_error, at_once)
         self.scheduler = Scheduler(settings.policy, name=settings.name, silence_s=settings.silence_s)
         self.clients = Clients(self, run.ledger.sessions)
         self.workers = Workers(self)

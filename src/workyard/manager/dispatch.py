@@ -67,6 +67,7 @@ class Dispatcher:
         self._threads = Threads(4)
 
     def dispatch(self, assignments: list[Assignment], now: float) -> None:
+        disk = self._manager.disk
         for assignment in assignments:
             if self._manager.temporaries.known:
                 self._manager.temporaries.check(assignment)
@@ -75,7 +76,11 @@ class Dispatcher:
                 tasks = [task for task in tasks if not has_files(task)]
                 for start in range(0, len(filed), _FILED_BATCH):
                     copies = [Staged(replace(task)) for task in filed[start : start + _FILED_BATCH]]
-                    self._manager.spawn(self._stage_and_send(assignment, copies))
+                    stage = functools.partial(self._stage_all, assignment.spec, copies)
+                    if disk.has_all_of(one.task for one in copies) and disk.attempt(stage):
+                        self._send_staged(assignment, copies)
+                    else:
+                        self._manager.spawn(self._stage_and_send(assignment, copies))
             for start in range(0, len(tasks), _PLAIN_BATCH):
                 self._start(assignment, tasks[start : start + _PLAIN_BATCH], [], now)
 
@@ -168,8 +173,13 @@ class Dispatcher:
         link.send(run)
 
     async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:
-        manager, worker = self._manager, assignment.worker
         await self._threads.run(self._stage_all, assignment.spec, batch)
+        self._send_staged(assignment, batch)
+        if self._manager.journal:
+            self._manager.journal.commit()
+
+    def _send_staged(self, assignment: Assignment, batch: list[Staged]) -> None:
+        manager, worker = self._manager, assignment.worker
         for kept in (kept for one in batch for kept in one.aside):
             manager.notice(destinations.say_kept(*kept))
         batch = [one for one in batch if manager.scheduler.holds(worker, one.task.id, one.task.attempt)]
@@ -181,8 +191,6 @@ class Dispatcher:
             manager.wake()
         if ready := [one for one in batch if not one.error]:
             self._start(assignment, [one.task for one in ready], ready, manager.now())
-            if manager.journal:
-                manager.journal.commit()
         for one in ready:
             self.staged[one.task.id] = one
             self._note_sent(worker, one.task)
