@@ -43,7 +43,10 @@ def _submit_mix(yard, number):
         (yard.submit(len, os.urandom(_LARGE)), _LARGE),
         (yard.submit(bytes.upper, content), content.upper()),
         (yard.submit(len, kept.submit(bytes.lower, kept.submit(os.urandom, _LARGE))), _LARGE),
-        (yard.submit(lambda done: (done.stdout, Path("copy/large").read_bytes() == content), copy), ("ok\n", True)),
+        (
+            yard.submit(lambda done: (done.stdout, Path("copy/large").read_bytes() == content), copy),
+            ("ok\n", True),
+        ),
         *((yard.submit(time.sleep, 0.2), None) for _ in range(4)),
     ]
     raised = yard.submit(int, f"not {number}")
@@ -69,7 +72,9 @@ async def _visit(port, number):
     credentials = keys.credentials("worker")
     for visitor in range(_VISITORS):
         host = f"node{number}-{visitor}"
-        offer = Offer(worker=f"{host}-1", host=host, resources=Resources(1, 1, 1), features=(host,), exclusive=True)
+        offer = Offer(
+            worker=f"{host}-1", host=host, resources=Resources(1, 1, 1), features=(host,), exclusive=True
+        )
         channel = await dial([("127.0.0.1", port)], credentials, m.ToWorker)
         await greet(channel, m.Join(m.VERSION, offer))
         if visitor % 2:

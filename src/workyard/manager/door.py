@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import functools
+import gc
 import resource
 import socket
 import ssl
@@ -34,6 +35,7 @@ class Door:
         self._listener: socket.socket | None = None
         self._contexts: dict[str, ssl.SSLContext] = {}
         self._warned = False
+        self._ended = 0
         if manager.settings.admit:
             self._admitted.set()
 
@@ -123,6 +125,16 @@ class Door:
                         await self._serve_stock(connection, opening)
             except (OSError, WorkyardError, asyncio.TimeoutError):
                 pass
+        self._collect_now_and_then()
+
+    def _collect_now_and_then(self) -> None:
+        """A connection that ends in an error leaves cycles, and this process seldom looks for any."""
+        self._ended += 1
+        manager = self._manager
+        # A collection visits every task and worker, so the more there are, the rarer it is.
+        if self._ended >= 200 + manager.scheduler.unfinished() // 200 + len(manager.workers.links):
+            self._ended = 0
+            gc.collect()
 
     async def _peek(self, connection: socket.socket) -> bytes:
         loop, readable = self._manager.loop, asyncio.Event()
@@ -204,5 +216,6 @@ class Door:
         link = self._manager.workers.links.get(join.worker)
         if isinstance(link, NativeLink) and link.peer == peer:
             source = functools.partial(self._manager.dispatcher.source, link)
-            link.attach(Bulk(channel, source, trusted=own_key and not peer.project))
+            link.attach(bulk := Bulk(channel, source, trusted=own_key and not peer.project))
             await asyncio.shield(channel.closed)
+            link.detach(bulk)

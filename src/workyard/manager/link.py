@@ -58,6 +58,7 @@ class NativeLink(WorkerLink):
         self.pinned_bytes = 0
         self._channel = channel
         self._bulks: list[Bulk] = []
+        self._past_traffic = (0, 0, 0.0)
         self._bulk_wanted: asyncio.Future[None] | None = None
 
     def send(self, message: ToWorker) -> None:
@@ -81,6 +82,12 @@ class NativeLink(WorkerLink):
         if self._bulk_wanted:
             self._bulk_wanted.set_result(None)
             self._bulk_wanted = None
+
+    def detach(self, bulk: Bulk) -> None:
+        """Its connection has ended."""
+        self._bulks.remove(bulk)
+        sent, received, busy_s = self._past_traffic
+        self._past_traffic = sent + bulk.bytes_sent, received + bulk.bytes_received, busy_s + bulk.busy_s
 
     async def fetch(self, task: int, blob: Blob, path: bytes, mode: int) -> None:
         for tries_left in reversed(range(_FETCH_TRIES)):
@@ -116,8 +123,11 @@ class NativeLink(WorkerLink):
         return self._channel.closed
 
     def traffic(self) -> tuple[int, int, float]:
-        return (
-            sum(bulk.bytes_sent for bulk in self._bulks),
-            sum(bulk.bytes_received for bulk in self._bulks),
-            sum(bulk.busy_s for bulk in self._bulks),
-        )
+        sent, received, busy_s = self._past_traffic
+        for bulk in self._bulks:
+            sent, received, busy_s = (
+                sent + bulk.bytes_sent,
+                received + bulk.bytes_received,
+                busy_s + bulk.busy_s,
+            )
+        return sent, received, busy_s
