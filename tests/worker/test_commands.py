@@ -117,6 +117,18 @@ def test_memory_is_measured_and_limited_without_harming_a_neighbour(rig):
     assert rig.result(neighbour).outcome is Outcome.SUCCESS
 
 
+def test_a_kill_that_the_cgroup_counted_is_a_want_of_memory_and_any_other_is_not(bare_rig):
+    Path("sitecustomize.py").write_text(
+        "import glob, workyard.worker.cgroups as cgroups\n"
+        f"cgroups.oom_kills = lambda root: len(glob.glob('{os.getcwd()}/counted*'))"
+    )
+    bare_rig.start_worker(env={**os.environ, "PYTHONPATH": os.getcwd()})
+    assert bare_rig.command("touch counted; kill -9 $$").outcome is Outcome.MEMORY
+    assert bare_rig.command("kill -9 $$").outcome is Outcome.EXIT
+    assert bare_rig.call(os.system, "touch counted2; kill -9 $PPID").outcome is Outcome.MEMORY
+    assert bare_rig.call(os.system, "kill -9 $PPID").outcome is Outcome.CRASHED
+
+
 def test_a_task_that_stated_nothing_cannot_overfill_the_worker(bare_rig):
     bare_rig.start_worker("--memory", 100, "--disk", 10)
     eat = f"{sys.executable} -Sc 'import time; x = b\"x\" * (150 << 20); time.sleep(60)'"

@@ -2,8 +2,18 @@ import os
 
 import pytest
 
-from workyard.worker import grant
+from workyard.worker import cgroups, grant
 from workyard.worker.options import Options
+
+HOST = os.uname().nodename.partition(".")[0]
+VERSION_2 = "30 1 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
+VERSION_1 = (
+    "31 1 0:27 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n"
+    "32 1 0:28 {0} /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+    "33 1 0:29 {0} /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpuacct,cpu\n"
+)
+SMALL = {"SLURM_MEM_PER_NODE": "500"}
+ALL_MAKERS = dict.fromkeys(["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"], "0,1")
 
 
 @pytest.fixture
@@ -31,6 +41,7 @@ def detect(tmp_path, monkeypatch):
             {},
             {
                 "proc/self/cgroup": "0::/job/step\n",
+                "proc/self/mountinfo": VERSION_2,
                 "sys/fs/cgroup/job/step/memory.max": "max\n",
                 "sys/fs/cgroup/job/step/cpu.max": "max 100000\n",
                 "sys/fs/cgroup/job/memory.max": f"{1000 << 20}\n",
@@ -42,7 +53,8 @@ def detect(tmp_path, monkeypatch):
         (
             {},
             {
-                "proc/self/cgroup": "4:memory:/job\n1:cpu,cpuacct:/job\n",
+                "proc/self/cgroup": "4:memory:/job\n1:cpuacct,cpu:/job\n0::/\n",
+                "proc/self/mountinfo": VERSION_1.format("/"),
                 "sys/fs/cgroup/memory/job/memory.limit_in_bytes": f"{1000 << 20}\n",
                 "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "-1\n",
                 "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
@@ -51,6 +63,51 @@ def detect(tmp_path, monkeypatch):
             },
             5,
             900,
+        ),
+        (  # A container that is shown only its own part of the tree.
+            {},
+            {
+                "proc/self/cgroup": "4:memory:/pod/box/job\n1:cpu,cpuacct:/pod/box/job\n",
+                "proc/self/mountinfo": VERSION_1.format("/pod/box"),
+                "sys/fs/cgroup/memory/memory.stat": f"rss 5\nhierarchical_memory_limit {1000 << 20}\n",
+                "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us": "50000\n",
+                "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us": "100000\n",
+            },
+            1,
+            900,
+        ),
+        (
+            SMALL,
+            {
+                "proc/self/cgroup": "0::/job\n",
+                "proc/self/mountinfo": VERSION_2.replace("/sys/fs/cgroup", r"/my\040groups"),
+                "my groups/job/cpu.max": "200000 100000\n",
+            },
+            2,
+            450,
+        ),
+        (  # The cgroup that is mounted is not one of ours.
+            SMALL,
+            {
+                "proc/self/cgroup": "0::/../other\n",
+                "proc/self/mountinfo": VERSION_2,
+                "sys/fs/cgroup/cpu.max": "200000 100000\n",
+            },
+            64,
+            450,
+        ),
+        ({"SLURM_GPUS_ON_NODE": "2", "SLURM_MEM_PER_GPU": "500"}, {}, 64, 900),
+        (
+            {"LSB_JOBID": "1", "LSB_DJOB_NUMPROC": "9", "LSB_MCPU_HOSTS": f"x{HOST} 6 {HOST} 3", **SMALL},
+            {},
+            3,
+            450,
+        ),
+        (
+            {"SGE_ROOT": "/", "NSLOTS": "9", "PE_HOSTFILE": "hosts", **SMALL},
+            {"hosts": f"{HOST}.lab.test 3 all.q@{HOST} UNDEFINED\n{HOST}0 6 all.q@x UNDEFINED\n"},
+            3,
+            450,
         ),
     ],
 )
@@ -66,11 +123,45 @@ def test_the_offer_is_the_least_that_was_granted(detect, env, files, cores, memo
         ({"SLURM_JOB_ID": "1"}, "CUDA_VISIBLE_DEVICES", ()),
         ({"CUDA_VISIBLE_DEVICES": ""}, "CUDA_VISIBLE_DEVICES", ()),
         ({"CUDA_VISIBLE_DEVICES": "3,GPU-1f,-1,2"}, "CUDA_VISIBLE_DEVICES", ("3", "GPU-1f")),
-        ({"ROCR_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "0,1"}, "ROCR_VISIBLE_DEVICES", ("2", "3")),
+        ({"PBS_JOBID": "1.x"}, "CUDA_VISIBLE_DEVICES", ()),
+        ({"LSB_JOBID": "1"}, "CUDA_VISIBLE_DEVICES", ()),
+        ({"SGE_ROOT": "/", "JOB_ID": "1"}, "CUDA_VISIBLE_DEVICES", ()),
+        ({"CUDA_VISIBLE_DEVICES": "10000"}, "CUDA_VISIBLE_DEVICES", ()),
+        ({"ROCR_VISIBLE_DEVICES": "2,3"}, "ROCR_VISIBLE_DEVICES", ("2", "3")),
     ],
 )
 def test_inherited_gpus_are_never_renumbered(detect, env, variable, ids):
     assert detect(env, {"dev/nvidia4": "", "dev/nvidia6": "", "dev/nvidiactl": ""}).gpus == (variable, ids)
+
+
+@pytest.mark.parametrize(
+    ("driver", "variable"),
+    [
+        ("dev/nvidiactl", "CUDA_VISIBLE_DEVICES"),
+        ("dev/kfd", "ROCR_VISIBLE_DEVICES"),
+        ("sys/module/i915", "ZE_AFFINITY_MASK"),
+    ],
+)
+def test_tasks_are_kept_apart_by_the_variable_that_the_driver_reads(detect, driver, variable):
+    assert detect(ALL_MAKERS, {driver: ""}).gpus == (variable, ("0", "1"))
+
+
+def test_an_htcondor_job_knows_its_id(tmp_path):
+    (tmp_path / "ad").write_text("ClusterId = 81\nProcId = 0\n")
+    assert grant.job_id({"_CONDOR_JOB_AD": "ad"}) == "81.0"
+
+
+@pytest.mark.parametrize(
+    ("ours", "mounts", "file"),
+    [
+        ("0::/job/task", VERSION_2, "job/memory.events"),
+        ("4:memory:/", VERSION_1, "memory/memory.oom_control"),
+    ],
+)
+def test_the_kernel_s_kills_are_counted_in_either_version(detect, tmp_path, ours, mounts, file):
+    files = {"proc/self/cgroup": ours, "proc/self/mountinfo": mounts.format("/")}
+    detect(files={**files, f"sys/fs/cgroup/{file}": "oom_kill_disable 0\noom 9\noom_kill 3\n"})
+    assert cgroups.oom_kills(tmp_path) == 3
 
 
 def test_flags_override_the_grant_with_a_warning(detect):

@@ -130,6 +130,10 @@ class Execution:
         if results and slot.watch:
             _add_peaks(results[0], slot.watch)
             slot.watch = slot.verdict = None
+        # Work Queue programs expect the signal itself. A function that is killed takes its slot with it.
+        if slot.key is None and slot.group and not slot.group.recipe.spec.work_queue:
+            for result in results:
+                self._monitor.blame_memory(result)
         return [result for result in results if result.id not in slot.unwanted] if slot.unwanted else results
 
     def _collect(self, slot: Slot) -> None:
@@ -235,6 +239,7 @@ class Execution:
             await asyncio.to_thread(
                 salvage, self._cache.workspace, directory, group.recipe.spec, task, result, verdict
             )
+            self._monitor.blame_memory(result)
             if detail_of(result).exit_code == -signal.SIGTERM:
                 await asyncio.sleep(EVICTION_GRACE_S)
             if self.ending.get(task.id) is task:

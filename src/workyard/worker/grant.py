@@ -6,16 +6,24 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from workyard.model.errors import BadInput
 from workyard.model.task import Resources
 from workyard.model.units import MB, parse_duration_s, show_size
+from workyard.worker import cgroups
 from workyard.worker.options import Options
 
 Environment = Mapping[str, str]
-GPU_VARIABLES = ("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+_GPU_DRIVERS = {
+    "CUDA_VISIBLE_DEVICES": "dev/nvidiactl",
+    "ROCR_VISIBLE_DEVICES": "dev/kfd",
+    "ZE_AFFINITY_MASK": "sys/module/i915",
+}
+_GPU_ID = re.compile(r"\d{1,4}(\.\d+)?|(GPU|MIG)-\S+")
+"""Any other entry ends the list. That includes 10000, which HTCondor gives to a job that has no GPU."""
 _RESERVE_MB = 256
 
 
@@ -33,8 +41,8 @@ class Grant(NamedTuple):
 
 
 def detect(options: Options, scratch: bytes, env: Environment = os.environ, root: Path = Path("/")) -> Grant:
-    gpus, space = find_gpus(env, root), os.statvfs(scratch)
     ad = _classad(env.get("_CONDOR_MACHINE_AD"))
+    gpus, space = _find_gpus(env, root), os.statvfs(scratch)
     cores = min(_core_limits(env, ad, root))
     memory_mb = min(_memory_limits_mb(env, ad, root, cores))
     disk_mb = min([space.f_bavail * space.f_frsize // MB, *(kb // 1024 for kb in _numbers(ad.get("disk")))])
@@ -70,32 +78,16 @@ def _numbers(*texts: str | None) -> Iterator[int]:
             yield int(found[1])
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
-
-
 def _classad(path: str | None) -> dict[str, str]:
-    pairs = (line.partition("=") for line in _read(Path(path)).splitlines()) if path else ()
-    return {name.strip().lower(): value for name, _, value in pairs}
+    pairs = (line.partition("=") for line in cgroups.read(Path(path)).splitlines()) if path else ()
+    return {name.strip().lower(): value.strip() for name, _, value in pairs}
 
 
 def _is_in_memory(path: bytes, root: Path) -> bool:
     """Files on a tmpfs count against the job's memory."""
-    device = os.stat(path).st_dev
-    mount = rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - tmpfs "
-    return bool(re.search(mount, _read(root / "proc/self/mountinfo"), re.MULTILINE))
-
-
-def _cgroups(controller: str, root: Path) -> Iterator[Path]:
-    """The directories of this process's cgroup and its ancestors, in version 1 and version 2."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / part for part in (own, *own.parents))
+    number = os.stat(path).st_dev
+    device = f"{os.major(number)}:{os.minor(number)}"
+    return any(mount.device == device and mount.kind == "tmpfs" for mount in cgroups.mounts(root))
 
 
 def _core_limits(env: Environment, ad: dict[str, str], root: Path) -> Iterator[int]:
@@ -103,16 +95,19 @@ def _core_limits(env: Environment, ad: dict[str, str], root: Path) -> Iterator[i
     yield from _numbers(env.get("SLURM_CPUS_ON_NODE"), env.get("SLURM_CPUS_PER_TASK"), ad.get("cpus"))
     if "PBS_JOBID" in env:
         yield from _numbers(env.get("NCPUS") or env.get("PBS_NUM_PPN"))
+    # A job's slots may be spread over several hosts.
     if "SGE_ROOT" in env:
-        yield from _numbers(env.get("NSLOTS"))
+        hosts = cgroups.read(Path(env["PE_HOSTFILE"])) if "PE_HOSTFILE" in env else ""
+        yield from _numbers(env.get("NSLOTS"), _slots_here(hosts))
     if "LSB_JOBID" in env:
-        yield from _numbers(env.get("LSB_DJOB_NUMPROC"))
-    for group in _cgroups("cpu", root):
-        words = _read(group / "cpu.max").split() or [
-            _read(group / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
-        ]
-        if len(quota := list(_numbers(*words))) == 2:
-            yield max(1, quota[0] // quota[1])
+        yield from _numbers(env.get("LSB_DJOB_NUMPROC"), _slots_here(env.get("LSB_MCPU_HOSTS", "")))
+    yield from cgroups.core_limits(root)
+
+
+def _slots_here(listing: str) -> str:
+    """Both Grid Engine and LSF put a host's number of slots after its name."""
+    host = re.escape(os.uname().nodename.partition(".")[0])
+    return str(sum(map(int, re.findall(rf"(?<!\S){host}(?:\.\S+)? (\d+)", listing, re.IGNORECASE))))
 
 
 def _memory_limits_mb(env: Environment, ad: dict[str, str], root: Path, cores: int) -> Iterator[int]:
@@ -122,23 +117,20 @@ def _memory_limits_mb(env: Environment, ad: dict[str, str], root: Path, cores: i
         _numbers(env.get("SLURM_CPUS_ON_NODE"), env.get("SLURM_CPUS_PER_TASK")), default=cores
     )
     yield from (each * granted_cores for each in _numbers(env.get("SLURM_MEM_PER_CPU")))
-    for group in _cgroups("memory", root):
-        names = ("memory.max", "memory.high", "memory.limit_in_bytes")
-        yield from (size // MB for size in _numbers(*(_read(group / name) for name in names)))
+    for gpus in _numbers(env.get("SLURM_GPUS_ON_NODE")):
+        yield from (each * gpus for each in _numbers(env.get("SLURM_MEM_PER_GPU")))
+    yield from cgroups.memory_limits_mb(root)
 
 
-def find_gpus(env: Environment, root: Path) -> Gpus:
+def _find_gpus(env: Environment, root: Path) -> Gpus:
     """Inherited entries are opaque. With none, a batch job was given no GPU, and anyone else has all."""
-    for variable in GPU_VARIABLES:
-        if variable in env:
-            ids = []
-            for entry in map(str.strip, env[variable].split(",")):
-                if not re.fullmatch(r"\d+(\.\d+)?|(GPU|MIG)-\S+", entry):
-                    break
-                ids.append(entry)
-            if ids:
-                return Gpus(variable, tuple(ids))
-    managed = any(name in env for name in (*GPU_VARIABLES, "SLURM_JOB_ID", "_CONDOR_MACHINE_AD"))
+    # Slurm sets every maker's variable unless it is told which to set, so the driver decides.
+    variables = sorted(_GPU_DRIVERS, key=lambda variable: not (root / _GPU_DRIVERS[variable]).exists())
+    for variable in variables:
+        entries = map(str.strip, env.get(variable, "").split(","))
+        if ids := tuple(takewhile(_GPU_ID.fullmatch, entries)):
+            return Gpus(variable, ids)
+    managed = job_id(env) or any(name in env for name in (*variables, "_CONDOR_MACHINE_AD"))
     return Gpus("CUDA_VISIBLE_DEVICES", () if managed else _installed_gpus(root))
 
 
@@ -159,17 +151,21 @@ def time_left_s(options: Options, env: Environment = os.environ) -> float:
     if options.wall_time_s is not None:
         limits.append(options.wall_time_s)
     if not limits and "SLURM_JOB_ID" in env and not options.local:
-        limits += _ask_slurm(env["SLURM_JOB_ID"])
+        limits += _ask_slurm(job_id(env))
     return min(limits, default=math.inf)
 
 
 def _ask_slurm(job: str) -> list[float]:
-    """Slurm before 23.02 leaves the end out of the environment. It prints [days-][hours:]minutes:seconds."""
+    """Slurm before 23.02 leaves the end out of the environment. It prints [days-][hours:]minutes:seconds.
+
+    The last job of an array has the array's own number, so only the form with an index names it alone.
+    """
     import subprocess
 
     try:
-        command = ["squeue", "--noheader", f"--jobs={job}", "--format=%L"]
-        left = subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.split()[0]
+        command = ["squeue", "--noheader", "--all", f"--jobs={job}", "--format=%L"]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+        left = subprocess.run(command, capture_output=True, text=True, timeout=10, env=env).stdout.split()[-1]
         return [parse_duration_s(f"0:{left:0>5}" if left.count(":") == 1 else left)]
     except (OSError, subprocess.TimeoutExpired, IndexError, BadInput):
         return []
@@ -178,4 +174,8 @@ def _ask_slurm(job: str) -> list[float]:
 def job_id(env: Environment = os.environ) -> str:
     if "SLURM_ARRAY_JOB_ID" in env:
         return f"{env['SLURM_ARRAY_JOB_ID']}_{env.get('SLURM_ARRAY_TASK_ID', '')}"
+    if "SGE_ROOT" in env and "JOB_ID" in env:
+        return env["JOB_ID"]
+    if "procid" in (ad := _classad(env.get("_CONDOR_JOB_AD"))):
+        return f"{ad.get('clusterid')}.{ad['procid']}"
     return env.get("SLURM_JOB_ID") or env.get("PBS_JOBID") or env.get("LSB_JOBID") or ""

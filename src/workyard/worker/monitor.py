@@ -1,21 +1,24 @@
 """Sample the memory, CPU and disk of tasks that last, and judge who has taken too much."""
 
 import asyncio
+import signal
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
-from workyard.model.reports import over_limit
-from workyard.model.result import Outcome, Usage
+from workyard.model.reports import fail, over_limit
+from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Allocation
 from workyard.model.units import MB, show_size
-from workyard.worker import disk, family
+from workyard.worker import cgroups, disk, family
 from workyard.worker.grant import Grant
 from workyard.worker.pool import Pool
 from workyard.worker.slot.sandbox import sandbox_path
 from workyard.worker.slots import Slot, Verdict, Watch
 from workyard.worker.workspace import Workspace
 
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _LEAST_GAP_S = 0.1
 _SHARE_OF_TIME = 0.02
 """Sampling slows down to take no more of one core than this, however many processes and files there are."""
@@ -36,6 +39,7 @@ class Monitor:
         self._grant, self._workspace, self._pool, self._condemn = grant, workspace, pool, condemn
         self._due = {self._sample_memory: 0.0, self._sample_disk: 0.0}
         self._sampling: set[asyncio.Task[None]] = set()
+        self._oom_kills = cgroups.oom_kills(Path("/"))
 
     def look(self, now: float) -> None:
         """Start whichever samples are due."""
@@ -44,6 +48,14 @@ class Monitor:
                 self._due[sample] = float("inf")
                 self._sampling.add(sampling := asyncio.ensure_future(sample(subjects)))
                 sampling.add_done_callback(self._sampling.discard)
+
+    def blame_memory(self, result: Result) -> None:
+        """Memory can go faster than it is sampled. Each kill that the cgroup counts explains one death."""
+        detail = result.detail
+        killed = detail and detail.exit_code in _KILLED and detail.outcome in (Outcome.EXIT, Outcome.CRASHED)
+        if killed and cgroups.oom_kills(Path("/")) > self._oom_kills:
+            self._oom_kills += 1
+            fail(result, Outcome.MEMORY, "the worker ran out of memory, and the kernel killed it")
 
     def _subjects(self) -> list[_Subject]:
         subjects = []
