@@ -79,9 +79,12 @@ class Spool:
         described = describe(chunks)
         blob = self._blobs.get(described.digest)
         if blob is None:
+            from workyard.protocol.room import set_aside
+
             blob = _own(described, b"%s/%s-%d" % (self.directory, self._prefix, next(self._numbers)))
             try:
                 with open(os.open(blob.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                    set_aside(file.fileno(), blob.size)
                     file.writelines(chunks)
             except OSError as error:
                 raise WorkyardError(

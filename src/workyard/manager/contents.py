@@ -14,11 +14,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from blake3 import blake3
 
-from workyard.model.data import INLINE_LIMIT, Blob, Entry, Kind, Stamp
+from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, Blob, Entry, Kind, Stamp
 from workyard.protocol import parcels
-
-READ_LIMIT = 256 << 20
-"""A larger file is not read just to be recognised later: its size and modification time stand for it."""
+from workyard.protocol.sink import check_unchanged, name_of
 
 Value = TypeVar("Value")
 _FILE_MARK = struct.Struct("<3q")
@@ -67,9 +65,12 @@ def _is_small(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_size <= INLINE_LIMIT
 
 
+def _tick_s(status: os.stat_result) -> float:
+    return 0.02 if status.st_ctime_ns % 10**9 else 2.0
+
+
 def _is_settled(status: os.stat_result) -> bool:
-    tick_s = 0.02 if status.st_ctime_ns % 10**9 else 2.0
-    return abs(time.time() - status.st_ctime) > tick_s
+    return abs(time.time() - status.st_ctime) > _tick_s(status)
 
 
 class Digests(dict[bytes, bytes]):
@@ -149,7 +150,19 @@ class Contents:
         self._parcels: _Memo[Parcel] = _Memo(1000)
 
     def describe(self, path: bytes) -> Blob:
-        return self._files.get(path, look(path), lambda: parcels.describe_file(path))
+        seen = look(path)
+        if seen.status.st_size <= HASH_LIMIT:
+            return self._hashed(path, seen)
+        if not seen.settled:
+            time.sleep(_tick_s(seen.status))
+        return Blob(name_of(path, status := os.stat(path)), status.st_size, path)
+
+    def digest(self, blob: Blob, sealed: bool) -> bytes:
+        """That of a blob which has only a name. Raises OSError or BlobUnavailable."""
+        digest = self._hashed(blob.path, look(blob.path)).digest
+        if not sealed:
+            check_unchanged(blob.digest, blob.path, os.stat(blob.path))
+        return digest
 
     def parcel(self, path: bytes, piece: tuple[int, int] | None, seen: Look) -> Parcel:
         parcel = Parcel(self._scratch)
@@ -195,14 +208,16 @@ class Contents:
             return False
 
     def _file_digest(self, path: bytes, status: os.stat_result, known: bytes | None) -> bytes:
-        if not stat.S_ISREG(status.st_mode) or status.st_size > READ_LIMIT:
+        if not stat.S_ISREG(status.st_mode) or status.st_size > HASH_LIMIT:
             return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0)
         if known:
             return known
         if _is_small(status):
             return blake3(parcels.read_small(path, status.st_size)).digest(16)
-        seen = Look(_file_mark(status), _is_settled(status), status)
-        return self._files.get(path, seen, lambda: parcels.describe_file(path)).digest[:16]
+        return self._hashed(path, Look(_file_mark(status), _is_settled(status), status)).digest[:16]
+
+    def _hashed(self, path: bytes, seen: Look) -> Blob:
+        return self._files.get(path, seen, lambda: parcels.describe_file(path))
 
     def _tree_digest(self, members: Sequence[parcels.Member], known: Digests) -> bytes:
         hasher = blake3()

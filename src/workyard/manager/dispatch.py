@@ -14,11 +14,11 @@ from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
-from workyard.model.data import Blob, Data, Stamp
+from workyard.model.data import DIGEST_BYTES, Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Input, Spec, Task
-from workyard.protocol.bulk import SHARED_FROM_BYTES, BlobUnavailable, Sealed, Source, Want
+from workyard.protocol.bulk import SHARED_FROM_BYTES, BlobUnavailable, Lead, Sealed, Want
 from workyard.protocol.messages import Run
 from workyard.protocol.threads import Threads
 from workyard.scheduler.actions import Assignment
@@ -99,15 +99,17 @@ class Dispatcher:
         """The path of a blob, for a worker that has a task which uses it."""
         return self._blob(*self._task_on(link, want), want.digest).path
 
-    async def source(self, link: NativeLink, want: Want) -> bytes | Source:
+    async def source(self, link: NativeLink, want: Want) -> bytes | Lead:
         """As `locate`, for a worker that can also fetch from other workers."""
         manager, (spec, task) = self._manager, self._task_on(link, want)
         if manager.temporaries.known and (kept := await manager.temporaries.locate(link, task, want)):
             return kept
         blob = self._blob(spec, task, want.digest)
+        sealed = blob.path.startswith(self._own_files) or bool(self.relocate(blob.digest))
         if blob.size >= SHARED_FROM_BYTES and (peer := await self.swarm.source(link, blob, want)):
-            return peer
-        return Sealed(blob.path) if blob.path.startswith(self._own_files) else blob.path
+            named = len(blob.digest) != DIGEST_BYTES
+            return Lead(peer, await self._threads.run(self.contents.digest, blob, sealed) if named else b"")
+        return Sealed(blob.path) if sealed else blob.path
 
     def _task_on(self, link: WorkerLink, want: Want) -> tuple[Spec, Task]:
         scheduler = self._manager.scheduler

@@ -33,14 +33,14 @@ class Door:
         self._manager = manager
         self._admitted = asyncio.Event()
         self._listener: socket.socket | None = None
-        self._contexts: dict[str, ssl.SSLContext] = {}
+        self._realms: dict[str, tuple[keys.Credentials, ssl.SSLContext]] = {}
         self._warned = False
         self._ended = 0
         if manager.settings.admit:
             self._admitted.set()
 
     def open(self, listener: socket.socket) -> None:
-        self._contexts[keys.MANAGER_HOST] = keys.credentials("manager").context(server=True)
+        self._add_realm(keys.MANAGER_HOST, keys.credentials("manager"))
         self._listener = listener
         listener.setblocking(False)
         self._listen()
@@ -54,12 +54,12 @@ class Door:
     async def admit(self, admission: Admit) -> None:
         if admission.tls:
             self._entrance.use_certificate(*admission.tls)
-        self._contexts.pop(keys.PASSWORD_HOST, None)
+        self._realms.pop(keys.PASSWORD_HOST, None)
         if admission.password is not None:
             credentials = await self._manager.on_thread(
                 keys.password_credentials, admission.password, "manager"
             )
-            self._contexts[keys.PASSWORD_HOST] = credentials.context(server=True)
+            self._add_realm(keys.PASSWORD_HOST, credentials)
         self.admission = admission
         if admission.password is not None or admission.insecure:
             self._manager.info.stock = "tls" if admission.tls else "plain"
@@ -80,6 +80,9 @@ class Door:
             self._manager.scheduler.worker_leaving(link.name, "released", self._manager.now())
             workers.dismiss(Dismissal(link.name, "released", "this worker's ticket was revoked"))
         return len(revoked)
+
+    def _add_realm(self, realm: str, credentials: keys.Credentials) -> None:
+        self._realms[realm] = credentials, credentials.context(server=True)
 
     def _listen(self) -> None:
         if self._listener:
@@ -103,7 +106,7 @@ class Door:
             limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             self._manager.notice(
                 f"further workers must wait: the manager may have {limit:,} open files, and each worker "
-                "needs up to two. Use fewer, larger workers or `workyard worker --relay`, or ask for a "
+                "needs up to three. Use fewer, larger workers or `workyard worker --relay`, or ask for a "
                 "higher `ulimit -Hn`."
             )
 
@@ -116,11 +119,11 @@ class Door:
                 # A TLS greeting carries, in the clear, the name by which the peer calls this manager.
                 native = opening.startswith(_TLS_HANDSHAKE)
                 if native and keys.MANAGER_HOST.encode() in opening:
-                    await self._serve_native(connection, keys.MANAGER_HOST)
+                    await self._serve_native(connection, keys.MANAGER_HOST, opening)
                 elif opening:
                     await self._admitted.wait()
                     if native and keys.PASSWORD_HOST.encode() in opening:
-                        await self._serve_native(connection, keys.PASSWORD_HOST)
+                        await self._serve_native(connection, keys.PASSWORD_HOST, opening)
                     else:
                         await self._serve_stock(connection, opening)
             except (OSError, WorkyardError, asyncio.TimeoutError):
@@ -154,13 +157,17 @@ class Door:
 
         return Entrance(self._manager)
 
-    async def _serve_native(self, connection: socket.socket, realm: str) -> None:
-        if realm not in self._contexts:
+    async def _serve_native(self, connection: socket.socket, realm: str, opening: bytes) -> None:
+        if realm not in self._realms:
             return
-        channel = Channel(Greeting)
-        await self._manager.loop.connect_accepted_socket(
-            lambda: channel, socket.socket(fileno=connection.detach()), ssl=self._contexts[realm]
-        )
+        channel, (credentials, context) = Channel(Greeting), self._realms[realm]
+        connection = socket.socket(fileno=connection.detach())
+        if keys.FAST_TLS in opening:
+            from workyard.protocol import fast_tls
+
+            await fast_tls.accept(connection, credentials, channel)
+        else:
+            await self._manager.loop.connect_accepted_socket(lambda: channel, connection, ssl=context)
         try:
             peer = keys.peer_of(channel.transport.get_extra_info("peercert"))
             greeting = await asyncio.wait_for(channel.receive(), _GREETING_S)

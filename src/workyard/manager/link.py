@@ -91,7 +91,7 @@ class NativeLink(WorkerLink):
 
     async def fetch(self, task: int, blob: Blob, path: bytes, mode: int) -> None:
         for tries_left in reversed(range(_FETCH_TRIES)):
-            bulk = await self._bulk()
+            bulk = await self._bulk(blob)
             try:
                 await bulk.fetch(task, blob, path, mode)
                 return
@@ -99,19 +99,22 @@ class NativeLink(WorkerLink):
                 if not tries_left:
                     raise
 
-    async def _bulk(self) -> Bulk:
-        while not self._bulks or self._bulks[-1].channel.closed.done():
+    async def _bulk(self, blob: Blob) -> Bulk:
+        while not (bulk := self._newest_bulk()) or bulk.is_outgrown_by(blob):
             if self._channel.closed.done():
                 raise Unreachable("the worker left during a transfer")
             wanted = self._bulk_wanted
             if wanted is None:
                 wanted = self._bulk_wanted = asyncio.get_running_loop().create_future()
-                self.send(OpenBulk())
+                self.send(OpenBulk(fast=bulk is not None))
             waits: list[asyncio.Future[object]] = [wanted, self._channel.closed]  # type: ignore[list-item]
             if not (await asyncio.wait(waits, timeout=60, return_when=asyncio.FIRST_COMPLETED))[0]:
                 self._bulk_wanted = None
                 raise Unreachable("the worker opened no connection for files")
-        return self._bulks[-1]
+        return bulk
+
+    def _newest_bulk(self) -> Bulk | None:
+        return next((bulk for bulk in reversed(self._bulks) if not bulk.channel.closed.done()), None)
 
     def close(self, *, flush: bool = False) -> "asyncio.Future[Exception | None]":
         for bulk in self._bulks:

@@ -21,7 +21,7 @@ from workyard.model.errors import BadInput, Unreachable
 from workyard.model.result import Outcome, Result
 from workyard.model.task import SESSION_SHIFT, Parent, Spec, Task, show_id
 from workyard.model.units import MB
-from workyard.protocol.bulk import BlobUnavailable, Sealed, Source, Want
+from workyard.protocol.bulk import BlobUnavailable, Lead, Sealed, Want
 from workyard.protocol.messages import Ack, Pin, Unpin
 from workyard.scheduler.actions import Assignment
 
@@ -139,14 +139,14 @@ class Temporaries:
         """Take out of the assignment each task that must wait for a parent to be computed again."""
         assignment.tasks = [task for task in assignment.tasks if not self._must_wait(task)]
 
-    async def locate(self, link: NativeLink, task: Task, want: Want) -> bytes | Source | None:
+    async def locate(self, link: NativeLink, task: Task, want: Want) -> bytes | Lead | None:
         """Where a worker can get a part of a parent's result. None if no temporary parent has that part."""
         for parent in _used(task):
             kept = self.known.get(parent.id)
             if kept and any(part.digest == want.digest for part in _parts(parent.result)):
                 keeper = kept.keeper
                 if want.peers and not want.failed and keeper and (peer := keeper.peer_for(link)):
-                    return peer
+                    return Lead(peer)
                 for part in _parts(await self._bring(kept)):
                     if part.digest == want.digest:
                         return Sealed(part.path)

@@ -6,12 +6,14 @@ from msgspec import Struct
 
 INLINE_LIMIT = 32 * 1024
 """Data up to this many bytes may ride in a message. Anything larger is a Blob."""
-NAME_BYTES = 16
-"""A `Blob.digest` of this length is a random name, as a temporary result has, and not a digest."""
+HASH_LIMIT = 256 << 20
+"""A larger file is not read just to be recognised later: its size and times stand for it."""
+DIGEST_BYTES, FILE_NAME_BYTES, RANDOM_NAME_BYTES = 32, 24, 16
+"""The length of a `Blob.digest` tells whether it comes from content, from a file's status, or from chance."""
 
 
 class Blob(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
-    """Content named by its BLAKE3 digest, and fetched over a bulk connection."""
+    """Content that is fetched over a bulk connection, by its BLAKE3 digest or by a name."""
 
     digest: bytes
     size: int

@@ -1,7 +1,7 @@
 """Blobs over a connection of their own, so that no heartbeat waits behind a file.
 
 Either end may ask. The answer is the content, or where else to get it: from a worker that has it, or,
-when both ends are on one host, from the file itself. Whatever arrives is checked against its digest.
+when both ends are on one host, from the file itself. Whatever has a digest is checked against it.
 Disk work runs on the loop's threads, a few chunks at a time, so memory is bounded and a stalled peer
 holds no thread.
 """
@@ -21,10 +21,11 @@ from workyard.protocol import threads
 from workyard.protocol.channel import Channel
 from workyard.protocol.sink import BlobUnavailable as BlobUnavailable
 from workyard.protocol.sink import Sink
+from workyard.protocol.tap import Tap
 
 SHARED_FROM_BYTES = 2 << 20
 """Workers pass on blobs of this size or more. A smaller one is not worth a connection."""
-_CHUNK_BYTES = 1 << 20
+_FAST_FROM_BYTES = 64 << 20
 _BACKLOG_BYTES = 4 << 20
 _AT_ONCE = 16
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
@@ -73,9 +74,15 @@ class Source(Struct, array_like=True, frozen=True):
     key: str
 
 
+class Lead(Struct, array_like=True):
+    peer: Source
+    digest: bytes = b""
+    """What the peer's copy must hash to, if the blob has only a name."""
+
+
 class Referral(Struct, tag=True, array_like=True):
     token: int
-    peer: Source
+    lead: Lead
 
 
 Answer = Chunk | Gone | Here | Referral
@@ -93,9 +100,13 @@ class Bulk:
     """
 
     def __init__(
-        self, channel: Channel, locate: Callable[[Want], Awaitable[bytes | Source]], trusted: bool = False
+        self,
+        channel: Channel,
+        locate: Callable[[Want], Awaitable[bytes | Lead]],
+        trusted: bool = False,
     ) -> None:
         self.channel = channel
+        self.is_fast = bool(channel.transport.get_extra_info("fast_tls"))
         self.bytes_sent = 0
         self.bytes_received = 0
         self.busy_s = 0.0
@@ -115,6 +126,11 @@ class Bulk:
         channel.closed.add_done_callback(self._on_closed)
         channel.serve(self._on_message, BulkMessage)
 
+    def is_outgrown_by(self, blob: Blob) -> bool:
+        """Whether so much is being streamed that a connection with `fast_tls` would pay."""
+        heavy = self.bytes_sent + self.bytes_received + blob.size >= _FAST_FROM_BYTES
+        return heavy and not self._nearby and not self.is_fast
+
     async def fetch(
         self,
         task: int,
@@ -124,7 +140,8 @@ class Bulk:
         *,
         peers: bool = False,
         failed: str = "",
-    ) -> Source | None:
+        digest: bytes = b"",
+    ) -> Lead | None:
         """Create `path` with the blob's checked content, or leave nothing there.
 
         With `peers`, a peer to ask may be returned instead.
@@ -132,15 +149,15 @@ class Bulk:
         """
         async with self._turns:
             loop = asyncio.get_running_loop()
-            began, sink = loop.time(), Sink(path, mode, blob)
+            began, sink = loop.time(), Sink(path, mode, blob, digest)
             try:
                 while not sink.whole:
                     want = Want(next(self._tokens), task, blob.digest, self._nearby, peers, failed)
                     answer = await self._ask(want, sink)
                     if isinstance(answer, Referral) and peers:
-                        return answer.peer
+                        return answer.lead
                     if isinstance(answer, Here) and want.nearby:
-                        await self._take(sink, answer, blob, answer.sealed and isinstance(path, Sealed))
+                        await self._take(sink, answer, blob, isinstance(path, Sealed))
                     elif not sink.whole:
                         raise BlobUnavailable(answer.reason if isinstance(answer, Gone) else "a stray answer")
                 return None
@@ -153,7 +170,7 @@ class Bulk:
     async def _take(self, sink: Sink, here: Here, blob: Blob, link: bool) -> None:
         self.copying += 1
         try:
-            taken = await threads.shared.finish(sink.take, here.path, link)
+            taken = await threads.shared.finish(sink.take, here.path, here.sealed, link)
         finally:
             self.copying -= 1
         if taken:
@@ -213,28 +230,29 @@ class Bulk:
     async def _answer(self, want: Want) -> None:
         try:
             found = await self._locate(want)
-            if isinstance(found, Source):
+            if isinstance(found, Lead):
                 self.channel.send(Referral(want.token, found))
             elif want.nearby:
                 self.channel.send(Here(want.token, bytes(found), isinstance(found, Sealed)))
             else:
-                await self._stream(want.token, found)
+                await self._stream(want.token, Tap(found, b"" if isinstance(found, Sealed) else want.digest))
         except (BlobUnavailable, OSError) as error:
             self.channel.send(Gone(want.token, ascii(str(error))[1:-1]))
 
-    async def _stream(self, token: int, path: bytes) -> None:
+    async def _stream(self, token: int, tap: Tap) -> None:
         loop = asyncio.get_running_loop()
-        began, offset, last = loop.time(), 0, False
+        began = loop.time()
         try:
-            while not last:
+            while not tap.ended:
                 await self.channel.drain()
-                data = await threads.shared.run(_read_chunk, path, offset)
-                last = len(data) < _CHUNK_BYTES
-                offset += len(data)
+                data = tap.read_from_memory() or await threads.shared.finish(tap.read)
                 self.bytes_sent += len(data)
-                self.channel.send(Chunk(token, memoryview(data), last))
+                self.channel.send(Chunk(token, data, tap.ended))
+                await asyncio.sleep(0)
         finally:
             self.busy_s += loop.time() - began
+            if tap.is_open:
+                threads.shared.run(tap.close)
 
     def _on_closed(self, _: object) -> None:
         for queue in self._incoming.values():
@@ -249,17 +267,9 @@ def _is_on_one_host(channel: Channel) -> bool:
     return same and not os.environ.get("WORKYARD_ALWAYS_STREAM")
 
 
-def _read_chunk(path: bytes, offset: int) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.pread(descriptor, _CHUNK_BYTES, offset)
-    finally:
-        os.close(descriptor)
-
-
 @functools.cache
 def _keep_freed_memory() -> None:
     """glibc would return each chunk's memory to the kernel, and fault it in again for the next."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_MMAP_THRESHOLD, 4 * _CHUNK_BYTES)
-        mallopt(_TRIM_THRESHOLD, 32 * _CHUNK_BYTES)
+        mallopt(_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_TRIM_THRESHOLD, 32 << 20)

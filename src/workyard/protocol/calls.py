@@ -8,6 +8,7 @@ giving the object, and the rest are their out-of-band buffers.
 import copyreg
 import io
 import mmap
+import os
 import pickle
 import sys
 import types
@@ -26,6 +27,7 @@ SPLIT = b"#"
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _MESSAGE_LIMIT = 16_000
 _SHARED_BYTES = 256 << 20
+_SHARED_HASHING_BYTES = 32 << 20
 _shared: dict[bytes, bytes] = {}
 
 Chunks = Sequence[bytes | bytearray | memoryview]
@@ -51,10 +53,11 @@ class CommandResult(Struct, frozen=True):
 def describe(chunks: Chunks) -> Blob:
     from blake3 import blake3
 
-    hasher = blake3()
+    size = sum(map(len, chunks))
+    hasher = blake3(max_threads=min(4, len(os.sched_getaffinity(0))) if size >= _SHARED_HASHING_BYTES else 1)
     for chunk in chunks:
         hasher.update(chunk)
-    return Blob(hasher.digest(), sum(map(len, chunks)))
+    return Blob(hasher.digest(), size)
 
 
 def run_call(function: Callable[..., Any], task: Task, find: Find) -> Any:

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import functools
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from workyard.model.errors import BadInput, Refused, Unreachable
@@ -40,19 +40,29 @@ def _context(credentials: Credentials) -> ssl.SSLContext:
 
 
 async def dial(
-    addresses: Sequence[Address], credentials: Credentials, expected: Any, timeout_s: float = 15.0
+    addresses: Sequence[Address],
+    credentials: Credentials,
+    expected: Any,
+    timeout_s: float = 15.0,
+    *,
+    fast: bool = False,
 ) -> Channel:
     """A channel that decodes `expected`. Raises WrongKey, NotListening or Unreachable."""
     loop = asyncio.get_running_loop()
 
     async def connect(address: Address) -> Channel:
-        connecting = loop.create_connection(
-            lambda: Channel(expected),
-            *address,
-            ssl=_context(credentials),
-            server_hostname=credentials.manager_host,
-        )
-        return (await asyncio.wait_for(connecting, timeout_s))[1]
+        channel = Channel(expected)
+        connecting: Awaitable[object]
+        if fast:
+            from workyard.protocol import fast_tls
+
+            connecting = fast_tls.connect(address, credentials, channel)
+        else:
+            connecting = loop.create_connection(
+                lambda: channel, *address, ssl=_context(credentials), server_hostname=credentials.manager_host
+            )
+        await asyncio.wait_for(connecting, timeout_s)
+        return channel
 
     tries = {asyncio.ensure_future(connect(address)): address for address in addresses}
     errors: dict[Address, BaseException] = {}

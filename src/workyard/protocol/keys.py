@@ -21,6 +21,8 @@ MANAGER_HOST = "manager.workyard"
 PASSWORD_HOST = "password.workyard"
 """What a worker calls the manager when its keys derive from a Work Queue password."""
 WORKER_HOST = "worker.workyard"
+FAST_TLS = b"workyard-fast"
+"""In a TLS greeting, asks the other end to use `fast_tls` too."""
 _SECRET_PREFIX = "workyard-secret-1 "
 
 

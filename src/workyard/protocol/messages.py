@@ -111,6 +111,8 @@ class Ack(_Message):
 class OpenBulk(_Message):
     """Open a bulk connection, so that the manager can fetch a result's blobs."""
 
+    fast: bool = False
+
 
 class Pin(_Message):
     """Keep these parts of a temporary result until Unpin, or the end of the connection."""

@@ -7,25 +7,42 @@ from collections.abc import Iterable
 
 from blake3 import blake3
 
-from workyard.model.data import NAME_BYTES, Blob
+from workyard.model.data import DIGEST_BYTES, FILE_NAME_BYTES, Blob
 from workyard.model.errors import WorkyardError
+from workyard.protocol.room import set_aside
 
 _READ_BYTES = 1 << 18
+_AHEAD_BYTES = 64 << 20
+_CHANGED = "the content changed while it was being sent"
 
 
 class BlobUnavailable(WorkyardError):
     """The other end does not have the blob, or sent something else."""
 
 
+def name_of(path: bytes, status: os.stat_result) -> bytes:
+    """Stands for the content of a file that is too large to hash first."""
+    facts = b"%d %d %d %s" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns, path)
+    return blake3(facts).digest(FILE_NAME_BYTES)
+
+
+def check_unchanged(name: bytes, path: bytes, status: os.stat_result) -> None:
+    """After reading a user's file. One that goes by its digest is checked where it arrives instead."""
+    if len(name) == FILE_NAME_BYTES and name_of(path, status) != name:
+        raise BlobUnavailable(_CHANGED)
+
+
 class Sink:
-    def __init__(self, path: bytes, mode: int, blob: Blob) -> None:
+    """`digest` is what to check the content against, for a blob that has only a name."""
+
+    def __init__(self, path: bytes, mode: int, blob: Blob, digest: bytes = b"") -> None:
         self.whole = False
         self._path, self._mode, self._blob = path, mode, blob
         self._descriptor: int | None = None
         self._created = False
         self._hasher = blake3()
-        self._hashed = len(blob.digest) != NAME_BYTES
-        self._size = 0
+        self._digest = blob.digest if len(blob.digest) == DIGEST_BYTES else digest
+        self._size = self._room = 0
 
     def write(self, pieces: Iterable[memoryview], last: bool) -> None:
         if self._descriptor is None:
@@ -33,13 +50,17 @@ class Sink:
             self._created = True
         for piece in pieces:
             self._count(piece)
+            if self._size > self._room:
+                ahead = min(_AHEAD_BYTES, self._blob.size - self._room)
+                set_aside(self._descriptor, ahead, self._room)
+                self._room += ahead
             while piece:
                 piece = piece[os.write(self._descriptor, piece) :]
         if last:
             self._close()
             self._check()
 
-    def take(self, source: bytes, link: bool) -> bool:
+    def take(self, source: bytes, sealed: bool, link: bool) -> bool:
         """Fill it from a file on this host, if that is the blob. If not, nothing is left."""
         try:
             with open(os.open(source, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
@@ -48,13 +69,16 @@ class Sink:
                     return False
                 buffer = memoryview(bytearray(min(_READ_BYTES, status.st_size + 1)))
                 pieces = (buffer[:size] for size in iter(lambda: file.readinto(buffer), 0))
-                if link and status.st_uid == os.getuid() and self._link(source, status):
-                    self._size = 0 if self._hashed else status.st_size
-                    for piece in pieces if self._hashed else ():
+                if sealed and link and status.st_uid == os.getuid() and self._link(source, status):
+                    self._size = 0 if self._digest else status.st_size
+                    for piece in pieces if self._digest else ():
                         self._count(piece)
                     self._check()
                 else:
-                    self.write(pieces, last=True)
+                    self.write(pieces, last=False)
+                    if not sealed:
+                        check_unchanged(self._blob.digest, source, os.fstat(file.fileno()))
+                    self.write((), last=True)
         except (OSError, ValueError, BlobUnavailable):
             self.discard()
         return self.whole
@@ -63,7 +87,7 @@ class Sink:
         with contextlib.suppress(OSError):
             self._close()
         if self._created:
-            self._created, self._hasher, self._size = False, blake3(), 0
+            self._created, self._hasher, self._size, self._room = False, blake3(), 0, 0
             os.unlink(self._path)
 
     def _link(self, source: bytes, status: os.stat_result) -> bool:
@@ -78,14 +102,14 @@ class Sink:
 
     def _count(self, piece: memoryview) -> None:
         self._size += len(piece)
-        if self._hashed:
+        if self._digest:
             self._hasher.update(piece)
         if self._size > self._blob.size:
             self._check()
 
     def _check(self) -> None:
-        if self._size != self._blob.size or (self._hashed and self._hasher.digest() != self._blob.digest):
-            raise BlobUnavailable("the content changed while it was being sent")
+        if self._size != self._blob.size or (self._digest and self._hasher.digest() != self._digest):
+            raise BlobUnavailable(_CHANGED)
         self.whole = True
 
     def _close(self) -> None:

@@ -6,6 +6,8 @@ import os
 import stat
 from collections.abc import Iterator
 
+from workyard.protocol.room import set_aside
+
 _CLONE = 0x40049409
 
 
@@ -71,6 +73,7 @@ def copy_file(source: bytes, target: bytes, mode: int) -> None:
         try:
             fcntl.ioctl(new, _CLONE, old.fileno())
         except OSError:
+            set_aside(new.fileno(), os.fstat(old.fileno()).st_size)
             # shutil would truncate the new file, after which ext4 flushes it on closing.
             while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
                 pass

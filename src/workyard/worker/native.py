@@ -167,7 +167,7 @@ class NativeLink:
         elif isinstance(message, m.Recall):
             engine.recall(message.ids)
         elif isinstance(message, m.OpenBulk):
-            self._start(self._transfers.offer())
+            self._start(self._transfers.offer(message.fast))
         elif isinstance(message, m.Pin):
             self._worker.core.cache.pin(message.digests)
         elif isinstance(message, m.Unpin):

@@ -5,14 +5,13 @@ import contextlib
 import hmac
 import secrets
 import socket
-import ssl
 import time
 from collections.abc import Awaitable, Callable
 
 from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError
 from workyard.model.settings import Settings
-from workyard.protocol.bulk import BlobUnavailable, Bulk, BulkMessage, Source, Want
+from workyard.protocol.bulk import BlobUnavailable, Bulk, BulkMessage, Lead, Source, Want
 from workyard.protocol.channel import Channel
 from workyard.protocol.dial import dial
 from workyard.protocol.keys import WORKER_HOST, Credentials
@@ -57,14 +56,14 @@ class Peers:
             self._server = asyncio.ensure_future(self._serve(listener))
         return self.port
 
-    async def fetch(self, peer: Source, task: int, blob: Blob, path: bytes) -> bool:
+    async def fetch(self, lead: Lead, task: int, blob: Blob, path: bytes) -> bool:
         """Whether the peer gave it. Raises OSError from this worker's own disk."""
         self._fetching += 1
         try:
-            bulk = await self._connect(peer)
+            bulk = await self._connect(lead.peer)
             watchdog = asyncio.ensure_future(_end_if_stalled(bulk))
             try:
-                await bulk.fetch(task, blob, path)
+                await bulk.fetch(task, blob, path, digest=lead.digest)
             finally:
                 watchdog.cancel()
         except WorkyardError:
@@ -92,7 +91,9 @@ class Peers:
 
     async def _dial(self, peer: Source) -> Bulk:
         try:
-            channel = await dial([(peer.host, peer.port)], self._credentials, BulkMessage, _STALLED_S)
+            channel = await dial(
+                [(peer.host, peer.port)], self._credentials, BulkMessage, _STALLED_S, fast=True
+            )
         except WorkyardError:
             self._unreachable += 1
             if self._unreachable >= _UNREACHABLE_IN_A_ROW:
@@ -103,7 +104,7 @@ class Peers:
         return Bulk(channel, _refuse, trusted=True)
 
     async def _serve(self, listener: socket.socket) -> None:
-        loop, context = asyncio.get_running_loop(), self._credentials.context(server=True)
+        loop = asyncio.get_running_loop()
         with listener:
             listener.setblocking(False)
             while True:
@@ -113,14 +114,14 @@ class Peers:
                     await asyncio.sleep(1)
                 else:
                     channel = _Incoming(JoinBulk)
-                    self._incoming[channel] = asyncio.ensure_future(self._admit(connection, channel, context))
+                    self._incoming[channel] = asyncio.ensure_future(self._admit(connection, channel))
 
-    async def _admit(self, connection: socket.socket, channel: Channel, context: ssl.SSLContext) -> None:
+    async def _admit(self, connection: socket.socket, channel: Channel) -> None:
+        from workyard.protocol import fast_tls
+
         try:
             with contextlib.suppress(OSError, WorkyardError, asyncio.TimeoutError):
-                await asyncio.get_running_loop().connect_accepted_socket(
-                    lambda: channel, connection, ssl=context
-                )
+                await fast_tls.accept(connection, self._credentials, channel)
                 greeting = await asyncio.wait_for(channel.receive(), _STALLED_S)
                 if hmac.compare_digest(greeting.worker.encode(), self.key.encode()):
                     Bulk(channel, self._locate)

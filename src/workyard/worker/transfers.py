@@ -25,19 +25,22 @@ class Transfers:
         self._worker, self._channel, self._credentials = worker, channel, credentials
         self._manager = channel.transport.get_extra_info("peername")[:2]
         self._own_host = channel.transport.get_extra_info("sockname")[0]
-        self._bulk: Bulk | None = None
+        self._bulks: list[Bulk] = []
+        """The last is in use. An earlier one may have a transfer to finish."""
         self._opening = asyncio.Lock()
         self._peers: Peers | None = None
 
     async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
         """Raises Unreachable if the manager's connection fails."""
         bulk, failed = await self._open(), ""
+        if bulk.is_outgrown_by(blob):
+            bulk = await self._open(fast=True)
         for tries_left in range(_PEERS_TRIED, -1, -1):
             ask_peers = tries_left > 0 and (not self._peers or self._peers.worth_asking)
-            source = await bulk.fetch(task, blob, path, peers=ask_peers, failed=failed)
-            if source is None or await self._with_peers().fetch(source, task, blob, path):
+            lead = await bulk.fetch(task, blob, path, peers=ask_peers, failed=failed)
+            if lead is None or await self._with_peers().fetch(lead, task, blob, path):
                 break
-            failed = source.worker
+            failed = lead.peer.worker
         if bulk.seen and not self._channel.closed.done():
             self._worker.core.read_in_place(bulk.seen)
         if blob.size >= SHARED_FROM_BYTES:
@@ -50,17 +53,17 @@ class Transfers:
         if self._worker.engine is self._worker.core and (peers := self._with_peers()).port is None:
             self._channel.send(Serving(self._own_host, peers.listen(self._own_host), peers.key))
 
-    async def offer(self) -> None:
+    async def offer(self, fast: bool) -> None:
         """Open the connection over which the manager fetches results."""
         for _ in range(TRIES):
             with contextlib.suppress(WorkyardError):
-                await self._open()
+                await self._open(fast)
                 return
             await asyncio.sleep(1)
 
     def close(self) -> None:
-        if self._bulk:
-            self._bulk.channel.abort()
+        for bulk in self._bulks:
+            bulk.channel.abort()
         if self._peers:
             self._peers.close()
         self._worker.core.cache.unpin()
@@ -77,14 +80,15 @@ class Transfers:
         if self._channel.closed.done():
             raise Unreachable("the manager is away")
 
-    async def _open(self) -> Bulk:
+    async def _open(self, fast: bool = False) -> Bulk:
         async with self._opening:
             self._check_open()
-            if not self._bulk or self._bulk.channel.transport.is_closing():
-                channel = await dial([self._manager], self._credentials, BulkMessage)
+            self._bulks = [bulk for bulk in self._bulks if not bulk.channel.transport.is_closing()]
+            if not self._bulks or (fast and not self._bulks[-1].is_fast):
+                channel = await dial([self._manager], self._credentials, BulkMessage, fast=fast)
                 channel.send(JoinBulk(self._worker.name))
-                self._bulk = Bulk(channel, self._locate, trusted=True)
-            return self._bulk
+                self._bulks.append(Bulk(channel, self._locate, trusted=True))
+            return self._bulks[-1]
 
     async def _locate(self, want: Want) -> bytes:
         return self._worker.engine.locate(want.digest)

@@ -2,8 +2,9 @@
 
 import os
 
-from workyard.model.data import INLINE_LIMIT, NAME_BYTES, Blob, Data
-from workyard.protocol.calls import Chunks, describe
+from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, RANDOM_NAME_BYTES, Blob, Data
+from workyard.protocol.calls import Chunks
+from workyard.protocol.room import set_aside
 from workyard.worker import disk, spares
 
 
@@ -17,18 +18,23 @@ def blobs_left(directory: bytes) -> dict[int, dict[bytes, bytes]]:
     return found
 
 
+def _named(size: int) -> Blob:
+    return Blob(os.urandom(RANDOM_NAME_BYTES), size)
+
+
 class Outbox:
     def __init__(self, directory: bytes) -> None:
         self._directory = directory
 
     def keep(self, task: int, chunks: Chunks, *, temporary: bool = False) -> Blob:
-        """A `temporary` blob has no twin to be matched with, so it gets a random name instead of a digest."""
-        blob = Blob(os.urandom(NAME_BYTES), sum(map(len, chunks))) if temporary else describe(chunks)
+        """A value has no twin to be matched with, so it gets a random name, which spares hashing it."""
+        blob = _named(sum(map(len, chunks)))
         path = self._path(task, blob)
         if temporary:
             spares.claim(spares.directory_in(os.path.dirname(self._directory)), path, blob.size)
         try:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                set_aside(file.fileno(), blob.size)
                 file.writelines(chunks)
                 if temporary:
                     file.truncate()
@@ -47,7 +53,8 @@ class Outbox:
                 os.link(path, draft)
             else:
                 disk.copy_file(path, draft, 0o600)
-            blob = describe_file(draft)
+            size = os.stat(draft).st_size
+            blob = _named(size) if size > HASH_LIMIT else describe_file(draft)
             os.rename(draft, self._path(task, blob))
         finally:
             disk.remove(draft)
