@@ -1,8 +1,10 @@
 """workyard flow FILE"""
 
 import argparse
+import os
 
 from workyard.cli import door
+from workyard.client import standby
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
 from workyard.model.errors import BadInput
@@ -38,8 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import os
-
+    if args.owns_process and not (args.to or args.clean or args.graph or args.check):
+        standby.prepare(worker=not (args.name or args.port or args.on or args.dry_run))
     from workyard.flow import actions
     from workyard.flow.load import format_of, prepare
 

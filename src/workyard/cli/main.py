@@ -4,6 +4,7 @@ A subcommand is `workyard.cli.<name>`, with `configure(parser)` and `run(args) -
 """
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -57,6 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         args = build_parser(words[:1]).parse_args(words)
+        args.owns_process = argv is None
         status: int = args._run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -68,4 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (WorkyardError, OSError) as error:
         say(str(error))
         return 2
+    if argv is None:
+        gc.freeze()  # The collections that Python makes as it exits would take 15 ms.
     return status

@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any, TypeVar
 
 from workyard.cli import door
+from workyard.client import standby
 from workyard.factory import flags
 from workyard.model.errors import BadInput
 from workyard.model.settings import Settings
@@ -144,6 +145,8 @@ _TASK_OPTIONS = (
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.owns_process and not (args.to or args.dry_run):
+        standby.prepare(worker=bool(args.local_cores) or not (args.name or args.on))
     from workyard.runner.launch import Where, launch
     from workyard.runner.plan import Wanted
 

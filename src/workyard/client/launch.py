@@ -1,6 +1,6 @@
 """Start the processes that belong to a program: its manager and its local worker."""
 
-import contextlib
+import io
 import os
 import shutil
 import socket
@@ -8,10 +8,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import msgspec
 
+from workyard.client import standby
 from workyard.model.errors import WorkyardError
 from workyard.model.settings import Settings
 from workyard.protocol.listen import listen
@@ -26,6 +28,7 @@ _RUN_MODULE = (
     "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
     "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
 )
+_Process: TypeAlias = "subprocess.Popen[bytes] | standby.Standby"
 interpreter = sys.executable
 """`workyard dropin` changes this for a program whose own Python does not have Workyard."""
 
@@ -47,9 +50,25 @@ def unasked_cores(say: Callable[[str], None]) -> int | None:
     return LOGIN_NODE_CORES
 
 
-def _reap(process: "subprocess.Popen[bytes]") -> int:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        return process.wait(_EXIT_WAIT_S)
+def _start(
+    module: str, words: list[str], stdin: int, passed: Sequence[int] = (), cwd: str | None = None
+) -> _Process:
+    """Run `module` in a session of its own. The numbers of the `passed` descriptors follow `words`."""
+    return standby.start(module, words, [stdin, *passed]) or subprocess.Popen(
+        module_command(module, *words, *passed),
+        stdin=stdin,
+        stdout=subprocess.DEVNULL,
+        cwd=cwd,
+        pass_fds=passed,
+        start_new_session=True,
+    )
+
+
+def _reap(process: _Process) -> int:
+    # `wait` with a time-out doubles its pauses, and so can double the wait.
+    began = time.monotonic()
+    while process.poll() is None and (waited_s := time.monotonic() - began) < _EXIT_WAIT_S:
+        time.sleep(0.0005 + waited_s / 20)
     process.kill()
     return process.wait()
 
@@ -61,7 +80,7 @@ class OwnManager:
         self.settings = settings
         self.port = 0
         self._directory = os.getcwd()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Process | None = None
 
     def start(self) -> socket.socket:
         """Every start but the first carries on with the run, on the same port if it can."""
@@ -72,14 +91,7 @@ class OwnManager:
             ours, theirs = socket.socketpair()
             with theirs:
                 passed = (listener.fileno(), theirs.fileno())
-                self._process = subprocess.Popen(
-                    module_command("workyard.manager", *passed),
-                    stdin=file,
-                    stdout=subprocess.DEVNULL,
-                    cwd=self._directory,
-                    pass_fds=passed,
-                    start_new_session=True,
-                )
+                self._process = _start(standby.MANAGER, [], file.fileno(), passed, self._directory)
             self.port = listener.getsockname()[1]
         return ours
 
@@ -108,8 +120,7 @@ class LocalWorker:
             self.let_go()
 
     def let_go(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
+        self._leash.close()
 
     def stop(self) -> None:
         with self._lock:
@@ -121,13 +132,10 @@ class LocalWorker:
 
     def _start(self) -> None:
         self._address = self._manager.address
-        self._process = subprocess.Popen(
-            module_command("workyard", "worker", self._address, "--local", *self._words),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
+        theirs, ours = os.pipe()
+        self._leash = io.FileIO(ours, "w")
+        with io.FileIO(theirs):
+            self._process = _start(standby.WORKER, ["worker", self._address, "--local", *self._words], theirs)
 
     def _watch(self) -> None:
         quick_deaths = 0

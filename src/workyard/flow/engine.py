@@ -26,6 +26,8 @@ from workyard.protocol.requests import Expect, GetStatus
 _WINDOW = 200_000
 _SUBMITTED_AT_ONCE = 2000
 _TICK_S = 0.25
+# Waking for each result would take the processor from the rules.
+_GATHER_S, _FEW = 0.01, 20
 _LOOK_EVERY_S = 1.0
 _NOT_RUN = (Outcome.PARENT_FAILED, Outcome.CANCELLED, Outcome.HALTED)
 _NOTHING_TO_SAY = Detail()
@@ -123,6 +125,8 @@ class Engine:
             self._ended += len(jobs)
             yield from jobs
             self._attend()
+            if not room and total - self._ended > _FEW:
+                time.sleep(_GATHER_S)
 
     def _submit(self, number: int) -> None:
         rule, session = self._graph.rules[number], self._session
