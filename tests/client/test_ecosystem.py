@@ -36,9 +36,3 @@ def test_joblib_finds_the_back_end_and_gets_errors_and_generators(program):
                 print(sum(Parallel(return_as="generator")(delayed(abs)(-n) for n in range(3000))))
     """
     assert program(source).stdout == f"{sum(range(3000))}\n"
-
-
-def test_first_example_of_the_manual(program):
-    source = (EXAMPLES.parent / "docs/python.md").read_text().split("```")[1].removeprefix("python")
-    assert program(source).stdout == f"{sum(number**2 for number in range(1000)) ** 2} 0\n"
-    assert Path("sorted/a.txt").read_text() == "a\nb\n"

@@ -31,9 +31,9 @@ _STAYS = re.compile(
     re.MULTILINE,
 )
 """Commands that keep their terminal, so that the reader opens another."""
-_IS_UP = re.compile(r"waiting for|joined|still trying|serving|relaying|http://|\d workers?,|work_queue_worker:")
+_IS_UP = re.compile(r"waiting for|joined|still trying|serving|relaying|http://|\d workers?,")
 _VARIES = re.compile(
-    r"\b(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|[\d.]+ (ms|s|min|KB|MB|GB)|node12-\d+-[0-9a-f]{6}|[0-9a-f]{6}-[0-9a-f]{6})\b"
+    r"\b(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|[\d.]+ (ms|s|min|KB|MB|GB)|node12-\d+-[0-9a-f]{6})\b"
 )
 
 
@@ -44,14 +44,20 @@ def matches(shown, seen):
         text = re.sub(rf"\b{re.escape(socket.gethostname())}\b", "node12", text)
         return " ".join(_VARIES.sub("#", text).split())
 
-    return bool(re.fullmatch(".*".join(re.escape(part.strip()) for part in plain(shown).split("...")), plain(seen)))
+    return bool(
+        re.fullmatch(".*".join(re.escape(part.strip()) for part in plain(shown).split("...")), plain(seen))
+    )
 
 
 class Reader:
     def __init__(self, processes, own):
         self._own, self._typed, self._terminals = own, 0, []
         # A catalog takes the next port too.
-        self._places = {"login1": "127.0.0.1", "node12": socket.gethostname(), **dict(zip(PORTS, map(str, _spaced_ports(len(PORTS))), strict=True))}
+        self._places = {
+            "login1": "127.0.0.1",
+            "node12": socket.gethostname(),
+            **dict(zip(PORTS, map(str, _spaced_ports(len(PORTS))), strict=True)),
+        }
         for name, script in PROGRAMS.items():
             (own / name).write_text(f"#!/bin/sh\n{script}\n")
             (own / name).chmod(0o755)
@@ -65,7 +71,8 @@ class Reader:
 
     def take(self, step):
         if step.file:
-            Path(step.file[0]).write_text(self._here(step.file[1]))
+            name, text = step.file
+            self._type(f"printf %s {shlex.quote(self._here(text))} > {name}")
         seen = ""
         for index, commands in enumerate(_STAYS.split(self._here(step.commands))):
             if index % 2:
@@ -110,7 +117,8 @@ class Reader:
         status = log.with_suffix(".status")
         self._terminals.append((command, log))
         self._type(f"(set +e; eval {shlex.quote(command)}; echo $? >{status}) >{log} 2>&1 &")
-        until(lambda: _IS_UP.search(log.read_text()) or status.exists())
+        # Stock's worker keeps what it prints in a buffer.
+        until(lambda: command.startswith("work_queue") or _IS_UP.search(log.read_text()) or status.exists())
         self.check_terminals()
 
 

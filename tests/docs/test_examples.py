@@ -52,7 +52,12 @@ def test_a_wrong_example_is_caught(markdown, follow):
 
 @pytest.mark.parametrize(
     "markdown",
-    ["```\nx\n```", "    x", "<!-- not run: -->\n```yaml\nx\n```", "<!-- not run: why -->\ntext\n\n```c\nx\n```"],
+    [
+        "```\nx\n```",
+        "    x",
+        "<!-- not run: -->\n```yaml\nx\n```",
+        "<!-- not run: why -->\ntext\n\n```c\nx\n```",
+    ],
 )
 def test_a_block_must_be_run_or_say_why_not(markdown):
     with pytest.raises(ValueError, match="neither run nor marked"):
