@@ -1,11 +1,15 @@
 """Outputs appear whole or not at all, and nothing of the user's is lost on the way."""
 
 import os
+import socket
+import stat
 from pathlib import Path
 
 import pytest
 
 from workyard import Executor, TaskFailed
+from workyard.manager import destinations
+from workyard.manager.contents import Contents, look
 
 
 @pytest.fixture
@@ -70,3 +74,66 @@ def test_an_output_follows_a_link_at_its_destination(yard):
     yard.command("echo new > out", outputs={"out": "link"}).result(60)
     assert Path("link").is_symlink()
     assert Path("real").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("size", [5, 300_000])
+def test_an_output_is_written_to_a_named_pipe_whose_reader_comes_late(yard, size):
+    os.mkfifo("pipe")
+    os.symlink("pipe", "link")
+    future = yard.command(f"head -c {size} /dev/zero > out", outputs={"out": "link"})
+    yard.command("touch out", outputs={"out": "other"}).result(60)
+
+    assert Path("pipe").read_bytes() == bytes(size)
+    future.result(60)
+    assert Path("pipe").is_fifo()
+    assert sorted(os.listdir()) == ["link", "other", "pipe"]
+
+
+def test_what_cannot_take_an_output_is_left_as_it_is(yard):
+    os.mkfifo("pipe")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("socket")
+        with pytest.raises(TaskFailed, match="a socket cannot take an output"):
+            yard.command("touch out", outputs={"out": "socket"}).result(60)
+    with pytest.raises(TaskFailed, match="cannot take a directory"):
+        yard.command("mkdir out", outputs={"out": "pipe"}).result(60)
+    assert Path("socket").is_socket()
+    assert Path("pipe").is_fifo()
+
+
+def test_a_pipe_that_nobody_reads_is_given_up_even_inside_a_merged_directory(monkeypatch):
+    monkeypatch.setattr(destinations, "_READER_WAIT_S", 0.05)
+    os.mkdir("draft"), os.mkdir("old"), Path("draft/a").touch(), os.mkfifo("old/a")
+    with pytest.raises(OSError, match="nothing read from this pipe"):
+        destinations.publish(b"draft", destinations.resolve(b"old"), merge=True)
+    assert Path("old/a").is_fifo()
+
+
+@pytest.mark.parametrize("kind", [stat.S_IFCHR, stat.S_IFBLK])
+def test_a_device_is_written_to_and_not_replaced(kind):
+    Path("draft").write_text("new")
+    Path("device").touch()
+    inode = os.stat("device").st_ino
+    destinations.publish(b"draft", destinations.Destination(b"device", kind), merge=False)
+    assert (Path("device").read_text(), os.stat("device").st_ino) == ("new", inode)
+
+
+def test_a_trees_digest_follows_its_content_whether_noted_in_passing_or_read():
+    def digest(**files):
+        root = Path(f"tree{len(os.listdir())}")
+        (root / "inner").mkdir(parents=True)
+        for name, text in files.items():
+            (root / "inner" / name).write_text(text)
+        passing, seen = Contents(b"scratch"), look(bytes(root))
+        noted = passing.stamp(bytes(root), seen=seen, known=passing.parcel(bytes(root), None, seen).digests)
+        assert noted == Contents(b"scratch").stamp(bytes(root))
+        return noted.digest
+
+    large = "x" * 100_000
+    assert digest(a="1", b="23", c=large) == digest(a="1", b="23", c=large)
+    others = [
+        digest(a="12", b="3", c=large),
+        digest(a="1", d="23", c=large),
+        digest(a="1", b="23", c=large + "y"),
+    ]
+    assert len({digest(a="1", b="23", c=large), *others}) == 4

@@ -16,7 +16,7 @@ from workyard.model.errors import BadInput
 from workyard.model.task import Extra, Input, Output, Request, Spec
 from workyard.model.units import parse_duration_s, parse_size_mb
 from workyard.protocol.calls import Keep
-from workyard.protocol.parcels import is_confined
+from workyard.protocol.trees import is_confined
 
 _URL = re.compile(r"(https?|ftp|file)://", re.IGNORECASE)
 

@@ -14,6 +14,7 @@ from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result
 from workyard.model.units import show_path
 from workyard.protocol import parcels
+from workyard.protocol.threads import Threads
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -32,6 +33,8 @@ class Collector:
         self._blobs = os.fsencode(manager.directory.blobs)
         self._stamps: dict[int, list[Stamp]] = {}
         self._said_direct = False
+        # Threads of its own, so that a pipe which nobody reads holds up no other file.
+        self._patient = Threads(256)
 
     def receive(self, link: WorkerLink, results: list[Result], now: float) -> None:
         staged = self._staged
@@ -78,7 +81,9 @@ class Collector:
             return None
         self.busy.add(result.id)
         staged = self._staged.get(result.id)
-        delivery = Delivery(manager.info.run, found[0], found[1], result, staged.before if staged else [])
+        delivery = Delivery(
+            manager.info.run, self._blobs, found[0], found[1], result, staged.before if staged else []
+        )
         manager.monitor.add_traffic(
             0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes))
         )
@@ -104,7 +109,11 @@ class Collector:
 
     def _store(self, delivery: Delivery) -> bool:
         try:
-            if delivery.unpack() or (not delivery.judge() and delivery.spec.output_grace_s):
+            if (
+                delivery.unpack()
+                or delivery.may_block
+                or (not delivery.judge() and delivery.spec.output_grace_s)
+            ):
                 return False
             delivery.commit(self._contents)
         except (OSError, WorkyardError) as error:
@@ -115,7 +124,7 @@ class Collector:
     async def _deliver_value(self, link: WorkerLink, delivery: Delivery) -> None:
         """A large value or printed output, from a task that has no files to look at."""
         try:
-            await self._fetch_all(link, delivery.result.id, delivery.plan(self._blobs))
+            await self._fetch_all(link, delivery.result.id, delivery.plan())
             delivered = self._is_current(link, delivery.result)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
@@ -128,11 +137,12 @@ class Collector:
         manager, result = self._manager, delivery.result
         try:
             if not unpacked:
-                await self._fetch_all(link, result.id, await manager.on_thread(delivery.plan, self._blobs))
+                await self._fetch_all(link, result.id, await manager.on_thread(delivery.plan))
                 await self._fetch_all(link, result.id, await manager.on_thread(delivery.unpack))
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
-                await manager.on_thread(delivery.commit, self._contents)
+                run = self._patient.run if delivery.may_block else manager.on_thread
+                await run(delivery.commit, self._contents)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
         finally:

@@ -17,9 +17,12 @@ from blake3 import blake3
 from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, Blob, Entry, Kind, Stamp
 from workyard.protocol import parcels
 from workyard.protocol.sink import check_unchanged, name_of
+from workyard.protocol.trees import Member, path_of, walk
 
 Value = TypeVar("Value")
 _FILE_MARK = struct.Struct("<3q")
+_COARSE_TICK_S = 2.0
+_HASHED_BYTES = 1 << 20
 
 
 class Look(NamedTuple):
@@ -27,7 +30,7 @@ class Look(NamedTuple):
     settled: bool
     """False so soon after a change that the next one could get the same time."""
     status: os.stat_result
-    members: Sequence[parcels.Member] = ()
+    members: Sequence[Member] = ()
     """A directory and all that is in it."""
 
 
@@ -35,9 +38,11 @@ def look(path: bytes) -> Look:
     status = os.stat(path)
     if not stat.S_ISDIR(status.st_mode):
         return Look(_file_mark(status), _is_settled(status), status)
-    members = list(parcels.walk(path))
-    mark = blake3(b"".join([name + b"\0" + _file_mark(member) for name, _, member in members])).digest(16)
-    return Look(mark, all(_is_settled(member) for _, _, member in members), status, members)
+    members, pack = walk(path), _FILE_MARK.pack
+    marks = [name + b"\0" + pack(one.st_size, one.st_mtime_ns, one.st_ctime_ns) for name, one in members]
+    lately = time.time() - 2 * _COARSE_TICK_S
+    settled = all(_is_settled(one) for _, one in members if one.st_ctime > lately)
+    return Look(blake3(b"".join(marks)).digest(16), settled, status, members)
 
 
 def mark_of(path: bytes) -> bytes:
@@ -66,20 +71,38 @@ def _is_small(status: os.stat_result) -> bool:
 
 
 def _tick_s(status: os.stat_result) -> float:
-    return 0.02 if status.st_ctime_ns % 10**9 else 2.0
+    return 0.02 if status.st_ctime_ns % 10**9 else _COARSE_TICK_S
 
 
 def _is_settled(status: os.stat_result) -> bool:
     return abs(time.time() - status.st_ctime) > _tick_s(status)
 
 
-class Digests(dict[bytes, bytes]):
-    """Those of a tree's files, by relative path, noted as they pass so that they need not be read again."""
+class Digests:
+    """Those of a file or tree, noted as its entries pass so that nothing need be read again."""
 
-    def note(self, entry: Entry) -> None:
-        if entry.kind is Kind.FILE:
-            data = entry.data
-            self[entry.path] = data.digest[:16] if isinstance(data, Blob) else blake3(data).digest(16)
+    def __init__(self) -> None:
+        self.files: dict[bytes, bytes] = {}
+        """Of a lone file, or a tree's large files, by relative path."""
+        self.small_names: list[bytes] = []
+        self.small = blake3()
+        """A tree's small files share one hash, which is ten times quicker than one for each."""
+
+    def note(self, entries: list[Entry]) -> None:
+        pieces: list[bytes] = []
+        file, names = Kind.FILE, self.small_names
+        for entry in entries:
+            if entry.kind is not file:
+                continue
+            if isinstance(data := entry.data, Blob):
+                self.files[entry.path] = data.digest[:16]
+            elif entry.path:
+                names.append(entry.path)
+                pieces += b"%d " % len(data), data
+            else:
+                self.files[b""] = blake3(data).digest(16)
+        if pieces:
+            self.small.update(b"".join(pieces))
 
 
 class Parcel:
@@ -171,7 +194,7 @@ class Contents:
             return parcel
 
         def pack() -> Parcel:
-            members = seen.members or [(b"", path, seen.status)]
+            members = seen.members or [(b"", seen.status)]
             parcel.entries = parcels.pack(
                 path, parcel.keep, lambda file: parcel.add(self.describe(file)), members, parcel.digests.note
             )
@@ -188,9 +211,11 @@ class Contents:
         seen, digests = seen or look(path), known or Digests()
         if stat.S_ISDIR(seen.status.st_mode):
             return Stamp(
-                path, seen.mark, self._trees.get(path, seen, lambda: self._tree_digest(seen.members, digests))
+                path,
+                seen.mark,
+                self._trees.get(path, seen, lambda: self._tree_digest(path, seen.members, digests)),
             )
-        return Stamp(path, seen.mark, self._file_digest(path, seen.status, digests.get(b"")))
+        return Stamp(path, seen.mark, self._file_digest(path, seen.status, digests.files.get(b"")))
 
     def stamp_or_absent(self, path: bytes, shallow: bool = False, known: Digests | None = None) -> Stamp:
         try:
@@ -219,12 +244,20 @@ class Contents:
     def _hashed(self, path: bytes, seen: Look) -> Blob:
         return self._files.get(path, seen, lambda: parcels.describe_file(path))
 
-    def _tree_digest(self, members: Sequence[parcels.Member], known: Digests) -> bytes:
-        hasher = blake3()
-        for name, path, status in members:
+    def _tree_digest(self, root: bytes, members: Sequence[Member], known: Digests) -> bytes:
+        hasher, small = blake3(), []
+        for member in members:
+            name, status = member
+            if _is_small(status):
+                small.append(member)
+                continue
             hasher.update(name + b"\0")
             if stat.S_ISLNK(status.st_mode):
-                hasher.update(os.readlink(path) + b"\0")
+                hasher.update(os.readlink(path_of(root, name)) + b"\0")
             elif not stat.S_ISDIR(status.st_mode):
-                hasher.update(self._file_digest(path, status, known.get(name)))
-        return hasher.digest(16)
+                hasher.update(self._file_digest(path_of(root, name), status, known.files.get(name)))
+        if (names := [name for name, _ in small]) != known.small_names:
+            known = Digests()
+            for entries, _ in parcels.read_tree(root, small, self.describe, _HASHED_BYTES):
+                known.note(entries)
+        return blake3(hasher.digest() + known.small.digest() + b"\0".join(names)).digest(16)

@@ -1,9 +1,9 @@
 """One ended attempt's files on their way to their places. Every method blocks on the disk."""
 
 import contextlib
+import itertools
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from workyard.journal.ledger import blobs_of
 from workyard.journal.made import Made
@@ -33,13 +33,17 @@ def blobs_to_fetch(result: Result) -> list[Blob]:
 class Delivery:
     """The steps are `plan`, `unpack`, `judge` and `commit`. The first two return what to fetch next."""
 
-    def __init__(self, run: str, spec: Spec, task: Task, result: Result, before: list[Stamp]) -> None:
+    def __init__(
+        self, run: str, private: bytes, spec: Spec, task: Task, result: Result, before: list[Stamp]
+    ) -> None:
         self.spec, self.task, self.result = spec, task, result
         self.stamps: list[Stamp] = []
         self.wrote_directly = b""
         self.no_room: OSError | None = None
         self.kept: list[tuple[bytes, bytes]] = []
-        self._run = run
+        self.may_block = False
+        """An output goes to a pipe or device, so that `commit` waits for whoever reads that."""
+        self._run, self._private = run, private
         self._extra = task.extra or Extra()
         self._outputs = self._extra.outputs or []
         self._before = before
@@ -56,14 +60,14 @@ class Delivery:
     def entries(self) -> list[Entry]:
         return [entry for entries in self._sent.values() for entry in entries]
 
-    def plan(self, blobs: bytes) -> list[Fetch]:
-        """Choose places for the result's blobs, in the directory `blobs`, and for its outputs' listings."""
+    def plan(self) -> list[Fetch]:
+        """Choose places for the result's blobs, in the private directory, and for its outputs' listings."""
         fetches: list[Fetch] = []
 
         def place(data: Data) -> Data:
             if isinstance(data, bytes):
                 return data
-            path = os.path.join(blobs, f"{self.result.id}-{os.urandom(6).hex()}".encode())
+            path = os.path.join(self._private, f"{self.result.id}-{os.urandom(6).hex()}".encode())
             fetches.append((data, Sealed(path), 0o600))
             self._blobs.append(path)
             return Blob(data.digest, data.size, path)
@@ -83,12 +87,8 @@ class Delivery:
         """Build each output beside its destination, but for its large files."""
         fetches: list[Fetch] = []
         for index, entries in self._sent.items():
-            output = self._outputs[index]
-            self._drafts[index] = self._new_draft(output)
-            expanded = parcels.expand(entries, self._read_pack)
-            if output.executable:
-                expanded = (Entry(entry.path, entry.kind, 0o777, entry.data) for entry in expanded)
-            expanded = _noting(expanded, self._digests.setdefault(index, Digests()))
+            self._drafts[index] = self._new_draft(self._outputs[index])
+            expanded = itertools.chain.from_iterable(self._batches(index, entries))
             parcels.unpack(expanded, self._drafts[index], lambda *fetch: fetches.append(fetch))
         return fetches
 
@@ -118,12 +118,13 @@ class Delivery:
     def commit(self, contents: Contents | None) -> None:
         """Publish the outputs that the outcome calls for. With `contents`, stamp a success's files."""
         succeeded = self.result.outcome is Outcome.SUCCESS
-        for index, draft in self._drafts.items():
+        for index, draft in list(self._drafts.items()):
             output = self._outputs[index]
             if output.when is not (When.FAILURE if succeeded else When.SUCCESS):
                 destination = destinations.resolve(output.path)
                 if kept := destinations.publish(draft, destination, merge=self.spec.work_queue):
-                    self.kept.append((destination, kept))
+                    self.kept.append((destination.path, kept))
+                del self._drafts[index]
         for output in self._outputs if self.spec.made_in else ():
             if not output.keep:
                 Made(self.spec.made_in).end_attempt(output.path)
@@ -151,9 +152,17 @@ class Delivery:
 
     def _new_draft(self, output: Output) -> bytes:
         destination = destinations.resolve(output.path)
-        if destinations.is_device(destination):
-            destination = os.path.join(tempfile.gettempdirb(), b"device")
-        return destinations.new_draft(destination, self._run, self.result.id)
+        self.may_block |= destination.is_special
+        return destinations.new_draft(destination, self._private, self._run, self.result.id)
+
+    def _batches(self, index: int, entries: list[Entry]) -> Iterator[list[Entry]]:
+        digests = self._digests[index] = Digests()
+        for batch in parcels.batches(entries, self._read_pack):
+            digests.note(batch)
+            if self._outputs[index].executable:
+                for entry in batch:
+                    entry.mode = 0o777
+            yield batch
 
     def _read_pack(self, data: Data) -> bytes:
         return data if isinstance(data, bytes) else parcels.read_data(Blob(b"", 0, self._packs[data]))
@@ -167,12 +176,6 @@ class Delivery:
         if output.shallow or output.keep or (self.spec.made_in and not output.staged):
             return os.path.exists(output.path)
         return index < len(self._before) and mark_of(output.path) not in (b"", self._before[index].mark)
-
-
-def _noting(entries: Iterable[Entry], digests: Digests) -> Iterator[Entry]:
-    for entry in entries:
-        digests.note(entry)
-        yield entry
 
 
 def stamps_of(extra: Extra, contents: Contents, known: Mapping[int, Digests] | None = None) -> list[Stamp]:

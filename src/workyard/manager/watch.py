@@ -5,6 +5,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
+from workyard.manager import destinations
 from workyard.model.task import Output, Task
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ async def copy_back(manager: "Manager", worker: str, task: Task, output: Output)
                     descriptor = await manager.on_thread(_create, output.path)
                 offset += await manager.on_thread(os.write, descriptor, data)
     except OSError:
-        pass  # The finished output meets the same error, and its task reports it.
+        pass  # The finished output meets any lasting error, and its task reports it.
     finally:
         if descriptor is not None:
             with contextlib.suppress(OSError):
@@ -40,5 +41,7 @@ async def copy_back(manager: "Manager", worker: str, task: Task, output: Output)
 
 
 def _create(path: bytes) -> int:
+    if destinations.resolve(path).is_special:
+        raise OSError(0, "a pipe or device gets only the finished output", path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)

@@ -1,22 +1,22 @@
 """Turn a file or directory into entries and back. Everything here blocks on the disk."""
 
+import itertools
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 from blake3 import blake3
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
+from workyard.protocol.trees import UNSAFE_PARTS, Member, path_of, walk
 
 _PACK_BYTES = 4 << 20
 _READ_BYTES = 1 << 18
-_UNSAFE_PARTS = frozenset((b"", b".", b".."))
+_SELF_CONTAINED = 1
+"""The mode of a pack in which no entry names a blob."""
 _decode_pack = msgspec.msgpack.Decoder(list[Entry]).decode
-
-Member = tuple[bytes, bytes, os.stat_result]
-"""A relative path, a full path and a status."""
 
 
 def digest_of(data: bytes | bytearray | memoryview) -> bytes:
@@ -33,9 +33,9 @@ def describe_file(path: bytes) -> Blob:
     return Blob(hasher.digest(), size, path)
 
 
-def read_small(path: bytes, size: int) -> bytes:
+def read_small(path: bytes, size: int, directory: int | None = None) -> bytes:
     """The content of a file that should be of that size, without the buffering that makes `open` slow."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
     try:
         data = os.read(descriptor, size + 1)
         return (
@@ -47,7 +47,7 @@ def read_small(path: bytes, size: int) -> bytes:
         os.close(descriptor)
 
 
-def _write_new(path: bytes, mode: int, data: bytes) -> None:
+def write_new(path: bytes, mode: int, data: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         while data:
@@ -64,63 +64,55 @@ def read_data(data: Data) -> bytes:
         return file.read()
 
 
-def is_confined(name: bytes) -> bool:
-    """Whether a relative name stays under its directory."""
-    return b"\0" not in name and _UNSAFE_PARTS.isdisjoint(name.split(b"/"))
-
-
-def walk(root: bytes) -> Iterator[Member]:
-    """Everything at `root`, parents first and in order.
-
-    A link that stays inside the tree is kept as a link. Any other would dangle elsewhere, so it is followed.
-    """
-    real_root = b""
-    pending: list[tuple[bytes, bytes, frozenset[tuple[int, int]]]] = [(b"", root, frozenset())]
-    while pending:
-        name, path, above = pending.pop()
-        status = os.lstat(path) if name else os.stat(path)
-        if stat.S_ISLNK(status.st_mode) and os.path.exists(path):
-            real_root = real_root or os.path.realpath(root)
-            target = os.readlink(path)
-            lands = os.path.normpath(os.path.join(os.path.dirname(name), target))
-            if not (is_confined(lands) and os.path.realpath(path).startswith(real_root + b"/")):
-                followed = os.stat(path)
-                status = status if (followed.st_dev, followed.st_ino) in above else followed
-        yield name, path, status
-        if stat.S_ISDIR(status.st_mode):
-            inside = above | {(status.st_dev, status.st_ino)}
-            names, paths = name and name + b"/", os.path.join(path, b"")
-            pending += [
-                (names + child, paths + child, inside) for child in sorted(os.listdir(path), reverse=True)
-            ]
-
-
 def pack(
     root: bytes,
     keep: Callable[[bytes], Blob],
     describe: Callable[[bytes], Blob] = describe_file,
-    members: Iterable[Member] = (),
-    note: Callable[[Entry], None] = lambda entry: None,
+    members: Sequence[Member] = (),
+    note: Callable[[list[Entry]], None] = lambda entries: None,
 ) -> list[Entry]:
     """Entries for `root`, small enough for a message.
 
     `describe` names a large file by its path, and `keep` stores bytes that need a blob of their own.
-    `members` spares walking the tree again, and `note` sees each entry before it is packed.
+    `members` spares walking the tree again, and `note` sees the entries before they are packed.
     """
-    packs: list[Entry] = []
+    packed: list[Entry] = []
+    for entries, size in read_tree(root, members or walk(root), describe, _PACK_BYTES):
+        note(entries)
+        if size > INLINE_LIMIT and len(entries) > 1:
+            mode = 0 if blobs_in(entries) else _SELF_CONTAINED
+            entries = [Entry(b"", Kind.PACK, mode, keep(msgspec.msgpack.encode(entries)))]
+        packed += entries
+    return packed
+
+
+def read_tree(
+    root: bytes, members: Sequence[Member], describe: Callable[[bytes], Blob], batch_bytes: int
+) -> Iterator[tuple[list[Entry], int]]:
+    """The entries of these members of `root` in batches, each with its rough size when encoded."""
     entries: list[Entry] = []
-    size = 0
-    for name, path, status in members or walk(root):
-        entry = _entry(name, path, status, describe)
-        note(entry)
-        entries.append(entry)
-        size += 50 + len(name) + (len(entry.data) if isinstance(entry.data, bytes) else len(path))
-        if size > _PACK_BYTES:
-            packs.append(Entry(b"", Kind.PACK, 0, keep(msgspec.msgpack.encode(entries))))
-            entries, size = [], 0
-    if size > INLINE_LIMIT and len(entries) > 1:
-        entries = [Entry(b"", Kind.PACK, 0, keep(msgspec.msgpack.encode(entries)))]
-    return packs + entries
+    size, file = 0, Kind.FILE
+    directory = os.open(root, os.O_PATH) if len(members) > 1 else None
+    try:
+        for name, status in members:
+            mode, length = status.st_mode, status.st_size
+            if directory is not None and length <= INLINE_LIMIT and stat.S_ISREG(mode):
+                try:
+                    entries.append(Entry(name, file, mode & 0o777, read_small(name, length, directory)))
+                except OSError as error:
+                    error.filename = path_of(root, name)
+                    raise
+            else:
+                entries.append(entry := _entry(name, path_of(root, name), status, describe))
+                length = len(entry.data if isinstance(entry.data, bytes) else entry.data.path)
+            if (size := size + 50 + len(name) + length) > batch_bytes:
+                yield entries, size
+                entries, size = [], 0
+    finally:
+        if directory is not None:
+            os.close(directory)
+    if entries:
+        yield entries, size
 
 
 def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> Entry:
@@ -136,16 +128,23 @@ def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[
     return Entry(name, Kind.FILE, mode, describe(path))
 
 
-def expand(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[Entry]:
-    """The entries with each pack opened. `read` gives a pack's content."""
-    for entry in entries:
-        if entry.kind is not Kind.PACK:
-            yield entry
-            continue
+def batches(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[list[Entry]]:
+    """The entries with each pack opened, a pack at a time. `read` gives a pack's content."""
+    for are_packs, run in itertools.groupby(entries, lambda entry: entry.kind is Kind.PACK):
+        alike = list(run)
         try:
-            yield from _decode_pack(read(entry.data))
+            yield from (_decode_pack(read(entry.data)) for entry in alike) if are_packs else [alike]
         except msgspec.DecodeError as error:
             raise ProtocolError(f"a damaged directory listing: {error}") from None
+
+
+def expand(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[Entry]:
+    return itertools.chain.from_iterable(batches(entries, read))
+
+
+def hides_blobs(entry: Entry) -> bool:
+    """Whether it is a pack that must be opened to learn of further blobs."""
+    return entry.kind is Kind.PACK and entry.mode != _SELF_CONTAINED
 
 
 def blobs_in(entries: Iterable[Entry]) -> list[Blob]:
@@ -159,27 +158,24 @@ def unpack(entries: Iterable[Entry], root: bytes, place: Callable[[Blob, bytes, 
     `place(blob, path, mode)` creates a large file. Every entry must be new, and lie in a directory
     made here, so that no name and no link leads outside.
     """
-    directories: set[bytes] = set()
+    prefixes: set[bytes] = set()
+    file, beneath = Kind.FILE, root + b"/"
     for entry in entries:
-        if entry.path and not (is_confined(entry.path) and entry.path.rpartition(b"/")[0] in directories):
-            raise ProtocolError(f"the path {os.fsdecode(entry.path)!r} leaves its directory")
-        path = root + b"/" + entry.path if entry.path else root
-        mode = entry.mode & 0o777
-        if entry.kind is Kind.DIRECTORY:
+        name, data, mode = entry.path, entry.data, entry.mode & 0o777
+        cut = name.rfind(b"/") + 1
+        if name and (name[:cut] not in prefixes or name[cut:] in UNSAFE_PARTS or 0 in name):
+            raise ProtocolError(f"the path {os.fsdecode(name)!r} leaves its directory")
+        path = beneath + name if name else root
+        if entry.kind is file and isinstance(data, bytes):
+            write_new(path, mode, data)
+        elif entry.kind is Kind.DIRECTORY:
             os.mkdir(path, mode | 0o700)
-            directories.add(entry.path)
-        elif (
-            entry.kind is Kind.LINK
-            and entry.path
-            and isinstance(entry.data, bytes)
-            and b"\0" not in entry.data
-        ):
-            os.symlink(entry.data, path)
-        elif entry.kind is not Kind.FILE:
-            raise ProtocolError(f"{os.fsdecode(entry.path)!r} cannot be a {entry.kind.name.lower()}")
-        elif isinstance(entry.data, bytes):
-            _write_new(path, mode, entry.data)
+            prefixes.add(name and name + b"/")
+        elif entry.kind is Kind.LINK and name and isinstance(data, bytes) and 0 not in data:
+            os.symlink(data, path)
+        elif entry.kind is not file or isinstance(data, bytes):
+            raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")
         elif os.path.lexists(path):
-            raise ProtocolError(f"{os.fsdecode(entry.path)!r} was sent twice")
+            raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
         else:
-            place(entry.data, path, mode)
+            place(data, path, mode)

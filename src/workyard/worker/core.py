@@ -15,7 +15,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Spec, Task
 from workyard.protocol import origin
 from workyard.protocol.bulk import BlobUnavailable, Sealed
-from workyard.protocol.parcels import is_confined
+from workyard.protocol.trees import is_confined
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
 from workyard.worker.engine import Listener

@@ -4,25 +4,24 @@ import contextlib
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
 
 from workyard.protocol.room import set_aside
+from workyard.protocol.trees import Children, Member, children_of, path_of
 
 _CLONE = 0x40049409
 
 
-def listing(root: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+def listing(root: bytes, children: Children = children_of) -> list[Member]:
     """The relative path and status of everything under a directory, even as it changes."""
-    pending = [b""]
+    found, pending = [], [b""]
     while pending:
         above = pending.pop()
-        with contextlib.suppress(OSError), os.scandir(root + b"/" + above) as children:
-            for child in children:
-                with contextlib.suppress(FileNotFoundError):
-                    status = child.stat(follow_symlinks=False)
-                    yield above + child.name, status
-                    if stat.S_ISDIR(status.st_mode):
-                        pending.append(above + child.name + b"/")
+        with contextlib.suppress(OSError):
+            inside = children(path_of(root, above))
+            inside = [(above + b"/" + name, status) for name, status in inside] if above else inside
+            found += inside
+            pending += [name for name, status in inside if stat.S_ISDIR(status.st_mode)]
+    return found
 
 
 def bytes_used(path: bytes) -> int:
@@ -41,13 +40,15 @@ def remove(path: bytes) -> None:
     pending, directories = [path], []
     while pending:
         item = pending.pop()
-        with contextlib.suppress(OSError):
-            try:
-                os.unlink(item)
-            except IsADirectoryError:
-                directories.append(item)
+        try:
+            os.unlink(item)
+        except IsADirectoryError:
+            directories.append(item)
+            with contextlib.suppress(OSError):
                 os.chmod(item, 0o700)
                 pending += [item + b"/" + name for name in os.listdir(item)]
+        except OSError:
+            pass
     for directory in reversed(directories):
         with contextlib.suppress(OSError):
             os.rmdir(directory)

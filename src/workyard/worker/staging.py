@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Container
 
-from workyard.model.data import Blob, Entry, Kind
+from workyard.model.data import Blob, Entry
 from workyard.model.task import Task
 from workyard.protocol import parcels, threads
 from workyard.protocol.calls import blobs_of
@@ -103,4 +103,4 @@ class Stager:
 
 
 def _packs(task: Task) -> list[Entry]:
-    return [entry for entry in _entries(task) if entry.kind is Kind.PACK]
+    return [entry for entry in _entries(task) if parcels.hides_blobs(entry)]

@@ -10,7 +10,7 @@ from workyard.model.data import INLINE_LIMIT, Data, Entry, Kind
 from workyard.model.errors import BadInput, say
 from workyard.model.task import Input, Output, When
 from workyard.protocol.calls import Keep
-from workyard.protocol.parcels import is_confined
+from workyard.protocol.trees import is_confined
 
 
 def sandbox_name(remote_name: object) -> bytes:

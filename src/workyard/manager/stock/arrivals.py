@@ -13,7 +13,7 @@ from workyard.manager import destinations
 from workyard.manager.stock.attempt import Attempt, Wanted
 from workyard.model.data import Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
-from workyard.protocol.parcels import is_confined
+from workyard.protocol.trees import is_confined
 from workyard.protocol.wq import lines, reports
 from workyard.protocol.wq.stream import Stream, WithBody
 
@@ -78,7 +78,7 @@ class Arrivals:
             self._manager.on_thread(destinations.clear, paths)
 
     def _place(self, attempt: Attempt) -> tuple[bytes, str, int]:
-        return os.fsencode(self._manager.directory.blobs / "stock"), self._manager.info.run, attempt.result.id
+        return os.fsencode(self._manager.directory.blobs), self._manager.info.run, attempt.result.id
 
 
 def _add_directory(wanted: Wanted, path: bytes) -> None:
@@ -105,9 +105,9 @@ class _Sink:
         # An output is handed over by its path, and there is no digest from the worker to check it against.
         self._hashes = not destination
         try:
-            beside = destinations.resolve(destination)
-            private = not beside or destinations.is_device(beside)
-            self.path = destinations.new_draft(fallback if private else beside, run, task)
+            beside = destinations.resolve(destination) if destination else None
+            private = not beside or beside.is_special
+            self.path = destinations.new_draft(beside, fallback, run, task)
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             self._file = open(os.open(self.path, flags, 0o600 if private else _MODE), "wb")  # noqa: SIM115
         except OSError as error:

@@ -16,6 +16,7 @@ from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, 
 from workyard.model.units import show_path
 from workyard.protocol import parcels
 from workyard.protocol.placement import is_strict, staged_inputs
+from workyard.protocol.trees import is_confined
 from workyard.protocol.wq import lines, orders
 from workyard.protocol.wq.reports import Code, Ended
 
@@ -182,7 +183,7 @@ class Attempt:
 
 
 def _confined(name: bytes) -> bytes:
-    if not parcels.is_confined(plain := os.path.normpath(name)):
+    if not is_confined(plain := os.path.normpath(name)):
         raise BadInput(f"the name {show_path(name)} leaves the sandbox")
     return plain
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from workyard.model.errors import ProtocolError
 from workyard.model.task import Request
-from workyard.protocol.parcels import is_confined
+from workyard.protocol.trees import is_confined
 from workyard.protocol.wq import lines
 from workyard.protocol.wq.lines import LINE, Grammar, Piece, escape, length, line, number, unescape
 

@@ -1,6 +1,7 @@
 """A slot's private directory: inputs in, outputs out. It is made once, and reused while it stays clean."""
 
 import contextlib
+import functools
 import os
 import stat
 
@@ -21,6 +22,7 @@ from workyard.model.result import Outcome, Result
 from workyard.model.task import Input, Output, Place, Spec, Task, When
 from workyard.model.units import MB
 from workyard.protocol.placement import is_strict, source_key, staged_inputs
+from workyard.protocol.trees import Children, Member, children_of, is_confined, walk
 from workyard.worker import disk
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.workspace import Workspace
@@ -42,6 +44,16 @@ def resting_path(directory: bytes) -> bytes:
 
 def _mark(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
+
+
+def _files(members: list[Member]) -> list[bytes]:
+    return [name for name, status in members if not stat.S_ISDIR(status.st_mode)]
+
+
+def _remembered(known: dict[bytes, list[Member]], directory: bytes) -> list[Member]:
+    if directory not in known:
+        known[directory] = children_of(directory)
+    return known[directory]
 
 
 class Sandbox:
@@ -85,18 +97,19 @@ class Sandbox:
         if not outputs and not strays and self._is_empty():
             self._clean = not self._spoiled
             return
-        held = [(name, status) for name, status in disk.listing(self.path) if name != _TEMP]
-        used_mb = usage_of(result).disk_mb = sum(status.st_blocks for _, status in held) * 512 / MB
-        files = [name for name, status in held if not stat.S_ISDIR(status.st_mode)]
+        # The outputs are part of what is measured, so each directory is read once for both.
+        children = functools.partial(_remembered, {})
+        held = [member for member in disk.listing(self.path, children) if member[0] != _TEMP]
+        used_mb = usage_of(result).disk_mb = sum([status.st_blocks for _, status in held]) * 512 / MB
         if 0 < limit_mb < used_mb and result.outcome is not Outcome.MEMORY:
             fail(result, Outcome.DISK, *over_limit("disk", used_mb, limit_mb))
         if strays and result.outcome is Outcome.SUCCESS and spec.place is Place.AUTO and outputs != []:
             refuse_strays(result, strays)
         if outputs:
-            self._send(spec, outputs, result, files)
+            self._send(spec, outputs, result, held, children)
         elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
             untouched = {name for name, status in held if self._staged.get(name) == _mark(status)}
-            refuse_leftovers(result, files, untouched)
+            refuse_leftovers(result, _files(held), untouched)
 
     def close(self) -> None:
         """Give up the task's name for the directory, which its next attempt may want."""
@@ -127,9 +140,7 @@ class Sandbox:
                 return []
         self._spoiled = True
         return [
-            b"../" + name
-            for name, status in disk.listing(self._above)
-            if name.partition(b"/")[0] != _NAME and not stat.S_ISDIR(status.st_mode)
+            b"../" + name for name in _files(disk.listing(self._above)) if name.partition(b"/")[0] != _NAME
         ]
 
     def _take_name(self, path: bytes) -> None:
@@ -150,8 +161,6 @@ class Sandbox:
             return False
 
     def _inside(self, name: bytes) -> bytes:
-        from workyard.protocol.parcels import is_confined
-
         if not is_confined(os.path.normpath(name)):
             raise WorkyardError(f"the name {show_names([name])} leaves the sandbox")
         return self.path + b"/" + os.path.normpath(name)
@@ -192,21 +201,23 @@ class Sandbox:
     def _place(self, blob: Blob, path: bytes, mode: int) -> None:
         disk.copy_file(self._workspace.cached(blob.digest), path, mode)
 
-    def _send(self, spec: Spec, outputs: list[Output], result: Result, files: list[bytes]) -> None:
+    def _send(
+        self, spec: Spec, outputs: list[Output], result: Result, held: list[Member], children: Children
+    ) -> None:
         succeeded = result.outcome is Outcome.SUCCESS
         wanted = {When.ALWAYS, When.SUCCESS if succeeded else When.FAILURE}
         absent = {out.name for out in outputs if out.staged and not os.path.exists(self._inside(out.name))}
         missing = [out.name for out in outputs if out.name in absent and out.when in wanted - {When.FAILURE}]
         # Work Queue reports a missing output even after a non-zero exit.
         if missing and (succeeded or (spec.work_queue and result.outcome is Outcome.EXIT)):
-            report_missing(result, missing, files)
+            report_missing(result, missing, _files(held))
             wanted.add(When.FAILURE)
         sent: list[list[Entry]] = []
         for output in outputs:
             sent.append([])
             if output.staged and output.when in wanted and output.name not in absent:
                 try:
-                    sent[-1] = self._pack(result.id, self._inside(output.name))
+                    sent[-1] = self._pack(result.id, self._inside(output.name), children)
                 except OSError as error:
                     fail(
                         result,
@@ -216,7 +227,7 @@ class Sandbox:
                     )
         detail_of(result).outputs = sent
 
-    def _pack(self, task: int, root: bytes) -> list[Entry]:
+    def _pack(self, task: int, root: bytes, children: Children) -> list[Entry]:
         from workyard.protocol import parcels
 
         def add(path: bytes) -> Blob:
@@ -224,4 +235,4 @@ class Sandbox:
             private = real.startswith(self.path + b"/") and os.stat(real).st_nlink == 1
             return self._outbox.add(task, real, private=private)
 
-        return parcels.pack(root, lambda data: self._outbox.keep(task, [data]), add)
+        return parcels.pack(root, lambda data: self._outbox.keep(task, [data]), add, walk(root, children))

@@ -11,7 +11,7 @@ from workyard.model.offer import Offer
 from workyard.model.reports import detail_of
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Allocation, Extra, Input, Output, Place, Request, Spec, When
-from workyard.protocol.parcels import is_confined
+from workyard.protocol.trees import is_confined
 from workyard.protocol.wq import orders
 from workyard.protocol.wq.lines import show
 from workyard.protocol.wq.reports import Code, Ended
