@@ -12,8 +12,9 @@ import functools
 import itertools
 import os
 from collections.abc import Awaitable, Callable
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from workyard.model.data import Blob
 from workyard.model.errors import Unreachable
@@ -21,7 +22,7 @@ from workyard.protocol import threads
 from workyard.protocol.channel import Channel
 from workyard.protocol.sink import BlobUnavailable as BlobUnavailable
 from workyard.protocol.sink import Sink
-from workyard.protocol.tap import Tap
+from workyard.protocol.tap import CHUNK_BYTES, Tap
 
 SHARED_FROM_BYTES = 2 << 20
 """Workers pass on blobs of this size or more. A smaller one is not worth a connection."""
@@ -49,9 +50,16 @@ class Enough(Struct, tag=True, array_like=True):
 
 
 class Chunk(Struct, tag=True, array_like=True):
+    """Its payload follows it."""
+
     token: int
-    data: memoryview
+    size: Annotated[int, Meta(ge=0, le=CHUNK_BYTES)]
     last: bool
+
+
+class _Content(Struct):
+    chunk: Chunk
+    pieces: list[memoryview]
 
 
 class Gone(Struct, tag=True, array_like=True):
@@ -85,8 +93,8 @@ class Referral(Struct, tag=True, array_like=True):
     lead: Lead
 
 
-Answer = Chunk | Gone | Here | Referral
-BulkMessage = Want | Enough | Answer
+BulkMessage = Want | Enough | Chunk | Gone | Here | Referral
+_Answer = _Content | Gone | Here | Referral
 
 
 class Sealed(bytes):
@@ -117,7 +125,7 @@ class Bulk:
         self._locate = locate
         self._nearby = trusted and _is_on_one_host(channel)
         self._tokens = itertools.count()
-        self._incoming: dict[int, asyncio.Queue[Answer | None]] = {}
+        self._incoming: dict[int, asyncio.Queue[_Answer | None]] = {}
         self._backlog = 0
         self._paused = False
         self._sending: dict[int, asyncio.Task[None]] = {}
@@ -181,7 +189,7 @@ class Bulk:
             # A container or a tunnel only looks like this host.
             self._nearby = False
 
-    async def _ask(self, want: Want, sink: Sink) -> Answer:
+    async def _ask(self, want: Want, sink: Sink) -> _Answer:
         """The last of the answer. Any chunks have gone to the sink."""
         queue = self._incoming[want.token] = asyncio.Queue()
         self.channel.send(want)
@@ -189,14 +197,15 @@ class Bulk:
             while True:
                 answers = [None if self.channel.closed.done() and queue.empty() else await queue.get()]
                 answers += [queue.get_nowait() for _ in range(queue.qsize())]
-                if chunks := [answer for answer in answers if isinstance(answer, Chunk)]:
-                    self._account(-sum(len(chunk.data) for chunk in chunks))
-                    await threads.shared.finish(sink.write, [chunk.data for chunk in chunks], chunks[-1].last)
+                if contents := [answer for answer in answers if isinstance(answer, _Content)]:
+                    self._account(-sum(content.chunk.size for content in contents))
+                    pieces = [piece for content in contents for piece in content.pieces]
+                    await threads.shared.finish(sink.write, pieces, contents[-1].chunk.last)
                 if sink.whole:
-                    return chunks[-1]
+                    return contents[-1]
                 if (answer := answers[-1]) is None:
                     raise Unreachable("the connection ended during a transfer")
-                if not isinstance(answer, Chunk):
+                if not isinstance(answer, _Content):
                     return answer
         except BaseException:
             self.channel.send(Enough(want.token))
@@ -204,8 +213,8 @@ class Bulk:
         finally:
             del self._incoming[want.token]
             while not queue.empty():
-                if isinstance(left := queue.get_nowait(), Chunk):
-                    self._account(-len(left.data))
+                if isinstance(left := queue.get_nowait(), _Content):
+                    self._account(-left.chunk.size)
 
     def _on_message(self, message: BulkMessage) -> None:
         if isinstance(message, Want):
@@ -214,11 +223,16 @@ class Bulk:
         elif isinstance(message, Enough):
             if unwanted := self._sending.get(message.token):
                 unwanted.cancel()
+        elif isinstance(message, Chunk):
+            self.channel.expect_payload(message.size, functools.partial(self._on_payload, message))
         elif queue := self._incoming.get(message.token):
             queue.put_nowait(message)
-            if isinstance(message, Chunk):
-                self.bytes_received += len(message.data)
-                self._account(len(message.data))
+
+    def _on_payload(self, chunk: Chunk, pieces: list[memoryview]) -> None:
+        if queue := self._incoming.get(chunk.token):
+            queue.put_nowait(_Content(chunk, pieces))
+            self.bytes_received += chunk.size
+            self._account(chunk.size)
 
     def _account(self, change: int) -> None:
         self._backlog += change
@@ -247,7 +261,7 @@ class Bulk:
                 await self.channel.drain()
                 data = tap.read_from_memory() or await threads.shared.finish(tap.read)
                 self.bytes_sent += len(data)
-                self.channel.send(Chunk(token, data, tap.ended))
+                self.channel.send_with(Chunk(token, len(data), tap.ended), data)
                 await asyncio.sleep(0)
         finally:
             self.busy_s += loop.time() - began

@@ -1,4 +1,7 @@
-"""Messages over a stream: each is a four-byte length and that much MessagePack."""
+"""Messages over a stream: each is a four-byte length and that much MessagePack.
+
+A message may announce a payload, which then follows it as it is, and is never copied here.
+"""
 
 import functools
 from collections import deque
@@ -41,6 +44,12 @@ def frames(wrap: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> l
     return [data]
 
 
+class _Payload(msgspec.Struct):
+    left: int
+    handle: Callable[[list[memoryview]], None]
+    pieces: list[memoryview]
+
+
 class Channel(Endpoint):
     """One end of a connection. Read with `receive` at first, and hand over to `serve` for speed."""
 
@@ -48,12 +57,21 @@ class Channel(Endpoint):
         super().__init__()
         self._decode = _decoder(expected)
         self._handle: Callable[[Any], None] | None = None
-        self._pieces: deque[bytes] = deque()
+        self._pieces: deque[bytes | memoryview] = deque()
         self._have = 0
         self._need = 4
+        self._payload: _Payload | None = None
 
     def send(self, message: object) -> None:
         self._write(frame(message))
+
+    def send_with(self, message: object, payload: memoryview) -> None:
+        self._write(frame(message))
+        self._write(payload)
+
+    def expect_payload(self, size: int, handle: Callable[[list[memoryview]], None]) -> None:
+        """For the handler of a message that announces one."""
+        self._payload = _Payload(size, handle, [])
 
     def send_all(self, wrap: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> int:
         """Send `items` in as many messages as keep each small, and return how many that took."""
@@ -87,14 +105,14 @@ class Channel(Endpoint):
         self._have = 0
         super().abort(error)
 
-    def _write(self, data: bytearray) -> None:
+    def _write(self, data: bytearray | memoryview) -> None:
         if not self.transport.is_closing():
             self.transport.write(data)
 
     def _deliver(self, handle: Callable[[Any], None], once: bool = False) -> bool:
         if self._have < self._need or self._error:
             return False
-        view = memoryview(b"".join(self._pieces))
+        view = memoryview(b"".join(self._pieces) if len(self._pieces) != 1 else self._pieces[0])
         self._pieces.clear()
         start, delivered = 0, False
         try:
@@ -109,6 +127,8 @@ class Channel(Endpoint):
                 start += self._need
                 delivered = True
                 handle(self._decode(body))
+                if self._payload:
+                    view, start = self._take_payload(self._payload, view[start:]), 0
         except (msgspec.DecodeError, UnicodeDecodeError, ProtocolError) as error:
             self.abort(ProtocolError(f"bad message: {error}"))
             return False
@@ -117,7 +137,18 @@ class Channel(Endpoint):
             self._pieces.append(bytes(view[start:]))
         return delivered
 
-    def data_received(self, data: bytes) -> None:
+    def _take_payload(self, payload: _Payload, view: memoryview) -> memoryview:
+        """Returns what comes after it."""
+        payload.pieces.append(piece := view[: payload.left])
+        payload.left -= len(piece)
+        if not payload.left:
+            self._payload = None
+            payload.handle(payload.pieces)
+        return view[len(piece) :]
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        if self._payload and not (data := self._take_payload(self._payload, memoryview(data))):
+            return
         self._pieces.append(data)
         self._have += len(data)
         if self._handle:
@@ -129,5 +160,5 @@ class Channel(Endpoint):
 
     def connection_lost(self, exc: Exception | None) -> None:
         # The handler usually refers back to this channel, which would keep the TLS buffers alive in a cycle.
-        self._handle = None
+        self._handle = self._payload = None
         super().connection_lost(exc)

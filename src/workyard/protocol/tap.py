@@ -5,7 +5,7 @@ import os
 
 from workyard.protocol.sink import check_unchanged
 
-CHUNK_BYTES = 1 << 19
+CHUNK_BYTES = 1 << 20
 _NO_WAIT = 8
 
 
@@ -17,7 +17,6 @@ class Tap:
         self._path, self._name = path, name
         self._descriptor: int | None = None
         self._offset = self._size = 0
-        self._buffer = memoryview(bytearray())
 
     @property
     def is_open(self) -> bool:
@@ -37,13 +36,13 @@ class Tap:
         return memoryview(data)
 
     def read_from_memory(self) -> memoryview | None:
-        """The next piece, valid until the next call, if the kernel has it at hand and it is not the last."""
+        """The next piece, if the kernel has it at hand and it is not the last."""
         if self._descriptor is not None and self._offset + CHUNK_BYTES < self._size:
-            self._buffer = self._buffer or memoryview(bytearray(CHUNK_BYTES))
+            buffer = memoryview(bytearray(CHUNK_BYTES))
             with contextlib.suppress(OSError, NotImplementedError):
-                count = os.preadv(self._descriptor, [self._buffer], self._offset, _NO_WAIT)
+                count = os.preadv(self._descriptor, [buffer], self._offset, _NO_WAIT)
                 self._offset += count
-                return self._buffer[:count]
+                return buffer[:count]
         return None
 
     def close(self) -> None:
