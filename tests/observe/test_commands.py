@@ -85,7 +85,7 @@ def test_cancel_block_and_drain(live, cli):
     host = socket.gethostname()
     assert cli("block", "live", host) == f"blocked hosts: {host}\n"
     assert cli("cancel", "live", 1) == "cancelled 1 task\n"
-    assert cli("cancel", "live", 1, status=1) == "cancelled 0 tasks\n"
+    assert "0 tasks\nworkyard: 1 of those named had already ended" in cli("cancel", "live", 1, status=1)
     assert "blocked" in cli("explain", "live", 2, "--json")["why"]
     assert cli("block", "live", "--undo") == "blocked hosts: none\n"
     until(lambda: cli("status", "live", "--state", "running", "--json"))

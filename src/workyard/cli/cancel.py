@@ -3,7 +3,7 @@
 import argparse
 
 from workyard.cli.arguments import add_run
-from workyard.model.errors import BadInput
+from workyard.model.errors import BadInput, say
 from workyard.model.task import parse_id
 from workyard.model.units import count
 from workyard.observe.runs import open_run
@@ -26,4 +26,6 @@ def run(args: argparse.Namespace) -> int:
         queries = [CancelTasks(ids), *(CancelTasks(category=category) for category in categories)]
         cancelled = sum(found.ask(query, int) for query in queries)
     print(f"cancelled {count(cancelled, 'task')}")
-    return int(cancelled < len(set(ids)))
+    if missed := max(0, len(set(ids)) - cancelled):
+        say(f"{missed:,} of those named had already ended, or do not exist")
+    return int(missed > 0)

@@ -55,7 +55,9 @@ def build_parser(load: Container[str]) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    words = list(sys.argv[1:] if argv is None else argv) or ["help"]
+    if words[0] == "help":
+        words = [*words[1:], "--help"]
     try:
         args = build_parser(words[:1]).parse_args(words)
         args.owns_process = argv is None
@@ -68,7 +70,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (WorkyardError, OSError) as error:
-        say(str(error))
+        if isinstance(error, OSError) and isinstance(error.filename, str | bytes | os.PathLike):
+            say(f"{os.fsdecode(error.filename)}: {error.strerror}")
+        else:
+            say(str(error))
         return 2
     if argv is None:
         gc.freeze()  # The collections that Python makes as it exits would take 15 ms.

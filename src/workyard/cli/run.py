@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from workyard.cli import door
@@ -32,7 +33,10 @@ def _positive(text: str) -> int:
 
 
 def _exit_codes(text: str) -> list[int]:
-    return [int(code) for code in text.split(",")]
+    try:
+        return [int(code) for code in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of exit codes, such as 0,1") from None
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -161,6 +165,19 @@ def _part(kind: type[_Part], args: argparse.Namespace) -> _Part:
     return kind(**{field.name: getattr(args, field.name) for field in dataclasses.fields(kind)})  # type: ignore[arg-type]
 
 
+def _option_like(word: str, known: Collection[str]) -> str | None:
+    """The option that this is, or may be meant as. Taking `--dry` for a value would run every command."""
+    if not word.startswith("-"):
+        return None
+    name = "-j" if word.startswith("-j") and word[2:].isdecimal() else word.partition("=")[0]
+    if name in known:
+        return name
+    letters = name.replace("-", "").replace("_", "")
+    if not name.startswith("--") or len(letters) < 3:
+        return None
+    return next((option for option in known if option.replace("-", "").startswith(letters)), None)
+
+
 def _sort_words(args: argparse.Namespace) -> None:
     """Set `command` and `lists`, and take in any options that follow a quoted command."""
     from workyard.runner.plan import split_lists
@@ -168,11 +185,16 @@ def _sort_words(args: argparse.Namespace) -> None:
     verbatim = args.words[:1] == ["--"]
     command, args.lists = split_lists(args.words[verbatim:])
     known = args._parser._option_string_actions
-    if not verbatim and len(command) > 1 and " " in command[0] and command[1].partition("=")[0] in known:
+    if not verbatim and len(command) > 1 and " " in command[0] and (meant := _option_like(command[1], known)):
+        if not command[1].startswith(meant):
+            raise BadInput(
+                f"{command[1]} could be {meant}, or an argument of the command",
+                hint=f"write {meant}, or put it inside the command's quotes",
+            )
         args._parser.parse_args(command[1:], args)
         command = [command[0], *args.words]
     for word in (word for words in args.lists for word in words):
-        if not verbatim and word.startswith("--") and word.partition("=")[0] in known:
+        if not verbatim and _option_like(word, known):
             raise BadInput(
                 f"{word} comes after :::, where it would be a value",
                 hint="put options before the command; if it is a value, put -- before the command",

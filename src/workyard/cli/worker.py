@@ -49,6 +49,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def options_from(args: argparse.Namespace) -> Options:
+    if len(args.targets) == 2 and args.targets[1].isdecimal() and not args.targets[0].isdecimal():
+        raise BadInput("an address is one word", hint=f"workyard worker {':'.join(args.targets)}")
     options = Options(
         targets=args.targets,
         cores=args.cores,

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -113,8 +114,12 @@ def _source(wanted: Wanted, table: Source | None) -> Source:
         if separator.endswith("+") and sources:
             added[0] = Linked(sources.pop(), added[0])
         sources += added
-    if not sources and os.isatty(0):
-        raise BadInput("there is nothing to run", hint="workyard run 'gzip -k {}' ::: *.txt")
+    # A terminal, or the /dev/null of a batch job.
+    if not sources and stat.S_ISCHR(os.stat(0).st_mode):
+        raise BadInput(
+            "no values were given, so there is nothing to run",
+            hint="put ::: before them, as in: workyard run 'gzip -k {}' ::: *.txt",
+        )
     if not wanted.command and sum(len(source.columns) for source in sources) > 1:
         raise BadInput("several lists need a command to combine them", hint="workyard run 'sim {1} {2}' ...")
     return reduce(Product, sources or [lines("-")])

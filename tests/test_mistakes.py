@@ -1,0 +1,41 @@
+"""A new user's slips get a message that names the cause, and run nothing."""
+
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness import workyard
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("run 'touch {}' ran", "put ::: before them"),
+        ("run 'touch {}' ::: ran -n", "-n comes after :::"),
+        ("run 'touch {}' ::: ran -j4", "-j4 comes after :::"),
+        ("run 'touch {}' ::: ran --dry", "--dry comes after :::"),
+        ("run 'touch {}' --dryrun ::: ran", "--dryrun could be --dry-run"),
+        ("run --ok-exit 0-1 touch ::: ran", "not a list of exit codes"),
+        ("run -f missing.txt", "workyard: missing.txt: No such file or directory\n"),
+        ("worker localhost 9123", "workyard worker localhost:9123"),
+    ],
+)
+def test_a_slip_at_the_shell(line, said):
+    done = workyard(*shlex.split(line), stdin=subprocess.DEVNULL)
+    assert done.returncode == 2 and said in done.stderr
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "printed"),
+    [
+        ("run 'sim {}' -j2 -n ::: -1 --fast -O2", "sim -1\nsim --fast\nsim -O2\n"),
+        ("run -n 'sim x' --seed {} ::: 1", "sim x --seed 1\n"),
+        ("run -n -- sim ::: -j", "sim -j\n"),
+        ("help run", "usage: workyard run"),
+    ],
+)
+def test_what_only_looks_like_a_slip(line, printed):
+    assert workyard(*shlex.split(line)).stdout.startswith(printed)
