@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -37,10 +38,10 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=500
 KillWait=5
-GresTypes=gpu
+GresTypes=gpu,scratch
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
-NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000 Gres=gpu:2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000 Gres=gpu:2,scratch:9
 PartitionName=standard Nodes=ALL Default=YES MaxTime=2:00:00 State=UP
 PartitionName=closed Nodes=ALL State=DOWN
 """
@@ -106,7 +107,9 @@ def _start_slurm(stack):
     (root / "spool").mkdir()
     (root / "key").touch(0o600)
     (root / "key").write_bytes(secrets.token_bytes(1024))
-    (root / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+    (root / "gres.conf").write_text(
+        "Name=gpu File=/dev/null\nName=gpu File=/dev/zero\nName=scratch Count=9\n"
+    )
     facts = {"host": socket.gethostname().split(".")[0], "user": getpass.getuser(), "ports": free_ports(2)}
     cluster = Slurm(root / "slurm.conf")
     cluster.conf.write_text(SLURM_CONF.format(root=root, **facts))
@@ -129,6 +132,75 @@ def slurm(request, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(_slurm[0].conf))
     yield _slurm[0]
     _slurm[0].clear()
+
+
+def _amend(text, **values):
+    """Grid Engine's files have a name and a value on each line."""
+    for name, value in values.items():
+        text = re.sub(rf"^{name}\s.*", f"{name} {value}", text, flags=re.MULTILINE)
+    return text.strip() + "\n"
+
+
+@pytest.fixture
+def gridengine(monkeypatch):
+    """Son of Grid Engine, with one queue of 8 slots on the host `localhost`."""
+    usr = Path(need(os.environ.get("WORKYARD_TEST_GRIDENGINE"), "$WORKYARD_TEST_GRIDENGINE"), "usr")
+    programs, shared, user = usr / "lib/gridengine", usr / "share/gridengine", getpass.getuser()
+    with servers() as (root, started):
+        for name in ("default/common", "qmaster/job_scripts", "execd", "db"):
+            (root / name).mkdir(parents=True)
+        ports = dict(zip(("SGE_QMASTER_PORT", "SGE_EXECD_PORT"), free_ports(2), strict=True))
+        libraries = f"{next(usr.glob('lib/*-linux-gnu'))}:{programs}"
+        env = {"SGE_ROOT": root, "SGE_CELL": "default", "SGE_ND": 1, "LD_LIBRARY_PATH": libraries, **ports}
+        for name, value in env.items():
+            monkeypatch.setenv(name, str(value))
+        put_on_path(monkeypatch, programs)
+
+        def write(name, text, **values):
+            (root / name).write_text(_amend(text, **values))
+            return root / name
+
+        places = {
+            "spooling_params": root / "db",
+            "binary_path": programs,
+            "qmaster_spool_dir": root / "qmaster",
+        }
+        write(
+            "default/common/bootstrap",
+            (shared / "default-bootstrap").read_text(),
+            admin_user="none",
+            **places,
+        )
+        write("default/common/act_qmaster", "localhost")
+        write("default/common/host_aliases", f"localhost {socket.gethostname()}")
+        changes = {"execd_spool_dir": root / "execd", "mailer": "/bin/true", "load_report_time": "0:0:1"}
+        changes |= {"min_uid": 0, "min_gid": 0, "login_shells": "none"}
+        defaults = {
+            "configuration": write("conf", (shared / "default-configuration").read_text(), **changes),
+            "complexes": shared / "util/resources/centry",
+            "usersets": shared / "util/resources/usersets",
+            "managers": user,
+        }
+        output("spoolinit", "berkeleydb", "libspoolb", root / "db", "init")
+        for kind, source in defaults.items():
+            output("spooldefaults.bin", kind, source)
+        master = started.start("sge_qmaster")
+        until(lambda: output("qconf", "-sm"))
+        queue = {
+            "qname": "all.q",
+            "hostlist": "localhost",
+            "slots": 8,
+            "pe_list": "smp",
+            "load_thresholds": "NONE",
+        }
+        output("qconf", "-as", "localhost")
+        output("qconf", "-Ap", shared / "util/resources/pe/smp")
+        output("qconf", "-Msconf", write("scheduler", output("qconf", "-ssconf"), schedule_interval="0:0:1"))
+        output("qconf", "-Aq", write("queue", output("qconf", "-sq"), **queue))
+        started.start("sge_execd")
+        yield
+        output("qdel", "-f", "-u", user)
+        master.kill()  # It takes 5 s to end in good order.
 
 
 @pytest.fixture

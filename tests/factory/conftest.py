@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.factory.clusters import kubernetes, put_on_path, slurm, sshd  # noqa: F401
+from tests.factory.clusters import gridengine, kubernetes, put_on_path, slurm, sshd  # noqa: F401
 from workyard.factory.backends import open_backend
 from workyard.factory.settings import read_settings
 

@@ -22,7 +22,7 @@ state, system, program, words = Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys
 # How many values each option takes.
 OPTIONS = {
     "pbs": {"-V": 0, "-f": 0} | {f"-{letter}": 1 for letter in "AjlmNoqrSW"},
-    "sge": {"-V": 0, "-terse": 0, "-pe": 2} | {f"-{letter}": 1 for letter in "AbjlNoPqrS"},
+    "sge": {"-V": 0, "-terse": 0, "-notify": 0, "-pe": 2} | {f"-{letter}": 1 for letter in "AbjlNoPqrS"},
     "lsf": {"-rn": 0, "-gpu": 1} | {f"-{letter}": 1 for letter in "JMnoPqRW"},
 }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.factory.clusters import program
+from tests.factory.clusters import output, program
 from tests.harness import is_alive, until
 from workyard.factory.backends.base import BatchError, Status
 from workyard.factory.script import Launch
@@ -128,6 +128,79 @@ def test_a_directive_that_sizes_the_job_replaces_ours_and_the_worker_measures(on
     assert directive in script and ours not in script and "--cores" not in script
 
 
+@pytest.mark.parametrize(
+    ("on", "directive", "told", "measured"),
+    [
+        ("slurm", "--gres=gpu:a100:1", "--cores=4", "--gpus"),
+        ("condor", "Request_GPUs = 1", "--cores=4", "--gpus"),
+        ("sge", "-pe mpi 32", "--gpus=2", "--cores"),
+        ("kubernetes", '{"container": {"resources": {"limits": {"cpu": "1"}}}}', "--gpus=2", "--cores"),
+    ],
+)
+def test_the_worker_measures_only_what_a_directive_changed(on, directive, told, measured, backend):
+    system = backend(on, directives=[directive], image="x" if on == "kubernetes" else None)
+    script = system.describe(LARGE, 1, LAUNCH)
+    assert told in script and measured not in script
+
+
+@pytest.mark.parametrize("on", ["pbs", "sge", "lsf"])
+def test_a_job_does_not_inherit_the_gpus_of_its_factory(on, backend, standin, monkeypatch):
+    standin(on)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    system = backend(on, setup=["echo gpus=$CUDA_VISIBLE_DEVICES.; exit"])
+    [job] = system.submit(SMALL, 1, LAUNCH)
+    assert until(lambda: system.log(job)) == "gpus=."
+
+
+def test_jobs_are_looked_for_where_they_were_sent(backend, monkeypatch):
+    assert backend("pbs", partition="long@other").environment()["PBS_DEFAULT"] == "other"
+    monkeypatch.setenv("SBATCH_CLUSTERS", "usual")
+    assert backend("slurm").environment()["SLURM_CLUSTERS"] == "usual"
+    env = backend("slurm", directives=["-M other"]).environment()
+    assert env["SLURM_CLUSTERS"] == env["SBATCH_CLUSTERS"] == "other"
+
+
+@pytest.mark.parametrize(
+    ("listed", "state"),
+    [
+        ("CONFIGURING|None", "queued"),
+        ("PENDING|QOSMaxGRESPerUser", "queued"),
+        ("PENDING|QOSMinGRES", "failed"),
+        ("PENDING|AssocMaxMemPerNode", "failed"),
+        ("PENDING|Job's account not permitted to use this partition (gpu allows a not b)", "failed"),
+        ("SPECIAL_EXIT|JobHeldUser", "failed"),
+        ("SUSPENDED|None", "running"),
+    ],
+)
+def test_slurm_s_rarer_states_are_understood(listed, state, backend, monkeypatch):
+    monkeypatch.setattr(system := backend("slurm"), "call", lambda argv: f"7_0|{listed}\n")
+    assert system.query()["7_0"].state == state
+
+
+def test_another_generic_resource_does_not_cost_a_slurm_job_its_gpus(slurm, backend):
+    backend("slurm", partition="closed", directives=["--gres=scratch:1"]).submit(LARGE, 1, LAUNCH)
+    assert slurm.jobs("%b") == ["gres:scratch:1,gres:gpu:2"]
+
+
+def test_real_grid_engine_runs_lists_and_cancels_jobs(gridengine, backend, recorder):
+    system = backend("sge", wrapper=[recorder], env={"NOTE": AWKWARD}, account="lab", partition="all.q")
+    system.block(["laptop", "n1.lab.test"])
+    [job] = system.submit(Request(Size(4, memory_mb=400), 600), 1, LAUNCH)
+    [worker] = started(1)
+    assert (worker["note"], worker["stdin"], f"--job={job}" in worker["argv"]) == (AWKWARD, TICKET, True)
+    until(lambda: "the worker speaks" in system.log(job))
+
+    system.block(["localhost"])
+    [excluded] = system.submit(SMALL, 1, LAUNCH)
+    [broken] = backend("sge", name=system.name, directives=["-wd /nowhere"]).submit(SMALL, 1, LAUNCH)
+    until(lambda: system.query()[broken].state == "failed")
+    assert "/nowhere" in system.query()[broken].reason
+    assert [system.query()[each].state for each in (job, excluded)] == ["running", "queued"]
+    system.cancel_all([])
+    until(lambda: not is_alive(int(worker["pid"])) and system.query() == {})
+    system.cancel([excluded])
+
+
 def test_lsf_gives_an_id_to_a_user_who_has_silenced_bsub(backend, standin, monkeypatch):
     standin("lsf").joinpath("paused").touch()
     monkeypatch.setenv("BSUB_QUIET", "1")
@@ -149,11 +222,11 @@ def test_slurm_excludes_the_blocked_hosts_that_are_its_nodes(slurm, backend):
     system.block(["laptop"])
     assert system.submit(SMALL, 1, LAUNCH)
     system.block(["laptop", f"{node}.lab.test"])
-    assert system.command(1)[-1] == f"--exclude={node}"
+    assert system.command(SMALL, 1)[-1] == f"--exclude={node}"
     with pytest.raises(BatchError, match="node configuration is not available"):  # it is the only one
         system.submit(SMALL, 1, LAUNCH)
     (system := backend("slurm", directives=['--exclude="old[1-3]"'])).block([node])
-    assert system.command(1)[-1] == f"--exclude=old[1-3],{node}"
+    assert system.command(SMALL, 1)[-1] == f"--exclude=old[1-3],{node}"
 
 
 def test_what_the_user_gave_beats_the_defaults_in_their_environment(slurm, backend, monkeypatch):
@@ -245,7 +318,7 @@ def test_a_node_cache_that_is_a_link_is_not_trusted(backend, node_cache, tmp_pat
     assert "is not a directory of yours" in system.log(job)
 
 
-def test_the_real_condor_submit_accepts_the_submit_file(backend, standin, tmp_path):
+def test_the_real_htcondor_programs_understand_what_they_are_given(backend, standin, tmp_path):
     real = program("condor_submit", "WORKYARD_TEST_HTCONDOR")
     (state := standin("condor")).joinpath("paused").touch()
     system = backend("condor", account="lab", directives=['requirements = OpSysAndVer == "AlmaLinux9"'])
@@ -263,7 +336,29 @@ def test_the_real_condor_submit_accepts_the_submit_file(backend, standin, tmp_pa
     for line in ("RequestCpus=4", "RequestMemory=8000", "RequestGPUs=2", f'WorkyardFactory="{system.name}"'):
         assert line in ad.splitlines()
     assert f'TransferInput="{tmp_path}/worker"' in ad and "AlmaLinux9" in ad and TICKET not in ad
-    assert '(OpSysAndVer == "AlmaLinux9") && TARGET.Machine != "bad.lab.test"' in ad
+    [ours] = re.findall(r'\(OpSysAndVer == "AlmaLinux9"\) && +(! ?regexp\(.*?"i"\))', ad)
+    Path("machines").write_text(
+        "".join(
+            f'MyType = "Machine"\nName = "{name}"\nMachine = "{name}"\n\n'
+            for name in ("bad", "BAD.lab.test", "bad2")
+        )
+    )
+    matching = ["-ads", "machines", "-constraint", ours.replace("TARGET.", ""), "-af", "Machine"]
+    assert output(Path(real).with_name("condor_status"), *matching, env=env) == "bad2"
+
+    # The real condor_q, reading the jobs from a file in place of a scheduler.
+    mark = f'WorkyardFactory = "{system.name}"\nClusterId = 7\n'
+    held = 'JobStatus = 5\nHoldReason = "no such file"'
+    jobs = [f"{mark}ProcId = 0\nJobStatus = 1", f"{mark}ProcId = 1\n{held}", "ClusterId = 8\nJobStatus = 2"]
+    Path("jobs").write_text("\n\n".join(jobs) + "\n")
+    condor_q = Path(real).with_name("condor_q")
+    system.call = lambda argv: output(condor_q, "-jobads", "jobs", *argv[1:], env=env)
+    assert system.query() == {
+        "7.0": Status("queued"),
+        "7.1": Status("failed", "HTCondor held it: no such file"),
+    }
+    Path("jobs").write_text(jobs[2] + "\n")
+    assert system.query() == {}
     assert all(file.stat().st_mode & 0o077 == 0 for file in system.directory.glob("job-*"))
 
 
@@ -301,6 +396,11 @@ def test_kubernetes_takes_the_jobs_and_keeps_the_ticket_in_a_secret(kubernetes, 
     patch = json.dumps({"status": {"conditions": [full]}})
     kubernetes("patch", "pod", "pod", "--subresource=status", f"--patch={patch}")
     assert ours.query()[jobs[0]] == Status("queued", "Unschedulable: Insufficient cpu")
+
+    evicted = {"phase": "Failed", "reason": "Evicted", "message": "over its ephemeral-storage"}
+    kubernetes("patch", "pod", "pod", "--subresource=status", f"--patch={json.dumps({'status': evicted})}")
+    kubernetes("patch", "job", jobs[0], "--subresource=status", '--patch={"status": {"failed": 1}}')
+    assert ours.query()[jobs[0]] == Status("failed", "Evicted: over its ephemeral-storage")
 
     with pytest.raises(BatchError, match="nodeSelector"):
         backend("kubernetes", image="x", directives=['{"nodeSelector": 3}']).submit(SMALL, 1, LAUNCH)

@@ -3,9 +3,11 @@
 import os
 import shlex
 import sys
+from pathlib import Path
 
 import workyard
 from tests.factory.clusters import output, program
+from tests.harness import until
 
 WORKER = [sys.executable, "-m", "workyard", "worker", "grant"]
 
@@ -21,6 +23,16 @@ def test_a_worker_in_a_slurm_job_offers_only_the_job(slurm):
         assert output("sbatch", *size, f"--wrap=exec {shlex.join(WORKER)}")
         offer = offer_of(yard)
         assert (offer.cores, offer.memory_mb, offer.gpus) == (1, 630, 1)
+
+
+def test_the_last_job_of_an_array_is_told_its_own_time(slurm):
+    ask = "from workyard.worker.grant import *; print(time_left_s(Options()), flush=True)"
+    script = f"until [ -e go ]; do sleep 0.1; done; {shlex.join([sys.executable, '-c', ask])}; sleep 60"
+    array = output("sbatch", "--parsable", "--array=0-1", "--time=60", "--output=%a", f"--wrap={script}")
+    until(lambda: slurm.jobs("%T") == ["RUNNING"] * 2)
+    slurm.run("scontrol", "update", f"jobid={array}_1", "TimeLimit=10")
+    Path("go").touch()
+    assert float(until(Path("1").read_text)) <= 600 < float(until(Path("0").read_text))
 
 
 def test_a_worker_under_taskset_offers_only_its_cores(processes):

@@ -79,6 +79,17 @@ def test_a_job_that_is_cancelled_is_replaced_and_its_task_runs_again(slurm):
         assert task.result().exit_code == 0
 
 
+def test_qdel_on_real_grid_engine_is_an_eviction_and_no_loss(gridengine):
+    with workyard.Executor(factory=workyard.Factory("sge")) as yard:
+        task = yard.command(wait_for("go"))
+        until(lambda: starts("go") == 1)
+        output("qdel", status(yard.name).workers[0].offer.job)
+        until(lambda: starts("go") == 2)
+        Path("go").touch()
+        assert task.result().exit_code == 0
+        assert ((pool := status(yard.name).pool).evicted, pool.lost) == (1, 0)
+
+
 def test_a_job_that_reaches_its_time_limit_is_replaced(slurm):
     with workyard.Executor(factory=workyard.Factory("slurm", time="1h")) as yard:
         task = yard.command(wait_for("go"))

@@ -17,6 +17,7 @@ GAVE_UP = "workyard job: gave up: "
 NO_PYTHON = "no Python here has Workyard"
 # The worker leaves this long before the batch system would end it.
 _MARGIN_S = 30
+AMOUNTS = ("cores", "memory", "disk", "gpus")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Node:
     worker_file: str = ""
     environment: str = ""
     prologue: tuple[str, ...] = ()
-    whole_machine: bool = False
+    measured: tuple[str, ...] = ()
+    """Which of the `AMOUNTS` the worker finds out for itself, unless the user fixed them."""
 
 
 def quote(words: Iterable[object]) -> str:
@@ -122,8 +124,7 @@ def _start_worker(settings: Settings, request: Request, launch: Launch, node: No
         "disk": size.disk_mb or None,
         "gpus": size.gpus or settings.gpus,
     }
-    if node.whole_machine:
-        amounts = {name: getattr(settings, name) for name in amounts}
+    amounts |= {name: getattr(settings, name) for name in node.measured}
     words = [f"--{name}={amount}" for name, amount in amounts.items() if amount is not None]
     words += [f"--feature={feature}" for feature in settings.features]
     timeout = f"{settings.idle_s:.3f}".rstrip("0").rstrip(".")

@@ -7,11 +7,11 @@ import shlex
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
-from workyard.factory.script import Launch, Node, interpreter, job_body, quote
+from workyard.factory.script import AMOUNTS, Launch, Node, interpreter, job_body, quote
 from workyard.factory.settings import Settings
 from workyard.factory.sizes import Request, Site
 from workyard.model.errors import BadInput, WorkyardError
@@ -19,6 +19,7 @@ from workyard.model.errors import BadInput, WorkyardError
 CALL_TIMEOUT_S = 60
 _TAIL_BYTES = 2000
 _TAIL_LINES = 12
+_GPU_VARIABLES = "(CUDA|ROCR)_VISIBLE_DEVICES|ZE_AFFINITY_MASK"
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
@@ -43,6 +44,9 @@ class Backend(ABC):
     ships: ClassVar[Literal["never", "when needed", "always"]] = "when needed"
     # Directives that change what a job is granted, so that its worker had better measure it.
     grant_option: ClassVar[str]
+    gpu_option: ClassVar[str]
+    # Variables of ours that would mislead its programs, or the jobs that inherit them.
+    unwanted_variables: ClassVar[str] = "(?!)"
 
     def __init__(self, settings: Settings, name: str, directory: Path) -> None:
         self.settings = settings
@@ -81,6 +85,10 @@ class Backend(ABC):
     def user_sets(self, pattern: str) -> bool:
         """Whether one of the user's directives has an option that starts like this."""
         return any(re.search(rf"(^|[\s,]|-l)({pattern})", line) for line in self.settings.directives)
+
+    def measured(self) -> tuple[str, ...]:
+        options = (self.gpu_option if name == "gpus" else self.grant_option for name in AMOUNTS)
+        return tuple(name for name, option in zip(AMOUNTS, options, strict=True) if self.user_sets(option))
 
     @abstractmethod
     def node(self) -> Node: ...
@@ -134,8 +142,10 @@ class Backend(ABC):
     def forget(self, job: str) -> None:
         (self.logs / f"{job}.log").unlink(missing_ok=True)
 
-    def environment(self) -> Mapping[str, str]:
-        return os.environ
+    def environment(self) -> dict[str, str]:
+        """A factory inside a job must not hand that job's GPUs on."""
+        unwanted = re.compile(f"{_GPU_VARIABLES}|{self.unwanted_variables}")
+        return {name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)}
 
     def call(self, argv: Sequence[str], stdin: str = "", harmless: str | None = None) -> str:
         """The command's output. A failure whose message matches `harmless` is an empty answer."""
@@ -176,7 +186,7 @@ class ScriptBackend(Backend):
     def directives(self, request: Request) -> list[str | None]: ...
 
     @abstractmethod
-    def command(self, number: int) -> list[str]:
+    def command(self, request: Request, number: int) -> list[str]:
         """Options that the factory depends on go here, where no directive can override them."""
 
     def site(self) -> Site:
@@ -189,16 +199,16 @@ class ScriptBackend(Backend):
         worker, packed = (
             quote([file]) if file else "" for file in (self.worker_file, self.settings.environment)
         )
-        return Node(self.job_variable, worker, packed, tuple(prologue), self.user_sets(self.grant_option))
+        return Node(self.job_variable, worker, packed, tuple(prologue), self.measured())
 
     def describe(self, request: Request, number: int, launch: Launch) -> str:
         theirs = [line.removeprefix(self.prefix).strip() for line in self.settings.directives]
         lines = [f"{self.prefix} {line}" for line in (*self.directives(request), *theirs) if line]
-        note = f"# Submitted with: {shlex.join(self.command(number))}"
+        note = f"# Submitted with: {shlex.join(self.command(request, number))}"
         return "\n".join([f"#!{self.shell}", *lines, note, self.body(request, launch)])
 
     def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
-        command = self.command(number)
+        command = self.command(request, number)
         answer = self.call(command, self.describe(request, number, launch))
         return [find_id(self.id_pattern, answer, command[0])]
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection
 
-from workyard.factory.backends.base import Backend, BatchError, Status, find_id, option, tail
+from workyard.factory.backends.base import Backend, BatchError, Status, find_id, option, short_name, tail
 from workyard.factory.script import Launch, Node, quote
 from workyard.factory.sizes import Request
 from workyard.model.units import MB
@@ -23,11 +23,12 @@ class Condor(Backend):
     most_at_once = 1000
     ships = "always"
     grant_option = r"(?i:request_(cpus|memory))\b"
+    gpu_option = r"(?i:request_gpus)\b"
 
     def node(self) -> Node:
         prologue = ("exec >&2", "export PATH", "workyard_files=$PWD")
         worker = f'"$workyard_files"/{quote([self.worker_file.name])}' if self.worker_file else ""
-        return Node("$1", worker, f'"$workyard_files"/{_PACKED}', prologue, self.user_sets(self.grant_option))
+        return Node("$1", worker, f'"$workyard_files"/{_PACKED}', prologue, self.measured())
 
     def describe(self, request: Request, number: int, launch: Launch) -> str:
         name, script = self._script(request, launch)
@@ -74,8 +75,8 @@ class Condor(Backend):
             "notification = never",
             *self.settings.directives,
             option(
-                "requirements = ($(requirements:true)) && {}",
-                " && ".join(f'TARGET.Machine != "{host}"' for host in self.blocked),
+                'requirements = ($(requirements:true)) && !regexp("^({})([.][a-z]|$)", TARGET.Machine, "i")',
+                "|".join(map(short_name, self.blocked)),
             ),
             f"initialdir = {self.directory}",
             f"executable = {self.directory / script}",

@@ -29,7 +29,10 @@ class Kubernetes(Backend):
             _pod_fields(directive)
 
     def node(self) -> Node:
-        return Node("$WORKYARD_JOB")
+        theirs = [_pod_fields(directive).get("container", {}) for directive in self.settings.directives]
+        # The worker reads its cgroup, which holds these two.
+        resized = any("resources" in fields for fields in theirs)
+        return Node("$WORKYARD_JOB", measured=("cores", "memory") if resized else ())
 
     def describe(self, request: Request, number: int, launch: Launch) -> str:
         job = self._job(request, f"{self.name}-0", f"{self.name}-script")
@@ -141,7 +144,9 @@ def _merge(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
 
 def _status(job: dict[str, Any], pod: dict[str, Any] | None) -> Status:
     states = [container["state"] for container in (pod or {}).get("containerStatuses", [])]
-    notes = [state.get("waiting") or state.get("terminated") or {} for state in states]
+    # The pod's own reason, such as Evicted, explains more than its container's.
+    notes = [pod] if pod and pod.get("reason") else []
+    notes += [state.get("waiting") or state.get("terminated") or {} for state in states]
     notes += [each for each in (pod or {}).get("conditions", []) if each["status"] == "False"]
     reason = ": ".join(filter(None, map(notes[0].get, ("reason", "message")))) if notes else ""
     if job.get("failed") or reason.startswith(("InvalidImageName", "ImagePullBackOff", "CreateContainer")):

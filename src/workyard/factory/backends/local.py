@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from workyard.factory.backends.base import Backend, Status
-from workyard.factory.script import Launch, Node, quote
+from workyard.factory.script import AMOUNTS, Launch, Node, quote
 from workyard.factory.settings import Settings
 from workyard.factory.sizes import Request, Site
 
@@ -34,7 +34,7 @@ class Local(Backend):
     def node(self) -> Node:
         worker = quote([self.worker_file]) if self.worker_file else ""
         packed = quote([self.settings.environment])
-        return Node("$WORKYARD_JOB", worker, packed, (self.enter_directory(),), whole_machine=True)
+        return Node("$WORKYARD_JOB", worker, packed, (self.enter_directory(),), measured=AMOUNTS)
 
     def describe(self, request: Request, number: int, launch: Launch) -> str:
         return f"#!{self.shell}\n{self.body(request, launch)}"

@@ -1,12 +1,13 @@
 """IBM Spectrum LSF 10."""
 
 import math
-import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from workyard.factory.backends.base import ScriptBackend, Status, option, short_name
 from workyard.factory.sizes import Request
+
+_WAITING = ("PEND", "PSUSP", "WAIT", "PROV")
 
 
 class Lsf(ScriptBackend):
@@ -15,12 +16,10 @@ class Lsf(ScriptBackend):
     job_variable = "$LSB_JOBID"
     time_option = "-W "
     grant_option = "-n "
+    gpu_option = "-gpu "
     id_pattern = r"^Job <(\d+)> is submitted"
     spools_output = True
-
-    def environment(self) -> Mapping[str, str]:
-        """With BSUB_QUIET set, bsub does not print the job's id."""
-        return {name: value for name, value in os.environ.items() if name != "BSUB_QUIET"}
+    unwanted_variables = "BSUB_QUIET"  # with it, bsub does not print the job's id
 
     def directives(self, request: Request) -> list[str | None]:
         size = request.size
@@ -31,14 +30,14 @@ class Lsf(ScriptBackend):
             option('-R "select[{}]"', " && ".join(f"hname!='{short_name(host)}'" for host in self.blocked)),
             # A reservation does not raise the queue's default limit.
             option("-M {}MB", not self.user_sets("-M ") and size.memory_mb),
-            option('-gpu "num={}:j_exclusive=yes"', not self.user_sets("-gpu ") and size.gpus),
+            option('-gpu "num={}:j_exclusive=yes"', not self.user_sets(self.gpu_option) and size.gpus),
             option("-W {}", request.time_s < math.inf and math.ceil(request.time_s / 60)),
             "-rn",
             option("-P {}", self.settings.account),
             option("-q {}", self.settings.partition),
         ]
 
-    def command(self, number: int) -> list[str]:
+    def command(self, request: Request, number: int) -> list[str]:
         return ["bsub", "-J", self.name, "-o", "/dev/null"]
 
     def query(self) -> dict[str, Status]:
@@ -47,7 +46,7 @@ class Lsf(ScriptBackend):
             harmless="No unfinished job found",
         )
         return {
-            job: Status("queued", reason.strip("-; ")) if state in ("PEND", "PSUSP") else Status("running")
+            job: Status("queued", reason.strip("-; ")) if state in _WAITING else Status("running")
             for job, state, reason in re.findall(rf"^(\d+)\|{self.name}\|(\w+)\|(.*)$", answer, re.MULTILINE)
             if state not in ("DONE", "EXIT", "ZOMBI")
         }

@@ -15,9 +15,15 @@ class Pbs(ScriptBackend):
     job_variable = "${PBS_JOBID%%.*}"
     time_option = "walltime="
     # PBS refuses a job that has both a select statement and one of the older, job-wide requests.
-    grant_option = "(select|nodes|ncpus|mem)="
+    grant_option = gpu_option = "(select|nodes|ncpus|mem)="
     id_pattern = r"^(\d+)(?:\.\S+)?$"
     spools_output = True
+    unwanted_variables = "PBS_DPREFIX"  # with it, qsub would pass over our directives
+
+    def environment(self) -> dict[str, str]:
+        """A queue may be another server's, where our job numbers mean other jobs than here."""
+        server = (self.settings.partition or "").partition("@")[2]
+        return super().environment() | ({"PBS_DEFAULT": server} if server else {})
 
     def directives(self, request: Request) -> list[str | None]:
         size = request.size
@@ -32,7 +38,7 @@ class Pbs(ScriptBackend):
             option("-A {}", self.settings.account),
         ]
 
-    def command(self, number: int) -> list[str]:
+    def command(self, request: Request, number: int) -> list[str]:
         queue = ["-q", self.settings.partition] if self.settings.partition else []
         # Without -f, qsub leaves a process behind to talk to the server for later calls.
         return ["qsub", "-f", "-N", self.name, "-j", "oe", "-o", "/dev/null", *queue]

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cached_property
 
 from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option, short_name
@@ -11,15 +11,17 @@ from workyard.factory.script import Launch
 from workyard.factory.sizes import UNLIMITED, Request, Site, Size
 from workyard.model.units import parse_duration_s
 
-# A factory inside a job must not hand that job's grant on, and a user's filters must not hide our jobs.
-_DROPPED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|SINFO_|(CUDA|ROCR)_VISIBLE_DEVICES")
 # These would override a job's directives, behind the back of the planner and the worker.
-_OVERRIDING = re.compile(r"SBATCH_(WAIT|REQUEUE|TIMELIMIT|MEM_PER_\w+|GRES|GPUS\w*)")
+_OVERRIDING = re.compile(r"SBATCH_(REQUEUE|TIMELIMIT|MEM_PER_\w+|GRES|GPUS\w*|CPUS_PER_GPU|EXCLUSIVE)")
 # Unless it is set to enforce its limits at submission, Slurm accepts a job that it can never start.
 _NEVER_STARTS = re.compile(
-    r"Partition(Config|TimeLimit)|Invalid(Account|QOS)|(QOS|Assoc)Max\w+PerJob(Limit)?"
-    r"|BadConstraints|DependencyNeverSatisfied"
+    r"Partition(Config|TimeLimit)|Invalid(Account|QOS)|(Account|QOS)NotAllowed|Job's \w+ not permitted .*"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+|MaxMemPerLimit"
+    r"|BadConstraints|DependencyNeverSatisfied|JobHoldMaxRequeue|launch failed requeued held"
 )
+# A job that is configuring waits for its node to boot, which takes minutes in a cloud.
+_WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED")
+_HELD = ("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 
 
 class Slurm(ScriptBackend):
@@ -29,18 +31,31 @@ class Slurm(ScriptBackend):
     job_variable = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
     time_option = "--time[= ]|-t"
     grant_option = "--exclusive|--cpus-per-task|-c|--mem[= -]"
+    gpu_option = r"--gpus|-G|--gres[= ]\S*\bgpu\b"
     id_pattern = r"^(\d+)(?:;\S+)?$"
+    # The grant of a job that we are in, and filters that would hide our jobs.
+    unwanted_variables = r"SLURM_(?!CONF|CLUSTERS|JWT)\w+|(SQUEUE|SCANCEL|SINFO)_\w+|SBATCH_WAIT"
 
-    def environment(self) -> Mapping[str, str]:
+    def environment(self) -> dict[str, str]:
         settings = self.settings
         given = {"SBATCH_ACCOUNT": settings.account, "SBATCH_PARTITION": settings.partition}
         # Work Queue's commands leave a job's time and size to the site and the user.
         planned = settings.time != math.inf
-        return {
+        env = {
             name: value
-            for name, value in os.environ.items()
-            if not (_DROPPED.match(name) or given.get(name) or (planned and _OVERRIDING.fullmatch(name)))
+            for name, value in super().environment().items()
+            if not (given.get(name) or (planned and _OVERRIDING.fullmatch(name)))
         }
+        # Only this one variable takes squeue and scancel to the cluster that sbatch was sent to.
+        if clusters := self._theirs("-M", "--clusters?") or env.get("SBATCH_CLUSTERS"):
+            env["SLURM_CLUSTERS"] = env["SBATCH_CLUSTERS"] = clusters
+        return env
+
+    def _theirs(self, *options: str) -> str:
+        """The value that the user's directives give to an option. Slurm keeps only the last."""
+        names = "|".join(f"{name}[= ]" if name.startswith("--") else f"{name} ?" for name in options)
+        values = re.findall(rf"(?:^|\s)(?:{names})[\"']?([^\s\"']+)", " ".join(self.settings.directives))
+        return values[-1] if values else ""
 
     def site(self) -> Site:
         """The nodes and time limit of our partition, so that the defaults are ones it will accept."""
@@ -74,30 +89,30 @@ class Slurm(ScriptBackend):
             "--ntasks=1",
             f"--cpus-per-task={size.cores}",
             option("--mem={}M", not self.user_sets("--mem[= -]") and size.memory_mb),
-            option("--gres=gpu:{}", not self.user_sets("--gpus|-G") and size.gpus),
+            option("--gres=gpu:{}", self._gpus_to_ask(request)),
             option("--time={}", clock(request.time_s)),
             "--no-requeue",
             option("--account={}", self.settings.account),
             option("--partition={}", self.settings.partition),
         ]
 
-    def command(self, number: int) -> list[str]:
+    def _gpus_to_ask(self, request: Request) -> int:
+        return 0 if self.user_sets(self.gpu_option) else request.size.gpus
+
+    def command(self, request: Request, number: int) -> list[str]:
         log = self.logs / "%A_%a.log"
         ours = [f"--job-name={self.name}", f"--array=0-{number - 1}", f"--output={log}", f"--error={log}"]
+        if (gpus := self._gpus_to_ask(request)) and (theirs := self._theirs("--gres")):
+            ours.append(f"--gres={theirs},gpu:{gpus}")
         return ["sbatch", "--parsable", *ours, *self._exclusion()]
 
     def _exclusion(self) -> list[str]:
-        """Slurm refuses a name that is not a node's, and keeps only the last list that it is given."""
-        hosts = set(map(short_name, self.blocked))
-        nodes = (
-            {node for node, host in self._nodes if hosts & {short_name(node), short_name(host)}}
-            if hosts
-            else ()
-        )
-        theirs = re.findall(
-            r"(?:^|\s)(?:-x ?|--exclude[= ])[\"']?([^\s\"']+)", " ".join(self.settings.directives)
-        )
-        return [f"--exclude={','.join([*theirs[-1:], *sorted(nodes)])}"] if nodes else []
+        """Slurm refuses a name that is not a node's."""
+        if not (hosts := set(map(short_name, self.blocked))):
+            return []
+        nodes = {node for node, host in self._nodes if hosts & {short_name(node), short_name(host)}}
+        names = filter(None, [self._theirs("-x", "--exclude"), *sorted(nodes)])
+        return [f"--exclude={','.join(names)}"] if nodes else []
 
     @cached_property
     def _nodes(self) -> list[tuple[str, str]]:
@@ -114,7 +129,7 @@ class Slurm(ScriptBackend):
             ["squeue", "--noheader", "--all", "--array", *self._ours(), "--format=%F_%K|%T|%r"]
         )
         return {
-            job: _pending(reason) if state == "PENDING" else Status("running")
+            job: _status(state, reason)
             for job, state, reason in re.findall(r"^(\d+_\d+)\|(\w+)\|(.*)$", answer, re.MULTILINE)
             if state != "COMPLETING"
         }
@@ -129,7 +144,11 @@ class Slurm(ScriptBackend):
         return [f"--user={os.getuid()}", f"--name={self.name}"]
 
 
-def _pending(reason: str) -> Status:
+def _status(state: str, reason: str) -> Status:
+    if state in _HELD:
+        return Status("failed", f"Slurm holds it in the state {state}")
+    if state not in _WAITING:
+        return Status("running")
     if _NEVER_STARTS.fullmatch(reason):
         return Status("failed", f"Slurm would keep it pending for ever: {reason}")
     return Status("queued", "" if reason == "None" else reason)

@@ -8,7 +8,7 @@ from pathlib import Path
 from workyard.factory.backends.base import BatchError, short_name
 from workyard.factory.backends.local import Local
 from workyard.factory.bundle import fingerprint
-from workyard.factory.script import Launch, Node, exports, quote
+from workyard.factory.script import AMOUNTS, Launch, Node, exports, quote
 from workyard.factory.settings import Settings, split_words
 from workyard.factory.shell import CACHE, CLAIM_CACHE
 from workyard.factory.sizes import Request, Site
@@ -32,7 +32,7 @@ class Ssh(Local):
         worker, packed = (
             _remote(file) if file else "" for file in (self.worker_file, self.settings.environment)
         )
-        return Node("$1", worker, packed, (_END_WITH_CONNECTION, self.enter_directory()), whole_machine=True)
+        return Node("$1", worker, packed, (_END_WITH_CONNECTION, self.enter_directory()), measured=AMOUNTS)
 
     def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
         busy = {job.rpartition("~")[0] for job in self.query()}
