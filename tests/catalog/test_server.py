@@ -146,7 +146,7 @@ def test_records_and_history_survive_kill_9(start_catalog):
     assert log[3].endswith(' {"workers":2}')
 
 
-@pytest.mark.parametrize(("shared", "message"), [("port", "is in use"), ("history", "another catalog")])
+@pytest.mark.parametrize(("shared", "message"), [("port", "is in use"), ("history", "other catalog")])
 def test_a_second_catalog_cannot_share_a_port_or_a_history(catalog, shared, message):
     port, history = (catalog.port, "other") if shared == "port" else (0, "history")
     second = workyard("catalog", "--bind", "127.0.0.1", "--port", port, "--history", history)

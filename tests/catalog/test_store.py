@@ -99,6 +99,11 @@ def test_history_stays_within_its_size_and_keeps_live_records(tmp_path):
     assert (kept[0], kept[-1]) == (0, 2999) and kept[1] > 2000
     assert (tmp_path / "history").stat().st_size < 1.5 * 2**20
 
+    with closing(History(tmp_path / "history", keep_s=10, keep_mb=1)) as history:
+        while history.trim(5000):
+            pass
+    assert (tmp_path / "history").stat().st_size < 0.1 * 2**20
+
 
 def test_a_stored_history_of_format_1_opens_and_gives_its_change_log(tmp_path):
     shutil.copy(Path(__file__).with_name("history-format-1.sqlite"), tmp_path / "history")

@@ -38,7 +38,7 @@ class History:
         except sqlite3.Error as error:
             raise BadInput(
                 f"cannot use {path} for the catalog's history: {error}",
-                hint="if another catalog has it open, give this one a directory of its own",
+                hint="give it a directory that no other catalog has open, on a filesystem with working locks",
             ) from None
 
     def _prepare(self) -> None:
@@ -50,6 +50,9 @@ class History:
             FORMAT,
         ):
             raise BadInput(f"{self.path} is not a catalog history of format {FORMAT}")
+        if is_new:
+            # Or the file would never shrink. Once its first page is written, this cannot be chosen.
+            self._db.execute("PRAGMA auto_vacuum = FULL")
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         self._db.executescript(_SCHEMA if is_new else "BEGIN EXCLUSIVE; COMMIT;")
 
