@@ -122,6 +122,20 @@ def _run_footprint(client):
     }
 
 
+def resume_memory(trial):
+    """The manager's peak when every call of a `map` is reused."""
+    count = int(os.environ.get("WORKYARD_BENCH_LINES", 1_000_000))
+    _map_through(trial, count)
+    start = time.monotonic()
+    with named_executor(resume=True) as yard:
+        expect(sum(yard.map(same, range(count))), sum(range(count)))
+        expect(yard.status().tasks.reused, count)
+        figures = {"manager_mb": peak_mb(manager_process().pid), "s": time.monotonic() - start}
+        figures["manager_cpu_s"] = sum(manager_process().cpu_times()[:2])
+    footprint.show(figures)
+    return figures["manager_mb"]
+
+
 def _at_most(name, title, unit, measure, most, timeout_s=600.0):
     return Row(
         name, title, unit, {SUBJECT: measure}, lower_is_better=True, required_value=most, timeout_s=timeout_s
@@ -133,5 +147,6 @@ ROWS = [
     _at_most("queue.rate", "A million queued calls", "time / short queue's", queued_rate, 1.25),
     _at_most("queue.map", "Ten million calls through `map`", "memory at end / at a tenth", map_growth, 1.1),
     _at_most("queue.run", "Lines through `run`", "memory late / early", run_growth, 1.1, 6 * 3600),
+    _at_most("queue.resume", "Resuming a million calls, the manager", "MB", resume_memory, 200),
     _at_most("queue.journal", "Journal growth, no-op calls", "bytes a task", journal_bytes, None),
 ]

@@ -1,5 +1,7 @@
 import fcntl
+import random
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from workyard.journal.compact import compact
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, Reader, encode
 from workyard.journal.ledger import Ledger
+from workyard.model.data import Stamp
 from workyard.model.errors import BadInput
 from workyard.model.records import Finished, SessionOpened, Started, Submitted
 from workyard.model.result import Outcome, Result, failure
@@ -72,8 +75,8 @@ def test_compaction_drops_what_was_run_again_and_the_torn_tail():
     compact(directory, before)
 
     after = Ledger().apply_all(directory.reader().read())
-    assert after.lines == before.lines
-    assert {key: line.first for key, line in after.lines.items()} == {2: 2, AGAIN: 1}
+    assert list(after.in_order()) == list(before.in_order())
+    assert {line.task.id: line.first for line in after.in_order()} == {2: 2, AGAIN: 1}
     assert directory.journal.stat().st_size < len(WHOLE)
 
 
@@ -85,3 +88,47 @@ def test_looking_at_a_run_neither_keeps_a_manager_out_nor_passes_for_one():
         threading.Timer(0.1, looker.close).start()
         with directory.lock() as first, directory.lock() as second:
             assert (first, second, directory.in_use()) == (True, False, True)
+
+
+def mixed_records(seed):
+    """Two sessions of tasks that finish in any order, finish twice, stay unfinished or are run again."""
+    chance, stamp = random.Random(seed), [Stamp(b"/a", b"mark")]
+    for session in range(2):
+        ids = [session << SESSION_SHIFT | number for number in range(1, 1200)]
+        replaces = {new: new & 0xFFFF for new in ids if session and chance.random() < 0.3}
+        yield SessionOpened(0.0, session)
+        yield Submitted(0.0, [SPEC], [Task(key, 1, b"echo %d" % key) for key in ids], replaces)
+        for attempt in range(1, 40):
+            some = chance.sample(ids, 50)
+            yield Started(0.0, f"w{attempt}", Allocation(), some, [attempt] * 50, {some[0]: stamp})
+            yield Finished(
+                0.0, [Result(key, attempt, 0.5, b"%d" % key) for key in some[5:]], {some[9]: stamp}
+            )
+
+
+def test_tasks_that_are_put_away_read_back_as_they_were(monkeypatch):
+    held = Ledger().apply_all(mixed_records(1))
+    monkeypatch.setattr("workyard.journal.ledger.PUT_AWAY_EVERY", 1)
+    monkeypatch.setattr("workyard.journal.lines._FILE_FROM_BYTES", 1000)
+    shelved = Ledger(scratch=Path()).apply_all(mixed_records(1))
+
+    assert len(shelved.lines.at_hand) < len(held.lines.at_hand) / 2
+    assert list(shelved.in_order()) == sorted(held.lines.at_hand.values(), key=lambda line: line.first)
+    assert {line.task.id: line for line in shelved.lines} == held.lines.at_hand
+    assert len(shelved.lines) == len(held.lines.at_hand)
+
+
+def test_a_finished_task_takes_little_memory_however_large_it_is(monkeypatch):
+    def records():
+        for start in range(1, 20_000, 100):
+            ids = list(range(start, start + 100))
+            yield Submitted(0.0, [SPEC], [Task(key, 1, bytes(500)) for key in ids])
+            yield Finished(0.0, [Result(key, 1, 0.0, bytes(500)) for key in ids])
+
+    monkeypatch.setattr("workyard.journal.ledger.PUT_AWAY_EVERY", 100)
+    tracemalloc.start()
+    try:
+        ledger = Ledger(scratch=Path()).apply_all(records())
+        assert tracemalloc.get_traced_memory()[0] < 40 * len(ledger.lines)
+    finally:
+        tracemalloc.stop()

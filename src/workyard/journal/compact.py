@@ -21,7 +21,7 @@ _ALWAYS_UP_TO_BYTES = 1 << 20
 
 def _is_worth_sifting(ledger: Ledger, length: int) -> bool:
     """A note of a reuse takes about a fortieth of the room of a task."""
-    waste = ledger.superseded + len(ledger.reused) // 40
+    waste = ledger.superseded + ledger.reuses // 40
     return length <= _ALWAYS_UP_TO_BYTES or waste > len(ledger.lines) // 4
 
 
@@ -50,10 +50,11 @@ def compact(directory: RunDirectory, ledger: Ledger, length: int = 0) -> None:
 
 def sweep_blobs(directory: RunDirectory, ledger: Ledger) -> None:
     """Delete the blobs that no current result names."""
-    named = {blob.path for line in ledger.lines.values() if line.result for blob in blobs_of(line.result)}
-    for path in directory.blobs.glob("*"):
-        if os.fsencode(path) not in named:
-            path.unlink()
+    if unnamed := set(map(os.fsencode, directory.blobs.glob("*"))):
+        results = (line.result for line in ledger.lines if line.result)
+        unnamed.difference_update(blob.path for result in results for blob in blobs_of(result))
+    for path in unnamed:
+        os.unlink(path)
 
 
 def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
@@ -62,7 +63,9 @@ def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
     for record in records:
         if isinstance(record, Submitted):
             if tasks := [task for task in record.tasks if task.id in lines]:
-                specs = {task.spec: lines[task.id].spec for task in tasks if task.spec not in written_specs}
+                specs = {
+                    task.spec: ledger.specs[task.spec] for task in tasks if task.spec not in written_specs
+                }
                 written_specs.update(specs)
                 replaces = {new: first for new, first in record.replaces.items() if new in lines}
                 yield Submitted(record.at, list(specs.values()), tasks, replaces)

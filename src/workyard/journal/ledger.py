@@ -1,11 +1,12 @@
 """The state of every task, folded from a journal's records."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from msgspec import Struct
-
-from workyard.model.data import Blob, Data, Stamp
+from workyard.journal.ids import IdTable
+from workyard.journal.lines import Line, Lines
+from workyard.model.data import Blob, Data
 from workyard.model.records import (
     Began,
     Finished,
@@ -20,49 +21,43 @@ from workyard.model.records import (
 )
 from workyard.model.result import Result
 from workyard.model.status import RunInfo
-from workyard.model.task import Spec, Task
+from workyard.model.task import Spec
 
-
-class Line(Struct, gc=False):
-    """The latest task of a line, in which each reran the one before."""
-
-    first: int
-    spec: Spec
-    task: Task
-    worker: str = ""
-    """Where its last attempt ran, unless that attempt is known to have come to nothing."""
-    attempt: int = 0
-    inputs: list[Stamp] | None = None
-    before: list[Stamp] | None = None
-    result: Result | None = None
-    files: list[Stamp] | None = None
+PUT_AWAY_EVERY = 20_000
 
 
 class Ledger:
-    """`blobs` is the directory of the results' blobs, which may have moved since they were journaled."""
+    """`blobs` is the directory of the results' blobs, which may have moved since they were journaled.
 
-    def __init__(self, blobs: bytes = b"") -> None:
+    Finished tasks are kept in a file in `scratch`.
+    """
+
+    def __init__(self, blobs: bytes = b"", scratch: Path | None = None) -> None:
         self.run: RunInfo | None = None
         self.sessions = 0
         self.afresh: set[int] = set()
         self.closed: set[int] = set()
         self.directories: dict[int, str] = {}
         """By spec, where the journal lay when its tasks were submitted."""
-        self.lines: dict[int, Line] = {}
-        """By the id of each line's latest task."""
+        self.specs: dict[int, Spec] = {}
+        self.lines = Lines(self.specs, scratch)
         self.superseded = 0
-        self.reused: dict[int, int] = {}
+        self.reuses = 0
+        self.reused = IdTable()
+        """The earlier task that answered each, for the sessions that may yet come back."""
         self.local_workers: set[str] = set()
         self._blobs = blobs
-        self._specs: dict[int, Spec] = {}
-        self._latest: dict[int, int] = {}
+        self._latest = IdTable()
+        """By the id of each line's first task."""
 
     def apply_all(self, records: Iterable[Record]) -> "Ledger":
+        finished: list[int] = []
         for record in records:
             if isinstance(record, Submitted):
                 self._submitted(record)
             elif isinstance(record, Reused):
-                self.reused.update(record.earlier)
+                self.reuses += len(record.earlier)
+                self.reused.update(record.earlier.items())
             elif isinstance(record, Began):
                 self.run = record.run
             elif isinstance(record, SessionOpened):
@@ -71,18 +66,34 @@ class Ledger:
                     self.afresh.add(record.session)
             elif isinstance(record, SessionClosed):
                 self.closed.add(record.session)
+                self.reused.discard_session(record.session)
             elif isinstance(record, WorkerJoined) and record.offer.local:
                 self.local_workers.add(record.offer.worker)
             else:
                 self.update(record)
+                if isinstance(record, Finished):
+                    finished += [result.id for result in record.results]
+                    if len(finished) >= PUT_AWAY_EVERY:
+                        self.lines.put_away(finished)
+                        finished.clear()
         return self
+
+    def sessions_with_lines(self) -> set[int]:
+        return self._latest.sessions()
+
+    def in_order(self, session: int | None = None) -> Iterator[Line]:
+        """The lines that began in one session or in any, as their first tasks were submitted."""
+        return filter(None, (self.lines.get(latest) for _, latest in self._latest.items(session)))
+
+    def has_temporaries(self) -> bool:
+        return any(spec.temporary for spec in self.specs.values())
 
     def update(self, record: Record) -> None:
         """Take in what a record says about the tasks that are already here."""
-        find = self.lines.get
+        at_hand, find = self.lines.at_hand.get, self.lines.to_change
         if isinstance(record, Started):
             for task_id, attempt in zip(record.ids, record.attempts, strict=True):
-                if line := find(task_id):
+                if line := at_hand(task_id) or find(task_id):
                     line.worker, line.attempt = record.worker, attempt
                     line.inputs, line.before = record.inputs.get(task_id), record.outputs.get(task_id)
         elif isinstance(record, Retried):
@@ -91,7 +102,7 @@ class Ledger:
                     line.worker = ""
         elif isinstance(record, Finished):
             for result in record.results:
-                if line := find(result.id):
+                if line := at_hand(result.id) or find(result.id):
                     line.files, line.result = record.files.get(result.id), result
                     if (detail := result.detail) and self._blobs:
                         detail.stdout, detail.stderr = self._moved(detail.stdout), self._moved(detail.stderr)
@@ -99,15 +110,15 @@ class Ledger:
 
     def _submitted(self, record: Submitted) -> None:
         for spec in record.specs:
-            self._specs[spec.id] = spec
+            self.specs[spec.id] = spec
             self.directories[spec.id] = self.run.directory if self.run else ""
         for task in record.tasks:
             first = record.replaces.get(task.id, task.id)
             if first != task.id:
                 self.superseded += 1
-                self.lines.pop(self._latest.get(first, first), None)
-                self._latest[first] = task.id
-            self.lines[task.id] = Line(first, self._specs[task.spec], task)
+                self.lines.discard(self._latest.get(first, first))
+            self._latest[first] = task.id
+            self.lines.add(Line(first, self.specs[task.spec], task))
 
     def _moved(self, data: Data) -> Data:
         if isinstance(data, bytes) or not data.path:

@@ -6,13 +6,15 @@ would do. This reads files, so it runs on a thread.
 
 import functools
 import os
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from workyard.journal.ledger import Ledger, Line, blobs_of
+from workyard.journal.ids import IdTable
+from workyard.journal.ledger import Ledger, blobs_of
+from workyard.journal.lines import Line
 from workyard.manager import identity
 from workyard.manager.contents import Contents, watch
+from workyard.manager.twins import Twins
 from workyard.model.data import Stamp
 from workyard.model.result import Outcome
 from workyard.model.task import SESSION_SHIFT, Extra, Spec, Task, When
@@ -29,38 +31,27 @@ class Verdict(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, ledger: Ledger, contents: Contents, own: range, directory: str) -> None:
-        """`own` holds the submitting session's ids, and `directory` is where the journal lies now."""
+    def __init__(self, ledger: Ledger, contents: Contents, own: int, directory: str) -> None:
+        """`own` is the submitting session, and `directory` is where the journal lies now."""
         self._directory = directory
         self._ledger = ledger
         self._contents = contents
         self._specs: dict[int, bytes] = {}
-        self._twins: dict[bytes, Line | deque[Line]] = {}
+        self._twins = Twins()
         self.confirmed: dict[bytes, bytes] = {}
         """The marks that files were found to match. Good only for one batch of submissions."""
-        self._firsts: dict[int, int] = {}
-        taken = {earlier for new, earlier in ledger.reused.items() if new in own}
-        for line in sorted(ledger.lines.values(), key=self._turn):
-            if line.task.id not in own and line.task.id not in taken:
-                self._add(line)
-
-    def _turn(self, line: Line) -> int:
-        """Oldest first, but a client that started afresh comes before all that preceded it."""
-        session = line.first >> SESSION_SHIFT
-        return line.first - (2 * session << SESSION_SHIFT) if session in self._ledger.afresh else line.first
-
-    def _add(self, line: Line) -> None:
-        key = self._identity(line.spec, line.task)
-        twins = self._twins.setdefault(key, line)
-        if isinstance(twins, deque):
-            twins.append(line)
-        elif twins is not line:
-            self._twins[key] = deque([twins, line])
+        self._firsts = IdTable()
+        taken = IdTable((earlier, new) for new, earlier in ledger.reused.items(own))
+        # Oldest first, but a client that started afresh comes before all that preceded it.
+        for session in sorted(ledger.sessions_with_lines(), key=lambda n: -n if n in ledger.afresh else n):
+            for line in ledger.in_order(session):
+                if line.task.id >> SESSION_SHIFT != own and line.task.id not in taken:
+                    self._twins.add(self._identity(line.spec, line.task), line.task.id)
 
     @functools.cached_property
-    def _labelled(self) -> dict[str, Line]:
-        lines = sorted(self._ledger.lines.values(), key=lambda line: line.first)
-        return {line.task.extra.label: line for line in lines if line.task.extra and line.task.extra.label}
+    def _labelled(self) -> dict[str, int]:
+        tasks = (line.task for line in self._ledger.in_order())
+        return {task.extra.label: task.id for task in tasks if task.extra and task.extra.label}
 
     def _identity(self, spec: Spec, task: Task) -> bytes:
         if spec.id not in self._specs:
@@ -74,24 +65,21 @@ class Matcher:
         line = self._ledger.lines.get(task_id)
         return line.first if line else self._firsts.get(task_id, task_id)
 
-    def match(self, spec: Spec, task: Task, aliases: dict[int, int]) -> Verdict:
+    def match(self, spec: Spec, task: Task, aliases: IdTable) -> Verdict:
         """`aliases` maps the session's ids to those of the earlier tasks that stood for them."""
         extra = task.extra or _PLAIN
         for parent in extra.parents:
             parent.id = aliases.get(parent.id, parent.id)
-        key = self._identity(spec, task)
-        line = self._twins.pop(key, None)
-        if isinstance(line, deque):
-            twins, line = line, line.popleft()
-            if twins:
-                self._twins[key] = twins
+        twin = self._twins.take(self._identity(spec, task))
+        line = None if twin is None else self._ledger.lines.get(twin)
         if line is None:
             return Verdict(None, *self._why_new(spec, task))
         self._firsts[task.id] = line.first
         return Verdict(line, *self._why_not(line, extra))
 
     def _why_new(self, spec: Spec, task: Task) -> tuple[str, str]:
-        earlier = self._labelled.get(task.extra.label) if task.extra else None
+        label = task.extra.label if task.extra else ""
+        earlier = self._ledger.lines.get(self._labelled.get(label, 0)) if label else None
         if earlier is None:
             return "new or changed", ""
         if earlier.task.body != task.body:
@@ -125,13 +113,12 @@ class Matcher:
 
     @functools.cached_property
     def _last_makers(self) -> dict[bytes, int]:
-        lines = sorted(self._ledger.lines.values(), key=lambda line: line.task.id)
-        return {
-            output.name: line.task.id
-            for line in lines
-            for output in (line.worker and line.task.extra and line.task.extra.outputs) or ()
-            if output.shallow
-        }
+        makers: dict[bytes, int] = {}
+        for line in self._ledger.lines:
+            for output in (line.worker and line.task.extra and line.task.extra.outputs) or ():
+                if output.shallow:
+                    makers[output.name] = max(line.task.id, makers.get(output.name, 0))
+        return makers
 
     def _remade(self, line: Line, extra: Extra) -> bytes:
         """A shallow output's content cannot tell that an edit, since undone, has rewritten it."""

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from workyard.journal.ledger import Ledger, Line
+from workyard.journal.ledger import Ledger
+from workyard.journal.lines import Line
 from workyard.manager import destinations
 from workyard.manager.link import WorkerLink
 from workyard.manager.matching import changed_named_file
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 class Orphans:
     def __init__(self, manager: "Manager", ledger: Ledger) -> None:
         self._manager = manager
-        self._lines = {key: line for key, line in ledger.lines.items() if line.worker and not line.result}
+        self._lines = {
+            key: line for key, line in ledger.lines.at_hand.items() if line.worker and not line.result
+        }
         self._local_workers = ledger.local_workers
         self._held: dict[str, set[int]] = {}
         self._parked: dict[int, Result] = {}
@@ -98,7 +101,7 @@ class Orphans:
     def requeue(self, ledger: Ledger) -> None:
         """Queue every unfinished task, for a manager that does not wait for the clients to return."""
         manager = self._manager
-        for task_id, line in sorted(ledger.lines.items()):
+        for task_id, line in sorted(ledger.lines.at_hand.items()):
             if line.result:
                 continue
             for parent in line.task.extra.parents if line.task.extra else ():

@@ -1,13 +1,15 @@
 """A session that carries on from a journal: answer what is done, claim what is running, queue the rest."""
 
 import asyncio
+from array import array
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from workyard.journal.ledger import Ledger, Line
+from workyard.journal.ledger import Ledger
+from workyard.journal.lines import Line
 from workyard.manager.delivery import stamps_of
 from workyard.manager.matching import Matcher, Verdict
 from workyard.manager.takeover import load
@@ -60,7 +62,7 @@ class Resumption:
         self._counts: Counter[str] = Counter()
         self._said: Counter[str] = Counter()
         self._summary: asyncio.TimerHandle | None = None
-        self._finished: list[Line] | None = None
+        self._finished: array[int] | None = None
 
     async def load(self) -> None:
         manager = self._manager
@@ -69,8 +71,8 @@ class Resumption:
             ledger = await self._read_live_journal(manager.journal.size)
         self._ledger = ledger = ledger or Ledger()
         manager.listeners.append(ledger.update)
-        own = range(self._session.number << SESSION_SHIFT, (self._session.number + 1) << SESSION_SHIFT)
-        self._session.aliases.update((new, old) for new, old in ledger.reused.items() if new in own)
+        own = self._session.number
+        self._session.aliases.update(ledger.reused.items(own))
         if self._reuse:
             place = (manager.settings.directory or b"").decode(errors="replace")
             self._matcher = await manager.on_thread(Matcher, ledger, manager.dispatcher.contents, own, place)
@@ -82,7 +84,7 @@ class Resumption:
         manager.listeners.append(meanwhile.append)
         try:
             await manager.journal.written()
-            ledger = await manager.on_thread(load, manager.directory, size)
+            ledger = await manager.on_thread(load, manager.directory, manager.directory.path, size)
         finally:
             manager.listeners.remove(meanwhile.append)
         return ledger.apply_all(meanwhile)
@@ -93,21 +95,17 @@ class Resumption:
             self._manager.listeners.remove(self._ledger.update)
 
     def earlier_results(self, offset: int) -> list[tuple[Spec, Task, Result]]:
+        ledger = self._ledger
         if self._finished is None:
-            lines = [
-                line
-                for line in self._ledger.lines.values()
-                if line.task.id >> SESSION_SHIFT != self._session.number
-            ]
-            self._finished = [
-                line for line in lines if line.result and line.result.outcome is Outcome.SUCCESS
-            ]
-            self._finished.sort(key=lambda line: line.first)
-        return [
-            (line.spec, line.task, line.result)
-            for line in self._finished[offset : offset + _PAGE]
-            if line.result
-        ]
+            others = (
+                line for line in ledger.in_order() if line.task.id >> SESSION_SHIFT != self._session.number
+            )
+            self._finished = array(
+                "q",
+                (line.task.id for line in others if line.result and line.result.outcome is Outcome.SUCCESS),
+            )
+        lines = map(ledger.lines.get, self._finished[offset : offset + _PAGE])
+        return [(line.spec, line.task, line.result) for line in lines if line and line.result]
 
     async def submit(self, runs: list[tuple[Spec, list[Task]]]) -> None:
         manager = self._manager
@@ -140,7 +138,7 @@ class Resumption:
         known = task.id in self._ledger.lines or task.id in self._ledger.reused
         if line and not known and self._is_anothers(line):
             # That client claimed it while this batch was being judged.
-            self._session.aliases.pop(task.id, None)
+            self._session.aliases.discard(task.id)
             line, reason = None, _ANOTHERS
         if line and not (spec.retry_on_loss or known or dry_run) and self._was_cut_short(line, reason):
             self._refuse_second_start(task, line)
@@ -225,7 +223,7 @@ class Resumption:
         extra, contents = task.extra, self._manager.dispatcher.contents
         assert extra
         lines = self._ledger.lines
-        if all(p.id in self._adopted or (p.id in lines and lines[p.id].result) for p in extra.parents):
+        if all(p.id in self._adopted or ((line := lines.get(p.id)) and line.result) for p in extra.parents):
             files = stamps_of(extra, contents)
             if all(stamp.mark for stamp in files):
                 paths = [given.path for given in extra.inputs or () if given.path]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from workyard.journal.ids import IdTable
 from workyard.model.errors import ProtocolError
 from workyard.model.records import Reused, Submitted
 from workyard.model.result import Outcome, Result, failure
@@ -32,7 +33,7 @@ class Session:
         self.opened = False
         self.spool = os.fsencode(manager.directory.spool / str(number))
         self.resumption: Resumption | None = None
-        self.aliases: dict[int, int] = {}
+        self.aliases = IdTable()
         """From the client's id to the earlier task's."""
         self.standing_in: dict[int, int] = {}
         """The other way, for those whose result the client still awaits."""

@@ -55,7 +55,7 @@ async def take_over(settings: Settings, port: int) -> AsyncIterator[TakenRun]:
         elif settings.dry_run:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="workyard-manager-"))
             directory = RunDirectory(Path(os.fsdecode(settings.directory)))
-            run = TakenRun(info, RunDirectory(Path(scratch)), load(directory))
+            run = TakenRun(info, RunDirectory(Path(scratch)), load(directory, Path(scratch)))
         else:
             directory = RunDirectory(Path(os.fsdecode(settings.directory)))
             await _check_directory(directory, info, stack.enter_context(directory.lock()))
@@ -64,13 +64,13 @@ async def take_over(settings: Settings, port: int) -> AsyncIterator[TakenRun]:
             except OSError as error:
                 raise WorkyardError(
                     f"cannot open the journal in {directory.path}: {error.strerror}. Nothing in it is lost.",
-                    hint="starting needs leave to write there, and room for a second copy of the journal",
+                    hint="starting needs leave to write there, and room for two more copies of the journal",
                 ) from error
         yield run
 
 
-def load(directory: RunDirectory, until: int | None = None) -> Ledger:
-    return Ledger(os.fsencode(directory.blobs)).apply_all(directory.reader().read(until))
+def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> Ledger:
+    return Ledger(os.fsencode(directory.blobs), scratch).apply_all(directory.reader().read(until))
 
 
 def _describe(settings: Settings, port: int) -> RunInfo:
@@ -143,7 +143,7 @@ async def _is_live(other: RunInfo, info: RunInfo) -> bool:
 
 
 def _open(directory: RunDirectory, info: RunInfo, resume: bool) -> TakenRun:
-    run = TakenRun(info, directory, Ledger(os.fsencode(directory.blobs)))
+    run = TakenRun(info, directory, Ledger(os.fsencode(directory.blobs), directory.path))
     if not resume and directory.journal.exists():
         complete = directory.is_complete()
         aside = directory.set_aside()

@@ -73,12 +73,15 @@ class Temporaries:
         self._lineage = Lineage(os.fsencode(manager.directory.spool / "lineage"))
         self._uses: dict[int, list[Temporary]] = {}
         """What each unfinished task reads."""
-        for task_id, line in sorted(pair for pair in ledger.lines.items() if pair[1].spec.temporary):
+        lines = [line for line in ledger.lines if line.spec.temporary] if ledger.has_temporaries() else []
+        for line in sorted(lines, key=lambda line: line.task.id):
             if line.result and line.result.detail and line.result.detail.kept_on:
                 for parent in _used(line.task):
                     if not parent.result and (made := ledger.lines.get(parent.id)):
                         parent.result = made.result
-                self.known[task_id] = kept = Temporary(line.spec, replace(line.task, attempt=line.attempt))
+                self.known[line.task.id] = kept = Temporary(
+                    line.spec, replace(line.task, attempt=line.attempt)
+                )
                 self._preserve(kept, line.result)
 
     def submitted(self, spec: Spec, tasks: list[Task]) -> None:
