@@ -3,7 +3,6 @@
 import functools
 import http.server
 import os
-import re
 import shutil
 import subprocess
 import threading
@@ -39,6 +38,19 @@ def test_a_class_is_as_it_was_at_each_submit(program):
     """)
 
 
+def test_a_random_function_imported_by_name_gives_each_process_its_own_numbers(program):
+    Path("lab.py").write_text("from random import gauss\ndef draw(): return gauss(0, 1)")
+    program("""
+        import lab, workyard
+        from numpy.random import rand
+        from random import random, uniform
+        def draw(): return random(), uniform(0, 1), rand(), lab.draw()
+        with workyard.Executor(local_cores=1) as yard:
+            drawn = [yard.options(env={"PROCESS": name}).submit(draw).result() for name in "ab"]
+        assert len({*drawn[0], *drawn[1]}) == 8
+    """)
+
+
 class Simulation:
     def __init__(self):
         self.time, self.field = 0, numpy.zeros(100_000)
@@ -56,76 +68,6 @@ class Simulation:
 )
 def test_what_a_callable_carries_is_new_for_each_call(yard, function):
     assert list(yard.map(function, [2] * 20)) == [(2, 2)] * 20
-
-
-SETTINGS = """
-SCALE = 1
-DOUBLE = 2 * SCALE
-OPTIONS = {"a": 1}
-PLUGINS = []
-HANDLERS = {}
-ready = False
-def set_up():
-    global ready
-    ready = True
-def read(): return SCALE, DOUBLE, OPTIONS, PLUGINS, list(HANDLERS), ready
-"""
-
-
-def test_a_setting_that_the_program_changes_in_its_module_reaches_the_tasks(program):
-    Path("config.py").write_text(SETTINGS)
-    Path("plugin.py").write_text(
-        "import config\ndef read(): return config.read()\n"
-        "config.PLUGINS.append('p')\nconfig.HANDLERS['p'] = read\n"
-    )
-    ended = program("""
-        import config, plugin, workyard
-        with workyard.Executor(local_cores=1) as yard:
-            for config.SCALE in (5, 5, 5, 1):
-                assert yard.submit(plugin.read).result() == (config.SCALE, 2, {"a": 1}, ["p"], ["p"], False)
-            config.OPTIONS["a"] = 7
-            assert yard.submit(plugin.read).result()[2] == {"a": 7}
-            config.set_up()
-            assert yard.submit(plugin.read).result()[-1] is False
-    """)
-    assert ended.stderr.count("tasks will not see") == 1
-    assert "config.ready has changed" in ended.stderr
-
-
-COMPUTED = """
-import os, pathlib
-BASE = 2 * 3
-ROOT = pathlib.Path("a")
-OPTIONS = dict(a=1)
-LATE = 1 + 1
-PID = os.getpid()
-PARAMETERS = {}
-class Model: pass
-MODEL = Model()
-def load(): PARAMETERS["k"] = 1
-def read(): return BASE, ROOT.name, OPTIONS, NEW, LATE, PID == os.getpid()
-"""
-
-
-def test_a_computed_setting_travels_or_is_named(program):
-    Path("config.py").write_text(COMPUTED)
-    Path("flags.py").write_text("N = int('1')\ndef read(): return N")
-    ended = program("""
-        import config as c, flags, workyard
-        from config import OPTIONS
-        c.BASE, c.NEW, OPTIONS["a"] = 7, [1], 2
-        c.ROOT /= "b"
-        c.MODEL.size = 3
-        c.load()
-        setattr(flags, "N", 4)
-        with workyard.Executor(local_cores=1) as yard:
-            for _ in range(3):
-                assert yard.submit(c.read).result() == (7, "b", {"a": 2}, [1], 2, True)
-            exec("c.LATE = 9")
-            assert yard.submit(c.read).result()[4] == 9
-            assert yard.submit(flags.read).result() == 4
-    """)
-    assert sorted(re.findall(r"config\.(\w+) .* will not see", ended.stderr)) == ["MODEL", "PARAMETERS"]
 
 
 @pytest.mark.parametrize(("edit", "no_cache"), [("1 + 1", ""), ("return K", "1")])

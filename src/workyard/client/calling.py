@@ -30,8 +30,8 @@ class Caller:
         self._pack = Functions(session.spool.keep, self._journaled).pack
         self._command_specs: dict[object, Spec] = {}
 
-    def function_spec(self, function: Callable[..., Any], options: Options) -> Spec:
-        packed, key = self._pack(function), (options.shape, os.getcwdb())
+    def function_spec(self, function: Callable[..., Any], options: Options, given: tuple[Any, ...]) -> Spec:
+        packed, key = self._pack(function, given), (options.shape, os.getcwdb())
         return packed.specs.get(key) or self._new_spec(packed.specs, key, options, packed.name, packed.fields)
 
     def call(self, spec: Spec, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:

@@ -3,17 +3,20 @@
 import dis
 import functools
 import operator
+import sys
 import threading
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from workyard.client.guard import Guard
-from workyard.client.own_modules import ANY_MODULE, OwnModules
+from workyard.client.module_reach import ANY_MODULE, NOTHING, Mentions, Search
+from workyard.client.module_settings import Settings
+from workyard.client.own_modules import OwnModules
 from workyard.model.data import Blob, Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Spec
-from workyard.protocol.calls import PYTHON, Keep, describe
+from workyard.protocol.calls import ATOMS, PYTHON, Keep, describe
 from workyard.protocol.pickling import Pickler, by_value, dump, fingerprint
 
 _TABLE_ENTRIES = 256
@@ -27,6 +30,12 @@ def name_of(function: Any) -> str:
     return name if isinstance(name, str) else type(function).__qualname__
 
 
+class _Pieces(list[Data]):
+    """`Spec.function`, which a later task asks what the result of this one may lead to."""
+
+    mentions = NOTHING
+
+
 class Packed:
     """A function as it was at one moment."""
 
@@ -38,38 +47,61 @@ class Packed:
         """For the caller to keep its specs of this function in."""
 
 
+class _Pickled:
+    """A function without the variables of the modules that it uses."""
+
+    def __init__(self, name: str, content: tuple[Data, ...], code: bytes, mentions: Mentions) -> None:
+        self.name, self.content, self.code, self.mentions = name, content, code, mentions
+        self.packed: dict[Mentions, tuple[Settings, Packed]] = {}
+        """By what its arguments mention."""
+        self.alone: tuple[Settings, Packed] | None = None
+        """For arguments that mention nothing."""
+
+
 class Functions:
     """`identify` also works out `Spec.code`, which only a journal needs."""
 
     def __init__(self, keep: Keep, identify: bool) -> None:
         self._keep, self._identify = keep, identify
-        self._modules = OwnModules(keep)
+        self._modules = OwnModules(keep, identify)
+        self._settings = self._modules.settings
         self._lock = threading.RLock()
-        self._seen: dict[object, tuple[Guard | None, Packed, list[Any], Any]] = {}
+        self._seen: dict[object, tuple[Guard | None, _Pickled, list[Any], Any]] = {}
         """The entries hold their functions, so that no id is used again."""
-        self._by_content: dict[tuple[object, ...], Packed] = {}
+        self._by_content: dict[tuple[object, ...], _Pickled] = {}
         self._bytes = 0
 
-    def pack(self, function: Callable[..., Any]) -> Packed:
+    def pack(self, function: Callable[..., Any], given: Sequence[Any] = ()) -> Packed:
+        """`given` holds its arguments, whose methods may use variables of the user's modules too."""
         key = (
             (id(function.__self__), id(function.__func__))
             if type(function) is types.MethodType
             else id(function)
         )
         try:
-            guard, packed, met, _ = self._seen.get(key) or (None, None, None, None)
-            if guard and packed and guard.holds() and self._modules.unchanged():
-                return packed
+            guard, pickled, met, _ = self._seen.get(key) or (None, None, None, None)
+            if not (guard and guard.holds() and len(sys.modules) == self._modules.count):
+                pickled = None
+            elif pickled and (alone := pickled.alone):
+                for value in given:
+                    if type(value) not in ATOMS and self._settings.tables:
+                        break
+                else:
+                    if alone[0].hold():
+                        return alone[1]
             if not callable(function):
                 raise TypeError("it is not callable")
             with self._lock:
-                return self._pack_again(function, key, met)
+                if self._modules.refresh(()):
+                    self._forget()
+                    pickled = None
+                return self._with_settings(pickled or self._pickle(function, key, met), given)
         except WorkyardError:
             raise
         except Exception as error:
             raise BadInput(f"the function {name_of(function)} cannot be sent to a worker: {error}") from error
 
-    def _pack_again(self, function: Callable[..., Any], key: object, met: list[Any] | None) -> Packed:
+    def _pickle(self, function: Callable[..., Any], key: object, met: list[Any] | None) -> _Pickled:
         # A function that is seen once pays for no guard. One that is made first cannot miss a change.
         guard = None if met is None else Guard(function, met)
         pickler = Pickler()
@@ -79,19 +111,40 @@ class Functions:
         if self._modules.refresh(_imports(pickler.met)):
             self._forget()
         content = (body, *parts)
-        packed = self._by_content.get(content)
+        pickled = self._by_content.get(content)
         if len(self._seen) + len(self._by_content) > _TABLE_ENTRIES or (
-            self._bytes > _TABLE_BYTES and not packed
+            self._bytes > _TABLE_BYTES and not pickled
         ):
             self._forget()
-        if packed is None:
-            code = describe([fingerprint(function), self._modules.digest]).digest if self._identify else b""
-            packed = Packed(name_of(function), [body, *parts], code, self._modules.blob)
+        if pickled is None:
+            code = fingerprint(function) if self._identify else b""
+            pickled = _Pickled(name_of(function), content, code, self._mentions([function]))
         if key not in self._seen or content not in self._by_content:
             self._bytes += sum(len(data) if isinstance(data, bytes) else data.size for data in content)
-        self._by_content[content] = packed
-        self._seen[key] = (guard, packed, pickler.met, function)
-        return packed
+        self._by_content[content] = pickled
+        self._seen[key] = (guard, pickled, pickler.met, function)
+        return pickled
+
+    def _mentions(self, values: Sequence[Any]) -> Mentions:
+        tables = self._settings.tables
+        return Search(tables).look_in(values).mentions() if tables else NOTHING
+
+    def _with_settings(self, pickled: _Pickled, given: Sequence[Any]) -> Packed:
+        more = self._mentions(given)
+        mentions = pickled.mentions if more is NOTHING else pickled.mentions | more
+        settings = self._settings.of(mentions)
+        known = pickled.packed.get(mentions)
+        if known is None or known[0] is not settings:
+            pieces = _Pieces([*settings.pieces, *pickled.content])
+            pieces.mentions = mentions
+            code = pickled.code and describe([pickled.code, self._modules.digest, settings.digest]).digest
+            if len(pickled.packed) > _TABLE_ENTRIES:
+                pickled.packed.clear()
+            known = settings, Packed(pickled.name, pieces, code, self._modules.blob())
+            pickled.packed[mentions] = known
+        if more is NOTHING:
+            pickled.alone = known
+        return known[1]
 
     def _forget(self) -> None:
         self._seen, self._by_content, self._bytes = {}, {}, 0

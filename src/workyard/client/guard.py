@@ -6,15 +6,17 @@ and classes that travel by value. What can change is pickled, with those left ou
 
 import enum
 import operator
+import pickle
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from workyard.protocol.calls import ATOMS, describe
-from workyard.protocol.pickling import Pickler, by_value, cell_value, global_names
+from workyard.protocol.pickling import Pickler, by_value, cell_value, global_names, home_of_generator
 
 _ABSENT = object()
+_SMALL_BYTES = 1 << 16
 _CODE = (types.FunctionType, type)
 _FIXED = (*_CODE, enum.Enum, property, classmethod, staticmethod, types.MemberDescriptorType)
 
@@ -24,26 +26,48 @@ def _is_fixed(value: Any) -> bool:
         return True
     if type(value) in (tuple, frozenset):
         return all(map(_is_fixed, value))
+    if home_of_generator(value):
+        return True
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, types.ModuleType | None)
     return isinstance(value, types.ModuleType) and value.__name__ in sys.modules and not by_value(value)
 
 
 class _Prober(Pickler):
+    opaque: Container[int] = ()
+    is_plain = True
+
     def reducer_override(self, item: Any) -> Any:
-        return (int, (id(item),)) if isinstance(item, _CODE) and item is not int else NotImplemented
+        self.is_plain = False
+        is_opaque = (isinstance(item, _CODE) and item is not int) or id(item) in self.opaque
+        return (int, (id(item),)) if is_opaque else NotImplemented
 
 
-def _probe(values: list[Any]) -> bytes:
-    prober = _Prober()
-    prober.dump(values)
-    return describe(prober.sink.chunks + prober.sink.buffers).digest
+def _watch_contents(values: list[Any], opaque: Container[int]) -> Callable[[], bool]:
+    def probe() -> tuple[bytes, bool]:
+        prober = _Prober()
+        prober.opaque = opaque
+        prober.dump(values)
+        blob = describe(prober.sink.chunks + prober.sink.buffers)
+        return blob.digest, prober.is_plain and blob.size < _SMALL_BYTES
+
+    digest, is_small_and_plain = probe()
+    pickled = pickle.dumps(values, 5) if is_small_and_plain else b""
+
+    def unchanged() -> bool:
+        try:
+            return pickle.dumps(values, 5) == pickled if pickled else probe()[0] == digest
+        except Exception:
+            return False
+
+    return unchanged
 
 
 class Guard:
-    """`met` is what pickling `root` comes across."""
+    """`met` is what pickling `root` comes across. `opaque` has the ids of what stays behind."""
 
-    def __init__(self, root: Any, met: Sequence[Any]) -> None:
+    def __init__(self, root: Any, met: Sequence[Any], opaque: Container[int] = ()) -> None:
+        self._opaque = opaque
         self._functions: list[tuple[Any, ...]] = []
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
@@ -54,9 +78,9 @@ class Guard:
                 self._watch_table(vars(item), skip_special=True)
             else:
                 self._watch_function(item)
-        self._changeable = [value for value in self._reached if not _is_fixed(value)]
-        self._digest = _probe(self._changeable) if self._changeable else b""
-        self._plain = not (self._cells or self._tables or self._changeable)
+        changeable = [value for value in self._reached if not _is_fixed(value)]
+        self._unchanged = _watch_contents(changeable, opaque) if changeable else None
+        self._plain = not (self._cells or self._tables or changeable)
 
     def holds(self) -> bool:
         for function, code, defaults, keywords, attributes in self._functions:
@@ -79,7 +103,7 @@ class Guard:
         for table, names, values in self._tables:
             if list(table) != names or not all(map(operator.is_, table.values(), values)):
                 return False
-        return not self._changeable or _probe(self._changeable) == self._digest
+        return not self._unchanged or self._unchanged()
 
     def _watch_function(self, function: types.FunctionType) -> None:
         defaults, keywords, attributes = (
@@ -89,7 +113,7 @@ class Guard:
         )
         self._functions.append((function, function.__code__, defaults, keywords, attributes))
         self._reached.append(defaults)
-        for name in global_names(function):
+        for name in () if id(function.__globals__) in self._opaque else global_names(function):
             self._reached.append(function.__globals__.get(name, _ABSENT))
             self._globals.append((function.__globals__, name, self._reached[-1]))
         for cell in function.__closure__ or ():

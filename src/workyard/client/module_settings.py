@@ -1,176 +1,251 @@
-"""Find the settings that a program has changed in its own modules, as in `config.SCALE = 5`.
+"""Give a task the variables of the user's own modules as they were when it was submitted.
 
-A worker imports the module afresh, so what has changed is assigned again at the end of the text that it
-is sent. A literal is compared with the text. A computed value cannot be, so it counts as changed if the
-program has a statement that stores to it, or if it is rebound between two submits. What the module's own
-code changes is left alone: it may be a cache, or say that something has been set up.
+A worker imports the modules afresh, and nobody kept a copy of what importing gave here. So every variable
+that the task could use travels, changed or not, as the globals of `__main__` do. The exceptions are what
+the text shows to be unchanged: a literal that is still the same, and a large value or a fact of the
+process, such as its host's name, that the program cannot have got at.
 """
 
 import contextlib
-import linecache
-import pickle
-import re
-import sys
+import functools
+import os
 import types
-from collections import defaultdict
-from collections.abc import Callable
-from operator import is_
+from collections.abc import Callable, Sized
 from typing import Any
 
-from workyard.client.module_text import ANY, facts_of
-from workyard.model.errors import say
-from workyard.protocol.modules import Source
-from workyard.protocol.pickling import Pickler, by_value, is_constant
+from workyard.client.guard import Guard
+from workyard.client.module_history import History, cell_count
+from workyard.client.module_pickling import StandIns, StatePickler
+from workyard.client.module_reach import Mentions, Table
+from workyard.client.module_text import facts_of
+from workyard.client.module_variables import Variable, Variables, is_code
+from workyard.model.data import Data
+from workyard.protocol.calls import ATOMS, Keep
+from workyard.protocol.module_state import ABSENT, STATE, VARIABLE, Path, read, show
+from workyard.protocol.pickling import by_value, dump, fingerprint, is_constant
 
-_MOST_BYTES = 1 << 20
-_CODE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
-_ABSENT = object()
-
-Table = dict[str, Any]
-
-
-def _stored_to(sources: dict[str, Source], tables: dict[str, Table]) -> dict[str, set[str]]:
-    """For each module, the names that the program, or a function of another module, stores to."""
-    main = getattr(sys.modules.get("__main__"), "__dict__", {})
-    cells = main.get("_ih") or ["".join(linecache.getlines(main.get("__file__") or ""))]
-    writers = [(main, facts_of(cell.encode(errors="replace")).stores) for cell in cells]
-    writers += [(tables[name], facts_of(sources[name].text).later_stores) for name in tables]
-    by_word, holders, stored = defaultdict(list), defaultdict(list), defaultdict(set)
-    for module, table in tables.items():
-        by_word[module.rpartition(".")[2]].append(module)
-        for name, value in list(table.items()):
-            holders[name, id(value)].append(module)
-    for scope, stores in writers:
-        for owner, name in stores:
-            if not owner:
-                modules = holders.get((name, id(scope.get(name, _ABSENT))), [])
-            elif type(alias := scope.get(owner)) is types.ModuleType:
-                modules = [alias.__name__]
-            else:
-                modules = by_word.get(owner, [])
-            if owner or (scope is main and not issubclass(type(scope.get(name)), _CODE)):
-                for module in modules:
-                    stored[module].add(name)
-    return stored
+_LARGE_BYTES = 1 << 16
+"""A smaller value is checked at each submit in about the time that the submit takes anyway."""
+_SETTINGS_KEPT = 256
+_GENERATORS = ("Random", "Generator", "RandomState")
+_OF_VALUES = ("pathlib", "datetime", "re", "decimal", "fractions", "numpy", "typing", "uuid")
+"""What these packages hash by value cannot be changed."""
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 
-def _frozen(value: Any) -> bytes:
-    try:
-        return pickle.dumps(value, 5)
-    except Exception:
-        return b""
+class _Verdict:
+    def __init__(self, travels: bool, guard: Guard | None = None, untouched: bool = False) -> None:
+        self.travels, self.guard = travels, guard
+        self.untouched = untouched
+        """It stays only because no cell so far could have changed it."""
+        self.is_resource = False
 
 
-def _same(value: Any, literal: Any) -> bool:
-    with contextlib.suppress(Exception):
-        return type(value) is type(literal) and bool(value == literal)
-    return False
+class Settings:
+    """The variables that one function can use, as they were at one moment."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Data] = []
+        """To go in front of the function."""
+        self.digest = b""
+        self.bound: list[tuple[Callable[[], Any], Any]] = []
+        self.sizes: list[tuple[Sized, int]] = []
+        self.checks: list[Callable[[], bool]] = []
+
+    def hold(self) -> bool:
+        for current, value in self.bound:
+            if current() is not value:
+                return False
+        for table, size in self.sizes:
+            if len(table) != size:
+                return False
+        for check in self.checks:  # noqa: SIM110
+            if not check():
+                return False
+        return True
 
 
 class ModuleSettings:
-    def __init__(self, is_own: Callable[[str], bool]) -> None:
-        self._is_own = is_own
-        self._said: set[str] = set()
-        self._tables: list[dict[str, Any]] = []
-        self._names: list[str] = []
-        self._values: list[Any] = []
-        self._changeable: list[Any] = []
-        self._pickled = b""
-        self._sized: list[Table] = []
-        self._size = 0
-        self._first: dict[str, tuple[Any, Table]] = {}
-        """Each module's spec, and what it held when it was first seen."""
+    def __init__(self, keep: Keep, identify: bool) -> None:
+        self.era = b""
+        """Changes with any value that a task was given, since a warm process may hold what it made of it."""
+        self._keep, self._identify = keep, identify
+        self._first: dict[Path, tuple[Any, Any]] = {}
+        self._settings: dict[Mentions, Settings] = {}
+        self.start({}, {})
 
-    def unchanged(self) -> bool:
-        return (
-            all(map(is_, map(dict.get, self._tables, self._names), self._values))
-            and sum(map(len, self._sized)) == self._size
-            and (not self._changeable or _frozen(self._changeable) == self._pickled)
+    def start(self, tables: dict[str, Table], texts: dict[str, bytes]) -> None:
+        """`tables` has the variables of the modules that are loaded, and `texts` the rest as well."""
+        for settings in self._settings.values():
+            settings.checks.insert(0, lambda: False)
+        self.tables, self._texts = tables, texts
+        self._variables = Variables(tables, {name: texts[name] for name in texts.keys() - tables.keys()})
+        self._stand_ins = StandIns(tables)
+        self._outlines = {name: (len(table), table.get("__spec__")) for name, table in tables.items()}
+        self._history: History | None = None
+        self._verdicts: dict[Path, _Verdict] = {}
+        self._settings = {}
+        self.era = os.urandom(8) if tables else b""
+
+    def of(self, mentions: Mentions) -> Settings:
+        settings = self._settings.get(mentions) or self._collect(mentions)
+        if not settings.hold():
+            self.start(self.tables, self._texts)
+            settings = self._collect(mentions)
+        return settings
+
+    def _collect(self, mentions: Mentions) -> Settings:
+        settings, (variables, search) = Settings(), self._variables.reach(mentions)
+        for module in search.modules.union(variable.path[0] for variable in variables) & self.tables.keys():
+            table, (size, spec) = self.tables[module], self._outlines[module]
+            settings.sizes.append((table, size))
+            settings.bound.append((functools.partial(table.get, "__spec__"), spec))
+        travelling = []
+        for variable in variables:
+            if variable.path not in self._verdicts:
+                self._verdicts[variable.path] = self._judge(variable)
+            verdict = self._verdicts[variable.path]
+            self._watch(settings, variable, verdict)
+            # The task can open its own connection, where the module does so on first use.
+            if verdict.travels and not (verdict.is_resource and variable.name in search.rebound):
+                travelling.append(variable)
+        state = [(each.path, each.value) for each in travelling if not self._marks_set_up(each, travelling)]
+        if state:
+            body, parts = dump(state, self._keep, pickler=StatePickler(self._stand_ins))
+            settings.pieces = [STATE + b"%d" % (1 + len(parts)), body, *parts]
+            if self._identify:
+                settings.digest = fingerprint(state, self._stand_ins.describe)
+        if len(self._settings) > _SETTINGS_KEPT:
+            self._settings.clear()
+        self._settings[mentions] = settings
+        return settings
+
+    def _watch(self, settings: Settings, variable: Variable, verdict: _Verdict) -> None:
+        owner, (kind, key) = variable.owner, variable.path[-1]
+        if kind == VARIABLE and variable.value is not ABSENT:
+            settings.bound.append((functools.partial(vars(owner).get, key, ABSENT), variable.value))
+        elif kind != VARIABLE and key in ("cell_contents", *_DEFAULTS):
+            settings.bound.append((functools.partial(read, owner, (kind, key)), variable.value))
+        settings.sizes += variable.sizes
+        if verdict.guard:
+            settings.checks.append(verdict.guard.holds)
+        if verdict.untouched and cell_count():
+            settings.checks.append(self._still_untouched(variable))
+
+    def _still_untouched(self, variable: Variable) -> Callable[[], bool]:
+        @functools.lru_cache(1)
+        def after(_cells: int) -> bool:
+            return not self._may_have_changed(variable)
+
+        return lambda: after(cell_count())
+
+    def _past(self) -> History:
+        if self._history is None or self._history.cells != cell_count():
+            self._history = History({name: self._texts[name] for name in self.tables})
+        return self._history
+
+    def _judge(self, variable: Variable) -> _Verdict:
+        value, path, name = variable.value, variable.path, variable.name
+        spec = self.tables[path[0]].get("__spec__")
+        if self._first.get(path, (None,))[0] is not spec:
+            self._first[path] = spec, value
+        rebound = self._first[path][1] is not value
+        if rebound:
+            self._first[path] = spec, object()
+        if value is ABSENT or _is_made_with_its_class(variable):
+            return _Verdict(False)
+        literal = facts_of(self._texts[path[0]]).literals.get(name, ABSENT) if len(path) == 2 else ABSENT
+        if _same(value, literal):
+            return _Verdict(False, None if is_constant(value) else Guard(value, ()))
+        if is_code(value):
+            if not self._is_replaced(variable, rebound):
+                return _Verdict(False)
+        elif path[-1][1] in _DEFAULTS and is_constant(value) and not rebound:
+            return _Verdict(False)
+        may_stay = not rebound and literal is ABSENT and not is_code(value)
+        if may_stay and self._past().is_of_the_process(name) and not self._may_have_changed(variable):
+            return _Verdict(False, untouched=True)
+        return self._weigh(variable, may_stay, fresh=not rebound and name not in self._past().assigned)
+
+    def _weigh(self, variable: Variable, may_stay: bool, fresh: bool) -> _Verdict:
+        value = variable.value
+        if type(value) in ATOMS and not (isinstance(value, str | bytes) and len(value) > _LARGE_BYTES):
+            return _Verdict(True)
+        if place := self._stand_ins.place_of(value):
+            return _Verdict(place != variable.path and type(value) not in (dict, list, set))
+        resources = len(self._stand_ins.resources)
+        pickler = self._stand_ins.measure(value, variable.path, fresh)
+        is_awkward = pickler.size() > _LARGE_BYTES or len(self._stand_ins.resources) > resources
+        if may_stay and is_awkward and not self._may_have_changed(variable):
+            return _Verdict(False, untouched=True)
+        verdict = _Verdict(True)
+        verdict.is_resource = id(value) in self._stand_ins.resources
+        if any(map(by_value, pickler.met)) or not (_is_unchangeable(value) or verdict.is_resource):
+            verdict.guard = Guard(value, pickler.met, self._stand_ins)
+        return verdict
+
+    def _may_have_changed(self, variable: Variable) -> bool:
+        past, value = self._past(), variable.value
+        if type(value).__name__ in _GENERATORS:
+            # Copies of one stream would give each process the same numbers.
+            return variable.name in past.assigned
+        return past.may_be_rebound(variable.path[0], variable.name) or (
+            not _is_unchangeable(value) and past.may_be_touched(variable.path[0], variable.name)
         )
 
-    def apply(self, sources: dict[str, Source], tables: dict[str, Table]) -> None:
-        """Add the assignments to the sources of the loaded modules, whose variables `tables` has."""
-        texts = [source.text for source in sources.values()]
-        tables = {module: table for module, table in tables.items() if module in sources}
-        stored = _stored_to(sources, tables)
-        # Reloading a module gives it a new spec.
-        self._tables, self._names = list(tables.values()), ["__spec__"] * len(tables)
-        self._values, self._changeable = [table["__spec__"] for table in self._tables], []
-        for module, table in tables.items():
-            sources[module].text += self._assignments(
-                module, table, sources[module].text, stored[module], texts
-            )
-        self._pickled = _frozen(self._changeable)
-        self._sized = list(tables.values())
-        self._size = sum(map(len, self._sized))
-
-    def _assignments(
-        self, module: str, table: Table, text: bytes, stored: set[str], texts: list[bytes]
-    ) -> bytes:
-        facts, lines, now = facts_of(text), b"", table.copy()
-        if self._first.get(module, [None])[0] is not now["__spec__"]:
-            self._first[module] = now["__spec__"], now
-        first = self._first[module][1]
-        for name, value in sorted(now.items()):
-            is_setting = not name.startswith("_") and not issubclass(type(value), _CODE)
-            if not name.isidentifier() or issubclass(type(value), types.ModuleType):
-                continue
-            if not is_setting and name not in stored:
-                continue
-            if name in facts.literals:
-                changed = not _same(value, facts.literals[name])
-            else:
-                changed = (
-                    not stored.isdisjoint((name, ANY))
-                    or (facts.all_bindings_seen and name not in facts.bindings)
-                    or first.get(name, _ABSENT) is not value
-                )
-            if changed:
-                lines += (line := self._assignment(module, name, value, text, name in stored, texts))
-                if not line:
-                    continue
-            elif name in facts.globals and name not in facts.literals:
-                self._say_missed(f"{module}.{name}", "may have")
-                continue
-            self._tables.append(table)
-            self._names.append(name)
-            self._values.append(value)
-            if (changed or name in facts.literals) and not is_constant(value):
-                self._changeable.append(value)
-        return lines
-
-    def _assignment(
-        self, module: str, name: str, value: Any, text: bytes, stored: bool, texts: list[bytes]
-    ) -> bytes:
-        facts, pickled = facts_of(text), self._plain(value)
-        # Importing the other module would add its entry a second time.
-        growth = re.compile(rb"\b%b(?:\.append|\.extend|\.insert| *\+=)" % name.encode())
-        grown = type(value) is list and any(map(growth.search, texts))
-        if pickled and not grown and name not in facts.globals and ("", name) not in facts.stores:
-            return f"\n{name} = __import__('pickle').loads({pickled!r})\n".encode()
-        # A table that importing fills, as with plug-ins, is filled on the worker too.
-        filled_later = pickled and ("", name) in facts.later_stores
-        if stored or filled_later or name in facts.globals or is_constant(facts.literals.get(name)):
-            self._say_missed(f"{module}.{name}", "has" if name in facts.literals else "may have")
-        return b""
-
-    def _say_missed(self, setting: str, verb: str) -> None:
-        if setting not in self._said:
-            self._said.add(setting)
-            say(
-                f"{setting} {verb} changed since it was imported, and tasks will not see the change\n"
-                "  next: if they need it, pass it as an argument, or make the same change in the task"
-            )
-
-    def _plain(self, value: Any) -> bytes:
-        """Empty if it is large, or needs the user's code, which may be half imported when it is loaded."""
-        pickler = Pickler(limit=_MOST_BYTES)
-        try:
-            pickler.dump(value)
-        except Exception:
-            return b""
-        if sum(map(len, pickler.sink.buffers)) > _MOST_BYTES or any(
-            by_value(item) or self._is_own(item.__module__) for item in pickler.met
+    def _is_replaced(self, variable: Variable, rebound: bool) -> bool:
+        """Whether a function, class or module may not be the one that importing puts there."""
+        value, path = variable.value, variable.path
+        if path[-1][0] != VARIABLE and path[-1][1] != "cell_contents":
+            return False
+        inner = getattr(value, "__func__", value) if type(value) in (classmethod, staticmethod) else value
+        if type(inner) is types.FunctionType and inner.__globals__.get("__name__") == "__main__":
+            return True
+        if path[-1][0] != VARIABLE:
+            return rebound
+        if not issubclass(type(inner), types.ModuleType) and show(path) == ".".join(
+            str(getattr(inner, part, "")) for part in ("__module__", "__qualname__")
         ):
-            return b""
-        return _frozen(value)
+            return False
+        is_function = isinstance(inner, type | types.FunctionType | types.BuiltinFunctionType)
+        return (
+            rebound
+            or variable.name in self._past().assigned
+            or (is_function and len(path) == 2 and self._past().may_be_rebound(path[0], variable.name))
+        )
+
+    def _marks_set_up(self, flag: Variable, travelling: list[Variable]) -> bool:
+        """As in `if not ready: start_library(); ready = True`, which each process must do for itself."""
+        if flag.value is not True or len(flag.path) != 2:
+            return False
+        for setter in list(self._variables.known.values()):
+            if (said := setter.mentions) and flag.name in said.rebound and flag.path in said.paths:
+                reached = set(self._variables.reach(said)[0])
+                return [variable for variable in travelling if variable in reached] == [flag]
+        return False
+
+
+def _same(value: Any, literal: Any) -> bool:
+    """`1 == 1.0 == True`, and dicts are equal in any order."""
+    with contextlib.suppress(Exception):
+        if type(value) is type(literal) and value == literal:
+            return is_constant(tuple(value)) if type(value) is set else repr(value) == repr(literal)
+    return False
+
+
+def _is_unchangeable(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_unchangeable, value))
+    if (type(value).__module__, type(value).__name__) == ("torch", "device"):
+        return True
+    module = str(type(value).__module__).partition(".")[0]
+    hasher: object = type(value).__hash__
+    return type(value) in ATOMS or (module in _OF_VALUES and hasher not in (None, object.__hash__))
+
+
+def _is_made_with_its_class(variable: Variable) -> bool:
+    """An enum's member, or the private data of a class that a library's metaclass has built."""
+    kind = type(variable.owner)
+    if not issubclass(kind, type) or kind.__module__ in ("builtins", "abc") or is_code(variable.value):
+        return False
+    return variable.name.startswith("_") or isinstance(variable.value, variable.owner)

@@ -1,4 +1,4 @@
-"""What can be told about a module's variables from text alone."""
+"""What can be told about a module's variables from its text alone."""
 
 import ast
 import contextlib
@@ -9,38 +9,71 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-ANY = "*"
-_is_mutator = re.compile(
-    "add|append|clear|discard|extend|insert|pop|popitem|remove|reverse|setdefault|sort|update"
-).fullmatch
-_binds_unseen = re.compile(rb"import\s+\*|\b(?:globals|locals|vars|exec)\(|__name__\]").search
+_binds_unseen = re.compile(rb"\b(?:globals|locals|vars)\(\)|\bexec\(|__name__\]").search
+_environment_keys = re.compile(rb"""environ(?:\[["'](\w+)["']\] *=[^=]|\.setdefault\(["'](\w+))""").findall
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SETTERS = ("setattr", "patch", "object")
 
-Store = tuple[str, str]
-"""`a.b = 1` stores to ("a", "b"), `setattr(a, ...)` to ("a", ANY), `b[0] = 1` to ("", "b")."""
+
+class Statement:
+    """One that runs on import."""
+
+    def __init__(self, node: ast.stmt) -> None:
+        self.binds = set(_bound_by(node))
+        self.is_definition = isinstance(node, (*_FUNCTIONS, ast.ClassDef))
+        self.decorators = set(map(_first_name, getattr(node, "decorator_list", ())))
+        self.words: set[str] = set()
+        """The names and short strings that it uses. A call with no arguments is there as `name()` too."""
+        self.handed: set[tuple[str, str]] = set()
+        """`yard.submit(lab.f)` and `yard.map(lab.f)` are here as ("yard", "f"), and not in `words`."""
+        pending: list[ast.AST] = [node]
+        while pending:
+            children = list(ast.iter_child_nodes(part := pending.pop()))
+            if isinstance(part, ast.Call):
+                if not part.args and not part.keywords:
+                    self.words.add(f"{_last_name(part.func)}()")
+                elif part.args and _last_name(part.func) in ("submit", "map") and _last_name(part.args[0]):
+                    self.handed.add((_first_name(part.func), _last_name(part.args[0])))
+                    children.remove(part.args[0])
+            elif isinstance(part, ast.Constant) and isinstance(part.value, str) and part.value.isidentifier():
+                self.words.add(part.value)
+            elif isinstance(part, ast.Attribute) or (isinstance(part, ast.Name) and _is_load(part)):
+                self.words.add(_last_name(part))
+            pending += children
 
 
 class Facts:
     def __init__(self, text: bytes) -> None:
         tree = _parse(text)
-        self.bindings = Counter(_bound_by(tree))
-        """How often the top level binds each name."""
-        self.all_bindings_seen = not _binds_unseen(text)
-        self.literals = {name: value for name, value in _literals(tree) if self.bindings[name] == 1}
-        self.stores: set[Store] = set()
-        self.later_stores: set[Store] = set()
-        """Those in functions, which importing the module need not repeat."""
+        bindings = Counter(_bound_by(tree))
+        self.literals = {name: value for name, value in _literals(tree) if bindings[name] == 1}
+        self.binds_unseen = bool(_binds_unseen(text))
+        self.environment_keys = {(one or other).decode() for one, other in _environment_keys(text)}
+        """The environment variables that it sets."""
+        self.statements = list(map(Statement, tree.body))
+        members = [each for node in tree.body if isinstance(node, ast.ClassDef) for each in node.body]
+        self.attributes = [Statement(node) for node in members if not isinstance(node, _FUNCTIONS)]
         self.globals: set[str] = set()
-        pending: list[tuple[ast.AST, bool]] = [(tree, False)]
-        while pending:
-            node, later = pending.pop()
-            if isinstance(node, ast.Global):
+        self.assigned: set[str] = set()
+        """`a.b = 1`, `setattr(a, "b", 1)`, `patch("a.b")` and `b.seed(1)` all assign "b"."""
+        self.executors: set[str] = set()
+        self.imported: list[tuple[str, str]] = []
+        """The last part of each name that it imports, and the name that it then goes by."""
+        self.bare: set[str] = set()
+        """Names that are used other than to get at an attribute."""
+        owners: set[ast.AST] = set()
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute) and node.attr != "__dict__":
+                owners.add(node.value)
+            if isinstance(node, ast.Name | ast.Attribute) and node not in owners and _is_load(node):
+                self.bare.add(_last_name(node))
+            elif isinstance(node, ast.Global):
                 self.globals.update(node.names)
-            elif isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-                (self.later_stores if later else self.stores).update(_stores(node))
-            later = later or isinstance(node, _FUNCTIONS)
-            pending += [(child, later) for child in ast.iter_child_nodes(node)]
-        self.stores |= self.later_stores
+            elif isinstance(node, ast.alias):
+                last = node.name.rpartition(".")[2]
+                self.imported.append((last, node.asname or last))
+            self.assigned.update(_assigned_by(node))
+            self.executors.update(_executors_in(node))
 
 
 facts_of = functools.lru_cache(maxsize=4096)(Facts)
@@ -68,37 +101,49 @@ def _bound_by(tree: ast.AST) -> Iterator[str]:
     pending = [tree]
     while pending:
         node = pending.pop()
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
             yield node.name
         elif isinstance(node, ast.alias):
             yield node.asname or node.name.partition(".")[0]
-        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+        elif isinstance(node, ast.Name) and not _is_load(node):
             yield node.id
         else:
             pending += ast.iter_child_nodes(node)
 
 
-def _stores(node: ast.Attribute | ast.Subscript | ast.Call) -> list[Store]:
-    if isinstance(node, ast.Call):
-        sets = isinstance(node.func, ast.Name) and node.func.id == "setattr" and node.args
-        path = [*_path(node.args[0]), ANY] if sets else []
-    elif not isinstance(node.ctx, ast.Load):
-        path = _path(node)
-    else:
-        path = _path(node.value) if isinstance(node, ast.Attribute) and _is_mutator(node.attr) else []
-    return list(zip(["", *path], path, strict=False))
-
-
-def _path(node: ast.AST) -> list[str]:
+def _assigned_by(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Attribute):
-        return [*_path(node.value), ANY if node.attr == "__dict__" else node.attr]
-    if isinstance(node, ast.Subscript):
-        return _path(node.value)
-    if (
-        isinstance(node, ast.Call)
-        and isinstance(node.func, ast.Name)
-        and node.func.id == "vars"
-        and node.args
-    ):
-        return [*_path(node.args[0]), ANY]
-    return [node.id] if isinstance(node, ast.Name) else ["?"]
+        if not _is_load(node) and _first_name(node) != "self":
+            yield node.attr
+        elif node.attr == "seed":
+            yield _last_name(node.value)
+    elif isinstance(node, ast.Call) and _last_name(node.func) in _SETTERS:
+        for argument in node.args[:2]:
+            if isinstance(argument, ast.Constant) and isinstance(argument.value, str):
+                yield argument.value.rpartition(".")[2]
+
+
+def _executors_in(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.withitem | ast.Assign):
+        value, target = (
+            (node.value, node.targets[0])
+            if isinstance(node, ast.Assign)
+            else (node.context_expr, node.optional_vars)
+        )
+        made = isinstance(value, ast.Call) and _last_name(value.func) in ("Executor", "options", "connect")
+        if made and isinstance(target, ast.Name):
+            yield target.id
+
+
+def _is_load(node: ast.Name | ast.Attribute) -> bool:
+    return isinstance(node.ctx, ast.Load)
+
+
+def _last_name(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def _first_name(node: ast.AST) -> str:
+    while isinstance(node, ast.Attribute | ast.Call):
+        node = node.value if isinstance(node, ast.Attribute) else node.func
+    return _last_name(node)

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from workyard.client.module_edits import check_unedited
+from workyard.client.module_reach import ANY_MODULE
 from workyard.client.module_settings import ModuleSettings
 from workyard.model.data import Blob
 from workyard.protocol.calls import Keep, describe
@@ -24,8 +25,6 @@ _IMPORT = re.compile(rb"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t
 _BY_NAME = re.compile(rb"""\b(?:import_module|__import__)\(\s*(?:f?["'](\w+)[."'])?""")
 _MOST_ENTRIES = 1000
 """A folder with no `__init__.py` may be data, so only so much of it is searched for modules."""
-ANY_MODULE = "*"
-"""Stands for a name that is worked out when the task runs."""
 
 
 def _is_own(path: str) -> bool:
@@ -39,36 +38,55 @@ def _has_own_source(spec: Any) -> bool:
 
 
 class OwnModules:
-    def __init__(self, keep: Keep) -> None:
-        self.blob: Blob | None = None
+    def __init__(self, keep: Keep, identify: bool) -> None:
+        self.settings = ModuleSettings(keep, identify)
+        self.count = 0
+        """Of `sys.modules`, at the last refresh."""
         self.digest = b""
         """Of the names and texts alone, so that a run can be moved and still resumed."""
         self._keep = keep
-        self._count = 0
         self._specs: list[ModuleSpec] = []
         self._wanted: set[str] = set()
         self._texts: dict[str, tuple[ModuleSpec, bytes]] = {}
         self._search: list[str] = []
-        self._settings = ModuleSettings(self._texts.__contains__)
+        self._tables: list[dict[str, Any]] = []
+        self._sources: dict[str, Source] = {}
+        self._blob: tuple[bytes, Blob] | None = None
 
-    def unchanged(self) -> bool:
-        return len(sys.modules) == self._count and (not self._specs or self._settings.unchanged())
+    def blob(self) -> Blob:
+        era = self.settings.era
+        if self._blob is None or self._blob[0] != era:
+            modules = Modules(self._sources, list(map(os.fsencode, self._search)), era)
+            self._blob = era, self._keep([msgspec.msgpack.encode(modules)])
+        return self._blob[1]
+
+    def _unchanged(self) -> bool:
+        """Reloading a module gives it a new spec."""
+        return len(sys.modules) == self.count and all(
+            table.get("__spec__") is spec for table, spec in zip(self._tables, self._specs, strict=True)
+        )
 
     def refresh(self, imports: Iterable[str]) -> bool:
-        """Catch up with what has been imported, and add what `imports` names. True if that changed `blob`."""
+        """Catch up with what has been imported, and add what `imports` names. True if that is news."""
         wanted = set(imports) - self._wanted - sys.stdlib_module_names
-        if not wanted and self.unchanged():
+        if not wanted and self._unchanged():
             return False
         count, loaded = len(sys.modules), _loaded()
         specs = [table["__spec__"] for table in loaded.values()]
         search = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         search = [entry for entry in dict.fromkeys(search) if _is_own(entry) and os.path.isdir(entry)]
-        before = self.blob
+        before = self._sources, self._search
         same_modules = search == self._search and list(map(id, specs)) == list(map(id, self._specs))
-        if wanted or not same_modules or not self._settings.unchanged():
+        if wanted or not same_modules:
             self._build(loaded, search, self._wanted | wanted)
-        self._count, self._specs = count, specs
-        return self.blob != before
+        self.count, self._specs, self._tables = count, specs, list(loaded.values())
+        if same_modules and before == (self._sources, self._search):
+            return False
+        self._blob = None
+        texts = {name: source.text for name, source in self._sources.items()}
+        self.digest = describe([msgspec.msgpack.encode(texts)]).digest
+        self.settings.start({name: loaded[name] for name in loaded.keys() & texts.keys()}, texts)
+        return True
 
     def _build(self, tables: dict[str, dict[str, Any]], search: list[str], wanted: set[str]) -> None:
         loaded = {name: table["__spec__"] for name, table in tables.items()}
@@ -84,14 +102,7 @@ class OwnModules:
             sources |= found
             for source in found.values():
                 tops |= _imported_by(source.text)
-        self._settings.apply(sources, tables)
-        self._search, self._wanted = search, wanted
-        sources = dict(sorted(sources.items()))
-        texts = msgspec.msgpack.encode({name: source.text for name, source in sources.items()})
-        self.digest = describe([texts]).digest
-        self.blob = self._keep(
-            [msgspec.msgpack.encode(Modules(sources, list(map(os.fsencode, self._search))))]
-        )
+        self._search, self._wanted, self._sources = search, wanted, dict(sorted(sources.items()))
 
     def _family(self, top: str, loaded: dict[str, ModuleSpec], search: list[str]) -> dict[str, Source]:
         """A top-level module, or all of a package. One with compiled parts has to be installed."""
@@ -126,7 +137,7 @@ class OwnModules:
             if name not in self._texts or self._texts[name][0] is not spec:
                 check_unedited(spec, _table_of(sys.modules[name]), source.text)
                 self._texts[name] = (spec, source.text)
-            source.text = self._texts[name][1]
+            source.text, source.loaded = self._texts[name][1], True
 
 
 def _table_of(module: types.ModuleType) -> dict[str, Any]:

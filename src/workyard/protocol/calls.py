@@ -21,6 +21,7 @@ from msgspec import Struct
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Parent, Task
+from workyard.protocol import module_state
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
 SPLIT = b"#"
@@ -69,7 +70,13 @@ def run_call(function: Callable[..., Any], task: Task, find: Find) -> Any:
 
 def load_function(function: Sequence[Data], find: Find) -> Any:
     """Unpickle `Spec.function`, after `modules.install` if the spec has modules."""
-    return load(bytes(_read(function[0], find, 0)), function[1:], find)
+    body, *parts = module_state.split(function)[1]
+    return load(bytes(_read(body, find, 0)), parts, find)
+
+
+def load_state(function: Sequence[Data], find: Find) -> module_state.State:
+    """The values that came in `Spec.function` for the variables of the user's modules."""
+    return module_state.load(module_state.split(function)[0], lambda pieces: load_function(pieces, find))
 
 
 def dump_value(value: object, keep: Keep) -> tuple[bytes, list[Data]]:

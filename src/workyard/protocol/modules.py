@@ -1,5 +1,6 @@
 """The user's own modules as they travel, and how a warm process imports them."""
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import linecache
@@ -10,18 +11,24 @@ from typing import Any
 
 import msgspec
 
+from workyard.protocol import module_state
+
 
 class Source(msgspec.Struct, array_like=True):
     path: bytes
     """Where the submitter has it. Empty for a namespace package."""
     text: bytes
     package_path: list[bytes] | None = None
+    loaded: bool = False
+    """Whether the submitter has imported it."""
 
 
 class Modules(msgspec.Struct):
     sources: dict[str, Source]
     search: list[bytes]
     """The submitter's own entries of sys.path, which give the rest where the disk is shared."""
+    era: bytes = b""
+    """Keeps a task out of a process that has run with other values of the modules' variables."""
 
 
 def install(path: bytes) -> None:
@@ -43,7 +50,7 @@ class _Importer:
         if source is None:
             return None
         origin = os.fsdecode(source.path)
-        spec = importlib.machinery.ModuleSpec(name, _Loader(name, origin, source.text), origin=origin or None)
+        spec = importlib.machinery.ModuleSpec(name, _Loader(name, origin, source), origin=origin or None)
         spec.has_location = bool(origin)
         if source.package_path is not None:
             spec.submodule_search_locations = list(map(os.fsdecode, source.package_path))
@@ -51,9 +58,13 @@ class _Importer:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
-    def __init__(self, name: str, path: str, text: bytes) -> None:
+    def __init__(self, name: str, path: str, source: Source) -> None:
         super().__init__(name, path)
-        self._text = text
+        self._text, self._loaded = source.text, source.loaded
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        with module_state.as_imported() if self._loaded else contextlib.nullcontext():
+            super().exec_module(module)
 
     def get_source(self, fullname: str) -> str:
         return importlib.util.decode_source(self._text)

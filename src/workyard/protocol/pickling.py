@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 import types
 import weakref
 from collections import Counter
@@ -38,6 +39,10 @@ def by_value(item: Any) -> bool:
     return not (
         type(item) is type and item in _cloud._BUILTIN_TYPE_NAMES
     ) and not _cloud._should_pickle_by_reference(item)
+
+
+def reduce_by_value(pickler: "Pickler", function: types.FunctionType) -> Any:
+    return pickler._dynamic_function_reduce(function)
 
 
 def global_names(function: types.FunctionType) -> list[str]:
@@ -110,6 +115,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif type(item) is types.CodeType and not (self._refer and _NOTEBOOK_CELL in item.co_filename):
             # cloudpickle leaves out the file's name, without which a traceback shows no source.
             return in_file, (_Code(item), item.co_filename)
+        elif module := home_of_generator(item):
+            return getattr, (module, item.__name__)
         elif self._refer and isinstance(item, Future):
             return parent_value, (self._refer(item),)
         return super().reducer_override(item)
@@ -119,6 +126,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             _name_class(cls)
         reduced = super().reducer_override(cls)
         return (*reduced[:5], _fill_class) if type(reduced) is tuple and len(reduced) == 6 else reduced
+
+
+def home_of_generator(item: Any) -> types.ModuleType | None:
+    """`random.gauss` is a method of a hidden generator. A copy would give each process the same numbers."""
+    if type(item) in (types.MethodType, types.BuiltinMethodType):
+        for module in map(sys.modules.get, ("random", "numpy.random")):
+            if module and vars(module).get(getattr(item, "__name__", "")) is item:
+                return module
+    return None
 
 
 def _name_class(cls: type) -> None:
@@ -195,6 +211,8 @@ def is_constant(value: Any) -> bool:
 class _Fingerprinter(Pickler):
     """Writes what no one will load, leaving out all that differs between two runs of one program."""
 
+    stand_in: Callable[[Any], object] | None = None
+
     def persistent_id(self, item: Any) -> Any:
         if type(item) is str:
             # Whether two equal strings are one object depends on how their module was loaded.
@@ -205,11 +223,14 @@ class _Fingerprinter(Pickler):
 
     def reducer_override(self, item: Any) -> Any:
         state: Any
-        if isinstance(item, types.CodeType):
+        if self.stand_in and (described := self.stand_in(item)):
+            state = [described]
+        elif isinstance(item, types.CodeType):
             state = [getattr(item, f"co_{field}") for field in _CODE_FIELDS.split()]
             state.append(getattr(item, "co_exceptiontable", b""))
         elif isinstance(item, types.FunctionType) and by_value(item):
-            used = [(name, item.__globals__[name]) for name in global_names(item) if name in item.__globals__]
+            scope = {} if self.stand_in and self.stand_in(item.__globals__) else item.__globals__
+            used = [(name, scope[name]) for name in global_names(item) if name in scope]
             cells = [cell_value(cell) for cell in item.__closure__ or ()]
             state = [item.__code__, used, cells, item.__defaults__, item.__kwdefaults__, vars(item)]
         elif isinstance(item, type) and by_value(item):
@@ -227,9 +248,10 @@ def _rank(member: Any) -> str:
     return type(member).__qualname__ if " at 0x" in text else text
 
 
-def fingerprint(item: Any) -> bytes:
+def fingerprint(item: Any, stand_in: Callable[[Any], object] | None = None) -> bytes:
     """A digest of code, closures and the globals used, that is the same in every run of a program."""
     pickler = _Fingerprinter()
+    pickler.stand_in = stand_in
     try:
         pickler.dump(item)
     except (pickle.PicklingError, TypeError, AttributeError):

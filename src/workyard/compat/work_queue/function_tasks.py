@@ -65,7 +65,7 @@ class _Call(Order):
     _value_path = ""
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._packed = _pack(function)
+        self._packed = _pack(function, (*args, *kwargs.values()))
         self._body, self._parts = pickle_call(self._packed.name, args, kwargs, _hold, _no_futures)
         self.command_line = self._call_line = f"python {self._packed.name}"
 

@@ -151,7 +151,7 @@ class FunctionRunner(Runner):
         if spec.modules and not self._has_modules:
             modules.install(self._find(spec.modules))
             self._has_modules = True
-        function = Loaded(lambda: calls.load_function(spec.function, self._find))
+        function = Loaded(spec.function, self._find)
         self._cpu_s = _cpu_s()
         self.began[0] = time.monotonic()
         return function

@@ -7,12 +7,13 @@ import os
 import pickle
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
 
-from workyard.protocol import pickling
+from workyard.model.data import Data
+from workyard.protocol import calls, module_state, pickling
 from workyard.protocol.memory import memory_file
 
 _SHARED = (types.FunctionType, types.ModuleType, type)
@@ -20,12 +21,18 @@ _LARGE_BYTES = 1 << 17
 
 
 class Loaded:
-    def __init__(self, load: Callable[[], Any]) -> None:
+    def __init__(self, pieces: Sequence[Data], find: calls.Find) -> None:
+        def load() -> Any:
+            self._state = calls.load_state(pieces, find)
+            module_state.assign(self._state)
+            return calls.load_function(pieces, find)
+
         function, self._classes = pickling.load_holding_classes(load)
         self._call = _Fresh(function) if _carries_data(function) else function
 
     def activate(self) -> Callable[..., Any]:
-        """Classes are shared by all that a process loads, so each function's versions are put back."""
+        """Classes and modules are shared by all that a process loads, so this one's values are put back."""
+        module_state.assign(self._state)
         pickling.hold_classes(self._classes)
         return self._call
 

@@ -1,0 +1,106 @@
+"""What the text of the program and of its modules says about how a variable came by its value.
+
+It goes by names alone, and so takes more changes for possible than there are. Such values travel.
+"""
+
+import inspect
+import linecache
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+
+from workyard.client.module_text import Facts, facts_of
+
+_OF_THE_PROCESS = {
+    *("environ", "getenv", "getpid", "gethostname", "getfqdn", "uname", "node()", "Get_rank"),
+    *("cpu_count", "sched_getaffinity", "virtual_memory", "gettempdir", "which", "__file__"),
+    *("is_available", "device_count", "devices", "ImportError", "ModuleNotFoundError"),
+    *("default_rng()", "Random()", "RandomState()"),
+}
+
+
+def cell_count() -> int:
+    return len(getattr(sys.modules.get("__main__"), "_ih", ()))
+
+
+class History:
+    def __init__(self, texts: dict[str, bytes]) -> None:
+        main = sys.modules.get("__main__")
+        self.cells = cell_count()
+        cells = getattr(main, "_ih", None) or ["".join(linecache.getlines(getattr(main, "__file__", "")))]
+        self._unread = not any(cells)
+        """The program was typed at a prompt, so it may have done anything."""
+        self._program = [facts_of(cell.encode(errors="replace")) for cell in cells]
+        self._modules = {name: facts_of(text) for name, text in texts.items()}
+        every = [*self._program, *self._modules.values()]
+        self.assigned = set[str]().union(*(facts.assigned for facts in every))
+        self._executors = set[str]().union(*(facts.executors for facts in every))
+        self._keys = set[str]().union(*(facts.environment_keys for facts in every))
+        self._passed = _passed_on(self._program).union(
+            *(_passed_on([each]) for each in self._modules.values())
+        )
+        imported = {name for facts in self._program for name, _ in facts.imported}
+        imported.update(word for cell in cells for word in re.findall(r"from +(\w+)", cell))
+        self._is_hosted = imported.isdisjoint(part for name in texts for part in name.split("."))
+        """The program is a library's, such as pytest, which may have called anything."""
+        self._made_from: dict[str, set[str]] = defaultdict(set)
+        self._leads_to: dict[str, set[str]] = defaultdict(set)
+        for name, alias in (pair for facts in every for pair in facts.imported):
+            self._made_from[alias].add(name)
+            self._leads_to[name].add(alias)
+        for facts in self._modules.values():
+            for statement in (*facts.statements, *facts.attributes):
+                words = statement.words | self._run_here(statement.handed)
+                for name in statement.binds:
+                    self._made_from[name] |= words
+                # `register(f)` lets whoever has `register` call `f`.
+                for word in words:
+                    self._leads_to[word] |= statement.binds | statement.decorators or words
+
+    def may_be_rebound(self, module: str, name: str) -> bool:
+        facts = self._modules[module]
+        return (
+            self._unread
+            or name in self.assigned
+            or name in facts.globals
+            or facts.binds_unseen
+            or module.rpartition(".")[2] in self._passed
+        )
+
+    def is_of_the_process(self, name: str) -> bool:
+        """Whether importing works it out from the machine, the environment or a new random seed."""
+        words = _closure([name], self._made_from)
+        return not words.isdisjoint(_OF_THE_PROCESS) and words.isdisjoint(self._keys)
+
+    def may_be_touched(self, module: str, name: str) -> bool:
+        """Whether the program names it, or anything that could lead to it, other than to submit that."""
+        names, frame = _closure([name], self._leads_to), inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if frame.f_globals.get("__name__") in self._modules and frame.f_code.co_name in names:
+                return True
+        statements = [statement for facts in self._program for statement in facts.statements]
+        # A worker imports only the modules that its task needs.
+        for other in self._modules.keys() - {module}:
+            statements += [each for each in self._modules[other].statements if not each.is_definition]
+        return self._is_hosted or any(
+            not names.isdisjoint(each.words | self._run_here(each.handed)) for each in statements
+        )
+
+    def _run_here(self, handed: set[tuple[str, str]]) -> set[str]:
+        return {name for receiver, name in handed if receiver not in self._executors}
+
+
+def _passed_on(texts: list[Facts]) -> set[str]:
+    """What is imported and then used as a value, as the module is in `apply(config, overrides)`."""
+    bare = set[str]().union(*(facts.bare for facts in texts))
+    return {name for facts in texts for name, alias in facts.imported if alias in bare}
+
+
+def _closure(start: Iterable[str], edges: dict[str, set[str]]) -> set[str]:
+    found, pending = set(start), list(start)
+    while pending:
+        new = edges.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return found

@@ -1,0 +1,228 @@
+"""A task sees the variables of the user's own modules as a local call would."""
+
+import re
+import textwrap
+from pathlib import Path
+
+HELPERS = """
+import threading
+def fill(table, value): table["k"] = value
+def put(holder, name, value): setattr(holder, name, value)
+class Box:
+    def __init__(self): self.v, self.lock = 0, threading.Lock()
+"""
+
+# A module `m` with a function `f`, and what the program does to it, for n = 1, 2 and 1 again.
+CHANGES = {
+    "literal": ("V = 0\ndef f(): return V", "m.V = n"),
+    "equal literal": ("V = 0\ndef f(): return repr(V)", "m.V = [0.0, False][n - 1]"),
+    "computed": ("V = int('0')\ndef f(): return V", "put(m, 'V'.upper(), n)"),
+    "new": ("def f(): return globals().get('V')", "m.V = n"),
+    "private": ("_V = int('0')\ndef f(): return _V", "m._V = n"),
+    "filled": ("T = dict(k=0)\ndef f(): return T", "fill(m.T, n)"),
+    "nested": ("T = [(dict(),)]\ndef f(): return T", "fill(m.T[0][0], n)"),
+    "part of another": ("T = dict(a={})\nA = T['a']\ndef f(): return A", "fill(m.T['a'], n)"),
+    "large": ("T = dict.fromkeys(range(50_000))\ndef f(): return T.get('k')", "fill(m.T, n)"),
+    "large, by its module": (
+        "T = list(range(50_000))\ndef _g(t, n): t[9] = n\ndef g(n): _g(T, n)\ndef f(): return T[9]",
+        "m.g(n)",
+    ),
+    "array": ("import numpy\nA = numpy.zeros(99_999)\ndef f(): return A.sum()", "m.A[5:7].fill(n)"),
+    "setter": ("V = 0\ndef g(n):\n global V\n V = n\ndef f(): return V", "m.g(n)"),
+    "instance": ("class C: pass\nI = C()\ndef f(): return vars(I)", "put(I := m.I, 'v', n)"),
+    "locked": ("import helpers\nB = helpers.Box()\ndef f():\n with B.lock: return B.v", "m.B.v = n"),
+    "class attribute": ("class C: v = 0\ndef f(): return C().v", "put(m.C, 'v', n)"),
+    "base's table": ("class B: t = {}\nclass C(B): pass\ndef f(): return C.t", "fill(m.C.t, n)"),
+    "new class attribute": ("class C: pass\ndef f(): return getattr(C, 'v', 0)", "m.C.v = n"),
+    "dataclass": (
+        "import dataclasses as d\n@d.dataclass\nclass C:\n t: dict = d.field(default_factory=dict)\n"
+        "I = C()\ndef f(): return I.t, C().t",
+        "fill(m.I.t, n)",
+    ),
+    "enum": (
+        "import enum\nE = enum.Enum('E', 'Z A B')\nV = E.Z\ndef f(): return V is E.A, V.name",
+        "m.V = m.E(n + 1)",
+    ),
+    "marker": (
+        "U = object()\nT = dict(u=U)\ndef f(u=U): return u is U, T['u'] is U, T.get('k')",
+        "fill(m.T, n)",
+    ),
+    "default": ("T = dict()\ndef f(t=T): return t", "fill(m.T, n)"),
+    "closure": (
+        "def make():\n v = 0\n def g(n):\n  nonlocal v\n  v = n\n return g, lambda: v\n"
+        "g, h = make()\ndef f(): return h()",
+        "m.g(n)",
+    ),
+    "decorated": (
+        "import functools\nV = 0\ndef d(g): return functools.wraps(g)(lambda: g())\n@d\ndef f(): return V",
+        "m.V = n",
+    ),
+    "cached": ("import functools\nV = 0\n@functools.cache\ndef f(): return V", "m.V = n; m.f.cache_clear()"),
+    "property": ("V = 0\nclass C:\n @property\n def p(s): return V\ndef f(): return C().p", "m.V = n"),
+    "function's attribute": ("def f(): return getattr(f, 'v', 0)", "m.f.v = n"),
+    "table of lambdas": ("V = 0\nT = {'k': lambda: V}\ndef f(): return T['k']()", "m.V = n"),
+    "program's function": ("T = dict(k=int)\ndef f(): return T['k']()", "fill(m.T, lambda: n)"),
+    "patched function": ("def g(): return 0\ndef f(): return g()", "m.g = lambda: n"),
+    "patched method": ("class C:\n def g(s): return 0\ndef f(): return C().g()", "m.C.g = lambda s: n"),
+    "library function": (
+        "from builtins import int as g\ndef f(): return repr(g())",
+        "m.g = [str, list][n - 1]",
+    ),
+    "imported by name": ("from shared import T\ndef f(): return T", "fill(shared.T, n)"),
+    "copied on import": ("from shared import V\ndef f(): return V", "shared.V = n; importlib.reload(m)"),
+    "copied too early": ("import shared\nfrom shared import W\ndef f(): return W, shared.W", "shared.W = n"),
+    "imported late": ("def f():\n import shared as s\n return s.V", "shared.V = n + 5"),
+    "by a task's own import": ("def f():\n import late\n return late.f()", "shared.V = n + 7"),
+    "module as a value": (
+        "import shared\ndef g(s): return vars(s)['v'.upper()]\ndef f(): return g(shared)",
+        "shared.V = n",
+    ),
+    "in a package": (
+        "import pack.deep\ndef f(): return pack.deep.f()",
+        "fill(sys.modules['pack.other'].T, n)",
+    ),
+    "fact of the process": ("import os\nV = os.getpid()\ndef f(): return V", "m.V = n"),
+    "library's object": (
+        "from os import environ as E\nT = dict(e=E)\ndef f(): return T['e'] is E, len(T)",
+        "m.T[n] = 1",
+    ),
+}
+
+
+def test_each_kind_of_change_reaches_the_task(program):
+    Path("pack").mkdir()
+    files = {
+        "helpers": HELPERS,
+        "shared": "T = dict(k=0)\nV = W = 0",
+        "late": "import shared\ndef f(): return shared.V",
+        "pack/__init__": "",
+        "pack/other": "T = dict()",
+        "pack/deep": "def f():\n from . import other\n return other.T",
+    }
+    source = "import importlib, sys, shared, pack.other, workyard\nfrom helpers import fill, put\n"
+    source += "yard = workyard.Executor(local_cores=1)\nwrong = []\n"
+    for number, (name, (text, change)) in enumerate(CHANGES.items()):
+        files[f"m{number}"], change = text, re.sub(r"\bm\b", f"m{number}", change)
+        source += textwrap.dedent(f"""
+            import m{number}
+            for n in (1, 2, 1):
+                {change}
+                remote = [yard.submit(m{number}.f) for _ in range(3)][-1]
+                remote = remote.exception() or remote.result()
+                if remote != m{number}.f():
+                    wrong.append(({name!r}, n, remote, m{number}.f()))
+        """)
+    for name, text in files.items():
+        Path(f"{name}.py").write_text(text)
+    assert program(source + "print(*wrong, sep='\\n')").stdout.strip() == ""
+
+
+def test_a_change_reaches_the_task_by_any_road(program):
+    Path("lab.py").write_text(
+        "TABLE = dict(k=0)\ndef read(_=None): return TABLE['k']\n"
+        "class Model:\n def read(self): return TABLE['k']\ndef make(): return Model()\n"
+    )
+    program("""
+        import functools, joblib, lab, operator, workyard, workyard.joblib
+        from lab import TABLE
+        def fill(table, value): table["k"] = value
+        def by_name(): return TABLE["k"]
+        def by_module(): return lab.TABLE["k"]
+        call, method = operator.methodcaller("__call__"), operator.methodcaller("read")
+        with workyard.Executor(local_cores=1) as yard, joblib.parallel_config("workyard", executor=yard):
+            futures, maps = [], []
+            for n in (1, 2, 3):
+                fill(TABLE, n)
+                futures.append([
+                    *map(yard.submit, (by_name, by_module, lab.Model().read, functools.partial(lab.read))),
+                    yard.submit(call, lab.read),
+                    yard.submit(lambda given: given["a"][0].read(), given={"a": [lab.Model()]}),
+                    yard.submit(method, yard.submit(lab.make)),
+                ])
+                maps.append([yard.map(method, [lab.Model()]), yard.map(method, (lab.make() for _ in "a"))])
+                assert joblib.Parallel(2)(joblib.delayed(lab.read)() for _ in "ab") == [n, n]
+            for n in (1, 2, 3):
+                assert [future.result() for future in futures[n - 1]] == [n] * 7
+                assert list(map(list, maps[n - 1])) == [[n], [n]]
+    """)
+
+
+def test_what_importing_another_module_adds_is_there_once(program):
+    Path("config.py").write_text("PLUGINS = []\ndef read(): return PLUGINS")
+    Path("plugin.py").write_text(
+        "import config\nconfig.PLUGINS.append('p')\ndef read(): return config.PLUGINS"
+    )
+    program("""
+        import config, plugin, workyard
+        config.PLUGINS.append("q")
+        with workyard.Executor(local_cores=1) as yard:
+            for read in (config.read, plugin.read, config.read):
+                assert yard.submit(read).result() == ["p", "q"]
+    """)
+
+
+def test_a_large_value_travels_if_another_module_fills_it_on_import(program):
+    Path("config.py").write_text("TABLE = list(range(50_000))\ndef read(): return TABLE[0]")
+    Path("prepare.py").write_text("import config\nconfig.TABLE.reverse()")
+    program("""
+        import config, prepare, workyard
+        with workyard.Executor(local_cores=1) as yard:
+            assert yard.submit(config.read).result() == 49_999
+    """)
+
+
+OF_THE_PROCESS = """
+import logging, os, random, sqlite3
+PID, RANDOM, LOG = os.getpid(), random.Random(), logging.getLogger("lab")
+DB = sqlite3.connect(":memory:")
+class Weights(list): pass
+WEIGHTS = Weights(range(50_000))
+WEIGHTS.marker = id(WEIGHTS)
+ready, opened, other = False, None, None
+def set_up():
+    global ready, opened
+    if not ready:
+        os.environ["SET_UP_IN"], ready = str(os.getpid()), True
+    if opened is None:
+        opened = sqlite3.connect(":memory:")
+def look():
+    set_up()
+    LOG.debug("%s %s", DB.execute("select 1"), opened.execute("select 1"))
+    return PID == os.getpid() == int(os.environ["SET_UP_IN"]), RANDOM.random()
+def is_imported_here(): return WEIGHTS.marker == id(WEIGHTS)
+def query(really): return really and other.execute("select 1")
+"""
+
+
+def test_what_belongs_to_a_process_is_the_workers_own(program):
+    Path("lab.py").write_text(OF_THE_PROCESS)
+    program("""
+        import lab, pytest, sqlite3, workyard
+        lab.look()
+        lab.other = sqlite3.connect(":memory:")
+        with workyard.Executor(local_cores=1) as yard:
+            is_own, drawn = yard.submit(lab.look).result()
+            assert is_own and drawn != lab.RANDOM.random()
+            assert yard.submit(lab.is_imported_here).result()
+            assert yard.submit(lab.query, False).result() is False
+            with pytest.raises(workyard.BadInput, match="has set lab.other to something that cannot be sent"):
+                yard.submit(lab.query, True).result()
+    """)
+
+
+def test_resume_reruns_just_the_tasks_whose_variables_differ(program):
+    Path("lab.py").write_text(
+        "import os, threading\nA, B = dict(s=set('abcd'), l=threading.Lock()), dict(f=lambda: 1)\n"
+        "PID = os.getpid()\ndef a(): return A['k'], os.urandom(9).hex(), PID\n"
+        "def b(): return B['k'], os.urandom(9).hex()"
+    )
+    source = """
+        import lab, sys, workyard
+        for table, value in zip((lab.A, lab.B), sys.argv[1:]):
+            table["k"] = value
+        with workyard.Executor(name="again", resume=True, local_cores=1) as yard:
+            print(*yard.submit(lab.a).result()[:2], *yard.submit(lab.b).result())
+    """
+    first, second = program(source, 1, 1).stdout.split(), program(source, 1, 2).stdout.split()
+    assert second[:2] == first[:2]
+    assert (first[2], second[2]) == ("1", "2")
