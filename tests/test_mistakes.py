@@ -2,11 +2,13 @@
 
 import shlex
 import subprocess
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from tests.harness import workyard
+from workyard import BadInput, Executor
 
 
 @pytest.mark.parametrize(
@@ -39,3 +41,24 @@ def test_a_slip_at_the_shell(line, said):
 )
 def test_what_only_looks_like_a_slip(line, printed):
     assert workyard(*shlex.split(line)).stdout.startswith(printed)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"), [({"name": 4}, r"local_cores=4"), ({"factory": "slurm"}, r"workyard.Factory")]
+)
+def test_a_slip_in_starting_an_executor(arguments, said):
+    with pytest.raises(BadInput, match=said):
+        Executor(**arguments)
+
+
+def test_what_python_users_write_by_habit(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    Path("home").mkdir()
+    Path("home/in").write_text("kept")
+    with Executor(local_cores=1) as yard:
+        with pytest.raises(BadInput, match=r"9 is not a function\n.*submit\(f, x\)"):
+            yard.submit(pow(3, 2))
+        yard.command("cp in a", inputs=["~/in"], outputs={"a": "~/a"}, timeout=timedelta(minutes=5)).result()
+    assert workyard("run", "--input", "~/in", "--output", "~/{}", "cp in {}", ":::", "b").returncode == 0
+    assert [Path("home", name).read_text() for name in "ab"] == ["kept", "kept"]
+    assert not Path("~").exists()

@@ -60,7 +60,7 @@ def test_what_cannot_be_pickled_gives_a_message_and_harms_no_other_task(yard):
         yard.submit(len, [lock])
     with pytest.raises(workyard.BadInput, match=r"the function .*lambda.* '_thread.lock'"):
         yard.submit(lambda: lock)
-    with pytest.raises(workyard.BadInput, match="not callable"):
+    with pytest.raises(workyard.BadInput, match="not a function"):
         yard.submit(3)
     with pytest.raises(workyard.TaskFailed, match=r"result could not be pickled(.|\n)*_thread.lock"):
         yard.submit(lambda: threading.Lock()).result()

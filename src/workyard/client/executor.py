@@ -46,6 +46,10 @@ class Executor(View):
         password_file: str | os.PathLike[str] | None = None,
         insecure: bool = False,
     ) -> None:
+        if isinstance(name, int):
+            raise BadInput("the first argument names the run", hint=f"Executor(local_cores={name})")
+        if isinstance(factory, str | type):
+            raise BadInput(f"{factory!r} is not a factory", hint='factory=workyard.Factory("slurm")')
         password = None if password_file is None else read_password(os.fspath(password_file))
         admits_stock = password is not None or insecure
         private = name is None and factory is None and port is None and not bind

@@ -3,6 +3,7 @@
 import dis
 import functools
 import operator
+import reprlib
 import sys
 import threading
 import types
@@ -90,7 +91,10 @@ class Functions:
                     if alone[0].hold():
                         return alone[1]
             if not callable(function):
-                raise TypeError("it is not callable")
+                raise BadInput(
+                    f"{reprlib.repr(function)} is not a function",
+                    hint="write submit(f, x) or map(f, xs), not f(x); a shell command goes to command()",
+                )
             with self._lock:
                 if self._modules.refresh(()):
                     self._forget()

@@ -9,7 +9,7 @@ import pickle
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from workyard.client.job import Job
 
@@ -47,13 +47,15 @@ class Future(concurrent.futures.Future[Value]):
 
     __init__ = object.__init__
 
-    @property
-    def _condition(self) -> Any:  # type: ignore[override]
-        return self._watched().lock
+    if not TYPE_CHECKING:  # The stubs of `as_completed` accept only plain attributes.
 
-    @property
-    def _waiters(self) -> list[Any]:  # type: ignore[override]
-        return self._watched().waiters
+        @property
+        def _condition(self):
+            return self._watched().lock
+
+        @property
+        def _waiters(self):
+            return self._watched().waiters
 
     # From Python 3.15, asyncio reads these two through the base class.
     @property

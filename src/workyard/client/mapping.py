@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, TimeoutError
 from typing import Any
 
 from workyard.client.dispatcher import FEEDER_NAME, Dispatcher
-from workyard.client.future import Future
+from workyard.client.future import Future, Value
 from workyard.client.options import Options
 from workyard.model.data import Blob
 from workyard.model.status import Snapshot
@@ -162,7 +162,7 @@ def _size(task: Task | None) -> int:
     )
 
 
-class Results(Iterator[Any]):
+class Results(Iterator[Value]):
     """What `map` returns. Closing it, or dropping it half read, cancels the rest."""
 
     def __init__(self, feeder: Feeder, timeout_s: float | None) -> None:
@@ -170,7 +170,7 @@ class Results(Iterator[Any]):
         self._deadline = None if timeout_s is None else time.monotonic() + timeout_s
         self._begun = False
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Value:
         feeder, self._begun = self._feeder, True
         try:
             future = feeder.unread.popleft() if feeder.unread else self._wait_for_next()
@@ -185,7 +185,7 @@ class Results(Iterator[Any]):
             raise
         raise StopIteration
 
-    def _wait_for_next(self) -> Future[Any] | None:
+    def _wait_for_next(self) -> Future[Value] | None:
         feeder = self._feeder
         while True:
             feeder.wanted.clear()

@@ -7,7 +7,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, AnyStr
 
 import msgspec
 
@@ -85,6 +85,11 @@ def url_name(text: str) -> str | None:
     return os.path.basename(unquote(re.split("[?#]", text)[0]).rstrip("/"))
 
 
+def from_home(path: AnyStr) -> AnyStr:
+    """No shell has seen this path, and its writer does not mean a directory called `~`."""
+    return os.path.expanduser(path) if path[:2] in ("~/", b"~/") else path
+
+
 def _files(value: Any, what: str) -> dict[bytes, Any]:
     """From each name in the sandbox to what the user gave for it. A bare path keeps its name."""
     pairs = value.items() if isinstance(value, Mapping) else [(None, each) for each in _several(value)]
@@ -92,7 +97,7 @@ def _files(value: Any, what: str) -> dict[bytes, Any]:
     for given, source in pairs:
         if given is None and what == "inputs" and isinstance(source, str):
             given = url_name(source)
-        name = os.path.normpath(os_text(source if given is None else given, f"a name in {what}"))
+        name = os.path.normpath(from_home(os_text(source if given is None else given, f"a name in {what}")))
         if given is None and not is_confined(name):
             name = os.path.basename(name)
         if not is_confined(name):
@@ -105,7 +110,7 @@ def _files(value: Any, what: str) -> dict[bytes, Any]:
 
 
 def _absolute(path: Any, what: str) -> bytes:
-    if not (encoded := os_text(path, what)):
+    if not (encoded := from_home(os_text(path, what))):
         raise BadInput(f"{what} has an empty path")
     # `abspath` would take `link/..` for the directory that holds the link.
     return os.path.join(os.getcwdb(), encoded) if b".." in encoded else os.path.abspath(encoded)

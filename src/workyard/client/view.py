@@ -4,16 +4,14 @@ import concurrent.futures
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from workyard.client.dispatcher import Dispatcher
-from workyard.client.future import Future
+from workyard.client.future import Future, Value
 from workyard.client.mapping import Feeder, Results
 from workyard.client.options import Options, os_text, whole_number
 from workyard.model.errors import BadInput
 from workyard.protocol.calls import CommandResult
-
-Value = TypeVar("Value")
 
 
 class View(concurrent.futures.Executor):
@@ -38,18 +36,18 @@ class View(concurrent.futures.Executor):
 
     def map(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., Value],
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
         buffersize: int | None = None,
-    ) -> Results:
+    ) -> Results[Value]:
         """Results in order. Calls are batched by their measured time, so `chunksize` changes nothing."""
         self._dispatcher.check_open()
         window = None if buffersize is None else whole_number(buffersize, "buffersize", 1)
         spec = self._caller.function_spec(fn, self._options, iterables)
         feeder = Feeder(self._dispatcher, spec, self._options, iterables, window)
-        results = Results(feeder, timeout)
+        results: Results[Value] = Results(feeder, timeout)
         feeder.start()
         return results
 

@@ -40,8 +40,10 @@ def parse_size_mb(value: float | str, what: str = "size") -> int:
 
 
 def parse_duration_s(value: float | str, what: str = "time") -> float:
-    """A number of seconds, or text such as "2h", "1h30m", "04:00:00" or "1-12:00:00"."""
+    """A number of seconds, a timedelta, or text such as "2h", "1h30m", "04:00:00" or "1-12:00:00"."""
     amount = _seconds_in(value.strip().lower()) if isinstance(value, str) else value
+    if hasattr(value, "total_seconds"):
+        amount = value.total_seconds()
     if amount is None or not _is_amount(amount):
         raise BadInput(
             f"{what} {value!r} is not a length of time",

@@ -1,6 +1,7 @@
-"""A progress display for Jupyter. It is plain HTML, so it needs no widget extension."""
+"""An executor's progress. In Jupyter it is plain HTML, so it needs no widget extension."""
 
 import contextlib
+import sys
 import threading
 import time
 import weakref
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkyardError
 from workyard.model.status import Snapshot, after_the_end
+from workyard.observe.console import Console
 from workyard.observe.pace import Pace
 from workyard.observe.text import failure_texts, overview_text
 from workyard.observe.view import Overview, overview
@@ -20,7 +22,7 @@ _REFRESH_S = 0.5
 
 
 def progress(yard: "Executor") -> None:
-    """Show the executor's progress in this cell, and keep it current until the executor is shut down."""
+    """Show the executor's progress in this cell or on stderr, until the executor is shut down."""
     display = _Display(yard)
     yard.on_drained(lambda: display.refresh("finished"))
     threading.Thread(target=display.follow, name="workyard-progress", daemon=True).start()
@@ -28,14 +30,14 @@ def progress(yard: "Executor") -> None:
 
 class _Display:
     def __init__(self, yard: "Executor") -> None:
-        from IPython.display import display
-
         # A display must not keep alive an executor that the notebook has dropped.
         self._yard = weakref.ref(yard)
         self._lock = threading.Lock()
         self._shown, self._state = yard.status(), "running"
         self._pace = Pace(self._shown.run.started_at)
-        self._handle = display(_bundle(self._shown, self._state, self._pace), raw=True, display_id=True)
+        in_ipython = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+        self._place = _Cell() if in_ipython else _Terminal()
+        self._place.show(self._shown, self._state, self._pace)
 
     def follow(self) -> None:
         while self._state == "running":
@@ -47,10 +49,8 @@ class _Display:
             if self._state != "running":
                 return
             latest = self._latest()
-            before = self._shown.tasks, self._shown.pool, self._state
             self._shown, self._state = latest or self._shown, state if latest else "stopped"
-            if self._handle and before != (self._shown.tasks, self._shown.pool, self._state):
-                self._handle.update(_bundle(self._shown, self._state, self._pace), raw=True)
+            self._place.show(self._shown, self._state, self._pace)
 
     def _latest(self) -> Snapshot | None:
         with contextlib.suppress(WorkyardError):
@@ -58,8 +58,38 @@ class _Display:
         return None
 
 
+class _Cell:
+    def __init__(self) -> None:
+        from IPython.display import DisplayHandle
+
+        self._handle = DisplayHandle()
+        self._drawn: object = None
+
+    def show(self, snapshot: Snapshot, state: str, pace: Pace) -> None:
+        if self._drawn != (now := (snapshot.tasks, snapshot.pool, state)):
+            draw = self._handle.update if self._drawn else self._handle.display
+            self._drawn = now
+            draw(_bundle(snapshot, state, pace), raw=True)
+
+
+class _Terminal:
+    def __init__(self) -> None:
+        self._console = Console()
+
+    def show(self, snapshot: Snapshot, state: str, pace: Pace) -> None:
+        view = _overview(snapshot, state, pace)
+        if state == "running":
+            self._console.progress(view.headline, (view.succeeded + view.failed) / max(1, view.total))
+        else:
+            self._console.say(view.headline)
+
+
+def _overview(snapshot: Snapshot, state: str, pace: Pace) -> Overview:
+    return overview(snapshot if state == "running" else after_the_end(snapshot), state, pace)
+
+
 def _bundle(snapshot: Snapshot, state: str, pace: Pace) -> dict[str, str]:
-    view = overview(snapshot if state == "running" else after_the_end(snapshot), state, pace)
+    view = _overview(snapshot, state, pace)
     failures = list(failure_texts(snapshot, 3, messages=False))
     return {"text/plain": "\n".join([overview_text(view), *failures]), "text/html": _html(view, failures)}
 

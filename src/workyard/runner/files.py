@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from workyard.client.options import url_name
+from workyard.client.options import from_home, url_name
 from workyard.model.errors import BadInput
 from workyard.runner.fields import Fields, Row, Value
 
@@ -49,7 +49,7 @@ def _file(text: str, fields: Fields) -> _File:
 def _named(files: list[_File], row: Row, number: int) -> dict[str, str]:
     named: dict[str, str] = {}
     for name, path in files:
-        given = os.fsdecode(path(row, number))
+        given = from_home(os.fsdecode(path(row, number)))
         inside = os.fsdecode(name(row, number)) if name else given
         if not name and (from_url := url_name(given)):
             inside = from_url
