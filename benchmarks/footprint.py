@@ -19,7 +19,8 @@ def of_processes(role, processes):
     memory = descriptors = threads = 0
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            memory += process.memory_info().rss
+            # Pages of files come and go at the kernel's whim, which would hide a leak.
+            memory += (used := process.memory_info()).rss - used.shared
             descriptors += process.num_fds()
             threads += process.num_threads()
     return {f"{role}_mb": memory / MB, f"{role}_fds": descriptors, f"{role}_threads": threads}

@@ -4,11 +4,11 @@ import asyncio
 import errno
 import functools
 import gc
-import resource
 import socket
 import ssl
 from typing import TYPE_CHECKING
 
+from workyard.manager.descriptors import Descriptors
 from workyard.manager.link import NativeLink
 from workyard.model.errors import WorkyardError
 from workyard.protocol import keys, tickets
@@ -30,11 +30,13 @@ _TLS_HANDSHAKE = b"\x16"
 class Door:
     def __init__(self, manager: "Manager") -> None:
         self.admission = Admit()
+        self.descriptors = Descriptors(manager)
         self._manager = manager
         self._admitted = asyncio.Event()
         self._listener: socket.socket | None = None
         self._realms: dict[str, tuple[keys.Credentials, ssl.SSLContext]] = {}
-        self._warned = False
+        self._listening = False
+        self._connections = 0
         self._ended = 0
         if manager.settings.admit:
             self._admitted.set()
@@ -85,30 +87,30 @@ class Door:
         self._realms[realm] = credentials, credentials.context(server=True)
 
     def _listen(self) -> None:
-        if self._listener:
+        if self._listener and not self._listening:
+            self._listening = True
             self._manager.loop.add_reader(self._listener.fileno(), self._accept, self._listener)
+
+    def _pause(self, listener: socket.socket) -> None:
+        """Callers wait in the kernel's queue until a connection ends."""
+        self._listening = False
+        self._manager.loop.remove_reader(listener.fileno())
 
     def _accept(self, listener: socket.socket) -> None:
         for _ in range(_ACCEPTS_A_TURN):
+            if self._connections >= self.descriptors.most_connections:
+                self._pause(listener)
+                return
             try:
                 connection, _ = listener.accept()
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE):
-                    self._wait_for_descriptors(listener)
+                    self._pause(listener)
+                    self._manager.loop.call_later(1.0, self._listen)
+                    self.descriptors.say_short()
                 return
+            self._connections += 1
             self._manager.spawn(self._receive(connection))
-
-    def _wait_for_descriptors(self, listener: socket.socket) -> None:
-        self._manager.loop.remove_reader(listener.fileno())
-        self._manager.loop.call_later(1.0, self._listen)
-        if not self._warned:
-            self._warned = True
-            limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-            self._manager.notice(
-                f"further workers must wait: the manager may have {limit:,} open files, and each worker "
-                "needs up to three. Use fewer, larger workers or `workyard worker --relay`, or ask for a "
-                "higher `ulimit -Hn`."
-            )
 
     async def _receive(self, connection: socket.socket) -> None:
         """Serve one connection to its end. Whatever goes wrong with it costs that connection only."""
@@ -128,6 +130,8 @@ class Door:
                         await self._serve_stock(connection, opening)
             except (OSError, WorkyardError, asyncio.TimeoutError):
                 pass
+        self._connections -= 1
+        self._listen()
         self._collect_now_and_then()
 
     def _collect_now_and_then(self) -> None:
@@ -207,7 +211,14 @@ class Door:
             )
         if greeting.name and greeting.name != name:
             return Refusal(f"the port now belongs to another run than {greeting.name!r}", final=False)
+        if isinstance(greeting, Join) and not self._has_room_for(greeting):
+            return Refusal("it has as many workers as its limit on open files allows", final=False)
         return None
+
+    def _has_room_for(self, join: Join) -> bool:
+        return (
+            join.offer.local or join.offer.worker in self._manager.workers.links or self.descriptors.admits()
+        )
 
     async def _serve_worker(self, channel: Channel, join: Join, peer: keys.Peer) -> None:
         manager = self._manager
@@ -216,13 +227,17 @@ class Door:
         link = NativeLink(join.offer, channel, peer)
         manager.workers.join(link, join.held if join.run == manager.info.run else {})
         channel.serve(manager.guarded(functools.partial(manager.workers.handle, link)), FromWorker)
-        await asyncio.shield(channel.closed)
+        with self.descriptors.holding():
+            await asyncio.shield(channel.closed)
         manager.workers.leave(link)
 
     async def _serve_bulk(self, channel: Channel, join: JoinBulk, peer: keys.Peer, own_key: bool) -> None:
         link = self._manager.workers.links.get(join.worker)
         if isinstance(link, NativeLink) and link.peer == peer:
             source = functools.partial(self._manager.dispatcher.source, link)
-            link.attach(bulk := Bulk(channel, source, trusted=own_key and not peer.project))
-            await asyncio.shield(channel.closed)
+            files = self.descriptors.files_in, self.descriptors.files_out
+            link.attach(bulk := Bulk(channel, source, trusted=own_key and not peer.project, files=files))
+            with self.descriptors.holding():
+                self.descriptors.make_room(keep=link)
+                await asyncio.shield(channel.closed)
             link.detach(bulk)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -75,8 +74,6 @@ def _own_the_process(manager: Manager) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Past a file size limit, writes should fail with an error that can be reported.
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # Tasks make no cycles, so frequent collections would only walk a long queue again and again.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)

@@ -7,6 +7,7 @@ holds no thread.
 """
 
 import asyncio
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -104,7 +105,8 @@ class Sealed(bytes):
 class Bulk:
     """`locate` gives the path of a wanted blob, or a peer that has it, or raises BlobUnavailable.
 
-    Only an end that is `trusted` as this user may name a file for this one to read.
+    Only an end that is `trusted` as this user may name a file for this one to read. `files` bounds how many
+    are open for receiving and for sending, across all the connections that share it.
     """
 
     def __init__(
@@ -112,6 +114,7 @@ class Bulk:
         channel: Channel,
         locate: Callable[[Want], Awaitable[bytes | Lead]],
         trusted: bool = False,
+        files: tuple[asyncio.Semaphore, asyncio.Semaphore] | None = None,
     ) -> None:
         self.channel = channel
         self.is_fast = bool(channel.transport.get_extra_info("fast_tls"))
@@ -130,6 +133,7 @@ class Bulk:
         self._paused = False
         self._sending: dict[int, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._file_in, self._file_out = files or (contextlib.nullcontext(), contextlib.nullcontext())
         _keep_freed_memory()
         channel.closed.add_done_callback(self._on_closed)
         channel.serve(self._on_message, BulkMessage)
@@ -155,7 +159,7 @@ class Bulk:
         With `peers`, a peer to ask may be returned instead.
         Raises BlobUnavailable, Unreachable if the connection ends, or OSError from the disk.
         """
-        async with self._turns:
+        async with self._turns, self._file_in:
             loop = asyncio.get_running_loop()
             began, sink = loop.time(), Sink(path, mode, blob, digest)
             try:
@@ -249,7 +253,9 @@ class Bulk:
             elif want.nearby:
                 self.channel.send(Here(want.token, bytes(found), isinstance(found, Sealed)))
             else:
-                await self._stream(want.token, Tap(found, b"" if isinstance(found, Sealed) else want.digest))
+                async with self._file_out:
+                    tap = Tap(found, b"" if isinstance(found, Sealed) else want.digest)
+                    await self._stream(want.token, tap)
         except (BlobUnavailable, OSError) as error:
             self.channel.send(Gone(want.token, ascii(str(error))[1:-1]))
 

@@ -141,6 +141,9 @@ class Scheduler:
         if found := self.state.pool.workers.get(worker):
             membership.leave(self._at(now), found, found.leaving or "lost")
 
+    def is_busy(self, worker: str) -> bool:
+        return bool((found := self.state.pool.workers.get(worker)) and found.grants)
+
     # Attempts
 
     def attempts_running(self, worker: str, elapsed_s: Mapping[int, float], now: float) -> None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _GREETING_S = 60.0
 _TLS, _PASSWORD = b"\x16", b"auth"
 _NOTICE_LIMIT = 20
+_DESCRIPTORS = 2
+"""A stock worker's connection, and the one file that is passing over it."""
 _HOW_TO_ADMIT = (
     "stock Work Queue peers are not admitted. Give both sides a password (--password-file FILE or "
     "specify_password_file here, -P FILE there), or use --insecure on a network that you trust"
@@ -61,8 +63,10 @@ class Entrance:
             stream = await self._open(connection, opening, admission)
             try:
                 description = await asyncio.wait_for(self._greeting(stream), _GREETING_S)
-                if description:
-                    await StockLink(self._manager, stream, description).serve()
+                descriptors = self._manager.door.descriptors
+                if description and descriptors.admits(_DESCRIPTORS):
+                    with descriptors.holding(_DESCRIPTORS):
+                        await StockLink(self._manager, stream, description).serve()
             finally:
                 # When the manager is ending, it still has a last word for its workers.
                 if not self._manager.ended.done():

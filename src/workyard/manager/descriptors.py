@@ -1,0 +1,74 @@
+"""Share out the manager's open files, so that a crowd of workers leaves enough to do the work with.
+
+A quarter is for the files of transfers, and a sixteenth for clients and for connections that have yet to
+say who they are. A worker takes one, and more once large data moves, which most runs never ask for.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import resource
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from workyard.manager.link import WorkerLink
+
+if TYPE_CHECKING:
+    from workyard.manager.core import Manager
+
+_OWN = 40
+"""The journal, the event loop, and the files that threads are reading or writing."""
+_CANDIDATES = 64
+
+
+class Descriptors:
+    def __init__(self, manager: "Manager") -> None:
+        self._limit = limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        self.files_in, self.files_out = asyncio.Semaphore(limit // 8), asyncio.Semaphore(limit // 8)
+        self._for_workers = max(3, limit * 11 // 16 - _OWN)
+        self.most_connections = self._for_workers + max(4, limit // 16)
+        self._manager = manager
+        self._held = 0
+        self._overdrawn = False
+        self._said = False
+
+    @contextlib.contextmanager
+    def holding(self, number: int = 1) -> Iterator[None]:
+        """For as long as a worker's connection lasts."""
+        self._held += number
+        try:
+            yield
+        finally:
+            self._held -= number
+
+    def admits(self, number: int = 1) -> bool:
+        """Whether there is room for a worker that takes so many."""
+        held = max(self._held, 2 * len(self._manager.workers.links) + 1 if self._overdrawn else 0)
+        if held + number > self._for_workers:
+            self.say_short()
+        return held + number <= self._for_workers
+
+    def make_room(self, keep: WorkerLink) -> None:
+        """A worker has opened a further connection. If that is one too many, a recent worker must wait."""
+        if self._held <= self._for_workers:
+            return
+        self._overdrawn = True
+        manager = self._manager
+        recent = itertools.islice(reversed(manager.workers.links.values()), _CANDIDATES)
+        if others := [link for link in recent if link is not keep and not link.offer.local]:
+            link = min(others, key=lambda link: manager.scheduler.is_busy(link.name))
+            link.why = "evicted"
+            manager.scheduler.worker_leaving(link.name, link.why, manager.now())
+            manager.workers.leave(link)
+            self.say_short()
+
+    def say_short(self) -> None:
+        if not self._said:
+            self._said = True
+            self._manager.notice(
+                f"further workers must wait: this account may have {self._limit:,} open files, which is "
+                f"enough for {self._for_workers:,} workers, or half as many if they move large data. The run "
+                "goes on.\n  next: use fewer, larger workers or `workyard worker --relay`, or ask for a "
+                "higher `ulimit -Hn`"
+            )
