@@ -31,6 +31,7 @@ _MEASURED_FROM_S = 0.005
 _LOADING_GRACE_S = 120.0
 """Imports are not run time, but one that hangs should still meet the time limit."""
 _LINE_BUFFERED = 1
+_FREED_BYTES = 8 << 20
 
 
 def _cpu_s() -> float:
@@ -64,6 +65,9 @@ class FunctionRunner(Runner):
         self._settled_mb = 0.0
         self._streams: list[int] = []
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        # glibc keeps twice as much freed memory as the largest block that it has seen freed. With less,
+        # each call on 1 MB values faulted all its memory in afresh, which took half of its time.
+        bytes(_FREED_BYTES)
 
     def forget(self) -> None:
         self._functions.clear()
