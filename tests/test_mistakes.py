@@ -21,10 +21,16 @@ from workyard import BadInput, Executor
         ("run 'touch {}' --dryrun ::: ran", "--dryrun could be --dry-run"),
         ("run --ok-exit 0-1 touch ::: ran", "not a list of exit codes"),
         ("run -f missing.txt", "workyard: missing.txt: No such file or directory\n"),
+        ("flow w.jx --jx-define SIZ=2", "sets SIZ, which w.jx never uses"),
+        ("flow Makefile", "Makefile:1:1: an assignment is NAME=VALUE"),
         ("worker localhost 9123", "workyard worker localhost:9123"),
     ],
 )
 def test_a_slip_at_the_shell(line, said):
+    Path("w.jx").write_text(
+        '{"define": {"SIZE": 1}, "rules": [{"command": "touch ran", "outputs": ["ran"]}]}'
+    )
+    Path("Makefile").write_text("SIZE := 1\nran:\n\ttouch ran\n")
     done = workyard(*shlex.split(line), stdin=subprocess.DEVNULL)
     assert done.returncode == 2 and said in done.stderr
     assert not Path("ran").exists()

@@ -107,3 +107,10 @@ def test_a_workflow_that_includes_itself_ends():
 def test_no_rules():
     write()
     assert "0 rules: nothing to do" in flow().stderr
+
+
+def test_a_workflow_with_only_its_own_worker_says_that_it_needs_others(processes):
+    write(rule("a"), rule("b", "a", local_job=True))
+    running = processes.workyard("flow", "w.json", "--name", "scan")
+    until(lambda: "Start one with: workyard worker scan" in running.output())
+    assert "fits no" not in running.output()

@@ -67,6 +67,7 @@ def test_a_task_that_fits_nowhere_blocks_nobody_and_draws_one_warning(sim, state
     sim.advance(1.1)
 
     assert all(plan.result for plan in small)
+    sim.advance(2)
     assert len(sim.notices) == 1 and words in sim.notices[0]
     assert words in sim.why(unfit[0]) and words in sim.snapshot().demand[0].unfit
 
@@ -258,5 +259,19 @@ def test_each_category_that_fits_nowhere_is_named(sim):
     sim.add_worker()
     for category in ("first", "second", "first"):
         sim.submit(cores=2, category=category)
+    sim.advance(4)
 
     assert [notice.split()[0] for notice in sim.notices] == ["first", "second"]
+
+
+def test_no_warning_comes_while_the_right_workers_are_still_joining(sim):
+    sim.add_worker(features=("own",), exclusive=True)
+    plain = sim.submit()
+    sim.advance(60)
+    sim.add_worker()
+    large = sim.submit(cores=8)
+    sim.advance(1)
+    sim.add_worker(8)
+    sim.run_until_idle()
+
+    assert plain.result and large.result and sim.notices == []

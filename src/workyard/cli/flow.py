@@ -43,13 +43,15 @@ def run(args: argparse.Namespace) -> int:
     if args.owns_process and not (args.to or args.clean or args.graph or args.check):
         standby.prepare(worker=not (args.name or args.port or args.on or args.dry_run))
     from workyard.flow import actions
-    from workyard.flow.load import format_of, prepare
+    from workyard.flow.load import format_of, prepare, refuse_unused
 
     factory = factory_flags.from_args(args)
     if args.to and (args.name or args.port or args.jobs or args.password_file or args.insecure):
         raise BadInput("with --to, the name, port, limits and admission are those of the running manager")
     remote = bool(args.name or args.to or args.port or factory)
     options = shared_options(args, args.file, format_of(args.file), remote)
+    if not args.depth:
+        refuse_unused(args.file, args.arguments)
     options.retries, options.halt_doomed = args.retries, args.on_failures == "halt"
     options.resume, options.dry_run, options.quiet = not args.fresh, args.dry_run, args.quiet
     options.max_running, options.depth = args.jobs or None, args.depth

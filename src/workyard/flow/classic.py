@@ -90,6 +90,8 @@ class _Reader:
             self._directive(keyword[1], self._rest(line, keyword.end()))
         elif self._files:
             raise ValueError("expected the command of the rule above, on an indented line")
+        elif re.match(r"[\w.]+[ \t]*[:?]=", line):
+            raise ValueError("an assignment is NAME=VALUE or NAME+=VALUE; Make's := and ?= do not exist here")
         else:
             self.offsets.append(self._at)
             plain = _PLAIN_RULE.fullmatch(line) if line.isascii() else None

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -46,6 +47,19 @@ def evaluate_arguments(given: Iterable[tuple[str, str]]) -> dict[str, Any]:
             raise BadInput(f"{text} must hold one object, of names and their values")
         arguments = arguments | (value if kind == "file" else {name.strip(): value})
     return arguments
+
+
+def refuse_unused(path: str, given: list[tuple[str, str]]) -> None:
+    """A misspelt `--jx-define` would run the workflow with the file's own value."""
+    defines = [text.partition("=") for kind, text in given if kind == "define"]
+    if not defines:
+        return
+    with jx_errors_as_bad_input():
+        files = [path, *(text for kind, text in given if kind == "file")]
+        texts = [*(jx.Source.read(file).text for file in files), *(value for _, _, value in defines)]
+    for name in (name.strip() for name, _, _ in defines):
+        if not any(re.search(rf"\b{re.escape(name)}\b", text) for text in texts):
+            raise BadInput(f"--jx-define sets {name}, which {path} never uses", hint="check its spelling")
 
 
 @contextmanager

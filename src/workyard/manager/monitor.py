@@ -98,7 +98,7 @@ class Monitor:
 
     def _check_for_workers(self) -> None:
         manager = self._manager
-        if manager.workers.links or not manager.scheduler.unfinished():
+        if self._has_workers() or not manager.scheduler.unfinished():
             self._lonely_samples, self._said_with_factory = 0, None
             return
         self._lonely_samples += 1
@@ -110,6 +110,13 @@ class Monitor:
             self._said_with_factory = with_factory
             tasks = count(manager.scheduler.unfinished(), "task")
             manager.notice(f"no worker is connected for {tasks}. {self._why_no_workers()}")
+
+    def _has_workers(self) -> bool:
+        """One that is kept for a feature, as a workflow's own is, does not count while others are needed."""
+        links = self._manager.workers.links.values()
+        return any(not link.offer.exclusive for link in links) or (
+            bool(links) and not self._manager.scheduler.has_unfit()
+        )
 
     def _has_factory(self) -> bool:
         return any(not factory.stopped for factory in self._factories.values())

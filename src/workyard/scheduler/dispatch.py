@@ -8,6 +8,7 @@ from workyard.model.task import Allocation
 from workyard.model.units import count
 from workyard.scheduler import grants, prefetch, quarantine, reservations, stragglers, tasks
 from workyard.scheduler.backlog import Entry, Shape
+from workyard.scheduler.category import Category
 from workyard.scheduler.diagnosis import likeness
 from workyard.scheduler.lane import Lane, Rank
 from workyard.scheduler.needs import UNSTATED, why_unfit
@@ -19,6 +20,8 @@ FEW_SHAPES = 4
 MANY_SHAPES = 32
 PASS_S_PER_SHAPE = 50e-6
 """A look at a shape takes about 2 µs, so full passes stay a small part of the manager's time."""
+_UNFIT_PATIENCE_S = 3.0
+"""Workers that start together join one by one, and the first may be the wrong kind."""
 
 Place = tuple[Worker, Allocation, int]
 """Where tasks can start, and how many."""
@@ -167,8 +170,19 @@ def _warn_of_unfit(state: State) -> None:
                 tasks.end(state, job, Outcome.UNFIT, f"it cannot run on this machine: {why}")
         elif why and kind not in category.warned:
             category.warned.add(kind)
+            state.timers.at(state.now + _UNFIT_PATIENCE_S, _warn_if_still_unfit, state, category, kind)
+
+
+def _warn_if_still_unfit(state: State, category: Category, kind: str) -> None:
+    """Workers that are kept for a feature count only for tasks that ask for one."""
+    has_general_worker = any(not offer.exclusive for offer in state.pool.offers())
+    for lane in category.lanes.values():
+        why = state.backlog.unfit.get(lane.shape, "")
+        if lane.waiting and likeness(why) == kind and (has_general_worker or lane.shape.need.features):
             waiting = count(lane.waiting, "task")
             text = (
                 f"{category.name} fits no connected worker: {why}. {waiting} will wait for one that it fits."
             )
             state.say("tasks that fit no worker", text)
+            return
+    category.warned.discard(kind)

@@ -119,6 +119,10 @@ class Scheduler:
     def unfinished(self) -> int:
         return len(self.state.jobs)
 
+    def has_unfit(self) -> bool:
+        """Whether a task waits that no connected worker could take."""
+        return any(shape.waiting_lanes() for shape in self.state.backlog.unfit)
+
     def unfinished_ids(self) -> Iterable[int]:
         return list(self.state.jobs)
 
