@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from workyard.model.data import Blob
 from workyard.protocol.bulk import BlobUnavailable, Bulk, BulkMessage, Sealed
 from workyard.protocol.channel import Channel
 from workyard.protocol.parcels import describe_file
+from workyard.protocol.sink import name_of
+from workyard.protocol.tap import CHUNK_BYTES
 
 
 @pytest.fixture
@@ -77,3 +80,24 @@ def test_other_content_is_refused(blob, trusted, size):
     with pytest.raises(BlobUnavailable, match="changed"):
         converse(lambda bulk: bulk.fetch(1, blob, Sealed(b"copy")), Sealed(b"source"), trusted)
     assert os.listdir() == ["source"]
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_file_that_goes_by_its_name_is_refused_once_it_has_changed(blob, trusted):
+    named = Blob(name_of(b"source", status := os.stat("source")), blob.size)
+    converse(lambda bulk: bulk.fetch(1, named, b"first"), trusted=trusted)
+    assert describe_file(b"first").digest == blob.digest
+    while os.stat("source").st_ctime_ns == status.st_ctime_ns:
+        Path("source").write_bytes(bytes(blob.size))
+        os.utime("source", ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(BlobUnavailable, match="changed"):
+        converse(lambda bulk: bulk.fetch(1, named, b"second"), trusted=trusted)
+    assert not Path("second").exists()
+
+
+def test_empty_and_whole_chunks_arrive_side_by_side():
+    for size in (0, 1, CHUNK_BYTES, 2 * CHUNK_BYTES, 3 * CHUNK_BYTES + 1):
+        Path("source").write_bytes(data := os.urandom(size))
+        blob, names = describe_file(b"source"), [b"%d-%d" % (size, number) for number in range(20)]
+        converse(lambda bulk, b=blob, n=names: asyncio.gather(*(bulk.fetch(1, b, name) for name in n)))
+        assert {Path(name.decode()).read_bytes() for name in names} == {data}

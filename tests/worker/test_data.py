@@ -1,5 +1,6 @@
 """Large data through the whole system: a real manager, real workers, and real connections between them."""
 
+import filecmp
 import gc
 import os
 import signal
@@ -13,6 +14,7 @@ import pytest
 import workyard
 from tests.harness import until
 from workyard.catalog import registry
+from workyard.model.data import HASH_LIMIT
 
 MB = 1 << 20
 
@@ -122,6 +124,56 @@ def test_a_shared_input_leaves_the_manager_once_and_a_dead_source_is_passed_over
     os.unlink(*large_files("b"))
     workers["c"].send_signal(signal.SIGSTOP)
     assert check("d").result().exit_code == 0
+
+
+def write_huge(path):
+    """A file too large to be hashed before it is sent."""
+    with open(path, "wb") as file:
+        file.write(b"head")
+        file.seek(HASH_LIMIT)
+        file.write(b"tail")
+
+
+ALTER_UNSEEN = "touch -r in was; printf evil | dd of=in conv=notrunc status=none; touch -r was in"
+
+
+@pytest.mark.parametrize("huge", [False, True])
+@pytest.mark.parametrize(("first", "copies"), [("true", 1), ("rm in", 1), (ALTER_UNSEEN, 2)])
+def test_a_large_input_is_sent_again_only_if_a_task_altered_it(start, yard, huge, first, copies):
+    start("a")
+    write_huge("in") if huge else Path("in").write_bytes(b"head" + bytes(17 * MB))
+    assert yard.command(f"stat -c %h in; {first}", inputs={"in": "in"}, outputs={}).result().stdout == "2\n"
+    for _ in range(2):
+        later = yard.command(f"head -c4 in; {ALTER_UNSEEN}", inputs={"in": "in"}, outputs={})
+        assert later.result().stdout == "head"
+    assert traffic(yard)[0] // os.path.getsize("in") == copies
+
+
+def test_a_task_that_names_one_large_input_twice_gets_two_files(start, yard):
+    start("a")
+    Path("in").write_bytes(b"head" + bytes(17 * MB))
+    both = yard.command(f"{ALTER_UNSEEN}; head -c4 twin", inputs={"in": "in", "twin": "in"}, outputs={})
+    assert both.result().stdout == "head"
+
+
+def test_a_task_behind_a_relay_on_its_host_cannot_alter_the_relays_copy(yard, processes, monkeypatch):
+    monkeypatch.delenv("WORKYARD_ALWAYS_STREAM")
+    processes.workyard("worker", "data", "--relay")
+    processes.workyard("worker", "data-relay", "--cores", 1)
+    Path("in").write_bytes(b"head" + bytes(17 * MB))
+    for _ in range(2):
+        task = yard.command(f"head -c4 in; stat -c %h in; {ALTER_UNSEEN}", inputs={"in": "in"}, outputs={})
+        assert task.result().stdout == "head1\n"
+
+
+@pytest.mark.parametrize(("first", "copies"), [("true", 1), (ALTER_UNSEEN, 2)])
+def test_a_huge_input_from_another_worker_is_verified(start, yard, first, copies):
+    start("a"), start("b")
+    write_huge("in")
+    on(yard, "a").command(first, inputs={"in": "in"}, outputs={}).result()
+    on(yard, "b").command("mv in out", inputs={"in": "in"}, outputs={"out": "out"}).result()
+    assert filecmp.cmp("in", "out", shallow=False)
+    assert traffic(yard)[0] // HASH_LIMIT == copies
 
 
 def test_a_workers_port_gives_nothing_without_the_key(start, yard):

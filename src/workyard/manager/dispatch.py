@@ -14,7 +14,7 @@ from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
-from workyard.model.data import DIGEST_BYTES, Blob, Data, Stamp
+from workyard.model.data import Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Input, Spec, Task
@@ -106,9 +106,11 @@ class Dispatcher:
             return kept
         blob = self._blob(spec, task, want.digest)
         sealed = blob.path.startswith(self._own_files) or bool(self.relocate(blob.digest))
+        hashed = functools.partial(self._threads.run, self.contents.digest, blob, sealed)
+        if want.digest_only:
+            return await hashed()
         if blob.size >= SHARED_FROM_BYTES and (peer := await self.swarm.source(link, blob, want)):
-            named = len(blob.digest) != DIGEST_BYTES
-            return Lead(peer, await self._threads.run(self.contents.digest, blob, sealed) if named else b"")
+            return Lead(peer, b"" if want.checked else await hashed())
         return Sealed(blob.path) if sealed else blob.path
 
     def _task_on(self, link: WorkerLink, want: Want) -> tuple[Spec, Task]:

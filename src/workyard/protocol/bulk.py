@@ -17,7 +17,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from workyard.model.data import Blob
+from workyard.model.data import DIGEST_BYTES, Blob
 from workyard.model.errors import Unreachable
 from workyard.protocol import threads
 from workyard.protocol.channel import Channel
@@ -44,6 +44,9 @@ class Want(Struct, tag=True, array_like=True):
     """The answer may be a Referral."""
     failed: str = ""
     """The worker to which it was last referred, in vain."""
+    checked: bool = False
+    """The asker will hash what it gets."""
+    digest_only: bool = False
 
 
 class Enough(Struct, tag=True, array_like=True):
@@ -74,6 +77,11 @@ class Here(Struct, tag=True, array_like=True):
     sealed: bool
 
 
+class Hashed(Struct, tag=True, array_like=True):
+    token: int
+    digest: bytes
+
+
 class Source(Struct, array_like=True, frozen=True):
     """A worker that serves blobs to whoever presents its key."""
 
@@ -94,8 +102,8 @@ class Referral(Struct, tag=True, array_like=True):
     lead: Lead
 
 
-BulkMessage = Want | Enough | Chunk | Gone | Here | Referral
-_Answer = _Content | Gone | Here | Referral
+BulkMessage = Want | Enough | Chunk | Gone | Here | Hashed | Referral
+_Answer = _Content | Gone | Here | Hashed | Referral
 
 
 class Sealed(bytes):
@@ -104,6 +112,8 @@ class Sealed(bytes):
 
 class Bulk:
     """`locate` gives the path of a wanted blob, or a peer that has it, or raises BlobUnavailable.
+
+    Asked for the digest only, it gives that.
 
     Only an end that is `trusted` as this user may name a file for this one to read. `files` bounds how many
     are open for receiving and for sending, across all the connections that share it.
@@ -164,7 +174,9 @@ class Bulk:
             began, sink = loop.time(), Sink(path, mode, blob, digest)
             try:
                 while not sink.whole:
-                    want = Want(next(self._tokens), task, blob.digest, self._nearby, peers, failed)
+                    want = Want(
+                        next(self._tokens), task, blob.digest, self._nearby, peers, failed, sink.checks
+                    )
                     answer = await self._ask(want, sink)
                     if isinstance(answer, Referral) and peers:
                         return answer.lead
@@ -178,6 +190,13 @@ class Bulk:
                 raise
             finally:
                 self.busy_s += loop.time() - began
+
+    async def ask_digest(self, task: int, blob: Blob) -> bytes:
+        """Raises as `fetch` does."""
+        answer = await self._ask(Want(next(self._tokens), task, blob.digest, digest_only=True), None)
+        if not isinstance(answer, Hashed) or len(answer.digest) != DIGEST_BYTES:
+            raise BlobUnavailable(answer.reason if isinstance(answer, Gone) else "a stray answer")
+        return answer.digest
 
     async def _take(self, sink: Sink, here: Here, blob: Blob, link: bool) -> None:
         self.copying += 1
@@ -193,7 +212,7 @@ class Bulk:
             # A container or a tunnel only looks like this host.
             self._nearby = False
 
-    async def _ask(self, want: Want, sink: Sink) -> _Answer:
+    async def _ask(self, want: Want, sink: Sink | None) -> _Answer:
         """The last of the answer. Any chunks have gone to the sink."""
         queue = self._incoming[want.token] = asyncio.Queue()
         self.channel.send(want)
@@ -201,12 +220,13 @@ class Bulk:
             while True:
                 answers = [None if self.channel.closed.done() and queue.empty() else await queue.get()]
                 answers += [queue.get_nowait() for _ in range(queue.qsize())]
-                if contents := [answer for answer in answers if isinstance(answer, _Content)]:
-                    self._account(-sum(content.chunk.size for content in contents))
+                contents = [answer for answer in answers if isinstance(answer, _Content)]
+                self._account(-sum(content.chunk.size for content in contents))
+                if sink and contents:
                     pieces = [piece for content in contents for piece in content.pieces]
                     await threads.shared.finish(sink.write, pieces, contents[-1].chunk.last)
-                if sink.whole:
-                    return contents[-1]
+                    if sink.whole:
+                        return contents[-1]
                 if (answer := answers[-1]) is None:
                     raise Unreachable("the connection ended during a transfer")
                 if not isinstance(answer, _Content):
@@ -250,12 +270,14 @@ class Bulk:
             found = await self._locate(want)
             if isinstance(found, Lead):
                 self.channel.send(Referral(want.token, found))
+            elif want.digest_only:
+                self.channel.send(Hashed(want.token, found))
             elif want.nearby:
                 self.channel.send(Here(want.token, bytes(found), isinstance(found, Sealed)))
             else:
+                vouched = not want.checked and not isinstance(found, Sealed)
                 async with self._file_out:
-                    tap = Tap(found, b"" if isinstance(found, Sealed) else want.digest)
-                    await self._stream(want.token, tap)
+                    await self._stream(want.token, Tap(found, want.digest if vouched else b""))
         except (BlobUnavailable, OSError) as error:
             self.channel.send(Gone(want.token, ascii(str(error))[1:-1]))
 

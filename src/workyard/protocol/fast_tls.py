@@ -144,8 +144,9 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
             pass
         except SSL.ZeroReturnError:
             self.close()
-        except (SSL.Error, ssl.SSLError) as error:
-            self._error = error if isinstance(error, ssl.SSLError) else ssl.SSLError(str(error))
+        except SSL.Error as error:
+            unproved = "certificate verify failed" in str(error)
+            self._error = (ssl.SSLCertVerificationError if unproved else ssl.SSLError)(str(error))
             self.abort()
         if records:
             self._above.data_received(b"".join(records))
@@ -154,7 +155,7 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
         theirs = cast(x509.Certificate, self._tls.get_peer_certificate(as_cryptography=True))
         names = [e.value for e in theirs.extensions if isinstance(e.value, x509.SubjectAlternativeName)]
         if self._host and not any(x509.DNSName(self._host) in listed for listed in names):
-            raise ssl.SSLCertVerificationError(f"the certificate is not for {self._host}")
+            raise SSL.Error(f"certificate verify failed: it is not for {self._host}")
         fields = {"CN": "commonName", "OU": "organizationalUnitName"}
         subject = [[(fields[part.rfc4514_attribute_name], part.value)] for part in theirs.subject]
         self._certificate = {"subject": subject, "serialNumber": f"{theirs.serial_number:X}"}

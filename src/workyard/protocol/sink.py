@@ -42,6 +42,7 @@ class Sink:
         self._created = False
         self._hasher = blake3()
         self._digest = blob.digest if len(blob.digest) == DIGEST_BYTES else digest
+        self.checks = bool(self._digest)
         self._size = self._room = 0
 
     def write(self, pieces: Iterable[memoryview], last: bool) -> None:
@@ -70,13 +71,13 @@ class Sink:
                 buffer = memoryview(bytearray(min(_READ_BYTES, status.st_size + 1)))
                 pieces = (buffer[:size] for size in iter(lambda: file.readinto(buffer), 0))
                 if sealed and link and status.st_uid == os.getuid() and self._link(source, status):
-                    self._size = 0 if self._digest else status.st_size
-                    for piece in pieces if self._digest else ():
+                    self._size = 0 if self.checks else status.st_size
+                    for piece in pieces if self.checks else ():
                         self._count(piece)
                     self._check()
                 else:
                     self.write(pieces, last=False)
-                    if not sealed:
+                    if not sealed and not self.checks:
                         check_unchanged(self._blob.digest, source, os.fstat(file.fileno()))
                     self.write((), last=True)
         except (OSError, ValueError, BlobUnavailable):
@@ -102,13 +103,13 @@ class Sink:
 
     def _count(self, piece: memoryview) -> None:
         self._size += len(piece)
-        if self._digest:
+        if self.checks:
             self._hasher.update(piece)
         if self._size > self._blob.size:
             self._check()
 
     def _check(self) -> None:
-        if self._size != self._blob.size or (self._digest and self._hasher.digest() != self._digest):
+        if self._size != self._blob.size or (self.checks and self._hasher.digest() != self._digest):
             raise BlobUnavailable(_CHANGED)
         self.whole = True
 

@@ -145,7 +145,7 @@ class RelayEngine:
                 return await asyncio.to_thread(read_from, output.path, offset)
         return await self._manager.workers.tail(task, source, offset) or b""
 
-    def locate(self, digest: bytes) -> bytes:
+    def locate(self, digest: bytes, checked: bool = False) -> bytes:
         return self._returns.locate(digest)
 
     def review(self) -> None:

@@ -14,7 +14,7 @@ from workyard.model.units import MB, show_size
 from workyard.protocol.bulk import Sealed
 from workyard.protocol.threads import Threads
 from workyard.worker import disk, spares
-from workyard.worker.workspace import Workspace
+from workyard.worker.workspace import Workspace, gift_key
 
 _RECHECK_S = 1.0
 _RESULTS_KEPT_BYTES = 256 * MB
@@ -145,11 +145,27 @@ class Cache:
                 if not holds:
                     del self._pins[digest]
 
-    def note(self, digest: bytes, size: int) -> None:
-        """Account for an entry that a slot made."""
-        self._used += size - self._sizes.get(digest, 0)
-        self._sizes[digest] = size
+    def weigh(self, keys: list[bytes]) -> None:
+        """Account for entries that a slot may have made or changed."""
+        for key in keys:
+            self._used -= self._sizes.pop(key, 0)
+            if os.path.lexists(self.path(key)):
+                self._sizes[key] = disk.bytes_used(self.path(key))
+                self._used += self._sizes[key]
         self._make_room(0, {})
+
+    def give(self, hold: Hold, digest: bytes) -> None:
+        """If only this hold wants the blob, mark its file as one that may be altered."""
+        if self._holds[digest] != 1 or digest not in self._sizes:
+            return
+        # Once it has its new name, no other process on this host can come to share the file.
+        os.rename(self.path(digest), gift := self.path(key := gift_key(digest)))
+        if os.stat(gift).st_nlink > 1:
+            os.rename(gift, self.path(digest))
+            return
+        self._sizes[key] = self._sizes.pop(digest)
+        self.extend(hold, [key])
+        self.after(hold, self.weigh, [key])
 
     def _enter(self, digest: bytes, path: bytes, size: int) -> None:
         self._promised.pop(digest, None)
@@ -160,6 +176,9 @@ class Cache:
             os.rename(path, self.path(digest))
         self._used += size - self._sizes.pop(digest, 0)
         self._sizes[digest] = size
+        if gift_key(digest) in self._sizes:
+            # Or the next task would be given it too.
+            self._evict(gift_key(digest))
 
     def _absent(self, sizes: dict[bytes, int]) -> dict[bytes, int]:
         return {

@@ -20,12 +20,13 @@ from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
 from workyard.worker.engine import Listener
 from workyard.worker.execution import Execution
+from workyard.worker.gifts import Gifts
 from workyard.worker.grant import Grant
 from workyard.worker.results import Results
 from workyard.worker.slot.sandbox import sandbox_path
 from workyard.worker.staging import Stager
 from workyard.worker.work import Group, Recipe
-from workyard.worker.workspace import Workspace
+from workyard.worker.workspace import Workspace, gift_key
 
 if TYPE_CHECKING:
     from workyard.worker.coprocess_tasks import Call
@@ -44,7 +45,7 @@ class Core:
         self._recipes: dict[int, Recipe] = {}
         self._sees = functools.lru_cache(maxsize=256)(origin.sees)
         self._results = Results(self.cache)
-        self._stager = Stager(self.cache, self._fetch)
+        self._stager = Stager(self.cache, self._fetch, Gifts(self.cache, self._ask_digest))
         self._backlog = Backlog(self._stager, self._dispatch, self._on_unstaged)
         self.execution = Execution(grant, self.cache, keeper, self._backlog, self._deliver, self._announce)
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
@@ -135,7 +136,9 @@ class Core:
         if not had <= directories:
             self._backlog.restage(self.execution.era)
 
-    def locate(self, digest: bytes) -> bytes:
+    def locate(self, digest: bytes, checked: bool = False) -> bytes:
+        if checked and gift_key(digest) in self.cache:
+            return self.cache.path(gift_key(digest))
         if digest not in self.cache:
             raise BlobUnavailable("the worker no longer has it")
         return Sealed(self.cache.path(digest))
@@ -171,6 +174,9 @@ class Core:
 
     async def _fetch(self, task: int, blob: Blob, path: bytes) -> None:
         await self.listener.fetch(task, blob, path)
+
+    async def _ask_digest(self, task: int, blob: Blob) -> bytes:
+        return await self.listener.ask_digest(task, blob)
 
     def _on_unstaged(self, tasks: list[Task], error: Exception) -> None:
         reason = f"its inputs could not be brought to the worker: {describe(error)}"

@@ -20,6 +20,9 @@ class Listener(Protocol):
     async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
         """Create `path` with the blob's content, or raise WorkyardError or OSError."""
 
+    async def ask_digest(self, task: int, blob: Blob) -> bytes:
+        """That of a blob which has only a name. Raises WorkyardError."""
+
 
 class Engine(Protocol):
     listener: Listener
@@ -59,5 +62,5 @@ class Engine(Protocol):
     async def tail(self, task: int, source: bytes, offset: int) -> bytes:
         """Part of what a running task has written. See the Tail message."""
 
-    def locate(self, digest: bytes) -> bytes:
-        """The path of a blob that is here. Raises BlobUnavailable."""
+    def locate(self, digest: bytes, checked: bool = False) -> bytes:
+        """The path of a blob that is here, or if it will be `checked`, may be. Raises BlobUnavailable."""

@@ -130,6 +130,10 @@ class NativeLink:
                     raise
                 await asyncio.sleep(0.2 * failures)
 
+    async def ask_digest(self, task: int, blob: Blob) -> bytes:
+        await self._joined.wait()
+        return await self._transfers.ask_digest(task, blob)
+
     async def _beat(self, channel: Channel) -> None:
         # Missed beats are counted, not timed, so that a worker that was frozen first reads what it was sent.
         missed = 0

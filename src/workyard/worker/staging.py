@@ -9,8 +9,8 @@ from workyard.model.task import Task
 from workyard.protocol import parcels, threads
 from workyard.protocol.calls import blobs_of
 from workyard.protocol.placement import source_key, staged_inputs
-from workyard.worker import disk
 from workyard.worker.cache import Cache, Hold
+from workyard.worker.gifts import Gifts
 from workyard.worker.work import Group, blobs_among
 
 Fetch = Callable[[int, Blob, bytes], Awaitable[None]]
@@ -46,9 +46,10 @@ def _is_obtained(task: Task) -> bool:
 
 
 class Stager:
-    def __init__(self, cache: Cache, fetch: Fetch) -> None:
+    def __init__(self, cache: Cache, fetch: Fetch, gifts: Gifts | None = None) -> None:
         self._cache = cache
         self._fetch = fetch
+        self._gifts = gifts
         self.in_sight: set[bytes] = set()
         """The manager's directories of arguments and results, if it is on this host."""
 
@@ -66,19 +67,30 @@ class Stager:
         """Raises WorkyardError or OSError."""
         first, hold = group.tasks[0], self._cache.hold()
         group.hold = hold
-        await self._bring(group, hold, _blobs_named(group))
+        named = _blobs_named(group)
+        new = self._gifts.suitable(parcels.blobs_in(_entries(first)), named) if self._gifts else []
+        await self._bring(group, hold, named)
         if packs := _packs(first):
             await self._bring(group, hold, await threads.shared.run(self._blobs_inside, packs))
+        else:
+            for blob in new:
+                self._cache.give(hold, blob.digest)
         if keys := [
             source_key(file, first, era) for file in staged_inputs(first) if file.url or file.command
         ]:
             self._cache.extend(hold, keys)
-            self._cache.after(hold, self._weigh, keys)
+            # A slot fetches URLs and runs commands itself, so their sizes are known only afterwards.
+            self._cache.after(hold, self._cache.weigh, keys)
 
     async def _bring(self, group: Group, hold: Hold, blobs: list[Blob]) -> None:
+        async def fetch(blob: Blob, path: bytes) -> None:
+            task = group.tasks[0].id
+            if not (self._gifts and await self._gifts.recover(task, blob, path)):
+                await self._fetch(task, blob, path)
+
         async def carry() -> None:
             for blob in wanted:
-                await self._cache.obtain(blob, lambda blob, path: self._fetch(group.tasks[0].id, blob, path))
+                await self._cache.obtain(blob, fetch)
 
         await self._cache.reserve(hold, blobs)
         absent = [blob for blob in blobs if blob.digest not in self._cache]
@@ -95,11 +107,6 @@ class Stager:
 
     def _blobs_inside(self, packs: list[Entry]) -> list[Blob]:
         return parcels.blobs_in(parcels.expand(packs, self._cache.workspace.read))
-
-    def _weigh(self, keys: list[bytes]) -> None:
-        """A slot fetches URLs and runs commands itself, so their sizes are known only afterwards."""
-        for key in keys:
-            self._cache.note(key, disk.bytes_used(self._cache.path(key)))
 
 
 def _packs(task: Task) -> list[Entry]:

@@ -48,6 +48,9 @@ class Transfers:
             # By the next turn of the loop it is in the cache.
             asyncio.get_running_loop().call_soon(self._channel.send, Have(blob.digest))
 
+    async def ask_digest(self, task: int, blob: Blob) -> bytes:
+        return await (await self._open()).ask_digest(task, blob)
+
     def serve_peers(self) -> None:
         """No port is opened until there is something to share. A relay keeps nothing, and opens none."""
         if self._worker.engine is self._worker.core and (peers := self._with_peers()).port is None:
@@ -91,4 +94,4 @@ class Transfers:
             return self._bulks[-1]
 
     async def _locate(self, want: Want) -> bytes:
-        return self._worker.engine.locate(want.digest)
+        return self._worker.engine.locate(want.digest, want.checked)

@@ -14,6 +14,11 @@ MARK = b"WORKYARD_WORKSPACE"
 """In the environment of all that a worker starts, so that the next worker can tell whose they were."""
 
 
+def gift_key(digest: bytes) -> bytes:
+    """What a blob is cached under once a task has been given its very file. See `worker.gifts`."""
+    return digest + b"\0"
+
+
 class Workspace:
     """Where things are. The worker and its slots each have one of these."""
 

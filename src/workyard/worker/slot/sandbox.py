@@ -25,7 +25,7 @@ from workyard.protocol.placement import is_strict, source_key, staged_inputs
 from workyard.protocol.trees import Children, Member, children_of, is_confined, walk
 from workyard.worker import disk
 from workyard.worker.slot.outbox import Outbox
-from workyard.worker.workspace import Workspace
+from workyard.worker.workspace import Workspace, gift_key
 
 _TICK_S = 2
 _NAME = b"sandbox"
@@ -199,7 +199,12 @@ class Sandbox:
             disk.copy(file.path, target)
 
     def _place(self, blob: Blob, path: bytes, mode: int) -> None:
-        disk.copy_file(self._workspace.cached(blob.digest), path, mode)
+        try:
+            os.link(self._workspace.cached(gift_key(blob.digest)), path)
+        except FileNotFoundError:
+            disk.copy_file(self._workspace.cached(blob.digest), path, mode)
+        else:
+            os.chmod(path, mode)
 
     def _send(
         self, spec: Spec, outputs: list[Output], result: Result, held: list[Member], children: Children

@@ -86,6 +86,9 @@ class Session:
     async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
         raise BlobUnavailable("a Work Queue manager sends no blobs")
 
+    async def ask_digest(self, task: int, blob: Blob) -> bytes:
+        raise BlobUnavailable("a Work Queue manager sends no blobs")
+
     async def _obey(self, order: orders.Order) -> None:
         match order:
             case orders.TaskBlock():
