@@ -143,7 +143,9 @@ class Bulk:
         self._paused = False
         self._sending: dict[int, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._file_in, self._file_out = files or (contextlib.nullcontext(), contextlib.nullcontext())
+        unbounded: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+        self._file_in = files[0] if files else unbounded
+        self._file_out = files[1] if files else unbounded
         _keep_freed_memory()
         channel.closed.add_done_callback(self._on_closed)
         channel.serve(self._on_message, BulkMessage)

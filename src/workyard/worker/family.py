@@ -87,6 +87,14 @@ def send(targets: Iterable[int], number: signal.Signals) -> None:
             os.kill(pid, number)
 
 
+def stop_at_once(roots: Iterable[int]) -> None:
+    """Stop these and most of their descendants, without the wait for a census, which finds the rest."""
+    found = list(roots)
+    for pid in found:
+        send([pid], signal.SIGSTOP)
+        found.extend(map(int, read_proc(pid, f"task/{pid}/children").split()))
+
+
 def end_descendants(spare: Container[int] = ()) -> None:
     """Kill and reap all of them, going round again for any that were forked meanwhile."""
     deadline = time.monotonic() + _PATIENCE_S

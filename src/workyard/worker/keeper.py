@@ -14,20 +14,19 @@ import select
 import signal
 import socket
 import sys
-import time
 from collections import deque
 from typing import NamedTuple
 
 import msgspec
 
-from workyard.worker import disk, family, ledger
+from workyard.worker import disk, family, ledger, uptime
 from workyard.worker.keeper_messages import Died, End, Fork, Forked, Lease, ToKeeper
 from workyard.worker.slot import process
 from workyard.worker.workspace import MARK, Workspace
 
 _SURVIVED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 """A batch system may signal every process of a job. The worker decides what follows."""
-_RECHECK_S = 0.2
+_FIRST_RECHECK_S, _LAST_RECHECK_S = 0.002, 0.2
 _decode = msgspec.msgpack.Decoder(ToKeeper).decode
 
 
@@ -43,6 +42,8 @@ class Keeper:
         self._slots: dict[int, _Slot] = {}
         self._outbox: deque[bytes] = deque()
         self._lease = math.inf
+        self._alarm = uptime.Alarm()
+        self._recheck_s = _FIRST_RECHECK_S
         self._suspended: set[int] = set()
         self._child_ended = family.watch_children()
 
@@ -50,10 +51,12 @@ class Keeper:
         """Until the worker has gone."""
         poller = select.poll()
         poller.register(self._child_ended, select.POLLIN)
+        poller.register(self._alarm.descriptor, select.POLLIN)
         while True:
             poller.register(self._link, select.POLLIN | (select.POLLOUT if self._outbox else 0))
-            left_s = self._lease - time.monotonic()
-            for descriptor, events in poller.poll(1000 * min(3600, left_s if left_s > 0 else _RECHECK_S)):
+            for descriptor, events in poller.poll():
+                if descriptor == self._alarm.descriptor:
+                    continue
                 if descriptor == self._child_ended:
                     self._bury()
                 elif events == select.POLLOUT:
@@ -96,7 +99,8 @@ class Keeper:
         os.close(signal.set_wakeup_fd(-1))
         for number in (*_SURVIVED, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
-        for descriptor in (self._link.detach(), self._child_ended, *(s.ledger for s in self._slots.values())):
+        ledgers = (slot.ledger for slot in self._slots.values())
+        for descriptor in (self._link.detach(), self._child_ended, self._alarm.descriptor, *ledgers):
             os.close(descriptor)
 
     def _end(self, request: End) -> None:
@@ -123,8 +127,14 @@ class Keeper:
 
     def _keep_lease(self) -> None:
         before, self._suspended = self._suspended, set()
-        if time.monotonic() >= self._lease:
+        if (left_s := self._lease - uptime.now()) > 0:
+            self._recheck_s = _FIRST_RECHECK_S
+        else:
+            # Soon at first: whatever thaws a frozen job may wake its tasks just after they were stopped.
+            left_s, self._recheck_s = self._recheck_s, min(2 * self._recheck_s, _LAST_RECHECK_S)
             self._suspended = {pid for pid, slot in self._slots.items() if ledger.is_in_origin(slot.ledger)}
+            family.stop_at_once(self._suspended)
+        self._alarm.ring_in(left_s)
         # Stopping them again catches any process that was forked as they were last stopped.
         self._signal(self._suspended, signal.SIGSTOP)
         self._signal(before - self._suspended, signal.SIGCONT)

@@ -20,6 +20,7 @@ class End(_Message):
 
 class Lease(_Message):
     until: float
+    """By `uptime.now`."""
 
 
 class Forked(_Message):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 import msgspec
 
 from workyard.model.task import Allocation
+from workyard.worker import uptime
 from workyard.worker.grant import Grant
 from workyard.worker.keeper_messages import Died, End, Fork, Forked, FromKeeper, Lease
 from workyard.worker.slots import Slot
@@ -113,7 +114,7 @@ class Pool:
             self.end(slot)
 
     def lease(self, until: float) -> None:
-        self._send(Lease(until))
+        self._send(Lease(uptime.from_monotonic(until)))
 
     def close(self) -> None:
         """The keeper then ends every slot, and removes the workspace."""
