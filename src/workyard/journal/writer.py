@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workyard.journal.format import encode
 from workyard.model.records import Record
+from workyard.protocol.threads import Threads
 
 _SHORT_BYTES = 8192
 
@@ -37,6 +38,7 @@ class Writer:
         self._waiting: set[asyncio.Event] = set()
         self._pending: list[bytes] = []
         self._queue: queue.SimpleQueue[tuple[list[bytes], Callable[[], None] | None]] = queue.SimpleQueue()
+        self._syncer = Threads(1)
         threading.Thread(target=self._write_forever, name="journal", daemon=True).start()
 
     def append(self, record: Record) -> None:
@@ -80,7 +82,7 @@ class Writer:
         """Wait until a crash of the whole machine could not lose what was appended. False if it failed."""
         await self.written()
         try:
-            await self._loop.run_in_executor(None, os.fdatasync, self._descriptor)
+            await self._syncer.run(os.fdatasync, self._descriptor)
         except OSError as error:
             self._fail(error)
         return not self.failed

@@ -14,6 +14,7 @@ from workyard.observe.doctor.text import report_text
 from workyard.observe.text import overview_text
 from workyard.observe.view import Grid, grid
 from workyard.observe.watch import Picture, Watch
+from workyard.protocol import threads
 
 _TABLES = ("categories", "workers", "tasks", "failures")
 
@@ -61,7 +62,7 @@ class Top(App[None]):
         shown = None
         while True:
             try:
-                picture = await asyncio.to_thread(self._source.picture)
+                picture = await threads.shared.run(self._source.picture)
             except WorkyardError as error:
                 self.query_one("#overview", Static).update(Text(printable(str(error)), style="red"))
             else:

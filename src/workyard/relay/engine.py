@@ -19,6 +19,7 @@ from workyard.model.records import Finished, Record
 from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Allocation, Batch, Resources, Spec, Task
+from workyard.protocol import threads
 from workyard.protocol.placement import needs_sandbox
 from workyard.relay import inward
 from workyard.relay.returns import Returns, pack_outputs
@@ -142,7 +143,7 @@ class RelayEngine:
         extra = self._passing[task].inner.extra if task in self._passing else None
         for output in (extra and extra.outputs) or ():
             if output.watch and os.path.normpath(output.name) == os.path.normpath(source):
-                return await asyncio.to_thread(read_from, output.path, offset)
+                return await threads.shared.run(read_from, output.path, offset)
         return await self._manager.workers.tail(task, source, offset) or b""
 
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
@@ -251,7 +252,7 @@ class RelayEngine:
     async def _pack(self, passing: _Passing, result: Result) -> None:
         assert passing.inner.extra and passing.inner.extra.outputs
         directory = self._directory(passing.inner)
-        parcel = await asyncio.to_thread(pack_outputs, result, passing.inner.extra.outputs, directory)
+        parcel = await threads.shared.finish(pack_outputs, result, passing.inner.extra.outputs, directory)
         del self._passing[result.id]
         self._returns.add(result, directory, parcel)
         self.listener.done([result])

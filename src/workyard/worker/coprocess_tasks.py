@@ -13,6 +13,7 @@ from workyard.model.reports import describe
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.model.units import show_duration
+from workyard.protocol import threads
 from workyard.worker import disk
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.slot.sandbox import Sandbox
@@ -35,9 +36,9 @@ async def run_in_coprocess(
     sandbox = Sandbox(workspace, directory, outbox)
     try:
         try:
-            await asyncio.to_thread(sandbox.open, spec, task, era)
+            await threads.shared.finish(sandbox.open, spec, task, era)
             result = await _call(call, spec, task, sandbox.path, outbox)
-            await asyncio.to_thread(sandbox.collect, spec, task, result)
+            await threads.shared.finish(sandbox.collect, spec, task, result)
         except (OSError, WorkyardError) as error:
             result = failure(task.id, task.attempt, Outcome.STAGING, describe(error))
         sandbox.close()
@@ -45,7 +46,7 @@ async def run_in_coprocess(
     finally:
         sandbox.close()
         with contextlib.suppress(RuntimeError):
-            asyncio.get_running_loop().run_in_executor(None, disk.remove, os.fsencode(directory))
+            threads.shared.run(disk.remove, os.fsencode(directory))
 
 
 async def _call(call: Call, spec: Spec, task: Task, sandbox: bytes, outbox: Outbox) -> Result:
@@ -58,7 +59,9 @@ async def _call(call: Call, spec: Spec, task: Task, sandbox: bytes, outbox: Outb
         outcome, reason = Outcome.CRASHED, describe(error)
     else:
         stdout = (
-            output if len(output) <= INLINE_LIMIT else await asyncio.to_thread(outbox.keep, task.id, [output])
+            output
+            if len(output) <= INLINE_LIMIT
+            else await threads.shared.finish(outbox.keep, task.id, [output])
         )
         return Result(
             task.id, task.attempt, time.monotonic() - began, b"", Detail(exit_code=0, stdout=stdout)

@@ -13,7 +13,7 @@ from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Spec, Task
-from workyard.protocol import origin
+from workyard.protocol import origin, threads
 from workyard.protocol.bulk import BlobUnavailable, Sealed
 from workyard.protocol.trees import is_confined
 from workyard.worker.backlog import Backlog
@@ -124,10 +124,10 @@ class Core:
         for slot in self.execution.pool.busy.values():
             if slot.group and slot.watch and slot.watch.task.id == task:
                 if source in (b"stdout", b"stderr"):
-                    return await asyncio.to_thread(read_from, slot.directory + b"/" + source, offset)
+                    return await threads.shared.run(read_from, slot.directory + b"/" + source, offset)
                 if is_confined(name := os.path.normpath(source)):
                     sandbox = sandbox_path(self._workspace, slot.directory, slot.group.recipe.spec, task)
-                    return await asyncio.to_thread(read_from, sandbox + b"/" + name, offset)
+                    return await threads.shared.run(read_from, sandbox + b"/" + name, offset)
         return b""
 
     def read_in_place(self, directories: set[bytes]) -> None:

@@ -13,6 +13,7 @@ from workyard.model.reports import EVICTION_GRACE_S, describe, detail_of, usage_
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Task
 from workyard.model.units import show_duration
+from workyard.protocol import threads
 from workyard.worker import disk, ledger
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
@@ -236,7 +237,7 @@ class Execution:
     async def _bury(self, directory: bytes, casualty: "_Casualty | None") -> None:
         if casualty:
             group, task, result, verdict = casualty
-            await asyncio.to_thread(
+            await threads.shared.finish(
                 salvage, self._cache.workspace, directory, group.recipe.spec, task, result, verdict
             )
             self._monitor.blame_memory(result)
@@ -245,7 +246,7 @@ class Execution:
             if self.ending.get(task.id) is task:
                 del self.ending[task.id]
                 self._deliver([result], directory)
-        await asyncio.to_thread(disk.remove, directory)
+        await threads.shared.run(disk.remove, directory)
 
 
 _Casualty = tuple[Group, Task, Result, Verdict]

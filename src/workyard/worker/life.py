@@ -15,6 +15,7 @@ from workyard.model.errors import Unreachable, WorkyardError, say
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
 from workyard.model.units import count, show_duration, show_size
+from workyard.protocol import threads
 from workyard.protocol.calls import PYTHON
 from workyard.worker import grant
 from workyard.worker.core import Core
@@ -163,7 +164,7 @@ async def live(
     if not options.relay:
         _introduce(worker)
     worker.watch()
-    asyncio.get_running_loop().run_in_executor(None, sweep_beside, workspace)
+    sweeping = threads.shared.run(sweep_beside, workspace)
     execution = worker.core.execution
     attending = asyncio.ensure_future(attend(worker))
     ends = [
@@ -177,6 +178,8 @@ async def live(
             end.cancel()
         await asyncio.wait(ends)
         execution.close()
+        # Cut short, it could leave a directory without the lock by which the next worker would know it.
+        await asyncio.wait([sweeping])
     if not attending.cancelled():
         attending.result()
     if execution.pool.keeper_gone.is_set():

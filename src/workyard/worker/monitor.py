@@ -11,6 +11,7 @@ from workyard.model.reports import fail, over_limit
 from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Allocation
 from workyard.model.units import MB, show_size
+from workyard.protocol import threads
 from workyard.worker import cgroups, disk, family
 from workyard.worker.grant import Grant
 from workyard.worker.pool import Pool
@@ -68,7 +69,7 @@ class Monitor:
 
     async def _sample_memory(self, subjects: list[_Subject]) -> None:
         idle = [slot.pid for slot in self._pool.idle.values() if slot.pid]
-        usages, idle_mb, cost_s = await asyncio.to_thread(self._read_memory, subjects, idle)
+        usages, idle_mb, cost_s = await threads.shared.run(self._read_memory, subjects, idle)
         self._due[self._sample_memory] = time.monotonic() + max(_LEAST_GAP_S, cost_s / _SHARE_OF_TIME)
         for subject, usage in zip(subjects, usages, strict=True):
             peak = subject.watch.peak
@@ -102,7 +103,7 @@ class Monitor:
             began = time.thread_time()
             return [disk.bytes_used(subject.sandbox) / MB for subject in subjects], time.thread_time() - began
 
-        sizes, cost_s = await asyncio.to_thread(read)
+        sizes, cost_s = await threads.shared.run(read)
         self._due[self._sample_disk] = time.monotonic() + max(2 * _LEAST_GAP_S, cost_s / _SHARE_OF_TIME)
         for subject, size in zip(subjects, sizes, strict=True):
             subject.watch.peak.disk_mb = max(subject.watch.peak.disk_mb, size)

@@ -1,6 +1,5 @@
 """Serve a board on loopback, to those who have the token."""
 
-import asyncio
 import hmac
 import socket
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from aiohttp.typedefs import Handler
 from workyard.model.errors import WorkyardError
 from workyard.observe.dashboard.board import Board
 from workyard.observe.dashboard.page import json_of, page
+from workyard.protocol import threads
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -24,7 +24,7 @@ _JSON = "application/json"
 def _route(answer: Callable[[web.Request], str | bytes], content_type: str) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            body = await asyncio.to_thread(answer, request)
+            body = await threads.shared.run(answer, request)
         except (WorkyardError, OSError) as error:
             return web.Response(status=404, text=json_of(str(error)), content_type=_JSON, headers=_HEADERS)
         body = body.encode() if isinstance(body, str) else body
