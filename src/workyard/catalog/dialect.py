@@ -96,3 +96,17 @@ def decode_update(data: bytes) -> Record:
     if not record:
         raise BadInput("the update has no fields")
     return record
+
+
+def records_in(listed: Any) -> list[Record]:
+    """The objects of a field that ought to be a list of them."""
+    return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+
+
+def interfaces_in(listed: Any) -> list[Record]:
+    """Old releases say `host` and new ones `address`. A stock worker crashes without the one it expects."""
+    return [
+        {**entry, "address": address, "host": address}
+        for entry in records_in(listed)
+        if isinstance(address := entry.get("address") or entry.get("host"), str)
+    ]

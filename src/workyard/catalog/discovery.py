@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from workyard.catalog import client, registry
 from workyard.catalog.client import CatalogHost
-from workyard.catalog.dialect import Record, to_ascii
+from workyard.catalog.dialect import Record, interfaces_in, to_ascii
 from workyard.model.errors import BadInput, Unreachable
 
 MANAGER_TYPES = ("wq_master", "wq_manager")
@@ -116,11 +116,7 @@ def from_record(record: Record, connection_mode: str = "") -> Found | None:
     elif mode == "by_apparent_ip":
         candidates = [record.get("address")]
     else:
-        listed = record.get("network_interfaces")
-        interfaces = (
-            [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
-        )
-        candidates = [entry.get("address") or entry.get("host") for entry in interfaces]
+        candidates = [entry["address"] for entry in interfaces_in(record.get("network_interfaces"))]
         candidates.append(record.get("address"))
     hosts = tuple(dict.fromkeys(host for host in candidates if host and isinstance(host, str)))
     port = _integer(record, "port")

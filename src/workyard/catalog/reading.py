@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workyard.catalog.dialect import Record
+from workyard.catalog.dialect import Record, records_in
 from workyard.catalog.record import RESOURCES
 from workyard.model.status import CategoryStatus, ManagerTimes, RunInfo, Snapshot, TaskCounts, WorkerCounts
 from workyard.model.task import Resources
@@ -72,8 +72,7 @@ class Reading:
     @property
     def categories(self) -> list["Reading"]:
         """Without `whole queue`, in which some releases repeat the totals."""
-        listed = self.get("categories")
-        entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+        entries = records_in(self.get("categories"))
         return [Reading(entry) for entry in entries if entry.get("category") != "whole queue"]
 
     @property

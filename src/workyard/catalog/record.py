@@ -148,7 +148,7 @@ def task_counts(tasks: TaskCounts) -> Record:
 
 def _times(snapshot: Snapshot) -> Record:
     times, tasks = snapshot.times, snapshot.tasks
-    busy_s = times.send_s + times.receive_s + times.status_s + times.internal_s
+    busy_s = times.busy_s
     # Tasks travel in batches, so the time spent on the good ones is their share of the attempts.
     good = (tasks.succeeded - tasks.reused) / tasks.dispatched if tasks.dispatched else 0.0
     return {
@@ -232,11 +232,7 @@ def _category(category: CategoryStatus, number: int) -> Record:
         },
         "first_allocation": _allocation(first),
         "max_allocation": _allocation(amounts(category.max_allocation)),
-        "first_allocation_count": tasks.blocked
-        + tasks.waiting
-        + tasks.on_workers
-        + tasks.held
-        - category.enlarged,
+        "first_allocation_count": tasks.unfinished - category.enlarged,
         "max_allocation_count": category.enlarged,
     }
     return {**record, "max_seen": _allocation(peak)} if any(peak.values()) else record

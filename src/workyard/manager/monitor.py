@@ -58,8 +58,7 @@ class Monitor:
         for worker in snapshot.workers:
             sent, received, worker.transfer_s = traffic.get(worker.offer.worker, (0, 0, 0.0))
             worker.bytes_moved = sent + received
-        busy_s = times.send_s + times.receive_s + times.status_s + times.internal_s
-        snapshot.times = replace(times, polling_s=max(0.0, now - manager.info.started_at - busy_s))
+        snapshot.times = replace(times, polling_s=max(0.0, now - manager.info.started_at - times.busy_s))
         times.status_s += manager.now() - now
         return snapshot if manager.info.ended_at is None else after_the_end(snapshot)
 

@@ -45,6 +45,10 @@ class TaskCounts(Struct, kw_only=True):
     """The part of `core_s` whose CPU use was measured, as `cpu_s`."""
     cpu_s: float = 0.0
 
+    @property
+    def unfinished(self) -> int:
+        return self.blocked + self.waiting + self.on_workers + self.held
+
 
 class WorkerCounts(Struct, kw_only=True):
     connected: int = 0
@@ -152,6 +156,10 @@ class ManagerTimes(Struct, kw_only=True):
     status_s: float = 0.0
     internal_s: float = 0.0
     polling_s: float = 0.0
+
+    @property
+    def busy_s(self) -> float:
+        return self.send_s + self.receive_s + self.status_s + self.internal_s
 
 
 class RunInfo(Struct, kw_only=True):

@@ -8,7 +8,6 @@ from workyard.journal.directory import RunDirectory
 from workyard.journal.search import of_kind
 from workyard.model.records import Began, Noted, Record, Sampled, WorkerJoined, WorkerLeft
 from workyard.model.status import Snapshot
-from workyard.observe.view import unfinished
 
 _MOST_SAMPLES = 600
 _MOST_DEPARTED = 5000
@@ -51,7 +50,7 @@ class History:
             self._add(record)
         if not self.samples or snapshot.at > self.samples[-1].at:
             tasks, pool = snapshot.tasks, snapshot.pool
-            counts = unfinished(tasks) - tasks.running, tasks.running, tasks.succeeded, tasks.failed
+            counts = tasks.unfinished - tasks.running, tasks.running, tasks.succeeded, tasks.failed
             self._sample(Sampled(snapshot.at, *counts, pool.connected, pool.total.cores, pool.in_use.cores))
         if not self._reader:
             self._compare_workers(snapshot)

@@ -46,10 +46,6 @@ def show_time(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(at, 0), 2**35)))
 
 
-def unfinished(tasks: TaskCounts) -> int:
-    return tasks.blocked + tasks.waiting + tasks.on_workers + tasks.held
-
-
 def overview(snapshot: Snapshot, state: str, pace: Pace | None = None) -> Overview:
     """`pace` carries what earlier snapshots showed. Without it, the rate is the whole run's."""
     tasks = snapshot.tasks
@@ -122,7 +118,7 @@ def _share(used: Resources, total: Resources) -> str:
 
 def _counts(tasks: TaskCounts) -> Row:
     return {
-        "waiting": unfinished(tasks) - tasks.running,
+        "waiting": tasks.unfinished - tasks.running,
         "running": tasks.running,
         "succeeded": tasks.succeeded,
         "failed": tasks.failed,

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from workyard.catalog import dialect
-from workyard.catalog.dialect import Record
+from workyard.catalog.dialect import Record, interfaces_in
 from workyard.model.errors import BadInput
 
 MAX_NESTING = 32
@@ -48,7 +48,7 @@ def admit(sent: Record, address: str, name: str | None, now: float, lifetime_s: 
     if len(key) > MAX_NAME_BYTES or not key.isprintable():
         raise BadInput("its name or uuid is too long, or has control characters")
     if "network_interfaces" in record:
-        record["network_interfaces"] = _interfaces(record["network_interfaces"])
+        record["network_interfaces"] = interfaces_in(record["network_interfaces"])
     own = record.get("lifetime")
     if isinstance(own, int | float) and not isinstance(own, bool) and own > 0:
         lifetime_s = min(lifetime_s, own)
@@ -72,14 +72,3 @@ def _readable(value: Any, depth: int) -> Any:
     if kind is list:
         return [_readable(item, depth - 1) for item in value]
     return {sys.intern(_readable(key, 0)): _readable(item, depth - 1) for key, item in value.items()}
-
-
-def _interfaces(listed: Any) -> list[Record]:
-    """Old releases say `host` and new ones `address`. A stock worker crashes without the one it expects."""
-    entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
-    addresses = [entry.get("address") or entry.get("host") for entry in entries]
-    return [
-        {**entry, "address": address, "host": address}
-        for entry, address in zip(entries, addresses, strict=True)
-        if isinstance(address, str)
-    ]

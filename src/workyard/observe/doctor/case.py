@@ -85,7 +85,7 @@ class Case:
     def uptime_s(self) -> float:
         """By the manager's own accounts, which need no second clock."""
         times = self.run.times
-        return times.send_s + times.receive_s + times.status_s + times.internal_s + times.polling_s
+        return times.busy_s + times.polling_s
 
     def command(self, verb: str, *words: str) -> str:
         return shlex.join(["workyard", verb, self.run.run.name or "NAME", *words])

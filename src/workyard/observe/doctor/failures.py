@@ -205,7 +205,7 @@ def outgrown_allocations(case: Case) -> Findings:
 
 def unfinished_work(case: Case) -> Findings:
     tasks = case.run.tasks
-    left = tasks.blocked + tasks.waiting + tasks.on_workers + tasks.held
+    left = tasks.unfinished
     resume = "Start it again with --resume, or resume=True, to run only what is left."
     if case.died:
         saved = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(case.run.at))
