@@ -2,8 +2,7 @@
 
 import argparse
 import functools
-import os
-import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from workyard.journal.directory import RunDirectory
 from workyard.model.errors import say
 from workyard.model.policy import Policy
 from workyard.model.settings import RUNS, Settings, check_name
+from workyard.protocol.daemon import detach
 from workyard.protocol.listen import listen
 from workyard.protocol.requests import Stop
 
@@ -52,33 +52,17 @@ def run(args: argparse.Namespace) -> int:
     settings, admission = door.apply(settings, args), door.admission(args)
     last = directory.snapshot()
     listener = listen(settings, prefer=last.run.port if last else 0)
-    started = _detach() if args.detach else None
-    uvloop.run(standalone(settings, listener, admission, functools.partial(_on_ready, started)))
+    release = detach(2) if args.detach else None
+    uvloop.run(standalone(settings, listener, admission, functools.partial(_on_ready, release)))
     return 0
 
 
-def _detach() -> int:
-    """Go on as a child in a new session. The parent exits with success once a byte is written here."""
-    reader, writer = os.pipe()
-    if os.fork():
-        os.close(writer)
-        os._exit(0 if os.read(reader, 1) else 2)
-    os.close(reader)
-    os.setsid()
-    return writer
-
-
-def _on_ready(started: int | None, manager: "Manager") -> None:
+def _on_ready(release: Callable[[Path], None] | None, manager: "Manager") -> None:
     name, log = manager.info.name, manager.directory.path / "log"
     for text in manager.notices:
         say(text)
     say(f"serving {name} on port {manager.info.port}. Add workers with: workyard worker {name}")
     manager.clients.speaks = True
-    if started is not None:
+    if release:
         say(f"messages go to {log}. End it with: workyard serve {name} --stop")
-        with open(os.devnull) as nothing, log.open("a") as file:
-            os.dup2(nothing.fileno(), sys.stdin.fileno())
-            os.dup2(file.fileno(), sys.stdout.fileno())
-            os.dup2(file.fileno(), sys.stderr.fileno())
-        os.write(started, b".")
-        os.close(started)
+        release(log)

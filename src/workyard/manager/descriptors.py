@@ -7,11 +7,11 @@ say who they are. A worker takes one, and more once large data moves, which most
 import asyncio
 import contextlib
 import itertools
-import resource
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from workyard.manager.link import WorkerLink
+from workyard.protocol.daemon import raise_file_limit
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -23,8 +23,7 @@ _CANDIDATES = 64
 
 class Descriptors:
     def __init__(self, manager: "Manager") -> None:
-        self._limit = limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        self._limit = limit = raise_file_limit()
         self.files_in, self.files_out = asyncio.Semaphore(limit // 8), asyncio.Semaphore(limit // 8)
         self._for_workers = max(3, limit * 11 // 16 - _OWN)
         self.most_connections = self._for_workers + max(4, limit // 16)

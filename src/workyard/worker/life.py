@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import math
 import os
-import resource
 import signal
 import socket
 import time
@@ -17,6 +16,7 @@ from workyard.model.records import Departure
 from workyard.model.units import count, show_duration, show_size
 from workyard.protocol import threads
 from workyard.protocol.calls import PYTHON
+from workyard.protocol.daemon import raise_file_limit
 from workyard.worker import grant
 from workyard.worker.core import Core
 from workyard.worker.engine import Engine
@@ -158,8 +158,7 @@ async def live(
     keeper: socket.socket,
     attend: Callable[[Worker], Awaitable[None]],
 ) -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_file_limit()
     worker = Worker(options, workspace, keeper)
     if not options.relay:
         _introduce(worker)

@@ -2,7 +2,6 @@
 
 import asyncio
 import getpass
-import resource
 import signal
 import socket
 import ssl
@@ -25,6 +24,7 @@ from workyard.catalog.server.routes import Routes
 from workyard.catalog.server.settings import Settings
 from workyard.catalog.server.sockets import Sockets
 from workyard.catalog.server.store import Store
+from workyard.protocol.daemon import raise_file_limit
 
 MAX_CONNECTIONS = 4096
 _UPDATE_TIMEOUT_S = 10.0
@@ -40,8 +40,7 @@ def serve(
     https: tuple[socket.socket, ssl.SSLContext] | None = None,
 ) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` is called once the stored records are back."""
-    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    raise_file_limit()
     with closing(
         History(settings.history_dir / "history.sqlite", settings.keep_s, settings.keep_mb)
     ) as history:

@@ -4,7 +4,6 @@ import argparse
 import os
 import socket
 import ssl
-from collections.abc import Callable
 from pathlib import Path
 
 from workyard.catalog.client import DEFAULT_PORT, catalog_hosts
@@ -14,6 +13,7 @@ from workyard.catalog.server.sockets import bind, bind_all
 from workyard.compat.options import StockParser
 from workyard.model.errors import WorkyardError, say
 from workyard.model.units import parse_duration_s
+from workyard.protocol.daemon import detach
 
 
 def _parser() -> StockParser:
@@ -79,7 +79,7 @@ def _serve(args: argparse.Namespace) -> None:
     )
     sockets = bind_all(args.interface, 0 if args.port_file else args.port)
     https = _https(args) if args.ssl_cert else None
-    release_parent = _detach() if args.background else None
+    release_parent = detach(1) if args.background else None
 
     def on_ready() -> None:
         https_port = https[0].getsockname()[1] if https else None
@@ -91,7 +91,7 @@ def _serve(args: argparse.Namespace) -> None:
             if path:
                 path.write_text(f"{number}\n")
         if release_parent:
-            release_parent()
+            release_parent(Path(os.devnull))
 
     serve(sockets, settings, on_ready, https)
 
@@ -100,20 +100,3 @@ def _https(args: argparse.Namespace) -> tuple[socket.socket, ssl.SSLContext]:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(args.ssl_cert, args.ssl_key)
     return bind(args.interface, args.ssl_port or 0, socket.SOCK_STREAM), context
-
-
-def _detach() -> Callable[[], None]:
-    """Carry on in a child. The parent exits 0 when the returned function is called, or 1 if it never is."""
-    wait_end, signal_end = os.pipe()
-    if os.fork():
-        os.close(signal_end)
-        os._exit(0 if os.read(wait_end, 1) else 1)
-    os.setsid()
-
-    def release() -> None:
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for stream in (0, 1, 2):
-            os.dup2(nowhere, stream)
-        os.write(signal_end, b"!")
-
-    return release
