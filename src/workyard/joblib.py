@@ -1,7 +1,6 @@
 """Importing this makes `joblib.parallel_config(backend="workyard")` work, and so scikit-learn's `n_jobs`."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,17 @@ from workyard.client.functions import name_of
 from workyard.client.future import Future
 
 _GROWING_POOL_JOBS = 64
-_run_batch = operator.methodcaller("__call__")
+
+
+@functools.lru_cache(256)
+def _runner(name: str) -> Callable[[Any], Any]:
+    """Runs a batch, and gives its tasks the default category of the function that it calls."""
+
+    def run(batch: Any) -> Any:
+        return batch()
+
+    run.__qualname__ = name
+    return run
 
 
 @functools.cache
@@ -36,7 +45,6 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         super().__init__(nesting_level=nesting_level)
         self._executor = executor or _private_executor()
         self._view = self._executor.options(**options)
-        self._has_category = "category" in options
         self._least_jobs = 2 if executor is None else _GROWING_POOL_JOBS
         self._unfinished: set[Future[Any]] = set()
 
@@ -54,8 +62,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return self.effective_n_jobs(n_jobs)
 
     def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
-        view = self._view if self._has_category else self._view.options(category=name_of(func.items[0][0]))
-        future = view.submit(_run_batch, func)
+        future = self._view.submit(_runner(name_of(func.items[0][0])), func)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         if callback:

@@ -2,8 +2,11 @@ import asyncio
 import os
 import socket
 
+import joblib
 import pytest
 
+import workyard
+import workyard.joblib
 from tests.harness import until
 from workyard.catalog import dialect, registry
 from workyard.catalog.client import CatalogHost, catalog_hosts, publish, query
@@ -107,3 +110,23 @@ def test_addresses_follow_the_connection_mode():
     assert from_record(record | {"master_preferred_connection": "by_hostname"}).hosts == ("login",)
     assert from_record(record, "by_apparent_ip").hosts == ("192.0.2.1",)
     assert from_record(record | {"port": "7"}) is None
+
+
+def test_only_a_category_that_the_user_named_is_published(catalog):
+    def hush_function():
+        pass
+
+    with workyard.Executor(name="scan", catalog=catalog.address, local_cores=1) as yard:
+        yard.command("hush_program")
+        yard.submit(hush_function)
+        yard.options(category="first pass").submit(hush_function)
+        with joblib.parallel_config("workyard", executor=yard):
+            joblib.Parallel(2)([joblib.delayed(hush_function)()])
+        assert sum("hush" in category.name for category in yard.status().categories) == 2
+    (record,) = until(lambda: [record for record in catalog.records() if "endtime" in record])
+    assert {each["category"] for each in record["categories"]} == {
+        "(category 1)",
+        "(category 2)",
+        "first pass",
+    }
+    assert "hush" not in str(record)

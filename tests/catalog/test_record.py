@@ -3,7 +3,7 @@ from pathlib import Path
 
 from workyard.catalog import dialect
 from workyard.catalog.reading import snapshot_of
-from workyard.catalog.record import manager_record
+from workyard.catalog.record import manager_record, public_record
 from workyard.model import status
 from workyard.model.task import Resources
 
@@ -75,14 +75,7 @@ def test_commands_and_messages_are_not_published():
         failures=[group],
         notices=["hush"],
     )
-    assert b"hush" not in dialect.dumps(manager_record(private))
-
-
-def test_only_a_plain_name_is_published_as_a_category():
-    names = ["fit", "main.<locals>.<lambda>", "sort<patient7>out", "./hush", "KEY=hush"]
-    record = manager_record(snapshot(categories=[status.CategoryStatus(name=name) for name in names]))
-    published = [category["category"] for category in record["categories"]]
-    assert published == [*names[:2], "(category 3)", "(category 4)", "(category 5)"]
+    assert b"hush" not in dialect.dumps(public_record(private))
 
 
 def test_the_last_record_has_no_worker_and_no_running_task():

@@ -1,11 +1,12 @@
 """A run's snapshot as a `wq_master` record. docs/catalog.md says where a key's meaning differs from stock's.
 
-The record is public. It holds counts and sizes, and no command, output, message or secret.
+The published record holds counts and sizes, and no command, output, message or secret.
 """
 
 import math
-import re
 from collections import Counter
+
+from msgspec.structs import replace
 
 from workyard.catalog.dialect import Record
 from workyard.model.status import CategoryStatus, RunInfo, Snapshot, TaskCounts
@@ -16,7 +17,16 @@ STOCK_PROTOCOL = 11
 INT32_MAX = 2**31 - 1
 MAX_CATEGORIES = 200
 _FIRST_CAPACITY = 10
-_PLAIN_NAME = re.compile(r"(?:[\w.+-]|<locals>|<lambda>){1,100}")
+_LONGEST_NAME = 100
+
+
+def public_record(snapshot: Snapshot) -> Record:
+    """For a catalog. A default category is named after a command or a function, so it gets a number."""
+    categories = [
+        category if category.is_chosen else replace(category, name=f"(category {number})")
+        for number, category in enumerate(snapshot.categories, 1)
+    ]
+    return manager_record(replace(snapshot, categories=categories))
 
 
 def manager_record(snapshot: Snapshot) -> Record:
@@ -195,11 +205,10 @@ def category_records(snapshot: Snapshot) -> list[Record]:
     """Past `MAX_CATEGORIES`, the smallest are summed under `(others)`, to keep the record in bounds."""
     numbered = sorted(enumerate(snapshot.categories, 1), key=lambda pair: -pair[1].tasks.submitted)
     records = [
-        _category(category, number)
-        for number, category in sorted(numbered[:MAX_CATEGORIES], key=lambda pair: pair[0])
+        _category(category) for _, category in sorted(numbered[:MAX_CATEGORIES], key=lambda pair: pair[0])
     ]
     if rest := [category.tasks for _, category in numbered[MAX_CATEGORIES:]]:
-        records.append({**_category(CategoryStatus(name="", tasks=_sum(rest)), 0), "category": "(others)"})
+        records.append(_category(CategoryStatus(name="(others)", tasks=_sum(rest))))
     return records
 
 
@@ -213,7 +222,7 @@ def _sum(parts: list[TaskCounts]) -> TaskCounts:
     )
 
 
-def _category(category: CategoryStatus, number: int) -> Record:
+def _category(category: CategoryStatus) -> Record:
     tasks = category.tasks
     stated, peak, first = (
         amounts(category.request),
@@ -221,8 +230,7 @@ def _category(category: CategoryStatus, number: int) -> Record:
         amounts(category.first_allocation),
     )
     record = {
-        # By default a category may be named after its whole command line, which must stay private.
-        "category": category.name if _PLAIN_NAME.fullmatch(category.name) else f"(category {number})",
+        "category": category.name[:_LONGEST_NAME],
         "state": category.state,
         **task_counts(tasks),
         "workers_able": category.workers_able,

@@ -113,6 +113,7 @@ class Tasks:
         return Spec(
             id=0,
             category=printable(settings.category),
+            category_is_chosen=True,
             request=self.request(settings),
             features=(self.local_feature,) if options.pool and settings.local else (),
             env={os.fsencode(name): os.fsencode(value) for name, value in settings.environment},

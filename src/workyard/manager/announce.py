@@ -75,9 +75,9 @@ class Announcer:
         ):
             return None
         from workyard.catalog import client
-        from workyard.catalog.record import manager_record
+        from workyard.catalog.record import public_record
 
-        record = manager_record(manager.monitor.snapshot(workers=False))
+        record = public_record(manager.monitor.snapshot(workers=False))
         self._complain(
             await client.publish(client.catalog_hosts(",".join(self._catalogs)), record, timeout_s)
         )

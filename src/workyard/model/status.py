@@ -71,6 +71,8 @@ class WorkerCounts(Struct, kw_only=True):
 
 class CategoryStatus(Struct, kw_only=True):
     name: str
+    is_chosen: bool = False
+    """The user gave it this name."""
     state: Literal["open", "probing", "halted"] = "open"
     tasks: TaskCounts = field(default_factory=TaskCounts)
     workers_able: int = 0

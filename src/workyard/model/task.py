@@ -69,6 +69,8 @@ class Origin(Struct, frozen=True):
 class Spec(Struct, omit_defaults=True, kw_only=True):
     id: int
     category: str
+    category_is_chosen: bool = False
+    """The user named it. A default name comes from a command or a function, and is never published."""
     function: list[Data] = []
     """The pickled function; empty for commands."""
     code: bytes = b""

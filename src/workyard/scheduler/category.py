@@ -91,6 +91,7 @@ class Losses(Struct, eq=False):
 class Category:
     def __init__(self, name: str) -> None:
         self.name = name
+        self.is_chosen = False
         self.policy = DEFAULT_POLICY
         self.counts = TaskCounts()
         self.lanes: dict[Ask, Lane] = {}

@@ -113,6 +113,7 @@ def _category(category: Category, able: int) -> CategoryStatus:
     first = Resources(*astuple(category.allocation)[:4]) if category.allocation else Resources()
     return CategoryStatus(
         name=category.name,
+        is_chosen=category.is_chosen,
         state=category.state,
         tasks=replace(category.counts, failed_by_cause=dict(category.counts.failed_by_cause)),
         workers_able=able,

@@ -66,6 +66,7 @@ class State:
         if past is None and self._last is not None and self._last[0] is spec:
             return self._last[1]
         category = self.category(spec.category)
+        category.is_chosen |= spec.category_is_chosen
         ask = _ask(spec, past)
         lane = category.lanes.get(ask)
         if lane is None:

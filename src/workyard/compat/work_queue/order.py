@@ -59,6 +59,7 @@ class Order:
         return Spec(
             id=0,
             category=self.category,
+            category_is_chosen=True,
             request=self.request,
             features=(*self.features, *needs),
             env=dict(self.env),
