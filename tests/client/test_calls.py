@@ -293,3 +293,18 @@ def test_bad_option(yard, options, message):
 def test_misspelt_option_gets_a_suggestion(yard):
     with pytest.raises(TypeError, match="try memory"):
         yard.options(memroy=1)
+
+
+def test_a_function_that_is_killed_reports_its_own_cpu_time(yard):
+    def work(cpu_s, size_mb=0):
+        until = time.process_time() + cpu_s
+        while time.process_time() < until:
+            pass
+        held = b"x" * (size_mb << 20)
+        time.sleep(600 if held else 0)
+
+    limited = yard.options(memory=150, cores=2)
+    limited.submit(work, 1).result(60)
+    error = limited.submit(work, 0.3, 200).exception(60)
+    assert error.cause == "memory"
+    assert 0.25 < error.cpu_s < 1.2

@@ -25,11 +25,12 @@ STOPPED = 1 << 56
 MOST_TASKS = 4000
 """In one order, so that no counter overflows."""
 
-HEADER_BYTES = 16
-"""The monotonic time at which the current task began, then whether it is in the submitter's directory."""
+HEADER_BYTES = 24
+"""The monotonic time at which the current task began, the CPU time that the slot had used by then, and
+whether the task is in the submitter's directory."""
 MAPPED_BYTES = 1 << 20
 """The slot ends an order early once its results pass this."""
-_IN_ORIGIN_AT = 8
+_IN_ORIGIN_AT = 16
 
 
 class Order(Struct, array_like=True):
@@ -82,6 +83,10 @@ def read_results(ledger: int, before: Progress, after: Progress) -> bytes:
 def began_at(ledger: int) -> float:
     """In the future while the slot prepares, since that is not run time."""
     return float(struct.unpack("d", os.pread(ledger, 8, 0))[0])
+
+
+def cpu_before(ledger: int) -> float:
+    return float(struct.unpack("d", os.pread(ledger, 8, 8))[0])
 
 
 def mark_in_origin(ledger: int, in_origin: bool) -> None:

@@ -12,7 +12,7 @@ from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Allocation
 from workyard.model.units import MB, show_size
 from workyard.protocol import threads
-from workyard.worker import cgroups, disk, family
+from workyard.worker import cgroups, disk, family, ledger
 from workyard.worker.grant import Grant
 from workyard.worker.pool import Pool
 from workyard.worker.slot.sandbox import sandbox_path
@@ -31,6 +31,7 @@ class _Subject(NamedTuple):
     allocation: Allocation
     enforce: bool
     sandbox: bytes
+    cpu_before_s: float
 
 
 class Monitor:
@@ -64,7 +65,10 @@ class Monitor:
             if slot.watch and slot.watch.lasting and slot.group and slot.pid and not slot.doomed:
                 spec = slot.group.recipe.spec
                 sandbox = sandbox_path(self._workspace, slot.directory, spec, slot.watch.task.id)
-                subjects.append(_Subject(slot, slot.watch, slot.group.allocation, spec.enforce, sandbox))
+                before_s = ledger.cpu_before(slot.ledger)
+                subjects.append(
+                    _Subject(slot, slot.watch, slot.group.allocation, spec.enforce, sandbox, before_s)
+                )
         return subjects
 
     async def _sample_memory(self, subjects: list[_Subject]) -> None:
@@ -91,7 +95,8 @@ class Monitor:
             if len(tree) > 1 and memory_mb > subject.watch.peak.memory_mb:
                 # Forked processes share pages, which would otherwise count once for each.
                 memory_mb = sum(map(_proportional_mb, tree))
-            usages.append(Usage(sum(process.cpu_s for process in below), memory_mb))
+            cpu_s = sum(process.cpu_s for process in tree) - subject.cpu_before_s
+            usages.append(Usage(max(0.0, cpu_s), memory_mb))
         return (
             usages,
             sum(by_pid[pid].resident_mb for pid in idle if pid in by_pid),

@@ -61,7 +61,6 @@ class FunctionRunner(Runner):
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
         self._task = 0
-        self._cpu_s = 0.0
         self._settled_mb = 0.0
         self._streams: list[int] = []
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -88,7 +87,7 @@ class FunctionRunner(Runner):
         sys.stdout, sys.stderr = self._stdout, self._stderr
         if order.spec or spec.work_queue:
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
-        self._cpu_s = _cpu_s()
+        self.began[1] = _cpu_s()
         function = loaded.activate() if (loaded := self._functions.get(order.serial)) else None
         limit_mb = order.allocation.memory_limit_mb
 
@@ -156,7 +155,7 @@ class FunctionRunner(Runner):
             modules.install(self._find(spec.modules))
             self._has_modules = True
         function = Loaded(spec.function, self._find)
-        self._cpu_s = _cpu_s()
+        self.began[1] = _cpu_s()
         self.began[0] = time.monotonic()
         return function
 
@@ -205,7 +204,7 @@ class FunctionRunner(Runner):
         family.libc.fflush(None)
         usage, status = usage_of(result), family.read_proc("self", "status")
         cpu_s = _cpu_s()
-        usage.cpu_s, self._cpu_s = cpu_s - self._cpu_s, cpu_s
+        usage.cpu_s, self.began[1] = cpu_s - self.began[1], cpu_s
         usage.memory_mb = family.size_in(status, b"VmHWM")
         with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as peak:
             peak.write(b"5")

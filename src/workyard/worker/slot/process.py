@@ -55,7 +55,7 @@ class _Slot:
     ) -> None:
         self._orders, self._ledger = orders, ledger
         self._view = memoryview(mmap.mmap(ledger, MAPPED_BYTES))
-        self._runner = kind(workspace, number, self._view[:8].cast("d"))
+        self._runner = kind(workspace, number, self._view[:16].cast("d"))
         self._specs: dict[int, Spec] = {}
         self._forked = False
         os.register_at_fork(after_in_child=self._disown)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Runner:
     def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
         self.began = began
-        """The ledger's record of when the current task began."""
+        """The ledger's record of when the current task began, and of the CPU time used before it."""
         self.spent = False
         """This process should run nothing more."""
         self.workspace = workspace
