@@ -116,6 +116,9 @@ def test_a_served_manager_takes_runs_and_resumes_them(processes):
     assert workyard("run", *words).stdout == "a\n"
     assert workyard("run", "--resume", *words, "b").stdout == "a\nb\n"
     assert lines("log") == ["a", "b"]
+    workyard("serve", "lab", "--stop")
+    manager.wait(60)
+    assert [path.name for path in Path(".workyard").iterdir()] == ["lab"]
 
 
 def test_a_factory_brings_the_workers():
@@ -158,7 +161,7 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left():
 
 
 def test_detached_tasks_run_on_and_are_collected_later(processes):
-    processes.workyard("serve", "lab")
+    manager = processes.workyard("serve", "lab")
     until(lambda: "running" in workyard("status", "lab").stdout)
     words = ["--to", "lab", "-k", "echo {} >> log; echo {}", ":::", "a", "b"]
     assert "lab has taken 2 tasks" in workyard("run", "--detach", *words).stderr
@@ -166,6 +169,9 @@ def test_detached_tasks_run_on_and_are_collected_later(processes):
     until(lambda: len(lines("log")) == 2)
     assert workyard("run", "--resume", *words).stdout == "a\nb\n"
     assert lines("log") == ["a", "b"]
+    workyard("serve", "lab", "--stop")
+    manager.wait(60)
+    assert [path.name for path in Path(".workyard").iterdir()] == ["lab"]
 
 
 def test_a_private_run_does_not_wait_for_a_worker_that_cannot_come():

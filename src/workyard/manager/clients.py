@@ -83,6 +83,9 @@ class Clients:
         if owner:
             manager.stop()
 
+    def is_connected(self, session: int) -> bool:
+        return session in self._sessions
+
     async def _serve_session(self, channel: Channel, greeting: Open, owner: bool) -> None:
         manager = self._manager
         number = self._next_number if greeting.session is None else greeting.session

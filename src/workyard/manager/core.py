@@ -17,6 +17,7 @@ from workyard.manager.collect import Collector
 from workyard.manager.dispatch import Dispatcher
 from workyard.manager.door import Door
 from workyard.manager.local_disk import LocalDisk
+from workyard.manager.markers import Markers
 from workyard.manager.monitor import Monitor
 from workyard.manager.orphans import Orphans
 from workyard.manager.takeover import TakenRun
@@ -67,6 +68,8 @@ class Manager:
         self.monitor = Monitor(self)
         self.door = Door(self)
         self.announcer = Announcer(self)
+        self._markers = Markers(run.ledger.specs.values())
+        self.listeners.append(self._markers.see)
         self.record(Began(self.now(), self.info))
         for text in run.notices:
             self.notice(text)
@@ -189,6 +192,8 @@ class Manager:
         if self.journal and not self.journal.failed:
             self.monitor.sample()
             await asyncio.gather(self.journal.sync(), self.monitor.save())
+            if not self.scheduler.unfinished() and not self.error:
+                await self.on_thread(self._markers.remove, self.clients.is_connected)
 
     def _on_disk_error(self, error: OSError) -> None:
         self.stop_for_disk(f"write the journal in {self.directory.path}", error)
