@@ -118,3 +118,23 @@ def test_a_large_journal_with_a_torn_end_still_resumes():
     os.remove("f3")
     assert "1 ran, 11 up to date" in flow().stderr
     assert "12 up to date" in flow().stderr
+
+
+def test_reordering_files_or_renaming_the_workflow_reruns_nothing():
+    Path("source").write_text("1\n")
+    parts, last = [rule("a"), rule("b")], rule("c", "a", "source", "b", command="cat a b > c; touch d")
+    write(*parts, last | {"outputs": ["c", "d"]})
+    write(rule("other"), name="other.json")
+    flow()
+    flow(name="other.json")
+    ran()
+
+    write(*parts, last | {"inputs": ["b", "source", "a"], "outputs": ["d", "c"]})
+    assert "3 up to date" in flow().stderr
+    os.remove("other.json")
+    os.renames("w.json", "flows/new.json")
+    assert "w.json has gone" in flow(name="flows/new.json").stderr
+    assert ran() == []
+    Path("source").write_text("2\n")
+    flow(name="flows/new.json")
+    assert ran() == ["c"]

@@ -184,6 +184,9 @@ class Options:
                 values[field] = [_input(name, source, keep) for name, source in check(value, option).items()]
             else:
                 values[field] = check(value, option)
+            if option in ("inputs", "outputs") and value is not None:
+                # The order in which they are listed must not count on resume.
+                values[field] = sorted(values[field], key=lambda file: file.name)
         if values.get("retries") and values.get("retry_on_loss") is False:
             raise BadInput("retries cannot go with retry_on_loss=False, which means never started twice")
         return Options(values)

@@ -12,6 +12,7 @@ from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs
 from workyard.flow.pickup import note_directories, pick_up
+from workyard.flow.renaming import follow_renaming, note_file
 from workyard.flow.report import Report
 from workyard.flow.tasks import Tasks
 from workyard.flow.yard import open_session
@@ -36,6 +37,7 @@ _NOTHING_TO_SAY = Detail()
 class Engine:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options = graph, options
+        follow_renaming(graph, options)
         self._made = Made(options.made_in)
         absent = graph.missing_sources(allowed=not options.check_sources)
         self._tasks = Tasks(graph, Outputs(graph), options, absent)
@@ -103,6 +105,7 @@ class Engine:
     def _begin(self, session: Session) -> None:
         self._session, options = session, self._options
         note_directories(self._graph, options, self._pickup.begun)
+        note_file(options)
         names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]
         remains.rescue_strangers(names, self._made, self._pickup.begun)
         if options.as_stock:
@@ -133,7 +136,10 @@ class Engine:
         spec = self._tasks.spec(session, rule)
         extra = self._tasks.extra(rule, spec)
         extra.adopt = number in self._adopting
-        parents = [job for parent in self._graph.parents[number] if (job := self._jobs[parent])]
+        numbers, rules = self._graph.parents[number], self._graph.rules
+        if len(numbers) > 1:
+            numbers = tuple(sorted(numbers, key=lambda parent: min(rules[parent].outputs)))
+        parents = [job for parent in numbers if (job := self._jobs[parent])]
         body, priority = os.fsencode(rule.command), self._heights[number]
         self._jobs[number] = session.submit(spec, body, number, priority, extra, parents)
         self._submitted += 1

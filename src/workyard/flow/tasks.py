@@ -133,7 +133,8 @@ class Tasks:
         sandboxed, renamed, here = spec.place is Place.SANDBOX, rule.renamed or {}, self._here
         containers = self._outputs.containers
         inputs, outputs = [], []
-        for name in rule.inputs:
+        # A rule is the same rule in whatever order it lists its files.
+        for name in sorted(rule.inputs):
             path, there = os.fsencode(name), renamed.get(name, name)
             staged = sandboxed and there[0] != "/"
             if not staged and name in self._outputs.written_sources:
@@ -147,7 +148,7 @@ class Tasks:
                         path if there is name else os.fsencode(there), whole, staged=staged, shallow=shallow
                     )
                 )
-        for name in rule.outputs:
+        for name in sorted(rule.outputs):
             path, there = os.fsencode(name), renamed.get(name, name)
             outputs.append(
                 Output(
