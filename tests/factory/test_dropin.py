@@ -206,6 +206,14 @@ def test_the_factory_lists_itself_in_the_catalog(catalog, processes):
     processes.workyard("dropin", "work_queue_factory", "-Tlocal", "-Mscan", "-W7", "--factory-name=lab")
     [record] = until(lambda: asyncio.run(query(catalog_hosts(), 'type == "wq_factory"')))
     assert (record["factory_name"], record["max_workers"], record["project_regex"]) == ("lab", 7, "scan")
+    assert (record["workers_needed"], record["workers_requested"]) == (0, 0)
+
+
+def test_the_factorys_record_counts_the_workers_that_it_needs(catalog, processes):
+    processes.workyard("serve", "scan")
+    processes.workyard("dropin", "work_queue_factory", "-Tlocal", "-Mscan", "-w1", "--cores=1")
+    [record] = until(lambda: asyncio.run(query(catalog_hosts(), "workers_requested > 0")))
+    assert [record[f"workers_{state}"] for state in ("needed", "requested", "submitted")] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("on", ["local", "condor"])

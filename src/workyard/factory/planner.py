@@ -77,6 +77,8 @@ class Plan:
     surplus: list[str] = field(default_factory=list)
     retire: list[str] = field(default_factory=list)
     unfit: dict[Want, str] = field(default_factory=dict)
+    needed: int = 0
+    """The jobs that it has work for or must keep, with those that it would add."""
 
 
 class Planner:
@@ -172,6 +174,8 @@ class Planner:
         plan.surplus = spare[: max(0, over)]
         if (short := min(-over, may_queue - plan.submit.total())) > 0:
             plan.submit[self.standard_request()] += short
+        in_use = sum(room.job in used or room.free != room.size for room in ours)
+        plan.needed = max(in_use + plan.submit.total(), self.settings.min_workers - rivals)
 
     def _replaced(self, rooms: Sequence[Room], lead_s: float) -> list[str]:
         """Old workers whose replacements have arrived, and so put the pool over its limit."""

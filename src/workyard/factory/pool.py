@@ -49,6 +49,8 @@ class Pool:
         self.refusals = Backoff(2.0)
         self.failures = Backoff(2.0)
         self.overruns = Backoff(2.0)
+        self.needed = self.submitted = 0
+        """The jobs that the last plan called for, and all that were ever submitted."""
         self._say = say
         self._said: set[str] = set()
         self._notes: list[str] = []
@@ -78,6 +80,7 @@ class Pool:
         delay_s = self.ledger.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)
         plan = self.planner.plan(view.wants if view else (), self._rooms(view), delay_s, within_s)
+        self.needed = plan.needed
         self._notes = [f"no job is submitted for {want}: {why}" for want, why in plan.unfit.items()]
         surplus = set(plan.surplus) if view else {job.id for job in self.ledger.having(Phase.QUEUED)}
         overdue = []
@@ -107,6 +110,7 @@ class Pool:
                 for done in range(0, number, self.backend.most_at_once):
                     ids = self.backend.submit(request, min(number - done, self.backend.most_at_once), launch)
                     self.ledger.add(ids, request, now)
+                    self.submitted += len(ids)
             except BatchError as error:
                 # The site may limit how many jobs one user queues. Feel for that limit from below.
                 self._batch, self.ledger.unsure = 1, True

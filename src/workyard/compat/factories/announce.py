@@ -10,7 +10,7 @@ from workyard.catalog.dialect import Record
 from workyard.compat.factories.config import Config
 
 
-def announce(config: Config, served: list[str], jobs: int, pending: int) -> list[str]:
+def announce(config: Config, served: list[str], workers: dict[str, int]) -> list[str]:
     """Returns a complaint for each catalog that could not be reached."""
     managers, rows = config.above or config.target, [{"project": name} for name in served]
     record: Record = {
@@ -21,8 +21,7 @@ def announce(config: Config, served: list[str], jobs: int, pending: int) -> list
         "project_regex": managers.pattern or managers.label,
         "submission_regex": config.target.pattern or config.target.label,
         "max_workers": config.settings.max_workers,
-        "workers_submitted": jobs,
-        "workers_to_connect": pending,
+        **{f"workers_{state}": number for state, number in workers.items()},
         "managers": [] if config.above else rows,
         "foremen": rows if config.above else [],
     }

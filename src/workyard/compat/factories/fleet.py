@@ -24,6 +24,7 @@ _LOOK_S = 0.5
 _RECORDS_S = 10.0
 _STALE_S = 300.0
 _CYCLE_S = 30.0
+_SHORTEST_CYCLE_S = 2.0
 
 
 @dataclass
@@ -32,6 +33,10 @@ class _Member:
     ended: Future[None] = field(default_factory=Future)
     pending: int = 0
     running: int = 0
+    needed: int = 0
+    submitted: int = 0
+    told: int = 0
+    """How many of those submitted were counted in an earlier cycle."""
 
 
 class Fleet:
@@ -55,7 +60,8 @@ class Fleet:
                 seen = now if self._muster(now) else seen
                 if now - seen > self._config.exit_after_s:
                     return
-                if now - printed >= _CYCLE_S:
+                has_news = any(member.submitted > member.told for member in self._members.values())
+                if now - printed >= (_SHORTEST_CYCLE_S if has_news else _CYCLE_S):
                     printed = now
                     self._tell_cycle()
                 stopping.wait(_LOOK_S)
@@ -139,6 +145,7 @@ class Fleet:
             source.above = self._above
             report, settings = pool.report(), self._config.settings
             member.pending, member.running = report.pending, report.running
+            member.needed, member.submitted = pool.needed, pool.submitted
             others = sum(
                 each.pending + each.running for each in list(self._members.values()) if each is not member
             )
@@ -170,7 +177,12 @@ class Fleet:
             flush=True,
         )
         names = sorted(name for name, _ in self._members)
-        for complaint in announce(self._config, names, jobs, pending):
+        workers = {"submitted": jobs, "to_connect": pending, "needed": 0, "requested": 0}
+        for member in self._members.values():
+            before, member.told = member.told, member.submitted
+            workers["needed"] += member.needed
+            workers["requested"] += member.told - before
+        for complaint in announce(self._config, names, workers):
             self._say_once(complaint)
 
     def _say_once(self, message: str) -> None:
