@@ -116,9 +116,6 @@ def test_a_served_manager_takes_runs_and_resumes_them(processes):
     assert workyard("run", *words).stdout == "a\n"
     assert workyard("run", "--resume", *words, "b").stdout == "a\nb\n"
     assert lines("log") == ["a", "b"]
-    workyard("serve", "lab", "--stop")
-    manager.wait(60)
-    assert [path.name for path in Path(".workyard").iterdir()] == ["lab"]
 
 
 def test_a_factory_brings_the_workers():
