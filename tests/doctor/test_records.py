@@ -1,5 +1,7 @@
 """The two sample records come from real runs, with names and addresses replaced."""
 
+import csv
+import io
 import json
 from pathlib import Path
 
@@ -121,6 +123,13 @@ def lines(record, form, number="{}"):
     return "".join(form.format(key, text(value)) + "\n" for key, value in record.items())
 
 
+def table(row, **dialect):
+    file = io.StringIO()
+    for key, value in SHADHO.items():
+        csv.writer(file, **dialect).writerow(row(key, value if type(value) is str else json.dumps(value)))
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -134,8 +143,16 @@ def lines(record, form, number="{}"):
         lines(SHADHO, "| {} | {} | a remark |").replace("] | a remark", "]"),
         lines({key.upper(): value for key, value in SHADHO.items()}, "{}: {}"),
         "# A title\n\n| Key | Value |\n|---|---|\n" + lines(SHADHO, "| `{}`   | {} |"),
+        lines(SHADHO, "| {1} | {0} |"),
+        table(lambda key, value: ["", key, value, ""], delimiter="|", quoting=csv.QUOTE_ALL),
+        table(lambda key, value: [value, key], quoting=csv.QUOTE_ALL),
+        "row,key,remark,value\n" + table(lambda key, value: [1, key, "checked", value]),
+        lines(SHADHO, "{},{}", "{:,}"),
     ],
-    ids=["table", "array", "lines", "spaced", "tabs", "classad", "quoted", "remarks", "upper", "markdown"],
+    ids=[
+        *("table", "array", "lines", "spaced", "tabs", "classad", "quoted", "remarks", "upper", "markdown"),
+        *("reversed", "all quoted", "reversed csv", "more columns", "commas"),
+    ],
 )
 def test_a_record_reads_the_same_however_it_was_saved(tmp_path, text):
     (tmp_path / "saved").write_bytes(text.encode())
@@ -153,6 +170,7 @@ def test_a_file_may_hold_several_records(tmp_path):
     ("content", "cause"),
     [
         (b"", "no count of tasks"),
+        (b"key,value\ntasks_done,", "no count of tasks"),
         (b"tasks_done 2.493", "tasks_done is '2.493'"),
         (b"tasks_done 1\ntasks_done 2", "line 2 gives tasks_done a second value"),
         (b'title\n{"tasks_done": 1,\n oops}', "line 3"),

@@ -1,6 +1,8 @@
 """Managers' records as people save them: JSON, or a key and its value on each line, in a table or not."""
 
+import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,9 +29,11 @@ def read_records(path: Path) -> list[Record]:
         if "\0" in text:
             raise BadInput("it is not UTF-8 text")
         start = _JSON_START.search(text)
-        records = _from_json(text, start.start()) if start else _from_lines(text)
+        records = (
+            _from_json(text, start.start()) if start else _from_lines(_in_two_columns(text.splitlines()))
+        )
         managers = [_with_numbers(record) for record in records if _is_manager(record)]
-        if not managers:
+        if not (managers := list(filter(_is_manager, managers))):
             raise BadInput("it has no count of tasks, such as tasks_done or tasks_waiting")
     except BadInput as error:
         raise BadInput(
@@ -49,11 +53,45 @@ def _from_json(text: str, start: int) -> list[Record]:
     return [{key.strip().lower(): value for key, value in record.items()} for record in records]
 
 
-def _from_lines(text: str) -> Iterator[Record]:
+def _in_two_columns(lines: list[str]) -> list[str]:
+    """A table's key and value columns, wherever they are. Other lines are left as they are."""
+    for separator in "|\t;,":
+        try:
+            rows = [
+                next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines
+            ]
+        except csv.Error:
+            continue
+        if columns := _columns([[cell.strip(" `*").lower() for cell in row] for row in rows], separator):
+            key, value = columns
+            return [
+                f"{row[key]} | {row[value]}" if len(row) > max(columns) else line
+                for row, line in zip(rows, lines, strict=True)
+            ]
+    return lines
+
+
+def _columns(rows: list[list[str]], separator: str) -> tuple[int, int] | None:
+    places = Counter(at for row in rows for at, cell in enumerate(row) if _COUNTER.fullmatch(cell))
+    if len(places) != 1:
+        return None
+    (key,) = places
+    fields = [row for row in rows if len(row) > key and _COUNTER.fullmatch(row[key])]
+    filled = sorted({at for row in fields for at, cell in enumerate(row) if cell} - {key})
+    # A comma may part the thousands of a number, and not two columns.
+    headers = [row for row in rows if "value" in row and all(len(row) == len(each) for each in fields)]
+    if headers and headers[0].index("value") in filled:
+        return key, headers[0].index("value")
+    if len(filled) == 1 or (filled and separator != ","):
+        return key, next((at for at in filled if at > key), filled[-1])
+    return None
+
+
+def _from_lines(lines: list[str]) -> Iterator[Record]:
     """A key that comes again after a gap starts the next record. Lines that are not fields are gaps."""
     record: Record = {}
     after_gap = False
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(lines, 1):
         found = _FIELD.fullmatch(line)
         if not found:
             after_gap = True
