@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable
 
 from blake3 import blake3
 
@@ -12,6 +11,7 @@ from workyard.model.errors import WorkyardError
 from workyard.protocol.room import set_aside
 
 _READ_BYTES = 1 << 18
+_PIECES_A_CALL = 1024
 _AHEAD_BYTES = 64 << 20
 _CHANGED = "the content changed while it was being sent"
 
@@ -32,6 +32,16 @@ def check_unchanged(name: bytes, path: bytes, status: os.stat_result) -> None:
         raise BlobUnavailable(_CHANGED)
 
 
+def _write_all(descriptor: int, pieces: list[memoryview]) -> None:
+    """In few calls, since each must win the interpreter back from the loop."""
+    for start in range(0, len(pieces), _PIECES_A_CALL):
+        written = os.writev(descriptor, some := pieces[start : start + _PIECES_A_CALL])
+        for piece in some:
+            piece, written = piece[written:], max(0, written - len(piece))
+            while piece:
+                piece = piece[os.write(descriptor, piece) :]
+
+
 class Sink:
     """`digest` is what to check the content against, for a blob that has only a name."""
 
@@ -45,18 +55,17 @@ class Sink:
         self.checks = bool(self._digest)
         self._size = self._room = 0
 
-    def write(self, pieces: Iterable[memoryview], last: bool) -> None:
+    def write(self, pieces: list[memoryview], last: bool) -> None:
         if self._descriptor is None:
             self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._mode)
             self._created = True
         for piece in pieces:
             self._count(piece)
-            if self._size > self._room:
-                ahead = min(_AHEAD_BYTES, self._blob.size - self._room)
-                set_aside(self._descriptor, ahead, self._room)
-                self._room += ahead
-            while piece:
-                piece = piece[os.write(self._descriptor, piece) :]
+        if self._size > self._room:
+            ahead = min(_AHEAD_BYTES, self._blob.size - self._room)
+            set_aside(self._descriptor, ahead, self._room)
+            self._room += ahead
+        _write_all(self._descriptor, pieces)
         if last:
             self._close()
             self._check()
@@ -76,10 +85,11 @@ class Sink:
                         self._count(piece)
                     self._check()
                 else:
-                    self.write(pieces, last=False)
+                    for piece in pieces:
+                        self.write([piece], last=False)
                     if not sealed and not self.checks:
                         check_unchanged(self._blob.digest, source, os.fstat(file.fileno()))
-                    self.write((), last=True)
+                    self.write([], last=True)
         except (OSError, ValueError, BlobUnavailable):
             self.discard()
         return self.whole
