@@ -6,13 +6,11 @@ A subcommand is `workyard.cli.<name>`, with `configure(parser)` and `run(args) -
 import argparse
 import gc
 import importlib
-import os
-import signal
 import sys
 from collections.abc import Container, Sequence
 
 from workyard import __version__
-from workyard.model.errors import WorkyardError, say
+from workyard.model.errors import exit_status
 
 COMMANDS = {
     "run": "run many commands",
@@ -58,23 +56,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["help"]
     if words[0] == "help":
         words = [*words[1:], "--help"]
-    try:
+
+    def command() -> int:
         args = build_parser(words[:1]).parse_args(words)
         args.owns_process = argv is None
-        status: int = args._run(args)
-        sys.stdout.flush()
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Keep the final flush from complaining.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except (WorkyardError, OSError) as error:
-        if isinstance(error, OSError) and isinstance(error.filename, str | bytes | os.PathLike):
-            say(f"{os.fsdecode(error.filename)}: {error.strerror}")
-        else:
-            say(str(error))
-        return 2
+        return int(args._run(args))
+
+    status = exit_status(command, 2)
     if argv is None:
         gc.freeze()  # The collections that Python makes as it exits would take 15 ms.
     return status

@@ -3,19 +3,17 @@
 Nothing is put where Python or the shell looks by default, so a real CCTools is never shadowed.
 """
 
-import contextlib
 import hashlib
 import importlib
 import os
 import pkgutil
 import shlex
-import signal
 import site
 import sys
 from pathlib import Path
 
 from workyard.compat import commands
-from workyard.model.errors import BadInput, WorkyardError, say
+from workyard.model.errors import BadInput, exit_status
 from workyard.model.settings import home
 
 _MARK = "# Made by `workyard dropin`."
@@ -100,19 +98,9 @@ def search_paths(prefix: Path) -> dict[str, str]:
 
 
 def run_command(name: str, argv: list[str]) -> int:
-    try:
-        status: int = importlib.import_module(f"{commands.__name__}.{name}").main(argv)
-        sys.stdout.flush()
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        with contextlib.suppress(OSError):
-            sys.stdout.close()
-        return 128 + signal.SIGPIPE
-    except (WorkyardError, OSError) as error:
-        say(f"{name}: {error}")
-        return 1
-    return status
+    return exit_status(
+        lambda: importlib.import_module(f"{commands.__name__}.{name}").main(argv), 1, f"{name}: "
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """Errors that a user can act on, and the one way that Workyard speaks to its user."""
 
+import os
 import re
+import signal
 import sys
+from collections.abc import Callable
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -40,3 +43,23 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     print(f"workyard: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def exit_status(command: Callable[[], int], failure_status: int, prefix: str = "") -> int:
+    """Run a command of ours, and turn what may end it early into a message and a status."""
+    try:
+        status = command()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Keep the final flush from complaining.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (WorkyardError, OSError) as error:
+        if isinstance(error, OSError) and isinstance(error.filename, str | bytes | os.PathLike):
+            say(f"{prefix}{os.fsdecode(error.filename)}: {error.strerror}")
+        else:
+            say(f"{prefix}{error}")
+        return failure_status
+    return status

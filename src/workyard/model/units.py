@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from workyard.model.errors import BadInput
 
@@ -89,3 +90,8 @@ def count(number: int, noun: str) -> str:
 def show_path(path: bytes) -> str:
     """A file name, quoted, as text that any message can carry."""
     return repr(path.decode(errors="replace"))
+
+
+def some_of(names: Iterable[str]) -> str:
+    listed = list(names)
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from workyard.model.status import TaskState, TaskStatus
 from workyard.model.task import show_id
-from workyard.model.units import count, show_duration
+from workyard.model.units import count, show_duration, some_of
 from workyard.scheduler import grants
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, Job
 from workyard.scheduler.lane import Lane
@@ -74,8 +74,7 @@ def _why_blocked(state: State, job: Job) -> str:
     )
     if not parents:
         return f"it may not start for another {show_duration(max(0, job.history().resume_at - state.now))}"
-    more = f" and {len(parents) - 5:,} more" if len(parents) > 5 else ""
-    return f"it waits for task{'s' * (len(parents) > 1)} {', '.join(map(show_id, parents[:5]))}{more}"
+    return f"it waits for task{'s' * (len(parents) > 1)} {some_of(map(show_id, parents))}"
 
 
 def _why_waiting(state: State, lane: Lane) -> str:

@@ -5,7 +5,6 @@ import time
 
 from workyard.compat.options import StockParser
 from workyard.flow.stock_log import StockLog
-from workyard.model.errors import say
 from workyard.model.units import parse_duration_s, show_duration
 from workyard.observe.text import table_text
 from workyard.observe.view import Row
@@ -42,11 +41,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("-H", action="store_true", help="hide finished workflows")
     args = parser.parse_args(argv)
     while True:
-        try:
-            logs = [StockLog(path).read() for path in args.logs]
-        except OSError as error:
-            say(str(error))
-            return 1
+        logs = [StockLog(path).read() for path in args.logs]
         rows = [_row(log) for log in (sorted(logs, key=_share, reverse=True) if args.S else logs)]
         running = [row for row in rows if row["state"] == "running"]
         if shown := running if args.H else rows:

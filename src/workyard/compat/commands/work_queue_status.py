@@ -13,7 +13,7 @@ from workyard.catalog.record import category_records, manager_record
 from workyard.client.connection import AsyncConnection, Target
 from workyard.compat.options import StockParser
 from workyard.compat.status_tables import table_lines
-from workyard.model.errors import Refused, Unreachable, WorkyardError, say
+from workyard.model.errors import Refused, Unreachable, say
 from workyard.model.status import Snapshot, TaskStatus
 from workyard.model.units import parse_duration_s
 from workyard.protocol.dial import Address, parse_address
@@ -53,11 +53,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     if len(args.address) > 2 or (args.view in _DIRECT_REQUESTS and not args.address):
         parser.error("give the manager's HOST and PORT")
-    try:
-        records = asyncio.run(_records(args))
-    except WorkyardError as error:
-        say(str(error))
-        return 1
+    records = asyncio.run(_records(args))
     if args.verbose:
         print(json.dumps(records, indent=2, separators=(",", ":")))
     else:

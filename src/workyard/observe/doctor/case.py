@@ -128,8 +128,3 @@ def percent(part: float, whole: float) -> str:
     if 0.995 <= share < 1:
         return "over 99%"
     return "under 1%" if 0 < share <= 0.005 else f"{share:.0%}"
-
-
-def some_of(names: Iterable[str], most: int = 5) -> str:
-    listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")

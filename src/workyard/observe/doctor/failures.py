@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from workyard.model.task import show_id
-from workyard.model.units import count
+from workyard.model.units import count, some_of
 from workyard.observe.doctor.case import (
     Case,
     Findings,
@@ -14,7 +14,6 @@ from workyard.observe.doctor.case import (
     percent,
     rough_time,
     roughly,
-    some_of,
 )
 
 _SHOWN_GROUPS = 5

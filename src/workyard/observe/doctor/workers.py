@@ -6,8 +6,8 @@ from collections import Counter
 from msgspec.structs import astuple
 
 from workyard.model.status import Demand, FactoryStatus, WorkerStatus
-from workyard.model.units import count
-from workyard.observe.doctor.case import Case, Findings, finding, percent, some_of
+from workyard.model.units import count, some_of
+from workyard.observe.doctor.case import Case, Findings, finding, percent
 
 _LOST_SHARE = 0.2
 _LEAST_LOST = 2
