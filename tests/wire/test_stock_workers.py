@@ -225,6 +225,34 @@ def test_commands_keep_workyards_conventions(yard):
         yard.command("echo sorry >&2; exit 4").result()
 
 
+@pytest.mark.parametrize("files", [{"outputs": ["out"]}, {"inputs": ["out"]}])
+def test_a_task_that_writes_above_its_directory_fails(yard, files):
+    Path("out").touch()
+    with pytest.raises(workyard.TaskFailed, match=r"thrown away: '../.hidden', '../d/lost'\n"):
+        yard.command("touch out ../.hidden; mkdir ../d; touch ../d/lost", **files).result(60)
+    assert yard.command("touch out $TMPDIR/scratch", **files).result(60).returncode == 0
+
+
+def test_a_directory_of_many_files_arrives_whole(yard):
+    script = "mkdir -p out/a/b; head -c 99999 /dev/zero >out/a/large; "
+    script += "for n in $(seq 1200); do echo $n >out/a/b/$n; done"
+    with pytest.raises(workyard.TaskFailed):
+        yard.command(script, outputs=["out", "absent"]).result(60)
+    until(lambda: not list(Path().glob(".workyard-*.part")))
+    assert not Path("out").exists()
+
+    yard.command(script, outputs=["out"]).result(60)
+    assert {path.name: path.read_text() for path in Path("out/a/b").iterdir()} == {
+        str(number): f"{number}\n" for number in range(1, 1201)
+    }
+    assert Path("out/a/large").read_bytes() == bytes(99999)
+
+
+def test_no_more_tasks_run_at_once_than_fit(yard):
+    count = "mkdir $PWD/$$.busy; ls -d $PWD/*.busy | wc -l; rmdir $PWD/$$.busy"
+    assert max(int(one.result(60).stdout) for one in [yard.command(count) for _ in range(60)]) <= 2
+
+
 def test_a_task_cannot_alter_a_cached_input_for_the_next(yard):
     Path("in").write_bytes(b"x" * 100_000)
     for _ in range(2):

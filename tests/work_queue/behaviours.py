@@ -410,6 +410,24 @@ def logs(q):
     return [*shape, [record[0] for record in first], first[-1][1:3], first[1][1] == address]
 
 
+@gives([True] * 4)
+def transfers_take_time(q):
+    Path("timed").write_bytes(bytes(200_000))
+    t = wq.Task("cp timed copy")
+    t.specify_input_file("timed")
+    t.specify_output_file("timed.copy", "copy")
+    q.submit(t)
+    drain(q)
+    records = [line.split() for line in Path("transactions.log").read_text().splitlines()]
+    took = {r[3]: float(r[7]) for r in records if r[2:3] == ["TRANSFER"] and r[4] == str(t.id)}
+    return [
+        took["INPUT"] > 0,
+        took["OUTPUT"] > 0,
+        t.total_transfer_time > 0,
+        t.send_input_start < t.finish_time,
+    ]
+
+
 def main():
     q = wq.WorkQueue(0, stats_log="stats.log", transactions_log="transactions.log")
     sizes = ["--cores", "8", "--memory", "8000", "--disk", "8000", "--gpus", "2", "--workdir", os.getcwd()]

@@ -172,9 +172,9 @@ class Contents:
         self._trees: _Memo[bytes] = _Memo(1000)
         self._parcels: _Memo[Parcel] = _Memo(1000)
 
-    def describe(self, path: bytes) -> Blob:
+    def describe(self, path: bytes, hash_limit: int = HASH_LIMIT) -> Blob:
         seen = look(path)
-        if seen.status.st_size <= HASH_LIMIT:
+        if seen.status.st_size <= hash_limit:
             return self._hashed(path, seen)
         if not seen.settled:
             time.sleep(_tick_s(seen.status))
@@ -187,7 +187,9 @@ class Contents:
             check_unchanged(blob.digest, blob.path, os.stat(blob.path))
         return digest
 
-    def parcel(self, path: bytes, piece: tuple[int, int] | None, seen: Look) -> Parcel:
+    def parcel(
+        self, path: bytes, piece: tuple[int, int] | None, seen: Look, hash_limit: int = HASH_LIMIT
+    ) -> Parcel:
         parcel = Parcel(self._scratch)
         if piece:
             parcel.cut(path, *piece)
@@ -196,7 +198,11 @@ class Contents:
         def pack() -> Parcel:
             members = seen.members or [(b"", seen.status)]
             parcel.entries = parcels.pack(
-                path, parcel.keep, lambda file: parcel.add(self.describe(file)), members, parcel.digests.note
+                path,
+                parcel.keep,
+                lambda file: parcel.add(self.describe(file, hash_limit)),
+                members,
+                parcel.digests.note,
             )
             return parcel
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import time
 from collections.abc import Iterator, Mapping
 
 from workyard.journal.ledger import blobs_of
@@ -37,6 +38,7 @@ class Delivery:
         self, run: str, private: bytes, spec: Spec, task: Task, result: Result, before: list[Stamp]
     ) -> None:
         self.spec, self.task, self.result = spec, task, result
+        self.began = time.monotonic()
         self.stamps: list[Stamp] = []
         self.wrote_directly = b""
         self.no_room: OSError | None = None
@@ -130,6 +132,8 @@ class Delivery:
                 Made(self.spec.made_in).end_attempt(output.path)
         if succeeded and contents:
             self.stamps = stamps_of(self._extra, contents, self._digests)
+        if self.spec.work_queue and self._outputs and self.result.detail:
+            self.result.detail.output_s += time.monotonic() - self.began
         self._blobs = []
 
     def discard(self) -> None:

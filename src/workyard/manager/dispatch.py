@@ -14,7 +14,7 @@ from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
-from workyard.model.data import Blob, Data, Stamp
+from workyard.model.data import HASH_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Input, Spec, Task
@@ -76,7 +76,7 @@ class Dispatcher:
                 tasks = [task for task in tasks if not has_files(task)]
                 for start in range(0, len(filed), _FILED_BATCH):
                     copies = [Staged(replace(task)) for task in filed[start : start + _FILED_BATCH]]
-                    stage = functools.partial(self._stage_all, assignment.spec, copies)
+                    stage = functools.partial(self._stage_all, assignment, copies)
                     if disk.has_all_of(one.task for one in copies) and disk.attempt(stage):
                         self._send_staged(assignment, copies)
                     else:
@@ -177,7 +177,7 @@ class Dispatcher:
         link.send(run)
 
     async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:
-        await self._threads.run(self._stage_all, assignment.spec, batch)
+        await self._threads.run(self._stage_all, assignment, batch)
         self._send_staged(assignment, batch)
         if self._manager.journal:
             self._manager.journal.commit()
@@ -207,12 +207,14 @@ class Dispatcher:
             if output.watch:
                 self._manager.spawn(copy_back(self._manager, worker, task, output))
 
-    def _stage_all(self, spec: Spec, batch: list[Staged]) -> None:
+    def _stage_all(self, assignment: Assignment, batch: list[Staged]) -> None:
+        spec, link = assignment.spec, self._manager.workers.links.get(assignment.worker)
+        hash_limit = link.hash_limit if link and not self._manager.journal else HASH_LIMIT
         for staged in batch:
             extra = staged.task.extra
             assert extra
             try:
-                inputs = [self._stage(given, staged) for given in extra.inputs or ()]
+                inputs = [self._stage(given, staged, hash_limit) for given in extra.inputs or ()]
             except OSError as error:
                 staged.error = f"cannot read the input {destinations.describe(error)}"
                 continue
@@ -228,11 +230,11 @@ class Dispatcher:
             if destinations.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
-    def _stage(self, given: Input, staged: Staged) -> Input:
+    def _stage(self, given: Input, staged: Staged, hash_limit: int) -> Input:
         if not given.path:
             return given
         seen = look(given.path) if given.staged else None
-        parcel = self.contents.parcel(given.path, given.piece, seen) if seen else None
+        parcel = self.contents.parcel(given.path, given.piece, seen, hash_limit) if seen else None
         if self._manager.journal:
             known = parcel.digests if parcel else None
             staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known))

@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 
-from workyard.model.data import Blob
+from workyard.model.data import HASH_LIMIT, Blob
 from workyard.model.errors import Unreachable
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
@@ -19,6 +19,9 @@ _FETCH_TRIES = 3
 
 class WorkerLink(ABC):
     """Its owner calls `Workers.join`, then `Workers.handle` for each message, then `Workers.leave`."""
+
+    hash_limit = HASH_LIMIT
+    """A larger input is sent without being hashed first, unless the journal wants its digest."""
 
     def __init__(self, offer: Offer, address: str) -> None:
         self.offer = offer

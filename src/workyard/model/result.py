@@ -63,6 +63,9 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     """The result is an earlier run's."""
     kept_on: str = ""
     """The worker that keeps a temporary result's parts, whose blobs then have no path."""
+    input_s: float = 0.0
+    output_s: float = 0.0
+    """How long a Work Queue task's inputs took to reach its sandbox, and its outputs their destinations."""
 
 
 class Result(Struct, array_like=True, gc=False, omit_defaults=True):

@@ -152,13 +152,18 @@ def blobs_in(entries: Iterable[Entry]) -> list[Blob]:
     return [entry.data for entry in entries if isinstance(entry.data, Blob)]
 
 
-def unpack(entries: Iterable[Entry], root: bytes, place: Callable[[Blob, bytes, int], None]) -> None:
+def unpack(
+    entries: Iterable[Entry],
+    root: bytes,
+    place: Callable[[Blob, bytes, int], object],
+    made: set[bytes] | None = None,
+) -> None:
     """Create `root`, which must not exist, from expanded entries that came from the other side.
 
     `place(blob, path, mode)` creates a large file. Every entry must be new, and lie in a directory
-    made here, so that no name and no link leads outside.
+    made here, so that no name and no link leads outside. Calls that share `made` build one tree in parts.
     """
-    prefixes: set[bytes] = set()
+    prefixes = set() if made is None else made
     file, beneath = Kind.FILE, root + b"/"
     for entry in entries:
         name, data, mode = entry.path, entry.data, entry.mode & 0o777

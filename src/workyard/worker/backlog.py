@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 
@@ -23,6 +24,8 @@ class Backlog:
     ) -> None:
         self.ready: deque[Group] = deque()
         self.staging: dict[Group, asyncio.Task[None]] = {}
+        self.fetching_s: dict[int, float] = {}
+        """How long Work Queue tasks waited for their blobs. Whoever ends a task removes it."""
         self._stager, self._on_ready, self._on_failed = stager, on_ready, on_failed
 
     def __iter__(self) -> Iterator[Task]:
@@ -90,6 +93,7 @@ class Backlog:
             self.ready.append(group)
 
     async def _stage(self, group: Group, era: int) -> None:
+        began = time.monotonic()
         try:
             await self._stager.stage(group, era)
         except (WorkyardError, OSError) as error:
@@ -101,6 +105,8 @@ class Backlog:
             raise
         else:
             del self.staging[group]
+            if group.recipe.spec.work_queue and group.tasks:
+                self.fetching_s[group.tasks[0].id] = time.monotonic() - began
             self.ready.append(group)
             self._on_ready()
 

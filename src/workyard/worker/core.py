@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
-from workyard.model.reports import describe
+from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Spec, Task
 from workyard.protocol import origin, threads
@@ -74,6 +74,8 @@ class Core:
         doomed = set(ids)
         self._stop(doomed)
         self._results.drop(doomed)
+        for task in doomed:
+            self._backlog.fetching_s.pop(task, None)
         self._active_at = time.monotonic()
         self._dispatch()
 
@@ -165,6 +167,10 @@ class Core:
             self._deliver([failure(task.id, task.attempt, Outcome.RETURNED, "") for task in tasks], b"")
 
     def _deliver(self, results: list[Result], directory: bytes) -> None:
+        if fetching_s := self._backlog.fetching_s:
+            for result in results:
+                if result.id in fetching_s:
+                    detail_of(result).input_s += fetching_s.pop(result.id)
         self._results.adopt_blobs(results, directory)
         self._results.add(results)
         self.listener.done(results)

@@ -43,6 +43,8 @@ _GRAMMAR = """\
 """
 _DEPARTURES = {"lost": "FAILURE", "idled_out": "IDLE_OUT", "fast_aborted": "FAST_ABORT"}
 _ROW_INTERVAL_S = 5.0
+_FILE_COST_BYTES = 50_000
+"""Making a file takes about as long as moving this much."""
 
 
 def _append(path: str, header: str = "") -> TextIO | None:
@@ -119,25 +121,27 @@ class Logs:
 
     def running(self, order: Order) -> None:
         report = order.report
-        self._transfers("INPUT", report.id, report.inputs, report.dispatched_at)
         given = as_json(amounts_of(report.allocation))
         self.note(f"TASK {report.id} RUNNING {report.address} {_step(order)} {given}", report.dispatched_at)
 
     def retrieved(self, order: Order) -> None:
         report = order.report
         if report.address:
-            self.note(f"TASK {report.id} WAITING_RETRIEVAL {report.address}", report.ended_at)
-        self._transfers(
-            "OUTPUT", report.id, tuple(file for file in report.outputs if file[1]), report.ended_at
-        )
+            self._transfers("INPUT", report.id, report.inputs, report.input_s, report.began_at)
+            self.note(f"TASK {report.id} WAITING_RETRIEVAL {report.address}", report.exited_at)
+        made = tuple(file for file in report.outputs if file[1])
+        self._transfers("OUTPUT", report.id, made, report.output_s, report.ended_at)
         self.ended("RETRIEVED", order, report.ended_at)
 
     def ended(self, word: str, order: Order, at: float = 0.0) -> None:
         report = order.report
         measured = with_units(report.measured())
-        for way, files in (("input", report.inputs), ("output", report.outputs)):
+        for way, files, took_s in (
+            ("input", report.inputs, report.input_s),
+            ("output", report.outputs, report.output_s),
+        ):
             measured[f"wq_{way}_size"] = [sum(size for _, size, _ in files) / MB, "MB"]
-            measured[f"wq_{way}_time"] = [0, "s"]
+            measured[f"wq_{way}_time"] = [round(took_s, 6), "s"]
         ending = f"{RESULT_NAMES[report.result]} {report.return_status} {as_json(report.exceeded())}"
         self.note(f"TASK {report.id} {word} {ending} {json.dumps(measured, separators=(',', ':'))}", at)
 
@@ -152,11 +156,15 @@ class Logs:
                 file.close()
 
     def _transfers(
-        self, way: str, task_id: int, files: tuple[tuple[bytes, int, bool], ...], at: float
+        self, way: str, task_id: int, files: tuple[tuple[bytes, int, bool], ...], took_s: float, at: float
     ) -> None:
+        """A task's files travel together, so each gets a share of the time by its size."""
+        whole = sum(size + _FILE_COST_BYTES for _, size, _ in files)
         for name, size, cached in files:
+            share_s = took_s * (size + _FILE_COST_BYTES) / whole
             self.note(
-                f"TRANSFER {way} {task_id} {int(cached)} {size / MB:.6f} 0.000000 {os.fsdecode(name)}", at
+                f"TRANSFER {way} {task_id} {int(cached)} {size / MB:.6f} {share_s:.6f} {os.fsdecode(name)}",
+                at,
             )
 
     def _open(self, kind: str, path: str, header: str) -> bool:

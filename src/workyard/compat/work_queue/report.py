@@ -61,6 +61,7 @@ class Report:
     usage: Usage | None = None
     starts = exhausted_attempts = 0
     dispatched_at = ended_at = run_s = total_run_s = exhausted_run_s = 0.0
+    input_s = output_s = 0.0
     inputs: tuple[tuple[bytes, int, bool], ...] = ()
     outputs: tuple[tuple[bytes, int, bool], ...] = ()
     """Each file's name in the sandbox, its size, and whether it is cached."""
@@ -71,7 +72,19 @@ class Report:
     @property
     def began_at(self) -> float:
         """A task may wait on its worker, so this is counted back from its end."""
-        return max(self.dispatched_at, self.ended_at - self.run_s) if self.dispatched_at else 0.0
+        return max(self.dispatched_at, self.exited_at - self.run_s) if self.dispatched_at else 0.0
+
+    @property
+    def sending_at(self) -> float:
+        return max(self.dispatched_at, self.began_at - self.input_s)
+
+    @property
+    def exited_at(self) -> float:
+        return self.ended_at - self.output_s
+
+    @property
+    def transfer_s(self) -> float:
+        return self.input_s + self.output_s
 
     def count_attempt(self, result: Result) -> None:
         self.total_run_s += result.run_s
@@ -85,7 +98,8 @@ class Report:
         detail = result.detail or _PLAIN
         self.count_attempt(result)
         self.outcome, self.usage, self.run_s = detail.outcome, detail.usage, result.run_s
-        self.ended_at = max(at, self.dispatched_at + result.run_s)
+        self.input_s, self.output_s = detail.input_s, detail.output_s
+        self.ended_at = max(at, self.dispatched_at + self.transfer_s + result.run_s)
         self.result, self.return_status = _ENDINGS.get(detail.outcome, _UNFINISHED)
         if self.return_status >= 0:
             if detail.exit_code is not None and detail.outcome is not Outcome.TIMEOUT:
@@ -102,7 +116,7 @@ class Report:
             return {}
         times: dict[str, float | None] = {
             "start": self.began_at,
-            "end": self.ended_at,
+            "end": self.exited_at,
             "wall_time": self.run_s,
         }
         if not (usage := self.usage):

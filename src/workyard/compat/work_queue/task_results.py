@@ -47,12 +47,15 @@ class TaskResults:
     exhausted_attempts = _held("report.exhausted_attempts")
 
     submit_time = _time("submitted_at")
-    send_input_start = send_input_finish = execute_cmd_start = _time("began_at")
-    execute_cmd_finish = receive_output_start = receive_output_finish = finish_time = _time("ended_at")
+    send_input_start = _time("sending_at")
+    send_input_finish = execute_cmd_start = _time("began_at")
+    execute_cmd_finish = receive_output_start = _time("exited_at")
+    receive_output_finish = finish_time = _time("ended_at")
     cmd_execution_time = _time("run_s")
     total_cmd_execution_time = _time("total_run_s")
     total_cmd_exhausted_execute_time = _time("exhausted_run_s")
-    total_transfer_time = app_delay = _derived(lambda _: 0)
+    total_transfer_time = _time("transfer_s")
+    app_delay = _derived(lambda _: 0)
 
     total_bytes_sent = _bytes_in("inputs")
     total_bytes_received = _bytes_in("outputs")

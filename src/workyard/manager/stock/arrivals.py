@@ -1,6 +1,6 @@
 """Bodies and listings from a stock worker, as entries and blobs.
 
-A large file waits beside its destination, so that handing it over is a rename.
+A large file, or a directory of many, waits beside its destination, so that handing it over is a rename.
 """
 
 import os
@@ -13,6 +13,8 @@ from workyard.manager import destinations
 from workyard.manager.stock.attempt import Attempt, Wanted
 from workyard.model.data import Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
+from workyard.protocol import parcels, threads
+from workyard.protocol.room import set_aside
 from workyard.protocol.trees import is_confined
 from workyard.protocol.wq import lines, reports
 from workyard.protocol.wq.stream import Stream, WithBody
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 _INLINE_BYTES = 32 << 20
 """Once an attempt's small files take this much memory, the rest wait on disk too."""
+_BATCH = 500
+_AHEAD_BYTES = 64 << 20
 _ENTRY_LIMIT = 5_000_000
 _MODE = 0o777
 """The protocol carries no modes in this direction. As on stock, a program that a task built must run."""
@@ -42,7 +46,7 @@ class Arrivals:
             return message.data
         manager, sink, began = self._manager, _Sink(), self._manager.now()
         try:
-            await manager.on_thread(sink.open, *self._place(attempt), destination)
+            await manager.on_thread(sink.open, *self._place(attempt), destination, message.size)
             async for parts in self._stream.body(message):
                 await manager.on_thread(sink.write, parts)
         finally:
@@ -59,23 +63,58 @@ class Arrivals:
         name, _, path = item.path.partition(b"/")
         if name != wanted.cached or (item.path != name and not (wanted.output and is_confined(path))):
             raise ProtocolError(f"the path {lines.show(item.path)} is not part of what was asked for")
-        if len(wanted.entries) > _ENTRY_LIMIT:
+        if (wanted.count + len(wanted.entries)) > _ENTRY_LIMIT:
             raise ProtocolError(f"an output holds more than {_ENTRY_LIMIT:,} files")
         if isinstance(item, reports.Missing):
             wanted.missing = True
         elif isinstance(item, reports.ListedDirectory):
             _add_directory(wanted, path)
         else:
-            if path:
-                _add_directory(wanted, os.path.dirname(path))
+            if path and (parent := path.rpartition(b"/")[0]) not in wanted.directories:
+                _add_directory(wanted, parent)
             data = await self.body(attempt, item, wanted.output.path if wanted.output else b"")
             wanted.entries.append(Entry(path, Kind.FILE, _MODE, data))
+        if len(wanted.entries) >= _BATCH:
+            await self._store(attempt, wanted)
+
+    async def finish(self, attempt: Attempt, wanted: Wanted) -> None:
+        """A listing has ended. A directory that is already on the disk is handed over as a large file is."""
+        if wanted.count:
+            await self._store(attempt, wanted)
+            wanted.entries = [Entry(b"", Kind.FILE, _MODE, Blob(b"", 0, wanted.draft))]
 
     def drop(self, attempts: list[tuple[int, int]] | None = None) -> None:
         """Remove what these attempts, or all, still have waiting."""
         keys = list(self._waiting) if attempts is None else attempts
         if paths := [path for key in keys for path in self._waiting.pop(key, ())]:
             self._manager.on_thread(destinations.clear, paths)
+
+    async def _store(self, attempt: Attempt, wanted: Wanted) -> None:
+        """Write a directory's entries so far, while the worker reads the next."""
+        entries, wanted.entries = wanted.entries, []
+        wanted.count += len(entries)
+        size = sum(len(entry.data) for entry in entries if isinstance(entry.data, bytes))
+        attempt.inline_bytes -= size
+        self.bytes_received += size
+        waiting, began = self._waiting[attempt.result.id, attempt.result.attempt], self._manager.now()
+
+        def write() -> None:
+            if not wanted.draft:
+                assert wanted.output
+                wanted.draft = destinations.new_draft(
+                    destinations.resolve(wanted.output.path), *self._place(attempt)
+                )
+                waiting.append(wanted.draft)
+            parcels.unpack(
+                entries, wanted.draft, lambda blob, path, _: os.rename(blob.path, path), wanted.made
+            )
+
+        try:
+            if not attempt.store_error:
+                await threads.shared.finish(write)
+        except OSError as error:
+            attempt.store_error = destinations.describe(error)
+        self.busy_s += self._manager.now() - began
 
     def _place(self, attempt: Attempt) -> tuple[bytes, str, int]:
         return os.fsencode(self._manager.directory.blobs), self._manager.info.run, attempt.result.id
@@ -100,10 +139,11 @@ class _Sink:
         self.error: OSError | None = None
         self._file: BinaryIO | None = None
         self._hashes = False
+        self._left = self._room = 0
 
-    def open(self, fallback: bytes, run: str, task: int, destination: bytes) -> None:
+    def open(self, fallback: bytes, run: str, task: int, destination: bytes, size: int) -> None:
         # An output is handed over by its path, and there is no digest from the worker to check it against.
-        self._hashes = not destination
+        self._hashes, self._left = not destination, size
         try:
             beside = destinations.resolve(destination) if destination else None
             private = not beside or beside.is_special
@@ -117,6 +157,12 @@ class _Sink:
         if self._file and not self.error:
             for data in parts if self._hashes else ():
                 self.hasher.update(data)
+            if self._room <= 0:
+                # A little at a time, since the size is only the worker's word.
+                self._room = min(_AHEAD_BYTES, self._left)
+                set_aside(self._file.fileno(), self._room, self._file.tell())
+            size = sum(map(len, parts))
+            self._left, self._room = self._left - size, self._room - size
             try:
                 self._file.writelines(parts)
             except OSError as error:

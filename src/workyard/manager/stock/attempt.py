@@ -41,6 +41,10 @@ class Wanted:
         self.cached, self.name, self.output = cached, name, output
         self.entries: list[Entry] = []
         self.directories: set[bytes] = set()
+        self.count = 0
+        self.draft = b""
+        """Where a directory of many files is built as it arrives. `entries` has what is not there yet."""
+        self.made: set[bytes] = set()
         self.missing = False
         self.grown = bytearray()
         self.grown_from = 0
@@ -68,12 +72,14 @@ class Attempt:
         self.wanted: list[Wanted] = []
         self.awaited = 0
         """How many listings are still to come."""
-        self.started_at = 0.0
+        self.sent_from = self.started_at = self.ended_at = 0.0
         self.timer: asyncio.TimerHandle | None = None
         self.inline_bytes = 0
         self.store_error = ""
+        self.inside = wrapper.INSIDE + b"/" if wrapper.is_fenced(spec, task) else b""
+        """What comes before the names of its files at the worker."""
 
-    def describe(self, shelf: Shelf, serial: int) -> bytes:
+    def describe(self, shelf: Shelf, serial: int, *, foreman: bool) -> bytes:
         """Send the inputs, and return the task block. Raises BadInput for what the protocol cannot carry."""
         spec, task, has = self.spec, self.task, self.allocation
         block = orders.TaskBlock(
@@ -86,6 +92,8 @@ class Attempt:
         if any(b"\0" in text for text in (task.body, *block.env)):
             raise BadInput("the command or a variable holds a NUL byte")
         copies = self._stage(shelf, block) if task.extra else []
+        if self.inside and not foreman:  # A foreman takes no files, so there the wrapper makes it.
+            block.directories.append(wrapper.INSIDE)
         if spec.coprocess:
             block.coprocess = (orders.COPROCESS + spec.coprocess).encode()
         else:
@@ -117,14 +125,18 @@ class Attempt:
             if keep and not bare:
                 copies.append((wrapper.PREFIX + b"in-%d" % len(copies), name))
                 name = copies[-1][0]
+            else:
+                name = self.inside + name
             block.inputs.append(orders.File(self._take(shelf, given, keep), name, orders.CACHE * keep))
         return copies
 
     def _declare_outputs(self, block: orders.TaskBlock, serial: int) -> None:
         outputs = (self.task.extra and self.task.extra.outputs) or ()
-        files: list[tuple[bytes, Output | None]] = [(_confined(o.name), o) for o in outputs if o.staged]
+        files: list[tuple[bytes, Output | None]] = [
+            (self.inside + _confined(o.name), o) for o in outputs if o.staged
+        ]
         if not self.spec.work_queue:
-            census = bool(files) or is_strict(self.spec, self.task)
+            census = bool(files or self.inside)
             files += [(name, None) for name in (wrapper.STDERR, wrapper.CENSUS)[: 1 + census]]
         # The worker moves an output into its cache, so two outputs of one name must share an object.
         cached: dict[bytes, bytes] = {}
@@ -152,9 +164,12 @@ class Attempt:
         wording.fail(self.result, outcome, summary, errors)
         wording.detail_of(self.result).exit_code = None
 
-    def conclude(self) -> Result:
+    def conclude(self, now: float) -> Result:
         """The result, once the listings are in."""
         result, detail = self.result, wording.detail_of(self.result)
+        if self.spec.work_queue:
+            detail.input_s = self.started_at - self.sent_from if self.inputs and self.started_at else 0.0
+            detail.output_s = now - self.ended_at if self.wanted else 0.0
         if detail.outcome is not Outcome.SUCCESS or detail.exit_code is None:
             return result
         own = {w.name: w.entries[0].data for w in self.wanted if w.entries and not w.output}
@@ -162,7 +177,9 @@ class Attempt:
         if detail.exit_code not in self.spec.ok_exit:
             wording.report_exit(result, detail.exit_code, _end_of(detail.stderr or detail.stdout))
         census = own.get(wrapper.CENSUS)
-        before, after = wrapper.read_census(_end_of(census)) if census else (set(), None)
+        before, after, strays = wrapper.read_census(_end_of(census)) if census else (set(), None, [])
+        if strays and result.outcome is Outcome.SUCCESS:
+            wording.refuse_strays(result, strays)
         if after and result.outcome is Outcome.SUCCESS and is_strict(self.spec, self.task):
             wording.refuse_leftovers(result, after, before)
         if self.task.extra and self.task.extra.outputs:

@@ -1,12 +1,12 @@
 """The attempts that one stock worker has been given, until each ends.
 
 The protocol cannot take back a task that may not have started. So prefetched tasks wait here, and each
-goes to the worker in the same write that answers the result which made room for it.
+goes to the worker as soon as there is sure to be room for it.
 """
 
 import functools
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,7 @@ class Attempts:
         self, manager: "Manager", stream: Stream[Report], shelf: Shelf, tell: Callable[[FromWorker], None]
     ) -> None:
         self.resources = Resources()
+        self.is_foreman = False
         self.by_id: dict[int, Attempt] = {}
         self.by_number: dict[int, Attempt] = {}
         """These two hold those that the worker has been sent."""
@@ -43,6 +44,8 @@ class Attempts:
         self._loop, self._stream, self._shelf, self._tell = manager.loop, stream, shelf, tell
         self._waiting: deque[Attempt] = deque()
         self._in_use = [0, 0, 0, 0]
+        self._shapes: Counter[Allocation] = Counter()
+        self._watching = 0
         self._serials = itertools.count()
         self._results: list[Result] = []
         self._fresh: list[Attempt] = []
@@ -54,6 +57,13 @@ class Attempts:
     def advance(self) -> None:
         while self._waiting and (not self.by_id or self._fits(self._waiting[0].allocation)):
             self._start(self._waiting.popleft())
+
+    def anticipate(self) -> None:
+        """The worker has news. If that can only be of an attempt's end, fill its room before asking whose."""
+        if self._waiting and self.by_id and not self.killed and not self.is_foreman and not self._watching:
+            wants = self._waiting[0].allocation
+            if self._shapes.keys() == {wants} and self._fits(Allocation(0, 0, 0, 0)):
+                self._start(self._waiting.popleft())
 
     def recall(self, ids: Collection[int]) -> None:
         for attempt in self._withdraw(set(ids)):
@@ -69,7 +79,7 @@ class Attempts:
     def forget(self, attempt: Attempt) -> None:
         """It has ended, and its room is free."""
         del self.by_id[attempt.task.id], self.by_number[attempt.number]
-        self._count(attempt.allocation, -1)
+        self._count(attempt, -1)
         if attempt.timer:
             attempt.timer.cancel()
 
@@ -114,7 +124,13 @@ class Attempts:
             and gpus + wants.gpus <= has.gpus
         )
 
-    def _count(self, has: Allocation, sign: int) -> None:
+    def _count(self, attempt: Attempt, sign: int) -> None:
+        has, extra = attempt.allocation, attempt.task.extra
+        self._shapes[has] += sign
+        if not self._shapes[has]:
+            del self._shapes[has]
+        if extra and any(output.watch for output in extra.outputs or ()):
+            self._watching += sign
         for index, amount in enumerate((has.cores, has.memory_mb, has.disk_mb, has.gpus)):
             self._in_use[index] += sign * amount
 
@@ -123,11 +139,11 @@ class Attempts:
         # Programs expect the sandbox `t.<id>`, but the worker's ids are 32 bits and have no attempt number.
         if not 0 < number < _SPARE_IDS or number in self.killed:
             number = _SPARE_IDS + serial % _SPARE_IDS
-        attempt.number = number
+        attempt.number, attempt.sent_from = number, self._loop.time()
         self.by_id[attempt.task.id] = self.by_number[number] = attempt
-        self._count(attempt.allocation, 1)
+        self._count(attempt, 1)
         try:
-            block = attempt.describe(self._shelf, serial)
+            block = attempt.describe(self._shelf, serial, foreman=self.is_foreman)
         except BadInput as error:
             self._fail(attempt, Outcome.STAGING, f"a stock worker cannot take it: {error}")
             return

@@ -39,6 +39,9 @@ _OWN_LIMITS = (b"disk_exhausted", b"memory_exhausted", b"disk_error")
 
 
 class StockLink(WorkerLink):
+    # A stock worker checks no digest. Below this size, hashing is quicker than letting a file's times settle.
+    hash_limit = 32 * MB
+
     def __init__(self, manager: "Manager", stream: Stream[reports.Report], description: Description) -> None:
         super().__init__(description.offer(), stream.peer)
         self._manager, self._stream, self._description = manager, stream, description
@@ -48,6 +51,7 @@ class StockLink(WorkerLink):
         self._arrivals = Arrivals(manager, stream)
         self._attempts = Attempts(manager, stream, self._shelf, self._handle)
         self._attempts.resources = self.offer.resources
+        self._attempts.is_foreman = self.offer.largest is not None
         self._awaited: deque[tuple[Attempt, Wanted] | None] = deque()
         """What each coming `end` closes: a listing, or for None a batch of results."""
         self._forsaken = 0
@@ -79,7 +83,8 @@ class StockLink(WorkerLink):
             case m.Ack(ids, attempts):
                 self._arrivals.drop(list(zip(ids, attempts, strict=True)))
             case m.Tail(token, task_id, source, offset):
-                wanted = self._watched(self._attempts.by_id.get(task_id), os.path.normpath(source))
+                attempt = self._attempts.by_id.get(task_id)
+                wanted = attempt and self._watched(attempt, attempt.inside + os.path.normpath(source))
                 self._manager.loop.call_soon(
                     self._handle, m.Tailed(token, wanted.since(offset) if wanted else b"")
                 )
@@ -102,14 +107,14 @@ class StockLink(WorkerLink):
 
     async def _on_report(self, report: reports.Report) -> None:
         awaited = self._awaited
-        if isinstance(report, reports.Signal):
-            self._on_signal(report)
+        if isinstance(report, reports.Listed) and awaited and awaited[0]:
+            await self._arrivals.listed(*awaited[0], report)
+        elif isinstance(report, reports.Signal):
+            await self._on_signal(report)
         elif isinstance(report, reports.Info):
             self._on_info(report)
         elif isinstance(report, reports.Ended) and awaited and awaited[0] is None:
             await self._on_ended(report)
-        elif isinstance(report, reports.Listed) and awaited and awaited[0]:
-            await self._arrivals.listed(*awaited[0], report)
         elif isinstance(report, reports.Grown):
             wanted, offset = (
                 self._watched(self._attempts.by_number.get(report.id), report.name),
@@ -130,18 +135,21 @@ class StockLink(WorkerLink):
         else:
             raise ProtocolError(f"it sent {type(report).__name__} out of turn")
 
-    def _on_signal(self, signal: reports.Signal) -> None:
+    async def _on_signal(self, signal: reports.Signal) -> None:
         if signal == reports.AVAILABLE_RESULTS:
             if len(self._awaited) < 2 or self._awaited[-1] or self._awaited[-2]:
+                if None not in self._awaited:
+                    self._attempts.anticipate()
                 self._awaited.append(None)
                 self._stream.send(orders.SEND_RESULTS)
         elif signal == reports.END:
             if not self._awaited:
                 raise ProtocolError("it sent `end` out of turn")
             if listing := self._awaited.popleft():
+                await self._arrivals.finish(*listing)
                 listing[0].awaited -= 1
                 if not listing[0].awaited:
-                    self._attempts.report(listing[0].conclude())
+                    self._attempts.report(listing[0].conclude(self._manager.loop.time()))
             if not self._awaited:
                 self._attempts.killed.clear()
         elif signal == reports.ASK_NAME:
@@ -172,6 +180,7 @@ class StockLink(WorkerLink):
         if self._forsaken > _FORSAKEN_LIMIT:
             raise ProtocolError(f"it gave back {_FORSAKEN_LIMIT} tasks in a row")
         self._attempts.forget(attempt)
+        attempt.ended_at = self._manager.loop.time()
         for wanted in attempt.ended(report, await self._arrivals.body(attempt, report)):
             attempt.awaited += 1
             self._awaited.append((attempt, wanted))
@@ -179,7 +188,7 @@ class StockLink(WorkerLink):
         self._attempts.advance()
         self._attempts.clear(attempt)
         if not attempt.awaited:
-            self._attempts.report(attempt.conclude())
+            self._attempts.report(attempt.conclude(attempt.ended_at))
 
     async def _check(self) -> None:
         stream, pause_s, silent_s = self._stream, self._manager.settings.silence_s / _CHECKS, 0.0

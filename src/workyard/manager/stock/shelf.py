@@ -9,10 +9,11 @@ import msgspec
 
 from workyard.manager.destinations import describe
 from workyard.manager.dispatch import Dispatcher
-from workyard.model.data import Blob, Data, Entry, Kind
+from workyard.model.data import DIGEST_BYTES, Blob, Data, Entry, Kind
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
 from workyard.protocol import parcels
+from workyard.protocol.sink import check_unchanged
 from workyard.protocol.wq import orders
 from workyard.protocol.wq.reports import Report
 from workyard.protocol.wq.stream import CHUNK_BYTES, Stream, read_chunks
@@ -39,11 +40,21 @@ class Shelved:
         depth = 0
         try:
             for entry in parcels.expand(entries, self._read):
-                while depth > (entry.path.count(b"/") + 1 if entry.path else 0):
-                    depth -= 1
-                    yield bytes(orders.CLOSE_DIRECTORY)
-                yield from self._entry(os.path.basename(entry.path) or self.name, entry)
-                depth += entry.kind is Kind.DIRECTORY
+                level = entry.path.count(b"/") + 1 if entry.path else 0
+                if depth > level:
+                    yield bytes(orders.CLOSE_DIRECTORY) * (depth - level)
+                    depth = level
+                name = entry.path.rpartition(b"/")[2] or self.name
+                if entry.kind is Kind.DIRECTORY:
+                    yield bytes(orders.OpenDirectory(name))
+                    depth += 1
+                elif isinstance(entry.data, Blob):
+                    yield bytes(orders.Put(name, entry.data.size, entry.mode))
+                    yield from self._content(entry.data)
+                elif entry.kind is Kind.LINK:
+                    yield bytes(orders.Link(name, entry.data))
+                else:
+                    yield bytes(orders.Put(name, len(entry.data), entry.mode, entry.data))
         except (OSError, WorkyardError) as error:
             self.error = describe(error) if isinstance(error, OSError) else str(error)
         yield bytes(orders.CLOSE_DIRECTORY) * depth
@@ -52,17 +63,6 @@ class Shelved:
         if isinstance(data, bytes):
             return data
         return b"".join(read_chunks(self._source.relocate(data.digest) or data.path, data.size))
-
-    def _entry(self, name: bytes, entry: Entry) -> Iterator[bytes]:
-        if entry.kind is Kind.DIRECTORY:
-            yield bytes(orders.OpenDirectory(name))
-        elif isinstance(entry.data, Blob):
-            yield bytes(orders.Put(name, entry.data.size, entry.mode))
-            yield from self._content(entry.data)
-        elif entry.kind is Kind.LINK:
-            yield bytes(orders.Link(name, entry.data))
-        else:
-            yield bytes(orders.Put(name, len(entry.data), entry.mode, entry.data))
 
     def _content(self, blob: Blob) -> Iterator[bytes]:
         path, left = self._source.relocate(blob.digest) or blob.path, blob.size
@@ -74,8 +74,11 @@ class Shelved:
             for start in range(0, left, CHUNK_BYTES):
                 yield bytes(min(CHUNK_BYTES, left - start))
             raise
+        if len(blob.digest) != DIGEST_BYTES:
+            if path == blob.path:
+                check_unchanged(blob.digest, path, os.stat(path))
         # This reads the file again only if its size or times have changed.
-        if self._source.contents.describe(path).digest != blob.digest:
+        elif self._source.contents.describe(path).digest != blob.digest:
             raise OSError(0, "it changed while it was being sent", blob.path)
 
 

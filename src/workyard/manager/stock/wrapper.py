@@ -15,16 +15,33 @@ from workyard.protocol.placement import is_strict, needs_sandbox
 PREFIX = b".workyard-"
 STDERR = PREFIX + b"stderr"
 CENSUS = PREFIX + b"census"
-"""The sandbox's files before the command, an empty name, and its files afterwards; each ends in a NUL."""
+"""The sandbox's files before the command, an empty name, and its files afterwards; each ends in a NUL.
+
+Files that it wrote beside its directory are among them, as `../NAME`.
+"""
+INSIDE = b"sandbox"
+"""Stock's sandboxes share a parent, so a task runs one level down, where what goes to `..` is its own."""
 
 # Only shell built-ins run unless there is something to list.
 _LOOK = b"""wy_look() { for wy_name in * .[!.]* ..?*; do case $wy_name in cctools-temp-*|.workyard-*) ;; *)
 if [ -e "$wy_name" ]; then find . ! -type d ! -path './cctools-temp-*' ! -path './.workyard-*' -print0
 return; fi;; esac; done; }"""
+_LOOK_ABOVE = (
+    b"""for wy_name in ../* ../.[!.]* ../..?*; do
+case $wy_name in ../%s|../cctools-temp-*|../.workyard-*) ;; *)
+[ -e "$wy_name" ] && find "$wy_name" ! -type d -print0;; esac; done"""
+    % INSIDE
+)
 
 
 def quote(text: bytes) -> bytes:
     return os.fsencode(shlex.quote(os.fsdecode(text)))
+
+
+def is_fenced(spec: Spec, task: Task) -> bool:
+    """Whether writing to `..` fails the task."""
+    scratch = task.extra is not None and task.extra.outputs == []
+    return spec.place is Place.AUTO and not (spec.work_queue or spec.coprocess or scratch)
 
 
 def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes:
@@ -38,19 +55,24 @@ def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes
         steps.append(_in_origin(spec.origin))
     if spec.place is Place.ORIGIN:
         steps.append(b"echo 'this worker does not see the directory of the run' >&2; exit 126")
+    top = b"../" if (fenced := is_fenced(spec, task)) else b""
+    if fenced:
+        steps.append(b"{ [ -d %s ] || mkdir %s; } && cd ./%s || exit 126" % (INSIDE, INSIDE, INSIDE))
     for source, name in copies:
         parent = b"mkdir -p ./%s && " % quote(os.path.dirname(name)) if b"/" in name else b""
-        steps.append(b"%scp -RpT %s ./%s || exit 126" % (parent, source, quote(name)))
+        steps.append(b"%scp -RpT %s ./%s || exit 126" % (parent, top + source, quote(name)))
     strict, outputs = is_strict(spec, task), (task.extra and task.extra.outputs) or ()
     parents = {os.path.dirname(output.name) for output in outputs if output.staged} - {b""}
     if spec.place is Place.AUTO:
         steps += [b"mkdir -p ./%s || exit 126" % quote(parent) for parent in sorted(parents)]
     tests = [b"[ -e ./%s ]" % quote(output.name) for output in outputs if output.staged]
-    if not strict and not tests:
+    if not fenced and not tests:
         return b"\n".join([*steps, b"wy_run"])
-    before = b"wy_look >%s" % CENSUS if strict else b""
-    after = b"%s || { printf '\\0'; wy_look; } >>%s" % (b" && ".join(tests) or b"false", CENSUS)
-    return b"\n".join([*steps, _LOOK, before, b"(wy_run); wy_exit=$?", after, b"exit $wy_exit"])
+    steps += [_LOOK, b"wy_look >%s" % (top + CENSUS) if strict else b"", b"(wy_run); wy_exit=$?"]
+    checks = [_LOOK_ABOVE] if fenced else []
+    if strict or tests:
+        checks.append(b"%s || { printf '\\0'; wy_look; }" % (b" && ".join(tests) or b"false"))
+    return b"\n".join([*steps, b"{", *checks, b"} >>" + top + CENSUS, b"exit $wy_exit"])
 
 
 def _in_origin(origin: Origin) -> bytes:
@@ -62,8 +84,9 @@ def _in_origin(origin: Origin) -> bytes:
     return b"if %s{ %s && %s; }; then cd %s && wy_run; exit; fi" % (marked, same_host, identity, path)
 
 
-def read_census(census: bytes) -> tuple[set[bytes], list[bytes]]:
-    """The files that were there before the command, and afterwards."""
+def read_census(census: bytes) -> tuple[set[bytes], list[bytes], list[bytes]]:
+    """The files that were there before the command, those afterwards, and those beside its directory."""
     names = [name.removeprefix(b"./") for name in census.split(b"\0")]
     middle = names.index(b"") if b"" in names else len(names)
-    return set(names[:middle]), [name for name in names[middle:] if name]
+    strays = [name for name in names if name.startswith(b"../")]
+    return set(names[:middle]), [name for name in names[middle:] if name], strays

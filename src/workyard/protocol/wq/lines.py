@@ -27,6 +27,7 @@ Message = TypeVar("Message")
 Value = TypeVar("Value")
 Grammar = Generator[Any, bytes, Value]
 
+_PLAIN = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/"
 _NUMBER = re.compile(rb"(-?\d{1,19})(?:\.\d*)?")
 
 
@@ -108,6 +109,8 @@ def line(*words: bytes | int) -> bytes:
 
 def number(word: bytes) -> int:
     """An integer. Later releases add decimals, which are dropped."""
+    if word.isdigit() and len(word) < 19:
+        return int(word)
     found = _NUMBER.fullmatch(word)
     if not found or abs(value := int(found[1])) >= 1 << 63:
         raise ProtocolError(f"{show(word)} is not a number")
@@ -121,7 +124,7 @@ def length(word: bytes) -> int:
 
 
 def escape(name: bytes) -> bytes:
-    return quote_from_bytes(name).encode()
+    return quote_from_bytes(name).encode() if name.translate(None, _PLAIN) else name
 
 
 def unescape(word: bytes) -> bytes:

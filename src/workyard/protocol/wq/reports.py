@@ -176,6 +176,8 @@ def grammar() -> Grammar[None]:
     while True:
         text = yield LINE
         match text.split():
+            case [b"file", _, *_, size]:
+                yield from lines.with_body(ListedFile(_path(text), length(size)))
             case [b"end" | b"available_results" | b"alive" | b"name" as verb]:
                 yield Signal(verb)
             case [b"info", key, value, *more]:
@@ -183,8 +185,6 @@ def grammar() -> Grammar[None]:
             case [b"result", code, exit_code, size, run_us, task_id]:
                 ended = Ended(number(task_id), number(code), number(exit_code), number(run_us), length(size))
                 yield from lines.with_body(ended)
-            case [b"file", _, *_, size]:
-                yield from lines.with_body(ListedFile(_path(text), length(size)))
             case [b"dir", _, *_, _]:
                 yield ListedDirectory(_path(text))
             case [b"missing", _, *_, errno]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkyardError
-from workyard.model.reports import describe
+from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol.placement import needs_sandbox
@@ -76,12 +76,17 @@ class Runner:
         self._in_origin = False
         self.began[0] = math.inf
         try:
+            opened = time.monotonic()
             self.sandbox.open(spec, task, order.era)
             self.enter(self.sandbox.path, self.sandbox.variables)
-            self.began[0] = time.monotonic()
-            result = execute(task)
+            self.began[0] = started = time.monotonic()
+            result, ended = execute(task), time.monotonic()
             self.began[0] = math.inf
             self.sandbox.collect(spec, task, result, order.allocation.disk_limit_mb)
+            if spec.work_queue and task.extra:
+                detail = detail_of(result)
+                detail.input_s = started - opened if task.extra.inputs else 0.0
+                detail.output_s = time.monotonic() - ended if task.extra.outputs else 0.0
         finally:
             self.sandbox.close()
         return result
