@@ -137,3 +137,20 @@ def test_a_trees_digest_follows_its_content_whether_noted_in_passing_or_read():
         digest(a="1", b="23", c=large + "y"),
     ]
     assert len({digest(a="1", b="23", c=large), *others}) == 4
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "touch -r in then; printf y | dd of=in bs=1 seek=199999 conv=notrunc; touch -r then in",
+        "chmod 0 in",
+        "ln in {here}/link",
+        "rm in; ln -s {here}/shared in",
+    ],
+)
+def test_a_shared_input_is_true_for_each_command_whatever_the_last_did_to_it(yard, harm):
+    Path("shared").write_text("x" * 200_000)
+    look = "tr -d x < in; stat -c '%s %h %F %a' in"
+    expected = f"200000 1 regular file {os.stat('shared').st_mode & 0o777:o}\n"
+    for line in (look, look, look, f"{look}; {harm.format(here=os.getcwd())}", look, look):
+        assert yard.command(line, inputs={"in": "shared"}, outputs={}).result(60).stdout == expected

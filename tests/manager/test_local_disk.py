@@ -29,7 +29,7 @@ def here(tmp_path):
 def test_a_few_small_or_absent_files_on_a_local_disk_need_no_thread(here):
     disk = LocalDisk(here / "mounts")
     assert disk.has_all_of(reading(here / "small", here / "not/yet"))
-    assert not disk.has_all_of(reading(*[here / "small"] * 100))
+    assert not disk.has_all_of(reading(*[here / "small"] * 200))
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_trees_keep_their_odd_names_and_links(queue):
         [Output("é out".encode(), here("back here"))],
     )
     assert result.detail.stdout == b"+plus\n"
-    assert subprocess.run(["diff", "-r", "tree", "back here"]).returncode == 0
+    assert subprocess.run(["diff", "-r", "tree", "back here"]).exit_code == 0
 
 
 def test_a_task_sees_its_allocation_number_and_variables(queue):
@@ -230,7 +230,7 @@ def test_a_task_that_writes_above_its_directory_fails(yard, files):
     Path("out").touch()
     with pytest.raises(workyard.TaskFailed, match=r"thrown away: '../.hidden', '../d/lost'\n"):
         yard.command("touch out ../.hidden; mkdir ../d; touch ../d/lost", **files).result(60)
-    assert yard.command("touch out $TMPDIR/scratch", **files).result(60).returncode == 0
+    assert yard.command("touch out $TMPDIR/scratch", **files).result(60).exit_code == 0
 
 
 def test_a_directory_of_many_files_arrives_whole(yard):

@@ -91,7 +91,7 @@ class Collector:
 
     def _is_slight(self, deliveries: list[Delivery]) -> bool:
         lone_files = all(e.kind is Kind.FILE and not e.path for one in deliveries for e in one.entries)
-        return lone_files and self._manager.disk.has_all_of(one.task for one in deliveries)
+        return lone_files and self._manager.disk.has_all_of((one.task for one in deliveries), inputs=False)
 
     def _deliver_now(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
         self._follow_up(link, deliveries, [self._store(delivery) for delivery in deliveries])

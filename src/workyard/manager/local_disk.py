@@ -15,7 +15,7 @@ from workyard.model.data import INLINE_LIMIT
 from workyard.model.task import Task
 
 _LOCAL_KINDS = {b"ext2", b"ext3", b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"tmpfs", b"overlay"}
-_MOST_FILES = 32
+_MOST_FILES = 128
 _SLOW_S = 0.05
 _REST_S = 30.0
 
@@ -47,14 +47,16 @@ class LocalDisk:
             self._resting_until = began + _REST_S
         return True
 
-    def has_all_of(self, tasks: Iterable[Task]) -> bool:
+    def has_all_of(self, tasks: Iterable[Task], *, inputs: bool = True) -> bool:
         """Whether these have few files, each on a local disk, and either small or absent."""
         paths: list[bytes] = []
         for task in tasks:
             if extra := task.extra:
-                if any(given.piece for given in extra.inputs or ()):
-                    return False
-                paths += [given.path for given in extra.inputs or () if given.path]
+                for given in (inputs and extra.inputs) or ():
+                    if given.piece:
+                        return False
+                    if given.path:
+                        paths.append(given.path)
                 paths += [output.path for output in extra.outputs or ()]
                 paths += extra.watched
             if len(paths) > _MOST_FILES:

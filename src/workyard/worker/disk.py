@@ -35,9 +35,9 @@ def bytes_used(path: bytes) -> int:
     return sum(inner.st_blocks for _, inner in listing(path)) * 512
 
 
-def remove(path: bytes) -> None:
-    """Remove a file or tree, whatever its modes and depth, as far as that can be done."""
-    pending, directories = [path], []
+def remove(path: bytes) -> bool:
+    """Remove a file or tree, whatever its modes and depth, as far as can be. Says whether it is gone."""
+    pending, directories, failed = [path], [], False
     while pending:
         item = pending.pop()
         try:
@@ -48,10 +48,11 @@ def remove(path: bytes) -> None:
                 os.chmod(item, 0o700)
                 pending += [item + b"/" + name for name in os.listdir(item)]
         except OSError:
-            pass
+            failed = True
     for directory in reversed(directories):
         with contextlib.suppress(OSError):
             os.rmdir(directory)
+    return not ((failed or directories) and os.path.lexists(path))
 
 
 def empty(directory: bytes, spare: bytes = b"") -> bool:
@@ -60,25 +61,25 @@ def empty(directory: bytes, spare: bytes = b"") -> bool:
         status = os.lstat(directory)
         if not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o700 != 0o700 or status.st_size > 4096:
             return False
-        for name in os.listdir(directory):
-            if name != spare:
-                remove(directory + b"/" + name)
-        return set(os.listdir(directory)) <= {spare}
+        return all(remove(directory + b"/" + name) for name in os.listdir(directory) if name != spare)
     except OSError:
         return False
 
 
-def copy_file(source: bytes, target: bytes, mode: int) -> None:
-    """Create `target`, sharing the source's blocks where the filesystem can."""
+def copy_file(source: bytes, target: bytes, mode: int) -> bool:
+    """Create `target`, sharing the source's blocks where the filesystem can. Says whether it could."""
+    cloned = True
     with open(source, "rb", buffering=0) as old, open(target, "xb", buffering=0) as new:
         try:
             fcntl.ioctl(new, _CLONE, old.fileno())
         except OSError:
+            cloned = False
             set_aside(new.fileno(), os.fstat(old.fileno()).st_size)
             # shutil would truncate the new file, after which ext4 flushes it on closing.
             while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
                 pass
         os.fchmod(new.fileno(), mode)
+    return cloned
 
 
 def copy(source: bytes, target: bytes) -> None:

@@ -24,6 +24,7 @@ from workyard.model.units import MB
 from workyard.protocol.placement import is_strict, source_key, staged_inputs
 from workyard.protocol.trees import Children, Member, children_of, is_confined, walk
 from workyard.worker import disk
+from workyard.worker.slot.copies import Copies
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.workspace import Workspace, gift_key
 
@@ -64,13 +65,15 @@ class Sandbox:
         self._workspace, self._directory, self._outbox = workspace, directory, outbox
         self._made_for_work_queue: bool | None = None
         self._clean, self._spoiled = True, False
+        self._copies = Copies(directory)
+        self._is_command = False
         self._staged: dict[bytes, tuple[int, int]] = {}
 
     def open(self, spec: Spec, task: Task, era: int) -> None:
         self.clear()
         if self._made_for_work_queue not in (None, spec.work_queue):
             self._remove()
-        self._clean = False
+        self._clean, self._is_command = False, not (spec.function or spec.coprocess)
         if self._made_for_work_queue is None:
             os.makedirs(self._rest)
             # What goes to `..` is found afterwards. What goes to `../..` is refused.
@@ -123,6 +126,7 @@ class Sandbox:
     def clear(self) -> None:
         # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
         if not self._clean:
+            self._copies.rescue(self._rest)
             temp = _TEMP if self._made_for_work_queue else b""
             emptied = disk.empty(self._rest, temp) and (not temp or disk.empty(self._rest + b"/" + temp))
             if self._spoiled or not emptied:
@@ -161,13 +165,13 @@ class Sandbox:
             return False
 
     def _inside(self, name: bytes) -> bytes:
-        if not is_confined(os.path.normpath(name)):
+        if not (is_confined(plain := name) or is_confined(plain := os.path.normpath(name))):
             raise WorkyardError(f"the name {show_names([name])} leaves the sandbox")
-        return self.path + b"/" + os.path.normpath(name)
+        return self.path + b"/" + plain
 
     def _make_parent(self, name: bytes) -> bytes:
         target = self._inside(name)
-        if (parent := os.path.dirname(target)) != self.path:
+        if (parent := target.rpartition(b"/")[0]) != self.path:
             if not (os.path.realpath(parent) + b"/").startswith(self.path + b"/"):
                 raise WorkyardError(f"{show_names([name])} lies behind a link")
             os.makedirs(parent, exist_ok=True)
@@ -202,7 +206,12 @@ class Sandbox:
         try:
             os.link(self._workspace.cached(gift_key(blob.digest)), path)
         except FileNotFoundError:
-            disk.copy_file(self._workspace.cached(blob.digest), path, mode)
+            source, (parent, _, name) = self._workspace.cached(blob.digest), path.rpartition(b"/")
+            # A warm process may still have an earlier task's copy open, and a command's processes cannot.
+            if self._is_command and parent == self.path:
+                self._copies.place(source, blob.size, parent, name, mode)
+            else:
+                disk.copy_file(source, path, mode)
         else:
             os.chmod(path, mode)
 
