@@ -8,8 +8,6 @@ import contextlib
 import itertools
 import os
 import queue
-import re
-import shutil
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +18,9 @@ import msgspec
 from workyard.client.contact import Contact
 from workyard.client.job import Job
 from workyard.client.link import Outbox, read_answer
+from workyard.client.questions import Questions
 from workyard.client.spool import Spool
+from workyard.client.traces import Traces
 from workyard.model.errors import Unreachable, WorkyardError, say
 from workyard.model.records import Record
 from workyard.model.result import Outcome, Result, failure
@@ -28,12 +28,9 @@ from workyard.model.settings import Settings
 from workyard.model.status import RunInfo, Snapshot
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
 from workyard.protocol import messages
-from workyard.protocol.origin import make_origin, unmark
 from workyard.protocol.requests import Expect, GetStatus, Query
 
 _UNREPORTED_BYTES = 1 << 18
-_MANAGER_SCRATCH = rb"(?s)^.*/workyard-manager-[^/]+"
-"""What a manager with no journal leaves when it is killed. Its spool is inside."""
 _live: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
@@ -75,12 +72,9 @@ class Session:
         """Held from when jobs leave `unfinished` until `on_results` has returned."""
         self._closing = threading.Event()
         self._begun = threading.Event()
-        self._tokens = itertools.count()
-        self._asks: dict[int, tuple[messages.Ask, queue.SimpleQueue[messages.Answer | None]]] = {}
-        self._standing: dict[object, Query] = {}
+        self._questions = Questions()
         self._cancelled: set[int] = set()
-        self._origins: dict[bytes, Origin] = {}
-        self._leftovers: list[bytes] = []
+        self._traces = Traces()
         self._begin(self._contact.open(local_cores, worker_flags, self.workers_failed))
 
     def _begin(self, opened: messages.Opened) -> None:
@@ -103,11 +97,8 @@ class Session:
 
     def origin(self, path: bytes | None = None) -> Origin:
         """For `Spec.origin`: the working directory, or the given one."""
-        path = path or os.getcwdb()
         with self._lock:
-            if path not in self._origins:
-                self._origins[path] = make_origin(path, mark=not self.run.private)
-            return self._origins[path]
+            return self._traces.origin(path or os.getcwdb(), mark=not self.run.private)
 
     def submit(
         self,
@@ -176,12 +167,11 @@ class Session:
 
     def ask(self, query: Query, answer_type: Any = Any) -> Any:
         """The manager answers after it has taken every task submitted so far."""
-        token, box = next(self._tokens), queue.SimpleQueue[messages.Answer | None]()
         with self._lock:
             if self.error:
                 raise self.error.with_traceback(None)
-            self._asks[token] = (messages.Ask(token, query), box)
-            self._outbox.post(self._asks[token][0])
+            ask, box = self._questions.open(query)
+            self._outbox.post(ask)
         if (answer := box.get()) is None:
             raise self.error or Unreachable("the manager has gone")
         return read_answer(answer, answer_type)
@@ -190,8 +180,7 @@ class Session:
         """Ask for a setting, and again of any later manager. It replaces one of that type and subject."""
         self.ask(query)
         with self._lock:
-            self._standing.pop((type(query), subject), None)
-            self._standing[type(query), subject] = query
+            self._questions.keep_setting(query, subject)
 
     def workers_failed(self, error: Exception) -> None:
         """A source of workers has given up. Unless there are others, every unfinished task fails with it."""
@@ -263,10 +252,9 @@ class Session:
 
     def _handle(self, message: messages.ToClient) -> None:
         match message:
-            case messages.Answer(token=token):
+            case messages.Answer():
                 with self._lock:
-                    if asked := self._asks.pop(token, None):
-                        asked[1].put(message)
+                    self._questions.answer(message)
             case messages.Notice(text=text):
                 self._on_notice(text)
             case messages.Progress() if self._on_progress:
@@ -298,14 +286,15 @@ class Session:
         earlier, self.run = self.run, opened.run
         if opened.spool != self.spool.directory:
             if self._contact.own_manager and not self.run.directory:
-                self._leftovers += re.findall(_MANAGER_SCRATCH, self.spool.directory)
+                self._traces.note_killed_manager(self.spool.directory)
             self.spool.directory = opened.spool
         if opened.run.run != earlier.run:
             self._fail_unrepeatable()
         with self._outbox.sending, self._lock:
-            settings = [messages.Ask(-1, query) for query in self._standing.values()]
-            self._outbox.attach(self._contact.link, settings, list(self.unfinished.values()))
-            for ask, _ in self._asks.values():
+            self._outbox.attach(
+                self._contact.link, self._questions.settings(), list(self.unfinished.values())
+            )
+            for ask in self._questions.unanswered():
                 self._outbox.post(ask)
             self.cancel(list(self._cancelled))
 
@@ -328,8 +317,7 @@ class Session:
     def _end(self, why: WorkyardError) -> None:
         with self._lock:
             self.error = self.error or why
-            for _, box in self._asks.values():
-                box.put(None)
+            self._questions.abandon()
         self._contact.cut()
         self._outbox.detach()
         self._outbox.stop()
@@ -337,11 +325,8 @@ class Session:
             self._fail_all(Outcome.CANCELLED if self._closing.is_set() else Outcome.LOST)
         finally:
             self._contact.release()
-            for origin in self._origins.values():
-                unmark(origin)
             self.spool.close()
-            for directory in self._leftovers:
-                shutil.rmtree(directory, ignore_errors=True)
+            self._traces.clear()
 
     def _disown(self) -> None:
         self._lock, self.forked = threading.RLock(), True
