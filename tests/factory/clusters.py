@@ -175,6 +175,8 @@ def gridengine(monkeypatch):
         write("default/common/host_aliases", f"localhost {socket.gethostname()}")
         changes = {"execd_spool_dir": root / "execd", "mailer": "/bin/true", "load_report_time": "0:0:1"}
         changes |= {"min_uid": 0, "min_gid": 0, "login_shells": "none"}
+        # It marks a job's processes with a group, and another test's cluster must not take them for its own.
+        changes["gid_range"] = "{0}00-{0}99".format(ports["SGE_EXECD_PORT"])
         defaults = {
             "configuration": write("conf", (shared / "default-configuration").read_text(), **changes),
             "complexes": shared / "util/resources/centry",

@@ -69,6 +69,15 @@ def test_only_gpu_tasks_get_gpu_jobs_and_the_pool_goes_to_zero(slurm):
         until(lambda: not slurm.jobs())
 
 
+def test_tasks_in_one_slurm_job_each_get_a_gpu_of_their_own(slurm):
+    """Slurm sets the variables of AMD and Intel too, unless it is told the maker."""
+    with workyard.Executor(factory=workyard.Factory("slurm", cores=2, gpus=2, max_workers=1)) as yard:
+        tasks = [yard.command(f"{wait_for('go')}; echo $CUDA_VISIBLE_DEVICES", gpus=1) for _ in range(2)]
+        until(lambda: starts("go") == 2)
+        Path("go").touch()
+        assert sorted(task.result().stdout for task in tasks) == ["0\n", "1\n"]
+
+
 def test_a_job_that_is_cancelled_is_replaced_and_its_task_runs_again(slurm):
     with workyard.Executor(factory=workyard.Factory("slurm")) as yard:
         task = yard.command(wait_for("go"))
