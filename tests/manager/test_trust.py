@@ -14,8 +14,8 @@ from workyard import Executor
 from workyard.catalog import registry
 from workyard.model.errors import Refused, WorkyardError
 from workyard.protocol import keys, tickets
-from workyard.protocol.channel import frame
 from workyard.protocol.dial import dial, greet
+from workyard.protocol.framing import frame
 from workyard.protocol.messages import VERSION, Open, ToClient
 
 

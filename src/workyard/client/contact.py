@@ -10,7 +10,7 @@ from workyard.client.launch import LocalWorker, OwnManager, unasked_cores
 from workyard.client.link import receive
 from workyard.model.errors import Refused, Unreachable, WorkyardError
 from workyard.model.settings import Settings
-from workyard.protocol.channel import frame
+from workyard.protocol.framing import frame
 from workyard.protocol.messages import Notice, Open, Opened, Refusal, ToClient
 
 _REDIAL_MINUTES = 15

@@ -1,19 +1,20 @@
 """The client's end of its connection to a manager, on threads rather than an event loop."""
 
 import contextlib
+import io
 import queue
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
 from workyard.client.job import Job
 from workyard.model.errors import Refused
 from workyard.model.result import Outcome, Result, failure
-from workyard.protocol.channel import FRAME_LIMIT, frame, frames
+from workyard.protocol.framing import FRAME_LIMIT, frame, frames
 from workyard.protocol.messages import Answer, Submit, ToClient
 
 _READ_BYTES = 1 << 18
@@ -26,9 +27,16 @@ _GATHER_S = 0.001
 _decode = msgspec.msgpack.Decoder(ToClient).decode
 
 
+def _reader(link: socket.socket) -> BinaryIO:
+    if type(link) is socket.socket:
+        return open(link.fileno(), "rb", _READ_BYTES, closefd=False)
+    # This reads through TLS, but runs Python code for each read.
+    return io.BufferedReader(link.makefile("rb", 0), _READ_BYTES)
+
+
 def receive(link: socket.socket) -> Iterator[tuple[ToClient, int]]:
     """Each message and its size, until the connection ends."""
-    with contextlib.suppress(OSError), open(link.fileno(), "rb", _READ_BYTES, closefd=False) as stream:
+    with contextlib.suppress(OSError), _reader(link) as stream:
         while len(header := stream.read(4)) == 4:
             size = int.from_bytes(header, "big")
             if len(body := stream.read(size)) < size:

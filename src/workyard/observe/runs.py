@@ -1,25 +1,24 @@
 """One way to open a run, whether it is live, finished, or only listed in a catalog."""
 
-import asyncio
 import contextlib
 import os
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from workyard.catalog import discovery, registry
-from workyard.catalog.client import catalog_hosts
+from workyard.catalog import registry
 from workyard.catalog.dialect import Record
-from workyard.catalog.reading import snapshot_of
-from workyard.client.connection import Connection, Target
+from workyard.client.nearby import NearbyConnection
 from workyard.journal import directory as directories
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import BadInput, Refused, Unreachable, say
 from workyard.model.settings import RUNS
 from workyard.model.status import RunInfo, Snapshot, TaskStatus, after_the_end
 from workyard.protocol.requests import GetStatus, ListTasks, Query
+
+if TYPE_CHECKING:
+    from workyard.client.connection import Connection, Target
 
 _DIAL_S = 5.0
 _REDIAL_S = 2.0
@@ -35,15 +34,15 @@ class Run:
     def __init__(
         self,
         name: str,
-        target: Target | None = None,
+        target: "Target | None" = None,
         directory: RunDirectory | None = None,
         record: Record | None = None,
     ) -> None:
         self.name, self.directory, self.record = name, directory, record
         self._target = target
-        self._connection: Connection | None = None
+        self._connection: Connection | NearbyConnection | None = None
         self._dialled_at = -_REDIAL_S
-        self._last = snapshot_of(record) if record else None
+        self._last = _snapshot_of(record) if record else None
         self._answered = False
         self._trouble: Exception | None = None
 
@@ -57,7 +56,7 @@ class Run:
         listed = _manager_of(self.directory) if self.directory else None
         if target := listed or self._target:
             try:
-                self._connection = Connection(target, timeout_s=_DIAL_S)
+                self._connection = _connect(target)
             except (Unreachable, Refused) as error:
                 self._trouble = error
             else:
@@ -132,6 +131,31 @@ class Run:
         self.close()
 
 
+# The catalog and asyncio are imported where they are used, since a look at a run on this host needs neither.
+def _connect(target: "Target") -> "Connection | NearbyConnection":
+    if isinstance(target, RunInfo) and (nearby := NearbyConnection.open(target, _DIAL_S)):
+        return nearby
+    from workyard.client.connection import Connection
+
+    return Connection(target, timeout_s=_DIAL_S)
+
+
+def _snapshot_of(record: Record) -> Snapshot:
+    from workyard.catalog.reading import snapshot_of
+
+    return snapshot_of(record)
+
+
+def _in_catalogs(catalog: str | None, name: str, regex: bool = False) -> list[Record]:
+    import asyncio
+
+    from workyard.catalog.client import catalog_hosts
+    from workyard.catalog.discovery import manager_records
+
+    hosts = catalog_hosts(catalog)
+    return asyncio.run(manager_records(hosts, name, regex=regex)) if hosts else []
+
+
 def _manager_of(directory: RunDirectory) -> RunInfo | None:
     place = os.path.realpath(directory.path)
     return next(
@@ -167,12 +191,13 @@ def open_run(name: str | None, catalog: str | None = None) -> Run:
         return _obvious(catalog)
     if not catalog and (run := _own(name)):
         return run
-    hosts = catalog_hosts(catalog)
-    records = asyncio.run(discovery.manager_records(hosts, name)) if hosts else []
+    from workyard.catalog.discovery import from_record
+
+    records = _in_catalogs(catalog, name)
     if not records:
         where = "the catalog" if catalog else f"your live runs or in {RUNS}/ here"
         raise NoSuchRun(f"there is no run called {name!r} in {where}", hint="workyard status lists the runs")
-    found = discovery.from_record(records[0])
+    found = from_record(records[0])
     for host, port in found.addresses if found and found.native and "endtime" not in records[0] else ():
         if (run := Run(name, f"{host}:{port}")).live:
             return run
@@ -213,9 +238,9 @@ def every_run(catalog: str | None = None, with_catalog: bool = True) -> list[Run
         runs += [
             _of_directory(it) for it in directories.runs(Path()) if os.path.realpath(it.path) not in places
         ]
-    if with_catalog and (hosts := catalog_hosts(catalog)):
+    if with_catalog:
         try:
-            records = asyncio.run(discovery.manager_records(hosts, ".*", regex=True))
+            records = _in_catalogs(catalog, ".*", regex=True)
         except Unreachable as error:
             if catalog:
                 raise
@@ -228,6 +253,7 @@ def every_run(catalog: str | None = None, with_catalog: bool = True) -> list[Run
 
 def look_at(runs: Iterable[Run]) -> list[tuple[Run, Snapshot]]:
     """Ask all at once, so that one dead host delays the rest only once."""
+    from concurrent.futures import ThreadPoolExecutor
 
     def look(run: Run) -> Snapshot | None:
         with run, contextlib.suppress(Unreachable):

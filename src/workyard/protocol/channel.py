@@ -1,4 +1,4 @@
-"""Messages over a stream: each is a four-byte length and that much MessagePack.
+"""Framed messages over a stream, on an event loop.
 
 A message may announce a payload, which then follows it as it is, and is never copied here.
 """
@@ -6,42 +6,18 @@ A message may announce a payload, which then follows it as it is, and is never c
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from workyard.model.errors import ProtocolError, Unreachable
 from workyard.protocol.endpoint import Endpoint
-
-FRAME_LIMIT = 256 << 20
-_BATCH_BYTES = 4 << 20
-_BATCH_ITEMS = 2000
-
-Item = TypeVar("Item")
-_encode_into = msgspec.msgpack.Encoder().encode_into
+from workyard.protocol.framing import FRAME_LIMIT, Item, frame, frames
 
 
 @functools.cache
 def _decoder(expected: Any) -> Callable[[memoryview], Any]:
     return msgspec.msgpack.Decoder(expected).decode
-
-
-def frame(message: object) -> bytearray:
-    data = bytearray(4)
-    _encode_into(message, data, 4)
-    data[:4] = (len(data) - 4).to_bytes(4, "big")
-    return data
-
-
-def frames(wrap: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> list[bytearray]:
-    """`items` in as many messages as keep each small."""
-    if len(items) > _BATCH_ITEMS:
-        starts = range(0, len(items), _BATCH_ITEMS)
-        return [data for start in starts for data in frames(wrap, items[start : start + _BATCH_ITEMS])]
-    data = frame(wrap(items))
-    if len(data) > _BATCH_BYTES and (half := len(items) // 2):
-        return frames(wrap, items[:half]) + frames(wrap, items[half:])
-    return [data]
 
 
 class _Payload(msgspec.Struct):

@@ -11,7 +11,7 @@ import msgspec
 
 from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Task
-from workyard.protocol.channel import frame
+from workyard.protocol.framing import frame
 from workyard.protocol.placement import needs_sandbox
 from workyard.worker import ledger
 from workyard.worker.cache import Hold

@@ -95,6 +95,8 @@ class CommandRunner(Runner):
         super().__init__(workspace, number, began)
         self._base = dict(os.environb)
         self._variables: Variables = {}
+        self._setting: object = None
+        """What `_variables` were made from."""
         self._environment: Variables = {}
         self._stdout = _Stream(self.directory + b"/stdout")
         self._stderr = _Stream(self.directory + b"/stderr")
@@ -111,9 +113,11 @@ class CommandRunner(Runner):
             signal.signal(ignored, signal.SIG_DFL)
 
     def executor(self, order: Order, spec: Spec) -> Execute:
-        os.dup2((self._stdout if spec.work_queue else self._stderr).writer, 2)
-        self._variables = task_environment(self._base, order, spec, self.workspace.root)
-        os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
+        if (setting := (order.serial, order.allocation, order.gpus)) != self._setting:
+            self._setting = setting
+            os.dup2((self._stdout if spec.work_queue else self._stderr).writer, 2)
+            self._variables = task_environment(self._base, order, spec, self.workspace.root)
+            os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
         ok_exit, limit_mb = spec.ok_exit, order.allocation.memory_limit_mb
         return lambda task: self._execute(task, ok_exit, limit_mb, spec.work_queue)
 
