@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from workyard.model.data import Blob
-from workyard.protocol.bulk import BlobUnavailable, Bulk, BulkMessage, Sealed
+from workyard.protocol.bulk import Bulk
+from workyard.protocol.bulk_messages import CHUNK_BYTES, BulkMessage, Sealed
 from workyard.protocol.channel import Channel
 from workyard.protocol.parcels import describe_file
-from workyard.protocol.sink import name_of
-from workyard.protocol.tap import CHUNK_BYTES
+from workyard.protocol.sink import BlobUnavailable, name_of
 
 
 @pytest.fixture

@@ -15,10 +15,11 @@ from workyard.model.data import Blob
 from workyard.model.task import Allocation, Batch, Extra, Spec, Task
 from workyard.protocol import keys
 from workyard.protocol import messages as m
-from workyard.protocol.bulk import BlobUnavailable, Bulk
+from workyard.protocol.bulk import Bulk
 from workyard.protocol.channel import Channel
 from workyard.protocol.origin import make_origin
 from workyard.protocol.parcels import digest_of
+from workyard.protocol.sink import BlobUnavailable
 
 
 class Rig:

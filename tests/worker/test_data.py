@@ -181,7 +181,8 @@ def test_a_workers_port_gives_nothing_without_the_key(start, yard):
 
     from workyard.model.errors import Unreachable
     from workyard.protocol import keys, parcels
-    from workyard.protocol.bulk import Bulk, BulkMessage
+    from workyard.protocol.bulk import Bulk
+    from workyard.protocol.bulk_messages import BulkMessage
     from workyard.protocol.dial import dial
     from workyard.protocol.messages import JoinBulk
 

@@ -15,7 +15,7 @@ from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Extra, Output, Spec, Task, When
 from workyard.model.units import show_path
 from workyard.protocol import parcels
-from workyard.protocol.bulk import Sealed
+from workyard.protocol.bulk_messages import Sealed
 
 Fetch = tuple[Blob, bytes, int]
 """A blob, and the path and mode to give it."""

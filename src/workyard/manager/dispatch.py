@@ -18,8 +18,9 @@ from workyard.model.data import HASH_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Input, Spec, Task
-from workyard.protocol.bulk import SHARED_FROM_BYTES, BlobUnavailable, Lead, Sealed, Want
+from workyard.protocol.bulk_messages import SHARED_FROM_BYTES, Lead, Sealed, Want
 from workyard.protocol.messages import Run
+from workyard.protocol.sink import BlobUnavailable
 from workyard.protocol.threads import Threads
 from workyard.scheduler.actions import Assignment
 

@@ -9,7 +9,8 @@ from workyard.model.offer import Offer
 from workyard.model.records import Departure
 from workyard.model.result import Result
 from workyard.model.task import Spec
-from workyard.protocol.bulk import Bulk, Source
+from workyard.protocol.bulk import Bulk
+from workyard.protocol.bulk_messages import Source
 from workyard.protocol.channel import Channel
 from workyard.protocol.keys import Peer
 from workyard.protocol.messages import OpenBulk, Serving, ToWorker

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from workyard.manager.link import NativeLink
 from workyard.model.data import Blob
-from workyard.protocol.bulk import Source, Want
+from workyard.protocol.bulk_messages import Source, Want
 
 _UPLOADS = 2
 _FIRST_COPIES = 3

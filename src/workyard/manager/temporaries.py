@@ -21,8 +21,9 @@ from workyard.model.errors import BadInput, Unreachable
 from workyard.model.result import Outcome, Result
 from workyard.model.task import SESSION_SHIFT, Parent, Spec, Task, show_id
 from workyard.model.units import MB
-from workyard.protocol.bulk import BlobUnavailable, Lead, Sealed, Want
+from workyard.protocol.bulk_messages import Lead, Sealed, Want
 from workyard.protocol.messages import Ack, Pin, Unpin
+from workyard.protocol.sink import BlobUnavailable
 from workyard.scheduler.actions import Assignment
 
 if TYPE_CHECKING:

@@ -13,101 +13,30 @@ import functools
 import itertools
 import os
 from collections.abc import Awaitable, Callable
-from typing import Annotated
-
-from msgspec import Meta, Struct
 
 from workyard.model.data import DIGEST_BYTES, Blob
-from workyard.model.errors import Unreachable
 from workyard.protocol import threads
+from workyard.protocol.bulk_messages import (
+    Answer,
+    BulkMessage,
+    Chunk,
+    Enough,
+    Gone,
+    Hashed,
+    Here,
+    Lead,
+    Referral,
+    Sealed,
+    Want,
+)
 from workyard.protocol.channel import Channel
-from workyard.protocol.sink import BlobUnavailable as BlobUnavailable
-from workyard.protocol.sink import Sink
-from workyard.protocol.tap import CHUNK_BYTES, Tap
+from workyard.protocol.inbox import Inbox
+from workyard.protocol.sink import BlobUnavailable, Sink
+from workyard.protocol.tap import Tap
 
-SHARED_FROM_BYTES = 2 << 20
-"""Workers pass on blobs of this size or more. A smaller one is not worth a connection."""
 _FAST_FROM_BYTES = 64 << 20
-_BACKLOG_BYTES = 4 << 20
 _AT_ONCE = 16
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-
-
-class Want(Struct, tag=True, array_like=True):
-    token: int
-    task: int
-    """A task that uses the blob, or that made it."""
-    digest: bytes
-    nearby: bool = False
-    """The answer may be Here."""
-    peers: bool = False
-    """The answer may be a Referral."""
-    failed: str = ""
-    """The worker to which it was last referred, in vain."""
-    checked: bool = False
-    """The asker will hash what it gets."""
-    digest_only: bool = False
-
-
-class Enough(Struct, tag=True, array_like=True):
-    token: int
-
-
-class Chunk(Struct, tag=True, array_like=True):
-    """Its payload follows it."""
-
-    token: int
-    size: Annotated[int, Meta(ge=0, le=CHUNK_BYTES)]
-    last: bool
-
-
-class _Content(Struct):
-    chunk: Chunk
-    pieces: list[memoryview]
-
-
-class Gone(Struct, tag=True, array_like=True):
-    token: int
-    reason: str
-
-
-class Here(Struct, tag=True, array_like=True):
-    token: int
-    path: bytes
-    sealed: bool
-
-
-class Hashed(Struct, tag=True, array_like=True):
-    token: int
-    digest: bytes
-
-
-class Source(Struct, array_like=True, frozen=True):
-    """A worker that serves blobs to whoever presents its key."""
-
-    worker: str
-    host: str
-    port: int
-    key: str
-
-
-class Lead(Struct, array_like=True):
-    peer: Source
-    digest: bytes = b""
-    """What the peer's copy must hash to, if the blob has only a name."""
-
-
-class Referral(Struct, tag=True, array_like=True):
-    token: int
-    lead: Lead
-
-
-BulkMessage = Want | Enough | Chunk | Gone | Here | Hashed | Referral
-_Answer = _Content | Gone | Here | Hashed | Referral
-
-
-class Sealed(bytes):
-    """The path of a file that is never written again, so that a link to it is as good as a copy."""
 
 
 class Bulk:
@@ -138,9 +67,7 @@ class Bulk:
         self._locate = locate
         self._nearby = trusted and _is_on_one_host(channel)
         self._tokens = itertools.count()
-        self._incoming: dict[int, asyncio.Queue[_Answer | None]] = {}
-        self._backlog = 0
-        self._paused = False
+        self._inbox = Inbox(channel)
         self._sending: dict[int, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
         unbounded: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
@@ -214,33 +141,20 @@ class Bulk:
             # A container or a tunnel only looks like this host.
             self._nearby = False
 
-    async def _ask(self, want: Want, sink: Sink | None) -> _Answer:
-        """The last of the answer. Any chunks have gone to the sink."""
-        queue = self._incoming[want.token] = asyncio.Queue()
+    async def _ask(self, want: Want, sink: Sink | None) -> Answer:
+        """The last of the answer. Any content has gone to the sink."""
         self.channel.send(want)
         try:
-            while True:
-                answers = [None if self.channel.closed.done() and queue.empty() else await queue.get()]
-                answers += [queue.get_nowait() for _ in range(queue.qsize())]
-                contents = [answer for answer in answers if isinstance(answer, _Content)]
-                self._account(-sum(content.chunk.size for content in contents))
-                if sink and contents:
-                    pieces = [piece for content in contents for piece in content.pieces]
-                    await threads.shared.finish(sink.write, pieces, contents[-1].chunk.last)
-                    if sink.whole:
-                        return contents[-1]
-                if (answer := answers[-1]) is None:
-                    raise Unreachable("the connection ended during a transfer")
-                if not isinstance(answer, _Content):
-                    return answer
+            with self._inbox.expecting(want.token) as arrival:
+                while True:
+                    pieces, answer = await self._inbox.take(arrival)
+                    if sink and (pieces or isinstance(answer, Chunk)):
+                        await threads.shared.finish(sink.write, pieces, isinstance(answer, Chunk))
+                    if answer:
+                        return answer
         except BaseException:
             self.channel.send(Enough(want.token))
             raise
-        finally:
-            del self._incoming[want.token]
-            while not queue.empty():
-                if isinstance(left := queue.get_nowait(), _Content):
-                    self._account(-left.chunk.size)
 
     def _on_message(self, message: BulkMessage) -> None:
         if isinstance(message, Want):
@@ -251,21 +165,12 @@ class Bulk:
                 unwanted.cancel()
         elif isinstance(message, Chunk):
             self.channel.expect_payload(message.size, functools.partial(self._on_payload, message))
-        elif queue := self._incoming.get(message.token):
-            queue.put_nowait(message)
+        else:
+            self._inbox.put(message, [])
 
     def _on_payload(self, chunk: Chunk, pieces: list[memoryview]) -> None:
-        if queue := self._incoming.get(chunk.token):
-            queue.put_nowait(_Content(chunk, pieces))
-            self.bytes_received += chunk.size
-            self._account(chunk.size)
-
-    def _account(self, change: int) -> None:
-        self._backlog += change
-        if self._paused != (self._backlog > _BACKLOG_BYTES) and not self.channel.transport.is_closing():
-            self._paused = not self._paused
-            transport = self.channel.transport
-            (transport.pause_reading if self._paused else transport.resume_reading)()
+        self.bytes_received += chunk.size
+        self._inbox.put(chunk, pieces)
 
     async def _answer(self, want: Want) -> None:
         try:
@@ -299,8 +204,6 @@ class Bulk:
                 threads.shared.run(tap.close)
 
     def _on_closed(self, _: object) -> None:
-        for queue in self._incoming.values():
-            queue.put_nowait(None)
         for sending in self._sending.values():
             sending.cancel()
 

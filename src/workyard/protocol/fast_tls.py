@@ -12,6 +12,7 @@ import ssl
 from typing import Any, cast
 
 from cryptography import x509
+from cryptography.hazmat.bindings.openssl.binding import Binding
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL, crypto
 
@@ -22,6 +23,8 @@ _STEP_BYTES = 1 << 18
 """Small enough to stay in a core's own cache from one copy to the next."""
 _HANDSHAKE_S = 60.0
 _PARTIAL_WRITES = 1
+_lib, _ffi = Binding().lib, Binding.ffi
+_allocate = _ffi.new_allocator(should_clear_after_alloc=False)
 _arrivals = memoryview(bytearray(_STEP_BYTES))
 """Serves every connection, since each empties it before the loop reads again."""
 
@@ -75,7 +78,7 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
 
     async def shake_hands(self) -> None:
         try:
-            self._advance()
+            self._advance(0)
             await asyncio.wait_for(self._shaken, _HANDSHAKE_S)
         except BaseException:
             self.abort()
@@ -127,10 +130,9 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._tls.bio_write(_arrivals[:nbytes])
-        self._advance()
+        self._advance(nbytes)
 
-    def _advance(self) -> None:
-        records, receive = [], self._tls.recv
+    def _advance(self, count: int) -> None:
         try:
             if not self._certificate:
                 try:
@@ -138,8 +140,7 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
                 finally:
                     self._flush()
                 self._admit()
-            while True:
-                records.append(receive(_RECORD_BYTES))
+            self._decrypt(count + 2 * _RECORD_BYTES)
         except SSL.WantReadError:
             pass
         except SSL.ZeroReturnError:
@@ -148,8 +149,17 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
             unproved = "certificate verify failed" in str(error)
             self._error = (ssl.SSLCertVerificationError if unproved else ssl.SSLError)(str(error))
             self.abort()
-        if records:
-            self._above.data_received(b"".join(records))
+
+    def _decrypt(self, room: int) -> None:
+        """`Connection.recv` would allocate and copy for every 16 KB, which costs more than the cipher."""
+        plain, size, read, session = _allocate("char[]", room), 0, _lib.SSL_read, self._tls._ssl
+        while (count := read(session, plain + size, room - size)) > 0:
+            size += count
+        try:
+            self._tls._raise_ssl_error(session, count)
+        finally:
+            if size:
+                self._above.data_received(cast(bytes, memoryview(_ffi.buffer(plain, size))))
 
     def _admit(self) -> None:
         theirs = cast(x509.Certificate, self._tls.get_peer_certificate(as_cryptography=True))

@@ -3,9 +3,9 @@
 import contextlib
 import os
 
+from workyard.protocol.bulk_messages import CHUNK_BYTES
 from workyard.protocol.sink import check_unchanged
 
-CHUNK_BYTES = 1 << 20
 _NO_WAIT = 8
 
 

@@ -11,7 +11,7 @@ from workyard.model.reports import describe, detail_of, fail
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Output
 from workyard.protocol import parcels
-from workyard.protocol.bulk import BlobUnavailable
+from workyard.protocol.sink import BlobUnavailable
 
 
 def pack_outputs(result: Result, outputs: list[Output], directory: bytes) -> Parcel:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError
 from workyard.model.units import MB, show_size
-from workyard.protocol.bulk import Sealed
+from workyard.protocol.bulk_messages import Sealed
 from workyard.protocol.threads import Threads
 from workyard.worker import disk, spares
 from workyard.worker.workspace import Workspace, gift_key

@@ -14,7 +14,8 @@ from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Spec, Task
 from workyard.protocol import origin, threads
-from workyard.protocol.bulk import BlobUnavailable, Sealed
+from workyard.protocol.bulk_messages import Sealed
+from workyard.protocol.sink import BlobUnavailable
 from workyard.protocol.trees import is_confined
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache

@@ -11,12 +11,14 @@ from collections.abc import Awaitable, Callable
 from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError
 from workyard.model.settings import Settings
-from workyard.protocol.bulk import BlobUnavailable, Bulk, BulkMessage, Lead, Source, Want
+from workyard.protocol.bulk import Bulk
+from workyard.protocol.bulk_messages import BulkMessage, Lead, Source, Want
 from workyard.protocol.channel import Channel
 from workyard.protocol.dial import dial
 from workyard.protocol.keys import WORKER_HOST, Credentials
 from workyard.protocol.listen import listen
 from workyard.protocol.messages import JoinBulk
+from workyard.protocol.sink import BlobUnavailable
 
 _STALLED_S = 5.0
 _UNREACHABLE_IN_A_ROW = 2

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from workyard.model.data import Blob
 from workyard.model.errors import Unreachable, WorkyardError
-from workyard.protocol.bulk import SHARED_FROM_BYTES, Bulk, BulkMessage, Want
+from workyard.protocol.bulk import Bulk
+from workyard.protocol.bulk_messages import SHARED_FROM_BYTES, BulkMessage, Want
 from workyard.protocol.channel import Channel
 from workyard.protocol.dial import dial
 from workyard.protocol.keys import Credentials

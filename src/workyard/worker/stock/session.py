@@ -13,7 +13,7 @@ from workyard.model.records import Departure
 from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Task
-from workyard.protocol.bulk import BlobUnavailable
+from workyard.protocol.sink import BlobUnavailable
 from workyard.protocol.wq import orders, reports
 from workyard.protocol.wq.reports import Code
 from workyard.protocol.wq.stream import Stream, read_chunks
