@@ -48,7 +48,9 @@ def queued_memory(trial):
         futures = _queue(yard, 1_000_000)
         with _worker(trial):
             expect(sum(future.result() for future in futures), sum(range(len(futures))))
-            return peak_mb(os.getpid()) + peak_mb(manager_process().pid)
+            peaks = {"client_mb": peak_mb(os.getpid()), "manager_mb": peak_mb(manager_process().pid)}
+    footprint.show(peaks)
+    return sum(peaks.values())
 
 
 def queued_rate(trial):

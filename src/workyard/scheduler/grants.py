@@ -62,7 +62,12 @@ def send(state: State, grant: Grant, jobs: list[Job]) -> None:
             tasks.append(task)
         if timeout_s is not None and spec.timeout_s is None:
             spec = replace(spec, timeout_s=timeout_s)
-        state.actions.assign.append(Assignment(grant.worker.name, spec, grant.allocation, tasks))
+        # What is sent ahead, right behind the tasks that start, shares their message.
+        last = assigned[-1] if (assigned := state.actions.assign) else None
+        if last and last.worker == grant.worker.name and last.spec is spec and last.allocation == grant.allocation:
+            last.tasks += tasks
+        else:
+            assigned.append(Assignment(grant.worker.name, spec, grant.allocation, tasks))
 
 
 def shrink(state: State, grant: Grant, number: int, ran: bool) -> None:

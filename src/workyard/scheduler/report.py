@@ -95,14 +95,15 @@ def _able(sizes: Counter[Resources], request: Resources) -> int:
 
 def _pool(state: State, able: int) -> WorkerCounts:
     workers = state.pool.workers.values()
-    sizes = [worker.offer.resources for worker in workers]
+    sizes = Counter([worker.offer.resources for worker in workers])
+    totals = (Resources(*(number * amount for amount in astuple(size))) for size, number in sizes.items())
     return replace(
         state.pool.counts,
         connected=len(workers),
         busy=sum(bool(worker.grants) for worker in workers),
         able=able,
         quarantined=sum(bool(worker.quarantined_until) for worker in workers),
-        total=_combine(sum, sizes),
+        total=_combine(sum, totals),
         in_use=_combine(sum, (worker.in_use() for worker in workers if worker.running)),
         smallest=_combine(min, sizes),
         largest=_combine(max, sizes),
