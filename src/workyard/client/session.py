@@ -272,7 +272,8 @@ class Session:
                 if adopt and result.detail:
                     self.spool.adopt(result.detail)
                 if job := take(result.id, None):
-                    job.result, job.parents = result, ()
+                    # Sharing the id's object saves 32 MB for a million futures.
+                    job.result, job.parents, result.id = result, (), job.id
                     jobs.append(job)
             if not self.unfinished:
                 self.spool.rest()
