@@ -79,6 +79,11 @@ def test_threads_and_gpus_follow_the_allocation(bare_rig):
     assert [rig.result(task).outcome for task in both] == [Outcome.SUCCESS] * 2
 
 
+def test_a_shared_gpu_is_named_once(bare_rig):
+    bare_rig.start_worker("--gpus", "2", env=os.environ | {"CUDA_VISIBLE_DEVICES": "5"})
+    assert bare_rig.command("echo $CUDA_VISIBLE_DEVICES", Allocation(1, gpus=2)).stdout == b"5\n"
+
+
 def test_work_queue_conventions(rig):
     show = "echo $PWD $WORK_QUEUE_SANDBOX $TMPDIR $CORES $MEMORY; echo merged >&2; touch $TMPDIR/x left"
     for _ in range(2):

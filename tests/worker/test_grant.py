@@ -123,6 +123,12 @@ def test_the_offer_is_the_least_that_was_granted(detect, env, files, cores, memo
         ({"SLURM_JOB_ID": "1"}, "CUDA_VISIBLE_DEVICES", ()),
         ({"CUDA_VISIBLE_DEVICES": ""}, "CUDA_VISIBLE_DEVICES", ()),
         ({"CUDA_VISIBLE_DEVICES": "3,GPU-1f,-1,2"}, "CUDA_VISIBLE_DEVICES", ("3", "GPU-1f")),
+        (
+            {"CUDA_VISIBLE_DEVICES": "MIG-d9a4,MIG-GPU-e8/1/0"},
+            "CUDA_VISIBLE_DEVICES",
+            ("MIG-d9a4", "MIG-GPU-e8/1/0"),
+        ),
+        ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, "CUDA_VISIBLE_DEVICES", ()),
         ({"PBS_JOBID": "1.x"}, "CUDA_VISIBLE_DEVICES", ()),
         ({"LSB_JOBID": "1"}, "CUDA_VISIBLE_DEVICES", ()),
         ({"SGE_ROOT": "/", "JOB_ID": "1"}, "CUDA_VISIBLE_DEVICES", ()),

@@ -86,7 +86,9 @@ class Pool:
         slot.gpus = gpus
         self.busy[slot.number] = slot
         variable, ids = self._grant.gpus
-        slot.give(group, {variable.encode(): ",".join([ids[index] for index in gpus]).encode()}, era)
+        # A GPU that is shared has several indices here, and CUDA refuses a list that names one twice.
+        own = dict.fromkeys([ids[index] for index in gpus])
+        slot.give(group, {variable.encode(): ",".join(own).encode()}, era)
         return slot
 
     def release(self, slot: Slot) -> None:

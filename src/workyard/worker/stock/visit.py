@@ -34,7 +34,9 @@ async def visit(worker: Worker, manager: Found) -> None:
         await stream.authenticate()
         await _serve(worker, stream, who)
     except (Refused, orders.WantsPassword) as error:
-        raise Refused(f"cannot serve {who}: {error}", hint="give both sides the same password file") from None
+        raise Refused(
+            f"cannot serve {who}: {error}", hint="give both sides the same password file; its line ends count"
+        ) from None
     except (OSError, WorkyardError) as error:
         reason = _SILENT_CLOSE if isinstance(error, Unreachable | ConnectionError) else error
         raise Unreachable(f"cannot serve {who}: {reason}") from None
