@@ -58,6 +58,13 @@ def build_parser(load: Container[str], only: str = "") -> argparse.ArgumentParse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        # The script of `workyard completion` runs this at each Tab. It prints the choices, and exits.
+        import argcomplete
+
+        argcomplete.autocomplete(
+            build_parser(os.environ["COMP_LINE"].split()[1:2]), always_complete_options=False
+        )
     words = list(sys.argv[1:] if argv is None else argv) or ["help"]
     if words[0] == "help":
         words = [*words[1:], "--help"]

@@ -23,7 +23,7 @@ import workyard
 from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
 
 _LIBRARY = f"{sys.platlibdir}/python{sysconfig.get_python_version()}"
-_UNUSED_DISTRIBUTIONS = {"aiohttp", "prometheus-client", "shtab", "textual"}
+_UNUSED_DISTRIBUTIONS = {"aiohttp", "prometheus-client", "argcomplete", "textual"}
 _UNUSED_STDLIB = re.compile(
     r"site-packages|dist-packages|test|config-.*|ensurepip|idlelib|lib2to3|turtledemo|_?tkinter.*|_test.*"
     r"|sitecustomize\.py|__pycache__"

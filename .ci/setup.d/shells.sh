@@ -1,0 +1,2 @@
+# Completion is tested at a real prompt.
+apt_install zsh
