@@ -9,7 +9,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks import peers, report
+from benchmarks import peers, report, table
 from benchmarks.harness import Row, Trial, all_rows
 from benchmarks.trial import TrialFailed, measure
 
@@ -17,7 +17,10 @@ from benchmarks.trial import TrialFailed, measure
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", metavar="ROW", help="names or patterns, such as 'map.*' (default: all)"
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help="names or patterns, such as 'map.*', or 'breadth' (default: all)",
     )
     parser.add_argument("--list", action="store_true", help="list the rows and their systems")
     parser.add_argument("--only", metavar="SYSTEM,...", help="measure only these systems")
@@ -33,6 +36,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--verbose", action="store_true", help="show what the systems print")
     args = parser.parse_args()
     rows = all_rows()
+    args.is_table = args.rows[:1] == [table.NAME]
+    if args.is_table:
+        rows, args.rows = {row.name: row for row in table.rows(rows)}, args.rows[1:]
     for pattern in args.rows:
         if not fnmatch.filter(rows, pattern):
             parser.error(f"no row matches {pattern!r}; see --list")
@@ -47,14 +53,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_row(row: Row, args: argparse.Namespace) -> report.Result:
     """The systems take turns, so that a change in the machine's load falls on all of them."""
-    result = report.Result(row)
+    result, batch_s = report.Result(row), table.BATCH_S if args.is_table else Trial.batch_s
     samples: dict[str, list[float]] = {
         name: [] for name in (*row.systems, *row.references) if name in args.only
     }
     for _ in range(args.repeat):
         for system in list(samples):
             try:
-                trial = Trial(system, args.quick, args.cores, args.peers.resolve())
+                trial = Trial(system, args.quick, args.cores, args.peers.resolve(), batch_s)
                 samples[system].append(measure(row, trial, args.verbose))
             except TrialFailed as error:
                 print(f"{row.name}: {system} failed:\n{error}", file=sys.stderr)
@@ -71,13 +77,15 @@ def main() -> int:
         for row in args.rows:
             print(f"{row.name:22} {row.title} ({', '.join([*row.systems, *row.references])})")
         return 0
-    print(report.HEADER, flush=True)
+    print(table.HEADER if args.is_table else report.HEADER, flush=True)
     results = []
     for row in args.rows:
         results.append(run_row(row, args))
-        print(results[-1].line(), flush=True)
+        print(table.line(results[-1]) if args.is_table else results[-1].line(), flush=True)
         if args.json:
             args.json.write_text(json.dumps({done.row.name: done.figures for done in results}, indent=1))
+    if args.is_table:
+        print(table.footer())
     return int(any(result.failed or result.met is False for result in results))
 
 

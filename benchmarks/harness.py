@@ -25,11 +25,12 @@ class Trial:
     quick: bool
     cores: int
     peers: Path
+    batch_s: float = 3.0
 
     @property
     def seconds(self) -> float:
         """How long a timed batch should last."""
-        return 0.5 if self.quick else 3.0
+        return 0.5 if self.quick else self.batch_s
 
     def stock(self, program: str) -> str:
         return str(self.peers / "cctools" / "bin" / program)

@@ -38,11 +38,14 @@ class Result:
         return self.ratio >= self.row.required_ratio
 
     def line(self) -> str:
+        return f"| {' | '.join(self.cells())} |"
+
+    def cells(self) -> list[str]:
         row, best = self.row, self.best_peer
         others = [
             f"{name} {show(value)}" for name, value in self.figures.items() if name not in (SUBJECT, best)
         ]
-        cells = [
+        return [
             row.title,
             row.unit,
             show(self.figures[SUBJECT]) if SUBJECT in self.figures else "",
@@ -52,7 +55,6 @@ class Result:
             {True: "yes", False: "NO", None: ""}[self.met],
             ", ".join(others + [f"{name} FAILED" for name in self.failed]),
         ]
-        return f"| {' | '.join(cells)} |"
 
 
 def _requirement(row: Row) -> str:

@@ -30,7 +30,14 @@ def measure(row: Row, trial: Trial, verbose: bool = False) -> float:
     programs = programs_of(trial.system, trial.peers)
     if not programs.is_dir():
         raise TrialFailed(f"{programs} is missing; run benchmarks/install.sh")
-    words = [row.name, trial.system, str(int(trial.quick)), str(trial.cores), str(trial.peers)]
+    words = [
+        row.name,
+        trial.system,
+        str(int(trial.quick)),
+        str(trial.cores),
+        str(trial.peers),
+        str(trial.batch_s),
+    ]
     # The shell stays as process 1, where it reaps orphans and leaves signals their usual meaning.
     command = [
         *_CONFINE,
@@ -72,19 +79,24 @@ def _environment(programs: Path, scratch: Path) -> dict[str, str]:
         "TMPDIR": str(scratch),
         "WORKYARD_HOME": str(scratch / "home"),
         "CATALOG_HOST": "",
+        # An install by pip has bytecode. One from a checkout would otherwise compile at each start.
+        "PYTHONDONTWRITEBYTECODE": "",
         "RAY_USAGE_STATS_ENABLED": "0",
         "OMP_NUM_THREADS": "1",
     }
 
 
-def _inside(row_name: str, system: str, quick: str, cores: str, peers: str, figure: str) -> None:
+def _inside(
+    row_name: str, system: str, quick: str, cores: str, peers: str, batch_s: str, figure: str
+) -> None:
     with socket.socket() as control:
         fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         # getaddrinfo offers no IPv4 address to a host that has only 127.0.0.1.
         second = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton("127.0.0.2"))
         fcntl.ioctl(control, _SIOCSIFADDR, second)
     row = all_rows()[row_name]
-    value = {**row.systems, **row.references}[system](Trial(system, quick == "1", int(cores), Path(peers)))
+    trial = Trial(system, quick == "1", int(cores), Path(peers), float(batch_s))
+    value = {**row.systems, **row.references}[system](trial)
     Path(figure).write_text(repr(float(value)))
 
 

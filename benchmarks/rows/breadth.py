@@ -1,6 +1,7 @@
 """Each way of giving work to an `Executor` or to `workyard run`, with small and with large inputs."""
 
 import gzip
+import os
 import random
 import subprocess
 from collections import Counter
@@ -124,13 +125,20 @@ def tree_large(cluster, trial):
     return 2 * rate(trial, batch, most=500)
 
 
+def parallel(trial):
+    return ["parallel", "--will-cite", f"-j{trial.cores}"]
+
+
+def warm_up(trial):
+    """Both programs set up a user's home directory on their first run."""
+    run_each(trial, "true {}", ["once"])
+
+
 def run_each(trial, template, values):
     if trial.system == "xargs":
         command, given = ["xargs", f"-P{trial.cores}", "-I{}", *template.split()], "\n".join(values)
     else:
-        program = (
-            [*WORKYARD, "run"] if trial.system == SUBJECT else ["parallel", "--will-cite", f"-j{trial.cores}"]
-        )
+        program = [*WORKYARD, "run"] if trial.system == SUBJECT else parallel(trial)
         command, given = [*program, template, ":::", *values], ""
     return subprocess.run(command, input=given, stdout=subprocess.PIPE, text=True, check=True).stdout
 
@@ -138,11 +146,12 @@ def run_each(trial, template, values):
 def whole_run_rate(trial, template, values):
     """The same job for each program, from its start to its exit. Also returns what it printed."""
     printed = []
+    warm_up(trial)
     return len(values) / timed(lambda: printed.append(run_each(trial, template, values))), printed[0]
 
 
 def run_small(trial):
-    values = [str(n) for n in range(1000 if trial.quick else 5000)]
+    values = [str(n) for n in range(1000 if trial.quick else 3000)]
     speed, printed = whole_run_rate(trial, "/bin/echo {}", values)
     expect(sorted(printed.split()), sorted(values))
     return speed
@@ -170,14 +179,35 @@ def score(digits, setting, fold):
     return model.score(features[held_out], labels[held_out])
 
 
+def _fits(count):
+    grid = [(penalty, gamma) for penalty in (10, 1) for gamma in (5e-4, 1e-3, 2e-4)]
+    return [(grid[n // 5 % len(grid)], n % 5) for n in range(count)]
+
+
+def bare_fits(trial):
+    """The same fits with nothing to schedule: each core's process has the data and its share of them."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits(return_X_y=True)
+    score(digits, *_fits(1)[0])
+
+    def batch(count):
+        for core in range(trial.cores):
+            if not os.fork():
+                worst = min(score(digits, *fit) for fit in _fits(count)[core :: trial.cores] or _fits(1))
+                os._exit(int(worst <= 0.9))
+        expect([os.wait()[1] for _ in range(trial.cores)], [0] * trial.cores)
+
+    return rate(trial, batch, first=10)
+
+
 def search(cluster, trial):
     from sklearn.datasets import load_digits
 
     digits = cluster.share(load_digits(return_X_y=True))
-    grid = [(penalty, gamma) for penalty in (10, 1) for gamma in (5e-4, 1e-3, 2e-4)]
 
     def batch(count):
-        fits = [cluster.submit(score, digits, grid[n // 5 % len(grid)], n % 5) for n in range(count)]
+        fits = [cluster.submit(score, digits, *fit) for fit in _fits(count)]
         expect(min(cluster.results(fits)) > 0.9, True)
 
     batch(4 * trial.cores)
@@ -204,5 +234,11 @@ ROWS = [
     Row("depend.large", "Dependencies, a tree of 1 MB values", "calls/s", on_each(WITH_FUTURES, tree_large)),
     _run_row("run.small", "`run`, `echo`", run_small),
     _run_row("run.large", "`run`, `gzip` of 1 MB files", run_large),
-    Row("search", "A scikit-learn parameter search", "fits/s", on_each(WITH_FUTURES, search)),
+    Row(
+        "search",
+        "A scikit-learn parameter search",
+        "fits/s",
+        on_each(WITH_FUTURES, search),
+        {"bare_loop": bare_fits},
+    ),
 ]

@@ -48,18 +48,18 @@ def run(*command):
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
-def locally(trial):
+def locally(trial, file=("w.mf",)):
     os.environ["CATALOG_HOST"] = "" if trial.system == SUBJECT else "127.0.0.1:9"
-    run(*(FLOW if trial.system == SUBJECT else [trial.stock("makeflow")]), "w.mf")
+    run(*(FLOW if trial.system == SUBJECT else [trial.stock("makeflow")]), *file)
 
 
-def with_worker(trial):
+def with_worker(trial, file=("w.mf",)):
     cores = ["--cores", str(trial.cores)]
     if trial.system == SUBJECT:
         with background([*WORKYARD, "worker", "bench", *cores]):
-            return run(*FLOW, "w.mf", "--name", "bench")
+            return run(*FLOW, *file, "--name", "bench")
     os.environ["CATALOG_HOST"] = "127.0.0.1:9"
-    command = [trial.stock("makeflow"), "-T", "wq", "-Z", "port", "w.mf"]
+    command = [trial.stock("makeflow"), "-T", "wq", "-Z", "port", *file]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as manager:
         # A stock worker that comes early waits a second before it tries again.
         while not (os.path.exists("port") and (port := Path("port").read_text().strip())):
@@ -68,7 +68,14 @@ def with_worker(trial):
             return expect(manager.wait(), 0)
 
 
+def warm_up(engine, trial):
+    """A user's first run makes their keys, and reads the programs from disk."""
+    write(wide(1))
+    engine(trial)
+
+
 def rules_a_second(shape, size, engine, trial):
+    warm_up(engine, trial)
     rules = shape(size // 5 if trial.quick else size)
     write(rules)
     elapsed = timed(lambda: engine(trial))

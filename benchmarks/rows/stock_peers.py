@@ -33,6 +33,20 @@ def commands(mover, trial):
     return rate(trial, lambda count: expect(mover.results([task() for _ in range(count)]), [""] * count))
 
 
+def buffers(mover, trial):
+    def task(lines):
+        made = mover.module.Task("sort -r in")
+        made.specify_buffer("".join(lines), "in")
+        made.specify_cores(1)
+        return mover.enqueue(made)
+
+    def batch(count):
+        texts = [[f"{n:06} {line:04}\n" for line in range(10 + n * 37 % 900)] for n in range(count)]
+        expect(mover.results(list(map(task, texts))), ["".join(reversed(lines)) for lines in texts])
+
+    return rate(trial, batch)
+
+
 def _row(name, title, unit, workload):
     def measure(trial):
         with stock_worker(trial) as mover:
@@ -44,6 +58,7 @@ def _row(name, title, unit, workload):
 
 ROWS = [
     _row("commands", "`/bin/true`", "commands/s", commands),
+    _row("buffers", "sorting buffers of up to 10 KB", "commands/s", buffers),
     _row("small", "a small file in and out of each command", "files/s", data.file_each),
     _row("tree", "a directory of small files in and out", "files/s", data.directory),
     _row("large", "one large file in and out", "MB/s", data.large_file),

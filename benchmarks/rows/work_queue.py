@@ -33,6 +33,18 @@ def python_tasks(wq, queue, trial):
     return rate(trial, batch)
 
 
+def with_arguments(wq, queue, trial):
+    def fit(points, model, *, scale=1.0):
+        return {"model": model, "slope": scale * sum(y for _, y in points) / sum(x for x, _ in points)}
+
+    def batch(count):
+        series = [[(x, n * x) for x in range(1, 200)] for n in range(count)]
+        tasks = [wq.PythonTask(fit, points, "linear", scale=2.0) for points in series]
+        expect(_all(queue, tasks), [{"model": "linear", "slope": 2.0 * n} for n in range(count)])
+
+    return rate(trial, batch, most=20_000)
+
+
 def files(wq, queue, trial):
     Path("shared").write_bytes(os.urandom(1 << 20))
 
@@ -83,6 +95,7 @@ ROWS = [
     Row(
         "wq.files", "Work Queue module: a 1 MB cached input, a buffer, an output", "tasks/s", _on_both(files)
     ),
+    Row("wq.arguments", "Work Queue module: PythonTask with arguments", "tasks/s", _on_both(with_arguments)),
     Row("wq.busy", "Work Queue module: 1 s over each result", "% busy", _on_both(slow_application)),
 ]
 

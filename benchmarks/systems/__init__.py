@@ -36,6 +36,10 @@ class Cluster:
         """Start one command, which needs no shell."""
         return self.submit(output_of, line)
 
+    def shell(self, line: str) -> Any:
+        """Start a line for the shell. A system that takes such lines as they are has no need of this one."""
+        return self.command(shlex.join(["sh", "-c", line]))
+
     def outputs(self, handles: Sequence[Any]) -> list[str]:
         return self.results(handles)
 

@@ -12,6 +12,9 @@ class Waiting(Cluster):
         os.environ["CATALOG_HOST"] = "127.0.0.1:9"
         self.manager = manager
 
+    def shell(self, line):
+        return self.command(line)
+
     def enqueue(self, task):
         self.manager.submit(task)
         return task

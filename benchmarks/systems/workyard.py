@@ -9,7 +9,7 @@ class Workyard(Cluster):
     def __init__(self, executor):
         self.executor = executor
         self.submit = executor.submit
-        self.command = executor.command
+        self.command = self.shell = executor.command
 
     def map(self, function, items):
         return list(self.executor.map(function, items))

@@ -1,0 +1,106 @@
+"""Jobs for `workyard run` and `workyard flow` as users write them, each timed from start to exit."""
+
+import csv
+import functools
+import json
+import os
+import random
+import subprocess
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import SUBJECT, WORKYARD, Row, expect, timed
+from benchmarks.rows import flow
+from benchmarks.rows.breadth import parallel, prose, warm_up
+
+_JX = """{
+  "define": {"SAMPLES": range(%d)},
+  "categories": {"default": {"resources": {"cores": 1}}},
+  "rules": [
+    {"command": format("grep -F -w %%d genome | cut -c1-2000 > hits%%d", n + 16, n),
+     "inputs": ["genome"], "outputs": [format("hits%%d", n)]} for n in SAMPLES,
+    {"command": format("wc -l < hits%%d > count%%d", n, n),
+     "inputs": [format("hits%%d", n)], "outputs": [format("count%%d", n)]} for n in SAMPLES,
+    {"command": "cat count* > summary", "inputs": [format("count%%d", n) for n in SAMPLES],
+     "outputs": ["summary"]}
+  ]
+}"""
+
+
+def table(trial):
+    size = 200 if trial.quick else 1500
+    with open("params.csv", "w", newline="") as file:
+        rows = [(f"case {n}", n % 7, 0.25 * n) for n in range(size)]
+        csv.writer(file, lineterminator="\n").writerows([("name", "order", "load"), *rows])
+    os.mkdir("out")
+    template = "printf '%s %s\\n' {order} {load} > out/{name}.txt"
+    ours = [*WORKYARD, "run", "--table", "params.csv", template]
+    theirs = [*parallel(trial), "--colsep", ",", "--header", ":", template, "::::", "params.csv"]
+    warm_up(trial)
+    elapsed = timed(lambda: subprocess.run(ours if trial.system == SUBJECT else theirs, check=True))
+    expect([Path(f"out/{name}.txt").read_text() for name, _, _ in rows], [f"{a} {b}\n" for _, a, b in rows])
+    return size / elapsed
+
+
+def search_logs(trial):
+    """File names come on the standard input, and each command prints about 100 KB, which stays in order."""
+    words = prose(60_000).split()
+    lines = [
+        f"{'WARN' if n % 4 == 0 else 'INFO'} {' '.join(words[10 * n : 10 * n + 10])}\n" for n in range(6000)
+    ]
+    names = [f"node {n}.log" for n in range(100 if trial.quick else 600)]
+    Path("log").write_text("".join(lines))
+    for name in names:
+        Path(name).hardlink_to("log")
+    command = [*([*WORKYARD, "run"] if trial.system == SUBJECT else parallel(trial)), "-k", "grep -H WARN {}"]
+    warm_up(trial)
+    printed = []
+    elapsed = timed(lambda: printed.append(subprocess.check_output(command, input="\n".join(names).encode())))
+    expect(printed[0].decode() == "".join(f"{name}:{line}" for name in names for line in lines[::4]), True)
+    return len(names) / elapsed
+
+
+def random_workflow(trial):
+    draw, size, rules = random.Random(5), 300 if trial.quick else 2000, []
+    for n in range(size):
+        inputs = [f"r{at}" for at in draw.sample(range(n), min(n, draw.randint(0, 3)))]
+        command = f"cksum {' '.join(inputs)} > r{n}" if inputs else f"echo {n} > r{n}"
+        rules.append({"command": command, "inputs": inputs, "outputs": [f"r{n}"], "resources": {"cores": 1}})
+    flow.warm_up(flow.locally, trial)
+    os.chdir(tempfile.mkdtemp())
+    Path("w.json").write_text(json.dumps({"rules": rules}))
+    elapsed = timed(functools.partial(flow.locally, trial, ["--json", "w.json"]))
+    lines = [Path(rule["outputs"][0]).read_text().count("\n") for rule in rules]
+    expect(lines, [len(rule["inputs"]) or 1 for rule in rules])
+    return size / elapsed
+
+
+def jx_pipeline(trial):
+    """Each sample is looked for in one 2 MB file and counted, and a last rule gathers the counts."""
+    draw, samples = random.Random(6), 50 if trial.quick else 400
+    marks = [draw.randrange(16, 16 + samples) for _ in range(20_000)]
+    flow.warm_up(flow.with_worker, trial)
+    os.chdir(tempfile.mkdtemp())
+    Path("genome").write_text("".join(f"{mark} {''.join(draw.choices('ACGT', k=95))}\n" for mark in marks))
+    Path("w.jx").write_text(_JX % samples)
+    elapsed = timed(functools.partial(flow.with_worker, trial, ["--jx", "w.jx"]))
+    expect(sum(map(int, Path("summary").read_text().split())), len(marks))
+    return (2 * samples + 1) / elapsed
+
+
+def _row(name, title, unit, peer, measure):
+    return Row(name, title, unit, dict.fromkeys((SUBJECT, peer), measure))
+
+
+ROWS = [
+    _row("run.table", "`run`, the rows of a CSV file", "commands/s", "parallel", table),
+    _row("run.logs", "`run`, 100 KB from each `grep`, in order", "commands/s", "parallel", search_logs),
+    _row(
+        "flow_random",
+        "Workflow of 2,000 rules, a random graph, local",
+        "rules/s",
+        "makeflow",
+        random_workflow,
+    ),
+    _row("flow_jx", "Workflow in JX over a 2 MB input, on a worker", "rules/s", "makeflow", jx_pipeline),
+]
