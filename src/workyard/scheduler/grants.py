@@ -64,7 +64,12 @@ def send(state: State, grant: Grant, jobs: list[Job]) -> None:
             spec = replace(spec, timeout_s=timeout_s)
         # What is sent ahead, right behind the tasks that start, shares their message.
         last = assigned[-1] if (assigned := state.actions.assign) else None
-        if last and last.worker == grant.worker.name and last.spec is spec and last.allocation == grant.allocation:
+        if (
+            last
+            and last.worker == grant.worker.name
+            and last.spec is spec
+            and last.allocation == grant.allocation
+        ):
             last.tasks += tasks
         else:
             assigned.append(Assignment(grant.worker.name, spec, grant.allocation, tasks))
