@@ -6,6 +6,7 @@ A subcommand is `workyard.cli.<name>`, with `configure(parser)` and `run(args) -
 import argparse
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Container, Sequence
 
