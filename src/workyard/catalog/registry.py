@@ -9,6 +9,7 @@ import msgspec
 
 from workyard.model.settings import home
 from workyard.model.status import RunInfo
+from workyard.protocol.drafts import write_whole
 
 
 def _directory() -> Path:
@@ -23,9 +24,7 @@ def _path(run: RunInfo) -> Path:
 def register(run: RunInfo) -> None:
     path = _path(run)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode(run))
-    draft.replace(path)
+    write_whole(path, msgspec.json.encode(run))
 
 
 def unregister(run: RunInfo) -> None:

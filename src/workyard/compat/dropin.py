@@ -15,6 +15,7 @@ from pathlib import Path
 from workyard.compat import commands
 from workyard.model.errors import BadInput, exit_status
 from workyard.model.settings import home
+from workyard.protocol.drafts import write_whole
 
 _MARK = "# Made by `workyard dropin`."
 _MODULES = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
@@ -82,11 +83,7 @@ def lay_out(prefix: Path | None = None) -> Path:
         path = prefix / name
         if not path.exists() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{os.urandom(6).hex()}")
-            mode = 0o777 if name.startswith("bin/") else 0o666
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                file.write(content)
-            draft.replace(path)
+            write_whole(path, content, 0o777 if name.startswith("bin/") else 0o666)
     return prefix
 
 

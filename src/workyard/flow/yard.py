@@ -13,6 +13,7 @@ from workyard.client.session import Session
 from workyard.flow.options import Options, Pool
 from workyard.model.policy import Policy
 from workyard.model.settings import Settings, check_name
+from workyard.protocol.drafts import write_whole
 from workyard.protocol.messages import Progress
 from workyard.protocol.requests import Announce
 
@@ -87,6 +88,4 @@ def _open_to_workers(session: Session, pool: Pool) -> None:
     if pool.admit:
         session.set(pool.admit)
     if pool.port_file:
-        draft = Path(f"{pool.port_file}.part")
-        draft.write_text(f"{session.run.port}\n")
-        draft.replace(pool.port_file)
+        write_whole(Path(pool.port_file), b"%d\n" % session.run.port)

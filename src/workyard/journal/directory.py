@@ -14,6 +14,7 @@ import msgspec
 from workyard.journal.format import Reader
 from workyard.model.settings import RUNS
 from workyard.model.status import Snapshot
+from workyard.protocol.drafts import write_whole
 
 _FINISHED_SUFFIX = ".previous"
 _LOOKERS_S = 10.0
@@ -39,9 +40,7 @@ class RunDirectory:
             return None
 
     def save(self, snapshot: Snapshot) -> None:
-        draft = self._status.with_suffix(".draft")
-        draft.write_bytes(msgspec.json.encode(snapshot))
-        draft.replace(self._status)
+        write_whole(self._status, msgspec.json.encode(snapshot))
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[bool]:

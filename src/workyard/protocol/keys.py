@@ -6,7 +6,6 @@ role, and only the manager's is valid for the manager's host name, so a worker c
 
 import contextlib
 import hashlib
-import os
 import secrets
 import ssl
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from workyard.model.errors import BadInput
 from workyard.model.settings import home
+from workyard.protocol.drafts import write_whole
 from workyard.protocol.memory import memory_file
 
 Role = Literal["manager", "client", "worker"]
@@ -72,18 +72,7 @@ def project_digest(name: str) -> str:
 def write_private(path: Path, text: str, *, replace: bool = True) -> None:
     """Publish a file that only its owner can read, whole or not at all."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(text)
-        if replace:
-            draft.replace(path)
-        else:
-            # Of several processes that start at once, on any hosts, only the first makes the link.
-            with contextlib.suppress(FileExistsError):
-                os.link(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, text.encode(), 0o600, replace=replace)
 
 
 def has_secret() -> bool:

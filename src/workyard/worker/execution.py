@@ -14,7 +14,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Task
 from workyard.model.units import show_duration
 from workyard.protocol import threads
-from workyard.worker import disk, ledger
+from workyard.worker import chores, disk, ledger
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
 from workyard.worker.grant import Grant
@@ -54,7 +54,6 @@ class Execution:
         self._loop = asyncio.get_running_loop()
         self._ticker: asyncio.TimerHandle | None = None
         self._credited_at = 0.0
-        self._chores: set[asyncio.Task[None]] = set()
 
     def dispatch(self) -> None:
         backlog, pool = self._backlog, self.pool
@@ -223,8 +222,7 @@ class Execution:
             self._backlog.put_back(rest)
             self.pool.release(slot)
             self.dispatch()
-        self._chores.add(chore := asyncio.ensure_future(self._bury(slot.directory, casualty)))
-        chore.add_done_callback(self._chores.discard)
+        chores.start(self._bury(slot.directory, casualty))
 
     def _casualty(self, slot: Slot, group: Group, task: Task, death: Died) -> "_Casualty":
         result = Result(task.id, task.attempt, _run_s(slot))

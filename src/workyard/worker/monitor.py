@@ -1,6 +1,5 @@
 """Sample the memory, CPU and disk of tasks that last, and judge who has taken too much."""
 
-import asyncio
 import signal
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Allocation
 from workyard.model.units import MB, show_size
 from workyard.protocol import threads
-from workyard.worker import cgroups, disk, family, ledger
+from workyard.worker import cgroups, chores, disk, family, ledger
 from workyard.worker.grant import Grant
 from workyard.worker.pool import Pool
 from workyard.worker.slot.sandbox import sandbox_path
@@ -40,7 +39,6 @@ class Monitor:
     ) -> None:
         self._grant, self._workspace, self._pool, self._condemn = grant, workspace, pool, condemn
         self._due = {self._sample_memory: 0.0, self._sample_disk: 0.0}
-        self._sampling: set[asyncio.Task[None]] = set()
         self._oom_kills = cgroups.oom_kills(Path("/"))
 
     def look(self, now: float) -> None:
@@ -48,8 +46,7 @@ class Monitor:
         for sample, due in self._due.items():
             if now >= due and (subjects := self._subjects()):
                 self._due[sample] = float("inf")
-                self._sampling.add(sampling := asyncio.ensure_future(sample(subjects)))
-                sampling.add_done_callback(self._sampling.discard)
+                chores.start(sample(subjects))
 
     def blame_memory(self, result: Result) -> None:
         """Memory can go faster than it is sampled. Each kill that the cgroup counts explains one death."""

@@ -4,8 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Coroutine, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, Unreachable
@@ -15,6 +14,7 @@ from workyard.protocol import messages as m
 from workyard.protocol.channel import Channel
 from workyard.protocol.dial import Address, dial, greet
 from workyard.protocol.keys import Credentials
+from workyard.worker import chores
 from workyard.worker.life import Worker
 from workyard.worker.transfers import TRIES, Transfers
 
@@ -42,7 +42,6 @@ class NativeLink:
         self._beats: deque[float] = deque()
         self._heard = False
         self._released: m.Release | None = None
-        self._chores: set[asyncio.Task[Any]] = set()
 
     async def join(self, addresses: Sequence[Address], credentials: Credentials, name: str) -> None:
         """Raises Refused or Unreachable."""
@@ -171,13 +170,13 @@ class NativeLink:
         elif isinstance(message, m.Recall):
             engine.recall(message.ids)
         elif isinstance(message, m.OpenBulk):
-            self._start(self._transfers.offer(message.fast))
+            chores.start(self._transfers.offer(message.fast))
         elif isinstance(message, m.Pin):
             self._worker.core.cache.pin(message.digests)
         elif isinstance(message, m.Unpin):
             self._worker.core.cache.unpin(message.digests)
         elif isinstance(message, m.Tail):
-            self._start(self._tail(message))
+            chores.start(self._tail(message))
         elif isinstance(message, m.Release) and self._channel:
             self._released = message
             self.end_run()
@@ -187,10 +186,6 @@ class NativeLink:
 
     def _on_leaving(self, why: Departure) -> None:
         self.send(m.Leaving(why))
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._chores.add(chore := asyncio.ensure_future(work))
-        chore.add_done_callback(self._chores.discard)
 
     async def _tail(self, ask: m.Tail) -> None:
         self.send(m.Tailed(ask.token, await self._worker.engine.tail(ask.id, ask.source, ask.offset)))
