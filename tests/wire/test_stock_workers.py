@@ -12,6 +12,7 @@ import pytest
 import workyard
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here, workers_of
+from workyard.manager.contents import look
 from workyard.model.data import Entry, Kind
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Output, When
@@ -99,7 +100,29 @@ def test_trees_keep_their_odd_names_and_links(queue):
         [Output("é out".encode(), here("back here"))],
     )
     assert result.detail.stdout == b"+plus\n"
-    assert subprocess.run(["diff", "-r", "tree", "back here"]).exit_code == 0
+    assert subprocess.run(["diff", "-r", "tree", "back here"]).returncode == 0
+
+
+def test_a_directory_of_many_files_is_sent_once_and_again_when_it_changes(queue):
+    os.makedirs("tree/inner")
+    files = {f"inner/{number} x": os.urandom(number) for number in range(600)} | {
+        "large": os.urandom(40 << 20)
+    }
+
+    def round_trip(name):
+        for file, content in files.items():
+            Path("tree", file).exists() or Path("tree", file).write_bytes(content)
+        until(lambda: look(b"tree").settled)
+        result = queue.run(
+            "cp -r in out; ls -i in/large", [Input(b"in", here("tree"))], [Output(b"out", here(name))]
+        )
+        assert {file: Path(name, file).read_bytes() for file in files} == files
+        return result.detail.stdout
+
+    assert round_trip("first") == round_trip("second")
+    files["inner/5 x"] = b"other"
+    os.unlink("tree/inner/5 x")
+    round_trip("third")
 
 
 def test_a_task_sees_its_allocation_number_and_variables(queue):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
-from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
+from workyard.manager.contents import Contents, Parcel, look, mark_of, unread, watch
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
@@ -210,12 +210,12 @@ class Dispatcher:
 
     def _stage_all(self, assignment: Assignment, batch: list[Staged]) -> None:
         spec, link = assignment.spec, self._manager.workers.links.get(assignment.worker)
-        hash_limit = link.hash_limit if link and not self._manager.journal else HASH_LIMIT
+        link = None if self._manager.journal else link
         for staged in batch:
             extra = staged.task.extra
             assert extra
             try:
-                inputs = [self._stage(given, staged, hash_limit) for given in extra.inputs or ()]
+                inputs = [self._stage(given, staged, link) for given in extra.inputs or ()]
             except OSError as error:
                 staged.error = f"cannot read the input {destinations.describe(error)}"
                 continue
@@ -231,10 +231,14 @@ class Dispatcher:
             if destinations.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
-    def _stage(self, given: Input, staged: Staged, hash_limit: int) -> Input:
+    def _stage(self, given: Input, staged: Staged, link: WorkerLink | None) -> Input:
+        """With `link`, only as much is read now as that link needs."""
         if not given.path:
             return given
         seen = look(given.path) if given.staged else None
+        if seen and link and link.reads_trees and not given.piece and (entries := unread(given.path, seen)):
+            return replace(given, entries=entries)
+        hash_limit = link.hash_limit if link else HASH_LIMIT
         parcel = self.contents.parcel(given.path, given.piece, seen, hash_limit) if seen else None
         if self._manager.journal:
             known = parcel.digests if parcel else None

@@ -5,6 +5,7 @@ A large file, or a directory of many, waits beside its destination, so that hand
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from blake3 import blake3
@@ -47,8 +48,7 @@ class Arrivals:
         manager, sink, began = self._manager, _Sink(), self._manager.now()
         try:
             await manager.on_thread(sink.open, *self._place(attempt), destination, message.size)
-            async for parts in self._stream.body(message):
-                await manager.on_thread(sink.write, parts)
+            await self._stream.pour(message, sink.write)
         finally:
             sink.close()
             self._waiting[attempt.result.id, attempt.result.attempt].append(sink.path)
@@ -60,20 +60,22 @@ class Arrivals:
         return Blob(sink.hasher.digest(), message.size, sink.path)
 
     async def listed(self, attempt: Attempt, wanted: Wanted, item: reports.Listed) -> None:
-        name, _, path = item.path.partition(b"/")
-        if name != wanted.cached or (item.path != name and not (wanted.output and is_confined(path))):
-            raise ProtocolError(f"the path {lines.show(item.path)} is not part of what was asked for")
-        if (wanted.count + len(wanted.entries)) > _ENTRY_LIMIT:
+        if wanted.count + len(wanted.entries) > _ENTRY_LIMIT:
             raise ProtocolError(f"an output holds more than {_ENTRY_LIMIT:,} files")
-        if isinstance(item, reports.Missing):
-            wanted.missing = True
-        elif isinstance(item, reports.ListedDirectory):
-            _add_directory(wanted, path)
-        else:
-            if path and (parent := path.rpartition(b"/")[0]) not in wanted.directories:
-                _add_directory(wanted, parent)
+        if isinstance(item, reports.ListedFiles):
+            for listed, content in item.files:
+                path = _file_in(wanted, listed)
+                wanted.entries.append(Entry(path, Kind.FILE, _MODE, content))
+                attempt.inline_bytes += len(content)
+        elif isinstance(item, reports.ListedFile):
+            path = _file_in(wanted, item.path)
             data = await self.body(attempt, item, wanted.output.path if wanted.output else b"")
             wanted.entries.append(Entry(path, Kind.FILE, _MODE, data))
+        elif isinstance(item, reports.ListedDirectory):
+            _add_directory(wanted, _path_in(wanted, item.path))
+        else:
+            _path_in(wanted, item.path)
+            wanted.missing = True
         if len(wanted.entries) >= _BATCH:
             await self._store(attempt, wanted)
 
@@ -100,9 +102,8 @@ class Arrivals:
 
         def write() -> None:
             if not wanted.draft:
-                assert wanted.output
                 wanted.draft = destinations.new_draft(
-                    destinations.resolve(wanted.output.path), *self._place(attempt)
+                    destinations.resolve(wanted.output.path) if wanted.output else None, *self._place(attempt)
                 )
                 waiting.append(wanted.draft)
             parcels.unpack(
@@ -118,6 +119,20 @@ class Arrivals:
 
     def _place(self, attempt: Attempt) -> tuple[bytes, str, int]:
         return os.fsencode(self._manager.directory.blobs), self._manager.info.run, attempt.result.id
+
+
+def _path_in(wanted: Wanted, listed: bytes) -> bytes:
+    name, slash, path = listed.partition(b"/")
+    if name != wanted.cached or (slash and not (wanted.output and is_confined(path))):
+        raise ProtocolError(f"the path {lines.show(listed)} is not part of what was asked for")
+    return path
+
+
+def _file_in(wanted: Wanted, listed: bytes) -> bytes:
+    path = _path_in(wanted, listed)
+    if path and (parent := path.rpartition(b"/")[0]) not in wanted.directories:
+        _add_directory(wanted, parent)
+    return path
 
 
 def _add_directory(wanted: Wanted, path: bytes) -> None:
@@ -153,7 +168,7 @@ class _Sink:
         except OSError as error:
             self.error = error
 
-    def write(self, parts: list[bytes]) -> None:
+    def write(self, parts: Sequence[bytes | memoryview]) -> None:
         if self._file and not self.error:
             for data in parts if self._hashes else ():
                 self.hasher.update(data)

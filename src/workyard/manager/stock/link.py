@@ -14,7 +14,7 @@ from workyard.manager.stock.arrivals import Arrivals
 from workyard.manager.stock.attempt import Attempt, Wanted
 from workyard.manager.stock.attempts import Attempts
 from workyard.manager.stock.description import Description
-from workyard.manager.stock.shelf import Shelf
+from workyard.manager.stock.shelf import HASH_LIMIT, Shelf
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, Unreachable, printable
 from workyard.model.records import Departure
@@ -39,8 +39,8 @@ _OWN_LIMITS = (b"disk_exhausted", b"memory_exhausted", b"disk_error")
 
 
 class StockLink(WorkerLink):
-    # A stock worker checks no digest. Below this size, hashing is quicker than letting a file's times settle.
-    hash_limit = 32 * MB
+    hash_limit = HASH_LIMIT
+    reads_trees = True
 
     def __init__(self, manager: "Manager", stream: Stream[reports.Report], description: Description) -> None:
         super().__init__(description.offer(), stream.peer)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from workyard.manager.contents import Unread
 from workyard.manager.destinations import describe
 from workyard.manager.dispatch import Dispatcher
 from workyard.model.data import DIGEST_BYTES, Blob, Data, Entry, Kind
@@ -15,9 +16,12 @@ from workyard.model.task import Input
 from workyard.protocol import parcels
 from workyard.protocol.sink import check_unchanged
 from workyard.protocol.wq import orders
+from workyard.protocol.wq.direct import PIECE_BYTES
 from workyard.protocol.wq.reports import Report
 from workyard.protocol.wq.stream import CHUNK_BYTES, Stream, read_chunks
 
+HASH_LIMIT = 32 << 20
+"""A stock worker checks no digest, but below this hashing is quicker than letting a file's times settle."""
 _OBJECT_LIMIT = 10_000
 _BLOCK_BYTES = 4096
 
@@ -39,7 +43,7 @@ class Shelved:
         """The orders that store it. They stay well formed whatever becomes of the files meanwhile."""
         depth = 0
         try:
-            for entry in parcels.expand(entries, self._read):
+            for entry in self._expand(entries):
                 level = entry.path.count(b"/") + 1 if entry.path else 0
                 if depth > level:
                     yield bytes(orders.CLOSE_DIRECTORY) * (depth - level)
@@ -58,6 +62,15 @@ class Shelved:
         except (OSError, WorkyardError) as error:
             self.error = describe(error) if isinstance(error, OSError) else str(error)
         yield bytes(orders.CLOSE_DIRECTORY) * depth
+
+    def _expand(self, entries: list[Entry]) -> Iterator[Entry]:
+        if not isinstance(tree := entries[0].data, Unread):
+            return parcels.expand(entries, self._read)
+        batches = parcels.read_tree(tree.path, tree.members, self._describe, PIECE_BYTES)
+        return itertools.chain.from_iterable(batch for batch, _ in batches)
+
+    def _describe(self, path: bytes) -> Blob:
+        return self._source.contents.describe(path, HASH_LIMIT)
 
     def _read(self, data: Data) -> bytes:
         if isinstance(data, bytes):
@@ -93,7 +106,8 @@ class Shelf:
 
     def take(self, given: Input, keep: bool) -> Shelved:
         """The input's object, sent unless it is there. Raises BadInput if the protocol cannot name it."""
-        content = (given.entries, given.url, given.command)
+        tree = given.entries[0].data if given.entries else None
+        content = tree.digest if isinstance(tree, Unread) else (given.entries, given.url, given.command)
         key = parcels.digest_of(msgspec.msgpack.encode(content)) if keep else None
         shelved = self._kept.get(key) if key else None
         if shelved is None or shelved.error:
@@ -155,6 +169,8 @@ class Shelf:
 
 
 def _size(entry: Entry) -> int:
+    if isinstance(entry.data, Unread):
+        return entry.data.size + _BLOCK_BYTES * len(entry.data.members)
     return entry.data.size if isinstance(entry.data, Blob) else len(entry.data)
 
 

@@ -4,7 +4,7 @@ A grammar is a generator. It yields what it needs next, or a finished message, a
 """
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -41,6 +41,12 @@ class Piece(Struct, gc=False):
         return self.data
 
 
+class Scan(Struct, frozen=True):
+    """A grammar yields this to read what has arrived in one go. `read` gives a value and where it ends."""
+
+    read: Callable[[bytes, int], tuple[Any, int]]
+
+
 class Decoder(Generic[Message]):
     def __init__(self, grammar: Grammar[None]) -> None:
         self._grammar = grammar
@@ -58,7 +64,10 @@ class Decoder(Generic[Message]):
             data = b"".join(self._held)
         send, need, start = self._grammar.send, self._need, 0
         while True:
-            if type(need) is not int:
+            if type(need) is Scan:
+                value, start = need.read(data, start)
+                need = send(value)
+            elif type(need) is not int:
                 yield need
                 need = send(b"")
             elif need == LINE:

@@ -5,11 +5,13 @@ import os
 import ssl
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
-from typing import Any, Generic, Protocol, SupportsBytes, cast
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, Generic, Protocol, SupportsBytes, TypeVar, cast
 
 from workyard.model.errors import Unreachable
+from workyard.protocol import threads
 from workyard.protocol.endpoint import Endpoint
+from workyard.protocol.wq import direct
 from workyard.protocol.wq import password as passwords
 from workyard.protocol.wq.lines import Decoder, Grammar, Message, Piece
 
@@ -17,6 +19,8 @@ CHUNK_BYTES = 1 << 20
 _BACKLOG_BYTES = 8 << 20
 _PARTS = 32
 _ADMITTED = object()
+
+Value = TypeVar("Value")
 
 
 class WithBody(Protocol):
@@ -66,14 +70,33 @@ class Stream(Endpoint, Generic[Message]):
                 parts = []
         yield parts
 
+    async def pour(self, message: WithBody, write: direct.Write) -> None:
+        """Hand the body to `write`, on a thread. What it is given is valid only during the call."""
+        left = message.size
+        async for parts in self.body(message):
+            left -= sum(map(len, parts))
+            if bypass := left > CHUNK_BYTES and self._is_plain():
+                self.transport.pause_reading()
+            await threads.shared.finish(write, parts)
+            while bypass and left > 1 and not self._arrived and self._is_plain():
+                self.transport.pause_reading()
+                if not (count := await self._lend(direct.receive, left - 1, write)):
+                    break
+                left -= count
+                self.bytes_received += count
+                self.heard_at = time.monotonic()
+                # The grammar only counts a body's bytes, so any will do in place of these.
+                next(self._decoded, None)
+                self._decoded = self._decoder.feed(bytes(count))
+                next(self._decoded)
+
     async def save(self, message: WithBody, path: bytes, mode: int = 0o600) -> None:
         """Create `path`, which must not exist, with the body. Only a large one needs a thread."""
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             if message.data is not None:
                 file.write(message.data)
             else:
-                async for parts in self.body(message):
-                    await self._loop.run_in_executor(None, file.writelines, parts)
+                await self.pour(message, file.writelines)
 
     async def skip(self, message: WithBody) -> None:
         async for _ in self.body(message):
@@ -86,7 +109,7 @@ class Stream(Endpoint, Generic[Message]):
     def send_from_disk(self, chunks: Iterator[bytes]) -> None:
         """Send, in turn, what `chunks` reads on a thread. An error there ends the connection."""
         self._files += 1
-        self._post(chunks)
+        self._post(_gathered(chunks))
 
     @property
     def reads_disk(self) -> bool:
@@ -98,10 +121,23 @@ class Stream(Endpoint, Generic[Message]):
         self._post(b"")
         self._closing = True
 
+    def _is_plain(self) -> bool:
+        return not (self.transport.is_closing() or self.transport.get_extra_info("ssl_object"))
+
+    async def _lend(self, use: Callable[..., Value], *args: object) -> Value:
+        """The thread gets a descriptor of its own, since the loop may close its one meanwhile."""
+        descriptor = os.dup(self.transport.get_extra_info("socket").fileno())
+        try:
+            return await threads.shared.finish(use, descriptor, *args)
+        finally:
+            os.close(descriptor)
+
     async def _read(self) -> bytes:
         while not self._arrived:
             if self.closed.done():
                 raise Unreachable(str(self.closed.result() or "the connection was closed"))
+            if not self.transport.is_closing():
+                self.transport.resume_reading()
             await self._arrival()
         data = self._arrived.popleft()
         self._backlog -= len(data)
@@ -122,8 +158,8 @@ class Stream(Endpoint, Generic[Message]):
                 while outbox and isinstance(outbox[0], bytes):
                     ready.append(cast(bytes, outbox.popleft()))
                 if not ready:
-                    chunks = cast(Iterator[bytes], outbox[0])
-                    ready, more = await self._loop.run_in_executor(None, _gather, chunks)
+                    data, more = await self._next_from_disk(cast(Iterator[bytes], outbox[0]))
+                    ready = [data]
                     if not more:
                         outbox.popleft()
                         self._files -= 1
@@ -139,6 +175,16 @@ class Stream(Endpoint, Generic[Message]):
         finally:
             outbox.clear()
             self._writer = None
+
+    async def _next_from_disk(self, pieces: Iterator[bytes]) -> tuple[bytes, bool]:
+        """What the loop must send next, and whether more is left."""
+        if self._is_plain() and not self.transport.get_write_buffer_size():
+            sent, rest, more = await self._lend(direct.send, pieces)
+            self.bytes_sent += sent
+            self.heard_at = time.monotonic() if more and not rest else self.heard_at
+            return rest, more
+        piece = await threads.shared.run(next, pieces, b"")
+        return piece, bool(piece)
 
     def data_received(self, data: bytes) -> None:
         self.heard_at = time.monotonic()
@@ -161,21 +207,23 @@ def _after_password(grammar: Grammar[None], password: bytes | None, manager: boo
     yield from grammar
 
 
-def _gather(chunks: Iterator[bytes]) -> tuple[list[bytes], bool]:
-    """About a chunk's worth, so that many small files cost one trip to a thread, and whether more is left."""
+def _gathered(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Pieces that are worth a system call, and never empty, from what may be many small files."""
     ready, size = [], 0
     for chunk in chunks:
         ready.append(chunk)
-        if (size := size + len(chunk)) >= CHUNK_BYTES:
-            return ready, True
-    return ready, False
+        if (size := size + len(chunk)) >= direct.PIECE_BYTES:
+            yield b"".join(ready)
+            ready, size = [], 0
+    if size:
+        yield b"".join(ready)
 
 
 def read_chunks(path: bytes, size: int) -> Iterator[bytes]:
     """Exactly `size` bytes of a file, as the line before them has promised."""
     with open(path, "rb", buffering=0) as file:
         while size:
-            if not (chunk := file.read(min(size, CHUNK_BYTES))):
+            if not (chunk := file.read(min(size, direct.PIECE_BYTES))):
                 raise OSError(f"{os.fsdecode(path)} shrank while it was being sent")
             size -= len(chunk)
             yield chunk
