@@ -1,6 +1,7 @@
 import time
 from pathlib import Path
 
+from benchmarks import table
 from benchmarks.harness import Row, Trial, all_rows, rate
 from benchmarks.report import Result
 
@@ -34,3 +35,15 @@ def test_every_row_loads_and_measures_workyard():
     rows = all_rows()
     assert "calls" in rows
     assert [name for name, row in rows.items() if "workyard" not in row.systems] == []
+
+
+def test_the_breadth_table_names_real_rows_and_peers_and_a_third_are_new():
+    rows = table.rows(all_rows())
+    assert all("workyard" in row.systems and len(row.systems) > 1 for row in rows)
+    assert 3 * sum(entry.is_new for entry in table.ENTRIES) >= len(rows)
+
+
+def test_the_breadth_table_shows_a_loss_in_bold():
+    row = all_rows()["run.table"]
+    assert "| **0.5\N{MULTIPLICATION SIGN}** |" in table.line(Result(row, {"workyard": 1, "parallel": 2}))
+    assert "| 2\N{MULTIPLICATION SIGN} |" in table.line(Result(row, {"workyard": 4, "parallel": 2}))
