@@ -1,7 +1,9 @@
 """Importing this makes `joblib.parallel_config(backend="workyard")` work, and so scikit-learn's `n_jobs`."""
 
 import functools
+import os
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import joblib
@@ -9,7 +11,6 @@ from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 from workyard.client.executor import Executor
 from workyard.client.functions import name_of
-from workyard.client.future import Future
 
 _GROWING_POOL_JOBS = 64
 
@@ -29,6 +30,9 @@ def _runner(name: str) -> Callable[[Any], Any]:
 def _private_executor() -> Executor:
     # joblib stops at the first failure by itself, and this executor serves later calls too.
     return Executor(on_failures="continue")
+
+
+os.register_at_fork(after_in_child=_private_executor.cache_clear)
 
 
 class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -62,7 +66,13 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return self.effective_n_jobs(n_jobs)
 
     def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
-        future = self._view.submit(_runner(name_of(func.items[0][0])), func)
+        future: Future[Any]
+        try:
+            future = self._view.submit(_runner(name_of(func.items[0][0])), func)
+        except Exception as error:
+            # joblib submits from callbacks, and would wait for ever for a batch that raised there.
+            future = Future()
+            future.set_exception(error)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         if callback:

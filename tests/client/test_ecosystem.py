@@ -36,3 +36,17 @@ def test_joblib_finds_the_back_end_and_gets_errors_and_generators(program):
                 print(sum(Parallel(return_as="generator")(delayed(abs)(-n) for n in range(3000))))
     """
     assert program(source).stdout == f"{sum(range(3000))}\n"
+
+
+def test_joblib_raises_for_a_late_item_that_cannot_travel_and_shares_a_mapped_file(program):
+    program("""
+        import numpy, pytest, threading, workyard
+        from joblib import Parallel, delayed, parallel_config
+        def square(out, n): out[n] = n * n
+        with parallel_config(backend="workyard"):
+            with pytest.raises(workyard.BadInput, match="cannot be sent"):
+                Parallel()(delayed(id)(threading.Lock() if n == 300 else n) for n in range(500))
+            out = numpy.memmap("out", mode="w+", shape=9)
+            Parallel()(delayed(square)(out, n) for n in range(9))
+            assert out.tolist() == [n * n for n in range(9)]
+    """)
