@@ -40,7 +40,7 @@ def test_joblib_finds_the_back_end_and_gets_errors_and_generators(program):
 
 def test_joblib_raises_for_a_late_item_that_cannot_travel_and_shares_a_mapped_file(program):
     program("""
-        import numpy, pytest, threading, workyard
+        import numpy, pytest, threading, workyard.joblib
         from joblib import Parallel, delayed, parallel_config
         def square(out, n): out[n] = n * n
         with parallel_config(backend="workyard"):

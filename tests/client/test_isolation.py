@@ -5,6 +5,7 @@ import http.server
 import os
 import shutil
 import subprocess
+import tempfile
 import threading
 from pathlib import Path
 
@@ -49,6 +50,57 @@ def test_a_random_function_imported_by_name_gives_each_process_its_own_numbers(p
             drawn = [yard.options(env={"PROCESS": name}).submit(draw).result() for name in "ab"]
         assert len({*drawn[0], *drawn[1]}) == 8
     """)
+
+
+@pytest.mark.parametrize(("seed", "distinct"), [("", 12), ("2**100", 2)])
+def test_a_generator_with_no_seed_gives_each_task_new_numbers(program, seed, distinct):
+    ended = program(f"""
+        import numpy, random, workyard
+        rng = numpy.random.default_rng({seed})
+        plain = random.Random({seed})
+        with workyard.Executor(local_cores=1) as yard:
+            drawn = [yard.submit(lambda: (rng.random(), plain.random(), n)[:2]) for n in range(3)]
+            drawn += [yard.submit(lambda a, b: (a.random(), b.random()), rng, plain) for _ in range(3)]
+        print(len({{number for future in drawn for number in future.result()}}))
+    """)
+    assert int(ended.stdout) == distinct
+
+
+def test_a_write_to_a_mapped_file_reaches_the_file(yard):
+    def fill(part):
+        part[:] = 7
+        part.flush()
+        return part
+
+    table = numpy.memmap("table", "int16", "w+", offset=10, shape=(4, 3))
+    returned = yard.submit(fill, table[::-2, 1:]).result(60)
+    assert table.tolist() == [[0, 0, 0], [0, 7, 7]] * 2
+    table[:] = 0
+    assert returned.tolist() == [[7, 7]] * 2
+    with tempfile.TemporaryFile() as nameless, pytest.raises(ValueError, match="read-only"):
+        yard.submit(fill, numpy.memmap(nameless, mode="w+", shape=3)).result(60)
+
+
+def test_an_input_that_is_written_again_for_each_task_is_refused(yard):
+    def submit(text):
+        Path("settings").write_text(text)
+        return yard.command("cat settings", inputs=["settings"], cores=2)
+
+    assert [submit(text).result(60).stdout for text in "12"] == ["1", "2"]
+    ahead = yard.command("sleep 600", cores=2, priority=1)
+    waiting = submit("3")
+    with pytest.raises(
+        workyard.BadInput, match=r"settings' has changed since task \S+ \(cat\) was submitted"
+    ):
+        submit("4")
+    assert waiting.cancel() and ahead.cancel()
+
+
+def test_endless_recursion_raises_as_it_would_here(yard):
+    def endless():
+        endless()
+
+    assert type(yard.submit(endless).exception(60)) is RecursionError
 
 
 class Simulation:

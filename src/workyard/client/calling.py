@@ -11,6 +11,7 @@ from workyard.client.job import Job
 from workyard.client.named_files import files_in, named_files, program_of
 from workyard.client.options import Options
 from workyard.client.session import Session
+from workyard.client.waiting_inputs import WaitingInputs
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Extra, Parent, Spec, Task
@@ -28,6 +29,7 @@ class Caller:
         self._session, self._owner = session, owner
         self._journaled = bool(session.run.directory)
         self._pack = Functions(session.spool.keep, self._journaled).pack
+        self._inputs = WaitingInputs()
         self._command_specs: dict[object, Spec] = {}
 
     def function_spec(self, function: Callable[..., Any], options: Options, given: tuple[Any, ...]) -> Spec:
@@ -71,7 +73,10 @@ class Caller:
         extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
         needed = options.has_extra or parents or extra.parts or extra.watched
         task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
-        return Job(task.id, spec, task, None, parents or ())
+        job = Job(task.id, spec, task, None, parents or ())
+        if extra.inputs and not parents:
+            self._inputs.check(job, extra.inputs)
+        return job
 
     def _parent(self, future: Any) -> Job:
         if not isinstance(future, Future) or future.owner is not self._owner:

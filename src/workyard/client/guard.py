@@ -13,7 +13,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from workyard.protocol.calls import ATOMS, describe
-from workyard.protocol.pickling import Pickler, by_value, cell_value, global_names, home_of_generator
+from workyard.protocol.pickling import Pickler, by_value, cell_value, global_names
+from workyard.protocol.uncopied import home_of_generator, stand_in
 
 _ABSENT = object()
 _SMALL_BYTES = 1 << 16
@@ -40,7 +41,9 @@ class _Prober(Pickler):
     def reducer_override(self, item: Any) -> Any:
         self.is_plain = False
         is_opaque = (isinstance(item, _CODE) and item is not int) or id(item) in self.opaque
-        return (int, (id(item),)) if is_opaque else NotImplemented
+        if is_opaque:
+            return int, (id(item),)
+        return (type(item).__name__ in self.uncopied and stand_in(item)) or NotImplemented
 
 
 def _watch_contents(values: list[Any], opaque: Container[int]) -> Callable[[], bool]:

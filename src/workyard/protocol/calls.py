@@ -84,9 +84,9 @@ def dump_value(value: object, keep: Keep) -> tuple[bytes, list[Data]]:
     kind = type(value)
     if kind in ATOMS and not ((kind is bytes or kind is str) and len(value) > INLINE_LIMIT // 4):  # type: ignore[arg-type]
         return pickle.dumps(value, 5), []
-    from workyard.protocol.pickling import dump
+    from workyard.protocol.pickling import ResultPickler, dump
 
-    return dump(value, keep)
+    return dump(value, keep, pickler=ResultPickler())
 
 
 _FILLED_BY_INIT: tuple[type[BaseException], ...] = (
@@ -124,6 +124,10 @@ def dump_exception(error: BaseException, keep: Keep, context: str = "") -> tuple
     )
     if context:
         return b"", detail
+    if isinstance(error, RecursionError):
+        # Pickling so long a traceback would raise another.
+        error.__traceback__ = None
+        vars(error)["__notes__"] = [detail.message]
     try:
         pickling_support.install(error)
         for kind in _FILLED_BY_INIT:

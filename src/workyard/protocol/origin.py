@@ -9,7 +9,7 @@ from workyard.model.task import Origin
 
 
 @functools.cache
-def _boot_id() -> str:
+def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
 
@@ -23,7 +23,7 @@ def make_origin(path: bytes, *, mark: bool) -> Origin:
             os.makedirs(os.path.join(path, os.fsencode(RUNS)), exist_ok=True)
             os.close(os.open(os.path.join(path, name), os.O_CREAT | os.O_WRONLY, 0o644))
             marker = name
-    return Origin(path, _boot_id(), status.st_dev, status.st_ino, marker)
+    return Origin(path, boot_id(), status.st_dev, status.st_ino, marker)
 
 
 def unmark(origin: Origin) -> None:
@@ -40,6 +40,6 @@ def sees(origin: Origin) -> bool:
         status = os.stat(origin.path)
     except OSError:
         return False
-    if (origin.boot_id, origin.device, origin.inode) == (_boot_id(), status.st_dev, status.st_ino):
+    if (origin.boot_id, origin.device, origin.inode) == (boot_id(), status.st_dev, status.st_ino):
         return True
     return bool(origin.marker) and os.path.exists(os.path.join(origin.path, origin.marker))

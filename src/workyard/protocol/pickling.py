@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 import types
 import weakref
 from collections import Counter
@@ -14,6 +13,7 @@ import cloudpickle
 from cloudpickle import cloudpickle as _cloud
 
 from workyard.model.data import INLINE_LIMIT, Data
+from workyard.protocol import uncopied
 from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, describe, in_file, parent_value, shared_bytes
 
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
@@ -100,6 +100,8 @@ class _Whole:
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """`met` collects the functions and classes that it comes across."""
 
+    uncopied = uncopied.KINDS
+
     def __init__(self, refer: Refer | None = None, limit: float = float("inf")) -> None:
         self.sink = _Sink(limit)
         self.met: list[Any] = []
@@ -115,8 +117,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif type(item) is types.CodeType and not (self._refer and _NOTEBOOK_CELL in item.co_filename):
             # cloudpickle leaves out the file's name, without which a traceback shows no source.
             return in_file, (_Code(item), item.co_filename)
-        elif module := home_of_generator(item):
-            return getattr, (module, item.__name__)
+        elif type(item).__name__ in self.uncopied and (reduced := uncopied.stand_in(item)):
+            return reduced
         elif self._refer and isinstance(item, Future):
             return parent_value, (self._refer(item),)
         return super().reducer_override(item)
@@ -128,13 +130,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return (*reduced[:5], _fill_class) if type(reduced) is tuple and len(reduced) == 6 else reduced
 
 
-def home_of_generator(item: Any) -> types.ModuleType | None:
-    """`random.gauss` is a method of a hidden generator. A copy would give each process the same numbers."""
-    if type(item) in (types.MethodType, types.BuiltinMethodType):
-        for module in map(sys.modules.get, ("random", "numpy.random")):
-            if module and vars(module).get(getattr(item, "__name__", "")) is item:
-                return module
-    return None
+class ResultPickler(Pickler):
+    """A file that a task has mapped may be gone when its result is read."""
+
+    uncopied = Pickler.uncopied - {"memmap"}
 
 
 def _name_class(cls: type) -> None:
