@@ -129,6 +129,8 @@ class Variables:
         search.look_in(search.read_code(function.__code__, function.__globals__))
         for at, cell in enumerate(function.__closure__ or ()):
             held = read(cell, (ATTRIBUTE, "cell_contents"))
+            if function.__code__.co_freevars[at] == "__classdict__":
+                continue
             if is_own or type(held) is types.FunctionType:
                 search.paths.add(
                     (*path, (ATTRIBUTE, "__closure__"), (ITEM, at), (ATTRIBUTE, "cell_contents"))
