@@ -1,5 +1,6 @@
 """Workloads of other shapes than those in `breadth.py`, for the systems that take calls and commands."""
 
+import json
 import random
 import time
 from collections import Counter
@@ -50,6 +51,22 @@ def closures(cluster, trial):
         expect(cluster.results(handles), [4000] * count)
 
     return rate(trial, batch, most=2000)
+
+
+def total_paid(text):
+    return sum(order["price"] for order in json.loads(text) if order["paid"])
+
+
+def documents(cluster, trial):
+    orders = json.dumps([{"item": f"part {n}", "price": n, "paid": n % 3 == 0} for n in range(1, 4000)])
+
+    def batch(count):
+        prices = [random.randrange(10**9) for _ in range(count)]
+        texts = (f'[{{"price": {price}, "paid": true}}, {orders[1:]}' for price in prices)
+        found = cluster.results([cluster.submit(total_paid, text) for text in texts])
+        expect(found, [price + sum(range(0, 4000, 3)) for price in prices])
+
+    return rate(trial, batch, most=4000)
 
 
 def spin(seconds):
@@ -139,6 +156,7 @@ def word_counts(cluster, trial):
 ROWS = [
     Row("submit.records", "`submit`, dicts and strings", "calls/s", on_each(EVERY, records)),
     Row("submit.closures", "`submit`, closures over 5,000 rows each", "calls/s", on_each(EVERY, closures)),
+    Row("submit.json", "`submit`, parsing 200 KB of JSON", "calls/s", on_each(EVERY, documents)),
     Row("map.uneven", "`map`, calls of uneven length", "calls/s", on_each(EVERY, uneven)),
     Row("map.tiles", "`map`, 256 KB tiles of an image", "calls/s", on_each(EVERY, tiles)),
     Row("command.pipelines", "`command`, shell pipelines", "commands/s", on_each(EVERY, pipelines)),

@@ -17,6 +17,7 @@ from workyard.protocol import uncopied
 from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, describe, in_file, parent_value, shared_bytes
 
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
+_TABLE_ITEMS = 1000
 _CLASS_NOISE = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 _CLASS_NOISE |= {"__annotate_func__", "__annotations_cache__"}
 _CODE_FIELDS = "code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
@@ -207,10 +208,34 @@ def is_constant(value: Any) -> bool:
     return type(value) in ATOMS or (type(value) in (tuple, frozenset) and all(map(is_constant, value)))
 
 
+class _NotPlain(Exception):
+    pass
+
+
+class _PlainPickler(pickle.Pickler):
+    """For numbers, text and their containers. Before protocol 4, a set too comes to `reducer_override`."""
+
+    def reducer_override(self, item: Any) -> Any:
+        raise _NotPlain
+
+
+def _plain_digest(container: object) -> bytes:
+    """Empty if it holds anything else."""
+    sink = _Sink(float("inf"))
+    try:
+        _PlainPickler(sink, 3).dump(container)
+    except (_NotPlain, OverflowError):
+        return b""
+    return describe(sink.chunks).digest
+
+
 class _Fingerprinter(Pickler):
     """Writes what no one will load, leaving out all that differs between two runs of one program."""
 
-    stand_in: Callable[[Any], object] | None = None
+    def __init__(self, stand_in: Callable[[Any], object] | None) -> None:
+        super().__init__()
+        self.stand_in = stand_in
+        self._tables: dict[int, tuple[bytes, object]] = {}
 
     def persistent_id(self, item: Any) -> Any:
         if type(item) is str:
@@ -218,6 +243,11 @@ class _Fingerprinter(Pickler):
             return bytearray(item.encode(errors="surrogatepass"))
         if type(item) in (set, frozenset):
             return [type(item), *sorted(item, key=_rank)]
+        if type(item) in (list, tuple, dict) and len(item) >= _TABLE_ITEMS:
+            # This method is called for every item, which makes a table of data five times as slow.
+            if id(item) not in self._tables:
+                self._tables[id(item)] = _plain_digest(item), item
+            return self._tables[id(item)][0] or None
         return None
 
     def reducer_override(self, item: Any) -> Any:
@@ -249,8 +279,7 @@ def _rank(member: Any) -> str:
 
 def fingerprint(item: Any, stand_in: Callable[[Any], object] | None = None) -> bytes:
     """A digest of code, closures and the globals used, that is the same in every run of a program."""
-    pickler = _Fingerprinter()
-    pickler.stand_in = stand_in
+    pickler = _Fingerprinter(stand_in)
     try:
         pickler.dump(item)
     except (pickle.PicklingError, TypeError, AttributeError):

@@ -51,6 +51,8 @@ class Order(Struct, array_like=True):
     in_place: bool
     """Read arguments at their own paths, which this host sees, instead of from the cache."""
     tasks: list[Task]
+    uncached: list[bytes] = []
+    """The digests of the function's blobs that are likewise to be read at their own paths."""
 
 
 class Progress(NamedTuple):

@@ -97,6 +97,7 @@ class Slot:
             era,
             group.in_place,
             group.tasks,
+            [blob.digest for blob in recipe.blobs if not (group.hold and blob.digest in group.hold.digests)],
         )
         self._unsent = memoryview(frame(order))
         if not self._write():

@@ -34,11 +34,17 @@ def _arguments(task: Task) -> list[Blob]:
     return blobs_among(task.extra.parts) + values
 
 
-def _blobs_named(group: Group) -> list[Blob]:
-    first = group.tasks[0]
-    return (
-        group.recipe.blobs + ([] if group.in_place else _arguments(first)) + parcels.blobs_in(_entries(first))
-    )
+def _blobs_named(group: Group, in_sight: Container[bytes]) -> list[Blob]:
+    first, recipe = group.tasks[0], group.recipe
+    files = parcels.blobs_in(_entries(first))
+    if not group.in_place:
+        return recipe.blobs + _arguments(first) + files
+    # A function is read in place as its arguments are. Modules are imported from long after their task.
+    return [
+        blob
+        for blob in recipe.blobs
+        if blob is recipe.spec.modules or os.path.dirname(blob.path) not in in_sight
+    ] + files
 
 
 def _is_obtained(task: Task) -> bool:
@@ -58,7 +64,7 @@ class Stager:
         first = group.tasks[0]
         if _is_obtained(first) or _packs(first):
             return False
-        digests = [blob.digest for blob in _blobs_named(group)]
+        digests = [blob.digest for blob in _blobs_named(group, self.in_sight)]
         if present := all(digest in self._cache for digest in digests):
             group.hold = self._cache.hold(digests)
         return present
@@ -67,7 +73,7 @@ class Stager:
         """Raises WorkyardError or OSError."""
         first, hold = group.tasks[0], self._cache.hold()
         group.hold = hold
-        named = _blobs_named(group)
+        named = _blobs_named(group, self.in_sight)
         new = self._gifts.suitable(parcels.blobs_in(_entries(first)), named) if self._gifts else []
         await self._bring(group, hold, named)
         if packs := _packs(first):

@@ -106,7 +106,7 @@ class FunctionRunner(Runner):
             began, context = clock(), "the function could not be loaded"
             try:
                 if function is None:
-                    function = self._functions.setdefault(order.serial, self._load(spec)).activate()
+                    function = self._functions.setdefault(order.serial, self._load(spec, order)).activate()
                     began = clock()
                 context = ""
                 value = run_call(function, task, find)
@@ -149,12 +149,15 @@ class FunctionRunner(Runner):
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)
 
-    def _load(self, spec: Spec) -> Loaded:
+    def _load(self, spec: Spec, order: Order) -> Loaded:
+        def find(blob: Blob) -> bytes:
+            return _find_in_place(blob) if blob.digest in order.uncached else self._find(blob)
+
         self.began[0] = time.monotonic() + _LOADING_GRACE_S
         if spec.modules and not self._has_modules:
             modules.install(self._find(spec.modules))
             self._has_modules = True
-        function = Loaded(spec.function, self._find)
+        function = Loaded(spec.function, find)
         self.began[1] = _cpu_s()
         self.began[0] = time.monotonic()
         return function
