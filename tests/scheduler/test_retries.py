@@ -140,6 +140,7 @@ def test_staging_is_tried_on_three_workers_at_most(sim, workers, starts):
 def test_nothing_starts_that_is_declared_not_to_fit_the_wall_time(sim):
     sim.add_worker(time_left_s=100)
     task = sim.submit(10, expected_s=200)
+    sim.advance(5)
     assert "needs 3.3 min of wall time, and the best offer is 1.7 min" in sim.notices[0]
 
     lasting = sim.add_worker(time_left_s=300)
