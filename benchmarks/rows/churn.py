@@ -1,7 +1,4 @@
-"""Workers, clients and tasks of every kind come and go, and nothing but the journal may grow.
-
-WORKYARD_BENCH_CHURN_S sets the length, and WORKYARD_BENCH_CHURN_REST_S a rest after each round.
-"""
+"""Workers, clients and tasks of every kind come and go, and nothing but the journal may grow."""
 
 import asyncio
 import itertools
@@ -61,7 +58,7 @@ def _submit_mix(yard, number):
     return good, bad
 
 
-async def _visit(port, number):
+async def visit(port, number):
     """Light stand-ins for workers, each from a new host. Half say goodbye, and half just vanish."""
     from workyard.model.offer import Offer
     from workyard.model.task import Resources
@@ -97,7 +94,7 @@ def _round(yard, number):
         passing.wait()
     expect([future.result() for future, _ in good], [value for _, value in good])
     expect([future.exception() is None for future in bad], [False] * len(bad))
-    asyncio.run(_visit(yard.port, number))
+    asyncio.run(visit(yard.port, number))
     with workyard.Executor.connect("bench") as guest:
         expect(guest.submit(len, os.urandom(_LARGE)).result(), _LARGE)
     if number % 4 == 0:
@@ -154,7 +151,7 @@ def _judge(samples):
 def churn(trial):
     import workyard
 
-    seconds = float(os.environ.get("WORKYARD_BENCH_CHURN_S", 180 if trial.quick else 600))
+    seconds = float(os.environ.get("WORKYARD_BENCH_CHURN_S", 300 if trial.quick else 900))
     rest_s = float(os.environ.get("WORKYARD_BENCH_CHURN_REST_S", 0))
     os.mkdir("scratch")
     samples, start = [], time.monotonic()

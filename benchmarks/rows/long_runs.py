@@ -1,5 +1,6 @@
 """Long queues and long runs: memory, rate, and what is left behind."""
 
+import hashlib
 import itertools
 import os
 import subprocess
@@ -138,6 +139,34 @@ def resume_memory(trial):
     return figures["manager_mb"]
 
 
+def small_disk(trial):
+    """The most that the worker's directory held, in blocks, looked at without pause. Inputs are streamed."""
+    os.environ["WORKYARD_ALWAYS_STREAM"] = "1"
+    os.mkdir("scratch")
+    peaks = {}
+    flags = ["--cores", str(trial.cores), "--disk", "100MB", "--workdir", "scratch"]
+    with background([*WORKYARD, "worker", "bench", *flags]), named_executor() as yard:
+        for size_mb in (1, 10, 25, 70):
+            peaks[f"inputs_of_{size_mb}_mb"] = _pass_through(yard, size_mb, 256 if trial.quick else 1024)
+    footprint.show(peaks)
+    return max(peaks.values())
+
+
+def _pass_through(yard, size_mb, total_mb):
+    sums, peak = {}, 0
+    for number in range(-(-total_mb // size_mb)):
+        content = os.urandom(footprint.MB) * size_mb
+        Path(f"input{number}").write_bytes(content)
+        sums[f"input{number}"] = hashlib.md5(content).hexdigest()
+    futures = [yard.command("md5sum in", inputs={"in": name}) for name in sums]
+    while not all(future.done() for future in reversed(futures)):
+        peak = max(peak, footprint.on_disk("scratch")[0])
+    expect([future.result().stdout.split()[0] for future in futures], list(sums.values()))
+    for name in sums:
+        os.unlink(name)
+    return peak
+
+
 def _at_most(name, title, unit, measure, most, timeout_s=600.0):
     return Row(
         name, title, unit, {SUBJECT: measure}, lower_is_better=True, required_value=most, timeout_s=timeout_s
@@ -150,5 +179,6 @@ ROWS = [
     _at_most("queue.map", "Ten million calls through `map`", "memory at end / at a tenth", map_growth, 1.1),
     _at_most("queue.run", "Lines through `run`", "memory late / early", run_growth, 1.1, 6 * 3600),
     _at_most("queue.resume", "Resuming a million calls, the manager", "MB", resume_memory, 200),
+    _at_most("small_disk", "1 GB of distinct inputs through a 100 MB worker", "peak MB", small_disk, 100),
     _at_most("queue.journal", "Journal growth, no-op calls", "bytes a task", journal_bytes, None),
 ]
