@@ -13,6 +13,7 @@ from workyard.model.records import Departure
 from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Task
+from workyard.protocol import threads
 from workyard.protocol.sink import BlobUnavailable
 from workyard.protocol.wq import orders, reports
 from workyard.protocol.wq.reports import Code
@@ -174,7 +175,7 @@ class Session:
         return kept
 
     async def _keep_on_thread(self, held: _Held, result: Result) -> None:
-        self._finish(held, result, await asyncio.to_thread(self._keep, result))
+        self._finish(held, result, await threads.shared.finish(self._keep, result))
 
     def _finish(self, held: _Held, result: Result, outputs: list[Stored | None]) -> None:
         objects = self._store.objects

@@ -5,6 +5,7 @@ import socket
 
 from workyard.catalog.discovery import Found
 from workyard.model.errors import ProtocolError, Refused, Unreachable, WorkyardError
+from workyard.protocol import threads
 from workyard.protocol.wq import orders
 from workyard.protocol.wq.lines import PROTOCOL, version_problem
 from workyard.protocol.wq.stream import Stream, client_context
@@ -51,7 +52,7 @@ async def _connect(manager: Found) -> socket.socket:
     reasons = []
     for host, port in manager.addresses:
         try:
-            connection = await asyncio.to_thread(socket.create_connection, (host, port), _CONNECT_S)
+            connection = await threads.shared.run(socket.create_connection, (host, port), _CONNECT_S)
         except (OSError, UnicodeError) as error:
             reasons.append(f"{host}:{port}: {getattr(error, 'strerror', None) or error}")
         else:
