@@ -18,6 +18,12 @@ CHANGES = {
     "equal literal": ("V = 0\ndef f(): return repr(V)", "m.V = [0.0, False][n - 1]"),
     "computed": ("V = int('0')\ndef f(): return V", "put(m, 'V'.upper(), n)"),
     "new": ("def f(): return globals().get('V')", "m.V = n"),
+    "deleted": ("V = 0\ndef f(): return globals().get('V')", "m.V = 1; del m.V"),
+    "deleted attribute": ("class C: v = 0\ndef f(): return hasattr(C, 'v')", "m.C.v = 1; del m.C.v"),
+    "dispatch": (
+        "import functools\n@functools.singledispatch\ndef g(x): return 0\ndef f(): return g(1)",
+        "m.g.register(int, lambda x: n)",
+    ),
     "private": ("_V = int('0')\ndef f(): return _V", "m._V = n"),
     "filled": ("T = dict(k=0)\ndef f(): return T", "fill(m.T, n)"),
     "nested": ("T = [(dict(),)]\ndef f(): return T", "fill(m.T[0][0], n)"),

@@ -35,6 +35,7 @@ class History:
         self._modules = {name: facts_of(text) for name, text in texts.items()}
         every = [*self._program, *self._modules.values()]
         self.assigned = set[str]().union(*(facts.assigned for facts in every))
+        self.deleted = set[str]().union(*(facts.deleted for facts in every))
         self._executors = set[str]().union(*(facts.executors for facts in every))
         self._keys = set[str]().union(*(facts.environment_keys for facts in every))
         self._passed = _passed_on(self._program).union(

@@ -16,7 +16,7 @@ from typing import Any
 from workyard.client.guard import Guard
 from workyard.client.module_history import History, cell_count
 from workyard.client.module_pickling import StandIns, StatePickler
-from workyard.client.module_reach import Mentions, Table
+from workyard.client.module_reach import Mentions, Search, Table
 from workyard.client.module_text import facts_of
 from workyard.client.module_variables import Variable, Variables, is_code
 from workyard.model.data import Data
@@ -110,6 +110,7 @@ class ModuleSettings:
             if verdict.travels and not (verdict.is_resource and variable.name in search.rebound):
                 travelling.append(variable)
         state = [(each.path, each.value) for each in travelling if not self._marks_set_up(each, travelling)]
+        state += [(path, ABSENT) for path in self._deleted(variables, search)]
         if state:
             body, parts = dump(state, self._keep, pickler=StatePickler(self._stand_ins))
             settings.pieces = [STATE + b"%d" % (1 + len(parts)), body, *parts]
@@ -119,6 +120,14 @@ class ModuleSettings:
             self._settings.clear()
         self._settings[mentions] = settings
         return settings
+
+    def _deleted(self, variables: list[Variable], search: Search) -> list[Path]:
+        owners: dict[Path, Any] = {(name,): self.tables[name] for name in search.modules & self.tables.keys()}
+        owners |= {each.path[:1]: self.tables[each.path[0]] for each in variables}
+        owners |= {each.path: vars(each.value) for each in variables if each.sizes}
+        names = search.words & self._past().deleted if owners else ()
+        paths = ((*path, (VARIABLE, name)) for name in names for path in owners if name not in owners[path])
+        return sorted(paths, key=repr)
 
     def _watch(self, settings: Settings, variable: Variable, verdict: _Verdict) -> None:
         owner, (kind, key) = variable.owner, variable.path[-1]

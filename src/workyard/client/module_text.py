@@ -56,6 +56,7 @@ class Facts:
         self.globals: set[str] = set()
         self.assigned: set[str] = set()
         """`a.b = 1`, `setattr(a, "b", 1)`, `patch("a.b")` and `b.seed(1)` all assign "b"."""
+        self.deleted: set[str] = set()
         self.executors: set[str] = set()
         self.imported: list[tuple[str, str]] = []
         """The last part of each name that it imports, and the name that it then goes by."""
@@ -67,6 +68,8 @@ class Facts:
                 owners.add(node.value)
             if isinstance(node, ast.Name | ast.Attribute) and node not in owners and _is_load(node):
                 self.bare.add(_last_name(node))
+            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Del):
+                self.deleted.add(node.attr)
             elif isinstance(node, ast.Global):
                 self.globals.update(node.names)
             elif isinstance(node, ast.alias):

@@ -129,9 +129,10 @@ class Variables:
         search.look_in(search.read_code(function.__code__, function.__globals__))
         for at, cell in enumerate(function.__closure__ or ()):
             held = read(cell, (ATTRIBUTE, "cell_contents"))
-            if function.__code__.co_freevars[at] == "__classdict__":
+            if (name := function.__code__.co_freevars[at]) == "__classdict__":
                 continue
-            if is_own or type(held) is types.FunctionType:
+            is_dispatch_table = name == "registry" and function.__globals__ is vars(functools)
+            if is_own or is_dispatch_table or type(held) is types.FunctionType:
                 search.paths.add(
                     (*path, (ATTRIBUTE, "__closure__"), (ITEM, at), (ATTRIBUTE, "cell_contents"))
                 )
