@@ -32,6 +32,7 @@ _STAYS = re.compile(
 )
 """Commands that keep their terminal, so that the reader opens another."""
 _IS_UP = re.compile(r"waiting for|joined|still trying|serving|relaying|http://|\d workers?,")
+_WHEN_SLOW = re.compile(r"^workyard: (no worker is connected|\d+ of \d+ (rules )?ended).*\n", re.MULTILINE)
 _VARIES = re.compile(
     r"\b(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|[\d.]+ (ms|s|min|KB|MB|GB)|node12-\d+-[0-9a-f]{6})\b"
 )
@@ -42,7 +43,9 @@ def matches(shown, seen):
 
     def plain(text):
         text = re.sub(rf"\b{re.escape(socket.gethostname())}\b", "node12", text)
-        return " ".join(_VARIES.sub("#", text).split())
+        # Messages come on another stream than results, and so not always in the same place among them.
+        lines = sorted(_WHEN_SLOW.sub("", text).splitlines(), key=lambda line: line.startswith("workyard:"))
+        return " ".join(_VARIES.sub("#", " ".join(lines)).split())
 
     return bool(
         re.fullmatch(".*".join(re.escape(part.strip()) for part in plain(shown).split("...")), plain(seen))

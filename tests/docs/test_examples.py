@@ -67,4 +67,5 @@ def test_a_block_must_be_run_or_say_why_not(markdown):
 
 def test_shown_output_may_differ_only_in_what_varies():
     assert matches("2 tasks in 1.5 s:\n...\nend", "2 tasks in 300 ms: fine\nend")
+    assert matches("7\nworkyard: done\n", "workyard: 0 of 1 ended, no worker\nworkyard: done\n7\n")
     assert not matches("2 tasks in 1.5 s", "3 tasks in 1.5 s")
