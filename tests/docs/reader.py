@@ -32,7 +32,7 @@ _STAYS = re.compile(
 )
 """Commands that keep their terminal, so that the reader opens another."""
 _IS_UP = re.compile(r"waiting for|joined|still trying|serving|relaying|http://|\d workers?,")
-_WHEN_SLOW = re.compile(r"^workyard: (no worker is connected|\d+ of \d+ (rules )?ended).*\n", re.MULTILINE)
+_WHEN_SLOW = re.compile(r"^workyard: (no worker is connected|\d+ of \d+ ended).*\n", re.MULTILINE)
 _VARIES = re.compile(
     r"\b(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|[\d.]+ (ms|s|min|KB|MB|GB)|node12-\d+-[0-9a-f]{6})\b"
 )
