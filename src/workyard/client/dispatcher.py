@@ -18,7 +18,7 @@ from workyard.client.job import Job
 from workyard.client.session import Session
 from workyard.client.spool import preserve
 from workyard.model.errors import WorkyardError
-from workyard.model.result import Outcome, Result, failure
+from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.settings import Settings
 from workyard.protocol import calls
 from workyard.protocol.messages import Forget, Progress
@@ -159,7 +159,7 @@ class Dispatcher:
             _show_output(job.result)
         if detail.kept_on:
             _when_dropped(future, self.session.post, Forget([job.id]))
-        elif calls.blobs_of([job.result]):
+        elif blobs_of(job.result):
             self._on_disk.add(future)
         return True
 

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
-from workyard.journal.ledger import Ledger, blobs_of
+from workyard.journal.ledger import Ledger
 from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted
+from workyard.model.result import blobs_of
 from workyard.model.task import SESSION_SHIFT
 
 _ALWAYS_UP_TO_BYTES = 1 << 20

@@ -19,7 +19,6 @@ from workyard.model.records import (
     Submitted,
     WorkerJoined,
 )
-from workyard.model.result import Result
 from workyard.model.status import RunInfo
 from workyard.model.task import Spec
 
@@ -124,10 +123,3 @@ class Ledger:
         if isinstance(data, bytes) or not data.path:
             return data
         return Blob(data.digest, data.size, os.path.join(self._blobs, os.path.basename(data.path)))
-
-
-def blobs_of(result: Result) -> list[Blob]:
-    """The blobs of a result's value and printed output."""
-    if (detail := result.detail) is None:
-        return []
-    return [data for data in (detail.stdout, detail.stderr, *detail.parts) if type(data) is Blob]

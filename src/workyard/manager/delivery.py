@@ -6,12 +6,11 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 
-from workyard.journal.ledger import blobs_of
 from workyard.journal.made import Made
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Digests, mark_of, watch
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
-from workyard.model.result import Detail, Outcome, Result
+from workyard.model.result import Detail, Outcome, Result, blobs_of
 from workyard.model.task import Extra, Output, Spec, Task, When
 from workyard.model.units import show_path
 from workyard.protocol import parcels

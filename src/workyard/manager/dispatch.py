@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Parcel, look, mark_of, unread, watch
 from workyard.manager.link import NativeLink, WorkerLink
@@ -16,7 +15,7 @@ from workyard.manager.swarm import Swarm
 from workyard.manager.watch import copy_back
 from workyard.model.data import HASH_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started
-from workyard.model.result import Outcome, Result, failure
+from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.task import Batch, Input, Spec, Task
 from workyard.protocol.bulk_messages import SHARED_FROM_BYTES, Lead, Sealed, Want
 from workyard.protocol.messages import Run

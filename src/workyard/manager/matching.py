@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workyard.journal.ids import IdTable
-from workyard.journal.ledger import Ledger, blobs_of
+from workyard.journal.ledger import Ledger
 from workyard.journal.lines import Line
 from workyard.manager import identity
 from workyard.manager.contents import Contents, watch
 from workyard.manager.twins import Twins
 from workyard.model.data import Stamp
-from workyard.model.result import Outcome
+from workyard.model.result import Outcome, blobs_of
 from workyard.model.task import SESSION_SHIFT, Extra, Spec, Task, When
 from workyard.model.units import show_path
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from workyard.model.data import Data, Entry
+from workyard.model.data import Blob, Data, Entry
 
 
 class Outcome(IntEnum):
@@ -86,3 +86,10 @@ def failure(task_id: int, attempt: int, outcome: Outcome, message: str, run_s: f
     """A result that has only a message, whose first line is its summary."""
     detail = Detail(outcome=outcome, message=message, summary=message.partition("\n")[0])
     return Result(task_id, attempt, run_s, b"", detail)
+
+
+def blobs_of(result: Result) -> list[Blob]:
+    """The blobs of a result's value and printed output."""
+    if (detail := result.detail) is None:
+        return []
+    return [data for data in (detail.stdout, detail.stderr, *detail.parts) if type(data) is Blob]

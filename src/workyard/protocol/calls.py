@@ -12,7 +12,7 @@ import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -153,13 +153,6 @@ def command_result(result: Result, find: Find = own_path) -> CommandResult:
     )
     usage = (detail.usage.cpu_s, detail.usage.memory_mb, detail.usage.disk_mb) if detail.usage else ()
     return CommandResult(detail.exit_code, stdout, stderr, result.run_s, *usage)
-
-
-def blobs_of(results: Iterable[Result | None]) -> list[Blob]:
-    """What `load_result` may read."""
-    details = [result.detail for result in results if result and result.detail]
-    every = [data for detail in details for data in (*detail.parts, detail.stdout, detail.stderr)]
-    return [data for data in every if isinstance(data, Blob)]
 
 
 def load(

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from workyard.journal.ledger import blobs_of
 from workyard.manager import destinations
 from workyard.manager.core import Manager
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.records import Finished, Record
 from workyard.model.reports import describe
-from workyard.model.result import Outcome, Result, failure
+from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.task import Allocation, Batch, Resources, Spec, Task
 from workyard.protocol import threads
 from workyard.protocol.placement import needs_sandbox

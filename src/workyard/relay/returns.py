@@ -4,11 +4,10 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 
-from workyard.journal.ledger import blobs_of
 from workyard.manager.contents import Parcel
 from workyard.model.data import Blob
 from workyard.model.reports import describe, detail_of, fail
-from workyard.model.result import Outcome, Result
+from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.task import Output
 from workyard.protocol import parcels
 from workyard.protocol.sink import BlobUnavailable

@@ -5,9 +5,9 @@ import os
 from collections.abc import Awaitable, Callable, Container
 
 from workyard.model.data import Blob, Entry
+from workyard.model.result import blobs_of
 from workyard.model.task import Task
 from workyard.protocol import parcels, threads
-from workyard.protocol.calls import blobs_of
 from workyard.protocol.placement import source_key, staged_inputs
 from workyard.worker.cache import Cache, Hold
 from workyard.worker.gifts import Gifts
@@ -30,7 +30,8 @@ def _entries(task: Task) -> list[Entry]:
 def _arguments(task: Task) -> list[Blob]:
     if task.extra is None:
         return []
-    values = blobs_of(parent.result for parent in task.extra.parents if parent.uses_value)
+    results = [parent.result for parent in task.extra.parents if parent.uses_value and parent.result]
+    values = [blob for result in results for blob in blobs_of(result)]
     return blobs_among(task.extra.parts) + values
 
 
