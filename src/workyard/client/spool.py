@@ -12,6 +12,8 @@ from workyard.model.errors import WorkyardError
 from workyard.model.result import Detail
 from workyard.protocol.calls import Chunks, describe
 
+_OVERLAP_FROM_BYTES = 16 << 20
+
 
 class _Owned(Blob, weakref=True, frozen=True, gc=True):
     pass
@@ -76,24 +78,36 @@ class Spool:
         self._unchanging.clear()
 
     def _write(self, chunks: Chunks) -> Blob:
-        described = describe(chunks)
-        blob = self._blobs.get(described.digest)
-        if blob is None:
-            from workyard.protocol.room import set_aside
+        size, path = sum(map(len, chunks)), b"%s/%s-%d" % (self.directory, self._prefix, next(self._numbers))
+        if size >= _OVERLAP_FROM_BYTES and all(blob.size != size for blob in list(self._blobs.values())):
+            from concurrent.futures import ThreadPoolExecutor
 
-            blob = _own(described, b"%s/%s-%d" % (self.directory, self._prefix, next(self._numbers)))
-            try:
-                with open(os.open(blob.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                    set_aside(file.fileno(), blob.size)
-                    file.writelines(chunks)
-            except OSError as error:
-                raise WorkyardError(
-                    f"cannot write {blob.size:,} bytes to {os.fsdecode(self.directory)}: {error.strerror}",
-                    hint="a client needs room in, and sight of, its manager's directory",
-                ) from None
-            self._blobs[blob.digest] = blob
-            self._recent.append(blob)
+            # It is new whatever its digest, so that can be found while it is written.
+            with ThreadPoolExecutor(1) as helper:
+                describing = helper.submit(describe, chunks)
+                self._create(path, chunks, size)
+            described = describing.result()
+        elif known := self._blobs.get((described := describe(chunks)).digest):
+            return known
+        else:
+            self._create(path, chunks, size)
+        blob = self._blobs[described.digest] = _own(described, path)
+        self._recent.append(blob)
         return blob
+
+    def _create(self, path: bytes, chunks: Chunks, size: int) -> None:
+        from workyard.protocol.room import set_aside
+
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                set_aside(file.fileno(), size)
+                file.writelines(chunks)
+        except OSError as error:
+            _delete(path, os.getpid())
+            raise WorkyardError(
+                f"cannot write {size:,} bytes to {os.fsdecode(self.directory)}: {error.strerror}",
+                hint="a client needs room in, and sight of, its manager's directory",
+            ) from None
 
     def store(self, content: bytes) -> Data:
         return content if len(content) <= INLINE_LIMIT else self.keep([content])

@@ -14,7 +14,16 @@ from typing import Generic, NamedTuple, TypeVar
 
 from blake3 import blake3
 
-from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, RANDOM_NAME_BYTES, Blob, Entry, Kind, Stamp
+from workyard.model.data import (
+    DIGEST_BYTES,
+    HASH_LIMIT,
+    INLINE_LIMIT,
+    RANDOM_NAME_BYTES,
+    Blob,
+    Entry,
+    Kind,
+    Stamp,
+)
 from workyard.protocol import parcels
 from workyard.protocol.sink import check_unchanged, name_of
 from workyard.protocol.trees import Member, path_of, walk
@@ -206,7 +215,9 @@ class Contents:
         return Blob(name_of(path, status := os.stat(path)), status.st_size, path)
 
     def digest(self, blob: Blob, sealed: bool) -> bytes:
-        """That of a blob which has only a name. Raises OSError or BlobUnavailable."""
+        """Raises OSError or BlobUnavailable."""
+        if len(blob.digest) == DIGEST_BYTES:
+            return blob.digest
         digest = self._hashed(blob.path, look(blob.path)).digest
         if not sealed:
             check_unchanged(blob.digest, blob.path, os.stat(blob.path))

@@ -1,14 +1,13 @@
 """Blobs over a connection of their own, so that no heartbeat waits behind a file.
 
 Either end may ask. The answer is the content, or where else to get it: from a worker that has it, or,
-when both ends are on one host, from the file itself. Whatever has a digest is checked against it.
+when both ends are on one host, from the file itself. See `Sink` for what is checked.
 Disk work runs on the loop's threads, a few chunks at a time, so memory is bounded and a stalled peer
 holds no thread.
 """
 
 import asyncio
 import contextlib
-import ctypes
 import functools
 import itertools
 import os
@@ -30,13 +29,13 @@ from workyard.protocol.bulk_messages import (
     Want,
 )
 from workyard.protocol.channel import Channel
+from workyard.protocol.heap import keep_freed_memory
 from workyard.protocol.inbox import Inbox
 from workyard.protocol.sink import BlobUnavailable, Sink
 from workyard.protocol.tap import Tap
 
 _FAST_FROM_BYTES = 64 << 20
 _AT_ONCE = 16
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class Bulk:
@@ -73,7 +72,7 @@ class Bulk:
         unbounded: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
         self._file_in = files[0] if files else unbounded
         self._file_out = files[1] if files else unbounded
-        _keep_freed_memory()
+        keep_freed_memory(4 << 20, 32 << 20)
         channel.closed.add_done_callback(self._on_closed)
         channel.serve(self._on_message, BulkMessage)
 
@@ -194,7 +193,7 @@ class Bulk:
         try:
             while not tap.ended:
                 await self.channel.drain()
-                data = tap.read_from_memory() or await threads.shared.finish(tap.read)
+                data = tap.read_from_memory(reuse=self.is_fast) or await threads.shared.finish(tap.read)
                 self.bytes_sent += len(data)
                 self.channel.send_with(Chunk(token, len(data), tap.ended), data)
                 await asyncio.sleep(0)
@@ -212,11 +211,3 @@ def _is_on_one_host(channel: Channel) -> bool:
     ours, theirs = map(channel.transport.get_extra_info, ("sockname", "peername"))
     same = isinstance(ours, tuple) and isinstance(theirs, tuple) and ours[0] == theirs[0]
     return same and not os.environ.get("WORKYARD_ALWAYS_STREAM")
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc would return each chunk's memory to the kernel, and fault it in again for the next."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_MMAP_THRESHOLD, 4 << 20)
-        mallopt(_TRIM_THRESHOLD, 32 << 20)

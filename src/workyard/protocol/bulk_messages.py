@@ -65,7 +65,7 @@ class Source(Struct, array_like=True, frozen=True):
 class Lead(Struct, array_like=True):
     peer: Source
     digest: bytes = b""
-    """What the peer's copy must hash to, if the blob has only a name."""
+    """What the peer's copy must hash to, if the asker would not check it otherwise."""
 
 
 class Referral(Struct, tag=True, array_like=True):

@@ -19,8 +19,8 @@ from OpenSSL import SSL, crypto
 from workyard.protocol.keys import FAST_TLS, Credentials
 
 _RECORD_BYTES = 1 << 14
-_STEP_BYTES = 1 << 18
-"""Small enough to stay in a core's own cache from one copy to the next."""
+_STEP_BYTES = (1 << 20) + _RECORD_BYTES
+"""A whole chunk, encrypted. In steps of 256 KB, waking the other end made a GB take a fifth longer."""
 _HANDSHAKE_S = 60.0
 _PARTIAL_WRITES = 1
 _lib, _ffi = Binding().lib, Binding.ffi
@@ -85,9 +85,9 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
             raise
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        view = memoryview(data)
-        for start in range(0, len(view), _STEP_BYTES):
-            self._tls.sendall(view[start : start + _STEP_BYTES])
+        """The caller may change `data` as soon as this returns."""
+        if data:
+            self._tls.sendall(data)
             self._flush()
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
@@ -111,7 +111,7 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._below = cast(asyncio.Transport, transport)
-        self._below.set_write_buffer_limits(2 * _STEP_BYTES, _STEP_BYTES)
+        self._below.set_write_buffer_limits(_STEP_BYTES, _STEP_BYTES // 2)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._certificate:
@@ -176,4 +176,4 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
     def _flush(self) -> None:
         with contextlib.suppress(SSL.WantReadError):
             while not self.is_closing():
-                self._below.write(self._tls.bio_read(_STEP_BYTES + _RECORD_BYTES))
+                self._below.write(self._tls.bio_read(_STEP_BYTES))

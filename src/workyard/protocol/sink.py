@@ -6,7 +6,7 @@ import stat
 
 from blake3 import blake3
 
-from workyard.model.data import DIGEST_BYTES, FILE_NAME_BYTES, Blob
+from workyard.model.data import DIGEST_BYTES, FILE_NAME_BYTES, HASH_LIMIT, Blob
 from workyard.model.errors import WorkyardError
 from workyard.protocol.room import set_aside
 
@@ -43,7 +43,7 @@ def _write_all(descriptor: int, pieces: list[memoryview]) -> None:
 
 
 class Sink:
-    """`digest` is what to check the content against, for a blob that has only a name."""
+    """Content is checked against `digest`, or else against the blob's own, up to HASH_LIMIT."""
 
     def __init__(self, path: bytes, mode: int, blob: Blob, digest: bytes = b"") -> None:
         self.whole = False
@@ -51,7 +51,8 @@ class Sink:
         self._descriptor: int | None = None
         self._created = False
         self._hasher = blake3()
-        self._digest = blob.digest if len(blob.digest) == DIGEST_BYTES else digest
+        own = len(blob.digest) == DIGEST_BYTES and blob.size <= HASH_LIMIT
+        self._digest = digest or (blob.digest if own else b"")
         self.checks = bool(self._digest)
         self._size = self._room = 0
 

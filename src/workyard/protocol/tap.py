@@ -1,12 +1,18 @@
 """Read a blob's file a piece at a time, to send it."""
 
 import contextlib
+import functools
 import os
 
 from workyard.protocol.bulk_messages import CHUNK_BYTES
 from workyard.protocol.sink import check_unchanged
 
 _NO_WAIT = 8
+
+
+@functools.cache
+def _reused() -> memoryview:
+    return memoryview(bytearray(CHUNK_BYTES))
 
 
 class Tap:
@@ -35,10 +41,13 @@ class Tap:
             self.ended = True
         return memoryview(data)
 
-    def read_from_memory(self) -> memoryview | None:
-        """The next piece, if the kernel has it at hand and it is not the last."""
+    def read_from_memory(self, reuse: bool) -> memoryview | None:
+        """The next piece, if the kernel has it at hand and it is not the last.
+
+        With `reuse`, it lasts only until the next call on any Tap.
+        """
         if self._descriptor is not None and self._offset + CHUNK_BYTES < self._size:
-            buffer = memoryview(bytearray(CHUNK_BYTES))
+            buffer = _reused() if reuse else memoryview(bytearray(CHUNK_BYTES))
             with contextlib.suppress(OSError, NotImplementedError):
                 count = os.preadv(self._descriptor, [buffer], self._offset, _NO_WAIT)
                 self._offset += count

@@ -19,6 +19,7 @@ from workyard.worker.workspace import Workspace, gift_key
 _RECHECK_S = 1.0
 _RESULTS_KEPT_BYTES = 256 * MB
 """Few results are wanted again here, and those that are, soon."""
+_SPARE_BYTES = 1024 * MB
 _SLOW_TO_DELETE_BYTES = 16 * MB
 
 
@@ -228,7 +229,7 @@ class Cache:
                 self._promised.pop(digest, None)
                 if digest in self._spent:
                     self._spent.remove(digest)
-                    room = min(_RESULTS_KEPT_BYTES, self._disk // 20)
+                    room = min(_SPARE_BYTES, self._disk // 20)
                     spares.offer(self._spares, self.path(digest), self._sizes.get(digest, 0), room)
                     self._evict(digest)
                 elif digest in self._fresh:

@@ -15,6 +15,7 @@ from workyard.model.reports import describe, detail_of, fail, over_limit, usage_
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol import calls, modules
+from workyard.protocol.heap import keep_freed_memory
 from workyard.worker import family
 from workyard.worker.ledger import Order
 from workyard.worker.slot.environment import Variables, task_environment
@@ -90,6 +91,9 @@ class FunctionRunner(Runner):
         self.began[1] = _cpu_s()
         function = loaded.activate() if (loaded := self._functions.get(order.serial)) else None
         limit_mb = order.allocation.memory_limit_mb
+        if spec.temporary and not limit_mb:
+            # Each such call makes a large value, and drops it.
+            keep_freed_memory(128 << 20, 256 << 20)
 
         # All that follows is paid for each call, so all that it uses is local.
         find = _find_in_place if order.in_place else self._find

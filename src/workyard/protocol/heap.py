@@ -1,0 +1,14 @@
+"""Reuse large blocks of memory. glibc would return each to the kernel, and fault it in again for the next."""
+
+import ctypes
+import functools
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+@functools.cache
+def keep_freed_memory(block_bytes: int, total_bytes: int) -> None:
+    """Only a hint: glibc before 2.35 refuses it for blocks over 32 MB."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt and mallopt(_MMAP_THRESHOLD, block_bytes):
+        mallopt(_TRIM_THRESHOLD, total_bytes)
