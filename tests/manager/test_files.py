@@ -154,3 +154,16 @@ def test_a_shared_input_is_true_for_each_command_whatever_the_last_did_to_it(yar
     expected = f"200000 1 regular file {os.stat('shared').st_mode & 0o777:o}\n"
     for line in (look, look, look, f"{look}; {harm.format(here=os.getcwd())}", look, look):
         assert yard.command(line, inputs={"in": "shared"}, outputs={}).result(60).stdout == expected
+
+
+def test_directories_of_several_packs_make_the_round_trip(yard):
+    files = {f"{number % 7}/{number}": os.urandom(30_000) for number in range(700)} | {
+        "3/big": os.urandom(99_999)
+    }
+    for name, content in files.items():
+        Path("tree", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("tree", name).write_bytes(content)
+    yard.command("cp -r in a; mv in b", inputs={"in": "tree"}, outputs=["a", "b"]).result(60)
+    for root in map(Path, "ab"):
+        assert {str(path.relative_to(root)): path.read_bytes() for path in root.glob("*/*")} == files
+    assert sorted(os.listdir()) == ["a", "b", "tree"]

@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -64,3 +65,20 @@ def test_no_entry_leaves_its_root(entries):
             lambda _, path, mode: open(path, "w").close(),
         )
     assert os.listdir() == ["root"]
+
+
+@pytest.mark.parametrize("harmed", [3, 100, 299])
+@pytest.mark.parametrize("step", ["create", "write"])
+def test_a_file_that_fails_among_many_is_reported_and_leaves_nothing_open(monkeypatch, harmed, step):
+    def write(descriptor, data, real=os.write):
+        if data == b"harmed":
+            raise OSError(errno.ENOSPC, "full")
+        return real(descriptor, data)
+
+    entries = [Entry(b"%d" % number, Kind.FILE, 0o644, b"fine") for number in range(300)]
+    entries[harmed] = Entry(b"0" if step == "create" else b"new", Kind.FILE, 0o644, b"harmed")
+    monkeypatch.setattr(os, "write", write)
+    before = len(os.listdir("/proc/self/fd"))
+    with pytest.raises(OSError, match="root/0" if step == "create" else "full"):
+        parcels.unpack([Entry(b"", Kind.DIRECTORY, 0o755), *entries], b"root", None)
+    assert len(os.listdir("/proc/self/fd")) <= before

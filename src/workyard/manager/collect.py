@@ -137,8 +137,7 @@ class Collector:
         manager, result = self._manager, delivery.result
         try:
             if not unpacked:
-                await self._fetch_all(link, result.id, await manager.on_thread(delivery.plan))
-                await self._fetch_all(link, result.id, await manager.on_thread(delivery.unpack))
+                await self._fetch_all(link, result.id, await self._unpack_as_fetched(link, delivery))
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
                 run = self._patient.run if delivery.may_block else manager.on_thread
@@ -148,6 +147,22 @@ class Collector:
         finally:
             await asyncio.shield(manager.on_thread(delivery.discard))
         self._settle(link, [delivery])
+
+    async def _unpack_as_fetched(self, link: WorkerLink, delivery: Delivery) -> list[Fetch]:
+        """Write a directory's files while its next listings arrive. Returns the large files to fetch."""
+        on_thread, task_id = self._manager.on_thread, delivery.result.id
+        planned, large = await on_thread(delivery.plan), []
+        await self._fetch_all(link, task_id, planned[:1])
+        start, step = 1, 1
+        while rest := planned[start:]:
+            step = min(2 * step, _FETCHES_AT_ONCE)
+            unpacking = on_thread(delivery.unpack, {path for _, path, _ in rest})
+            try:
+                await self._fetch_all(link, task_id, rest[:step])
+            finally:
+                large += await unpacking
+            start += step
+        return large + await on_thread(delivery.unpack)
 
     async def _fetch_all(self, link: WorkerLink, task_id: int, fetches: list[Fetch]) -> None:
         async def take_turns() -> None:

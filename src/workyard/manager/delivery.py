@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from workyard.journal.made import Made
 from workyard.manager import destinations
@@ -52,6 +52,9 @@ class Delivery:
         self._sent = {index: entries for index, entries in enumerate(sent[: len(self._outputs)]) if entries}
         self._drafts: dict[int, bytes] = {}
         self._digests: dict[int, Digests] = {}
+        self._made: dict[int, set[bytes]] = {}
+        self._unpacked = dict.fromkeys(self._sent, 0)
+        """How many of each output's entries are in its draft."""
         self._packs: dict[Data, bytes] = {}
         self._blobs: list[bytes] = []
         if result.detail:
@@ -84,13 +87,24 @@ class Delivery:
                     fetches.append((entry.data, self._packs[entry.data], 0o600))
         return fetches
 
-    def unpack(self) -> list[Fetch]:
-        """Build each output beside its destination, but for its large files."""
+    def unpack(self, absent: Container[bytes] = ()) -> list[Fetch]:
+        """Build each output beside its destination, but for its large files.
+
+        It stops at a listing whose path is `absent`, and the next call goes on from there.
+        """
         fetches: list[Fetch] = []
         for index, entries in self._sent.items():
-            self._drafts[index] = self._new_draft(self._outputs[index])
-            expanded = itertools.chain.from_iterable(self._batches(index, entries))
-            parcels.unpack(expanded, self._drafts[index], lambda *fetch: fetches.append(fetch))
+            if index not in self._drafts:
+                self._drafts[index] = self._new_draft(self._outputs[index])
+                self._digests[index], self._made[index] = Digests(), set()
+            rest = entries[self._unpacked[index] :]
+            if absent:
+                rest = list(itertools.takewhile(lambda entry: not self._awaits(entry, absent), rest))
+            self._unpacked[index] += len(rest)
+            expanded = itertools.chain.from_iterable(self._batches(index, rest))
+            parcels.unpack(
+                expanded, self._drafts[index], lambda *fetch: fetches.append(fetch), self._made[index]
+            )
         return fetches
 
     def judge(self, *, relist: bool = False) -> bool:
@@ -159,13 +173,16 @@ class Delivery:
         return destinations.new_draft(destination, self._private, self._run, self.result.id)
 
     def _batches(self, index: int, entries: list[Entry]) -> Iterator[list[Entry]]:
-        digests = self._digests[index] = Digests()
+        digests = self._digests[index]
         for batch in parcels.batches(entries, self._read_pack):
             digests.note(batch)
             if self._outputs[index].executable:
                 for entry in batch:
                     entry.mode = 0o777
             yield batch
+
+    def _awaits(self, entry: Entry, absent: Container[bytes]) -> bool:
+        return entry.kind is Kind.PACK and self._packs.get(entry.data) in absent
 
     def _read_pack(self, data: Data) -> bytes:
         return data if isinstance(data, bytes) else parcels.read_data(Blob(b"", 0, self._packs[data]))

@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
+from workyard.protocol.maker import Maker
 from workyard.protocol.trees import UNSAFE_PARTS, Member, path_of, walk
 
 _PACK_BYTES = 4 << 20
@@ -43,15 +44,6 @@ def read_small(path: bytes, size: int, directory: int | None = None) -> bytes:
             if len(data) == size
             else data + b"".join(iter(lambda: os.read(descriptor, _READ_BYTES), b""))
         )
-    finally:
-        os.close(descriptor)
-
-
-def write_new(path: bytes, mode: int, data: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
     finally:
         os.close(descriptor)
 
@@ -164,23 +156,25 @@ def unpack(
     made here, so that no name and no link leads outside. Calls that share `made` build one tree in parts.
     """
     prefixes = set() if made is None else made
-    file, beneath = Kind.FILE, root + b"/"
-    for entry in entries:
-        name, data, mode = entry.path, entry.data, entry.mode & 0o777
-        cut = name.rfind(b"/") + 1
-        if name and (name[:cut] not in prefixes or name[cut:] in UNSAFE_PARTS or 0 in name):
-            raise ProtocolError(f"the path {os.fsdecode(name)!r} leaves its directory")
-        path = beneath + name if name else root
-        if entry.kind is file and isinstance(data, bytes):
-            write_new(path, mode, data)
-        elif entry.kind is Kind.DIRECTORY:
-            os.mkdir(path, mode | 0o700)
-            prefixes.add(name and name + b"/")
-        elif entry.kind is Kind.LINK and name and isinstance(data, bytes) and 0 not in data:
-            os.symlink(data, path)
-        elif entry.kind is not file or isinstance(data, bytes):
-            raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")
-        elif os.path.lexists(path):
-            raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
-        else:
-            place(data, path, mode)
+    file = Kind.FILE
+    with Maker(root) as maker:
+        for entry in entries:
+            name, data, mode = entry.path, entry.data, entry.mode & 0o777
+            cut = name.rfind(b"/") + 1
+            if name and (name[:cut] not in prefixes or name[cut:] in UNSAFE_PARTS or 0 in name):
+                raise ProtocolError(f"the path {os.fsdecode(name)!r} leaves its directory")
+            if entry.kind is file and isinstance(data, bytes):
+                maker.make(name, mode, data)
+                continue
+            path = path_of(root, name)
+            if entry.kind is Kind.DIRECTORY:
+                os.mkdir(path, mode | 0o700)
+                prefixes.add(name and name + b"/")
+            elif entry.kind is Kind.LINK and name and isinstance(data, bytes) and 0 not in data:
+                os.symlink(data, path)
+            elif entry.kind is not file or isinstance(data, bytes):
+                raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")
+            elif os.path.lexists(path):
+                raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
+            else:
+                place(data, path, mode)
