@@ -43,10 +43,12 @@ def commands(cluster, trial):
     return rate(trial, batch)
 
 
-def bare_spawn_loop(trial):
+def bare_spawn_loop(trial, words=("/bin/true",)):
+    environment = dict(os.environb)
+
     def spawn(count):
         for _ in range(count):
-            os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+            os.waitpid(os.posix_spawn(words[0], words, environment), 0)
 
     with ThreadPoolExecutor(trial.cores) as pool:
         return trial.cores * rate(trial, lambda count: list(pool.map(spawn, [count] * trial.cores)))

@@ -7,6 +7,7 @@ from collections import Counter
 
 from benchmarks.harness import Row, expect, rate
 from benchmarks.rows.breadth import prose
+from benchmarks.rows.engine import bare_spawn_loop
 from benchmarks.systems import EVERY, WITH_FUTURES, on_each
 
 
@@ -113,6 +114,10 @@ def pipelines(cluster, trial):
     return rate(trial, batch)
 
 
+def bare_pipelines(trial):
+    return bare_spawn_loop(trial, ["/bin/sh", "-c", "echo run 1 ok | tr a-z A-Z > /dev/null"])
+
+
 def merge_depths(name, *parents):
     return {"name": name, "depth": 1 + max((parent["depth"] for parent in parents), default=0)}
 
@@ -159,7 +164,13 @@ ROWS = [
     Row("submit.json", "`submit`, parsing 200 KB of JSON", "calls/s", on_each(EVERY, documents)),
     Row("map.uneven", "`map`, calls of uneven length", "calls/s", on_each(EVERY, uneven)),
     Row("map.tiles", "`map`, 256 KB tiles of an image", "calls/s", on_each(EVERY, tiles)),
-    Row("command.pipelines", "`command`, shell pipelines", "commands/s", on_each(EVERY, pipelines)),
+    Row(
+        "command.pipelines",
+        "`command`, shell pipelines",
+        "commands/s",
+        on_each(EVERY, pipelines),
+        {"bare_loop": bare_pipelines},
+    ),
     Row("depend.random", "Dependencies, a random graph", "calls/s", on_each(WITH_FUTURES, random_graph)),
     Row(
         "depend.words", "Dependencies, merging word counts", "chapters/s", on_each(WITH_FUTURES, word_counts)
