@@ -311,3 +311,11 @@ def test_a_spent_results_file_is_reused_only_if_nothing_can_see_it_change(start,
     assert spend(2, lambda array: vars(os).update(remembered=array)) == first
     spend(3, len)
     assert yard.submit(lambda: os.remembered.max()).result() == 2
+
+
+def test_large_arguments_that_differ_in_one_byte_are_told_apart_and_equal_ones_sent_once(start, yard):
+    start("a")
+    data = bytes(17 * MB)
+    values = [data, data[:1] + b"x" + data[2:], bytes(bytearray(data))]
+    assert [yard.submit(lambda value: value[1], value).result() for value in values] == [0, ord("x"), 0]
+    assert traffic(yard)[0] // len(data) == 2

@@ -31,6 +31,11 @@ def _delete(path: bytes, owner: int) -> None:
             os.unlink(path)
 
 
+def _sample(chunks: Chunks) -> bytes:
+    """Quick to take. Contents whose samples differ are different."""
+    return describe([bytes(chunk[:: len(chunk) // 256 | 1]) for chunk in chunks]).digest
+
+
 def _replace_blobs(detail: Detail, change: Callable[[Blob], Blob]) -> None:
     detail.stdout, detail.stderr, *detail.parts = (
         change(data) if isinstance(data, Blob) and data.path else data
@@ -55,6 +60,7 @@ class Spool:
     def __init__(self, directory: bytes) -> None:
         self.directory = directory
         self._blobs: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
+        self._sampled: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._recent: deque[_Owned] = deque(maxlen=4)
         """Spares writing an argument again for each of a series of tasks that do not overlap."""
         self._unchanging: deque[tuple[bytes, Blob]] = deque(maxlen=4)
@@ -79,10 +85,11 @@ class Spool:
 
     def _write(self, chunks: Chunks) -> Blob:
         size, path = sum(map(len, chunks)), b"%s/%s-%d" % (self.directory, self._prefix, next(self._numbers))
-        if size >= _OVERLAP_FROM_BYTES and all(blob.size != size for blob in list(self._blobs.values())):
+        sample = _sample(chunks) if size >= _OVERLAP_FROM_BYTES else b""
+        if sample and sample not in self._sampled:
             from concurrent.futures import ThreadPoolExecutor
 
-            # It is new whatever its digest, so that can be found while it is written.
+            # It is new, so its digest need not be known before it is written.
             with ThreadPoolExecutor(1) as helper:
                 describing = helper.submit(describe, chunks)
                 self._create(path, chunks, size)
@@ -91,8 +98,10 @@ class Spool:
             return known
         else:
             self._create(path, chunks, size)
-        blob = self._blobs[described.digest] = _own(described, path)
+        blob = self._blobs.setdefault(described.digest, _own(described, path))
         self._recent.append(blob)
+        if sample:
+            self._sampled[sample] = blob
         return blob
 
     def _create(self, path: bytes, chunks: Chunks, size: int) -> None:
