@@ -96,6 +96,21 @@ def test_an_input_that_is_written_again_for_each_task_is_refused(yard):
     assert waiting.cancel() and ahead.cancel()
 
 
+def test_resume_notices_a_change_to_a_file_that_a_callable_carries(program):
+    source = """
+        import functools, joblib, pathlib, workyard.joblib
+        def read(path, _): return pathlib.Path(path).read_text()
+        with workyard.Executor(name="again", resume=True, local_cores=1) as yard:
+            print(*yard.map(functools.partial(read, "data"), [0]))
+            print(yard.submit(pathlib.Path("data").read_text).result())
+            with joblib.parallel_config("workyard", executor=yard):
+                print(*joblib.Parallel()([joblib.delayed(read)("data", 0)]))
+    """
+    for text in ("1", "22"):
+        Path("data").write_text(text)
+        assert program(source).stdout.split() == [text] * 3
+
+
 def test_endless_recursion_raises_as_it_would_here(yard):
     def endless():
         endless()

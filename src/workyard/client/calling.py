@@ -37,7 +37,8 @@ class Caller:
         return packed.specs.get(key) or self._new_spec(packed.specs, key, options, packed.name, packed.fields)
 
     def call(self, spec: Spec, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
-        if not (kwargs or options.has_extra):
+        carried = getattr(spec.function, "files", ())
+        if not (kwargs or options.has_extra or carried):
             for argument in args:
                 if type(argument) not in _NUMBERS:
                     break
@@ -54,6 +55,8 @@ class Caller:
         extra = options.extra()
         body, extra.parts = pickle_call(spec.category, args, kwargs, self._session.spool.keep, refer)
         extra.watched = named_files((*args, *kwargs.values())) if self._journaled else []
+        if carried:
+            extra.watched = sorted({*extra.watched, *carried})
         order = [*used, *(key for key in parents if key not in used)]
         return self._job(spec, options, body, extra, [parents[key] for key in order], len(used))
 

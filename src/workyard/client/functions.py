@@ -13,6 +13,7 @@ from typing import Any
 from workyard.client.guard import Guard
 from workyard.client.module_reach import ANY_MODULE, NOTHING, Mentions, Search
 from workyard.client.module_settings import Settings
+from workyard.client.named_files import named_files
 from workyard.client.own_modules import OwnModules
 from workyard.model.data import Blob, Data
 from workyard.model.errors import BadInput, WorkyardError
@@ -32,9 +33,12 @@ def name_of(function: Any) -> str:
 
 
 class _Pieces(list[Data]):
-    """`Spec.function`, which a later task asks what the result of this one may lead to."""
+    """`Spec.function`, with what the client must remember of it."""
 
     mentions = NOTHING
+    """What its result may lead a later task to."""
+    files: Sequence[bytes] = ()
+    """Those named by the arguments that it carries, as a partial does."""
 
 
 class Packed:
@@ -52,6 +56,7 @@ class _Pickled:
     """A function without the variables of the modules that it uses."""
 
     def __init__(self, name: str, content: tuple[Data, ...], code: bytes, mentions: Mentions) -> None:
+        self.files: list[bytes] = []
         self.name, self.content, self.code, self.mentions = name, content, code, mentions
         self.packed: dict[Mentions, tuple[Settings, Packed]] = {}
         """By what its arguments mention."""
@@ -123,6 +128,7 @@ class Functions:
         if pickled is None:
             code = fingerprint(function) if self._identify else b""
             pickled = _Pickled(name_of(function), content, code, self._mentions([function]))
+            pickled.files = named_files([function]) if self._identify else []
         if key not in self._seen or content not in self._by_content:
             self._bytes += sum(len(data) if isinstance(data, bytes) else data.size for data in content)
         self._by_content[content] = pickled
@@ -140,7 +146,7 @@ class Functions:
         known = pickled.packed.get(mentions)
         if known is None or known[0] is not settings:
             pieces = _Pieces([*settings.pieces, *pickled.content])
-            pieces.mentions = mentions
+            pieces.mentions, pieces.files = mentions, pickled.files
             code = pickled.code and describe([pickled.code, self._modules.digest, settings.digest]).digest
             if len(pickled.packed) > _TABLE_ENTRIES:
                 pickled.packed.clear()

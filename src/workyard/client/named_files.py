@@ -1,12 +1,15 @@
 """Find the files that a call's arguments name, so that a resumed run notices when one has changed."""
 
+import functools
 import os
 import re
 import stat
+import types
 from collections.abc import Iterable
 from typing import Any
 
 _PLAIN = frozenset({int, float, bool, complex, bytes, type(None)})
+_CODE = (types.FunctionType, types.ModuleType, type)
 _ITEM_LIMIT = 10_000
 _PATH_LIMIT = 4096
 _PROGRAM = re.compile(rb"[\s({]*(?:\w+=\S*\s+)*['\"]?([^\s;|&<>()'\"]*)")
@@ -44,7 +47,11 @@ def _inside(item: Any) -> Any:
         return item
     if isinstance(item, dict):
         return item.values()
-    if callable(item) or hasattr(type(item), "add_done_callback"):
+    if isinstance(item, functools.partial):
+        return [item.func, *item.args, *item.keywords.values()]
+    if isinstance(item, types.MethodType):
+        return [item.__self__]
+    if isinstance(item, _CODE) or hasattr(type(item), "add_done_callback"):
         return ()
     if fields := getattr(type(item), "__dataclass_fields__", None):
         return [getattr(item, name, None) for name in fields]
