@@ -199,6 +199,7 @@ def _is_array(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
+@functools.lru_cache(1024)
 def _is_plain(kind: type) -> bool:
     """Whether to go on to all that an instance refers to."""
     if issubclass(kind, (*_SPECIAL, *_NO_FURTHER)) or _is_array(kind):
