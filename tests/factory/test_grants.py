@@ -29,7 +29,7 @@ def test_the_last_job_of_an_array_is_told_its_own_time(slurm):
     ask = "from workyard.worker.grant import *; print(time_left_s(Options()), flush=True)"
     script = f"until [ -e go ]; do sleep 0.1; done; {shlex.join([sys.executable, '-c', ask])}; sleep 60"
     array = output("sbatch", "--parsable", "--array=0-1", "--time=60", "--output=%a", f"--wrap={script}")
-    until(lambda: slurm.jobs("%T") == ["RUNNING"] * 2)
+    until(lambda: Path("0").exists() and Path("1").exists())
     slurm.run("scontrol", "update", f"jobid={array}_1", "TimeLimit=10")
     Path("go").touch()
     assert float(until(Path("1").read_text)) <= 600 < float(until(Path("0").read_text))
