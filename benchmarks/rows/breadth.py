@@ -1,10 +1,12 @@
 """Each way of giving work to an `Executor` or to `workyard run`, with small and with large inputs."""
 
 import gzip
+import itertools
 import os
 import random
 import subprocess
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import SUBJECT, WORKYARD, Row, expect, rate, timed
@@ -74,6 +76,17 @@ def command_large(cluster, trial):
         expect(cluster.outputs([cluster.command(line) for _ in range(count)]) == [text] * count, True)
 
     return rate(trial, batch, most=1000)
+
+
+def bare_writes(trial):
+    """Workyard keeps each result on disk for a resume, which no peer does. This only writes 1 MB files."""
+    block, names = random.randbytes(MB), itertools.count()
+
+    def write(_):
+        Path(str(next(names))).write_bytes(block)
+
+    with ThreadPoolExecutor(trial.cores) as pool:
+        return rate(trial, lambda count: list(pool.map(write, range(count))), most=1000)
 
 
 def successor(number):
@@ -228,10 +241,22 @@ ROWS = [
     ),
     Row("map.small", "`map`, integers", "calls/s", on_each(EVERY, map_small)),
     Row("map.large", "`map`, 100 KB documents", "calls/s", on_each(EVERY, map_large)),
-    Row("command.large", "`command`, 1 MB of output", "commands/s", on_each(EVERY, command_large)),
+    Row(
+        "command.large",
+        "`command`, 1 MB of output",
+        "commands/s",
+        on_each(EVERY, command_large),
+        {"bare_writes": bare_writes},
+    ),
     Row("depend.chain", "Dependencies, a chain", "calls/s", on_each(WITH_FUTURES, chain)),
     Row("depend.small", "Dependencies, a tree of integers", "calls/s", on_each(WITH_FUTURES, tree_small)),
-    Row("depend.large", "Dependencies, a tree of 1 MB values", "calls/s", on_each(WITH_FUTURES, tree_large)),
+    Row(
+        "depend.large",
+        "Dependencies, a tree of 1 MB values",
+        "calls/s",
+        on_each(WITH_FUTURES, tree_large),
+        {"bare_writes": bare_writes},
+    ),
     _run_row("run.small", "`run`, `echo`", run_small),
     _run_row("run.large", "`run`, `gzip` of 1 MB files", run_large),
     Row(
