@@ -232,3 +232,80 @@ def test_resume_reruns_just_the_tasks_whose_variables_differ(program):
     first, second = program(source, 1, 1).stdout.split(), program(source, 1, 2).stdout.split()
     assert second[:2] == first[:2]
     assert (first[2], second[2]) == ("1", "2")
+
+
+MADE_ON_IMPORT = """
+import os, random, time, numpy, config
+rng = numpy.random.default_rng()
+SMALL, LARGE = rng.normal(size=3), numpy.random.rand(50_000)
+ORDER = list(range(50_000))
+random.shuffle(ORDER)
+STAMPED = f"{os.environ.get('OUT', 'out')}/{time.time()}"
+FILLED = [config.FILL] * 50_000
+SCALED = [config.OPTIONS["scale"]] * 50_000
+PADDED = [os.environ.get("PAD")] * 50_000
+SEEN = []
+note = SEEN.append
+GROUPS = {"a": []}
+FIRST = GROUPS["a"]
+def drawn(): return SMALL.sum(), LARGE.sum(), ORDER[:5], STAMPED
+def derived(): return FILLED[0], SCALED[0], PADDED[0]
+def shared():
+    note(1), FIRST.append(2)
+    return SEEN, GROUPS
+"""
+
+
+def test_what_another_import_would_make_differently_travels(program):
+    Path("config.py").write_text("FILL = 0\nOPTIONS = {'scale': 1}")
+    Path("lab.py").write_text(MADE_ON_IMPORT)
+    program("""
+        import config, os, workyard
+        with workyard.Executor(local_cores=1) as yard:
+            config.FILL = 7
+            config.OPTIONS["scale"] = 8
+            os.environ["PAD"] = "9"
+            import lab
+            found = [yard.submit(lab.drawn), yard.submit(lab.derived), yard.submit(lab.shared)]
+            drawn_there, *others = (future.result() for future in found)
+        assert others == [(7, 8, "9"), ([1], {"a": [2]})]
+        # A call in plain sight would make the values travel.
+        assert drawn_there == eval("lab.drawn()")
+    """)
+
+
+READ_ON_IMPORT = """
+import json, os, random
+from pathlib import Path
+HERE = Path(__file__).parent
+SMALL = json.loads((HERE / "small.json").read_text())
+LARGE = json.loads(Path("large.json").read_text())
+SCALE = int(os.environ["SCALE"])
+JOB, RANDOM = os.environ["SLURM_JOB_ID"], random.Random()
+def small(): return SMALL, os.urandom(9).hex()
+def large(): return LARGE[0], os.urandom(9).hex()
+def scale(): return SCALE, os.urandom(9).hex()
+def job(): return JOB, RANDOM.random()
+"""
+
+
+def test_resume_counts_what_a_module_reads_on_import(program, monkeypatch):
+    Path("lab.py").write_text(READ_ON_IMPORT)
+    source = """
+        import lab, workyard
+        with workyard.Executor(name="again", resume=True, local_cores=1) as yard:
+            print(*yard.submit(lab.small).result(), *yard.submit(lab.large).result())
+            print(*yard.submit(lab.scale).result(), *yard.submit(lab.job).result())
+    """
+
+    def run(value, job):
+        Path("small.json").write_text(str(value))
+        Path("large.json").write_text(str([value] * 50_000))
+        monkeypatch.setenv("SCALE", str(value))
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        return program(source).stdout.split()
+
+    first = run(1, "100")
+    assert run(1, "101") == first
+    changed = run(2, "102")
+    assert (changed[:6:2], changed[6:]) == (["2"] * 3, first[6:])

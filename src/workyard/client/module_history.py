@@ -12,12 +12,22 @@ from collections.abc import Iterable
 
 from workyard.client.module_text import Facts, facts_of
 
-_OF_THE_PROCESS = {
-    *("environ", "getenv", "getpid", "gethostname", "getfqdn", "uname", "node()", "Get_rank"),
-    *("cpu_count", "sched_getaffinity", "virtual_memory", "gettempdir", "which", "__file__"),
-    *("is_available", "device_count", "devices", "ImportError", "ModuleNotFoundError"),
-    *("default_rng()", "Random()", "RandomState()"),
+_OF_THE_NODE = {
+    *("getpid", "gethostname", "getfqdn", "uname", "node()", "Get_rank"),
+    *("cpu_count", "sched_getaffinity", "virtual_memory", "gettempdir", "which"),
+    *("is_available", "device_count", "devices"),
 }
+_is_node_variable = re.compile(
+    r"(SLURM|PBS|LSB|SGE|_?CONDOR|OMPI|PMI|CUDA)_\w+|\w+_NUM_THREADS|(LOCAL_)?RANK"
+    r"|TMP|TMPDIR|HOSTNAME|JOB_ID|NSLOTS|PWD"
+).fullmatch
+_UNSEEDED = {"default_rng()", "Random()", "RandomState()"}
+_OF_THE_PROCESS = _OF_THE_NODE | _UNSEEDED
+_OF_THE_PROCESS |= {"environ", "getenv", "__file__", "ImportError", "ModuleNotFoundError"}
+_RANDOM = _UNSEEDED | {"random", "rand", "randn", "randint", "randperm", "rvs", "shuffle", "sample"}
+_RANDOM |= {"permutation", "urandom", "uuid4", "token_hex"}
+_CLOCK = {"time()", "time_ns()", "now", "utcnow", "today", "strftime"}
+_is_reading = re.compile(r"open|(\w+_)?load\w*|read\w*|genfromtxt|i?glob|listdir|iterdir").fullmatch
 
 
 def cell_count() -> int:
@@ -69,10 +79,39 @@ class History:
             or module.rpartition(".")[2] in self._passed
         )
 
+    def sources(self, name: str) -> set[str]:
+        """The words of all that importing works it out from."""
+        return _closure([name], self._made_from)
+
     def is_of_the_process(self, name: str) -> bool:
         """Whether importing works it out from the machine, the environment or a new random seed."""
-        words = _closure([name], self._made_from)
+        words = self.sources(name)
         return not words.isdisjoint(_OF_THE_PROCESS) and words.isdisjoint(self._keys)
+
+    def is_of_the_node(self, name: str) -> bool:
+        words = self.sources(name)
+        return not words.isdisjoint(_OF_THE_NODE) or any(map(_is_node_variable, words))
+
+    def says_only_where(self, name: str) -> bool:
+        """Whether it tells where the program runs, and nothing of what it is asked to work out."""
+        words = self.sources(name)
+        return (self.is_of_the_node(name) or "__file__" in words) and not any(map(_is_reading, words))
+
+    def is_drawn(self, name: str) -> bool:
+        """Whether importing takes it from random numbers, or shuffles or fills it with them."""
+        words = self.sources(name)
+        statements = (each for facts in self._modules.values() for each in facts.statements)
+        return not words.isdisjoint(_RANDOM) or any(
+            name in each.words and name not in each.binds and not each.words.isdisjoint(_RANDOM)
+            for each in statements
+            if not each.is_definition
+        )
+
+    def is_of_the_clock(self, name: str) -> bool:
+        return not self.sources(name).isdisjoint(_CLOCK)
+
+    def is_set_in_environment(self, name: str) -> bool:
+        return not self.sources(name).isdisjoint(self._keys)
 
     def may_be_touched(self, module: str, name: str) -> bool:
         """Whether the program names it, or anything that could lead to it, other than to submit that."""

@@ -11,6 +11,7 @@ from workyard.protocol.module_state import ITEM, VARIABLE, Path, Step, follow, o
 from workyard.protocol.pickling import Pickler, is_constant, reduce_by_value
 
 Reduced = tuple[Any, ...]
+GENERATORS = ("Random", "Generator", "RandomState")
 
 
 class _Scope:
@@ -98,14 +99,21 @@ class StatePickler(Pickler):
     def __init__(self, stand_ins: StandIns) -> None:
         super().__init__()
         self._stand_ins = stand_ins
+        self.met_generator = False
 
     def size(self) -> int:
         return sum(map(len, self.sink.chunks + self.sink.buffers))
+
+    def is_repeatable(self) -> bool:
+        """False for a stream of random numbers, and for a PyTorch tensor, which pickles with its address."""
+        packages = {str(item.__module__).partition(".")[0] for item in self.met}
+        return not self.met_generator and "torch" not in packages
 
     def reducer_override(self, item: Any) -> Any:
         if reduced := self._stand_ins.resources.get(id(item)):
             return reduced
         if type(item) is not types.FunctionType:
+            self.met_generator |= type(item).__name__ in GENERATORS
             place = None if isinstance(item, type | types.ModuleType) else self._stand_ins.place_of(item)
             return (follow, (place,)) if place else super().reducer_override(item)
         reduced = super().reducer_override(item)

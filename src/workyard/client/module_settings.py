@@ -3,31 +3,30 @@
 A worker imports the modules afresh, and nobody kept a copy of what importing gave here. So every variable
 that the task could use travels, changed or not, as the globals of `__main__` do. The exceptions are what
 the text shows to be unchanged: a literal that is still the same, and a large value or a fact of the
-process, such as its host's name, that the program cannot have got at.
+process, such as its host's name, that the program cannot have got at. Those count on resume all the same.
 """
 
 import contextlib
 import functools
 import os
 import types
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 from workyard.client.guard import Guard
 from workyard.client.module_history import History, cell_count
-from workyard.client.module_pickling import StandIns, StatePickler
+from workyard.client.module_pickling import GENERATORS, StandIns, StatePickler
 from workyard.client.module_reach import Mentions, Search, Table
 from workyard.client.module_text import facts_of
 from workyard.client.module_variables import Variable, Variables, is_code
 from workyard.model.data import Data
 from workyard.protocol.calls import ATOMS, Keep
-from workyard.protocol.module_state import ABSENT, STATE, VARIABLE, Path, read, show
+from workyard.protocol.module_state import ABSENT, STATE, VARIABLE, Path, State, read, show
 from workyard.protocol.pickling import by_value, dump, fingerprint, is_constant
 
 _LARGE_BYTES = 1 << 16
 """A smaller value is checked at each submit in about the time that the submit takes anyway."""
 _SETTINGS_KEPT = 256
-_GENERATORS = ("Random", "Generator", "RandomState")
 _OF_VALUES = ("pathlib", "datetime", "re", "decimal", "fractions", "numpy", "typing", "uuid")
 """What these packages hash by value cannot be changed."""
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
@@ -37,8 +36,8 @@ class _Verdict:
     def __init__(self, travels: bool, guard: Guard | None = None, untouched: bool = False) -> None:
         self.travels, self.guard = travels, guard
         self.untouched = untouched
-        """It stays only because no cell so far could have changed it."""
-        self.is_resource = False
+        """It goes unwatched only because no cell so far could have changed it."""
+        self.is_resource = self.is_literal = False
 
 
 class Settings:
@@ -72,6 +71,7 @@ class ModuleSettings:
         self._keep, self._identify = keep, identify
         self._first: dict[Path, tuple[Any, Any]] = {}
         self._settings: dict[Mentions, Settings] = {}
+        self._digests: dict[Path, tuple[Any, bytes]] = {}
         self.start({}, {})
 
     def start(self, tables: dict[str, Table], texts: dict[str, bytes]) -> None:
@@ -111,15 +111,40 @@ class ModuleSettings:
                 travelling.append(variable)
         state = [(each.path, each.value) for each in travelling if not self._marks_set_up(each, travelling)]
         state += [(path, ABSENT) for path in self._deleted(variables, search)]
+        staying = [each for each in variables if not self._verdicts[each.path].travels]
         if state:
-            body, parts = dump(state, self._keep, pickler=StatePickler(self._stand_ins))
-            settings.pieces = [STATE + b"%d" % (1 + len(parts)), body, *parts]
-            if self._identify:
-                settings.digest = fingerprint(state, self._stand_ins.describe)
+            settings.pieces = self._pieces(state, staying)
+        if self._identify:
+            settings.digest = fingerprint(state, self._stand_ins.describe) if state else b""
+            settings.digest += b"".join(map(self._digest_of_staying, staying))
         if len(self._settings) > _SETTINGS_KEPT:
             self._settings.clear()
         self._settings[mentions] = settings
         return settings
+
+    def _pieces(self, state: State, staying: list[Variable]) -> list[Data]:
+        """Adds to `state` each literal that shares a part with it, as `seen` does with `seen.append`."""
+        pickler = StatePickler(self._stand_ins)
+        body, parts = dump(state, self._keep, pickler=pickler)
+        literals = [each for each in staying if self._verdicts[each.path].is_literal]
+        sent = pickler.memo.copy() if literals else {}
+        if shared := [each for each in literals if not sent.keys().isdisjoint(_changeable_ids(each.value))]:
+            state += [(each.path, each.value) for each in shared]
+            return self._pieces(state, [each for each in literals if each not in shared])
+        return [STATE + b"%d" % (1 + len(parts)), body, *parts]
+
+    def _digest_of_staying(self, variable: Variable) -> bytes:
+        """The file or the environment variable that it was read from may be different in the next run."""
+        value, path = variable.value, variable.path
+        if not self._verdicts[path].untouched:
+            return b""
+        if self._digests.get(path, (ABSENT,))[0] is not value:
+            digest = b""
+            is_place = _is_unchangeable(value) and self._past().says_only_where(variable.name)
+            if not is_place and self._stand_ins.measure(value, path, fresh=True).is_repeatable():
+                digest = fingerprint((path, value), self._stand_ins.describe)
+            self._digests[path] = value, digest
+        return self._digests[path][1]
 
     def _deleted(self, variables: list[Variable], search: Search) -> list[Path]:
         owners: dict[Path, Any] = {(name,): self.tables[name] for name in search.modules & self.tables.keys()}
@@ -165,16 +190,42 @@ class ModuleSettings:
             return _Verdict(False)
         literal = facts_of(self._texts[path[0]]).literals.get(name, ABSENT) if len(path) == 2 else ABSENT
         if _same(value, literal):
-            return _Verdict(False, None if is_constant(value) else Guard(value, ()))
+            verdict = _Verdict(False, None if is_constant(value) else Guard(value, ()))
+            verdict.is_literal = verdict.guard is not None
+            return verdict
         if is_code(value):
             if not self._is_replaced(variable, rebound):
                 return _Verdict(False)
         elif path[-1][1] in _DEFAULTS and is_constant(value) and not rebound:
             return _Verdict(False)
         may_stay = not rebound and literal is ABSENT and not is_code(value)
-        if may_stay and self._past().is_of_the_process(name) and not self._may_have_changed(variable):
+        if may_stay and self._is_of_the_process(variable) and not self._may_have_changed(variable):
             return _Verdict(False, untouched=True)
         return self._weigh(variable, may_stay, fresh=not rebound and name not in self._past().assigned)
+
+    def _is_of_the_process(self, variable: Variable) -> bool:
+        """Numbers that were drawn on import are not, nor is a name with the time in it."""
+        past, name = self._past(), variable.name
+        if not past.is_of_the_process(name):
+            return False
+        if past.is_of_the_node(name):
+            return True
+        if not (past.is_drawn(name) or (past.is_of_the_clock(name) and _is_unchangeable(variable.value))):
+            return True
+        return self._stand_ins.measure(variable.value, variable.path, fresh=True).met_generator
+
+    def _may_import_otherwise(self, name: str) -> bool:
+        """Whether it was drawn at random, or made from what the program had changed by then."""
+        past = self._past()
+        if past.is_drawn(name) or past.is_set_in_environment(name):
+            return True
+        sources = past.sources(name) - {name}
+        return any(
+            self._may_have_changed(Variable((module, (VARIABLE, source))))
+            for module, table in self.tables.items()
+            for source in sources & table.keys()
+            if not is_code(table[source]) and type(table[source]).__module__ != "logging"
+        )
 
     def _weigh(self, variable: Variable, may_stay: bool, fresh: bool) -> _Verdict:
         value = variable.value
@@ -184,9 +235,10 @@ class ModuleSettings:
             return _Verdict(place != variable.path and type(value) not in (dict, list, set))
         resources = len(self._stand_ins.resources)
         pickler = self._stand_ins.measure(value, variable.path, fresh)
-        is_awkward = pickler.size() > _LARGE_BYTES or len(self._stand_ins.resources) > resources
-        if may_stay and is_awkward and not self._may_have_changed(variable):
-            return _Verdict(False, untouched=True)
+        is_bound = len(self._stand_ins.resources) > resources
+        if may_stay and (is_bound or pickler.size() > _LARGE_BYTES) and not self._may_have_changed(variable):
+            travels = not is_bound and pickler.is_repeatable() and self._may_import_otherwise(variable.name)
+            return _Verdict(travels, untouched=True)
         verdict = _Verdict(True)
         verdict.is_resource = id(value) in self._stand_ins.resources
         if any(map(by_value, pickler.met)) or not (_is_unchangeable(value) or verdict.is_resource):
@@ -195,7 +247,7 @@ class ModuleSettings:
 
     def _may_have_changed(self, variable: Variable) -> bool:
         past, value = self._past(), variable.value
-        if type(value).__name__ in _GENERATORS:
+        if type(value).__name__ in GENERATORS:
             # Copies of one stream would give each process the same numbers.
             return variable.name in past.assigned
         return past.may_be_rebound(variable.path[0], variable.name) or (
@@ -240,6 +292,14 @@ def _same(value: Any, literal: Any) -> bool:
         if type(value) is type(literal) and value == literal:
             return is_constant(tuple(value)) if type(value) is set else repr(value) == repr(literal)
     return False
+
+
+def _changeable_ids(literal: Any) -> Iterator[int]:
+    if type(literal) in (dict, list, set):
+        yield id(literal)
+    if type(literal) in (dict, list, tuple):
+        for part in literal.values() if type(literal) is dict else literal:
+            yield from _changeable_ids(part)
 
 
 def _is_unchangeable(value: Any) -> bool:
