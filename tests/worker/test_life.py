@@ -197,3 +197,20 @@ def test_a_slot_that_was_suspended_can_run_a_private_task(bare_rig):
     rig.answers = False
     until(lambda: rig.send(m.Recall([])) or slot.status() == psutil.STATUS_STOPPED)
     assert int(rig.command("echo $PPID", origin=None).stdout) == slot.pid
+
+
+def test_a_worker_leaves_even_if_the_first_cancellation_is_lost(processes):
+    program = """
+import asyncio, contextlib
+from workyard.worker.options import Options
+from workyard.worker.service import serve
+
+async def attend(worker):
+    worker.stop()
+    with contextlib.suppress(asyncio.CancelledError):
+        await asyncio.Future()
+    await asyncio.Future()
+
+serve(Options(), attend)
+"""
+    assert processes.python("-c", program).wait(60) == 0

@@ -27,6 +27,7 @@ _HAND_BACK_S = 3.5
 """How long an evicted worker waits for the manager to take its results, so that it is gone within 5 s."""
 _WALL_MARGIN_S = 5.0
 _CHECK_S = 0.02
+_CANCEL_AGAIN_S = 1.0
 
 
 class Worker:
@@ -173,9 +174,9 @@ async def live(
     try:
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for end in ends:
-            end.cancel()
-        await asyncio.wait(ends)
+        # Before Python 3.12, `wait_for` loses a cancellation that comes just as its work ends.
+        while unended := [end for end in ends if end.cancel()]:
+            await asyncio.wait(unended, timeout=_CANCEL_AGAIN_S)
         execution.close()
         # Cut short, it could leave a directory without the lock by which the next worker would know it.
         await asyncio.wait([sweeping])
