@@ -120,6 +120,18 @@ def test_a_large_journal_with_a_torn_end_still_resumes():
     assert "12 up to date" in flow().stderr
 
 
+def test_a_workflow_with_one_output_in_common_leaves_the_journal_of_one_that_is_away():
+    write(rule("a"), rule("b"), rule("report", "a", "b"))
+    flow()
+    os.rename("w.json", "away")
+    write(rule("report", command="echo other > report"), name="other.json")
+    assert "has gone" not in flow(name="other.json").stderr
+    ran()
+    os.rename("away", "w.json")
+    flow()
+    assert ran() == ["report"]
+
+
 def test_reordering_files_or_renaming_the_workflow_reruns_nothing():
     Path("source").write_text("1\n")
     parts, last = [rule("a"), rule("b")], rule("c", "a", "source", "b", command="cat a b > c; touch d")

@@ -105,7 +105,7 @@ class Engine:
     def _begin(self, session: Session) -> None:
         self._session, options = session, self._options
         note_directories(self._graph, options, self._pickup.begun)
-        note_file(options)
+        note_file(self._graph, options)
         names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]
         remains.rescue_strangers(names, self._made, self._pickup.begun)
         if options.as_stock:

@@ -3,6 +3,9 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import Literal
+
+import msgspec
 
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
@@ -13,30 +16,39 @@ from workyard.model.errors import say
 _NOTE = "workflow"
 
 
-def note_file(options: Options) -> None:
+class _Note(msgspec.Struct):
+    path: bytes
+    outputs: int
+    version: Literal[1] = 1
+
+
+def note_file(graph: Graph, options: Options) -> None:
     if _is_known_by_its_file(options):
-        (options.directory / _NOTE).write_bytes(os.fsencode(os.path.relpath(options.path)))
+        outputs = sum(len(rule.outputs) for rule in graph.rules)
+        note = _Note(os.fsencode(os.path.relpath(options.path)), outputs)
+        (options.directory / _NOTE).write_bytes(msgspec.msgpack.encode(note))
 
 
 def follow_renaming(graph: Graph, options: Options) -> None:
-    """Take over the run, of a file that has gone, that made the most of this workflow's outputs.
+    """Take over the run, of a file that has gone, if this workflow has most of its outputs.
 
     A wrong guess reuses nothing, since each rule is still checked against what the journal says of it.
     """
     if options.directory.exists() or not _is_known_by_its_file(options):
         return
-    notes = {note: os.fsdecode(note.read_bytes()) for note in options.directory.parent.glob(f"*/{_NOTE}")}
-    shared = {
-        note: _shared_outputs(graph, note.parent)
-        for note, path in notes.items()
-        if not os.path.exists(path) and not RunDirectory(note.parent).in_use()
-    }
-    if any(shared.values()):
-        note = max(shared, key=lambda note: (shared[note], note.stat().st_mtime))
+    found = []
+    for file in options.directory.parent.glob(f"*/{_NOTE}"):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            note, run = msgspec.msgpack.decode(file.read_bytes(), type=_Note), file.parent
+            is_left = not os.path.exists(note.path) and not RunDirectory(run).in_use()
+            if is_left and 2 * (shared := _shared_outputs(graph, run)) > note.outputs:
+                found.append((shared, file.stat().st_mtime, run, os.fsdecode(note.path)))
+    if found:
+        *_, run, gone = max(found)
         with contextlib.suppress(FileNotFoundError):
-            note.parent.rename(options.directory)
-            note_file(options)
-            say(f"{notes[note]} has gone, so {options.path} carries on from its results")
+            run.rename(options.directory)
+            note_file(graph, options)
+            say(f"{gone} has gone, so {options.path} carries on from its results")
 
 
 def _shared_outputs(graph: Graph, run: Path) -> int:
