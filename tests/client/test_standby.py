@@ -47,3 +47,18 @@ def test_no_task_inherits_the_commands_descriptors(tmp_path):
         ended = workyard("run", look, ":::", "1", cwd=tmp_path, pass_fds=[held.fileno()])
     assert "pipe:" in ended.stdout
     assert "/held" not in ended.stdout
+
+
+def test_ctrl_c_during_the_fork_stops_the_command(tmp_path):
+    hook = "import os; os.register_at_fork(after_in_parent=lambda: os.kill(os.getpid(), 2) or sum([]))"
+    program = f"{hook}\nimport signal; signal.signal(2, signal.default_int_handler)\n"
+    program += "from workyard.cli.main import main; raise SystemExit(main())"
+    words = [sys.executable, "-c", program, "run", "touch", ":::", "ran"]
+    assert subprocess.run(words, cwd=tmp_path, timeout=60).returncode == 130
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_command_runs_with_its_standard_input_closed(tmp_path):
+    line = '"$0" -m workyard run touch ::: ran <&-'
+    subprocess.run(["sh", "-c", line, sys.executable], cwd=tmp_path, check=True, timeout=60)
+    assert (tmp_path / "ran").exists()

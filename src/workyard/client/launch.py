@@ -64,6 +64,13 @@ def _start(
     )
 
 
+def _fill_standard_streams() -> None:
+    """A socket that took the number of a closed one could not be passed to a child."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def _reap(process: _Process) -> int:
     # `wait` with a time-out doubles its pauses, and so can double the wait.
     began = time.monotonic()
@@ -81,6 +88,7 @@ class OwnManager:
         self.port = 0
         self._directory = os.getcwd()
         self._process: _Process | None = None
+        _fill_standard_streams()
 
     def start(self) -> socket.socket:
         """Every start but the first carries on with the run, on the same port if it can."""

@@ -15,7 +15,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import msgspec
@@ -37,11 +37,16 @@ class Standby:
         self._status: int | None = None
         self._reaping = threading.Lock()
         self._link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with theirs:
-            self.pid = os.fork()
-            if not self.pid:
-                self._link.close()
-                _stand_by(module, theirs)
+        # Python drops a Ctrl-C that comes during its fork hooks, and the copy must not take it for its own.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            with theirs:
+                self.pid = os.fork()
+                if not self.pid:
+                    self._link.close()
+                    _stand_by(module, theirs, mask)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def start(self, words: Sequence[str], descriptors: Sequence[int]) -> bool:
         with self._link, contextlib.suppress(OSError):
@@ -115,10 +120,11 @@ def _dismiss() -> None:
         copy.wait()
 
 
-def _stand_by(module: str, link: socket.socket) -> NoReturn:
+def _stand_by(module: str, link: socket.socket, mask: Iterable[int]) -> NoReturn:
     status = 1
     try:
         _detach(link.fileno())
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         role, *needs = _ROLES[module]
         with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
             name.write(f"yard-{role}")
