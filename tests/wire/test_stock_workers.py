@@ -170,6 +170,17 @@ def test_the_cache_stays_within_half_the_workers_disk(stock_worker, workdir):
         assert len(list(workdir.glob("worker-*/cache/in-*"))) == 4
 
 
+def test_a_large_input_that_is_not_to_be_cached_leaves_the_worker(queue, workdir):
+    Path("in").write_bytes(bytes(40 << 20))
+    assert queue.run("wc -c <in", [Input(b"in", here("in"), cache=False)]).detail.stdout == b"%d\n" % (
+        40 << 20
+    )
+    until(lambda: not list(Path(workdir).glob("*/cache/in-*")))
+    queue.run("true", [Input(b"in", here("in"))])
+    queue.run("true")
+    assert len(list(Path(workdir).glob("*/cache/in-*"))) == 1
+
+
 def test_long_output_and_a_long_command(queue):
     result = queue.run(f": {'x' * 300_000}; seq 100000")
     assert read_data(result.detail.stdout).split() == [b"%d" % n for n in range(1, 100_001)]

@@ -410,7 +410,7 @@ def logs(q):
     return [*shape, [record[0] for record in first], first[-1][1:3], first[1][1] == address]
 
 
-@gives([True] * 4)
+@gives([True] * 5)
 def transfers_take_time(q):
     Path("timed").write_bytes(bytes(200_000))
     t = wq.Task("cp timed copy")
@@ -420,7 +420,9 @@ def transfers_take_time(q):
     drain(q)
     records = [line.split() for line in Path("transactions.log").read_text().splitlines()]
     took = {r[3]: float(r[7]) for r in records if r[2:3] == ["TRANSFER"] and r[4] == str(t.id)}
+    cached = [r[5] for r in records if r[2:5] == ["TRANSFER", "INPUT", str(t.id)]]
     return [
+        cached == ["0"],
         took["INPUT"] > 0,
         took["OUTPUT"] > 0,
         t.total_transfer_time > 0,

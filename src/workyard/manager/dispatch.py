@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from workyard.manager import destinations
-from workyard.manager.contents import Contents, Parcel, look, mark_of, unread, watch
+from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.swarm import Swarm
+from workyard.manager.unread import unread
 from workyard.manager.watch import copy_back
 from workyard.model.data import HASH_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started

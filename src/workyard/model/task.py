@@ -132,7 +132,7 @@ class Input(Struct, omit_defaults=True):
     staged: bool = True
     """False if the task reads it in place, so that it only counts towards the task's identity."""
     cache: bool = True
-    """Whether a worker may keep what a URL or command gave for later tasks."""
+    """Whether a worker may keep what a URL or command gave, or a stock worker a large file."""
     shallow: bool = False
     """A directory that other tasks write into, so that a resume asks only whether it is there."""
 

@@ -48,7 +48,7 @@ class Files:
             os.path.basename(str(local_name).rstrip("/")) if remote_name is None else remote_name
         )
         if direction != wq.WORK_QUEUE_OUTPUT:
-            return self.add_input(Input(name, path))
+            return self.add_input(Input(name, path, cache=bool(flags & wq.WORK_QUEUE_CACHE)))
         when = When.FAILURE if flags & wq.WORK_QUEUE_FAILURE_ONLY else When.ALWAYS
         when = When.SUCCESS if flags & wq.WORK_QUEUE_SUCCESS_ONLY else when
         if name in self.inputs:
@@ -61,7 +61,7 @@ class Files:
         return 1
 
     def add_input(self, given: Input) -> int:
-        if self.inputs.setdefault(given.name, given) != given:
+        if replace(self.inputs.setdefault(given.name, given), cache=given.cache) != given:
             return _dropped(given.name, "another input already has that name")
         return 1
 

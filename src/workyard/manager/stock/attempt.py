@@ -22,6 +22,8 @@ from workyard.protocol.wq.reports import Code, Ended
 
 _ARGUMENT_LIMIT = 120_000
 _SCRIPT = wrapper.PREFIX + b"script"
+_KEPT_ANYWAY = 32 << 20
+"""A file up to this size stays at the worker even if its task does not ask for that."""
 _END_BYTES = 16 << 20
 _WATCH_LIMIT = 64 << 20
 _OUTCOMES: dict[int, tuple[Outcome, str]] = {
@@ -121,7 +123,11 @@ class Attempt:
         inputs = sorted(staged_inputs(self.task), key=lambda given: given.name.count(b"/"))
         for given in inputs:
             name, bare = _confined(given.name), self.spec.work_queue
-            keep = given.cache and (bare or not given.entries or bool(parcels.blobs_in(given.entries)))
+            blobs = parcels.blobs_in(given.entries)
+            worth_keeping = given.cache or (
+                bool(given.path) and sum(blob.size for blob in blobs) <= _KEPT_ANYWAY
+            )
+            keep = worth_keeping and (bare or not given.entries or bool(blobs))
             if keep and not bare:
                 copies.append((wrapper.PREFIX + b"in-%d" % len(copies), name))
                 name = copies[-1][0]

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from workyard.manager.contents import Unread
 from workyard.manager.destinations import describe
 from workyard.manager.dispatch import Dispatcher
+from workyard.manager.unread import Unread
 from workyard.model.data import DIGEST_BYTES, Blob, Data, Entry, Kind
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input

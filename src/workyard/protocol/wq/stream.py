@@ -181,7 +181,7 @@ class Stream(Endpoint, Generic[Message]):
         if self._is_plain() and not self.transport.get_write_buffer_size():
             sent, rest, more = await self._lend(direct.send, pieces)
             self.bytes_sent += sent
-            self.heard_at = time.monotonic() if more and not rest else self.heard_at
+            self.heard_at = time.monotonic() if more and sent else self.heard_at
             return rest, more
         piece = await threads.shared.run(next, pieces, b"")
         return piece, bool(piece)
