@@ -70,8 +70,17 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def rate(trial: Trial, batch: Callable[[int], object], first: int = 8, most: int = 1_000_000) -> float:
-    """Items a second, where `batch(n)` does n items.
+def warm_memory(size_mb: int) -> None:
+    """A virtual machine may give idle pages back to its host, and whoever touches them next pays dearly."""
+    with open("ballast", "wb") as file:
+        file.writelines([bytes(1 << 20)] * size_mb)
+    os.unlink("ballast")
+
+
+def rate(
+    trial: Trial, batch: Callable[[int], object], first: int = 8, most: int = 1_000_000, each_mb: int = 0
+) -> float:
+    """Items a second, where `batch(n)` does n items, each of which may need `each_mb` of fresh memory.
 
     After a warm-up, batches grow until one lasts `trial.seconds`. Some systems slow down with a long queue,
     so the figure is the best of the batches that lasted at least a quarter as long as the longest.
@@ -79,6 +88,8 @@ def rate(trial: Trial, batch: Callable[[int], object], first: int = 8, most: int
     batch(first)
     count, samples = first, []
     while True:
+        if each_mb:
+            warm_memory(each_mb * count)
         elapsed = timed(lambda: batch(count))  # noqa: B023
         samples.append((elapsed, count / elapsed))
         if elapsed >= trial.seconds or count >= most:

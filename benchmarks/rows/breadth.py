@@ -75,7 +75,7 @@ def command_large(cluster, trial):
     def batch(count):
         expect(cluster.outputs([cluster.command(line) for _ in range(count)]) == [text] * count, True)
 
-    return rate(trial, batch, most=1000)
+    return rate(trial, batch, most=1000, each_mb=3)
 
 
 def bare_writes(trial):
@@ -86,7 +86,7 @@ def bare_writes(trial):
         Path(str(next(names))).write_bytes(block)
 
     with ThreadPoolExecutor(trial.cores) as pool:
-        return rate(trial, lambda count: list(pool.map(write, range(count))), most=1000)
+        return rate(trial, lambda count: list(pool.map(write, range(count))), most=1000, each_mb=3)
 
 
 def successor(number):
@@ -135,7 +135,7 @@ def tree_large(cluster, trial):
         leaves = (cluster.submit(filled, n) for n in range(count))
         expect(reduce_tree(cluster, leaves, larger) == filled(count - 1), True)
 
-    return 2 * rate(trial, batch, most=500)
+    return 2 * rate(trial, batch, most=500, each_mb=6)
 
 
 def parallel(trial):

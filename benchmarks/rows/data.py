@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import movers, proxy
-from benchmarks.harness import SUBJECT, WORKYARD, Row, background, expect, timed
+from benchmarks.harness import SUBJECT, WORKYARD, Row, background, expect, timed, warm_memory
 from benchmarks.rows.breadth import reduce_tree
 from benchmarks.systems import start
 
@@ -41,13 +41,6 @@ def median_of_three(once):
         figures.append(once(f"round{number}"))
         print(f"round {number}: {figures[-1]:,.0f}", flush=True)
     return statistics.median(figures)
-
-
-def warm_memory(size_mb):
-    """A virtual machine may give idle pages back to its host, and whoever touches them next pays dearly."""
-    with open("ballast", "wb") as file:
-        file.writelines([bytes(MB)] * size_mb)
-    os.unlink("ballast")
 
 
 def large_file(mover, trial):

@@ -9,7 +9,6 @@ from msgspec.structs import asdict
 
 from workyard.model.errors import BadInput
 from workyard.observe.runs import Run
-from workyard.observe.story import every_task, live_row
 from workyard.observe.view import Row
 
 _MOST_LIVE = 100_000
@@ -19,6 +18,8 @@ ENDED_STATES = ("succeeded", "failed", "cancelled", "unfinished")
 
 def task_rows(run: Run, state: str | None, limit: int | None) -> Iterator[Row]:
     """A live run's unfinished tasks, those that are running first, and then the journal's."""
+    from workyard.observe.story import every_task, live_row
+
     now = run.snapshot(workers=False).at
     live = run.state == "running"
     for wanted in LIVE_STATES if state in (None, "unfinished") else [it for it in LIVE_STATES if it == state]:

@@ -6,7 +6,6 @@ role, and only the manager's is valid for the manager's host name, so a worker c
 
 import contextlib
 import hashlib
-import secrets
 import ssl
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -82,7 +81,7 @@ def has_secret() -> bool:
 def secret() -> bytes:
     path = home() / "secret"
     if not has_secret():
-        write_private(path, f"{_SECRET_PREFIX}{secrets.token_hex(32)}\n", replace=False)
+        write_private(path, f"{_SECRET_PREFIX}{os.urandom(32).hex()}\n", replace=False)
     if path.stat().st_mode & 0o077:
         raise BadInput(f"other users can read or change your key, {path}", hint=f"chmod 600 {path}")
     text = path.read_text(errors="replace").strip()
