@@ -6,6 +6,7 @@ role, and only the manager's is valid for the manager's host name, so a worker c
 
 import contextlib
 import hashlib
+import os
 import ssl
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
