@@ -13,7 +13,7 @@ import workyard
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here, workers_of
 from workyard.manager.contents import look
-from workyard.model.data import Entry, Kind
+from workyard.model.data import HASH_LIMIT, Entry, Kind
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Output, When
 from workyard.protocol.parcels import read_data
@@ -301,3 +301,22 @@ def test_stock_and_native_workers_share_a_run(yard, processes):
     assert list(yard.map(abs, range(-50, 0))) == list(range(50, 0, -1))
     assert [int(future.result().stdout) for future in commands] == list(range(200))
     assert [worker.succeeded > 0 for worker in workers_of("mixed")] == [True, True]
+
+
+@pytest.mark.parametrize(("change", "runs"), [("touch out", 1), (": > out", 2)])
+def test_a_resume_knows_a_large_output_by_its_content(stock_worker, change, runs):
+    for resume in (False, True):
+        with workyard.Executor(name="mixed", insecure=True, resume=resume) as yard:
+            stock_worker(yard.port)
+            command = f"echo >> {Path('ran').absolute()}; head -c 5000000 /dev/zero > out"
+            yard.command(command, outputs=["out"]).result(60)
+        assert os.path.getsize("out") == 5_000_000
+        subprocess.run(change, shell=True, check=True)
+    assert os.path.getsize("ran") == runs
+
+
+def test_a_huge_piece_of_a_file_arrives(queue):
+    with open("in", "wb") as file:
+        file.truncate(HASH_LIMIT + 10)
+    result = queue.run("wc -c < in", [Input(b"in", here("in"), piece=(1, HASH_LIMIT + 1))])
+    assert (result.detail.message, result.detail.stdout) == ("", b"%d\n" % (HASH_LIMIT + 1))

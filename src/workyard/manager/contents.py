@@ -103,7 +103,8 @@ class Digests:
             if entry.kind is not file:
                 continue
             if isinstance(data := entry.data, Blob):
-                self.files[entry.path] = data.digest[:16]
+                if len(data.digest) == DIGEST_BYTES:
+                    self.files[entry.path] = data.digest[:16]
             elif entry.path:
                 names.append(entry.path)
                 pieces += b"%d " % len(data), data

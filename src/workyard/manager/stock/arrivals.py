@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from workyard.manager import destinations
 from workyard.manager.stock.attempt import Attempt, Wanted
-from workyard.model.data import Blob, Data, Entry, Kind
+from workyard.model.data import RANDOM_NAME_BYTES, Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
 from workyard.protocol import parcels, threads
 from workyard.protocol.room import set_aside
@@ -57,7 +57,7 @@ class Arrivals:
         if sink.error:
             attempt.store_error = destinations.describe(sink.error)
             return b""
-        return Blob(sink.hasher.digest(), message.size, sink.path)
+        return Blob(sink.name(), message.size, sink.path)
 
     async def listed(self, attempt: Attempt, wanted: Wanted, item: reports.Listed) -> None:
         if wanted.count + len(wanted.entries) > _ENTRY_LIMIT:
@@ -150,7 +150,7 @@ class _Sink:
 
     def __init__(self) -> None:
         self.path = b""
-        self.hasher = blake3()
+        self._hasher = blake3()
         self.error: OSError | None = None
         self._file: BinaryIO | None = None
         self._hashes = False
@@ -171,7 +171,7 @@ class _Sink:
     def write(self, parts: Sequence[bytes | memoryview]) -> None:
         if self._file and not self.error:
             for data in parts if self._hashes else ():
-                self.hasher.update(data)
+                self._hasher.update(data)
             if self._room <= 0:
                 # A little at a time, since the size is only the worker's word.
                 self._room = min(_AHEAD_BYTES, self._left)
@@ -182,6 +182,9 @@ class _Sink:
                 self._file.writelines(parts)
             except OSError as error:
                 self.error = error
+
+    def name(self) -> bytes:
+        return self._hasher.digest() if self._hashes else os.urandom(RANDOM_NAME_BYTES)
 
     def close(self) -> None:
         try:

@@ -91,7 +91,7 @@ class Shelved:
             if path == blob.path:
                 check_unchanged(blob.digest, path, os.stat(path))
         # This reads the file again only if its size or times have changed.
-        elif self._source.contents.describe(path).digest != blob.digest:
+        elif self._source.contents.describe(path, blob.size).digest != blob.digest:
             raise OSError(0, "it changed while it was being sent", blob.path)
 
 
