@@ -319,3 +319,36 @@ def test_large_arguments_that_differ_in_one_byte_are_told_apart_and_equal_ones_s
     values = [data, data[:1] + b"x" + data[2:], bytes(bytearray(data))]
     assert [yard.submit(lambda value: value[1], value).result() for value in values] == [0, ord("x"), 0]
     assert traffic(yard)[0] // len(data) == 2
+
+
+@pytest.mark.parametrize("retry_on_loss", [True, False])
+def test_a_task_whose_input_had_not_arrived_outlives_its_manager(start, yard, retry_on_loss):
+    start("a", "--cores", 2, "--disk", 10)
+    for name in "12":
+        Path(name).write_bytes(name.encode() * 4 * MB)
+    run = yard.options(outputs={}, retry_on_loss=retry_on_loss).command
+    wait = f"touch {os.getcwd()}/began; until [ -e {os.getcwd()}/go ]; do sleep 0.05; done"
+    first = run(f"{wait}; head -c1 in", inputs={"in": "1"})
+    until(Path("began").exists)
+    # The cache has room for one input at a time.
+    second = run("head -c1 in", inputs={"in": "2"})
+    until(lambda: yard.status().tasks.running == 2)
+    yard.status()
+    os.kill(registry.managers()[0].pid, signal.SIGKILL)
+    yard.status()
+    Path("go").touch()
+    assert (first.result(60).stdout, second.result(60).stdout) == ("1", "2")
+
+
+def test_a_large_argument_can_be_sent_after_the_main_thread_has_ended(processes):
+    program = """
+import threading
+from workyard import Executor
+def work():
+    threading.main_thread().join()
+    with Executor(local_cores=1) as yard:
+        print(yard.submit(len, bytes(20_000_000)).result())
+threading.Thread(target=work).start()
+"""
+    (process := processes.python("-c", program)).wait(60)
+    assert process.output() == "20000000\n"

@@ -36,6 +36,17 @@ def _sample(chunks: Chunks) -> bytes:
     return describe([bytes(chunk[:: len(chunk) // 256 | 1]) for chunk in chunks]).digest
 
 
+def _describe_meanwhile(chunks: Chunks) -> Callable[[], Blob]:
+    try:
+        from concurrent.futures import ThreadPoolExecutor
+
+        describing = (helper := ThreadPoolExecutor(1)).submit(describe, chunks)
+    except RuntimeError:  # The main thread has ended, or the account may have no more.
+        return lambda: describe(chunks)
+    helper.shutdown(wait=False)
+    return describing.result
+
+
 def _replace_blobs(detail: Detail, change: Callable[[Blob], Blob]) -> None:
     detail.stdout, detail.stderr, *detail.parts = (
         change(data) if isinstance(data, Blob) and data.path else data
@@ -87,13 +98,10 @@ class Spool:
         size, path = sum(map(len, chunks)), b"%s/%s-%d" % (self.directory, self._prefix, next(self._numbers))
         sample = _sample(chunks) if size >= _OVERLAP_FROM_BYTES else b""
         if sample and sample not in self._sampled:
-            from concurrent.futures import ThreadPoolExecutor
-
             # It is new, so its digest need not be known before it is written.
-            with ThreadPoolExecutor(1) as helper:
-                describing = helper.submit(describe, chunks)
-                self._create(path, chunks, size)
-            described = describing.result()
+            describing = _describe_meanwhile(chunks)
+            self._create(path, chunks, size)
+            described = describing()
         elif known := self._blobs.get((described := describe(chunks)).digest):
             return known
         else:

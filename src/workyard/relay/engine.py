@@ -124,6 +124,9 @@ class RelayEngine:
     def idle_s(self) -> float:
         return time.monotonic() - self._active_at if self.is_empty() else 0.0
 
+    def unstaged(self) -> list[int]:
+        return [task_id for task_id, passing in self._passing.items() if not passing.submitted]
+
     def retain(self, keep: Collection[int]) -> list[Result]:
         self.kill(self.held().keys() - set(keep))
         self._is_stale = self._has_run and not keep

@@ -209,8 +209,8 @@ class Cache:
         doomed = self.path(digest)
         if size >= _SLOW_TO_DELETE_BYTES:
             with contextlib.suppress(OSError, RuntimeError):
-                os.rename(doomed, doomed := b"%s.%d" % (doomed, next(self._evictions)))
-                self._deleter.run(disk.remove, doomed)
+                os.rename(doomed, aside := b"%s.%d" % (doomed, next(self._evictions)))
+                self._deleter.run(disk.remove, doomed := aside)
                 return
         disk.remove(doomed)
 

@@ -103,6 +103,9 @@ class Core:
     def idle_s(self) -> float:
         return time.monotonic() - self._active_at if self.is_empty() else 0.0
 
+    def unstaged(self) -> list[int]:
+        return [task.id for group in self._backlog.staging for task in group.tasks]
+
     def retain(self, keep: Collection[int]) -> list[Result]:
         if unwanted := self.held().keys() - set(keep):
             self.kill(unwanted)

@@ -50,6 +50,9 @@ class Engine(Protocol):
     def idle_s(self) -> float:
         """For how long it has been empty."""
 
+    def unstaged(self) -> list[int]:
+        """The tasks whose blobs have not all arrived."""
+
     def retain(self, keep: Collection[int]) -> list[Result]:
         """Kill every other task, and return the results that are left. Keeping nothing ends the run."""
 

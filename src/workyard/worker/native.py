@@ -64,6 +64,8 @@ class NativeLink:
             channel.abort()
             raise
         kept = engine.retain(welcome.keep if welcome.run == self.run else ())
+        # A new manager has none of the blobs that the last one made ready, so it must send those tasks again.
+        stranded = engine.unstaged() if welcome.epoch != self._epoch else []
         self.run, self._epoch, self._silence_s = welcome.run, welcome.epoch, welcome.silence_s
         self.addresses, self._channel = addresses, channel
         self._transfers = Transfers(worker, channel, credentials)
@@ -76,6 +78,8 @@ class NativeLink:
             self._on_leaving(worker.leaving)
         if kept:
             self.done(kept)
+        if stranded:
+            engine.recall(stranded)
         engine.define((), reset=True)
         self.renew(asked_at if kept or welcome.keep else time.monotonic())
         self._joined.set()

@@ -42,7 +42,9 @@ class Transfers:
             if lead is None or await self._with_peers().fetch(lead, task, blob, path):
                 break
             failed = lead.peer.worker
-        if bulk.seen and not self._channel.closed.done():
+        if self._channel.closed.done():
+            return  # The file is whole, and another try would find it in its way.
+        if bulk.seen:
             self._worker.core.read_in_place(bulk.seen)
         if blob.size >= SHARED_FROM_BYTES:
             self.serve_peers()
