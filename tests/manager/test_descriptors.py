@@ -77,3 +77,12 @@ def test_callers_that_cannot_be_accepted_yet_cost_no_time(processes):
             connection.close()
     with Executor.connect("few") as yard:
         assert yard.status().pool.connected == 0
+
+
+def test_directories_of_many_files_arrive_under_a_low_limit(processes):
+    serve(processes, 96, 96)
+    processes.workyard("worker", "few", "--cores", 2)
+    with Executor.connect("few") as yard:
+        tasks = [yard.command("mkdir o; cd o; touch $(seq 500)", outputs={"o": name}) for name in "abcd"]
+        assert [task.exception(60) for task in tasks] == [None] * 4
+    assert [len(os.listdir(name)) for name in "abcd"] == [500] * 4

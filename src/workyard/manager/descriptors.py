@@ -10,7 +10,8 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from workyard.manager.link import WorkerLink
+from workyard.manager.link import NativeLink
+from workyard.protocol import maker
 from workyard.protocol.daemon import raise_file_limit
 
 if TYPE_CHECKING:
@@ -19,17 +20,22 @@ if TYPE_CHECKING:
 _OWN = 40
 """The journal, the event loop, and the files that threads are reading or writing."""
 _CANDIDATES = 64
+_MOST_EACH = 3
+"""For messages, for blobs, and for blobs with `fast_tls`."""
 
 
 class Descriptors:
     def __init__(self, manager: "Manager") -> None:
         self._limit = limit = raise_file_limit()
-        self.files_in, self.files_out = asyncio.Semaphore(limit // 8), asyncio.Semaphore(limit // 8)
+        for_small_files = maker.share_of(limit // 16)
+        self.files_in = asyncio.Semaphore(limit // 8 - for_small_files)
+        self.files_out = asyncio.Semaphore(limit // 8)
         self._for_workers = max(3, limit * 11 // 16 - _OWN)
         self.most_connections = self._for_workers + max(4, limit // 16)
         self._manager = manager
         self._held = 0
-        self._overdrawn = False
+        self._each = 0
+        """What a worker may come to hold, once they have held too many between them."""
         self._said = False
 
     @contextlib.contextmanager
@@ -43,16 +49,16 @@ class Descriptors:
 
     def admits(self, number: int = 1) -> bool:
         """Whether there is room for a worker that takes so many."""
-        held = max(self._held, 2 * len(self._manager.workers.links) + 1 if self._overdrawn else 0)
+        held = max(self._held, self._each * (len(self._manager.workers.links) + 1) - 1)
         if held + number > self._for_workers:
             self.say_short()
         return held + number <= self._for_workers
 
-    def make_room(self, keep: WorkerLink) -> None:
+    def make_room(self, keep: NativeLink) -> None:
         """A worker has opened a further connection. If that is one too many, a recent worker must wait."""
         if self._held <= self._for_workers:
             return
-        self._overdrawn = True
+        self._each = max(self._each, min(keep.connections, _MOST_EACH))
         manager = self._manager
         recent = itertools.islice(reversed(manager.workers.links.values()), _CANDIDATES)
         if others := [link for link in recent if link is not keep and not link.offer.local]:
@@ -67,7 +73,7 @@ class Descriptors:
             self._said = True
             self._manager.notice(
                 f"further workers must wait: this account may have {self._limit:,} open files, which is "
-                f"enough for {self._for_workers:,} workers, or half as many if they move large data. The run "
+                f"enough for {self._for_workers:,} workers, or down to a third as many if they move large data. The run "
                 "goes on.\n  next: use fewer, larger workers or `workyard worker --relay`, or ask for a "
                 "higher `ulimit -Hn`"
             )

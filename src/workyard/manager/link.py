@@ -74,6 +74,10 @@ class NativeLink(WorkerLink):
     def is_open(self) -> bool:
         return not self._channel.transport.is_closing()
 
+    @property
+    def connections(self) -> int:
+        return 1 + len(self._bulks)
+
     def peer_for(self, other: WorkerLink) -> Source | None:
         """How the other worker can fetch from this one, if it can."""
         theirs = self.serving
@@ -106,7 +110,7 @@ class NativeLink(WorkerLink):
                     raise
 
     async def _bulk(self, blob: Blob) -> Bulk:
-        while not (bulk := self._newest_bulk()) or bulk.is_outgrown_by(blob):
+        while not (bulk := self._best_bulk()) or bulk.is_outgrown_by(blob):
             if self._channel.closed.done():
                 raise Unreachable("the worker left during a transfer")
             wanted = self._bulk_wanted
@@ -119,8 +123,10 @@ class NativeLink(WorkerLink):
                 raise Unreachable("the worker opened no connection for files")
         return bulk
 
-    def _newest_bulk(self) -> Bulk | None:
-        return next((bulk for bulk in reversed(self._bulks) if not bulk.channel.closed.done()), None)
+    def _best_bulk(self) -> Bulk | None:
+        """The newest, or a fast one: a worker that has one opens no other, and greetings can overtake."""
+        live = (bulk for bulk in reversed(self._bulks) if not bulk.channel.closed.done())
+        return max(live, key=lambda bulk: bulk.is_fast, default=None)
 
     def close(self, *, flush: bool = False) -> "asyncio.Future[Exception | None]":
         for bulk in self._bulks:

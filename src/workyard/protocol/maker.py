@@ -5,6 +5,7 @@ On ext4 a file then took 26 microseconds, not 28.
 """
 
 import os
+import threading
 from typing import TYPE_CHECKING
 
 from workyard.protocol.trees import path_of
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
 
 _BATCH = 64
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_turn = threading.Lock()
+"""Working in batches keeps two of them open, so only one Maker in a process does that at a time."""
+
+
+def share_of(spare: int) -> int:
+    """Keep this process's Makers within so many descriptors, beside one each. Returns how many they use."""
+    if spare < 2 * _BATCH:
+        _turn.acquire(blocking=False)
+        return 0
+    return 2 * _BATCH
 
 
 class Maker:
@@ -23,10 +34,12 @@ class Maker:
         self._root = root
         self._directory: int | None = None
         self._opened: list[tuple[int, bytes]] = []
+        self._in_batches = False
         self._helper: ThreadPoolExecutor | None = None
         self._filling: Future[None] | None = None
 
     def __enter__(self) -> "Maker":
+        self._in_batches = _turn.acquire(blocking=False)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -35,8 +48,11 @@ class Maker:
         finally:
             if self._directory is not None:
                 os.close(self._directory)
-            if self._helper and self._filling:
+            if self._helper:
                 self._helper.shutdown()
+            if self._in_batches:
+                _turn.release()
+            if self._filling:
                 self._filling.result()
 
     def make(self, name: bytes, mode: int, data: bytes) -> None:
@@ -47,7 +63,9 @@ class Maker:
         except OSError as error:
             error.filename = path_of(self._root, name)
             raise
-        if len(self._opened) >= _BATCH:
+        if not self._in_batches:
+            _fill(self._opened)
+        elif len(self._opened) >= _BATCH:
             self._hand_over()
 
     def _hand_over(self) -> None:
