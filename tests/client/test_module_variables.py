@@ -37,6 +37,11 @@ CHANGES = {
     "setter": ("V = 0\ndef g(n):\n global V\n V = n\ndef f(): return V", "m.g(n)"),
     "instance": ("class C: pass\nI = C()\ndef f(): return vars(I)", "put(I := m.I, 'v', n)"),
     "locked": ("import helpers\nB = helpers.Box()\ndef f():\n with B.lock: return B.v", "m.B.v = n"),
+    "locked, with slots": (
+        "import threading\nclass C: __slots__ = 'v', 'lock', 'unset'\n"
+        "B = C()\nB.v, B.lock = 0, threading.Lock()\ndef f():\n with B.lock: return B.v",
+        "m.B.v = n",
+    ),
     "class attribute": ("class C: v = 0\ndef f(): return C().v", "put(m.C, 'v', n)"),
     "base's table": ("class B: t = {}\nclass C(B): pass\ndef f(): return C.t", "fill(m.C.t, n)"),
     "new class attribute": ("class C: pass\ndef f(): return getattr(C, 'v', 0)", "m.C.v = n"),

@@ -7,7 +7,17 @@ from typing import Any
 
 from workyard.client.module_reach import Table
 from workyard.protocol.calls import ATOMS
-from workyard.protocol.module_state import ITEM, VARIABLE, Path, Step, follow, own_resource, variables_of
+from workyard.protocol.module_state import (
+    ATTRIBUTE,
+    ITEM,
+    VARIABLE,
+    Path,
+    Step,
+    follow,
+    own_resource,
+    read,
+    variables_of,
+)
 from workyard.protocol.pickling import Pickler, is_constant, reduce_by_value
 
 Reduced = tuple[Any, ...]
@@ -83,6 +93,9 @@ class StandIns:
             parts = [((ITEM, at), part) for at, part in enumerate(value)]
         elif type(value).__module__ in (*self._tables, "__main__", "types", "argparse"):
             parts = [((VARIABLE, name), part) for name, part in getattr(value, "__dict__", {}).items()]
+            members = (pair for kind in type(value).__mro__ for pair in vars(kind).items())
+            slots = [(ATTRIBUTE, name) for name, it in members if type(it) is types.MemberDescriptorType]
+            parts += [(step, read(value, step)) for step in slots]
         else:
             return []
         return [(step, part) for step, part in parts if type(part) not in ATOMS]
