@@ -48,7 +48,7 @@ def closures(cluster, trial):
 
     def batch(count):
         starts = [random.randrange(15_000) for _ in range(count)]
-        handles = [cluster.submit(lookup_in(table[at : at + 5000]), at + 1000) for at in starts]
+        handles = [cluster.submit_once(lookup_in(table[at : at + 5000]), at + 1000) for at in starts]
         expect(cluster.results(handles), [4000] * count)
 
     return rate(trial, batch, most=2000)

@@ -22,6 +22,10 @@ class Cluster:
         """Start one call. In the systems `WITH_FUTURES`, a handle as an argument is a dependency."""
         raise NotImplementedError
 
+    def submit_once(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Start the only call of a function. A system that registers each function passes this as data."""
+        return self.submit(function, *args)
+
     def results(self, handles: Sequence[Any]) -> list[Any]:
         return [handle.result() for handle in handles]
 
@@ -42,6 +46,10 @@ class Cluster:
 
     def outputs(self, handles: Sequence[Any]) -> list[str]:
         return self.results(handles)
+
+
+def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    return function(*args)
 
 
 def output_of(line: str) -> str:

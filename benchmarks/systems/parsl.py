@@ -5,7 +5,7 @@ import parsl
 from parsl.executors import HighThroughputExecutor
 from parsl.providers import LocalProvider
 
-from benchmarks.systems import Cluster
+from benchmarks.systems import Cluster, apply
 
 _app = cache(parsl.python_app)
 
@@ -13,6 +13,9 @@ _app = cache(parsl.python_app)
 class Parsl(Cluster):
     def submit(self, function, *args):
         return _app(function)(*args)
+
+    def submit_once(self, function, *args):
+        return self.submit(apply, function, args)
 
 
 @contextmanager

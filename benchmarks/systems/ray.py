@@ -3,7 +3,7 @@ from functools import cache
 
 import ray
 
-from benchmarks.systems import Cluster
+from benchmarks.systems import Cluster, apply
 
 _remote = cache(lambda function: ray.remote(enable_task_events=False)(function))
 
@@ -11,6 +11,9 @@ _remote = cache(lambda function: ray.remote(enable_task_events=False)(function))
 class Ray(Cluster):
     def submit(self, function, *args):
         return _remote(function).remote(*args)
+
+    def submit_once(self, function, *args):
+        return self.submit(apply, function, args)
 
     def results(self, handles):
         return ray.get(list(handles))

@@ -3,11 +3,8 @@ from contextlib import contextmanager
 from ndcctools import taskvine
 
 from benchmarks.harness import background
+from benchmarks.systems import apply
 from benchmarks.systems.cctools import PORT, Waiting, worker_command
-
-
-def apply(function, args):
-    return function(*args)
 
 
 class TaskVine(Waiting):
