@@ -149,11 +149,12 @@ def test_a_change_reaches_the_task_by_any_road(program):
                     yard.submit(call, lab.read),
                     yard.submit(lambda given: given["a"][0].read(), given={"a": [lab.Model()]}),
                     yard.submit(method, yard.submit(lab.make)),
+                    yard.submit(lambda rows: rows[-1][0].read(), [(1, "a")] * 99 + [(lab.Model(),)]),
                 ])
                 maps.append([yard.map(method, [lab.Model()]), yard.map(method, (lab.make() for _ in "a"))])
                 assert joblib.Parallel(2)(joblib.delayed(lab.read)() for _ in "ab") == [n, n]
             for n in (1, 2, 3):
-                assert [future.result() for future in futures[n - 1]] == [n] * 7
+                assert [future.result() for future in futures[n - 1]] == [n] * 8
                 assert list(map(list, maps[n - 1])) == [[n], [n]]
     """)
 

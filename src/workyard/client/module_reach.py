@@ -19,6 +19,7 @@ from workyard.protocol.pickling import cell_value
 
 ANY_MODULE = "*"
 """Stands for a name that is worked out when the task runs."""
+_ROWS = 64
 _BY_NAME = {"import_module", "__import__"}
 _WHOLE_SCOPE = {"globals", "eval", "exec"}
 _NO_FURTHER = (
@@ -113,6 +114,8 @@ class Search:
         """A level at a time, so that a long list of plain data costs no line of Python for each item."""
         while kinds := set(map(type, level)) - ATOMS:
             level = list(compress(level, map(kinds.__contains__, map(type, level))))
+            if len(level) > _ROWS and kinds <= {tuple, list, dict} and _are_rows_of_atoms(level):
+                break
             fresh = dict(zip(map(id, level), level, strict=True))
             for key in fresh.keys() & self._seen.keys():
                 del fresh[key]
@@ -193,6 +196,11 @@ class Search:
         elif _is_array(kind) and item.dtype.hasobject:
             return [item.tolist()]
         return ()
+
+
+def _are_rows_of_atoms(rows: list[Any]) -> bool:
+    """Long rows are left out, since they may all be one list, which is better looked through once."""
+    return sum(map(len, rows)) < _ROWS * len(rows) and ATOMS.issuperset(map(type, gc.get_referents(*rows)))
 
 
 def _is_array(kind: type) -> bool:
