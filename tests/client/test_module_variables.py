@@ -1,5 +1,6 @@
 """A task sees the variables of the user's own modules as a local call would."""
 
+import random
 import re
 import textwrap
 from pathlib import Path
@@ -291,6 +292,8 @@ JOB, RANDOM = os.environ["SLURM_JOB_ID"], random.Random()
 def small(): return SMALL, os.urandom(9).hex()
 def large(): return LARGE[0], os.urandom(9).hex()
 def scale(): return SCALE, os.urandom(9).hex()
+SEEDED = random.Random(SCALE)
+def draw(): return SEEDED.random()
 def job(): return JOB, RANDOM.random()
 """
 
@@ -302,6 +305,7 @@ def test_resume_counts_what_a_module_reads_on_import(program, monkeypatch):
         with workyard.Executor(name="again", resume=True, local_cores=1) as yard:
             print(*yard.submit(lab.small).result(), *yard.submit(lab.large).result())
             print(*yard.submit(lab.scale).result(), *yard.submit(lab.job).result())
+            print(yard.submit(lab.draw).result())
     """
 
     def run(value, job):
@@ -314,4 +318,5 @@ def test_resume_counts_what_a_module_reads_on_import(program, monkeypatch):
     first = run(1, "100")
     assert run(1, "101") == first
     changed = run(2, "102")
-    assert (changed[:6:2], changed[6:]) == (["2"] * 3, first[6:])
+    assert (changed[:6:2], changed[6:8]) == (["2"] * 3, first[6:8])
+    assert float(changed[8]) == random.Random(2).random()

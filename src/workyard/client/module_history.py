@@ -107,6 +107,9 @@ class History:
             if not each.is_definition
         )
 
+    def is_seeded_anew(self, name: str) -> bool:
+        return not self.sources(name).isdisjoint(_UNSEEDED) or self.is_of_the_node(name)
+
     def is_of_the_clock(self, name: str) -> bool:
         return not self.sources(name).isdisjoint(_CLOCK)
 

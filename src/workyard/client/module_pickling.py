@@ -117,10 +117,9 @@ class StatePickler(Pickler):
     def size(self) -> int:
         return sum(map(len, self.sink.chunks + self.sink.buffers))
 
-    def is_repeatable(self) -> bool:
-        """False for a stream of random numbers, and for a PyTorch tensor, which pickles with its address."""
-        packages = {str(item.__module__).partition(".")[0] for item in self.met}
-        return not self.met_generator and "torch" not in packages
+    def met_tensor(self) -> bool:
+        """PyTorch pickles one with its address, so no two runs would agree on it."""
+        return any(str(item.__module__).partition(".")[0] == "torch" for item in self.met)
 
     def reducer_override(self, item: Any) -> Any:
         if reduced := self._stand_ins.resources.get(id(item)):

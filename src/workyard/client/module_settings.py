@@ -139,12 +139,19 @@ class ModuleSettings:
         if not self._verdicts[path].untouched:
             return b""
         if self._digests.get(path, (ABSENT,))[0] is not value:
-            digest = b""
-            is_place = _is_unchangeable(value) and self._past().says_only_where(variable.name)
-            if not is_place and self._stand_ins.measure(value, path, fresh=True).is_repeatable():
-                digest = fingerprint((path, value), self._stand_ins.describe)
-            self._digests[path] = value, digest
+            counts = self._counts_on_resume(variable)
+            self._digests[path] = (
+                value,
+                fingerprint((path, value), self._stand_ins.describe) if counts else b"",
+            )
         return self._digests[path][1]
+
+    def _counts_on_resume(self, variable: Variable) -> bool:
+        past, name = self._past(), variable.name
+        if _is_unchangeable(variable.value) and past.says_only_where(name):
+            return False
+        pickler = self._stand_ins.measure(variable.value, variable.path, fresh=True)
+        return not (pickler.met_tensor() or (pickler.met_generator and past.is_seeded_anew(name)))
 
     def _deleted(self, variables: list[Variable], search: Search) -> list[Path]:
         owners: dict[Path, Any] = {(name,): self.tables[name] for name in search.modules & self.tables.keys()}
@@ -237,8 +244,8 @@ class ModuleSettings:
         pickler = self._stand_ins.measure(value, variable.path, fresh)
         is_bound = len(self._stand_ins.resources) > resources
         if may_stay and (is_bound or pickler.size() > _LARGE_BYTES) and not self._may_have_changed(variable):
-            travels = not is_bound and pickler.is_repeatable() and self._may_import_otherwise(variable.name)
-            return _Verdict(travels, untouched=True)
+            must_stay = is_bound or pickler.met_generator or pickler.met_tensor()
+            return _Verdict(not must_stay and self._may_import_otherwise(variable.name), untouched=True)
         verdict = _Verdict(True)
         verdict.is_resource = id(value) in self._stand_ins.resources
         if any(map(by_value, pickler.met)) or not (_is_unchangeable(value) or verdict.is_resource):
