@@ -13,7 +13,7 @@ from workyard.model.data import Kind, Stamp
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result
 from workyard.model.units import show_path
-from workyard.protocol import parcels
+from workyard.protocol import parcels, threads
 from workyard.protocol.threads import Threads
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class Collector:
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
         finally:
-            await asyncio.shield(manager.on_thread(delivery.discard))
+            await threads.shared.finish(delivery.discard)
         self._settle(link, [delivery])
 
     async def _unpack_as_fetched(self, link: WorkerLink, delivery: Delivery) -> list[Fetch]:

@@ -186,9 +186,12 @@ class Manager:
         """Put on disk everything that has happened."""
         self.stop()
         self.info.ended_at = self.now()
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        left = set(self._background)
+        while left:
+            # Before Python 3.12, `wait_for` drops a cancellation that comes together with its result.
+            for task in left:
+                task.cancel()
+            _, left = await asyncio.wait(left, timeout=1.0)
         if self.journal and not self.journal.failed:
             self.monitor.sample()
             await asyncio.gather(self.journal.sync(), self.monitor.save())

@@ -73,7 +73,7 @@ class Descriptors:
             self._said = True
             self._manager.notice(
                 f"further workers must wait: this account may have {self._limit:,} open files, which is "
-                f"enough for {self._for_workers:,} workers, or down to a third as many if they move large data. The run "
-                "goes on.\n  next: use fewer, larger workers or `workyard worker --relay`, or ask for a "
-                "higher `ulimit -Hn`"
+                f"enough for {self._for_workers:,} workers, or down to a third as many if they move large "
+                "data. The run goes on.\n  next: use fewer, larger workers or `workyard worker --relay`, "
+                "or ask for a higher `ulimit -Hn`"
             )
