@@ -4,12 +4,15 @@ import os
 import resource
 import socket
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import psutil
+import pytest
 
 from tests.harness import until
 from workyard import Executor
 from workyard.catalog import registry
+from workyard.manager import descriptors
 
 ROOT = Path(__file__).parents[2]
 
@@ -86,3 +89,17 @@ def test_directories_of_many_files_arrive_under_a_low_limit(processes):
         tasks = [yard.command("mkdir o; cd o; touch $(seq 500)", outputs={"o": name}) for name in "abcd"]
         assert [task.exception(60) for task in tasks] == [None] * 4
     assert [len(os.listdir(name)) for name in "abcd"] == [500] * 4
+
+
+@pytest.mark.parametrize(("each", "most"), [(2, 13), (3, 8)])
+def test_a_worker_that_was_sent_away_is_not_let_in_to_push_out_another(monkeypatch, each, most):
+    monkeypatch.setattr(descriptors, "raise_file_limit", lambda: 96)
+    monkeypatch.setattr(descriptors.maker, "share_of", lambda spare: 0)
+    manager = MagicMock()
+    manager.workers.links = links = {}
+    shares = descriptors.Descriptors(manager)
+    with shares.holding(27):
+        shares.make_room(keep=MagicMock(connections=each))
+    while shares.admits():
+        links[len(links)] = None
+    assert len(links) == most
