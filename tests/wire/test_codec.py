@@ -96,7 +96,17 @@ any_report = st.one_of(
 @given(data=st.data())
 def test_messages_survive_any_way_of_cutting_the_stream(side, message, data):
     sent = data.draw(st.lists(message, max_size=6))
-    assert decode(side, b"".join(map(bytes, sent)), data.draw(st.lists(counts, max_size=8))) == sent
+    got = decode(side, b"".join(map(bytes, sent)), data.draw(st.lists(counts, max_size=8)))
+    assert list(one_by_one(got)) == sent
+
+
+def one_by_one(messages):
+    """Small files that follow each other are decoded together."""
+    for message in messages:
+        if isinstance(message, reports.ListedFiles):
+            yield from (reports.ListedFile(path, len(data), data) for path, data in message.files)
+        else:
+            yield message
 
 
 def test_a_large_body_comes_in_pieces():

@@ -92,4 +92,4 @@ def blobs_of(result: Result) -> list[Blob]:
     """The blobs of a result's value and printed output."""
     if (detail := result.detail) is None:
         return []
-    return [data for data in (detail.stdout, detail.stderr, *detail.parts) if type(data) is Blob]
+    return [data for data in (detail.stdout, detail.stderr, *detail.parts) if isinstance(data, Blob)]
