@@ -36,3 +36,11 @@ def test_a_stored_ticket_still_joins_the_manager_of_its_secret(sample, processes
         elsewhere = os.environ | {"WORKYARD_HOME": str(tmp_path / "elsewhere")}
         processes.workyard("worker", f"127.0.0.1:{yard.port}", "--ticket", sample / "ticket", env=elsewhere)
         assert yard.command("echo in").result(60).stdout == "in\n"
+
+
+@pytest.mark.parametrize("name", ["words.makeflow", "renamed.makeflow"])
+def test_a_stored_workflow_is_up_to_date_in_another_directory_and_under_another_name(name):
+    shutil.copytree(Path(__file__).parent / "workflow-1", ".", dirs_exist_ok=True)
+    os.rename("runs", ".workyard")
+    os.rename("words.makeflow", name)
+    assert "2 up to date" in workyard("flow", name).stderr
