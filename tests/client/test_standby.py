@@ -58,7 +58,8 @@ def test_ctrl_c_during_the_fork_stops_the_command(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_command_runs_with_its_standard_input_closed(tmp_path):
-    line = '"$0" -m workyard run touch ::: ran <&-'
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_command_runs_with_standard_streams_closed(tmp_path, closing):
+    line = f'"$0" -m workyard run "touch {{}}; echo made" ::: ran {closing}'
     subprocess.run(["sh", "-c", line, sys.executable], cwd=tmp_path, check=True, timeout=60)
     assert (tmp_path / "ran").exists()

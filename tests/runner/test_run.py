@@ -48,6 +48,11 @@ def test_like_failures_are_counted_and_the_status_is_not_zero():
     assert "exit 3" in workyard(*re.search("why: workyard (.*)", done.stderr)[1].split()).stdout
 
 
+def test_a_long_error_is_shown_once_however_many_tasks_repeat_it():
+    failed = workyard("run", "seq 20000 >&2; echo {} >&2; echo {} >&2; exit 1", ":::", "a", "a", "a", "b")
+    assert failed.stderr.count("\n12345\n") == 2
+
+
 def test_resume_runs_only_what_failed_or_changed_and_repeats_the_output():
     for name in "abc":
         Path(name).write_text(f"{name}\n")

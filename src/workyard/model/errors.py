@@ -47,6 +47,9 @@ def say(message: str) -> None:
 
 def exit_status(command: Callable[[], int], failure_status: int, prefix: str = "") -> int:
     """Run a command of ours, and turn what may end it early into a message and a status."""
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # It was closed, as by `>&-`.
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
     try:
         status = command()
         sys.stdout.flush()

@@ -50,7 +50,10 @@ class Report:
     def _failure(self, job: Job, detail: Detail) -> None:
         """A failure that repeats an earlier one to the letter is only counted."""
         assert job.task
-        stderr = detail.stderr if isinstance(detail.stderr, bytes) else detail.stderr.digest
+        if not isinstance(stderr := detail.stderr, bytes):
+            from workyard.protocol.parcels import describe_file
+
+            stderr = describe_file(stderr.path).digest
         kind = hash((detail.outcome, detail.exit_code, detail.summary, stderr))
         if kind in self._seen:
             return
