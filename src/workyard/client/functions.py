@@ -19,7 +19,8 @@ from workyard.model.data import Blob, Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Spec
 from workyard.protocol.calls import ATOMS, PYTHON, Keep, describe
-from workyard.protocol.pickling import Pickler, by_value, dump, fingerprint
+from workyard.protocol.fingerprints import fingerprint
+from workyard.protocol.pickling import Pickler, by_value, dump
 
 _TABLE_ENTRIES = 256
 _TABLE_BYTES = 64 << 20

@@ -21,8 +21,9 @@ from workyard.client.module_text import facts_of
 from workyard.client.module_variables import Variable, Variables, is_code
 from workyard.model.data import Data
 from workyard.protocol.calls import ATOMS, Keep
+from workyard.protocol.fingerprints import fingerprint
 from workyard.protocol.module_state import ABSENT, STATE, VARIABLE, Path, State, read, show
-from workyard.protocol.pickling import by_value, dump, fingerprint, is_constant
+from workyard.protocol.pickling import by_value, dump, is_constant
 
 _LARGE_BYTES = 1 << 16
 """A smaller value is checked at each submit in about the time that the submit takes anyway."""

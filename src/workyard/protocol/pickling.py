@@ -1,6 +1,5 @@
 """The writing side of `protocol.calls`, for anything that is more than numbers and short text."""
 
-import os
 import pickle
 import types
 import weakref
@@ -14,13 +13,9 @@ from cloudpickle import cloudpickle as _cloud
 
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.protocol import uncopied
-from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, describe, in_file, parent_value, shared_bytes
+from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, in_file, parent_value, shared_bytes
 
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
-_TABLE_ITEMS = 1000
-_CLASS_NOISE = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
-_CLASS_NOISE |= {"__annotate_func__", "__annotations_cache__"}
-_CODE_FIELDS = "code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
 _NOTEBOOK_CELL = "/ipykernel_"
 """A cell's file name changes with each kernel, so an argument that held it could never be resumed."""
 _own_classes: weakref.WeakSet[type] = weakref.WeakSet()
@@ -61,7 +56,7 @@ class _TooLarge(Exception):
     pass
 
 
-class _Sink:
+class Pieces:
     """Collects a pickle's pieces without joining them, so that large bytes are not copied."""
 
     def __init__(self, limit: float) -> None:
@@ -104,7 +99,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     uncopied = uncopied.KINDS
 
     def __init__(self, refer: Refer | None = None, limit: float = float("inf")) -> None:
-        self.sink = _Sink(limit)
+        self.sink = Pieces(limit)
         self.met: list[Any] = []
         self._refer = refer
         super().__init__(self.sink, 5, self.sink.in_band)
@@ -139,6 +134,8 @@ class ResultPickler(Pickler):
 
 def _name_class(cls: type) -> None:
     """cloudpickle would pick a random id, which a resumed program could not match."""
+    from workyard.protocol.fingerprints import fingerprint
+
     content = fingerprint(cls).hex()[:32]
     with _cloud._DYNAMIC_CLASS_TRACKER_LOCK:
         if cls not in _cloud._DYNAMIC_CLASS_TRACKER_BY_CLASS:
@@ -206,86 +203,6 @@ class _OrderingPickler(Pickler):
 
 def is_constant(value: Any) -> bool:
     return type(value) in ATOMS or (type(value) in (tuple, frozenset) and all(map(is_constant, value)))
-
-
-class _NotPlain(Exception):
-    pass
-
-
-class _PlainPickler(pickle.Pickler):
-    """For numbers, text and their containers. Before protocol 4, a set too comes to `reducer_override`."""
-
-    def reducer_override(self, item: Any) -> Any:
-        raise _NotPlain
-
-
-def _plain_digest(container: object) -> bytes:
-    """Empty if it holds anything else."""
-    sink = _Sink(float("inf"))
-    try:
-        _PlainPickler(sink, 3).dump(container)
-    except (_NotPlain, OverflowError):
-        return b""
-    return describe(sink.chunks).digest
-
-
-class _Fingerprinter(Pickler):
-    """Writes what no one will load, leaving out all that differs between two runs of one program."""
-
-    def __init__(self, stand_in: Callable[[Any], object] | None) -> None:
-        super().__init__()
-        self.stand_in = stand_in
-        self._tables: dict[int, tuple[bytes, object]] = {}
-
-    def persistent_id(self, item: Any) -> Any:
-        if type(item) is str:
-            # Whether two equal strings are one object depends on how their module was loaded.
-            return bytearray(item.encode(errors="surrogatepass"))
-        if type(item) in (set, frozenset):
-            return [type(item), *sorted(item, key=_rank)]
-        if type(item) in (list, tuple, dict) and len(item) >= _TABLE_ITEMS:
-            # This method is called for every item, which makes a table of data five times as slow.
-            if id(item) not in self._tables:
-                self._tables[id(item)] = _plain_digest(item), item
-            return self._tables[id(item)][0] or None
-        return None
-
-    def reducer_override(self, item: Any) -> Any:
-        state: Any
-        if self.stand_in and (described := self.stand_in(item)):
-            state = [described]
-        elif isinstance(item, types.CodeType):
-            state = [getattr(item, f"co_{field}") for field in _CODE_FIELDS.split()]
-            state.append(getattr(item, "co_exceptiontable", b""))
-        elif isinstance(item, types.FunctionType) and by_value(item):
-            scope = {} if self.stand_in and self.stand_in(item.__globals__) else item.__globals__
-            used = [(name, scope[name]) for name in global_names(item) if name in scope]
-            cells = [cell_value(cell) for cell in item.__closure__ or ()]
-            state = [item.__code__, used, cells, item.__defaults__, item.__kwdefaults__, vars(item)]
-        elif isinstance(item, type) and by_value(item):
-            members = sorted(pair for pair in vars(item).items() if pair[0] not in _CLASS_NOISE)
-            state = [item.__qualname__, type(item), item.__bases__, members]
-        elif isinstance(item, types.MemberDescriptorType):
-            state = [item.__name__]
-        else:
-            return super().reducer_override(item)
-        return tuple, (), state
-
-
-def _rank(member: Any) -> str:
-    text = repr(member)
-    return type(member).__qualname__ if " at 0x" in text else text
-
-
-def fingerprint(item: Any, stand_in: Callable[[Any], object] | None = None) -> bytes:
-    """A digest of code, closures and the globals used, that is the same in every run of a program."""
-    pickler = _Fingerprinter(stand_in)
-    try:
-        pickler.dump(item)
-    except (pickle.PicklingError, TypeError, AttributeError):
-        # What cannot be told from a changed program is run again.
-        return os.urandom(32)
-    return describe(pickler.sink.chunks + pickler.sink.buffers).digest
 
 
 def dump(
