@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.lines import Line, Lines
 from workyard.model.data import Blob, Data
@@ -23,6 +24,8 @@ from workyard.model.status import RunInfo
 from workyard.model.task import Spec
 
 PUT_AWAY_EVERY = 20_000
+_SMALL_JOURNAL_BYTES, _HELD_OF_SMALL = 128 << 20, 150_000
+"""Putting tasks away and reading them back adds a fifth to a resume, so a modest run is held whole."""
 
 
 class Ledger:
@@ -49,7 +52,12 @@ class Ledger:
         self._latest = IdTable()
         """By the id of each line's first task."""
 
-    def apply_all(self, records: Iterable[Record]) -> "Ledger":
+    def apply_journal(self, reader: Reader, until: int | None = None) -> "Ledger":
+        is_small = not reader.path.exists() or reader.path.stat().st_size <= _SMALL_JOURNAL_BYTES
+        return self.apply_all(reader.read(until), _HELD_OF_SMALL if is_small else 0)
+
+    def apply_all(self, records: Iterable[Record], held: int = 0) -> "Ledger":
+        """Nothing is put away while there are at most `held` tasks."""
         finished: list[int] = []
         for record in records:
             if isinstance(record, Submitted):
@@ -72,7 +80,7 @@ class Ledger:
                 self.update(record)
                 if isinstance(record, Finished):
                     finished += [result.id for result in record.results]
-                    if len(finished) >= PUT_AWAY_EVERY:
+                    if len(finished) >= PUT_AWAY_EVERY and len(self.lines) > held:
                         self.lines.put_away(finished)
                         finished.clear()
         return self

@@ -70,7 +70,7 @@ async def take_over(settings: Settings, port: int) -> AsyncIterator[TakenRun]:
 
 
 def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> Ledger:
-    return Ledger(os.fsencode(directory.blobs), scratch).apply_all(directory.reader().read(until))
+    return Ledger(os.fsencode(directory.blobs), scratch).apply_journal(directory.reader(), until)
 
 
 def _describe(settings: Settings, port: int) -> RunInfo:
@@ -153,7 +153,7 @@ def _open(directory: RunDirectory, info: RunInfo, resume: bool) -> TakenRun:
                 "Next time, resume=True or --resume would reuse what it finished."
             )
     reader = directory.reader()
-    run.ledger.apply_all(reader.read())
+    run.ledger.apply_journal(reader)
     if reader.damaged:
         kept = directory.journal.with_name(f"journal.damaged-{secrets.token_hex(3)}")
         os.link(directory.journal, kept)
