@@ -1,5 +1,6 @@
 """Real workers that fail everything, and real tasks that do."""
 
+import glob
 import os
 import time
 from collections import Counter
@@ -37,16 +38,36 @@ def test_bad_workers_fail_no_task_and_each_is_named_once(cluster, capfd, bad):
     assert all(any(f"-{worker.pid}-" in line for line in said) for worker in workers[:bad])
 
 
-def test_a_worker_that_turns_bad_fails_at_most_five_and_its_slots(cluster):
-    yard, load = cluster.executor(), sound_task()
+def overtaken_task():
+    """The worker breaks while one slot runs a later task than the other, which is the first to fail."""
+    sound = sound_task()
+
+    def load(number):
+        if number >= 100 and (broken := os.environ.get("BROKEN_IF")) and not os.path.exists(broken):
+            Path(f"{broken}-{number}").touch()
+            while len(both := glob.glob(f"{broken}-*")) < 2:
+                time.sleep(0.001)
+            if max(both) == f"{broken}-{number}":
+                time.sleep(0.06)
+                return number
+            Path(broken).touch()
+        return sound(number)
+
+    return load
+
+
+@pytest.mark.parametrize("task", [sound_task, overtaken_task])
+def test_a_worker_that_turns_bad_fails_at_most_five_and_its_slots(cluster, task):
+    yard, load = cluster.executor(), task()
     cluster.worker(cores=2, BROKEN_IF=os.path.abspath("broken"))
     for _ in range(3):
         cluster.worker()
     wait_for_workers(yard, 4)
     list(yard.map(load, range(60)))
 
-    futures = [yard.submit(load, number) for number in range(300)]
-    Path("broken").touch()
+    futures = [yard.submit(load, number) for number in range(100, 400)]
+    if task is sound_task:
+        Path("broken").touch()
     assert sum(future.exception() is not None for future in futures) <= 5 + 2
     assert yard.status().pool.quarantined == 1
 

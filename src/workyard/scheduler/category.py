@@ -38,6 +38,8 @@ class Streak(Struct, eq=False):
     length: int = 0
     grants: int = 0
     last_grant: int = -1
+    overtakers: tuple[int, ...] = ()
+    """The grants of successes that were passed over, since they may have started before the first failure."""
     restricted_after: int = 0
     """Later grants than this one are probes."""
     probes: int = 0

@@ -20,6 +20,7 @@ FIRST_BACK_OFF_S = 0.001
 MOST_BACK_OFF_S = 300.0
 QUARANTINE_S = 600.0
 """This doubles with each conviction."""
+_MOST_OVERTAKERS = 3
 
 
 def failed(state: State, grant: Grant, result: Result) -> None:
@@ -103,11 +104,21 @@ def succeeded(state: State, grant: Grant, task_id: int) -> None:
         streak.grant,
         streak.task,
     ):
+        if _may_have_overtaken(grant, streak):
+            streak.overtakers += (grant.number,)
+            return
         standing.category.honest_failures += streak.length
         standing.category.discounted -= streak.discounted
         let_go(state, standing)
         _doubt(standing, False)
         standing.streak = None
+
+
+def _may_have_overtaken(grant: Grant, streak: Streak) -> bool:
+    """Slots take queued tasks in no strict order. Where tasks fail on their own, every success must count."""
+    other_slots = min(grant.worker.offer.resources.cores - 1, _MOST_OVERTAKERS)
+    was_queued = bool(grant.each_s) and grant.sent_at < streak.began_at
+    return was_queued and len(streak.overtakers) < other_slots and not grant.standing.category.honest_failures
 
 
 def trusted_with(state: State, worker: Worker, category: Category) -> float:
@@ -254,7 +265,7 @@ def _convict(state: State, standing: Standing, streak: Streak) -> None:
 
 def _is_useful(worker: Worker, standing: Standing, streak: Streak) -> bool:
     """Whether it still does well in another category."""
-    return worker.latest_success > streak.grant or any(
+    return worker.latest_success > max((streak.grant, *streak.overtakers)) or any(
         grant.standing is not standing for grant in worker.grants.values()
     )
 
