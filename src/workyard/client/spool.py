@@ -113,11 +113,11 @@ class Spool:
         return blob
 
     def _create(self, path: bytes, chunks: Chunks, size: int) -> None:
-        from workyard.protocol.room import set_aside
+        from workyard.protocol.room import preallocate
 
         try:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                set_aside(file.fileno(), size)
+                preallocate(file.fileno(), size)
                 file.writelines(chunks)
         except OSError as error:
             _delete(path, os.getpid())

@@ -8,11 +8,10 @@ from blake3 import blake3
 
 from workyard.model.data import DIGEST_BYTES, FILE_NAME_BYTES, HASH_LIMIT, Blob
 from workyard.model.errors import WorkyardError
-from workyard.protocol.room import set_aside
+from workyard.protocol.room import Room
 
 _READ_BYTES = 1 << 18
 _PIECES_A_CALL = 1024
-_AHEAD_BYTES = 64 << 20
 _CHANGED = "the content changed while it was being sent"
 
 
@@ -54,7 +53,7 @@ class Sink:
         own = len(blob.digest) == DIGEST_BYTES and blob.size <= HASH_LIMIT
         self._digest = digest or (blob.digest if own else b"")
         self.checks = bool(self._digest)
-        self._size = self._room = 0
+        self._size, self._room = 0, Room(blob.size)
 
     def write(self, pieces: list[memoryview], last: bool) -> None:
         if self._descriptor is None:
@@ -62,10 +61,7 @@ class Sink:
             self._created = True
         for piece in pieces:
             self._count(piece)
-        if self._size > self._room:
-            ahead = min(_AHEAD_BYTES, self._blob.size - self._room)
-            set_aside(self._descriptor, ahead, self._room)
-            self._room += ahead
+        self._room.cover(self._descriptor, self._size)
         _write_all(self._descriptor, pieces)
         if last:
             self._close()
@@ -99,7 +95,7 @@ class Sink:
         with contextlib.suppress(OSError):
             self._close()
         if self._created:
-            self._created, self._hasher, self._size, self._room = False, blake3(), 0, 0
+            self._created, self._hasher, self._size, self._room = False, blake3(), 0, Room(self._blob.size)
             os.unlink(self._path)
 
     def _link(self, source: bytes, status: os.stat_result) -> bool:

@@ -5,7 +5,7 @@ import fcntl
 import os
 import stat
 
-from workyard.protocol.room import set_aside
+from workyard.protocol.room import preallocate
 from workyard.protocol.trees import Children, Member, children_of, path_of
 
 _CLONE = 0x40049409
@@ -74,7 +74,7 @@ def copy_file(source: bytes, target: bytes, mode: int) -> bool:
             fcntl.ioctl(new, _CLONE, old.fileno())
         except OSError:
             cloned = False
-            set_aside(new.fileno(), os.fstat(old.fileno()).st_size)
+            preallocate(new.fileno(), os.fstat(old.fileno()).st_size)
             # shutil would truncate the new file, after which ext4 flushes it on closing.
             while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
                 pass

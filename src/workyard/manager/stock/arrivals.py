@@ -15,7 +15,7 @@ from workyard.manager.stock.attempt import Attempt, Wanted
 from workyard.model.data import RANDOM_NAME_BYTES, Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
 from workyard.protocol import parcels, threads
-from workyard.protocol.room import set_aside
+from workyard.protocol.room import Room
 from workyard.protocol.trees import is_confined
 from workyard.protocol.wq import lines, reports
 from workyard.protocol.wq.stream import Stream, WithBody
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _INLINE_BYTES = 32 << 20
 """Once an attempt's small files take this much memory, the rest wait on disk too."""
 _BATCH = 500
-_AHEAD_BYTES = 64 << 20
 _ENTRY_LIMIT = 5_000_000
 _MODE = 0o777
 """The protocol carries no modes in this direction. As on stock, a program that a task built must run."""
@@ -154,11 +153,11 @@ class _Sink:
         self.error: OSError | None = None
         self._file: BinaryIO | None = None
         self._hashes = False
-        self._left = self._room = 0
+        self._room = Room(0)
 
     def open(self, fallback: bytes, run: str, task: int, destination: bytes, size: int) -> None:
         # An output is handed over by its path, and there is no digest from the worker to check it against.
-        self._hashes, self._left = not destination, size
+        self._hashes, self._room = not destination, Room(size)
         try:
             beside = destinations.resolve(destination) if destination else None
             private = not beside or beside.is_special
@@ -172,12 +171,7 @@ class _Sink:
         if self._file and not self.error:
             for data in parts if self._hashes else ():
                 self._hasher.update(data)
-            if self._room <= 0:
-                # A little at a time, since the size is only the worker's word.
-                self._room = min(_AHEAD_BYTES, self._left)
-                set_aside(self._file.fileno(), self._room, self._file.tell())
-            size = sum(map(len, parts))
-            self._left, self._room = self._left - size, self._room - size
+            self._room.cover(self._file.fileno(), self._file.tell() + sum(map(len, parts)))
             try:
                 self._file.writelines(parts)
             except OSError as error:

@@ -4,7 +4,7 @@ import os
 
 from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, RANDOM_NAME_BYTES, Blob, Data
 from workyard.protocol.calls import Chunks
-from workyard.protocol.room import set_aside
+from workyard.protocol.room import preallocate
 from workyard.worker import disk, spares
 
 
@@ -34,7 +34,7 @@ class Outbox:
             spares.claim(spares.directory_in(os.path.dirname(self._directory)), path, blob.size)
         try:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                set_aside(file.fileno(), blob.size)
+                preallocate(file.fileno(), blob.size)
                 file.writelines(chunks)
                 if temporary:
                     file.truncate()
