@@ -5,7 +5,6 @@ Otherwise the body is SPLIT and a count: that many parts are pickles that share 
 giving the object, and the rest are their out-of-band buffers.
 """
 
-import copyreg
 import io
 import mmap
 import os
@@ -19,14 +18,13 @@ from typing import Any
 from msgspec import Struct
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
-from workyard.model.result import Detail, Outcome, Result
+from workyard.model.result import Detail, Result
 from workyard.model.task import Parent, Task
 from workyard.protocol import module_state
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
 SPLIT = b"#"
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
-_MESSAGE_LIMIT = 16_000
 _SHARED_BYTES = 256 << 20
 _SHARED_HASHING_BYTES = 32 << 20
 _shared: dict[bytes, bytes] = {}
@@ -87,56 +85,6 @@ def dump_value(value: object, keep: Keep) -> tuple[bytes, list[Data]]:
     from workyard.protocol.pickling import ResultPickler, dump
 
     return dump(value, keep, pickler=ResultPickler())
-
-
-_FILLED_BY_INIT: tuple[type[BaseException], ...] = (
-    *(SystemExit, StopIteration, SyntaxError, IndentationError, TabError),
-    *(UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError),
-)
-"""tblib would rebuild these without `__init__`, and so without their fields or even their message."""
-
-
-def _reduce_through_init(error: BaseException) -> tuple[Any, ...]:
-    from tblib.pickling_support import unpickle_exception
-
-    chain = (error.__cause__, error.__traceback__, error.__context__, error.__suppress_context__)
-    return unpickle_exception, (type(error), error.args, *chain), vars(error)
-
-
-def dump_exception(error: BaseException, keep: Keep, context: str = "") -> tuple[bytes, Detail]:
-    """`Result.value` and `Result.detail` for an exception. `context` says what was being done."""
-    import traceback
-
-    from tblib import pickling_support
-
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("workyard."):
-        frames = frames.tb_next
-    error.__traceback__ = frames
-    text = "".join(traceback.format_exception(error))
-    summary = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0]
-    if context:
-        text, summary = f"{context}:\n{text}", f"{context}: {summary}"
-    detail = Detail(
-        outcome=Outcome.EXCEPTION,
-        message=_encodable(text[-_MESSAGE_LIMIT:].rstrip()),
-        summary=_encodable(summary.partition("\n")[0][:300]),
-    )
-    if context:
-        return b"", detail
-    if isinstance(error, RecursionError):
-        # Pickling so long a traceback would raise another.
-        error.__traceback__ = None
-        vars(error)["__notes__"] = [detail.message]
-    try:
-        pickling_support.install(error)
-        for kind in _FILLED_BY_INIT:
-            copyreg.pickle(kind, _reduce_through_init)
-        value, detail.parts = dump_value(error, keep)
-    except Exception:
-        # With no value, the client raises TaskFailed with the traceback's text.
-        value = b""
-    return value, detail
 
 
 def load_result(result: Result, find: Find = own_path, map_from: int = 0) -> Any:
@@ -242,7 +190,3 @@ def _read(data: Data, find: Find, map_from: int) -> memoryview:
             return memoryview(mapped)
         buffer = bytearray(data.size)
         return memoryview(buffer)[: file.readinto(buffer)]
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -14,7 +14,7 @@ from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import describe, detail_of, fail, over_limit, usage_of
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
-from workyard.protocol import calls, modules
+from workyard.protocol import calls, exceptions, modules
 from workyard.protocol.heap import keep_freed_memory
 from workyard.worker import family
 from workyard.worker.ledger import Order
@@ -123,7 +123,7 @@ class FunctionRunner(Runner):
                 return failure(task.id, task.attempt, Outcome.STAGING, str(error))
             except BaseException as error:
                 result = Result(
-                    task.id, task.attempt, clock() - began, *calls.dump_exception(error, keep, context)
+                    task.id, task.attempt, clock() - began, *exceptions.dump_exception(error, keep, context)
                 )
             try:
                 flush_stdout()
