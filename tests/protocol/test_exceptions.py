@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 
-from workyard.protocol import calls
+from workyard.protocol import calls, exceptions
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,6 @@ from workyard.protocol import calls
 def test_builtin_exception_keeps_its_fields(source, field, value):
     with pytest.raises(BaseException) as raised:
         exec(source)
-    copy = pickle.loads(calls.dump_exception(raised.value, calls.describe)[0])
+    copy = pickle.loads(exceptions.dump_exception(raised.value, calls.describe)[0])
     assert (type(copy), str(copy), getattr(copy, field)) == (raised.type, str(raised.value), value)
     assert copy.__traceback__
