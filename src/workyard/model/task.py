@@ -77,6 +77,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Identifies the function and the user's modules from one run of a program to the next."""
     modules: Blob | None = None
     """The user's own modules, for `protocol.modules.install`."""
+    libraries: tuple[str, ...] = ()
+    """Installed modules that the call's code reaches and the program has loaded. Not in its identity."""
     python: str = ""
     """The interpreter that can load the function, such as "cpython-3.11"."""
     request: Request = Request()
