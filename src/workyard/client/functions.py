@@ -48,6 +48,7 @@ class Packed:
     def __init__(self, name: str, function: list[Data], code: bytes, modules: Blob | None) -> None:
         self.name = name
         self.fields = {"function": function, "code": code, "modules": modules, "python": PYTHON}
+        self.fields["libraries"] = _libraries()
         """For a Spec."""
         self.specs: dict[object, Spec] = {}
         """For the caller to keep its specs of this function in."""
@@ -179,3 +180,14 @@ def _imported_in(code: types.CodeType) -> set[str]:
     return names.union(
         *(_imported_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
     ) - {""}
+
+
+def _libraries() -> tuple[str, ...]:
+    """The installed modules that the script's variables come from."""
+    names = {
+        value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+        for value in list(vars(sys.modules["__main__"]).values())
+        if isinstance(value, types.ModuleType | types.FunctionType | type)
+    }
+    files = {name: getattr(sys.modules.get(name), "__file__", None) or "" for name in names if name}
+    return tuple(sorted(name for name, file in files.items() if "-packages/" in file))
