@@ -1,0 +1,1 @@
+"""Bash's syntax. `grammar.read` turns a command line into the parts that `tree` describes."""
