@@ -40,7 +40,7 @@ def of_task(spec: Spec, spec_identity: bytes, task: Task, parents: list[int]) ->
         described = spec_identity + task.body
     else:
         described = spec_identity + _encode((task.body, _describe(spec, extra), parents))
-    return blake3(described).digest(16)
+    return blake3(described + extra.streams if extra else described).digest(16)
 
 
 def _describe(spec: Spec, extra: Extra) -> object:

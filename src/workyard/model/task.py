@@ -186,6 +186,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     not_before: float = 0.0
     deadline: float | None = None
     """This and `not_before` are in seconds since the epoch."""
+    streams: bytes = b""
+    """The stream that each of a call's random generators draws from. See `protocol.generators`."""
 
 
 class Task(Struct, array_like=True, gc=False, omit_defaults=True):
