@@ -64,7 +64,7 @@ def test_what_cannot_be_pickled_gives_a_message_and_harms_no_other_task(yard):
         yard.submit(3)
     with pytest.raises(workyard.TaskFailed, match=r"result could not be pickled(.|\n)*_thread.lock"):
         yard.submit(lambda: threading.Lock()).result()
-    with pytest.raises(workyard.TaskFailed, match="original words"):
+    with pytest.raises(ValueError, match=r"original words.*_thread.lock"):
         yard.submit(raises_a_lock).result()
     assert yard.submit(abs, -1).result() == 1
 

@@ -1,36 +1,24 @@
 """How the exception that a call raises travels home."""
 
-import copyreg
-from typing import Any
+import contextlib
 
 from workyard.model.result import Detail, Outcome
-from workyard.protocol.calls import Keep, dump_value
+from workyard.protocol.calls import Keep
 
 _MESSAGE_LIMIT = 16_000
-_FILLED_BY_INIT: tuple[type[BaseException], ...] = (
-    *(SystemExit, StopIteration, SyntaxError, IndentationError, TabError),
-    *(UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError),
-)
-"""tblib would rebuild these without `__init__`, and so without their fields or even their message."""
-
-
-def _reduce_through_init(error: BaseException) -> tuple[Any, ...]:
-    from tblib.pickling_support import unpickle_exception
-
-    chain = (error.__cause__, error.__traceback__, error.__context__, error.__suppress_context__)
-    return unpickle_exception, (type(error), error.args, *chain), vars(error)
 
 
 def dump_exception(error: BaseException, keep: Keep, context: str = "") -> tuple[bytes, Detail]:
     """`Result.value` and `Result.detail` for an exception. `context` says what was being done."""
     import traceback
 
-    from tblib import pickling_support
+    from workyard.protocol.pickling import dump
+    from workyard.protocol.salvage import SalvagingPickler, can_copy
 
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("workyard."):
         frames = frames.tb_next
-    error.__traceback__ = frames
+    BaseException.with_traceback(error, frames)
     text = "".join(traceback.format_exception(error))
     summary = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0]
     if context:
@@ -42,19 +30,13 @@ def dump_exception(error: BaseException, keep: Keep, context: str = "") -> tuple
     )
     if context:
         return b"", detail
-    if isinstance(error, RecursionError):
-        # Pickling so long a traceback would raise another.
-        error.__traceback__ = None
-        vars(error)["__notes__"] = [detail.message]
-    try:
-        pickling_support.install(error)
-        for kind in _FILLED_BY_INIT:
-            copyreg.pickle(kind, _reduce_through_init)
-        value, detail.parts = dump_value(error, keep)
-    except Exception:
-        # With no value, the client raises TaskFailed with the traceback's text.
-        value = b""
-    return value, detail
+    # The first way fails on a function that holds a lock, say. The second keeps only plain values.
+    for can_travel in (can_copy, lambda _: False):
+        with contextlib.suppress(Exception):
+            value, detail.parts = dump(error, keep, pickler=SalvagingPickler(can_travel))
+            return value, detail
+    # With no value, the client raises TaskFailed with the traceback's text.
+    return b"", detail
 
 
 def _encodable(text: str) -> str:
