@@ -6,7 +6,7 @@ peers=${1:-${WORKYARD_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/workyard-peers}}
 mkdir -p "$peers"
 
 [ -x "$peers/venv/bin/pip" ] || python3 -m venv "$peers/venv"
-"$peers/venv/bin/pip" install --quiet 'dask[distributed]' parsl ray scikit-learn
+"$peers/venv/bin/pip" install --quiet 'dask[distributed]' parsl ray pandas scikit-learn
 
 conda_env() {
     folder=$peers/$1

@@ -1,0 +1,4 @@
+"""Everyday programs. `rows/everyday.py` runs each as `__main__`, as its user would.
+
+One that measures a rate defines `call(n)`, the function and arguments of the nth call, and `answer(n)`.
+"""
