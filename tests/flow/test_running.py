@@ -22,7 +22,7 @@ def test_remote_rules_get_sandboxes_and_local_ones_stay_here(processes):
         "resources": {"cores": 2},
     }
     write(renamed, rule("b", "deep/a", command="echo $PWD $WHERE > b", local_job=True))
-    processes.workyard("worker", "scan", "--cores", 2, env=os.environ | {"WHERE": "there"})
+    processes.workyard("worker", "scan", "--cores", 2, "--env", "WHERE=there")
     done = workyard(
         "flow", "w.json", "--name", "scan", "--send-environment", env=os.environ | {"SENT": "sent"}
     )

@@ -23,7 +23,7 @@ async def connection():
 @pytest.mark.parametrize("order", [(False, True), (True, False)])
 def test_a_large_blob_takes_the_fast_one_whichever_greeted_first(order):
     async def main():
-        link, fetches = NativeLink(Mock(), await connection(), Peer("worker")), {}
+        link, fetches = NativeLink(Mock(), await connection(), Peer("worker"), True), {}
         for fast in order:
             bulk = Bulk(await connection(), None)
             bulk.is_fast, bulk.fetch = fast, fetches.setdefault(fast, AsyncMock())

@@ -33,7 +33,7 @@ class Caller:
         self._command_specs: dict[object, Spec] = {}
 
     def function_spec(self, function: Callable[..., Any], options: Options, given: tuple[Any, ...]) -> Spec:
-        packed, key = self._pack(function, given), (options.shape, os.getcwdb())
+        packed, key = self._pack(function, given), (options.shape, os.getcwdb(), self._session.environment())
         return packed.specs.get(key) or self._new_spec(packed.specs, key, options, packed.name, packed.fields)
 
     def call(self, spec: Spec, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
@@ -62,8 +62,11 @@ class Caller:
 
     def command(self, line: bytes, options: Options) -> Job:
         program = program_of(line)
-        key = (options.shape, os.getcwdb(), program)
-        spec = self._command_specs.get(key) or self._new_spec(self._command_specs, key, options, program, {})
+        key = (options.shape, os.getcwdb(), self._session.environment(), program, options.command_place)
+        fields = {"place": options.command_place}
+        spec = self._command_specs.get(key) or self._new_spec(
+            self._command_specs, key, options, program, fields
+        )
         extra = options.extra()
         if self._journaled:
             extra.watched = files_in(line)
@@ -98,7 +101,9 @@ class Caller:
         if len(table) > _SPECS_KEPT:
             table.clear()
         template, origin = options.template, self._session.origin(key[1])
-        table[key] = self._session.spec(template, category=template.category or name, origin=origin, **fields)
+        table[key] = self._session.spec(
+            template, category=template.category or name, origin=origin, program_env=key[2], **fields
+        )
         return table[key]
 
 

@@ -13,7 +13,7 @@ import msgspec
 
 from workyard.model.data import INLINE_LIMIT, Entry, Kind
 from workyard.model.errors import BadInput
-from workyard.model.task import Extra, Input, Output, Request, Spec
+from workyard.model.task import Extra, Input, Output, Place, Request, Spec
 from workyard.model.units import parse_duration_s, parse_size_mb
 from workyard.protocol.calls import Keep
 from workyard.protocol.trees import is_confined
@@ -153,6 +153,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "after": ("after", lambda value, _: list(_several(value))),
     "key": ("key", lambda value, what: _text(value if isinstance(value, str) else repr(value), what)),
     "temporary": ("temporary", _flag),
+    "check_versions": ("check_versions", _flag),
 }
 _OWN = {"priority", "inputs", "outputs", "after", "key", *Request.__struct_fields__}
 
@@ -169,6 +170,7 @@ class Options:
         self.shape = msgspec.msgpack.encode(self.template)
         self.priority: float = values.get("priority", 0.0)
         self.after: list[Any] = values.get("after", [])
+        self.command_place = Place.AUTO if values.keys() & {"inputs", "outputs"} else Place.ORIGIN
         self.has_extra = bool(self.after or values.keys() & {"inputs", "outputs", "key"})
 
     def with_(self, keep: Keep, **given: Any) -> "Options":

@@ -71,7 +71,8 @@ class Tasks:
 
     def _runs_in_place(self, rule: Rule) -> bool:
         pool = self._options.pool
-        return rule.settings.local or not pool or pool.in_place
+        has_no_files = not (rule.inputs or rule.outputs or self._options.as_stock)
+        return rule.settings.local or not pool or pool.in_place or has_no_files
 
     def _check(self, number: int, rule: Rule) -> None:
         error, renamed = self._graph.workflow.error, rule.renamed or {}
@@ -99,7 +100,11 @@ class Tasks:
     def spec(self, session: Session, rule: Rule) -> Spec:
         key = id(rule.settings), self._is_sandboxed(rule)
         if key not in self._specs:
-            self._specs[key] = session.spec(self._template(rule, key[1]), origin=session.origin())
+            template, program_env = (
+                self._template(rule, key[1]),
+                b"" if self._options.as_stock else session.environment(),
+            )
+            self._specs[key] = session.spec(template, origin=session.origin(), program_env=program_env)
         return self._specs[key]
 
     def request(self, settings: Settings) -> Request:

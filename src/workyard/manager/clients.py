@@ -93,6 +93,7 @@ class Clients:
         if earlier := self._sessions.get(number):
             earlier.channel.abort()
         session = self._sessions[number] = Session(manager, number, channel)
+        session.is_owner = owner
         try:
             await self._open(session, greeting, owner)
             inbox: asyncio.Queue[FromClient | None] = asyncio.Queue()

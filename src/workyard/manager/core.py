@@ -16,6 +16,7 @@ from workyard.manager.clients import Clients
 from workyard.manager.collect import Collector
 from workyard.manager.dispatch import Dispatcher
 from workyard.manager.door import Door
+from workyard.manager.environments import Environments
 from workyard.manager.local_disk import LocalDisk
 from workyard.manager.markers import Markers
 from workyard.manager.monitor import Monitor
@@ -28,7 +29,7 @@ from workyard.model.records import Began, Finished, Noted, Record, Retried
 from workyard.model.result import Result
 from workyard.model.settings import Settings
 from workyard.protocol import threads
-from workyard.protocol.messages import Kill, Recall
+from workyard.protocol.messages import Inspect, Kill, Recall
 from workyard.scheduler import Scheduler
 
 Value = TypeVar("Value")
@@ -59,6 +60,7 @@ class Manager:
             at_once = self.disk.attempt if self.disk.holds(os.fsencode(run.directory.path)) else None
             self.journal = Writer(run.directory.journal, self._on_disk_error, at_once)
         self.scheduler = Scheduler(settings.policy, name=settings.name, silence_s=settings.silence_s)
+        self.environments = Environments(run.directory.path, run.ledger.specs.values(), self.notice)
         self.clients = Clients(self, run.ledger.sessions)
         self.workers = Workers(self)
         self.dispatcher = Dispatcher(self)
@@ -130,6 +132,8 @@ class Manager:
             self.workers.send(worker, Kill(ids))
         for worker, ids in actions.recall.items():
             self.workers.send(worker, Recall(ids))
+        for worker, survey in actions.surveys:
+            self.workers.send(worker, Inspect(survey))
         if actions.retried:
             self.record(Retried(now, actions.retried))
         self.dispatcher.forget(actions.finished)
@@ -197,6 +201,7 @@ class Manager:
             await asyncio.gather(self.journal.sync(), self.monitor.save())
             if not self.scheduler.unfinished() and not self.error:
                 await self.on_thread(self._markers.remove, self.clients.is_connected)
+                await self.on_thread(self.environments.remove)
 
     def _on_disk_error(self, error: OSError) -> None:
         self.stop_for_disk(f"write the journal in {self.directory.path}", error)

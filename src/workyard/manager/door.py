@@ -184,7 +184,7 @@ class Door:
             elif isinstance(greeting, Open):
                 await self._manager.clients.serve(channel, greeting)
             elif isinstance(greeting, Join):
-                await self._serve_worker(channel, greeting, peer)
+                await self._serve_worker(channel, greeting, peer, realm == keys.MANAGER_HOST)
             else:
                 await self._serve_bulk(channel, greeting, peer, realm == keys.MANAGER_HOST)
         finally:
@@ -220,11 +220,11 @@ class Door:
             join.offer.local or join.offer.worker in self._manager.workers.links or self.descriptors.admits()
         )
 
-    async def _serve_worker(self, channel: Channel, join: Join, peer: keys.Peer) -> None:
+    async def _serve_worker(self, channel: Channel, join: Join, peer: keys.Peer, own_key: bool) -> None:
         manager = self._manager
         if channel.closed.done():
             return
-        link = NativeLink(join.offer, channel, peer)
+        link = NativeLink(join.offer, channel, peer, own_key and not peer.project)
         manager.workers.join(link, join.held if join.run == manager.info.run else {})
         channel.serve(manager.guarded(functools.partial(manager.workers.handle, link)), FromWorker)
         with self.descriptors.holding():

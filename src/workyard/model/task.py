@@ -52,7 +52,7 @@ class Place(IntEnum):
     SANDBOX = 1
     """Always a sandbox, whose leftovers are discarded."""
     ORIGIN = 2
-    """Always the submitter's directory."""
+    """Always the submitter's directory, so only on workers that see it."""
 
 
 class Origin(Struct, frozen=True):
@@ -64,6 +64,7 @@ class Origin(Struct, frozen=True):
     inode: int
     marker: bytes = b""
     """A file with a random name under `path`, for workers on other hosts."""
+    uid: int = -1
 
 
 class Spec(Struct, omit_defaults=True, kw_only=True):
@@ -79,6 +80,9 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """The user's own modules, for `protocol.modules.install`."""
     libraries: tuple[str, ...] = ()
     """Installed modules that the call's code reaches and the program has loaded. Not in its identity."""
+    check_versions: bool = True
+    versions: tuple[tuple[str, str], ...] = ()
+    """Of the libraries, by top-level module. A worker with another major version is unfit."""
     python: str = ""
     """The interpreter that can load the function, such as "cpython-3.11"."""
     request: Request = Request()
@@ -87,6 +91,12 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """None unsets a variable."""
     inherited_env: dict[bytes, bytes] = {}
     """Variables of the submitter's, laid over the worker's. Unlike `env`, no part of a task's identity."""
+    program_env: bytes = b""
+    """See `protocol.environment`. Only the user's own workers that see the origin are sent it."""
+    withheld_env: tuple[bytes, ...] = ()
+    """What other workers are sent instead: the names alone."""
+    env_file: str = ""
+    """What the journal has instead. See `manager.environments`."""
     size_variables: bool = False
     """Set CORES, MEMORY, DISK and GPUS to the allocation, unless `env` has them."""
     origin: Origin | None = None

@@ -10,7 +10,7 @@ from workyard.client.named_files import files_in, is_file, program_of
 from workyard.client.options import Options
 from workyard.client.session import Session
 from workyard.model.errors import BadInput
-from workyard.model.task import Extra, Spec, Task
+from workyard.model.task import Extra, Place, Spec, Task
 from workyard.runner.fields import MARK, Row
 from workyard.runner.plan import Plan
 
@@ -53,7 +53,11 @@ class TaskMaker:
         if category not in self._specs:
             session = self._session
             self._specs[category] = session.spec(
-                self._options.template, category=category, origin=session.origin()
+                self._options.template,
+                category=category,
+                origin=session.origin(),
+                program_env=session.environment(),
+                place=Place.AUTO if self._plan.files.declared else Place.ORIGIN,
             )
         return self._specs[category]
 

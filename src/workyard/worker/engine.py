@@ -1,11 +1,13 @@
 """The seam between what runs tasks and whichever connection brings them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from workyard.model.data import Blob
 from workyard.model.result import Result
+from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec
+from workyard.protocol.messages import Resolved
 
 
 class Listener(Protocol):
@@ -26,9 +28,14 @@ class Listener(Protocol):
 
 class Engine(Protocol):
     listener: Listener
+    on_resolved: Callable[[Resolved], None]
+    """Told of each program that may not be the one that its command would find at home."""
 
     def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
         """Learn specs for later batches, first forgetting the others if `reset`."""
+
+    def inspect(self, survey: Survey, tell: Callable[[Finding], None]) -> None:
+        """Answer a survey in due course, and again if the answer changes."""
 
     def run(self, batches: Sequence[Batch]) -> None: ...
 

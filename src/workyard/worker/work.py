@@ -29,7 +29,13 @@ class Recipe:
         """Functions can share a warm process if this is equal. None for commands."""
         if spec.function:
             modules = spec.modules and spec.modules.digest
-            self.process = (modules, spec.origin, frozenset(spec.env.items()), spec.work_queue)
+            self.process = (
+                modules,
+                spec.origin,
+                spec.program_env,
+                frozenset(spec.env.items()),
+                spec.work_queue,
+            )
 
 
 @dataclass(slots=True, eq=False)

@@ -18,6 +18,7 @@ from workyard.manager.stock.shelf import HASH_LIMIT, Shelf
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, Unreachable, printable
 from workyard.model.records import Departure
+from workyard.model.survey import Finding
 from workyard.model.units import MB
 from workyard.protocol import messages as m
 from workyard.protocol.wq import orders, reports
@@ -76,6 +77,8 @@ class StockLink(WorkerLink):
                 for batch in batches:
                     spec = self.specs[batch.spec]
                     self._attempts.add([Attempt(spec, batch.allocation, task) for task in batch.tasks])
+            case m.Inspect(survey):
+                self._manager.loop.call_soon(self._handle, m.Inspected(survey, Finding(sees_origin=True)))
             case m.Kill(ids):
                 self._attempts.kill(ids)
             case m.Recall(ids):

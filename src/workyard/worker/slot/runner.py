@@ -12,6 +12,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol.placement import needs_sandbox
 from workyard.worker.ledger import Order
+from workyard.worker.slot import absent
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.slot.sandbox import Sandbox
 from workyard.worker.workspace import Workspace
@@ -47,7 +48,7 @@ class Runner:
         """Drop what was loaded for earlier specs."""
 
     def begin(self, order: Order, spec: Spec) -> Execute:
-        execute = self.executor(order, spec)
+        execute = absent.guarded(self.executor(order, spec), spec, order.sees_origin, self._retire)
         self._in_origin = False
         origin = spec.origin.path if spec.origin and order.sees_origin else None
 
@@ -71,6 +72,9 @@ class Runner:
     def tidy(self) -> None:
         """Work that can wait until the results are out."""
         self.sandbox.clear()
+
+    def _retire(self) -> None:
+        self.spent = True
 
     def _run_in_sandbox(self, execute: Execute, order: Order, spec: Spec, task: Task) -> Result:
         self._in_origin = False
