@@ -35,10 +35,11 @@ class Cluster:
         return self._closing.enter_context(contextlib.closing(Link(NAME)))
 
     def worker(self, *words, cores=1, through=None, **variables):
-        env = os.environ | {"WORKER": str(len(self.workers))} | variables
+        variables = {"WORKER": len(self.workers)} | variables
+        words += tuple(f"--env={name}={value}" for name, value in variables.items())
         target = through.address if through else NAME
         worker = self.processes.workyard(
-            "worker", target, "--cores", cores, "--workdir", self.workdir, *words, env=env
+            "worker", target, "--cores", cores, "--workdir", self.workdir, *words
         )
         self.workers.append(worker)
         return worker

@@ -22,6 +22,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--gpus", type=int, metavar="N", help="GPUs to offer (default: as granted)")
     add("--feature", action="append", default=[], metavar="NAME", help="a feature that tasks can ask for")
     add("--exclusive", action="store_true", help="take only tasks that ask for one of its features")
+    add(
+        "--env",
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="set a variable for tasks, or keep this worker's, whatever the program has",
+    )
     add("--wall-time", metavar="TIME", help="leave before this time is up (default: the batch job's)")
     add(
         "--idle-timeout",
@@ -88,12 +95,16 @@ def options_from(args: argparse.Namespace) -> Options:
 
 def run(args: argparse.Namespace) -> int:
     from workyard.worker.service import serve
+    from workyard.worker.variables import claim
 
     options = options_from(args)
     if not args.relay:
         if args.relay_name or args.port:
             raise BadInput("--relay-name and --port are for a relay", hint="add --relay")
+        claim(args.env, from_factory=bool(args.factory), is_local=args.local)
         return serve(options)
+    if args.env:
+        raise BadInput("a relay runs no tasks, so --env means nothing to it", hint="give it to its workers")
     from workyard.relay.service import relay, settings_for
 
     names = [f"{target}-relay" for target in args.targets if ":" not in target]

@@ -20,6 +20,7 @@ from workyard.client.job import Job
 from workyard.client.link import Outbox, read_answer
 from workyard.client.questions import Questions
 from workyard.client.spool import Spool
+from workyard.client.surroundings import Surroundings
 from workyard.client.traces import Traces
 from workyard.model.errors import Unreachable, WorkyardError, say
 from workyard.model.records import Record
@@ -75,6 +76,8 @@ class Session:
         self._questions = Questions()
         self._cancelled: set[int] = set()
         self._traces = Traces()
+        self._surroundings = Surroundings()
+        self.environment = self._surroundings.environment
         self._begin(self._contact.open(local_cores, worker_flags, self.workers_failed))
 
     def _begin(self, opened: messages.Opened) -> None:
@@ -93,7 +96,10 @@ class Session:
 
     def spec(self, template: Spec, **changes: Any) -> Spec:
         """A copy with an id of its own. Make one for each kind of task, not for each task."""
-        return msgspec.structs.replace(template, id=next(self._spec_ids), **changes)
+        spec = msgspec.structs.replace(template, id=next(self._spec_ids), **changes)
+        if spec.libraries and spec.check_versions and not self.run.private:
+            spec.versions = self._surroundings.versions(spec.libraries)
+        return spec
 
     def origin(self, path: bytes | None = None) -> Origin:
         """For `Spec.origin`: the working directory, or the given one."""

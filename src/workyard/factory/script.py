@@ -1,6 +1,7 @@
 """The shell text that starts one worker on a node, whichever batch system put it there."""
 
 import math
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,13 @@ GAVE_UP = "workyard job: gave up: "
 NO_PYTHON = "no Python here has Workyard"
 # The worker leaves this long before the batch system would end it.
 _MARGIN_S = 30
+# What the set-up lines change, the worker keeps in place of the program's.
+_NOTE_VARIABLES = """declare -A workyard_was
+while read -r wy_name; do workyard_was[$wy_name]="=${!wy_name-}"; done < <(compgen -e)"""
+_KEEP_CHANGED = r"""workyard_kept=()
+while read -r wy_name; do
+  [[ ${workyard_was[$wy_name]-} = "${!wy_name+=}${!wy_name-}" ]] || workyard_kept+=("--env=$wy_name")
+done < <(compgen -e; printf '%s\n' "${!workyard_was[@]}")"""
 AMOUNTS = ("cores", "memory", "disk", "gpus")
 
 
@@ -75,9 +83,11 @@ def job_body(settings: Settings, request: Request, launch: Launch, node: Node, f
 
 def _set_up(settings: Settings, node: Node) -> list[str]:
     lines = exports(settings.env)
+    lines += [_NOTE_VARIABLES] * bool(settings.setup)
     lines += [
         f"eval {quote([line])} || give_up {quote([f'set-up failed: {line}'])}" for line in settings.setup
     ]
+    lines += [_KEEP_CHANGED] * bool(settings.setup)
     if settings.environment:
         lines += [
             UNPACK,
@@ -127,11 +137,17 @@ def _start_worker(settings: Settings, request: Request, launch: Launch, node: No
     amounts |= {name: getattr(settings, name) for name in node.measured}
     words = [f"--{name}={amount}" for name, amount in amounts.items() if amount is not None]
     words += [f"--feature={feature}" for feature in settings.features]
+    if not launch.stock:
+        # A line that gives a variable the value that it already had shows no change.
+        assigned = re.findall(r"(?<![\w-])([A-Za-z_]\w*)=", "\n".join(settings.setup), re.ASCII)
+        words += [f"--env={name}" for name in dict.fromkeys([*settings.env, *assigned])]
     timeout = f"{settings.idle_s:.3f}".rstrip("0").rstrip(".")
     words.append(f"--{'timeout' if launch.stock else 'idle-timeout'}={timeout}")
     # A stock worker can say only which factory it is from, so the job's id rides on that.
     origin = f"--from-factory={factory}/" if settings.worker_binary else f"--factory={factory} --job="
     line = f'exec "$@" {quote(words)} {origin}"$workyard_job"'
+    if settings.setup and not launch.stock:
+        line += ' ${workyard_kept[@]+"${workyard_kept[@]}"}'
     if request.time_s < math.inf:
         usable_s = math.ceil(request.time_s - min(_MARGIN_S, request.time_s / 10))
         line += f" --wall-time=$((workyard_began + {usable_s} - $(date +%s)))"

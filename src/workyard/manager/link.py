@@ -3,17 +3,20 @@
 import asyncio
 from abc import ABC, abstractmethod
 
+from msgspec.structs import replace
+
 from workyard.model.data import HASH_LIMIT, Blob
 from workyard.model.errors import Unreachable
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
 from workyard.model.result import Result
-from workyard.model.task import Spec
+from workyard.model.task import Origin, Spec
 from workyard.protocol.bulk import Bulk
 from workyard.protocol.bulk_messages import Source
 from workyard.protocol.channel import Channel
+from workyard.protocol.environment import names_in
 from workyard.protocol.keys import Peer
-from workyard.protocol.messages import OpenBulk, Serving, ToWorker
+from workyard.protocol.messages import OpenBulk, Run, Serving, ToWorker
 
 _FETCH_TRIES = 3
 
@@ -55,9 +58,12 @@ class WorkerLink(ABC):
 
 
 class NativeLink(WorkerLink):
-    def __init__(self, offer: Offer, channel: Channel, peer: Peer) -> None:
+    def __init__(self, offer: Offer, channel: Channel, peer: Peer, has_own_key: bool) -> None:
         super().__init__(offer, channel.peer)
         self.peer = peer
+        self.has_own_key = has_own_key
+        """It has the user's key, and not just a ticket or a password."""
+        self._trusted_with: set[Origin] = set()
         self.serving: Serving | None = None
         self.uploads: dict[tuple[str, bytes], float] = {}
         """To whom it is passing on what, and when each should have ended."""
@@ -68,7 +74,26 @@ class NativeLink(WorkerLink):
         self._bulk_wanted: asyncio.Future[None] | None = None
 
     def send(self, message: ToWorker) -> None:
+        if type(message) is Run and message.specs:
+            message.specs = [self._as_allowed(spec) for spec in message.specs]
         self._channel.send(message)
+
+    def share_environment(self, origin: Origin, allowed: bool) -> None:
+        """Say whether it may be sent the environment of the program with this origin."""
+        if allowed != (origin in self._trusted_with):
+            self._trusted_with ^= {origin}
+            self.specs = {key: spec for key, spec in self.specs.items() if spec.origin != origin}
+
+    def _as_allowed(self, spec: Spec) -> Spec:
+        if (
+            not spec.program_env
+            or spec.origin in self._trusted_with
+            or (self.offer.local and self.has_own_key)
+        ):
+            return spec
+        return replace(
+            spec, program_env=b"", withheld_env=names_in(spec.program_env) if spec.function else ()
+        )
 
     @property
     def is_open(self) -> bool:

@@ -31,6 +31,8 @@ class Session:
         self.number = number
         self.channel = channel
         self.opened = False
+        self.is_owner = False
+        """The manager ends with this session's program."""
         self.spool = os.fsencode(manager.directory.spool / str(number))
         self.resumption: Resumption | None = None
         self.aliases = IdTable()
@@ -40,6 +42,7 @@ class Session:
         self._manager = manager
         self._specs: dict[int, Spec] = {}
         self._journaled_specs: set[int] = set()
+        self._program_env = b""
         self._sent = 0
         self._unsent: deque[list[Result]] = deque()
         self._unseen: deque[tuple[int, list[Result]]] = deque()
@@ -52,7 +55,10 @@ class Session:
             self._specs.clear()
             self._journaled_specs.clear()
         for spec in message.specs:
-            self._specs[spec.id] = spec
+            if spec.program_env == self._program_env:
+                spec.program_env = self._program_env  # One copy serves any number of specs.
+            self._specs[spec.id], self._program_env = spec, spec.program_env
+            self._manager.environments.see(spec)
         tasks = message.tasks
         if tasks and not tasks[0].id >> SESSION_SHIFT == tasks[-1].id >> SESSION_SHIFT == self.number:
             raise ProtocolError("a task's id is not of this session")
@@ -73,7 +79,7 @@ class Session:
             if spec.temporary or (dependants and manager.temporaries.known):
                 manager.temporaries.submitted(spec, tasks)
             if manager.journal:
-                specs = [] if spec.id in self._journaled_specs else [spec]
+                specs = [] if spec.id in self._journaled_specs else [self._for_journal(spec)]
                 self._journaled_specs.add(spec.id)
                 replaced = {t.id: replaces[t.id] for t in tasks if t.id in replaces} if replaces else {}
                 manager.record(Submitted(now, specs, tasks, replaced))
@@ -85,6 +91,9 @@ class Session:
                 manager.scheduler.submit(spec, [task], manager.now())
             now = manager.now()
         manager.wake()
+
+    def _for_journal(self, spec: Spec) -> Spec:
+        return self._manager.environments.for_journal(spec, outlives_program=not self.is_owner)
 
     def _rename_parents(self, task: Task) -> None:
         for parent in task.extra.parents if task.extra else ():

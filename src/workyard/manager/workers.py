@@ -5,6 +5,7 @@ import itertools
 from typing import TYPE_CHECKING
 
 from workyard.manager.link import NativeLink, WorkerLink
+from workyard.manager.surveys import Surveys
 from workyard.model.records import WorkerJoined, WorkerLeft
 from workyard.model.result import Result
 from workyard.protocol.messages import (
@@ -13,9 +14,11 @@ from workyard.protocol.messages import (
     Done,
     FromWorker,
     Have,
+    Inspected,
     Leaving,
     Offered,
     Release,
+    Resolved,
     Running,
     Serving,
     Tail,
@@ -38,6 +41,7 @@ class Workers:
         self.links: dict[str, WorkerLink] = {}
         self._manager = manager
         self._scheduler = manager.scheduler
+        self.surveys = Surveys(manager.scheduler, manager.notice)
         self._to_ack: set[WorkerLink] = set()
         self._acking = False
         self._watching = False
@@ -81,6 +85,10 @@ class Workers:
             case Leaving(why):
                 link.why = why
                 self._scheduler.worker_leaving(link.name, why, now)
+            case Inspected(survey, finding):
+                self.surveys.answered(link, survey, finding, now)
+            case Resolved():
+                manager.spawn(self.surveys.compare_program(message))
             case Serving() if isinstance(link, NativeLink):
                 link.serving = message
             case Have(digest) if isinstance(link, NativeLink):

@@ -6,10 +6,11 @@ from workyard.model.offer import Offer
 from workyard.model.records import Departure, Record
 from workyard.model.result import Result
 from workyard.model.status import RunInfo
+from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
 from workyard.protocol.requests import Query
 
-VERSION = 1
+VERSION = 2
 
 
 class _Message(Struct, tag=True, omit_defaults=True):
@@ -87,6 +88,26 @@ class Run(_Message):
     """Those that this connection has not been sent since the last reset."""
     reset: bool = False
     """Forget earlier specs first, except for the attempts that already have them."""
+
+
+class Inspect(_Message):
+    survey: Survey
+
+
+class Inspected(_Message):
+    """It may be sent again, if the finding changes."""
+
+    survey: Survey
+    finding: Finding
+
+
+class Resolved(_Message):
+    """Where a worker's PATH leads a command that the program's `search_path` may lead elsewhere."""
+
+    host: str
+    name: str
+    path: bytes
+    search_path: bytes
 
 
 class Kill(_Message):
@@ -184,8 +205,10 @@ class Leaving(_Message):
     why: Departure
 
 
-ToWorker = Welcome | Refusal | Beat | Run | Kill | Recall | Ack | OpenBulk | Pin | Unpin | Tail | Release
-FromWorker = Beat | Done | Running | Offered | Serving | Have | Leaving | Tailed
+ToWorker = (
+    Welcome | Refusal | Beat | Run | Inspect | Kill | Recall | Ack | OpenBulk | Pin | Unpin | Tail | Release
+)
+FromWorker = Beat | Done | Running | Offered | Serving | Have | Leaving | Tailed | Inspected | Resolved
 
 
 # Between a manager and a client.

@@ -4,8 +4,12 @@ import contextlib
 import functools
 import os
 
+from blake3 import blake3
+
 from workyard.model.settings import RUNS
 from workyard.model.task import Origin
+
+_SECRET_BYTES = 16
 
 
 @functools.cache
@@ -14,16 +18,22 @@ def boot_id() -> str:
         return file.read().strip()
 
 
+def _marker_for(secret: bytes) -> bytes:
+    """The name is the content's digest, so whoever knows the name can check that a worker read the file."""
+    return os.fsencode(f"{RUNS}/.origin-{blake3(secret).hexdigest(16)}")
+
+
 def make_origin(path: bytes, *, mark: bool) -> Origin:
     """`mark` leaves a file for workers on other hosts, if the directory is writable, until `unmark`."""
     status, marker = os.stat(path), b""
     if mark:
-        name = os.fsencode(f"{RUNS}/.origin-{os.urandom(12).hex()}")
+        name = _marker_for(secret := os.urandom(_SECRET_BYTES))
         with contextlib.suppress(OSError):
             os.makedirs(os.path.join(path, os.fsencode(RUNS)), exist_ok=True)
-            os.close(os.open(os.path.join(path, name), os.O_CREAT | os.O_WRONLY, 0o644))
+            with open(os.open(os.path.join(path, name), os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+                file.write(secret)
             marker = name
-    return Origin(path, boot_id(), status.st_dev, status.st_ino, marker)
+    return Origin(path, boot_id(), status.st_dev, status.st_ino, marker, os.geteuid())
 
 
 def unmark(origin: Origin) -> None:
@@ -43,3 +53,17 @@ def sees(origin: Origin) -> bool:
     if (origin.boot_id, origin.device, origin.inode) == (boot_id(), status.st_dev, status.st_ino):
         return True
     return bool(origin.marker) and os.path.exists(os.path.join(origin.path, origin.marker))
+
+
+def read_proof(origin: Origin) -> bytes:
+    """The marker's content, if this process is its owner's. Blocks on the disk."""
+    with contextlib.suppress(OSError), open(os.path.join(origin.path, origin.marker), "rb") as file:
+        if os.geteuid() in (origin.uid, os.fstat(file.fileno()).st_uid):
+            secret = file.read(_SECRET_BYTES)
+            # A manager must not be able to have any file of its choice read out to it.
+            return secret if is_proof(origin, secret) else b""
+    return b""
+
+
+def is_proof(origin: Origin, proof: bytes) -> bool:
+    return origin.marker == _marker_for(proof)

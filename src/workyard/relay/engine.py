@@ -17,8 +17,10 @@ from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.records import Finished, Record
 from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, blobs_of, failure
+from workyard.model.survey import Finding, Survey
 from workyard.model.task import Allocation, Batch, Resources, Spec, Task
 from workyard.protocol import threads
+from workyard.protocol.messages import Resolved
 from workyard.protocol.placement import needs_sandbox
 from workyard.relay import inward
 from workyard.relay.returns import Returns, pack_outputs
@@ -50,6 +52,7 @@ class _Passing:
 
 class RelayEngine:
     listener: Listener
+    on_resolved: Callable[[Resolved], None]
 
     def __init__(self, manager: Manager, cache: Cache, on_new_run: Callable[[], None]) -> None:
         self.largest = Resources()
@@ -60,12 +63,16 @@ class RelayEngine:
         self._recipes: dict[int, Recipe] = {}
         self._specs: dict[tuple[int, Allocation], Spec] = {}
         self._passing: dict[int, _Passing] = {}
+        self._findings: dict[Survey, tuple[Callable[[Finding], None], Finding | None]] = {}
+        """What the manager above has asked, how to answer, and the last answer."""
         self._returns = Returns()
         self._serials = itertools.count(1)
         self._leaving = False
         self._lease_until = math.inf
         self._active_at = time.monotonic()
         manager.listeners.append(self._on_record)
+        manager.workers.surveys.on_finding = self.report_findings
+        manager.workers.surveys.pass_on = lambda program: self.on_resolved(program)
         manager.dispatcher.relocate = lambda digest: cache.path(digest) if digest in cache else b""
 
     def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
@@ -73,6 +80,19 @@ class RelayEngine:
             self._recipes.clear()
             self._specs.clear()
         self._recipes.update((spec.id, Recipe(spec, sees_origin=False)) for spec in specs)
+
+    def inspect(self, survey: Survey, tell: Callable[[Finding], None]) -> None:
+        self._findings[survey] = tell, None
+        self.report_findings()
+
+    def report_findings(self) -> None:
+        """Answer for the workers below, and again whenever the best of them changes."""
+        for survey, (tell, told) in self._findings.items():
+            best = inward.best_finding(survey, self._manager.scheduler.findings(survey))
+            if best and best != told:
+                self._findings[survey] = tell, best
+                tell(best)
+        self._manager.wake()
 
     def run(self, batches: Sequence[Batch]) -> None:
         if self._is_stale:
@@ -130,6 +150,7 @@ class RelayEngine:
     def retain(self, keep: Collection[int]) -> list[Result]:
         self.kill(self.held().keys() - set(keep))
         self._is_stale = self._has_run and not keep
+        self._findings.clear()
         return list(self._returns.results.values())
 
     def hand_back(self, evict: bool) -> None:

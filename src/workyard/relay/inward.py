@@ -8,6 +8,7 @@ from msgspec.structs import astuple, replace
 
 from workyard.manager.destinations import counts_direct_writes
 from workyard.model.offer import Offer
+from workyard.model.survey import Finding, Survey, differences
 from workyard.model.task import Allocation, Extra, Input, Output, Request, Resources, Spec, When
 
 _spec_ids = itertools.count(1)
@@ -78,3 +79,13 @@ def offer_for(own: Offer, below: Collection[Offer]) -> Offer:
         features=tuple(sorted({*own.features, *(name for offer in below for name in offer.features)})),
         python=pythons.most_common(1)[0][0] if pythons else "",
     )
+
+
+def best_finding(survey: Survey, below: Collection[Finding | None]) -> Finding | None:
+    """A relay is fit if any of its workers is, since its own manager sends tasks only to those."""
+
+    def merit(finding: Finding) -> tuple[bool, bool, bool, bool]:
+        fit = not differences(survey, finding, major=True)
+        return fit, finding.sees_origin, finding.same_user, bool(finding.proof)
+
+    return max(filter(None, below), key=merit, default=None)

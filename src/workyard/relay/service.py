@@ -101,6 +101,7 @@ class _Junction:
 
     def _offer(self) -> None:
         self._offering = False
+        self._engine.report_findings()
         earlier, offer = self._offered, self._worker.offer()
         offer.time_left_s = earlier.time_left_s
         if offer != earlier:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from workyard.model.records import Departure
 from workyard.model.result import Result
+from workyard.model.survey import Survey
 from workyard.model.task import Allocation, Spec, Task
 
 
@@ -25,6 +26,8 @@ class Dismissal(Struct):
 class Actions(Struct):
     kill: dict[str, list[int]] = {}
     recall: dict[str, list[int]] = {}
+    surveys: list[tuple[str, Survey]] = []
+    """What to ask, and of which worker."""
     retried: list[Result] = []
     """Attempts that ended, or were lost, without settling their tasks. Not those handed back unstarted."""
     finished: list[Result] = []

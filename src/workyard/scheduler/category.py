@@ -158,6 +158,8 @@ class Category:
             features=ask.features,
             python=ask.python,
             whole_worker=ask.whole_worker,
+            survey=ask.survey,
+            in_origin=ask.in_origin,
             proportional=policy.proportional,
             whole_shares=policy.whole_shares,
             least_s=ask.expected_s or self.least_s,

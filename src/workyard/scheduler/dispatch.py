@@ -11,7 +11,7 @@ from workyard.scheduler.backlog import Entry, Shape
 from workyard.scheduler.category import Category
 from workyard.scheduler.diagnosis import likeness
 from workyard.scheduler.lane import Lane, Rank
-from workyard.scheduler.needs import UNSTATED, why_unfit
+from workyard.scheduler.needs import UNSTATED
 from workyard.scheduler.state import State
 from workyard.scheduler.worker import Worker
 
@@ -62,7 +62,7 @@ def _fill(state: State) -> None:
                 heapq.heappush(backlog.order, entry)
             if len(pool.workers) >= prefetch.LARGE_POOL and not passed and not worker.room(allocation):
                 prefetch.bundle(state, worker, lane)
-        elif pool.able(shape) is None and pool.workers:
+        elif pool.able(shape) is None and pool.workers and not pool.awaits_finding(shape.need):
             _set_aside(state, shape)
         else:
             passed.append(entry)
@@ -156,7 +156,7 @@ def _set_aside(state: State, shape: Shape) -> None:
         for job in [job for lane in shape.waiting_lanes() for job in lane.jobs()]:
             tasks.nowhere_else(state, job)
     else:
-        state.backlog.set_aside(shape, why_unfit(shape.need, state.pool.offers()))
+        state.backlog.set_aside(shape, state.pool.why_unfit(shape.need))
 
 
 def _warn_of_unfit(state: State) -> None:
@@ -179,6 +179,10 @@ def _warn_if_still_unfit(state: State, category: Category, kind: str) -> None:
     for lane in category.lanes.values():
         why = state.backlog.unfit.get(lane.shape, "")
         if lane.waiting and likeness(why) == kind and (has_general_worker or lane.shape.need.features):
+            if objection := state.pool.objection(lane.shape.need):
+                # It is the same news for every category.
+                state.say_once(objection[1], f"tasks are waiting, because {why}")
+                return
             waiting = count(lane.waiting, "task")
             text = (
                 f"{category.name} fits no connected worker: {why}. {waiting} will wait for one that it fits."

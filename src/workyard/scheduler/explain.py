@@ -9,7 +9,6 @@ from workyard.model.units import count, show_duration, some_of
 from workyard.scheduler import grants
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, Job
 from workyard.scheduler.lane import Lane
-from workyard.scheduler.needs import why_unfit
 from workyard.scheduler.state import State
 
 
@@ -86,8 +85,10 @@ def _why_waiting(state: State, lane: Lane) -> str:
     if lane.ask.near:
         return f"it waits a moment for {lane.ask.near}, which keeps its data"
     able = [worker for worker in workers if worker.allocation(shape)]
+    if not able and state.pool.awaits_finding(shape.need):
+        return "no worker has yet said whether it has the program's directory and libraries"
     if not able:
-        return f"it fits no connected worker: {why_unfit(shape.need, state.pool.offers())}"
+        return f"it fits no connected worker: {state.pool.why_unfit(shape.need)}"
     if category.state == "probing":
         return f"{category.name} keeps failing, so only probes are started until one succeeds"
     if category.paused:

@@ -9,16 +9,18 @@ from msgspec.structs import replace
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
 from workyard.model.result import Outcome, failure
+from workyard.model.survey import Finding, Survey, differences
 from workyard.model.task import Allocation, Spec, Task
-from workyard.scheduler import grants, prefetch, reservations, retries, tasks
+from workyard.scheduler import fitness, grants, prefetch, reservations, retries, tasks
 from workyard.scheduler.actions import Dismissal
 from workyard.scheduler.job import AWAITED, LOOSE, WAITING, Job
+from workyard.scheduler.needs import allocate
 from workyard.scheduler.state import State
 from workyard.scheduler.worker import Grant, Worker
 
 
 def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> list[int]:
-    worker = Worker(offer, address, state.now)
+    worker = Worker(offer, address, state.now, state.pool.to_ask)
     worker.window = prefetch.FIRST_WINDOW
     worker.suspect = offer.host in state.pool.convicted
     state.pool.add(worker)
@@ -52,7 +54,9 @@ def _adopt(state: State, worker: Worker, jobs: list[Job]) -> None:
         past.charged, past.last_worker = False, ""
         job.lane = state.lane(job.spec, past)
     for lane, alike in itertools.groupby(jobs, lambda job: job.lane):
-        allocation = worker.allocation(lane.shape) or Allocation(min(1, worker.offer.resources.cores))
+        allocation = allocate(lane.shape.need, worker.offer) or Allocation(
+            min(1, worker.offer.resources.cores)
+        )
         grant = grants.open_grant(state, worker, lane, allocation, list(alike))
         if worker.offer.queues and (worker.queue or worker.room(allocation) < len(grant.jobs)):
             prefetch.queue(state, grant)
@@ -100,6 +104,21 @@ def change(state: State, worker: Worker, offer: Offer) -> None:
     worker.advance(state.now)
     state.pool.refresh(worker)
     _reconsider_unfit(state, worker)
+
+
+def surveyed(state: State, worker: Worker, survey: Survey, finding: Finding) -> None:
+    worker.findings[survey] = finding
+    worker.allocations.clear()
+    state.pool.refresh(worker)
+    _reconsider_unfit(state, worker)
+    host = worker.offer.host
+    if majors := differences(survey, finding, major=True):
+        problem, remedy = fitness.other_versions(majors)
+        text = f"the worker on {host} {problem}, so it gets no calls that use that\n  next: {remedy}"
+        state.say_once(problem, text)
+    else:
+        for lesser in differences(survey, finding, major=False):
+            state.say_once(lesser, f"the worker on {host} {fitness.other_versions([lesser])[0]}")
 
 
 def withhold(state: State, worker: Worker) -> None:

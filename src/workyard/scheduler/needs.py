@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from workyard.model.offer import Offer
+from workyard.model.survey import Survey
 from workyard.model.task import Allocation, Request, Resources
 from workyard.model.units import count, show_duration, show_size
 
@@ -21,6 +22,8 @@ class Ask(Struct, frozen=True, gc=False):
     python: str
     whole_worker: bool
     enforce: bool
+    survey: Survey | None
+    in_origin: bool
     expected_s: float
     prefetch: bool
     grown: Request = UNSTATED
@@ -44,6 +47,8 @@ class Need(Struct, frozen=True, gc=False, kw_only=True):
     features: tuple[str, ...]
     python: str
     whole_worker: bool
+    survey: Survey | None
+    in_origin: bool
     proportional: bool
     whole_shares: bool
     least_s: float

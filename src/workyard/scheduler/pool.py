@@ -9,7 +9,10 @@ import math
 
 from workyard.model.offer import Offer
 from workyard.model.status import WorkerCounts
+from workyard.model.survey import Survey
 from workyard.scheduler.backlog import Shape
+from workyard.scheduler.fitness import objection
+from workyard.scheduler.needs import Need, allocate, why_unfit
 from workyard.scheduler.worker import Worker
 
 
@@ -27,6 +30,7 @@ class Pool:
         """When a worker last joined that the program did not start itself."""
         self.changes = 0
         """Rises whenever a worker comes, goes, or changes in what it may take."""
+        self.to_ask: list[tuple[str, Survey]] = []
         self._line: list[Worker] = []
         self._turn = 0
         self._first_free = 0
@@ -59,6 +63,22 @@ class Pool:
 
     def offers(self) -> list[Offer]:
         return [worker.offer for worker in self.workers.values()]
+
+    def awaits_finding(self, need: Need) -> bool:
+        return any(worker.owes_finding(need) for worker in self.workers.values())
+
+    def objection(self, need: Need) -> tuple[str, str, str] | None:
+        """The host of a worker that only its finding makes unfit, then as `fitness.objection`."""
+        for worker in self.workers.values() if need.survey else ():
+            finding = worker.findings.get(need.survey) if need.survey else None
+            if finding and (found := objection(need, finding)) and allocate(need, worker.offer):
+                return worker.offer.host, *found
+        return None
+
+    def why_unfit(self, need: Need) -> str:
+        if found := self.objection(need):
+            return f"the worker on {found[0]} {found[1]}\n  next: {found[2]}"
+        return why_unfit(need, self.offers())
 
     def named(self, name: str) -> list[Worker]:
         """The worker of that name, or those on that host."""

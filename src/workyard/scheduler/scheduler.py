@@ -11,6 +11,7 @@ from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.records import Departure, Sampled
 from workyard.model.result import Outcome, Result
 from workyard.model.status import RunInfo, Snapshot, TaskState, TaskStatus
+from workyard.model.survey import Finding, Survey
 from workyard.model.task import Resources, Spec, Task
 from workyard.scheduler import breaker, endings, explain, grants, membership, quarantine, report, tasks
 from workyard.scheduler.actions import Actions
@@ -38,6 +39,8 @@ class Scheduler:
             dispatch(state)
         state.flowing.clear()
         actions, state.actions = state.actions, Actions()
+        if to_ask := state.pool.to_ask:
+            actions.surveys, to_ask[:] = to_ask[:], ()
         if actions.held:
             actions.held = [i for i in actions.held if i in state.jobs and state.jobs[i].state is HELD]
         return actions
@@ -135,6 +138,14 @@ class Scheduler:
     def worker_changed(self, offer: Offer, now: float) -> None:
         if worker := self.state.pool.workers.get(offer.worker):
             membership.change(self._at(now), worker, offer)
+
+    def worker_surveyed(self, worker: str, survey: Survey, finding: Finding, now: float) -> None:
+        if (found := self.state.pool.workers.get(worker)) and survey in found.findings:
+            membership.surveyed(self._at(now), found, survey, finding)
+
+    def findings(self, survey: Survey) -> list[Finding | None]:
+        """Each worker's, or None if it has yet to answer. The next step asks those that have not been."""
+        return [worker.finding(survey) for worker in self.state.pool.workers.values()]
 
     def worker_leaving(self, worker: str, why: Departure, now: float) -> None:
         if found := self.state.pool.workers.get(worker):

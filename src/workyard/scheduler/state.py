@@ -4,7 +4,8 @@ import math
 from random import Random
 
 from workyard.model.policy import Policy
-from workyard.model.task import Parent, Spec, show_id
+from workyard.model.survey import survey_for
+from workyard.model.task import Parent, Place, Spec, show_id
 from workyard.scheduler.actions import Actions
 from workyard.scheduler.backlog import Backlog, Shape
 from workyard.scheduler.category import Category, Standing
@@ -54,6 +55,7 @@ class State:
         """Categories with doubts or a tripped breaker, in which something has ended since the last step."""
         self.draining: dict[Worker, None] = {}
         self.notices_left: dict[str, int] = {}
+        self.said: set[object] = set()
         self._last: tuple[Spec, Lane] | None = None
 
     def category(self, name: str) -> Category:
@@ -116,12 +118,18 @@ class State:
                 f"more {topic} are not shown\n  next: workyard doctor {self.name}".strip()
             )
 
+    def say_once(self, gist: object, text: str) -> None:
+        if gist not in self.said:
+            self.said.add(gist)
+            self.say("differences between workers", text)
+
     def hint(self, task_id: int) -> str:
         return f"\n  next: workyard explain {self.name} {show_id(task_id)}" if self.name else ""
 
 
 def _ask(spec: Spec, past: Past | None) -> Ask:
-    fixed = (spec.request, spec.features, spec.python, spec.whole_worker, spec.enforce)
+    site = (survey_for(spec), spec.place is Place.ORIGIN)
+    fixed = (spec.request, spec.features, spec.python, spec.whole_worker, spec.enforce, *site)
     if past is None:
         return Ask(*fixed, spec.expected_s, spec.retry_on_loss)
     # A task that may be what kills workers runs unqueued, so that the right one is charged.

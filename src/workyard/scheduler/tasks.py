@@ -177,6 +177,7 @@ def fail_unfit(state: State, name: str, least: Resources, features: set[str], me
         for lane in (category.lanes.values() if category else ())
         if (larger(lane.shape.need.request, lane.shape.need.least), set(lane.ask.features))
         == (least, features)
+        and not state.pool.awaits_finding(lane.shape.need)
         and not any(each.allocation(lane.shape) and each.has_time(lane.shape, state.now) for each in workers)
         for job in lane.jobs()
     ]

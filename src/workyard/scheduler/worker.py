@@ -15,14 +15,18 @@ from msgspec import Struct
 
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
+from workyard.model.survey import AT_HOME, Finding, Survey
 from workyard.model.task import Allocation, Resources
+from workyard.scheduler.fitness import objection
 from workyard.scheduler.job import Job
-from workyard.scheduler.needs import ALL, allocate
+from workyard.scheduler.needs import ALL, Need, allocate
 
 if TYPE_CHECKING:
     from workyard.scheduler.backlog import Shape
     from workyard.scheduler.category import Category, Standing
     from workyard.scheduler.lane import Lane
+
+_FINDINGS_KEPT = 4096
 
 
 class Grant(Struct, eq=False):
@@ -61,7 +65,8 @@ def how_many(allocation: Allocation, cores: int, memory_mb: int, disk_mb: int, g
 
 
 class Worker:
-    def __init__(self, offer: Offer, address: str, now: float) -> None:
+    def __init__(self, offer: Offer, address: str, now: float, to_ask: list[tuple[str, Survey]]) -> None:
+        """It adds to `to_ask` the surveys that it should be sent."""
         self.name = offer.worker
         self.offer = offer
         self.address = address
@@ -81,6 +86,9 @@ class Worker:
         """The grants that have tasks yet to start."""
         self.standings: dict[Category, Standing] = {}
         self.allocations: dict[Shape, Allocation | None] = {}
+        self.findings: dict[Survey, Finding | None] = {}
+        """None until it has answered."""
+        self._to_ask = to_ask
         self.running = self.succeeded = self.failed = 0
         self.run_s = 0.0
         self.latest_success = -1
@@ -120,8 +128,30 @@ class Worker:
         except KeyError:
             if len(self.allocations) >= 32:
                 self.allocations.clear()
-            found = self.allocations[shape] = allocate(shape.need, self.offer)
+            found = allocate(shape.need, self.offer)
+            found = self.allocations[shape] = found if found and self._is_fit(shape.need) else None
             return found
+
+    def finding(self, survey: Survey) -> Finding | None:
+        """None until it has answered. The first call has it asked."""
+        if self.offer.local:
+            return AT_HOME
+        if survey not in self.findings:
+            if len(self.findings) >= _FINDINGS_KEPT:
+                del self.findings[next(iter(self.findings))]
+            self.findings[survey] = None
+            self._to_ask.append((self.name, survey))
+        return self.findings[survey]
+
+    def owes_finding(self, need: Need) -> bool:
+        """Whether it could take such tasks, depending on an answer that it has yet to give."""
+        return bool(need.survey and allocate(need, self.offer) and self.finding(need.survey) is None)
+
+    def _is_fit(self, need: Need) -> bool:
+        if need.survey is None:
+            return True
+        finding = self.finding(need.survey)
+        return finding is not None and not objection(need, finding)
 
     def has_time(self, shape: Shape, now: float) -> bool:
         """A worker whose whole life is shorter than a typical task still tries for the shorter ones."""

@@ -5,18 +5,21 @@ import functools
 import os
 import socket
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
+from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
 from workyard.protocol import origin, threads
 from workyard.protocol.bulk_messages import Sealed
+from workyard.protocol.messages import Resolved
 from workyard.protocol.sink import BlobUnavailable
 from workyard.protocol.trees import is_confined
+from workyard.worker import chores, surveyor
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
 from workyard.worker.engine import Listener
@@ -37,6 +40,7 @@ _TAIL_BYTES = 1 << 20
 
 class Core:
     listener: Listener
+    on_resolved: Callable[[Resolved], None]
 
     def __init__(self, grant: Grant, workspace: Workspace, keeper: socket.socket) -> None:
         self.coprocesses: dict[str, Call] = {}
@@ -45,6 +49,7 @@ class Core:
         self._workspace = workspace
         self._recipes: dict[int, Recipe] = {}
         self._sees = functools.lru_cache(maxsize=256)(origin.sees)
+        self._programs = surveyor.Programs(lambda program: self.on_resolved(program))
         self._results = Results(self.cache)
         self._stager = Stager(self.cache, self._fetch, Gifts(self.cache, self._ask_digest))
         self._backlog = Backlog(self._stager, self._dispatch, self._on_unstaged)
@@ -59,10 +64,19 @@ class Core:
         for spec in specs:
             self._recipes[spec.id] = Recipe(spec, bool(spec.origin and self._sees(spec.origin)))
 
+    def inspect(self, survey: Survey, tell: Callable[[Finding], None]) -> None:
+        def found(finding: Finding) -> None:
+            self._sees.cache_clear()
+            tell(finding)
+
+        chores.start(surveyor.answer(survey, found))
+
     def run(self, batches: Sequence[Batch]) -> None:
         for batch in batches:
             if (recipe := self._recipes.get(batch.spec)) is None:
                 raise ProtocolError(f"spec {batch.spec} was never sent")
+            if search_path := surveyor.home_search_path(recipe.spec):
+                self._programs.see(search_path, batch.tasks)
             if recipe.spec.coprocess:
                 for task in batch.tasks:
                     group = Group(recipe, batch.allocation, [task])
@@ -111,6 +125,7 @@ class Core:
             self.kill(unwanted)
         self._sees.cache_clear()
         if not keep:
+            self._programs.forget()
             self.execution.era += 1
             self.execution.pool.end_idle()
         return list(self._results.by_id.values())

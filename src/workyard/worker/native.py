@@ -71,6 +71,7 @@ class NativeLink:
         self._transfers = Transfers(worker, channel, credentials)
         self.name, self.peer = welcome.name, channel.peer
         engine.listener, worker.on_leaving, worker.connected = self, self._on_leaving, True
+        engine.on_resolved = self.send
         worker.on_offered = lambda: self.send(m.Offered(worker.offer()))
         if worker.offer().resources != greeting.offer.resources:
             worker.on_offered()
@@ -169,6 +170,8 @@ class NativeLink:
         elif isinstance(message, m.Beat):
             if self._beats:
                 self.renew(self._beats.popleft())
+        elif isinstance(message, m.Inspect):
+            engine.inspect(message.survey, lambda finding: self.send(m.Inspected(message.survey, finding)))
         elif isinstance(message, m.Kill):
             engine.kill(message.ids)
         elif isinstance(message, m.Recall):

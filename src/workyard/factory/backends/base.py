@@ -15,6 +15,7 @@ from workyard.factory.script import AMOUNTS, Launch, Node, interpreter, job_body
 from workyard.factory.settings import Settings
 from workyard.factory.sizes import Request, Site
 from workyard.model.errors import BadInput, WorkyardError
+from workyard.worker.variables import passed_on
 
 CALL_TIMEOUT_S = 60
 _TAIL_BYTES = 2000
@@ -145,7 +146,7 @@ class Backend(ABC):
     def environment(self) -> dict[str, str]:
         """A factory inside a job must not hand that job's GPUs on."""
         unwanted = re.compile(f"{_GPU_VARIABLES}|{self.unwanted_variables}")
-        return {name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)}
+        return passed_on({name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)})
 
     def call(self, argv: Sequence[str], stdin: str = "", harmless: str | None = None) -> str:
         """The command's output. A failure whose message matches `harmless` is an empty answer."""

@@ -15,6 +15,7 @@ from workyard.factory.backends.base import Backend, Status
 from workyard.factory.script import AMOUNTS, Launch, Node, quote
 from workyard.factory.settings import Settings
 from workyard.factory.sizes import Request, Site
+from workyard.worker.variables import passed_on
 
 _GRACE_S = 10
 
@@ -53,7 +54,7 @@ class Local(Backend):
                 stdin=stdin,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "WORKYARD_FACTORY": self.name, "WORKYARD_JOB": job},
+                env={**passed_on(os.environ), "WORKYARD_FACTORY": self.name, "WORKYARD_JOB": job},
                 start_new_session=True,
             )
         self._children.append(child)

@@ -1,7 +1,12 @@
-"""A task's environment: the worker's, adjusted to the task's share of the machine."""
+"""A task's environment: the program's or else the worker's, adjusted to the task's share of the machine."""
+
+import functools
 
 from workyard.model.task import Spec
+from workyard.protocol.environment import is_workers_own, unpack
 from workyard.worker.ledger import Order
+from workyard.worker.variables import split_claims
+from workyard.worker.workspace import MARK
 
 Variables = dict[bytes, bytes]
 
@@ -27,8 +32,22 @@ _INHERITED_THREAD_COUNTS = (
 """Reset only if the batch system set them for the whole job."""
 
 
+@functools.lru_cache(maxsize=4)
+def _merged(workers: tuple[tuple[bytes, bytes], ...], program_env: bytes) -> Variables:
+    claims, own = split_claims(dict(workers))
+    if not program_env:
+        return own
+
+    def stays(name: bytes) -> bool:
+        return name == MARK if claims.is_local else name in claims.kept or bool(is_workers_own(name))
+
+    added = {name: value for name, value in own.items() if name in claims.added}
+    programs = {name: value for name, value in unpack(program_env).items() if not stays(name)}
+    return added | programs | {name: value for name, value in own.items() if stays(name)}
+
+
 def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes) -> Variables:
-    allocation = order.allocation
+    allocation, base = order.allocation, _merged(tuple(base.items()), spec.program_env)
     counts = (*_THREAD_COUNTS, *(name for name in _INHERITED_THREAD_COUNTS if name in base))
     amounts = {
         b"CORES": allocation.cores,
