@@ -118,7 +118,7 @@ def test_a_fresh_start_sets_an_unfinished_run_aside_where_it_can_still_be_resume
 
 
 @pytest.mark.parametrize("harm", ["cut", "changed byte"])
-def test_a_harmed_journal_costs_only_what_came_after(harm):
+def test_a_harmed_journal_costs_only_what_was_harmed(harm):
     def draw():
         with resumed() as yard:
             return [yard.submit(os.urandom, 500).result(60) for _ in range(20)]
@@ -132,7 +132,8 @@ def test_a_harmed_journal_costs_only_what_came_after(harm):
     )
 
     second = draw()
-    assert [old == new for old, new in zip(first, second, strict=True)] == [True] * 10 + [False] * 10
+    same = [old == new for old, new in zip(first, second, strict=True)]
+    assert same == [True] * 10 + [False] + [harm != "cut"] * 9
     assert draw() == second
 
 

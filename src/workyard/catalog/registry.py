@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from workyard.model.settings import home
+from workyard.model.settings import home, writing
 from workyard.model.status import RunInfo
 from workyard.protocol.drafts import write_whole
 
@@ -23,8 +23,9 @@ def _path(run: RunInfo) -> Path:
 
 def register(run: RunInfo) -> None:
     path = _path(run)
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_whole(path, msgspec.json.encode(run))
+    with writing(path):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(path, msgspec.json.encode(run))
 
 
 def unregister(run: RunInfo) -> None:

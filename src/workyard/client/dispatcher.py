@@ -17,7 +17,7 @@ from workyard.client.future import Future, call_back, mark_running, settle
 from workyard.client.job import Job
 from workyard.client.session import Session
 from workyard.client.spool import preserve
-from workyard.model.errors import WorkyardError
+from workyard.model.errors import WorkyardError, is_hangup, silence
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.settings import Settings
 from workyard.protocol import calls
@@ -182,5 +182,9 @@ def _show_output(result: Result) -> None:
         for stream, text in ((sys.stdout, printed.stdout), (sys.stderr, printed.stderr)):
             if text:
                 encoding = stream.encoding or "utf-8"
-                stream.write(text.encode(encoding, "replace").decode(encoding))
-                stream.flush()
+                try:
+                    stream.write(text.encode(encoding, "replace").decode(encoding))
+                    stream.flush()
+                except OSError as error:
+                    if is_hangup(error, stream):
+                        silence(stream)

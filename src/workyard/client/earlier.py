@@ -7,8 +7,9 @@ from typing import Any
 
 from workyard.client.failures import MAP_FROM_BYTES
 from workyard.client.session import Session
+from workyard.journal.checksums import check
 from workyard.model.errors import WorkyardError
-from workyard.model.result import Result
+from workyard.model.result import Result, blobs_of
 from workyard.model.task import Extra, Spec, Task, show_id
 from workyard.protocol import calls
 from workyard.protocol.requests import EarlierResults
@@ -27,6 +28,7 @@ class EarlierResult:
 
     @functools.cached_property
     def value(self) -> Any:
+        check(blobs_of(self._result))
         return calls.load_result(self._result, map_from=MAP_FROM_BYTES)
 
     @property
@@ -42,6 +44,7 @@ class EarlierResult:
         if self.command is not None:
             return (), {}
         try:
+            check(self._extra.parts)
             return calls.run_call(lambda *args, **kwargs: (args, kwargs), self._task, calls.own_path)  # type: ignore[no-any-return]
         except Exception as error:
             raise WorkyardError(

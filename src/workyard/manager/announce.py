@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from workyard.catalog import registry
+from workyard.model.errors import WorkyardError
 from workyard.model.status import RunInfo
 from workyard.protocol.requests import Announce
 
@@ -61,7 +62,7 @@ class Announcer:
                 self._changed.clear()
                 try:
                     await self._manager.on_thread(self._list, replace(self._manager.info))
-                except OSError as error:
+                except (OSError, WorkyardError) as error:
                     self._complain([f"cannot list this manager for workers to find: {error}"])
 
     async def _publish(self, timeout_s: float = 5.0) -> float | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from workyard.journal.ids import IdTable
+from workyard.journal.specs import SpecCopies
 from workyard.model.errors import ProtocolError
 from workyard.model.records import Reused, Submitted
 from workyard.model.result import Outcome, Result, failure
@@ -41,7 +42,7 @@ class Session:
         """The other way, for those whose result the client still awaits."""
         self._manager = manager
         self._specs: dict[int, Spec] = {}
-        self._journaled_specs: set[int] = set()
+        self._journaled_specs = SpecCopies()
         self._program_env = b""
         self._sent = 0
         self._unsent: deque[list[Result]] = deque()
@@ -79,8 +80,7 @@ class Session:
             if spec.temporary or (dependants and manager.temporaries.known):
                 manager.temporaries.submitted(spec, tasks)
             if manager.journal:
-                specs = [] if spec.id in self._journaled_specs else [self._for_journal(spec)]
-                self._journaled_specs.add(spec.id)
+                specs = [self._for_journal(spec)] if self._journaled_specs.is_due(spec.id) else []
                 replaced = {t.id: replaces[t.id] for t in tasks if t.id in replaces} if replaces else {}
                 manager.record(Submitted(now, specs, tasks, replaced))
             if not dependants:

@@ -1,12 +1,14 @@
 """How a manager is started, and where a user's files live."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct, field
 
-from workyard.model.errors import BadInput
+from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.policy import Policy
 from workyard.model.units import parse_duration_s
 
@@ -19,6 +21,21 @@ def home() -> Path:
     if chosen := os.environ.get("WORKYARD_HOME"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "workyard"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """If `path` is in `home` and cannot be written, say how to do without that place."""
+    try:
+        yield
+    except OSError as error:
+        if not path.is_relative_to(home()):
+            raise
+        raise WorkyardError(
+            f"cannot write in {home()}, which holds your key and the list of your runs: {error.strerror}",
+            hint="free some room there, or `export WORKYARD_HOME=DIR` for runs and workers alike, with a "
+            "private directory that your nodes share",
+        ) from error
 
 
 def check_name(name: str) -> str:

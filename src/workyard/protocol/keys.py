@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from workyard.model.errors import BadInput
-from workyard.model.settings import home
+from workyard.model.settings import home, writing
 from workyard.protocol.drafts import write_whole
 from workyard.protocol.memory import memory_file
 
@@ -71,8 +71,9 @@ def project_digest(name: str) -> str:
 
 def write_private(path: Path, text: str, *, replace: bool = True) -> None:
     """Publish a file that only its owner can read, whole or not at all."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_whole(path, text.encode(), 0o600, replace=replace)
+    with writing(path):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(path, text.encode(), 0o600, replace=replace)
 
 
 def has_secret() -> bool:
