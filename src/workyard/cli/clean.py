@@ -5,7 +5,7 @@ import shutil
 
 from workyard.model.errors import printable
 from workyard.model.units import MB, count, parse_duration_s, show_size
-from workyard.observe.clean import chosen, reason_to_keep, size_bytes
+from workyard.observe.clean import chosen, reason_to_keep, size_bytes, which_are_running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     older_than_s = parse_duration_s(args.older_than, "--older-than")
     verb, sizes, kept = "would remove" if args.dry_run else "removed", [], 0
-    for directory in chosen(args.names):
+    directories = chosen(args.names)
+    for directory, is_running in zip(directories, which_are_running(directories), strict=True):
         name = printable(directory.path.name)
-        if reason := reason_to_keep(directory, older_than_s, args.all or bool(args.names)):
+        if (
+            reason := "it is running"
+            if is_running
+            else reason_to_keep(directory, older_than_s, args.all or bool(args.names))
+        ):
             kept += 1
             print(f"kept {name}: {reason}")
             continue

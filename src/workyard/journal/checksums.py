@@ -46,11 +46,15 @@ def _note_prefix(body: bytes) -> bytes:
     return _NOTE_MARK + zlib.crc32(body).to_bytes(4, "big")
 
 
+def lacks_digest(blob: Blob) -> bool:
+    return bool(blob.path) and not _expected_digest(blob)
+
+
 def name_by_digest(detail: Detail) -> None:
     """Add its digest to the file name of each of a result's blobs that travelled under a random name."""
 
     def renamed(data: Data) -> Data:
-        if isinstance(data, bytes) or not data.path or _expected_digest(data):
+        if isinstance(data, bytes) or not lacks_digest(data):
             return data
         path = data.path + _DIGEST_MARK + _digest(data.path).hex().encode()
         os.rename(data.path, path)

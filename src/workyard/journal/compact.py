@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
 from workyard.journal.ledger import Ledger
+from workyard.journal.specs import SpecCopies
 from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted
 from workyard.model.result import blobs_of
 from workyard.model.task import SESSION_SHIFT
@@ -29,7 +30,7 @@ def _is_worth_sifting(ledger: Ledger, length: int) -> bool:
 def compact(directory: RunDirectory, ledger: Ledger, length: int = 0) -> None:
     """`ledger` is that of the whole journal. If the disk is full, the old file stays as it was.
 
-    Given the `length` of its sound part, a large journal with little to drop is copied, not decoded again.
+    Given its `length` up to any cut, a large journal with little to drop is copied, not decoded again.
     """
     draft = directory.journal.with_suffix(".draft")
     try:
@@ -60,16 +61,13 @@ def sweep_blobs(directory: RunDirectory, ledger: Ledger) -> None:
 
 def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
     lines = ledger.lines
-    written_specs: set[int] = set()
+    copies = SpecCopies()
     for record in records:
         if isinstance(record, Submitted):
             if tasks := [task for task in record.tasks if task.id in lines]:
-                specs = {
-                    task.spec: ledger.specs[task.spec] for task in tasks if task.spec not in written_specs
-                }
-                written_specs.update(specs)
+                specs = [ledger.specs[key] for key in {task.spec for task in tasks} if copies.is_due(key)]
                 replaces = {new: first for new, first in record.replaces.items() if new in lines}
-                yield Submitted(record.at, list(specs.values()), tasks, replaces)
+                yield Submitted(record.at, specs, tasks, replaces)
         elif isinstance(record, Started):
             if kept := [pair for pair in zip(record.ids, record.attempts, strict=True) if pair[0] in lines]:
                 yield replace(

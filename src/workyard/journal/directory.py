@@ -3,20 +3,25 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
+from workyard.journal.checksums import Damaged
 from workyard.journal.format import Reader
 from workyard.model.settings import RUNS
 from workyard.model.status import Snapshot
+from workyard.protocol import heartbeat
 from workyard.protocol.drafts import write_whole
 
 _FINISHED_SUFFIX = ".previous"
+_ASIDE_SUFFIX = r"\.(previous|\d{8}-\d{6}(-\d+)?)"
 _LOOKERS_S = 10.0
 
 
@@ -26,6 +31,8 @@ class RunDirectory:
         self.journal = path / "journal"
         self.blobs = path / "blobs"
         self.spool = path / "spool"
+        self.heartbeat = path / "alive"
+        """Its manager's, for `protocol.heartbeat`."""
         self._status = path / "status.json"
         self._lock = path / "lock"
 
@@ -35,12 +42,24 @@ class RunDirectory:
     def snapshot(self) -> Snapshot | None:
         """The run at its end or, if `run.ended_at` is None, a few seconds before now or before a crash."""
         try:
-            return msgspec.json.decode(self._status.read_bytes(), type=Snapshot)
-        except (FileNotFoundError, msgspec.DecodeError):
+            return self.checked_snapshot()
+        except Damaged:
             return None
 
+    def checked_snapshot(self) -> Snapshot | None:
+        """As `snapshot`, but raises Damaged where that gives None for a damaged file."""
+        try:
+            content = self._status.read_bytes()
+        except FileNotFoundError:
+            return None
+        # 0.1.0 wrote no checksum.
+        if content.startswith(b'{"run":') or content == _with_checksum(content.partition(b",")[2]):
+            with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+                return msgspec.json.decode(content, type=Snapshot)
+        raise Damaged(f"{self._status} is damaged", hint="no result is in it, and a resume writes it afresh")
+
     def save(self, snapshot: Snapshot) -> None:
-        write_whole(self._status, msgspec.json.encode(snapshot))
+        write_whole(self._status, _with_checksum(msgspec.json.encode(snapshot)[1:]))
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[bool]:
@@ -49,12 +68,20 @@ class RunDirectory:
         with self._lock.open("a") as file:
             deadline = time.monotonic() + _LOOKERS_S
             while not (free := _try_lock(file, fcntl.LOCK_EX)) and time.monotonic() < deadline:
-                if self.in_use():
+                if self._is_locked():
                     break
                 time.sleep(0.01)
             yield free
 
     def in_use(self) -> bool:
+        """Whether a manager has it, on any node. Of one that died on another, that takes seconds to tell."""
+        return self._is_locked() or heartbeat.is_alive(self.heartbeat)
+
+    def seems_in_use(self) -> bool:
+        """Without waiting, and so not surely enough to change the run by."""
+        return self._is_locked() or bool((beat := heartbeat.last_beat(self.heartbeat)) and beat.seems_alive)
+
+    def _is_locked(self) -> bool:
         """Looks with a shared lock, which misleads no other looker and which `lock` waits out."""
         try:
             with self._lock.open() as file:
@@ -69,7 +96,7 @@ class RunDirectory:
 
     def set_aside(self) -> "RunDirectory":
         """Move the run to a sibling directory. Every unfinished run is kept, and the latest complete one."""
-        if self.is_complete():
+        if self.is_complete() and (last := self.snapshot()) and last.tasks.submitted:
             aside = self.path.with_name(self.path.name + _FINISHED_SUFFIX)
             shutil.rmtree(aside, ignore_errors=True)
         else:
@@ -77,10 +104,29 @@ class RunDirectory:
             taken = len(list(self.path.parent.glob(f"{name}*")))
             aside = self.path.with_name(f"{name}-{taken}" if taken else name)
         aside.mkdir(mode=0o700)
+        self._move_parts(aside)
+        return RunDirectory(aside)
+
+    def runs_set_aside(self) -> list["RunDirectory"]:
+        name = re.compile(re.escape(self.path.name) + _ASIDE_SUFFIX)
+        siblings = (RunDirectory(path) for path in self.path.parent.iterdir() if name.fullmatch(path.name))
+        return [sibling for sibling in siblings if sibling.journal.exists()]
+
+    def take_back(self, aside: "RunDirectory") -> None:
+        """Undo `set_aside`, once there is no run here."""
+        aside._move_parts(self.path)
+        with contextlib.suppress(OSError):
+            aside.path.rmdir()
+
+    def _move_parts(self, target: Path) -> None:
         for part in (self.blobs, self.spool, self._status, self.journal):
             with contextlib.suppress(FileNotFoundError):
-                os.rename(part, aside / part.name)
-        return RunDirectory(aside)
+                os.rename(part, target / part.name)
+
+
+def _with_checksum(members: bytes) -> bytes:
+    """A JSON object, from all that follows its opening brace."""
+    return b'{"crc32":"%08x",%s' % (zlib.crc32(members), members)
 
 
 def _try_lock(file: IO[str], kind: int) -> bool:

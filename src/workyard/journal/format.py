@@ -1,25 +1,39 @@
 """The journal file: a line that names the format, then records, each behind its length and CRC-32.
 
-A file that was cut at any byte reads as the records before the cut.
+A file that was cut at any byte reads as the records before the cut. Past a damaged record, reading goes on
+at the next one, which is found by the bytes that every record begins with:
+
+    length  CRC-32  body
+    .. ..   .. ..   84 a4 "type" ...
+
+A task may have printed a journal, so those bytes can also lie inside a record. A place that has them counts
+only if the damaged record's length or its CRC says that it ends there, or if records follow on from there
+for further than any output that a record could hold.
 """
 
+import mmap
 import os
+import re
 import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
 from workyard.journal.search import Sieve
+from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput
 from workyard.model.records import Record
 
 VERSION = 1
-_TITLE = b"workyard journal "
-HEADER = _TITLE + b"%d\n" % VERSION
+HEADER = b"workyard journal %d\n" % VERSION
+_ANY_HEADER = re.compile(rb"workyard journal [1-9]\d*\n")
 
 _PREFIX = struct.Struct(">II")
+_TAG = msgspec.msgpack.encode("type")
+_TAG_AT = _PREFIX.size + 1
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
 
@@ -29,14 +43,21 @@ def encode(record: Record) -> bytes:
     return _PREFIX.pack(len(body), zlib.crc32(body)) + body
 
 
+class Damage(NamedTuple):
+    start: int
+    end: int
+    is_harmless: bool
+    """It hit only the header or a record's length, so that every record was still read."""
+
+
 class Reader:
     """Reads a journal that may still be growing. Each call of `read` goes on from the last."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.offset = 0
-        self.damaged = False
-        """Whether reading stopped at something other than the end or a cut."""
+        self.damage: dict[int, Damage] = {}
+        """What was passed over, by where it starts. A cut is not among these."""
         self._inode: int | None = None
 
     def replaced(self) -> bool:
@@ -50,29 +71,56 @@ class Reader:
             status = os.fstat(file.fileno())
             self._inode = status.st_ino
             end = status.st_size if until is None else min(until, status.st_size)
-            if not self.offset and not self._accept(file.readline(64)):
+            if not self.offset and not self._pass_header(file, end):
                 return
             file.seek(self.offset)
             while self.offset + _PREFIX.size <= end:
                 length, checksum = _PREFIX.unpack(file.read(_PREFIX.size))
-                if self.offset + _PREFIX.size + length > end:
-                    return
-                body = file.read(length)
-                if not length or zlib.crc32(body) != checksum:
-                    self.damaged = True
-                    return
-                self.offset += _PREFIX.size + length
-                if sieve is None or sieve(body):
+                after = self.offset + _PREFIX.size + length
+                if not (after <= end and (body := file.read(length)) and zlib.crc32(body) == checksum):
+                    with _mapped(file, end) as data:
+                        if after > end and _is_cut_short(data, self.offset):
+                            return
+                        damage = self.damage[self.offset] = _measure_damage(data, self.offset)
+                        body = data[self.offset + _PREFIX.size : damage.end] if damage.is_harmless else b""
+                    if damage.end == end and not body:
+                        return  # The next call looks again: NFS can show zeros for what is being written.
+                    after = file.seek(damage.end)
+                self.offset = after
+                if body and (sieve is None or sieve(body)):
                     yield self._record(body)
 
-    def _accept(self, header: bytes) -> bool:
-        if header == HEADER:
-            self.offset = len(header)
-        elif header.startswith(_TITLE) and header.endswith(b"\n"):
-            raise BadInput(f"{self.path} was written by a newer Workyard", hint="upgrade Workyard to open it")
-        elif not HEADER.startswith(header):
-            raise BadInput(f"{self.path} is not a Workyard journal", hint="move it away, or use another name")
-        return header == HEADER
+    def describe_damage(self) -> str:
+        if not self.damage:
+            return ""
+        lost = sum(each.end - each.start for each in self.damage.values() if not each.is_harmless)
+        others = f" and {len(self.damage) - 1:,} more" if len(self.damage) > 1 else ""
+        cost = f"{lost:,} bytes of it cannot be read" if lost else "every record could still be read"
+        return f"the journal {self.path} is damaged at byte {min(self.damage):,}{others}: {cost}"
+
+    def _pass_header(self, file: BinaryIO, end: int) -> bool:
+        """False if the file ends inside it."""
+        header = file.read(len(HEADER))
+        if HEADER.startswith(header):
+            self.offset = len(HEADER) if header == HEADER else 0
+            return header == HEADER
+        with _mapped(file, end) as data:
+            starts = (place for place in _boundaries(data, 0) if place < end)
+            first = next((place for place in starts if place == len(HEADER) or _leads_on(data, place)), 0)
+            # One flipped bit can turn the number into another.
+            flips = (int.from_bytes(header, "big") ^ int.from_bytes(HEADER, "big")).bit_count()
+            if _ANY_HEADER.match(data[:64]) and not (flips == 1 and first == len(HEADER)):
+                raise BadInput(
+                    f"{self.path} was written by a newer Workyard, or its first line is damaged",
+                    hint=f"upgrade Workyard, or if no newer one wrote it, end that line in {VERSION}",
+                )
+        if not first:
+            raise BadInput(
+                f"{self.path} is not a Workyard journal, or all of it is damaged",
+                hint="move it away, or use another name",
+            )
+        self.offset, self.damage[0] = first, Damage(0, first, first <= len(HEADER))
+        return True
 
     def _record(self, body: bytes) -> Record:
         try:
@@ -80,3 +128,56 @@ class Reader:
         except msgspec.DecodeError as error:
             raise BadInput(f"{self.path} has a record that this Workyard cannot read: {error}") from None
         return record
+
+
+def _mapped(file: BinaryIO, size: int) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+
+
+def _is_boundary(data: mmap.mmap, place: int) -> bool:
+    """Whether a record seems to start here, or the file ends here or just after."""
+    return place <= len(data) and _TAG.startswith(data[place + _TAG_AT : place + _TAG_AT + len(_TAG)])
+
+
+def _boundaries(data: mmap.mmap, after: int) -> Iterator[int]:
+    while (after := data.find(_TAG, after + _TAG_AT + 1) - _TAG_AT) > 0:
+        yield after
+    yield len(data)
+
+
+def _stated_end(data: mmap.mmap, start: int) -> int:
+    return start + _PREFIX.size + int.from_bytes(data[start : start + 4], "big")
+
+
+def _is_cut_short(data: mmap.mmap, start: int) -> bool:
+    """Whether the file ends inside this record by its body's own account, as well as by its length."""
+    with memoryview(data) as view, view[start + _PREFIX.size :] as body:
+        try:
+            msgspec.msgpack.decode(body, type=msgspec.Raw)
+        except msgspec.DecodeError as error:
+            return "truncated" in str(error) and _is_boundary(data, start)
+    return False
+
+
+def _leads_on(data: mmap.mmap, start: int) -> bool:
+    place = start
+    while place < len(data) and place - start <= INLINE_LIMIT:
+        if (after := _stated_end(data, place)) > len(data):
+            return _is_cut_short(data, place)
+        if not _is_boundary(data, place := after):
+            return False
+    return True
+
+
+def _measure_damage(data: mmap.mmap, start: int) -> Damage:
+    stated_end, (_, checksum) = _stated_end(data, start), _PREFIX.unpack_from(data, start)
+    is_length_likely = stated_end > start + _PREFIX.size and _is_boundary(data, stated_end)
+    summed_to, so_far = start + _PREFIX.size, 0
+    for place in _boundaries(data, summed_to):
+        with memoryview(data) as view:
+            so_far, summed_to = zlib.crc32(view[summed_to:place], so_far), place
+        if so_far == checksum and _is_boundary(data, start):
+            return Damage(start, place, is_harmless=True)
+        if place >= stated_end if is_length_likely else _leads_on(data, place):
+            break
+    return Damage(start, stated_end if is_length_likely else place, is_harmless=False)

@@ -21,7 +21,7 @@ from workyard.model.records import (
     WorkerJoined,
 )
 from workyard.model.status import RunInfo
-from workyard.model.task import Spec
+from workyard.model.task import SESSION_SHIFT, Spec
 
 PUT_AWAY_EVERY = 20_000
 _SMALL_JOURNAL_BYTES, _HELD_OF_SMALL = 128 << 20, 150_000
@@ -37,6 +37,8 @@ class Ledger:
     def __init__(self, blobs: bytes = b"", scratch: Path | None = None) -> None:
         self.run: RunInfo | None = None
         self.sessions = 0
+        self.last_at = 0.0
+        """The time of the last record."""
         self.afresh: set[int] = set()
         self.closed: set[int] = set()
         self.directories: dict[int, str] = {}
@@ -60,18 +62,21 @@ class Ledger:
         """Nothing is put away while there are at most `held` tasks."""
         finished: list[int] = []
         for record in records:
+            self.last_at = record.at
             if isinstance(record, Submitted):
                 self._submitted(record)
             elif isinstance(record, Reused):
+                self._count_session(next(iter(record.earlier)) >> SESSION_SHIFT)
                 self.reuses += len(record.earlier)
                 self.reused.update(record.earlier.items())
             elif isinstance(record, Began):
                 self.run = record.run
             elif isinstance(record, SessionOpened):
-                self.sessions = max(self.sessions, record.session + 1)
+                self._count_session(record.session)
                 if record.afresh:
                     self.afresh.add(record.session)
             elif isinstance(record, SessionClosed):
+                self._count_session(record.session)
                 self.closed.add(record.session)
                 self.reused.discard_session(record.session)
             elif isinstance(record, WorkerJoined) and record.offer.local:
@@ -110,16 +115,29 @@ class Ledger:
         elif isinstance(record, Finished):
             for result in record.results:
                 if line := at_hand(result.id) or find(result.id):
+                    if result.attempt > line.attempt and line.task.extra and not result.outcome:
+                        # The record of its start is damaged, so nothing says what its files were like.
+                        line.worker, line.attempt = "", result.attempt
+                        continue
                     line.files, line.result = record.files.get(result.id), result
                     if (detail := result.detail) and self._blobs:
                         detail.stdout, detail.stderr = self._moved(detail.stdout), self._moved(detail.stderr)
                         detail.parts = [self._moved(part) for part in detail.parts]
 
+    def _count_session(self, number: int) -> None:
+        """Any record shows that a number is taken, since the one that opened the session may be damaged."""
+        self.sessions = max(self.sessions, number + 1)
+
     def _submitted(self, record: Submitted) -> None:
         for spec in record.specs:
             self.specs[spec.id] = spec
-            self.directories[spec.id] = self.run.directory if self.run else ""
+            if self.run:
+                self.directories.setdefault(spec.id, self.run.directory)
+        if record.tasks:
+            self._count_session(record.tasks[0].id >> SESSION_SHIFT)
         for task in record.tasks:
+            if task.spec not in self.specs:
+                continue  # It was in a damaged record.
             first = record.replaces.get(task.id, task.id)
             if first != task.id:
                 self.superseded += 1

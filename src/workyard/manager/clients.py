@@ -1,7 +1,6 @@
 """The connected clients: open their sessions, hear them out, and route results back to them."""
 
 import asyncio
-import contextlib
 import functools
 import os
 import shutil
@@ -22,8 +21,8 @@ from workyard.model.records import (
     WorkerJoined,
     WorkerLeft,
 )
-from workyard.model.result import Result
-from workyard.model.task import SESSION_SHIFT
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import SESSION_SHIFT, show_id
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import (
     Ask,
@@ -161,20 +160,41 @@ class Clients:
 
     def _close(self, session: Session, owner: bool) -> None:
         manager = self._manager
-        unfinished = manager.scheduler.unfinished_ids()
-        manager.scheduler.cancel(
-            [key for key in unfinished if self._session_of(key) is session], manager.now()
-        )
+        self._cancel_tasks_of(session)
         manager.temporaries.forget_session(session.number)
         manager.record(SessionClosed(manager.now(), session.number))
         if session.resumption:
             session.resumption.say_summary()
+        if restarts := manager.restart_counter.by_session.get(session.number):
+            session.notice(
+                f"{restarts}, such as {show_id(restarts.example)}. What an earlier attempt appended to a "
+                "file is still there."
+            )
         if owner:
             manager.stop(release=True)
         else:
             manager.turn()
             manager.journaled(functools.partial(_part, session.channel, ""))
         manager.on_thread(shutil.rmtree, session.spool, True)
+
+    def session_number(self, task_id: int) -> int:
+        """That of the client that awaits the task, or else of the one that submitted it."""
+        session = self._session_of(task_id)
+        return session.number if session else task_id >> SESSION_SHIFT
+
+    def halt(self, task_id: int, reason: str) -> bool:
+        """End every unfinished task of the client that awaits this one. False if none does."""
+        if not (session := self._session_of(task_id)):
+            return False
+        session.notice(reason)
+        session.deliver([failure(key, 0, Outcome.HALTED, reason) for key in self._cancel_tasks_of(session)])
+        return True
+
+    def _cancel_tasks_of(self, session: Session) -> list[int]:
+        scheduler = self._manager.scheduler
+        its_own = [key for key in scheduler.unfinished_ids() if self._session_of(key) is session]
+        scheduler.cancel(its_own, self._manager.now())
+        return its_own
 
     def claim(self, task_id: int, session: Session) -> None:
         """Send the result of another session's unfinished task to this one too."""
@@ -218,8 +238,7 @@ class Clients:
 
     def notice(self, text: str) -> None:
         if self.speaks:
-            with contextlib.suppress(OSError):  # The terminal may have gone with a logout.
-                say(text)
+            say(text)
         for session in self._sessions.values():
             if session.opened:
                 session.notice(text)

@@ -1,17 +1,18 @@
 """Take results in. One that has files reaches the scheduler only when they are in place."""
 
 import asyncio
-import errno
 import os
 from typing import TYPE_CHECKING
 
+from workyard.journal.checksums import lacks_digest, name_by_digest
 from workyard.manager import destinations
 from workyard.manager.delivery import Delivery, Fetch, blobs_to_fetch
 from workyard.manager.dispatch import has_files
 from workyard.manager.link import WorkerLink
+from workyard.manager.unstorable import MOST_IN_A_ROW, Unstorable, next_step
 from workyard.model.data import Kind, Stamp
 from workyard.model.errors import WorkyardError
-from workyard.model.result import Outcome, Result
+from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.units import show_path
 from workyard.protocol import parcels, threads
 from workyard.protocol.threads import Threads
@@ -32,6 +33,7 @@ class Collector:
         self._contents = manager.dispatcher.contents if manager.journal else None
         self._blobs = os.fsencode(manager.directory.blobs)
         self._stamps: dict[int, list[Stamp]] = {}
+        self._unstorable = Unstorable(os.fsencode(manager.directory.path))
         self._said_direct = False
         # Threads of its own, so that a pipe which nobody reads holds up no other file.
         self._patient = Threads(256)
@@ -125,6 +127,7 @@ class Collector:
         """A large value or printed output, from a task that has no files to look at."""
         try:
             await self._fetch_all(link, delivery.result.id, delivery.plan())
+            await self._checksum(delivery.result)
             delivered = self._is_current(link, delivery.result)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
@@ -138,6 +141,7 @@ class Collector:
         try:
             if not unpacked:
                 await self._fetch_all(link, result.id, await self._unpack_as_fetched(link, delivery))
+                await self._checksum(result)
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
                 run = self._patient.run if delivery.may_block else manager.on_thread
@@ -147,6 +151,11 @@ class Collector:
         finally:
             await threads.shared.finish(delivery.discard)
         self._settle(link, [delivery])
+
+    async def _checksum(self, result: Result) -> None:
+        """For a resume to check the stored blobs by."""
+        if self._manager.journal and result.detail and any(map(lacks_digest, blobs_of(result))):
+            await self._manager.on_thread(name_by_digest, result.detail)
 
     async def _unpack_as_fetched(self, link: WorkerLink, delivery: Delivery) -> list[Fetch]:
         """Write a directory's files while its next listings arrive. Returns the large files to fetch."""
@@ -193,9 +202,7 @@ class Collector:
 
     def _settle(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
         manager = self._manager
-        if manager.journal and (error := next(filter(None, (one.no_room for one in deliveries)), None)):
-            # Failing the task would throw its work away, and then that of every task after it.
-            manager.stop_for_disk("store a task's result or outputs", error)
+        if any(map(self._stops_manager, deliveries)):
             return
         for delivery in deliveries:
             self.busy.discard(delivery.result.id)
@@ -205,6 +212,31 @@ class Collector:
         if deliveries and manager.workers.links.get(link.name) is link:
             self._accept(link, [delivery.result for delivery in deliveries], manager.now())
             manager.wake()
+
+    def _stops_manager(self, delivery: Delivery) -> bool:
+        """End the run if results cannot be stored. If the manager ends too, this one stays on its worker."""
+        manager, error, category = self._manager, delivery.no_room, delivery.spec.category
+        if error is None:
+            if delivery.result.outcome is Outcome.SUCCESS:
+                self._unstorable.note_success(category)
+            return False
+        is_general = self._unstorable.is_general(error)
+        if not (is_general or self._unstorable.is_streak(category)):
+            return False
+        deed = (
+            "store a task's result or outputs"
+            if is_general
+            else f"store outputs {MOST_IN_A_ROW} times in a row"
+        )
+        # With no journal it holds results that are yet to be read, and a served one has other clients.
+        if not manager.journal or (manager.clients.speaks and not is_general):
+            reason = (
+                f"cannot {deed}: {destinations.describe(error)}\n  next: {next_step(error)}, then try again"
+            )
+            if manager.clients.halt(delivery.result.id, reason) or not manager.journal:
+                return False
+        manager.stop_for_disk(deed, error)
+        return True
 
     def _tell_of(self, delivery: Delivery) -> None:
         if delivery.wrote_directly and not self._said_direct:
@@ -219,7 +251,7 @@ class Collector:
 
 def _abandon(delivery: Delivery, error: OSError | WorkyardError) -> None:
     if isinstance(error, OSError):
-        if error.errno in (errno.ENOSPC, errno.EDQUOT) and not delivery.spec.work_queue:
+        if not delivery.spec.work_queue:
             delivery.no_room = error
         delivery.abandon(
             Outcome.OUTPUT_STORE, f"cannot store a result or output: {destinations.describe(error)}"

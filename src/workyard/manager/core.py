@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from workyard.journal.ledger import Ledger
+from workyard.journal.opening import damaged_arguments
 from workyard.journal.writer import Writer
 from workyard.manager.announce import Announcer
 from workyard.manager.clients import Clients
@@ -21,13 +22,16 @@ from workyard.manager.local_disk import LocalDisk
 from workyard.manager.markers import Markers
 from workyard.manager.monitor import Monitor
 from workyard.manager.orphans import Orphans
+from workyard.manager.restarts import RestartCounter
 from workyard.manager.takeover import TakenRun
 from workyard.manager.temporaries import Temporaries
+from workyard.manager.unstorable import next_step
 from workyard.manager.workers import Workers
 from workyard.model.errors import ProtocolError
 from workyard.model.records import Began, Finished, Noted, Record, Retried
-from workyard.model.result import Result
+from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import Settings
+from workyard.model.units import count, show_path
 from workyard.protocol import threads
 from workyard.protocol.messages import Inspect, Kill, Recall
 from workyard.scheduler import Scheduler
@@ -42,6 +46,7 @@ class Manager:
         self.info = run.info
         self.directory = run.directory
         self.ended: asyncio.Future[None] = self.loop.create_future()
+        self.lost = run.lost
         self.error = ""
         self.releasing = False
         self.notices: deque[str] = deque(maxlen=100)
@@ -72,6 +77,9 @@ class Manager:
         self.announcer = Announcer(self)
         self._markers = Markers(run.ledger.specs.values())
         self.listeners.append(self._markers.see)
+        self.restart_counter = RestartCounter(run.ledger, self.scheduler.find, self.clients.session_number)
+        self.listeners.append(self.restart_counter.see)
+        self.lost.add_done_callback(lambda lost: self._on_directory_lost(lost.result()))
         self.record(Began(self.now(), self.info))
         for text in run.notices:
             self.notice(text)
@@ -176,7 +184,24 @@ class Manager:
         """Carry on with what the journal left unfinished, without waiting for its clients."""
         ledger, self.ledger = self.ledger, None
         if ledger:
+            self._fail_damaged(ledger)
             self.orphans.requeue(ledger)
+
+    def _fail_damaged(self, ledger: Ledger) -> None:
+        """Only its client can give a task its arguments anew."""
+        if damaged := damaged_arguments(ledger):
+            why = "what was stored for it is damaged or gone"
+            results = [
+                failure(key, 0, Outcome.INPUT_MISSING, f"{why}: {show_path(path)}")
+                for key, path in damaged.items()
+            ]
+            self.record(finished := Finished(self.now(), results))
+            ledger.update(finished)
+            self.orphans.drop(list(damaged))
+            self.notice(
+                f"{count(len(damaged), 'task')} cannot go on, since {show_path(min(damaged.values()))} "
+                "is damaged or gone\n  next: run the program that submitted them again, with resume"
+            )
 
     def stop(self, error: str = "", *, release: bool = False) -> None:
         """End the manager. Unless they are released, workers keep their tasks for its successor."""
@@ -206,11 +231,27 @@ class Manager:
     def _on_disk_error(self, error: OSError) -> None:
         self.stop_for_disk(f"write the journal in {self.directory.path}", error)
 
+    def _on_directory_lost(self, error: OSError) -> None:
+        if isinstance(error, FileExistsError):
+            self.stop(f"this run stood still for so long that {error.strerror}")
+        else:
+            self._on_disk_error(error)
+
     def stop_for_disk(self, deed: str, error: OSError) -> None:
-        self.error = (
-            f"cannot {deed}: {error.strerror}. Every result reported so far is in the journal, and workers "
-            "keep theirs for 15 minutes.\n  next: make room, then resume the run"
-        )
+        path = error.filename2 or error.filename
+        if not isinstance(path, str | bytes):
+            path = ""
+        cause = f"cannot {deed}: {error.strerror}{f' ({show_path(os.fsencode(path))})' if path else ''}"
+        if isinstance(error, FileNotFoundError) and (self.lost.done() or not self.directory.path.exists()):
+            self.error = (
+                f"the run's directory {self.directory.path} was deleted, moved or emptied, so results can no "
+                "longer be kept\n  next: put it back and resume the run, or else start the run again"
+            )
+        else:
+            self.error = (
+                f"{cause}. Every result reported so far is in the journal, and workers keep theirs for "
+                f"15 minutes.\n  next: {next_step(error)}, then resume the run"
+            )
         self.stop(self.error)
 
     def _on_background_done(self, task: "asyncio.Task[None]") -> None:

@@ -50,6 +50,7 @@ class Monitor:
         snapshot = manager.scheduler.snapshot(replace(manager.info), now, workers)
         snapshot.tasks_left = self.tasks_left
         snapshot.factories = list(self._factories.values())
+        snapshot.restarts = manager.restart_counter.restarts
         snapshot.notices = list(manager.notices)
         traffic = {name: link.traffic() for name, link in manager.workers.links.items()}
         snapshot.bytes_sent = self._sent + sum(sent for sent, _, _ in traffic.values())
@@ -76,7 +77,7 @@ class Monitor:
 
     async def save(self) -> None:
         manager = self._manager
-        if manager.journal:
+        if manager.journal and not manager.lost.done():
             # The status file is a convenience. If the disk is full, the journal's own write says so.
             with contextlib.suppress(OSError):
                 await manager.on_thread(manager.directory.save, self.snapshot())

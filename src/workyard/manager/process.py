@@ -19,9 +19,11 @@ _GOODBYE_S = 2.0
 
 
 @contextlib.asynccontextmanager
-async def running(settings: Settings, listener: socket.socket) -> AsyncIterator[Manager]:
+async def running(
+    settings: Settings, listener: socket.socket, *, restarted: bool = False
+) -> AsyncIterator[Manager]:
     """A manager on this loop, with its door open. Raises WorkyardError or OSError if it cannot start."""
-    async with take_over(settings, listener.getsockname()[1]) as run:
+    async with take_over(settings, listener.getsockname()[1], restarted=restarted) as run:
         manager = Manager(settings, run)
         try:
             if not settings.dry_run:
@@ -42,7 +44,7 @@ async def embedded(settings: Settings, listener: socket.socket, client: socket.s
     try:
         greeting = await channel.receive()
         gc.disable()  # while the journal is read
-        async with running(settings, listener) as manager:
+        async with running(settings, listener, restarted=greeting.session is not None) as manager:
             _own_the_process(manager)
             manager.spawn(manager.clients.serve(channel, greeting, owner=True))
             await manager.ended

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import getpass
 import os
 import secrets
@@ -15,13 +16,15 @@ from pathlib import Path
 
 from workyard import __version__
 from workyard.catalog import registry
-from workyard.journal.compact import compact, sweep_blobs
+from workyard.journal import opening
 from workyard.journal.directory import RunDirectory
 from workyard.journal.ledger import Ledger
-from workyard.model.errors import BadInput, Refused, Unreachable, WorkyardError
+from workyard.journal.longer import longer_run
+from workyard.journal.opening import load as load
+from workyard.model.errors import BadInput, Refused, Unreachable, WorkyardError, say
 from workyard.model.settings import Settings
 from workyard.model.status import RunInfo
-from workyard.protocol import keys
+from workyard.protocol import heartbeat, keys, threads
 from workyard.protocol.dial import NotListening, dial, greet
 from workyard.protocol.listen import own_addresses
 from workyard.protocol.messages import VERSION, Open, ToClient
@@ -36,10 +39,15 @@ class TakenRun:
     """A temporary one if the run has no journal."""
     ledger: Ledger
     notices: list[str] = field(default_factory=list)
+    lost: "asyncio.Future[OSError]" = field(
+        default_factory=lambda: asyncio.get_running_loop().create_future()
+    )
+    """Set if the directory is deleted, can no longer be written, or is taken over from another node."""
 
 
 @contextlib.asynccontextmanager
-async def take_over(settings: Settings, port: int) -> AsyncIterator[TakenRun]:
+async def take_over(settings: Settings, port: int, *, restarted: bool = False) -> AsyncIterator[TakenRun]:
+    """`restarted` says that a program is replacing its own manager, and needs that very run."""
     info = _describe(settings, port)
     with contextlib.ExitStack() as stack:
         if settings.name and not settings.private and not settings.dry_run:
@@ -55,12 +63,14 @@ async def take_over(settings: Settings, port: int) -> AsyncIterator[TakenRun]:
         elif settings.dry_run:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="workyard-manager-"))
             directory = RunDirectory(Path(os.fsdecode(settings.directory)))
+            if directory.journal.exists():
+                directory = longer_run(directory, directory.runs_set_aside()) or directory
             run = TakenRun(info, RunDirectory(Path(scratch)), load(directory, Path(scratch)))
         else:
             directory = RunDirectory(Path(os.fsdecode(settings.directory)))
-            await _check_directory(directory, info, stack.enter_context(directory.lock()))
             try:
-                run = _open(directory, info, settings.resume)
+                await _check_directory(directory, info, stack.enter_context(directory.lock()))
+                run = _open(TakenRun(info, directory, Ledger()), stack, settings.resume, restarted)
             except OSError as error:
                 raise WorkyardError(
                     f"cannot open the journal in {directory.path}: {error.strerror}. Nothing in it is lost.",
@@ -69,8 +79,31 @@ async def take_over(settings: Settings, port: int) -> AsyncIterator[TakenRun]:
         yield run
 
 
-def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> Ledger:
-    return Ledger(os.fsencode(directory.blobs), scratch).apply_journal(directory.reader(), until)
+def _open(run: TakenRun, stack: contextlib.ExitStack, resume: bool, restarted: bool) -> TakenRun:
+    directory, loop = run.directory, asyncio.get_running_loop()
+    inodes: dict[Path, int] = {}
+
+    def check() -> None:
+        # Writing to a file that has been deleted gives no error.
+        for path, inode in inodes.copy().items():
+            if path.stat().st_ino != inode:
+                raise FileNotFoundError(errno.ENOENT, "it was replaced", str(path))
+
+    def lose(error: OSError) -> None:
+        loop.call_soon_threadsafe(run.lost.set_result, error)
+
+    try:
+        stack.enter_context(heartbeat.Heartbeat(directory.heartbeat, lose, check))
+    except FileExistsError:
+        raise _in_use(directory) from None
+    if not resume:
+        run.notices += opening.start_afresh(directory)
+    elif not restarted:
+        run.notices += opening.go_back_to_longer_run(directory)
+    run.ledger, found = opening.open_journal(directory, run.info)
+    run.notices += found
+    inodes.update((path, path.stat().st_ino) for path in (directory.journal, directory.blobs))
+    return run
 
 
 def _describe(settings: Settings, port: int) -> RunInfo:
@@ -113,14 +146,28 @@ async def _check_name(info: RunInfo) -> None:
 
 
 async def _check_directory(directory: RunDirectory, info: RunInfo, locked: bool) -> None:
+    if not locked:
+        raise _in_use(directory)
+    if (beat := heartbeat.last_beat(directory.heartbeat)) and not beat.is_from_here:
+        say(f"checking whether this run is still going on {beat.holder.host or 'another node'}")
+    if await threads.shared.run(heartbeat.is_alive, directory.heartbeat):
+        raise _in_use(directory)
+    # A manager of 0.1.0 has no heartbeat, and one that is frozen may still hold its port.
     last = directory.snapshot()
-    elsewhere = last and not last.run.ended_at and last.run.host != info.host
-    if not locked or (last and elsewhere and await _is_live(last.run, info)):
-        raise BadInput(
-            f"the run in {directory.path} is in use"
-            + (f", by process {last.run.pid} on {last.run.host}" if last else ""),
-            hint="choose another name, or end that run",
-        )
+    if last and not last.run.ended_at and last.run.host != info.host and await _is_live(last.run, info):
+        raise _in_use(directory)
+    if beat and heartbeat.last_beat(directory.heartbeat) == beat:
+        directory.heartbeat.unlink(missing_ok=True)
+
+
+def _in_use(directory: RunDirectory) -> BadInput:
+    beat, last = heartbeat.last_beat(directory.heartbeat), directory.snapshot()
+    holder = beat.holder if beat and beat.holder.pid else last.run if last else None
+    return BadInput(
+        f"the run in {directory.path} is in use"
+        + (f", by process {holder.pid} on {holder.host}" if holder else ""),
+        hint="choose another name, or end that run",
+    )
 
 
 async def _is_live(other: RunInfo, info: RunInfo) -> bool:
@@ -140,31 +187,3 @@ async def _is_live(other: RunInfo, info: RunInfo) -> bool:
     finally:
         channel.abort()
     return (opened.run.host, opened.run.pid) == (other.host, other.pid)
-
-
-def _open(directory: RunDirectory, info: RunInfo, resume: bool) -> TakenRun:
-    run = TakenRun(info, directory, Ledger(os.fsencode(directory.blobs), directory.path))
-    if not resume and directory.journal.exists():
-        complete = directory.is_complete()
-        aside = directory.set_aside()
-        if not complete:
-            run.notices.append(
-                f"an unfinished run of this name was set aside, in {aside.path}. "
-                "Next time, resume=True or --resume would reuse what it finished."
-            )
-    reader = directory.reader()
-    run.ledger.apply_journal(reader)
-    if reader.damaged:
-        kept = directory.journal.with_name(f"journal.damaged-{secrets.token_hex(3)}")
-        os.link(directory.journal, kept)
-        run.notices.append(
-            f"the journal is damaged at byte {reader.offset:,}, so what finished after that point will "
-            f"run again. The whole file is kept as {kept}."
-        )
-    if earlier := run.ledger.run:
-        info.run, info.epoch = earlier.run, earlier.epoch + 1
-    compact(directory, run.ledger, reader.offset)
-    directory.blobs.mkdir(exist_ok=True)
-    if not reader.damaged:
-        sweep_blobs(directory, run.ledger)
-    return run

@@ -1,10 +1,14 @@
 """Errors that a user can act on, and the one way that Workyard speaks to its user."""
 
+import contextlib
+import errno
 import os
 import re
 import signal
+import stat
 import sys
 from collections.abc import Callable
+from typing import IO, Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -42,7 +46,23 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(f"workyard: {printable(message)}", file=sys.stderr, flush=True)
+    """A message that cannot be shown is dropped, since it must not end the work that it is about."""
+    try:
+        print(f"workyard: {printable(message)}", file=sys.stderr, flush=True)
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) or is_hangup(error, sys.stderr):
+            silence(sys.stderr)
+
+
+def is_hangup(error: OSError, stream: IO[Any]) -> bool:
+    """Whether the stream is a terminal that has gone, as after `& disown` and a logout."""
+    return error.errno == errno.EIO and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
+
+
+def silence(stream: IO[Any]) -> None:
+    """Send all that is written from now on to nowhere, with what Python would fail to flush at exit."""
+    with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def exit_status(command: Callable[[], int], failure_status: int, prefix: str = "") -> int:
@@ -56,8 +76,8 @@ def exit_status(command: Callable[[], int], failure_status: int, prefix: str = "
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Keep the final flush from complaining.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, such as `head`, has had enough.
+        silence(sys.stdout)
         return 128 + signal.SIGPIPE
     except (WorkyardError, OSError) as error:
         if isinstance(error, OSError) and isinstance(error.filename, str | bytes | os.PathLike):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from workyard.model.offer import Offer
 from workyard.model.task import Allocation, Resources
+from workyard.model.units import count
 
 
 class TaskCounts(Struct, kw_only=True):
@@ -164,6 +165,19 @@ class ManagerTimes(Struct, kw_only=True):
         return self.send_s + self.receive_s + self.status_s + self.internal_s
 
 
+class Restarts(Struct, frozen=True):
+    """Tasks that were started again in the submitter's directory, among an earlier attempt's files."""
+
+    tasks: int = 0
+    example: int = 0
+    is_exact: bool = True
+    """False if some may have been only queued at a worker when the run was stopped."""
+
+    def __str__(self) -> str:
+        how_many = f"{'' if self.is_exact else 'up to '}{count(self.tasks, 'task')}"
+        return f"{how_many} {'was' if self.tasks == 1 else 'were'} started again in place"
+
+
 class RunInfo(Struct, kw_only=True):
     name: str
     run: str
@@ -204,6 +218,7 @@ class Snapshot(Struct, kw_only=True):
     tasks_left: int = 0
     """The program's estimate of what it has yet to submit."""
     factories: list[FactoryStatus] = []
+    restarts: Restarts = Restarts()
     notices: list[str] = []
     times: ManagerTimes = field(default_factory=ManagerTimes)
     bytes_sent: int = 0

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from workyard.journal.directory import RunDirectory, runs
@@ -21,11 +22,20 @@ def chosen(names: list[str]) -> list[RunDirectory]:
     return [known[name] for name in dict.fromkeys(names)] if names else list(known.values())
 
 
+def which_are_running(directories: list[RunDirectory]) -> list[bool]:
+    """All are looked at together, since it takes seconds to be sure of one that died on another node."""
+
+    def is_running(directory: RunDirectory) -> bool:
+        with Run(directory.path.name, directory=directory) as run:
+            return directory.in_use() or run.live
+
+    with ThreadPoolExecutor(32) as threads:
+        return list(threads.map(is_running, directories))
+
+
 def reason_to_keep(directory: RunDirectory, older_than_s: float, unfinished_too: bool) -> str:
-    # A lock need not span hosts, so the manager is asked as well.
-    with Run(directory.path.name, directory=directory) as run:
-        if directory.in_use() or run.live:
-            return "it is running"
+    if directory.seems_in_use() and directory.in_use():
+        return "it is running"
     if time.time() - directory.journal.stat().st_mtime < older_than_s:
         return "it is recent"
     if not unfinished_too and not directory.is_complete():

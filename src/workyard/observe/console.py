@@ -1,18 +1,39 @@
 """The terminal of a command that runs tasks: their output, messages, and progress beneath both."""
 
+import contextlib
+import functools
 import os
 import shutil
 import sys
 import time
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO, ParamSpec
 
 from workyard.model.data import Data
-from workyard.model.errors import say
+from workyard.model.errors import is_hangup, say, silence
 from workyard.observe.view import one_line
 
 _REDRAW_S = 0.1
 _FIRST_LINE_S = 10.0
 _LONGEST_GAP_S = 300.0
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def _outlives_terminal(show: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """The run goes on when its terminal has gone. The journal keeps what tasks print."""
+
+    @functools.wraps(show)
+    def guarded(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+        try:
+            show(*args, **kwargs)
+        except OSError as error:
+            if not (gone := [stream for stream in (sys.stdout, sys.stderr) if is_hangup(error, stream)]):
+                raise
+            for stream in gone:
+                silence(stream)
+
+    return guarded
 
 
 class Console:
@@ -31,6 +52,7 @@ class Console:
         """How long until `progress` would show anything."""
         return max(0.0, self._due - time.monotonic())
 
+    @_outlives_terminal
     def write(self, data: Data, to_stderr: bool = False) -> None:
         """A task's output, byte for byte."""
         stream = sys.stderr.buffer if to_stderr else sys.stdout.buffer
@@ -48,13 +70,16 @@ class Console:
         if on_screen and data:
             self._mid_line = not data.endswith(b"\n")
 
+    @_outlives_terminal
     def flush(self) -> None:
         self._last.flush()
 
+    @_outlives_terminal
     def say(self, message: str) -> None:
         self._new_line()
         say(message)
 
+    @_outlives_terminal
     def progress(self, text: str, share: float | None) -> None:
         """`share` is how much is done, if that is known."""
         if self.due_in_s:
@@ -68,6 +93,7 @@ class Console:
             self._gap_s = min(2 * self._gap_s, _LONGEST_GAP_S)
         self._due = time.monotonic() + self._gap_s
 
+    @_outlives_terminal
     def clear(self) -> None:
         if self._drawn:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
@@ -82,7 +108,9 @@ class Console:
 
 
 def _bar(text: str, share: float | None) -> str:
-    columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    columns = 80
+    with contextlib.suppress(OSError):
+        columns = os.get_terminal_size(sys.stderr.fileno()).columns or columns
     if share is not None:
         width = max(5, min(30, columns - 72))
         filled = int(width * share)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from workyard.journal.checksums import Damaged
 from workyard.journal.directory import RunDirectory
 from workyard.model.data import Data
 from workyard.model.errors import BadInput, printable
@@ -132,6 +133,8 @@ def _tail(directory: RunDirectory, data: Data) -> str:
         text = b"".join(printed(directory, data, -_TAIL_BYTES)).decode(errors="replace")
     except FileNotFoundError:
         return f"[{size:,} bytes that were not kept]"
+    except Damaged:
+        return f"[{size:,} bytes that are damaged]"
     return f"[the last {_TAIL_BYTES:,} of {size:,} bytes]\n{text}" if size > _TAIL_BYTES else text
 
 

@@ -11,6 +11,7 @@ from workyard.catalog import registry
 from workyard.catalog.dialect import Record
 from workyard.client.nearby import NearbyConnection
 from workyard.journal import directory as directories
+from workyard.journal.checksums import Damaged
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import BadInput, Refused, Unreachable, say
 from workyard.model.settings import RUNS
@@ -85,7 +86,7 @@ class Run:
     def snapshot(self, workers: bool = True) -> Snapshot:
         answer = self.ask_if_live(GetStatus(workers), Snapshot)
         self._answered = answer is not None
-        self._last = answer or (self.directory and self.directory.snapshot()) or self._last
+        self._last = answer or (self.directory and self.directory.checked_snapshot()) or self._last
         if self._last is None:
             raise Unreachable(f"{self.name} does not answer{self._why_not()}, and has saved no status")
         return after_the_end(self._last) if self.state in ("died", "gone") else self._last
@@ -101,7 +102,7 @@ class Run:
         if self.record:
             return "listed"
         if self.directory:
-            return "silent" if self.directory.in_use() else "died"
+            return "silent" if self.directory.seems_in_use() else "died"
         return "gone"
 
     def tasks(self, **which: Any) -> list[TaskStatus]:
@@ -257,7 +258,10 @@ def look_at(runs: Iterable[Run]) -> list[tuple[Run, Snapshot]]:
 
     def look(run: Run) -> Snapshot | None:
         with run, contextlib.suppress(Unreachable):
-            return run.snapshot(workers=False)
+            try:
+                return run.snapshot(workers=False)
+            except Damaged as error:
+                say(str(error))
         return None
 
     runs = list(runs)

@@ -4,10 +4,12 @@ import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+from workyard.journal.checksums import check
 from workyard.journal.directory import RunDirectory
-from workyard.journal.search import mentioning, of_kind
-from workyard.model.data import Data
-from workyard.model.records import Finished, Retried, Reused, Started, Submitted, WorkerJoined
+from workyard.journal.search import Sieve, mentioning, of_kind
+from workyard.model.data import Blob, Data
+from workyard.model.errors import say
+from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted, WorkerJoined
 from workyard.model.result import Outcome, Result
 from workyard.model.status import TaskStatus
 from workyard.model.task import Allocation, Spec, Task, show_id
@@ -57,17 +59,24 @@ def stories(directory: RunDirectory, ids: Collection[int]) -> dict[int, Story]:
     return found
 
 
+def _read(directory: RunDirectory, sieve: Sieve) -> Iterator[Record]:
+    reader = directory.reader()
+    yield from reader.read(sieve=sieve)
+    if reader.damage:
+        say(reader.describe_damage())
+
+
 def _scan(directory: RunDirectory, ids: Collection[int]) -> tuple[dict[int, Story], dict[int, int]]:
     found: dict[int, Story] = {}
     aliases: dict[int, int] = {}
     specs: dict[int, Spec] = {}
     hosts: dict[str, str] = {}
     # Only specs have a category, and only a worker that joins has an offer.
-    for record in directory.reader().read(sieve=mentioning([*ids, "category", "offer"])):
+    for record in _read(directory, mentioning([*ids, "category", "offer"])):
         if isinstance(record, Submitted):
             specs.update((spec.id, spec) for spec in record.specs)
             for task in record.tasks:
-                if task.id in ids:
+                if task.id in ids and task.spec in specs:
                     found[task.id] = Story(task.id, specs[task.spec], task, record.at)
             for new, first in record.replaces.items():
                 if first in found:
@@ -104,7 +113,9 @@ def printed(directory: RunDirectory, data: Data, offset: int = 0) -> Iterator[by
         yield data[offset:]
         return
     # The run's directory may have moved since the path was journaled.
-    with open(directory.blobs / os.fsdecode(os.path.basename(data.path) or b"lost"), "rb") as file:
+    path = directory.blobs / os.fsdecode(os.path.basename(data.path) or b"lost")
+    with open(path, "rb") as file:
+        check([Blob(data.digest, data.size, os.fsencode(path))])
         file.seek(offset if offset >= 0 else max(0, data.size + offset))
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk
@@ -119,11 +130,14 @@ def every_task(directory: RunDirectory) -> Iterator[dict[str, object]]:
     specs: dict[int, Spec] = {}
     pending: dict[int, Task] = {}
     workers: dict[int, str] = {}
-    for record in directory.reader().read(sieve=of_kind(Submitted, Started, Finished)):
+    for record in _read(directory, of_kind(Submitted, Started, Finished)):
         if isinstance(record, Submitted):
             specs.update((spec.id, spec) for spec in record.specs)
             for task in record.tasks:
-                if latest.get(record.replaces.get(task.id, task.id), task.id) == task.id:
+                if (
+                    latest.get(record.replaces.get(task.id, task.id), task.id) == task.id
+                    and task.spec in specs
+                ):
                     pending[task.id] = task
         elif isinstance(record, Started):
             workers |= dict.fromkeys(record.ids, record.worker)

@@ -6,6 +6,7 @@ from collections import Counter
 from msgspec.structs import astuple
 
 from workyard.model.status import Demand, FactoryStatus, WorkerStatus
+from workyard.model.task import show_id
 from workyard.model.units import count, some_of
 from workyard.observe.doctor.case import Case, Findings, finding, percent
 
@@ -82,6 +83,18 @@ def lost_workers(case: Case) -> Findings:
         "or "
         "memory. Give workers a wall time several times that of a task.",
     )
+
+
+def restarts_in_place(case: Case) -> Findings:
+    if (restarts := case.run.restarts).tasks:
+        yield finding(
+            "restarts",
+            "note",
+            str(restarts).capitalize(),
+            ["Each found the files of its earlier attempt, so what it appends to a file may be there twice."],
+            f"`{case.command('explain', show_id(restarts.example))}` shows one. A task is safe to start "
+            "again if it overwrites its files, or declares them as outputs.",
+        )
 
 
 def bad_hosts(case: Case) -> Findings:
@@ -198,4 +211,13 @@ def troubled_factories(case: Case) -> Findings:
             )
 
 
-RULES = (troubled_factories, no_workers, unfit_tasks, bad_hosts, bad_workers, lost_workers, blocked_hosts)
+RULES = (
+    troubled_factories,
+    no_workers,
+    unfit_tasks,
+    bad_hosts,
+    bad_workers,
+    lost_workers,
+    restarts_in_place,
+    blocked_hosts,
+)

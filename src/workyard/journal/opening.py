@@ -1,0 +1,99 @@
+"""Make a run's directory ready for a new manager, and say what was found amiss. Everything here blocks."""
+
+import functools
+import os
+import secrets
+from pathlib import Path
+
+from workyard.journal.checksums import Damaged, first_damaged
+from workyard.journal.compact import compact, sweep_blobs
+from workyard.journal.directory import RunDirectory
+from workyard.journal.format import Reader
+from workyard.journal.ledger import Ledger
+from workyard.journal.longer import longer_run
+from workyard.model.data import Blob
+from workyard.model.result import blobs_of
+from workyard.model.status import RunInfo
+
+
+def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> Ledger:
+    return Ledger(os.fsencode(directory.blobs), scratch).apply_journal(directory.reader(), until)
+
+
+def start_afresh(directory: RunDirectory) -> list[str]:
+    if not directory.journal.exists():
+        return []
+    complete, aside = directory.is_complete(), directory.set_aside()
+    if complete:
+        return []
+    return [
+        f"an unfinished run of this name was set aside, in {aside.path}. "
+        "To reuse what it finished, stop this one and start it with resume=True or --resume."
+    ]
+
+
+def go_back_to_longer_run(directory: RunDirectory) -> list[str]:
+    if not (longer := longer_run(directory, directory.runs_set_aside())):
+        return []
+    text = f"resuming {longer.path.name}, which got further than the run that was started afresh after it"
+    if directory.journal.exists():
+        text += f". That one is now {directory.set_aside().path.name}."
+    directory.take_back(longer)
+    return [text]
+
+
+def open_journal(directory: RunDirectory, info: RunInfo) -> tuple[Ledger, list[str]]:
+    """Read it, and write it afresh for a new writer. `info` becomes that of the run's next manager."""
+    reader = directory.reader()
+    ledger = Ledger(os.fsencode(directory.blobs), directory.path).apply_journal(reader)
+    try:
+        last, notices = directory.checked_snapshot(), []
+    except Damaged as error:
+        last, notices = None, [f"{error.args[0]}. No result was in it, and it is written afresh."]
+    saved = last.run if last else None
+    if reader.damage:
+        kept = directory.journal.with_name(f"journal.damaged-{secrets.token_hex(3)}")
+        os.link(directory.journal, kept)
+        notices.append(f"{reader.describe_damage()}. The rest is used, and the file is kept as {kept.name}.")
+    elif _is_cut(reader, ledger, saved):
+        notices.append(
+            f"the journal {reader.path} is cut short at byte {reader.offset:,}, by a crash or by damage. "
+            "What finished after that point runs again."
+        )
+    # The record of the last manager's start may be among those that are lost.
+    if known := [run for run in (ledger.run, saved if reader.offset else None) if run]:
+        earlier = max(known, key=lambda run: run.epoch)
+        info.run, info.epoch = earlier.run, earlier.epoch + 1
+    compact(directory, ledger, 0 if reader.damage else reader.offset)
+    directory.blobs.mkdir(exist_ok=True)
+    if not reader.damage:
+        sweep_blobs(directory, ledger)
+    return ledger, notices
+
+
+def damaged_arguments(ledger: Ledger) -> dict[int, bytes]:
+    """The unfinished tasks whose stored function, arguments or parents' values are damaged, and where."""
+    damage_in = functools.cache(lambda blob: first_damaged([blob]))
+    found = {}
+    for task_id, line in ledger.lines.at_hand.items():
+        if line.result:
+            continue
+        needs = [*line.spec.function, line.spec.modules]
+        if extra := line.task.extra:
+            needs += extra.parts
+            needs += [entry.data for given in extra.inputs or () for entry in given.entries]
+            for parent in extra.parents:
+                earlier = ledger.lines.get(parent.id)
+                if parent.uses_value and (result := parent.result or (earlier.result if earlier else None)):
+                    needs += blobs_of(result)
+        if path := next(filter(None, (damage_in(it) for it in needs if isinstance(it, Blob))), b""):
+            found[task_id] = path
+    return found
+
+
+def _is_cut(reader: Reader, ledger: Ledger, saved: RunInfo | None) -> bool:
+    """A cut between two records shows only if the run ended in order, which adds a last record."""
+    if reader.path.exists() and reader.offset < reader.path.stat().st_size:
+        return True
+    is_last_manager = saved and (not ledger.run or ledger.run.epoch <= saved.epoch)
+    return bool(is_last_manager and saved and saved.ended_at and ledger.last_at < saved.ended_at)
