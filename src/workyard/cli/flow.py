@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from workyard.cli import door
+from workyard.cli import door, shell_flags
 from workyard.client import standby
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--on-failures", choices=("halt", "continue"), default="halt", help="when a category keeps failing")
     add("-q", "--quiet", action="store_true", help="show no progress, and a summary only after a failure")
     add("--depth", type=whole_number, default=0, help=argparse.SUPPRESS)
+    shell_flags.configure(parser)
     add_shared_flags(parser)
     door.configure(parser)
     factory_flags.add_arguments(parser)
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
         refuse_unused(args.file, args.arguments)
     options.retries, options.halt_doomed = args.retries, args.on_failures == "halt"
     options.resume, options.dry_run, options.quiet = not args.fresh, args.dry_run, args.quiet
+    options.shell, options.pipefail = args.shell or "", args.pipefail
     options.max_running, options.depth = args.jobs or None, args.depth
     if args.depth and os.environ.get("CORES", "").isdecimal():
         options.local_cores = int(os.environ["CORES"])  # The share of the rule that runs this workflow.

@@ -150,6 +150,8 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "retry_delay": ("retry_delay_s", parse_duration_s),
     "retry_on_loss": ("retry_on_loss", _flag),
     "ok_exit": ("ok_exit", lambda value, what: tuple(whole_number(x, what, -64) for x in _several(value))),
+    "shell": ("shell", os_text),
+    "pipefail": ("pipefail", _flag),
     "after": ("after", lambda value, _: list(_several(value))),
     "key": ("key", lambda value, what: _text(value if isinstance(value, str) else repr(value), what)),
     "temporary": ("temporary", _flag),

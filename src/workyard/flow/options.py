@@ -61,6 +61,8 @@ class Options(Struct, kw_only=True):
     quiet: bool = False
     log: str = ""
     """Stock's log, if not FILE.makeflowlog."""
+    shell: str = ""
+    pipefail: bool = True
     as_stock: bool = False
     """Print stock's lines, keep its log, and start afresh once that log is deleted."""
     depth: int = 0

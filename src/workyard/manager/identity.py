@@ -22,6 +22,8 @@ def _content(data: Data) -> bytes:
 def of_spec(spec: Spec, journal_directory: str) -> bytes:
     code = spec.code or [_content(part) for part in spec.function]
     settings = sorted(spec.env.items()), sorted(spec.ok_exit), spec.coprocess
+    if spec.shell and not spec.function:
+        code = [spec.shell]
     return blake3(_encode((code, settings, _place(spec, journal_directory)))).digest(16)
 
 

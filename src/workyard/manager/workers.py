@@ -12,6 +12,7 @@ from workyard.protocol.messages import (
     Ack,
     Beat,
     Done,
+    Ended,
     FromWorker,
     Have,
     Inspected,
@@ -79,6 +80,8 @@ class Workers:
             case Running(elapsed_s):
                 self._scheduler.attempts_running(link.name, elapsed_s, now)
                 manager.clients.progress(running=list(elapsed_s))
+            case Ended(results):
+                self._scheduler.attempts_unconfirmed(link.name, results, now)
             case Offered(offer) if offer.worker == link.name:
                 link.offer = offer
                 self._scheduler.worker_changed(offer, now)

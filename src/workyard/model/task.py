@@ -110,6 +110,12 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     max_attempts: int | None = None
     """Replaces the default count of losses: fail once started this often. 0 means no limit."""
     ok_exit: tuple[int, ...] = (0,)
+    shell: bytes = b""
+    """The program that reads commands. Empty means bash, or sh on a node without it."""
+    pipefail: bool = True
+    """A failed stage of a pipeline fails the command."""
+    stock_shell: bool = False
+    """Run commands as stock does: with /bin/sh, taking the exit code at once, and killing what is left."""
     temporary: bool = False
     """Large results stay on the worker, and are computed again if it is lost."""
     made_in: bytes = b""

@@ -178,6 +178,13 @@ class Running(_Message):
     elapsed_s: dict[int, float]
 
 
+class Ended(_Message):
+    """Attempts that have left their room. Their results follow shortly: see `worker.results`."""
+
+    results: list[Result]
+    """Bare ones, which say only for how long each ran."""
+
+
 class Offered(_Message):
     """The offer has changed."""
 
@@ -208,7 +215,9 @@ class Leaving(_Message):
 ToWorker = (
     Welcome | Refusal | Beat | Run | Inspect | Kill | Recall | Ack | OpenBulk | Pin | Unpin | Tail | Release
 )
-FromWorker = Beat | Done | Running | Offered | Serving | Have | Leaving | Tailed | Inspected | Resolved
+FromWorker = (
+    Beat | Done | Running | Ended | Offered | Serving | Have | Leaving | Tailed | Inspected | Resolved
+)
 
 
 # Between a manager and a client.

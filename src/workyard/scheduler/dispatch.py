@@ -46,6 +46,8 @@ def dispatch(state: State) -> None:
 
 def _fill(state: State) -> None:
     backlog, pool, most = state.backlog, state.pool, state.policy.max_running
+    if most is not None:
+        most += state.with_results
     passed: list[Entry] = []
     starved: list[Shape] = []
     while (entry := backlog.first()) and (most is None or state.on_workers < most):

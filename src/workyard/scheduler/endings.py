@@ -36,10 +36,7 @@ def ended(state: State, worker: Worker, results: list[Result]) -> None:
             if detail is not None and detail.outcome:
                 _failed(state, job, grant, result)
                 continue
-            if grant.sent_at >= worker.warm_at:
-                trip_s = state.now - grant.sent_at - result.run_s
-                if trip_s < worker.round_trip_s:
-                    worker.round_trip_s = trip_s if trip_s > 0 else 0.0
+            _time_trip(state, grant, result)
         if detail is not None:
             if detail.usage is not None:
                 _measured(state, grant, detail.usage, result.run_s)
@@ -160,6 +157,26 @@ def _judge(state: State, job: Job, grant: Grant, result: Result) -> None:
         quarantine.hold_or_deliver(state, job, grant.standing, result)
     else:
         tasks.settle(state, job, result)
+
+
+def unconfirmed(state: State, worker: Worker, results: list[Result]) -> None:
+    """Their room is free, so that the wait for the results costs no rate."""
+    for result in results:
+        job = state.jobs.get(result.id)
+        if job is None or job.task.attempt != result.attempt or (grant := job.grant) is None:
+            continue
+        if grant.worker is worker and not grant.returning:
+            _time_trip(state, grant, result)
+            _keep_pace(state, worker, job.category, 1, result.run_s)
+            grants.single_out(state, job, grant, returning=True)
+
+
+def _time_trip(state: State, grant: Grant, result: Result) -> None:
+    worker = grant.worker
+    if grant.sent_at >= worker.warm_at:
+        trip_s = state.now - grant.sent_at - result.run_s
+        if trip_s < worker.round_trip_s:
+            worker.round_trip_s = trip_s if trip_s > 0 else 0.0
 
 
 def running(state: State, worker: Worker, elapsed_s: Mapping[int, float]) -> None:

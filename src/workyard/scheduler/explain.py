@@ -93,7 +93,7 @@ def _why_waiting(state: State, lane: Lane) -> str:
         return f"{category.name} keeps failing, so only probes are started until one succeeds"
     if category.paused:
         return f"{category.name} may have only {category.policy.max_running} running at once"
-    if policy.max_running is not None and state.on_workers >= policy.max_running:
+    if policy.max_running is not None and state.on_workers - state.with_results >= policy.max_running:
         return f"the run may have only {policy.max_running} running at once"
     able = [worker for worker in able if worker.usable]
     if not able:

@@ -80,6 +80,7 @@ def shrink(state: State, grant: Grant, number: int, ran: bool) -> None:
     worker, standing = grant.worker, grant.standing
     if grant.returning:
         standing.category.counts.with_results -= number
+        state.with_results -= number
     else:
         started = grant.started
         freed = (number if number < started else started) if ran else max(0, started - len(grant.jobs))
@@ -118,6 +119,7 @@ def single_out(state: State, job: Job, grant: Grant, returning: bool) -> Grant:
     _count(state, own, 1)
     if returning:
         own.lane.category.counts.with_results += 1
+        state.with_results += 1
     else:
         worker.hold(own, 1)
     take_off(state, job, grant, ran=True)

@@ -172,6 +172,11 @@ class Scheduler:
             grants.single_out(self._at(now), job, job.grant, returning=True)
         return job is not None
 
+    def attempts_unconfirmed(self, worker: str, results: list[Result], now: float) -> None:
+        """The attempts have ended, and the worker keeps their results back for a moment."""
+        if found := self.state.pool.workers.get(worker):
+            endings.unconfirmed(self._at(now), found, results)
+
     def attempts_ended(self, worker: str, results: list[Result], now: float) -> None:
         state = self.state
         if found := state.pool.workers.get(worker):

@@ -38,6 +38,8 @@ class State:
         """Restored tasks, by the worker that has yet to return."""
         self.grants = 0
         self.on_workers = 0
+        self.with_results = 0
+        """Those of them that have ended, and so do not count towards `max_running`."""
         self.gathered = False
         """Whether `wait_for_workers` has been met."""
         self.full_pass_at = self.woken_for = 0.0

@@ -50,7 +50,7 @@ class Core:
         self._recipes: dict[int, Recipe] = {}
         self._sees = functools.lru_cache(maxsize=256)(origin.sees)
         self._programs = surveyor.Programs(lambda program: self.on_resolved(program))
-        self._results = Results(self.cache)
+        self._results = Results(self.cache, lambda: self.listener)
         self._stager = Stager(self.cache, self._fetch, Gifts(self.cache, self._ask_digest))
         self._backlog = Backlog(self._stager, self._dispatch, self._on_unstaged)
         self.execution = Execution(grant, self.cache, keeper, self._backlog, self._deliver, self._announce)
@@ -105,14 +105,11 @@ class Core:
         self._active_at = time.monotonic()
 
     def held(self) -> dict[int, int]:
-        ended = {task: result.attempt for task, result in self._results.by_id.items()}
-        return ended | {task.id: task.attempt for task in self._unfinished()}
+        return self._results.attempts() | {task.id: task.attempt for task in self._unfinished()}
 
     def is_empty(self) -> bool:
         backlog, execution = self._backlog, self.execution
-        return not (
-            self._results.by_id or backlog.ready or backlog.staging or self._calls or execution.tasks()
-        )
+        return not (self._results or backlog.ready or backlog.staging or self._calls or execution.tasks())
 
     def idle_s(self) -> float:
         return time.monotonic() - self._active_at if self.is_empty() else 0.0
@@ -133,7 +130,7 @@ class Core:
     def hand_back(self, evict: bool) -> None:
         self._leaving = True
         self.recall(unfinished := {task.id for task in self._unfinished()})
-        if evict and (stopped := self._stop(unfinished)):
+        if evict and (stopped := self._stop(unfinished) + self._results.take_unconfirmed()):
             reason = "the worker was told to stop, or reached its wall time"
             self._deliver([failure(r.id, r.attempt, Outcome.EVICTED, reason, r.run_s) for r in stopped], b"")
 
@@ -190,9 +187,7 @@ class Core:
             for result in results:
                 if result.id in fetching_s:
                     detail_of(result).input_s += fetching_s.pop(result.id)
-        self._results.adopt_blobs(results, directory)
-        self._results.add(results)
-        self.listener.done(results)
+        self._results.add(results, directory)
 
     def _announce(self, elapsed_s: dict[int, float]) -> None:
         self.listener.running(elapsed_s)

@@ -19,6 +19,9 @@ class Listener(Protocol):
     def running(self, elapsed_s: dict[int, float]) -> None:
         """These attempts have run for a tenth of a second."""
 
+    def ended(self, results: list[Result]) -> None:
+        """These attempts have left their room, and will shortly be `done`. The results are bare."""
+
     async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
         """Create `path` with the blob's content, or raise WorkyardError or OSError."""
 

@@ -115,6 +115,9 @@ class NativeLink:
         if self._channel:
             self._channel.send_all(lambda some: m.Done(list(some)), results)
 
+    def ended(self, results: list[Result]) -> None:
+        self.send(m.Ended(results))
+
     def running(self, elapsed_s: dict[int, float]) -> None:
         self.send(m.Running(elapsed_s))
 

@@ -69,6 +69,7 @@ class Order:
             max_attempts=self.max_attempts,
             whole_worker=True,
             work_queue=True,
+            stock_shell=True,
             coprocess=self.coprocess,
         )
 

@@ -20,6 +20,7 @@ from workyard.worker import family
 from workyard.worker.ledger import Order
 from workyard.worker.slot.environment import Variables, task_environment
 from workyard.worker.slot.imports import SandboxImports
+from workyard.worker.slot.interruption import SPAWN_S, CallWatch
 from workyard.worker.slot.loaded import Loaded
 from workyard.worker.slot.runner import Execute, Runner
 from workyard.worker.workspace import Workspace
@@ -64,6 +65,7 @@ class FunctionRunner(Runner):
         self._task = 0
         self._settled_mb = 0.0
         self._streams: list[int] = []
+        self._watch = CallWatch()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # glibc keeps twice as much freed memory as the largest block that it has seen freed. With less,
         # each call on 1 MB values faulted all its memory in afresh, which took half of its time.
@@ -125,6 +127,7 @@ class FunctionRunner(Runner):
                 result = Result(
                     task.id, task.attempt, clock() - began, *exceptions.dump_exception(error, keep, context)
                 )
+                detail_of(result).unconfirmed = isinstance(error, KeyboardInterrupt)
             try:
                 flush_stdout()
                 flush_stderr()
@@ -132,6 +135,8 @@ class FunctionRunner(Runner):
                 self.spent = True
             if seek(stdout, 0, 2) or seek(stderr, 0, 2):
                 self._take_output(result)
+            if result.run_s > SPAWN_S and not spec.stock_shell and self._watch.may_hide_signal():
+                detail_of(result).unconfirmed = True
             if result.run_s > _MEASURED_FROM_S:
                 self._measure(result, limit_mb)
             return result

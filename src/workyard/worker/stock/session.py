@@ -81,6 +81,9 @@ class Session:
                 else:
                     self._finish(held, result, self._keep(result))
 
+    def ended(self, results: list[Result]) -> None:
+        """Work Queue's protocol has no word for it."""
+
     def running(self, elapsed_s: dict[int, float]) -> None:
         self._count()
 

@@ -62,6 +62,7 @@ def _spec(spec_id: int, block: orders.TaskBlock) -> Spec:
         timeout_s=block.wall_time or None,
         enforce=False,
         work_queue=True,
+        stock_shell=True,
         coprocess=block.coprocess.decode(errors="replace").removeprefix(orders.COPROCESS),
     )
 
