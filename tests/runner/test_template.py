@@ -27,6 +27,7 @@ AWKWARD = [
     b"EOF",
     b"2",
 ]
+FOR_BASH = [b"{a,b}", b"x,y", b"<(touch ran)", b"$'x'", b"~", b"&", b"[0]=x", b"!!", b"@(a)", b"a.+"]
 
 
 def render(words, *row, columns=None, number=1):
@@ -79,6 +80,90 @@ def printed(shell, commands):
 def test_a_value_stays_text_wherever_it_stands(shell, template, expected):
     outputs = printed(shell, [render(template, value) for value in AWKWARD])
     assert outputs == [expected.encode().replace(b"@", value) for value in AWKWARD]
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("printf '<%s>' \"$(cat <(printf %s. {}))\"", "<@.>"),
+        ("cat <(printf %s. {} '{}') <(printf %s. \"{}\")", "@.@.@."),
+        ("printf '<%s>' {} > >(cat); wait $!", "<@>"),
+        ('cat <<< {}; cat <<< "a {}"', "@\na @\n"),
+        ('a=(x {} "{}"); a+=({}); printf "<%s>" "${a[@]}"', "<x><@><@><@>"),
+        ("printf '<%s>' {a,{}}.", "<a.><@.>"),
+        ("printf '<%s>' $'\\t'{}$'\\''", "<\t@'>"),
+        ("printf '<%s>' $\"{}\"", "<@>"),
+        ("[[ {} == {} && a{} != a{}? && {}. =~ ^{}\\.$ ]] && printf '<%s>' {}", "<@>"),
+        ("case {} in {}) printf '<%s>' {};; esac", "<@>"),
+        ("x=a-b; printf '<%s>' \"${x/-/{}}\"", "<a@b>"),
+        ("for ((; 0;)); do :; done; for x in {}; do printf '<%s>' \"$x\"; done", "<@>"),
+        ("f() { local x={}; printf '<%s>' \"$x\"; }; f &> /dev/stdout", "<@>"),
+    ],
+)
+def test_a_value_stays_text_in_what_only_bash_reads(template, expected):
+    outputs = printed("bash", [render(template, value) for value in [*AWKWARD, *FOR_BASH]])
+    assert outputs == [expected.encode().replace(b"@", value) for value in [*AWKWARD, *FOR_BASH]]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "a[{}]=1",
+        "a=([{}]=1)",
+        "a=(1); echo ${a[{}]}",
+        "i={}; a=(1); echo ${a[i]} ${a[$i]}",
+        "i={}; a[i]=1",
+        "x=abc; i={}; echo ${x:i}",
+        "i={}; echo ${!i}",
+        "i={}; echo ${i@P}",
+        "for n in {}; do echo $((n)); done",
+        "read n <<< {}; ((n))",
+        "set -- {}; echo $[$1]",
+        "echo {} > f; echo $(( $(cat f) ))",
+        "f() { [[ $1 -eq 1 ]]; }; f {}",
+        "[[ -v {} ]]",
+        "test -v {}",
+        'n={}; test -v "$n"',
+        "n={}; let n+1",
+        "declare -i n; n={}",
+        "declare -a a={}",
+        "a=(); declare a={}",
+        "declare -n r={}; echo $r",
+        'n={}; read "$n" <<< x',
+        "a=(1); unset {}",
+        "printf -v {} x",
+        "RANDOM={}",
+        "for ((i = 0; i < {}; i++)); do :; done",
+        "source <(echo {})",
+        ". /dev/stdin <<< {}",
+        "bash <(echo {})",
+        "bash < <(echo {})",
+        "bash <<< {}",
+        "echo {1..{}}",
+    ],
+)
+def test_bash_never_evaluates_a_value(template):
+    assert b"12" in render(template, b"12")
+    for value in [
+        b"a[$(touch ran)]",
+        b"a[`touch ran`]",
+        b"$(touch ran)",
+        b"($(touch ran))",
+        b"(<(touch ran))",
+    ]:
+        with pytest.raises(BadInput, match="touch ran"):
+            render(template, value)
+
+
+def test_a_value_can_end_a_range():
+    assert printed("bash", [render("echo {1..{}}", b"3")]) == [b"1 2 3\n"]
+
+
+def test_a_shell_of_another_family_gets_only_values_that_need_no_quotes():
+    template = Template(["foreach x (1) echo"], Fields([""]), "tcsh")
+    assert template.render((b"a.txt",), 1) == b"foreach x (1) echo a.txt"
+    with pytest.raises(BadInput, match="tcsh"):
+        template.render((b"a!b",), 1)
 
 
 @settings(max_examples=40)

@@ -1,18 +1,11 @@
 import os
-import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
-from tests.harness import is_alive, until
-from tests.worker.rig import pid_in
+from tests.harness import until
 from workyard.model.result import Outcome
 from workyard.model.task import Allocation, Place
 from workyard.protocol import messages as m
-from workyard.worker.slot.words import split
 
 
 def test_a_command_reports_its_output_exit_and_directory(rig):
@@ -37,19 +30,6 @@ def test_commands_that_cannot_be_executed_directly_behave_as_in_a_shell(rig):
     assert rig.command("bare x", env={b"PATH": os.getcwdb()}).stdout == b"bare x\n"
     assert rig.command(f"echo {'x' * 200_000} | wc -c").stdout.strip() == b"200001"
     assert "null" in rig.command("true \0").message
-
-
-@given(st.text(" \t'\"\\ab$*=#~é;\n-", max_size=10))
-def test_splitting_agrees_with_the_shell(text):
-    command = f"show {text}".encode()
-    if words := split(command):
-        script = b'show() { printf "%s\\0" show "$@"; }; ' + command
-        assert subprocess.run([b"sh", b"-c", script], capture_output=True).stdout.split(b"\0")[:-1] == words
-
-
-@pytest.mark.parametrize("command", [b"/bin/true", b"gzip -k 'a b.txt'", b"ls 'it'\\''s' \"x y\" --a=b"])
-def test_ordinary_commands_need_no_shell(command):
-    assert split(command)
 
 
 def test_long_output_arrives_whole_and_is_served_until_acknowledged(rig):
@@ -93,14 +73,6 @@ def test_work_queue_conventions(rig):
         assert here == f"{shared}/t.{task}" and temp.startswith(f"{here}/")
         assert (rest, detail.outcome) == (["2", "100", "merged"], Outcome.SUCCESS)
         assert not os.path.exists(here)
-
-
-def test_what_a_command_leaves_running_is_ended(rig):
-    detail = rig.command(
-        "setsid sh -c 'echo $$ > pid; exec sleep 60' & until [ -s pid ]; do sleep 0.01; done"
-    )
-    assert detail.outcome is Outcome.SUCCESS
-    assert not is_alive(pid_in("pid"))
 
 
 def test_a_time_limit_ends_the_command_and_keeps_what_it_printed(rig):

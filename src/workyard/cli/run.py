@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from workyard.cli import door
+from workyard.cli import door, shell_flags
 from workyard.client import standby
 from workyard.factory import flags
 from workyard.model.errors import BadInput
@@ -111,6 +111,7 @@ def _add_task(group: Any) -> None:
         help="never start a task twice",
     )
     add("--ok-exit", type=_exit_codes, metavar="0,1", help="the exit codes that mean success")
+    shell_flags.configure(group)
     add("--category", metavar="NAME", help="a name for these tasks (default: the command)")
     add("--priority", type=float, metavar="N", help="with --to: higher runs first")
 
@@ -143,6 +144,8 @@ _TASK_OPTIONS = (
     "retry_delay",
     "retry_on_loss",
     "ok_exit",
+    "shell",
+    "pipefail",
     "category",
     "priority",
 )

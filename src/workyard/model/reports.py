@@ -9,8 +9,8 @@ from workyard.model.units import show_size
 
 TAIL_BYTES = 2000
 """How much of the end of stderr goes into a message."""
-EVICTION_GRACE_S = 1.0
-"""A batch system signals tasks and worker alike, so a death by SIGTERM waits this long to be reported."""
+TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
+"""The exit codes of a death by SIGTERM, seen directly or through a shell."""
 _NAMES_SHOWN = 10
 
 
@@ -35,9 +35,13 @@ def fail(result: Result, outcome: Outcome, summary: str, evidence: str = "") -> 
     result.value, detail.parts = b"", []
 
 
-def report_exit(result: Result, exit_code: int, printed: bytes) -> None:
+def report_exit(result: Result, exit_code: int, printed: bytes, stage: str = "") -> None:
+    """`stage` is the text of the pipeline's stage that ended so."""
     said = last_words(printed)
-    fail(result, Outcome.EXIT, ending(exit_code), said)
+    where = f"the pipeline's stage `{stage}` failed" if stage else ""
+    # Failures are grouped by their summaries, and a stage's arguments differ from task to task.
+    program = f" from {stage.split()[0]}, in a pipeline" if stage else ""
+    fail(result, Outcome.EXIT, ending(exit_code) + program, f"{where}\n{said}".strip())
     if said:
         detail_of(result).summary += ": " + said.rpartition("\n")[2][:200]
 

@@ -1,11 +1,12 @@
 """Find where a command hands text to a second interpreter, for which the first one's quotes do nothing."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from workyard.runner.syntax import Command, Script, Word
+from workyard.shell.tree import Command, Computed, Kind, Script, Word
 
 _SHELLS = re.compile(r"(?:ba|da|a|k|mk|z)?sh")
 _OPTION_WITH_OPERAND = re.compile(r"[-+][a-z]*o|--(?:rcfile|init-file|require|threads|procs)")
@@ -20,7 +21,15 @@ _OTHER_SHELLS = re.compile(r"t?csh|fish|su|runuser|flock|script|sbatch|qsub|bsub
 _LANGUAGES = re.compile(r"(?:python|pypy|perl|ruby|node|php|julia|lua|Rscript|R|octave|gnuplot)[\d.]*")
 _FILTERS = re.compile(r"[gmn]?awk|sed")
 _REREAD_ARGUMENTS = frozenset({"ssh", "eval", "trap", "watch", "alias", "let", "parallel"})
-_REREAD_NAMES = frozenset({"declare", "typeset", "local", "export", "readonly", "read", "unset"})
+_DECLARERS = frozenset({"declare", "typeset", "local", "export", "readonly"})
+_REREAD_NAMES = _DECLARERS | {"read", "unset", "mapfile", "readarray", "getopts", "compgen"}
+_TYPE_OPTION = re.compile(r"-\w*[aAin]")
+_NUMERIC_VARIABLE = re.compile(r"(?:S?RANDOM|OPTIND|HISTCMD|SECONDS)\+?=")
+_NOT_A_NUMBER = re.compile(r"[A-Za-z_$`]")
+_EVALUATING_PARAMETER = re.compile(
+    r"\$\{(?:!|#?\w+\[(?![@*]\]|\d+\])|[\w@*[\]]+(?:@P|:(?![-=?+]|[-\d :]*\})))"
+)
+"""${!name}, ${array[name]}, ${name@P} and ${text:name}."""
 _ARITHMETIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"})
 _CODE_OPTION = re.compile(r"-[a-zA-Z]*[ceE]|--(?:eval|command|wrap|expression)")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
@@ -31,8 +40,9 @@ class Code:
     """Text that `program` will run."""
 
     program: str
-    language: Literal["sh", "shell", "other"]
-    """"sh" is one word that a POSIX shell reads whole. "shell" is any other route to a shell."""
+    language: Literal["sh", "shell", "arithmetic", "other"]
+    """"sh" is one word that a POSIX shell reads whole. "shell" is any other route to a shell, and
+    "arithmetic" one on which only a substitution would run."""
     word: Word | None
     """None if the text could come from anywhere in the command."""
 
@@ -40,7 +50,7 @@ class Code:
 def code_in(script: Script) -> Iterator[Code]:
     for command in script.commands:
         texts = [word.text for word in command.words]
-        for place, word in enumerate(command.words):
+        for place, word in enumerate([] if command.keyword else command.words):
             # Any word may be the program, after `nice`, `srun` or `apptainer exec image`.
             program = word.text.rpartition("/")[2]
             if found := list(_given_to(program, command.words[place + 1 :], command)):
@@ -48,7 +58,25 @@ def code_in(script: Script) -> Iterator[Code]:
                     yield from found
                 break
         yield from _given_to_unknown_program(command)
-        yield from _evaluated_by_bash(command, script)
+        yield from _evaluated_by_bash(command)
+    if _evaluates_variables(script):
+        yield Code("the shell's arithmetic", "arithmetic", None)
+
+
+def _stdin(command: Command) -> list[Word]:
+    """Its here-documents and here-strings."""
+    given = (each for each in command.redirections if each.operator.startswith("<<"))
+    return [each.document or each.target for each in given]
+
+
+def _is_process(word: Word) -> bool:
+    return any(isinstance(part, Computed) and part.is_process for part in word.parts)
+
+
+def _is_fed_by_command(command: Command) -> bool:
+    return command.piped or any(
+        each.operator == "<" and _is_process(each.target) for each in command.redirections
+    )
 
 
 def _given_to_unknown_program(command: Command) -> Iterator[Code]:
@@ -61,11 +89,14 @@ def _given_to_unknown_program(command: Command) -> Iterator[Code]:
 
 def _given_to(program: str, arguments: list[Word], command: Command) -> Iterator[Code]:
     if program in _REREAD_ARGUMENTS:
-        yield from (_code(program, "shell", word) for word in [*arguments, *command.stdin])
+        yield from (_code(program, "shell", word) for word in [*arguments, *_stdin(command)])
     elif program == "env" and arguments and arguments[0].text.startswith(("-S", "--split-string")):
         yield from (_code(program, "shell", word) for word in arguments[:2])
     elif _FILTERS.fullmatch(program):
         yield from (_code(program, "other", word) for word in _filter_programs(arguments))
+    elif program in ("source", ".") and command.words[0].text == program:
+        if any(_is_process(word) or word.text.startswith("/dev/") for word in arguments[:1]):
+            yield Code(program, "shell", None)
     elif _SHELLS.fullmatch(program):
         yield from _interpreted(program, "sh", arguments, command)
     elif _OTHER_SHELLS.fullmatch(program):
@@ -97,9 +128,11 @@ def _interpreted(
         elif previous in own_options or _OPTION_WITH_OPERAND.fullmatch(previous):
             continue
         elif language != "shell" and not word.text.startswith(("-", "+")):
+            if _is_process(word):
+                yield Code(program, indirect, None)
             return  # a script, to which the rest are plain arguments
-    yield from (_code(program, indirect, word) for word in command.stdin)
-    if command.piped:
+    yield from (_code(program, indirect, word) for word in _stdin(command))
+    if _is_fed_by_command(command):
         yield Code(program, indirect, None)
 
 
@@ -115,21 +148,52 @@ def _filter_programs(arguments: list[Word]) -> list[Word]:
     return [] if "-f" in options else _operands(free)[:1]
 
 
-def _evaluated_by_bash(command: Command, script: Script) -> Iterator[Code]:
-    """bash, which may be /bin/sh, runs the command in a quoted `a[$(...)]` if it wants a number or name."""
+def _evaluated_by_bash(command: Command) -> Iterator[Code]:
+    """Where bash wants a number or a name, it runs the command in `a[$(...)]`, even if that was quoted."""
     texts = [word.text for word in command.words]
-    for place, word in enumerate(command.words):
-        assigns = _ASSIGNMENT.match(word.text)
-        if (
-            (assigns and (script.has_arithmetic or "-i" in texts[:place]) and _only_assigns(texts[:place]))
-            or (place and texts[0] in _REREAD_NAMES and not assigns)
-            or (place and texts[0] in ("printf", "test", "[") and texts[place - 1] == "-v")
-            or (not place and re.match(r"\w+\[", word.text))
+    if command.keyword == "[[" and _ARITHMETIC_TESTS.intersection(texts):
+        yield from (Code("[[ ]]", "shell", word) for word in _numeric_operands(command.words))
+    yield from (Code("the shell's arithmetic", "shell", word) for word in _variable_names(command))
+
+
+def _numeric_operands(words: list[Word]) -> Iterator[Word]:
+    for place, word in enumerate(words):
+        if word.text in _ARITHMETIC_TESTS:
+            yield from words[max(0, place - 1) : place + 2]
+
+
+def _variable_names(command: Command) -> list[Word]:
+    """The words that a built-in command takes for the names of variables."""
+    words = list(itertools.dropwhile(lambda word: word.text in ("builtin", "command"), command.words))
+    program = words[0].text if words and not command.keyword else ""
+    if program in _REREAD_NAMES:
+        return [word for word in words[1:] if not _ASSIGNMENT.match(word.text)]
+    if program in ("printf", "test", "[", "wait"):
+        return [name for option, name in itertools.pairwise(words) if option.text in ("-v", "-p")]
+    return []
+
+
+def _evaluates_variables(script: Script) -> bool:
+    """Whether bash may take what a variable holds, or a command prints, for a number or a name.
+
+    A value can get there from anywhere in the command: through `for`, `read`, a function or a file.
+    """
+    for start, end, kind in script.regions:
+        if kind is Kind.SUBSCRIPT or (
+            kind is Kind.ARITHMETIC and _NOT_A_NUMBER.search(script.text, start + 1, end)
         ):
-            yield Code("the shell's arithmetic", "shell", word)
-    if texts and _ARITHMETIC_TESTS.intersection(texts) and {"[[", "]]"}.intersection(texts):
-        yield Code("[[ ]]", "shell", None)
-
-
-def _only_assigns(texts: list[str]) -> bool:
-    return bool(texts and texts[0] in _REREAD_NAMES) or all(map(_ASSIGNMENT.match, texts))
+            return True
+        if kind is Kind.PARAMETER and _EVALUATING_PARAMETER.match(script.text, start, end):
+            return True
+    has_arrays = any(region.kind is Kind.ARRAY for region in script.regions)
+    for command in script.commands:
+        texts = [word.text for word in command.words]
+        if (
+            any(word.expands for word in _variable_names(command))
+            or any(_NUMERIC_VARIABLE.match(word.text) for word in [*command.assignments, *command.words])
+            or (command.keyword == "[[" and _ARITHMETIC_TESTS.intersection(texts))
+            or "let" in texts[:1]
+            or (_DECLARERS.intersection(texts[:2]) and (has_arrays or any(map(_TYPE_OPTION.match, texts))))
+        ):
+            return True
+    return False

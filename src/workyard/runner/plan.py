@@ -15,6 +15,7 @@ from workyard.runner.fields import MARK, Fields, Row, Value, names_in
 from workyard.runner.files import CHECKED_ROWS, Files
 from workyard.runner.sources import Commands, Lines, Linked, Listed, Product, Source, rows_of
 from workyard.runner.template import Template, quoted
+from workyard.shell.dialects import is_bourne
 
 if TYPE_CHECKING:
     from workyard.runner.table import Commas, Table
@@ -38,6 +39,7 @@ class Wanted:
     outputs: list[str] | None = None
     """None leaves them undeclared, so that a task which leaves files in a private directory fails."""
     env: list[str] = field(default_factory=list)
+    shell: str | None = None
 
     def fingerprints(self) -> tuple[str, str]:
         """One for the command and one for the values, which name a private run between them."""
@@ -64,7 +66,9 @@ class Plan:
             name: value((), 0)
             for name, value in (_variable(text, fields) for text in wanted.env if text not in varying)
         }
-        template = Template(wanted.command, fields) if wanted.command else None
+        if varying and wanted.shell and not is_bourne(os.fsencode(wanted.shell)):
+            raise BadInput(f"--env {varying[0]!r} cannot be set in {wanted.shell}", hint="leave out --shell")
+        template = Template(wanted.command, fields, wanted.shell) if wanted.command else None
         self.command = _exporting(
             [_variable(text, fields) for text in varying],
             template.render if template else lambda row, number: row[0],

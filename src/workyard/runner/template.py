@@ -7,12 +7,17 @@ from collections.abc import Callable, Sequence
 from workyard.model.errors import BadInput
 from workyard.runner.fields import MARK, Fields, Row, Value
 from workyard.runner.interpreters import Code, code_in
-from workyard.runner.syntax import Quoting, Script, Slot
+from workyard.runner.quoting import Quoting, Slot, pieces_of, replace
+from workyard.shell.dialects import is_bourne
+from workyard.shell.grammar import read
+from workyard.shell.scanner import Unreadable
+from workyard.shell.tree import Script
 
 _OPERATORS = frozenset({"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>>", "2>&1", ">&2"})
 _is_plain = re.compile(rb"[\w@%+=:,./\x80-\xff-]+").fullmatch
 _is_whole_number = re.compile(rb"[-+]?\d+").fullmatch
 _is_inert = re.compile(rb"[\w%+=:,./ \x80-\xff-]*").fullmatch
+_has_no_command = re.compile(rb"(?:(?![<>]\()[^$`\\])*").fullmatch
 _is_plain_word = re.compile(f"(?:[\\w@%+=:,./-]|{MARK})+").fullmatch
 
 
@@ -38,7 +43,7 @@ _BY_VARIABLE = {
 class Template:
     """`words` are the command as typed: the first is shell text, and each other one is one argument."""
 
-    def __init__(self, words: Sequence[str], fields: Fields) -> None:
+    def __init__(self, words: Sequence[str], fields: Fields, shell: str | None = None) -> None:
         self._fields = fields
         self.may_refuse = False
         """Whether some values cannot be made safe where they stand."""
@@ -46,19 +51,31 @@ class Template:
         """The words that may name a file which the command reads."""
         first, *rest = map(fields.marked, words)
         text = " ".join([first, *map(_as_argument, rest)])
-        if not fields.used:
-            text = _with_values_added(text, fields)
-        self.render: Value = self._compile(text)
+        if shell and not is_bourne(os.fsencode(shell)):
+            text = text if fields.used else f"{text} {fields.marked('{}')}"
+            self.script = Script(text)
+            self.render: Value = self._compile_unquoted(text, shell)
+        else:
+            self.script = read(text) if fields.used else _with_values_added(text, fields)
+            """With a mark for each placeholder. It has no commands if the shell's syntax is unknown."""
+            self.render = self._compile(self.script)
 
-    def _compile(self, text: str) -> Value:
-        script = Script(text)
+    def _compile_unquoted(self, text: str, shell: str) -> Value:
+        pieces = [Slot(char, Quoting.FRAGILE, False) if re.match(MARK, char) else char for char in text]
+        problem, hint = f"needs quotes, and those of {shell} are unknown", "leave out --shell"
         values = {
-            place: self._slot_value(piece)
-            for place, piece in enumerate(script.pieces)
+            place: self._guard(self._fields.value(piece.mark), _is_plain, problem, hint)
+            for place, piece in enumerate(pieces)
             if isinstance(piece, Slot)
         }
+        return _assemble(pieces, values)
+
+    def _compile(self, script: Script) -> Value:
+        pieces = pieces_of(script)
+        values = {
+            place: self._slot_value(piece) for place, piece in enumerate(pieces) if isinstance(piece, Slot)
+        }
         self._note_arguments(script)
-        pieces = script.pieces
         for code in code_in(script):
             extent = range(code.word.start, code.word.end) if code.word else range(len(pieces))
             inside = [place for place in extent if place in values]
@@ -66,17 +83,17 @@ class Template:
                 # The inner script is a template of its own, and all of it is one value to the outer shell.
                 first = pieces[inside[0]]
                 assert isinstance(first, Slot)
-                pieces[extent.start : extent.stop] = [""] * len(extent)
-                pieces[extent.start] = Slot("", Quoting.TOUCHY, first.by_variable)
+                replace(pieces, code.word, Slot("", Quoting.TOUCHY, first.by_variable))
                 values = {place: value for place, value in values.items() if place not in extent}
-                values[extent.start] = self._compile(code.word.text)
+                values[extent.start] = self._compile(read(code.word.text))
             else:
                 values |= {place: self._guard_code(values[place], code) for place in inside}
         return _assemble(pieces, values)
 
     def _note_arguments(self, script: Script) -> None:
         for command in script.commands:
-            for place, word in enumerate([*command.words, *command.read]):
+            files = [each.target for each in command.redirections if each.operator == "<"]
+            for place, word in enumerate([*command.assignments, *command.words, *files]):
                 # The system's programs may differ from host to host.
                 if not word.expands and (
                     place or (word.text[:1] != "/" and re.search(f"/|{MARK}", word.text))
@@ -95,7 +112,7 @@ class Template:
 
     def _guard_code(self, value: Value, code: Code) -> Value:
         hint = "pass the value as an argument of the script, or in a variable with --env NAME={}"
-        allowed = _is_inert if code.language == "other" else _is_plain
+        allowed = {"other": _is_inert, "arithmetic": _has_no_command}.get(code.language, _is_plain)
         return self._guard(value, allowed, f"could be run as code by {code.program}", hint)
 
     def _guard(self, value: Value, allowed: Callable[[bytes], object], problem: str, hint: str) -> Value:
@@ -116,21 +133,19 @@ def _as_argument(word: str) -> str:
     return "'" + word.replace("'", "'\\''") + "'"
 
 
-def _with_values_added(text: str, fields: Fields) -> str:
+def _with_values_added(text: str, fields: Fields) -> Script:
     marks = fields.marked("{}")
-    text = f"{text.rstrip()} {marks}"
-    if marks:
-        script = Script(text)
-        last = next(piece for piece in reversed(script.pieces) if piece != "")
-        if not isinstance(last, Slot) or last.quoting is not Quoting.BARE or _is_program(script, marks):
-            raise BadInput(
-                "the command has no placeholder, and no place for an argument at its end", "add {}"
-            )
-    return text
-
-
-def _is_program(script: Script, marks: str) -> bool:
-    return any(command.words[0].text in marks for command in script.commands if command.words)
+    whole = f"{text.rstrip()} {marks}"
+    try:
+        script = read(whole)
+    except Unreadable:
+        script = read(text)  # It raises if the values are not the cause.
+    first = len(whole) - len(marks)
+    arguments = [word for command in script.commands for word in command.words[1:]]
+    arguments += [each.target for command in script.commands for each in command.redirections]
+    if marks and not any(word.start == first for word in arguments):
+        raise BadInput("the command has no placeholder, and no place for an argument at its end", "add {}")
+    return script
 
 
 def _assemble(pieces: list[str | Slot], values: dict[int, Value]) -> Value:

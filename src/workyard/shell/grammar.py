@@ -144,8 +144,8 @@ class _Reader(Scanner):
         while not stages or stages[-1].pipe:
             self._next_after_newlines()
             stage_since, command = self._position(), Command(self.at, piped=bool(stages))
-            end = self._command(command)
-            stages.append(Stage(command.start, end, command, self._accept("|", "|&")))
+            command.end = self._command(command)
+            stages.append(Stage(command, self._accept("|", "|&")))
             if stages[0].pipe:
                 self._end_scope(stage_since)
         if len(stages) > 1:
@@ -211,7 +211,7 @@ class _Reader(Scanner):
         word.parts.append(Text(self.text[start : self.at], False))
 
     def _array(self) -> None:
-        start, elements = self.at, Command(self.at, "=(")
+        start, elements = self.at, Command(self.at, keyword="=(")
         self.script.commands.append(elements)
         self.at += 1
         while self._next_after_newlines() not in (")", ""):
@@ -220,6 +220,7 @@ class _Reader(Scanner):
                 self._subscript(word)
             elements.words.append(self._required_word(word))
         self.close(")")
+        elements.end = self.at
         self.note(Kind.ARRAY, start)
 
     def _required_word(self, begun: Word | None = None) -> Word:
@@ -339,8 +340,8 @@ class _Reader(Scanner):
         self._body_apart()
 
     def _body_apart(self) -> None:
-        since = self._position()
-        self.at = self._command(Command(self.at))
+        since, body = self._position(), Command(self.at)
+        self.at = body.end = self._command(body)
         self._set_apart(since)
 
 

@@ -83,7 +83,7 @@ class Scanner:
                 parts.append(Computed(False))
             elif self.peek(2) in ("<(", ">("):
                 self._commands(Kind.PROCESS)
-                parts.append(Computed(True))
+                parts.append(Computed(True, is_process=True))
             else:
                 word.end = self.at
                 return word

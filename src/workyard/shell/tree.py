@@ -22,6 +22,7 @@ class Computed(NamedTuple):
     """Any other expansion, such as `$(date)`, `${name%.gz}` or `<(sort x)`."""
 
     quoted: bool
+    is_process: bool = False
 
 
 Part = Text | Variable | Computed
@@ -63,6 +64,7 @@ class Command:
     """A simple command, or the words and redirections that belong to a compound one."""
 
     start: int
+    end: int = 0
     keyword: str = ""
     """What opens a compound command, such as `for`, `[[` or `(`. Its words name no program."""
     assignments: list[Word] = field(default_factory=list)
@@ -75,8 +77,6 @@ class Command:
 
 
 class Stage(NamedTuple):
-    start: int
-    end: int
     command: Command
     pipe: str
     """The `|` or `|&` after it. Empty for the last stage."""

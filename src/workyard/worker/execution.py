@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import math
 import os
-import signal
 import socket
 import time
 from collections.abc import Callable, Container
 
-from workyard.model.reports import EVICTION_GRACE_S, describe, detail_of, usage_of
+from workyard.model.reports import describe, detail_of, usage_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Task
 from workyard.model.units import show_duration
@@ -229,6 +228,7 @@ class Execution:
         detail_of(result).exit_code = death.exit_code
         if slot.watch:
             _add_peaks(result, slot.watch)
+        detail_of(result).unconfirmed = not slot.verdict
         self.ending[task.id] = task
         return group, task, result, slot.verdict or crash_verdict(death, group.recipe.spec)
 
@@ -239,8 +239,6 @@ class Execution:
                 salvage, self._cache.workspace, directory, group.recipe.spec, task, result, verdict
             )
             self._monitor.blame_memory(result)
-            if detail_of(result).exit_code == -signal.SIGTERM:
-                await asyncio.sleep(EVICTION_GRACE_S)
             if self.ending.get(task.id) is task:
                 del self.ending[task.id]
                 self._deliver([result], directory)

@@ -1,0 +1,14 @@
+"""Tell shells apart by name."""
+
+import os
+
+_BOURNE = frozenset({b"sh", b"dash", b"ash", b"ksh", b"mksh", b"bash"})
+
+
+def is_bash(shell: bytes) -> bool:
+    return os.path.basename(shell) == b"bash"
+
+
+def is_bourne(shell: bytes) -> bool:
+    """Whether it reads pipelines, quotes and redirections as `grammar` does."""
+    return os.path.basename(shell) in _BOURNE

@@ -1,0 +1,99 @@
+"""Recognise a command line that needs no shell. Starting bash would halve the rate of short commands.
+
+Such a line is one program, or one pipeline of them, with literal arguments and ordinary redirections.
+"""
+
+import os
+import re
+from typing import NamedTuple
+
+from workyard.shell.grammar import read
+from workyard.shell.scanner import Unreadable
+from workyard.shell.tree import Command, Redirection, Script
+
+_ONLY_WORDS = re.compile(rb"[ \t\w@%+=:,./\x80-\xff-]*").fullmatch
+_BUILT_IN = frozenset(
+    b". : [ alias bg bind break builtin caller cd command compgen complete compopt continue declare dirs "
+    b"disown echo enable eval exec exit export fc fg getopts hash help history jobs kill let local logout "
+    b"mapfile popd printf pushd pwd read readarray readonly return set shift shopt source suspend test "
+    b"times trap type typeset ulimit umask unalias unset wait "
+    b"case coproc do done elif else esac fi for function if in select then time until while".split()
+)
+"""Built-in commands and keywords. A program of the same name may exist, and behave differently."""
+_OPENS = {
+    "<": (0, os.O_RDONLY),
+    ">": (1, os.O_WRONLY | os.O_CREAT | os.O_TRUNC),
+    ">>": (1, os.O_WRONLY | os.O_CREAT | os.O_APPEND),
+}
+_STANDARD = ("0", "1", "2")
+
+
+class Open(NamedTuple):
+    descriptor: int
+    path: bytes
+    flags: int
+
+
+class Copy(NamedTuple):
+    descriptor: int
+    source: int
+
+
+class Program(NamedTuple):
+    text: bytes
+    """What a shell would be given to do the same."""
+    arguments: list[bytes]
+    redirections: tuple[Open | Copy, ...] = ()
+
+
+def programs(line: bytes) -> list[Program] | None:
+    """The stages of the line, or None if there is more for a shell to do."""
+    if _ONLY_WORDS(line):
+        words = line.split()
+        return [Program(line, words)] if words and b"=" not in words[0] else None
+    try:
+        script = read(os.fsdecode(line))
+    except Unreadable:
+        return None
+    found = [_program(script.text[command.start : command.end], command) for command in _stages(script)]
+    return list(filter(None, found)) if found and all(found) else None
+
+
+def executable(arguments: list[bytes]) -> bytes | None:
+    """What to start, or None if only a shell can run it."""
+    name = arguments[0]
+    if name == b"echo" and not (rest := b" ".join(arguments[1:])).startswith(b"-") and b"\\" not in rest:
+        return b"/bin/echo"  # Without options or escapes, every echo prints the same.
+    return None if name in _BUILT_IN or not name else name
+
+
+def _stages(script: Script) -> list[Command]:
+    """Empty unless they make up the whole script."""
+    commands = script.commands
+    pipes = [stage.pipe for pipeline in script.pipelines for stage in pipeline.stages]
+    if not commands or pipes != ([] if len(commands) == 1 else ["|"] * (len(commands) - 1) + [""]):
+        return []
+    around = script.text[: commands[0].start] + script.text[commands[-1].end :]
+    return [] if around.strip(" \t\n") else commands
+
+
+def _program(text: str, command: Command) -> Program | None:
+    if command.keyword or command.assignments or not command.words or any(w.expands for w in command.words):
+        return None
+    redirections = list(map(_redirection, command.redirections))
+    if None in redirections:
+        return None
+    arguments = [os.fsencode(word.text) for word in command.words]
+    return Program(os.fsencode(text), arguments, tuple(filter(None, redirections)))
+
+
+def _redirection(redirection: Redirection) -> Open | Copy | None:
+    descriptor, operator, target = redirection.descriptor, redirection.operator, redirection.target
+    if target.expands or (descriptor and descriptor not in _STANDARD):
+        return None
+    if operator == ">&" and target.text in _STANDARD:
+        return Copy(int(descriptor or 1), int(target.text))
+    if operator not in _OPENS:
+        return None
+    usual, flags = _OPENS[operator]
+    return Open(int(descriptor or usual), os.fsencode(target.text), flags)

@@ -1,0 +1,204 @@
+"""What counts as a command's success: its shell, its pipelines, its leftovers, and the end of its job."""
+
+import os
+import pickle
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.harness import is_alive, until
+from tests.worker.rig import pid_in
+from workyard.model.result import Outcome
+from workyard.model.task import Allocation
+
+BESIDE_OTHERS = Allocation(cores=0)
+
+
+def details(rig, commands, **fields):
+    tasks = rig.run(rig.spec(**fields), list(map(os.fsencode, commands)), BESIDE_OTHERS)
+    return {command: rig.result(task).detail for command, task in zip(commands, tasks, strict=True)}
+
+
+def script(name, text):
+    Path(name).write_text(f"#!/bin/sh\n{text}\n")
+    Path(name).chmod(0o755)
+
+
+AS_IN_BASH = [
+    "echo {1..3} $'a\\tb' a\\\\nb; cat <(echo c) <<< d",
+    "echo a\\\\tb",
+    "echo -n a",
+    "echo --version",
+    "echo a b | tr a-z A-Z",
+    "ls nosuch &> both; cat both",
+    "ls nosuch 2>&1 > /dev/null | wc -l > /dev/stdout || :",
+    "cat < nosuch",
+    "echo a > nosuch/x",
+    "echo a >&2 2>/dev/null",
+    "seq 3 | sort -r | head -1",
+    "seq 3 | read x",
+    "seq 1000000 | grep -q 1 && echo found",
+    "if seq 1000000 | grep -q 1; then echo yes; else echo no; fi",
+    "false; echo $? | cat",
+    'seq 3 | grep -c x | cat; echo "${PIPESTATUS[@]}"',
+    "shopt -s lastpipe; echo a | read x; echo $x",
+    "set -eu; seq 3 | cat; seq 3 | grep x; echo not reached",
+    "cat <<E | tr a b\na | a\nE\necho c",
+    "{ echo a; echo b >&2; } |& sort",
+    "sleep 0.01 | cat & wait $!; echo $?",
+    "sleep 60 & jobs -p | xargs kill; wait",
+    "[[ a =~ ^(a|b)$ ]] && case a in a|b) echo $((1|2));; esac",
+    "trap 'echo end' EXIT; echo a | cat",
+    "timeout 5 echo a | cat",
+    "mkfifo fifo; cat < fifo | tee fifo.copy & echo a > fifo; wait",
+    "echo 'unclosed | cat",
+]
+
+
+def test_commands_do_what_bash_does(rig, tmp_path_factory):
+    for command, detail in details(rig, AS_IN_BASH).items():
+        elsewhere = tmp_path_factory.mktemp("bash")
+        done = subprocess.run(["bash", "-c", command], capture_output=True, cwd=elsewhere)
+        assert (detail.exit_code, detail.stdout) == (done.returncode, done.stdout), command
+        assert detail.stderr.startswith(done.stderr), command
+
+
+def test_bash_reads_no_start_up_file_and_has_exported_functions(rig):
+    Path("start").write_text("echo started\n")
+    Path(".bashrc").write_text("echo started\n")
+    env = {b"BASH_ENV": os.getcwdb() + b"/start", b"HOME": os.getcwdb(), b"SSH_CLIENT": b"x", b"SHLVL": b"0"}
+    env[b"BASH_FUNC_seq%%"] = b"() { echo mine; }"
+    found = details(rig, ["echo $0", "seq 2", "seq 2 | cat", "bash -c 'echo own'; :"], env=env)
+    assert [one.stdout for one in found.values()] == [b"bash\n", b"mine\n", b"mine\n", b"started\nown\n"]
+
+
+def test_a_shell_can_be_chosen_and_stock_keeps_its_own(rig):
+    script("own", 'echo "own $2"')
+    assert rig.command("true", shell=b"./own").stdout == b"own true\n"
+    assert rig.command("echo $0", shell=b"sh").stdout == b"sh\n"
+    assert "no shell named 'nosuch'" in rig.command("true", shell=b"nosuch").message
+    stock = rig.command("false | cat; echo $0; sleep 60 > out &", stock_shell=True)
+    assert (stock.outcome, stock.stdout, stock.stderr) == (Outcome.SUCCESS, b"sh\n", b"")
+
+
+FAILED_STAGES = {
+    "nosuch a | gzip > /dev/null": ("nosuch a", 127),
+    "seq 3 | ./fail | cat": ("./fail", 3),
+    "./die | cat": ("./die", 137),
+    "grep x nosuch | cat": ("grep x nosuch", 2),
+    "cat < nosuch | cat": ("cat < nosuch", None),
+    "./fail | cat && echo on": ("./fail", 3),
+    "false || ./fail | cat": ("./fail", 3),
+    "seq 3 | ./fail; echo on": ("./fail", 3),
+    "set -e; ./fail | cat": ("./fail", 3),
+    "{ exec ./fail; } | cat": ("{ exec ./fail; }", 3),
+    "(trap : EXIT; exit 4) | cat": ("(trap : EXIT; exit 4)", 4),
+    "(cd . && ./fail | cat) > /dev/null": ("./fail", 3),
+    "for i in 1; do if true; then ./fail | cat; fi; done": ("./fail", 3),
+    "./fail | cat & wait": ("./fail", 3),
+    "exec > /dev/null 2>&1; cd /; IFS=1; false | cat": ("false", 1),
+}
+EXCUSED = [
+    "yes | head -1",
+    "yes | cat | head -1",
+    "./ignores-sigpipe | head -1",
+    "seq 3 | grep x | cat",
+    "seq 3 | LC_ALL=C /bin/grep x | wc -l",
+    "seq 3 | grep x; true",
+    "diff fail die | cat",
+    "cmp fail die | cat",
+    "if ./fail | cat; then :; fi",
+    "while ./fail | grep x; do :; done",
+    "./fail | cat || true",
+    "./fail | cat && true || true",
+    "{ ./fail | cat; } || true",
+    "! ./fail | grep x",
+    "x=$(./fail | cat)",
+    "f() { ./fail | cat; }; f",
+]
+
+
+@pytest.mark.parametrize("shell", [b"", b"sh"])
+@pytest.mark.parametrize("prefix", ["", ":; "], ids=["alone", "in a list"])
+def test_a_failed_stage_fails_the_task_unless_it_is_excused(rig, shell, prefix):
+    script("fail", "exit 3")
+    script("die", "kill -9 $$")
+    script("ignores-sigpipe", "trap '' PIPE; while echo y; do :; done; exit 1")
+    found = details(rig, [prefix + command for command in [*FAILED_STAGES, *EXCUSED]], shell=shell)
+    for command, (stage, status) in FAILED_STAGES.items():
+        detail = found[prefix + command]
+        assert detail.outcome is Outcome.EXIT and f"`{stage}`" in detail.message, command
+        assert status in (None, detail.exit_code)
+    assert [command for command in EXCUSED if found[prefix + command].outcome] == []
+    assert not rig.command(prefix + "./fail | cat", shell=shell, pipefail=False).outcome
+    assert not rig.command(prefix + "true | ./fail", shell=shell, ok_exit=(0, 3)).outcome
+    assert rig.command(prefix + "./fail | cat", shell=shell, ok_exit=(0, 3)).outcome
+
+
+def test_leftovers_are_waited_for_or_killed_and_named(rig):
+    commands = [
+        "seq 3 | tee >(until [ -e go ]; do sleep 0.1; done; cat | sort -r > copy) > /dev/null",
+        "(sleep 0.5; echo late) &",
+        "setsid sh -c 'echo $$ > idle; exec sleep 600' &",
+        "sleep 600 | tail -f &",
+        "sleep 600 > held &",
+    ]
+    reader, brief, idle, fed, writer = rig.run(rig.spec(), list(map(os.fsencode, commands)), BESIDE_OTHERS)
+    assert rig.result(brief).detail.stdout == b"late\n"
+    for task, names in ((idle, b"sleep"), (fed, b"sleep, tail")):
+        result = rig.result(task)
+        assert result.outcome is Outcome.SUCCESS and names in result.detail.stderr and result.run_s >= 10
+    assert not is_alive(pid_in("idle"))
+    detail = rig.result(writer).detail
+    assert detail.outcome is Outcome.LEFTOVERS
+    assert all(word in detail.message for word in ("sleep", "/held", "`wait`", "`kill`"))
+    Path("go").touch()
+    assert rig.result(reader).outcome is Outcome.SUCCESS and Path("copy").read_text() == "3\n2\n1\n"
+
+
+def start_victims(rig, number):
+    """Tasks, and a function that signals a process of each. Most of them then end with status 0."""
+
+    def runs_a_tool(name):
+        subprocess.run(["./tool", name])
+
+    def handles_the_signal(name):
+        got = []
+        before = signal.signal(signal.SIGTERM, lambda *_: got.append(1))
+        Path(name).write_text(str(os.getpid()))
+        while not got:
+            time.sleep(0.01)
+        signal.signal(signal.SIGTERM, before)
+
+    script("tool", "echo $$ > $1; exec sleep 60")
+    script("trapping", "trap 'exit 0' TERM; echo $$ > $1; while :; do sleep 0.01; done")
+    commands = [b"./tool 0 | cat", b"./tool 1; true", b"./trapping 2", b"./tool 3", b"echo $(./tool 4)"]
+    tasks = rig.run(rig.spec(pipefail=False), commands, BESIDE_OTHERS)
+    for function in (runs_a_tool, handles_the_signal):
+        tasks += rig.run(rig.spec(function), [pickle.dumps((str(len(tasks)),))], BESIDE_OTHERS)
+    pids = [pid_in(str(place)) for place in range(len(tasks))]
+    return tasks, lambda: [os.kill(pid, number) for pid in pids]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_no_result_comes_within_200_ms_of_a_signal_to_its_task(rig, number):
+    tasks, send = start_victims(rig, number)
+    sent_at = time.monotonic()
+    send()
+    until(lambda: rig.results)
+    assert time.monotonic() - sent_at > 0.2
+    assert not any(rig.result(task).detail.unconfirmed for task in tasks)
+
+
+def test_attempts_that_end_just_before_their_worker_are_evicted(rig):
+    tasks, send = start_victims(rig, signal.SIGTERM)
+    # Frozen, the worker sees the ends and its own signal together, however slow this machine is.
+    rig.worker.send_signal(signal.SIGSTOP)
+    send()
+    until(lambda: not any(is_alive(pid_in(str(place))) for place in range(6)))
+    rig.worker.send_signal(signal.SIGTERM)
+    rig.worker.send_signal(signal.SIGCONT)
+    assert {rig.result(task).outcome for task in tasks} == {Outcome.EVICTED}
