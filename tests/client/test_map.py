@@ -1,10 +1,14 @@
 import concurrent.futures as standard
+import functools
 import itertools
 import operator
 import queue
+import random
+import threading
 import time
 import weakref
 
+import numpy
 import pytest
 
 import workyard
@@ -73,3 +77,123 @@ def test_leaving_the_block_runs_the_rest_unless_closed(tmp_path):
             break
     assert list(kept) == list(range(300))
     assert len(list(tmp_path.glob("n*"))) == 30
+
+
+LONG = 10_500
+SCALE = 1
+
+
+class Settings:
+    scale = 1
+
+    @property
+    def doubled(self):
+        return 2 * self.scale
+
+
+def scaled(count):
+    for _ in range(count):
+        yield SCALE
+
+
+def rebound_cell():
+    scale = 1
+
+    def change():
+        nonlocal scale
+        scale = 100
+
+    return (scale for _ in range(LONG)), change, "'scale'"
+
+
+def rebound_global():
+    return itertools.islice(scaled(2 * LONG), LONG), lambda: globals().update(SCALE=SCALE + 1), "'SCALE'"
+
+
+def changed_class_attribute():
+    settings = Settings()
+    items = enumerate(settings.doubled for _ in range(LONG))
+    return items, lambda: setattr(Settings, "scale", Settings.scale + 1), "'scale'"
+
+
+def changed_item():
+    shared = [1]
+    return [shared] * LONG, lambda: shared.append(2), "the input of map changed"
+
+
+def changed_array():
+    array = numpy.ones(LONG)
+    return array, lambda: array.fill(2), "the input of map changed"
+
+
+def changed_argument():
+    def rows(table):
+        for _ in range(LONG):
+            yield table["scale"]
+
+    params = {"scale": 1}
+    return rows(params), lambda: params.update(scale=2), "'table'"
+
+
+def slow_and_short():
+    params, go_on = {"scale": 1}, threading.Event()
+
+    def change():
+        params["scale"] = 2
+        go_on.set()
+
+    return (go_on.wait() and params["scale"] for _ in range(3)), change, "'params'"
+
+
+@pytest.fixture
+def stalled():
+    """With no worker, a map reads one window and no more."""
+    executor = workyard.Executor(name="stalled")
+    yield executor
+    executor.shutdown(cancel_futures=True)
+
+
+def test_input_that_changes_before_it_is_read_raises(stalled):
+    cases = (rebound_cell, rebound_global, changed_class_attribute, changed_item, changed_array)
+    for case in (*cases, changed_argument, slow_and_short):
+        items, change, words = case()
+        results = stalled.map(str, items)
+        change()
+        with pytest.raises(workyard.BadInput, match=words):
+            results._feeder.check(thorough=True)
+        results.close()
+
+
+def test_loop_variable_gives_the_right_items_or_an_error(yard):
+    for count in (2000, 3 * LONG):
+        runs = [yard.map(abs, (scale for _ in range(count))) for scale in (1, 100)]
+        assert sum(runs[1]) == 100 * count
+        if count < LONG:
+            assert sum(runs[0]) == count
+        else:
+            with pytest.raises(workyard.BadInput, match="'scale', which the input of map uses, changed"):
+                for result in runs[0]:
+                    assert result == 1
+
+
+def test_input_may_change_what_it_uses_itself(yard):
+    rng, seen, total, late = random.Random(1), [], 0, 0
+
+    def draws():
+        nonlocal late
+        for number in range(2 * LONG):
+            seen.append(rng.random())
+            late += number > LONG
+            yield seen[-1]
+
+    for result in yard.map(abs, draws()):
+        total += result
+    assert total == functools.reduce(operator.add, seen) and len(seen) == 2 * LONG
+
+
+def test_with_buffersize_the_input_may_follow_the_results(yard):
+    best = 0
+    for result in yard.map(abs, (best + 1 for _ in itertools.count()), buffersize=2):
+        if (best := max(best, result)) >= 20:
+            break
+    assert best == 20

@@ -11,8 +11,10 @@ from typing import Any
 
 from workyard.client.dispatcher import FEEDER_NAME, Dispatcher
 from workyard.client.future import Future, Value
+from workyard.client.map_watch import Watch, Who
 from workyard.client.options import Options
 from workyard.model.data import Blob
+from workyard.model.errors import BadInput
 from workyard.model.status import Snapshot
 from workyard.model.task import Spec, Task
 from workyard.protocol.requests import GetStatus
@@ -20,7 +22,8 @@ from workyard.protocol.requests import GetStatus
 _WINDOW_TASKS = 10_000
 _WINDOW_BYTES = 256 << 20
 _UNREAD_WINDOWS = 8
-_HEAD_START_S = 0.1
+_HEAD_START_S = 2.0
+_BLOCKED_S = 0.1
 _POOL_CHECK_S = 2.0
 
 
@@ -46,13 +49,32 @@ class Feeder:
         self._lock = threading.Lock()
         self._primed = threading.Event()
         # A copy is cheap, and the caller may go on to change a list.
-        self._inputs = [iter(tuple(each) if type(each) in (list, dict, set) else each) for each in inputs]
+        inputs = [tuple(each) if type(each) in (list, dict, set) else each for each in inputs]
+        self._inputs = [iter(each) for each in inputs]
+        self._runs_code = not all(type(each) in (tuple, range) for each in inputs)
+        self.submitted = self.checked = 0
+        """Counts of calls. The result of one that is not checked may come of a changed input."""
+        self._watch: Watch | None = None
 
     def start(self) -> None:
-        """A short input is read before this returns, as the standard `map` would."""
+        """An input that flows is read before this returns, up to a window, as the standard `map` would."""
+        if self._runs_code and not self._fixed_window:
+            self._watch = Watch(self._inputs)
         self._dispatcher.feeders.add(self)
         threading.Thread(target=self._run, name=FEEDER_NAME, daemon=True).start()
-        self._primed.wait(_HEAD_START_S)
+        give_up_at, before = time.monotonic() + _HEAD_START_S, 0
+        while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
+            before = self.submitted
+        if not (self.ended or self._watch or self._fixed_window):
+            self._watch = Watch(self._inputs)
+        self.check(thorough=True, starts="program")
+
+    def check(self, thorough: bool = False, starts: Who | None = None, stops: Who | None = None) -> None:
+        """Raises if the program has changed what the rest of the input depends on."""
+        submitted = self.submitted
+        if watch := self._watch:
+            watch.check(thorough, starts, stops)
+        self.checked = max(self.checked, submitted)
 
     def close(self) -> None:
         with self._lock:
@@ -91,9 +113,12 @@ class Feeder:
             for args in zip(*self._inputs, strict=False):
                 job = call(self._spec, self._options, args, {})
                 size = _size(job.task)
+                if self._watch and time.monotonic() > self._watch.due:
+                    self.check()
                 with self._lock:
                     if self.closed:
                         return
+                    self.submitted += 1
                     self.unread.append(enter(job))
                     self._in_flight[job.id] = size
                 if not self.wanted.is_set():
@@ -103,14 +128,26 @@ class Feeder:
                 if room <= 0 or self._bytes > _WINDOW_BYTES:
                     self._announce_rest()
                     self._primed.set()
+                    self.check(stops="input")
                     if not (room := self._wait_for_room()):
                         return
+                    self.check(starts="input")
         except BaseException as error:
             self.error = error
         finally:
+            self._finish_watch()
             if self._expecting:
                 self._dispatcher.session.expect(0)
             self._end()
+
+    def _finish_watch(self) -> None:
+        """The input is read no further, so from now on the program may change what it likes."""
+        try:
+            if not self.closed:
+                self.check(thorough=True)
+            self._watch = None
+        except BadInput as error:
+            self.error = error
 
     def _end(self) -> None:
         self.ended = True
@@ -168,7 +205,8 @@ class Results(Iterator[Value]):
     def __init__(self, feeder: Feeder, timeout_s: float | None) -> None:
         self._feeder = feeder
         self._deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        self._begun = False
+        self._taken = 0
+        self._begun = self._is_checked = False
 
     def __next__(self) -> Value:
         feeder, self._begun = self._feeder, True
@@ -177,6 +215,10 @@ class Results(Iterator[Value]):
             if feeder.crowded and len(feeder.unread) <= feeder.unread_limit * 7 // 8:
                 feeder.make_room()
             if future is not None:
+                self._taken += 1
+                if self._taken > feeder.checked:
+                    feeder.check(thorough=not self._is_checked)
+                    self._is_checked = True
                 return future.result(self._deadline and self._deadline - time.monotonic())
         except BaseException as error:
             feeder.close()
@@ -197,8 +239,10 @@ class Results(Iterator[Value]):
                 if error:
                     raise error
                 return None
+            feeder.check(stops="program")
             if not feeder.wanted.wait(self._deadline and self._deadline - time.monotonic()):
                 raise TimeoutError("the input of map gave nothing in time")
+            feeder.check(starts="program")
 
     def close(self) -> None:
         self._feeder.close()
