@@ -83,6 +83,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     check_versions: bool = True
     versions: tuple[tuple[str, str], ...] = ()
     """Of the libraries, by top-level module. A worker with another major version is unfit."""
+    interpreter: bytes = b""
+    """The program's arguments and settings, for `protocol.interpreter`."""
     python: str = ""
     """The interpreter that can load the function, such as "cpython-3.11"."""
     request: Request = Request()

@@ -27,7 +27,6 @@ class Process(NamedTuple):
     zombie: bool
     cpu_s: float
     """Its own, and that of the children that it has waited for."""
-    resident_mb: float
 
 
 Census = dict[int, list[Process]]
@@ -57,6 +56,11 @@ def size_in(report: bytes, label: bytes) -> float:
     return int(words[0]) / 1024 if words else 0.0
 
 
+def held_mb(status: bytes) -> float:
+    """The memory in a process's `status` that cannot be reclaimed, as the pages of a file can."""
+    return size_in(status, b"VmRSS") - size_in(status, b"RssFile")
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
@@ -68,7 +72,7 @@ def census() -> Census:
             cpu_s = sum(map(int, fields[11:15])) * _TICK_S
             # A process whose first thread has ended shows as a zombie while the others run on.
             zombie = fields[0] == b"Z" and fields[17] == b"1"
-            process = Process(pid, zombie, cpu_s, int(fields[21]) * PAGE_MB)
+            process = Process(pid, zombie, cpu_s)
             children.setdefault(int(fields[1]), []).append(process)
     return children
 
