@@ -56,11 +56,6 @@ def size_in(report: bytes, label: bytes) -> float:
     return int(words[0]) / 1024 if words else 0.0
 
 
-def held_mb(status: bytes) -> float:
-    """The memory in a process's `status` that cannot be reclaimed, as the pages of a file can."""
-    return size_in(status, b"VmRSS") - size_in(status, b"RssFile")
-
-
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 

@@ -1,4 +1,4 @@
-"""The process from which slots are forked, and which answers for all that they start.
+"""The process from which slots and their templates are forked, and which answers for all that they start.
 
 It has one thread, holds no key and runs no task, so it outlives whatever goes wrong elsewhere. When
 a slot dies it ends that slot's descendants. When the worker dies, however abruptly, it ends everything
@@ -20,13 +20,25 @@ from typing import NamedTuple
 import msgspec
 
 from workyard.worker import disk, family, ledger, uptime
-from workyard.worker.keeper_messages import Died, End, Fork, Forked, Lease, ToKeeper
+from workyard.worker.keeper_messages import (
+    ENDING_LIMIT_S,
+    Died,
+    End,
+    EndTemplates,
+    Fork,
+    Forked,
+    Lease,
+    ToKeeper,
+)
 from workyard.worker.slot import process
+from workyard.worker.templates.blueprint import Blueprint
+from workyard.worker.templates.keeping import Request, Templates
 from workyard.worker.workspace import MARK, Workspace
 
 _SURVIVED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 """A batch system may signal every process of a job. The worker decides what follows."""
 _FIRST_RECHECK_S, _LAST_RECHECK_S = 0.002, 0.2
+_decode_blueprint = msgspec.msgpack.Decoder(Blueprint).decode
 _decode = msgspec.msgpack.Decoder(ToKeeper).decode
 
 
@@ -46,10 +58,14 @@ class Keeper:
         self._recheck_s = _FIRST_RECHECK_S
         self._suspended: set[int] = set()
         self._child_ended = family.watch_children()
+        self._poller = select.poll()
+        self._templates = Templates(workspace, self._poller, self._fork, self._on_born)
+        self._ending: dict[int, bool] = {}
+        """The slots that are to end, by number, and whether gently."""
 
     def serve(self) -> None:
         """Until the worker has gone."""
-        poller = select.poll()
+        poller = self._poller
         poller.register(self._child_ended, select.POLLIN)
         poller.register(self._alarm.descriptor, select.POLLIN)
         while True:
@@ -59,71 +75,125 @@ class Keeper:
                     continue
                 if descriptor == self._child_ended:
                     self._bury()
+                elif descriptor != self._link.fileno():
+                    self._templates.hear(descriptor)
                 elif events == select.POLLOUT:
-                    self._link.send(self._outbox.popleft())
+                    # The worker may have gone, with its last words still to be read.
+                    with contextlib.suppress(ConnectionError):
+                        self._link.send(self._outbox.popleft())
                 elif not self._obey():
                     return
+            self._start_stranded()
             self._keep_lease()
 
+    def wait_for_endings(self) -> None:
+        """Once the worker has gone, wait for the slots that are closing their files, and end the rest."""
+        until = min(self._lease, uptime.now() + ENDING_LIMIT_S)
+        while gentle := {pid for pid, slot in self._slots.items() if self._ending.get(slot.number)}:
+            family.end_descendants(spare=gentle)
+            if not select.select([self._child_ended], [], [], max(0.0, until - uptime.now()))[0]:
+                return
+            self._bury()
+
     def _obey(self) -> bool:
-        data, descriptors, _, _ = socket.recv_fds(self._link, 1024, 2)
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self._link, 1024, 3)
+        except ConnectionResetError:
+            return True  # The worker left messages unread. Its own are still to be had.
         if not data:
             return False
         message = _decode(data)
         if isinstance(message, Lease):
             self._lease = message.until
         elif isinstance(message, Fork):
-            self._fork(message, *descriptors)
+            request, blueprint = Request(message.number, *descriptors[:2]), None
+            for descriptor in descriptors[2:]:
+                with open(descriptor, "rb") as file:
+                    file.seek(0)
+                    blueprint = _decode_blueprint(file.read())
+            self._start(request, message.functions, blueprint)
+        elif isinstance(message, EndTemplates):
+            self._templates.end_idle()
         else:
             self._end(message)
         return True
 
-    def _fork(self, request: Fork, orders: int, shared: int) -> None:
-        runner = process.runner_class(request.functions)
-        gc.freeze()
+    def _start(self, request: Request, functions: bool, blueprint: Blueprint | None) -> None:
+        runner = process.runner_class(functions)
         try:
-            pid = os.fork()
+            if blueprint and self._templates.take(request, blueprint):
+                return
+            pid = self._fork()
         except OSError as error:
-            self._tell(Died(request.number, 0, f"cannot start a process: {error.strerror}"))
-            os.close(shared)
-        else:
-            if not pid:
-                self._become_slot()
-                process.main(runner, self._workspace, request.number, orders, shared)
-            self._slots[pid] = _Slot(request.number, shared)
-            self._tell(Forked(request.number, pid))
-        os.close(orders)
+            self._refuse(request, f"cannot start a process: {error.strerror}")
+            return
+        if not pid:
+            process.main(runner, self._workspace, *request)
+        self._on_born(request, pid)
 
-    def _become_slot(self) -> None:
+    def _fork(self) -> int:
+        """The child is left with nothing of the keeper's, but for the request in hand."""
+        gc.freeze()
+        if pid := os.fork():
+            return pid
         family.die_with_parent()
         os.close(signal.set_wakeup_fd(-1))
         for number in (*_SURVIVED, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
-        ledgers = (slot.ledger for slot in self._slots.values())
-        for descriptor in (self._link.detach(), self._child_ended, self._alarm.descriptor, *ledgers):
+        held = [*(slot.ledger for slot in self._slots.values()), *self._templates.descriptors()]
+        for descriptor in (self._link.detach(), self._child_ended, self._alarm.descriptor, *held):
             os.close(descriptor)
+        return 0
+
+    def _on_born(self, request: Request, pid: int) -> None:
+        os.close(request.orders)
+        self._slots[pid] = _Slot(request.number, request.ledger)
+        self._tell(Forked(request.number, pid))
+        if self._ending.get(request.number) is False:
+            os.kill(pid, signal.SIGKILL)
+
+    def _refuse(self, request: Request, reason: str) -> None:
+        os.close(request.orders)
+        os.close(request.ledger)
+        self._ending.pop(request.number, None)
+        self._tell(Died(request.number, 0, reason))
 
     def _end(self, request: End) -> None:
-        for pid, slot in self._slots.items():
-            if slot.number == request.number:
-                if pid in self._suspended:
-                    # Before a later lease can wake them.
-                    self._signal({pid}, signal.SIGKILL)
-                os.kill(pid, signal.SIGKILL)
+        pid = next((pid for pid, slot in self._slots.items() if slot.number == request.number), 0)
+        if pid or self._templates.awaits(request.number):
+            self._ending[request.number] = request.gently
+        if pid and not request.gently:
+            if pid in self._suspended:
+                # Before a later lease can wake them.
+                self._signal({pid}, signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)
 
     def _bury(self) -> None:
         os.read(self._child_ended, 4096)
-        dead = []
+        dead, strays = [], False
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                strays = True
+                self._templates.bury(ended[0])
                 if slot := self._slots.pop(ended[0], None):
                     os.close(slot.ledger)
                     self._suspended.discard(ended[0])
+                    self._ending.pop(slot.number, None)
                     dead.append(Died(slot.number, os.waitstatus_to_exitcode(ended[1])))
-        if dead:
-            family.end_descendants(spare=self._slots)
+        if strays:
+            family.end_descendants(spare=self._slots.keys() | self._templates.pids())
         for message in dead:
             self._tell(message)
+
+    def _start_stranded(self) -> None:
+        while self._templates.stranded:
+            request, blueprint = self._templates.stranded.popleft()
+            if blueprint:
+                self._start(request, True, blueprint)
+            else:
+                self._refuse(
+                    request, "Python does not start with its environment; the worker's log may say why"
+                )
 
     def _keep_lease(self) -> None:
         before, self._suspended = self._suspended, set()
@@ -158,8 +228,9 @@ def main() -> None:
     for number in _SURVIVED:
         signal.signal(number, lambda *_: None)
     try:
-        with contextlib.suppress(ConnectionError):
-            Keeper(link, workspace).serve()
+        keeper = Keeper(link, workspace)
+        keeper.serve()
+        keeper.wait_for_endings()
     finally:
         family.end_descendants()
         disk.remove(workspace.root)

@@ -2,13 +2,19 @@
 
 from msgspec import Struct
 
+ENDING_LIMIT_S = 60
+"""How long a slot that ends by itself may take over its exit handlers and its files."""
+
 
 class _Message(Struct, tag=True, array_like=True):
     pass
 
 
 class Fork(_Message):
-    """Comes with two descriptors: the slot's end of its connection, and its ledger."""
+    """Comes with two descriptors: the slot's end of its connection, and its ledger.
+
+    A third holds the encoded Blueprint of the template to fork it from.
+    """
 
     number: int
     functions: bool
@@ -16,6 +22,12 @@ class Fork(_Message):
 
 class End(_Message):
     number: int
+    gently: bool = False
+    """The slot has been told to end by itself, so wait for that even if the worker goes."""
+
+
+class EndTemplates(_Message):
+    pass
 
 
 class Lease(_Message):
@@ -36,5 +48,5 @@ class Died(_Message):
     error: str = ""
 
 
-ToKeeper = Fork | End | Lease
+ToKeeper = Fork | End | EndTemplates | Lease
 FromKeeper = Forked | Died

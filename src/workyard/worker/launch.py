@@ -3,12 +3,11 @@
 import os
 import socket
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from workyard.worker.workspace import MARK, Workspace
 
-# `-c` puts the working directory on the path, where it would shadow the modules that tasks bring.
-_PROGRAM = "import sys; sys.path[:] = filter(None, sys.path); import workyard.worker.keeper as k; k.main()"
 _LINK = 3
 
 
@@ -17,13 +16,21 @@ class KeeperProcess(NamedTuple):
     link: socket.socket
 
 
+def command(module: str, descriptor: int, fallback: Sequence[str] = ()) -> list[str]:
+    """Runs the module's `main` in a new interpreter, which searches `fallback` after its own path."""
+    # `-c` puts the working directory on the path, where it would shadow the modules that tasks bring.
+    path = f"dict.fromkeys(filter(None, sys.path + {list(fallback)!a}))"
+    program = f"import sys; sys.path[:] = {path}; import {module} as m; m.main()"
+    return [sys.executable, "-c", program, str(descriptor)]
+
+
 def start_keeper(workspace: Workspace) -> KeeperProcess:
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with theirs:
         number = _LINK if theirs.fileno() != _LINK else _LINK + 1
         pid = os.posix_spawn(
             sys.executable,
-            [sys.executable, "-c", _PROGRAM, str(number)],
+            command("workyard.worker.keeper", number),
             {**os.environb, MARK: workspace.root},
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), number),

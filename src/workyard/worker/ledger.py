@@ -25,12 +25,20 @@ STOPPED = 1 << 56
 MOST_TASKS = 4000
 """In one order, so that no counter overflows."""
 
-HEADER_BYTES = 24
-"""The monotonic time at which the current task began, the CPU time that the slot had used by then, and
-whether the task is in the submitter's directory."""
+# The header holds these numbers, as doubles, and then whether the task is in the submitter's directory.
+BEGAN = 0
+"""The monotonic time at which the current task began."""
+CPU_BEFORE_S = 1
+LEFT_MB = 2
+"""The memory that earlier calls have left in the slot."""
+SHARED_MB = 3
+"""The memory of its template's libraries."""
+MAPS_FILES = 4
+"""Set by the worker once it has seen that much of the task's resident memory is the pages of files."""
+NUMBERS_BYTES = 40
+HEADER_BYTES = 48
 MAPPED_BYTES = 1 << 20
 """The slot ends an order early once its results pass this."""
-_IN_ORIGIN_AT = 16
 
 
 class Order(Struct, array_like=True):
@@ -53,6 +61,8 @@ class Order(Struct, array_like=True):
     tasks: list[Task]
     uncached: list[bytes] = []
     """The digests of the function's blobs that are likewise to be read at their own paths."""
+    share_mb: int = 0
+    """The part of the worker's memory that goes with the allocation's cores."""
 
 
 class Progress(NamedTuple):
@@ -82,18 +92,28 @@ def read_results(ledger: int, before: Progress, after: Progress) -> bytes:
     return struct.pack(">BH", 0xDC, after.ended - before.ended) + data
 
 
+def read(ledger: int, number: int) -> float:
+    return float(struct.unpack("d", os.pread(ledger, 8, 8 * number))[0])
+
+
+def write(ledger: int, number: int, value: float) -> None:
+    os.pwrite(ledger, struct.pack("d", value), 8 * number)
+
+
 def began_at(ledger: int) -> float:
     """In the future while the slot prepares, since that is not run time."""
-    return float(struct.unpack("d", os.pread(ledger, 8, 0))[0])
+    return read(ledger, BEGAN)
 
 
-def cpu_before(ledger: int) -> float:
-    return float(struct.unpack("d", os.pread(ledger, 8, 8))[0])
+def mapped_files(header: "memoryview[float]") -> bool:
+    """For the slot, once for each task: whether the kernel's peak is no measure of it, as it counts files."""
+    mapped, header[MAPS_FILES] = header[MAPS_FILES], 0.0
+    return bool(mapped)
 
 
 def mark_in_origin(ledger: int, in_origin: bool) -> None:
-    os.pwrite(ledger, bytes([in_origin]), _IN_ORIGIN_AT)
+    os.pwrite(ledger, bytes([in_origin]), NUMBERS_BYTES)
 
 
 def is_in_origin(ledger: int) -> bool:
-    return os.pread(ledger, 1, _IN_ORIGIN_AT) == b"\1"
+    return os.pread(ledger, 1, NUMBERS_BYTES) == b"\1"

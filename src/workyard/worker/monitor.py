@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workyard.model.reports import fail, over_limit
-from workyard.model.result import Outcome, Result, Usage
+from workyard.model.result import Outcome, Result
 from workyard.model.task import Allocation
 from workyard.model.units import MB, show_size
 from workyard.protocol import threads
 from workyard.worker import cgroups, chores, disk, family, ledger
 from workyard.worker.grant import Grant
 from workyard.worker.pool import Pool
+from workyard.worker.slot.footprint import held_mb
 from workyard.worker.slot.sandbox import sandbox_path
 from workyard.worker.slots import Slot, Verdict, Watch
 from workyard.worker.workspace import Workspace
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _LEAST_GAP_S = 0.1
+_MAPPED_MB = 64
+"""With more of files than this in memory, a task is measured by these samples alone."""
 _SHARE_OF_TIME = 0.02
 """Sampling slows down to take no more of one core than this, however many processes and files there are."""
 
@@ -31,6 +34,17 @@ class _Subject(NamedTuple):
     enforce: bool
     sandbox: bytes
     cpu_before_s: float
+    left_mb: float
+    """What earlier calls have left in its process."""
+    shared_mb: float
+    """What its process shares with its template."""
+    repeatable: bool
+
+
+class _Sample(NamedTuple):
+    cpu_s: float
+    memory_mb: float
+    mapped_mb: float
 
 
 class Monitor:
@@ -62,43 +76,38 @@ class Monitor:
             if slot.watch and slot.watch.lasting and slot.group and slot.pid and not slot.doomed:
                 spec = slot.group.recipe.spec
                 sandbox = sandbox_path(self._workspace, slot.directory, spec, slot.watch.task.id)
-                before_s = ledger.cpu_before(slot.ledger)
+                numbers = (ledger.CPU_BEFORE_S, ledger.LEFT_MB, ledger.SHARED_MB)
+                before_s, left_mb, shared_mb = (ledger.read(slot.ledger, number) for number in numbers)
                 subjects.append(
-                    _Subject(slot, slot.watch, slot.group.allocation, spec.enforce, sandbox, before_s)
+                    _Subject(
+                        slot,
+                        slot.watch,
+                        slot.group.allocation,
+                        spec.enforce,
+                        sandbox,
+                        before_s,
+                        left_mb,
+                        shared_mb,
+                        spec.retry_on_loss,
+                    )
                 )
         return subjects
 
     async def _sample_memory(self, subjects: list[_Subject]) -> None:
-        idle = [slot.pid for slot in self._pool.idle.values() if slot.pid]
-        usages, idle_mb, cost_s = await threads.shared.run(self._read_memory, subjects, idle)
+        idle = {slot.pid: ledger.read(slot.ledger, ledger.SHARED_MB) for slot in self._pool.idle.values()}
+        samples, idle_mb, cost_s = await threads.shared.run(_read_memory, subjects, idle)
         self._due[self._sample_memory] = time.monotonic() + max(_LEAST_GAP_S, cost_s / _SHARE_OF_TIME)
-        for subject, usage in zip(subjects, usages, strict=True):
+        for subject, sample in zip(subjects, samples, strict=True):
             peak = subject.watch.peak
-            peak.memory_mb, peak.cpu_s = max(peak.memory_mb, usage.memory_mb), max(peak.cpu_s, usage.cpu_s)
-        sizes = [usage.memory_mb for usage in usages]
-        if sum(sizes) + idle_mb > self._grant.resources.memory_mb:
+            peak.memory_mb = max(peak.memory_mb, sample.memory_mb - subject.left_mb)
+            peak.cpu_s = max(peak.cpu_s, sample.cpu_s)
+            if sample.mapped_mb > _MAPPED_MB and subject.slot.watch is subject.watch:
+                ledger.write(subject.slot.ledger, ledger.MAPS_FILES, True)
+        sizes = [sample.memory_mb for sample in samples]
+        templates_mb = sum({subject.shared_mb for subject in subjects})
+        if sum(sizes) + templates_mb + idle_mb > self._grant.resources.memory_mb:
             self._pool.end_idle()
-        self._judge(subjects, sizes, "memory", Outcome.MEMORY)
-
-    def _read_memory(self, subjects: list[_Subject], idle: list[int]) -> tuple[list[Usage], float, float]:
-        began, children = time.thread_time(), family.census()
-        by_pid = {process.pid: process for processes in children.values() for process in processes}
-        usages = []
-        for subject in subjects:
-            below = family.descendants(subject.slot.pid, children)
-            warm = by_pid.get(subject.slot.pid) if subject.slot.key else None
-            tree = [*below, warm] if warm else below
-            memory_mb = sum(process.resident_mb for process in tree)
-            if len(tree) > 1 and memory_mb > subject.watch.peak.memory_mb:
-                # Forked processes share pages, which would otherwise count once for each.
-                memory_mb = sum(map(_proportional_mb, tree))
-            cpu_s = sum(process.cpu_s for process in tree) - subject.cpu_before_s
-            usages.append(Usage(max(0.0, cpu_s), memory_mb))
-        return (
-            usages,
-            sum(by_pid[pid].resident_mb for pid in idle if pid in by_pid),
-            time.thread_time() - began,
-        )
+        self._judge(subjects, sizes, "memory", Outcome.MEMORY, templates_mb)
 
     async def _sample_disk(self, subjects: list[_Subject]) -> None:
         def read() -> tuple[list[float], float]:
@@ -111,26 +120,69 @@ class Monitor:
             subject.watch.peak.disk_mb = max(subject.watch.peak.disk_mb, size)
         self._judge(subjects, sizes, "disk", Outcome.DISK)
 
-    def _judge(self, subjects: list[_Subject], sizes: list[float], noun: str, outcome: Outcome) -> None:
+    def _judge(
+        self,
+        subjects: list[_Subject],
+        sizes: list[float],
+        noun: str,
+        outcome: Outcome,
+        common_mb: float = 0.0,
+    ) -> None:
         """End those over their limits. If the rest overfill the worker, end the one most over its share."""
         within = []
         for subject, size in zip(subjects, sizes, strict=True):
             if subject.slot.watch is not subject.watch:
                 continue
-            if 0 < (limit_mb := getattr(subject.allocation, f"{noun}_limit_mb")) < size:
-                self._condemn(subject.slot, Verdict(outcome, *over_limit(noun, size, limit_mb)))
+            own_mb = size - subject.left_mb if outcome is Outcome.MEMORY else size
+            if 0 < (limit_mb := getattr(subject.allocation, f"{noun}_limit_mb")) < own_mb:
+                self._condemn(subject.slot, Verdict(outcome, *over_limit(noun, own_mb, limit_mb)))
             else:
-                within.append((size - getattr(subject.allocation, f"{noun}_mb"), size, subject))
+                within.append((size - getattr(subject.allocation, f"{noun}_mb"), size, own_mb, subject))
         if not within:
             return
-        _, size, greediest = max(within, key=lambda entry: entry[0])
+        _, size, own_mb, greediest = max(within, key=lambda entry: entry[0])
         room_mb = getattr(self._grant.resources, f"{noun}_mb")
         if not greediest.enforce:
             room_mb = max(room_mb, getattr(self._grant.detected, f"{noun}_mb"))
-        if sum(entry[1] for entry in within) > room_mb:
-            evidence = f"it had taken {show_size(size)} of the worker's {show_size(room_mb)}"
-            self._condemn(greediest.slot, Verdict(outcome, f"the worker ran out of {noun}", evidence))
+        if common_mb + sum(entry[1] for entry in within) <= room_mb:
+            return
+        if own_mb < size * 3 / 4 and greediest.repeatable:
+            verdict = Verdict(Outcome.RETURNED, "earlier calls had filled its process, so it needs a new one")
+        else:
+            evidence = f"it had taken {show_size(size + common_mb)} of the worker's {show_size(room_mb)}"
+            verdict = Verdict(outcome, f"the worker ran out of {noun}", evidence)
+        self._condemn(greediest.slot, verdict)
 
 
-def _proportional_mb(process: family.Process) -> float:
-    return family.size_in(family.read_proc(process.pid, "smaps_rollup"), b"Pss") or process.resident_mb
+def _read_memory(subjects: list[_Subject], idle: dict[int, float]) -> tuple[list[_Sample], float, float]:
+    """The samples, the idle slots' memory, and the CPU time that this took. `idle` has what each shares."""
+    began, children = time.thread_time(), family.census()
+    by_pid = {process.pid: process for processes in children.values() for process in processes}
+    samples = []
+    for subject in subjects:
+        below = family.descendants(subject.slot.pid, children)
+        warm = by_pid.get(subject.slot.pid) if subject.slot.key else None
+        samples.append(_sample(subject, [*below, warm] if warm else below))
+    idle_mb = sum(
+        held_mb(family.read_proc(pid, "status")) - shared_mb
+        for pid, shared_mb in idle.items()
+        if pid in by_pid
+    )
+    return samples, idle_mb, time.thread_time() - began
+
+
+def _sample(subject: _Subject, tree: list[family.Process]) -> _Sample:
+    statuses = [family.read_proc(process.pid, "status") for process in tree]
+    held = list(map(held_mb, statuses))
+    memory_mb = sum(held) - subject.shared_mb
+    if len(tree) > 1 and memory_mb - subject.left_mb > subject.watch.peak.memory_mb:
+        # Forked processes share pages, which would otherwise count once for each.
+        memory_mb = min(memory_mb, sum(map(_proportional_mb, tree, held)))
+    cpu_s = sum(process.cpu_s for process in tree) - subject.cpu_before_s
+    mapped_mb = max((family.size_in(status, b"RssFile") for status in statuses), default=0.0)
+    return _Sample(max(0.0, cpu_s), max(0.0, memory_mb), mapped_mb)
+
+
+def _proportional_mb(process: family.Process, whole_mb: float) -> float:
+    report = family.read_proc(process.pid, "smaps_rollup")
+    return min(whole_mb, family.size_in(report, b"Pss") - family.size_in(report, b"Pss_File") or whole_mb)

@@ -3,23 +3,40 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import socket
 from collections.abc import Callable, Hashable
 
 import msgspec
 
-from workyard.model.task import Allocation
+from workyard.model.task import SESSION_SHIFT, Allocation
+from workyard.protocol.memory import memory_file
 from workyard.worker import uptime
 from workyard.worker.grant import Grant
-from workyard.worker.keeper_messages import Died, End, Fork, Forked, FromKeeper, Lease
+from workyard.worker.keeper_messages import (
+    ENDING_LIMIT_S,
+    Died,
+    End,
+    EndTemplates,
+    Fork,
+    Forked,
+    FromKeeper,
+    Lease,
+)
+from workyard.worker.ledger import Order
+from workyard.worker.slot.environment import task_environment
 from workyard.worker.slots import Slot
+from workyard.worker.templates.blueprint import Blueprint
 from workyard.worker.work import Group
-from workyard.worker.workspace import Workspace
+from workyard.worker.workspace import MARK, Workspace
 
 _decode = msgspec.msgpack.Decoder(FromKeeper).decode
 _encode = msgspec.msgpack.encode
 _CORELESS_PER_CORE = 64
 """Tasks that ask for no core still need some bound."""
+_FEW_LANES = 4
+"""So few slots do better to import a further library each, and keep what their calls have loaded."""
+_LIBRARY_SETS_KEPT = 64
 
 
 class Pool:
@@ -39,6 +56,8 @@ class Pool:
         self._workspace, self._keeper = workspace, keeper
         self._on_idle, self._on_died = on_idle, on_died
         self._slots: dict[int, Slot] = {}
+        self._libraries: dict[Hashable, dict[str, None]] = {}
+        """All that the functions which can share a process have used so far, in order."""
         self._numbers = itertools.count(1)
         self._cores, self._memory_mb, self._disk_mb = (
             self._total.cores,
@@ -74,21 +93,25 @@ class Pool:
     def start(self, group: Group, era: int) -> Slot:
         need = group.allocation
         gpus = tuple(self._gpus[: need.gpus])
-        process = group.recipe.process
-        key = process and (process, need.cores, need.memory_limit_mb, gpus)
-        slot = self._reuse(key) or self._fork(key)
+        variable, ids = self._grant.gpus
+        # A GPU that is shared has several indices here, and CUDA refuses a list that names one twice.
+        selection = {variable.encode(): ",".join(dict.fromkeys([ids[index] for index in gpus])).encode()}
+        process, session = group.recipe.process, group.tasks[0].id >> SESSION_SHIFT
+        key = process and (process, session, need.cores, need.memory_limit_mb, gpus)
+        slot = self._reuse(key, group) or self._fork(key, self._blueprint(group, selection))
+        slot.session = session
         del self._gpus[: need.gpus]
         self._take(need, 1)
         if gpus:
             # A warm process keeps hold of the GPU memory that it has used.
             for other in [other for other in self.idle.values() if other.key and set(other.gpus) & set(gpus)]:
-                self.end(other)
+                self.retire(other)
         slot.gpus = gpus
         self.busy[slot.number] = slot
-        variable, ids = self._grant.gpus
-        # A GPU that is shared has several indices here, and CUDA refuses a list that names one twice.
-        own = dict.fromkeys([ids[index] for index in gpus])
-        slot.give(group, {variable.encode(): ",".join(own).encode()}, era)
+        share_mb = max(
+            need.memory_mb, self._total.memory_mb * max(1, need.cores) // max(1, self._total.cores)
+        )
+        slot.give(group, selection, era, share_mb)
         return slot
 
     def release(self, slot: Slot) -> None:
@@ -102,7 +125,7 @@ class Pool:
         if not slot.doomed:
             self.idle[slot.number] = slot
             if len(self.idle) > 2 * self._total.cores + 2:
-                self.end(next(iter(self.idle.values())))
+                self.retire(next(iter(self.idle.values())))
 
     def end(self, slot: Slot) -> None:
         """Kill a slot and its descendants. A busy one keeps its room until they are gone."""
@@ -111,15 +134,40 @@ class Pool:
             self.idle.pop(slot.number, None)
             self._send(End(slot.number))
 
+    def retire(self, slot: Slot) -> None:
+        """Have a slot end after its order. One that ran functions runs their exit handlers first."""
+        if slot.key is None:
+            self.end(slot)
+        elif not slot.doomed:
+            slot.doomed = True
+            self.idle.pop(slot.number, None)
+            self._send(End(slot.number, gently=True))
+            slot.hang_up()
+
+    async def retire_session(self, session: int) -> bytes:
+        """End the processes that ran its functions, and wait. Returns what they printed as they ended."""
+        slots = [slot for slot in self._slots.values() if slot.key and slot.session == session]
+        for slot in slots:
+            self.retire(slot)
+        if slots:
+            await asyncio.wait([slot.last_words for slot in slots], timeout=2 * ENDING_LIMIT_S)
+        for slot in slots:
+            if not slot.last_words.done():
+                self._send(End(slot.number))
+        return b"".join(slot.last_words.result() for slot in slots if slot.last_words.done())
+
     def end_idle(self) -> None:
         for slot in list(self.idle.values()):
-            self.end(slot)
+            self.retire(slot)
+        if not self.busy:
+            self._send(EndTemplates())
 
     def lease(self, until: float) -> None:
         self._send(Lease(uptime.from_monotonic(until)))
 
     def close(self) -> None:
         """The keeper then ends every slot, and removes the workspace."""
+        self.end_idle()
         self._loop.remove_reader(self._keeper.fileno())
         self._keeper.close()
         for slot in self._slots.values():
@@ -130,21 +178,46 @@ class Pool:
         self._memory_mb -= need.memory_mb * times
         self._disk_mb -= need.disk_mb * times
 
-    def _reuse(self, key: Hashable) -> Slot | None:
+    def _reuse(self, key: Hashable, group: Group) -> Slot | None:
+        libraries = group.recipe.spec.libraries
         for slot in reversed(self.idle.values()):
-            if slot.key == key:
+            if slot.key == key and (
+                slot.libraries.issuperset(libraries) or self.lanes(group.allocation) <= _FEW_LANES
+            ):
                 return self.idle.pop(slot.number)
         return None
 
-    def _fork(self, key: Hashable) -> Slot:
+    def _blueprint(self, group: Group, gpus: dict[bytes, bytes]) -> Blueprint | None:
+        """None if the keeper can fork the slot itself."""
+        recipe, spec, root = group.recipe, group.recipe.spec, self._workspace.root
+        if not spec.function:
+            return None
+        if len(self._libraries) > _LIBRARY_SETS_KEPT:
+            self._libraries.clear()
+        libraries = self._libraries.setdefault(recipe.process, {})
+        libraries.update(dict.fromkeys(spec.libraries))
+        order = Order(0, spec, False, recipe.sees_origin, group.allocation, gpus, 0, False, [])
+        variables = task_environment({**os.environb, MARK: root}, order, spec, root)
+        directory = spec.origin.path if spec.origin and recipe.sees_origin else b"/"
+        blueprint = Blueprint(tuple(sorted(variables.items())), directory, tuple(libraries))
+        return blueprint if blueprint.needs_template() else None
+
+    def _fork(self, key: Hashable, blueprint: Blueprint | None) -> Slot:
         number = next(self._numbers)
-        slot = self._slots[number] = Slot(number, key, self._workspace.slot(number), self._on_idle)
-        with slot.far_end, contextlib.suppress(ConnectionError):
-            request = _encode(Fork(number, functions=key is not None))
-            socket.send_fds(self._keeper, [request], [slot.far_end.fileno(), slot.ledger])
+        with contextlib.ExitStack() as stack:
+            more = []
+            if blueprint:
+                file = stack.enter_context(open(memory_file("blueprint"), "wb", buffering=0))
+                file.write(_encode(blueprint))
+                more = [file.fileno()]
+            slot = self._slots[number] = Slot(number, key, self._workspace.slot(number), self._on_idle)
+            slot.libraries = frozenset(blueprint.libraries if blueprint else ())
+            with slot.far_end, contextlib.suppress(ConnectionError):
+                request = _encode(Fork(number, functions=key is not None))
+                socket.send_fds(self._keeper, [request], [slot.far_end.fileno(), slot.ledger, *more])
         return slot
 
-    def _send(self, message: End | Lease) -> None:
+    def _send(self, message: End | EndTemplates | Lease) -> None:
         with contextlib.suppress(OSError):
             self._keeper.send(_encode(message))
 
@@ -164,5 +237,6 @@ class Pool:
             slot = self._slots.pop(message.number)
             slot.doomed = True
             self.idle.pop(slot.number, None)
+            slot.note_end(message.exit_code)
             self._on_died(slot, message)
             slot.close()

@@ -1,7 +1,9 @@
 """The worker's handle on one slot: give it an order, read how far it has got, take back the rest."""
 
 import asyncio
+import contextlib
 import os
+import signal
 import socket
 import time
 from collections.abc import Callable, Hashable
@@ -9,12 +11,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from workyard.model.data import INLINE_LIMIT
 from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Task
 from workyard.protocol.framing import frame
 from workyard.protocol.placement import needs_sandbox
 from workyard.worker import ledger
 from workyard.worker.cache import Hold
+from workyard.worker.keeper_messages import ENDING_LIMIT_S
 from workyard.worker.ledger import Order, Progress
 from workyard.worker.work import Group
 
@@ -47,6 +51,10 @@ class Slot:
     ) -> None:
         self.number, self.key, self.directory = number, key, directory
         self.pid = 0
+        self.session = 0
+        """Whose tasks it runs."""
+        self.libraries: frozenset[str] = frozenset()
+        """Those that its template imports."""
         self.group: Group | None = None
         """The current order, less what has been taken back."""
         self.gpus: tuple[int, ...] = ()
@@ -69,9 +77,11 @@ class Slot:
         self._known: set[int] = set()
         self._on_idle = on_idle
         self._loop = asyncio.get_running_loop()
+        self.last_words: asyncio.Future[bytes] = self._loop.create_future()
+        """What it printed as it ended by itself."""
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
-    def give(self, group: Group, gpus: dict[bytes, bytes], era: int) -> None:
+    def give(self, group: Group, gpus: dict[bytes, bytes], era: int, share_mb: int) -> None:
         recipe = group.recipe
         new = recipe.serial not in self._known
         if forget := new and len(self._known) >= _SPECS_KEPT:
@@ -98,6 +108,7 @@ class Slot:
             group.in_place,
             group.tasks,
             [blob.digest for blob in recipe.blobs if not (group.hold and blob.digest in group.hold.digests)],
+            share_mb,
         )
         self._unsent = memoryview(frame(order))
         if not self._write():
@@ -136,6 +147,24 @@ class Slot:
         self.group = self.watch = None
         self.unwanted.clear()
         self.orders_done += 1
+
+    def hang_up(self) -> None:
+        """No more orders will come."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def note_end(self, exit_code: int) -> None:
+        said = b""
+        if self.key and not self.current:
+            for name in (b"/stdout", b"/stderr"):
+                with contextlib.suppress(OSError), open(self.directory + name, "rb") as file:
+                    said += file.read(INLINE_LIMIT)
+            if exit_code == -signal.SIGALRM:
+                said += (
+                    b"a process that ran functions was killed, as its exit handlers took %d s\n"
+                    % ENDING_LIMIT_S
+                )
+        self.last_words.set_result(said)
 
     def close(self) -> None:
         self._loop.remove_reader(self._socket.fileno())

@@ -1,8 +1,5 @@
 """Run functions in this process, which stays warm between them."""
 
-import contextlib
-import ctypes
-import faulthandler
 import os
 import resource
 import signal
@@ -18,11 +15,14 @@ from workyard.protocol import calls, exceptions, modules
 from workyard.protocol.heap import keep_freed_memory
 from workyard.worker import family
 from workyard.worker.ledger import Order
+from workyard.worker.slot import ending
 from workyard.worker.slot.environment import Variables, task_environment
+from workyard.worker.slot.footprint import Footprint, Peak
 from workyard.worker.slot.imports import SandboxImports
 from workyard.worker.slot.interruption import SPAWN_S, CallWatch
 from workyard.worker.slot.loaded import Loaded
 from workyard.worker.slot.runner import Execute, Runner
+from workyard.worker.slot.stdio import NAMES, Streams
 from workyard.worker.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -32,7 +32,10 @@ _MEASURED_FROM_S = 0.005
 """Measuring takes about 60 microseconds, and a shorter call cannot have used much."""
 _LOADING_GRACE_S = 120.0
 """Imports are not run time, but one that hangs should still meet the time limit."""
-_LINE_BUFFERED = 1
+_TOUCHES_SYSTEM_S = 0.000_005
+"""A shorter call cannot have opened a file to put in the place of a standard stream."""
+_REVIEW_S = 0.05
+"""Calls that are too short to be measured may still leak."""
 _FREED_BYTES = 8 << 20
 
 
@@ -63,13 +66,23 @@ class FunctionRunner(Runner):
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
         self._task = 0
-        self._settled_mb = 0.0
-        self._streams: list[int] = []
         self._watch = CallWatch()
+        self._streams: Streams | None = None
+        self._limit_mb = self._share_mb = 0
+        self._measured_at = 0.0
+        ending.disown_inherited()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # glibc keeps twice as much freed memory as the largest block that it has seen freed. With less,
         # each call on 1 MB values faulted all its memory in afresh, which took half of its time.
         bytes(_FREED_BYTES)
+        self._footprint = Footprint(began)
+
+    def review(self) -> None:
+        if time.monotonic() > self._measured_at + _REVIEW_S:
+            self._measure_memory()
+
+    def end(self) -> None:
+        ending.end()
 
     def forget(self) -> None:
         self._functions.clear()
@@ -85,15 +98,13 @@ class FunctionRunner(Runner):
                 vars(tempfile)["tempdir"] = None
 
     def executor(self, order: Order, spec: Spec) -> Execute:
-        if not self._streams:
-            self._capture(merged=spec.work_queue)
-        sys.stdout, sys.stderr = self._stdout, self._stderr
+        streams = self._streams = self._streams or Streams(self.directory, merged=spec.work_queue)
         if order.spec or spec.work_queue:
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
         self.began[1] = _cpu_s()
         function = loaded.activate() if (loaded := self._functions.get(order.serial)) else None
-        limit_mb = order.allocation.memory_limit_mb
-        if spec.temporary and not limit_mb:
+        self._limit_mb, self._share_mb = order.allocation.memory_limit_mb, order.share_mb
+        if spec.temporary and not self._limit_mb:
             # Each such call makes a large value, and drops it.
             keep_freed_memory(128 << 20, 256 << 20)
 
@@ -102,8 +113,7 @@ class FunctionRunner(Runner):
         keep = lambda chunks: self.outbox.keep(self._task, chunks, temporary=spec.temporary)  # noqa: E731
         run_call, dump_value = calls.run_call, calls.dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
-        flush_stdout, flush_stderr = self._stdout.flush, self._stderr.flush
-        stdout, stderr = self._streams
+        stdout, stderr = streams.stdout, streams.stderr
 
         def execute(task: Task) -> Result:
             nonlocal function
@@ -128,17 +138,20 @@ class FunctionRunner(Runner):
                     task.id, task.attempt, clock() - began, *exceptions.dump_exception(error, keep, context)
                 )
                 detail_of(result).unconfirmed = isinstance(error, KeyboardInterrupt)
+            if result.run_s > _TOUCHES_SYSTEM_S or sys.stdout is not stdout or sys.stderr is not stderr:
+                streams.restore()
             try:
-                flush_stdout()
-                flush_stderr()
+                stdout.flush()
+                stderr.flush()
+                if seek(1, 0, 2) or seek(2, 0, 2):
+                    self._take_output(result, streams)
             except (OSError, ValueError):
                 self.spent = True
-            if seek(stdout, 0, 2) or seek(stderr, 0, 2):
-                self._take_output(result)
+                self._take_output(result, streams)
             if result.run_s > SPAWN_S and not spec.stock_shell and self._watch.may_hide_signal():
                 detail_of(result).unconfirmed = True
             if result.run_s > _MEASURED_FROM_S:
-                self._measure(result, limit_mb)
+                self._measure(result)
             return result
 
         def execute_afresh(task: Task) -> Result:
@@ -182,24 +195,10 @@ class FunctionRunner(Runner):
             time.tzset()
         self._variables = variables
 
-    def _capture(self, merged: bool) -> None:
-        """Send all output to files, which no amount of it can block, a line at a time."""
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
-        self._streams = [os.open(self.directory + name, flags, 0o600) for name in (b"/stdout", b"/stderr")]
-        os.dup2(self._streams[0], 1)
-        os.dup2(self._streams[not merged], 2)
-        self._stdout, self._stderr = (
-            os.fdopen(number, "w", 1, "utf-8", "backslashreplace", closefd=False) for number in (1, 2)
-        )
-        vars(sys).update(__stdout__=self._stdout, __stderr__=self._stderr)
-        family.libc.setvbuf(ctypes.c_void_p.in_dll(family.libc, "stdout"), None, _LINE_BUFFERED, 0)
-        faulthandler.enable(2)
-
-    def _take_output(self, result: Result) -> None:
+    def _take_output(self, result: Result, streams: Streams) -> None:
         detail = detail_of(result)
         try:
-            detail.stdout = self._take(self._streams[0], b"/stdout")
-            detail.stderr = self._take(self._streams[1], b"/stderr")
+            detail.stdout, detail.stderr = map(self._take, streams.files, NAMES)
         except OSError as error:
             fail(result, Outcome.DISK, "the worker could not store all that it printed", describe(error))
             self.spent = True
@@ -212,19 +211,15 @@ class FunctionRunner(Runner):
             os.ftruncate(stream, 0)
         return data
 
-    def _measure(self, result: Result, limit_mb: int) -> None:
+    def _measure(self, result: Result) -> None:
         family.libc.fflush(None)
-        usage, status = usage_of(result), family.read_proc("self", "status")
-        cpu_s = _cpu_s()
+        usage, cpu_s, peak = usage_of(result), _cpu_s(), self._measure_memory()
         usage.cpu_s, self.began[1] = cpu_s - self.began[1], cpu_s
-        usage.memory_mb = family.size_in(status, b"VmHWM")
-        with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as peak:
-            peak.write(b"5")
-        if not limit_mb:
-            return
-        resident_mb = family.size_in(status, b"VmRSS")
-        self._settled_mb = self._settled_mb or resident_mb
-        if usage.memory_mb > limit_mb:
-            fail(result, Outcome.MEMORY, *over_limit("memory", usage.memory_mb, limit_mb))
-        # What earlier calls left behind must not push a later one over its limit.
-        self.spent = self.spent or resident_mb - self._settled_mb > (limit_mb - self._settled_mb) / 4
+        usage.memory_mb = peak.needed_mb
+        if 0 < self._limit_mb < peak.own_mb:
+            fail(result, Outcome.MEMORY, *over_limit("memory", peak.needed_mb, self._limit_mb))
+
+    def _measure_memory(self) -> Peak:
+        peak, self._measured_at = self._footprint.measure(), time.monotonic()
+        self.spent = self.spent or self._footprint.is_outgrown(self._limit_mb, self._share_mb)
+        return peak

@@ -13,7 +13,7 @@ import msgspec
 from workyard.model.result import Result
 from workyard.model.task import Spec, Task
 from workyard.worker import family
-from workyard.worker.ledger import ENDED, HEADER_BYTES, MAPPED_BYTES, STARTED, STOPPED, Order
+from workyard.worker.ledger import ENDED, HEADER_BYTES, MAPPED_BYTES, NUMBERS_BYTES, STARTED, STOPPED, Order
 from workyard.worker.slot.runner import Runner
 from workyard.worker.workspace import Workspace
 
@@ -55,19 +55,21 @@ class _Slot:
     ) -> None:
         self._orders, self._ledger = orders, ledger
         self._view = memoryview(mmap.mmap(ledger, MAPPED_BYTES))
-        self._runner = kind(workspace, number, self._view[:16].cast("d"))
+        self._runner = kind(workspace, number, self._view[:NUMBERS_BYTES].cast("d"))
         self._specs: dict[int, Spec] = {}
         self._forked = False
         os.register_at_fork(after_in_child=self._disown)
 
     def serve(self) -> None:
-        with open(self._orders, "rb", buffering=1 << 16, closefd=False) as stream:
+        with contextlib.suppress(ConnectionError), open(self._orders, "rb", 1 << 16, closefd=False) as stream:
             while not self._runner.spent and (length := stream.read(4)):
                 order = _decode(stream.read(int.from_bytes(length, "big")))
                 self._work(self._begin(order), order.tasks)
+                self._runner.review()
                 if not self._runner.spent:
                     os.write(self._orders, b".")
                     self._runner.tidy()
+        self._runner.end()
 
     def _begin(self, order: Order) -> Callable[[Task], Result]:
         if order.forget:

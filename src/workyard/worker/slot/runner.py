@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Runner:
     def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
         self.began = began
-        """The ledger's record of when the current task began, and of the CPU time used before it."""
+        """The numbers in the ledger's header, of which the first is when the current task began."""
         self.spent = False
         """This process should run nothing more."""
         self.workspace = workspace
@@ -46,6 +46,12 @@ class Runner:
 
     def forget(self) -> None:
         """Drop what was loaded for earlier specs."""
+
+    def review(self) -> None:
+        """An order has ended. This is the last moment to become `spent` before the next."""
+
+    def end(self) -> None:
+        """No more orders will come, and the process is about to exit."""
 
     def begin(self, order: Order, spec: Spec) -> Execute:
         execute = absent.guarded(self.executor(order, spec), spec, order.sees_origin, self._retire)
