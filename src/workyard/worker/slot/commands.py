@@ -14,7 +14,7 @@ from workyard.model.result import Detail, Outcome, Result, Usage, failure
 from workyard.model.task import Spec, Task
 from workyard.model.units import show_duration
 from workyard.worker import family
-from workyard.worker.ledger import Order
+from workyard.worker.ledger import Order, mapped_files
 from workyard.worker.slot import interruption, leftovers
 from workyard.worker.slot.environment import Variables, task_environment
 from workyard.worker.slot.processes import Processes, Shell, shell_status
@@ -142,7 +142,7 @@ class CommandRunner(Runner):
         peak_kb = self._processes.peak_kb
         if peak_kb > self._own_kb:
             self._own_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
-        if peak_kb > self._own_kb:
+        if not mapped_files(self.began) and peak_kb > self._own_kb:
             return peak_kb / 1024
         return min(self._processes.page_faults * family.PAGE_MB, 1.0)
 
