@@ -167,7 +167,9 @@ class Options:
         self._values = values = values or {}
         request = Request(*map(values.get, Request.__struct_fields__))
         shared = {"category": "", **{name: value for name, value in values.items() if name not in _OWN}}
-        self.template = Spec(id=0, request=request, category_is_chosen="category" in values, **shared)
+        self.template = Spec(
+            id=0, keeps_failed=True, request=request, category_is_chosen="category" in values, **shared
+        )
         """For `Session.spec`. The category is empty unless the user gave one."""
         self.shape = msgspec.msgpack.encode(self.template)
         self.priority: float = values.get("priority", 0.0)

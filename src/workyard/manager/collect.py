@@ -9,6 +9,7 @@ from workyard.manager import destinations
 from workyard.manager.delivery import Delivery, Fetch, blobs_to_fetch
 from workyard.manager.dispatch import has_files
 from workyard.manager.link import WorkerLink
+from workyard.manager.preserve.failed import KeptFiles
 from workyard.manager.unstorable import MOST_IN_A_ROW, Unstorable, next_step
 from workyard.model.data import Kind, Stamp
 from workyard.model.errors import WorkyardError
@@ -34,6 +35,9 @@ class Collector:
         self._blobs = os.fsencode(manager.directory.blobs)
         self._stamps: dict[int, list[Stamp]] = {}
         self._unstorable = Unstorable(os.fsencode(manager.directory.path))
+        self._kept = KeptFiles(
+            os.fsencode(manager.directory.path) if manager.journal else b"", manager.info.run
+        )
         self._said_direct = False
         # Threads of its own, so that a pipe which nobody reads holds up no other file.
         self._patient = Threads(256)
@@ -50,7 +54,7 @@ class Collector:
             results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
             small = []
             for delivery in deliveries.values():
-                if not has_files(delivery.task):
+                if not (has_files(delivery.task) or delivery.entries):
                     self._manager.spawn(self._deliver_value(link, delivery))
                 elif blobs_to_fetch(delivery.result) or parcels.blobs_in(delivery.entries):
                     self._manager.spawn(self._deliver_large(link, delivery))
@@ -84,7 +88,13 @@ class Collector:
         self.busy.add(result.id)
         staged = self._staged.get(result.id)
         delivery = Delivery(
-            manager.info.run, self._blobs, found[0], found[1], result, staged.before if staged else []
+            manager.info.run,
+            self._blobs,
+            found[0],
+            found[1],
+            result,
+            staged.before if staged else [],
+            self._kept,
         )
         manager.monitor.add_traffic(
             0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes))
@@ -93,7 +103,15 @@ class Collector:
 
     def _is_slight(self, deliveries: list[Delivery]) -> bool:
         lone_files = all(e.kind is Kind.FILE and not e.path for one in deliveries for e in one.entries)
-        return lone_files and self._manager.disk.has_all_of((one.task for one in deliveries), inputs=False)
+        # A failure's files go elsewhere, which may be a network filesystem.
+        succeeded = all(
+            one.result.outcome is Outcome.SUCCESS or not one.spec.keeps_failed for one in deliveries
+        )
+        return (
+            lone_files
+            and succeeded
+            and self._manager.disk.has_all_of((one.task for one in deliveries), inputs=False)
+        )
 
     def _deliver_now(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
         self._follow_up(link, deliveries, [self._store(delivery) for delivery in deliveries])
@@ -245,8 +263,8 @@ class Collector:
                 f"a task wrote {show_path(delivery.wrote_directly)} straight to its destination instead of "
                 "its own directory. That counts as a success, here and from now on."
             )
-        for kept in delivery.kept:
-            self._manager.notice(destinations.say_kept(*kept))
+        for notice in delivery.notices:
+            self._manager.notice(notice)
 
 
 def _abandon(delivery: Delivery, error: OSError | WorkyardError) -> None:

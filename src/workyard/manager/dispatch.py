@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
 from workyard.manager.link import NativeLink, WorkerLink
+from workyard.manager.preserve.products import clear_outputs
+from workyard.manager.preserve.unlisted import directories_for
 from workyard.manager.swarm import Swarm
 from workyard.manager.unread import unread
 from workyard.manager.watch import copy_back
@@ -44,8 +46,8 @@ class Staged:
     before: list[Stamp] = field(default_factory=list)
     """What was at each output's destination."""
     error: str = ""
-    aside: list[tuple[bytes, bytes]] = field(default_factory=list)
-    """Output directories that held others' files, and where those are now."""
+    aside: list[str] = field(default_factory=list)
+    """Notices of old outputs that were moved aside."""
 
 
 def has_files(task: Task) -> bool:
@@ -185,8 +187,8 @@ class Dispatcher:
 
     def _send_staged(self, assignment: Assignment, batch: list[Staged]) -> None:
         manager, worker = self._manager, assignment.worker
-        for kept in (kept for one in batch for kept in one.aside):
-            manager.notice(destinations.say_kept(*kept))
+        for notice in (notice for one in batch for notice in one.aside):
+            manager.notice(notice)
         batch = [one for one in batch if manager.scheduler.holds(worker, one.task.id, one.task.attempt)]
         missing = [
             failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
@@ -224,10 +226,14 @@ class Dispatcher:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()
             try:
-                staged.aside = destinations.clear_outputs(outputs, spec.made_in) if spec.made_in else []
+                if spec.made_in:
+                    again = staged.task.id in self.staged
+                    staged.aside = clear_outputs(spec, outputs, self.contents, again=again)
             except OSError as error:
                 staged.error = f"cannot clear the old output {destinations.describe(error)}"
                 continue
+            if spec.mirrors_origin and spec.made_in and (directories := directories_for(spec, outputs)):
+                staged.task.extra = replace(staged.task.extra or extra, directories=directories)
             if destinations.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 

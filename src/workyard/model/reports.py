@@ -76,6 +76,10 @@ def refuse_strays(result: Result, files: list[bytes]) -> None:
     )
 
 
+def say_kept_in(directory: bytes) -> str:
+    return f"what it had written is kept in {show_names([directory])}"
+
+
 def over_limit(noun: str, peak_mb: float, limit_mb: float) -> tuple[str, str]:
     """A summary that like failures share, and the evidence."""
     return f"went over its {show_size(limit_mb)} of {noun}", f"its measured peak was {show_size(peak_mb)}"

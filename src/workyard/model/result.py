@@ -56,7 +56,12 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     parts: list[Data] = []
     usage: Usage | None = None
     outputs: list[list[Entry]] = []
-    """By position in the task's outputs; empty where nothing is sent. The manager stores and clears them."""
+    """By position in the task's outputs; empty where nothing is sent. The manager stores and clears them.
+
+    One more may follow: a directory of the new files that are no output.
+    """
+    kept_in: bytes = b""
+    """The directory that has a failure's outputs, or a success's files whose places were taken."""
     host: str = ""
     """Filled in by the scheduler for failures."""
     reused: bool = False

@@ -122,6 +122,12 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Large results stay on the worker, and are computed again if it is lost."""
     made_in: bytes = b""
     """A directory for `journal.made`. If given, old outputs are cleared before each attempt."""
+    keeps_failed: bool = False
+    """A failed attempt's outputs are kept, apart from their destinations."""
+    keeps_edits: bool = False
+    """With `made_in`: an old output that is not as its task left it is moved aside, and not cleared."""
+    mirrors_origin: bool = False
+    """With `made_in`: a sandbox has the origin's directories above its outputs, and all new files return."""
     output_grace_s: float = 0.0
     """How long to wait for an output that the task may have written straight to its destination."""
 
@@ -197,6 +203,10 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """None means undeclared, so that new files left in a sandbox fail the task."""
     watched: list[bytes] = []
     """Files that an argument named. A result is reused only while they stay as the task left them."""
+    directories: list[bytes] = []
+    """To be made in the sandbox. The manager fills this in for `Spec.mirrors_origin`."""
+    unlisted_to: bytes = b""
+    """Where a relay holds the files that return under `Spec.mirrors_origin` without being outputs."""
     key: str | None = None
     label: str = ""
     adopt: bool = False

@@ -21,6 +21,12 @@ def path_of(root: bytes, name: bytes) -> bytes:
     return root + b"/" + name if name else root
 
 
+def ancestors(path: bytes) -> Iterator[bytes]:
+    """The directories on the way to a path, nearest first."""
+    while path := path.rpartition(b"/")[0]:
+        yield path
+
+
 def children_of(directory: bytes) -> list[Member]:
     """What a directory holds, in order, less what vanishes meanwhile. Links are not followed."""
     found: list[Member] = []

@@ -261,7 +261,7 @@ class RelayEngine:
             passing = self._passing.get(result.id)
             if passing is None or result.attempt >> _ATTEMPT_SHIFT != passing.inner.attempt >> _ATTEMPT_SHIFT:
                 self._remove([blob.path for blob in blobs_of(result)])
-            elif passing.inner.extra and passing.inner.extra.outputs:
+            elif (extra := passing.inner.extra) and (extra.outputs or extra.unlisted_to):
                 passing.chore = asyncio.ensure_future(
                     self._pack(passing, replace(result, attempt=passing.attempt))
                 )
@@ -273,9 +273,9 @@ class RelayEngine:
             self.listener.done(ready)
 
     async def _pack(self, passing: _Passing, result: Result) -> None:
-        assert passing.inner.extra and passing.inner.extra.outputs
+        assert passing.inner.extra
         directory = self._directory(passing.inner)
-        parcel = await threads.shared.finish(pack_outputs, result, passing.inner.extra.outputs, directory)
+        parcel = await threads.shared.finish(pack_outputs, result, passing.inner.extra, directory)
         del self._passing[result.id]
         self._returns.add(result, directory, parcel)
         self.listener.done([result])

@@ -22,6 +22,7 @@ def spec_for(spec: Spec, allocation: Allocation, largest: Resources) -> Spec:
         retries=0,
         temporary=False,
         made_in=b"",
+        keeps_failed=False,
         output_grace_s=0.0,
     )
 
@@ -48,6 +49,7 @@ def extra_for(spec: Spec, extra: Extra, directory: bytes) -> Extra:
         extra,
         inputs=inputs and [_input(given) for given in inputs],
         outputs=outputs and [_output(spec, one, b"%s/%d" % (directory, n)) for n, one in enumerate(outputs)],
+        unlisted_to=directory + b"/unlisted" if spec.mirrors_origin else b"",
         watched=[],
         not_before=0.0,
         deadline=None,

@@ -8,24 +8,23 @@ from workyard.manager.contents import Parcel
 from workyard.model.data import Blob
 from workyard.model.reports import describe, detail_of, fail
 from workyard.model.result import Outcome, Result, blobs_of
-from workyard.model.task import Output
+from workyard.model.task import Extra
 from workyard.protocol import parcels
 from workyard.protocol.sink import BlobUnavailable
 
 
-def pack_outputs(result: Result, outputs: list[Output], directory: bytes) -> Parcel:
+def pack_outputs(result: Result, extra: Extra, directory: bytes) -> Parcel:
     """Put in the result what the relay's manager stored for it. This blocks on the disk."""
     parcel = Parcel(directory)
 
     def describe_file(path: bytes) -> Blob:
         return parcel.add(parcels.describe_file(path))
 
+    paths = [output.path if output.staged else b"" for output in extra.outputs or ()]
     try:
         detail_of(result).outputs = [
-            parcels.pack(output.path, parcel.keep, describe_file)
-            if output.staged and os.path.exists(output.path)
-            else []
-            for output in outputs
+            parcels.pack(path, parcel.keep, describe_file) if os.path.exists(path) else []
+            for path in (*paths, extra.unlisted_to)
         ]
     except OSError as error:
         fail(result, Outcome.OUTPUT_STORE, "the relay cannot read an output", describe(error))

@@ -4,10 +4,11 @@ import os
 import time
 
 from workyard.client.job import Job
+from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail, Outcome
 from workyard.model.status import Snapshot
 from workyard.model.task import show_id
-from workyard.model.units import count, show_duration
+from workyard.model.units import count, show_duration, show_path
 from workyard.observe.console import Console
 from workyard.observe.pace import Pace
 from workyard.observe.text import failure_texts
@@ -26,6 +27,7 @@ class Report:
         self._pace = Pace(self._began)
         self._seen: set[int] = set()
         self._example = ""
+        self._kept_in = b""
 
     @property
     def ended(self) -> int:
@@ -50,6 +52,7 @@ class Report:
     def _failure(self, job: Job, detail: Detail) -> None:
         """A failure that repeats an earlier one to the letter is only counted."""
         assert job.task
+        self._kept_in = os.path.dirname(detail.kept_in) or self._kept_in
         if not isinstance(stderr := detail.stderr, bytes):
             from workyard.protocol.parcels import describe_file
 
@@ -64,8 +67,9 @@ class Report:
         if len(self._seen) <= _NAMED_FAILURES:
             exited = detail.outcome is Outcome.EXIT and (detail.exit_code or 0) > 0
             why = f"exit code {detail.exit_code}" if exited else detail.summary
+            kept = f"\n  {say_kept_in(detail.kept_in)}" if detail.kept_in else ""
             command = one_line(os.fsdecode(job.task.body))
-            self.console.say(f"task {show_id(job.id)} failed ({why}): {command}")
+            self.console.say(f"task {show_id(job.id)} failed ({why}): {command}{kept}")
 
     def show_progress(self, snapshot: Snapshot) -> None:
         self._pace.note(time.monotonic(), self.succeeded + self.failed - self.reused)
@@ -90,6 +94,8 @@ class Report:
         lines = [f"{count(self.succeeded + self.failed + left, 'task')} in {took}: {', '.join(parts)}"]
         if self.failed:
             lines.append(f"  why: workyard explain {name} {self._example}")
+        if self.failed > 1 and self._kept_in:
+            lines.append(f"  what they had written: {show_path(self._kept_in)}")
         if self.failed > 1:
             lines.append(f"  which: workyard status {name} --state failed")
         if self.failed or left or not_submitted is None:

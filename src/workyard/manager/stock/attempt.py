@@ -161,9 +161,9 @@ class Attempt:
             unknown = Outcome.CRASHED, f"the worker ended it with the result code {report.code}"
             self.fail(*_OUTCOMES.get(report.code, unknown))
             return []
-        ran_well = report.exit_code in self.spec.ok_exit
+        wants_all = self.spec.keeps_failed or report.exit_code in self.spec.ok_exit
         # A success turns into a failure if an output is missing, so what is for failures comes anyway.
-        return [w for w in self.wanted if ran_well or not w.output or w.output.when is not When.SUCCESS]
+        return [w for w in self.wanted if wants_all or not w.output or w.output.when is not When.SUCCESS]
 
     def fail(self, outcome: Outcome, summary: str) -> None:
         errors = "\n".join(shelved.error for shelved in self.inputs if shelved.error)

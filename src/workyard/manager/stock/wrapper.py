@@ -63,8 +63,10 @@ def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes
         steps.append(b"%scp -RpT %s ./%s || exit 126" % (parent, top + source, quote(name)))
     strict, outputs = is_strict(spec, task), (task.extra and task.extra.outputs) or ()
     parents = {os.path.dirname(output.name) for output in outputs if output.staged} - {b""}
-    if spec.place is Place.AUTO:
-        steps += [b"mkdir -p ./%s || exit 126" % quote(parent) for parent in sorted(parents)]
+    directories = (
+        sorted(parents) if spec.place is Place.AUTO else task.extra.directories if task.extra else []
+    )
+    steps += [b"mkdir -p ./%s || exit 126" % quote(name) for name in directories]
     tests = [b"[ -e ./%s ]" % quote(output.name) for output in outputs if output.staged]
     if not fenced and not tests:
         return b"\n".join([*steps, b"wy_run"])
