@@ -1,12 +1,14 @@
 """Outputs appear whole or not at all, and nothing of the user's is lost on the way."""
 
 import os
+import re
 import socket
 import stat
 from pathlib import Path
 
 import pytest
 
+from tests.harness import workyard
 from workyard import Executor, TaskFailed
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, look
@@ -29,8 +31,50 @@ def test_a_failed_task_leaves_the_previous_output(yard):
     for command in ("echo new > a; echo new > b; exit 1", "echo new > a"):
         with pytest.raises(TaskFailed):
             yard.command(command, outputs={"a": "kept", "b": "other"}).result(60)
-    assert os.listdir() == ["kept"]
+    assert sorted(os.listdir()) == [".workyard-failed", "kept"]
     assert Path("kept").read_text() == "old"
+
+
+def kept_by(future):
+    return Path(re.search(r"kept in '(.*)'", str(future.exception(60)))[1])
+
+
+def test_a_failed_attempts_outputs_are_where_its_message_says(yard):
+    def crash():
+        Path("log").write_text("step 1\n")
+        os.abort()
+
+    Path("file").touch(), os.mkdir("directory")
+    start, outputs = "echo step 1 > log; mkdir d; seq 50000 > d/a", {"log": "log", "d": "d", "d/a": "d/a"}
+    commands = [
+        yard.command(f"{start}; exit 1", outputs=outputs),
+        yard.command(f"{start}; kill -9 $$", outputs=outputs),
+        yard.command(f"{start}; sleep 600", outputs=outputs, timeout=1),
+        yard.command(start, outputs=outputs | {"absent": "absent"}),
+        yard.command(f"{start}; touch o", outputs=outputs | {"o": "file/under"}),
+        yard.command(f"{start}; touch o", outputs=outputs | {"o": "directory"}),
+    ]
+    direct = yard.command(f"echo step 1 > {os.getcwd()}/direct; false", outputs={"log": "direct"})
+    for future in (*commands, direct, yard.options(outputs=["log"]).submit(crash)):
+        assert (kept_by(future) / "log").read_text() == "step 1\n"
+    assert all((kept_by(future) / "d/a").read_text().endswith("\n50000\n") for future in commands)
+    assert sorted(os.listdir()) == [".workyard-failed", "directory", "file"]
+
+
+def test_run_names_the_place_of_a_failed_tasks_outputs():
+    said = workyard("run", "--output", "log={}.log", "echo {} > log; false", ":::", "a", "b").stderr
+    assert Path(re.search(r"kept in '(.*)'", said)[1], "log").is_file()
+    everything = Path(re.search(r"they had written: '(.*)'", said)[1])
+    assert sorted(path.read_text() for path in everything.rglob("log")) == ["a\n", "b\n"]
+
+
+def test_a_directory_and_a_file_inside_it_may_both_be_listed(yard):
+    outputs = {"d": "d", "d/a": "d/a", "log": "d/logs/log"}
+    for word in ("one", "two"):
+        yard.command(f"mkdir -p d; echo {word} | tee d/a d/b log", outputs=outputs).result(60)
+    inputs = {"d": "d", "d/a": "d/a", "d/b": b"other\n"}
+    assert yard.command("cat d/a d/b d/logs/log", inputs=inputs).result(60).stdout == "two\nother\ntwo\n"
+    assert os.listdir() == ["d"]
 
 
 def test_an_output_written_straight_to_its_destination_counts_but_a_stale_one_does_not(yard, capfd):

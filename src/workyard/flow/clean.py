@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from workyard.flow.commands import MAX_DEPTH
 from workyard.flow.graph import Graph
@@ -10,10 +10,14 @@ from workyard.flow.load import prepare
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs, remove
 from workyard.flow.pickup import note_directories
-from workyard.flow.remains import FAILED_PREFIX, absolute
+from workyard.flow.remains import FAILED_PREFIX, absolute, open_provenance
 from workyard.flow.stock_log import StockLog, is_taken
 from workyard.journal.directory import RunDirectory
 from workyard.journal.made import Made, is_directory
+from workyard.journal.provenance import Provenance
+from workyard.manager.contents import Contents, watch
+from workyard.manager.preserve.moving import move_aside
+from workyard.manager.preserve.products import is_as_left, say_moved
 from workyard.model.errors import BadInput, say
 
 # Not a device, such as /dev/null.
@@ -61,15 +65,30 @@ def _delete(options: Options, graph: Graph, names: list[str]) -> list[str]:
     made, log = Made(options.made_in), options.log_path
     is_stocks = os.path.exists(log) and not is_taken(log)
     note_directories(graph, options, StockLog(log).read().begun if is_stocks else ())
+    provenance, contents, moved = open_provenance(options), Contents(b""), set()
     for name in present:
-        if not is_directory(path := absolute(name)):
-            remove(name)
-        elif aside := made.clear(path):
-            say(f"it is not known who made the files in {name}, so they are now in {os.fsdecode(aside)}")
+        path = absolute(name)
+        is_known = not options.as_stock and provenance.of(path) and not os.path.islink(path)
+        is_edited = bool(is_known and not is_as_left(path, provenance, contents))
+        if not is_directory(path):
+            if is_edited:
+                say(say_moved(path, move_aside(path)))
+                moved.add(name)
+            else:
+                remove(name)
+        elif aside := made.clear(path, keep_edits=is_edited):
+            say(f"some files in {name} are not known to be its rule's, so they are in {os.fsdecode(aside)}")
         elif os.path.exists(path):
             say(f"kept {name}, which holds files that its rule is not known to have made")
     made.close_run()
-    return [name for name in present if not os.path.lexists(name)]
+    return [name for name in present if not os.path.lexists(name) and name not in moved]
+
+
+def _unlisted(options: Options, sources: Container[str]) -> list[str]:
+    """The files that came back from sandboxes without being listed, and are still as they came."""
+    products = Provenance(options.made_in).unlisted()
+    names = (os.fsdecode(one.path) for one in products if one.mark == watch(one.path).mark)
+    return [name for name in names if name not in sources and os.path.lexists(name)]
 
 
 def clean(options: Options, which: str) -> list[str]:
@@ -86,6 +105,8 @@ def clean(options: Options, which: str) -> list[str]:
         member.dry_run = options.dry_run
         for name in sorted(outputs.kept):
             say(f"kept {name}, which holds source files")
+        unlisted = _unlisted(member, set(sources)) if which == "all" else []
+        gone += [name for name in unlisted if options.dry_run or remove(name)]
         gone += _delete(member, graph, _chosen(graph, outputs, which))
     if which == "all":
         failed = glob.glob(f"{FAILED_PREFIX}*")

@@ -10,13 +10,14 @@ from workyard.client.session import Session
 from workyard.flow import remains, stock_log
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
-from workyard.flow.outputs import Outputs
+from workyard.flow.outputs import Outputs, remove
 from workyard.flow.pickup import note_directories, pick_up
 from workyard.flow.renaming import follow_renaming, note_file
 from workyard.flow.report import Report
 from workyard.flow.tasks import Tasks
 from workyard.flow.yard import open_session
 from workyard.journal.made import Made
+from workyard.journal.provenance import Provenance
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
 from workyard.model.task import Resources
@@ -62,6 +63,8 @@ class Engine:
         options, report = self._options, self._report
         has_local_rules = any(map(self._tasks.is_local, self._graph.rules))
         session = None
+        if not options.as_stock and (provenance := remains.open_provenance(options)).exists():
+            provenance.compact(len(self._graph.maker))
         try:
             with open_session(
                 options,
@@ -108,6 +111,8 @@ class Engine:
         note_file(self._graph, options)
         names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]
         remains.rescue_strangers(names, self._made, self._pickup.begun)
+        if listed := list(map(os.fsencode, self._tasks.listed())):
+            Provenance(options.made_in).note_listed(listed)
         if options.as_stock:
             total = len(self._graph.rules)
             self._report.log = stock_log.LogWriter(options.log_path, total, append=self._pickup.from_stock)
@@ -156,9 +161,9 @@ class Engine:
             rule, kept_in = self._graph.rules[number], ""
             names = self._tasks.own_outputs(rule)
             if self._options.keep_failed_outputs:
-                kept_in = remains.set_aside(number, rule, detail, names, self._made)
+                kept_in = remains.set_aside(number, rule, detail, names, self._options)
             else:
-                remains.discard(names, self._made)
+                remains.take_unfinished(names, self._options)
             self._report.failed(number, job.id, detail, kept_in)
         elif self._session.error:
             raise self._session.error
@@ -215,9 +220,17 @@ class Engine:
                 and job.result
             ):
                 self._settle(job)
-        for number, job in enumerate(self._jobs):
-            if job and not self._succeeded[number] and all(self._succeeded[p] for p in graph.parents[number]):
-                remains.discard(self._tasks.own_outputs(graph.rules[number]), self._made, self._began_at)
+        unfinished = (
+            name
+            for number, job in enumerate(self._jobs)
+            if job and not self._succeeded[number] and all(self._succeeded[p] for p in graph.parents[number])
+            for name in self._tasks.own_outputs(graph.rules[number])
+        )
+        if kept_in := remains.take_unfinished(unfinished, self._options, self._began_at):
+            self._report.console.say(f"what the interrupted rules had written is in {kept_in}/")
+        if self._options.as_stock:
+            # Stock keeps only the last of a rule's many tries.
+            remove(str(self._options.directory / "failed"))
         self._made.close_run()
         if self._report.log:
             self._report.log.close()

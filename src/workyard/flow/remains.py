@@ -4,18 +4,21 @@ import contextlib
 import json
 import os
 import secrets
-import shutil
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
+from workyard.flow.options import Options
 from workyard.flow.outputs import remove
 from workyard.flow.rules import Rule
+from workyard.journal.directory import RunDirectory
 from workyard.journal.made import Made, is_directory
+from workyard.journal.provenance import Provenance
+from workyard.manager.preserve.failed import keep_in_place
+from workyard.manager.preserve.moving import move, move_aside, move_missing
 from workyard.model.errors import say
 from workyard.model.result import Detail
 from workyard.model.units import count
 
 FAILED_PREFIX = "makeflow.failed."
-_REPLACED = ".workyard-replaced"
 
 
 def absolute(name: str) -> bytes:
@@ -24,32 +27,58 @@ def absolute(name: str) -> bytes:
 
 def rescue_strangers(names: list[bytes], made: Made, stocks: Container[str]) -> None:
     """A file that is there when it is first listed as an output may be the user's only copy."""
-    new, moved = made.newly_listed(names), []
-    for name in (os.fsdecode(name) for name in new if os.access(name, os.F_OK)):
-        if os.path.isfile(name) and name not in stocks:
-            parent, base = os.path.split(name)
-            os.makedirs(os.path.join(parent, _REPLACED), exist_ok=True)
-            target = os.path.join(parent, _REPLACED, base)
-            moved.append(f"{target}.{secrets.token_hex(3)}" if os.path.lexists(target) else target)
-            os.rename(name, moved[-1])
+    new = made.newly_listed(names)
+    moved = [
+        os.fsdecode(move_aside(name))
+        for name in new
+        if os.access(name, os.F_OK) and os.path.isfile(name) and os.fsdecode(name) not in stocks
+    ]
     made.note_listed(new)
     if moved:
         say(f"set aside {count(len(moved), 'file')} that this workflow will make anew, such as {moved[0]}")
 
 
-def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], made: Made) -> str:
+def open_provenance(options: Options) -> Provenance:
+    """The record of what the rules made. If the run has none, its journal says the same, at more cost."""
+    provenance, run = Provenance(options.made_in), RunDirectory(options.directory)
+    if not provenance.exists() and run.journal.exists() and os.path.isdir(options.made_in):
+        from workyard.manager.preserve.products import products_of
+        from workyard.manager.takeover import load
+
+        products = []
+        for line in load(run, run.path).in_order():
+            if (
+                line.result
+                and line.files
+                and line.spec.origin
+                and line.task.extra
+                and line.task.extra.outputs
+            ):
+                for product in products_of(line.task.extra.outputs, line.files, line.result.run_s):
+                    product.path = product.path.removeprefix(line.spec.origin.path + b"/")
+                    products.append(product)
+        provenance.add(products)
+    return provenance
+
+
+def _new_place(options: Options, name: str) -> bytes:
+    return os.fsencode(options.directory / "failed" / f"{name}-{secrets.token_hex(3)}")
+
+
+def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], options: Options) -> str:
     """Move a failed rule's outputs to a directory, beside an account of the failure, and name it."""
     directory = f"{FAILED_PREFIX}{number}"
-    if not rule.child:  # A sub-workflow may just have used the same name for a rule of its own.
-        remove(directory)
-    os.makedirs(directory, exist_ok=True)
-    for name in names:
-        target = os.path.join(directory, *(part.replace("..", "__") for part in name.split("/")))
-        if is_directory(path := absolute(name)):
-            made.clear(path, os.fsencode(target))
-        elif os.path.isfile(name) or os.path.islink(name):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            shutil.move(name, target)
+    path = absolute(directory)
+    # A sub-workflow may just have used the same name for a rule of its own.
+    if os.path.lexists(path) and not rule.child:
+        move(path, _new_place(options, directory))
+    if detail.kept_in and is_directory(detail.kept_in):
+        move_missing(detail.kept_in, path)
+        with contextlib.suppress(FileExistsError):
+            os.symlink(path, detail.kept_in)  # The journal's message names that place.
+    os.makedirs(path, exist_ok=True)
+    # No result comes from a worker that was lost.
+    keep_in_place(path, Made(options.made_in), [(absolute(name), os.fsencode(name)) for name in names])
     settings = rule.settings
     amounts = {
         "cores": settings.cores,
@@ -72,14 +101,14 @@ def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], made: M
     return directory
 
 
-def discard(names: list[str], made: Made, since: float = 0.0) -> None:
-    """Delete the outputs that were touched since then."""
-    for path in map(absolute, names):
+def take_unfinished(names: Iterable[str], options: Options, since: float = 0.0) -> str:
+    """Take away the outputs that were touched since then. Returns where they are kept, if any are."""
+    made, directory = Made(options.made_in), _new_place(options, "interrupted")
+    for name in names:
         with contextlib.suppress(OSError):
-            if os.lstat(path).st_ctime < since:
-                continue
-            if is_directory(path):
+            if os.lstat(path := absolute(name)).st_ctime >= since:
                 made.end_attempt(path)
-                made.clear(path)
-            elif os.path.isfile(path) or os.path.islink(path):
-                os.unlink(path)
+                keep_in_place(directory, made, [(path, os.fsencode(name))])
+    if options.as_stock or not options.keep_failed_outputs:
+        remove(os.fsdecode(directory))
+    return os.path.relpath(os.fsdecode(directory)) if os.path.exists(directory) else ""

@@ -1,5 +1,6 @@
 """Tell the user how a workflow is going, and how it went."""
 
+import os
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,15 +9,17 @@ from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.flow.stock_log import LogWriter
 from workyard.model.errors import printable
+from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail
 from workyard.model.task import show_id
-from workyard.model.units import count, show_duration
+from workyard.model.units import count, show_duration, show_path
 from workyard.observe.console import Console
 from workyard.observe.pace import Pace
 from workyard.observe.text import indented
 
 _GROUPS_SHOWN = 10
 _CATEGORIES_SHOWN = 6
+_UNPLACED_SHOWN = 3
 
 
 @dataclass
@@ -39,6 +42,8 @@ class Report:
         self._done: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
         self._reused = 0
+        self._with_unplaced = 0
+        self._unplaced_in = b""
         self._groups: dict[tuple[str, str], _Group] = {}
         self._began = time.monotonic()
         self._pace = Pace(self._began)
@@ -53,6 +58,11 @@ class Report:
             self._reused += 1
         else:
             self._echo(number, detail)
+            if detail.kept_in:
+                self._with_unplaced += 1
+                self._unplaced_in = os.path.dirname(detail.kept_in)
+                if self._with_unplaced <= _UNPLACED_SHOWN:
+                    self.console.say(f"rule {number} ({rule.title()}): {detail.message}")
         if self.log:
             self.log.succeeded(number, rule.outputs)
 
@@ -106,6 +116,9 @@ class Report:
         if rest := groups[_GROUPS_SHOWN:]:
             others = count(sum(len(group.numbers) for group in rest), "rule")
             say(f"{others} failed in {count(len(rest), 'other way')}")
+        if self._with_unplaced > _UNPLACED_SHOWN:
+            rules, where = count(self._with_unplaced, "rule"), show_path(self._unplaced_in)
+            say(f"{rules} wrote unlisted files whose places were not free. Those are in {where}")
         if done < total or not (self._options.quiet or self._options.depth):
             tally = {"ran": done - self._reused, "up to date": self._reused, "failed": failed}
             tally["not run"] = total - done - failed
@@ -124,7 +137,8 @@ class Report:
         lines = [
             f"{how_many}{', such as' if len(group.numbers) > 1 else ':'} rule {group.first}: {rule.title()}"
         ]
-        lines.append(indented(group.detail.message or group.detail.summary))
+        message = group.detail.message.replace(f"\n{say_kept_in(group.detail.kept_in)}", "")
+        lines.append(indented(message or group.detail.summary))
         if group.remains:
             lines.append(f"  anything that it wrote is in {group.remains}/")
         return "\n".join([*lines, f"  next: workyard explain {run_name} {show_id(group.task_id)}"])

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from workyard.client.session import Session
 from workyard.flow.graph import Graph
@@ -53,8 +53,10 @@ class Tasks:
                 for spell in (os.path.abspath, os.path.realpath)
             }
         )
+        self._any_sandboxed = False
         for number, rule in enumerate(graph.rules):
             if self._is_sandboxed(rule):
+                self._any_sandboxed = True
                 self._check(number, rule)
 
     def is_local(self, rule: Rule) -> bool:
@@ -68,6 +70,13 @@ class Tasks:
         if rule.child and not self._is_sandboxed(rule):
             return []
         return [name for name in rule.outputs if name not in self._outputs.containers]
+
+    def listed(self) -> Iterator[str]:
+        """For `Provenance.note_listed`; nothing if no file can return unlisted."""
+        graph = self._graph
+        if self._any_sandboxed and not self._options.as_stock:
+            yield from graph.sources
+            yield from (name if name in self._outputs.containers else f"{name}/" for name in graph.maker)
 
     def _runs_in_place(self, rule: Rule) -> bool:
         pool = self._options.pool
@@ -131,6 +140,9 @@ class Tasks:
             pipefail=options.pipefail,
             stock_shell=options.as_stock,
             made_in=options.made_in,
+            keeps_failed=options.keep_failed_outputs,
+            keeps_edits=not options.as_stock,
+            mirrors_origin=sandboxed and not options.as_stock,
             output_grace_s=wait_s if options.output_wait_s is None else options.output_wait_s,
             whole_worker=bool(pool and pool.whole_worker),
             # Stock takes a local rule's size as a budget, and workflows rely on that.

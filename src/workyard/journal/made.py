@@ -51,6 +51,15 @@ def _take(path: bytes, names: Iterable[bytes], target: bytes = b"") -> None:
             os.unlink(path + name)
 
 
+def _is_file_changed_since(path: bytes, time_ns: int) -> bool:
+    return not is_directory(path) and os.lstat(path).st_ctime_ns > time_ns
+
+
+def project_of(directory: bytes) -> bytes:
+    """The working directory of the run that has these notes. Paths count from it, so that it can be moved."""
+    return directory.rsplit(b"/", 3)[0] + b"/"
+
+
 def _beside(path: bytes) -> bytes:
     return path + b".replaced-" + secrets.token_hex(3).encode()
 
@@ -93,14 +102,16 @@ class Made:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._running)
 
-    def begin_attempt(self, path: bytes, *, shared: bool) -> bytes:
+    def begin_attempt(self, path: bytes, *, shared: bool, keep_edits: bool = False) -> bytes:
         """Clear a directory, unless other rules write in it. Returns where any files were set aside."""
         note, aside = self._load(path), b""
         if not shared:
-            aside = self.clear(path)
+            aside = self.clear(path, keep_edits=keep_edits)
             # The rule made this directory, and may insist on making it again.
             if not note.is_open and _ITSELF in note.names and is_directory(path):
-                os.rename(path, aside := _beside(path))
+                aside = aside or _beside(path)
+                os.makedirs(aside, exist_ok=True)
+                _take(path, _listing(path), aside)
         if is_directory(path):
             own = note.names if shared and not note.is_open else set()
             self._save(path, _Note(_listing(path) - own, is_open=True))
@@ -112,22 +123,28 @@ class Made:
         if is_directory(path) and (note := self._load(path)).is_open:
             self._save(path, _Note(_listing(path) - note.names, is_open=False))
 
-    def clear(self, path: bytes, target: bytes = b"") -> bytes:
+    def clear(self, path: bytes, target: bytes = b"", *, keep_edits: bool = False) -> bytes:
         """Delete what the rule made in a directory, or move it to `target`.
 
         What appeared since an attempt that was cut off may be anyone's. It is set aside: returns where.
+        With `keep_edits`, so is what has changed since the last attempt ended.
         """
         note, present = self._load(path), _listing(path)
-        aside = _beside(path) if note.is_open else b""
-        _take(path, present - note.names if aside else present & note.names, aside or target)
-        if aside:
+        aside = _beside(path)
+        if note.is_open:
+            _take(path, present - note.names, aside)
             self._save(path, _Note(set(), is_open=False))
+        else:
+            own, edited = present & note.names, set[bytes]()
+            if keep_edits:
+                ended_ns = os.stat(self._file(path)).st_mtime_ns
+                edited = {name for name in own if _is_file_changed_since(path + name, ended_ns)}
+            _take(path, edited, aside)
+            _take(path, own - edited, target)
         return aside if os.path.exists(aside) else b""
 
     def _key(self, path: bytes) -> bytes:
-        # Counted from the run, so that the whole can be moved.
-        base = self._directory.rsplit(b"/", 3)[0] + b"/"
-        return hashlib.sha256(path.removeprefix(base)).hexdigest()[:32].encode()
+        return hashlib.sha256(path.removeprefix(project_of(self._directory))).hexdigest()[:32].encode()
 
     def _file(self, path: bytes) -> bytes:
         return os.path.join(self._directory, self._key(path))

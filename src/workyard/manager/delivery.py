@@ -9,12 +9,19 @@ from collections.abc import Container, Iterator, Mapping
 from workyard.journal.made import Made
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Digests, mark_of, watch
+from workyard.manager.preserve import failed
+from workyard.manager.preserve.failed import KeptFiles
+from workyard.manager.preserve.moving import move
+from workyard.manager.preserve.products import products_of, provenance_of
+from workyard.manager.preserve.unlisted import Merger
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
+from workyard.model.reports import detail_of, say_kept_in, show_names
 from workyard.model.result import Detail, Outcome, Result, blobs_of
-from workyard.model.task import Extra, Output, Spec, Task, When
+from workyard.model.task import Extra, Spec, Task, When
 from workyard.model.units import show_path
 from workyard.protocol import parcels
 from workyard.protocol.bulk_messages import Sealed
+from workyard.protocol.trees import ancestors
 
 Fetch = tuple[Blob, bytes, int]
 """A blob, and the path and mode to give it."""
@@ -34,22 +41,35 @@ class Delivery:
     """The steps are `plan`, `unpack`, `judge` and `commit`. The first two return what to fetch next."""
 
     def __init__(
-        self, run: str, private: bytes, spec: Spec, task: Task, result: Result, before: list[Stamp]
+        self,
+        run: str,
+        private: bytes,
+        spec: Spec,
+        task: Task,
+        result: Result,
+        before: list[Stamp],
+        kept: KeptFiles,
     ) -> None:
         self.spec, self.task, self.result = spec, task, result
         self.began = time.monotonic()
         self.stamps: list[Stamp] = []
         self.wrote_directly = b""
         self.no_room: OSError | None = None
-        self.kept: list[tuple[bytes, bytes]] = []
+        self.notices: list[str] = []
         self.may_block = False
         """An output goes to a pipe or device, so that `commit` waits for whoever reads that."""
-        self._run, self._private = run, private
+        self._run, self._private, self._kept = run, private, kept
         self._extra = task.extra or Extra()
         self._outputs = self._extra.outputs or []
         self._before = before
         sent = result.detail.outputs if result.detail else []
-        self._sent = {index: entries for index, entries in enumerate(sent[: len(self._outputs)]) if entries}
+        self._unlisted = len(self._outputs)
+        """The index under which the files come that are no output."""
+        most = self._unlisted + spec.mirrors_origin
+        self._sent = {index: entries for index, entries in enumerate(sent[:most]) if entries}
+        self._outer = self._find_nested() if len(self._sent) > 1 and not spec.work_queue else {}
+        """For an output that lies in a directory which is replaced as a whole, that one's index."""
+        self._unwritable: OSError | None = None
         self._drafts: dict[int, bytes] = {}
         self._digests: dict[int, Digests] = {}
         self._made: dict[int, set[bytes]] = {}
@@ -83,7 +103,7 @@ class Delivery:
         for index, entries in self._sent.items():
             for entry in entries:
                 if entry.kind is Kind.PACK and isinstance(entry.data, Blob) and entry.data not in self._packs:
-                    self._packs[entry.data] = self._new_draft(self._outputs[index])
+                    self._packs[entry.data] = self._new_draft(index)
                     fetches.append((entry.data, self._packs[entry.data], 0o600))
         return fetches
 
@@ -95,7 +115,7 @@ class Delivery:
         fetches: list[Fetch] = []
         for index, entries in self._sent.items():
             if index not in self._drafts:
-                self._drafts[index] = self._new_draft(self._outputs[index])
+                self._drafts[index] = self._new_draft(index)
                 self._digests[index], self._made[index] = Digests(), set()
             rest = entries[self._unpacked[index] :]
             if absent:
@@ -133,18 +153,20 @@ class Delivery:
     def commit(self, contents: Contents | None) -> None:
         """Publish the outputs that the outcome calls for. With `contents`, stamp a success's files."""
         succeeded = self.result.outcome is Outcome.SUCCESS
-        for index, draft in list(self._drafts.items()):
-            output = self._outputs[index]
-            if output.when is not (When.FAILURE if succeeded else When.SUCCESS):
-                destination = destinations.resolve(output.path)
-                if kept := destinations.publish(draft, destination, merge=self.spec.work_queue):
-                    self.kept.append((destination.path, kept))
-                del self._drafts[index]
+        try:
+            self._publish(succeeded)
+        except OSError:
+            self._keep_failed()
+            raise
         for output in self._outputs if self.spec.made_in else ():
             if not output.keep:
                 Made(self.spec.made_in).end_attempt(output.path)
-        if succeeded and contents:
+        if not succeeded:
+            self._keep_failed()
+        elif contents:
             self.stamps = stamps_of(self._extra, contents, self._digests)
+            if self.spec.made_in and self.spec.keeps_edits and self._outputs:
+                provenance_of(self.spec).add(products_of(self._outputs, self.stamps, self.result.run_s))
         if self.spec.work_queue and self._outputs and self.result.detail:
             self.result.detail.output_s += time.monotonic() - self.began
         self._blobs = []
@@ -159,24 +181,123 @@ class Delivery:
 
     def abandon(self, outcome: Outcome, message: str) -> None:
         """Fail for want of the files, and name none of them."""
+        detail = detail_of(self.result)
+        earlier = detail.message if self.spec.keeps_failed else ""
         self.fail(outcome, message)
-        detail = self.result.detail
-        assert detail
+        detail.message = "\n".join(filter(None, (message, earlier)))
         detail.stdout, detail.stderr = (
             data if isinstance(data, bytes) else b"" for data in (detail.stdout, detail.stderr)
         )
         detail.parts, detail.kept_on, self.result.value = [], "", b""
 
-    def _new_draft(self, output: Output) -> bytes:
-        destination = destinations.resolve(output.path)
-        self.may_block |= destination.is_special
-        return destinations.new_draft(destination, self._private, self._run, self.result.id)
+    def _find_nested(self) -> dict[int, int]:
+        paths = {
+            index: self._outputs[index].path.rstrip(b"/") for index in self._sent if index != self._unlisted
+        }
+        whole = {path: index for index, path in paths.items() if not self._outputs[index].shallow}
+        # The last that is found is the outermost.
+        return {index: whole[way] for index, path in paths.items() for way in ancestors(path) if way in whole}
+
+    def _new_draft(self, index: int) -> bytes:
+        place = self._private, self._run, self.result.id
+        if index != self._unlisted:
+            destination = destinations.resolve(self._outputs[self._outer.get(index, index)].path)
+            self.may_block |= destination.is_special
+            try:
+                return destinations.new_draft(destination, *place)
+            except OSError as error:
+                if not self.spec.keeps_failed:
+                    raise
+                self._unwritable = error
+        return destinations.new_draft(None, *place)
+
+    def _publish(self, succeeded: bool) -> None:
+        spec, drafts, outputs = self.spec, self._drafts, self._outputs
+        if self._extra.unlisted_to and self._unlisted in drafts:
+            move(drafts.pop(self._unlisted), self._extra.unlisted_to)
+        unwanted = When.FAILURE if succeeded else When.SUCCESS
+        due = [index for index in drafts if index != self._unlisted and outputs[index].when is not unwanted]
+        if due and self._unwritable:
+            raise self._unwritable
+        places = {i: destinations.resolve(outputs[i].path) for i in due if i not in self._outer}
+        for index, place in places.items() if len(places) > 1 and spec.keeps_failed else ():
+            destinations.check_fit(drafts[index], place)
+        for index in sorted(self._outer.keys() & due, key=lambda index: len(outputs[index].path)):
+            outer = self._outer[index]
+            name = os.path.relpath(outputs[index].path, outputs[outer].path)
+            destinations.nest(drafts[index], drafts[outer], name)
+            del drafts[index]
+            self._digests.pop(outer, None)
+        if succeeded and spec.mirrors_origin and spec.made_in:
+            self._merge_with_origin(places)
+        for index, place in places.items():
+            merge = spec.work_queue or outputs[index].shallow
+            if kept := destinations.publish(drafts[index], place, merge=merge):
+                self.notices.append(destinations.say_kept(place.path, kept))
+            del drafts[index]
+        if succeeded and not spec.made_in:
+            self._kept.delivered.extend([output.path for output in outputs])
+
+    def _merge_with_origin(self, places: dict[int, destinations.Destination]) -> None:
+        """Place the unlisted files, and those of directories that hold others' too, which leave `places`."""
+        spec, drafts = self.spec, self._drafts
+        shared = [i for i in places if self._outputs[i].shallow and os.path.isdir(drafts[i])]
+        if not (shared or self._unlisted in drafts):
+            return
+        assert spec.origin
+        apart = self._kept.of(spec, self.result, b"unplaced")
+        merger = Merger(spec, self.task, apart)
+        for index in shared:
+            os.makedirs(places[index].path, exist_ok=True)
+            merger.merge(drafts[index], self._outputs[index].path, is_own=True)
+            del places[index]
+        if self._unlisted in drafts and os.path.isdir(drafts[self._unlisted]):
+            merger.merge(drafts[self._unlisted], spec.origin.path, is_own=False)
+        self.notices += merger.notices
+        if merger.displaced:
+            detail = detail_of(self.result)
+            names = [os.path.relpath(path, spec.origin.path) for path in merger.displaced]
+            detail.kept_in = apart
+            note = f"the place of {show_names(names)} was not free, so that is in {show_path(apart)}"
+            detail.message = "\n".join(filter(None, (detail.message, note)))
+
+    def _keep_failed(self) -> None:
+        spec = self.spec
+        if not spec.keeps_failed or not (self._drafts or self._outputs):
+            return
+        detail, directory = detail_of(self.result), self._kept.of(spec, self.result)
+        names = [*(failed.name_in(spec, output) for output in self._outputs), b"."]
+        at_destination = [(one.path, names[i]) for i, one in enumerate(self._outputs) if self._has_written(i)]
+        note = ""
+        try:
+            if spec.made_in:
+                failed.keep_in_place(directory, Made(spec.made_in), at_destination)
+                at_destination = []
+            failed.keep(
+                directory, [*((draft, names[i]) for i, draft in self._drafts.items()), *at_destination]
+            )
+        except OSError as error:
+            note = f"not all that it had written could be kept: {destinations.describe(error)}"
+        if os.path.isdir(directory):
+            detail.kept_in = directory
+        kept = say_kept_in(directory) if detail.kept_in else ""
+        detail.message = "\n".join(filter(None, (detail.message, note, kept)))
+
+    def _has_written(self, index: int) -> bool:
+        """Whether whatever is at an output's destination is the failed attempt's."""
+        output = self._outputs[index]
+        if self.spec.made_in:
+            return not (output.keep or output.shallow)
+        was_absent = index < len(self._before) and not self._before[index].mark
+        # A directory may have been made to take other outputs, so only a file counts.
+        is_file = was_absent and index not in self._sent and os.path.isfile(output.path)
+        return is_file and not os.path.islink(output.path) and output.path not in self._kept.delivered
 
     def _batches(self, index: int, entries: list[Entry]) -> Iterator[list[Entry]]:
         digests = self._digests[index]
         for batch in parcels.batches(entries, self._read_pack):
             digests.note(batch)
-            if self._outputs[index].executable:
+            if index != self._unlisted and self._outputs[index].executable:
                 for entry in batch:
                     entry.mode = 0o777
             yield batch

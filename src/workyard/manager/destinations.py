@@ -8,11 +8,9 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from workyard.journal.made import Made, is_directory
-from workyard.model.task import Output, Spec
+from workyard.model.task import Spec
 from workyard.model.units import show_path
 from workyard.protocol.trees import walk
 
@@ -69,9 +67,12 @@ def new_draft(destination: Destination | None, private: bytes, run: str, task_id
     directory = (
         destination.path.rpartition(b"/")[0] if destination and not destination.is_special else private
     )
-    if not os.access(directory + b"/", os.F_OK):
-        os.makedirs(directory, exist_ok=True)
-    return b"%s%s.part" % (_draft_prefix(directory, run, task_id), os.urandom(4).hex().encode())
+    draft = b"%s%s.part" % (_draft_prefix(directory, run, task_id), os.urandom(4).hex().encode())
+    if not os.access(directory + b"/", os.W_OK):
+        # This makes the directory, or raises the reason why it cannot be written.
+        os.makedirs(draft)
+        os.rmdir(draft)
+    return draft
 
 
 def sweep_drafts(destination: bytes, run: str, task_id: int) -> None:
@@ -94,25 +95,9 @@ def clear(paths: list[bytes]) -> None:
                 os.unlink(path)
 
 
-def clear_outputs(outputs: Iterable[Output], made_in: bytes) -> list[tuple[bytes, bytes]]:
-    """Before an attempt. Returns the directories from which files were set aside, each with their place."""
-    kept = []
-    for output in outputs:
-        path = output.path
-        if output.keep or not os.access(path, os.F_OK, follow_symlinks=False):
-            continue
-        if is_directory(path):
-            if aside := Made(made_in).begin_attempt(path, shared=output.shallow):
-                kept.append((path, aside))
-        elif not output.shallow:
-            # Even if it is staged: the task may append to it in place, and an old link may lead to a source.
-            clear([path])
-    return kept
-
-
 def say_kept(destination: bytes, kept: bytes) -> str:
     return (
-        f"the output {show_path(destination)} replaced a directory that held other files. "
+        f"the output {show_path(destination)} replaced a directory that held other files, or edited ones. "
         f"That one is now {show_path(kept)}."
     )
 
@@ -128,6 +113,24 @@ def publish(draft: bytes, destination: Destination, *, merge: bool) -> bytes | N
     else:
         return _replace_directory(draft, destination.path)
     return None
+
+
+def check_fit(draft: bytes, destination: Destination) -> None:
+    """Raise if a file would have to replace a directory, or a directory a file."""
+    is_directory = stat.S_ISDIR(destination.mode)
+    if destination.mode and not destination.is_special and is_directory != os.path.isdir(draft):
+        number = errno.EISDIR if is_directory else errno.ENOTDIR
+        raise OSError(number, os.strerror(number), destination.path)
+
+
+def nest(draft: bytes, outer: bytes, name: bytes) -> None:
+    """Move a draft to `name` inside another, which may have a copy of it already."""
+    parent = os.path.dirname(path := outer + b"/" + name)
+    if not (os.path.realpath(parent) + b"/").startswith(os.path.realpath(outer) + b"/"):
+        raise OSError(0, "it lies behind a link in another output", name)
+    os.makedirs(parent, exist_ok=True)
+    clear([path])
+    os.rename(draft, path)
 
 
 def _pour(draft: bytes, destination: Destination) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import stat
+from collections.abc import Sequence
 
 from workyard.model.data import Blob, Entry
 from workyard.model.errors import WorkyardError
@@ -19,10 +20,11 @@ from workyard.model.reports import (
     usage_of,
 )
 from workyard.model.result import Outcome, Result
-from workyard.model.task import Input, Output, Place, Spec, Task, When
+from workyard.model.settings import RUNS
+from workyard.model.task import Extra, Input, Output, Place, Spec, Task, When
 from workyard.model.units import MB
 from workyard.protocol.placement import is_strict, source_key, staged_inputs
-from workyard.protocol.trees import Children, Member, children_of, is_confined, walk
+from workyard.protocol.trees import Children, Member, ancestors, children_of, is_confined, walk
 from workyard.worker import disk
 from workyard.worker.slot.copies import Copies
 from workyard.worker.slot.outbox import Outbox
@@ -30,6 +32,7 @@ from workyard.worker.workspace import Workspace, gift_key
 
 _TICK_S = 2
 _NAME = b"sandbox"
+_RUNS = RUNS.encode()
 _TEMP = b".workyard-tmp"
 """Work Queue's TMPDIR, which lies inside the sandbox."""
 
@@ -67,7 +70,8 @@ class Sandbox:
         self._clean, self._spoiled = True, False
         self._copies = Copies(directory)
         self._is_command = False
-        self._staged: dict[bytes, tuple[int, int]] = {}
+        self._staged: dict[bytes, tuple[int, int]] | None = None
+        """The marks of what the task found, if they are needed. None if it ran in another process."""
 
     def open(self, spec: Spec, task: Task, era: int) -> None:
         self.clear()
@@ -87,11 +91,12 @@ class Sandbox:
         # A directory goes in before any input that is named inside it.
         for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
             self._stage(file, task, era)
-        self._staged = self._backdate() if inputs and is_strict(spec, task) else {}
-        if spec.place is Place.AUTO and task.extra:
-            for output in task.extra.outputs or ():
-                if output.staged and b"/" in output.name:
-                    self._make_parent(output.name)
+        if task.extra:
+            self._prepare_outputs(spec, task.extra)
+        is_watched = is_strict(spec, task) or spec.mirrors_origin
+        self._staged = (
+            self._backdate() if is_watched and task.extra and (inputs or task.extra.directories) else {}
+        )
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
@@ -111,8 +116,12 @@ class Sandbox:
         if outputs:
             self._send(spec, outputs, result, held, children)
         elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
-            untouched = {name for name, status in held if self._staged.get(name) == _mark(status)}
+            staged = self._staged or {}
+            untouched = {name for name, status in held if staged.get(name) == _mark(status)}
             refuse_leftovers(result, _files(held), untouched)
+        if spec.mirrors_origin and (unlisted := self._unlisted(task, held, result)):
+            detail = detail_of(result)
+            detail.outputs = [*detail.outputs, self._pack_or_fail(result, b".", children, unlisted)]
 
     def close(self) -> None:
         """Give up the task's name for the directory, which its next attempt may want."""
@@ -177,6 +186,36 @@ class Sandbox:
             os.makedirs(parent, exist_ok=True)
         return target
 
+    def _prepare_outputs(self, spec: Spec, extra: Extra) -> None:
+        for name in extra.directories:
+            self._make_parent(name + b"/any")
+        for output in extra.outputs or ():
+            if output.staged and b"/" in output.name:
+                if spec.place is Place.AUTO:
+                    self._make_parent(output.name)
+                elif (
+                    spec.mirrors_origin and not output.shallow and os.path.lexists(self._inside(output.name))
+                ):
+                    # An input directory has brought the old output, which must not pass for a new one.
+                    disk.remove(self._make_parent(output.name))
+
+    def _unlisted(self, task: Task, held: list[Member], result: Result) -> list[Member]:
+        """What the task made or changed besides its outputs, with the directories that lead there."""
+        listed = {output.name for output in (task.extra and task.extra.outputs) or ()} | {_RUNS}
+        if self._staged is None:
+            listed.update(file.name for file in staged_inputs(task))
+        staged, wanted = self._staged or {}, set[bytes]()
+        for name, status in held:
+            if name in listed or staged.get(name) == _mark(status):
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                is_new = name not in staged and result.outcome is Outcome.SUCCESS
+            else:
+                is_new = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+            if is_new and listed.isdisjoint(ancestors(name)) and b"__pycache__" not in name.split(b"/"):
+                wanted.update((name, *ancestors(name)))
+        return [(b"", os.stat(self.path)), *(one for one in held if one[0] in wanted)] if wanted else []
+
     def _backdate(self) -> dict[bytes, tuple[int, int]]:
         """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
         marks = {}
@@ -191,6 +230,8 @@ class Sandbox:
         from workyard.protocol import parcels
 
         target = self._make_parent(file.name)
+        if b"/" in file.name:
+            disk.remove(target)  # The directory that holds it may be an input too.
         if file.entries:
             parcels.unpack(parcels.expand(file.entries, self._workspace.read), target, self._place)
         elif file.url or file.command:
@@ -228,20 +269,29 @@ class Sandbox:
             wanted.add(When.FAILURE)
         sent: list[list[Entry]] = []
         for output in outputs:
-            sent.append([])
-            if output.staged and output.when in wanted and output.name not in absent:
-                try:
-                    sent[-1] = self._pack(result.id, self._inside(output.name), children)
-                except OSError as error:
-                    fail(
-                        result,
-                        Outcome.OUTPUT_STORE,
-                        f"cannot send {show_names([output.name])}",
-                        describe(error),
-                    )
+            is_due = (
+                output.staged and (output.when in wanted or spec.keeps_failed) and output.name not in absent
+            )
+            sent.append(self._pack_or_fail(result, output.name, children) if is_due else [])
         detail_of(result).outputs = sent
 
-    def _pack(self, task: int, root: bytes, children: Children) -> list[Entry]:
+    def _pack_or_fail(
+        self, result: Result, name: bytes, children: Children, members: Sequence[Member] = ()
+    ) -> list[Entry]:
+        """With `members`, those of the whole sandbox. A task that has failed already keeps its own cause."""
+        try:
+            root = self.path if members else self._inside(name)
+            return self._pack(result.id, root, members or walk(root, children))
+        except OSError as error:
+            what = "the files that it left" if members else show_names([name])
+            detail = detail_of(result)
+            if detail.outcome in (Outcome.SUCCESS, Outcome.OUTPUT_MISSING):
+                fail(result, Outcome.OUTPUT_STORE, f"cannot send {what}", describe(error))
+            else:
+                detail.message += f"\ncannot send {what}: {describe(error)}"
+            return []
+
+    def _pack(self, task: int, root: bytes, members: Sequence[Member]) -> list[Entry]:
         from workyard.protocol import parcels
 
         def add(path: bytes) -> Blob:
@@ -249,4 +299,4 @@ class Sandbox:
             private = real.startswith(self.path + b"/") and os.stat(real).st_nlink == 1
             return self._outbox.add(task, real, private=private)
 
-        return parcels.pack(root, lambda data: self._outbox.keep(task, [data]), add, walk(root, children))
+        return parcels.pack(root, lambda data: self._outbox.keep(task, [data]), add, members)

@@ -1,0 +1,1 @@
+"""Keep what would otherwise be lost: failed attempts' outputs, unlisted files, and edited outputs."""
