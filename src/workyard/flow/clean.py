@@ -14,8 +14,8 @@ from workyard.flow.remains import FAILED_PREFIX, absolute, open_provenance
 from workyard.flow.stock_log import StockLog, is_taken
 from workyard.journal.directory import RunDirectory
 from workyard.journal.made import Made, is_directory
-from workyard.journal.provenance import Provenance
-from workyard.manager.contents import Contents, watch
+from workyard.journal.provenance import Provenance, unlisted_mark
+from workyard.manager.contents import Contents
 from workyard.manager.preserve.moving import move_aside
 from workyard.manager.preserve.products import is_as_left, say_moved
 from workyard.model.errors import BadInput, say
@@ -87,8 +87,8 @@ def _delete(options: Options, graph: Graph, names: list[str]) -> list[str]:
 def _unlisted(options: Options, sources: Container[str]) -> list[str]:
     """The files that came back from sandboxes without being listed, and are still as they came."""
     products = Provenance(options.made_in).unlisted()
-    names = (os.fsdecode(one.path) for one in products if one.mark == watch(one.path).mark)
-    return [name for name in names if name not in sources and os.path.lexists(name)]
+    names = (os.fsdecode(one.path) for one in products if one.mark == unlisted_mark(one.path))
+    return [name for name in names if name not in sources]
 
 
 def clean(options: Options, which: str) -> list[str]:

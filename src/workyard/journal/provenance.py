@@ -20,7 +20,7 @@ class Product(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     path: bytes
     mark: bytes
     digest: bytes = b""
-    """These two are a `Stamp`'s."""
+    """For an output, these two are a `Stamp`'s."""
     ran: tuple[float, float] | None = None
     """From when to when its rule ran in the working directory, where it may have made other files too."""
     maker: bytes = b""
@@ -30,6 +30,15 @@ class Product(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
 _BYTES_FOR_EACH = 1000
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Product).decode
+
+
+def unlisted_mark(path: bytes) -> bytes:
+    """The mark of an unlisted file, which is never read and may be a link. Empty if it is not there."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return b""
+    return b"%d %d" % (status.st_size, status.st_mtime_ns)
 
 
 def _lines(products: Iterable[Product]) -> bytes:

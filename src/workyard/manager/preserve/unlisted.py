@@ -16,8 +16,7 @@ from collections.abc import Sequence
 from blake3 import blake3
 
 from workyard.journal.made import is_directory
-from workyard.journal.provenance import Product
-from workyard.manager.contents import watch
+from workyard.journal.provenance import Product, unlisted_mark
 from workyard.manager.preserve.moving import inside, move, move_aside
 from workyard.manager.preserve.products import provenance_of, say_moved
 from workyard.model.task import Extra, Output, Spec, Task
@@ -96,7 +95,7 @@ class Merger:
         if os.path.lexists(path):
             product = self._provenance.of(path)
             if product and product.maker:
-                may_replace, is_as_left = product.maker in self._makers, product.mark == watch(path).mark
+                may_replace, is_as_left = product.maker in self._makers, product.mark == unlisted_mark(path)
             else:
                 may_replace, is_as_left = is_own or self._was_made_here(path), False
             if not (may_replace and (os.path.isfile(path) or os.path.islink(path))):
@@ -109,7 +108,7 @@ class Merger:
             move(source, path)
         except PermissionError:
             return False
-        self._placed.append(Product(path, watch(path).mark, maker=self._makers[0]))
+        self._placed.append(Product(path, unlisted_mark(path), maker=self._makers[0]))
         return True
 
     def _was_made_here(self, path: bytes) -> bool:
