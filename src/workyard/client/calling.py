@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from workyard.client import interpreter
 from workyard.client.functions import Functions
 from workyard.client.future import Future
 from workyard.client.job import Job
@@ -29,12 +30,19 @@ class Caller:
         self._session, self._owner = session, owner
         self._journaled = bool(session.run.directory)
         self._pack = Functions(session.spool.keep, self._journaled).pack
+        self.has_functions = False
         self._inputs = WaitingInputs()
         self._command_specs: dict[object, Spec] = {}
 
     def function_spec(self, function: Callable[..., Any], options: Options, given: tuple[Any, ...]) -> Spec:
-        packed, key = self._pack(function, given), (options.shape, os.getcwdb(), self._session.environment())
-        return packed.specs.get(key) or self._new_spec(packed.specs, key, options, packed.name, packed.fields)
+        packed = self._pack(function, given)
+        key = (options.shape, os.getcwdb(), self._session.environment(), state := interpreter.now())
+        if spec := packed.specs.get(key):
+            return spec
+        self.has_functions = True
+        return self._new_spec(
+            packed.specs, key, options, packed.name, interpreter.with_state(packed.fields, state)
+        )
 
     def call(self, spec: Spec, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
         carried = getattr(spec.function, "files", ())

@@ -5,6 +5,7 @@ from workyard.model.errors import WorkyardError, printable
 from workyard.model.result import Outcome
 from workyard.model.task import show_id
 from workyard.protocol.calls import CommandResult, command_result, load_result
+from workyard.protocol.interpreter import log_records
 
 MAP_FROM_BYTES = 32 << 20
 """Smaller results are read, since a program may keep thousands and each mapping holds a descriptor."""
@@ -51,4 +52,5 @@ def error_of(job: Job, run_name: str) -> BaseException:
     failed.task, failed.cause, failed.host = show_id(job.id), detail.outcome.name.lower(), detail.host
     ended = command_result(result)
     vars(failed).update({field: getattr(ended, field) for field in CommandResult.__struct_fields__})
+    failed.stderr = log_records.as_text(failed.stderr)
     return failed

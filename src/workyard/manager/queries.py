@@ -46,6 +46,8 @@ class Queries:
                 return None
             case requests.Locate(task_id) if session:
                 return await manager.temporaries.fetch(session.aliases.get(task_id, task_id))
+            case requests.EndCalls() if session:
+                return await manager.workers.end_processes(session.number)
             case requests.CheckTickets():
                 return await manager.door.drop_revoked()
             case _:

@@ -5,6 +5,7 @@ import itertools
 from typing import TYPE_CHECKING
 
 from workyard.manager.link import NativeLink, WorkerLink
+from workyard.manager.process_ends import ProcessEnds
 from workyard.manager.surveys import Surveys
 from workyard.model.records import WorkerJoined, WorkerLeft
 from workyard.model.result import Result
@@ -18,6 +19,7 @@ from workyard.protocol.messages import (
     Inspected,
     Leaving,
     Offered,
+    ProcessesEnded,
     Release,
     Resolved,
     Running,
@@ -44,6 +46,7 @@ class Workers:
         self._scheduler = manager.scheduler
         self.surveys = Surveys(manager.scheduler, manager.notice)
         self._to_ack: set[WorkerLink] = set()
+        self._process_ends = ProcessEnds()
         self._acking = False
         self._watching = False
         self._tokens = itertools.count()
@@ -96,6 +99,8 @@ class Workers:
                 link.serving = message
             case Have(digest) if isinstance(link, NativeLink):
                 manager.dispatcher.swarm.note(link, digest)
+            case ProcessesEnded():
+                self._process_ends.answered(link, message)
             case Tailed(token, data):
                 if (waiting := self._tails.get((link.name, token))) and not waiting.done():
                     waiting.set_result(data)
@@ -138,6 +143,9 @@ class Workers:
             return b""
         finally:
             del self._tails[key]
+
+    async def end_processes(self, session: int) -> bytes:
+        return await self._process_ends.ask(self.links.values(), session)
 
     def acknowledge(self, link: WorkerLink, results: list[Result]) -> None:
         """Let the worker drop these, once whatever came of them is safely on disk."""

@@ -64,6 +64,8 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     """The directory that has a failure's outputs, or a success's files whose places were taken."""
     host: str = ""
     """Filled in by the scheduler for failures."""
+    read_arguments: bool = False
+    """The call's process has read `sys.argv`, so a resume reuses it only under the same arguments."""
     reused: bool = False
     """The result is an earlier run's."""
     kept_on: str = ""

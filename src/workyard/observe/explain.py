@@ -16,6 +16,7 @@ from workyard.observe.runs import Run
 from workyard.observe.story import Attempt, Story, command_of, printed, state_of, stories
 from workyard.observe.text import indented
 from workyard.observe.view import one_line, show_time
+from workyard.protocol.interpreter import log_records
 
 _TAIL_BYTES = 4000
 
@@ -130,7 +131,7 @@ def _attempt(
 def _tail(directory: RunDirectory, data: Data) -> str:
     size = len(data) if isinstance(data, bytes) else data.size
     try:
-        text = b"".join(printed(directory, data, -_TAIL_BYTES)).decode(errors="replace")
+        text = log_records.as_text(b"".join(printed(directory, data, -_TAIL_BYTES)).decode(errors="replace"))
     except FileNotFoundError:
         return f"[{size:,} bytes that were not kept]"
     except Damaged:

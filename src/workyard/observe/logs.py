@@ -8,6 +8,7 @@ from workyard.model.result import Detail
 from workyard.observe.explain import find_task
 from workyard.observe.runs import Run
 from workyard.observe.story import Story, printed, stories
+from workyard.protocol.interpreter import log_records
 from workyard.protocol.requests import ReadOutput
 
 STREAMS = ("stdout", "stderr")
@@ -42,7 +43,7 @@ class Output:
             for stream, offset in self._offsets.items():
                 if data := self._run.ask_if_live(ReadOutput(task.id, stream, offset), bytes | None):
                     self._offsets[stream], most = offset + len(data), max(most, len(data))
-                    yield stream, data
+                    yield stream, log_records.as_bytes(data)
             if most < _FULL_READ_BYTES and follow:
                 time.sleep(_POLL_S)
             self._live = next(iter(self._run.tasks(ids=[task.id])), None)
@@ -77,5 +78,6 @@ class Output:
         detail = last.detail or Detail()
         for stream, data in zip(STREAMS, (detail.stdout, detail.stderr), strict=True):
             yield from (
-                (stream, chunk) for chunk in printed(self._run.directory, data, self._offsets[stream])
+                (stream, log_records.as_bytes(chunk))
+                for chunk in printed(self._run.directory, data, self._offsets[stream])
             )

@@ -6,7 +6,6 @@ giving the object, and the rest are their out-of-band buffers.
 """
 
 import io
-import mmap
 import os
 import pickle
 import sys
@@ -106,7 +105,7 @@ def command_result(result: Result, find: Find = own_path) -> CommandResult:
 def load(
     body: bytes, parts: Sequence[Data], find: Find, parents: Sequence[Parent] = (), map_from: int = 0
 ) -> Any:
-    """Blobs of `map_from` bytes or more are mapped privately, which holds a descriptor for each."""
+    """Blobs of `map_from` bytes or more are mapped privately."""
     if not parts and not parents:
         return pickle.loads(body)
     count = int(body[1:]) if parts else 1
@@ -175,17 +174,15 @@ class _Chain(io.RawIOBase):
         self._current.close()
 
 
-class _Mapped(mmap.mmap):
-    digest: bytes
-
-
 def _read(data: Data, find: Find, map_from: int) -> memoryview:
     """Writable, since an array is built on it."""
     if isinstance(data, bytes):
         return memoryview(bytearray(data))
     with open(find(data), "rb") as file:
         if data.size and data.size >= map_from:
-            mapped = _Mapped(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            from workyard.protocol.mapped import map_privately
+
+            mapped = map_privately(file.fileno())
             mapped.digest = data.digest
             return memoryview(mapped)
         buffer = bytearray(data.size)

@@ -160,6 +160,18 @@ class Tailed(_Message):
     data: bytes
 
 
+class EndProcesses(_Message):
+    """End those that ran a session's functions, and answer once their exit handlers have run."""
+
+    token: int
+    session: int
+
+
+class ProcessesEnded(_Message):
+    token: int
+    printed: bytes
+
+
 class Release(_Message):
     """Stop every task and disconnect."""
 
@@ -213,10 +225,34 @@ class Leaving(_Message):
 
 
 ToWorker = (
-    Welcome | Refusal | Beat | Run | Inspect | Kill | Recall | Ack | OpenBulk | Pin | Unpin | Tail | Release
+    Welcome
+    | Refusal
+    | Beat
+    | Run
+    | Inspect
+    | Kill
+    | Recall
+    | Ack
+    | OpenBulk
+    | Pin
+    | Unpin
+    | Tail
+    | EndProcesses
+    | Release
 )
 FromWorker = (
-    Beat | Done | Running | Ended | Offered | Serving | Have | Leaving | Tailed | Inspected | Resolved
+    Beat
+    | Done
+    | Running
+    | Ended
+    | Offered
+    | Serving
+    | Have
+    | Leaving
+    | Tailed
+    | ProcessesEnded
+    | Inspected
+    | Resolved
 )
 
 

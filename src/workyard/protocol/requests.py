@@ -137,6 +137,10 @@ class CheckTickets(_Query):
     """int: how many workers were dropped because their ticket is now revoked."""
 
 
+class EndCalls(_Query):
+    """bytes: what the processes that ran this session's functions printed as they ended."""
+
+
 class Stop(_Query):
     """None. End the manager, leaving unfinished tasks resumable."""
 
@@ -160,5 +164,6 @@ Query = (
     | Announce
     | Admit
     | CheckTickets
+    | EndCalls
     | Stop
 )

@@ -169,6 +169,9 @@ class RelayEngine:
                 return await threads.shared.run(read_from, output.path, offset)
         return await self._manager.workers.tail(task, source, offset) or b""
 
+    async def end_processes(self, session: int) -> bytes:
+        return await self._manager.workers.end_processes(session)
+
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
         return self._returns.locate(digest)
 

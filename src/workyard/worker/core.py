@@ -148,6 +148,9 @@ class Core:
                     return await threads.shared.run(read_from, sandbox + b"/" + name, offset)
         return b""
 
+    async def end_processes(self, session: int) -> bytes:
+        return await self.execution.pool.retire_session(session)
+
     def read_in_place(self, directories: set[bytes]) -> None:
         """Arguments under these of the manager's directories need no copy. An empty set ends that."""
         had, self._stager.in_sight = self._stager.in_sight, set(directories)

@@ -75,5 +75,8 @@ class Engine(Protocol):
     async def tail(self, task: int, source: bytes, offset: int) -> bytes:
         """Part of what a running task has written. See the Tail message."""
 
+    async def end_processes(self, session: int) -> bytes:
+        """See the EndProcesses message. Returns what they printed as they ended."""
+
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
         """The path of a blob that is here, or if it will be `checked`, may be. Raises BlobUnavailable."""

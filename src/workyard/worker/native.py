@@ -187,6 +187,8 @@ class NativeLink:
             self._worker.core.cache.unpin(message.digests)
         elif isinstance(message, m.Tail):
             chores.start(self._tail(message))
+        elif isinstance(message, m.EndProcesses):
+            chores.start(self._end_processes(message))
         elif isinstance(message, m.Release) and self._channel:
             self._released = message
             self.end_run()
@@ -196,6 +198,9 @@ class NativeLink:
 
     def _on_leaving(self, why: Departure) -> None:
         self.send(m.Leaving(why))
+
+    async def _end_processes(self, ask: m.EndProcesses) -> None:
+        self.send(m.ProcessesEnded(ask.token, await self._worker.engine.end_processes(ask.session)))
 
     async def _tail(self, ask: m.Tail) -> None:
         self.send(m.Tailed(ask.token, await self._worker.engine.tail(ask.id, ask.source, ask.offset)))
