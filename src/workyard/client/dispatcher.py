@@ -1,6 +1,7 @@
 """Between a session and its futures: settle them, cancel them, and know when all work is done."""
 
 import contextlib
+import logging
 import os
 import sys
 import tempfile
@@ -17,12 +18,13 @@ from workyard.client.future import Future, call_back, mark_running, settle
 from workyard.client.job import Job
 from workyard.client.session import Session
 from workyard.client.spool import preserve
-from workyard.model.errors import WorkyardError, is_hangup, silence
+from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.settings import Settings
 from workyard.protocol import calls
+from workyard.protocol.interpreter import log_records
 from workyard.protocol.messages import Forget, Progress
-from workyard.protocol.requests import Locate
+from workyard.protocol.requests import EndCalls, Locate
 
 FEEDER_NAME = "workyard-map"
 
@@ -114,6 +116,12 @@ class Dispatcher:
                     return
             self.wait_past(turn)
 
+    def end_calls(self) -> None:
+        """Wait for the processes that ran functions to run their exit handlers and close their files."""
+        if self.caller.has_functions:
+            with contextlib.suppress(WorkyardError):
+                _show(self.session.ask(EndCalls(), bytes).decode(errors="replace"), sys.stderr)
+
     def close(self) -> None:
         try:
             # The manager takes its files with it, or leaves them for the next run to replace.
@@ -177,14 +185,23 @@ def _when_dropped(future: Future[Any], action: Callable[..., None], *arguments: 
 
 
 def _show_output(result: Result) -> None:
-    with contextlib.suppress(OSError, ValueError, AttributeError):
+    with contextlib.suppress(OSError):
         printed = calls.command_result(result)
-        for stream, text in ((sys.stdout, printed.stdout), (sys.stderr, printed.stderr)):
-            if text:
+        _show(printed.stdout, sys.stdout)
+        _show(printed.stderr, sys.stderr)
+
+
+def _show(text: str, stream: Any) -> None:
+    """Print what a call printed, and give what it logged to this program's handlers."""
+    for piece in log_records.split(text):
+        if isinstance(piece, str):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
                 encoding = stream.encoding or "utf-8"
-                try:
-                    stream.write(text.encode(encoding, "replace").decode(encoding))
-                    stream.flush()
-                except OSError as error:
-                    if is_hangup(error, stream):
-                        silence(stream)
+                stream.write(piece.encode(encoding, "replace").decode(encoding))
+                stream.flush()
+        else:
+            try:
+                logging.getLogger(piece.name).handle(piece)
+            except Exception:
+                # A faulty handler or filter must not cost the program its results.
+                sys.excepthook(*sys.exc_info())

@@ -55,6 +55,7 @@ class Ending:
         self._dispatcher.next_turn()
         try:
             self._dispatcher.drain()
+            self._dispatcher.end_calls()
             while self.last_looks:
                 self.last_looks.pop()()
         except BaseException:

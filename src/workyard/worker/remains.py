@@ -8,6 +8,7 @@ from workyard.model.errors import WorkyardError
 from workyard.model.reports import detail_of, ending, fail, last_words
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Spec, Task
+from workyard.protocol.interpreter import log_records
 from workyard.worker.keeper_messages import Died
 from workyard.worker.slot.outbox import Outbox
 from workyard.worker.slot.sandbox import Sandbox, sandbox_path
@@ -31,7 +32,7 @@ def salvage(
         detail.stdout = outbox.take_stream(task.id, directory + b"/stdout")
         detail.stderr = outbox.take_stream(task.id, directory + b"/stderr")
     said = detail.stdout if spec.work_queue else detail.stderr
-    detail.message = last_words(said) if isinstance(said, bytes) else ""
+    detail.message = last_words(log_records.as_bytes(said)) if isinstance(said, bytes) else ""
     fail(result, verdict.outcome, verdict.summary, verdict.evidence)
     sandbox = Sandbox(workspace, directory, outbox)
     sandbox.path = sandbox_path(workspace, directory, spec, task.id)

@@ -5,7 +5,8 @@ import resource
 import signal
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import describe, detail_of, fail, over_limit, usage_of
@@ -19,6 +20,7 @@ from workyard.worker.slot import ending
 from workyard.worker.slot.environment import Variables, task_environment
 from workyard.worker.slot.footprint import Footprint, Peak
 from workyard.worker.slot.imports import SandboxImports
+from workyard.worker.slot.interpreter import Arguments, Interpreter
 from workyard.worker.slot.interruption import SPAWN_S, CallWatch
 from workyard.worker.slot.loaded import Loaded
 from workyard.worker.slot.runner import Execute, Runner
@@ -54,13 +56,21 @@ def _find_in_place(blob: Blob) -> bytes:
     return blob.path
 
 
+class Inherited(NamedTuple):
+    """The environments of a slot that was forked from a template."""
+
+    workers: Variables
+    tasks: Variables
+
+
 class FunctionRunner(Runner):
     """The worker sends it only specs that agree on all that a loaded library may have remembered."""
 
-    def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
+    def __init__(
+        self, workspace: Workspace, number: int, began: "Clock", inherited: Inherited | None = None
+    ) -> None:
         super().__init__(workspace, number, began)
-        self._base = dict(os.environb)
-        self._variables: Variables = {}
+        self._base, self._variables = inherited or Inherited(dict(os.environb), {})
         self._functions: dict[int, Loaded] = {}
         self._has_modules = False
         self._cwd = os.open("/", os.O_PATH)
@@ -68,6 +78,7 @@ class FunctionRunner(Runner):
         self._task = 0
         self._watch = CallWatch()
         self._streams: Streams | None = None
+        self._interpreter: Interpreter
         self._limit_mb = self._share_mb = 0
         self._measured_at = 0.0
         ending.disown_inherited()
@@ -98,11 +109,13 @@ class FunctionRunner(Runner):
                 vars(tempfile)["tempdir"] = None
 
     def executor(self, order: Order, spec: Spec) -> Execute:
-        streams = self._streams = self._streams or Streams(self.directory, merged=spec.work_queue)
+        if not (streams := self._streams):
+            streams = self._streams = Streams(self.directory, merged=spec.work_queue)
+            self._interpreter = Interpreter(streams.files[1])
         if order.spec or spec.work_queue:
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
         self.began[1] = _cpu_s()
-        function = loaded.activate() if (loaded := self._functions.get(order.serial)) else None
+        function: Callable[..., Any] | None = None
         self._limit_mb, self._share_mb = order.allocation.memory_limit_mb, order.share_mb
         if spec.temporary and not self._limit_mb:
             # Each such call makes a large value, and drops it.
@@ -122,7 +135,7 @@ class FunctionRunner(Runner):
             began, context = clock(), "the function could not be loaded"
             try:
                 if function is None:
-                    function = self._functions.setdefault(order.serial, self._load(spec, order)).activate()
+                    function = self._activate(spec, order)
                     began = clock()
                 context = ""
                 value = run_call(function, task, find)
@@ -150,6 +163,8 @@ class FunctionRunner(Runner):
                 self._take_output(result, streams)
             if result.run_s > SPAWN_S and not spec.stock_shell and self._watch.may_hide_signal():
                 detail_of(result).unconfirmed = True
+            if Arguments.was_read:
+                detail_of(result).read_arguments = True
             if result.run_s > _MEASURED_FROM_S:
                 self._measure(result)
             return result
@@ -170,6 +185,13 @@ class FunctionRunner(Runner):
 
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)
+
+    def _activate(self, spec: Spec, order: Order) -> Callable[..., Any]:
+        if order.serial not in self._functions:
+            with self._interpreter.importing(spec.interpreter):
+                self._functions[order.serial] = self._load(spec, order)
+        self._interpreter.adopt(spec.interpreter)
+        return self._functions[order.serial].activate()
 
     def _load(self, spec: Spec, order: Order) -> Loaded:
         def find(blob: Blob) -> bytes:

@@ -32,7 +32,9 @@ def runner_class(functions: bool) -> type[Runner]:
     return CommandRunner
 
 
-def main(kind: type[Runner], workspace: Workspace, number: int, orders: int, ledger: int) -> NoReturn:
+def main(
+    kind: Callable[..., Runner], workspace: Workspace, number: int, orders: int, ledger: int
+) -> NoReturn:
     exit_code = 1
     try:
         os.setsid()
@@ -51,7 +53,7 @@ def main(kind: type[Runner], workspace: Workspace, number: int, orders: int, led
 
 class _Slot:
     def __init__(
-        self, kind: type[Runner], workspace: Workspace, number: int, orders: int, ledger: int
+        self, kind: Callable[..., Runner], workspace: Workspace, number: int, orders: int, ledger: int
     ) -> None:
         self._orders, self._ledger = orders, ledger
         self._view = memoryview(mmap.mmap(ledger, MAPPED_BYTES))

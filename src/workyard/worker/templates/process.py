@@ -4,6 +4,7 @@ It exits if it cannot be shared, and the keeper then has each slot import for it
 """
 
 import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -19,6 +20,7 @@ import msgspec
 from workyard.protocol.memory import memory_file
 from workyard.worker import family, launch, ledger
 from workyard.worker.slot import process
+from workyard.worker.slot.environment import Variables
 from workyard.worker.slot.footprint import held_mb
 from workyard.worker.templates import generators, safety
 from workyard.worker.templates.blueprint import Blueprint
@@ -45,10 +47,11 @@ def start(blueprint: Blueprint, workspace: Workspace, link: socket.socket) -> No
             os.chdir(blueprint.directory)
         if blueprint.needs_new_interpreter():
             _restart(blueprint, workspace, link)
+        workers = dict(os.environb)
         os.environb.clear()
         os.environb.update(blueprint.variables)
         time.tzset()
-        _serve(blueprint, workspace, link)
+        _serve(blueprint, workers, workspace, link)
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
@@ -57,7 +60,7 @@ def start(blueprint: Blueprint, workspace: Workspace, link: socket.socket) -> No
 
 def _restart(blueprint: Blueprint, workspace: Workspace, link: socket.socket) -> NoReturn:
     handover = memory_file("blueprint")
-    os.write(handover, msgspec.msgpack.encode((blueprint, workspace.root, link.fileno())))
+    os.write(handover, msgspec.msgpack.encode((blueprint, dict(os.environb), workspace.root, link.fileno())))
     os.lseek(handover, 0, os.SEEK_SET)
     os.set_inheritable(handover, True)
     link.set_inheritable(True)
@@ -68,15 +71,20 @@ def _restart(blueprint: Blueprint, workspace: Workspace, link: socket.socket) ->
 def main() -> NoReturn:
     """In the new interpreter."""
     with open(int(sys.argv.pop()), "rb") as handover:
-        blueprint, root, descriptor = msgspec.msgpack.decode(
-            handover.read(), type=tuple[Blueprint, bytes, int]
+        blueprint, workers, root, descriptor = msgspec.msgpack.decode(
+            handover.read(), type=tuple[Blueprint, Variables, bytes, int]
         )
     os.set_inheritable(descriptor, False)
-    _serve(blueprint, Workspace(root), socket.socket(fileno=descriptor))
+    _serve(blueprint, workers, Workspace(root), socket.socket(fileno=descriptor))
 
 
-def _serve(blueprint: Blueprint, workspace: Workspace, link: socket.socket) -> NoReturn:
-    runner, keeper = process.runner_class(functions=True), os.getppid()
+def _serve(blueprint: Blueprint, workers: Variables, workspace: Workspace, link: socket.socket) -> NoReturn:
+    """`workers` is the worker's own environment."""
+    # The keeper imports this module, and a worker that runs only commands does without that one.
+    from workyard.worker.slot.functions import FunctionRunner, Inherited
+
+    runner = functools.partial(FunctionRunner, inherited=Inherited(workers, dict(blueprint.variables)))
+    keeper = os.getppid()
     before_mb = held_mb(family.read_proc("self", "status"))
     reseeds = _import(blueprint.libraries)
     shared_mb = held_mb(family.read_proc("self", "status")) - before_mb
