@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from workyard.client import interpreter
+from workyard.client.command_files import CommandFiles, leave_out_declared
 from workyard.client.functions import Functions
 from workyard.client.future import Future
 from workyard.client.job import Job
-from workyard.client.named_files import files_in, named_files, program_of
+from workyard.client.named_files import as_watched, is_group, named_files, program_of
 from workyard.client.options import Options
 from workyard.client.session import Session
 from workyard.client.waiting_inputs import WaitingInputs
@@ -33,6 +34,7 @@ class Caller:
         self.has_functions = False
         self._inputs = WaitingInputs()
         self._command_specs: dict[object, Spec] = {}
+        self._command_files: tuple[object, CommandFiles] = None, CommandFiles(b"/", {})
 
     def function_spec(self, function: Callable[..., Any], options: Options, given: tuple[Any, ...]) -> Spec:
         packed = self._pack(function, given)
@@ -62,9 +64,8 @@ class Caller:
 
         extra = options.extra()
         body, extra.parts = pickle_call(spec.category, args, kwargs, self._session.spool.keep, refer)
-        extra.watched = named_files((*args, *kwargs.values())) if self._journaled else []
-        if carried:
-            extra.watched = sorted({*extra.watched, *carried})
+        if self._journaled:
+            extra.watched = [*named_files((*args, *kwargs.values())), *as_watched(spec, carried)]
         order = [*used, *(key for key in parents if key not in used)]
         return self._job(spec, options, body, extra, [parents[key] for key in order], len(used))
 
@@ -77,9 +78,16 @@ class Caller:
         )
         extra = options.extra()
         if self._journaled:
-            extra.watched = files_in(line)
+            extra.watched = self._files_for(spec).named_in(line)
+            leave_out_declared(extra)
         parents = {id(future): self._parent(future) for future in options.after}
         return self._job(spec, options, line, extra, list(parents.values()), 0)
+
+    def _files_for(self, spec: Spec) -> CommandFiles:
+        key = os.getcwdb(), spec.program_env, spec.env
+        if key != self._command_files[0]:
+            self._command_files = key, CommandFiles(key[0], spec.env)
+        return self._command_files[1]
 
     def _job(
         self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
@@ -109,6 +117,8 @@ class Caller:
         if len(table) > _SPECS_KEPT:
             table.clear()
         template, origin = options.template, self._session.origin(key[1])
+        if is_group(carried := getattr(fields.get("function"), "files", ())):
+            fields = {**fields, "watched": carried}
         table[key] = self._session.spec(
             template, category=template.category or name, origin=origin, program_env=key[2], **fields
         )

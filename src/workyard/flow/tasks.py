@@ -9,6 +9,7 @@ from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs
 from workyard.flow.rules import Rule, Settings
+from workyard.flow.unlisted import Unlisted
 from workyard.model.errors import printable
 from workyard.model.task import Extra, Input, Output, Place, Request, Spec
 
@@ -43,6 +44,7 @@ class Tasks:
         self.local_feature = f"submitter-{secrets.token_hex(4)}"
         self._graph, self._outputs, self._options, self._absent = graph, outputs, options, absent
         self._here = os.path.join(os.getcwdb(), b"")
+        self._unlisted = Unlisted(graph)
         self._specs: dict[tuple[int, bool], Spec] = {}
         shared = [*options.pool.shared, options.wrapping.singularity] if options.pool else []
         self._shared = tuple(
@@ -179,4 +181,9 @@ class Tasks:
                     keep=name in self._outputs.kept or bool(rule.child and not sandboxed),
                 )
             )
-        return Extra(inputs=inputs, outputs=outputs, label=printable(rule.outputs[0]) if rule.outputs else "")
+        extra = Extra(
+            inputs=inputs, outputs=outputs, label=printable(rule.outputs[0]) if rule.outputs else ""
+        )
+        if not self._options.as_stock:
+            self._unlisted.watch(rule, spec, extra)
+        return extra

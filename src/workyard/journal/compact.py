@@ -14,7 +14,7 @@ from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
 from workyard.journal.ledger import Ledger
 from workyard.journal.specs import SpecCopies
-from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted
+from workyard.model.records import Finished, Observed, Record, Retried, Reused, Started, Submitted
 from workyard.model.result import blobs_of
 from workyard.model.task import SESSION_SHIFT
 
@@ -62,6 +62,7 @@ def sweep_blobs(directory: RunDirectory, ledger: Ledger) -> None:
 def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
     lines = ledger.lines
     copies = SpecCopies()
+    wanted_reads = _reads_in_use(ledger) if ledger.reads else set()
     for record in records:
         if isinstance(record, Submitted):
             if tasks := [task for task in record.tasks if task.id in lines]:
@@ -82,11 +83,29 @@ def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
                 yield Finished(
                     record.at, results, {key: s for key, s in record.files.items() if key in lines}
                 )
+        elif isinstance(record, Observed):
+            histories = [one for one in record.histories if ledger.histories.get((one.path, one.use)) == one]
+            reads = [one for one in record.reads if one.token in wanted_reads]
+            if histories or reads:
+                yield Observed(record.at, histories, reads)
         elif isinstance(record, Retried):
             if results := [result for result in record.results if result.id in lines]:
                 yield Retried(record.at, results)
         elif not isinstance(record, Reused) or _may_be_asked_for(record, ledger):
             yield record
+
+
+def _reads_in_use(ledger: Ledger) -> set[int]:
+    """A running call's result may yet refer to any of them."""
+    tokens: set[int] = set()
+    for line in ledger.lines:
+        if line.worker and not line.result and line.worker not in ledger.local_workers:
+            return set(ledger.reads)
+        token = line.result.reads if line.result else 0
+        while token not in tokens and token in ledger.reads:
+            tokens.add(token)
+            token = ledger.reads[token].previous
+    return tokens
 
 
 def _may_be_asked_for(record: Reused, ledger: Ledger) -> bool:

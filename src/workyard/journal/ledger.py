@@ -7,10 +7,11 @@ from pathlib import Path
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.lines import Line, Lines
-from workyard.model.data import Blob, Data
+from workyard.model.data import Blob, Data, History, Reads, Use
 from workyard.model.records import (
     Began,
     Finished,
+    Observed,
     Record,
     Retried,
     Reused,
@@ -50,6 +51,8 @@ class Ledger:
         self.reused = IdTable()
         """The earlier task that answered each, for the sessions that may yet come back."""
         self.local_workers: set[str] = set()
+        self.histories: dict[tuple[bytes, Use], History] = {}
+        self.reads: dict[int, Reads] = {}
         self._blobs = blobs
         self._latest = IdTable()
         """By the id of each line's first task."""
@@ -108,6 +111,9 @@ class Ledger:
                 if line := at_hand(task_id) or find(task_id):
                     line.worker, line.attempt = record.worker, attempt
                     line.inputs, line.before = record.inputs.get(task_id), record.outputs.get(task_id)
+        elif isinstance(record, Observed):
+            self.histories.update(((one.path, one.use), one) for one in record.histories)
+            self.reads.update((one.token, one) for one in record.reads)
         elif isinstance(record, Retried):
             for result in record.results:
                 if (line := find(result.id)) and line.attempt == result.attempt:

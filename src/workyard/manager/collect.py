@@ -44,6 +44,8 @@ class Collector:
 
     def receive(self, link: WorkerLink, results: list[Result], now: float) -> None:
         staged = self._staged
+        if self._manager.journal:
+            self._manager.tracking.take_reads(results, from_this_host=link.offer.local)
         if self._manager.temporaries.known:
             self._manager.temporaries.keep(link, results)
         filed = [
@@ -135,11 +137,17 @@ class Collector:
                 or (not delivery.judge() and delivery.spec.output_grace_s)
             ):
                 return False
-            delivery.commit(self._contents)
+            self._commit(delivery)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
         delivery.discard()
         return True
+
+    def _commit(self, delivery: Delivery) -> None:
+        delivery.commit(self._contents)
+        if self._contents:
+            succeeded = delivery.result.outcome is Outcome.SUCCESS
+            delivery.stamps += self._manager.tracking.tracker.end(delivery.spec, delivery.task, succeeded)
 
     async def _deliver_value(self, link: WorkerLink, delivery: Delivery) -> None:
         """A large value or printed output, from a task that has no files to look at."""
@@ -163,7 +171,7 @@ class Collector:
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
                 run = self._patient.run if delivery.may_block else manager.on_thread
-                await run(delivery.commit, self._contents)
+                await run(self._commit, delivery)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
         finally:

@@ -25,6 +25,7 @@ from workyard.manager.orphans import Orphans
 from workyard.manager.restarts import RestartCounter
 from workyard.manager.takeover import TakenRun
 from workyard.manager.temporaries import Temporaries
+from workyard.manager.tracking.journaling import Tracking
 from workyard.manager.unstorable import next_step
 from workyard.manager.workers import Workers
 from workyard.model.errors import ProtocolError
@@ -68,6 +69,7 @@ class Manager:
         self.environments = Environments(run.directory.path, run.ledger.specs.values(), self.notice)
         self.clients = Clients(self, run.ledger.sessions)
         self.workers = Workers(self)
+        self.tracking = Tracking(run.info.directory, run.ledger, self.now, self.record, self.spawn)
         self.dispatcher = Dispatcher(self)
         self.collector = Collector(self)
         self.temporaries = Temporaries(self, run.ledger)
@@ -76,7 +78,7 @@ class Manager:
         self.door = Door(self)
         self.announcer = Announcer(self)
         self._markers = Markers(run.ledger.specs.values())
-        self.listeners.append(self._markers.see)
+        self.listeners += [self._markers.see, self.tracking.see]
         self.restart_counter = RestartCounter(run.ledger, self.scheduler.find, self.clients.session_number)
         self.listeners.append(self.restart_counter.see)
         self.lost.add_done_callback(lambda lost: self._on_directory_lost(lost.result()))
@@ -222,6 +224,7 @@ class Manager:
                 task.cancel()
             _, left = await asyncio.wait(left, timeout=1.0)
         if self.journal and not self.journal.failed:
+            await self.tracking.settle()
             self.monitor.sample()
             await asyncio.gather(self.journal.sync(), self.monitor.save())
             if not self.scheduler.unfinished() and not self.error:

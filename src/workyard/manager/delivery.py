@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Mapping
 
 from workyard.journal.made import Made
 from workyard.manager import destinations
-from workyard.manager.contents import Contents, Digests, mark_of, watch
+from workyard.manager.contents import Contents, Digests, mark_of
 from workyard.manager.preserve import failed
 from workyard.manager.preserve.failed import KeptFiles
 from workyard.manager.preserve.moving import move
@@ -320,9 +320,8 @@ class Delivery:
 
 
 def stamps_of(extra: Extra, contents: Contents, known: Mapping[int, Digests] | None = None) -> list[Stamp]:
-    """What a resume checks of a success: its outputs, then the files that its arguments named."""
-    outputs = [
+    """What a resume checks of a success: its outputs."""
+    return [
         contents.stamp_or_absent(output.path, output.shallow, known.get(index) if known else None)
         for index, output in enumerate(extra.outputs or ())
     ]
-    return outputs + [watch(path) for path in extra.watched]

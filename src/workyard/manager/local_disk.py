@@ -11,7 +11,8 @@ import stat
 import time
 from collections.abc import Callable, Iterable
 
-from workyard.model.data import INLINE_LIMIT
+from workyard.manager.tracking.tracker import named_by
+from workyard.model.data import INLINE_LIMIT, Use
 from workyard.model.task import Task
 
 _LOCAL_KINDS = {b"ext2", b"ext3", b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"tmpfs", b"overlay"}
@@ -58,7 +59,11 @@ class LocalDisk:
                     if given.path:
                         paths.append(given.path)
                 paths += [output.path for output in extra.outputs or ()]
-                paths += extra.watched
+                for named in named_by(task):
+                    if named.use in (Use.PATTERN, Use.GROUP):
+                        return False
+                    if named.use is not Use.VARIABLE:
+                        paths.append(named.path)
             if len(paths) > _MOST_FILES:
                 return False
         return all(map(self._is_small, paths))

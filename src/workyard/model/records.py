@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workyard.model.data import Stamp
+from workyard.model.data import History, Reads, Stamp
 from workyard.model.offer import Offer
 from workyard.model.result import Result
 from workyard.model.status import RunInfo
@@ -77,6 +77,13 @@ class Finished(_Record):
     """A success's outputs and watched files."""
 
 
+class Observed(_Record):
+    """What a resume must know of files that tasks share. Each item replaces any earlier one like it."""
+
+    histories: list[History] = []
+    reads: list[Reads] = []
+
+
 class WorkerJoined(_Record):
     offer: Offer
     address: str
@@ -112,6 +119,7 @@ Record = (
     | Started
     | Retried
     | Finished
+    | Observed
     | WorkerJoined
     | WorkerLeft
     | Noted

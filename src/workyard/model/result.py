@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from workyard.model.data import Blob, Data, Entry
+from workyard.model.data import Blob, Data, Entry, Reads
 
 
 class Outcome(IntEnum):
@@ -62,6 +62,10 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     """
     kept_in: bytes = b""
     """The directory that has a failure's outputs, or a success's files whose places were taken."""
+    own_files: Reads | None = None
+    """What a journaled call wrote, and what it read of the files that its arguments name."""
+    new_reads: Reads | None = None
+    """The rest of what it read, which later calls may use too. The manager journals it and clears it."""
     host: str = ""
     """Filled in by the scheduler for failures."""
     read_arguments: bool = False
@@ -85,6 +89,8 @@ class Result(Struct, array_like=True, gc=False, omit_defaults=True):
     """The pickled return value or exception."""
     detail: Detail | None = None
     """None for a function that just returned."""
+    reads: int = 0
+    """The token of the latest `Reads` of the call's process, if it has any."""
 
     @property
     def outcome(self) -> Outcome:

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from workyard.model.data import Blob, Data, Entry
+from workyard.model.data import Blob, Data, Entry, Named
 from workyard.model.errors import BadInput
 from workyard.model.result import Result
 
@@ -85,6 +85,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Of the libraries, by top-level module. A worker with another major version is unfit."""
     interpreter: bytes = b""
     """The program's arguments and settings, for `protocol.interpreter`."""
+    watched: list[bytes] = []
+    """Paths among the strings that the function can see, if they are too many to repeat for each task."""
     python: str = ""
     """The interpreter that can load the function, such as "cpython-3.11"."""
     request: Request = Request()
@@ -201,8 +203,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     inputs: list[Input] | None = None
     outputs: list[Output] | None = None
     """None means undeclared, so that new files left in a sandbox fail the task."""
-    watched: list[bytes] = []
-    """Files that an argument named. A result is reused only while they stay as the task left them."""
+    watched: list[bytes | Named] = []
+    """What the task names, for a resume to check. A bare path is an argument."""
     directories: list[bytes] = []
     """To be made in the sandbox. The manager fills this in for `Spec.mirrors_origin`."""
     unlisted_to: bytes = b""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from workyard.client.named_files import program_of
 from workyard.model.errors import BadInput
 from workyard.runner.fields import MARK, Fields, Row, Value, names_in
-from workyard.runner.files import CHECKED_ROWS, Files
+from workyard.runner.files import CHECKED_ROWS, Files, Names
 from workyard.runner.sources import Commands, Lines, Linked, Listed, Product, Source, rows_of
 from workyard.runner.template import Template, quoted
 from workyard.shell.dialects import is_bourne
@@ -73,7 +73,7 @@ class Plan:
             [_variable(text, fields) for text in varying],
             template.render if template else lambda row, number: row[0],
         )
-        self.arguments = template.arguments if template else None
+        self.names = Names(template.script.text if template else None, varying, fields)
         if table:
             table.used = [column for column in fields.used_columns if column < len(table.columns)]
         self.total = self.source.count()

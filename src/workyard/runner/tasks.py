@@ -1,17 +1,15 @@
 """Make each row's task."""
 
-import os
-import re
-from collections.abc import Iterable
 from typing import Any
 
+from workyard.client.command_files import leave_out_declared
 from workyard.client.job import Job
-from workyard.client.named_files import files_in, is_file, program_of
+from workyard.client.named_files import program_of
 from workyard.client.options import Options
 from workyard.client.session import Session
 from workyard.model.errors import BadInput
 from workyard.model.task import Extra, Place, Spec, Task
-from workyard.runner.fields import MARK, Row
+from workyard.runner.fields import Row
 from workyard.runner.plan import Plan
 
 _MOST_CATEGORIES = 1000
@@ -28,15 +26,10 @@ def read_options(plan: Plan, given: dict[str, Any]) -> Options:
 class TaskMaker:
     def __init__(self, plan: Plan, options: Options, session: Session) -> None:
         self._plan, self._options, self._session = plan, options, session
-        self._here = os.getcwdb()
         self._specs: dict[str, Spec] = {}
         title = options.template.category or plan.title.encode(errors="backslashreplace").decode()
         self._spec = self._spec_for(title) if title else None
-        arguments = plan.arguments or {}
-        self._varying = [value for text, value in arguments.items() if re.search(MARK, text)]
-        self._constant = self._files(
-            value((), 0) for text, value in arguments.items() if not re.search(MARK, text)
-        )
+        self._named = plan.names.finder(options.template.env)
 
     @property
     def has_one_category(self) -> bool:
@@ -67,10 +60,7 @@ class TaskMaker:
         return self._spec_for(program if is_known else "other")
 
     def _extra(self, row: Row, number: int) -> Extra | None:
-        if self._plan.arguments is None:
-            watched = files_in(row[0])
-        else:
-            watched = self._constant + self._files([value(row, number) for value in self._varying])
+        watched = self._named(row, number)
         if not self._plan.files.declared:
             return Extra(watched=watched) if watched else None
         files = self._plan.files.of(row, number)
@@ -78,10 +68,6 @@ class TaskMaker:
             extra = Options().with_(_never_large, **files).extra()
         except BadInput as error:
             raise BadInput(f"task {number}: {error.args[0]}", hint="give each file as NAME=PATH") from None
-        declared = {file.path for file in extra.inputs or ()} | {file.path for file in extra.outputs or ()}
-        extra.watched = [path for path in watched if os.path.normpath(path) not in declared]
+        extra.watched = watched
+        leave_out_declared(extra)
         return extra
-
-    def _files(self, words: Iterable[bytes]) -> list[bytes]:
-        """A resume runs a task again if a file that it named has changed."""
-        return [os.path.join(self._here, word) for word in words if is_file(word)]

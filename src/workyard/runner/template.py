@@ -47,8 +47,6 @@ class Template:
         self._fields = fields
         self.may_refuse = False
         """Whether some values cannot be made safe where they stand."""
-        self.arguments: dict[str, Value] = {}
-        """The words that may name a file which the command reads."""
         first, *rest = map(fields.marked, words)
         text = " ".join([first, *map(_as_argument, rest)])
         if shell and not is_bourne(os.fsencode(shell)):
@@ -75,7 +73,6 @@ class Template:
         values = {
             place: self._slot_value(piece) for place, piece in enumerate(pieces) if isinstance(piece, Slot)
         }
-        self._note_arguments(script)
         for code in code_in(script):
             extent = range(code.word.start, code.word.end) if code.word else range(len(pieces))
             inside = [place for place in extent if place in values]
@@ -89,17 +86,6 @@ class Template:
             else:
                 values |= {place: self._guard_code(values[place], code) for place in inside}
         return _assemble(pieces, values)
-
-    def _note_arguments(self, script: Script) -> None:
-        for command in script.commands:
-            files = [each.target for each in command.redirections if each.operator == "<"]
-            for place, word in enumerate([*command.assignments, *command.words, *files]):
-                # The system's programs may differ from host to host.
-                if not word.expands and (
-                    place or (word.text[:1] != "/" and re.search(f"/|{MARK}", word.text))
-                ):
-                    text = re.sub(r"\A-{0,2}[\w-]+=", "", word.text)
-                    self.arguments[text] = self._fields.filled(text)
 
     def _slot_value(self, slot: Slot) -> Value:
         value = self._fields.value(slot.mark)

@@ -23,6 +23,7 @@ from workyard.worker.slot.imports import SandboxImports
 from workyard.worker.slot.interpreter import Arguments, Interpreter
 from workyard.worker.slot.interruption import SPAWN_S, CallWatch
 from workyard.worker.slot.loaded import Loaded
+from workyard.worker.slot.opened import Opened
 from workyard.worker.slot.runner import Execute, Runner
 from workyard.worker.slot.stdio import NAMES, Streams
 from workyard.worker.workspace import Workspace
@@ -73,6 +74,7 @@ class FunctionRunner(Runner):
         self._base, self._variables = inherited or Inherited(dict(os.environb), {})
         self._functions: dict[int, Loaded] = {}
         self._has_modules = False
+        self._opened = Opened(workspace.root)
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
         self._task = 0
@@ -181,7 +183,9 @@ class FunctionRunner(Runner):
                 if imports and not imports.close():
                     self.spent = True
 
-        return execute_afresh if spec.work_queue else execute
+        if spec.work_queue:
+            return execute_afresh
+        return self._opened.noting(execute) if spec.code else execute
 
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)
