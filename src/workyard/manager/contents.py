@@ -61,14 +61,6 @@ def mark_of(path: bytes) -> bytes:
         return b""
 
 
-def watch(path: bytes) -> Stamp:
-    """The stamp of a file that an argument named. It is never read, and may be moved."""
-    with contextlib.suppress(OSError):
-        if stat.S_ISREG((status := os.stat(path)).st_mode):
-            return Stamp(path, _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0))
-    return Stamp(path, b"")
-
-
 def _file_mark(status: os.stat_result) -> bytes:
     return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 

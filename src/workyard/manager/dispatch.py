@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from workyard.journal.lines import Line
 from workyard.manager import destinations
-from workyard.manager.contents import Contents, Parcel, look, mark_of, watch
+from workyard.manager.contents import Contents, Parcel, look, mark_of
 from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.preserve.products import clear_outputs
 from workyard.manager.preserve.unlisted import directories_for
 from workyard.manager.swarm import Swarm
+from workyard.manager.tracking.named import stamps_at_start
 from workyard.manager.unread import unread
 from workyard.manager.watch import copy_back
 from workyard.model.data import HASH_LIMIT, Blob, Data, Stamp
@@ -42,7 +44,7 @@ class Staged:
     """A copy, with its inputs' entries filled in."""
     parcels: list[Parcel] = field(default_factory=list)
     inputs: list[Stamp] = field(default_factory=list)
-    """Its inputs, then the files that its arguments name."""
+    """Its inputs, then what it names."""
     before: list[Stamp] = field(default_factory=list)
     """What was at each output's destination."""
     error: str = ""
@@ -87,12 +89,14 @@ class Dispatcher:
             for start in range(0, len(tasks), _PLAIN_BATCH):
                 self._start(assignment, tasks[start : start + _PLAIN_BATCH], [], now)
 
-    def expect(self, task: Task, before: list[Stamp] | None) -> None:
+    def expect(self, task: Task, line: Line) -> None:
         """An earlier manager dispatched this task, whose result may yet come."""
         if has_files(task):
-            self.staged[task.id] = Staged(task, before=before or [])
+            self.staged[task.id] = Staged(task, before=line.before or [])
+            self._manager.tracking.tracker.expect(task, stamps_at_start(line))
 
     def forget(self, results: list[Result]) -> None:
+        self._manager.tracking.on_finished(results)
         for table in (self.staged, self._blobs):
             if table:
                 for result in results:
@@ -153,6 +157,7 @@ class Dispatcher:
             ids, attempts = [task.id for task in tasks], [task.attempt for task in tasks]
             started = Started(now, link.name, assignment.allocation, ids, attempts)
             if staged:
+                manager.tracking.journal()
                 started.inputs = {one.task.id: one.inputs for one in staged if one.inputs}
                 started.outputs = {one.task.id: one.before for one in staged if one.before}
             manager.record(started)
@@ -221,7 +226,8 @@ class Dispatcher:
             except OSError as error:
                 staged.error = f"cannot read the input {destinations.describe(error)}"
                 continue
-            staged.inputs += map(watch, extra.watched)
+            if extra.watched and self._manager.journal:
+                staged.inputs += self._manager.tracking.tracker.begin(spec, staged.task)
             if inputs:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()

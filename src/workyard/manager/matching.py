@@ -5,18 +5,20 @@ would do. This reads files, so it runs on a thread.
 """
 
 import functools
-import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
+from workyard.journal.checksums import first_damaged
 from workyard.journal.ids import IdTable
 from workyard.journal.ledger import Ledger
 from workyard.journal.lines import Line
 from workyard.manager import identity
-from workyard.manager.contents import Contents, watch
+from workyard.manager.contents import Contents
+from workyard.manager.tracking.named import NamedFiles
+from workyard.manager.tracking.reads import ReadFiles
+from workyard.manager.tracking.tracker import Tracker
 from workyard.manager.twins import Twins
 from workyard.model.data import Stamp
-from workyard.model.result import Outcome, blobs_of
+from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.task import SESSION_SHIFT, Extra, Spec, Task, When
 from workyard.model.units import show_path
 
@@ -31,14 +33,18 @@ class Verdict(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, ledger: Ledger, contents: Contents, own: int, directory: str) -> None:
+    def __init__(
+        self, ledger: Ledger, contents: Contents, tracker: Tracker, own: int, directory: str
+    ) -> None:
         """`own` is the submitting session, and `directory` is where the journal lies now."""
         self._directory = directory
         self._ledger = ledger
         self._contents = contents
         self._specs: dict[int, bytes] = {}
         self._twins = Twins()
-        self.confirmed: dict[bytes, bytes] = {}
+        self._named = NamedFiles(ledger, tracker)
+        self._read = ReadFiles(ledger, tracker, self._named)
+        self._confirmed: dict[bytes, bytes] = {}
         """The marks that files were found to match. Good only for one batch of submissions."""
         self._firsts = IdTable()
         taken = IdTable((earlier, new) for new, earlier in ledger.reused.items(own))
@@ -47,6 +53,12 @@ class Matcher:
             for line in ledger.in_order(session):
                 if line.task.id >> SESSION_SHIFT != own and line.task.id not in taken:
                     self._twins.add(self._identity(line.spec, line.task), line.task.id)
+
+    def begin_batch(self) -> None:
+        """Files may have changed since the last submissions."""
+        self._confirmed.clear()
+        self._named.forget()
+        self._read.forget()
 
     @functools.cached_property
     def _labelled(self) -> dict[str, int]:
@@ -75,7 +87,7 @@ class Matcher:
         if line is None:
             return Verdict(None, *self._why_new(spec, task))
         self._firsts[task.id] = line.first
-        return Verdict(line, *self._why_not(line, extra))
+        return Verdict(line, *self._why_not(line, task))
 
     def _why_new(self, spec: Spec, task: Task) -> tuple[str, str]:
         label = task.extra.label if task.extra else ""
@@ -88,14 +100,14 @@ class Matcher:
             return "environment changed", ""
         return "inputs, outputs or parents changed", ""
 
-    def _why_not(self, line: Line, extra: Extra) -> tuple[str, str]:
-        result = line.result
+    def _why_not(self, line: Line, task: Task) -> tuple[str, str]:
+        result, extra = line.result, task.extra or _PLAIN
         if result and result.outcome is not Outcome.SUCCESS:
             return "unfinished" if result.outcome in (
                 Outcome.CANCELLED,
                 Outcome.HALTED,
             ) else "failed before", ""
-        if extra is not _PLAIN or line.files:
+        if extra is not _PLAIN or line.files or line.inputs:
             earlier = (line.task.extra or _PLAIN).parents
             if [parent.id for parent in earlier] != [parent.id for parent in extra.parents]:
                 return "a parent runs again", ""
@@ -105,10 +117,10 @@ class Matcher:
                 name := self._changed_output(line.files or [], extra) or self._remade(line, extra)
             ):
                 return "an output is missing or changed", show_path(name)
-            if (result or line.worker) and (name := changed_named_file(line, extra)):
-                return "a file that an argument names changed", show_path(name)
-        if result and result.detail and not all(_is_whole(blob.path, blob.size) for blob in blobs_of(result)):
-            return "the result was not kept", ""
+            if (result or line.worker) and (reason := self._named.why_not(line, task)):
+                return reason
+        if result and (result.reads or result.detail):
+            return self._read.why_not(line) or why_not_whole(result)
         return "", ""
 
     @functools.cached_property
@@ -129,10 +141,10 @@ class Matcher:
 
     def _matches(self, path: bytes, stamp: Stamp, shallow: bool) -> bool:
         # One task's output is the next one's input, and many tasks share an input.
-        if self.confirmed.get(path) == stamp.mark:
+        if self._confirmed.get(path) == stamp.mark:
             return True
         if (matches := self._contents.matches(path, stamp, shallow)) and not shallow:
-            self.confirmed[path] = stamp.mark
+            self._confirmed[path] = stamp.mark
         return matches
 
     def _changed_input(self, line: Line, extra: Extra) -> bytes:
@@ -155,37 +167,10 @@ class Matcher:
         return b""
 
 
-def changed_named_file(line: Line, extra: Extra) -> bytes:
-    """One that is not as the task left it or, if its end was not seen, as the attempt found it."""
-    if line.result:
-        stamps = (line.files or [])[len(extra.outputs or ()) :]
-    else:
-        stamps = (line.inputs or [])[sum(bool(given.path) for given in extra.inputs or ()) :]
-    # Go by the earlier list of files: one may be gone, and another may be the task's own work.
-    for stamp, path in zip(stamps, _present_paths(stamps, extra.watched), strict=True):
-        if (watch(path).mark if path else b"") != stamp.mark:
-            return path or stamp.path
-    return b""
-
-
-def _present_paths(stamps: list[Stamp], named: list[bytes]) -> list[bytes]:
-    """Where each file is among those named now, or nothing. In a copied run, paths only end alike."""
-    same = {stamp.path for stamp in stamps}.intersection(named)
-    moved = {end: path for path in named if path not in same for end in _endings(path)}
-    return [
-        stamp.path if stamp.path in same else next(filter(None, map(moved.get, _endings(stamp.path))), b"")
-        for stamp in stamps
-    ]
-
-
-def _endings(path: bytes) -> Iterator[bytes]:
-    """Longest first."""
-    while path := path.partition(b"/")[2]:
-        yield path
-
-
-def _is_whole(path: bytes, size: int) -> bool:
-    try:
-        return os.stat(path).st_size == size
-    except OSError:
-        return False
+def why_not_whole(result: Result) -> tuple[str, str]:
+    blobs = blobs_of(result)
+    if not all(blob.path for blob in blobs):
+        return "the result was not kept", ""
+    if blobs and (path := first_damaged(blobs)):
+        return "the stored result is damaged or gone", show_path(path)
+    return "", ""

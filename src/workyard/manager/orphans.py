@@ -9,7 +9,7 @@ from workyard.journal.ledger import Ledger
 from workyard.journal.lines import Line
 from workyard.manager import destinations
 from workyard.manager.link import WorkerLink
-from workyard.manager.matching import changed_named_file
+from workyard.manager.tracking.named import NamedFiles
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol.messages import Kill
@@ -65,7 +65,7 @@ class Orphans:
         manager, now = self._manager, self._manager.now()
         line = self._lines.pop(task.id)
         task.attempt = line.attempt
-        manager.dispatcher.expect(task, line.before)
+        manager.dispatcher.expect(task, line)
         manager.scheduler.restore(spec, task, line.worker, now)
         if link := manager.workers.links.get(line.worker):
             if task.id not in self._held.get(line.worker, ()):
@@ -101,6 +101,7 @@ class Orphans:
     def requeue(self, ledger: Ledger) -> None:
         """Queue every unfinished task, for a manager that does not wait for the clients to return."""
         manager = self._manager
+        named = NamedFiles(ledger, manager.tracking.tracker)
         for task_id, line in sorted(ledger.lines.at_hand.items()):
             if line.result:
                 continue
@@ -110,8 +111,7 @@ class Orphans:
                     parent.result = (earlier and earlier.result) or failure(
                         parent.id, 0, Outcome.PARENT_FAILED, "it did not succeed before the restart"
                     )
-            extra = line.task.extra
-            if extra and line.spec.retry_on_loss and changed_named_file(line, extra):
+            if line.spec.retry_on_loss and named.why_not(line, line.task):
                 self.drop([task_id])
             if task_id in self._lines:
                 self.claim(line.spec, line.task)

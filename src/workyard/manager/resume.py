@@ -2,7 +2,7 @@
 
 import asyncio
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workyard.journal.ledger import Ledger
 from workyard.journal.lines import Line
 from workyard.manager.delivery import stamps_of
-from workyard.manager.matching import Matcher, Verdict
+from workyard.manager.matching import Matcher, Verdict, why_not_whole
 from workyard.manager.takeover import load
 from workyard.model.data import Stamp
 from workyard.model.records import Finished, Record, Started, Submitted
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _QUIET_S = 0.5
 _PAGE = 1000
+_NAMES_SHOWN = 5
 _ANOTHERS = "also submitted by a client that is still connected"
 _STARTED_BEFORE = (
     "an earlier run started it and was cut short, and retry_on_loss is off. Turn that on to start it again."
@@ -60,6 +61,8 @@ class Resumption:
         self._adopted: dict[int, tuple[list[Stamp], list[Stamp]]] = {}
         self._gathered = _Gathered()
         self._counts: Counter[str] = Counter()
+        self._evidence: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        """For each reason to run again, the first few files at fault."""
         self._said: Counter[str] = Counter()
         self._summary: asyncio.TimerHandle | None = None
         self._finished: array[int] | None = None
@@ -75,7 +78,9 @@ class Resumption:
         self._session.aliases.update(ledger.reused.items(own))
         if self._reuse:
             place = (manager.settings.directory or b"").decode(errors="replace")
-            self._matcher = await manager.on_thread(Matcher, ledger, manager.dispatcher.contents, own, place)
+            self._matcher = await manager.on_thread(
+                Matcher, ledger, manager.dispatcher.contents, manager.tracking.tracker, own, place
+            )
 
     async def _read_live_journal(self, size: int) -> Ledger:
         manager = self._manager
@@ -154,6 +159,8 @@ class Resumption:
                 return
         reason = reason or "unfinished"
         self._counts[reason] += 1
+        if evidence and len(names := self._evidence[reason]) <= _NAMES_SHOWN:
+            names[evidence] = None
         if dry_run:
             why = f"{reason}: {evidence}" if evidence else reason
             gathered.answered.append(failure(task.id, 0, Outcome.CANCELLED, why))
@@ -200,12 +207,15 @@ class Resumption:
 
     def _judge_all(self, work: list[tuple[Spec, Task]]) -> list[Verdict]:
         if self._matcher:
-            self._matcher.confirmed.clear()
+            self._matcher.begin_batch()
         return [self._judge(spec, task) for spec, task in work]
 
     def _judge(self, spec: Spec, task: Task) -> Verdict:
         aliases = self._session.aliases
         if own := self._ledger.lines.get(aliases.get(task.id, task.id)):
+            # A temporary result is not kept here, and its client knows that.
+            if own.result and not own.spec.temporary:
+                return Verdict(own, *why_not_whole(own.result))
             return Verdict(own)
         if self._matcher is None:
             return Verdict(None, "new")
@@ -216,10 +226,10 @@ class Resumption:
             # Noted at once, since a dependant later in this batch must find it.
             aliases[task.id] = verdict.line.task.id
         elif verdict.line is None and task.extra and task.extra.adopt:
-            self._try_adopting(task)
+            self._try_adopting(spec, task)
         return verdict
 
-    def _try_adopting(self, task: Task) -> None:
+    def _try_adopting(self, spec: Spec, task: Task) -> None:
         extra, contents = task.extra, self._manager.dispatcher.contents
         assert extra
         lines = self._ledger.lines
@@ -227,7 +237,9 @@ class Resumption:
             files = stamps_of(extra, contents)
             if all(stamp.mark for stamp in files):
                 paths = [given.path for given in extra.inputs or () if given.path]
-                self._adopted[task.id] = [contents.stamp_or_absent(path) for path in paths], files
+                tracker = self._manager.tracking.tracker
+                inputs = [*map(contents.stamp_or_absent, paths), *tracker.begin(spec, task)]
+                self._adopted[task.id] = inputs, files + tracker.end(spec, task, succeeded=True)
 
     def _journal_adoptions(self, work: list[tuple[Spec, Task]]) -> None:
         manager, now = self._manager, self._manager.now()
@@ -280,12 +292,19 @@ class Resumption:
         self._said = counts.copy()
         parts = [f"resume: reused {counts['reused']:,} of {count(counts.total(), 'task')}"]
         parts += [f"{counts[kind]:,} {text}" for kind, text in _NOT_TO_RUN.items() if counts[kind]]
-        others = [f"{n:,} {why}" for why, n in counts.most_common() if why not in ("reused", *_NOT_TO_RUN)]
+        others = [
+            f"{n:,} {why}{self._files_at_fault(why)}"
+            for why, n in counts.most_common()
+            if why not in ("reused", *_NOT_TO_RUN)
+        ]
         if others:
             parts.append(f"to run: {', '.join(others)}")
-        self._session.notice(
-            "; ".join(parts) + ". Files that tasks read without naming them are not tracked."
-        )
+        self._session.notice("; ".join(parts) + ".")
+
+    def _files_at_fault(self, reason: str) -> str:
+        names = list(self._evidence[reason])
+        others = " and others" if len(names) > _NAMES_SHOWN else ""
+        return f" ({', '.join(names[:_NAMES_SHOWN])}{others})" if names else ""
 
 
 _REUSED = Detail(reused=True)

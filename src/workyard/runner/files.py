@@ -1,9 +1,12 @@
-"""The files that `--input` and `--output` declare for each row."""
+"""The files that `--input` and `--output` declare for each row, and those that its command names."""
 
 import os
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 
+from workyard.client.command_files import CommandFiles
 from workyard.client.options import from_home, url_name
+from workyard.model.data import Named
 from workyard.model.errors import BadInput
 from workyard.runner.fields import Fields, Row, Value
 
@@ -37,6 +40,23 @@ class Files:
             )
         if number <= CHECKED_ROWS:
             self._writers[path] = first
+
+
+class Names:
+    """`template` is marked, or None if each row is a whole command. `settings` are variables that vary."""
+
+    def __init__(self, template: str | None, settings: Sequence[str], fields: Fields) -> None:
+        exports = "".join(f"export {shlex.quote(fields.marked(text))}\n" for text in settings)
+        self._text = None if template is None else exports + template
+        self._fields = fields
+
+    def finder(self, env: Mapping[bytes, bytes | None]) -> Callable[[Row, int], list[bytes | Named]]:
+        files = CommandFiles(os.getcwdb(), env)
+        if self._text is None:
+            return lambda row, number: files.named_in(row[0])
+        form = files.form(self._text)
+        values = list(map(self._fields.value, form.marks))
+        return lambda row, number: form.named([value(row, number) for value in values])
 
 
 def _file(text: str, fields: Fields) -> _File:

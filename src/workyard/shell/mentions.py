@@ -1,0 +1,218 @@
+"""The words of a command that may be paths, and the variables that it takes from its environment.
+
+    cd sub && python ~/fit.py $DATA/*.csv > out
+
+mentions the program `python`, the script `/home/me/fit.py`, the wildcard `/data/*.csv`, the output `out`,
+all from the directory `sub`, and the variable DATA. A word that only running the command would give, such as
+`$(date)`, is left out. Nothing here touches the disk, but to find a user's home.
+"""
+
+import contextlib
+import glob
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from workyard.model.data import Use
+from workyard.shell.grammar import read
+from workyard.shell.scanner import Unreadable
+from workyard.shell.tree import Command, Computed, Part, Script, Text, Word
+
+_SHELLS = r"(?:ba|da|a|k|mk|z)?sh"
+INTERPRETERS = (
+    rf"{_SHELLS}|t?csh|source|(?:python|pypy|perl|ruby|node|php|julia|lua|Rscript|octave|gnuplot)[\d.]*"
+)
+"""Their script is known not to be an output, so a change to it while the task runs is the user's."""
+_is_shell, _is_interpreter = re.compile(_SHELLS).fullmatch, re.compile(INTERPRETERS).fullmatch
+_is_name = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
+_OPTION = re.compile(r"-{0,2}[\w.-]+=|-[A-Za-z](?=[./])")
+_BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}|\{(\d{1,9})\.\.(\d{1,9})\}")
+_MOST_ALTERNATIVES = 1000
+_DEEPEST = 5
+_REDIRECTED = {
+    "<": Use.READ,
+    "<>": Use.ARGUMENT,
+    **dict.fromkeys((">", ">|", "&>"), Use.WRITE),
+    **dict.fromkeys((">>", "&>>"), Use.APPEND),
+}
+
+
+class Mention(NamedTuple):
+    text: str
+    """For a wildcard, as `glob` reads it."""
+    use: Use
+    directory: str
+    """Where `cd` has led, from the command's own directory."""
+    search: str | None
+    """The PATH in which to look for it, if it could be a program."""
+    is_private: bool
+    """A variable's value is in it, which may be a secret if this turns out to be no path."""
+
+
+class _Value(NamedTuple):
+    text: str
+    pattern: str
+    """Empty if no wildcard is in it."""
+    is_private: bool
+
+
+class Mentions:
+    def __init__(self, script: Script, variable: Callable[[str], str | None]) -> None:
+        """`variable` gives a value from the environment."""
+        self.paths: list[Mention] = []
+        self.variables: set[str] = set()
+        self._variable = variable
+        self._assigned: dict[str, list[_Value]] = {}
+        self._read(script, "", 0)
+
+    def _read(self, script: Script, start: str | None, depth: int) -> None:
+        self.variables.update(filter(_is_name, script.variables))
+        moves: list[tuple[int | None, str | None]] = [(None, start)]
+        for command in script.commands:
+            while (end := moves[-1][0]) is not None and end <= command.start:
+                moves.pop()
+            directory, words = moves[-1][1], command.words
+            program = words[0].text if words and not command.keyword else ""
+            self._note_redirections(command, directory)
+            for word in [*command.assignments, *(words[1:] if program == "export" else ())]:
+                self._assign(word, directory)
+            if program in ("cd", "pushd"):
+                moves.append((command.scope_end, self._moved(directory, words[1:])))
+            elif command.keyword == "for" and words:
+                values = [value for word in words[1:] for value in self._expand(word)]
+                self._assigned[words[0].text] = values[:_MOST_ALTERNATIVES]
+                for value in values:
+                    self._note(value, Use.ARGUMENT, directory)
+            elif program and program != "export":
+                self._note_words(words, directory, depth)
+
+    def _note_redirections(self, command: Command, directory: str | None) -> None:
+        for redirection in command.redirections:
+            use = _REDIRECTED.get(redirection.operator)
+            # What goes to standard error is no result.
+            if use is not None and redirection.descriptor != "2":
+                for value in self._expand(redirection.target):
+                    self._note(value, use, directory)
+
+    def _assign(self, word: Word, directory: str | None) -> None:
+        if found := _ASSIGNMENT.match(word.text):
+            name = found[1]
+            values = [_Value(one.text[len(name) + 1 :], "", one.is_private) for one in self._expand(word)]
+            self._assigned[name] = values
+            for value in values if name != "PATH" else ():
+                self._note(value, Use.ARGUMENT, directory)
+
+    def _moved(self, directory: str | None, words: list[Word]) -> str | None:
+        """None if there is no telling."""
+        targets = [value for word in words if word.text != "--" for value in self._expand(word)]
+        if len(targets) != 1 or targets[0].pattern or targets[0].text.startswith("-"):
+            return None if words else self._variable("HOME")
+        target = targets[0].text
+        return (
+            target
+            if target.startswith("/")
+            else None
+            if directory is None
+            else os.path.join(directory, target)
+        )
+
+    def _note_words(self, words: list[Word], directory: str | None, depth: int) -> None:
+        interpreter, previous = "", ""
+        expanded = ((word, value) for word in words for value in self._expand(word, split=True))
+        for place, (word, value) in enumerate(expanded):
+            text, use = value.text, Use.ARGUMENT
+            if interpreter and re.fullmatch(r"-[a-z]*[cem]", previous):
+                if _is_shell(interpreter) and previous.endswith("c") and depth < _DEEPEST:
+                    with contextlib.suppress(Unreadable):
+                        self._read(read(text), directory, depth + 1)
+                elif previous == "-m":
+                    self._note(value._replace(text=text.replace(".", "/") + ".py"), Use.PROGRAM, directory)
+                interpreter = ""
+            elif (not place and word is words[0]) or (interpreter and not text.startswith("-")):
+                use, interpreter = Use.PROGRAM, ""
+            if option := use is Use.ARGUMENT and _OPTION.match(text):
+                value = _Value(text[option.end() :], value.pattern[option.end() :], value.is_private)
+            self._note(value, use, directory, is_command=not place)
+            # Any word may be the program, after `nice`, `srun` or `apptainer exec image`.
+            if _is_interpreter(name := text.rpartition("/")[2]) or (name == "." and not place):
+                interpreter = name
+            previous = text
+
+    def _note(self, value: _Value, use: Use, directory: str | None, is_command: bool = False) -> None:
+        text, search = value.pattern or value.text, None
+        if value.pattern:
+            use = Use.PATTERN
+        elif use in (Use.PROGRAM, Use.ARGUMENT) and "/" not in text:
+            search = next((one.text for one in self._value_of("PATH")), "")
+        if is_command and search is not None:
+            use = Use.COMMAND
+        if text and (directory is not None or text.startswith("/") or use is Use.COMMAND):
+            self.paths.append(Mention(text, use, directory or "", search, value.is_private))
+
+    def _value_of(self, name: str) -> list[_Value]:
+        if name in self._assigned:
+            return self._assigned[name]
+        if name == "PWD":
+            return [_Value(".", "", False)]
+        value = self._variable(name)
+        return [] if value is None else [_Value(value, "", True)]
+
+    def _expand(self, word: Word, split: bool = False) -> list[_Value]:
+        """The words that bash would make of it. None if there is no telling."""
+        if not word.expands:
+            return [_Value(word.text, "", False)]
+        choices = [list(self._choices(part, not place)) for place, part in enumerate(word.parts)]
+        values = []
+        for pieces in itertools.islice(itertools.product(*choices), _MOST_ALTERNATIVES):
+            is_pattern = any(piece.pattern for piece in pieces)
+            pattern = "".join([one.pattern or glob.escape(one.text) for one in pieces]) if is_pattern else ""
+            values.append(
+                _Value("".join([one.text for one in pieces]), pattern, any(one.is_private for one in pieces))
+            )
+        if split and len(word.parts) == 1 and not word.parts[0].quoted:
+            return [_unquoted(text, one.is_private) for one in values for text in one.text.split()]
+        return values
+
+    def _choices(self, part: Part, is_first: bool) -> Iterator[_Value]:
+        if isinstance(part, Computed):
+            return
+        if not isinstance(part, Text):
+            yield from self._value_of(part.name)
+        elif part.quoted:
+            yield _Value(part.text, "", False)
+        else:
+            for text in itertools.islice(_alternatives(part.text), _MOST_ALTERNATIVES):
+                yield _unquoted(self._with_home(text, is_first), False)
+
+    def _with_home(self, text: str, is_first: bool) -> str:
+        """Also after `=`, since a program that is given `--in=~/x` usually expands it."""
+        before, tilde, after = text.partition("~")
+        if not tilde or not (before.endswith("=") or (is_first and not before)):
+            return text
+        if after[:1] in ("", "/") and (home := self._variable("HOME")):
+            return before + home + after
+        with contextlib.suppress(ValueError):
+            return before + os.path.expanduser(tilde + after)
+        return text
+
+
+def _unquoted(text: str, is_private: bool) -> _Value:
+    # Without `globstar`, two stars are one.
+    return _Value(text, re.sub(r"\*+", "*", text) if re.search(r"[*?]|\[.+\]", text) else "", is_private)
+
+
+def _alternatives(text: str) -> Iterator[str]:
+    """Expand braces."""
+    if not (found := _BRACES.search(text)):
+        yield text
+        return
+    if found[1] is None:
+        width = len(found[2]) if found[2].startswith("0") else 1
+        choices: Iterator[str] = (f"{number:0{width}}" for number in range(int(found[2]), int(found[3]) + 1))
+    else:
+        choices = iter(found[1].split(","))
+    for choice in choices:
+        yield from _alternatives(text[: found.start()] + choice + text[found.end() :])

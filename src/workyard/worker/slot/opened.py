@@ -1,0 +1,202 @@
+"""Note the files that journaled calls open through Python, so that a resume can tell if one has changed.
+
+A call may use what an earlier one read and cached, so it depends on all that its process has read. A result
+carries only what is new, as one `Reads` that refers to the one before, and the token of the latest:
+
+    call 1  opens model.pkl    Reads([model.pkl], token=71)             reads=71
+    call 2  opens nothing                                               reads=71
+    call 3  opens b.csv        Reads([b.csv], token=20, previous=71)    reads=20
+
+A file that a call's own arguments name counts for that call alone: any other that wants it names it too.
+"""
+
+import contextlib
+import glob
+import os
+import site
+import sys
+import threading
+import time
+from types import FrameType
+from typing import Any
+
+from workyard.model.data import Reads, Stamp, Use
+from workyard.model.reports import detail_of
+from workyard.model.result import Result
+from workyard.model.settings import RUNS
+from workyard.model.task import Task
+from workyard.protocol import marks
+from workyard.worker.slot.runner import Execute
+
+# The parts of the standard library that open code, which has an identity of its own.
+_LOADERS = frozenset({"importlib", "zipimport", "pkgutil", "linecache"})
+_JOURNALS = os.fsencode(f"/{RUNS}/")
+
+
+class Opened:
+    """`private` is the worker's own directory."""
+
+    def __init__(self, private: bytes) -> None:
+        self._ignored: tuple[bytes, ...] = (os.path.join(private, b""),)
+        self._token = 0
+        self._reported: dict[bytes, bytes] = {}
+        self._read: dict[bytes, bytes] = {}
+        self._listed: dict[bytes, bytes] = {}
+        self._written: dict[bytes, float] = {}
+        self._busy = threading.local()
+        self._is_hooked = False
+
+    def noting(self, execute: Execute) -> Execute:
+        """A hook cannot be removed, so none is added until a journaled call comes."""
+        if not self._is_hooked:
+            self._is_hooked = True
+            libraries = [os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()]
+            self._ignored += tuple(os.path.join(os.fsencode(path), b"") for path in libraries)
+            self._hook()
+
+        def run(task: Task) -> Result:
+            result = execute(task)
+            if self._read or self._written or self._listed:
+                self._busy.now = True
+                try:
+                    self._report(task, result)
+                finally:
+                    self._busy.now = False
+            result.reads = self._token
+            return result
+
+        return run
+
+    def _hook(self) -> None:
+        busy = self._busy
+        handlers = {
+            "open": self._on_open,
+            "os.listdir": self._on_list,
+            "os.scandir": self._on_list,
+            "glob.glob/2": self._on_glob,
+            "pathlib.Path.glob": lambda path, pattern: self._on_glob(pattern, True, path),
+            "pathlib.Path.rglob": lambda path, pattern: self._on_glob(f"**/{pattern}", True, path),
+            "sqlite3.connect": lambda path: self._on_open(path, None, os.O_RDONLY),
+            "os.mkdir": lambda path, mode, directory: self._on_write(path, directory),
+            "os.remove": self._on_write,
+            "os.rename": self._on_rename,
+        }
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers and not getattr(busy, "now", False):
+                busy.now = True
+                try:
+                    # An error here would be raised in the user's code, whose own call will report a bad path.
+                    with contextlib.suppress(OSError, TypeError, ValueError):
+                        handlers[event](*arguments)  # type: ignore[operator]
+                finally:
+                    busy.now = False
+
+        sys.addaudithook(hook)
+
+    def _path(self, given: Any) -> bytes:
+        """Empty if it does not count."""
+        if isinstance(given, int):
+            return b""
+        path = os.path.abspath(os.fsencode(given))
+        inside = path + b"/"
+        return (
+            path
+            if marks.is_stored(path) and not inside.startswith(self._ignored) and _JOURNALS not in inside
+            else b""
+        )
+
+    def _on_open(self, given: Any, mode: str | None, flags: int) -> None:
+        if not (path := self._path(given)) or not _LOADERS.isdisjoint(_library_callers()):
+            return
+        access = flags & os.O_ACCMODE
+        if (
+            access != os.O_WRONLY
+            and not flags & os.O_TRUNC
+            and path not in self._written
+            and path not in self._read
+        ):
+            mark = marks.of_file(path, self._reported.get(path, b""), reopen=True)
+            if mark is not None:
+                self._read[path] = mark
+        if access != os.O_RDONLY:
+            self._written[path] = time.time()
+
+    def _on_write(self, given: Any, directory: int | None) -> None:
+        if directory in (None, -1) and (path := self._path(given)):
+            self._written[path] = time.time()
+
+    def _on_rename(self, source: Any, target: Any, source_directory: int, target_directory: int) -> None:
+        self._on_write(source, source_directory)
+        self._on_write(target, target_directory)
+
+    def _on_list(self, given: Any) -> None:
+        callers = _library_callers()
+        # A wildcard has its own event, and depends only on the names that it matches.
+        if (
+            (path := self._path("." if given is None else given))
+            and _LOADERS.isdisjoint(callers)
+            and "glob" not in callers
+        ):
+            self._note_listing(glob.escape(path).rstrip(b"/") + b"/")
+
+    def _on_glob(self, pattern: Any, recursive: bool, root: Any, directory: int | None = None) -> None:
+        if directory is None and _LOADERS.isdisjoint(_library_callers()):
+            start = glob.escape(os.path.abspath(os.fsencode(root or ".")))
+            wanted = os.fsencode(pattern) if recursive else os.fsencode(pattern).replace(b"**", b"*")
+            if path := self._path(os.path.join(start, wanted)):
+                self._note_listing(path)
+
+    def _note_listing(self, pattern: bytes) -> None:
+        if pattern not in self._listed:
+            self._listed[pattern] = marks.of_names(marks.listed(pattern))
+
+    def _report(self, task: Task, result: Result) -> None:
+        read, listed, written = self._read, self._listed, self._written
+        self._read, self._listed, self._written = {}, {}, {}
+        own = [
+            Stamp(path, marks.of_file(path) or b"", use=Use.WRITE if read.get(path) else Use.APPEND, at=at)
+            for path, at in written.copy().items()
+        ]
+        named = {one for one in task.extra.watched if isinstance(one, bytes)} if task.extra else set()
+        shared = []
+        for found, use in ((read, Use.READ), (listed, Use.LISTING)):
+            for path, mark in found.copy().items():
+                # What is gone by the end of the call was a scratch file, perhaps of another process.
+                if path in written or (mark and use is Use.READ and not os.path.exists(path)):
+                    continue
+                if named and _is_under(path, named):
+                    own.append(Stamp(path, mark, use=use))
+                elif self._reported.get(path) != mark:
+                    self._reported[path] = mark
+                    shared.append(Stamp(path, mark, use=use))
+        if own:
+            detail_of(result).own_files = Reads(own)
+        if shared:
+            previous, self._token = self._token, int.from_bytes(os.urandom(7), "big") + 1
+            detail_of(result).new_reads = Reads(shared, self._token, previous)
+
+
+def _library_callers() -> set[str]:
+    """The parts of the standard library by way of which the audited function was reached."""
+    callers: set[str] = set()
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    while (
+        frame and (name := str(frame.f_globals.get("__name__")).partition(".")[0]) in sys.stdlib_module_names
+    ):
+        # Before Python 3.13, `pathlib` matched wildcards by itself.
+        callers.add(
+            "glob"
+            if frame.f_code.co_name == "_select_from"
+            else name.replace("_frozen_importlib_external", "importlib")
+        )
+        frame = frame.f_back
+    return callers
+
+
+def _is_under(path: bytes, roots: set[bytes]) -> bool:
+    while path and path not in roots:
+        path = path.rpartition(b"/")[0]
+    return bool(path)
