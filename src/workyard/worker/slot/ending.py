@@ -65,8 +65,11 @@ def _has_finalizer(kind: type) -> bool:
 
 
 def _is_open_for_writing(file: Any) -> bool:
+    """A bare descriptor has nothing to flush, and may be that of a standard stream."""
     try:
-        return not file.closed and file.writable() and not isinstance(file, io.StringIO | io.BytesIO)
+        return (
+            not isinstance(file, io.FileIO | io.StringIO | io.BytesIO) and not file.closed and file.writable()
+        )
     except Exception:
         return False
 
