@@ -32,6 +32,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _separator(text: str) -> str:
+    if len(character := "\t" if text in ("tab", "\\t") else text) != 1 or character in '" \r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} cannot separate cells; give one character, or tab")
+    return character
+
+
 def _exit_codes(text: str) -> list[int]:
     try:
         return [int(code) for code in text.split(",")]
@@ -65,6 +71,12 @@ def _add_input(group: Any) -> None:
     )
     add("-0", "--null", action="store_true", help="values end in NUL, as from find -print0")
     add("--table", metavar="FILE", help="a CSV or TSV table whose header names the columns")
+    header = group.add_mutually_exclusive_group().add_argument
+    header("--no-header", action="store_const", const=True, help="every row of the table is a task")
+    header("--header-line", type=_positive, metavar="N", help="the line that names the table's columns")
+    add("--section", metavar="NAME", help="read only what is under [NAME] in the table's file")
+    add("--comments", choices=("skip", "rows"), help="what the table's lines that start with # are")
+    add("--separator", type=_separator, metavar="CHAR", help="what is between the table's cells, or tab")
     add("--encoding", help="the table's encoding, if it is not UTF-8")
     add("--commas", choices=("decimal", "thousands", "text"), help="what a comma in a table's number means")
 
@@ -132,6 +144,7 @@ def _add_run(group: Any) -> None:
     add("--local-cores", type=_positive, metavar="N", help="start a local worker of this size")
 
 
+_TABLE_OPTIONS = ("no_header", "header_line", "section", "comments", "separator", "encoding", "commas")
 _TASK_OPTIONS = (
     "cores",
     "memory",
@@ -158,6 +171,9 @@ def run(args: argparse.Namespace) -> int:
     from workyard.runner.plan import Wanted
 
     _sort_words(args)
+    args.table_choices = {
+        name: value for name in _TABLE_OPTIONS if (value := getattr(args, name)) is not None
+    }
     args.factory = flags.from_args(args)
     args.settings, args.admit = door.apply(Settings(), args), door.admission(args)
     options = {option: getattr(args, option) for option in _TASK_OPTIONS}

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workyard.client.named_files import program_of
 from workyard.model.errors import BadInput
@@ -18,7 +18,7 @@ from workyard.runner.template import Template, quoted
 from workyard.shell.dialects import is_bourne
 
 if TYPE_CHECKING:
-    from workyard.runner.table import Commas, Table
+    from workyard.runner.table.rows import Table
 
 SEPARATORS = (":::", ":::+", "::::", "::::+")
 
@@ -33,8 +33,8 @@ class Wanted:
     files: list[str] = field(default_factory=list)
     table: str | None = None
     null: bool = False
-    encoding: str | None = None
-    commas: "Commas | None" = None
+    table_choices: dict[str, Any] = field(default_factory=dict)
+    """The fields of `table.layout.Choices` that were given."""
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] | None = None
     """None leaves them undeclared, so that a task which leaves files in a private directory fails."""
@@ -94,13 +94,16 @@ def _exporting(variables: list[tuple[bytes, Value]], command: Value) -> Value:
 
 def _table(wanted: Wanted) -> "Table | None":
     if wanted.table is None:
+        for name in wanted.table_choices.keys() - {"encoding", "commas"}:
+            raise BadInput(f"--{name.replace('_', '-')} needs --table FILE")
         return None
-    from workyard.runner.table import Table
+    from workyard.runner.table.layout import Choices
+    from workyard.runner.table.rows import Table
 
     if not wanted.command:
         raise BadInput("--table needs a command", hint="workyard run --table params.csv 'sim {n}'")
     names = names_in([*wanted.command, *wanted.inputs, *(wanted.outputs or ()), *wanted.env])
-    return Table(wanted.table, names, wanted.encoding, wanted.commas)
+    return Table(wanted.table, names, Choices(**wanted.table_choices))
 
 
 def _source(wanted: Wanted, table: Source | None) -> Source:
