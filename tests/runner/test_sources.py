@@ -1,28 +1,9 @@
 """Lists, line files and tables, as people really save them."""
 
-from pathlib import Path
-
 import pytest
-
-from workyard.cli.main import main
 
 TABLE = "name,n,rate\nalpha,1,0.5\nb é,2000,1234.25\n"
 FROM_TABLE = ["sim 1 0.5 alpha", "sim 2000 1234.25 'b é'"]
-
-
-@pytest.fixture
-def dry_run(capfd):
-    """The commands that would run, or the message that refused them."""
-
-    def run(*words, **files):
-        for name, content in files.items():
-            Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-        status = main(["run", "--dry-run", *words])
-        out, err = capfd.readouterr()
-        assert not (status and out)
-        return err if status else out.splitlines()
-
-    return run
 
 
 def test_lists_give_their_product_or_are_linked(dry_run):
@@ -132,7 +113,7 @@ def test_an_ambiguous_table_names_the_option_that_settles_it(dry_run, text, opti
         (TABLE + "c,#REF!,1\n", "'#REF!' under 'n'"),
         (TABLE + "Total,2001,1234.75\n", "row of totals"),
         (TABLE.replace("rate\n", "rate\n,steps,1/s\n"), "row of units"),
-        ("1,2\n3,4\n", "should name the columns"),
+        ("1,2\n3,4\n", "{n} names no column; there are: 1, 2"),
         ("n,n\n1,2\n", "could be column 1 or 2"),
         ("m,k\n1,2\n", "{n} names no column; there are: m, k"),
     ],

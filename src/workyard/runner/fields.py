@@ -40,14 +40,17 @@ _EDITS: dict[str, Callable[[bytes], bytes]] = {
 
 
 def column_key(name: str) -> str:
-    """Column names match whatever their case, and with spaces, hyphens and underscores alike."""
-    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+    """Column names match whatever their case, and with spaces, hyphens and underscores alike.
+
+    A header may be written as a comment, as VCF's `#CHROM` is.
+    """
+    return re.sub(r"[\s_-]+", "_", name.lstrip("#").strip()).casefold()
 
 
 def names_in(templates: Sequence[str]) -> set[str]:
     """The keys of whatever might be a column's name, by which a table's header is recognised."""
     inner = [found[2] for text in templates for found in _BRACES.finditer(text) if found[2]]
-    return {column_key(name) for text in inner for name in (text, _split(text)[0]) if name}
+    return {column_key(name) for text in inner for name in (text, _split(text)[0]) if _split(text)[0]} - {""}
 
 
 def _split(inner: str) -> tuple[str, str]:

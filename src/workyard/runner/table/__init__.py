@@ -1,0 +1,1 @@
+"""CSV and TSV tables, as spreadsheets and instruments save them. What is ambiguous is refused."""
