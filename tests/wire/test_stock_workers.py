@@ -320,3 +320,15 @@ def test_a_huge_piece_of_a_file_arrives(queue):
         file.truncate(HASH_LIMIT + 10)
     result = queue.run("wc -c < in", [Input(b"in", here("in"), piece=(1, HASH_LIMIT + 1))])
     assert (result.detail.message, result.detail.stdout) == ("", b"%d\n" % (HASH_LIMIT + 1))
+
+
+def test_commands_are_for_bash_and_a_failed_stage_fails(yard):
+    Path("start").write_text("echo started\n")
+    found = yard.command("echo {1..3} | cat; yes | head -1", env={"BASH_ENV": os.path.abspath("start")})
+    assert found.result().stdout == "1 2 3\ny\n"
+    assert yard.command(f"echo {'x' * 200_000} | wc -c").result().stdout == "200001\n"
+    assert yard.command("false | echo $0 $(cat)", shell="sh", pipefail=False).result().stdout == "sh\n"
+    assert yard.command("true | (exit 3)", ok_exit=[0, 3]).result().exit_code == 3
+    for files in ({}, {"outputs": ["x.gz"]}):
+        with pytest.raises(workyard.TaskFailed, match="`nosuch` failed with exit code 127"):
+            yard.command("nosuch | gzip > x.gz", **files).result()

@@ -11,20 +11,21 @@ from workyard.flow.wrappers import Wrapping
 MAX_DEPTH = 16
 
 
-def _sub_workflow(rule: Rule, depth: int) -> str:
+def _sub_workflow(rule: Rule, options: Options) -> str:
     child = rule.child
     assert child
-    words = ["-m", "workyard", "flow", f"--{child.format}", f"--depth={depth + 1}"]
+    words = ["-m", "workyard", "flow", f"--{child.format}", f"--depth={options.depth + 1}"]
+    words += [f"--shell={options.shell}"] * bool(options.shell) + ["--no-pipefail"] * (not options.pipefail)
     words += [f"--jx-define={name}={jx.dumps(value, exact=True)}" for name, value in child.arguments.items()]
     words += ["--", (rule.renamed or {}).get(child.path, child.path)]
     # A worker on another filesystem has its own Python.
     return f'"$(command -v {shlex.quote(sys.executable)} || echo python3)" {shlex.join(words)}'
 
 
-def _refusing_empty_outputs(rule: Rule) -> str:
+def _refusing_empty_outputs(rule: Rule, command: str) -> str:
     names = shlex.join((rule.renamed or {}).get(name, name) for name in rule.outputs)
     check = 'if [ -f "$f" ] && [ ! -s "$f" ]; then echo "$f is empty" >&2; exit 1; fi'
-    return f"(\n{rule.command}\n) && for f in {names}; do {check}; done"
+    return f"(\n{command}\n) && for f in {names}; do {check}; done"
 
 
 def complete(workflow: Workflow, options: Options) -> None:
@@ -35,8 +36,11 @@ def complete(workflow: Workflow, options: Options) -> None:
                 raise workflow.error(
                     number, f"sub-workflows are nested more than the limit of {MAX_DEPTH} deep"
                 )
-            rule.command = _sub_workflow(rule, options.depth)
+            rule.command = _sub_workflow(rule, options)
         if wrapped:
-            options.wrapping.apply(rule, number)
+            options.wrapping.apply(
+                rule, number, None if options.as_stock else (options.shell, options.pipefail)
+            )
         if options.refuse_empty_outputs and rule.outputs:
-            rule.command = _refusing_empty_outputs(rule)
+            rule.command = _refusing_empty_outputs(rule, rule.command)
+            rule.script = rule.script and _refusing_empty_outputs(rule, rule.script)

@@ -40,6 +40,8 @@ class Rule(Struct, gc=False):
     # A file's name in the task's sandbox, where it differs from its name here.
     renamed: dict[str, str] | None = None
     child: SubWorkflow | None = None
+    # What is run, where that is more than `command` shows: see `Wrapping.apply`.
+    script: str = ""
 
     def title(self) -> str:
         text = f"workflow {self.child.path}" if self.child else self.command

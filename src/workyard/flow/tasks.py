@@ -184,6 +184,7 @@ class Tasks:
         extra = Extra(
             inputs=inputs, outputs=outputs, label=printable(rule.outputs[0]) if rule.outputs else ""
         )
+        extra.script = os.fsencode(rule.script)
         if not self._options.as_stock:
             self._unlisted.watch(rule, spec, extra)
         return extra

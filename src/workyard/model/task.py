@@ -211,6 +211,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """Where a relay holds the files that return under `Spec.mirrors_origin` without being outputs."""
     key: str | None = None
     label: str = ""
+    script: bytes = b""
+    """What is run in place of a command's body, which stays its identity and what people are shown."""
     adopt: bool = False
     """On resume, outputs that exist count as its success if no parent has to run: another tool made them."""
     not_before: float = 0.0
@@ -229,6 +231,10 @@ class Task(Struct, array_like=True, gc=False, omit_defaults=True):
     """Raised by the scheduler at each dispatch."""
     priority: float = 0.0
     extra: Extra | None = None
+
+
+def script_of(task: Task) -> bytes:
+    return (task.extra and task.extra.script) or task.body
 
 
 class Allocation(Struct, array_like=True, frozen=True, gc=False):

@@ -95,7 +95,9 @@ class State:
     def allowance(self, category: Category) -> float:
         """How many more of its tasks may be sent."""
         most = category.policy.max_running
-        allowed = math.inf if most is None else most - category.counts.on_workers
+        allowed = (
+            math.inf if most is None else most - category.counts.on_workers + category.counts.with_results
+        )
         if category.state == "open":
             return allowed
         probes_left = PROBES_TO_HALT - category.losses.probes_failed if category.losses else 0

@@ -9,8 +9,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from workyard.model.task import Origin, Place, Spec, Task
+from workyard.model.task import Origin, Place, Spec, Task, script_of
 from workyard.protocol.placement import is_strict, needs_sandbox
+from workyard.shell import portable
 
 PREFIX = b".workyard-"
 STDERR = PREFIX + b"stderr"
@@ -50,7 +51,10 @@ def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes
     steps = [b"unset " + b" ".join(unset)] if unset else []
     if spec.work_queue:
         return b"\n".join([*steps, task.body])
-    steps += [b"exec 2>>" + STDERR, b"wy_run() { eval %s; }" % quote(task.body)]
+    command = script_of(task)
+    if not spec.stock_shell:
+        command = portable.for_sh(command, spec.shell, spec.pipefail, spec.ok_exit)
+    steps += [b"exec 2>>" + STDERR, b"wy_run() { eval %s; }" % quote(command)]
     if spec.origin and not needs_sandbox(spec, task, sees_origin=True):
         steps.append(_in_origin(spec.origin))
     if spec.place is Place.ORIGIN:

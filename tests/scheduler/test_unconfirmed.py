@@ -1,0 +1,28 @@
+"""Attempts that have ended, and whose results their worker keeps back."""
+
+import pytest
+
+from tests.scheduler.simulation import Simulation
+from workyard.model.policy import CategoryPolicy, Policy
+from workyard.model.result import Result
+
+
+@pytest.mark.parametrize(
+    ("cores", "in_run", "in_category"),
+    [(1, None, None), (8, 1, None), (8, None, 1)],
+    ids=["room", "run", "category"],
+)
+def test_the_next_task_starts_meanwhile(cores, in_run, in_category):
+    sim = Simulation(Policy(max_running=in_run))
+    scheduler = sim.scheduler
+    scheduler.set_category("work", CategoryPolicy(max_running=in_category))
+    worker = sim.add_worker(cores)
+    sim.submit_many(3)
+    assert sim.snapshot().tasks.running == 1
+
+    first = min(scheduler.unfinished_ids())
+    scheduler.attempts_unconfirmed(worker.name, [Result(first, 1, run_s=5.0)], sim.now)
+    actions = scheduler.step(sim.now)
+
+    assert [len(assignment.tasks) for assignment in actions.assign] == [1]
+    assert not actions.finished and scheduler.holds(worker.name, first, 1)
