@@ -81,4 +81,4 @@ def test_watchers_change_nothing_that_a_command_does(text):
         done = subprocess.run(["bash", "-c", script], capture_output=True, stdin=subprocess.DEVNULL)
         return done.returncode, done.stdout, sorted(done.stderr.splitlines())
 
-    assert outcome(stages.watch(read(text), ":", bash=True).text) == outcome(text)
+    assert outcome(stages.watch(read(text), ":").text) == outcome(text)

@@ -3,10 +3,12 @@
 import os
 import re
 import shlex
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from workyard.flow.rules import Rule, file_name
+from workyard.shell import portable
 
 
 def _double_quoted(command: str) -> str:
@@ -24,9 +26,27 @@ class Wrapping(Struct, frozen=True, kw_only=True):
     docker: str = ""
     container_options: tuple[str, ...] = ()
 
-    def apply(self, rule: Rule, number: int) -> None:
-        """Give a rule, whose command must be complete, its wrappers and their files."""
-        command = self._contained(rule)
+    def apply(self, rule: Rule, number: int, shell: tuple[str, bool] | None) -> None:
+        """Give a rule, whose command must be complete, its wrappers and their files.
+
+        `shell` has the options `shell` and `pipefail`, which then hold inside each `sh -c` too.
+        """
+        if shell:
+            name, pipefail = os.fsencode(shell[0]), shell[1]
+            rule.script = self._wrapped(
+                rule, number, lambda text: os.fsdecode(portable.for_sh(os.fsencode(text), name, pipefail))
+            )
+        rule.command = self._wrapped(rule, number, str)
+        if rule.script == rule.command:
+            rule.script = ""
+        image = (self.singularity,) if os.path.exists(self.singularity) else ()
+        rule.inputs = _with_files(rule, rule.inputs + tuple(map(file_name, image)), self.inputs, number)
+        rule.outputs = _with_files(rule, rule.outputs, self.outputs, number)
+
+    def _wrapped(self, rule: Rule, number: int, for_sh: Callable[[str], str]) -> str:
+        command = (
+            self._contained(rule, for_sh(rule.command)) if self.singularity or self.docker else rule.command
+        )
         for wrapper in self.wrappers:
             wrapper = wrapper.replace("%%", str(number))
             if "{}" in wrapper:
@@ -34,19 +54,14 @@ class Wrapping(Struct, frozen=True, kw_only=True):
             elif "[]" in wrapper:
                 command = wrapper.replace("[]", _double_quoted(command), 1)
             else:
-                command = f"{wrapper} /bin/sh -c {_double_quoted(command)}"
-        rule.command = command
-        image = (self.singularity,) if os.path.exists(self.singularity) else ()
-        rule.inputs = _with_files(rule, rule.inputs + tuple(map(file_name, image)), self.inputs, number)
-        rule.outputs = _with_files(rule, rule.outputs, self.outputs, number)
+                command = f"{wrapper} /bin/sh -c {_double_quoted(for_sh(command))}"
+        return command
 
-    def _contained(self, rule: Rule) -> str:
+    def _contained(self, rule: Rule, command: str) -> str:
         options = "".join(f"{option} " for option in self.container_options)
-        inner = f"sh -c {shlex.quote(rule.command)}"
+        inner = f"sh -c {shlex.quote(command)}"
         if self.singularity:
             return f'singularity exec --home "$PWD" {options}{shlex.quote(self.singularity)} {inner}'
-        if not self.docker:
-            return rule.command
         names = ["CORES", "OMP_NUM_THREADS", *(name for name, _ in rule.settings.environment)]
         passed = "".join(f"-e {shlex.quote(name)} " for name in names)
         here = '--user "$(id -u):$(id -g)" -v "$PWD:$PWD" -w "$PWD"'

@@ -20,8 +20,10 @@ _ANSWERS_WITH_ONE = re.compile(rb"(?:.*/)?(?:[^/]*grep|diff|cmp)", re.DOTALL).fu
 _SHOWS_THE_SHELL = ("jobs", "trap")
 _LABEL_LENGTH = 80
 
-# A pipe with no reader counts as ready to be read. Other shells cannot ask that, so they try to write.
-_READER_LEFT = {True: "builtin read -t 0 <&1", False: "! (trap '' PIPE; command echo)"}
+# A pipe with no reader counts as ready to be read. Only bash can ask that, so other shells try to write.
+_READER_LEFT = (
+    'if [ "${BASH_VERSION-}" ]; then builtin read -t 0 <&1; else ! (trap "" PIPE; command echo); fi'
+)
 _FUNCTIONS = (
     "_wy_report() { %(report)s; }; "
     '_wy_ended() { case $1 in 0|"$3") ;; *) case $4 in pipe) %(reader_left)s && return 0;; esac; '
@@ -49,7 +51,7 @@ def label(stage: str) -> str:
     return text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 3] + "..."
 
 
-def watch(script: Script, report: str, *, bash: bool) -> Watched:
+def watch(script: Script, report: str) -> Watched:
     """`report` is a command to run for each failure, with the status in $1 and the stage's number in $2."""
     writer = _Writer(script)
     # A signal meant for a job in the background would reach only its watchers.
@@ -60,7 +62,7 @@ def watch(script: Script, report: str, *, bash: bool) -> Watched:
     if not writer.stages:
         return Watched(script.text, [])
     # All on the first line, so that the shell's messages keep their line numbers.
-    functions = _FUNCTIONS % {"report": report, "reader_left": _READER_LEFT[bash]}
+    functions = _FUNCTIONS % {"report": report, "reader_left": _READER_LEFT}
     return Watched(functions + writer.text(), writer.stages)
 
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.reports import TERMINATED, describe, fail, over_limit, report_exit, show_names
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
-from workyard.model.task import Spec, Task
+from workyard.model.task import Spec, Task, script_of
 from workyard.model.units import show_duration
 from workyard.worker import family
 from workyard.worker.ledger import Order, mapped_files
-from workyard.worker.slot import interruption, leftovers
+from workyard.worker.slot import leftovers
 from workyard.worker.slot.environment import Variables, task_environment
 from workyard.worker.slot.processes import Processes, Shell, shell_status
 from workyard.worker.slot.runner import Execute, Runner
@@ -71,11 +71,11 @@ class CommandRunner(Runner):
     def _execute(self, task: Task, spec: Spec, limit_mb: int) -> Result:
         processes, began = self._processes, time.monotonic()
         try:
-            processes.start(task.body, self._shell, self._environment)
+            processes.start(script_of(task), self._shell, self._environment)
         except (OSError, ValueError, WorkyardError) as error:
             family.end_descendants()
             return failure(task.id, task.attempt, Outcome.STAGING, f"cannot start it: {describe(error)}")
-        self._wait(look_until=0.0 if spec.stock_shell else began + interruption.BRIEF_S)
+        self._wait(began)
         exit_code = processes.exit_code
         if spec.work_queue and processes.programs:
             # Work Queue programs look for what the shell that was skipped would have reported.
@@ -104,13 +104,13 @@ class CommandRunner(Runner):
             self._take_output(result, detail)
         return result
 
-    def _wait(self, look_until: float) -> None:
+    def _wait(self, began: float) -> None:
         spill_at = 0.0
         while True:
             unspilled = self._stdout.pending or self._stderr.pending
             child_ended = self._pump(self._poller.poll(_SPILL_AFTER_MS if unspilled else None))
             now = time.monotonic()
-            if child_ended and self._processes.reap(look=now < look_until):
+            if child_ended and self._processes.reap(now - began):
                 return
             spill_at = spill_at or now + _SPILL_AFTER_MS / 1000
             if now >= spill_at:

@@ -10,8 +10,7 @@ import resource
 import signal
 from typing import Any
 
-BRIEF_S = 0.01
-"""Interpreters remove their handlers as they exit, so a lack of them is trusted only for a shorter life."""
+_BRIEF_S = 0.01
 SPAWN_S = 0.0005
 """No shorter call can have run a process."""
 
@@ -30,6 +29,14 @@ def shows_signals(zombie: int) -> bool:
     fields = os.read(file, 2048).rpartition(b")")[2].split()
     os.close(file)
     return fields[_CHILD_FAULTS] == b"0" and not (int(fields[_BLOCKED]) | int(fields[_CAUGHT])) & _ENDING_MASK
+
+
+def was_brief(elapsed_s: float, used: resource.struct_rusage) -> bool:
+    """Interpreters remove their handlers as they exit, so `shows_signals` is trusted only for a short life.
+
+    Waiting for a core does not count, if the process waited for nothing else. Its exit counts as one wait.
+    """
+    return elapsed_s < _BRIEF_S or (used.ru_nvcsw <= 1 and used.ru_utime + used.ru_stime < _BRIEF_S / 2)
 
 
 class CallWatch:

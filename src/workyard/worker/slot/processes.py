@@ -82,8 +82,8 @@ class Processes:
         self._reported = b""
         self._failed: list[tuple[int, FailedStage]] = []
         self.exit_code, self.cpu_s, self.peak_kb, self.page_faults = 0, 0.0, 0, 0
-        self.shows_signals = True
-        """Whether a signal to any of them would have shown in how it ended."""
+        self.shows_signals = not shell.is_stock
+        """A signal to any of them would have shown in how it ended. For stock's shell, nobody asks."""
         self.notes: list[str] = []
         self.programs = shell.programs(line) or []
         if len(self.programs) > 1:
@@ -93,13 +93,14 @@ class Processes:
         else:
             self._running[self._start_shell(self._with_watchers(line), [])] = 0, None
 
-    def reap(self, look: bool) -> bool:
-        """Whether all have ended. Without `look`, `shows_signals` is given up, which saves time."""
+    def reap(self, elapsed_s: float) -> bool:
+        """Whether all have ended."""
         while self._running and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
             pid = ended.si_pid
-            self.shows_signals = self.shows_signals and look and interruption.shows_signals(pid)
+            self.shows_signals = self.shows_signals and interruption.shows_signals(pid)
             _, status, used = os.wait4(pid, 0)
             if stage := self._running.pop(pid, None):
+                self.shows_signals &= interruption.was_brief(elapsed_s, used)
                 self.cpu_s += used.ru_utime + used.ru_stime
                 self.peak_kb = max(self.peak_kb, used.ru_maxrss)
                 self.page_faults += used.ru_minflt
@@ -135,9 +136,7 @@ class Processes:
         if not self._shell.pipefail or b"|" not in line:
             return line
         try:
-            text, self._watched = stages.watch(
-                read(os.fsdecode(line)), self._report, bash=self._shell.is_bash
-            )
+            text, self._watched = stages.watch(read(os.fsdecode(line)), self._report)
         except Unreadable as error:
             self.notes.append(f"only the last stage of its pipelines was checked: {error}")
             return line
