@@ -69,7 +69,7 @@ class Manager:
         self.environments = Environments(run.directory.path, run.ledger.specs.values(), self.notice)
         self.clients = Clients(self, run.ledger.sessions)
         self.workers = Workers(self)
-        self.tracking = Tracking(run.info.directory, run.ledger, self.now, self.record, self.spawn)
+        self.tracking = Tracking(settings.directory or b"", run.ledger, self.now, self.record, self.spawn)
         self.dispatcher = Dispatcher(self)
         self.collector = Collector(self)
         self.temporaries = Temporaries(self, run.ledger)
