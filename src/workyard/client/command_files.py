@@ -30,7 +30,7 @@ _PLAIN = r"[\w@%+:,./]"
 _VARYING = re.compile(
     rf"(?<= )(?!\S*\b(?:{INTERPRETERS})(?!\S))((?=\S*\d){_PLAIN}(?:{_PLAIN}|-)*)(?![^ ;|)])".encode()
 )
-_looks_like_path = re.compile(rb"(?!.*://)(?=.*(?:/|\.[A-Za-z]))[^\0\n]{1,4000}").fullmatch
+_looks_like_path = re.compile(rb"(?!.*://)(?=.*(?:/|\.[A-Za-z]))[^\0\n;${]{1,4000}").fullmatch
 _SYSTEM = (b"/bin/", b"/sbin/", b"/usr/bin/", b"/usr/sbin/")
 _FORMS_KEPT = 1000
 _FRESH_S = 0.5
@@ -123,8 +123,10 @@ class Form:
         start = os.path.join(self._here, directory) if directory else self._here
         if use is Use.PATTERN:
             path = os.path.normpath(os.path.join(glob.escape(start), text))
-            is_known = not word.is_private or next(glob.iglob(path), None)
-            return (path, use) if is_known and marks.is_stored(path) and b"://" not in text else None
+            is_path = marks.is_stored(path) and b"://" not in text and b"\0" not in text
+            return (
+                (path, use) if is_path and word.shows_no_secret(start, re.split(rb"[*?[]", text)[0]) else None
+            )
         if b"\0" in text or not text:
             return None
         path = text if text[:1] == b"/" else start + b"/" + text
@@ -135,7 +137,9 @@ class Form:
                 is_own = use is not Use.PROGRAM or not os.path.realpath(path).startswith(_SYSTEM)
                 return (path, use) if is_own and counts(path, self._here) else None
             # It may be the task's output, or that of one before it.
-            if use in (Use.WRITE, Use.APPEND) or (not word.is_private and _looks_like_path(text)):
+            if use in (Use.WRITE, Use.APPEND) or (
+                _looks_like_path(text) and word.shows_no_secret(start, text)
+            ):
                 return (os.path.normpath(path), use) if marks.is_stored(path) else None
         if search and (path := _programs_on(search).find(text, start)):
             return path, Use.PROGRAM
@@ -144,7 +148,8 @@ class Form:
 
 class _Word:
     def __init__(self, mention: Mention) -> None:
-        self.use, self.is_private = mention.use, mention.is_private
+        self.use = mention.use
+        self._secrets = [os.fsencode(secret).rstrip(b"/") for secret in mention.secrets]
         self.found: tuple[bytes, Use] | None = None
         """What it is known to name in every command of its form."""
         self.places: list[int] = []
@@ -157,6 +162,13 @@ class _Word:
             self._forms.append((form, slice(first, len(self.marks))))
         self._fixed = None if self.marks else [form % () for form, _ in self._forms]
         self._is_bare = not mention.directory and self.marks == [mention.text] and self.use is not Use.PATTERN
+
+    def shows_no_secret(self, start: bytes, text: bytes) -> bool:
+        """Whether the variables in a path that does not exist only spell a directory that does."""
+        if not self._secrets:
+            return True
+        parent = os.path.dirname(text)
+        return all(one in parent for one in self._secrets) and os.path.isdir(os.path.join(start, parent))
 
     def filled(self, values: Sequence[bytes]) -> Sequence[bytes]:
         """Its directory, its text and its PATH."""

@@ -21,6 +21,7 @@ from workyard.model.data import Stamp
 from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.task import SESSION_SHIFT, Extra, Spec, Task, When
 from workyard.model.units import show_path
+from workyard.protocol.interpreter.state import arguments_differ
 
 _PLAIN = Extra()
 
@@ -87,7 +88,7 @@ class Matcher:
         if line is None:
             return Verdict(None, *self._why_new(spec, task))
         self._firsts[task.id] = line.first
-        return Verdict(line, *self._why_not(line, task))
+        return Verdict(line, *self._why_not(line, spec, task))
 
     def _why_new(self, spec: Spec, task: Task) -> tuple[str, str]:
         label = task.extra.label if task.extra else ""
@@ -100,7 +101,7 @@ class Matcher:
             return "environment changed", ""
         return "inputs, outputs or parents changed", ""
 
-    def _why_not(self, line: Line, task: Task) -> tuple[str, str]:
+    def _why_not(self, line: Line, spec: Spec, task: Task) -> tuple[str, str]:
         result, extra = line.result, task.extra or _PLAIN
         if result and result.outcome is not Outcome.SUCCESS:
             return "unfinished" if result.outcome in (
@@ -120,6 +121,9 @@ class Matcher:
             if (result or line.worker) and (reason := self._named.why_not(line, task)):
                 return reason
         if result and (result.reads or result.detail):
+            read_arguments = result.detail and result.detail.read_arguments
+            if read_arguments and arguments_differ(line.spec.interpreter, spec.interpreter):
+                return "the program's arguments changed", ""
             return self._read.why_not(line) or why_not_whole(result)
         return "", ""
 

@@ -98,16 +98,16 @@ def entries_under(roots: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_resul
             pending.pop()
 
 
-def matches(pattern: bytes) -> list[bytes]:
+def _matches(pattern: bytes) -> list[bytes]:
     return glob.glob(pattern, recursive=True)
 
 
 def listed(pattern: bytes) -> list[bytes]:
     """A wildcard's matches or, if it ends with a slash, all that is in that directory."""
     if not pattern.endswith(b"/"):
-        return matches(pattern)
-    return matches(pattern + b"*") + [
-        path for path in matches(pattern + b".*") if os.path.basename(path) != _RUNS
+        return _matches(pattern)
+    return _matches(pattern + b"*") + [
+        path for path in _matches(pattern + b".*") if os.path.basename(path) != _RUNS
     ]
 
 

@@ -48,15 +48,15 @@ class Mention(NamedTuple):
     """Where `cd` has led, from the command's own directory."""
     search: str | None
     """The PATH in which to look for it, if it could be a program."""
-    is_private: bool
-    """A variable's value is in it, which may be a secret if this turns out to be no path."""
+    secrets: tuple[str, ...]
+    """The values of the variables in it, which must not be journaled if this turns out to be no path."""
 
 
 class _Value(NamedTuple):
     text: str
     pattern: str
     """Empty if no wildcard is in it."""
-    is_private: bool
+    secrets: tuple[str, ...] = ()
 
 
 class Mentions:
@@ -87,7 +87,16 @@ class Mentions:
                 for value in values:
                     self._note(value, Use.ARGUMENT, directory)
             elif program and program != "export":
+                self._read_function(program, directory, depth)
                 self._note_words(words, directory, depth)
+
+    def _read_function(self, name: str, directory: str | None, depth: int) -> None:
+        """One that `export -f` has put in the environment."""
+        variable = f"BASH_FUNC_{name}%%"
+        if name.isascii() and variable not in self.variables and (body := self._variable(variable)):
+            self.variables.add(variable)
+            with contextlib.suppress(Unreadable):
+                self._read(read(f"{name} {body}"), directory, depth)
 
     def _note_redirections(self, command: Command, directory: str | None) -> None:
         for redirection in command.redirections:
@@ -100,7 +109,7 @@ class Mentions:
     def _assign(self, word: Word, directory: str | None) -> None:
         if found := _ASSIGNMENT.match(word.text):
             name = found[1]
-            values = [_Value(one.text[len(name) + 1 :], "", one.is_private) for one in self._expand(word)]
+            values = [_Value(one.text[len(name) + 1 :], "", one.secrets) for one in self._expand(word)]
             self._assigned[name] = values
             for value in values if name != "PATH" else ():
                 self._note(value, Use.ARGUMENT, directory)
@@ -134,7 +143,7 @@ class Mentions:
             elif (not place and word is words[0]) or (interpreter and not text.startswith("-")):
                 use, interpreter = Use.PROGRAM, ""
             if option := use is Use.ARGUMENT and _OPTION.match(text):
-                value = _Value(text[option.end() :], value.pattern[option.end() :], value.is_private)
+                value = _Value(text[option.end() :], value.pattern[option.end() :], value.secrets)
             self._note(value, use, directory, is_command=not place)
             # Any word may be the program, after `nice`, `srun` or `apptainer exec image`.
             if _is_interpreter(name := text.rpartition("/")[2]) or (name == "." and not place):
@@ -150,30 +159,34 @@ class Mentions:
         if is_command and search is not None:
             use = Use.COMMAND
         if text and (directory is not None or text.startswith("/") or use is Use.COMMAND):
-            self.paths.append(Mention(text, use, directory or "", search, value.is_private))
+            self.paths.append(Mention(text, use, directory or "", search, value.secrets))
 
     def _value_of(self, name: str) -> list[_Value]:
         if name in self._assigned:
             return self._assigned[name]
         if name == "PWD":
-            return [_Value(".", "", False)]
+            return [_Value(".", "")]
         value = self._variable(name)
-        return [] if value is None else [_Value(value, "", True)]
+        return [] if value is None else [_Value(value, "", (value,))]
 
     def _expand(self, word: Word, split: bool = False) -> list[_Value]:
         """The words that bash would make of it. None if there is no telling."""
         if not word.expands:
-            return [_Value(word.text, "", False)]
+            return [_Value(word.text, "")]
         choices = [list(self._choices(part, not place)) for place, part in enumerate(word.parts)]
         values = []
         for pieces in itertools.islice(itertools.product(*choices), _MOST_ALTERNATIVES):
             is_pattern = any(piece.pattern for piece in pieces)
             pattern = "".join([one.pattern or glob.escape(one.text) for one in pieces]) if is_pattern else ""
             values.append(
-                _Value("".join([one.text for one in pieces]), pattern, any(one.is_private for one in pieces))
+                _Value(
+                    "".join([one.text for one in pieces]),
+                    pattern,
+                    tuple(secret for one in pieces for secret in one.secrets),
+                )
             )
         if split and len(word.parts) == 1 and not word.parts[0].quoted:
-            return [_unquoted(text, one.is_private) for one in values for text in one.text.split()]
+            return [_unquoted(text, one.secrets) for one in values for text in one.text.split()]
         return values
 
     def _choices(self, part: Part, is_first: bool) -> Iterator[_Value]:
@@ -182,10 +195,10 @@ class Mentions:
         if not isinstance(part, Text):
             yield from self._value_of(part.name)
         elif part.quoted:
-            yield _Value(part.text, "", False)
+            yield _Value(part.text, "")
         else:
             for text in itertools.islice(_alternatives(part.text), _MOST_ALTERNATIVES):
-                yield _unquoted(self._with_home(text, is_first), False)
+                yield _unquoted(self._with_home(text, is_first), ())
 
     def _with_home(self, text: str, is_first: bool) -> str:
         """Also after `=`, since a program that is given `--in=~/x` usually expands it."""
@@ -199,9 +212,9 @@ class Mentions:
         return text
 
 
-def _unquoted(text: str, is_private: bool) -> _Value:
+def _unquoted(text: str, secrets: tuple[str, ...]) -> _Value:
     # Without `globstar`, two stars are one.
-    return _Value(text, re.sub(r"\*+", "*", text) if re.search(r"[*?]|\[.+\]", text) else "", is_private)
+    return _Value(text, re.sub(r"\*+", "*", text) if re.search(r"[*?]|\[.+\]", text) else "", secrets)
 
 
 def _alternatives(text: str) -> Iterator[str]:

@@ -19,13 +19,13 @@ class Tracking:
 
     def __init__(
         self,
-        directory: str,
+        directory: bytes,
         ledger: Ledger,
         clock: Callable[[], float],
         record: Callable[[Record], None],
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
-        project = os.path.dirname(os.path.dirname(os.fsencode(directory)))
+        project = os.path.dirname(os.path.dirname(directory))
         self.tracker = Tracker(project, dict(ledger.histories), clock)
         self.tracker.session = max(ledger.sessions - 1, 0)
         self._clock, self._record, self._spawn = clock, record, spawn
@@ -35,6 +35,7 @@ class Tracking:
     def see(self, record: Record) -> None:
         if type(record) is SessionOpened:
             self.tracker.session = max(self.tracker.session, record.session)
+            self.tracker.wildcards.forget()
         elif type(record) is SessionClosed:
             self._spawn(self.settle())
 

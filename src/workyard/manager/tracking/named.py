@@ -117,4 +117,7 @@ class NamedFiles:
 def _only_written(line: Line) -> set[bytes]:
     """The files that a call was seen to write, and not to read."""
     own = line.result and line.result.detail and line.result.detail.own_files
-    return {stamp.path for stamp in own.stamps if stamp.use is Use.APPEND} if own else set()
+    if not own:
+        return set()
+    read = {stamp.path for stamp in own.stamps if stamp.use is not Use.APPEND}
+    return {stamp.path for stamp in own.stamps} - read

@@ -20,6 +20,7 @@ from workyard.model.units import show_path
 from workyard.protocol import marks
 
 _WRITES = (Use.WRITE, Use.APPEND)
+_FEW = 8
 _CLOCKS_DIFFER_S = 60.0
 
 
@@ -50,7 +51,9 @@ class ReadFiles:
         if (latest := self._ledger.reads.get(result.reads)) is None:
             return _UNKNOWN
         began = time.monotonic()
-        reason = self._check(line, latest) or self._check_back_from(line, latest.previous)
+        # The latest are often the call's own, which a call just before it may have made again.
+        reason = self._check(line, latest) if len(latest.stamps) <= _FEW else None
+        reason = reason or self._check_back_from(line, result.reads)
         self._checking_s += time.monotonic() - began
         return reason
 
@@ -94,7 +97,7 @@ class ReadFiles:
         """The marks that a listing has had, if the only change is that this session's calls made files."""
         if (pattern, session) not in self._listings:
             made, others = [], []
-            for path in marks.listed(pattern):
+            for path in self._tracker.wildcards.matches(pattern):
                 if (last := self._written.get(path)) and last.session == session:
                     made.append((last.at, path))
                 else:

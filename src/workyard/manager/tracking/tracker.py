@@ -13,6 +13,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from workyard.manager.tracking.tracked import Actor, Start, Tracked
+from workyard.manager.tracking.wildcards import Wildcards
 from workyard.model.data import Change, History, Named, Stamp, Use
 from workyard.model.task import Spec, Task
 from workyard.protocol import marks
@@ -46,6 +47,7 @@ class Tracker:
         self.session = 0
         """The run's newest."""
         self.base = os.path.join(project, b"")
+        self.wildcards = Wildcards()
         self._clock = clock
         self._histories = histories
         self._lock = threading.Lock()
@@ -100,7 +102,10 @@ class Tracker:
         inherited = self._inherited.pop(task.id, [])
         begun = self._attempts.pop(task.id, None)
         holds, stamps = begun or self._take_over(spec, task, inherited)
-        for hold in holds:
+        for output in (task.extra and task.extra.outputs) or ():
+            self._note_write(self.stored(output.path), Actor(kind_of(spec, ()), Use.ARGUMENT))
+        # A wildcard may match a file that the attempt has made.
+        for hold in sorted(holds, key=lambda hold: hold.actor.use is Use.PATTERN):
             tracked, actor, start = hold
             if not actor.may_write and start.mark:
                 # As the attempt found it, so that an edit while it ran is noticed.
@@ -112,13 +117,9 @@ class Tracker:
                     if start.mark or tracked.mark:
                         stamps.append(self._stamp(hold, tracked.mark or b"", change, now))
                     self._publish(tracked)
-                if change:
-                    self._note_write_inside(tracked.key[0], actor)
+                if change and actor.use not in _SETS:
+                    self._note_write(tracked.key[0], actor)
             self._put_back(tracked)
-        for output in (task.extra and task.extra.outputs) or ():
-            self._note_write_inside(
-                self.stored(output.path), Actor(kind_of(spec, ()) + Use.WRITE, Use.APPEND)
-            )
         return stamps if succeeded else []
 
     @property
@@ -190,7 +191,7 @@ class Tracker:
         path, use = key
         if use is Use.GROUP:
             return self._groups.get(path, ())
-        return marks.matches(self.absolute(path)) if use is Use.PATTERN else [self.absolute(path)]
+        return self.wildcards.matches(self.absolute(path)) if use is Use.PATTERN else [self.absolute(path)]
 
     def _key(self, spec: Spec, named: Named) -> Key:
         if named.use is Use.GROUP:
@@ -210,8 +211,9 @@ class Tracker:
     def _stamp(self, hold: _Hold, mark: bytes, change: Change, at: float) -> Stamp:
         return Stamp(hold.tracked.key[0], mark, b"", hold.actor.use, change, at, self.session)
 
-    def _note_write_inside(self, path: bytes, actor: Actor) -> None:
+    def _note_write(self, path: bytes, actor: Actor) -> None:
         """A directory that another task named has changed with it."""
+        self.wildcards.note_made(self.absolute(path))
         while path := path.rpartition(b"/")[0]:
             if (key := (path, Use.ARGUMENT)) in self._tracked:
                 with self._using(key) as tracked:

@@ -30,6 +30,8 @@ from workyard.worker.slot.runner import Execute
 
 # The parts of the standard library that open code, which has an identity of its own.
 _LOADERS = frozenset({"importlib", "zipimport", "pkgutil", "linecache"})
+_TICK_S = 0.01
+"""File times come from a clock that lags by this much."""
 _JOURNALS = os.fsencode(f"/{RUNS}/")
 
 
@@ -39,6 +41,7 @@ class Opened:
     def __init__(self, private: bytes) -> None:
         self._ignored: tuple[bytes, ...] = (os.path.join(private, b""),)
         self._token = 0
+        self._spawned_at = 0.0
         self._reported: dict[bytes, bytes] = {}
         self._read: dict[bytes, bytes] = {}
         self._listed: dict[bytes, bytes] = {}
@@ -55,6 +58,7 @@ class Opened:
             self._hook()
 
         def run(task: Task) -> Result:
+            self._spawned_at = 0.0
             result = execute(task)
             if self._read or self._written or self._listed:
                 self._busy.now = True
@@ -76,10 +80,11 @@ class Opened:
             "glob.glob/2": self._on_glob,
             "pathlib.Path.glob": lambda path, pattern: self._on_glob(pattern, True, path),
             "pathlib.Path.rglob": lambda path, pattern: self._on_glob(f"**/{pattern}", True, path),
-            "sqlite3.connect": lambda path: self._on_open(path, None, os.O_RDONLY),
             "os.mkdir": lambda path, mode, directory: self._on_write(path, directory),
             "os.remove": self._on_write,
             "os.rename": self._on_rename,
+            "os.system": self._on_spawn,
+            "subprocess.Popen": self._on_spawn,
         }
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -112,7 +117,7 @@ class Opened:
         access = flags & os.O_ACCMODE
         if (
             access != os.O_WRONLY
-            and not flags & os.O_TRUNC
+            and not flags & (os.O_TRUNC | os.O_APPEND)
             and path not in self._written
             and path not in self._read
         ):
@@ -129,6 +134,9 @@ class Opened:
     def _on_rename(self, source: Any, target: Any, source_directory: int, target_directory: int) -> None:
         self._on_write(source, source_directory)
         self._on_write(target, target_directory)
+
+    def _on_spawn(self, *_: object) -> None:
+        self._spawned_at = self._spawned_at or time.time()
 
     def _on_list(self, given: Any) -> None:
         callers = _library_callers()
@@ -152,24 +160,36 @@ class Opened:
             self._listed[pattern] = marks.of_names(marks.listed(pattern))
 
     def _report(self, task: Task, result: Result) -> None:
-        read, listed, written = self._read, self._listed, self._written
+        read, listed, written = self._read.copy(), self._listed.copy(), self._written.copy()
         self._read, self._listed, self._written = {}, {}, {}
         own = [
             Stamp(path, marks.of_file(path) or b"", use=Use.WRITE if read.get(path) else Use.APPEND, at=at)
-            for path, at in written.copy().items()
+            for path, at in written.items()
+        ]
+        # What is gone by the end of the call was scratch space.
+        stamps = [
+            Stamp(path, mark, use=Use.READ)
+            for path, mark in read.items()
+            if path not in written and (not mark or os.path.exists(path))
+        ]
+        if self._spawned_at:
+            # What was modified after the call started a program is taken for that program's output.
+            since_ns = (self._spawned_at - _TICK_S) * 1e9
+            made = [one for one in stamps if marks.time_of(one.mark) > since_ns]
+            own += [Stamp(one.path, one.mark, use=Use.APPEND, at=time.time()) for one in made]
+        stamps += [
+            Stamp(pattern, mark, use=Use.LISTING)
+            for pattern, mark in listed.items()
+            if not marks.size_of(mark) or glob.glob(os.path.dirname(pattern), recursive=True)
         ]
         named = {one for one in task.extra.watched if isinstance(one, bytes)} if task.extra else set()
         shared = []
-        for found, use in ((read, Use.READ), (listed, Use.LISTING)):
-            for path, mark in found.copy().items():
-                # What is gone by the end of the call was a scratch file, perhaps of another process.
-                if path in written or (mark and use is Use.READ and not os.path.exists(path)):
-                    continue
-                if named and _is_under(path, named):
-                    own.append(Stamp(path, mark, use=use))
-                elif self._reported.get(path) != mark:
-                    self._reported[path] = mark
-                    shared.append(Stamp(path, mark, use=use))
+        for stamp in stamps:
+            if named and _is_under(stamp.path, named):
+                own.append(stamp)
+            elif self._reported.get(stamp.path) != stamp.mark:
+                self._reported[stamp.path] = stamp.mark
+                shared.append(stamp)
         if own:
             detail_of(result).own_files = Reads(own)
         if shared:
