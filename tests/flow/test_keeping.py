@@ -1,5 +1,6 @@
 """A sandbox leaves what a local run would, and neither a failure nor a rerun throws anything away."""
 
+import json
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.flow.helpers import flow, rule, write
-from tests.harness import workyard
+from tests.harness import until, workyard
 
 PLACES = pytest.mark.parametrize("flags", [[], ["--sandbox"]], ids=["here", "sandbox"])
 
@@ -131,6 +132,41 @@ def test_an_output_written_by_hand_after_a_failure_is_moved_aside():
     Path("a").write_text("by hand")
     flow(status=1)
     assert texts("a") == ["by hand"]
+
+
+def test_many_edited_outputs_are_all_kept_and_not_all_named():
+    names = [f"f{number}" for number in range(15)]
+    write({"command": f"touch {' '.join(names)}", "outputs": names})
+    flow()
+    for name in names:
+        Path(name).write_text("by hand")
+    said = flow().stderr
+    assert texts(".workyard-replaced/*") == ["by hand"] * 15
+    assert (said.count("so it was moved"), said.count("further files")) == (10, 1)
+
+
+def test_files_come_back_through_a_relay(processes):
+    os.mkdir("bam")
+    both = "seq 20000 | tee bam/{0} > bam/{0}.bai"
+    write(rule("bam/s", command=both.format("s")), rule("bam/t", command=both.format("t") + "; false"))
+    processes.workyard("worker", "top", "--relay")
+    processes.workyard("worker", "top-relay", "--cores", 1)
+    flow("--name", "top", status=1)
+    assert sorted(os.listdir("bam")) == ["s", "s.bai"]
+    assert sorted(os.listdir("makeflow.failed.1/bam")) == ["t", "t.bai"]
+    assert {Path("bam/s.bai").read_text()} == set(texts("bam/*"))
+
+
+def test_a_stock_worker_gets_directories_and_returns_a_failures_outputs(processes, cctools):
+    os.mkdir("bam")
+    write(rule("bam/s"), rule("bam/t", command="echo half > bam/t; false"))
+    running = processes.workyard("flow", "w.json", "--name", "top", "--insecure")
+    port = until(
+        lambda: json.loads(workyard("status", "top", "--json").stdout or "{}").get("run", {}).get("port")
+    )
+    processes.start(cctools / "bin/work_queue_worker", "--cores", 1, "127.0.0.1", port)
+    assert running.wait(60) == 1
+    assert os.listdir("bam") == ["s"] and Path("makeflow.failed.1/bam/t").read_text() == "half\n"
 
 
 def test_a_journal_alone_tells_an_edited_output_from_a_plain_one(tmp_path_factory):

@@ -105,6 +105,7 @@ def test_two_separators_that_fit_are_a_doubt(rows):
         ("n,m\n\n1,2\n", ["--header-line", "2"], "line 2 of t is no row"),
         ("n,m\n1,2\n\nchecked by Ann,\n", [], "line 4 of t looks like a note or another table"),
         ("n,m\n1,2\n\ngain,high\nfilter,blue\n", [], "line 4 of t looks like a note or another table"),
+        ("Report,\n,\na,1\n", ["--no-header"], "line 1 of t looks like a title"),
         ("n\na\nn\n", [], "line 3 of t looks like the column's name again"),
         ('n,m\n"a,1\n"b,2\n', [], "line 2 swallows the rows"),
         ('n\tm\na\t"\nb\t"\n', [], "line 2 swallows the rows"),

@@ -12,7 +12,7 @@ from workyard.manager.contents import Contents, Digests, mark_of
 from workyard.manager.preserve import failed
 from workyard.manager.preserve.failed import KeptFiles
 from workyard.manager.preserve.moving import move
-from workyard.manager.preserve.products import products_of, provenance_of
+from workyard.manager.preserve.products import first_few, products_of, provenance_of
 from workyard.manager.preserve.unlisted import Merger
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
 from workyard.model.reports import detail_of, say_kept_in, show_names
@@ -253,7 +253,7 @@ class Delivery:
             del places[index]
         if self._unlisted in drafts and os.path.isdir(drafts[self._unlisted]):
             merger.merge(drafts[self._unlisted], spec.origin.path, is_own=False)
-        self.notices += merger.notices
+        self.notices += first_few(spec, merger.notices)
         if merger.displaced:
             detail = detail_of(self.result)
             names = [os.path.relpath(path, spec.origin.path) for path in merger.displaced]

@@ -5,9 +5,10 @@ Everything here blocks on the disk.
 
 import contextlib
 import functools
+import itertools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from workyard.journal.made import Made, is_directory
 from workyard.journal.provenance import Product, Provenance
@@ -19,6 +20,7 @@ from workyard.model.task import SESSION_SHIFT, Output, Spec
 from workyard.model.units import show_path
 
 _CLOCK_TICK_S = 0.02
+_MOST_SAID = 10
 
 
 @functools.lru_cache(maxsize=8)
@@ -48,7 +50,22 @@ def is_as_left(path: bytes, provenance: Provenance, contents: Contents) -> bool:
 
 
 def say_moved(path: bytes, aside: bytes) -> str:
-    return f"{show_path(path)} was not as its rule had left it, so it was moved to {show_path(aside)}"
+    return f"{show_path(path)} may not be as its rule left it, so it was moved to {show_path(aside)}"
+
+
+@functools.lru_cache(maxsize=8)
+def _times_said(made_in: bytes, session: int) -> Iterator[int]:
+    return itertools.count(1)
+
+
+def first_few(spec: Spec, notices: list[str]) -> list[str]:
+    """Of the notices that files were moved aside, those that a session has not had enough of."""
+    times = _times_said(spec.made_in, spec.id >> SESSION_SHIFT)
+    numbered = zip(notices, times, strict=False)
+    enough = "further files are moved aside in the same way, with no message for each"
+    return [
+        notice if number <= _MOST_SAID else enough for notice, number in numbered if number <= _MOST_SAID + 1
+    ]
 
 
 def clear_outputs(spec: Spec, outputs: Sequence[Output], contents: Contents, *, again: bool) -> list[str]:
@@ -68,4 +85,4 @@ def clear_outputs(spec: Spec, outputs: Sequence[Output], contents: Contents, *, 
         elif not output.shallow:
             # Even if it is staged: the task may append to it in place, and an old link may lead to a source.
             destinations.clear([path])
-    return notices
+    return notices and first_few(spec, notices)

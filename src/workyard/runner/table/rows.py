@@ -10,7 +10,7 @@ from workyard.runner.sources import in_batches
 from workyard.runner.table.layout import NUMBER, Choices, check_header, find_layout, words_over_numbers
 from workyard.runner.table.text import Record, Text, records, trimmed
 
-_COMPARED_ROWS = 20
+_COMPARED_ROWS, _TITLE_ROWS = 20, 5
 _WITH_COMMA = {
     "decimal": re.compile(r"[-+]?(?:\d{1,3}(?:[. \xa0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?"),
     "thousands": re.compile(r"[-+]?\d{1,3}(?:,\d{3})+(?:\.\d+)?"),
@@ -103,9 +103,8 @@ class Table:
         last = None
         for last in self._records():
             row = self._row(last)
-            if last.follows_gap and earlier and _starts_something_else(last, earlier):
-                hint = "remove it and what belongs to it; if it is a task, remove the empty row above it"
-                raise self._not_data(last, "a note or another table", hint)
+            if last.follows_gap and earlier:
+                self._check_gap(earlier, last)
             count += 1
             if count <= _COMPARED_ROWS:
                 earlier.append(last)
@@ -121,6 +120,15 @@ class Table:
             say(f"{self._name} has empty cells, which become empty arguments (line {', '.join(gaps)})")
         return count
 
+    def _check_gap(self, earlier: list[Record], record: Record) -> None:
+        """An empty row between rows that are unlike may be where the table starts or ends."""
+        hint = "remove what is no task; if all are, remove the empty row"
+        is_lone = _filled(record) == 1
+        if not (self._layout.header or is_lone) and _filled(earlier[0]) == 1 and len(earlier) < _TITLE_ROWS:
+            raise self._not_data(earlier[0], "a title", hint)
+        if all(_filled(row) > 1 for row in earlier) if is_lone else words_over_numbers(record, earlier):
+            raise self._not_data(record, "a note or another table", hint)
+
     def _not_data(self, record: Record, what: str, hint: str) -> BadInput:
         return BadInput(f"line {record.line} of {self._name} looks like {what}, not a task", hint=hint)
 
@@ -130,11 +138,8 @@ def _could_be_row(cells: list[str], width: int) -> bool:
     return len(cells) == width and (width == 1 or any(cells[1:]) or not cells[0].startswith("# "))
 
 
-def _starts_something_else(record: Record, earlier: list[Record]) -> bool:
-    """Whether a row has one cell where all before had several, or words where they had numbers."""
-    if sum(map(bool, record.cells)) == 1:
-        return all(sum(map(bool, row.cells)) > 1 for row in earlier)
-    return bool(words_over_numbers(record, earlier))
+def _filled(record: Record) -> int:
+    return sum(map(bool, record.cells))
 
 
 def _are_units(first: list[str], last: list[str]) -> bool:
