@@ -97,13 +97,13 @@ def scaled(count):
 
 
 def rebound_cell():
-    scale = 1
+    offset = scale = zero = 1
 
     def change():
         nonlocal scale
         scale = 100
 
-    return (scale for _ in range(LONG)), change, "'scale'"
+    return (offset + scale - zero for _ in range(LONG)), change, "'scale'"
 
 
 def rebound_global():

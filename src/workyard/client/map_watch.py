@@ -38,7 +38,8 @@ from workyard.protocol.calls import ATOMS
 _MOST_BYTES = 1 << 30
 _REST_PER_CHECK = 20
 """So that checks take a twentieth of the time."""
-_CHEAP_S = 0.001
+_CHEAP_S = 50e-6
+"""A value whose digest takes less is never left out of a check."""
 _ABSENT = object()
 _FOLLOWED = (types.FunctionType, types.ModuleType, type, property, classmethod, staticmethod, Iterator)
 
@@ -140,7 +141,7 @@ class _Search:
                 for name in self._attributes & table.keys():
                     self._watch((id(namespace), name), name, functools.partial(table.get, name, _ABSENT))
         for watched in self.found.values():
-            watched.is_changed_by_input = watched.name in self._assigned
+            watched.is_changed_by_input |= watched.name in self._assigned
 
     def _watch(self, key: Hashable, name: str, read: Callable[[], Any]) -> None:
         if key not in self.found:
@@ -167,21 +168,25 @@ class _Search:
         elif isinstance(item, type):
             self._visit_class(item)
         else:
+            # What a library's reader keeps in its attributes is its progress, and changes as it likes.
+            is_progress = hasattr(item, "__dict__") and not _is_own_class(type(item))
             for part in gc.get_referents(item):
                 self._watch_object("", part)
+                if is_progress and id(part) in self.found:
+                    self.found[id(part)].is_changed_by_input = True
 
     def _visit_generator(self, generator: Any) -> None:
         if not (frame := generator.gi_frame):
             return
-        code, variables = generator.gi_code, frame.f_locals
+        code, variables = generator.gi_code, dict(frame.f_locals)
         if _is_own_code(code):
             self._visit_code(code, frame.f_globals)
         for name in variables.keys() - set(code.co_freevars):
             self._watch_object(name if name.isidentifier() else "", variables[name])
-        names = {id(variables[name]): name for name in code.co_freevars if name in variables}
-        for cell in gc.get_referents(generator, frame):
-            if type(cell) is types.CellType and (name := names.get(id(_cell_contents(cell)))):
-                self._watch(id(cell), name, functools.partial(_cell_contents, cell))
+        # A frame does not show its cells. The collector lists them, with those of the closure last.
+        cells = [part for part in gc.get_referents(generator, frame) if type(part) is types.CellType]
+        for name, cell in zip(reversed(code.co_freevars), reversed(cells), strict=False):
+            self._watch(id(cell), name, functools.partial(_cell_contents, cell))
 
     def _visit_code(self, code: types.CodeType, scope: dict[str, Any]) -> None:
         read, assigned, attributes = _names(code)
@@ -192,15 +197,18 @@ class _Search:
 
     def _visit_class(self, cls: type) -> None:
         """Python calls special methods without their being named."""
-        for base in cls.__mro__:
-            file = getattr(sys.modules.get(base.__module__), "__file__", None)
-            if base.__module__ == "__main__" or (file and _is_own(file)):
-                self._namespaces.append(base)
-                self._waiting += [
-                    member
-                    for name, member in vars(base).items()
-                    if name.startswith("__") and isinstance(member, types.FunctionType)
-                ]
+        for base in filter(_is_own_class, cls.__mro__):
+            self._namespaces.append(base)
+            self._waiting += [
+                member
+                for name, member in vars(base).items()
+                if name.startswith("__") and isinstance(member, types.FunctionType)
+            ]
+
+
+def _is_own_class(cls: type) -> bool:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return cls.__module__ == "__main__" or bool(file and _is_own(file))
 
 
 def _is_own_code(code: types.CodeType) -> bool:
@@ -230,7 +238,7 @@ class Watch:
                     watched.ran = set()
                 watched.ran |= self._running
             if self._watched:
-                self.due = began + _REST_PER_CHECK * min(time.monotonic() - began, _CHEAP_S)
+                self.due = began + _REST_PER_CHECK * (time.monotonic() - began)
         if self._error:
             raise self._error
 

@@ -24,6 +24,8 @@ _WINDOW_BYTES = 256 << 20
 _UNREAD_WINDOWS = 8
 _HEAD_START_S = 2.0
 _BLOCKED_S = 0.1
+_SLOW_INPUT_S = 0.005
+"""A shorter wait for the input is not worth two checks."""
 _POOL_CHECK_S = 2.0
 
 
@@ -239,6 +241,8 @@ class Results(Iterator[Value]):
                 if error:
                     raise error
                 return None
+            if feeder.wanted.wait(_SLOW_INPUT_S):
+                continue
             feeder.check(stops="program")
             if not feeder.wanted.wait(self._deadline and self._deadline - time.monotonic()):
                 raise TimeoutError("the input of map gave nothing in time")
