@@ -66,7 +66,7 @@ class Report:
         self._example = self._example or show_id(job.id)
         if len(self._seen) <= _NAMED_FAILURES:
             exited = detail.outcome is Outcome.EXIT and (detail.exit_code or 0) > 0
-            why = f"exit code {detail.exit_code}" if exited else detail.summary
+            why = detail.summary.partition(": ")[0] if exited else detail.summary
             kept = f"\n  {say_kept_in(detail.kept_in)}" if detail.kept_in else ""
             command = one_line(os.fsdecode(job.task.body))
             self.console.say(f"task {show_id(job.id)} failed ({why}): {command}{kept}")
