@@ -188,3 +188,9 @@ def test_files_left_in_a_private_directory_fail_the_task_unless_they_are_scratch
     failed = workyard("run", *words)
     assert failed.returncode == 1 and "copy" in failed.stderr.partition("failed (")[2].partition(")")[0]
     assert workyard("run", "--no-outputs", *words).returncode == 0
+
+
+def test_a_stage_that_fails_in_silence_is_named():
+    done = workyard("run", "echo {} | LC_ALL=C false | cat", ":::", "a")
+    assert done.returncode == 1 and "exit code 1 from false, in a pipeline" in done.stderr
+    assert workyard("run", "--no-pipefail", "echo {} | false | cat", ":::", "a").returncode == 0

@@ -40,7 +40,8 @@ def report_exit(result: Result, exit_code: int, printed: bytes, stage: str = "")
     said = last_words(printed)
     where = f"the pipeline's stage `{stage}` failed" if stage else ""
     # Failures are grouped by their summaries, and a stage's arguments differ from task to task.
-    program = f" from {stage.split()[0]}, in a pipeline" if stage else ""
+    first = next((word for word in stage.replace("(", " ").split() if word != "{" and "=" not in word), stage)
+    program = f" from {first}, in a pipeline" if stage else ""
     fail(result, Outcome.EXIT, ending(exit_code) + program, f"{where}\n{said}".strip())
     if said:
         detail_of(result).summary += ": " + said.rpartition("\n")[2][:200]

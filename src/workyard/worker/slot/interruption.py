@@ -44,7 +44,7 @@ class CallWatch:
 
     def __init__(self) -> None:
         self._child_faults = 0
-        self._set_handler = False
+        self._set_handler = _has_handler()
         set_handler = signal.signal
 
         # Libraries put the old handler back before they return, so looking afterwards is not enough.
@@ -63,8 +63,12 @@ class CallWatch:
         )
         had_handler = self._set_handler
         if had_handler:
-            self._set_handler = any(callable(signal.getsignal(number)) for number in _ENDING)
+            self._set_handler = _has_handler()
         return had_handler or self._child_faults != before or _has_child()
+
+
+def _has_handler() -> bool:
+    return any(callable(signal.getsignal(number)) for number in _ENDING)
 
 
 def _has_child() -> bool:
