@@ -235,7 +235,7 @@ def test_own_modules_and_files_reach_a_worker_that_cannot_see_them(program):
                 assert yard.submit(lambda n: importlib.import_module(n).name(), "named").result(60) == "named"
                 plugin = yard.submit(lambda n: importlib.import_module("plugins." + n).name(), "c")
                 assert plugin.result(60) == "c"
-                assert yard.command("touch result").exception(60).cause == "leftovers"
+                assert yard.command("touch result", inputs=[]).exception(60).cause == "leftovers"
                 yard.command("sort in > out", inputs=["in"], outputs=["out"]).result(60)
         finally:
             worker.terminate(); worker.wait()

@@ -17,6 +17,7 @@ from workyard.protocol import keys
 from workyard.protocol import messages as m
 from workyard.protocol.bulk import Bulk
 from workyard.protocol.channel import Channel
+from workyard.protocol.lost_workers import LostList
 from workyard.protocol.origin import make_origin
 from workyard.protocol.parcels import digest_of
 from workyard.protocol.sink import BlobUnavailable
@@ -37,6 +38,7 @@ class Rig:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._greetings = []
+        self._lost = LostList(directory / "alive")
         self.port = 0
         self.listen()
 
@@ -60,6 +62,7 @@ class Rig:
         def cut():
             if refuse:
                 self._server.close()
+                self._lost.start()  # with no heartbeat beside it, as a dead manager leaves it
             if self._channel:
                 self._channel.abort()
 
@@ -134,7 +137,7 @@ class Rig:
             await asyncio.sleep(0.01)
         self._channel, self._unanswered = channel, 0
         keep = list(greeting.held) if self.keep is None else self.keep
-        channel.send(m.Welcome("test", self.run_id, 1, self.silence_s, keep))
+        channel.send(m.Welcome("test", self.run_id, 1, self.silence_s, keep, self._lost.clues()))
         channel.serve(self._on_message, m.FromWorker)
         self.joins.append(greeting)
 

@@ -31,6 +31,7 @@ class RunDirectory:
         self.journal = path / "journal"
         self.blobs = path / "blobs"
         self.spool = path / "spool"
+        self.environments = path / "environments"
         self.heartbeat = path / "alive"
         """Its manager's, for `protocol.heartbeat`."""
         self._status = path / "status.json"
@@ -119,7 +120,7 @@ class RunDirectory:
             aside.path.rmdir()
 
     def _move_parts(self, target: Path) -> None:
-        for part in (self.blobs, self.spool, self._status, self.journal):
+        for part in (self.blobs, self.spool, self.environments, self._status, self.journal):
             with contextlib.suppress(FileNotFoundError):
                 os.rename(part, target / part.name)
 

@@ -162,6 +162,7 @@ class Clients:
         manager = self._manager
         self._cancel_tasks_of(session)
         manager.temporaries.forget_session(session.number)
+        manager.environments.forget(session.number)
         manager.record(SessionClosed(manager.now(), session.number))
         if session.resumption:
             session.resumption.say_summary()

@@ -66,7 +66,9 @@ class Manager:
             at_once = self.disk.attempt if self.disk.holds(os.fsencode(run.directory.path)) else None
             self.journal = Writer(run.directory.journal, self._on_disk_error, at_once)
         self.scheduler = Scheduler(settings.policy, name=settings.name, silence_s=settings.silence_s)
-        self.environments = Environments(run.directory.path, run.ledger.specs.values(), self.notice)
+        self.environments = Environments(
+            run.directory.environments, run.ledger.specs.values(), self._may_have_tasks, self.notice
+        )
         self.clients = Clients(self, run.ledger.sessions)
         self.workers = Workers(self)
         self.tracking = Tracking(settings.directory or b"", run.ledger, self.now, self.record, self.spawn)
@@ -181,6 +183,9 @@ class Manager:
     def _on_alarm(self) -> None:
         self._alarm, self._alarm_at = None, float("inf")
         self.turn()
+
+    def _may_have_tasks(self, session: int) -> bool:
+        return bool(self.scheduler.unfinished()) or self.clients.is_connected(session)
 
     def requeue_unfinished(self) -> None:
         """Carry on with what the journal left unfinished, without waiting for its clients."""

@@ -118,6 +118,8 @@ class Demand(Struct, kw_only=True):
     expected_s: float | None = None
     unfit: str = ""
     """Why no connected worker can take them, if so."""
+    never_met: bool = False
+    """They need the program's directory or libraries, which no worker of this run has had."""
 
 
 class FailureGroup(Struct, kw_only=True):

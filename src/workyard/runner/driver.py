@@ -124,7 +124,7 @@ class Driver:
             outcome = job.result.outcome
             if outcome is Outcome.LOST and self._session.error:
                 raise self._session.error
-            if outcome is Outcome.HALTED and self._maker.has_one_category:
+            if outcome is Outcome.UNFIT or (outcome is Outcome.HALTED and self._maker.has_one_category):
                 self._stop_feeding()
             self._held.discard(job.id)
             if not self._keep_order:

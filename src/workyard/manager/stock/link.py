@@ -15,10 +15,10 @@ from workyard.manager.stock.attempt import Attempt, Wanted
 from workyard.manager.stock.attempts import Attempts
 from workyard.manager.stock.description import Description
 from workyard.manager.stock.shelf import HASH_LIMIT, Shelf
+from workyard.manager.stock.surveys import StockSurveys
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, Unreachable, printable
 from workyard.model.records import Departure
-from workyard.model.survey import Finding
 from workyard.model.units import MB
 from workyard.protocol import messages as m
 from workyard.protocol.wq import orders, reports
@@ -50,7 +50,8 @@ class StockLink(WorkerLink):
         # The worker leaves if it outgrows its disk, and its tasks need room too.
         self._shelf = Shelf(stream, self.offer.resources.disk_mb * MB // 2, manager.dispatcher)
         self._arrivals = Arrivals(manager, stream)
-        self._attempts = Attempts(manager, stream, self._shelf, self._handle)
+        self._surveys = StockSurveys(self._handle)
+        self._attempts = Attempts(manager, stream, self._shelf, self._surveys.tell)
         self._attempts.resources = self.offer.resources
         self._attempts.is_foreman = self.offer.largest is not None
         self._awaited: deque[tuple[Attempt, Wanted] | None] = deque()
@@ -78,7 +79,7 @@ class StockLink(WorkerLink):
                     spec = self.specs[batch.spec]
                     self._attempts.add([Attempt(spec, batch.allocation, task) for task in batch.tasks])
             case m.Inspect(survey):
-                self._manager.loop.call_soon(self._handle, m.Inspected(survey, Finding(sees_origin=True)))
+                self._attempts.add([self._surveys.attempt(survey)])
             case m.Kill(ids):
                 self._attempts.kill(ids)
             case m.Recall(ids):
