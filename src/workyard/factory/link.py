@@ -56,8 +56,7 @@ class Link:
     def drain(self, worker: str) -> None:
         self._ask(Drain(worker), int)
 
-    def fail_unfit(self, want: Want, reason: str) -> None:
-        message = f"no job of the factory can hold it ({want.size}): {reason}"
+    def fail_unfit(self, want: Want, message: str) -> None:
         least = Resources(*(want.least or want.size))
         self._ask(FailUnfit(want.category, least, tuple(want.features), message), int)
 

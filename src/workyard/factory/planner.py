@@ -37,6 +37,8 @@ class Want:
     whole: bool = False  # each takes a whole worker, of at least `size`
     python: str = ""
     least: Size | None = None  # what was stated, where some of `size` is a guess
+    unfit: str = ""  # why no connected worker can take them
+    never_met: bool = False  # as in Demand
 
     def __str__(self) -> str:
         return f"{count(self.waiting, 'task')}{f' of {self.category}' if self.category else ''} ({self.size})"
@@ -66,6 +68,8 @@ class Room:
     python: str | None = None  # None if not known yet
 
     def suits(self, want: Want) -> bool:
+        if want.never_met and not (self.queued or self.job):
+            return False  # Another's worker. One of this factory's shows that more of them would not help.
         if want.python and self.python not in (None, want.python):
             return False
         return want.features <= self.features and (self.size is None or self.size.holds(want.size) > 0)

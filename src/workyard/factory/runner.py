@@ -39,7 +39,7 @@ class Runner:
         self.exit_after_s: float | None = None
         """Return once there has been no manager for this long."""
         self.on_unfit: Callable[[Want, str], None] = lambda want, reason: None
-        """Told of tasks that no job can hold, while there is no other factory that might serve them."""
+        """Told of tasks that no job can run, while there is no other factory that might serve them."""
         self._unfit_since: dict[object, float] = {}
         self._narrate = False
         self._state = ""
@@ -99,7 +99,7 @@ class Runner:
     def _step(self, pool: Pool, view: View | None) -> None:
         plan = _plan(pool, view)
         if view:
-            self._judge_unfit(plan, alone=all(each.name == pool.backend.name for each in view.factories))
+            self._judge_unfit(plan, view, pool)
         if plan.submit:
             # Announce the jobs, then look again. Of two factories with the same idea, at least one sees the
             # other and holds back. If both do, the random pause lets one go first next time.
@@ -112,14 +112,20 @@ class Runner:
             if (worker := pool.ledger.jobs[job].worker) and worker.usable:
                 self.source.drain(worker.id)
 
-    def _judge_unfit(self, plan: Plan, alone: bool) -> None:
-        now = time.monotonic()
-        if not alone:
+    def _judge_unfit(self, plan: Plan, view: View, pool: Pool) -> None:
+        now, name = time.monotonic(), pool.backend.name
+        if any(each.name != name for each in view.factories):
             self._unfit_since.clear()
             return
         for want, reason in plan.unfit.items():
             if now - self._unfit_since.setdefault((want.size, want.features), now) >= _UNFIT_GRACE_S:
-                self.on_unfit(want, reason)
+                self.on_unfit(want, f"no job of the factory can hold it ({want.size}): {reason}")
+        if any(worker.factory == name for worker in view.workers):
+            # The next job may start on a better node, but it could be hours in the queue.
+            grace_s = _UNFIT_GRACE_S if pool.ledger.coming() else 0.0
+            for want in view.wants:
+                if want.never_met and now - self._unfit_since.setdefault(want.category, now) >= grace_s:
+                    self.on_unfit(want, f"the factory's workers cannot run it: {want.unfit}")
 
 
 def set_on_signal(stopping: threading.Event) -> None:

@@ -57,6 +57,8 @@ def _want(demand: Demand) -> Want:
         demand.whole_worker,
         demand.python,
         Size.of(demand.least or demand.size),
+        demand.unfit,
+        demand.never_met,
     )
 
 

@@ -7,6 +7,7 @@ spec names a file that only the user can read.
 
 import asyncio
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -16,31 +17,37 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from workyard.model.task import Spec
+from workyard.model.task import SESSION_SHIFT, Spec
 from workyard.protocol import threads
 from workyard.protocol.drafts import write_whole
 
 _Stored = tuple[bytes, dict[bytes, bytes]]
 """`Spec.program_env` and `Spec.inherited_env`."""
-_NAMES_KEPT = 256
+_SWEEP_S = 2.0
 
 
 class Environments:
-    def __init__(self, run_directory: Path, earlier: Iterable[Spec], notice: Callable[[str], None]) -> None:
-        """The `earlier` specs, from the journal, are given their environments back."""
-        self._directory, self._notice = run_directory / "environments", notice
-        self._names: dict[bytes, str] = {}
+    def __init__(
+        self,
+        directory: Path,
+        earlier: Iterable[Spec],
+        is_needed: Callable[[int], bool],
+        notice: Callable[[str], None],
+    ) -> None:
+        """The `earlier` specs get their environments back. A session's files stay while it `is_needed`."""
+        self._directory, self._is_needed, self._notice = directory, is_needed, notice
+        self._names: dict[int, dict[bytes, str]] = {}
+        """By session, then by content."""
+        self._sweeper: asyncio.TimerHandle | None = None
         self._bereft: list[Spec] = []
         """Specs of temporary results, whose files went when their run ended."""
-        stored: dict[str, _Stored | None] = {}
+        read = functools.cache(self._read)
         for spec in earlier:
-            if name := spec.env_file:
-                if name not in stored:
-                    stored[name] = self._read(name)
-                if found := stored[name]:
-                    spec.program_env, spec.inherited_env = found
-                elif spec.temporary:
-                    self._bereft.append(spec)
+            if spec.env_file and (content := read(spec.env_file)):
+                spec.program_env, spec.inherited_env = content
+                self._note(spec, spec.env_file)
+            elif spec.env_file and spec.temporary:
+                self._bereft.append(spec)
 
     def for_journal(self, spec: Spec, *, outlives_program: bool) -> Spec:
         if not (spec.program_env or spec.inherited_env):
@@ -56,9 +63,22 @@ class Environments:
                     old.origin, old.program_env = spec.origin, spec.program_env
             self._bereft = [old for old in self._bereft if old.origin is not spec.origin]
 
+    def forget(self, session: int) -> None:
+        for name in self._names.pop(session, {}).values():
+            threads.shared.run(self._unlink, name)
+
     def remove(self) -> None:
         """Blocks on the disk."""
         shutil.rmtree(self._directory, ignore_errors=True)
+
+    def _note(self, spec: Spec, name: str) -> None:
+        self._names.setdefault(spec.id >> SESSION_SHIFT, {})[_content_of(spec)] = name
+        self._sweeper = self._sweeper or asyncio.get_running_loop().call_later(_SWEEP_S, self._sweep)
+
+    def _sweep(self) -> None:
+        for session in [session for session in self._names if not self._is_needed(session)]:
+            self.forget(session)
+        self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_S, self._sweep) if self._names else None
 
     def _read(self, name: str) -> _Stored | None:
         with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -66,20 +86,25 @@ class Environments:
         return None
 
     def _store(self, spec: Spec) -> str:
-        content = msgspec.msgpack.encode((spec.program_env, spec.inherited_env))
-        if content not in self._names:
-            if len(self._names) >= _NAMES_KEPT:
-                self._names.clear()
-            name = self._names[content] = secrets.token_hex(8)
-            writing = threads.shared.run(self._write, name, content)
-            writing.add_done_callback(self._check)
-        return self._names[content]
+        content = _content_of(spec)
+        if not (name := self._names.get(spec.id >> SESSION_SHIFT, {}).get(content)):
+            self._note(spec, name := secrets.token_hex(8))
+            threads.shared.run(self._write, name, content).add_done_callback(self._check)
+        return name
 
     def _write(self, name: str, content: bytes) -> None:
         with contextlib.suppress(FileExistsError):
             os.mkdir(self._directory, 0o700)
         write_whole(self._directory / name, content, 0o600)
 
+    def _unlink(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            (self._directory / name).unlink()
+
     def _check(self, writing: "asyncio.Future[None]") -> None:
         if not writing.cancelled() and (error := writing.exception()):
             self._notice(f"cannot store the program's environment, which a restart would need: {error}")
+
+
+def _content_of(spec: Spec) -> bytes:
+    return msgspec.msgpack.encode((spec.program_env, spec.inherited_env))

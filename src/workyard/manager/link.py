@@ -16,6 +16,7 @@ from workyard.protocol.bulk_messages import Source
 from workyard.protocol.channel import Channel
 from workyard.protocol.environment import names_in
 from workyard.protocol.keys import Peer
+from workyard.protocol.lost_workers import Clues
 from workyard.protocol.messages import OpenBulk, Run, Serving, ToWorker
 
 _FETCH_TRIES = 3
@@ -39,6 +40,7 @@ class WorkerLink(ABC):
         self.unacked: list[Result] = []
         self.silent_beats = 0
         self.peer: Peer | None = None
+        self.clues: Clues | None = None
 
     @abstractmethod
     def send(self, message: ToWorker) -> None:

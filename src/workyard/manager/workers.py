@@ -9,6 +9,7 @@ from workyard.manager.process_ends import ProcessEnds
 from workyard.manager.surveys import Surveys
 from workyard.model.records import WorkerJoined, WorkerLeft
 from workyard.model.result import Result
+from workyard.protocol.lost_workers import LostList
 from workyard.protocol.messages import (
     Ack,
     Beat,
@@ -51,6 +52,10 @@ class Workers:
         self._watching = False
         self._tokens = itertools.count()
         self._tails: dict[tuple[str, int], asyncio.Future[bytes]] = {}
+        self._lost: LostList | None = None
+        if manager.journal:
+            self._lost = LostList(manager.directory.heartbeat)
+            manager.on_thread(self._lost.start)
 
     def join(self, link: WorkerLink, held: dict[int, int]) -> None:
         """`held` is what the worker still has of this run. It is sent a Welcome."""
@@ -62,7 +67,8 @@ class Workers:
         keep += manager.orphans.keep(link.name, held)
         manager.record(WorkerJoined(now, link.offer, link.address))
         info = manager.info
-        link.send(Welcome(info.name, info.run, info.epoch, manager.settings.silence_s, keep))
+        link.clues = self._lost and self._lost.clues()
+        link.send(Welcome(info.name, info.run, info.epoch, manager.settings.silence_s, keep, link.clues))
         if not self._watching:
             self._watching = True
             manager.spawn(self._watch_silence())
@@ -112,6 +118,8 @@ class Workers:
             return
         manager = self._manager
         del self.links[link.name]
+        if self._lost and link.clues and not manager.ended.done():
+            manager.on_thread(self._lost.add, link.clues)
         link.close(flush=flush)
         manager.monitor.add_traffic(*link.traffic())
         manager.orphans.worker_left(link.name)
@@ -189,3 +197,5 @@ class Workers:
                 link.send(Release(reason="the run has ended"))
         if closing := [link.close(flush=self._manager.releasing) for link in self.links.values()]:
             await asyncio.wait(closing, timeout=timeout_s)
+        if self._lost and self._manager.releasing:
+            await asyncio.wait([self._manager.on_thread(self._lost.remove)], timeout=timeout_s)

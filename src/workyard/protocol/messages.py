@@ -8,6 +8,7 @@ from workyard.model.result import Result
 from workyard.model.status import RunInfo
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
+from workyard.protocol.lost_workers import Clues
 from workyard.protocol.requests import Query
 
 VERSION = 2
@@ -76,10 +77,18 @@ class Welcome(_Message):
     """A worker refuses a manager of the same run with an epoch lower than one that it has seen."""
     silence_s: float
     keep: list[int] = []
+    clues: Clues | None = None
+    """None if the run has no journal, and so no task of it can outlive this manager."""
 
 
 class Beat(_Message):
     """Sent by a worker six times in each `silence_s`, and answered by the manager."""
+
+
+class Suspend(_Message):
+    """A relay has lost its manager, or has it back. Tasks in the submitter's directory wait meanwhile."""
+
+    suspended: bool
 
 
 class Run(_Message):
@@ -228,6 +237,7 @@ ToWorker = (
     Welcome
     | Refusal
     | Beat
+    | Suspend
     | Run
     | Inspect
     | Kill

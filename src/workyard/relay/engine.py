@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from workyard.manager import destinations
 from workyard.manager.core import Manager
+from workyard.manager.link import NativeLink
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.records import Finished, Record
@@ -20,7 +21,7 @@ from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Allocation, Batch, Resources, Spec, Task
 from workyard.protocol import threads
-from workyard.protocol.messages import Resolved
+from workyard.protocol.messages import Resolved, Suspend
 from workyard.protocol.placement import needs_sandbox
 from workyard.relay import inward
 from workyard.relay.returns import Returns, pack_outputs
@@ -69,6 +70,7 @@ class RelayEngine:
         self._serials = itertools.count(1)
         self._leaving = False
         self._lease_until = math.inf
+        self._lapsed = False
         self._active_at = time.monotonic()
         manager.listeners.append(self._on_record)
         manager.workers.surveys.on_finding = self.report_findings
@@ -160,7 +162,8 @@ class RelayEngine:
             self._end(list(self._passing), Outcome.EVICTED, "its relay was told to stop")
 
     def lease(self, until: float) -> None:
-        self._lease_until = until or time.monotonic()
+        self._lease_until = until or min(self._lease_until, time.monotonic())
+        self._pass_on_lease()
 
     async def tail(self, task: int, source: bytes, offset: int) -> bytes:
         extra = self._passing[task].inner.extra if task in self._passing else None
@@ -178,12 +181,15 @@ class RelayEngine:
     def review(self) -> None:
         """Called about once a second."""
         now, worker_of = time.monotonic(), self._manager.scheduler.worker_of
+        self._pass_on_lease()
         if now > self._lease_until + _LEASE_GRACE_S:
-            # The manager above may have started these again, and two attempts must not share a directory.
+            # A stock worker cannot suspend a task.
+            links = self._manager.workers.links
             shared = [
                 i
                 for i, one in self._passing.items()
-                if not needs_sandbox(one.group.recipe.spec, one.inner, True)
+                if not isinstance(links.get(worker_of(i) or ""), NativeLink)
+                and not needs_sandbox(one.group.recipe.spec, one.inner, True)
             ]
             self._end(shared, Outcome.EVICTED, "its relay lost touch with the manager")
         # The sum of an offer says nothing of which worker has what, so a task may not fit here after all.
@@ -198,6 +204,13 @@ class RelayEngine:
             one.announced = True
         if running:
             self.listener.running({one.inner.id: now - one.since for one in running})
+
+    def _pass_on_lease(self) -> None:
+        """The manager above may have rerun these tasks, and two attempts must not share a directory."""
+        was_lapsed, self._lapsed = self._lapsed, time.monotonic() >= self._lease_until
+        if self._lapsed or was_lapsed:
+            for link in self._manager.workers.links.values():
+                link.send(Suspend(self._lapsed))
 
     def _take(self, recipe: Recipe, spec: Spec, batch: Batch) -> None:
         shared, now = Group(recipe, batch.allocation, batch.tasks[:1]), time.monotonic()

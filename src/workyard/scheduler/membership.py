@@ -108,9 +108,13 @@ def change(state: State, worker: Worker, offer: Offer) -> None:
 
 def surveyed(state: State, worker: Worker, survey: Survey, finding: Finding) -> None:
     worker.findings[survey] = finding
+    if finding not in (earlier := state.pool.ever_found.setdefault(survey, [])):
+        earlier.append(finding)
     worker.allocations.clear()
     state.pool.refresh(worker)
-    _reconsider_unfit(state, worker)
+    # Even if they are still unfit, the reason may now be another.
+    for shape in [shape for shape in state.backlog.unfit if shape.need.survey == survey]:
+        state.backlog.bring_back(shape)
     host = worker.offer.host
     if majors := differences(survey, finding, major=True):
         problem, remedy = fitness.other_versions(majors)

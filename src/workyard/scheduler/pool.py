@@ -9,7 +9,7 @@ import math
 
 from workyard.model.offer import Offer
 from workyard.model.status import WorkerCounts
-from workyard.model.survey import Survey
+from workyard.model.survey import Finding, Survey
 from workyard.scheduler.backlog import Shape
 from workyard.scheduler.fitness import objection
 from workyard.scheduler.needs import Need, allocate, why_unfit
@@ -31,6 +31,8 @@ class Pool:
         self.changes = 0
         """Rises whenever a worker comes, goes, or changes in what it may take."""
         self.to_ask: list[tuple[str, Survey]] = []
+        self.ever_found: dict[Survey, list[Finding]] = {}
+        """The distinct findings of all the workers that there have been."""
         self._line: list[Worker] = []
         self._turn = 0
         self._first_free = 0
@@ -74,6 +76,10 @@ class Pool:
             if finding and (found := objection(need, finding)) and allocate(need, worker.offer):
                 return worker.offer.host, *found
         return None
+
+    def never_met(self, need: Need) -> bool:
+        findings = self.ever_found.get(need.survey) if need.survey else None
+        return all(objection(need, finding) for finding in findings) if findings else False
 
     def why_unfit(self, need: Need) -> str:
         if found := self.objection(need):

@@ -38,7 +38,7 @@ def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
         categories=[_category(category, able[category.request]) for category in categories],
         workers=[_worker(state, worker) for worker in state.pool.workers.values()] if workers else [],
         demand=[
-            _demand(lane, unfit.get(lane.shape, ""))
+            _demand(state, lane, unfit.get(lane.shape, ""))
             for category in categories
             for lane in category.lanes.values()
             if (lane.waiting or lane.on_workers) and category.state != "halted"
@@ -126,7 +126,7 @@ def _category(category: Category, able: int) -> CategoryStatus:
     )
 
 
-def _demand(lane: Lane, unfit: str) -> Demand:
+def _demand(state: State, lane: Lane, unfit: str) -> Demand:
     category, need = lane.category, lane.shape.need
     guess = Request(*(None if amount == ALL else amount for amount in astuple(need.guess)))
     size = larger(filled(need.request, guess), need.least)
@@ -147,6 +147,7 @@ def _demand(lane: Lane, unfit: str) -> Demand:
         on_workers=lane.on_workers,
         expected_s=lane.ask.expected_s or category.mean_s(),
         unfit=unfit,
+        never_met=bool(unfit and state.pool.never_met(need)),
     )
 
 

@@ -11,9 +11,11 @@ from workyard.model.errors import ProtocolError, Unreachable
 from workyard.model.records import Departure
 from workyard.model.result import Result
 from workyard.protocol import messages as m
+from workyard.protocol import threads
 from workyard.protocol.channel import Channel
 from workyard.protocol.dial import Address, dial, greet
 from workyard.protocol.keys import Credentials
+from workyard.protocol.lost_workers import Inquiry
 from workyard.worker import chores
 from workyard.worker.life import Worker
 from workyard.worker.transfers import TRIES, Transfers
@@ -42,6 +44,9 @@ class NativeLink:
         self._beats: deque[float] = deque()
         self._heard = False
         self._released: m.Release | None = None
+        self._inquiry: Inquiry | None = None
+        self._inquiring = self._suspended = False
+        self._renewed_at = 0.0
 
     async def join(self, addresses: Sequence[Address], credentials: Credentials, name: str) -> None:
         """Raises Refused or Unreachable."""
@@ -68,6 +73,7 @@ class NativeLink:
         stranded = engine.unstaged() if welcome.epoch != self._epoch else []
         self.run, self._epoch, self._silence_s = welcome.run, welcome.epoch, welcome.silence_s
         self.addresses, self._channel = addresses, channel
+        self._inquiry, self._suspended = welcome.clues and Inquiry(welcome.clues), False
         self._transfers = Transfers(worker, channel, credentials)
         self.name, self.peer = welcome.name, channel.peer
         engine.listener, worker.on_leaving, worker.connected = self, self._on_leaving, True
@@ -82,7 +88,7 @@ class NativeLink:
         if stranded:
             engine.recall(stranded)
         engine.define((), reset=True)
-        self.renew(asked_at if kept or welcome.keep else time.monotonic())
+        self._renew(asked_at if kept or welcome.keep else time.monotonic())
         self._joined.set()
 
     async def serve(self) -> m.Release | str:
@@ -102,9 +108,22 @@ class NativeLink:
             self._disconnect(channel)
         return self._released or str(await channel.closed or "it closed the connection")
 
-    def renew(self, since: float) -> None:
+    async def inquire(self, refused: bool) -> None:
+        """Let suspended tasks go on for a while, if the run's directory shows that they are still ours."""
+        if not (inquiry := self._inquiry) or not self.run or self._inquiring:
+            return
+        asked_at, self._inquiring = time.monotonic(), True
+        try:
+            may_go_on = await threads.shared.run(inquiry.may_go_on, refused)
+        finally:
+            self._inquiring = False
+        if inquiry is self._inquiry and self.run:
+            self._renew(asked_at if may_go_on else -math.inf)
+
+    def _renew(self, since: float) -> None:
         """At that time, the manager had not yet given this worker's tasks to another."""
-        self._worker.engine.lease(since + self._silence_s * _LEASE)
+        self._renewed_at = since
+        self._worker.engine.lease(0.0 if self._suspended else max(0.0, since + self._silence_s * _LEASE))
 
     def end_run(self) -> None:
         self._worker.engine.retain(())
@@ -172,7 +191,10 @@ class NativeLink:
             engine.ack(message.ids, message.attempts)
         elif isinstance(message, m.Beat):
             if self._beats:
-                self.renew(self._beats.popleft())
+                self._renew(self._beats.popleft())
+        elif isinstance(message, m.Suspend):
+            self._suspended = message.suspended
+            self._renew(self._renewed_at)
         elif isinstance(message, m.Inspect):
             engine.inspect(message.survey, lambda finding: self.send(m.Inspected(message.survey, finding)))
         elif isinstance(message, m.Kill):

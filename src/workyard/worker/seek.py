@@ -13,6 +13,7 @@ from workyard.model.units import count, show_duration
 from workyard.protocol import keys
 from workyard.protocol.dial import NotListening, NotNative, WrongKey, parse_address
 from workyard.protocol.messages import Release
+from workyard.worker import chores
 from workyard.worker.life import Worker
 from workyard.worker.native import NativeLink
 
@@ -47,6 +48,8 @@ class Seeker:
         self._said: set[str] = set()
         self._alone_since = time.monotonic()
         self._ask_catalogs_at = 0.0
+        self._was_refused = False
+        """By the port where its manager last was, in this round of tries."""
         if source := self._options.ticket or os.environ.get("WORKYARD_TICKET_FILE"):
             self._use_ticket(source)
         if not self._names and not self._given:
@@ -60,7 +63,9 @@ class Seeker:
     async def run(self) -> None:
         """Until the worker should end. Raises Refused if it never can join."""
         while True:
-            served = await self._try_all()
+            self._was_refused = False
+            if not (served := await self._try_all()):
+                chores.start(self.link.inquire(self._was_refused))
             if served and (self._options.single_shot or self._worker.stopped.is_set()):
                 return
             if self.link.run and time.monotonic() - self._alone_since > KEEP_S:
@@ -123,7 +128,7 @@ class Seeker:
         self._load_key()
         candidates, last = await self._candidates(), self.link.addresses
         if last and not any(manager.addresses == last for manager in candidates):
-            # Only its old port can say whether the manager is gone or just out of reach.
+            # The manager may be back on its old port before any list says so.
             name = "" if self._options.regex or len(self._names) != 1 else self._names[0]
             candidates.append(Found(name, tuple(host for host, _ in last), last[0][1], True))
         if last and not self._worker.engine.is_empty():
@@ -138,7 +143,6 @@ class Seeker:
         return False
 
     async def _try(self, manager: Found) -> bool:
-        asked_at = time.monotonic()
         error: WorkyardError | None = None
         for credentials in self._credentials if manager.native else ():
             try:
@@ -151,8 +155,7 @@ class Seeker:
                 await self._serve()
                 return True
         if isinstance(error, NotListening):
-            if manager.addresses == self.link.addresses:
-                self.link.renew(asked_at)
+            self._was_refused |= manager.addresses == self.link.addresses
         # Mere silence is no sign of a stock manager: one of ours keeps workers waiting for its program.
         elif not manager.native or (not manager.name and isinstance(error, WrongKey | NotNative | None)):
             error = await self._try_stock(manager, error)
