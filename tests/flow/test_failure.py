@@ -45,6 +45,8 @@ def test_half_an_output_is_never_a_result(processes, ending):
     running.send_signal(ending)
     assert running.wait(60) != 0
     assert Path("b").exists() == (ending == signal.SIGKILL)
+    kept = [path.read_text() for path in Path(".workyard/w.json").glob("failed/interrupted-*/b")]
+    assert kept == ["half\n"] * (ending == signal.SIGTERM)
     Path("go").touch()
     until(lambda: workyard("flow", "w.json").returncode == 0)
     assert ran() == list("abbc")

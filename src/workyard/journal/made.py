@@ -69,8 +69,8 @@ class Made:
 
     def __init__(self, directory: bytes) -> None:
         self._directory = directory
-        self._running = os.path.join(directory, b"running")
-        self._listed = os.path.join(directory, b"outputs")
+        self._running = directory + b"/running"
+        self._listed = directory + b"/outputs"
 
     def open_run(self, outputs: Iterable[bytes], doubtful: Container[bytes] = ()) -> None:
         """Take directories that have no note for the user's, unless a run may have left them so."""

@@ -9,13 +9,12 @@ from collections.abc import Container, Iterator, Mapping
 from workyard.journal.made import Made
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Digests, mark_of
-from workyard.manager.preserve import failed
 from workyard.manager.preserve.failed import KeptFiles
 from workyard.manager.preserve.moving import move
 from workyard.manager.preserve.products import first_few, products_of, provenance_of
 from workyard.manager.preserve.unlisted import Merger
 from workyard.model.data import Blob, Data, Entry, Kind, Stamp
-from workyard.model.reports import detail_of, say_kept_in, show_names
+from workyard.model.reports import detail_of, show_names
 from workyard.model.result import Detail, Outcome, Result, blobs_of
 from workyard.model.task import Extra, Spec, Task, When
 from workyard.model.units import show_path
@@ -236,7 +235,7 @@ class Delivery:
                 self.notices.append(destinations.say_kept(place.path, kept))
             del drafts[index]
         if succeeded and not spec.made_in:
-            self._kept.delivered.extend([output.path for output in outputs])
+            self._kept.note_delivered(outputs)
 
     def _merge_with_origin(self, places: dict[int, destinations.Destination]) -> None:
         """Place the unlisted files, and those of directories that hold others' too, which leave `places`."""
@@ -262,36 +261,8 @@ class Delivery:
             detail.message = "\n".join(filter(None, (detail.message, note)))
 
     def _keep_failed(self) -> None:
-        spec = self.spec
-        if not spec.keeps_failed or not (self._drafts or self._outputs):
-            return
-        detail, directory = detail_of(self.result), self._kept.of(spec, self.result)
-        names = [*(failed.name_in(spec, output) for output in self._outputs), b"."]
-        at_destination = [(one.path, names[i]) for i, one in enumerate(self._outputs) if self._has_written(i)]
-        note = ""
-        try:
-            if spec.made_in:
-                failed.keep_in_place(directory, Made(spec.made_in), at_destination)
-                at_destination = []
-            failed.keep(
-                directory, [*((draft, names[i]) for i, draft in self._drafts.items()), *at_destination]
-            )
-        except OSError as error:
-            note = f"not all that it had written could be kept: {destinations.describe(error)}"
-        if os.path.isdir(directory):
-            detail.kept_in = directory
-        kept = say_kept_in(directory) if detail.kept_in else ""
-        detail.message = "\n".join(filter(None, (detail.message, note, kept)))
-
-    def _has_written(self, index: int) -> bool:
-        """Whether whatever is at an output's destination is the failed attempt's."""
-        output = self._outputs[index]
-        if self.spec.made_in:
-            return not (output.keep or output.shallow)
-        was_absent = index < len(self._before) and not self._before[index].mark
-        # A directory may have been made to take other outputs, so only a file counts.
-        is_file = was_absent and index not in self._sent and os.path.isfile(output.path)
-        return is_file and not os.path.islink(output.path) and output.path not in self._kept.delivered
+        if self.spec.keeps_failed and (self._drafts or self._outputs):
+            self._kept.keep_failed(self.spec, self.result, self._outputs, self._drafts, self._before)
 
     def _batches(self, index: int, entries: list[Entry]) -> Iterator[list[Entry]]:
         digests = self._digests[index]

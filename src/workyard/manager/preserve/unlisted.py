@@ -8,7 +8,6 @@ nothing goes through a link, into a hidden directory that is there already, or u
 home directory, unless one of the rule's listed files lies that way. Everything here blocks on the disk.
 """
 
-import filecmp
 import os
 import threading
 from collections.abc import Sequence
@@ -126,6 +125,8 @@ def _make_directory(path: bytes) -> bool:
 
 
 def _are_alike(source: bytes, path: bytes) -> bool:
+    import filecmp
+
     try:
         if os.path.islink(source):
             return os.readlink(source) == os.readlink(path)

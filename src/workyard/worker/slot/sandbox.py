@@ -4,9 +4,10 @@ import contextlib
 import functools
 import os
 import stat
+import time
 from collections.abc import Sequence
 
-from workyard.model.data import Blob, Entry
+from workyard.model.data import Blob, Entry, Kind
 from workyard.model.errors import WorkyardError
 from workyard.model.reports import (
     describe,
@@ -54,6 +55,10 @@ def _files(members: list[Member]) -> list[bytes]:
     return [name for name, status in members if not stat.S_ISDIR(status.st_mode)]
 
 
+def _is_plain_file(file: Input) -> bool:
+    return bool(file.entries) and file.entries[0].kind is Kind.FILE and b"/" not in file.name
+
+
 def _remembered(known: dict[bytes, list[Member]], directory: bytes) -> list[Member]:
     if directory not in known:
         known[directory] = children_of(directory)
@@ -93,10 +98,9 @@ class Sandbox:
             self._stage(file, task, era)
         if task.extra:
             self._prepare_outputs(spec, task.extra)
-        is_watched = is_strict(spec, task) or spec.mirrors_origin
-        self._staged = (
-            self._backdate() if is_watched and task.extra and (inputs or task.extra.directories) else {}
-        )
+        self._staged = {}
+        if task.extra and (spec.mirrors_origin or is_strict(spec, task)):
+            self._staged = self._backdate(inputs, task.extra.directories)
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
@@ -216,14 +220,18 @@ class Sandbox:
                 wanted.update((name, *ancestors(name)))
         return [(b"", os.stat(self.path)), *(one for one in held if one[0] in wanted)] if wanted else []
 
-    def _backdate(self) -> dict[bytes, tuple[int, int]]:
+    def _backdate(self, inputs: list[Input], directories: list[bytes]) -> dict[bytes, tuple[int, int]]:
         """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
-        marks = {}
-        for name, status in disk.listing(self.path):
-            if stat.S_ISREG(status.st_mode):
-                os.utime(path := self.path + b"/" + name, (status.st_atime, status.st_mtime - _TICK_S))
-                status = os.stat(path)
-            marks[name] = _mark(status)
+        marks, earlier = {}, time.time() - _TICK_S
+        names = [file.name for file in inputs if _is_plain_file(file)]
+        # Listing the sandbox would take three times as long as marking a file whose name is known.
+        if directories or len(names) < len(inputs):
+            held = disk.listing(self.path)
+            marks = {name: _mark(status) for name, status in held if not stat.S_ISREG(status.st_mode)}
+            names = [name for name, _ in held if name not in marks]
+        for name in names:
+            os.utime(path := self.path + b"/" + name, (earlier, earlier))
+            marks[name] = _mark(os.stat(path))
         return marks
 
     def _stage(self, file: Input, task: Task, era: int) -> None:
@@ -261,7 +269,9 @@ class Sandbox:
     ) -> None:
         succeeded = result.outcome is Outcome.SUCCESS
         wanted = {When.ALWAYS, When.SUCCESS if succeeded else When.FAILURE}
-        absent = {out.name for out in outputs if out.staged and not os.path.exists(self._inside(out.name))}
+        there = {name for name, status in held if stat.S_ISREG(status.st_mode)}
+        unseen = (out.name for out in outputs if out.staged and out.name not in there)
+        absent = {name for name in unseen if not os.path.exists(self._inside(name))}
         missing = [out.name for out in outputs if out.name in absent and out.when in wanted - {When.FAILURE}]
         # Work Queue reports a missing output even after a non-zero exit.
         if missing and (succeeded or (spec.work_queue and result.outcome is Outcome.EXIT)):
