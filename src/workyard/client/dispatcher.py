@@ -18,7 +18,8 @@ from workyard.client.future import Future, call_back, mark_running, settle
 from workyard.client.job import Job
 from workyard.client.session import Session
 from workyard.client.spool import preserve
-from workyard.model.errors import WorkyardError
+from workyard.journal.checksums import check_unless_fresh
+from workyard.model.errors import WorkyardError, is_hangup, silence
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.settings import Settings
 from workyard.protocol import calls
@@ -92,6 +93,9 @@ class Dispatcher:
             result = self._located(job.result)
             if result.outcome:
                 return self.outcome_of(Job(job.id, job.spec, None, result=result))
+            if result.detail and not result.detail.reused:
+                for blob in blobs_of(result):
+                    check_unless_fresh(blob)
             return calls.load_result(result, map_from=MAP_FROM_BYTES), None
         except Exception as error:
             failed = TaskFailed(f"the result of {job.name} cannot be loaded here: {error}")
@@ -197,8 +201,12 @@ def _show(text: str, stream: Any) -> None:
         if isinstance(piece, str):
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 encoding = stream.encoding or "utf-8"
-                stream.write(piece.encode(encoding, "replace").decode(encoding))
-                stream.flush()
+                try:
+                    stream.write(piece.encode(encoding, "replace").decode(encoding))
+                    stream.flush()
+                except OSError as error:
+                    if is_hangup(error, stream):
+                        silence(stream)
         else:
             try:
                 logging.getLogger(piece.name).handle(piece)

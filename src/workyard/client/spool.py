@@ -58,7 +58,11 @@ def preserve(detail: Detail, directory: bytes) -> None:
     """Give a result's files second names in `directory`, which last as long as the result is held."""
 
     def link(blob: Blob) -> Blob:
-        path = b"%s/.workyard-result-%s" % (directory, os.urandom(8).hex().encode())
+        path = b"%s/.workyard-result-%s-%s" % (
+            directory,
+            os.urandom(8).hex().encode(),
+            os.path.basename(blob.path),
+        )
         with contextlib.suppress(OSError):
             os.link(blob.path, path)
             return _own(blob, path, at_exit=True)

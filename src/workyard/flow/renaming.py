@@ -9,6 +9,7 @@ import msgspec
 
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
+from workyard.journal.checksums import Damaged, encode_note, read_note
 from workyard.journal.directory import RunDirectory
 from workyard.journal.made import Made
 from workyard.model.errors import say
@@ -26,7 +27,7 @@ def note_file(graph: Graph, options: Options) -> None:
     if _is_known_by_its_file(options):
         outputs = sum(len(rule.outputs) for rule in graph.rules)
         note = _Note(os.fsencode(os.path.relpath(options.path)), outputs)
-        (options.directory / _NOTE).write_bytes(msgspec.msgpack.encode(note))
+        (options.directory / _NOTE).write_bytes(encode_note(note))
 
 
 def follow_renaming(graph: Graph, options: Options) -> None:
@@ -38,8 +39,8 @@ def follow_renaming(graph: Graph, options: Options) -> None:
         return
     found = []
     for file in options.directory.parent.glob(f"*/{_NOTE}"):
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            note, run = msgspec.msgpack.decode(file.read_bytes(), type=_Note), file.parent
+        with contextlib.suppress(OSError, Damaged):
+            note, run = read_note(os.fsencode(file), _Note), file.parent
             is_left = not os.path.exists(note.path) and not RunDirectory(run).in_use()
             if is_left and 2 * (shared := _shared_outputs(graph, run)) > note.outputs:
                 found.append((shared, file.stat().st_mtime, run, os.fsdecode(note.path)))

@@ -14,6 +14,10 @@ from typing import Literal
 
 import msgspec
 
+from workyard.journal.checksums import Damaged, encode_note, read_note
+from workyard.model.errors import say
+from workyard.model.units import show_path
+
 _ITSELF = b""
 
 
@@ -151,14 +155,17 @@ class Made:
 
     def _load(self, path: bytes) -> _Note:
         try:
-            with open(self._file(path), "rb") as file:
-                return msgspec.msgpack.decode(file.read(), type=_Note)
-        except (FileNotFoundError, msgspec.DecodeError):
+            return read_note(self._file(path), _Note)
+        except FileNotFoundError:
+            return _Note(set(), is_open=True)
+        except Damaged as error:
+            say(f"{error}, so what is in {show_path(path)} will be set aside, and not deleted")
+            self._forget(path)
             return _Note(set(), is_open=True)
 
     def _save(self, path: bytes, note: _Note) -> None:
         with open(self._file(path), "wb") as file:
-            file.write(msgspec.msgpack.encode(note))
+            file.write(encode_note(note))
 
     def _forget(self, path: bytes) -> None:
         with contextlib.suppress(FileNotFoundError):

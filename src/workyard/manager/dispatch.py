@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from workyard.journal.checksums import Damaged, check_unless_fresh, has_digest
 from workyard.journal.lines import Line
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Parcel, look, mark_of
@@ -113,6 +114,11 @@ class Dispatcher:
             return kept
         blob = self._blob(spec, task, want.digest)
         sealed = blob.path.startswith(self._own_files) or bool(self.relocate(blob.digest))
+        if not want.checked and blob.path.startswith(self._own_files) and has_digest(blob):
+            try:
+                await self._threads.run(check_unless_fresh, blob)
+            except Damaged as error:
+                raise BlobUnavailable(error.args[0]) from None
         hashed = functools.partial(self._threads.run, self.contents.digest, blob, sealed)
         if want.digest_only:
             return await hashed()

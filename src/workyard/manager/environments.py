@@ -14,9 +14,9 @@ import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
+from workyard.journal.checksums import Damaged, encode_note, read_note
 from workyard.model.task import SESSION_SHIFT, Spec
 from workyard.protocol import threads
 from workyard.protocol.drafts import write_whole
@@ -81,8 +81,8 @@ class Environments:
         self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_S, self._sweep) if self._names else None
 
     def _read(self, name: str) -> _Stored | None:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.msgpack.decode((self._directory / name).read_bytes(), type=_Stored)
+        with contextlib.suppress(OSError, Damaged):
+            return read_note(os.fsencode(self._directory / name), tuple[bytes, dict[bytes, bytes]])
         return None
 
     def _store(self, spec: Spec) -> str:
@@ -107,4 +107,4 @@ class Environments:
 
 
 def _content_of(spec: Spec) -> bytes:
-    return msgspec.msgpack.encode((spec.program_env, spec.inherited_env))
+    return encode_note((spec.program_env, spec.inherited_env))
