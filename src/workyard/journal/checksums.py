@@ -4,7 +4,9 @@ What 0.1.0 stored has none, and is taken as it is.
 """
 
 import contextlib
+import functools
 import os
+import time
 import zlib
 from collections.abc import Iterable
 from typing import TypeVar
@@ -21,6 +23,8 @@ Note = TypeVar("Note")
 _NOTE_MARK = b"\xc1"
 """No MessagePack begins so."""
 _DIGEST_MARK = b".blake3-"
+_FRESH_S = 10.0
+"""For so long a file is read back from memory. Checking it then would add a fifth to the cost of a result."""
 
 
 class Damaged(WorkyardError):
@@ -44,6 +48,10 @@ def read_note(path: bytes, kind: type[Note]) -> Note:
 
 def _note_prefix(body: bytes) -> bytes:
     return _NOTE_MARK + zlib.crc32(body).to_bytes(4, "big")
+
+
+def has_digest(blob: Blob) -> bool:
+    return bool(blob.path and _expected_digest(blob))
 
 
 def lacks_digest(blob: Blob) -> bool:
@@ -71,6 +79,20 @@ def first_damaged(stored: Iterable[Data | None]) -> bytes:
 def check(stored: Iterable[Data]) -> None:
     if path := first_damaged(stored):
         raise Damaged(f"{show_path(path)} is damaged or gone", hint="a resume runs its task again")
+
+
+def check_unless_fresh(blob: Blob) -> None:
+    """For a blob of the run that is going on. Raises Damaged or OSError."""
+    if has_digest(blob):
+        status = os.stat(blob.path)
+        if time.time() - status.st_mtime > _FRESH_S:
+            _check_once(Blob(blob.digest, blob.size, blob.path), status.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=256)
+def _check_once(blob: Blob, changed_ns: int) -> None:
+    """A hundred workers may want one argument."""
+    check([blob])
 
 
 def _is_whole(blob: Blob) -> bool:

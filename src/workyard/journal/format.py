@@ -170,14 +170,16 @@ def _leads_on(data: mmap.mmap, start: int) -> bool:
 
 
 def _measure_damage(data: mmap.mmap, start: int) -> Damage:
-    stated_end, (_, checksum) = _stated_end(data, start), _PREFIX.unpack_from(data, start)
-    is_length_likely = stated_end > start + _PREFIX.size and _is_boundary(data, stated_end)
-    summed_to, so_far = start + _PREFIX.size, 0
-    for place in _boundaries(data, summed_to):
-        with memoryview(data) as view:
+    body_start, end = start + _PREFIX.size, _stated_end(data, start)
+    if not (end == len(data) or data[end + _TAG_AT : end + _TAG_AT + len(_TAG)] == _TAG):
+        end = next(place for place in _boundaries(data, start) if _leads_on(data, place))
+    # If only its length is wrong, the body up to some boundary still has the right CRC.
+    (_, checksum), summed_to, so_far = _PREFIX.unpack_from(data, start), body_start, 0
+    with memoryview(data) as view:
+        for place in _boundaries(data, body_start):
             so_far, summed_to = zlib.crc32(view[summed_to:place], so_far), place
-        if so_far == checksum and _is_boundary(data, start):
-            return Damage(start, place, is_harmless=True)
-        if place >= stated_end if is_length_likely else _leads_on(data, place):
-            break
-    return Damage(start, stated_end if is_length_likely else place, is_harmless=False)
+            if so_far == checksum and place > body_start:
+                return Damage(start, place, is_harmless=True)
+            if place > end + INLINE_LIMIT:
+                break
+    return Damage(start, end, is_harmless=False)

@@ -12,12 +12,17 @@ from workyard.journal.format import Reader
 from workyard.journal.ledger import Ledger
 from workyard.journal.longer import longer_run
 from workyard.model.data import Blob
+from workyard.model.errors import say
 from workyard.model.result import blobs_of
 from workyard.model.status import RunInfo
 
 
 def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> Ledger:
-    return Ledger(os.fsencode(directory.blobs), scratch).apply_journal(directory.reader(), until)
+    reader = directory.reader()
+    ledger = Ledger(os.fsencode(directory.blobs), scratch).apply_journal(reader, until)
+    if reader.damage:
+        say(reader.describe_damage())
+    return ledger
 
 
 def start_afresh(directory: RunDirectory) -> list[str]:
@@ -71,13 +76,18 @@ def open_journal(directory: RunDirectory, info: RunInfo) -> tuple[Ledger, list[s
     return ledger, notices
 
 
-def damaged_arguments(ledger: Ledger) -> dict[int, bytes]:
-    """The unfinished tasks whose stored function, arguments or parents' values are damaged, and where."""
+def damaged_arguments(directory: RunDirectory, ledger: Ledger) -> dict[int, bytes]:
+    """The unfinished tasks whose stored function, arguments or parents' values are damaged, and where.
+
+    So are those whose spec has not been given back the environment that was stored for it.
+    """
     damage_in = functools.cache(lambda blob: first_damaged([blob]))
     found = {}
     for task_id, line in ledger.lines.at_hand.items():
         if line.result:
             continue
+        if line.spec.env_file and not (line.spec.program_env or line.spec.inherited_env):
+            found[task_id] = os.fsencode(directory.environments / line.spec.env_file)
         needs = [*line.spec.function, line.spec.modules]
         if extra := line.task.extra:
             needs += extra.parts

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from workyard.manager.core import Manager
 
 _FETCHES_AT_ONCE = 16
+_HASHED_AT_ONCE_BYTES = 1 << 19
 _NEVER_RAN = (Outcome.RETURNED, Outcome.EVICTED, Outcome.LOST, Outcome.STAGING)
 
 
@@ -180,8 +181,15 @@ class Collector:
 
     async def _checksum(self, result: Result) -> None:
         """For a resume to check the stored blobs by."""
-        if self._manager.journal and result.detail and any(map(lacks_digest, blobs_of(result))):
-            await self._manager.on_thread(name_by_digest, result.detail)
+        manager, detail = self._manager, result.detail
+        if (
+            manager.journal
+            and detail
+            and (size := sum(it.size for it in filter(lacks_digest, blobs_of(result))))
+        ):
+            is_slight = size <= _HASHED_AT_ONCE_BYTES and manager.disk.holds(self._blobs)
+            if not (is_slight and manager.disk.attempt(lambda: name_by_digest(detail))):
+                await manager.on_thread(name_by_digest, detail)
 
     async def _unpack_as_fetched(self, link: WorkerLink, delivery: Delivery) -> list[Fetch]:
         """Write a directory's files while its next listings arrive. Returns the large files to fetch."""

@@ -196,7 +196,7 @@ class Manager:
 
     def _fail_damaged(self, ledger: Ledger) -> None:
         """Only its client can give a task its arguments anew."""
-        if damaged := damaged_arguments(ledger):
+        if damaged := damaged_arguments(self.directory, ledger):
             why = "what was stored for it is damaged or gone"
             results = [
                 failure(key, 0, Outcome.INPUT_MISSING, f"{why}: {show_path(path)}")

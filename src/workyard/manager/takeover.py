@@ -148,10 +148,11 @@ async def _check_name(info: RunInfo) -> None:
 async def _check_directory(directory: RunDirectory, info: RunInfo, locked: bool) -> None:
     if not locked:
         raise _in_use(directory)
-    if (beat := heartbeat.last_beat(directory.heartbeat)) and not beat.is_from_here:
-        say(f"checking whether this run is still going on {beat.holder.host or 'another node'}")
-    if await threads.shared.run(heartbeat.is_alive, directory.heartbeat):
-        raise _in_use(directory)
+    if beat := heartbeat.last_beat(directory.heartbeat):
+        if not beat.is_from_here:
+            say(f"checking whether this run is still going on {beat.holder.host or 'another node'}")
+        if await threads.shared.run(heartbeat.is_alive, directory.heartbeat):
+            raise _in_use(directory)
     # A manager of 0.1.0 has no heartbeat, and one that is frozen may still hold its port.
     last = directory.snapshot()
     if last and not last.run.ended_at and last.run.host != info.host and await _is_live(last.run, info):
