@@ -10,7 +10,7 @@ from workyard.client.session import Session
 from workyard.flow import remains, stock_log
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
-from workyard.flow.outputs import Outputs, remove
+from workyard.flow.outputs import Outputs
 from workyard.flow.pickup import note_directories, pick_up
 from workyard.flow.renaming import follow_renaming, note_file
 from workyard.flow.report import Report
@@ -228,9 +228,6 @@ class Engine:
         )
         if kept_in := remains.take_unfinished(unfinished, self._options, self._began_at):
             self._report.console.say(f"what the interrupted rules had written is in {kept_in}/")
-        if self._options.as_stock:
-            # Stock keeps only the last of a rule's many tries.
-            remove(str(self._options.directory / "failed"))
         self._made.close_run()
         if self._report.log:
             self._report.log.close()
