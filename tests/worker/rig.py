@@ -26,7 +26,7 @@ from workyard.protocol.sink import BlobUnavailable
 class Rig:
     def __init__(self, processes, directory):
         self.results, self.running, self.joins, self.leaving, self.tails = {}, {}, [], [], {}
-        self.fetched = []
+        self.fetched, self.ended = [], []
         self.silence_s, self.run_id, self.keep = 30.0, "run", None
         self.answers = self.acks = self.welcomes = True
         self.workdir, self._blobs = directory / "work", directory / "blobs"
@@ -160,6 +160,8 @@ class Rig:
             self.leaving.append(message.why)
         elif isinstance(message, m.Tailed):
             self.tails[message.token] = message.data
+        elif isinstance(message, m.ProcessesEnded):
+            self.ended.append(message.printed)
         elif isinstance(message, m.Beat):
             self._unanswered += 1
             while self.answers and self._unanswered:

@@ -12,7 +12,7 @@ class Filter(msgspec.Struct, array_like=True):
     action: str
     message: tuple[str, int] | str | None
     category: tuple[str, str]
-    """Its module and qualified name, so that no library is imported just for a filter."""
+    """Its module and name, so that no library is imported just for a filter."""
     module: tuple[str, int] | str | None
     line: int
 

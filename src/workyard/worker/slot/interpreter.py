@@ -55,7 +55,7 @@ class _Category(type):
 
     def __subclasscheck__(cls, kind: type) -> bool:
         return any(
-            (base.__module__, base.__qualname__) == (cls.__module__, cls.__name__) for base in kind.__mro__
+            (base.__module__, base.__name__) == (cls.__module__, cls.__name__) for base in kind.__mro__
         )
 
 
