@@ -13,14 +13,14 @@ class Unlisted:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._here = graph, os.getcwdb()
         self._env: dict[bytes, bytes | None] = {}
-        self._files = CommandFiles(self._here, {})
+        self._files = CommandFiles(self._here, {}, once=True)
 
     def watch(self, rule: Rule, spec: Spec, extra: Extra) -> None:
         """Have the rule run again if one of them changes, or a variable that it names."""
         if rule.child:
             return
         if spec.env != self._env:
-            self._env, self._files = spec.env, CommandFiles(self._here, spec.env)
+            self._env, self._files = spec.env, CommandFiles(self._here, spec.env, once=True)
         listed = {file.name for file in (*(extra.inputs or ()), *(extra.outputs or ()))}
         if named := self._files.named_in(os.fsencode(rule.command), listed):
             extra.watched = list(filter(self._is_source, named))
