@@ -84,10 +84,14 @@ def _is_program(path: bytes) -> bool:
 
 
 class Form:
-    """What commands of one form name. `ignored` holds words that are accounted for in another way."""
+    """What commands of one form name.
 
-    def __init__(self, text: str, variable: Callable[[str], str | None], here: bytes) -> None:
-        found, self._here = Mentions(_read(text), variable), here
+    With `once`, a word that is the same in all of them is looked up for the first alone. Without, one that
+    named nothing is looked up again, since a program may make files between its commands.
+    """
+
+    def __init__(self, text: str, variable: Callable[[str], str | None], here: bytes, once: bool) -> None:
+        found, self._here, self._once = Mentions(_read(text), variable), here, once
         self._variables = [
             Named(name.encode(), Use.VARIABLE, _digest(name, variable(name)))
             for name in sorted(found.variables)
@@ -101,6 +105,7 @@ class Form:
             word.places = [self.marks.index(mark) for mark in word.marks]
 
     def named(self, values: Sequence[bytes], ignored: Container[bytes] = ()) -> list[bytes | Named]:
+        """`ignored` holds words that are accounted for in another way."""
         named: dict[bytes, Use] = {}
         for word in self._words:
             directory, text, search = word.filled(values)
@@ -112,6 +117,8 @@ class Form:
                 # A command that makes its own script has not found it edited.
                 if named.setdefault(path, use) in (Use.READ, Use.PROGRAM) and use is not Use.READ:
                     named[path] = use
+            elif self._once and not word.marks:
+                self._words = [other for other in self._words if other is not word]
         if not named:
             return list(self._variables)
         return [*self._variables, *(Named(path, use) if use else path for path, use in named.items())]
@@ -133,14 +140,14 @@ class Form:
         if use is not Use.COMMAND or b"/" in text:
             use = Use.PROGRAM if use is Use.COMMAND else use
             if os.access(path, os.F_OK):
-                path = os.path.normpath(path)
+                path = _normal(path)
                 is_own = use is not Use.PROGRAM or not os.path.realpath(path).startswith(_SYSTEM)
                 return (path, use) if is_own and counts(path, self._here) else None
             # It may be the task's output, or that of one before it.
             if use in (Use.WRITE, Use.APPEND) or (
                 _looks_like_path(text) and word.shows_no_secret(start, text)
             ):
-                return (os.path.normpath(path), use) if marks.is_stored(path) else None
+                return (_normal(path), use) if marks.is_stored(path) else None
         if search and (path := _programs_on(search).find(text, start)):
             return path, Use.PROGRAM
         return None
@@ -186,12 +193,12 @@ class _Word:
 class CommandFiles:
     """For commands that run in `here`, with these changes to the present environment."""
 
-    def __init__(self, here: bytes, env: Mapping[bytes, bytes | None]) -> None:
-        self._here, self._env = here, env
+    def __init__(self, here: bytes, env: Mapping[bytes, bytes | None], *, once: bool = False) -> None:
+        self._here, self._env, self._once = here, env, once
         self._forms: dict[tuple[bytes, ...], tuple[Form, list[int]]] = {}
 
     def form(self, text: str) -> Form:
-        return Form(text, self._variable, self._here)
+        return Form(text, self._variable, self._here, self._once)
 
     def named_in(self, line: bytes, ignored: Container[bytes] = ()) -> list[bytes | Named]:
         pieces = _VARYING.split(line)
@@ -215,10 +222,15 @@ class CommandFiles:
 def leave_out_declared(extra: Extra) -> None:
     """Inputs and outputs are checked by their content."""
     if extra.watched and (extra.inputs or extra.outputs):
-        declared = {os.path.normpath(file.path) for file in (*(extra.inputs or ()), *(extra.outputs or ()))}
+        declared = {_normal(file.path) for file in (*(extra.inputs or ()), *(extra.outputs or ()))}
         extra.watched = [
             one for one in extra.watched if (one if isinstance(one, bytes) else one.path) not in declared
         ]
+
+
+def _normal(path: bytes) -> bytes:
+    """`normpath` takes a microsecond, and few paths need it."""
+    return os.path.normpath(path) if b"/." in path or b"//" in path or path[-1:] == b"/" else path
 
 
 @functools.lru_cache(_FORMS_KEPT)

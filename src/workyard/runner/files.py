@@ -51,7 +51,7 @@ class Names:
         self._fields = fields
 
     def finder(self, env: Mapping[bytes, bytes | None]) -> Callable[[Row, int], list[bytes | Named]]:
-        files = CommandFiles(os.getcwdb(), env)
+        files = CommandFiles(os.getcwdb(), env, once=self._text is not None)
         if self._text is None:
             return lambda row, number: files.named_in(row[0])
         form = files.form(self._text)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workyard.journal.ledger import Ledger
 from workyard.journal.lines import Line
 from workyard.manager.tracking.tracked import Tracked
-from workyard.manager.tracking.tracker import Key, Tracker, kind_of, named_by
+from workyard.manager.tracking.tracker import Key, Tracker, key_of, kind_of, named_by
 from workyard.model.data import Change, Named, Stamp, Use
 from workyard.model.task import Task
 from workyard.model.units import show_path
@@ -71,15 +71,18 @@ class NamedFiles:
 
     def _check(self, line: Line, stamp: Stamp, named: list[Named]) -> Reason | None:
         tracker = self._tracker
-        path, use = tracker.key_of(line.spec, stamp)
-        path = self.place_now(line, path, named)
+        path = self.place_now(line, stamp.path, named)
+        if stamp.use is Use.GROUP:
+            tracker.add_group(
+                path, lambda: [tracker.absolute(self.place_now(line, one)) for one in line.spec.watched]
+            )
         if stamp.use is Use.PROGRAM and Named(tracker.absolute(path), Use.PROGRAM) not in named:
             # PATH or HOME may now lead to a copy of it.
             namesakes = [one.path for one in named if os.path.basename(one.path) == os.path.basename(path)]
             if not namesakes:
                 return "a program is no longer found", show_path(path)
             path = tracker.stored(namesakes[0])
-        key = path, use
+        key = key_of(path, stamp.use)
         if (tracked := self._looked_at.get(key)) is None:
             tracked = self._looked_at[key] = tracker.look_to_judge(key)
         if stamp.mark == tracked.mark and stamp.change is not Change.REWRITTEN:
@@ -88,7 +91,7 @@ class NamedFiles:
             if tracked.still_is(stamp, kind_of(line.spec, named_by(line.task)) + stamp.use):
                 return None
         reason = "a file that it names changed" if tracked.mark else "a file that it names is missing"
-        return reason, show_path(self._newest_in(key) if use is Use.GROUP else path)
+        return reason, show_path(self._newest_in(key) if stamp.use is Use.GROUP else path)
 
     def _newest_in(self, key: Key) -> bytes:
         if key not in self._newest:

@@ -66,7 +66,7 @@ class Tracked:
     cut_in: int | None = None
     """The session in which an attempt that could write here last ended unseen."""
     unlooked: set[Actor] = field(default_factory=set)
-    """Those that may have written since the last look, and have ended."""
+    """Those that may have written since the last look, and have ended. Adding one needs no lock."""
     _running: dict[Actor, int] = field(default_factory=dict)
     _tallies: dict[int, Tally] = field(default_factory=dict)
     _habits: dict[Actor, Change | None] = field(default_factory=dict)
@@ -130,7 +130,7 @@ class Tracked:
         """False if it is too soon to scan again."""
         if not force and time.monotonic() < self._rest_until:
             return False
-        old = self.mark
+        old, ended, self.unlooked = self.mark, self.unlooked, set()
         new = marks.of_file(self.path, old or b"", reopen=reopen) if self.key[1] is Use.ARGUMENT else None
         if new is None:
             began, new = time.monotonic(), self.scan()
@@ -138,8 +138,7 @@ class Tracked:
             self._rest_until = began + (1 + REST_FOR_EACH_SCAN) * self._scan_s
         self.mark = new
         if old is not None and not marks.same(old, new):
-            self._explain(old, new, session, now)
-        self.unlooked.clear()
+            self._explain(old, new, {*self._running, *ended, *self.unlooked.copy()}, session, now)
         return True
 
     def note_if_open(self) -> None:
@@ -151,8 +150,8 @@ class Tracked:
         if session != self._session:
             self._session, self._habits = session, {}
 
-    def _explain(self, old: bytes, new: bytes, session: int, now: float) -> None:
-        history, actors = self.history, {*self._running, *self.unlooked}
+    def _explain(self, old: bytes, new: bytes, actors: set[Actor], session: int, now: float) -> None:
+        history = self.history
         if history and not _ends_at(history, old):
             history = None
         grew = marks.grew(self.path, old, new)

@@ -34,6 +34,10 @@ def named_by(task: Task) -> list[Named]:
     return [Named(one) if isinstance(one, bytes) else one for one in watched]
 
 
+def key_of(stored: bytes, use: Use) -> Key:
+    return stored, use if use in _SETS else Use.ARGUMENT
+
+
 def kind_of(spec: Spec, named: Iterable[Named]) -> int:
     """The same for tasks that run the same code, from one run of a program to the next."""
     code = [os.path.basename(one.path) for one in named if one.use is Use.PROGRAM]
@@ -90,7 +94,10 @@ class Tracker:
         kind, holds = kind_of(spec, named_by(task)), []
         for stamp in stamps:
             if stamp.use is not Use.VARIABLE:
-                tracked, actor = self._take(self.key_of(spec, stamp)), Actor(kind + stamp.use, stamp.use)
+                tracked, actor = (
+                    self._take(self._key(spec, Named(stamp.path, stamp.use))),
+                    Actor(kind + stamp.use, stamp.use),
+                )
                 with tracked.lock:
                     tracked.mark = stamp.mark if tracked.mark is None else tracked.mark
                     tracked.count_running(actor, 1)
@@ -182,10 +189,9 @@ class Tracker:
     def absolute(self, stored: bytes) -> bytes:
         return stored if stored.startswith(b"/") else self.base + stored
 
-    def key_of(self, spec: Spec, stamp: Stamp) -> Key:
-        if stamp.use is Use.GROUP:
-            self._name_group(spec)
-        return self.stored(stamp.path), stamp.use if stamp.use in _SETS else Use.ARGUMENT
+    def add_group(self, name: bytes, members: Callable[[], Sequence[bytes]]) -> None:
+        if name not in self._groups:
+            self._groups[name] = members()
 
     def members(self, key: Key) -> Sequence[bytes]:
         path, use = key
@@ -196,12 +202,12 @@ class Tracker:
     def _key(self, spec: Spec, named: Named) -> Key:
         if named.use is Use.GROUP:
             return self._name_group(spec), Use.GROUP
-        return self.stored(named.path), named.use if named.use in _SETS else Use.ARGUMENT
+        return key_of(self.stored(named.path), named.use)
 
     def _name_group(self, spec: Spec) -> bytes:
         if spec.id not in self._group_names:
             name = blake3(b"\0".join(map(self.stored, spec.watched))).hexdigest(8).encode()
-            self._groups.setdefault(name, spec.watched)
+            self.add_group(name, lambda: spec.watched)
             self._group_names[spec.id] = name
         return self._group_names[spec.id]
 
@@ -215,10 +221,9 @@ class Tracker:
         """A directory that another task named has changed with it."""
         self.wildcards.note_made(self.absolute(path))
         while path := path.rpartition(b"/")[0]:
-            if (key := (path, Use.ARGUMENT)) in self._tracked:
-                with self._using(key) as tracked:
-                    tracked.unlooked.add(actor._replace(use=Use.ARGUMENT))
-                    tracked.note_if_open()
+            if tracked := self._tracked.get((path, Use.ARGUMENT)):
+                tracked.unlooked.add(actor._replace(use=Use.ARGUMENT))
+                self._unsettled.add(tracked.key)
 
     def _publish(self, tracked: Tracked) -> None:
         key, history = tracked.key, tracked.history

@@ -13,7 +13,7 @@ A file that a call's own arguments name counts for that call alone: any other th
 import contextlib
 import glob
 import os
-import site
+import re
 import sys
 import threading
 import time
@@ -32,14 +32,16 @@ from workyard.worker.slot.runner import Execute
 _LOADERS = frozenset({"importlib", "zipimport", "pkgutil", "linecache"})
 _TICK_S = 0.01
 """File times come from a clock that lags by this much."""
-_JOURNALS = os.fsencode(f"/{RUNS}/")
+_in_library_or_journal = re.compile(
+    rb"/(?:site-packages|dist-packages|%b)/" % re.escape(os.fsencode(RUNS))
+).search
 
 
 class Opened:
     """`private` is the worker's own directory."""
 
     def __init__(self, private: bytes) -> None:
-        self._ignored: tuple[bytes, ...] = (os.path.join(private, b""),)
+        self._ignored = os.path.join(private, b""), os.fsencode(os.path.dirname(os.__file__) + "/")
         self._token = 0
         self._spawned_at = 0.0
         self._reported: dict[bytes, bytes] = {}
@@ -53,8 +55,6 @@ class Opened:
         """A hook cannot be removed, so none is added until a journaled call comes."""
         if not self._is_hooked:
             self._is_hooked = True
-            libraries = [os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()]
-            self._ignored += tuple(os.path.join(os.fsencode(path), b"") for path in libraries)
             self._hook()
 
         def run(task: Task) -> Result:
@@ -105,11 +105,8 @@ class Opened:
             return b""
         path = os.path.abspath(os.fsencode(given))
         inside = path + b"/"
-        return (
-            path
-            if marks.is_stored(path) and not inside.startswith(self._ignored) and _JOURNALS not in inside
-            else b""
-        )
+        is_ignored = inside.startswith(self._ignored) or _in_library_or_journal(inside)
+        return path if marks.is_stored(path) and not is_ignored else b""
 
     def _on_open(self, given: Any, mode: str | None, flags: int) -> None:
         if not (path := self._path(given)) or not _LOADERS.isdisjoint(_library_callers()):
