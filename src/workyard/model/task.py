@@ -65,6 +65,8 @@ class Origin(Struct, frozen=True):
     marker: bytes = b""
     """A file with a random name under `path`, for workers on other hosts."""
     uid: int = -1
+    changed_ns: int = 0
+    """Its ctime, which with `inode` stands in for a marker that could not be written."""
 
 
 class Spec(Struct, omit_defaults=True, kw_only=True):

@@ -54,7 +54,9 @@ class Runner:
         """No more orders will come, and the process is about to exit."""
 
     def begin(self, order: Order, spec: Spec) -> Execute:
-        execute = absent.guarded(self.executor(order, spec), spec, order.sees_origin, self._retire)
+        execute = absent.guarded(
+            self.executor(order, spec), spec, order.sees_origin, self.sandbox, self._retire
+        )
         self._in_origin = False
         origin = spec.origin.path if spec.origin and order.sees_origin else None
 
