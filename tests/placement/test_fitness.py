@@ -4,16 +4,19 @@ import glob
 import json
 import os
 import shlex
+import subprocess
 import sys
 import warnings
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.harness import until, workyard
 from tests.placement.helpers import named_run
 from workyard import Executor, Factory, TaskFailed, WorkyardError
+from workyard.protocol import origin
 from workyard.protocol.libraries import versions_of
 
 
@@ -114,6 +117,7 @@ def test_a_call_that_looks_in_a_directory_that_it_cannot_see_fails(worker, hidde
         lambda: Path("a.csv").is_file(),
         lambda: (Path.cwd() / "data").exists(),
         os.listdir,
+        lambda: subprocess.check_output("ls"),
         caught,
     ]
     worker("run", under=hidden)
@@ -123,6 +127,13 @@ def test_a_call_that_looks_in_a_directory_that_it_cannot_see_fails(worker, hidde
                 yard.submit(look).result(60)
         assert yard.submit(scratch).result(60) == (["kept"], False)
         assert yard.options(inputs=[]).submit(looks[0]).result(60) == []
+
+
+def test_another_node_knows_a_directory_in_which_no_marker_can_be_written():
+    Path(".workyard").touch()
+    made = replace(origin.make_origin(os.getcwdb(), mark=True), boot_id="another node's")
+    assert not made.marker and origin.sees(made)
+    assert not origin.sees(replace(made, path=os.path.dirname(made.path)))
 
 
 def install(site, version):
@@ -135,29 +146,43 @@ def install(site, version):
     return str(site)
 
 
-def test_another_major_version_of_a_library_makes_a_worker_unfit(worker, tmp_path, monkeypatch, capfd):
+VERSIONED = """
+import os, pathlib, sys, time, workyard
+import standlib
+
+def version():
+    return standlib.version()
+
+with workyard.Executor("run", bind="127.0.0.1") as yard:
+    waiting = [yard.submit(version), yard.submit(abs, -1)]
+    print(yard.command("echo commands").result().stdout.strip())
+    print(yard.options(check_versions=False).submit(version).result())
+    print(yard.options(env={"PYTHONPATH": os.environ["PYTHONPATH"]}).submit(version).result())
+    while yard.status().pool.connected < 2:
+        time.sleep(0.02)
+    print("waiting", [future.done() for future in waiting], flush=True)
+    print("then", waiting[0].result(), set(yard.map(lambda _: version(), range(50))))
+"""
+
+
+def test_another_major_version_of_a_library_makes_a_worker_unfit(worker, processes, tmp_path):
     home, old, near = (install(tmp_path / version, version) for version in ("2.4.0", "1.26.4", "2.1.3"))
-    monkeypatch.syspath_prepend(home)
-    monkeypatch.delitem(sys.modules, "standlib", raising=False)
-    import standlib
-
-    def version():
-        return standlib.version()
-
     for _ in range(2):
         worker("run", PYTHONPATH=old)
-    with named_run() as yard:
-        until(lambda: yard.status().pool.connected == 2)
-        waiting = yard.submit(version)
-        assert yard.submit(abs, -1).result(60) == 1
-        assert yard.options(check_versions=False).submit(version).result(60) == "1.26.4"
-        assert yard.options(env={"PYTHONPATH": home}).submit(version).result(60) == "2.4.0"
-        assert "standlib 1.26.4, where the program has 2.4.0" in workyard("explain", "run", 1).stdout
-        worker("run", PYTHONPATH=near)
-        assert waiting.result(60) == "2.1.3"
-        assert {future.result(60) for future in [yard.submit(version) for _ in range(50)]} == {"2.1.3"}
-    said = capfd.readouterr().err
-    assert (said.count("standlib 1.26.4"), said.count("check_versions"), said.count("2.1.3")) == (1, 1, 1)
+    program = processes.python("-c", VERSIONED, env=os.environ | {"PYTHONPATH": home})
+    until(lambda: "waiting [" in program.output() or program.poll())
+    assert "standlib 1.26.4, where the program has 2.4.0" in workyard("explain", "run", 1).stdout
+    worker("run", PYTHONPATH=near)
+    assert program.wait(60) == 0
+    lines = program.output().splitlines()
+    printed = [line for line in lines if not line.startswith(("workyard:", " "))]
+    assert printed == ["commands", "1.26.4", "2.4.0", "waiting [False, False]", "then 2.1.3 {'2.1.3'}"]
+    said = program.output()
+    assert [said.count(words) for words in ("standlib 1.26.4", "check_versions", "standlib 2.1.3")] == [
+        1,
+        1,
+        1,
+    ]
 
 
 def test_versions_are_those_that_pip_knows():

@@ -97,7 +97,7 @@ class Session:
     def spec(self, template: Spec, **changes: Any) -> Spec:
         """A copy with an id of its own. Make one for each kind of task, not for each task."""
         spec = msgspec.structs.replace(template, id=next(self._spec_ids), **changes)
-        if spec.libraries and spec.check_versions and not self.run.private:
+        if spec.function and spec.origin and spec.check_versions and not self.run.private:
             spec.versions = self._surroundings.versions(spec.libraries)
         return spec
 

@@ -1,4 +1,4 @@
-"""The versions of installed libraries, read from their packages' records without importing them."""
+"""Installed libraries: which files are theirs, and their versions, which are read without importing them."""
 
 import os
 import re
@@ -6,6 +6,20 @@ from collections.abc import Collection, Sequence
 from importlib.machinery import PathFinder
 
 _RECORD = re.compile(r"([^-]+)-(\d[^-]*)(-.*)?\.(dist|egg)-info")
+_STANDARD = (os.path.dirname(os.__file__) + "/", "<frozen ")
+_WORKYARD = os.path.dirname(os.path.dirname(__file__)) + "/"
+
+
+def is_installed(file: str) -> bool:
+    return "/site-packages/" in file or "/dist-packages/" in file
+
+
+def is_standard(file: str) -> bool:
+    return file.startswith(_STANDARD) and not is_installed(file)
+
+
+def is_users(file: str) -> bool:
+    return bool(file) and not (is_installed(file) or file.startswith((*_STANDARD, _WORKYARD)))
 
 
 def versions_of(modules: Collection[str], path: Sequence[str]) -> dict[str, str]:

@@ -33,7 +33,8 @@ def make_origin(path: bytes, *, mark: bool) -> Origin:
             with open(os.open(os.path.join(path, name), os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
                 file.write(secret)
             marker = name
-    return Origin(path, boot_id(), status.st_dev, status.st_ino, marker, os.geteuid())
+    changed_ns = status.st_ctime_ns if mark and not marker else 0
+    return Origin(path, boot_id(), status.st_dev, status.st_ino, marker, os.geteuid(), changed_ns)
 
 
 def unmark(origin: Origin) -> None:
@@ -52,7 +53,12 @@ def sees(origin: Origin) -> bool:
         return False
     if (origin.boot_id, origin.device, origin.inode) == (boot_id(), status.st_dev, status.st_ino):
         return True
-    return bool(origin.marker) and os.path.exists(os.path.join(origin.path, origin.marker))
+    if origin.marker:
+        return os.path.exists(os.path.join(origin.path, origin.marker))
+    return bool(origin.changed_ns) and (origin.inode, origin.changed_ns) == (
+        status.st_ino,
+        status.st_ctime_ns,
+    )
 
 
 def read_proof(origin: Origin) -> bytes:

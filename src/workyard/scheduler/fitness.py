@@ -7,10 +7,10 @@ from workyard.model.survey import Finding, differences
 from workyard.scheduler.needs import Need
 
 _DECLARE_FILES = (
-    "declare its files with --input and --output (in Python, inputs= and outputs=), or say that it needs "
+    "Declare its files with --input and --output (in Python, inputs= and outputs=), or say that it needs "
     "none with --no-outputs (outputs={}); or start a worker that shares the directory"
 )
-_MATCH_VERSIONS = "install the same major version on both, or give the option check_versions=False"
+_MATCH_VERSIONS = "Install the same major version on both, or give the option check_versions=False"
 
 
 def objection(need: Need, finding: Finding) -> tuple[str, str] | None:

@@ -118,7 +118,7 @@ def surveyed(state: State, worker: Worker, survey: Survey, finding: Finding) -> 
     host = worker.offer.host
     if majors := differences(survey, finding, major=True):
         problem, remedy = fitness.other_versions(majors)
-        text = f"the worker on {host} {problem}, so it gets no calls that use that\n  next: {remedy}"
+        text = f"the worker on {host} {problem}, so it gets none of its calls. {remedy}"
         state.say_once(problem, text)
     else:
         for lesser in differences(survey, finding, major=False):

@@ -83,7 +83,7 @@ class Pool:
 
     def why_unfit(self, need: Need) -> str:
         if found := self.objection(need):
-            return f"the worker on {found[0]} {found[1]}\n  next: {found[2]}"
+            return f"the worker on {found[0]} {found[1]}. {found[2]}"
         return why_unfit(need, self.offers())
 
     def named(self, name: str) -> list[Worker]:

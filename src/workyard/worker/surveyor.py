@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Spec, Task
 from workyard.protocol import environment, origin, threads
+from workyard.protocol.libraries import versions_of
 from workyard.protocol.messages import Resolved
 from workyard.worker import chores
 
@@ -33,8 +34,6 @@ async def answer(survey: Survey, tell: Callable[[Finding], None]) -> None:
 def _find(survey: Survey) -> Finding:
     versions = {}
     if survey.versions:
-        from workyard.protocol.libraries import versions_of
-
         path = [*os.fsdecode(survey.python_path).split(":"), *sys.path]
         versions = versions_of(dict(survey.versions), list(filter(os.path.isabs, path)))
     if not (survey.origin and origin.sees(survey.origin)):

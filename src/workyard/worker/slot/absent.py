@@ -18,12 +18,14 @@ from workyard.model.errors import WorkyardError
 from workyard.model.reports import fail
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Place, Spec, Task
+from workyard.protocol.libraries import is_standard, is_users
 from workyard.protocol.placement import needs_sandbox
+from workyard.worker.slot.sandbox import Sandbox
 
 _Execute = Callable[[Task], Result]
-_STANDARD = (os.path.dirname(os.__file__) + "/", "<frozen ")
 _WORKER = os.path.dirname(os.path.dirname(__file__)) + "/"
 _LISTINGS = frozenset({"os.listdir", "os.scandir"})
+_SPAWNING = ("/subprocess.py", "/os.py", "<frozen os>")
 _lstat = os.lstat
 
 
@@ -43,7 +45,9 @@ class _Watch:
 _watch = _Watch()
 
 
-def guarded(execute: _Execute, spec: Spec, sees_origin: bool, retire: Callable[[], None]) -> _Execute:
+def guarded(
+    execute: _Execute, spec: Spec, sees_origin: bool, sandbox: Sandbox, retire: Callable[[], None]
+) -> _Execute:
     """`execute` itself, unless the spec's calls lack the program's directory or environment here."""
     is_blind = bool(spec.function and spec.place is Place.AUTO and not sees_origin)
     directory = os.fsdecode(spec.origin.path) if spec.origin and is_blind else ""
@@ -55,7 +59,7 @@ def guarded(execute: _Execute, spec: Spec, sees_origin: bool, retire: Callable[[
     def watched(task: Task) -> Result:
         _watch.errors, _watch.variables = [], variables
         if directory and not needs_sandbox(spec, task, sees_origin=True):
-            _watch.directory, _watch.sandbox = directory, os.getcwd()
+            _watch.directory, _watch.sandbox = directory, os.path.realpath(os.fsdecode(sandbox.path))
         try:
             result = execute(task)
         finally:
@@ -78,18 +82,14 @@ def _callers() -> Iterator[str]:
         frame = frame.f_back
 
 
-def _is_installed(file: str) -> bool:
-    return "/site-packages/" in file or "/dist-packages/" in file
-
-
 class _Variables(dict[bytes, bytes]):
     """Stands behind `os.environ`."""
 
     def __missing__(self, name: bytes) -> bytes:
         if name in _watch.variables:
-            reader = next((f for f in _callers() if _is_installed(f) or not f.startswith(_STANDARD)), "")
+            reader = next((f for f in _callers() if not is_standard(f)), "")
             # Libraries ask for TERM, proxies and the like, which are rightly the worker's.
-            if reader and not _is_installed(reader) and not reader.startswith(os.path.dirname(_WORKER[:-1])):
+            if is_users(reader):
                 text = os.fsdecode(name)
                 _watch.refuse(
                     f"{os.path.basename(reader)} reads the variable {text}, which the program has and this "
@@ -108,11 +108,14 @@ def _look(path: Any, *, lists: bool = False) -> None:
     if (whole != _watch.sandbox or not lists) and _exists(whole):
         return
     if not _is_incidental():
-        _watch.refuse(
-            f"the call looked for {os.path.relpath(whole, _watch.sandbox)!r}, but this worker does not "
-            f"see the program's directory, {_watch.directory}",
-            "declare its files with inputs=, or say that it needs none with inputs=[]",
-        )
+        _refuse_for_directory(f"looked for {os.path.relpath(whole, _watch.sandbox)!r}")
+
+
+def _refuse_for_directory(deed: str) -> None:
+    _watch.refuse(
+        f"the call {deed}, but this worker does not see the program's directory, {_watch.directory}",
+        "declare its files with inputs=, or say that it needs none with inputs=[]",
+    )
 
 
 def _exists(path: str) -> bool:
@@ -127,7 +130,7 @@ def _is_incidental() -> bool:
     for file in _callers():
         if file.startswith("<frozen importlib") or file.endswith("/linecache.py"):
             return True
-        if not (_is_installed(file) or file.startswith(_STANDARD)):
+        if is_users(file):
             return False
     return False
 
@@ -139,6 +142,11 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
         _look("." if args[0] is None else args[0], lists=True)
     elif (event == "open" and not args[2] & os.O_CREAT and args[1] is not None) or event == "os.chdir":
         _look(args[0])
+    elif event == "os.system" or (event == "subprocess.Popen" and not os.path.isabs(args[2] or "")):
+        # What another program looks at cannot be seen from here, so it counts as a command with no files.
+        starter = next((file for file in _callers() if not file.endswith(_SPAWNING)), "")
+        if is_users(starter):
+            _refuse_for_directory("started a program in its working directory")
 
 
 class _Looking:
