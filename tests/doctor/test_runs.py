@@ -56,10 +56,9 @@ def test_a_killed_manager_is_reported(processes, tmp_path):
 
 
 ON_ANOTHER_HOST = """
-import os, socket, sys
+import socket, sys
 from workyard.cli.main import main
 socket.gethostname = lambda: "node13"
-os.environ["BROKEN"] = "1"
 sys.exit(main(sys.argv[1:]))
 """
 
@@ -67,7 +66,7 @@ sys.exit(main(sys.argv[1:]))
 def test_a_bad_host_is_named_even_after_its_worker_has_left(processes):
     with yard_package.Executor(name="scan", local_cores=1) as yard:
         address = f"127.0.0.1:{yard.status().run.port}"
-        broken = processes.python("-c", ON_ANOTHER_HOST, "worker", address, "--cores", 1)
+        broken = processes.python("-c", ON_ANOTHER_HOST, "worker", address, "--cores", 1, "--env", "BROKEN=1")
         until(lambda: yard.status().pool.connected == 2)
 
         def is_caught():
