@@ -58,8 +58,9 @@ def test_what_cannot_be_pickled_gives_a_message_and_harms_no_other_task(yard):
 
     with pytest.raises(workyard.BadInput, match=r"an argument of len .* '_thread.lock'"):
         yard.submit(len, [lock])
-    with pytest.raises(workyard.BadInput, match=r"the function .*lambda.* '_thread.lock'"):
-        yard.submit(lambda: lock)
+    numbers = (n for n in range(3))
+    with pytest.raises(workyard.BadInput, match=r"the function .*lambda.* 'generator'"):
+        yard.submit(lambda: numbers)
     with pytest.raises(workyard.BadInput, match="not a function"):
         yard.submit(3)
     with pytest.raises(workyard.TaskFailed, match=r"result could not be pickled(.|\n)*_thread.lock"):

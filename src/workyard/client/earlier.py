@@ -45,7 +45,7 @@ class EarlierResult:
             return (), {}
         try:
             check(self._extra.parts)
-            return calls.run_call(lambda *args, **kwargs: (args, kwargs), self._task, calls.own_path)  # type: ignore[no-any-return]
+            return calls.load_arguments(self._task)
         except Exception as error:
             raise WorkyardError(
                 f"the arguments of task {self.task} cannot be read back: {error}",

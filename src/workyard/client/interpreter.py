@@ -11,9 +11,9 @@ import cloudpickle
 
 from workyard.model.errors import BadInput
 from workyard.protocol.calls import describe
-from workyard.protocol.fingerprints import fingerprint
 from workyard.protocol.interpreter import libraries, state
 from workyard.protocol.interpreter.libraries import Check
+from workyard.snapshot.fingerprints import fingerprint
 
 _int_digits = getattr(sys, "get_int_max_str_digits", type(None))
 _latest: tuple[list[Check], tuple[bytes, bytes]] = ([bool], (b"", b""))

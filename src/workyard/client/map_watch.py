@@ -31,9 +31,9 @@ from typing import Any, Literal
 
 from blake3 import blake3
 
-from workyard.client.own_modules import _is_own
 from workyard.model.errors import BadInput
 from workyard.protocol.calls import ATOMS
+from workyard.protocol.definitions.homes import is_own_path
 
 _MOST_BYTES = 1 << 30
 _REST_PER_CHECK = 20
@@ -208,11 +208,11 @@ class _Search:
 
 def _is_own_class(cls: type) -> bool:
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return cls.__module__ == "__main__" or bool(file and _is_own(file))
+    return cls.__module__ == "__main__" or bool(file and is_own_path(file))
 
 
 def _is_own_code(code: types.CodeType) -> bool:
-    return _is_own(code.co_filename) and not code.co_filename.startswith("<frozen ")
+    return is_own_path(code.co_filename) and not code.co_filename.startswith("<frozen ")
 
 
 class Watch:

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError, TimeoutError
 from typing import Any
 
+from workyard.client.calling import MapCalls
 from workyard.client.dispatcher import FEEDER_NAME, Dispatcher
 from workyard.client.future import Future, Value
 from workyard.client.map_watch import Watch, Who
-from workyard.client.options import Options
 from workyard.model.data import Blob
 from workyard.model.errors import BadInput
 from workyard.model.status import Snapshot
-from workyard.model.task import Spec, Task
+from workyard.model.task import Task
 from workyard.protocol.requests import GetStatus
 
 _WINDOW_TASKS = 10_000
@@ -33,7 +33,7 @@ class Feeder:
     """Submits a map's calls while few enough are unfinished, and few enough results are unread."""
 
     def __init__(
-        self, dispatcher: Dispatcher, spec: Spec, options: Options, inputs: Iterable[Any], window: int | None
+        self, dispatcher: Dispatcher, calls: MapCalls, inputs: Iterable[Any], window: int | None
     ) -> None:
         self.unread: deque[Future[Any]] = deque()
         self.error: BaseException | None = None
@@ -42,7 +42,7 @@ class Feeder:
         """Set when the reader has something to take. It clears this before it waits."""
         self.wanted.set()
         self.crowded = False
-        self._dispatcher, self._spec, self._options, self._fixed_window = dispatcher, spec, options, window
+        self._dispatcher, self._calls, self._fixed_window = dispatcher, calls, window
         self._in_flight: dict[int, int] = {}
         """The size of each task, by id. Its future would keep a result alive after it was read."""
         self._bytes = 0
@@ -110,10 +110,10 @@ class Feeder:
         return self._fixed_window or _UNREAD_WINDOWS * self.window
 
     def _run(self) -> None:
-        call, enter, room = self._dispatcher.caller.call, self._dispatcher.enter, self._wait_for_room()
+        call, enter, room = self._calls.job, self._dispatcher.enter, self._wait_for_room()
         try:
             for args in zip(*self._inputs, strict=False):
-                job = call(self._spec, self._options, args, {})
+                job = call(args)
                 size = _size(job.task)
                 if self._watch and time.monotonic() > self._watch.due:
                     self.check()

@@ -75,11 +75,11 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     category_is_chosen: bool = False
     """The user named it. A default name comes from a command or a function, and is never published."""
     function: list[Data] = []
-    """The pickled function; empty for commands."""
+    """The function's snapshot (see `snapshot.manifest`); empty for commands."""
     code: bytes = b""
     """Identifies the function and the user's modules from one run of a program to the next."""
     modules: Blob | None = None
-    """The user's own modules, for `protocol.modules.install`."""
+    """The user's own modules, for `snapshot.importing`."""
     libraries: tuple[str, ...] = ()
     """Installed modules that the call's code reaches and the program has loaded. Not in its identity."""
     check_versions: bool = True

@@ -57,7 +57,7 @@ def _no_futures(future: object) -> NoReturn:
     raise BadInput(f"{future!r} cannot be an argument of a PythonTask")
 
 
-_pack = Functions(_hold, identify=False).pack
+_functions = Functions(_hold, identify=False)
 
 
 class _Call(Order):
@@ -65,8 +65,11 @@ class _Call(Order):
     _value_path = ""
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._packed = _pack(function, (*args, *kwargs.values()))
-        self._body, self._parts = pickle_call(self._packed.name, args, kwargs, _hold, _no_futures)
+        self._function = function
+        packed, own = _functions.pack(function)
+        given = pickle_call(packed.name, args, kwargs, own, _functions, _hold, _no_futures)
+        self._packed = _functions.widen(packed, given.needs) if given.needs else packed
+        self._body, self._parts = given.body, given.parts
         self.command_line = self._call_line = f"python {self._packed.name}"
 
     @property
@@ -98,12 +101,8 @@ class _Call(Order):
 
     def _as_command(self, session: Session, extra: Extra, parts: list[Data]) -> tuple[bytes, Extra]:
         """That Python has cloudpickle, but may not have Workyard."""
-        fields: dict[str, Any] = self._packed.fields
-        function = calls.load_function(
-            [_spooled(data, session) for data in fields["function"]], calls.own_path
-        )
         call = calls.load(self._body, parts, calls.own_path)
-        pickled = cloudpickle.dumps((function, *((call, {}) if type(call) is tuple else call)))
+        pickled = cloudpickle.dumps((self._function, *((call, {}) if type(call) is tuple else call[:2])))
         self._value_path = os.path.join(tempfile.mkdtemp(dir=process.staging_directory), "value")
         given = content(b"call.pickle", session.spool.store(pickled))
         extra.inputs = [*(extra.inputs or ()), given, content(b"call.py", _SCRIPT.encode())]

@@ -12,7 +12,7 @@ from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import describe, detail_of, fail, over_limit, usage_of
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
-from workyard.protocol import calls, exceptions, modules
+from workyard.protocol import calls, exceptions
 from workyard.protocol.heap import keep_freed_memory
 from workyard.worker import family
 from workyard.worker.ledger import Order
@@ -73,7 +73,6 @@ class FunctionRunner(Runner):
         super().__init__(workspace, number, began)
         self._base, self._variables = inherited or Inherited(dict(os.environb), {})
         self._functions: dict[int, Loaded] = {}
-        self._has_modules = False
         self._opened = Opened(workspace.root)
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
@@ -191,21 +190,18 @@ class FunctionRunner(Runner):
         return self.workspace.cached(blob.digest)
 
     def _activate(self, spec: Spec, order: Order) -> Callable[..., Any]:
-        if order.serial not in self._functions:
+        if not ((loaded := self._functions.get(order.serial)) and loaded.is_ready()):
             with self._interpreter.importing(spec.interpreter):
                 self._functions[order.serial] = self._load(spec, order)
         self._interpreter.adopt(spec.interpreter)
-        return self._functions[order.serial].activate()
+        return self._functions[order.serial].function
 
     def _load(self, spec: Spec, order: Order) -> Loaded:
         def find(blob: Blob) -> bytes:
             return _find_in_place(blob) if blob.digest in order.uncached else self._find(blob)
 
         self.began[0] = time.monotonic() + _LOADING_GRACE_S
-        if spec.modules and not self._has_modules:
-            modules.install(self._find(spec.modules))
-            self._has_modules = True
-        function = Loaded(spec.function, find)
+        function = Loaded(spec, find)
         self.began[1] = _cpu_s()
         self.began[0] = time.monotonic()
         return function
