@@ -1,8 +1,10 @@
-"""A cached function is never stale, and its identity is steady. No manager is needed to show either."""
+"""A cached function is never stale, and its identity is steady."""
 
 import functools
 import os
+import sys
 import textwrap
+import types
 from pathlib import Path
 
 import pytest
@@ -46,30 +48,33 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("source", "change"), CHANGES.values(), ids=CHANGES)
-def test_later_submit_sees_the_later_value(functions, source, change):
-    scope = {"__name__": "__main__"}
-    exec(source, scope)
-    for _ in range(5):
-        before = functions.pack(scope["f"])
-    assert functions.pack(scope["f"]) is before
-    assert all(guard.holds() for guard, *_ in functions._seen.values())
-    assert calls.load_function(before.fields["function"], calls.own_path)() == 1
-    exec(change, scope)
-    after = functions.pack(scope["f"])
-    assert after.fields["code"] != before.fields["code"]
-    assert calls.load_function(after.fields["function"], calls.own_path)() == 2
+@pytest.mark.parametrize("is_script", [True, False], ids=["script", "exec"])
+def test_later_submit_sees_the_later_value(yard, functions, monkeypatch, is_script, source, change):
+    script = types.ModuleType("__main__")
+    if is_script:
+        monkeypatch.setitem(sys.modules, "__main__", script)
+    exec(source, vars(script))
+    for _ in range(3):
+        before, _ = functions.pack(script.f, is_for_many=True)
+        assert yard.submit(script.f).result(60) == 1
+    assert functions.pack(script.f, is_for_many=True)[0] is before
+    exec(change, vars(script))
+    assert functions.pack(script.f, is_for_many=True)[0].fields["code"] != before.fields["code"]
+    assert yard.submit(script.f).result(60) == 2
 
 
-def test_distinct_functions_grow_no_table(functions):
-    for number in range(1000):
-        functions.pack(functools.partial(abs, number))
-    assert len(functions._seen) + len(functions._by_content) < 300
+def test_new_functions_with_the_same_code_share_one_snapshot(functions):
+    table = [0] * 1000
+    made = [(lambda m: lambda k=m: table[k] + m)(n) for n in range(50)]
+    made += [functools.partial(abs, n) for n in range(50)]
+    assert len({id(functions.pack(function)[0]) for function in made}) == 2
 
 
 IDENTITY = """
     import dataclasses, enum, helper
     from workyard.client.functions import Functions
-    from workyard.protocol import calls, pickling
+    from workyard.protocol import calls
+    from workyard.snapshot.arguments import dump_arguments
 
     class Colour(enum.Enum):
         RED = 1
@@ -84,8 +89,8 @@ IDENTITY = """
         import lazy
         return helper.g(x) in {"a", "b", "c"} or Point() or WORDS or 17
 
-    print(Functions(calls.describe, identify=True).pack(f).fields["code"].hex())
-    print(pickling.dump_arguments((WORDS, frozenset("abcd")), {}, calls.describe, None))
+    print(Functions(calls.describe, identify=True).pack(f)[0].fields["code"].hex())
+    print(dump_arguments((WORDS, frozenset("abcd"), lambda: 1), {}, calls.describe, None)[:2])
 """
 
 
@@ -102,4 +107,5 @@ def test_identity_survives_a_new_seed_and_directory_but_no_edit(program, monkeyp
     assert identity("2", "# a comment\n" + textwrap.dedent(IDENTITY)) == first
     assert identity("3", IDENTITY.replace("17", "18")) != first
     assert identity("4", helper="def g(x): return -x") != first
+    assert identity("6", helper="# a comment\n\ndef g(x):\n return x") == first
     assert identity("5", lazy="VALUE = 1") != first

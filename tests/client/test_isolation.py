@@ -52,8 +52,8 @@ def test_a_random_function_imported_by_name_gives_each_process_its_own_numbers(p
     """)
 
 
-@pytest.mark.parametrize(("seed", "distinct"), [("", 12), ("2**100", 2)])
-def test_a_generator_with_no_seed_gives_each_task_new_numbers(program, seed, distinct):
+@pytest.mark.parametrize("seed", ["", "2**100"])
+def test_a_generator_gives_each_task_new_numbers(program, seed):
     ended = program(f"""
         import numpy, random, workyard
         rng = numpy.random.default_rng({seed})
@@ -63,7 +63,7 @@ def test_a_generator_with_no_seed_gives_each_task_new_numbers(program, seed, dis
             drawn += [yard.submit(lambda a, b: (a.random(), b.random()), rng, plain) for _ in range(3)]
         print(len({{number for future in drawn for number in future.result()}}))
     """)
-    assert int(ended.stdout) == distinct
+    assert int(ended.stdout) == 12
 
 
 def test_a_write_to_a_mapped_file_reaches_the_file(yard):

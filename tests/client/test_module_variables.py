@@ -186,23 +186,22 @@ def test_a_large_value_travels_if_another_module_fills_it_on_import(program):
 
 OF_THE_PROCESS = """
 import logging, os, random, sqlite3
-PID, RANDOM, LOG = os.getpid(), random.Random(), logging.getLogger("lab")
+RANDOM, LOG = random.Random(), logging.getLogger("lab")
 DB = sqlite3.connect(":memory:")
 class Weights(list): pass
 WEIGHTS = Weights(range(50_000))
-WEIGHTS.marker = id(WEIGHTS)
-ready, opened, other = False, None, None
+ON_NODE = "ON_NODE" in os.environ
+WEIGHTS.on_node = ON_NODE
+opened, other = None, None
 def set_up():
-    global ready, opened
-    if not ready:
-        os.environ["SET_UP_IN"], ready = str(os.getpid()), True
+    global opened
     if opened is None:
         opened = sqlite3.connect(":memory:")
 def look():
     set_up()
     LOG.debug("%s %s", DB.execute("select 1"), opened.execute("select 1"))
-    return PID == os.getpid() == int(os.environ["SET_UP_IN"]), RANDOM.random()
-def is_imported_here(): return WEIGHTS.marker == id(WEIGHTS)
+    return ON_NODE, RANDOM.random()
+def is_imported_here(): return WEIGHTS.on_node
 def query(really): return really and other.execute("select 1")
 """
 
@@ -213,9 +212,10 @@ def test_what_belongs_to_a_process_is_the_workers_own(program):
         import lab, pytest, sqlite3, workyard
         lab.look()
         lab.other = sqlite3.connect(":memory:")
-        with workyard.Executor(local_cores=1) as yard:
+        with workyard.Executor(local_cores=1) as executor:
+            yard = executor.options(env={"ON_NODE": "1"})
             is_own, drawn = yard.submit(lab.look).result()
-            assert is_own and drawn != lab.RANDOM.random()
+            assert is_own and drawn != yard.submit(lab.look).result()[1]
             assert yard.submit(lab.is_imported_here).result()
             assert yard.submit(lab.query, False).result() is False
             with pytest.raises(workyard.BadInput, match="has set lab.other to something that cannot be sent"):
@@ -226,7 +226,7 @@ def test_what_belongs_to_a_process_is_the_workers_own(program):
 def test_resume_reruns_just_the_tasks_whose_variables_differ(program):
     Path("lab.py").write_text(
         "import os, threading\nA, B = dict(s=set('abcd'), l=threading.Lock()), dict(f=lambda: 1)\n"
-        "PID = os.getpid()\ndef a(): return A['k'], os.urandom(9).hex(), PID\n"
+        "PID = os.getpid()\ndef a(): return A['k'], os.urandom(9).hex()\n"
         "def b(): return B['k'], os.urandom(9).hex()"
     )
     source = """
@@ -316,7 +316,8 @@ def test_resume_counts_what_a_module_reads_on_import(program, monkeypatch):
         return program(source).stdout.split()
 
     first = run(1, "100")
-    assert run(1, "101") == first
+    again = run(1, "101")
+    assert (again[:6], again[6], again[8]) == (first[:6], "101", first[8])
     changed = run(2, "102")
-    assert (changed[:6:2], changed[6:8]) == (["2"] * 3, first[6:8])
+    assert (changed[:6:2], changed[6]) == (["2"] * 3, "102")
     assert float(changed[8]) == random.Random(2).random()

@@ -7,21 +7,36 @@ from typing import Any
 
 from workyard.client import interpreter
 from workyard.client.command_files import CommandFiles, leave_out_declared
-from workyard.client.functions import Functions
+from workyard.client.functions import Functions, Packed
 from workyard.client.future import Future
 from workyard.client.job import Job
 from workyard.client.named_files import as_watched, is_group, named_files, program_of
 from workyard.client.options import Options
 from workyard.client.session import Session
 from workyard.client.waiting_inputs import WaitingInputs
-from workyard.model.data import INLINE_LIMIT, Data
+from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Extra, Parent, Spec, Task
 from workyard.protocol.calls import ATOMS, Keep
-from workyard.protocol.pickling import Refer, dump_arguments
+from workyard.protocol.definitions.homes import Key
+from workyard.protocol.generators.sending import Series
+from workyard.snapshot.arguments import Arguments, Refer, dump_arguments
+from workyard.snapshot.closures import Own
 
 _NUMBERS = ATOMS - {str, bytes}
 _SPECS_KEPT = 256
+
+
+class MapCalls:
+    """Makes the jobs of one `map`. All see a variable as the first to reach it did."""
+
+    def __init__(self, call: Callable[..., Job], packed: Packed, spec: Spec, options: Options) -> None:
+        self.series = Series()
+        self.wider: dict[frozenset[Key], tuple[Packed, Spec]] = {}
+        self._call, self._packed, self._spec, self._options = call, packed, spec, options
+
+    def job(self, args: tuple[Any, ...]) -> Job:
+        return self._call(self._packed, self._spec, self._options, args, {}, None, self)
 
 
 class Caller:
@@ -30,32 +45,53 @@ class Caller:
     def __init__(self, session: Session, owner: object) -> None:
         self._session, self._owner = session, owner
         self._journaled = bool(session.run.directory)
-        self._pack = Functions(session.spool.keep, self._journaled).pack
+        self._functions = Functions(session.spool.keep, self._journaled)
         self.has_functions = False
         self._inputs = WaitingInputs()
         self._command_specs: dict[object, Spec] = {}
         self._command_files: tuple[object, CommandFiles] = None, CommandFiles(b"/", {})
 
-    def function_spec(self, function: Callable[..., Any], options: Options, given: tuple[Any, ...]) -> Spec:
-        packed = self._pack(function, given)
-        key = (options.shape, os.getcwdb(), self._session.environment(), state := interpreter.now())
-        if spec := packed.specs.get(key):
-            return spec
-        self.has_functions = True
-        return self._new_spec(
-            packed.specs, key, options, packed.name, interpreter.with_state(packed.fields, state)
-        )
+    def submit(
+        self, function: Callable[..., Any], options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Job:
+        packed, own = self._functions.pack(function)
+        key = (options.shape, os.getcwdb(), self._session.environment(), interpreter.now())
+        spec = packed.specs.get(key) or self._function_spec(packed, key, options)
+        if spec is None:
+            return self.submit(function, options, args, kwargs)
+        return self._call(packed, spec, options, args, kwargs, own, None)
 
-    def call(self, spec: Spec, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
-        carried = getattr(spec.function, "files", ())
-        if not (kwargs or options.has_extra or carried):
+    def map(self, function: Callable[..., Any], options: Options) -> MapCalls:
+        packed, _ = self._functions.pack(function, is_for_many=True)
+        key = (options.shape, os.getcwdb(), self._session.environment(), interpreter.now())
+        spec = packed.specs.get(key) or self._function_spec(packed, key, options)
+        return MapCalls(self._call, packed, spec, options) if spec else self.map(function, options)
+
+    def _function_spec(self, packed: Packed, key: tuple[Any, ...], options: Options) -> Spec | None:
+        """None if the function has to be packed again."""
+        self.has_functions = True
+        if self._functions.has_moved(packed):
+            return None
+        return self._new_spec(packed.specs, key, options, packed.name, _fields(packed, key[3]))
+
+    def _call(
+        self,
+        packed: Packed,
+        spec: Spec,
+        options: Options,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        own: Own,
+        many: MapCalls | None,
+    ) -> Job:
+        if packed.is_plain and not (kwargs or own or options.has_extra):
             for argument in args:
                 if type(argument) not in _NUMBERS:
                     break
             else:
                 task = Task(next(self._session.ids), spec.id, pickle.dumps(args, 5), 0, options.priority)
                 return Job(task.id, spec, task)
-        parents = {id(future): self._parent(future) for future in options.after}
+        parents = {id(future): self._parent(future) for future in options.after} if options.after else {}
         used: dict[int, int] = {}
 
         def refer(future: Any) -> int:
@@ -63,11 +99,37 @@ class Caller:
             return used.setdefault(id(future), len(used))
 
         extra = options.extra()
-        body, extra.parts = pickle_call(spec.category, args, kwargs, self._session.spool.keep, refer)
+        self._functions.catch_up()
+        given = pickle_call(
+            spec.category, args, kwargs, own, self._functions, self._session.spool.keep, refer
+        )
+        needs, extra.parts = given.needs, given.parts
+        if used:
+            needs = needs.union(*(getattr(parents[key].spec.function, "may_return", ()) for key in used))
+        if needs:
+            packed, spec = (many and many.wider.get(needs)) or self._widen(packed, spec, needs)
+            if many and len(many.wider) < _SPECS_KEPT:
+                many.wider[needs] = packed, spec
+        if packed.generators or given.generators:
+            extra.streams = (many.series if many else Series()).next_table(
+                packed.generators, given.generators
+            )
         if self._journaled:
-            extra.watched = [*named_files((*args, *kwargs.values())), *as_watched(spec, carried)]
-        order = [*used, *(key for key in parents if key not in used)]
-        return self._job(spec, options, body, extra, [parents[key] for key in order], len(used))
+            extra.watched = [*named_files((*args, *kwargs.values(), own)), *as_watched(spec, packed.files)]
+        order = [*used, *(key for key in parents if key not in used)] if parents else ()
+        return self._job(spec, options, given.body, extra, [parents[key] for key in order], len(used))
+
+    def _widen(self, packed: Packed, spec: Spec, needs: frozenset[Key]) -> tuple[Packed, Spec]:
+        """For arguments that bring classes or code of their own."""
+        if (wide := self._functions.widen(packed, needs)) is packed:
+            return packed, spec
+        if spec.id not in wide.specs:
+            if self._functions.has_moved(wide) or len(wide.specs) > _SPECS_KEPT:
+                packed.wider.clear()
+                wide = self._functions.widen(packed, needs)
+            state = next((key[3] for key, it in packed.specs.copy().items() if it is spec), None)
+            wide.specs[spec.id] = self._session.spec(spec, **_fields(wide, state or interpreter.now()))
+        return wide, wide.specs[spec.id]
 
     def command(self, line: bytes, options: Options) -> Job:
         program = program_of(line)
@@ -93,7 +155,7 @@ class Caller:
         self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
     ) -> Job:
         extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
-        needed = options.has_extra or parents or extra.parts or extra.watched
+        needed = options.has_extra or parents or extra.parts or extra.watched or extra.streams
         task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
         job = Job(task.id, spec, task, None, parents or ())
         if extra.inputs and not parents:
@@ -117,31 +179,45 @@ class Caller:
         if len(table) > _SPECS_KEPT:
             table.clear()
         template, origin = options.template, self._session.origin(key[1])
-        if is_group(carried := getattr(fields.get("function"), "files", ())):
-            fields = {**fields, "watched": carried}
         table[key] = self._session.spec(
             template, category=template.category or name, origin=origin, program_env=key[2], **fields
         )
         return table[key]
 
 
+def _fields(packed: Packed, state: tuple[bytes, bytes]) -> dict[str, Any]:
+    watched = packed.files if is_group(packed.files) else []
+    return interpreter.with_state(packed.fields, state) | {"watched": watched}
+
+
 def pickle_call(
-    name: str, args: tuple[Any, ...], kwargs: dict[str, Any], keep: Keep, refer: Refer
-) -> tuple[bytes, list[Data]]:
-    if _is_small_and_plain((*args, *kwargs.values()) if kwargs else args):
-        return pickle.dumps([args, kwargs] if kwargs else args, 5), []
+    name: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    own: Own,
+    functions: Functions,
+    keep: Keep,
+    refer: Refer,
+) -> Arguments:
+    call = [args, kwargs, own] if own else [args, kwargs] if kwargs else args
+    values = (*args, *kwargs.values()) if kwargs else args
+    if own:
+        values = (*values, *own[0], *own[1:]) if type(own[0]) is tuple else (*values, *own)
+    if _is_small_and_plain(values):
+        return Arguments(pickle.dumps(call, 5), [])
     try:
-        return dump_arguments(args, kwargs, keep, refer)
+        return dump_arguments(call, functions.own, keep, refer)
     except WorkyardError:
         raise
     except Exception as error:
-        raise BadInput(f"an argument of {name} cannot be sent to a worker: {error}") from error
+        what = f"the function {name} or an argument" if own else f"an argument of {name}"
+        raise BadInput(f"{what} cannot be sent to a worker: {error}") from error
 
 
 def _is_small_and_plain(values: tuple[Any, ...]) -> bool:
     room = INLINE_LIMIT // 4
     for value in values:
-        if type(value) not in ATOMS:
+        if type(value) not in ATOMS or (type(value) is str and "@" in value):
             return False
         room -= 3 if type(value) in _NUMBERS else len(value)
     return room > 0

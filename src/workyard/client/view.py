@@ -30,9 +30,7 @@ class View(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Future[Value]:
         """Call `fn` on a worker. A future among the arguments is waited for, and replaced by its result."""
-        caller, options = self._caller, self._options
-        spec = caller.function_spec(fn, options, (*args, *kwargs.values()) if kwargs else args)
-        return self._dispatcher.enter(caller.call(spec, options, args, kwargs))
+        return self._dispatcher.enter(self._caller.submit(fn, self._options, args, kwargs))
 
     def map(
         self,
@@ -45,8 +43,7 @@ class View(concurrent.futures.Executor):
         """Results in order. Calls are batched by their measured time, so `chunksize` changes nothing."""
         self._dispatcher.check_open()
         window = None if buffersize is None else whole_number(buffersize, "buffersize", 1)
-        spec = self._caller.function_spec(fn, self._options, iterables)
-        feeder = Feeder(self._dispatcher, spec, self._options, iterables, window)
+        feeder = Feeder(self._dispatcher, self._caller.map(fn, self._options), iterables, window)
         results: Results[Value] = Results(feeder, timeout)
         feeder.start()
         return results

@@ -3,6 +3,9 @@
 An object travels as a body and a list of parts. Most bodies are one small pickle, with no parts.
 Otherwise the body is SPLIT and a count: that many parts are pickles that share one memo, the last
 giving the object, and the rest are their out-of-band buffers.
+
+A task's object is `args`, or `[args, kwargs]`, or `[args, kwargs, own]`. In the last, the spec's function
+makes the one to call, from `own`: so a new lambda for each call needs no new spec.
 """
 
 import io
@@ -18,8 +21,8 @@ from msgspec import Struct
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.result import Detail, Result
-from workyard.model.task import Parent, Task
-from workyard.protocol import module_state
+from workyard.model.task import Extra, Parent, Task
+from workyard.protocol.generators.arriving import Streams
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
 SPLIT = b"#"
@@ -60,20 +63,34 @@ def describe(chunks: Chunks) -> Blob:
 
 def run_call(function: Callable[..., Any], task: Task, find: Find) -> Any:
     """Unpickle a task's arguments and call its function."""
-    extra = task.extra
-    call = pickle.loads(task.body) if extra is None else load(task.body, extra.parts, find, extra.parents)
-    return function(*call) if type(call) is tuple else function(*call[0], **call[1])
+    if (extra := task.extra) is None:
+        call = pickle.loads(task.body)
+        return function(*call) if type(call) is tuple else _apply(function, call)
+    if not extra.streams:
+        return _apply(function, load(task.body, extra.parts, find, extra.parents))
+    with Streams(extra.streams):
+        return _apply(function, load(task.body, extra.parts, find, extra.parents))
 
 
-def load_function(function: Sequence[Data], find: Find) -> Any:
-    """Unpickle `Spec.function`, after `modules.install` if the spec has modules."""
-    body, *parts = module_state.split(function)[1]
-    return load(bytes(_read(body, find, 0)), parts, find)
+def _apply(function: Callable[..., Any], call: Any) -> Any:
+    if type(call) is tuple:
+        return function(*call)
+    return (function(*call[2]) if len(call) > 2 else function)(*call[0], **call[1])
 
 
-def load_state(function: Sequence[Data], find: Find) -> module_state.State:
-    """The values that came in `Spec.function` for the variables of the user's modules."""
-    return module_state.load(module_state.split(function)[0], lambda pieces: load_function(pieces, find))
+def load_arguments(task: Task, find: Find = own_path) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    extra = task.extra or Extra()
+    call = load(task.body, extra.parts, find, extra.parents)
+    return (call, {}) if type(call) is tuple else (call[0], call[1])
+
+
+def load_pieces(pieces: Sequence[Data], find: Find) -> Any:
+    """Unpickle a body, followed by its parts."""
+    return load(read(pieces[0], find), pieces[1:], find)
+
+
+def read(data: Data, find: Find) -> bytes:
+    return data if isinstance(data, bytes) else bytes(_read(data, find, 0))
 
 
 def dump_value(value: object, keep: Keep) -> tuple[bytes, list[Data]]:
@@ -119,6 +136,7 @@ def load(
 
 
 def in_file(code: types.CodeType, filename: str) -> types.CodeType:
+    """Results that Workyard 0.1.0 stored name this."""
     return code.replace(co_filename=filename)
 
 

@@ -1,105 +1,53 @@
-"""A function that stays loaded in a warm process, and that no other task's data may alter."""
+"""A function that stays loaded in a warm process."""
 
 import functools
-import io
-import mmap
-import os
-import pickle
-import types
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
+import msgspec
 
-from workyard.model.data import Data
-from workyard.protocol import calls, module_state, pickling
-from workyard.protocol.memory import memory_file
+from workyard.model.task import Spec
+from workyard.protocol import calls
+from workyard.snapshot import places
+from workyard.snapshot.importing import Modules
+from workyard.snapshot.manifest import Manifest
+from workyard.snapshot.restoring import Process, pieces_of
 
-_SHARED = (types.FunctionType, types.ModuleType, type)
-_LARGE_BYTES = 1 << 17
+_process: Process | None = None
+"""The worker sends a process only specs that have the same modules."""
+_decode = msgspec.msgpack.Decoder(Manifest).decode
 
 
 class Loaded:
-    def __init__(self, pieces: Sequence[Data], find: calls.Find) -> None:
-        def load() -> Any:
-            self._state = calls.load_state(pieces, find)
-            module_state.assign(self._state)
-            return calls.load_function(pieces, find)
+    """A spec with no modules has a plain pickle in place of a snapshot."""
 
-        function, self._classes = pickling.load_holding_classes(load)
-        self._call = _Fresh(function) if _carries_data(function) else function
+    def __init__(self, spec: Spec, find: calls.Find) -> None:
+        global _process
+        self.function: Callable[..., Any]
+        self._manifest: Manifest | None = None
+        self._needs_files = False
+        if not spec.modules:
+            self.function = calls.load_pieces(spec.function, find)
+            return
+        if _process is None:
+            _process = Process(msgspec.msgpack.decode(calls.read(spec.modules, find), type=Modules))
+        self._manifest = manifest = _decode(calls.read(spec.function[0], find))
+        if spec.work_queue:
+            _process.outdate_script()
+        _process.restore(manifest, spec.function, find)
+        self.function = places.read(manifest.function)
+        if manifest.is_afresh:
+            group = next(it for it in manifest.groups if it.entries[0].key == manifest.function)
+            self._needs_files = int in map(type, group.pieces)
+            load = functools.partial(calls.load_pieces, pieces_of(group, spec.function), find)
+            self.function = lambda *args, **kwargs: load()[manifest.function](*args, **kwargs)
 
-    def activate(self) -> Callable[..., Any]:
-        """Classes and modules are shared by all that a process loads, so this one's values are put back."""
-        module_state.assign(self._state)
-        pickling.hold_classes(self._classes)
-        return self._call
-
-
-def _carries_data(item: Any) -> bool:
-    """Whether it is a partial, a method or a callable object with something that a call could change."""
-    if isinstance(item, functools.partial):
-        given = (*item.args, *item.keywords.values())
-        return _carries_data(item.func) or not all(map(_is_shared, given))
-    if isinstance(item, types.MethodType):
-        return not _is_shared(item.__self__)
-    return not _is_shared(item) and isinstance(type(item).__call__, types.FunctionType)
-
-
-def _is_shared(item: Any) -> bool:
-    return isinstance(item, _SHARED) or pickling.is_constant(item)
-
-
-class _Fresh:
-    """Calls a new copy each time, so that what a callable carries behaves as an argument does."""
-
-    def __init__(self, function: Any) -> None:
-        self._shared: list[Any] = []
-        self._extents: list[tuple[int, int]] = []
-        self._file = -1
-        pickled = io.BytesIO()
-        _Copier(pickled, self._shared, self._in_band).dump(function)
-        self._pickled = pickled.getvalue()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        buffers = []
-        if self._extents:
-            mapped = memoryview(mmap.mmap(self._file, 0, access=mmap.ACCESS_COPY))
-            buffers = [mapped[start:end] for start, end in self._extents]
-        reader = _Reader(io.BytesIO(self._pickled), buffers=buffers)
-        reader.shared = self._shared
-        return reader.load()(*args, **kwargs)
-
-    def _in_band(self, buffer: pickle.PickleBuffer) -> bool:
-        """Large arrays go to a file, which each call maps without copying."""
-        view = buffer.raw()
-        if len(view) <= _LARGE_BYTES:
+    def is_ready(self) -> bool:
+        """Whether the process still has its variables. `find` is good for one order only."""
+        if not (self._manifest and _process):
             return True
-        if self._file < 0:
-            self._file = memory_file("function")
-            weakref.finalize(self, os.close, self._file)
-        with open(self._file, "ab", closefd=False) as file:
-            file.write(bytes(-file.tell() % mmap.PAGESIZE))
-            self._extents.append((file.tell(), file.tell() + len(view)))
-            file.write(view)
-        return False
-
-
-class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, shared: list[Any], in_band: Callable[..., bool]) -> None:
-        super().__init__(file, 5, in_band)
-        self._shared = shared
-
-    def persistent_id(self, item: Any) -> int | None:
-        if isinstance(item, _SHARED) or (type(item) in (str, bytes) and len(item) > _LARGE_BYTES):
-            self._shared.append(item)
-            return len(self._shared) - 1
-        return None
-
-
-class _Reader(pickle.Unpickler):
-    shared: list[Any]
-
-    def persistent_load(self, place: int) -> Any:
-        return self.shared[place]
+        if self._needs_files or not _process.has(self._manifest):
+            return False
+        if not self._manifest.is_afresh:
+            self.function = places.read(self._manifest.function)
+        return True

@@ -2,10 +2,10 @@ import os
 import subprocess
 import sys
 
-from workyard.protocol.fingerprints import fingerprint
+from workyard.snapshot.fingerprints import fingerprint
 
 _PROGRAM = """
-from workyard.protocol.fingerprints import fingerprint
+from workyard.snapshot.fingerprints import fingerprint
 rows = [(n, f"name{n}") for n in range(2000)]
 groups = [{f"a{n}", f"b{n}", f"c{n}"} for n in range(2000)]
 print(fingerprint(lambda: (rows, groups)).hex())

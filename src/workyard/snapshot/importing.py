@@ -7,11 +7,11 @@ import linecache
 import os
 import sys
 import types
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
-
-from workyard.protocol import module_state
 
 
 class Source(msgspec.Struct, array_like=True):
@@ -27,30 +27,37 @@ class Modules(msgspec.Struct):
     sources: dict[str, Source]
     search: list[bytes]
     """The submitter's own entries of sys.path, which give the rest where the disk is shared."""
-    era: bytes = b""
-    """Keeps a task out of a process that has run with other values of the modules' variables."""
+    program: bytes = b""
+    """Tells one running program from another, so that they share no warm process."""
 
 
-def install(path: bytes) -> None:
-    """Import from the `Spec.modules` at `path` from now on. A process can take only one."""
-    with open(path, "rb") as file:
-        modules = msgspec.msgpack.decode(file.read(), type=Modules)
-    sys.meta_path.insert(0, _Importer(modules.sources))
+Around = Callable[[], AbstractContextManager[Any]]
+
+
+def install(modules: Modules, around: Around = contextlib.nullcontext) -> None:
+    """Import from these from now on, with an empty `__main__`. A process can take only one set.
+
+    A module that the program has imported too is run within `around`.
+    """
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = types.ModuleType("__main__")
+    sys.meta_path.insert(0, _Importer(modules.sources, around))
     sys.path += [entry for entry in map(os.fsdecode, modules.search) if entry not in sys.path]
 
 
 class _Importer:
     """Runs the text that was sent under the submitter's file name, so that data beside it is found."""
 
-    def __init__(self, sources: dict[str, Source]) -> None:
-        self._sources = sources
+    def __init__(self, sources: dict[str, Source], around: Around) -> None:
+        self._sources, self._around = sources, around
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         source = self._sources.get(name)
         if source is None:
             return None
         origin = os.fsdecode(source.path)
-        spec = importlib.machinery.ModuleSpec(name, _Loader(name, origin, source), origin=origin or None)
+        spec = importlib.machinery.ModuleSpec(
+            name, _Loader(name, origin, source, self._around), origin=origin or None
+        )
         spec.has_location = bool(origin)
         if source.package_path is not None:
             spec.submodule_search_locations = list(map(os.fsdecode, source.package_path))
@@ -58,12 +65,12 @@ class _Importer:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
-    def __init__(self, name: str, path: str, source: Source) -> None:
+    def __init__(self, name: str, path: str, source: Source, around: Around) -> None:
         super().__init__(name, path)
-        self._text, self._loaded = source.text, source.loaded
+        self._text, self._around = source.text, around if source.loaded else contextlib.nullcontext
 
     def exec_module(self, module: types.ModuleType) -> None:
-        with module_state.as_imported() if self._loaded else contextlib.nullcontext():
+        with self._around():
             super().exec_module(module)
 
     def get_source(self, fullname: str) -> str:

@@ -8,11 +8,11 @@ import sys
 import time
 import types
 import warnings
-from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
 from workyard.model.errors import BadInput, say
+from workyard.protocol.definitions.bytecode import nested
 
 _CLOCK_SLACK_S = 1
 
@@ -32,6 +32,10 @@ def check_unedited(spec: ModuleSpec, table: dict[str, Any], text: bytes) -> None
         )
     if not cached and status.st_ctime > _start_time():
         say(f"{path} was saved after this program started; tasks use it as it is now, whatever was imported")
+
+
+def age_s() -> float:
+    return time.time() - _start_time()
 
 
 def _start_time() -> float:
@@ -57,7 +61,7 @@ def _functions_differ(path: str, table: dict[str, Any], text: bytes) -> bool:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            written = set(_nested(compile(text, path, "exec", dont_inherit=True)))
+            written = set(nested(compile(text, path, "exec", dont_inherit=True)))
     except (SyntaxError, ValueError):
         return True
     items = list(table.values())
@@ -66,10 +70,3 @@ def _functions_differ(path: str, table: dict[str, Any], text: bytes) -> bool:
     names = {code.co_name for code in written}
     # A reload leaves behind the functions that the new text no longer has.
     return any(code.co_filename == path and code.co_name in names and code not in written for code in codes)
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _nested(inner)

@@ -1,0 +1,97 @@
+"""Pickle a call's arguments. Their classes and code are left out, and travel once, in the snapshot."""
+
+import pickle
+import types
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from workyard.model.data import INLINE_LIMIT, Data
+from workyard.protocol.calls import SPLIT, Keep, parent_value
+from workyard.protocol.definitions.homes import SCRIPT, Key, scope_of
+from workyard.protocol.generators import sending
+from workyard.protocol.pickling import OrderingSets, TooLarge, as_shared, dump
+from workyard.snapshot import places
+from workyard.snapshot.fingerprints import code_key
+from workyard.snapshot.picklers import ReferringPickler
+from workyard.snapshot.reach import marked_names
+
+Refer = Callable[[Future[Any]], int]
+"""Makes a future a parent of the task, and gives its position among them."""
+
+
+class Arguments(NamedTuple):
+    body: bytes
+    parts: list[Data]
+    needs: frozenset[Key] = frozenset()
+    """What the snapshot must reach for them."""
+    generators: list[sending.Met] = []
+
+
+class _Local:
+    def __init__(self, key: Key) -> None:
+        self._name = key[1]
+
+    def __reduce__(self) -> Any:
+        return places.local, (self._name,)
+
+
+class _Pickler(ReferringPickler):
+    def __init__(self, own: Collection[str], refer: Refer, limit: float = float("inf")) -> None:
+        super().__init__(own, limit)
+        self._refer = refer
+
+    def code_of(self, function: types.FunctionType) -> Any:
+        key = code_key(function.__code__, scope_of(function))
+        self.holds[key] = None
+        return _Local(key)
+
+    def reduce_generator(self, generator: Any) -> Any:
+        return sending.reduce_given(generator, self.generators)
+
+    def reduce_ordinary(self, item: Any) -> Any:
+        return (parent_value, (self._refer(item),)) if issubclass(type(item), Future) else NotImplemented
+
+
+class _OrderingPickler(OrderingSets, _Pickler):
+    pass
+
+
+def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) -> Arguments:
+    """`call` is one of the forms that `protocol.calls` describes."""
+    args, kwargs, *rest = (call, {}) if type(call) is tuple else call
+    if bytes in map(type, (*args, *kwargs.values())):
+        args, kwargs = tuple(map(as_shared, args)), {name: as_shared(value) for name, value in kwargs.items()}
+        call = args if type(call) is tuple else [args, kwargs, *rest]
+    pickler = _Pickler(own, refer, INLINE_LIMIT)
+    try:
+        body, parts = dump(call, keep, pickler=pickler)
+    except TooLarge:
+        values = [value for value in (*args, *kwargs.values(), *rest) if type(value) is not int]
+        large = [value for value in values if _is_large(_Pickler(own, refer, INLINE_LIMIT // 2), value)]
+        body, parts = dump(call, keep, large, pickler := _Pickler(own, refer))
+    else:
+        if pickle.EMPTY_SET + pickle.MEMOIZE in body or pickle.FROZENSET + pickle.MEMOIZE in body:
+            body, parts = dump(call, keep, pickler=(pickler := _OrderingPickler(own, refer)))
+            # Only the loader of split objects reads ordered sets.
+            body, parts = (body, parts) if parts else (SPLIT + b"1", list[Data]([body]))
+    needs = {*pickler.holds, *pickler.modules, *[(places.LIBRARY, name) for name in pickler.libraries]}
+    if b"@" in body or any(b"@" in part for part in parts if type(part) is bytes):
+        needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
+    return Arguments(body, parts, frozenset(needs), pickler.generators)
+
+
+def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:
+    return {
+        (places.MARKED, name)
+        for name in marked_names(strings)
+        if any(places.read((module, name)) is not places.ABSENT for module in (SCRIPT, *own))
+    }
+
+
+def _is_large(pickler: _Pickler, value: Any) -> bool:
+    try:
+        pickler.dump(value)
+    except TooLarge:
+        return True
+    return False

@@ -1,0 +1,298 @@
+"""Find all the variables that one call reaches, and tell which of them the worker's import would not give."""
+
+import contextlib
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from workyard.protocol.definitions.bytecode import inner_functions, names_in
+from workyard.protocol.definitions.homes import SCRIPT, Key, is_class, is_module, table_of
+from workyard.protocol.pickling import DEFINITIONS, TooLarge
+from workyard.snapshot import places
+from workyard.snapshot.assignments import Assignments
+from workyard.snapshot.baseline import Baseline, baselines_of
+from workyard.snapshot.fingerprints import code_key
+from workyard.snapshot.own_modules import OwnModules, is_installed
+from workyard.snapshot.places import ABSENT, ALL, CALL, LIBRARY, LOCAL, MARKED
+from workyard.snapshot.reach import Reach, compile_annotation, variables_in
+from workyard.snapshot.variables import Variable
+from workyard.snapshot.watch import Watch
+
+_NEARBY_BYTES = 2048
+_LOCALS_KEPT = 4096
+
+
+class Variables:
+    """The program's variables, each as it was when last looked at."""
+
+    def __init__(self, modules: OwnModules) -> None:
+        self.modules = modules
+        self.changed: set[Key] = set()
+        """Those that were seen to change."""
+        self._known: dict[Key, Variable] = {}
+        self._too_large: dict[Key, int] = {}
+        self._assignments: Assignments | None = None
+
+    def forget(self) -> None:
+        """The user's modules are not those that they were, so neither are the references to them."""
+        self.drop_rebound()
+        self.changed = {key for key in self.changed if key[0] not in self.modules.reloaded}
+        self._known, self._assignments = {}, None
+
+    def drop_rebound(self) -> None:
+        """Keep no value alive that the program has let go."""
+        is_crowded = len(self._known) > _LOCALS_KEPT
+        for key, variable in list(self._known.items()):
+            if places.read(key) is not variable.value:
+                self.changed.add(key)
+                del self._known[key]
+            elif is_crowded and key[0] == LOCAL:
+                del self._known[key]
+
+    def get(self, key: Key, limit: float = float("inf")) -> Variable:
+        if known := self._known.get(key):
+            if known.watch.holds():
+                return known
+            self.changed.add(key)
+            del self._known[key]
+        variable = Variable(key, places.read(key), self.modules.sources, limit)
+        if not variable.error:
+            self._known[key] = variable
+        return variable
+
+    def get_if_plain(self, key: Key) -> Variable | None:
+        """None unless it is a little data, which takes next to no time to watch."""
+        value = places.read(key)
+        if (
+            type(value) in DEFINITIONS
+            or is_class(value)
+            or is_module(value)
+            or self._too_large.get(key) == id(value)
+        ):
+            return None
+        with contextlib.suppress(TooLarge):
+            it = self.get(key, _NEARBY_BYTES)
+            if it.size <= _NEARBY_BYTES and not (
+                it.error or it.has_opaque or it.holds or it.code or it.modules
+            ):
+                return it
+        self._too_large[key] = id(value)
+        return None
+
+    @property
+    def assignments(self) -> Assignments:
+        self._assignments = self._assignments or Assignments(self.modules.loaded_code())
+        return self._assignments
+
+
+class Search:
+    """With a `base`, its variables are taken as they were then."""
+
+    def __init__(
+        self, variables: Variables, root: Variable, needs: Iterable[Key], base: "Search | None"
+    ) -> None:
+        self.root, self._variables, self._own = root, variables, variables.modules.sources
+        self._base = base.found if base else {}
+        self.found: dict[Key, Variable] = {}
+        self.uses: dict[Key, list[Key]] = {}
+        self.nearby: set[Key] = set()
+        """Found only because code of their module runs, and so could be read from its frame."""
+        self.modules: set[str] = set()
+        self.libraries = {name for kind, name in needs if kind == LIBRARY}
+        self.imports: set[str] = set()
+        self.imports_by_name = False
+        self.baselines: dict[str, Baseline] = {}
+        self.watch = Watch()
+        """For what belongs to no variable."""
+        self._reaches: dict[Key, Reach] = dict(base._reaches) if base else {}
+        self._marked = {name for kind, name in needs if kind == MARKED}
+        self._scopes: set[str] = set()
+        self._assigned_by: dict[Key, set[Key]] = {}
+        self._decided: dict[Key, bool] = {}
+        variables.drop_rebound()
+        starts = [root.key, *sorted(key for key in needs if key[0] not in (LIBRARY, MARKED))]
+        self._follow(starts)
+        self.needed = self._named_from(starts)
+        """Found other than as one of all the variables of a module."""
+        for key in self.needed:
+            if (error := self.found[key].error) and key[0] not in self._own:
+                raise Unsendable(
+                    str(error) if key[0] == CALL else f"it uses {places.show(key)}: {error}"
+                ) from error
+        self.loaded = [name for name in variables.modules.loaded if name in self.modules]
+
+    def is_inherited(self, variable: Variable) -> bool:
+        return variable.key in self._base
+
+    def _follow(self, pending: list[Key]) -> None:
+        pending = pending[::-1]
+        while pending:
+            while pending:
+                if (key := pending.pop()) not in self.uses:
+                    self.uses[key] = self._open(key)
+                    pending += self.uses[key]
+            for key, reach in self._reaches.items():
+                marked = [(scope, name) for scope in reach.scopes for name in self._marked]
+                new = [
+                    it
+                    for it in marked
+                    if places.read(it) is not ABSENT and it not in self.uses.get(key, [it])
+                ]
+                if new:
+                    self.uses[key] = [*self.uses[key], *new]
+                    pending += new
+
+    def _open(self, key: Key) -> list[Key]:
+        """Note what it is, and give what it leads to."""
+        module, name = key
+        if module in self._own:
+            self.modules.add(module)
+            if module not in sys.modules:
+                return self._open_unloaded(key)
+            if module not in self._scopes:
+                self._scopes.add(module)
+                self.watch.bind(table_of(sys.modules[module]), "__spec__")
+        if name == ALL:
+            return self._open_module(module)
+        variable = self.root if key == self.root.key else self._base.get(key) or self._variables.get(key)
+        self.found[key] = variable
+        reach = self._reaches[key] = self._reaches.get(key) or self._reach_of(variable)
+        self._note(reach)
+        self.libraries |= variable.libraries
+        self._marked |= variable.marked
+        for target in reach.assigned:
+            self._assigned_by.setdefault(target, set()).add(key)
+        return [*{**dict.fromkeys(variable.holds), **reach.keys, **dict.fromkeys(sorted(variable.modules))}]
+
+    def _reach_of(self, variable: Variable) -> Reach:
+        reach, (module, name) = Reach(self._own), variable.key
+        for code, scope in variable.code:
+            reach.add(code, scope)
+        for text, scope in variable.annotations:
+            if code := compile_annotation(text):  # type: ignore[assignment]
+                reach.add(code, scope)
+        if variable.is_own_class:
+            reach.keys |= {(module, f"{name}.{member}"): None for member, _ in places.members(variable.value)}
+        elif module in self._own and "." in name:
+            reach.keys[module, name.rpartition(".")[0]] = None
+        if is_module(variable.value) and (held := table_of(variable.value).get("__name__")) in self._own:
+            self.modules.add(held)
+        return reach
+
+    def _note(self, reach: Reach) -> None:
+        self.imports |= reach.imports
+        self.libraries |= reach.imports
+        self.imports_by_name |= reach.imports_by_name
+        self._marked |= reach.marked
+
+    def _open_module(self, module: str) -> list[Key]:
+        table = table_of(sys.modules[module])
+        self.watch.add_keys(table)
+        keys = [(module, name) for name in variables_in(module)]
+        inner = [table_of(value).get("__name__") for key in keys if is_module(value := table.get(key[1]))]
+        return keys + [(name, ALL) for name in inner if name in self._own]
+
+    def _open_unloaded(self, key: Key) -> list[Key]:
+        """The task imports it and the program has not, so it leads only to what it imports."""
+        reach = Reach(self._own)
+        if code := self._variables.modules.code_of(key[0]):
+            reach.add(code, key[0], self._variables.modules.package_of(key[0]))
+        self._note(reach)
+        return [
+            *reach.keys,
+            *[
+                (parent, ALL)
+                for parent in [key[0].rpartition(".")[0]]
+                if parent and parent not in sys.modules
+            ],
+        ]
+
+    def _named_from(self, starts: list[Key]) -> set[Key]:
+        named, pending = set(), starts[:]
+        while pending:
+            if (key := pending.pop()) in self.found and key not in named:
+                named.add(key)
+                pending += self.uses[key]
+        return named
+
+    def compare(self) -> None:
+        """Get the baselines, and add the variables that only they or a frame could show."""
+        if not self.loaded:
+            return
+        self.baselines = baselines_of(self.loaded, self._variables.modules.content)
+        self._variables.assignments.catch_up()
+        running = {scope for key in self.found for scope in self._reaches[key].scopes} - {SCRIPT}
+        for module in self.loaded:
+            for name in self.baselines[module].digests.get(module, ()):
+                owner = module, name.rpartition(".")[0] or ALL
+                if owner in self.uses and places.read((module, name)) is ABSENT:
+                    self._follow([(module, name)])
+                    self.uses[owner] = [*self.uses[owner], (module, name)]
+            if module in running:
+                self._add_nearby(module)
+
+    def _add_nearby(self, module: str) -> None:
+        self.watch.add_keys(table_of(sys.modules[module]))
+        for key in ((module, name) for name in variables_in(module)):
+            if key not in self.found and (
+                variable := self._base.get(key) or self._variables.get_if_plain(key)
+            ):
+                self.found[key], self.uses[key], self._reaches[key] = variable, [], Reach(self._own)
+                self.nearby.add(key)
+
+    def covers(self, needs: Iterable[Key]) -> bool:
+        return all(
+            key[1] in self.libraries or not is_installed(key[1]) if key[0] == LIBRARY else key in self.needed
+            for key in needs
+        )
+
+    def strings(self) -> list[Any]:
+        """A list of the strings in each variable that it names, and a set of those in each piece of code."""
+        variables = [variable for key, variable in self.found.items() if key not in self.nearby]
+        constants = [names_in(code).strings for variable in variables for code, _ in variable.code]
+        return [*constants, *(variable.strings for variable in variables)]
+
+    def may_return(self) -> frozenset[Key]:
+        """What a task needs that is given the result: the classes, and the code of inner functions."""
+        keys = {key for key, variable in self.found.items() if is_class(variable.value) and key[0] != CALL}
+        for variable in self.found.values():
+            for code, scope in variable.code if variable.key not in self.nearby else ():
+                if scope == SCRIPT or scope in self._own:
+                    keys.update(code_key(inner, scope) for inner in inner_functions(code))
+        return frozenset(keys)
+
+    def is_assigned(self, variable: Variable) -> bool:
+        key, variables = variable.key, self._variables
+        return key in variables.changed or variables.assignments.may_be_assigned(key)
+
+    def travels(self, variable: Variable) -> bool:
+        key = variable.key
+        if key[0] not in self._own or variable.generators:
+            return True
+        digests = self.baselines[key[0]].digests.get(key[0])
+        if key in self._assigned_by and (variable.resources or variable.error):
+            # The call's own code makes one if it finds none.
+            return False
+        if variable.error:
+            return self.is_assigned(variable)
+        if digests is None:
+            return not variable.is_code or self.is_assigned(variable)
+        return variable.digest != digests.get(key[1], b"") or self.is_assigned(variable)
+
+    def may_change(self, variable: Variable) -> list[Key]:
+        """A variable that some code assigns belongs to that code. Other data, to all who name it."""
+        key = variable.key
+        return [
+            used
+            for used in self.uses[key]
+            if (found := self.found.get(used))
+            and (
+                key in self._assigned_by[used]
+                if used in self._assigned_by
+                else not found.is_code and (found.mutable or variable.is_own_class)
+            )
+        ]
+
+
+class Unsendable(Exception):
+    pass

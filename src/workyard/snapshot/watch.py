@@ -1,0 +1,267 @@
+"""Tell, much faster than by pickling it again, whether a value is as it was.
+
+A value is a graph of objects. It is unchanged if each object that can change still points to the same
+objects, and the collector lists those for any number of objects in one call. So for
+
+    SETTINGS = {"sizes": [1, 2], "model": Model(weights)}
+
+the watch keeps the dict, the list, the instance and its `__dict__`, with what they pointed to. A large
+container is checked by `cpython` instead. An object whose state is hidden from the collector, such as
+the array `weights`, is *opaque*: it is pickled without copying its data, and compared with a saved copy.
+"""
+
+import collections
+import copyreg
+import enum
+import functools
+import gc
+import itertools
+import logging
+import pathlib
+import threading
+import types
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from workyard.protocol.calls import ATOMS, describe
+from workyard.protocol.definitions import classes, functions
+from workyard.protocol.definitions.bytecode import names_in
+from workyard.protocol.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
+from workyard.protocol.pickling import DEFINITIONS
+from workyard.snapshot import cpython, places
+from workyard.snapshot.fingerprints import torch_storage
+from workyard.snapshot.picklers import VariablePickler
+from workyard.snapshot.places import ABSENT
+
+_LARGE = 64
+_COPIED_BYTES = 256 << 20
+"""Larger data is hashed, which is slower but needs no copy."""
+_BOUNDARY = (object(),)
+"""Stands between two lists, so that moving an item from one to the next is a change."""
+_FIXED = {
+    *(tuple, frozenset, types.MethodType, types.BuiltinMethodType, types.MappingProxyType),
+    *(property, classmethod, staticmethod),
+}
+"""These never point to anything else, though what they point to may change."""
+_OPEN = _FIXED | {
+    *(
+        object,
+        list,
+        set,
+        dict,
+        int,
+        float,
+        str,
+        bytes,
+        types.CellType,
+        types.SimpleNamespace,
+        functools.partial,
+    ),
+    *(collections.defaultdict, collections.OrderedDict, collections.Counter, collections.deque, enum.Enum),
+}
+"""All their state is in the objects that they point to."""
+_LEAVES = (types.ModuleType, types.CodeType, logging.Logger, pathlib.PurePath)
+_LEAVES += (type(threading.Lock()), type(threading.RLock()))  # type: ignore[assignment]
+_PICKLING_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__"}
+
+
+@functools.lru_cache(1024)
+def _is_open(kind: type) -> bool:
+    return kind not in copyreg.dispatch_table and all(
+        base in _OPEN or (classes.is_written_in_python(base) and _PICKLING_METHODS.isdisjoint(vars(base)))
+        for base in kind.__mro__
+    )
+
+
+class _Probe(VariablePickler):
+    """Writes definitions and resources as their addresses."""
+
+    def __init__(self) -> None:
+        super().__init__((), ())
+        self.definitions: list[Any] = []
+
+    def reduce_definition(self, item: Any) -> Any:
+        if item is int or item is tuple:
+            return NotImplemented
+        self.definitions.append(item)
+        return int, (id(item),)
+
+    def reduce_ordinary(self, item: Any) -> Any:
+        if (storage := torch_storage(item)) is not None:
+            return tuple, (storage,)
+        return super().reduce_ordinary(item)
+
+    def reduce_resource(self, item: Any, error: Exception) -> Any:
+        self.resources.append(item)
+        return int, (id(item),)
+
+
+def _probe(items: list[Any]) -> tuple[_Probe, list[Any]]:
+    probe = _Probe()
+    probe.dump(items)
+    return probe, [b"".join(probe.sink.chunks), *probe.sink.buffers]
+
+
+def _watch_opaque(items: list[Any], pieces: list[Any], held: Any) -> cpython.Check:
+    """`held` keeps alive the objects whose addresses are in the pickle."""
+    digest = describe(pieces).digest if sum(map(len, pieces)) > _COPIED_BYTES else b""
+    saved = [] if digest else list(map(bytearray, pieces))
+
+    def unchanged(_held: Any = held) -> bool:
+        try:
+            now = _probe(items)[1]
+        except Exception:
+            return False
+        return describe(now).digest == digest if digest else saved == now
+
+    return unchanged
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.bindings: list[tuple[Mapping[str, Any], str, Any]] = []
+        self.nodes: list[Any] = []
+        self.targets: list[Any] = []
+        """What the nodes pointed to."""
+        self.tables: list[Any] = []
+        self.keys: list[Any] = []
+        """Of the tables. The collector does not list keys that are strings."""
+        self.empties: list[Any] = []
+        self.checks: list[cpython.Check] = []
+
+    def bind(self, table: Mapping[str, Any], name: str) -> None:
+        self.bindings.append((table, name, table.get(name, ABSENT)))
+
+    def add_keys(self, table: Iterable[Any]) -> None:
+        self.tables.append(table)
+        self.keys += table
+
+    def add_node(self, node: Any) -> None:
+        nodes = (node, _BOUNDARY) if type(node) is not types.FunctionType else (node,)
+        self.nodes += nodes
+        self.targets += gc.get_referents(*nodes)
+
+    def include(self, other: "Watch") -> None:
+        for name, items in vars(other).items():
+            vars(self)[name] += items
+
+    def is_bound(self) -> bool:
+        return all(table.get(name, ABSENT) is value for table, name, value in self.bindings)
+
+    def holds(self) -> bool:
+        for table, name, value in self.bindings:
+            if table.get(name, ABSENT) is not value:
+                return False
+        if self.nodes and not cpython.same_items(gc.get_referents(*self.nodes), self.targets):
+            return False
+        if any(self.empties):
+            return False
+        if self.tables and not cpython.same_items([*itertools.chain(*self.tables)], self.keys):
+            return False
+        for check in self.checks:  # noqa: SIM110
+            if not check():
+                return False
+        return True
+
+
+class Walk:
+    """Fills a watch with all that a value holds. `pickler` says which definitions are part of it."""
+
+    def __init__(self, value: Any, pickler: VariablePickler, watch: Watch) -> None:
+        self.mutable: dict[int, Any] = {}
+        """By id. Two variables that share one of these must be pickled together."""
+        self.strings: list[str] = []
+        self.has_opaque = False
+        self._pickler, self._watch = pickler, watch
+        self._seen: dict[int, Any] = {}
+        self._opaque: list[Any] = []
+        pending = [value]
+        while pending:
+            kinds = set(map(type, pending))
+            if str in kinds:
+                self.strings += [item for item in pending if type(item) is str]
+            items = [] if kinds <= ATOMS else [item for item in pending if type(item) not in ATOMS]
+            pending = [part for item in items if id(item) not in self._seen for part in self._open(item)]
+            pending = pending or self._probe_opaque()
+
+    def _open(self, item: Any) -> Iterable[Any]:
+        """Watch it, and give what it holds."""
+        self._seen[id(item)] = item
+        kind: Any = type(item)
+        if kind in _FIXED:
+            return gc.get_referents(item)
+        if kind in DEFINITIONS or is_class(item):
+            return self._open_definition(item) if self._pickler.is_whole(item) else ()
+        if issubclass(kind, pathlib.PurePath):
+            return [str(item)]
+        is_plain = kind in (list, dict, set)
+        if not is_plain and (issubclass(kind, _LEAVES) or singleton_home(item) or item is ABSENT):
+            return ()
+        if _is_open(kind):
+            self.mutable[id(item)] = item
+            return self._open_container(item)
+        if not is_compiled_value(kind):
+            self.mutable[id(item)] = item
+            self._opaque.append(item)
+        return ()
+
+    def _open_container(self, item: Any) -> list[Any]:
+        kind, watch = type(item), self._watch
+        parts = [object.__getattribute__(item, "__dict__")] if kind.__dictoffset__ else []
+        parts += gc.get_referents(item)
+        if issubclass(kind, dict):
+            parts += dict.keys(item)
+        quick = _QUICK_WATCHES.get(kind) if cpython.IS_USABLE else None
+        if quick and len(item) >= _LARGE:
+            watch.checks.append(quick(item))
+        elif kind in (list, dict, set) and not item:
+            watch.empties.append(item)
+        else:
+            watch.add_node(item)
+            if issubclass(kind, dict):
+                watch.add_keys(item if kind is collections.OrderedDict else dict.keys(item))
+        return parts
+
+    def _open_definition(self, item: Any) -> list[Any]:
+        if is_class(item):
+            (table,) = gc.get_referents(vars(item))
+            self._watch.add_node(table)
+            self._watch.add_keys(table)
+            return [value for _, value in places.members(item)]
+        if type(item) is functions.CACHED:
+            self.mutable[id(item)] = item
+            return [vars(item)["__wrapped__"]]
+        if type(item) is not types.FunctionType:
+            return []
+        self.mutable[id(item)] = item
+        self._watch.add_node(item)
+        carried = functions.carried_globals(item)
+        for name, *_ in () if scope_of(item) else names_in(item.__code__).chains:
+            self._watch.bind(item.__globals__, name)
+        return [item.__closure__, item.__defaults__, item.__kwdefaults__, vars(item), *carried.values()]
+
+    def _probe_opaque(self) -> list[Any]:
+        if not (items := self._opaque):
+            return []
+        self._opaque, self.has_opaque = [], True
+        probe, pieces = _probe(items)
+        self._watch.checks.append(_watch_opaque(items, pieces, (probe.definitions, probe.resources)))
+        for _, part in probe.memo.copy().values():
+            if type(part) is str:
+                self.strings.append(part)
+            elif _is_state(part):
+                self.mutable[id(part)] = part
+        return probe.definitions
+
+
+def _is_state(item: Any) -> bool:
+    kind: Any = type(item)
+    if kind.__hash__ is not object.__hash__:
+        return kind.__hash__ is None
+    return item is not None and not (
+        kind in DEFINITIONS or is_class(item) or issubclass(kind, _LEAVES) or singleton_home(item)
+    )
+
+
+_QUICK_WATCHES: dict[type, Any] = {list: cpython.watch_list, set: cpython.watch_set}
+_QUICK_WATCHES |= dict.fromkeys((dict, collections.defaultdict, collections.Counter), cpython.watch_dict)
