@@ -1,5 +1,7 @@
 # The batch systems that the factory is tested against.
 apt_install slurmctld slurmd slurm-client munge openssh-server openssh-client
+# A real pipeline runs on Slurm while its jobs are cancelled.
+apt_install bwa samtools
 conda_env "$PEERS/kubernetes" kubernetes-server kubernetes-client etcd
 conda_env "$PEERS/htcondor" htcondor-utils
 # Grid Engine is only unpacked: installing it would bring a mail server, and put qsub on everyone's PATH.
