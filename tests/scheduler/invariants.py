@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec.structs import astuple
 
+from workyard.scheduler.evidence import are_tasks_scarce
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, SENT, WAITING
 
 
@@ -35,9 +36,9 @@ def _check_tasks(state):
         unfinished = counts.blocked + counts.waiting + counts.on_workers + counts.held
         assert counts.submitted == unfinished + counts.succeeded + counts.failed + counts.cancelled
         assert counts.failed == sum(counts.failed_by_cause.values())
-        assert category.trusted_out == sum(len(grant.jobs) for grant in own if not grant.standing.doubted)
+        assert category.trusted_out == sum(len(grant.jobs) for grant in own if grant.standing.is_trusted)
         assert category.paused == (state.allowance(category) <= 0)
-        assert category.state != "halted" or not counts.waiting
+        assert all(state.jobs[job.task.id] is job for job in category.retrying)
         assert 0 <= category.enlarged <= unfinished
 
 
@@ -76,7 +77,7 @@ def _check_backlog(state):
     for category in state.categories.values():
         for lane in category.lanes.values():
             assert lane.waiting == len(lane.jobs())
-            if lane.waiting and not category.paused:
+            if lane.waiting and not lane.is_paused:
                 assert lane.shape in state.backlog.active or lane.shape in state.backlog.unfit
                 for worker in state.pool.workers.values():
                     assert not _could_start(state, worker, lane), (
@@ -90,6 +91,6 @@ def _could_start(state, worker, lane):
         worker.usable and allocation and worker.room(allocation) and worker.has_time(lane.shape, state.now)
     ):
         return False
-    if standing is not None and (standing.restricted or standing.barred_until):
+    if standing is not None and (standing.is_restricted or are_tasks_scarce(standing)):
         return False
-    return not (worker.queue or (worker.grants and (worker.suspect or worker.reserved_for)))
+    return not (worker.queue or (worker.grants and (worker.is_suspect or worker.reserved_for)))

@@ -6,6 +6,7 @@ from tests.scheduler import workloads
 from tests.scheduler.simulation import Simulation
 from workyard.model.policy import Policy
 from workyard.model.result import Outcome
+from workyard.model.task import SESSION_SHIFT
 from workyard.scheduler.diagnosis import likeness
 
 
@@ -21,8 +22,8 @@ def started(plans):
 def test_a_doomed_pipeline_halts_after_one_wave_and_the_probes():
     sim = workloads.phytooracle()
 
-    assert started(sim.plans.values()) <= 96 + 8 + 8
-    assert sim.snapshot().tasks.wasted_core_s < 2000 * 3600
+    assert started(sim.plans.values()) <= 96 + 8 + 14
+    assert sim.snapshot().tasks.wasted_core_s < 2100 * 3600
     assert len(sim.dismissed) == 96 and sim.dismissed[90][0] < sim.now - 3600
     assert ["alike" in sim.notices[0], "Only 2" in sim.notices[1], "is halted" in sim.notices[2]] == [
         True
@@ -45,10 +46,10 @@ def test_a_halt_spares_other_categories_and_can_be_undone(sim):
     assert len(halted) == 100 - started(plans) > 75
     assert "workyard explain sim" in halted[0].result.detail.message
     assert child.outcome is Outcome.PARENT_FAILED and not other.result and not sim.dismissed
-    assert sim.submit().outcome is Outcome.HALTED
+    assert sim.submit(cores=8).outcome is Outcome.HALTED
 
     assert sim.scheduler.reopen("work", sim.now) and not sim.scheduler.reopen("work", sim.now)
-    assert sim.submit().outcome is None
+    assert sim.submit(cores=8).outcome is None
 
 
 def test_factories_see_only_the_probes_and_their_idle_workers_are_released(sim):
@@ -79,6 +80,67 @@ def test_the_breaker_can_be_off_and_ignores_work_queue_exit_codes(policy, spec):
     sim.run_until_idle()
 
     assert started(plans) == 100
+
+
+def test_failures_of_one_size_halt_no_task_of_another(sim):
+    sim.add_workers(4, 8)
+    corrupt = sim.submit_many(40, 600, fails=Outcome.EXIT, cores=8, memory_mb=200)
+    sound = sim.submit_many(40, 600, cores=8, memory_mb=100)
+    sim.run_until_idle()
+
+    assert {plan.outcome for plan in sound} == {Outcome.SUCCESS} and started(corrupt) == 40
+
+
+def test_a_kind_that_comes_after_a_halt_is_probed_too(sim):
+    doomed(sim)
+    sim.add_worker(local=True)
+    sim.run_until_idle()
+    later = sim.submit_many(5, cores=1)
+    sim.run_until_idle()
+
+    assert sim.said("It is halted") and {plan.outcome for plan in later} == {Outcome.SUCCESS}
+
+
+def test_a_halt_does_not_stop_a_program_that_starts_after_it(sim):
+    doomed(sim)
+    sim.run_until_idle()
+    spec = sim.spec(cores=8)
+    spec.id |= 1 << SESSION_SHIFT
+    (mended,) = sim.submit_plans([sim.plan(1)], spec)
+    sim.add_worker(8)
+    sim.run_until_idle()
+
+    assert sim.said("It is halted") and mended.outcome is Outcome.SUCCESS
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("minutes", [1, 29])
+def test_work_that_has_succeeded_sits_out_an_outage_and_keeps_its_workers(seed, minutes):
+    sim = workloads.outage(seed, 60 * minutes, retries=3)
+
+    assert not workloads.halted(sim) and not workloads.convictions(sim) and not sim.dismissed
+
+
+def test_probes_back_off_in_an_outage_and_the_halt_comes_after_half_an_hour(sim):
+    sim.add_workers(4, 256)
+    sim.submit_many(100, 1, cores=256)
+    later = sim.submit_many(500, 1, cores=256, fails=Outcome.EXIT)
+
+    assert 30 * 60 < sim.run_until_idle() < 33 * 60
+    assert workloads.halted(sim) and started(later) < 150
+
+
+def test_a_halt_waits_for_every_retry_that_is_due(sim):
+    plans = doomed(sim, retries=2, retry_delay_s=5000)
+    sim.run_until_idle()
+
+    assert workloads.halted(sim)
+    assert {(len(plan.starts), plan.outcome) for plan in plans} == {(0, Outcome.HALTED), (3, Outcome.EXIT)}
+
+
+@pytest.mark.parametrize("seed", [0, 3, 5])
+def test_rare_successes_on_gpus_are_found(seed):
+    assert not workloads.halted(workloads.shadho(seed, failing=workloads.SHADHO_FAILING, tasks=3000, gpus=4))
 
 
 def test_cheap_failures_are_all_run(sim):

@@ -31,6 +31,48 @@ def test_a_search_survives_a_quarter_of_its_workers_failing_fast():
     assert (workloads.failed(sim), workloads.convictions(sim)) == (0, 14)
 
 
+def test_a_search_with_few_tasks_out_survives_three_quarters_of_its_workers_failing():
+    sim = workloads.shadho(bad_workers=42, tasks=400)
+
+    assert (workloads.failed(sim), workloads.convictions(sim)) == (0, 42)
+
+
+def test_the_only_large_node_is_not_blamed_for_tasks_that_only_it_can_run(sim):
+    sim.add_worker(2, 2000)
+    sim.add_worker(2, 16_000)
+    sim.advance(10)
+    large = sim.submit_many(100, 0.01, fails=Outcome.EXIT, memory_mb=8000)
+    sim.submit_many(200, 0.1, memory_mb=1000)
+
+    assert sim.run_until_idle() < 20 and not workloads.convictions(sim) and not sim.held
+    assert all(len(plan.starts) == 1 for plan in large)
+
+
+@pytest.mark.parametrize("seed", [47, 84, 108, 110, 141, 173])
+def test_a_kind_of_task_that_fails_on_its_own_merits_convicts_nobody(seed):
+    assert not workloads.convictions(workloads.mixed(seed))
+
+
+@pytest.mark.parametrize("seed", [151, 186])
+def test_the_last_worker_to_recover_from_an_outage_is_not_convicted(seed):
+    assert not workloads.convictions(workloads.outage(seed))
+
+
+@pytest.mark.parametrize(("seed", "workers"), [(173, 2), (188, 8), (228, 4), (285, 2)])
+def test_a_bunch_of_bad_tasks_that_falls_to_one_worker_does_not_convict_it(seed, workers):
+    assert not workloads.convictions(workloads.honest(seed, workers, 0.5, bunched=True))
+
+
+def test_a_bad_worker_is_caught_though_every_task_asks_for_another_size(sim):
+    sim.add_workers(3)
+    sim.add_worker(fails_in_s=0.01)
+    for memory_mb in range(100, 300):
+        sim.submit(memory_mb=memory_mb)
+    sim.run_until_idle()
+
+    assert (workloads.failed(sim), workloads.convictions(sim)) == (0, 1)
+
+
 def test_the_same_failures_spread_evenly_get_a_diagnosis_and_no_halt():
     sim = workloads.shadho(failing=workloads.SHADHO_FAILING, tasks=6000)
 

@@ -88,6 +88,44 @@ def honest(seed, workers, failing, bunched=False, guarded=True):
     return _finish(sim, guarded)
 
 
+def mixed(seed):
+    """Sound nodes of two sizes. Tasks of two sizes share a category, and each size fails at its own rate."""
+    random, sim = Random(seed), _simulation(seed, True)
+    cores = random.choice([1, 4])
+    sim.add_workers(random.choice([1, 3, 10]), cores, 4000)
+    sim.add_workers(random.choice([1, 2, 4]), cores, 64_000)
+    good_s = random.choice([0.01, 10, 25 * MINUTE])
+    bad_s = good_s * random.choice([0.002, 0.3, 1])
+    rates = random.sample([0, random.choice([0.1, 0.5, 1])], 2)
+    for memory_mb, failing in random.sample(list(zip((500, 8000), rates, strict=True)), 2):
+        endings = [_maybe(random, failing, Outcome.EXIT) for _ in range(random.choice([30, 200]))]
+        plans = [
+            sim.plan((bad_s if fails else good_s) * random.uniform(0.5, 1.5), fails=fails)
+            for fails in endings
+        ]
+        sim.submit_plans(plans, sim.spec(memory_mb=memory_mb))
+    sim.step()
+    return _finish(sim, True)
+
+
+def outage(seed, lasting_s=None, retries=None):
+    """Sound workers and tasks, but a service that they all need is down for up to 25 minutes."""
+    random, sim = Random(seed), _simulation(seed, True)
+    cores, good_s = random.choice([1, 8, 32]), random.choice([10, 5 * MINUTE])
+    workers = sim.add_workers(random.choice([2, 4, 16]), cores)
+    down_at, fails_in_s = good_s * random.uniform(2, 8), random.choice([1, 10, 30])
+    for worker in workers:
+        sim.after(down_at, setattr, worker, "fails_in_s", fails_in_s)
+    up_at = down_at + (lasting_s or random.choice([1, 5, 25]) * MINUTE)
+    for worker in workers:
+        sim.after(up_at, setattr, worker, "fails_in_s", None)
+    retries = random.choice([0, 3]) if retries is None else retries
+    spec = sim.spec(cores=cores, retries=retries, retry_delay_s=random.choice([0, 20]))
+    sim.submit_plans([sim.plan(good_s * random.uniform(0.5, 1.5)) for _ in range(400)], spec)
+    sim.step()
+    return _finish(sim, True)
+
+
 def broken(seed, workers, bad_workers, turning=False):
     """Sound tasks, and some workers that fail them all: from the start, or from a third of the way."""
     random, sim = Random(seed), _simulation(seed, True)

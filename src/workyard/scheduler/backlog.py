@@ -104,7 +104,7 @@ class Backlog:
     def rank(self, lane: Lane) -> None:
         """Put the lane where its first task belongs. Call this after any change to the lane."""
         shape = lane.shape
-        if not lane.waiting or lane.category.paused:
+        if not lane.waiting or lane.is_paused:
             lane.entry = None
         else:
             task = lane.head().task

@@ -1,141 +1,237 @@
-"""Stopping a category whose tasks cannot succeed. docs/failures.md has the rules.
+"""Stopping a category whose tasks cannot succeed. docs/failures.md has the rules as users meet them.
 
-open --(a costly streak of failures)--> probing --(8 failed probes)--> halted
-                                        probing --(a success, or an attempt that lasts)--> open
+A run of failures proves little, since bad inputs come in bunches and services go down for a while. So a
+costly run only pauses the category. The breaker then samples what is waiting: it picks probes from each kind
+of task, spread evenly through its queue. Only a kind whose own probes have all failed is halted.
+
+    open --(a costly run of failures)--> probing --(every kind's probes have failed)--> halted
+      ^------(a success, an attempt that lasts, or the user)------'-----------------------'
+
+For example, the first 200 of 2,000 inputs are corrupt. Eight failures pause the category. Of the first two
+probes, at least one lies in the sound part of the queue, and its success opens the category again.
 """
 
 import math
 import statistics
 
 from workyard.model.result import Outcome, Result
+from workyard.model.task import SESSION_SHIFT, Spec
 from workyard.model.units import count
 from workyard.scheduler import evidence, grants, membership, quarantine, tasks
-from workyard.scheduler.category import Category, Losses
-from workyard.scheduler.state import PROBES_AT_ONCE, PROBES_TO_HALT, State
-from workyard.scheduler.worker import Grant
+from workyard.scheduler.category import PROBES_TO_HALT, Category, FailureRun
+from workyard.scheduler.job import WAITING, Job
+from workyard.scheduler.lane import Lane
+from workyard.scheduler.state import State
+from workyard.scheduler.worker import Grant, Worker
 
-LEAST_STREAK = 8
-HOPELESS_STREAK = 64
+LEAST_FAILURES = 8
+HOPELESS_FAILURES = 64
 LEAST_WORKERS = 3
 LEAST_CORE_S = 3600
 CORES_PER_GPU = 10
 CHANCE = 1e-3
+PROBES_AT_ONCE = 2
+PROBING_CORE_S = 2 * 3600
+"""What probes may waste on work that has never succeeded. Quick ones are many, and so find rare successes."""
+OUTAGE_S = 30 * 60
+"""How long work that has succeeded before is given to recover."""
+MOST_BACK_OFF_S = 60.0
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+"""Steps of this size around a queue leave even gaps, however many are taken."""
 
 
-def failed(state: State, grant: Grant, result: Result) -> None:
-    category = grant.lane.category
-    if state.policy.on_failures == "continue" or category.state == "halted" or grant.standing.barred_until:
+def failed(state: State, job: Job, grant: Grant, result: Result) -> None:
+    category, past = grant.lane.category, job.history()
+    if state.policy.on_failures == "continue" or grant.standing.is_barred:
         return
-    losses = category.losses = category.losses or Losses()
-    losses.length += 1
-    losses.workers.add(grant.worker.name)
-    losses.core_s += result.run_s * (grant.allocation.cores + CORES_PER_GPU * grant.allocation.gpus)
-    losses.durations.append(max(result.run_s, state.now - grant.started_at))
-    losses.last = result
-    if grant.probe:
-        losses.probes_failed += 1
-        state.gate(category)
-    if losses.core_s >= LEAST_CORE_S:
+    run = category.failure_run = category.failure_run or FailureRun(state.random.random())
+    run.length += 1
+    run.workers.add(grant.worker.name)
+    run.sessions.add(result.id >> SESSION_SHIFT)
+    run.core_s += result.run_s * (grant.allocation.cores + CORES_PER_GPU * grant.allocation.gpus)
+    run.durations.append(max(result.run_s, state.now - grant.started_at))
+    run.last = result
+    if past.is_probe and category.state != "open":
+        run.probes_failed[grant.lane.ask.kind] += 1
+        run.probing_core_s += result.run_s * max(1, grant.allocation.cores)
+        if category.counts.succeeded:
+            run.next_probe_at = state.now + min((state.now - run.paused_at) / 4, MOST_BACK_OFF_S)
+    past.is_probe = False
+    if run.core_s >= LEAST_CORE_S:
         state.troubled[category] = None
+
+
+def succeeded(state: State, category: Category) -> None:
+    if category.state != "open":
+        _resume(state, category, "a task has succeeded")
+    category.failure_run = None
+
+
+def submitted(state: State, spec: Spec) -> None:
+    """A halt says nothing about a program that was started after it, which may have been mended."""
+    category = state.categories.get(spec.category)
+    run = category.failure_run if category and category.state == "halted" else None
+    if category and run and spec.id >> SESSION_SHIFT > max(run.sessions):
+        reopen(state, category)
+
+
+def reopen(state: State, category: Category) -> bool:
+    was_open = category.state == "open"
+    category.failure_run = None
+    state.set_breaker(category, "open")
+    return not was_open
 
 
 def review(state: State, category: Category) -> None:
-    losses = category.losses
-    if losses is None or category.state == "halted":
+    if (run := category.failure_run) is None:
         return
     if category.state == "open":
-        if _is_doomed(state, category, losses) and not _has_survivor(state, category, losses):
-            _trip(state, category, losses)
-    elif _has_survivor(state, category, losses):
+        if not _looks_doomed(state, category, run) or _has_survivor(state, category, run):
+            return
+        _pause(state, category, run)
+    elif _has_survivor(state, category, run):
         _resume(state, category, "an attempt has far outlived the failures")
-    elif losses.probes_failed >= PROBES_TO_HALT and not category.counts.on_workers:
-        _halt(state, category, losses)
-    elif losses.probes_failed >= PROBES_AT_ONCE and state.now >= losses.release_at:
-        losses.release_at = state.now + _survival_s(losses) / 12
-        # Until the rest of the wave has failed too, one of its attempts may still prove to last.
-        if category.counts.on_workers <= category.probes_out and not _is_anything_else_due(state):
-            _release_idle(state, category, losses)
+        return
+    queued = [lane for lane in category.lanes.values() if lane.waiting and not lane.ask.is_probe]
+    untried = [lane for lane in queued if run.probes_failed[lane.ask.kind] < PROBES_TO_HALT]
+    is_patient = category.state == "probing" and _is_patient(state, category, run)
+    if untried or is_patient or category.retrying:
+        _send_probes(state, category, run, untried or (queued if is_patient else []))
+        _release_idle(state, category, run)
+    elif not category.counts.on_workers and not _probes_out(state, category):
+        _halt(state, category, run, queued)
 
 
-def _is_doomed(state: State, category: Category, losses: Losses) -> bool:
+def _looks_doomed(state: State, category: Category, run: FailureRun) -> bool:
     # Each false alarm shows that failures come in bunches here.
-    if losses.length < LEAST_STREAK * 4**category.false_trips or losses.core_s < LEAST_CORE_S:
+    if run.length < LEAST_FAILURES * 4**category.false_alarms or run.core_s < LEAST_CORE_S:
         return False
-    if len(losses.workers) < LEAST_WORKERS:
+    if len(run.workers) < LEAST_WORKERS:
         shapes = {lane.shape for lane in category.lanes.values()}
         able = (w for w in state.pool.workers.values() if w.usable and any(map(w.allocation, shapes)))
-        if any(worker.name not in losses.workers for worker in able):
+        if any(worker.name not in run.workers for worker in able):
             return False
     if not category.successes:
         return True
-    earlier = category.failures - category.discounted - losses.length
-    chance = evidence.log_chance(losses.length, category.successes, earlier)
+    earlier = category.failures - category.convicted_failures - run.length
+    chance = evidence.log_chance(run.length, category.successes, earlier)
     return chance < math.log(CHANCE / category.successes)
 
 
-def _survival_s(losses: Losses) -> float:
-    return evidence.OUTLIVES * statistics.median(losses.durations)
+def _is_patient(state: State, category: Category, run: FailureRun) -> bool:
+    """Whether it is too soon for any halt."""
+    if max(run.probes_failed.values(), default=0) < PROBES_TO_HALT:
+        return True
+    if category.counts.succeeded:
+        return state.now < run.paused_at + OUTAGE_S
+    return run.probing_core_s < PROBING_CORE_S
 
 
-def _has_survivor(state: State, category: Category, losses: Losses) -> bool:
+def _survival_s(run: FailureRun) -> float:
+    """An attempt that has run for this long is unlike the failures, and will probably succeed."""
+    return evidence.OUTLIVES * statistics.median(run.durations)
+
+
+def _has_survivor(state: State, category: Category, run: FailureRun) -> bool:
     """The oldest attempt is looked for again only when the last one found would have been old enough."""
-    since = state.now - _survival_s(losses)
-    if losses.oldest_at < since and not (losses.oldest and losses.oldest.started):
+    since = state.now - _survival_s(run)
+    if run.oldest_at < since and not (run.oldest and run.oldest.started):
         running = (grant for grant in grants.grants_of(category) if grant.started)
-        losses.oldest = min(running, key=lambda grant: grant.started_at, default=None)
-        losses.oldest_at = losses.oldest.started_at if losses.oldest else state.now
-    return losses.oldest_at < since
+        run.oldest = min(running, key=lambda grant: grant.started_at, default=None)
+        run.oldest_at = run.oldest.started_at if run.oldest else state.now
+    return run.oldest_at < since
 
 
-def _trip(state: State, category: Category, losses: Losses) -> None:
-    category.state = "probing"
-    losses.probes_failed = 0
-    losses.tripped_at = state.now
-    state.gate(category)
+def _pause(state: State, category: Category, run: FailureRun) -> None:
+    run.probes_failed.clear()
+    run.paused_at, run.probing_core_s = state.now, 0.0
+    state.set_breaker(category, "probing")
     for worker in category.standings:
         grants.recall(state, worker)
-    _look_again(state, category, losses, state.now)
+    _look_again(state, category, run, state.now)
     if category.counts.waiting:
-        state.say(
-            "pauses",
-            f"{_story(category, losses)} Only {PROBES_AT_ONCE} will run at a time until one succeeds.",
-        )
+        text = f"{_story(category, run)} Only {PROBES_AT_ONCE} will run at a time until one succeeds."
+        state.say("pauses", text)
 
 
-def _look_again(state: State, category: Category, losses: Losses, tripped_at: float) -> None:
-    """An attempt outlives the failures without any event to say so."""
-    if category.state == "probing" and category.losses is losses and losses.tripped_at == tripped_at:
+def _look_again(state: State, category: Category, run: FailureRun, paused_at: float) -> None:
+    """No event says that a back-off is over, or that an attempt has outlived the failures."""
+    if category.state == "probing" and category.failure_run is run and run.paused_at == paused_at:
         state.troubled[category] = None
-        if state.jobs:
-            due = state.now + max(_survival_s(losses) / 6, 0.1)
-            state.timers.at(due, _look_again, state, category, losses, tripped_at)
+        due = state.now + max(_survival_s(run) / 6, 0.1)
+        state.timers.at(due, _look_again, state, category, run, paused_at)
 
 
-def _story(category: Category, losses: Losses) -> str:
-    assert losses.last and losses.last.detail
-    return (
-        f"{category.name}: {count(losses.length, 'attempt')} in a row failed, on "
-        f"{count(len(losses.workers), 'worker')}, wasting {losses.core_s / 3600:,.1f} core-hours "
-        f"({losses.last.detail.summary})."
+def _resume(state: State, category: Category, reason: str) -> None:
+    category.false_alarms += 1
+    state.set_breaker(category, "open")
+    if category.counts.waiting:
+        state.say("pauses", f"{category.name} runs at full width again, as {reason}.")
+
+
+def _probes_out(state: State, category: Category) -> int:
+    """A probe that fits no worker waits like any such task, and holds up no other."""
+    return sum(
+        lane.on_workers + (lane.waiting if not state.pool.workers or state.pool.able(lane.shape) else 0)
+        for lane in category.lanes.values()
+        if lane.ask.is_probe
     )
 
 
-def _halt(state: State, category: Category, losses: Losses) -> None:
-    assert losses.last
+def _send_probes(state: State, category: Category, run: FailureRun, lanes: list[Lane]) -> None:
+    """From these lanes or, failing that, from the tasks that are owed a retry."""
+    while state.now >= run.next_probe_at and _probes_out(state, category) < PROBES_AT_ONCE:
+        owed = (job for job in category.retrying if job.state is WAITING and not job.history().is_probe)
+        if (job := _sample(run, lanes) or next(owed, None)) is None:
+            return
+        tasks.withdraw(state, job)
+        job.history().is_probe = True
+        tasks.enqueue(state, job)
+
+
+def _sample(run: FailureRun, lanes: list[Lane]) -> Job | None:
+    """The next task in the even spread over the kind that has been sampled least."""
+    if not (lanes := [lane for lane in lanes if lane.waiting]):
+        return None
+    kind = min((lane.ask.kind for lane in lanes), key=run.probes_sent.__getitem__)
+    run.probes_sent[kind] += 1
+    lanes = [lane for lane in lanes if lane.ask.kind == kind]
+    place = (
+        (run.first_place + run.probes_sent[kind] * _GOLDEN_RATIO) % 1 * sum(lane.waiting for lane in lanes)
+    )
+    for lane in lanes:
+        if place < lane.waiting:
+            break
+        place -= lane.waiting
+    return lane.at(place / lane.waiting)
+
+
+def _story(category: Category, run: FailureRun) -> str:
+    assert run.last and run.last.detail
+    return (
+        f"{category.name}: {count(run.length, 'attempt')} in a row failed, on "
+        f"{count(len(run.workers), 'worker')}, wasting {run.core_s / 3600:,.1f} core-hours "
+        f"({run.last.detail.summary})."
+    )
+
+
+def _halt(state: State, category: Category, run: FailureRun, lanes: list[Lane]) -> None:
+    assert run.last
+    is_news, hint = category.state != "halted", state.hint(run.last.id)
     for standing in list(category.in_doubt.values()):
         quarantine.let_go(state, standing)
-    category.state = "halted"
-    category.halt_message = f"{_story(category, losses)} The category is halted.{state.hint(losses.last.id)}"
-    waiting = [job for lane in category.lanes.values() for job in lane.jobs()]
+    state.set_breaker(category, "halted")
+    category.halt_message = f"{_story(category, run)} The category is halted.{hint}"
+    waiting = [job for lane in lanes for job in lane.jobs()]
     for job in waiting:
         tasks.end(state, job, Outcome.HALTED, category.halt_message)
-    state.gate(category)
-    state.actions.notices.append(
-        f"{_story(category, losses)} It is halted, with {count(len(waiting), 'task')} not started; "
-        f"they can be resumed.{state.hint(losses.last.id)}"
-    )
-    if not _is_anything_else_due(state):
-        membership.dismiss_idle(state, None, f"{category.name} is halted")
+    if is_news:
+        state.actions.notices.append(
+            f"{_story(category, run)} It is halted, with {count(len(waiting), 'task')} not started; "
+            f"they can be resumed.{hint}"
+        )
+        if not _is_anything_else_due(state) and not category.counts.waiting:
+            membership.dismiss_idle(state, None, f"{category.name} is halted")
 
 
 def _is_anything_else_due(state: State) -> bool:
@@ -146,40 +242,23 @@ def _is_anything_else_due(state: State) -> bool:
     )
 
 
-def _release_idle(state: State, category: Category, losses: Losses) -> None:
+def _release_idle(state: State, category: Category, run: FailureRun) -> None:
     """A factory replaces its workers if the category recovers. Others stay until there is little hope."""
-    usable = [worker for worker in category.standings if worker.usable and not worker.suspect]
+    if run.probes_failed.total() < PROBES_AT_ONCE or state.now < run.release_at:
+        return
+    run.release_at = state.now + _survival_s(run) / 12
+    # Until the rest of the wave has failed too, one of its attempts may still prove to last.
+    lanes = category.lanes.values()
+    if any(lane.on_workers and not lane.ask.is_probe for lane in lanes) or _is_anything_else_due(state):
+        return
+    usable = [worker for worker in category.standings if worker.usable and not worker.is_suspect]
     keep = set(sorted(usable, key=lambda worker: not worker.grants)[:PROBES_AT_ONCE])
-    if category.successes or losses.length < HOPELESS_STREAK:
+    keep.update(filter(None, (state.pool.able(lane.shape) for lane in lanes if not _fits_any(lane, keep))))
+    if category.counts.succeeded or run.length < HOPELESS_FAILURES:
         keep.update(worker for worker in state.pool.workers.values() if not worker.offer.factory)
     if usable:
         membership.dismiss_idle(state, None, f"{category.name} keeps failing", keep)
 
 
-def succeeded(state: State, category: Category) -> None:
-    if category.state == "probing":
-        _resume(state, category, "a task has succeeded")
-    if category.state == "open":
-        category.losses = None
-
-
-def _resume(state: State, category: Category, reason: str) -> None:
-    category.false_trips += 1
-    _open(state, category)
-    if category.counts.waiting:
-        state.say("pauses", f"{category.name} runs at full width again, as {reason}.")
-
-
-def reopen(state: State, category: Category) -> bool:
-    was_open = category.state == "open"
-    category.losses = None
-    _open(state, category)
-    return not was_open
-
-
-def _open(state: State, category: Category) -> None:
-    category.state = "open"
-    category.probes_out = 0
-    for grant in grants.grants_of(category):
-        grant.probe = False
-    state.gate(category)
+def _fits_any(lane: Lane, workers: set[Worker]) -> bool:
+    return not lane.waiting or any(worker.allocation(lane.shape) for worker in workers)

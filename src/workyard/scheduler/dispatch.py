@@ -13,7 +13,7 @@ from workyard.scheduler.diagnosis import likeness
 from workyard.scheduler.lane import Lane, Rank
 from workyard.scheduler.needs import UNSTATED
 from workyard.scheduler.state import State
-from workyard.scheduler.worker import Worker
+from workyard.scheduler.worker import Health, Worker
 
 FEW_SHAPES = 4
 """This many of those that found no room may hold back workers."""
@@ -111,8 +111,8 @@ def _place_on(state: State, worker: Worker, lane: Lane, starved: list[Shape]) ->
     if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
         return None
     number = worker.room(allocation)
-    if number and (worker.suspect or lane.category.particular):
-        number = int(min(number, quarantine.trusted_with(state, worker, lane.category)))
+    if number and (worker.health is Health.SUSPECT or lane.category.is_set_apart):
+        number = int(min(number, quarantine.trusted_with(state, worker, lane)))
     if number and starved:
         number = int(min(number, reservations.spare(state, worker, allocation, starved)))
     return (worker, allocation, number) if number else None
@@ -124,15 +124,12 @@ def _start(
     category = lane.category
     if category.limited:
         number = int(min(number, state.allowance(category)))
-    if category.state == "probing" or (category.in_doubt and _is_restricted(worker, lane)):
-        jobs = [lane.draw(state.random)]
+    if category.in_doubt and _is_restricted(worker, lane):
+        jobs = [lane.at(state.random.random())]
+        lane.remove(jobs[0])
     else:
         jobs = lane.take(number, before)
     grant = grants.open_grant(state, worker, lane, allocation, jobs)
-    if category.state == "probing":
-        grant.probe = True
-        category.probes_out += 1
-        state.gate(category)
     if each_s := prefetch.expected_s(worker, lane):
         grant.each_s = each_s
         state.flowing[worker] = None
@@ -149,7 +146,7 @@ def _start(
 
 def _is_restricted(worker: Worker, lane: Lane) -> bool:
     standing = worker.standings.get(lane.category)
-    return standing is not None and standing.restricted
+    return standing is not None and standing.is_restricted
 
 
 def _set_aside(state: State, shape: Shape) -> None:

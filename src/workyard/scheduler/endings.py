@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 
 from workyard.model.result import Outcome, Result, Usage
-from workyard.scheduler import breaker, diagnosis, grants, prefetch, quarantine, retries, tasks
-from workyard.scheduler.category import Category
+from workyard.scheduler import breaker, diagnosis, evidence, grants, prefetch, quarantine, retries, tasks
+from workyard.scheduler.category import Category, Trust
 from workyard.scheduler.job import Job
 from workyard.scheduler.sizing import Sizes
 from workyard.scheduler.state import State
-from workyard.scheduler.worker import Grant, Worker
+from workyard.scheduler.worker import Grant, Health, Worker
 
 MOST_WINDOW = 1 << 16
 _NOT_THE_WORKERS_FAULT = (Outcome.INPUT_MISSING, Outcome.OUTPUT_STORE, Outcome.MEMORY, Outcome.DISK)
@@ -73,6 +73,10 @@ def _succeeded(state: State, grant: Grant, number: int, run_s: float, last_id: i
         worker.latest_success = grant.number
     if grant.number > category.latest_success:
         category.latest_success = grant.number
+    category.succeeded_at, lane = state.now, grant.lane
+    lane.successes += number
+    if grant.number > lane.latest_success:
+        lane.latest_success = grant.number
     _keep_pace(state, worker, category, number, run_s)
     if run_s >= number or category.typical_s:
         if category.learn_wall_time(run_s / number):
@@ -83,9 +87,9 @@ def _succeeded(state: State, grant: Grant, number: int, run_s: float, last_id: i
         sizes = category.sizes = category.sizes or Sizes()
         if sizes.completed(number, category.policy, state.policy.steady_tasks):
             state.reshape(category)
-    if standing.streak is not None or worker.suspect:
+    if standing.streak is not None or standing.trust is not Trust.TRUSTED or worker.health is Health.SUSPECT:
         quarantine.succeeded(state, grant, last_id)
-    if category.losses is not None:
+    if category.failure_run is not None:
         breaker.succeeded(state, category)
 
 
@@ -145,8 +149,11 @@ def _judge(state: State, job: Job, grant: Grant, result: Result) -> None:
         # To a Work Queue program this is a result like any other.
         breaker.succeeded(state, category)
     else:
-        breaker.failed(state, grant, result)
-    blameable = outcome not in _NOT_THE_WORKERS_FAULT
+        breaker.failed(state, job, grant, result)
+    blameable = outcome not in _NOT_THE_WORKERS_FAULT and (
+        evidence.is_pool_forming(state, category)
+        or quarantine.could_run_elsewhere(state, grant.lane, grant.worker)
+    )
     if blameable:
         quarantine.failed(state, grant, result)
     else:

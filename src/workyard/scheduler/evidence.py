@@ -4,6 +4,8 @@ import math
 
 from workyard.scheduler import grants
 from workyard.scheduler.category import Category, Standing, Streak
+from workyard.scheduler.diagnosis import likeness
+from workyard.scheduler.lane import Lane
 from workyard.scheduler.state import State
 from workyard.scheduler.worker import Worker
 
@@ -14,8 +16,12 @@ FEW_PROBES = 3
 """Enough if no more can be had."""
 CHANCE = 2e-5
 """Shared among all the streaks that the category has had."""
+CHANCE_WITH_RECORD = 0.05
+"""For a worker that was convicted before, or whose host was, or that fails just as a convicted one did."""
 OUTLIVES = 3
 FORMING_S = 5.0
+REFILL_S = 1.0
+"""How long a program may take to answer a result with a new task."""
 
 
 def log_chance(length: int, successes: int, failures: int) -> float:
@@ -30,40 +36,74 @@ def long_streak(category: Category) -> float:
     return max(LONG_STREAK, math.log(1e-3) / math.log(rate)) if rate else LONG_STREAK
 
 
-def has_control(category: Category, streak: Streak) -> bool:
-    """Whether a task that was sent after the streak's first has succeeded. If not, the queue may be bad."""
-    return category.latest_success > streak.grant
+def _like_lanes(standing: Standing, streak: Streak) -> list[Lane]:
+    """Those with successes that a streak can be compared with.
+
+    They hold the same kinds of task. If the streak spans several kinds, the kind is not its cause, and any
+    task counts whose worker could have run one of them.
+    """
+    kinds = {lane.ask.kind: lane.ask for lane in streak.lanes}
+    lanes = (lane for lane in standing.category.lanes.values() if lane.successes)
+    if len(kinds) < FEW_PROBES:
+        return [lane for lane in lanes if lane.ask.kind in kinds]
+    return [lane for lane in lanes if any(map(lane.ask.covers, kinds.values()))]
+
+
+def latest_control(standing: Standing, streak: Streak) -> int:
+    """The last grant in which a like task succeeded. Tasks that were sent after it may all be bad."""
+    return max((lane.latest_success for lane in _like_lanes(standing, streak)), default=-1)
+
+
+def are_tasks_scarce(standing: Standing) -> bool:
+    """Whether workers that have never succeeded hold failures, and too few tasks wait to try them all."""
+    category = standing.category
+    is_split = bool(category.successes) and not category.honest_failures and not standing.successes
+    return is_split and category.counts.waiting < len(category.in_doubt) > 1
 
 
 def convicts(standing: Standing, streak: Streak, last_chance: bool) -> bool:
-    category = standing.category
-    if standing.worker.suspect or standing.convictions:
-        sampled, limit = last_chance or streak.length >= 3, 0.05
-    elif last_chance and not standing.successes:
-        sampled = streak.grants > 1 and streak.length >= 3 and has_control(category, streak)
-        limit = CHANCE / category.streaks
+    """Whether the streak is too unlikely to be the tasks' doing. `last_chance`: no more will come."""
+    category, control = standing.category, latest_control(standing, streak)
+    if streak.grant < control < streak.first_control:
+        streak.first_control = control
+    is_new = not standing.successes and not category.honest_failures
+    no_more = last_chance or are_tasks_scarce(standing)
+    fails_as_convicts_did = is_new and likeness(streak.summary) in category.worker_errors
+    if standing.worker.is_suspect or standing.convictions or fails_as_convicts_did:
+        is_sampled = no_more or streak.length >= FEW_PROBES
+        return is_sampled and _stands_out(standing, streak, CHANCE_WITH_RECORD, has_record=True)
+    if is_new and last_chance:
+        is_sampled = streak.grants > 1 and streak.length >= FEW_PROBES and control > streak.grant
     else:
-        sampled = (last_chance or streak.probes >= PROBES) and category.latest_success > streak.sampled_at
-        limit = CHANCE / category.streaks
-    if not sampled:
+        # A peer must have succeeded in the midst of the streak, or an outage could explain it.
+        is_sampled = (no_more or streak.probes >= PROBES) and control > streak.sampled_at
+        is_sampled = is_sampled and (is_new or streak.first_control < streak.last_grant)
+    return is_sampled and _stands_out(standing, streak, CHANCE / category.streaks, has_record=False)
+
+
+def _stands_out(standing: Standing, streak: Streak, chance: float, has_record: bool) -> bool:
+    category, like, limit = standing.category, _like_lanes(standing, streak), math.log(chance)
+    successes, failures = sum(lane.successes for lane in like), sum(lane.honest_failures for lane in like)
+    # Tasks that fail on their own merits often lie side by side, so then only the probes are a fair sample.
+    length = streak.probes if failures and not has_record else streak.length
+    if not like or log_chance(length, successes, failures) >= limit:
         return False
-    if _log_chance_of(standing, streak, discount=False) < math.log(limit):
+    if _log_chance_of(standing, streak, has_record, discount=False) < limit:
         return True
     # Bad workers can be the majority, so their streaks are left out, provided that some worker has none.
-    return _log_chance_of(standing, streak, discount=True) < math.log(limit) and any(
-        other.successes and other.streak is None and not other.doubted
-        for other in category.standings.values()
+    return _log_chance_of(standing, streak, has_record, discount=True) < limit and any(
+        other.successes and other.streak is None and other.is_trusted for other in category.standings.values()
     )
 
 
-def _log_chance_of(standing: Standing, streak: Streak, discount: bool) -> float:
+def _log_chance_of(standing: Standing, streak: Streak, has_record: bool, discount: bool) -> float:
     category = standing.category
     failures, before = category.failures - streak.length, streak.failures_before
     if discount:
         failures -= category.discounted - streak.discounted
         before -= streak.discounted_before
     overall = log_chance(streak.length, category.successes, failures)
-    if standing.worker.suspect or standing.convictions:
+    if has_record:
         return overall
     # The rate may have changed, so the streak must also stand out from what others did meanwhile.
     return max(
@@ -95,19 +135,21 @@ def outlived_by_peers(state: State, category: Category, streak: Streak) -> bool:
         return False
     if outlives(category.mean_s() or 0.0, streak):
         return True
-    elder = category.elder
-    if elder is None or not elder.started or elder.standing.doubted:
+    oldest = category.oldest_attempt
+    if oldest is None or not oldest.started or not oldest.standing.is_trusted:
         trusted = (
-            grant for grant in grants.grants_of(category) if grant.started and not grant.standing.doubted
+            grant for grant in grants.grants_of(category) if grant.started and grant.standing.is_trusted
         )
-        elder = category.elder = min(trusted, key=lambda grant: grant.started_at, default=None)
-    return elder is not None and outlives(state.now - elder.started_at, streak)
+        oldest = category.oldest_attempt = min(trusted, key=lambda grant: grant.started_at, default=None)
+    return oldest is not None and outlives(state.now - oldest.started_at, streak)
 
 
 def has_peer(state: State, standing: Standing) -> bool:
     """Whether another worker, itself not doubted, is running the category or is about to."""
-    own = 0 if standing.doubted else standing.on_worker
-    return standing.category.trusted_out > own or has_prospect(state, standing.category, standing.worker)
+    category, own = standing.category, standing.on_worker if standing.is_trusted else 0
+    if category.is_set_apart and are_tasks_scarce(standing) and state.now < category.succeeded_at + REFILL_S:
+        return True
+    return category.trusted_out > own or has_prospect(state, category, standing.worker)
 
 
 def is_pool_forming(state: State, category: Category) -> bool:
@@ -133,13 +175,17 @@ def has_prospect(state: State, category: Category, other_than: Worker | None) ->
             return False
         worker = second
     # Searching a large pool at every failure would cost more than a moment's stale answer does.
-    category.prospect = (worker, state.pool.changes, state.now + (len(state.pool.workers) > 64))
+    category.prospect = (
+        worker,
+        state.pool.changes,
+        state.now + (1.0 if len(state.pool.workers) > 64 else 0.0),
+    )
     return worker is not None
 
 
 def _could_run(state: State, worker: Worker, category: Category) -> bool:
     standing = worker.standings.get(category)
-    if not worker.usable or (standing is not None and standing.doubted):
+    if not worker.usable or (standing is not None and not standing.is_trusted):
         return False
     return any(
         lane.waiting and worker.allocation(lane.shape) and worker.has_time(lane.shape, state.now)

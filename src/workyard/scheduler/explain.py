@@ -89,7 +89,7 @@ def _why_waiting(state: State, lane: Lane) -> str:
         return "no worker has yet said whether it has the program's directory and libraries"
     if not able:
         return f"it fits no connected worker: {state.pool.why_unfit(shape.need)}"
-    if category.state == "probing":
+    if category.state != "open" and not lane.ask.is_probe:
         return f"{category.name} keeps failing, so only probes are started until one succeeds"
     if category.paused:
         return f"{category.name} may have only {category.policy.max_running} running at once"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from workyard.model.task import Allocation
 from workyard.scheduler.actions import Assignment
-from workyard.scheduler.category import Category, Standing
+from workyard.scheduler.category import Category, Standing, Trust
 from workyard.scheduler.job import LOOSE, SENT, Job
 from workyard.scheduler.lane import Lane
 from workyard.scheduler.state import State
@@ -42,11 +42,9 @@ def _count(state: State, grant: Grant, number: int) -> None:
     grant.lane.on_workers += number
     category.counts.on_workers += number
     standing.on_worker += number
-    if not standing.doubted:
+    if standing.trust is Trust.TRUSTED:
         category.trusted_out += number
     if category.limited:
-        if grant.probe:
-            category.probes_out = sum(len(g.jobs) for g in grants_of(category) if g.probe)
         state.gate(category)
 
 

@@ -48,6 +48,7 @@ class Past(Struct, gc=False):
     result: Result | None = None
     """The failure to deliver if no further attempt can be made."""
     held_by: Standing | None = None
+    is_probe: bool = False
     resume_at: float = 0.0
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import deque
-from random import Random
 from typing import TYPE_CHECKING
 
 from workyard.scheduler.job import LOOSE, WAITING, Job
@@ -24,7 +24,19 @@ class Lane:
     A task that leaves out of turn stays behind as a stale entry, which is skipped when it is reached.
     """
 
-    __slots__ = ("_fifo", "_heap", "ask", "category", "entry", "on_workers", "shape", "waiting")
+    __slots__ = (
+        "_fifo",
+        "_heap",
+        "ask",
+        "category",
+        "entry",
+        "honest_failures",
+        "latest_success",
+        "on_workers",
+        "shape",
+        "successes",
+        "waiting",
+    )
 
     def __init__(self, category: Category, ask: Ask, shape: Shape) -> None:
         self.category = category
@@ -32,10 +44,18 @@ class Lane:
         self.shape = shape
         self.waiting = 0
         self.on_workers = 0
+        self.successes = self.honest_failures = 0
+        self.latest_success = -1
+        """These three are as in `Category`."""
         self.entry: tuple[Rank, int, Lane] | None = None
         """Its place in its shape's heap."""
         self._fifo: deque[Job] = deque()
         self._heap: list[tuple[float, int, Job]] = []
+
+    @property
+    def is_paused(self) -> bool:
+        category = self.category
+        return category.paused or (category.state != "open" and not self.ask.is_probe)
 
     def extend(self, jobs: list[Job]) -> None:
         fifo = self._fifo
@@ -87,14 +107,16 @@ class Lane:
         self._left(len(taken))
         return taken
 
-    def draw(self, random: Random) -> Job:
-        """Take any one task, as a fair sample of them all."""
-        while True:
-            index = random.randrange(len(self._fifo) + len(self._heap))
-            job = self._heap[index][2] if index < len(self._heap) else self._fifo[index - len(self._heap)]
+    def at(self, place: float) -> Job:
+        """The task that lies this far through the lane, from 0 to 1."""
+        fifo, heap = self._fifo, self._heap
+        total = len(fifo) + len(heap)
+        for step in itertools.count(int(place * total)):
+            index = step % total
+            job = heap[index][2] if index < len(heap) else fifo[index - len(heap)]
             if job.state is WAITING and job.lane is self:
-                self.remove(job)
-                return job
+                break
+        return job
 
     def remove(self, job: Job) -> None:
         job.state = LOOSE

@@ -16,13 +16,13 @@ from workyard.scheduler.actions import Dismissal
 from workyard.scheduler.job import AWAITED, LOOSE, WAITING, Job
 from workyard.scheduler.needs import allocate
 from workyard.scheduler.state import State
-from workyard.scheduler.worker import Grant, Worker
+from workyard.scheduler.worker import Grant, Health, Worker
 
 
 def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> list[int]:
     worker = Worker(offer, address, state.now, state.pool.to_ask)
     worker.window = prefetch.FIRST_WINDOW
-    worker.suspect = offer.host in state.pool.convicted
+    worker.health = Health.SUSPECT if offer.host in state.pool.convicted else Health.SOUND
     state.pool.add(worker)
     state.pool.counts.joined += 1
     _reconsider_unfit(state, worker)

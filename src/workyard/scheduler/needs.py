@@ -14,6 +14,10 @@ ALL = 1 << 60
 NAMES = ("cores", "memory", "disk", "GPUs")
 
 
+Kind = tuple[Request, tuple[str, ...], str]
+"""What a task states about itself. Tasks of two kinds may well be two programs."""
+
+
 class Ask(Struct, frozen=True, gc=False):
     """What a task's spec and its earlier attempts say. Tasks of a category queue together if they agree."""
 
@@ -34,6 +38,17 @@ class Ask(Struct, frozen=True, gc=False):
     """Workers and hosts."""
     near: str = ""
     """The one worker that will do, for now."""
+    is_probe: bool = False
+    """The breaker picked it, so it runs while its category is paused."""
+
+    @property
+    def kind(self) -> Kind:
+        return self.request, self.features, self.python
+
+    def covers(self, other: "Ask") -> bool:
+        """Whether a worker that fits this one fits the other too."""
+        own, theirs = larger(self.request, self.floor), larger(other.request, other.floor)
+        return larger(own, theirs) == own and set(self.features) >= set(other.features)
 
 
 class Need(Struct, frozen=True, gc=False, kw_only=True):

@@ -13,7 +13,7 @@ from workyard.model.survey import Finding, Survey
 from workyard.scheduler.backlog import Shape
 from workyard.scheduler.fitness import objection
 from workyard.scheduler.needs import Need, allocate, why_unfit
-from workyard.scheduler.worker import Worker
+from workyard.scheduler.worker import Health, Worker
 
 
 class Pool:
@@ -58,7 +58,7 @@ class Pool:
 
     def refresh(self, worker: Worker) -> None:
         """Take note of a change in what the worker may be given."""
-        barred = worker.leaving or worker.draining or worker.quarantined_until
+        barred = worker.leaving or worker.draining or worker.health is Health.QUARANTINED
         worker.usable = worker.connected and not barred and worker.offer.host not in self.blocked
         self.changes += 1
         self.wake(worker)

@@ -65,7 +65,7 @@ def bundle(state: State, worker: Worker, lane: Lane) -> None:
 
 
 def _may_queue(worker: Worker) -> bool:
-    return bool(worker.brief_cores and worker.usable and worker.offer.queues and not worker.suspect)
+    return bool(worker.brief_cores and worker.usable and worker.offer.queues and not worker.is_suspect)
 
 
 def _next_lane(state: State, worker: Worker) -> tuple[Lane, Rank | None] | None:
@@ -81,7 +81,7 @@ def _next_lane(state: State, worker: Worker) -> tuple[Lane, Rank | None] | None:
         if allocation is None or not worker.has_time(shape, state.now):
             continue
         standing = worker.standings.get(first[2].category)
-        if standing is not None and (standing.restricted or standing.barred_until):
+        if standing is not None and standing.is_restricted:
             continue
         if worker.queue and worker.room(allocation):
             return None  # Only the queue is in this shape's way, so let it run out.
@@ -103,7 +103,7 @@ def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
     standing = worker.standings.get(category)
     if not (each_s and allocation and lane.ask.prefetch) or category.limited:
         return False
-    if standing is None or not (standing.successes or standing.doubted):
+    if standing is None or (not standing.successes and standing.is_trusted):
         return False
     cores = allocation.cores or 1
     slots = worker.brief_cores // cores

@@ -1,19 +1,30 @@
 """Telling a bad worker from bad tasks, by comparing it with the others. docs/failures.md has the rules.
 
-A worker's failures in a category form a streak. While the streak may be the worker's fault, and there is
-a peer to compare it with, the failures are held. Once it is long, the worker gets only probes. It ends in
-a success, which delivers them, or in a conviction, which runs them elsewhere.
+A worker's failures in a category form a streak. While the streak may be the worker's fault, and there is a
+peer to compare it with, the failures are held back from the user. The worker's standing in that category
+moves as the streak grows:
+
+    TRUSTED --(a long streak)--> DOUBTED <--(whether it has a peer)--> PROBING
+    DOUBTED or PROBING --(a success, which delivers the held failures)--> TRUSTED
+    any --(`evidence.convicts`, which runs the held tasks elsewhere)--> BARRED --(time)--> DOUBTED
+
+For example, a node without libcuda fails five tasks, and is doubted. It then gets only probes, drawn at
+random from the queue. Twelve fail while other workers succeed, so it is barred, and all 17 tasks run again.
 """
 
 import math
 
+from msgspec.structs import replace
+
 from workyard.model.result import Result
 from workyard.model.units import count, show_duration
 from workyard.scheduler import evidence, grants, membership, retries, tasks
-from workyard.scheduler.category import Category, Standing, Streak
+from workyard.scheduler.category import Category, Standing, Streak, Trust
+from workyard.scheduler.diagnosis import likeness
 from workyard.scheduler.job import HELD, Job
+from workyard.scheduler.lane import Lane
 from workyard.scheduler.state import State
-from workyard.scheduler.worker import Grant, Worker
+from workyard.scheduler.worker import Grant, Health, Worker
 
 HOLD_S = 60.0
 FIRST_BACK_OFF_S = 0.001
@@ -23,10 +34,21 @@ QUARANTINE_S = 600.0
 _MOST_OVERTAKERS = 3
 
 
+def could_run_elsewhere(state: State, lane: Lane, worker: Worker) -> bool:
+    """If not, a failure of such a task says nothing about the worker, and could not be made good."""
+    shape = lane.shape
+    if shape.need.avoid or shape.need.near:
+        shape = state.backlog.shape(replace(shape.need, avoid=frozenset(), near=""))
+    return any(
+        other is not worker and other.usable and other.allocation(shape)
+        for other in state.pool.workers.values()
+    )
+
+
 def failed(state: State, grant: Grant, result: Result) -> None:
     standing, worker = grant.standing, grant.worker
     category = standing.category
-    if standing.barred_until:
+    if standing.is_barred:
         return
     streak = standing.streak
     if streak is None:
@@ -41,44 +63,43 @@ def failed(state: State, grant: Grant, result: Result) -> None:
         return
     assert result.detail
     streak.length += 1
+    streak.lanes[grant.lane] += 1
     streak.total_s += result.run_s
     streak.summary = result.detail.summary
     streak.slowest_s = max(streak.slowest_s, result.run_s, state.now - grant.started_at)
     if grant.number != streak.last_grant:
         streak.grants += 1
         streak.last_grant = grant.number
-    if standing.restricted and grant.number > streak.restricted_after:
-        streak.probes += 1
-        if streak.probes == evidence.FEW_PROBES:
-            streak.sampled_at = grant.number
-        if not evidence.fails_slowly(category, streak):
-            back_off_s = FIRST_BACK_OFF_S * 2 ** min(streak.probes, 30)
-            streak.next_probe_at = state.now + min(back_off_s, MOST_BACK_OFF_S)
-            state.timers.at(streak.next_probe_at, state.pool.wake, worker)
-    if not standing.doubted and (worker.suspect or streak.length >= evidence.long_streak(category)):
-        _doubt(standing, True)
-    if standing.doubted:
+    if standing.trust is Trust.PROBING and grant.number > streak.probing_after:
+        _probe_failed(state, standing, streak, grant)
+    if standing.is_trusted and (worker.is_suspect or streak.length >= evidence.long_streak(category)):
+        standing.move(Trust.DOUBTED)
+    if not standing.is_trusted:
         state.to_review[id(standing)] = standing
+    if not standing.is_trusted or not standing.successes:
         category.discounted += streak.length - streak.discounted
         streak.discounted = streak.length
 
 
-def _doubt(standing: Standing, doubted: bool) -> None:
-    if doubted != standing.doubted:
-        standing.doubted = doubted
-        standing.category.trusted_out += -standing.on_worker if doubted else standing.on_worker
+def _probe_failed(state: State, standing: Standing, streak: Streak, grant: Grant) -> None:
+    streak.probes += 1
+    if streak.probes == evidence.FEW_PROBES:
+        streak.sampled_at = grant.number
+    if not evidence.fails_slowly(standing.category, streak):
+        back_off_s = FIRST_BACK_OFF_S * 2 ** min(streak.probes, 30)
+        streak.next_probe_at = state.now + min(back_off_s, MOST_BACK_OFF_S)
+        state.timers.at(streak.next_probe_at, state.pool.wake, standing.worker)
 
 
 def hold_or_deliver(state: State, job: Job, standing: Standing, result: Result) -> None:
     streak = standing.streak
-    if standing.barred_until:
-        _rerun(state, job, result)
+    if standing.is_barred:
+        _rerun(state, job, standing.worker, result)
     elif (
         streak is None
-        or (standing.successes and not standing.doubted)
+        or (standing.successes and standing.is_trusted)
         or streak.excused_until > state.now
         or not job.spec.retry_on_loss
-        or (len(state.pool.workers) < 2 and not evidence.is_pool_forming(state, standing.category))
     ):
         tasks.settle(state, job, result)
     else:
@@ -93,25 +114,26 @@ def hold_or_deliver(state: State, job: Job, standing: Standing, result: Result) 
 
 
 def succeeded(state: State, grant: Grant, task_id: int) -> None:
-    """A task that was sent before the streak began says nothing about the worker as it is now."""
-    standing, worker = grant.standing, grant.worker
-    if worker.suspect:
-        worker.suspect = False
+    standing, worker, streak = grant.standing, grant.worker, grant.standing.streak
+    if worker.is_suspect:
+        worker.health = Health.SOUND
         state.pool.convicted.pop(worker.offer.host, None)
-    streak = standing.streak
-    # The tasks of a grant start together, unless they are short enough to have been queued.
-    if streak is not None and (grant.number, task_id if grant.each_s else math.inf) > (
-        streak.grant,
-        streak.task,
-    ):
+    if streak is not None:
+        # A task that was sent before the streak began says nothing about the worker as it is now.
+        # The tasks of a grant start together, unless they are short enough to have been queued.
+        if (grant.number, task_id if grant.each_s else math.inf) <= (streak.grant, streak.task):
+            return
         if _may_have_overtaken(grant, streak):
             streak.overtakers += (grant.number,)
             return
         standing.category.honest_failures += streak.length
         standing.category.discounted -= streak.discounted
+        for lane, number in streak.lanes.items():
+            lane.honest_failures += number
         let_go(state, standing)
-        _doubt(standing, False)
         standing.streak = None
+    if standing.trust is Trust.DOUBTED:
+        standing.move(Trust.TRUSTED)
 
 
 def _may_have_overtaken(grant: Grant, streak: Streak) -> bool:
@@ -121,15 +143,19 @@ def _may_have_overtaken(grant: Grant, streak: Streak) -> bool:
     return was_queued and len(streak.overtakers) < other_slots and not grant.standing.category.honest_failures
 
 
-def trusted_with(state: State, worker: Worker, category: Category) -> float:
-    """How many more of the category's tasks the worker may start now."""
+def trusted_with(state: State, worker: Worker, lane: Lane) -> float:
+    """How many more of the lane's tasks the worker may start now."""
+    category = lane.category
     standing = worker.standings.get(category)
-    if standing is not None and standing.barred_until:
+    if (standing is not None and standing.is_barred) or (worker.is_suspect and worker.grants):
         return 0
-    if worker.suspect and worker.grants:
+    most = 1 if worker.is_suspect else math.inf
+    if standing is None or (streak := standing.streak) is None:
+        return most
+    if streak.held and evidence.are_tasks_scarce(standing) and _is_better_spent(standing, lane):
         return 0
-    if standing is None or not standing.restricted or (streak := standing.streak) is None:
-        return 1 if worker.suspect else math.inf
+    if standing.trust is not Trust.PROBING:
+        return most
     if streak.next_probe_at > state.now:
         return 0
     if evidence.fails_slowly(category, streak):
@@ -140,12 +166,28 @@ def trusted_with(state: State, worker: Worker, category: Category) -> float:
     ):
         return 0  # The peers need these tasks, to show that the queue is sound.
     own = (grant for grant in worker.grants.values() if grant.standing is standing)
-    out = sum(grant.number > streak.restricted_after for grant in own)
+    out = sum(grant.number > streak.probing_after for grant in own)
     return int(out < max(1, evidence.PROBES - streak.probes))
 
 
+def _is_better_spent(standing: Standing, lane: Lane) -> bool:
+    """Scarce tasks prove nothing if they are spread over many workers that fail them.
+
+    So they go to the longest streak, until that can be judged, and otherwise to workers that succeed.
+    """
+    category = standing.category
+    streaks = (other.streak for other in category.in_doubt.values() if other.streak and other.worker.usable)
+    if category.trusted_out and standing.streak is max(streaks, key=lambda streak: streak.length):
+        return False
+    proven = (other.worker for other in category.standings.values() if other.successes and not other.streak)
+    return any(
+        worker.usable and (allocation := worker.allocation(lane.shape)) and worker.room(allocation)
+        for worker in proven
+    )
+
+
 def let_go(state: State, standing: Standing) -> None:
-    """Deliver the held failures as they are, and lift any restriction."""
+    """Deliver the held failures as they are, and give the worker ordinary tasks again."""
     for job, result in _release(state, standing):
         tasks.settle(state, job, result)
 
@@ -155,35 +197,36 @@ def _release(state: State, standing: Standing) -> list[tuple[Job, Result]]:
     for job, _ in held:
         tasks.withdraw(state, job)
     standing.category.in_doubt.pop(standing.worker, None)
-    _restrict(state, standing, False)
+    _set_probing(state, standing, False)
+    state.pool.wake(standing.worker)
     return held
 
 
-def _restrict(state: State, standing: Standing, restricted: bool) -> None:
-    if restricted == standing.restricted:
-        return
-    standing.restricted = restricted
-    if restricted:
+def _set_probing(state: State, standing: Standing, is_probing: bool) -> None:
+    if is_probing and standing.trust is Trust.DOUBTED:
         assert standing.streak
-        standing.streak.restricted_after = state.grants
+        standing.move(Trust.PROBING)
+        standing.streak.probing_after = state.grants
         standing.category.in_doubt[standing.worker] = standing
         _set_apart(state, standing.category)
         grants.recall(state, standing.worker)
-    else:
+    elif not is_probing and standing.trust is Trust.PROBING:
+        standing.move(Trust.DOUBTED)
         state.pool.wake(standing.worker)
 
 
 def _set_apart(state: State, category: Category) -> None:
-    if not category.particular:
-        category.particular = True
+    if not category.is_set_apart:
+        category.is_set_apart = True
         state.reshape(category)
 
 
 def review_due(state: State) -> None:
     for category in state.troubled:
-        # A last trusted task may be a doubtful worker's own. In a large pool, timers catch that case.
-        unwatched = category.trusted_out <= (len(category.in_doubt) < 10)
-        if category.in_doubt and unwatched and not evidence.has_prospect(state, category, None):
+        # With nothing left to compare them with, held failures need not wait for their timers. The last task
+        # out may be on a worker that is itself in doubt, which is worth a look only while those are few.
+        is_running_out = category.trusted_out <= (1 if len(category.in_doubt) < 10 else 0)
+        if category.in_doubt and is_running_out and not evidence.has_prospect(state, category, None):
             state.to_review.update((id(standing), standing) for standing in category.in_doubt.values())
     standings, state.to_review = state.to_review, {}
     # The oldest streaks have the most evidence, and a conviction gives the rest new tasks to compare.
@@ -193,15 +236,21 @@ def review_due(state: State) -> None:
 
 def _review(state: State, standing: Standing) -> None:
     streak, category = standing.streak, standing.category
-    if streak is None or not (streak.held or standing.doubted) or streak.excused_until > state.now:
+    if streak is None or (standing.is_trusted and not streak.held) or streak.excused_until > state.now:
         return
     own_s = evidence.own_survival_s(state, standing, streak)
-    vouched = own_s is not None and evidence.outlives(own_s, streak)
-    compared = evidence.has_peer(state, standing)
-    expired = bool(streak.held) and state.now >= streak.held_since + HOLD_S
-    if expired and streak.length > 1 and not vouched and evidence.outlived_by_peers(state, category, streak):
-        expired = False
-    last_chance = expired or not compared or not standing.worker.connected
+    has_survivor = own_s is not None and evidence.outlives(own_s, streak)
+    has_peer = evidence.has_peer(state, standing)
+    is_mostly_held = category.counts.held > max(1, category.trusted_out)
+    awaits_peers = (
+        (streak.length > 1 or is_mostly_held)
+        and not has_survivor
+        and evidence.outlived_by_peers(state, category, streak)
+    )
+    if awaits_peers and is_mostly_held:
+        _set_apart(state, category)
+    expired = bool(streak.held) and state.now >= streak.held_since + HOLD_S and not awaits_peers
+    last_chance = expired or not has_peer or not standing.worker.connected
     if own_s is None and evidence.convicts(standing, streak, last_chance):
         _convict(state, standing, streak)
     elif expired:
@@ -209,19 +258,30 @@ def _review(state: State, standing: Standing) -> None:
             streak.excused_until = state.now + HOLD_S
         let_go(state, standing)
         _review(state, standing)
-    elif compared or (own_s is not None and not vouched and evidence.has_control(category, streak)):
-        _restrict(state, standing, standing.doubted and not vouched and standing.worker.connected)
-        if not streak.held and not standing.restricted:
+    elif has_peer or (
+        own_s is not None and not has_survivor and evidence.latest_control(standing, streak) > streak.grant
+    ):
+        _set_probing(state, standing, not has_survivor and standing.worker.connected)
+        if not streak.held and standing.trust is not Trust.PROBING:
             category.in_doubt.pop(standing.worker, None)
-        elif streak.review_at <= state.now:
-            streak.review_at = state.now + min(max((state.now - streak.began_at) / 4, 0.05), HOLD_S / 4)
-            if streak.held and state.now < streak.held_since + HOLD_S:
-                streak.review_at = min(streak.review_at, streak.held_since + HOLD_S)
-            if evidence.is_pool_forming(state, category):
-                streak.review_at = min(streak.review_at, state.pool.grew_at + evidence.FORMING_S)
-            state.timers.at(streak.review_at, _remind, state, standing)
+        else:
+            _review_later(state, standing, streak)
     else:
         let_go(state, standing)
+
+
+def _review_later(state: State, standing: Standing, streak: Streak) -> None:
+    category, now = standing.category, state.now
+    usual = now + min(max((now - streak.began_at) / 4, 0.05), HOLD_S / 4)
+    limits = [streak.held_since + HOLD_S if streak.held else usual]
+    if not category.successes:
+        limits.append(state.pool.grew_at + evidence.FORMING_S)
+    if not category.trusted_out:
+        limits.append(category.succeeded_at + evidence.REFILL_S)
+    due = min([usual, *(limit for limit in limits if limit > now)])
+    if not now < streak.review_at <= due:
+        streak.review_at = due
+        state.timers.at(due, _remind, state, standing)
 
 
 def _remind(state: State, standing: Standing) -> None:
@@ -234,14 +294,15 @@ def _convict(state: State, standing: Standing, streak: Streak) -> None:
     worker, category = standing.worker, standing.category
     held = _release(state, standing)
     category.discounted += streak.length - streak.discounted
+    category.convicted_failures += streak.length
+    category.worker_errors.add(likeness(streak.summary))
     if category.state == "open":
-        category.losses = None
-    _doubt(standing, True)
+        category.failure_run = None
+    standing.move(Trust.BARRED)
     standing.streak = None
     length_s = QUARANTINE_S * 2 ** min(standing.convictions, 6)
     standing.convictions += 1
-    standing.barred_until = state.now + length_s
-    state.timers.at(standing.barred_until, _pardon, state, standing)
+    state.timers.at(state.now + length_s, _pardon, state, standing)
     _set_apart(state, category)
     worker.reason = (
         f"it failed {count(streak.length, 'task')} of {category.name} in a row "
@@ -250,7 +311,7 @@ def _convict(state: State, standing: Standing, streak: Streak) -> None:
     scope = f" for {category.name}"
     if not _is_useful(worker, standing, streak):
         scope = ""
-        worker.quarantined_until = standing.barred_until
+        worker.health, worker.quarantined_until = Health.QUARANTINED, state.now + length_s
         state.pool.convicted[worker.offer.host] = worker.reason
     membership.withhold(state, worker)
     if standing.convictions == 1:
@@ -260,7 +321,7 @@ def _convict(state: State, standing: Standing, streak: Streak) -> None:
             f"{show_duration(length_s)}, and its tasks run elsewhere: {worker.reason}",
         )
     for job, result in held:
-        _rerun(state, job, result)
+        _rerun(state, job, worker, result)
 
 
 def _is_useful(worker: Worker, standing: Standing, streak: Streak) -> bool:
@@ -270,7 +331,10 @@ def _is_useful(worker: Worker, standing: Standing, streak: Streak) -> bool:
     )
 
 
-def _rerun(state: State, job: Job, result: Result) -> None:
+def _rerun(state: State, job: Job, barred: Worker, result: Result) -> None:
+    if not could_run_elsewhere(state, job.lane, barred):
+        tasks.settle(state, job, result)
+        return
     past = job.history()
     past.starts -= 1
     past.unstaged_on = frozenset()
@@ -279,9 +343,8 @@ def _rerun(state: State, job: Job, result: Result) -> None:
 
 def _pardon(state: State, standing: Standing) -> None:
     worker = standing.worker
-    standing.barred_until = 0.0
+    standing.move(Trust.DOUBTED)
     standing.successes = 0
-    if worker.quarantined_until <= state.now:
-        worker.suspect = worker.suspect or bool(worker.quarantined_until)
-        worker.quarantined_until = 0.0
+    if worker.health is Health.QUARANTINED and worker.quarantined_until <= state.now:
+        worker.health = Health.SUSPECT
     state.pool.refresh(worker)

@@ -20,8 +20,8 @@ from workyard.model.task import Request, Resources
 from workyard.scheduler.category import Category
 from workyard.scheduler.lane import Lane
 from workyard.scheduler.needs import ALL, filled, larger
-from workyard.scheduler.state import PROBES_AT_ONCE, State
-from workyard.scheduler.worker import Worker
+from workyard.scheduler.state import State
+from workyard.scheduler.worker import Health, Worker
 
 
 def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
@@ -41,7 +41,7 @@ def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
             _demand(state, lane, unfit.get(lane.shape, ""))
             for category in categories
             for lane in category.lanes.values()
-            if (lane.waiting or lane.on_workers) and category.state != "halted"
+            if lane.on_workers or (lane.waiting and (category.state == "open" or lane.ask.is_probe))
         ],
         failures=sorted(
             (replace(g, hosts=list(g.hosts)) for c in categories for g, _ in c.groups.values()),
@@ -102,7 +102,7 @@ def _pool(state: State, able: int) -> WorkerCounts:
         connected=len(workers),
         busy=sum(bool(worker.grants) for worker in workers),
         able=able,
-        quarantined=sum(bool(worker.quarantined_until) for worker in workers),
+        quarantined=sum(worker.health is Health.QUARANTINED for worker in workers),
         total=_combine(sum, totals),
         in_use=_combine(sum, (worker.in_use() for worker in workers if worker.running)),
         smallest=_combine(min, sizes),
@@ -133,9 +133,7 @@ def _demand(state: State, lane: Lane, unfit: str) -> Demand:
     whole = (need.whole_worker and size == Resources()) or ALL in astuple(need.guess)
     if not whole and need.request.cores is None and not (need.whole_worker and size.gpus):
         size = larger(size, Resources(1))
-    most = category.policy.max_running
-    if category.state == "probing":
-        most = PROBES_AT_ONCE
+    most = 0 if lane.is_paused else category.policy.max_running
     return Demand(
         category=category.name,
         size=size,
@@ -154,19 +152,19 @@ def _demand(state: State, lane: Lane, unfit: str) -> Demand:
 def _worker(state: State, worker: Worker) -> WorkerStatus:
     condition: Literal["active", "suspect", "quarantined", "draining", "blocked"] = "active"
     reason = ""
-    if worker.quarantined_until:
+    if worker.health is Health.QUARANTINED:
         condition, reason = "quarantined", worker.reason
     elif worker.draining or worker.leaving:
         condition = "draining"
     elif worker.offer.host in state.pool.blocked:
         condition = "blocked"
-    elif worker.suspect:
+    elif worker.is_suspect:
         condition, reason = "suspect", worker.reason or "a worker on its host was quarantined"
     elif worker.failed:
         for standing in worker.standings.values():
-            if standing.barred_until:
+            if standing.is_barred:
                 condition, reason = "suspect", worker.reason
-            elif standing.restricted and standing.streak:
+            elif standing.is_restricted and standing.streak:
                 streak = standing.streak
                 condition = "suspect"
                 reason = (

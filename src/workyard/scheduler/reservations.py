@@ -24,7 +24,7 @@ def spare(state: State, worker: Worker, allocation: Allocation, starved: list[Sh
             continue
         rank, _, lane = first
         standing = worker.standings.get(lane.category)
-        if standing is not None and (standing.restricted or standing.barred_until):
+        if standing is not None and standing.is_restricted:
             continue
         if worker.reserved_for is not shape and not _reserve(state, worker, shape, lane.waiting):
             continue

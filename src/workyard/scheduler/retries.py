@@ -98,6 +98,7 @@ def after_failure(state: State, job: Job, grant: Grant, result: Result) -> bool:
     if len(past.retried_on) >= spec.retries or outcome is Outcome.INPUT_MISSING:
         return False
     past.retried_on += ((grant.standing, grant.standing.convictions),)
+    job.category.retrying[job] = None
     past.unstaged_on = frozenset()
     again(state, job, result, shun=grant.worker.offer.host, delay_s=spec.retry_delay_s)
     return True

@@ -48,9 +48,9 @@ class Scheduler:
     def _review(self) -> None:
         state = self.state
         quarantine.review_due(state)
-        troubled, state.troubled = state.troubled, {}
-        for category in troubled:
+        for category in list(state.troubled):
             breaker.review(state, category)
+            del state.troubled[category]
         for worker in [worker for worker in state.draining if not worker.grants]:
             del state.draining[worker]
             if worker.connected:
@@ -68,6 +68,7 @@ class Scheduler:
     def submit(self, spec: Spec, batch: list[Task], now: float, /) -> None:
         """Tasks of one spec, in id order. A parent without a result must be unfinished here."""
         self.state.now = now
+        breaker.submitted(self.state, spec)
         tasks.submit(self.state, spec, batch)
 
     def reused(self, category: str, count: int) -> None:

@@ -8,16 +8,13 @@ from workyard.model.survey import survey_for
 from workyard.model.task import Parent, Place, Spec, show_id
 from workyard.scheduler.actions import Actions
 from workyard.scheduler.backlog import Backlog, Shape
-from workyard.scheduler.category import Category, Standing
+from workyard.scheduler.category import BreakerState, Category, Standing
 from workyard.scheduler.job import Job, Past
 from workyard.scheduler.lane import Lane
 from workyard.scheduler.needs import Ask, larger
 from workyard.scheduler.pool import Pool
 from workyard.scheduler.timers import Timers
 from workyard.scheduler.worker import Worker
-
-PROBES_AT_ONCE = 2
-PROBES_TO_HALT = 8
 
 
 class State:
@@ -95,13 +92,8 @@ class State:
     def allowance(self, category: Category) -> float:
         """How many more of its tasks may be sent."""
         most = category.policy.max_running
-        allowed = (
-            math.inf if most is None else most - category.counts.on_workers + category.counts.with_results
-        )
-        if category.state == "open":
-            return allowed
-        probes_left = PROBES_TO_HALT - category.losses.probes_failed if category.losses else 0
-        return min(allowed, min(PROBES_AT_ONCE, probes_left) - category.probes_out)
+        counts = category.counts
+        return math.inf if most is None else most - counts.on_workers + counts.with_results
 
     def gate(self, category: Category) -> None:
         """Take note of a change in the category's allowance."""
@@ -109,8 +101,13 @@ class State:
         paused = self.allowance(category) <= 0
         if paused != category.paused:
             category.paused = paused
-            for lane in category.lanes.values():
-                self.backlog.rank(lane)
+            self.reshape(category)
+
+    def set_breaker(self, category: Category, new: BreakerState) -> None:
+        assert new != "halted" or category.state != "open", f"{category.name} was never probed"
+        category.state = new
+        self.gate(category)
+        self.reshape(category)
 
     def say(self, topic: str, text: str) -> None:
         """Tell the user, but not thousands of times over on one topic."""
@@ -137,6 +134,15 @@ def _ask(spec: Spec, past: Past | None) -> Ask:
     if past is None:
         return Ask(*fixed, spec.expected_s, spec.retry_on_loss)
     # A task that may be what kills workers runs unqueued, so that the right one is charged.
-    prefetch = spec.retry_on_loss and not past.losses and past.stranded < 2
+    prefetch = spec.retry_on_loss and not past.losses and past.stranded < 2 and not past.is_probe
     avoid = past.unstaged_on | {past.shunned_host} if past.shunned_host else past.unstaged_on
-    return Ask(*fixed, max(spec.expected_s, past.needs_s), prefetch, past.grown, past.floor, avoid, past.near)
+    return Ask(
+        *fixed,
+        max(spec.expected_s, past.needs_s),
+        prefetch,
+        past.grown,
+        past.floor,
+        avoid,
+        past.near,
+        past.is_probe,
+    )

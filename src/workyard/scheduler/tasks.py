@@ -12,11 +12,11 @@ def submit(state: State, spec: Spec, tasks: list[Task]) -> None:
     lane, now, jobs = state.lane(spec), state.now, state.jobs
     category = lane.category
     category.counts.submitted += len(tasks)
-    halted = category.state == "halted"
+    is_open = category.state == "open"
     plain = []
     for task in tasks:
         job = jobs[task.id] = Job(task, spec, lane, now)
-        if task.extra is None and not halted:
+        if task.extra is None and is_open:
             plain.append(job)
         elif admit(state, job):
             _ready(state, job)
@@ -79,9 +79,11 @@ def _expire(state: State, task_id: int) -> None:
 
 
 def enqueue(state: State, job: Job) -> None:
-    if job.category.state == "halted":
-        settle(state, job, _halted(job))
-        return
+    if (category := job.category).state != "open":
+        state.troubled[category] = None
+        if category.halts(job):
+            settle(state, job, _halted(job))
+            return
     lane = job.lane = state.lane(job.spec, job.past)
     job.since = state.now
     lane.extend([job])
@@ -208,6 +210,7 @@ def _record(state: State, job: Job, result: Result) -> None:
 
 
 def forget_past(job: Job) -> None:
+    job.category.retrying.pop(job, None)
     if job.history().grown != UNSTATED:
         job.category.enlarged -= 1
 
@@ -227,7 +230,7 @@ def pass_on(state: State, result: Result) -> None:
                 parent.result = result if parent.uses_value else Result(result.id)
                 if not _unblocks(job):
                     continue
-                if job.category.state != "halted":
+                if not job.category.halts(job):
                     _ready(state, job)
                     continue
                 verdict = _halted(job)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import deque
+from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -29,6 +30,15 @@ if TYPE_CHECKING:
 _FINDINGS_KEPT = 4096
 
 
+class Health(Enum):
+    """What quarantine makes of a worker as a whole. `Standing` has its record in each category."""
+
+    SOUND = auto()
+    SUSPECT = auto()
+    """It or its host was convicted, and it has not succeeded since. It gets one task at a time."""
+    QUARANTINED = auto()
+
+
 class Grant(Struct, eq=False):
     """Tasks of one lane that were sent to one worker together."""
 
@@ -46,7 +56,6 @@ class Grant(Struct, eq=False):
     """The time expected of each task, if that is short enough to prefetch behind; else zero."""
     started: int = 0
     prefetched: bool = False
-    probe: bool = False
     returning: bool = False
 
     def running(self) -> list[Job]:
@@ -99,9 +108,8 @@ class Worker:
         self.connected = True
         self.leaving: Departure | None = None
         self.draining = False
+        self.health = Health.SOUND
         self.quarantined_until = 0.0
-        self.suspect = False
-        """It or its host was convicted, and it has not succeeded since. It gets one task at a time."""
         self.reason = ""
         self.slow_tasks = 0
         self.keeps_data = False
@@ -121,6 +129,10 @@ class Worker:
         self.window = 0
         """How many tasks it may be sent ahead. This grows with results, and closes when its queue stalls."""
         self.watched = False
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.health is Health.SUSPECT
 
     def allocation(self, shape: Shape) -> Allocation | None:
         try:
