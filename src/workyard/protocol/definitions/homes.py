@@ -1,15 +1,14 @@
 """Where a definition is found by name, and whose code a module is."""
 
-import os
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
 from workyard.protocol.definitions import cloud
+from workyard.protocol.libraries import is_installed, is_standard
 
 SCRIPT = "__main__"
-_STANDARD = os.path.dirname(os.__file__) + "/"
 
 Key = tuple[str, str]
 """A module's name, and a name in it that may have dots."""
@@ -42,8 +41,7 @@ def is_compiled_value(cls: type) -> bool:
 
 def is_own_path(path: str) -> bool:
     """Whether it is outside the standard library and the installed packages."""
-    path += "/"
-    return not (path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path)
+    return not (is_standard(path + "/") or is_installed(path + "/"))
 
 
 def module_everywhere(name: Any) -> types.ModuleType | None:
