@@ -2,17 +2,19 @@
 
 import os
 import sys
+from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from workyard.protocol.environment import pack
 from workyard.protocol.libraries import is_installed, is_users, versions_of
+from workyard.snapshot import cpython
 
 
 class Surroundings:
     def __init__(self) -> None:
-        # Comparing the dict behind `os.environ` takes a fiftieth of the time of reading it in Python.
         self._live: dict[bytes, bytes] = vars(os.environb)["_data"]
-        self._seen: tuple[dict[bytes, bytes], bytes] = {}, pack({})
+        self._seen: tuple[Callable[[], bool], bytes] = bool, b""
+        """A check that the variables are as they were, which fails at first, and what they were."""
         self._versions: dict[str, str] = {}
         self._sizes = 0, 0
         """Of `sys.modules` and the script's variables, when `_imported` was found."""
@@ -21,10 +23,11 @@ class Surroundings:
 
     def environment(self) -> bytes:
         """For `Spec.program_env`. It is the same object for as long as nothing changes."""
-        variables, packed = self._seen
-        if variables != self._live:
-            variables = self._live.copy()
-            self._seen = variables, (packed := pack(variables))
+        unchanged, packed = self._seen
+        if not unchanged():
+            # The check comes first, so that it can miss no change.
+            unchanged, latest = _watch(self._live), pack(self._live.copy())
+            self._seen = unchanged, (packed := packed if latest == packed else latest)
         return packed
 
     def versions(self, libraries: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
@@ -47,6 +50,13 @@ class Surroundings:
                 (n, self._versions[n]) for n in names if self._versions[n]
             )
         return answer
+
+
+def _watch(variables: dict[bytes, bytes]) -> Callable[[], bool]:
+    if cpython.IS_USABLE:
+        return cpython.watch_dict(variables)
+    saved = variables.copy()
+    return lambda: variables == saved
 
 
 def _imported_by_user() -> set[str]:

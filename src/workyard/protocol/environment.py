@@ -22,8 +22,11 @@ _SEARCH_PATHS = rb"""
     | JULIA_(DEPOT|LOAD)_PATH | NODE_PATH | RUBYLIB | GEM_(HOME|PATH) | MATLABPATH | CUDA_(HOME|PATH)
     | MODULEPATH | LOADEDMODULES | _LMFILES_ | _ModuleTable\w+ | __(LMOD|MODULES)_\w+
 """
-is_workers_own = re.compile(_NODE_AND_JOB + b"|" + _SEARCH_PATHS, re.VERBOSE).fullmatch
-"""Whether a variable describes the node, the job, or where software is."""
+
+
+def is_workers_own(name: bytes) -> bool:
+    """Whether a variable describes the node, the job, or where software is."""
+    return bool(re.fullmatch(_NODE_AND_JOB + b"|" + _SEARCH_PATHS, name, re.VERBOSE))
 
 
 def pack(variables: Mapping[bytes, bytes]) -> bytes:

@@ -14,7 +14,6 @@ manager has a successor, finds no list, and its tasks stay suspended until a man
 import contextlib
 import itertools
 import os
-import secrets
 import time
 from pathlib import Path
 
@@ -36,7 +35,7 @@ class LostList:
 
     def __init__(self, heartbeat_path: Path) -> None:
         self._heartbeat = heartbeat_path.absolute()
-        self._path = self._heartbeat.with_name(f"lost-{secrets.token_hex(4)}")
+        self._path = self._heartbeat.with_name(f"lost-{os.urandom(4).hex()}")
         self._numbers = itertools.count()
 
     def clues(self) -> Clues:

@@ -41,7 +41,7 @@ def _merged(workers: tuple[tuple[bytes, bytes], ...], program_env: bytes) -> Var
         return own
 
     def stays(name: bytes) -> bool:
-        return name == MARK if claims.is_local else name in claims.kept or bool(is_workers_own(name))
+        return name == MARK if claims.is_local else name in claims.kept or is_workers_own(name)
 
     added = {name: value for name, value in own.items() if name in claims.added}
     programs = {name: value for name, value in unpack(program_env).items() if not stays(name)}
