@@ -4,6 +4,7 @@ Private names are used only where a library has no public way, or none quick eno
 """
 
 import contextlib
+import contextvars
 import copy
 import functools
 import operator
@@ -57,7 +58,8 @@ class _Decimal(Library):
         return {**dict(fields), "traps": ["DivisionByZero", "InvalidOperation", "Overflow"]}
 
     def read(self) -> Values:
-        context = self.module.getcontext()
+        # In a copy, so as not to give a context to a program that has none.
+        context = contextvars.copy_context().run(self.module.getcontext)
         traps = sorted(signal.__name__ for signal, is_set in context.traps.items() if is_set)
         return {**{name: getattr(context, name) for name in self._FIELDS}, "traps": traps}
 
@@ -70,6 +72,11 @@ class _Decimal(Library):
             setattr(context, name, traps or value)
 
     def watch(self) -> Check:
+        (blank := contextvars.Context()).run(self.module.getcontext)
+        for variable in blank:
+            if variable.get(None) is None:
+                # Most programs never use the module, and this takes a tenth of the time.
+                return lambda: variable.get(None) is None
         fields, current = operator.attrgetter(*self._FIELDS, "traps"), self.module.getcontext
         # The traps belong to their context, so the copy is kept.
         kept = current().copy()
@@ -106,9 +113,10 @@ class _Locale(Library):
             self.module.setlocale(getattr(self.module, name), value)
 
     def watch(self) -> Check:
-        query = functools.partial(self.module._setlocale, self.module.LC_ALL)
-        now = query()
-        return lambda: query() == now
+        # Asking for LC_ALL takes three times as long.
+        get, (a, b, c, d) = self.module._setlocale, (getattr(self.module, name) for name in self.defaults())
+        now = get(a), get(b), get(c), get(d)
+        return lambda: (get(a), get(b), get(c), get(d)) == now
 
 
 class _NumPy(Library):
@@ -186,6 +194,13 @@ class _ScikitLearn(Library):
 
 
 class _Torch(Library):
+    _SIGNS = (
+        *("get_default_dtype", "is_grad_enabled", "is_inference_mode_enabled", "_is_any_autocast_enabled"),
+        *("_len_torch_function_stack", "_get_deterministic_algorithms", "_get_float32_matmul_precision"),
+        *("_get_cudnn_deterministic", "_get_cudnn_benchmark", "_get_cudnn_allow_tf32"),
+    )
+    """Quick functions, of which one changes its answer or raises when any setting leaves its default."""
+
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self._inference: Any = None
@@ -234,8 +249,12 @@ class _Torch(Library):
             self._settings[name][2](value)
 
     def watch(self) -> Check:
-        now = self.read()
-        getters, values = [self._settings[name][1] for name in now], list(now.values())
+        core, getters = self.module._C, [self._settings[name][1] for name in self.read()]
+        values = [get() for get in getters]
+        if not self.changed():
+            with contextlib.suppress(AttributeError, RuntimeError):
+                signs = [getattr(core, name) for name in self._SIGNS]
+                getters, values = signs, [get() for get in signs]
 
         def check() -> bool:
             try:

@@ -35,7 +35,7 @@ _MEASURED_FROM_S = 0.005
 """Measuring takes about 60 microseconds, and a shorter call cannot have used much."""
 _LOADING_GRACE_S = 120.0
 """Imports are not run time, but one that hangs should still meet the time limit."""
-_TOUCHES_SYSTEM_S = 0.000_005
+_TOUCHES_SYSTEM_S = 0.000_01
 """A shorter call cannot have opened a file to put in the place of a standard stream."""
 _REVIEW_S = 0.05
 """Calls that are too short to be measured may still leak."""
