@@ -92,7 +92,8 @@ class Clients:
         if earlier := self._sessions.get(number):
             earlier.channel.abort()
         session = self._sessions[number] = Session(manager, number, channel)
-        session.is_owner = owner
+        if owner:
+            manager.environments.owner = number
         try:
             await self._open(session, greeting, owner)
             inbox: asyncio.Queue[FromClient | None] = asyncio.Queue()

@@ -95,7 +95,7 @@ class Manager:
 
     def record(self, record: Record) -> None:
         if self.journal:
-            self.journal.append(record)
+            self.journal.append(self.environments.without_secrets(record))
         for listener in self.listeners:
             listener(record)
 
