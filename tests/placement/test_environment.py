@@ -121,6 +121,30 @@ def test_a_restarted_pool_still_has_it_and_nothing_else_shows_it(processes, work
     assert not files_that_tell(tmp_path)
 
 
+def test_a_workflow_s_journal_never_holds_it(worker, tmp_path):
+    Path("w.makeflow").write_text("out:\n\tprintenv TOKEN | rev > out\n")
+    worker("run")
+    words = ["flow", "w.makeflow", "--name", "run", "--send-environment"]
+    assert workyard(*words, env=os.environ | {"TOKEN": SECRET}).returncode == 0
+    assert Path("out").read_text() == SECRET[::-1] + "\n" and not files_that_tell(tmp_path)
+
+
+def test_a_lost_temporary_result_is_made_again_with_it_after_a_resume(worker, monkeypatch):
+    def make():
+        return os.environb[b"TOKEN"][::-1] * 20_000
+
+    monkeypatch.setenv("TOKEN", SECRET)
+    for resume in (False, True):
+        process = worker("run", TOKEN="the worker's")
+        with Executor("run", bind="127.0.0.1", resume=resume) as yard:
+            made = yard.options(temporary=True).submit(make)
+            start = yard.submit(lambda data, count: data[:count], made, 5 + resume).result(60)
+        assert start == SECRET.encode()[::-1][: 5 + resume]
+        assert not Path(".workyard/run/environments").exists()
+        process.terminate()
+        process.wait()
+
+
 def test_a_ticket_holder_must_show_that_it_can_read_the_user_s_files(monkeypatch):
     async def specs_sent(yard, name, prove):
         address = [("127.0.0.1", yard.port)]

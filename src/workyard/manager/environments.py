@@ -17,6 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from workyard.journal.checksums import Damaged, encode_note, read_note
+from workyard.model.records import Record, Submitted
 from workyard.model.task import SESSION_SHIFT, Spec
 from workyard.protocol import threads
 from workyard.protocol.drafts import write_whole
@@ -36,6 +37,8 @@ class Environments:
     ) -> None:
         """The `earlier` specs get their environments back. A session's files stay while it `is_needed`."""
         self._directory, self._is_needed, self._notice = directory, is_needed, notice
+        self.owner: int | None = None
+        """The session of the program that started this manager, and that it ends with."""
         self._names: dict[int, dict[bytes, str]] = {}
         """By session, then by content."""
         self._sweeper: asyncio.TimerHandle | None = None
@@ -49,11 +52,11 @@ class Environments:
             elif spec.env_file and spec.temporary:
                 self._bereft.append(spec)
 
-    def for_journal(self, spec: Spec, *, outlives_program: bool) -> Spec:
-        if not (spec.program_env or spec.inherited_env):
-            return spec
-        name = self._store(spec) if outlives_program or spec.temporary else ""
-        return replace(spec, program_env=b"", inherited_env={}, env_file=name)
+    def without_secrets(self, record: Record) -> Record:
+        """Every record passes through here on its way to the journal."""
+        if type(record) is Submitted and record.specs:
+            return replace(record, specs=[self._for_journal(spec) for spec in record.specs])
+        return record
 
     def see(self, spec: Spec) -> None:
         """A program that resumes a run stands in for the one that made its temporary results."""
@@ -70,6 +73,12 @@ class Environments:
     def remove(self) -> None:
         """Blocks on the disk."""
         shutil.rmtree(self._directory, ignore_errors=True)
+
+    def _for_journal(self, spec: Spec) -> Spec:
+        if not (spec.program_env or spec.inherited_env):
+            return spec
+        name = self._store(spec) if spec.temporary or spec.id >> SESSION_SHIFT != self.owner else ""
+        return replace(spec, program_env=b"", inherited_env={}, env_file=name)
 
     def _note(self, spec: Spec, name: str) -> None:
         self._names.setdefault(spec.id >> SESSION_SHIFT, {})[_content_of(spec)] = name

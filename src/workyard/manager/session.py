@@ -32,8 +32,6 @@ class Session:
         self.number = number
         self.channel = channel
         self.opened = False
-        self.is_owner = False
-        """The manager ends with this session's program."""
         self.spool = os.fsencode(manager.directory.spool / str(number))
         self.resumption: Resumption | None = None
         self.aliases = IdTable()
@@ -80,7 +78,7 @@ class Session:
             if spec.temporary or (dependants and manager.temporaries.known):
                 manager.temporaries.submitted(spec, tasks)
             if manager.journal:
-                specs = [self._for_journal(spec)] if self._journaled_specs.is_due(spec.id) else []
+                specs = [spec] if self._journaled_specs.is_due(spec.id) else []
                 replaced = {t.id: replaces[t.id] for t in tasks if t.id in replaces} if replaces else {}
                 manager.record(Submitted(now, specs, tasks, replaced))
             if not dependants:
@@ -91,9 +89,6 @@ class Session:
                 manager.scheduler.submit(spec, [task], manager.now())
             now = manager.now()
         manager.wake()
-
-    def _for_journal(self, spec: Spec) -> Spec:
-        return self._manager.environments.for_journal(spec, outlives_program=not self.is_owner)
 
     def _rename_parents(self, task: Task) -> None:
         for parent in task.extra.parents if task.extra else ():

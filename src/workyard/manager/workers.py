@@ -67,7 +67,7 @@ class Workers:
         keep += manager.orphans.keep(link.name, held)
         manager.record(WorkerJoined(now, link.offer, link.address))
         info = manager.info
-        link.clues = self._lost and self._lost.clues()
+        link.clues = self._lost.clues() if self._lost else None
         link.send(Welcome(info.name, info.run, info.epoch, manager.settings.silence_s, keep, link.clues))
         if not self._watching:
             self._watching = True

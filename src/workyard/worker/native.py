@@ -73,7 +73,7 @@ class NativeLink:
         stranded = engine.unstaged() if welcome.epoch != self._epoch else []
         self.run, self._epoch, self._silence_s = welcome.run, welcome.epoch, welcome.silence_s
         self.addresses, self._channel = addresses, channel
-        self._inquiry, self._suspended = welcome.clues and Inquiry(welcome.clues), False
+        self._inquiry, self._suspended = Inquiry(welcome.clues) if welcome.clues else None, False
         self._transfers = Transfers(worker, channel, credentials)
         self.name, self.peer = welcome.name, channel.peer
         engine.listener, worker.on_leaving, worker.connected = self, self._on_leaving, True
