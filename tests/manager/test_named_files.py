@@ -137,7 +137,7 @@ def test_the_environment_counts_where_a_command_names_it_and_is_never_journaled(
     shell(f"{EDIT} home/s; {EDIT} bin2/sim")
     monkeypatch.setenv("TOKEN", "second-secret")
     assert reran(first, in_turn(*commands)) == [True] * 5 + [False]
-    assert "1 a variable changed ($TOKEN)" in capfd.readouterr().err
+    assert "1 because a variable changed ($TOKEN)" in capfd.readouterr().err
 
 
 def test_steps_that_pass_files_on_are_reused_until_the_first_one_changes():

@@ -121,6 +121,21 @@ def test_a_file_that_an_earlier_call_cached_counts_and_another_calls_argument_do
     assert [model for model, _, _ in run()] == ["new"] * 3
 
 
+def test_a_named_file_that_was_edited_after_its_process_cached_it_has_changed():
+    def once(path, _):
+        return vars(sys).setdefault("kept", None if hasattr(sys, "kept") else Path(path).read_text())
+
+    def run(between):
+        with Executor(name="r", resume=True, local_cores=1) as yard:
+            first = yard.submit(once, "model", 1).result(60)
+            between()
+            return first, yard.submit(once, "model", 2).result(60)
+
+    Path("model").write_text("old")
+    assert run(lambda: Path("model").write_text("new")) == ("old", "old")
+    assert run(lambda: None) == ("new", "new")
+
+
 def test_many_paths_that_a_function_can_see_count_as_one(capfd):
     paths = [f"{number}.txt" for number in range(20)]
 

@@ -24,15 +24,19 @@ from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Script
 
 # High surrogates, to which no bytes decode.
-_FIRST_MARK, _MARKS = 0xD800, 1024
+_FIRST_MARK = 0xD800
+_LONGEST_FORM = 2000
+"""There are 1,024 marks, and each stands for at least two bytes."""
 _MARK = re.compile("([\ud800-\udbff])")
-_PLAIN = r"[\w@%+:,./]"
+_PLAIN = r"[\w@%+:,./-]"
 _VARYING = re.compile(
-    rf"(?<= )(?!\S*\b(?:{INTERPRETERS})(?!\S))((?=\S*\d){_PLAIN}(?:{_PLAIN}|-)*)(?![^ ;|)])".encode()
+    rf"""(?<=[ =<>'"(/]) (?<!-m[ ]) (?<!-m[ ]['"]) (?!-) (?={_PLAIN}*\d)
+    (?!{_PLAIN}*\b(?:{INTERPRETERS})(?!{_PLAIN})) ({_PLAIN}+) (?![^ ;|&)'"])""".encode(),
+    re.VERBOSE,
 )
 _looks_like_path = re.compile(rb"(?!.*://)(?=.*(?:/|\.[A-Za-z]))[^\0\n;${]{1,4000}").fullmatch
 _SYSTEM = (b"/bin/", b"/sbin/", b"/usr/bin/", b"/usr/sbin/")
-_FORMS_KEPT = 1000
+_FORMS_KEPT = 256
 _FRESH_S = 0.5
 
 
@@ -109,7 +113,8 @@ class Form:
         named: dict[bytes, Use] = {}
         for word in self._words:
             directory, text, search = word.filled(values)
-            if not directory and text.removeprefix(b"./") in ignored:
+            # Another command of this form may not have the word accounted for.
+            if not directory and text.removeprefix(b"./") in ignored and (word.marks or not self._once):
                 continue
             if found := word.found or self._resolve(word, directory, text, search):
                 path, use = found
@@ -117,8 +122,8 @@ class Form:
                 # A command that makes its own script has not found it edited.
                 if named.setdefault(path, use) in (Use.READ, Use.PROGRAM) and use is not Use.READ:
                     named[path] = use
-            elif self._once and not word.marks:
-                self._words = [other for other in self._words if other is not word]
+        if self._once:
+            self._words, self._once = [word for word in self._words if word.marks or word.found], False
         if not named:
             return list(self._variables)
         return [*self._variables, *(Named(path, use) if use else path for path, use in named.items())]
@@ -201,9 +206,8 @@ class CommandFiles:
         return Form(text, self._variable, self._here, self._once)
 
     def named_in(self, line: bytes, ignored: Container[bytes] = ()) -> list[bytes | Named]:
-        pieces = _VARYING.split(line)
-        if len(pieces) > _MARKS or b"<<" in line or b"((" in line:
-            pieces = [line]
+        may_vary = len(line) <= _LONGEST_FORM and b"<<" not in line and b"((" not in line
+        pieces = _VARYING.split(line) if may_vary else [line]
         key = tuple(pieces[::2])
         if key not in self._forms:
             if len(self._forms) > _FORMS_KEPT:
@@ -233,7 +237,7 @@ def _normal(path: bytes) -> bytes:
     return os.path.normpath(path) if b"/." in path or b"//" in path or path[-1:] == b"/" else path
 
 
-@functools.lru_cache(_FORMS_KEPT)
+@functools.lru_cache(16)
 def _read(text: str) -> Script:
     try:
         return read(text)

@@ -293,7 +293,7 @@ class Resumption:
         parts = [f"resume: reused {counts['reused']:,} of {count(counts.total(), 'task')}"]
         parts += [f"{counts[kind]:,} {text}" for kind, text in _NOT_TO_RUN.items() if counts[kind]]
         others = [
-            f"{n:,} {why}{self._files_at_fault(why)}"
+            f"{n:,} {self._with_evidence(why)}"
             for why, n in counts.most_common()
             if why not in ("reused", *_NOT_TO_RUN)
         ]
@@ -301,10 +301,10 @@ class Resumption:
             parts.append(f"to run: {', '.join(others)}")
         self._session.notice("; ".join(parts) + ".")
 
-    def _files_at_fault(self, reason: str) -> str:
+    def _with_evidence(self, reason: str) -> str:
         names = list(self._evidence[reason])
         others = " and others" if len(names) > _NAMES_SHOWN else ""
-        return f" ({', '.join(names[:_NAMES_SHOWN])}{others})" if names else ""
+        return f"because {reason} ({', '.join(names[:_NAMES_SHOWN])}{others})" if names else reason
 
 
 _REUSED = Detail(reused=True)

@@ -30,7 +30,7 @@ _is_name = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
 _OPTION = re.compile(r"-{0,2}[\w.-]+=|-[A-Za-z](?=[./])")
 _BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}|\{(\d{1,9})\.\.(\d{1,9})\}")
-_MOST_ALTERNATIVES = 1000
+_MOST_ALTERNATIVES = 10_000
 _DEEPEST = 5
 _REDIRECTED = {
     "<": Use.READ,
@@ -144,7 +144,7 @@ class Mentions:
                 use, interpreter = Use.PROGRAM, ""
             if option := use is Use.ARGUMENT and _OPTION.match(text):
                 value = _Value(text[option.end() :], value.pattern[option.end() :], value.secrets)
-            self._note(value, use, directory, is_command=not place)
+            self._note(value, use, directory, is_command=not place and use is Use.PROGRAM)
             # Any word may be the program, after `nice`, `srun` or `apptainer exec image`.
             if _is_interpreter(name := text.rpartition("/")[2]) or (name == "." and not place):
                 interpreter = name
@@ -214,18 +214,19 @@ class Mentions:
 
 def _unquoted(text: str, secrets: tuple[str, ...]) -> _Value:
     # Without `globstar`, two stars are one.
-    return _Value(text, re.sub(r"\*+", "*", text) if re.search(r"[*?]|\[.+\]", text) else "", secrets)
+    return _Value(text, re.sub(r"\*+", "*", text) if re.search(r"[*?]|\[[^\[]+\]", text) else "", secrets)
 
 
-def _alternatives(text: str) -> Iterator[str]:
-    """Expand braces."""
-    if not (found := _BRACES.search(text)):
+def _alternatives(text: str, depth: int = 0) -> Iterator[str]:
+    """Expand braces, in no set order."""
+    if depth > _DEEPEST or not (found := _BRACES.search(text)):
         yield text
         return
     if found[1] is None:
         width = len(found[2]) if found[2].startswith("0") else 1
-        choices: Iterator[str] = (f"{number:0{width}}" for number in range(int(found[2]), int(found[3]) + 1))
+        low, high = sorted((int(found[2]), int(found[3])))
+        choices: Iterator[str] = (f"{number:0{width}}" for number in range(low, high + 1))
     else:
         choices = iter(found[1].split(","))
     for choice in choices:
-        yield from _alternatives(text[: found.start()] + choice + text[found.end() :])
+        yield from _alternatives(text[: found.start()] + choice + text[found.end() :], depth + 1)

@@ -7,7 +7,7 @@ carries only what is new, as one `Reads` that refers to the one before, and the 
     call 2  opens nothing                                               reads=71
     call 3  opens b.csv        Reads([b.csv], token=20, previous=71)    reads=20
 
-A file that a call's own arguments name counts for that call alone: any other that wants it names it too.
+A file that a call's own arguments name counts for that call alone, until a second call names it.
 """
 
 import contextlib
@@ -29,7 +29,8 @@ from workyard.protocol import marks
 from workyard.worker.slot.runner import Execute
 
 # The parts of the standard library that open code, which has an identity of its own.
-_LOADERS = frozenset({"importlib", "zipimport", "pkgutil", "linecache"})
+_LOADERS = frozenset({"importlib", "_frozen_importlib_external", "zipimport", "pkgutil", "linecache"})
+_NAMED_KEPT = 20_000
 _TICK_S = 0.01
 """File times come from a clock that lags by this much."""
 _in_library_or_journal = re.compile(
@@ -45,6 +46,8 @@ class Opened:
         self._token = 0
         self._spawned_at = 0.0
         self._reported: dict[bytes, bytes] = {}
+        self._named_once: dict[bytes, list[Stamp]] = {}
+        """By each path that a call named, what it read there."""
         self._read: dict[bytes, bytes] = {}
         self._listed: dict[bytes, bytes] = {}
         self._written: dict[bytes, float] = {}
@@ -60,7 +63,7 @@ class Opened:
         def run(task: Task) -> Result:
             self._spawned_at = 0.0
             result = execute(task)
-            if self._read or self._written or self._listed:
+            if self._read or self._written or self._listed or (self._named_once and task.extra):
                 self._busy.now = True
                 try:
                     self._report(task, result)
@@ -181,10 +184,8 @@ class Opened:
         ]
         named = {one for one in task.extra.watched if isinstance(one, bytes)} if task.extra else set()
         shared = []
-        for stamp in stamps:
-            if named and _is_under(stamp.path, named):
-                own.append(stamp)
-            elif self._reported.get(stamp.path) != stamp.mark:
+        for stamp in self._keep_apart(stamps, named, own):
+            if self._reported.get(stamp.path) != stamp.mark:
                 self._reported[stamp.path] = stamp.mark
                 shared.append(stamp)
         if own:
@@ -193,6 +194,22 @@ class Opened:
             previous, self._token = self._token, int.from_bytes(os.urandom(7), "big") + 1
             detail_of(result).new_reads = Reads(shared, self._token, previous)
 
+    def _keep_apart(self, stamps: list[Stamp], named: set[bytes], own: list[Stamp]) -> list[Stamp]:
+        """Move to `own` what only this call names. Gives what counts for later calls too."""
+        once = self._named_once
+        again = named & once.keys()
+        shared = [stamp for root in again for stamp in once[root]]
+        once.update((root, []) for root in again)
+        for stamp in stamps:
+            if (root := _root_of(stamp.path, named)) and root not in again:
+                own.append(stamp)
+                once.setdefault(root, []).append(stamp)
+            else:
+                shared.append(stamp)
+        if len(once) > _NAMED_KEPT:
+            self._named_once = dict(list(once.items())[_NAMED_KEPT // 2 :])
+        return shared
+
 
 def _library_callers() -> set[str]:
     """The parts of the standard library by way of which the audited function was reached."""
@@ -200,20 +217,17 @@ def _library_callers() -> set[str]:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals is globals():
         frame = frame.f_back
-    while (
-        frame and (name := str(frame.f_globals.get("__name__")).partition(".")[0]) in sys.stdlib_module_names
-    ):
+    while frame:
+        name = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if name not in sys.stdlib_module_names:
+            break
         # Before Python 3.13, `pathlib` matched wildcards by itself.
-        callers.add(
-            "glob"
-            if frame.f_code.co_name == "_select_from"
-            else name.replace("_frozen_importlib_external", "importlib")
-        )
+        callers.add("glob" if frame.f_code.co_name == "_select_from" else name)
         frame = frame.f_back
     return callers
 
 
-def _is_under(path: bytes, roots: set[bytes]) -> bool:
+def _root_of(path: bytes, roots: set[bytes]) -> bytes:
     while path and path not in roots:
         path = path.rpartition(b"/")[0]
-    return bool(path)
+    return path
