@@ -155,6 +155,8 @@ class Caller:
         self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
     ) -> Job:
         extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
+        for link, parent in zip(extra.parents, parents[:used], strict=False):
+            link.stream, parent.uses = parent.uses, parent.uses + 1
         needed = options.has_extra or parents or extra.parts or extra.watched or extra.streams
         task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
         job = Job(task.id, spec, task, None, parents or ())

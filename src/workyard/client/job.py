@@ -19,6 +19,8 @@ class Job(Struct, gc=False, eq=False):
     parents: "list[Job] | tuple[()]" = ()
     """In the order of `task.extra.parents`."""
     result: Result | None = None
+    uses: int = 0
+    """How many calls have been given its value."""
 
     @property
     def name(self) -> str:

@@ -194,6 +194,8 @@ class Parent(Struct, array_like=True):
     uses_value: bool = False
     result: Result | None = None
     """Set by the client if it has seen the parent succeed, else by the manager before dispatch."""
+    stream: int = 0
+    """How many calls were given its value before this one. It picks the stream of any generator in it."""
 
 
 class Extra(Struct, omit_defaults=True, kw_only=True):

@@ -22,7 +22,7 @@ from msgspec import Struct
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.result import Detail, Result
 from workyard.model.task import Extra, Parent, Task
-from workyard.protocol.generators.arriving import Streams
+from workyard.protocol.generators.arriving import Streams, load_on_stream
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
 SPLIT = b"#"
@@ -166,8 +166,12 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) != (__name__, parent_value.__name__):
             return super().find_class(module, name)
         # Closing over `self` would make a cycle, and keep large arguments until the next collection.
-        results, find = [parent.result for parent in self.parents], self.find
-        return lambda at: load_result(result, find) if (result := results[at]) else parent_value(at)
+        parents, find = self.parents, self.find
+        return lambda at: (
+            load_on_stream(parents[at].stream, load_result, result, find)
+            if (result := parents[at].result)
+            else parent_value(at)
+        )
 
     def persistent_load(self, value: Any) -> Any:
         return value
