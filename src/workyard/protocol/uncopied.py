@@ -1,4 +1,4 @@
-"""Objects of which a copy would give a wrong result, and what is pickled in their place."""
+"""A NumPy array that is mapped for writing travels as its file's name, since a copy would lose the writes."""
 
 import mmap
 import os

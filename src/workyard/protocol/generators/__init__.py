@@ -12,7 +12,8 @@ the stream's number:
     map(f, [rng] * 3)     # streams (2, 0), (2, 1) and (2, 2)
 
 A map takes one number for all its calls, because its thread submits while the program goes on, and
-the streams must be the same on every run.
+the streams must be the same on every run. The program never sees inside a future that it passes to a
+call, so there it counts the calls that get the future.
 
 `libraries` knows each library's generators, `sending` is the program's side and `arriving` the worker's.
 """

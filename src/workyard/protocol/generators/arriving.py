@@ -16,6 +16,7 @@ _held: Table[State] = Table()
 """The generators of the functions and variables that this process has loaded, by key."""
 _held_streams: dict[bytes, Stream] = {}
 _given_streams: Iterator[Stream] = iter(())
+_result_stream = COPY
 
 
 def _set(generator: Any, state: State, stream: Stream) -> Any:
@@ -30,7 +31,18 @@ def _set(generator: Any, state: State, stream: Stream) -> Any:
 
 
 def copied(make: Callable[..., Any], args: tuple[Any, ...], state: State) -> Any:
-    return _set(make(*args), state, COPY)
+    """A generator in a result."""
+    return _set(make(*args), state, _result_stream)
+
+
+def load_on_stream(number: int, load: Callable[..., Any], *args: Any) -> Any:
+    """Load a result that `number` calls were given before this one."""
+    global _result_stream
+    _result_stream = number, 0
+    try:
+        return load(*args)
+    finally:
+        _result_stream = COPY
 
 
 def given(make: Callable[..., Any], args: tuple[Any, ...], state: State) -> Any:
@@ -40,7 +52,11 @@ def given(make: Callable[..., Any], args: tuple[Any, ...], state: State) -> Any:
 
 def held(make: Callable[..., Any], args: tuple[Any, ...], state: State, key: bytes) -> Any:
     """A generator that outlasts the call. Every pickle that has its key gives the same object."""
-    entry = _held.get(key) or _held.add(key, _set(make(*args), state, _held_streams.get(key, COPY)), state)
+    if not (entry := _held.get(key)):
+        entry = _held.add(key, _set(make(*args), state, _held_streams.get(key, COPY)), state)
+    elif not _held_streams:
+        # A Work Queue task has no streams. It loads its function afresh, and expects a fresh copy.
+        _set(*entry, COPY)
     return entry[0]
 
 
