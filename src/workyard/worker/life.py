@@ -177,6 +177,9 @@ async def live(
         # Before Python 3.12, `wait_for` loses a cancellation that comes just as its work ends.
         while unended := [end for end in ends if end.cancel()]:
             await asyncio.wait(unended, timeout=_CANCEL_AGAIN_S)
+        if worker.engine.is_empty():
+            # No task of this worker will be run again, so its warm processes may wake to close their files.
+            execution.pool.lease(math.inf)
         execution.close()
         # Cut short, it could leave a directory without the lock by which the next worker would know it.
         await asyncio.wait([sweeping])
