@@ -16,6 +16,8 @@ from pathlib import Path
 import pytest
 
 import workyard
+from tests import harness
+from tests.harness import until
 
 
 def test_settings_are_those_of_each_submit(yard, monkeypatch):
@@ -135,7 +137,7 @@ def test_a_record_keeps_its_extra_fields(yard, caplog):
     assert [(r.name, r.getMessage(), r.fold) for r in caplog.records] == [("fit", "3 left", 2)]
 
 
-def test_only_settings_that_change_answers_count_on_resume(program):
+def test_settings_that_change_answers_and_arguments_that_are_read_count_on_resume(program):
     source = """
         import decimal, logging, sys, workyard
         def third():
@@ -147,9 +149,10 @@ def test_only_settings_that_change_answers_count_on_resume(program):
             logging.basicConfig(level="DEBUG")
         with workyard.Executor(name="run", resume=True, local_cores=1) as yard:
             print(yard.submit(third).result())
+            print(yard.submit(lambda: len(sys.argv)).result())
     """
     runs = [program(source, *words).stdout for words in ([28], [28, "--verbose"], [5])]
-    assert runs == ["ran 30\n", "30\n", "ran 7\n"]
+    assert runs == ["ran 30\n2\n", "30\n3\n", "ran 7\n2\n"]
 
 
 def test_standard_streams_are_restored(capsys):
@@ -212,6 +215,18 @@ def test_files_are_whole_when_shutdown_returns_though_the_worker_lives_on(proces
         yard.submit(make_writer())
     assert written() == ["row end", "row", "row", "row"] and worker.poll() is None
     assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_client_of_a_shared_manager_ends_only_its_own_processes(processes):
+    processes.workyard("serve", "run")
+    processes.workyard("worker", "run", "--cores", 1)
+    until(lambda: harness.workyard("status", "run").returncode == 0)
+    with workyard.Executor.connect("run") as staying:
+        pid = staying.submit(os.getpid).result()
+        with workyard.Executor.connect("run") as leaving:
+            leaving.submit(make_writer())
+        assert written() == ["row end", "row", "row", "row"]
+        assert staying.submit(os.getpid).result() == pid
 
 
 def test_files_are_whole_when_a_worker_leaves(processes):

@@ -167,7 +167,9 @@ class Pool:
 
     def close(self) -> None:
         """The keeper then ends every slot, and removes the workspace."""
-        self.end_idle()
+        for slot in self._slots.values():
+            if not slot.unfinished:
+                self.retire(slot)
         self._loop.remove_reader(self._keeper.fileno())
         self._keeper.close()
         for slot in self._slots.values():
