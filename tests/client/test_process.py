@@ -123,7 +123,7 @@ def test_records_reach_the_handlers_once_and_arguments_reach_imports(program):
             noisy.log.setLevel("INFO")
             yard.submit(noisy.work, 2).result()
             failed = yard.submit(fail).exception()
-            assert "ERROR:other:caught" in str(failed) and "ERROR:other:caught" in failed.stderr
+            assert failed.stderr.startswith("ERROR:other:caught") and "log record" not in str(failed)
         """,
         5,
     )

@@ -43,7 +43,9 @@ def end() -> None:
 
 def _finalize(objects: list[Any]) -> None:
     """Writers such as a ZipFile first, and then files, each before the one that it wraps."""
-    finalized = {kind for kind in set(map(type, objects)) if _has_finalizer(kind)}
+    finalized = {
+        kind for kind in set(map(type, objects)) if _has_finalizer(kind) and not issubclass(kind, io.IOBase)
+    }
     files = [item for item in objects if issubclass(type(item), io.IOBase)]
     for item in objects:
         if type(item) in finalized:
