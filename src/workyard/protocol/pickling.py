@@ -10,11 +10,11 @@ from typing import Any
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.protocol import exception_fields, uncopied
 from workyard.protocol.calls import ATOMS, SPLIT, Chunks, Keep, shared_bytes
-from workyard.protocol.definitions import accessories, classes, cloud, functions, homes
+from workyard.protocol.definitions import accessories, caches, classes, cloud, functions, homes
 from workyard.protocol.generators import libraries, sending
 
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
-DEFINITIONS = {types.FunctionType, functions.CACHED, *accessories.TYPE_NAMES}
+DEFINITIONS = {types.FunctionType, caches.CACHED, *accessories.TYPE_NAMES}
 """The types, other than those of classes, whose instances `pickle` writes by name."""
 _REDUCERS: dict[type, Any] = cloud.REDUCERS | {
     types.CodeType: functions.reduce_code,
@@ -96,8 +96,8 @@ class Pickler(pickle.Pickler):
     def reduce_whole(self, item: Any) -> Any:
         if type(item) is types.FunctionType:
             return functions.reduce_function(item, self.code_of(item), self._scopes)
-        if type(item) is functions.CACHED:
-            return functions.reduce_cached(item)
+        if type(item) is caches.CACHED:
+            return caches.reduce_cached(item, self.entries_of(item))
         if type(item) in accessories.TYPE_NAMES:
             return accessories.reduce_type_name(item)
         if not classes.is_written_in_python(item):
@@ -105,6 +105,9 @@ class Pickler(pickle.Pickler):
         self.is_copying_state = True
         self.whole_classes.add(item)
         return classes.reduce_class(item, classes.name_of(item, self.replaces_classes), self.replaces_classes)
+
+    def entries_of(self, cached: Any) -> list[caches.Entry]:
+        return []
 
     def code_of(self, function: types.FunctionType) -> Any:
         return function.__code__
@@ -130,6 +133,8 @@ class Pickler(pickle.Pickler):
             return NotImplemented
         if type(item) in accessories.REDUCERS:
             return accessories.REDUCERS[type(item)](item)
+        if issubclass(type(item), property):
+            return accessories.reduce_property(item)
         if type(item) in self.whole_classes and isinstance(item, enum.Enum):
             return classes.reduce_enum_member(item, self.replaces_classes)
         if home := homes.singleton_home(item):

@@ -16,7 +16,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from workyard.protocol.definitions.bytecode import names_in, steps_of
-from workyard.protocol.definitions.homes import SCRIPT, Key, Table, is_module, table_of
+from workyard.protocol.definitions.homes import (
+    SCRIPT,
+    Key,
+    Table,
+    home_of,
+    is_class,
+    is_library,
+    is_module,
+    table_of,
+)
 
 
 class Assignments:
@@ -62,6 +71,19 @@ class Assignments:
         if key[1] in names.strings:
             return True
         return any(_resolve(table, chain) is sys.modules[key[0]] for chain in names.chains)
+
+
+def library_assignments() -> list[Key]:
+    """The attributes of libraries' modules and classes that the script's code assigns."""
+    keys: set[Any] = set()
+    for chain in {chain for code in _script_code() for chain in names_in(code).assigned if len(chain) > 1}:
+        owner: Any = _resolve(table_of(sys.modules[SCRIPT]), chain[:-1])
+        if is_module(owner):
+            keys.add((table_of(owner).get("__name__"), chain[-1]))
+        elif is_class(owner) and (home := home_of(owner)):
+            keys.add((home[0], f"{home[1]}.{chain[-1]}"))
+    # What `sys` holds, such as the streams and the path, is each process's own.
+    return sorted(key for key in keys if is_library(key[0]) and key[0] != "sys")
 
 
 def _resolve(table: Table, chain: tuple[str, ...]) -> object:

@@ -13,7 +13,7 @@ from collections.abc import Collection, Container
 from typing import Any
 
 from workyard.protocol.calls import describe
-from workyard.protocol.definitions import classes, functions
+from workyard.protocol.definitions import caches, classes, functions
 from workyard.protocol.definitions.homes import Key, home_of, is_class, is_library, scope_of
 from workyard.protocol.generators import sending
 from workyard.protocol.pickling import Pieces, is_constant
@@ -145,7 +145,7 @@ def subject_of(key: Key, value: Any, own: Container[str]) -> Any:
             # Its members are variables of their own.
             return value, type(value), value.__bases__
         kind = type(value)
-        is_wrapper = kind not in (types.FunctionType, functions.CACHED, functools.partial)
+        is_wrapper = kind not in (types.FunctionType, caches.CACHED, functools.partial)
         if is_wrapper and is_library(kind.__module__) and home_of(value) == key:
             # A library has decorated it, and keeps there such things as compiled code.
             return kind, vars(value)["__wrapped__"]

@@ -36,5 +36,9 @@ class Manifest(msgspec.Struct, array_like=True):
     groups: list[Group]
     """In the order in which they can be loaded."""
     function: Key
+    spares: int
+    """The place in `Spec.function` of a manifest of the script's other definitions, or 0."""
+    script: bytes
+    """The script's path, if it has one."""
     is_afresh: bool
     """The function carries data as an argument would, so each call loads its own copy."""

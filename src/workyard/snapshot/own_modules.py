@@ -99,6 +99,9 @@ class OwnModules:
         search = [entry for entry in dict.fromkeys(search) if is_own_path(entry) and os.path.isdir(entry)]
         reloaded = {name for name, spec in specs.items() if spec is not self._specs.get(name)}
         is_news = bool(reloaded) or search != self._search or specs.keys() != self._specs.keys()
+        if not reloaded.isdisjoint(self._specs):
+            # Even with the same text, a warm process has the old module.
+            self._program = os.urandom(8)
         if is_news:
             self._build(specs, search, self._wanted)
         self.count, self._specs, self.loaded, self.reloaded = count, specs, loaded, reloaded

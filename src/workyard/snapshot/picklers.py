@@ -6,7 +6,7 @@ from collections.abc import Collection, Container
 from concurrent.futures import Future
 from typing import Any
 
-from workyard.protocol.definitions import classes, functions
+from workyard.protocol.definitions import caches, classes, functions
 from workyard.protocol.definitions.homes import SCRIPT, Key, home_of, is_class, scope_of
 from workyard.protocol.generators import sending
 from workyard.protocol.pickling import Pickler
@@ -72,10 +72,15 @@ class VariablePickler(ReferringPickler):
         self.keys = keys
         self.functions: list[types.FunctionType] = []
         self.classes: list[type] = []
-        self.caches: list[Any] = []
+        self.cached: list[Any] = []
         self.resources: list[Any] = []
         self.stand_ins: dict[int, Any] | None = None
         """By the ids of resources. With None, a resource is an error."""
+
+    def key_of(self, item: Any, home: Key | None) -> Key | None:
+        # A wrapper that the script has put in a library is found there under the name that it took.
+        is_patch = home in self.keys and type(item) is types.FunctionType and scope_of(item) == SCRIPT
+        return home if is_patch else super().key_of(item, home)
 
     def is_written_here(self, item: Any, key: Key) -> bool:
         return key in self.keys and not (is_class(item) and key[0] in self.own)
@@ -90,11 +95,16 @@ class VariablePickler(ReferringPickler):
         if type(item) is types.FunctionType:
             self.functions.append(item)
             self.libraries.update(functions.submodules_of(item), filter(None, [scope_of(item)]))
-        elif type(item) is functions.CACHED:
-            self.caches.append(item)
+        elif type(item) is caches.CACHED:
+            self.cached.append(item)
         elif is_class(item):
             self.classes.append(item)
         return super().reduce_whole(item)
+
+    def entries_of(self, cached: Any) -> list[caches.Entry]:
+        """A task works out again what cannot be sent, such as a connection."""
+        entries = caches.entries_of(cached)
+        return entries if _can_pickle(entries) else list(filter(_can_pickle, entries))
 
     def reduce_generator(self, generator: Any) -> Any:
         return sending.reduce_held(generator, self.generators)
@@ -136,6 +146,16 @@ class VariablePickler(ReferringPickler):
             raise error
         self.resources.append(item)
         return self.stand_ins.get(id(item), (int, ()))
+
+
+def _can_pickle(value: Any) -> bool:
+    pickler = Pickler()
+    pickler.is_copying_state = True
+    try:
+        pickler.dump(value)
+    except Exception:
+        return False
+    return True
 
 
 def own_resource(key: Key, kind: str, place: int) -> Any:

@@ -59,7 +59,7 @@ class Reach:
         self.scopes: set[str] = set()
         """The user's modules in which the code runs."""
         self.imports: set[str] = set()
-        self.imports_by_name = False
+        self.imports_by_name = self.finds_subclasses = False
         self.marked: set[str] = set()
         self._own = own
 
@@ -72,6 +72,9 @@ class Reach:
         table = table_of(sys.modules[scope]) if scope in sys.modules and scope else {}
         for statement in names.imports:
             self._import(statement, table.get("__package__") or package)
+            if statement.level and scope == SCRIPT:
+                self.keys[SCRIPT, "__package__"] = None
+        self.finds_subclasses |= type.__subclasses__.__name__ in names.attributes
         self.marked |= marked_names(names.strings)
         if not (scope and table):
             return

@@ -11,29 +11,55 @@ A new TEMPERATURE makes `predict` stale, and MODEL stays. A new PATH makes `mode
 """
 
 import contextlib
+import functools
+import os
 import pickle
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from workyard.model.data import Data
+import msgspec
+
+from workyard.model.data import Blob, Data
 from workyard.protocol import calls
 from workyard.protocol.definitions.functions import import_module
-from workyard.protocol.definitions.homes import Key
-from workyard.snapshot import importing, places
+from workyard.protocol.definitions.homes import SCRIPT, Key
+from workyard.snapshot import children, importing, places
 from workyard.snapshot.manifest import Entry, Group, Manifest
 from workyard.snapshot.picklers import VariablePickler
 from workyard.snapshot.places import ABSENT
 
 _FUNCTIONS_KEPT = 256
+_decode = msgspec.msgpack.Decoder(Manifest).decode
+_decode_spares = functools.lru_cache(4)(_decode)
 
 
 def pieces_of(group: Group, function: Sequence[Data]) -> list[Data]:
     return [function[piece] if isinstance(piece, int) else piece for piece in group.pieces]
 
 
+class Arrived:
+    """A snapshot, from `Spec.function`."""
+
+    def __init__(self, function: Sequence[Data], find: calls.Find) -> None:
+        self.function, self.find = function, find
+        self.manifest = _decode(calls.read(function[0], find))
+        place = self.manifest.spares
+        self.spares = _decode_spares(calls.read(function[place], find)) if place else None
+
+
+def restore_in_child(modules: bytes, function: Sequence[Data], paths: dict[bytes, bytes]) -> None:
+    Process(modules).restore(Arrived(function, lambda blob: paths[blob.digest]))
+
+
 class Process:
-    def __init__(self, modules: importing.Modules) -> None:
-        self._own = modules.sources
+    """`encoded` is the content of `Spec.modules`."""
+
+    def __init__(self, encoded: bytes) -> None:
+        modules = msgspec.msgpack.decode(encoded, type=importing.Modules)
+        self._own, self._encoded = modules.sources, encoded
+        self._current: Arrived | None = None
         self._entries: dict[Key, Entry] = {}
         self._serials: dict[Key, int] = {}
         """Of the groups that are in place and up to date, by the key of each member."""
@@ -43,23 +69,78 @@ class Process:
         self._copies: dict[tuple[Key, ...], bytes] = {}
         self._functions: dict[Key, None] = {}
         importing.install(modules, self._as_imported)
+        vars(sys.modules[SCRIPT])["__getattr__"] = self._find_spare
+        children.prepare_with(self._for_child)
 
-    def has(self, manifest: Manifest) -> bool:
+    def return_to(self, arrived: Arrived) -> bool:
+        """False if the process no longer has its variables."""
         entries, serials = self._entries, self._serials
-        return all(
+        has_all = arrived is self._current or all(
             serials.get(entry.key) == group.serial and entries[entry.key].version == entry.version
-            for group in manifest.groups
+            for group in arrived.manifest.groups
             for entry in group.entries
         )
+        if has_all and arrived is not self._current:
+            self._enter(arrived)
+        return has_all
 
-    def restore(self, manifest: Manifest, function: Sequence[Data], find: calls.Find) -> None:
+    def restore(self, arrived: Arrived) -> None:
+        self._current = None
+        self._restore(arrived.manifest, arrived.manifest.groups, arrived.function, arrived.find)
+        self._keep_function(arrived.manifest.function)
+        self._enter(arrived)
+
+    def _enter(self, arrived: Arrived) -> None:
+        """Take away the spares that the program has changed since they were loaded."""
+        self._current = arrived
+        for group in self._spare_groups():
+            for entry in group.entries:
+                if entry.key[0] == SCRIPT and self._entries.get(entry.key, entry).version != entry.version:
+                    self._serials.pop(entry.key, None)
+                    places.write(entry.key, ABSENT)
+
+    def _spare_groups(self) -> list[Group]:
+        if not (self._current and self._current.spares):
+            return []
+        live = {entry.key for group in self._current.manifest.groups for entry in group.entries}
+        return [
+            it for it in self._current.spares.groups if not any(entry.key in live for entry in it.entries)
+        ]
+
+    def _find_spare(self, name: str) -> Any:
+        groups, key = self._spare_groups(), (SCRIPT, name)
+        if not (
+            self._current
+            and self._current.spares
+            and any(it.key == key for group in groups for it in group.entries)
+        ):
+            raise AttributeError(
+                f"the script's {name!r} did not come with the task, whose code does not name it"
+            )
+        self._restore(self._current.spares, groups, (), calls.own_path)
+        # They are no part of the call's identity. This makes the script one of the files that it has read.
+        with contextlib.suppress(OSError):
+            open(self._current.manifest.script, "rb").close()
+        if (value := places.read(key)) is ABSENT:
+            raise AttributeError(f"the script has no {name!r}")
+        return value
+
+    def _for_child(self) -> tuple[Any, ...]:
+        assert self._current
+        function, find = list(self._current.function), self._current.find
+        paths = {piece.digest: find(piece) for piece in function if isinstance(piece, Blob)}
+        return restore_in_child, (self._encoded, function, paths)
+
+    def _restore(
+        self, manifest: Manifest, groups: list[Group], function: Sequence[Data], find: calls.Find
+    ) -> None:
         for name in manifest.modules:
             import_module(name)
-        entries = [entry for group in manifest.groups for entry in group.entries]
+        entries = [entry for group in groups for entry in group.entries]
         self._outdate([it.key for it in entries if self._entries.get(it.key, it).version != it.version])
         for entry in entries:
             self._note(entry)
-        for group in manifest.groups:
+        for group in groups:
             keys = tuple(entry.key for entry in group.entries)
             if any(self._serials.get(key) != group.serial for key in keys):
                 if not group.serial:
@@ -67,7 +148,6 @@ class Process:
                 elif not (manifest.is_afresh and manifest.function in keys):
                     self._assign(keys, group, pieces_of(group, function), find)
                 self._serials.update(dict.fromkeys(keys, group.serial))
-        self._keep_function(manifest.function)
 
     def outdate_script(self) -> None:
         """The next call is to find nothing that an earlier one did to the script's variables."""
@@ -119,7 +199,7 @@ class Process:
             for key, value in zip(keys, pickle.loads(before), strict=True):
                 places.write(key, value)
                 places.imported[key] = value
-        for cached in pickler.caches:
+        for cached in pickler.cached:
             cached.cache_clear()
 
     def _keep_function(self, key: Key) -> None:
@@ -138,8 +218,25 @@ class Process:
         for key in sent:
             places.write(key, places.imported[key])
         try:
-            yield
+            with _without_output():
+                yield
         finally:
             self._sent = set(sent)
             for key, value in sent.items():
                 places.write(key, value)
+
+
+@contextlib.contextmanager
+def _without_output() -> Iterator[None]:
+    """What a module prints on import, the program has printed already."""
+    sys.stdout.flush()
+    saved, null = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, 1)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+        os.close(null)

@@ -5,14 +5,24 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from workyard.model.data import INLINE_LIMIT
 from workyard.protocol.definitions.bytecode import inner_functions, names_in
-from workyard.protocol.definitions.homes import SCRIPT, Key, is_class, is_module, table_of
+from workyard.protocol.definitions.homes import (
+    SCRIPT,
+    Key,
+    home_of,
+    is_class,
+    is_library,
+    is_module,
+    table_of,
+)
 from workyard.protocol.pickling import DEFINITIONS, TooLarge
 from workyard.snapshot import places
-from workyard.snapshot.assignments import Assignments
+from workyard.snapshot.assignments import Assignments, library_assignments
 from workyard.snapshot.baseline import Baseline, baselines_of
 from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.own_modules import OwnModules, is_installed
+from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.places import ABSENT, ALL, CALL, LIBRARY, LOCAL, MARKED
 from workyard.snapshot.reach import Reach, compile_annotation, variables_in
 from workyard.snapshot.variables import Variable
@@ -86,19 +96,26 @@ class Variables:
 
 
 class Search:
-    """With a `base`, its variables are taken as they were then."""
+    """With a `base`, its variables are taken as they were then. `is_spare` is for `spares`."""
 
     def __init__(
-        self, variables: Variables, root: Variable, needs: Iterable[Key], base: "Search | None"
+        self,
+        variables: Variables,
+        root: Variable,
+        needs: Iterable[Key],
+        base: "Search | None",
+        is_spare: bool = False,
     ) -> None:
         self.root, self._variables, self._own = root, variables, variables.modules.sources
-        self._base = base.found if base else {}
+        self._base, self._is_spare = base.found if base else {}, is_spare
+        self._finds_subclasses = False
         self.found: dict[Key, Variable] = {}
         self.uses: dict[Key, list[Key]] = {}
         self.nearby: set[Key] = set()
         """Found only because code of their module runs, and so could be read from its frame."""
         self.modules: set[str] = set()
         self.libraries = {name for kind, name in needs if kind == LIBRARY}
+        self.patched: list[Key] = []
         self.imports: set[str] = set()
         self.imports_by_name = False
         self.baselines: dict[str, Baseline] = {}
@@ -119,7 +136,26 @@ class Search:
                 raise Unsendable(
                     str(error) if key[0] == CALL else f"it uses {places.show(key)}: {error}"
                 ) from error
+        if not is_spare:
+            self._add_patches()
         self.loaded = [name for name in variables.modules.loaded if name in self.modules]
+
+    def _add_patches(self) -> None:
+        """What the script assigns in the libraries that the call uses, such as `Image.MAX_IMAGE_PIXELS`."""
+        if SCRIPT in sys.modules and type(cells := table_of(sys.modules[SCRIPT]).get("_ih")) is list:
+            # A notebook's next cell may assign more.
+            count = len(cells)
+            self.watch.checks.append(lambda: len(cells) == count)
+        packages = {name.partition(".")[0] for name in self.libraries}
+        for key in library_assignments():
+            is_used = (
+                (SCRIPT, key[1]) in self.found
+                if key[0] == "builtins"
+                else key[0].partition(".")[0] in packages
+            )
+            if is_used and not self._variables.get(key).error:
+                self.patched.append(key)
+                self._follow([key])
 
     def is_inherited(self, variable: Variable) -> bool:
         return variable.key in self._base
@@ -131,16 +167,25 @@ class Search:
                 if (key := pending.pop()) not in self.uses:
                     self.uses[key] = self._open(key)
                     pending += self.uses[key]
-            for key, reach in self._reaches.items():
-                marked = [(scope, name) for scope in reach.scopes for name in self._marked]
-                new = [
-                    it
-                    for it in marked
-                    if places.read(it) is not ABSENT and it not in self.uses.get(key, [it])
-                ]
-                if new:
+            for key in list(self.found):
+                if new := [it for it in self._leads_later(key) if it not in self.uses[key]]:
                     self.uses[key] = [*self.uses[key], *new]
-                    pending += new
+                    pending += reversed(new)
+
+    def _leads_later(self, key: Key) -> list[Key]:
+        """What it leads to only because of what other variables hold."""
+        marked = [(scope, name) for scope in self._reaches[key].scopes for name in self._marked]
+        keys = [it for it in marked if places.read(it) is not ABSENT]
+        if (
+            self._finds_subclasses
+            and is_class(cls := self.found[key].value)
+            and not is_library(cls.__module__)
+        ):
+            subclasses = type.__subclasses__(cls)
+            self.watch.checks.append(lambda: type.__subclasses__(cls) == subclasses)
+            key_of = ReferringPickler(self._own).key_of
+            keys += filter(None, (key_of(each, home_of(each)) for each in subclasses))
+        return keys
 
     def _open(self, key: Key) -> list[Key]:
         """Note what it is, and give what it leads to."""
@@ -154,7 +199,7 @@ class Search:
                 self.watch.bind(table_of(sys.modules[module]), "__spec__")
         if name == ALL:
             return self._open_module(module)
-        variable = self.root if key == self.root.key else self._base.get(key) or self._variables.get(key)
+        variable = self.root if key == self.root.key else self._base.get(key) or self._get(key)
         self.found[key] = variable
         reach = self._reaches[key] = self._reaches.get(key) or self._reach_of(variable)
         self._note(reach)
@@ -163,6 +208,16 @@ class Search:
         for target in reach.assigned:
             self._assigned_by.setdefault(target, set()).add(key)
         return [*{**dict.fromkeys(variable.holds), **reach.keys, **dict.fromkeys(sorted(variable.modules))}]
+
+    def _get(self, key: Key) -> Variable:
+        if not self._is_spare:
+            return self._variables.get(key)
+        if key in self._variables.changed and not callable(places.read(key)):
+            raise Unsendable
+        variable = self._variables.get(key, INLINE_LIMIT)
+        if variable.generators or not variable.is_small:
+            raise Unsendable
+        return variable
 
     def _reach_of(self, variable: Variable) -> Reach:
         reach, (module, name) = Reach(self._own), variable.key
@@ -184,6 +239,7 @@ class Search:
         self.libraries |= reach.imports
         self.imports_by_name |= reach.imports_by_name
         self._marked |= reach.marked
+        self._finds_subclasses |= reach.finds_subclasses
 
     def _open_module(self, module: str) -> list[Key]:
         table = table_of(sys.modules[module])
@@ -239,6 +295,15 @@ class Search:
             ):
                 self.found[key], self.uses[key], self._reaches[key] = variable, [], Reach(self._own)
                 self.nearby.add(key)
+
+    def calls_libraries(self) -> bool:
+        """Whether it can reach any code but the user's own and the built-in functions."""
+        held = [
+            it for it in self.found.values() if not it.code and (callable(it.value) or is_module(it.value))
+        ]
+        return bool(self.imports) or any(
+            it.libraries - {"builtins", "workyard.snapshot.closures"} for it in held
+        )
 
     def covers(self, needs: Iterable[Key]) -> bool:
         return all(

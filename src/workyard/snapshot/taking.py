@@ -2,6 +2,8 @@
 
 import graphlib
 import itertools
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,11 +11,12 @@ import msgspec
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.protocol.calls import Keep, describe
-from workyard.protocol.definitions.homes import Key
+from workyard.protocol.definitions.homes import SCRIPT, Key, table_of
 from workyard.snapshot.manifest import Entry, Group, Manifest
 from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import CALL, LOCAL
 from workyard.snapshot.search import Search, Variables
+from workyard.snapshot.spares import spare_keys
 from workyard.snapshot.variables import Variable, dump_variables
 from workyard.snapshot.watch import Watch
 
@@ -24,15 +27,23 @@ class Snapshot:
     """`Spec.code` is worked out only with `identify`, since only a journal needs it."""
 
     def __init__(
-        self, search: Search, modules: OwnModules, keep: Keep, identify: bool, is_afresh: bool
+        self,
+        search: Search,
+        modules: OwnModules,
+        keep: Keep,
+        identify: bool,
+        is_afresh: bool,
+        spares: "Snapshot | None",
     ) -> None:
-        self.search, self.is_afresh = search, is_afresh
+        self.search, self.is_afresh, self._spares = search, is_afresh, spares
         self._own, self._keep = modules.sources, keep
         variables = search.found.values()
         self.generators = [met for variable in variables for met in variable.generators]
         self.size = sum(variable.size for variable in variables)
         self.watch = Watch()
         self.watch.include(search.watch)
+        if spares:
+            self.watch.include(spares.watch)
         for variable in variables:
             if not search.is_inherited(variable):
                 self.watch.include(variable.watch)
@@ -64,7 +75,14 @@ class Snapshot:
             can_be_copied = not travels and is_simple and any(each.mutable for each in members)
             is_needed = any(each.key in search.needed for each in members)
             groups.append(Group(entries, serial, places_, can_be_copied, is_needed))
-        encoded = msgspec.msgpack.encode(Manifest(search.loaded, groups, search.root.key, self.is_afresh))
+        spares = self._spares.function if self._spares and len(self._spares.function) == 1 else []
+        blobs += spares
+        modules = [*search.loaded, *(module for module, _ in search.patched)]
+        script = os.fsencode(getattr(sys.modules.get(SCRIPT), "__file__", None) or "")
+        manifest = Manifest(
+            modules, groups, search.root.key, len(blobs) if spares else 0, script, self.is_afresh
+        )
+        encoded = msgspec.msgpack.encode(manifest)
         return [encoded if len(encoded) <= INLINE_LIMIT else self._keep([encoded]), *blobs]
 
     def _pickle(self, members: list[Variable]) -> tuple[int, list[Data]]:
@@ -149,11 +167,14 @@ class Snapshots:
         self.modules = OwnModules(keep)
         self._keep, self._identify = keep, identify
         self._variables = Variables(self.modules)
+        self._nothing = Variable((CALL, ""), None, ())
+        self._spares: Snapshot | None = None
 
     def refresh(self) -> bool:
         """Catch up with the program's imports. True if that outdates the snapshots so far."""
         if changed := self.modules.refresh():
             self._variables.forget()
+            self._spares = None
         return changed
 
     def take(self, function: Any, is_afresh: bool, earlier: Snapshot | None) -> Snapshot:
@@ -174,4 +195,17 @@ class Snapshots:
             # The code may import modules that the program has not.
             if not self.modules.want(search.imports, search.imports_by_name):
                 search.compare()
-                return Snapshot(search, self.modules, self._keep, self._identify, is_afresh)
+                spares = (
+                    self._current_spares() if search.calls_libraries() and root is not self._nothing else None
+                )
+                return Snapshot(search, self.modules, self._keep, self._identify, is_afresh, spares)
+
+    def _current_spares(self) -> Snapshot | None:
+        if not (self._spares and self._spares.watch.holds()) and SCRIPT in sys.modules:
+            script = table_of(sys.modules[SCRIPT])
+            count, keys = len(script), spare_keys(self._variables, self._nothing)
+            self._spares = spares = self._take(self._nothing, keys, None, False)
+            spares.watch.checks.append(lambda: len(script) == count)
+            if isinstance(spares.function[0], bytes):
+                spares.function[0] = self._keep([spares.function[0]])
+        return self._spares

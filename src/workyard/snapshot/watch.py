@@ -24,7 +24,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from workyard.protocol.calls import ATOMS, describe
-from workyard.protocol.definitions import classes, functions
+from workyard.protocol.definitions import accessories, caches, classes, functions
 from workyard.protocol.definitions.bytecode import names_in
 from workyard.protocol.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
 from workyard.protocol.pickling import DEFINITIONS
@@ -67,9 +67,13 @@ _PICKLING_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__"}
 
 @functools.lru_cache(1024)
 def _is_open(kind: type) -> bool:
-    return kind not in copyreg.dispatch_table and all(
-        base in _OPEN or (classes.is_written_in_python(base) and _PICKLING_METHODS.isdisjoint(vars(base)))
-        for base in kind.__mro__
+    return (
+        kind not in copyreg.dispatch_table
+        and kind not in accessories.REDUCERS
+        and all(
+            base in _OPEN or (classes.is_written_in_python(base) and _PICKLING_METHODS.isdisjoint(vars(base)))
+            for base in kind.__mro__
+        )
     )
 
 
@@ -228,9 +232,10 @@ class Walk:
             self._watch.add_node(table)
             self._watch.add_keys(table)
             return [value for _, value in places.members(item)]
-        if type(item) is functions.CACHED:
+        if type(item) is caches.CACHED:
             self.mutable[id(item)] = item
-            return [vars(item)["__wrapped__"]]
+            self._watch.add_keys(caches.table_in(item))
+            return [vars(item)["__wrapped__"], *[result for *_, result in self._pickler.entries_of(item)]]
         if type(item) is not types.FunctionType:
             return []
         self.mutable[id(item)] = item

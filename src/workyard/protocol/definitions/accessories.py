@@ -1,6 +1,8 @@
 """What definitions and variables often hold and `pickle` refuses: type variables, locks and weak tables."""
 
+import contextvars
 import gc
+import struct
 import threading
 import types
 import typing
@@ -68,7 +70,40 @@ def make_proxy(mapping: Any) -> Any:
 
 
 def _reduce_weak_table(table: Any) -> Reduced:
-    return type(table), (), None, None, iter(list(table.items()))
+    """The copy keeps its items alive, since what holds them in the program may not travel."""
+    items = list(table.items())
+    return type(table), (), {"items_held": items}, None, iter(items)
+
+
+def _reduce_context_variable(variable: contextvars.ContextVar[Any]) -> Reduced:
+    try:
+        default = {"default": contextvars.Context().run(variable.get)}
+    except LookupError:
+        default = {}
+    context = contextvars.copy_context()
+    return make_context_variable, (variable.name, default, [context[variable]] if variable in context else [])
+
+
+def make_context_variable(name: str, default: Table, value: list[Any]) -> contextvars.ContextVar[Any]:
+    variable: contextvars.ContextVar[Any] = contextvars.ContextVar(name, **default)
+    for each in value:
+        variable.set(each)
+    return variable
+
+
+def reduce_property(item: property) -> Reduced:
+    """For an instance of a subclass, whose `__init__` may take other arguments."""
+    return (
+        make_property,
+        (type(item), item.fget, item.fset, item.fdel),
+        getattr(item, "__dict__", None) or None,
+    )
+
+
+def make_property(kind: type[property], *accessors: Any) -> property:
+    item = property.__new__(kind)
+    property.__init__(item, *accessors)
+    return item
 
 
 def _reduce_proxy(proxy: Any) -> Reduced:
@@ -79,6 +114,8 @@ def _reduce_proxy(proxy: Any) -> Reduced:
 REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     type(threading.Lock()): lambda _: (make_lock, ("Lock",)),
     type(threading.RLock()): lambda _: (make_lock, ("RLock",)),
+    contextvars.ContextVar: _reduce_context_variable,
+    struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
     threading.local: lambda local: (threading.local, (), vars(local)),
     weakref.WeakKeyDictionary: _reduce_weak_table,
     weakref.WeakValueDictionary: _reduce_weak_table,

@@ -7,6 +7,7 @@ twice, or comes home in a result, is still one class.
 
 import abc
 import contextlib
+import copyreg
 import enum
 import itertools
 import os
@@ -72,7 +73,14 @@ def reduce_class(cls: type, name: str, replace: bool) -> Reduced:
     muted = None if is_library(hooked.__module__) else hooked
     virtual = [each() for each in vars(abc)["_get_dump"](cls)[0]] if "_abc_impl" in table else []
     blank = name, type(cls), cls.__name__, cls.__bases__, first, muted
-    return make_class, blank, (members_of(cls), virtual, replace), None, None, fill_class
+    return (
+        make_class,
+        blank,
+        (members_of(cls), virtual, copyreg.dispatch_table.get(cls), replace),
+        None,
+        None,
+        fill_class,
+    )
 
 
 def _compiled(metaclass: type, method: str) -> Any:
@@ -118,8 +126,8 @@ def delete_member(cls: type, name: str) -> None:
     _compiled(type(cls), "__delattr__")(cls, name)
 
 
-def fill_class(cls: type, state: tuple[Table, list[type], bool]) -> None:
-    members, virtual, replace = state
+def fill_class(cls: type, state: tuple[Table, list[type], Any, bool]) -> None:
+    members, virtual, reducer, replace = state
     if cls in _blank:
         _blank.discard(cls)
     elif replace:
@@ -129,6 +137,8 @@ def fill_class(cls: type, state: tuple[Table, list[type], bool]) -> None:
         return
     for name, value in members.items():
         set_member(cls, name, value)
+    if reducer:
+        copyreg.pickle(cls, reducer)
     for subclass in virtual:
         abc.ABCMeta.register(cls, subclass)  # type: ignore[arg-type]
 

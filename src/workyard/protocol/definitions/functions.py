@@ -12,7 +12,6 @@ from typing import Any
 from workyard.protocol.definitions.bytecode import names_in
 from workyard.protocol.definitions.homes import Table, is_module, module_everywhere, scope_of, table_of
 
-CACHED: type = type(functools.cache(abs))
 _ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 Reduced = tuple[Any, ...]
@@ -126,14 +125,3 @@ def make_cell() -> types.CellType:
 def fill_cell(cell: types.CellType, contents: tuple[Any, ...]) -> None:
     if contents:
         cell.cell_contents = contents[0]
-
-
-def reduce_cached(cached: Any) -> Reduced:
-    """The copy starts with an empty cache."""
-    attributes = {name: value for name, value in vars(cached).items() if name != "cache_parameters"}
-    attributes.pop("__annotate__", None)
-    return make_cached, (cached.__wrapped__, cached.cache_parameters()), attributes
-
-
-def make_cached(function: Any, parameters: Table) -> Any:
-    return functools.lru_cache(**parameters)(function)

@@ -1,5 +1,6 @@
 """Where a definition is found by name, and whose code a module is."""
 
+import contextvars
 import sys
 import types
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ def is_class(value: Any) -> bool:
 
 def is_compiled_value(cls: type) -> bool:
     """Whether instances are hashed by value in compiled code, and so never change: a date, say."""
-    hasher = cls.__hash__
+    hasher = None if cls is contextvars.ContextVar else cls.__hash__
     return (
         type(hasher) is types.WrapperDescriptorType
         and hasher is not object.__hash__

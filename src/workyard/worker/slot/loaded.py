@@ -4,18 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from workyard.model.task import Spec
 from workyard.protocol import calls
 from workyard.snapshot import places
-from workyard.snapshot.importing import Modules
-from workyard.snapshot.manifest import Manifest
-from workyard.snapshot.restoring import Process, pieces_of
+from workyard.snapshot.restoring import Arrived, Process, pieces_of
 
 _process: Process | None = None
 """The worker sends a process only specs that have the same modules."""
-_decode = msgspec.msgpack.Decoder(Manifest).decode
 
 
 class Loaded:
@@ -24,17 +19,17 @@ class Loaded:
     def __init__(self, spec: Spec, find: calls.Find) -> None:
         global _process
         self.function: Callable[..., Any]
-        self._manifest: Manifest | None = None
+        self._arrived: Arrived | None = None
         self._needs_files = False
         if not spec.modules:
             self.function = calls.load_pieces(spec.function, find)
             return
-        if _process is None:
-            _process = Process(msgspec.msgpack.decode(calls.read(spec.modules, find), type=Modules))
-        self._manifest = manifest = _decode(calls.read(spec.function[0], find))
+        _process = _process or Process(calls.read(spec.modules, find))
+        self._arrived = Arrived(spec.function, find)
         if spec.work_queue:
             _process.outdate_script()
-        _process.restore(manifest, spec.function, find)
+        _process.restore(self._arrived)
+        manifest = self._arrived.manifest
         self.function = places.read(manifest.function)
         if manifest.is_afresh:
             group = next(it for it in manifest.groups if it.entries[0].key == manifest.function)
@@ -44,10 +39,10 @@ class Loaded:
 
     def is_ready(self) -> bool:
         """Whether the process still has its variables. `find` is good for one order only."""
-        if not (self._manifest and _process):
+        if not (self._arrived and _process):
             return True
-        if self._needs_files or not _process.has(self._manifest):
+        if self._needs_files or not _process.return_to(self._arrived):
             return False
-        if not self._manifest.is_afresh:
-            self.function = places.read(self._manifest.function)
+        if not self._arrived.manifest.is_afresh:
+            self.function = places.read(self._arrived.manifest.function)
         return True

@@ -1,0 +1,34 @@
+"""The script's definitions that a call does not name, in case it unpickles something that does.
+
+`pickle.load` finds a class through `__main__.__getattr__`, so a worker loads these only if it is asked
+for one. They must cost little to check, so a definition is left out if it leads to large data or to a
+variable that the program changes. Asking for one that is left out raises AttributeError.
+"""
+
+import sys
+
+from workyard.protocol.definitions.homes import SCRIPT, Key, home_of, is_class, table_of
+from workyard.protocol.pickling import DEFINITIONS, TooLarge
+from workyard.snapshot.search import Search, Unsendable, Variables
+from workyard.snapshot.variables import Variable
+
+_MOST_VARIABLES = 60
+"""Functions are added only while there are fewer. Classes always are."""
+
+
+def spare_keys(variables: Variables, nothing: Variable) -> frozenset[Key]:
+    """`nothing` is a root that leads nowhere."""
+    table = table_of(sys.modules[SCRIPT]).copy() if SCRIPT in sys.modules else {}
+    named = [name for name, it in table.items() if is_class(it) or type(it) in DEFINITIONS]
+    keys, reached = set(), set[Key]()
+    for name in sorted(named, key=lambda name: not is_class(table[name])):
+        is_wanted = is_class(table[name]) or len(reached) < _MOST_VARIABLES
+        if is_wanted and home_of(table[name]) == (key := (SCRIPT, name)):
+            try:
+                search = Search(variables, nothing, [key], None, is_spare=True)
+            except (Unsendable, TooLarge):
+                continue
+            if is_class(table[name]) or not search.modules:
+                keys.add(key)
+                reached.update(search.found)
+    return frozenset(keys)
