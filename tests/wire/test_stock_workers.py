@@ -283,7 +283,7 @@ def test_a_directory_of_many_files_arrives_whole(yard):
 
 
 def test_no_more_tasks_run_at_once_than_fit(yard):
-    count = "mkdir $PWD/$$.busy; ls -d $PWD/*.busy | wc -l; rmdir $PWD/$$.busy"
+    count = "mkdir $PWD/$$.busy; set -- $PWD/*.busy; echo $#; rmdir $PWD/$$.busy"
     assert max(int(one.result(60).stdout) for one in [yard.command(count) for _ in range(60)]) <= 2
 
 
