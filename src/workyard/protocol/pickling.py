@@ -5,6 +5,7 @@ import functools
 import pickle
 import types
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from workyard.model.data import INLINE_LIMIT, Data
@@ -65,6 +66,8 @@ def _method_for(kind: type) -> str:
         return "reduce_definition"
     if issubclass(kind, types.ModuleType):
         return "reduce_module"
+    if issubclass(kind, Future):
+        return "reduce_future"
     if libraries.is_generator(kind):
         return "reduce_generator"
     is_special = kind in _REDUCERS or issubclass(kind, BaseException) or kind.__name__ in uncopied.KINDS
@@ -88,7 +91,9 @@ class Pickler(pickle.Pickler):
 
     def reducer_override(self, item: Any) -> Any:
         kind: Any = type(item)
-        return getattr(self, _method_for(kind))(item)
+        if (method := _method_for(kind)) == "reduce_ordinary" and not self.is_copying_state:
+            return NotImplemented
+        return getattr(self, method)(item)
 
     def reduce_definition(self, item: Any) -> Any:
         return NotImplemented if homes.home_of(item) else self.reduce_whole(item)
@@ -118,6 +123,9 @@ class Pickler(pickle.Pickler):
     def reduce_generator(self, generator: Any) -> Any:
         return sending.reduce_copy(generator)
 
+    def reduce_future(self, future: Future[Any]) -> Any:
+        raise TypeError("a future can only be an argument")
+
     def reduce_special(self, item: Any) -> Any:
         kind = type(item)
         if self.is_copying_state and kind in accessories.REDUCERS:
@@ -129,8 +137,7 @@ class Pickler(pickle.Pickler):
         return (kind.__name__ in self.uncopied and uncopied.stand_in(item)) or NotImplemented
 
     def reduce_ordinary(self, item: Any) -> Any:
-        if not self.is_copying_state:
-            return NotImplemented
+        """Called only with `is_copying_state`."""
         if type(item) in accessories.REDUCERS:
             return accessories.REDUCERS[type(item)](item)
         if issubclass(type(item), property):
@@ -191,6 +198,8 @@ def dump(
         pickler.dump(each)
         streams.append(sink.chunks)
         sink.chunks = []
+    if not (first or sink.buffers) and len(streams[0]) == 1 and len(body := streams[0][0]) <= INLINE_LIMIT:
+        return bytes(body), []
     parts = [_as_data(chunks, keep) for chunks in (*streams, *([buffer] for buffer in sink.buffers))]
     if len(parts) == 1 and isinstance(parts[0], bytes):
         return parts[0], []

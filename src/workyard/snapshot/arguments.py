@@ -1,6 +1,7 @@
 """Pickle a call's arguments. Their classes and code are left out, and travel once, in the snapshot."""
 
 import pickle
+import re
 import types
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
@@ -15,6 +16,8 @@ from workyard.snapshot import places
 from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.reach import marked_names
+
+_has_mark = re.compile(rb"@[A-Za-z_\xc2-\xf4]").search
 
 Refer = Callable[[Future[Any]], int]
 """Makes a future a parent of the task, and gives its position among them."""
@@ -49,8 +52,8 @@ class _Pickler(ReferringPickler):
     def reduce_generator(self, generator: Any) -> Any:
         return sending.reduce_given(generator, self.generators)
 
-    def reduce_ordinary(self, item: Any) -> Any:
-        return (parent_value, (self._refer(item),)) if issubclass(type(item), Future) else NotImplemented
+    def reduce_future(self, future: Future[Any]) -> Any:
+        return parent_value, (self._refer(future),)
 
 
 class _OrderingPickler(OrderingSets, _Pickler):
@@ -76,7 +79,7 @@ def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) ->
             # Only the loader of split objects reads ordered sets.
             body, parts = (body, parts) if parts else (SPLIT + b"1", list[Data]([body]))
     needs = {*pickler.holds, *pickler.modules, *[(places.LIBRARY, name) for name in pickler.libraries]}
-    if b"@" in body or any(b"@" in part for part in parts if type(part) is bytes):
+    if _has_mark(body) or any(_has_mark(part) for part in parts if type(part) is bytes):
         needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
     return Arguments(body, parts, frozenset(needs), pickler.generators)
 

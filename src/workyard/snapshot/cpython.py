@@ -18,6 +18,7 @@ _LIST_ITEMS, _DICT_VERSION, _SET_MASK, _SET_ENTRIES = 3, 3, 4, 5
 """Offsets in words."""
 _SET_ENTRY_WORDS = 2
 _SHORT = 48
+HAS_DICT_VERSIONS = sys.version_info < (3, 12)
 
 # PyDLL keeps the interpreter's lock, so no other thread can free what is being compared.
 _memcmp = ctypes.PyDLL(None).memcmp

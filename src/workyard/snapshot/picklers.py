@@ -109,6 +109,9 @@ class VariablePickler(ReferringPickler):
     def reduce_generator(self, generator: Any) -> Any:
         return sending.reduce_held(generator, self.generators)
 
+    def reduce_future(self, future: Future[Any]) -> Any:
+        return self.reduce_resource(future, TypeError("a future can only be an argument"))
+
     def reduce_special(self, item: Any) -> Any:
         try:
             return super().reduce_special(item)
@@ -119,8 +122,6 @@ class VariablePickler(ReferringPickler):
         if (reduced := super().reduce_ordinary(item)) is not NotImplemented:
             return reduced
         try:
-            if issubclass(type(item), Future):
-                raise TypeError("a future can only be an argument")
             registered = copyreg.dispatch_table.get(type(item))
             reduced = registered(item) if registered else item.__reduce_ex__(5)
         except Exception as error:

@@ -138,7 +138,9 @@ class Search:
                 ) from error
         if not is_spare:
             self._add_patches()
-        self.loaded = [name for name in variables.modules.loaded if name in self.modules]
+        loaded = [name for name in variables.modules.loaded if name in self.modules]
+        # A folder with no `__init__.py` has no text, and so is not among the loaded modules.
+        self.loaded = [*loaded, *sorted(self.modules.difference(loaded) & sys.modules.keys())]
 
     def _add_patches(self) -> None:
         """What the script assigns in the libraries that the call uses, such as `Image.MAX_IMAGE_PIXELS`."""

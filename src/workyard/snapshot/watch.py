@@ -124,6 +124,7 @@ def _watch_opaque(items: list[Any], pieces: list[Any], held: Any) -> cpython.Che
 class Watch:
     def __init__(self) -> None:
         self.bindings: list[tuple[Mapping[str, Any], str, Any]] = []
+        self.functions: list[tuple[Any, ...]] = []
         self.nodes: list[Any] = []
         self.targets: list[Any] = []
         """What the nodes pointed to."""
@@ -140,14 +141,22 @@ class Watch:
         self.tables.append(table)
         self.keys += table
 
+    def add_table(self, table: dict[Any, Any]) -> None:
+        """For that of a class, which is large enough that asking the interpreter is quicker."""
+        if cpython.IS_USABLE and cpython.HAS_DICT_VERSIONS:
+            self.checks.append(cpython.watch_dict(table))
+        else:
+            self.add_node(table)
+            self.add_keys(table)
+
     def add_node(self, node: Any) -> None:
-        nodes = (node, _BOUNDARY) if type(node) is not types.FunctionType else (node,)
+        nodes = node, _BOUNDARY
         self.nodes += nodes
         self.targets += gc.get_referents(*nodes)
 
     def include(self, other: "Watch") -> None:
-        for name, items in vars(other).items():
-            vars(self)[name] += items
+        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+            mine += theirs
 
     def is_bound(self) -> bool:
         return all(table.get(name, ABSENT) is value for table, name, value in self.bindings)
@@ -155,6 +164,13 @@ class Watch:
     def holds(self) -> bool:
         for table, name, value in self.bindings:
             if table.get(name, ABSENT) is not value:
+                return False
+        for function, code, defaults, keywords in self.functions:
+            if (
+                function.__code__ is not code
+                or function.__defaults__ is not defaults
+                or function.__kwdefaults__ is not keywords
+            ):
                 return False
         if self.nodes and not cpython.same_items(gc.get_referents(*self.nodes), self.targets):
             return False
@@ -229,8 +245,7 @@ class Walk:
     def _open_definition(self, item: Any) -> list[Any]:
         if is_class(item):
             (table,) = gc.get_referents(vars(item))
-            self._watch.add_node(table)
-            self._watch.add_keys(table)
+            self._watch.add_table(table)
             return [value for _, value in places.members(item)]
         if type(item) is caches.CACHED:
             self.mutable[id(item)] = item
@@ -239,7 +254,7 @@ class Walk:
         if type(item) is not types.FunctionType:
             return []
         self.mutable[id(item)] = item
-        self._watch.add_node(item)
+        self._watch.functions.append((item, item.__code__, item.__defaults__, item.__kwdefaults__))
         carried = functions.carried_globals(item)
         for name, *_ in () if scope_of(item) else names_in(item.__code__).chains:
             self._watch.bind(item.__globals__, name)

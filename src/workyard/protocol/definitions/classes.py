@@ -57,7 +57,7 @@ def members_of(cls: type) -> Table:
     members = {
         name: value
         for name, value in vars(cls).items()
-        if name not in _REMADE and not (isinstance(value, _LAYOUT) and value.__objclass__ is cls)
+        if name not in _REMADE and not (isinstance(value, _LAYOUT) and value.__objclass__ in (cls, object))
     }
     members.pop("__annotations__", None)
     if {"__annotations__", "__annotate_func__"} & vars(cls).keys() and (found := annotations_of(cls)):

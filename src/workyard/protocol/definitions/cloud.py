@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
 from cloudpickle import cloudpickle as _private
 
 REDUCERS: dict[Any, Callable[[Any], Any]] = _private.Pickler._dispatch_table
 """By type, for what `pickle` refuses: properties, bound methods, loggers, the views of a dict and so on."""
 
 
+SENT_BY_VALUE: set[str] = _private._PICKLE_BY_VALUE_MODULES
+"""The modules on which the user has called `cloudpickle.register_pickle_by_value`."""
+
+
 def is_sent_by_value(module: str) -> bool:
-    """Whether the user has called `cloudpickle.register_pickle_by_value` on it or on its package."""
-    registered = cloudpickle.list_registry_pickle_by_value()
-    return bool(registered) and any(f"{module}.".startswith(f"{name}.") for name in registered)
+    return bool(SENT_BY_VALUE) and any(f"{module}.".startswith(f"{name}.") for name in SENT_BY_VALUE)
 
 
 def reduce_compiled_class(cls: type) -> Any:

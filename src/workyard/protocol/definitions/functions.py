@@ -99,7 +99,7 @@ def import_module(name: str) -> types.ModuleType:
 
 def reduce_module(module: types.ModuleType) -> Reduced:
     table = table_of(module)
-    if module_everywhere(name := table["__name__"]):
+    if module_everywhere(name := table.get("__name__")):
         return import_module, (name,)
     return types.ModuleType, (name,), {key: value for key, value in table.items() if key != "__builtins__"}
 
