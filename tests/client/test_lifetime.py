@@ -11,7 +11,7 @@ import pytest
 import workyard
 from tests.harness import is_alive, until
 from workyard.client.connection import Connection, NoSuchManager
-from workyard.model.errors import Refused
+from workyard.model.errors import InUse
 from workyard.model.status import Snapshot
 from workyard.protocol.requests import GetStatus
 
@@ -43,8 +43,9 @@ def test_bad_starts():
     with pytest.raises(NoSuchManager):
         workyard.Executor.connect("absent")
     with workyard.Executor("taken") as yard:
-        with pytest.raises(Refused, match="taken"):
+        with pytest.raises(InUse, match="taken") as refusal:
             workyard.Executor("taken")
+        assert refusal.value.hint == "choose another name, or end that run"
         with Connection("taken") as connection:
             assert connection.ask(GetStatus(), Snapshot).run.port == yard.port
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import socket
 import threading
+import time
 
 from workyard.catalog import registry
 
@@ -18,6 +19,8 @@ class Link:
         self.address = f"{_HOST}:{self._server.getsockname()[1]}"
         self.stall_after = math.inf
         """A connection that has carried this many bytes one way carries no more until `resume`."""
+        self.bytes_per_s = math.inf
+        """For each connection and direction."""
         self.stalled = threading.Event()
         self._resumed = threading.Event()
         self._sockets = []
@@ -41,8 +44,9 @@ class Link:
     def _carry(self, source, sink):
         carried = 0
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
+            while data := source.recv(1 << 16 if self.bytes_per_s == math.inf else 4096):
                 sink.sendall(data)
+                time.sleep(len(data) / self.bytes_per_s)
                 carried += len(data)
                 if carried > self.stall_after:
                     self.stalled.set()

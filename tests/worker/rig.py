@@ -133,6 +133,9 @@ class Rig:
         if isinstance(greeting, m.JoinBulk):
             self._bulk = Bulk(channel, self._locate)
             return
+        if isinstance(greeting, m.AskLease):
+            channel.close()
+            return
         while not self.welcomes:
             await asyncio.sleep(0.01)
         self._channel, self._unanswered = channel, 0

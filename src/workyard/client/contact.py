@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from workyard.client.launch import LocalWorker, OwnManager, unasked_cores
 from workyard.client.link import receive
-from workyard.model.errors import Refused, Unreachable, WorkyardError
+from workyard.model.errors import Unreachable, WorkyardError
 from workyard.model.settings import Settings
 from workyard.protocol.framing import frame
 from workyard.protocol.messages import Notice, Open, Opened, Refusal, ToClient
@@ -104,7 +104,7 @@ class Contact:
                 self._greeting.session, self._greeting.run = message.session, message.run.run
                 return message
             if isinstance(message, Refusal):
-                raise (Refused if message.final else Unreachable)(message.reason)
+                raise message.error()
             if isinstance(message, Notice):
                 self._say(message.text)
         raise Unreachable("the manager ended before it answered")

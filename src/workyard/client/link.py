@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 import msgspec
 
 from workyard.client.job import Job
-from workyard.model.errors import Refused
 from workyard.model.result import Outcome, Result, failure
 from workyard.protocol.framing import FRAME_LIMIT, frame, frames
 from workyard.protocol.messages import Answer, Submit, ToClient
@@ -46,7 +45,7 @@ def receive(link: socket.socket) -> Iterator[tuple[ToClient, int]]:
 
 def read_answer(answer: Answer, answer_type: Any) -> Any:
     if answer.error:
-        raise Refused(answer.error)
+        raise answer.error.error()
     return msgspec.msgpack.decode(answer.value, type=answer_type) if answer.value else None
 
 

@@ -53,6 +53,7 @@ class Session:
         catalog: str | None = None,
         on_results: Callable[[list[Job]], None] | None = None,
         on_notice: Callable[[str], None] = say,
+        on_resumed: Callable[[str], None] | None = None,
         on_progress: Callable[[messages.Progress], None] | None = None,
         on_records: Callable[[list[Record]], None] | None = None,
     ) -> None:
@@ -65,6 +66,7 @@ class Session:
         self._ended: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
         self._on_results = on_results or self._ended.put
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
+        self._on_resumed = on_resumed or on_notice
         resume = resume or (isinstance(manager, Settings) and manager.resume)
         greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)
         self._contact = Contact(manager, greeting, catalog, on_notice)
@@ -263,12 +265,16 @@ class Session:
                     self._questions.answer(message)
             case messages.Notice(text=text):
                 self._on_notice(text)
+            case messages.Resumed(text=text):
+                self._on_resumed(text)
             case messages.Progress() if self._on_progress:
                 self._on_progress(message)
             case messages.Happened(records=records) if self._on_records:
                 self._on_records(records)
             case messages.Stopping(error=error):
-                self.error = self.error or Unreachable(error or "the manager was stopped")
+                self.error = self.error or (
+                    error.error() if error else Unreachable("the manager was stopped")
+                )
                 self._contact.cut()
 
     def _deliver(self, results: list[Result]) -> None:

@@ -187,8 +187,7 @@ class Engine:
         while not self._heard.empty():
             heard = self._heard.get()
             if isinstance(heard, str):
-                if not heard.startswith("resume:"):  # The report has its own tally.
-                    self._report.console.say(heard)
+                self._report.console.say(heard)
             elif log:
                 for job in filter(None, map(self._session.unfinished.get, heard.running)):
                     log.running(job.tag)

@@ -65,6 +65,7 @@ def open_session(
             worker_flags=flags,
             catalog=pool.catalog,
             on_notice=on_notice,
+            on_resumed=lambda _: None,  # A workflow's report has its own tally.
             on_progress=on_progress,
         )
         stack.enter_context(session)

@@ -33,6 +33,7 @@ from workyard.protocol.messages import (
     Happened,
     Open,
     Opened,
+    Problem,
     Progress,
     Refusal,
     Stopping,
@@ -108,7 +109,7 @@ class Clients:
                 else:
                     handle(message)
         except (OSError, WorkyardError) as error:
-            channel.send(Refusal(str(error)))
+            channel.send(Refusal.of(error))
             channel.close()
             await asyncio.shield(channel.closed)
         finally:
@@ -270,6 +271,6 @@ class Clients:
             await asyncio.wait([channel.closed for channel in self._channels], timeout=timeout_s)
 
 
-def _part(channel: Channel, error: str) -> None:
-    channel.send(Stopping(error))
+def _part(channel: Channel, error: WorkyardError | None) -> None:
+    channel.send(Stopping(error and Problem.of(error)))
     channel.close()

@@ -28,7 +28,7 @@ from workyard.manager.temporaries import Temporaries
 from workyard.manager.tracking.journaling import Tracking
 from workyard.manager.unstorable import next_step
 from workyard.manager.workers import Workers
-from workyard.model.errors import ProtocolError
+from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.records import Began, Finished, Noted, Record, Retried
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import Settings
@@ -48,7 +48,7 @@ class Manager:
         self.directory = run.directory
         self.ended: asyncio.Future[None] = self.loop.create_future()
         self.lost = run.lost
-        self.error = ""
+        self.error: WorkyardError | None = None
         self.releasing = False
         self.notices: deque[str] = deque(maxlen=100)
         self.listeners: list[Callable[[Record], None]] = []
@@ -210,7 +210,7 @@ class Manager:
                 "is damaged or gone\n  next: run the program that submitted them again, with resume"
             )
 
-    def stop(self, error: str = "", *, release: bool = False) -> None:
+    def stop(self, error: WorkyardError | None = None, *, release: bool = False) -> None:
         """End the manager. Unless they are released, workers keep their tasks for its successor."""
         if not self.ended.done():
             self.turn()
@@ -241,7 +241,7 @@ class Manager:
 
     def _on_directory_lost(self, error: OSError) -> None:
         if isinstance(error, FileExistsError):
-            self.stop(f"this run stood still for so long that {error.strerror}")
+            self.stop(WorkyardError(f"this run stood still for so long that {error.strerror}"))
         else:
             self._on_disk_error(error)
 
@@ -251,14 +251,16 @@ class Manager:
             path = ""
         cause = f"cannot {deed}: {error.strerror}{f' ({show_path(os.fsencode(path))})' if path else ''}"
         if isinstance(error, FileNotFoundError) and (self.lost.done() or not self.directory.path.exists()):
-            self.error = (
+            self.error = WorkyardError(
                 f"the run's directory {self.directory.path} was deleted, moved or emptied, so results can no "
-                "longer be kept\n  next: put it back and resume the run, or else start the run again"
+                "longer be kept",
+                hint="put it back and resume the run, or else start the run again",
             )
         else:
-            self.error = (
+            self.error = WorkyardError(
                 f"{cause}. Every result reported so far is in the journal, and workers keep theirs for "
-                f"15 minutes.\n  next: {next_step(error)}, then resume the run"
+                "15 minutes.",
+                hint=f"{next_step(error)}, then resume the run",
             )
         self.stop(self.error)
 
@@ -270,7 +272,9 @@ class Manager:
     def _on_fault(self, error: BaseException) -> None:
         """A bug may have left the books wrong, and going on could hang the run."""
         if not self.ended.done():
-            self.error = f"the manager met an internal error:\n{''.join(traceback.format_exception(error))}"
+            self.error = WorkyardError(
+                f"the manager met an internal error:\n{''.join(traceback.format_exception(error))}"
+            )
             self.ended.set_result(None)
 
     def guarded(self, handle: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -10,11 +10,21 @@ from typing import TYPE_CHECKING
 
 from workyard.manager.descriptors import Descriptors
 from workyard.manager.link import NativeLink
-from workyard.model.errors import WorkyardError
+from workyard.model.errors import Unreachable, WorkyardError
 from workyard.protocol import keys, tickets
 from workyard.protocol.bulk import Bulk
 from workyard.protocol.channel import Channel
-from workyard.protocol.messages import VERSION, FromWorker, Greeting, Join, JoinBulk, Open, Refusal
+from workyard.protocol.messages import (
+    VERSION,
+    Alive,
+    AskLease,
+    FromWorker,
+    Greeting,
+    Join,
+    JoinBulk,
+    Open,
+    Refusal,
+)
 from workyard.protocol.requests import Admit
 from workyard.scheduler.actions import Dismissal
 
@@ -185,6 +195,8 @@ class Door:
                 await self._manager.clients.serve(channel, greeting)
             elif isinstance(greeting, Join):
                 await self._serve_worker(channel, greeting, peer, realm == keys.MANAGER_HOST)
+            elif isinstance(greeting, AskLease):
+                await self._renew_lease(channel, greeting, peer)
             else:
                 await self._serve_bulk(channel, greeting, peer, realm == keys.MANAGER_HOST)
         finally:
@@ -203,16 +215,16 @@ class Door:
             return Refusal("the ticket is for a run of another name")
         elif bool(peer.project) and await self._manager.on_thread(tickets.is_revoked, peer):
             return Refusal("this worker's ticket was revoked")
-        if isinstance(greeting, JoinBulk):
+        if isinstance(greeting, JoinBulk | AskLease):
             return None
         if greeting.version != VERSION:
             return Refusal(
                 f"it runs Workyard {self._manager.info.version}; install the same release on both sides"
             )
         if greeting.name and greeting.name != name:
-            return Refusal(f"the port now belongs to another run than {greeting.name!r}", final=False)
+            return Refusal.of(Unreachable(f"the port now belongs to another run than {greeting.name!r}"))
         if isinstance(greeting, Join) and not self._has_room_for(greeting):
-            return Refusal("it has as many workers as its limit on open files allows", final=False)
+            return Refusal.of(Unreachable("it has as many workers as its limit on open files allows"))
         return None
 
     def _has_room_for(self, join: Join) -> bool:
@@ -230,6 +242,13 @@ class Door:
         with self.descriptors.holding():
             await asyncio.shield(channel.closed)
         manager.workers.leave(link)
+
+    async def _renew_lease(self, channel: Channel, ask: AskLease, peer: keys.Peer) -> None:
+        link = self._manager.workers.links.get(ask.worker)
+        if link and link.peer == peer:
+            link.silent_beats = 0
+            channel.send(Alive())
+            await asyncio.wait([channel.closed], timeout=_GREETING_S)
 
     async def _serve_bulk(self, channel: Channel, join: JoinBulk, peer: keys.Peer, own_key: bool) -> None:
         link = self._manager.workers.links.get(join.worker)

@@ -17,7 +17,7 @@ from workyard.protocol.channel import Channel
 from workyard.protocol.environment import names_in
 from workyard.protocol.keys import Peer
 from workyard.protocol.lost_workers import Clues
-from workyard.protocol.messages import OpenBulk, Run, Serving, ToWorker
+from workyard.protocol.messages import Alive, OpenBulk, Run, Serving, ToWorker
 
 _FETCH_TRIES = 3
 
@@ -41,6 +41,11 @@ class WorkerLink(ABC):
         self.silent_beats = 0
         self.peer: Peer | None = None
         self.clues: Clues | None = None
+
+    def count_silence(self) -> int:
+        """Called at each beat. Returns for how many of them in a row the worker has not been heard."""
+        self.silent_beats += 1
+        return self.silent_beats
 
     @abstractmethod
     def send(self, message: ToWorker) -> None:
@@ -79,6 +84,13 @@ class NativeLink(WorkerLink):
         if type(message) is Run and message.specs:
             message.specs = [self._as_allowed(spec) for spec in message.specs]
         self._channel.send(message)
+
+    def count_silence(self) -> int:
+        channels = (self._channel, *(bulk.channel for bulk in self._bulks))
+        if sum(channel.has_heard() for channel in channels) and self.silent_beats:
+            self.silent_beats = 0
+            self.send(Alive())
+        return super().count_silence()
 
     def share_environment(self, origin: Origin, allowed: bool) -> None:
         """Say whether it may be sent the environment of the program with this origin."""

@@ -49,7 +49,7 @@ async def embedded(settings: Settings, listener: socket.socket, client: socket.s
             manager.spawn(manager.clients.serve(channel, greeting, owner=True))
             await manager.ended
     except (WorkyardError, OSError) as error:
-        channel.send(Refusal(str(error)))
+        channel.send(Refusal.of(error))
         channel.close()
         await channel.closed
 
@@ -66,7 +66,7 @@ async def standalone(
         ready(manager)
         await manager.ended
     if manager.error:
-        raise WorkyardError(manager.error)
+        raise manager.error
 
 
 def _own_the_process(manager: Manager) -> None:

@@ -8,7 +8,7 @@ from workyard.manager.session import Session
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.protocol import requests
 from workyard.protocol.channel import Channel
-from workyard.protocol.messages import Answer, Ask
+from workyard.protocol.messages import Answer, Ask, Problem
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -22,7 +22,7 @@ class Queries:
         try:
             value = await self._carry_out(channel, session, ask.query)
         except (WorkyardError, OSError) as error:
-            channel.send(Answer(ask.token, error=str(error)))
+            channel.send(Answer(ask.token, error=Problem.of(error)))
         else:
             channel.send(Answer(ask.token, msgspec.Raw(msgspec.msgpack.encode(value))))
 

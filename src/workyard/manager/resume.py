@@ -18,6 +18,7 @@ from workyard.model.records import Finished, Record, Started, Submitted
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
 from workyard.model.units import count
+from workyard.protocol.messages import Resumed
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -299,7 +300,7 @@ class Resumption:
         ]
         if others:
             parts.append(f"to run: {', '.join(others)}")
-        self._session.notice("; ".join(parts) + ".")
+        self._session.channel.send(Resumed("; ".join(parts) + "."))
 
     def _with_evidence(self, reason: str) -> str:
         names = list(self._evidence[reason])

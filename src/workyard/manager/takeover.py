@@ -21,7 +21,7 @@ from workyard.journal.directory import RunDirectory
 from workyard.journal.ledger import Ledger
 from workyard.journal.longer import longer_run
 from workyard.journal.opening import load as load
-from workyard.model.errors import BadInput, Refused, Unreachable, WorkyardError, say
+from workyard.model.errors import InUse, Refused, Unreachable, WorkyardError, say
 from workyard.model.settings import Settings
 from workyard.model.status import RunInfo
 from workyard.protocol import heartbeat, keys, threads
@@ -139,7 +139,7 @@ async def _check_name(info: RunInfo) -> None:
     for other in registry.managers():
         rival = other.name == info.name and not other.private and other.started_at <= info.started_at
         if rival and await _is_live(other, info):
-            raise BadInput(
+            raise InUse(
                 f"the name {info.name!r} is in use, by process {other.pid} on {other.host}",
                 hint="choose another name, or end that run",
             )
@@ -161,10 +161,10 @@ async def _check_directory(directory: RunDirectory, info: RunInfo, locked: bool)
         directory.heartbeat.unlink(missing_ok=True)
 
 
-def _in_use(directory: RunDirectory) -> BadInput:
+def _in_use(directory: RunDirectory) -> InUse:
     beat, last = heartbeat.last_beat(directory.heartbeat), directory.snapshot()
     holder = beat.holder if beat and beat.holder.pid else last.run if last else None
-    return BadInput(
+    return InUse(
         f"the run in {directory.path} is in use"
         + (f", by process {holder.pid} on {holder.host}" if holder else ""),
         hint="choose another name, or end that run",

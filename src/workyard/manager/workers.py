@@ -94,7 +94,9 @@ class Workers:
             case Offered(offer) if offer.worker == link.name:
                 link.offer = offer
                 self._scheduler.worker_changed(offer, now)
-            case Leaving(why):
+            case Leaving(why, trouble):
+                if trouble:
+                    manager.notice(f"a worker on {link.offer.host} gave its tasks back: {trouble}")
                 link.why = why
                 self._scheduler.worker_leaving(link.name, why, now)
             case Inspected(survey, finding):
@@ -186,8 +188,7 @@ class Workers:
         while self.links:
             await asyncio.sleep(self._manager.settings.silence_s / _BEATS)
             for link in list(self.links.values()):
-                link.silent_beats += 1
-                if link.silent_beats > _BEATS:
+                if link.count_silence() > _BEATS:
                     self.leave(link)
         self._watching = False
 

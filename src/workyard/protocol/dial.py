@@ -96,7 +96,7 @@ async def greet(channel: Channel, greeting: object) -> Any:
         raise Unreachable(f"the connection to the manager broke: {error}") from None
     if isinstance(answer, Refusal):
         channel.abort()
-        raise (Refused if answer.final else Unreachable)(f"the manager refused: {answer.reason}")
+        raise answer.error("the manager refused: ")
     return answer
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from workyard.catalog.client import catalog_hosts
 from workyard.manager.core import Manager
 from workyard.manager.process import running
-from workyard.model.errors import WorkyardError
 from workyard.model.policy import Policy
 from workyard.model.records import Noted, Record, WorkerJoined, WorkerLeft
 from workyard.model.settings import Settings, check_name
@@ -60,7 +59,7 @@ async def relay(worker: Worker, settings: Settings, listening: Callable[[int], o
         for one in ended:
             one.result()
     if manager.error:
-        raise WorkyardError(manager.error)
+        raise manager.error
 
 
 class _Junction:

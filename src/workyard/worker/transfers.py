@@ -9,9 +9,9 @@ from workyard.model.errors import Unreachable, WorkyardError
 from workyard.protocol.bulk import Bulk
 from workyard.protocol.bulk_messages import SHARED_FROM_BYTES, BulkMessage, Want
 from workyard.protocol.channel import Channel
-from workyard.protocol.dial import dial
+from workyard.protocol.dial import dial, greet
 from workyard.protocol.keys import Credentials
-from workyard.protocol.messages import Have, JoinBulk, Serving
+from workyard.protocol.messages import Alive, AskLease, Have, JoinBulk, Serving, ToWorker
 from workyard.worker.life import Worker
 
 if TYPE_CHECKING:
@@ -66,6 +66,22 @@ class Transfers:
                 await self._open(fast)
                 return
             await asyncio.sleep(1)
+
+    def has_heard(self) -> bool:
+        """Whether any byte has come from the manager since the last call."""
+        channels = (self._channel, *(bulk.channel for bulk in self._bulks))
+        return bool(sum(channel.has_heard() for channel in channels))
+
+    async def ask_lease(self, timeout_s: float) -> bool:
+        """Whether the manager says that this worker is still joined. A new connection has no queue."""
+        with contextlib.suppress(WorkyardError, asyncio.TimeoutError):
+            channel = await dial([self._manager], self._credentials, ToWorker, timeout_s)
+            try:
+                answer = await asyncio.wait_for(greet(channel, AskLease(self._worker.name)), timeout_s)
+                return isinstance(answer, Alive) and not self._channel.closed.done()
+            finally:
+                channel.abort()
+        return False
 
     def close(self) -> None:
         for bulk in self._bulks:
