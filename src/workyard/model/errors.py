@@ -28,6 +28,14 @@ class BadInput(WorkyardError, ValueError):
     """The user gave something that cannot be used. Nothing was changed."""
 
 
+class InUse(BadInput):
+    """A live run has that name or directory."""
+
+
+class TooManyProcesses(WorkyardError):
+    """The system will not let this user start another process or thread."""
+
+
 class Unreachable(WorkyardError):
     """No manager or catalog answered. Trying again may work."""
 

@@ -31,6 +31,7 @@ class Channel(Endpoint):
 
     def __init__(self, expected: Any) -> None:
         super().__init__()
+        self._heard = False
         self._decode = _decoder(expected)
         self._handle: Callable[[Any], None] | None = None
         self._pieces: deque[bytes | memoryview] = deque()
@@ -71,6 +72,11 @@ class Channel(Endpoint):
         if expected is not None:
             self._decode = _decoder(expected)
         self._deliver(handle)
+
+    def has_heard(self) -> bool:
+        """Whether any byte has arrived since the last call. On a slow link, a message may take minutes."""
+        heard, self._heard = self._heard, False
+        return heard
 
     def close(self) -> None:
         """End the connection once what was sent has gone out."""
@@ -123,6 +129,7 @@ class Channel(Endpoint):
         return view[len(piece) :]
 
     def data_received(self, data: bytes | memoryview) -> None:
+        self._heard = True
         if self._payload and not (data := self._take_payload(self._payload, memoryview(data))):
             return
         self._pieces.append(data)

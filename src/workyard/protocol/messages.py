@@ -1,7 +1,18 @@
 """The native protocol. Each message is one frame of MessagePack; docs/architecture.md tells the story."""
 
+from typing import TypeVar
+
 from msgspec import Raw, Struct
 
+from workyard.model.errors import (
+    BadInput,
+    InUse,
+    Refused,
+    TooManyProcesses,
+    Unreachable,
+    WorkyardError,
+    printable,
+)
 from workyard.model.offer import Offer
 from workyard.model.records import Departure, Record
 from workyard.model.result import Result
@@ -16,6 +27,30 @@ VERSION = 2
 
 class _Message(Struct, tag=True, omit_defaults=True):
     pass
+
+
+_ERRORS = {
+    kind.__name__: kind for kind in (WorkyardError, BadInput, InUse, TooManyProcesses, Unreachable, Refused)
+}
+_Problem = TypeVar("_Problem", bound="Problem")
+
+
+class Problem(_Message):
+    """An error on the wire. The other end raises it with its type, or the nearest that both ends know."""
+
+    reason: str
+    hint: str = ""
+    kind: str = "Refused"
+
+    @classmethod
+    def of(cls: type[_Problem], error: WorkyardError | OSError) -> _Problem:
+        if not isinstance(error, WorkyardError):
+            return cls(printable(str(error)))
+        kind = next(base.__name__ for base in type(error).__mro__ if base in _ERRORS.values())
+        return cls(printable(error.args[0]), printable(error.hint), kind)
+
+    def error(self, prefix: str = "") -> WorkyardError:
+        return _ERRORS.get(self.kind, Refused)(prefix + self.reason, self.hint)
 
 
 # The first message on a connection says what the connection is for.
@@ -40,6 +75,12 @@ class JoinBulk(_Message):
     """Its name, or on a connection to another worker, that worker's key."""
 
 
+class AskLease(_Message):
+    """From a worker whose Beat is stuck in a slow link's queue. Answered with Alive if it is still joined."""
+
+    worker: str
+
+
 class Open(_Message):
     """A client's connection."""
 
@@ -57,12 +98,11 @@ class Open(_Message):
     """Also send the Started, Retried, WorkerJoined and WorkerLeft records."""
 
 
-class Refusal(_Message):
-    reason: str
-    final: bool = True
+class Refusal(Problem):
+    """Answers a greeting. Only after `Unreachable` is it worth trying again."""
 
 
-Greeting = Join | JoinBulk | Open
+Greeting = Join | JoinBulk | AskLease | Open
 
 
 # Between a manager and a worker.
@@ -83,6 +123,10 @@ class Welcome(_Message):
 
 class Beat(_Message):
     """Sent by a worker six times in each `silence_s`, and answered by the manager."""
+
+
+class Alive(_Message):
+    """A sign of life for a worker whose bytes arrive, but no whole message that could be answered."""
 
 
 class Suspend(_Message):
@@ -231,12 +275,15 @@ class Leaving(_Message):
     """Send no more work. What the worker still holds when the connection ends is not counted as lost."""
 
     why: Departure
+    trouble: str = ""
+    """What is wrong with the worker, if that is why."""
 
 
 ToWorker = (
     Welcome
     | Refusal
     | Beat
+    | Alive
     | Suspend
     | Run
     | Inspect
@@ -312,7 +359,7 @@ class Ask(_Message):
 class Answer(_Message):
     token: int
     value: Raw = Raw()
-    error: str = ""
+    error: Problem | None = None
 
 
 class Results(_Message):
@@ -333,6 +380,12 @@ class Notice(_Message):
     text: str
 
 
+class Resumed(_Message):
+    """A notice of how much a resume has reused."""
+
+    text: str
+
+
 class Happened(_Message):
     records: list[Record]
 
@@ -340,8 +393,8 @@ class Happened(_Message):
 class Stopping(_Message):
     """The manager is ending on purpose, and must not be restarted. `error` says what went wrong."""
 
-    error: str = ""
+    error: Problem | None = None
 
 
-ToClient = Opened | Refusal | Results | Progress | Notice | Happened | Answer | Stopping
+ToClient = Opened | Refusal | Results | Progress | Notice | Resumed | Happened | Answer | Stopping
 FromClient = Submit | Cancel | Forget | Close | Ask

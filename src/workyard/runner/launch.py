@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from workyard.client.options import Options
 from workyard.client.session import Session
-from workyard.model.errors import BadInput, Refused, say
+from workyard.model.errors import BadInput, InUse, say
 from workyard.model.policy import Policy
 from workyard.model.settings import Settings, check_name
 from workyard.model.task import show_id
@@ -132,13 +132,9 @@ def _print_commands(plan: Plan) -> int:
 def _open_new(wanted: Wanted, where: Where, driver: Driver) -> Session:
     names = naming.free_names(wanted)
     while True:
-        name = next(names)
-        try:
-            return _open(name, where, driver)
-        except Refused as error:
-            # Two runs of one command line may have seen the same name free.
-            if "in use" not in str(error):
-                raise
+        # Two runs of one command line may have seen the same name free.
+        with contextlib.suppress(InUse):
+            return _open(next(names), where, driver)
 
 
 def _open(name: str, where: Where, driver: Driver) -> Session:

@@ -42,7 +42,6 @@ class NativeLink:
         self._joined = asyncio.Event()
         self._transfers: Transfers
         self._beats: deque[float] = deque()
-        self._heard = False
         self._released: m.Release | None = None
         self._inquiry: Inquiry | None = None
         self._inquiring = self._suspended = False
@@ -164,11 +163,19 @@ class NativeLink:
         # Missed beats are counted, not timed, so that a worker that was frozen first reads what it was sent.
         missed = 0
         while not (await asyncio.wait([channel.closed], timeout=self._silence_s / _BEATS))[0]:
-            missed, self._heard = 0 if self._heard else missed + 1, False
+            missed = 0 if self._transfers.has_heard() else missed + 1
+            if self._beats and not missed:
+                chores.start(self._ask_lease())
             if missed >= _BEATS:
                 channel.abort(Unreachable("it has gone silent"))
             self._beats.append(time.monotonic())
             channel.send(m.Beat())
+
+    async def _ask_lease(self) -> None:
+        """Bytes alone renew no lease: they may have been sent long before the manager gave this worker up."""
+        asked_at = time.monotonic()
+        if await self._transfers.ask_lease(self._silence_s * _LEASE):
+            self._renew(max(self._renewed_at, asked_at))
 
     def _disconnect(self, channel: Channel) -> None:
         channel.abort()
@@ -180,7 +187,7 @@ class NativeLink:
             self._worker.engine.lease(0.0)
 
     def _on_message(self, message: m.ToWorker) -> None:
-        engine, self._heard = self._worker.engine, True
+        engine = self._worker.engine
         if type(message) is m.Run:
             if message.specs or message.reset:
                 engine.define(message.specs, message.reset)
@@ -191,7 +198,9 @@ class NativeLink:
             engine.ack(message.ids, message.attempts)
         elif isinstance(message, m.Beat):
             if self._beats:
-                self._renew(self._beats.popleft())
+                self._renew(max(self._renewed_at, self._beats.popleft()))
+        elif isinstance(message, m.Alive):
+            pass
         elif isinstance(message, m.Suspend):
             self._suspended = message.suspended
             self._renew(self._renewed_at)
