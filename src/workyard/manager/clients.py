@@ -177,7 +177,7 @@ class Clients:
             manager.stop(release=True)
         else:
             manager.turn()
-            manager.journaled(functools.partial(_part, session.channel, ""))
+            manager.journaled(functools.partial(_part, session.channel, None))
         manager.on_thread(shutil.rmtree, session.spool, True)
 
     def session_number(self, task_id: int) -> int:
@@ -272,5 +272,5 @@ class Clients:
 
 
 def _part(channel: Channel, error: WorkyardError | None) -> None:
-    channel.send(Stopping(error and Problem.of(error)))
+    channel.send(Stopping(Problem.of(error) if error else None))
     channel.close()
