@@ -95,9 +95,8 @@ def test_directories_of_many_files_arrive_under_a_low_limit(processes):
 def test_a_worker_that_was_sent_away_is_not_let_in_to_push_out_another(monkeypatch, each, most):
     monkeypatch.setattr(descriptors, "raise_file_limit", lambda: 96)
     monkeypatch.setattr(descriptors.maker, "share_of", lambda spare: 0)
-    manager = MagicMock()
-    manager.workers.links = links = {}
-    shares = descriptors.Descriptors(manager)
+    links = {}
+    shares = descriptors.Descriptors(links, MagicMock(), MagicMock())
     with shares.holding(27):
         shares.make_room(keep=MagicMock(connections=each))
     while shares.admits():

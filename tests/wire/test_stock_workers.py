@@ -15,9 +15,9 @@ from tests.wire.peers import Queue, here, workers_of
 from workyard.manager.contents import look
 from workyard.model.data import HASH_LIMIT, Entry, Kind
 from workyard.model.result import Outcome
+from workyard.model.steering import DismissIdle
 from workyard.model.task import Input, Output, When
 from workyard.protocol.parcels import read_data
-from workyard.protocol.requests import DismissIdle
 
 PASSWORD = b"open sesame\n"
 THROWAWAY = (b"", b"")

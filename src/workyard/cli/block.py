@@ -4,9 +4,9 @@ import argparse
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, printable, say
+from workyard.model.steering import Block
 from workyard.model.units import parse_duration_s
 from workyard.observe.runs import open_run
-from workyard.protocol.requests import Block
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,10 +4,10 @@ import argparse
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, say
+from workyard.model.steering import CancelTasks
 from workyard.model.task import parse_id
 from workyard.model.units import count
 from workyard.observe.runs import open_run
-from workyard.protocol.requests import CancelTasks
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

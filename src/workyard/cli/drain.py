@@ -4,9 +4,9 @@ import argparse
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput
+from workyard.model.steering import Drain
 from workyard.model.units import count
 from workyard.observe.runs import open_run
-from workyard.protocol.requests import Drain
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

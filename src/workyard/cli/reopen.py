@@ -4,8 +4,8 @@ import argparse
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, printable
+from workyard.model.steering import Reopen
 from workyard.observe.runs import open_run
-from workyard.protocol.requests import Reopen
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

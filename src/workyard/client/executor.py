@@ -17,9 +17,10 @@ from workyard.model.errors import BadInput
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
 from workyard.model.settings import RUNS, Settings, check_name
 from workyard.model.status import Snapshot
+from workyard.model.steering import Reopen, SetCategory
 from workyard.model.task import Request
 from workyard.model.units import count
-from workyard.protocol.requests import Admit, GetStatus, Reopen, SetCategory
+from workyard.protocol.requests import Admit, GetStatus
 from workyard.protocol.wq.password import read_password
 
 

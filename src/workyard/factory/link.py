@@ -9,8 +9,9 @@ from workyard.factory.script import Launch
 from workyard.factory.view import View, view_of
 from workyard.model.errors import Unreachable
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot
+from workyard.model.steering import Drain, FailUnfit
 from workyard.model.task import Resources
-from workyard.protocol.requests import Drain, FailUnfit, GetStatus, Query, ReportFactory
+from workyard.protocol.requests import GetStatus, Query, ReportFactory
 from workyard.protocol.tickets import issue_ticket
 
 

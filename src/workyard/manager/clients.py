@@ -22,6 +22,7 @@ from workyard.model.records import (
     WorkerLeft,
 )
 from workyard.model.result import Outcome, Result, failure
+from workyard.model.steering import CancelTasks
 from workyard.model.task import SESSION_SHIFT, show_id
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import (
@@ -39,6 +40,7 @@ from workyard.protocol.messages import (
     Stopping,
     Submit,
 )
+from workyard.scheduler import events
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -150,10 +152,9 @@ class Clients:
                 session.enqueue(session.read(message))
                 session.saw(message.seen)
             case Cancel(ids):
-                manager.scheduler.cancel([session.aliases.get(task_id, task_id) for task_id in ids], now)
-                manager.wake()
+                manager.tell(CancelTasks([session.aliases.get(task_id, task_id) for task_id in ids]))
             case Forget(ids):
-                manager.temporaries.forget(session.aliases.get(task_id, task_id) for task_id in ids)
+                manager.tell(events.TemporariesForgotten([session.aliases.get(key, key) for key in ids]))
             case Close():
                 self._close(session, owner)
             case Ask():
@@ -163,7 +164,7 @@ class Clients:
     def _close(self, session: Session, owner: bool) -> None:
         manager = self._manager
         self._cancel_tasks_of(session)
-        manager.temporaries.forget_session(session.number)
+        manager.tell(events.SessionEnded(session.number))
         manager.environments.forget(session.number)
         manager.record(SessionClosed(manager.now(), session.number))
         if session.resumption:
@@ -196,7 +197,7 @@ class Clients:
     def _cancel_tasks_of(self, session: Session) -> list[int]:
         scheduler = self._manager.scheduler
         its_own = [key for key in scheduler.unfinished_ids() if self._session_of(key) is session]
-        scheduler.cancel(its_own, self._manager.now())
+        self._manager.tell(CancelTasks(its_own))
         return its_own
 
     def claim(self, task_id: int, session: Session) -> None:

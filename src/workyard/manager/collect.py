@@ -17,6 +17,7 @@ from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.units import show_path
 from workyard.protocol import parcels, threads
 from workyard.protocol.threads import Threads
+from workyard.scheduler import events
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -47,8 +48,7 @@ class Collector:
         staged = self._staged
         if self._manager.journal:
             self._manager.tracking.take_reads(results, from_this_host=link.offer.local)
-        if self._manager.temporaries.known:
-            self._manager.temporaries.keep(link, results)
+        self._manager.temporaries.keep(link, results)
         filed = [
             r for r in results if r.id in staged or (r.detail and (r.detail.outputs or blobs_to_fetch(r)))
         ]
@@ -77,7 +77,7 @@ class Collector:
         )
 
     def _accept(self, link: WorkerLink, results: list[Result], now: float) -> None:
-        self._manager.scheduler.attempts_ended(link.name, results, now)
+        self._manager.scheduler.handle(events.AttemptsEnded(link.name, results), now)
         self._manager.workers.acknowledge(link, results)
 
     def _begin(self, link: WorkerLink, result: Result, now: float) -> Delivery | None:
@@ -86,8 +86,9 @@ class Collector:
         if result.outcome in _NEVER_RAN and not blobs_to_fetch(result):
             return None
         found = manager.scheduler.find(result.id)
-        if not found or not manager.scheduler.attempt_returning(link.name, result.id, result.attempt, now):
+        if not found or not manager.scheduler.holds(link.name, result.id, result.attempt):
             return None
+        manager.scheduler.handle(events.AttemptReturning(link.name, result.id, result.attempt), now)
         self.busy.add(result.id)
         staged = self._staged.get(result.id)
         delivery = Delivery(

@@ -22,6 +22,7 @@ from workyard.manager.local_disk import LocalDisk
 from workyard.manager.markers import Markers
 from workyard.manager.monitor import Monitor
 from workyard.manager.orphans import Orphans
+from workyard.manager.recorder import scheduler_for
 from workyard.manager.restarts import RestartCounter
 from workyard.manager.takeover import TakenRun
 from workyard.manager.temporaries import Temporaries
@@ -35,7 +36,7 @@ from workyard.model.settings import Settings
 from workyard.model.units import count, show_path
 from workyard.protocol import threads
 from workyard.protocol.messages import Inspect, Kill, Recall
-from workyard.scheduler import Scheduler
+from workyard.scheduler import events
 
 Value = TypeVar("Value")
 
@@ -65,7 +66,7 @@ class Manager:
         if run.info.directory:
             at_once = self.disk.attempt if self.disk.holds(os.fsencode(run.directory.path)) else None
             self.journal = Writer(run.directory.journal, self._on_disk_error, at_once)
-        self.scheduler = Scheduler(settings.policy, name=settings.name, silence_s=settings.silence_s)
+        self.scheduler = scheduler_for(settings)
         self.environments = Environments(
             run.directory.environments, run.ledger.specs.values(), self._may_have_tasks, self.notice
         )
@@ -74,7 +75,7 @@ class Manager:
         self.tracking = Tracking(settings.directory or b"", run.ledger, self.now, self.record, self.spawn)
         self.dispatcher = Dispatcher(self)
         self.collector = Collector(self)
-        self.temporaries = Temporaries(self, run.ledger)
+        self.temporaries = Temporaries(self.scheduler, self.tell, run.directory, run.ledger)
         self.orphans = Orphans(self, run.ledger)
         self.monitor = Monitor(self)
         self.door = Door(self)
@@ -121,6 +122,11 @@ class Manager:
     def on_thread(self, function: Callable[..., Value], *args: Any) -> "asyncio.Future[Value]":
         return threads.shared.run(function, *args)
 
+    def tell(self, event: events.Event) -> int | None:
+        """Give the scheduler an event, and see that a turn follows."""
+        self.wake()
+        return self.scheduler.handle(event, self.now())
+
     def wake(self) -> None:
         """Take a turn once the events at hand are in."""
         if not self._woken:
@@ -149,8 +155,9 @@ class Manager:
         if actions.retried:
             self.record(Retried(now, actions.retried))
         self.dispatcher.forget(actions.finished)
-        if self.temporaries.known:
-            actions.finished = self.temporaries.settle(actions.finished)
+        if actions.recomputed or actions.discard or actions.forget:
+            self.dispatcher.forget(actions.recomputed)
+            self.temporaries.carry_out(actions)
         if actions.assign:
             self.dispatcher.dispatch(actions.assign, now)
         for dismissal in actions.dismiss:

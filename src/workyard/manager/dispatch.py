@@ -27,6 +27,7 @@ from workyard.protocol.bulk_messages import SHARED_FROM_BYTES, Lead, Sealed, Wan
 from workyard.protocol.messages import Run
 from workyard.protocol.sink import BlobUnavailable
 from workyard.protocol.threads import Threads
+from workyard.scheduler import events
 from workyard.scheduler.actions import Assignment
 
 if TYPE_CHECKING:
@@ -75,8 +76,6 @@ class Dispatcher:
     def dispatch(self, assignments: list[Assignment], now: float) -> None:
         disk = self._manager.disk
         for assignment in assignments:
-            if self._manager.temporaries.known:
-                self._manager.temporaries.check(assignment)
             tasks = assignment.tasks
             if filed := [task for task in tasks if task.extra is not None and has_files(task)]:
                 tasks = [task for task in tasks if not has_files(task)]
@@ -110,7 +109,7 @@ class Dispatcher:
     async def source(self, link: NativeLink, want: Want) -> bytes | Lead:
         """As `locate`, for a worker that can also fetch from other workers."""
         manager, (spec, task) = self._manager, self._task_on(link, want)
-        if manager.temporaries.known and (kept := await manager.temporaries.locate(link, task, want)):
+        if kept := await manager.temporaries.locate(link, task, want):
             return kept
         blob = self._blob(spec, task, want.digest)
         sealed = blob.path.startswith(self._own_files) or bool(self.relocate(blob.digest))
@@ -205,7 +204,7 @@ class Dispatcher:
             failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
         ]
         if missing:
-            manager.scheduler.attempts_ended(worker, missing, manager.now())
+            manager.scheduler.handle(events.AttemptsEnded(worker, missing), manager.now())
             manager.wake()
         if ready := [one for one in batch if not one.error]:
             self._start(assignment, [one.task for one in ready], ready, manager.now())

@@ -26,6 +26,7 @@ from workyard.protocol.messages import (
     Refusal,
 )
 from workyard.protocol.requests import Admit
+from workyard.scheduler import events
 from workyard.scheduler.actions import Dismissal
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ _TLS_HANDSHAKE = b"\x16"
 class Door:
     def __init__(self, manager: "Manager") -> None:
         self.admission = Admit()
-        self.descriptors = Descriptors(manager)
+        self.descriptors = Descriptors(manager.workers.links, manager.tell, manager.notice)
         self._manager = manager
         self._admitted = asyncio.Event()
         self._listener: socket.socket | None = None
@@ -89,7 +90,7 @@ class Door:
             lambda: [link for link, p in holders if tickets.is_revoked(p)]
         )
         for link in revoked:
-            self._manager.scheduler.worker_leaving(link.name, "released", self._manager.now())
+            self._manager.tell(events.WorkerLeaving(link.name, "released"))
             workers.dismiss(Dismissal(link.name, "released", "this worker's ticket was revoked"))
         return len(revoked)
 

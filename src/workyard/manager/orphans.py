@@ -13,6 +13,7 @@ from workyard.manager.tracking.named import NamedFiles
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol.messages import Kill
+from workyard.scheduler import events
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -66,13 +67,13 @@ class Orphans:
         line = self._lines.pop(task.id)
         task.attempt = line.attempt
         manager.dispatcher.expect(task, line)
-        manager.scheduler.restore(spec, task, line.worker, now)
+        manager.scheduler.handle(events.Restored(spec, task, line.worker), now)
         if link := manager.workers.links.get(line.worker):
             if task.id not in self._held.get(line.worker, ()):
                 lost = failure(
                     task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart"
                 )
-                manager.scheduler.attempts_ended(line.worker, [lost], now)
+                manager.scheduler.handle(events.AttemptsEnded(line.worker, [lost]), now)
             elif result := self._parked.pop(task.id, None):
                 manager.collector.receive(link, [result], now)
             self._held.get(line.worker, set()).discard(task.id)
@@ -116,7 +117,7 @@ class Orphans:
             if task_id in self._lines:
                 self.claim(line.spec, line.task)
             else:
-                manager.scheduler.submit(line.spec, [replace(line.task, attempt=line.attempt)], manager.now())
+                manager.tell(events.Restored(line.spec, replace(line.task, attempt=line.attempt)))
         manager.wake()
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from workyard.manager.session import Session
+from workyard.model import steering
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.protocol import requests
 from workyard.protocol.channel import Channel
@@ -55,26 +56,10 @@ class Queries:
                 return self._steer(query)
 
     def _steer(self, query: requests.Query) -> object:
-        manager, scheduler, now = self._manager, self._manager.scheduler, self._manager.now()
+        manager = self._manager
+        if isinstance(query, steering.Steering):
+            return manager.tell(query)
         match query:
-            case requests.CancelTasks(ids, category):
-                return scheduler.cancel(ids, now) + (
-                    0 if category is None else scheduler.cancel_category(category, now)
-                )
-            case requests.FailUnfit(category, least, features, message):
-                return scheduler.fail_unfit(category, least, features, message, now)
-            case requests.Drain(worker, undo):
-                return scheduler.drain(worker, undo)
-            case requests.Reopen(category):
-                return scheduler.reopen(category, now)
-            case requests.DismissIdle(limit):
-                return scheduler.dismiss_idle(limit)
-            case requests.Block(host, seconds, undo):
-                scheduler.block(host, seconds, undo, now)
-            case requests.SetPolicy(policy):
-                scheduler.set_policy(policy)
-            case requests.SetCategory(category, policy):
-                scheduler.set_category(category, policy)
             case requests.Expect(tasks_left):
                 manager.monitor.tasks_left = tasks_left
             case requests.Announce():

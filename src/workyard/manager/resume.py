@@ -16,9 +16,11 @@ from workyard.manager.takeover import load
 from workyard.model.data import Stamp
 from workyard.model.records import Finished, Record, Started, Submitted
 from workyard.model.result import Detail, Outcome, Result, failure
+from workyard.model.steering import CancelTasks
 from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
 from workyard.model.units import count
 from workyard.protocol.messages import Resumed
+from workyard.scheduler import events
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -254,7 +256,7 @@ class Resumption:
 
     def _reused(self, spec: Spec, result: Result) -> Result:
         self._counts["reused"] += 1
-        self._manager.scheduler.reused(spec.category, 1)
+        self._manager.tell(events.Reused(spec.category))
         return replace(result, detail=replace(result.detail, reused=True) if result.detail else _REUSED)
 
     def _carry_on(self, spec: Spec, task: Task, line: Line, known: bool) -> None:
@@ -273,13 +275,13 @@ class Resumption:
                 manager.orphans.claim(spec, task)
             else:
                 manager.orphans.drop([earlier])
-                manager.scheduler.submit(spec, [task], manager.now())
+                manager.tell(events.Restored(spec, task))
         manager.wake()
 
     def _supersede(self, line: Line) -> None:
         if not line.result:
             self._manager.orphans.drop([line.task.id])
-            self._manager.scheduler.cancel([line.task.id], self._manager.now())
+            self._manager.tell(CancelTasks([line.task.id]))
 
     def say_summary(self) -> None:
         counts = self._counts

@@ -17,6 +17,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import SESSION_SHIFT, Spec, Task
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import Notice, Results, Submit
+from workyard.scheduler import events
 
 if TYPE_CHECKING:
     from workyard.manager.core import Manager
@@ -75,18 +76,16 @@ class Session:
             if self.aliases:
                 for task in dependants:
                     self._rename_parents(task)
-            if spec.temporary or (dependants and manager.temporaries.known):
-                manager.temporaries.submitted(spec, tasks)
             if manager.journal:
                 specs = [spec] if self._journaled_specs.is_due(spec.id) else []
                 replaced = {t.id: replaces[t.id] for t in tasks if t.id in replaces} if replaces else {}
                 manager.record(Submitted(now, specs, tasks, replaced))
             if not dependants:
-                manager.scheduler.submit(spec, tasks, now)
+                manager.scheduler.handle(events.Submitted(spec, tasks), now)
                 continue
             for task in tasks:
                 self.link_parents(task)
-                manager.scheduler.submit(spec, [task], manager.now())
+                manager.scheduler.handle(events.Submitted(spec, [task]), manager.now())
             now = manager.now()
         manager.wake()
 

@@ -11,7 +11,7 @@ from workyard.model.errors import printable
 from workyard.model.survey import Finding, Survey
 from workyard.protocol import origin, threads
 from workyard.protocol.messages import Resolved
-from workyard.scheduler import Scheduler
+from workyard.scheduler import Scheduler, events
 
 _MOST_NOTICES = 20
 
@@ -37,7 +37,7 @@ class Surveys:
                     f"the worker on {link.offer.host} is not known to run as you, so its tasks have its "
                     "environment, and not this program's\n  next: pass what they need with --env or env=",
                 )
-        self._scheduler.worker_surveyed(link.name, survey, finding, now)
+        self._scheduler.handle(events.WorkerSurveyed(link.name, survey, finding), now)
         self.on_finding()
 
     async def compare_program(self, resolved: Resolved) -> None:

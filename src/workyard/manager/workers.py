@@ -30,6 +30,7 @@ from workyard.protocol.messages import (
     ToWorker,
     Welcome,
 )
+from workyard.scheduler import events
 from workyard.scheduler.actions import Dismissal
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ class Workers:
         if earlier := self.links.get(link.name):
             self.leave(earlier)
         self.links[link.name] = link
-        keep = self._scheduler.worker_joined(link.offer, link.address, held, now)
+        self._scheduler.handle(events.WorkerJoined(link.offer, link.address, held), now)
+        keep = [key for key, attempt in held.items() if self._scheduler.holds(link.name, key, attempt)]
         keep += manager.orphans.keep(link.name, held)
         manager.record(WorkerJoined(now, link.offer, link.address))
         info = manager.info
@@ -87,18 +89,18 @@ class Workers:
                 link.send(message)
                 return
             case Running(elapsed_s):
-                self._scheduler.attempts_running(link.name, elapsed_s, now)
+                self._scheduler.handle(events.AttemptsRunning(link.name, elapsed_s), now)
                 manager.clients.progress(running=list(elapsed_s))
             case Ended(results):
-                self._scheduler.attempts_unconfirmed(link.name, results, now)
+                self._scheduler.handle(events.AttemptsUnconfirmed(link.name, results), now)
             case Offered(offer) if offer.worker == link.name:
                 link.offer = offer
-                self._scheduler.worker_changed(offer, now)
+                self._scheduler.handle(events.WorkerChanged(offer), now)
             case Leaving(why, trouble):
                 if trouble:
                     manager.notice(f"a worker on {link.offer.host} gave its tasks back: {trouble}")
                 link.why = why
-                self._scheduler.worker_leaving(link.name, why, now)
+                self._scheduler.handle(events.WorkerLeaving(link.name, why), now)
             case Inspected(survey, finding):
                 self.surveys.answered(link, survey, finding, now)
             case Resolved():
@@ -125,15 +127,16 @@ class Workers:
         link.close(flush=flush)
         manager.monitor.add_traffic(*link.traffic())
         manager.orphans.worker_left(link.name)
-        self._scheduler.worker_left(link.name, manager.now())
+        self._scheduler.handle(events.WorkerLeft(link.name), manager.now())
         manager.record(WorkerLeft(manager.now(), link.name, link.why))
         manager.wake()
 
     def dismiss(self, dismissal: Dismissal) -> None:
         if link := self.links.get(dismissal.worker):
             link.why = dismissal.why
-            link.send(Release(exit=True, reason=dismissal.reason))
-            self.leave(link, flush=True)
+            if not dismissal.may_return:
+                link.send(Release(exit=True, reason=dismissal.reason))
+            self.leave(link, flush=not dismissal.may_return)
 
     def send(self, worker: str, message: ToWorker) -> None:
         if link := self.links.get(worker):

@@ -237,6 +237,11 @@ class Task(Struct, array_like=True, gc=False, omit_defaults=True):
     extra: Extra | None = None
 
 
+def used_parents(task: Task) -> list[Parent]:
+    """Those whose values are among its arguments."""
+    return [parent for parent in task.extra.parents if parent.uses_value] if task.extra else []
+
+
 def script_of(task: Task) -> bytes:
     return (task.extra and task.extra.script) or task.body
 

@@ -1,10 +1,9 @@
-"""What a client can ask of a manager. Each docstring starts with the type of the answer."""
+"""A client's requests, besides `model.steering`. Each docstring starts with the type of the answer."""
 
 from msgspec import Struct
 
-from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.status import FactoryStatus, TaskState
-from workyard.model.task import Resources
+from workyard.model.steering import Steering
 
 
 class _Query(Struct, tag=True, omit_defaults=True):
@@ -45,62 +44,6 @@ class Locate(_Query):
     """Result: a temporary result, with its blobs brought to the manager."""
 
     id: int
-
-
-class CancelTasks(_Query):
-    """int: how many were cancelled."""
-
-    ids: list[int] = []
-    category: str | None = None
-
-
-class FailUnfit(_Query):
-    """int: how many waiting tasks of this Demand were failed. None are, if a connected worker fits them."""
-
-    category: str
-    least: Resources
-    features: tuple[str, ...]
-    message: str
-
-
-class Drain(_Query):
-    """int: how many workers, named by id or by host, will finish their tasks and exit."""
-
-    worker: str
-    undo: bool = False
-
-
-class Block(_Query):
-    """None. Give no new tasks to a host, or to the host of a worker. Undoing None unblocks all."""
-
-    host: str | None
-    seconds: float | None = None
-    undo: bool = False
-
-
-class Reopen(_Query):
-    """bool: whether the category was halted or probing."""
-
-    category: str
-
-
-class DismissIdle(_Query):
-    """int: how many idle workers were told to exit."""
-
-    limit: int | None = None
-
-
-class SetPolicy(_Query):
-    """None."""
-
-    policy: Policy
-
-
-class SetCategory(_Query):
-    """None."""
-
-    category: str
-    policy: CategoryPolicy
 
 
 class Expect(_Query):
@@ -151,14 +94,7 @@ Query = (
     | ReadOutput
     | EarlierResults
     | Locate
-    | CancelTasks
-    | FailUnfit
-    | Drain
-    | Block
-    | Reopen
-    | DismissIdle
-    | SetPolicy
-    | SetCategory
+    | Steering
     | Expect
     | ReportFactory
     | Announce

@@ -18,6 +18,7 @@ from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.records import Finished, Record
 from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, blobs_of, failure
+from workyard.model.steering import CancelTasks
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Allocation, Batch, Resources, Spec, Task
 from workyard.protocol import threads
@@ -25,6 +26,7 @@ from workyard.protocol.messages import Resolved, Suspend
 from workyard.protocol.placement import needs_sandbox
 from workyard.relay import inward
 from workyard.relay.returns import Returns, pack_outputs
+from workyard.scheduler import events
 from workyard.worker.cache import Cache
 from workyard.worker.core import read_from
 from workyard.worker.engine import Listener
@@ -90,11 +92,11 @@ class RelayEngine:
     def report_findings(self) -> None:
         """Answer for the workers below, and again whenever the best of them changes."""
         for survey, (tell, told) in self._findings.items():
+            self._manager.tell(events.SurveyWanted(survey))
             best = inward.best_finding(survey, self._manager.scheduler.findings(survey))
             if best and best != told:
                 self._findings[survey] = tell, best
                 tell(best)
-        self._manager.wake()
 
     def run(self, batches: Sequence[Batch]) -> None:
         if self._is_stale:
@@ -248,8 +250,7 @@ class RelayEngine:
         for task in tasks:
             self._passing[task.id].submitted = True
         if tasks:
-            self._manager.scheduler.submit(spec, tasks, self._manager.now())
-            self._manager.wake()
+            self._manager.tell(events.Submitted(spec, tasks))
 
     def _withdraw(self, ids: Collection[int]) -> list[_Passing]:
         gone = [self._passing.pop(task_id) for task_id in ids if task_id in self._passing]
@@ -257,7 +258,7 @@ class RelayEngine:
             if passing.chore:
                 passing.chore.cancel()
         if gone:
-            self._manager.scheduler.cancel([passing.inner.id for passing in gone], self._manager.now())
+            self._manager.tell(CancelTasks([passing.inner.id for passing in gone]))
             # The same ids may come again at once, and the manager must first be done with these.
             self._manager.turn()
             self._remove([self._directory(one.inner) for one in gone if one.inner.extra])

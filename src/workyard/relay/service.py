@@ -16,6 +16,7 @@ from workyard.protocol.messages import Release
 from workyard.protocol.requests import Admit
 from workyard.relay import inward
 from workyard.relay.engine import RelayEngine
+from workyard.scheduler import events
 from workyard.worker.life import Worker
 from workyard.worker.seek import Seeker
 
@@ -88,7 +89,7 @@ class _Junction:
             link.why = "released"
             link.send(Release(exit, reason))
             if not self._manager.ended.done():
-                self._manager.scheduler.worker_leaving(link.name, link.why, self._manager.now())
+                self._manager.tell(events.WorkerLeaving(link.name, link.why))
                 self._manager.workers.leave(link, flush=True)
 
     def _on_record(self, record: Record) -> None:

@@ -27,9 +27,10 @@ from workyard.model.errors import BadInput, WorkyardError, say
 from workyard.model.records import Record
 from workyard.model.settings import Settings
 from workyard.model.status import Snapshot, TaskStatus
+from workyard.model.steering import DismissIdle
 from workyard.model.task import Spec
 from workyard.model.units import count
-from workyard.protocol.requests import Admit, Announce, DismissIdle, GetStatus
+from workyard.protocol.requests import Admit, Announce, GetStatus
 
 _SPECS_KEPT = 1024
 

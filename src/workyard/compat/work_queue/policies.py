@@ -15,8 +15,8 @@ from workyard.compat.work_queue.process import no_effect
 from workyard.compat.work_queue.summary import amounts_of, as_json
 from workyard.model.errors import BadInput, say
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
+from workyard.model.steering import SetCategory, SetPolicy
 from workyard.model.task import Request
-from workyard.protocol.requests import SetCategory, SetPolicy
 
 MODES: tuple[Sizing, ...] = ("fixed", "max", "min-waste", "max-throughput", "min-waste", "min-waste")
 LIVENESS = "a worker that is silent for 30 s is lost"

@@ -24,7 +24,8 @@ from workyard.compat.work_queue.stats import Stats
 from workyard.compat.work_queue.task import Task
 from workyard.model.errors import BadInput
 from workyard.model.status import TaskStatus
-from workyard.protocol.requests import DismissIdle, ListTasks
+from workyard.model.steering import DismissIdle
+from workyard.protocol.requests import ListTasks
 
 
 class WorkQueue(QueueSettings, QueueMaps):

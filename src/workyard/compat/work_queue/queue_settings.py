@@ -10,8 +10,9 @@ from workyard.compat.work_queue.policies import LIVENESS, MODES, request_of
 from workyard.compat.work_queue.process import integer, label, no_effect, text
 from workyard.compat.work_queue.task import PLACEMENT
 from workyard.model.errors import BadInput, say
+from workyard.model.steering import Block, Drain
 from workyard.model.task import Request
-from workyard.protocol.requests import Block, Drain, Expect
+from workyard.protocol.requests import Expect
 from workyard.protocol.wq.password import read_password
 
 Amounts = Mapping[str, Any] | None
