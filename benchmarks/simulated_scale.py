@@ -12,7 +12,7 @@ from workyard.model.offer import Offer
 from workyard.model.policy import Policy
 from workyard.model.result import Result
 from workyard.model.task import Request, Resources, Spec, Task
-from workyard.scheduler import Scheduler
+from workyard.scheduler import Scheduler, events
 
 SPEC = Spec(id=1, category="work")
 
@@ -22,7 +22,9 @@ def pool(workers, cores):
     scheduler = Scheduler(Policy())
     for index in range(workers):
         size = Resources(cores, 4000 * cores + index, 100_000 + index)
-        scheduler.worker_joined(Offer(worker=f"w{index}", host=f"h{index}", resources=size), "", {}, 0)
+        scheduler.handle(
+            events.WorkerJoined(Offer(worker=f"w{index}", host=f"h{index}", resources=size), "", {}), 0
+        )
     return scheduler
 
 
@@ -30,7 +32,7 @@ def cost_us(scheduler, batches, run_s=1e-6, per_step=1000):
     """CPU time for each task that finishes, from submission to result. `per_step` answers come at once."""
     began = time.process_time()
     for spec, tasks in batches:
-        scheduler.submit(spec, tasks, 0)
+        scheduler.handle(events.Submitted(spec, tasks), 0)
     spent_s, now, done, out = time.process_time() - began, 0.0, 0, []
     while True:
         answered, out = out[:per_step], out[per_step:]
@@ -38,7 +40,7 @@ def cost_us(scheduler, batches, run_s=1e-6, per_step=1000):
         now += 1e-4
         began = time.process_time()
         for worker, results in answers:
-            scheduler.attempts_ended(worker, results, now)
+            scheduler.handle(events.AttemptsEnded(worker, results), now)
         actions = scheduler.step(now)
         spent_s += time.process_time() - began
         done += len(actions.finished)
@@ -62,9 +64,9 @@ def lone_us():
     scheduler, number = pool(1, 2), 20_000
     began = time.process_time()
     for task in tasks(number):
-        scheduler.submit(SPEC, [task], 0)
+        scheduler.handle(events.Submitted(SPEC, [task]), 0)
         scheduler.step(0)
-        scheduler.attempts_ended("w0", [Result(task.id, 1, 1e-6)], 0)
+        scheduler.handle(events.AttemptsEnded("w0", [Result(task.id, 1, 1e-6)]), 0)
         scheduler.step(0)
     return (time.process_time() - began) / number * 1e6
 
@@ -95,7 +97,7 @@ def busy_share(cores, each, seconds, other_s):
     """The manager's clock moves by the scheduler's measured CPU time, and by `other_s` for each task."""
     random, scheduler = Random(0), pool(cores // each, each)
     start_s, end_s = 2 * seconds, 5 * seconds
-    scheduler.submit(SPEC, tasks(cores * 7), 0)
+    scheduler.handle(events.Submitted(SPEC, tasks(cores * 7)), 0)
     now, busy_s, own_s, done, arrivals = 0.0, 0.0, 0.0, 0, []
     while now < end_s:
         due = []
@@ -103,7 +105,7 @@ def busy_share(cores, each, seconds, other_s):
             due.append(heapq.heappop(arrivals))
         began = time.process_time()
         for _, _, worker, result in due:
-            scheduler.attempts_ended(worker, [result], now)
+            scheduler.handle(events.AttemptsEnded(worker, [result]), now)
         assigned = scheduler.step(now).assign
         spent_s = time.process_time() - began
         now += spent_s + other_s * len(due)

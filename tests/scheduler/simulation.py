@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import astuple
 
 from tests.scheduler import invariants
+from workyard.model import steering
 from workyard.model.offer import Offer
 from workyard.model.policy import Policy
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
 from workyard.model.status import RunInfo
 from workyard.model.task import Extra, Parent, Request, Resources, Spec, Task
-from workyard.scheduler import Scheduler
+from workyard.scheduler import Scheduler, events
 
 
 @dataclass(eq=False, slots=True)
@@ -111,9 +112,7 @@ class SimulatedWorker:
 
     def _report_running(self, entry):
         if self.running.get(entry[0].id) is entry:
-            self.tell(
-                lambda: self.sim.scheduler.attempts_running(self.name, {entry[0].id: 0.1}, self.sim.now)
-            )
+            self.tell(lambda: self.sim.tell(events.AttemptsRunning(self.name, {entry[0].id: 0.1})))
 
     def _stop(self, task_id):
         _, _, allocation, began = self.running.pop(task_id)
@@ -136,10 +135,10 @@ class SimulatedWorker:
             if self.unacknowledged.get(result.id) is result:
                 del self.unacknowledged[result.id]
         if sim.output_s and len(results) == 1 and results[0].outcome is Outcome.SUCCESS:
-            sim.scheduler.attempt_returning(self.name, results[0].id, results[0].attempt, sim.now)
-            sim.after(sim.output_s, lambda: sim.scheduler.attempts_ended(self.name, results, sim.now))
+            sim.tell(events.AttemptReturning(self.name, results[0].id, results[0].attempt))
+            sim.after(sim.output_s, lambda: sim.tell(events.AttemptsEnded(self.name, results)))
         else:
-            sim.scheduler.attempts_ended(self.name, results, sim.now)
+            sim.tell(events.AttemptsEnded(self.name, results))
 
     def kill(self, ids):
         ids = set(ids)
@@ -182,6 +181,9 @@ class Simulation:
     def after(self, delay_s, call, *arguments):
         heapq.heappush(self._events, (self.now + delay_s, next(self._order), call, arguments))
 
+    def tell(self, event):
+        return self.scheduler.handle(event, self.now)
+
     def add_worker(
         self, cores=1, memory_mb=8000, disk_mb=8000, gpus=0, *, away_s=2e-4, fails_in_s=None, **offer
     ):
@@ -190,7 +192,7 @@ class Simulation:
         offer.setdefault("host", f"node{len(self.workers) + 1}")
         offer = Offer(worker=name, resources=Resources(cores, memory_mb, disk_mb, gpus), **offer)
         worker = self.workers[name] = SimulatedWorker(self, offer, away_s / 2, fails_in_s)
-        self.scheduler.worker_joined(offer, "", {}, self.now)
+        self.tell(events.WorkerJoined(offer, "", {}))
         if offer.time_left_s is not None:
             self.after(offer.time_left_s, self.evict, worker)
         self.step()
@@ -213,9 +215,7 @@ class Simulation:
             parents = [Parent(parent.id, True, parent.result) for parent in after]
             return Extra(parents=parents, **extra) if parents or extra else None
 
-        self.scheduler.submit(
-            spec, [Task(p.id, spec.id, b"", 0, priority, extras()) for p in plans], self.now
-        )
+        self.tell(events.Submitted(spec, [Task(p.id, spec.id, b"", 0, priority, extras()) for p in plans]))
         return plans
 
     def submit_many(
@@ -230,7 +230,7 @@ class Simulation:
         return self.submit_many(1, seconds, **options)[0]
 
     def cancel(self, *plans):
-        number = self.scheduler.cancel([plan.id for plan in plans], self.now)
+        number = self.tell(steering.CancelTasks([plan.id for plan in plans]))
         self.step()
         return number
 
@@ -238,15 +238,15 @@ class Simulation:
         """End the connection. The worker carries on with what it has."""
         if worker.link:
             worker.link = None
-            self.scheduler.worker_left(worker.name, self.now)
+            self.tell(events.WorkerLeft(worker.name))
             self.step()
 
     def rejoin(self, worker):
         if worker.alive and not worker.link:
             worker.link = object()
             held = worker.held()
-            keep = self.scheduler.worker_joined(worker.offer, "", held, self.now)
-            worker.kill(held.keys() - set(keep))
+            self.tell(events.WorkerJoined(worker.offer, "", held))
+            worker.kill([key for key, n in held.items() if not self.scheduler.holds(worker.name, key, n)])
             worker.send(list(worker.unacknowledged.values()))
             self.step()
 
@@ -257,7 +257,7 @@ class Simulation:
 
     def evict(self, worker):
         if worker.link:
-            self.scheduler.worker_leaving(worker.name, "evicted", self.now)
+            self.tell(events.WorkerLeaving(worker.name, "evicted"))
         self.lose(worker)
 
     def step(self):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.scheduler import workloads
 from tests.scheduler.simulation import Simulation
+from workyard.model import steering
 from workyard.model.policy import Policy
 from workyard.model.result import Outcome
 from workyard.model.task import SESSION_SHIFT
@@ -48,7 +49,7 @@ def test_a_halt_spares_other_categories_and_can_be_undone(sim):
     assert child.outcome is Outcome.PARENT_FAILED and not other.result and not sim.dismissed
     assert sim.submit(cores=8).outcome is Outcome.HALTED
 
-    assert sim.scheduler.reopen("work", sim.now) and not sim.scheduler.reopen("work", sim.now)
+    assert sim.tell(steering.Reopen("work")) and not sim.tell(steering.Reopen("work"))
     assert sim.submit(cores=8).outcome is None
 
 

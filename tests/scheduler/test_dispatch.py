@@ -3,10 +3,12 @@
 import pytest
 
 from tests.scheduler.simulation import Simulation
+from workyard.model import steering
 from workyard.model.data import Blob
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Extra, Parent, Task
+from workyard.scheduler import events
 
 
 def in_order(plans):
@@ -151,7 +153,7 @@ def test_start_times_and_deadlines_are_kept(sim):
 
 def test_limits_on_running_tasks_hold():
     sim = Simulation(Policy(max_running=5, wait_for_workers=2))
-    sim.scheduler.set_category("few", CategoryPolicy(max_running=2))
+    sim.tell(steering.SetCategory("few", CategoryPolicy(max_running=2)))
     sim.add_worker(8)
     few = sim.submit_many(10, category="few")
     sim.submit_many(10)
@@ -164,9 +166,9 @@ def test_limits_on_running_tasks_hold():
 
 def test_a_categorys_timeout_reaches_the_worker(sim):
     sim.add_worker(2)
-    sim.scheduler.set_category("work", CategoryPolicy(timeout_s=7))
+    sim.tell(steering.SetCategory("work", CategoryPolicy(timeout_s=7)))
     for task_id, spec in enumerate([sim.spec(), sim.spec(timeout_s=9)], 1):
-        sim.scheduler.submit(spec, [Task(task_id, spec.id, b"")], 0)
+        sim.tell(events.Submitted(spec, [Task(task_id, spec.id, b"")]))
 
     assert [assignment.spec.timeout_s for assignment in sim.scheduler.step(0).assign] == [7, 9]
 
@@ -174,7 +176,7 @@ def test_a_categorys_timeout_reaches_the_worker(sim):
 def test_a_drained_worker_finishes_its_task_and_is_dismissed(sim):
     worker = sim.add_worker()
     first, second = sim.submit_many(2, 10)
-    assert sim.scheduler.drain(worker.offer.host) == 1
+    assert sim.tell(steering.Drain(worker.offer.host)) == 1
     sim.advance(20)
 
     assert first.outcome is Outcome.SUCCESS and not second.starts
@@ -182,7 +184,7 @@ def test_a_drained_worker_finishes_its_task_and_is_dismissed(sim):
 
 
 def test_a_blocked_host_gets_tasks_again_when_its_time_is_up(sim):
-    sim.scheduler.block(sim.add_worker().name, 30, False, sim.now)
+    sim.tell(steering.Block(sim.add_worker().name, 30, False))
     task = sim.submit()
     sim.run_until_idle()
 
@@ -202,8 +204,10 @@ def needing(sim, worker, size, seconds=1):
     """Submit a task whose parent's result is kept on the worker."""
     kept = Result(10**6, detail=Detail(kept_on=worker.name, parts=[Blob(b"", size)]))
     plan, spec = sim.plan(seconds), sim.spec("reduce")
-    sim.scheduler.submit(
-        spec, [Task(plan.id, spec.id, b"", extra=Extra(parents=[Parent(10**6, True, kept)]))], sim.now
+    sim.tell(
+        events.Submitted(
+            spec, [Task(plan.id, spec.id, b"", extra=Extra(parents=[Parent(10**6, True, kept)]))]
+        )
     )
     sim.step()
     return plan
@@ -225,24 +229,6 @@ def test_a_task_with_kept_data_goes_ahead_of_its_equals(sim):
     sim.run_until_idle()
 
     assert in_order([*leaves, reduction])[1] is reduction
-
-
-def test_a_lost_result_is_recomputed_for_the_task_that_needs_it(sim):
-    sim.add_worker()
-    parent = sim.submit()
-    spec, task = sim.scheduler.find(parent.id)
-    child = sim.submit(10, after=[parent])
-    sim.advance(2)
-
-    parent.result = None
-    sim.scheduler.recompute(spec, task, sim.now)
-    sim.scheduler.await_parents(child.id, [parent.id], sim.now)
-    sim.step()
-    sim.run_until_idle()
-
-    counts = sim.snapshot().tasks
-    assert (len(parent.starts), len(child.starts), counts.submitted, counts.succeeded) == (2, 2, 2, 2)
-    assert child.started_at > parent.ended_at and not sim.retried
 
 
 def test_a_task_behind_hundreds_of_sizes_that_find_no_room_still_starts_at_once(sim):

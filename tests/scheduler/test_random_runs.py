@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from tests.scheduler.simulation import Simulation
+from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.result import Outcome, Usage
 
@@ -67,7 +68,7 @@ class RandomRun:
             self.once += plans
 
     def disturb_a_worker(self):
-        sim, scheduler = self.sim, self.sim.scheduler
+        sim = self.sim
         worker = self.random.choice(list(sim.workers.values()))
         self.random.choice(
             [
@@ -75,8 +76,8 @@ class RandomRun:
                 lambda: sim.evict(worker),
                 lambda: (sim.cut(worker), sim.after(self.random.random() * self.scale_s, sim.rejoin, worker)),
                 lambda: (sim.cut(worker), sim.rejoin(worker)),
-                lambda: scheduler.drain(worker.name, undo=self.random.random() < 0.3),
-                lambda: scheduler.block(worker.offer.host, self.scale_s, False, sim.now),
+                lambda: sim.tell(steering.Drain(worker.name, undo=self.random.random() < 0.3)),
+                lambda: sim.tell(steering.Block(worker.offer.host, self.scale_s, False)),
             ]
         )()
 
@@ -86,7 +87,7 @@ class RandomRun:
     def steer(self):
         pick = self.random.choice
         policy = CategoryPolicy(sizing=pick(["auto", "max", "min-waste"]), max_running=pick([None, 2]))
-        self.sim.scheduler.set_category(pick("bc"), policy)
+        self.sim.tell(steering.SetCategory(pick("bc"), policy))
 
     def look(self):
         snapshot = self.sim.snapshot()

@@ -7,6 +7,7 @@ from tests.scheduler.simulation import Simulation
 from workyard.model.policy import Policy
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Task
+from workyard.scheduler import events
 
 
 def test_task_of_a_lost_worker_runs_elsewhere(sim):
@@ -66,8 +67,8 @@ def test_a_superseded_attempt_is_dropped_and_its_result_ignored(sim):
     sim.advance(30)
     sim.cut(first)
     sim.rejoin(first)
-    sim.scheduler.attempts_ended(first.name, [Result(task.id, 1), Result(task.id, 2)], sim.now)
-    sim.scheduler.attempts_ended(second.name, [Result(task.id, 1)], sim.now)
+    sim.tell(events.AttemptsEnded(first.name, [Result(task.id, 1), Result(task.id, 2)]))
+    sim.tell(events.AttemptsEnded(second.name, [Result(task.id, 1)]))
 
     assert not first.running and not sim.scheduler.holds(first.name, task.id, 1)
     assert sim.run_until_idle() == pytest.approx(90, abs=0.01)
@@ -75,16 +76,17 @@ def test_a_superseded_attempt_is_dropped_and_its_result_ignored(sim):
 
 def test_a_restored_task_waits_for_its_worker_and_then_counts_as_lost(sim):
     spec, returns, is_gone = sim.spec(), sim.plan(1), sim.plan(1)
-    sim.scheduler.restore(spec, Task(returns.id, spec.id, b"", 3), "w2", 0)
-    sim.scheduler.restore(spec, Task(is_gone.id, spec.id, b"", 1), "gone", 0)
+    sim.tell(events.Restored(spec, Task(returns.id, spec.id, b"", 3), "w2"))
+    sim.tell(events.Restored(spec, Task(is_gone.id, spec.id, b"", 1), "gone"))
     offer = sim.add_worker().offer
     sim.advance(29)
     assert not returns.starts and not is_gone.starts
 
     held = {returns.id: 3, is_gone.id: 1}
-    assert sim.scheduler.worker_joined(replace(offer, worker="w2"), "", held, sim.now) == [returns.id]
-    sim.scheduler.attempts_ended("w2", [Result(returns.id, 3)], sim.now)
-    sim.scheduler.worker_left("w2", sim.now)
+    sim.tell(events.WorkerJoined(replace(offer, worker="w2"), "", held))
+    assert sim.scheduler.holds("w2", returns.id, 3) and not sim.scheduler.holds("w2", is_gone.id, 1)
+    sim.tell(events.AttemptsEnded("w2", [Result(returns.id, 3)]))
+    sim.tell(events.WorkerLeft("w2"))
     sim.run_until_idle()
     assert not returns.starts and returns.outcome is Outcome.SUCCESS
     assert is_gone.started_at == pytest.approx(30, abs=0.01)

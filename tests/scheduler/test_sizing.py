@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import astuple
 
 from tests.scheduler.simulation import Simulation
+from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.result import Outcome, Usage
 from workyard.model.task import Allocation, Request
@@ -39,7 +40,7 @@ def test_work_queues_allocation_rules(stated, policy, allocated):
 
 def test_a_categorys_maximum_fills_gaps_and_its_minimum_raises(sim):
     sim.add_worker(8)
-    sim.scheduler.set_category("work", CategoryPolicy(most=Request(cores=2), least=Request(disk_mb=3000)))
+    sim.tell(steering.SetCategory("work", CategoryPolicy(most=Request(cores=2), least=Request(disk_mb=3000))))
     unstated, larger = sim.submit(whole_worker=True), sim.submit(whole_worker=True, cores=4)
     sim.run_until_idle()
 
@@ -93,7 +94,7 @@ def test_a_task_too_large_for_its_worker_moves_to_a_larger_one_or_fails_saying_s
 def test_the_modes_warm_up_on_a_whole_worker_and_then_learn(mode, memory_mb, whole_worker):
     sim = Simulation(Policy(steady_tasks=10, proportional=True, whole_shares=False))
     sim.add_worker(32, disk_mb=100_000)
-    sim.scheduler.set_category("work", CategoryPolicy(sizing=mode))
+    sim.tell(steering.SetCategory("work", CategoryPolicy(sizing=mode)))
     peaks = [3000] + [400] * 15
     plans = [sim.plan(10, uses=Usage(9, peak, 10)) for peak in peaks]
     sim.submit_plans(plans, sim.spec(whole_worker=whole_worker))
@@ -108,7 +109,7 @@ def test_the_modes_warm_up_on_a_whole_worker_and_then_learn(mode, memory_mb, who
 def test_a_first_guess_skips_warm_up_and_the_maximum_is_a_limit(sim):
     sim.add_worker(8, memory_mb=4000)
     policy = CategoryPolicy(sizing="max", first_guess=Request(1, 500), most=Request(memory_mb=3000))
-    sim.scheduler.set_category("work", policy)
+    sim.tell(steering.SetCategory("work", policy))
     sim.submit(100, memory_mb=1000, uses=Usage(memory_mb=1000), category="neighbour")
     task = sim.submit(uses=Usage(memory_mb=3500))
     sim.run_until_idle()

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.scheduler.simulation import Simulation
+from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.result import Result
+from workyard.scheduler import events
 
 
 @pytest.mark.parametrize(
@@ -15,13 +17,13 @@ from workyard.model.result import Result
 def test_the_next_task_starts_meanwhile(cores, in_run, in_category):
     sim = Simulation(Policy(max_running=in_run))
     scheduler = sim.scheduler
-    scheduler.set_category("work", CategoryPolicy(max_running=in_category))
+    sim.tell(steering.SetCategory("work", CategoryPolicy(max_running=in_category)))
     worker = sim.add_worker(cores)
     sim.submit_many(3)
     assert sim.snapshot().tasks.running == 1
 
     first = min(scheduler.unfinished_ids())
-    scheduler.attempts_unconfirmed(worker.name, [Result(first, 1, run_s=5.0)], sim.now)
+    sim.tell(events.AttemptsUnconfirmed(worker.name, [Result(first, 1, run_s=5.0)]))
     actions = scheduler.step(sim.now)
 
     assert [len(assignment.tasks) for assignment in actions.assign] == [1]

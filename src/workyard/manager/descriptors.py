@@ -6,33 +6,30 @@ say who they are. A worker takes one, and more once large data moves, which most
 
 import asyncio
 import contextlib
-import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sized
 
 from workyard.manager.link import NativeLink
 from workyard.protocol import maker
 from workyard.protocol.daemon import raise_file_limit
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
+from workyard.scheduler import events
 
 _OWN = 40
 """The journal, the event loop, and the files that threads are reading or writing."""
-_CANDIDATES = 64
 _MOST_EACH = 3
 """For messages, for blobs, and for blobs with `fast_tls`."""
 
 
 class Descriptors:
-    def __init__(self, manager: "Manager") -> None:
+    def __init__(
+        self, workers: Sized, tell: Callable[[events.Event], object], notice: Callable[[str], None]
+    ) -> None:
         self._limit = limit = raise_file_limit()
         for_small_files = maker.share_of(limit // 16)
         self.files_in = asyncio.Semaphore(limit // 8 - for_small_files)
         self.files_out = asyncio.Semaphore(limit // 8)
         self._for_workers = max(3, limit * 11 // 16 - _OWN)
         self.most_connections = self._for_workers + max(4, limit // 16)
-        self._manager = manager
+        self._workers, self._tell, self._notice = workers, tell, notice
         self._held = 0
         self._each = 0
         """What a worker may come to hold, once they have held too many between them."""
@@ -49,7 +46,7 @@ class Descriptors:
 
     def admits(self, number: int = 1) -> bool:
         """Whether there is room for a worker that takes so many."""
-        held = max(self._held, self._each * (len(self._manager.workers.links) + 1) - 1)
+        held = max(self._held, self._each * (len(self._workers) + 1) - 1)
         if held + number > self._for_workers:
             self.say_short()
         return held + number <= self._for_workers
@@ -59,19 +56,13 @@ class Descriptors:
         if self._held <= self._for_workers:
             return
         self._each = max(self._each, min(keep.connections, _MOST_EACH))
-        manager = self._manager
-        recent = itertools.islice(reversed(manager.workers.links.values()), _CANDIDATES)
-        if others := [link for link in recent if link is not keep and not link.offer.local]:
-            link = min(others, key=lambda link: manager.scheduler.is_busy(link.name))
-            link.why = "evicted"
-            manager.scheduler.worker_leaving(link.name, link.why, manager.now())
-            manager.workers.leave(link)
-            self.say_short()
+        self._tell(events.TooManyConnections(keep.name))
+        self.say_short()
 
     def say_short(self) -> None:
         if not self._said:
             self._said = True
-            self._manager.notice(
+            self._notice(
                 f"further workers must wait: this account may have {self._limit:,} open files, which is "
                 f"enough for {self._for_workers:,} workers, or down to a third as many if they move large "
                 "data. The run goes on.\n  next: use fewer, larger workers or `workyard worker --relay`, "

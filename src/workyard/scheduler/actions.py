@@ -1,4 +1,4 @@
-"""What the scheduler wants done. The manager carries out the fields in order."""
+"""What the scheduler wants done. The manager carries out the fields in order, and changes none of them."""
 
 from msgspec import Struct
 
@@ -8,22 +8,24 @@ from workyard.model.survey import Survey
 from workyard.model.task import Allocation, Spec, Task
 
 
-class Assignment(Struct, gc=False):
+class Assignment(Struct, frozen=True, gc=False):
     worker: str
     spec: Spec
     allocation: Allocation
     tasks: list[Task]
 
 
-class Dismissal(Struct):
+class Dismissal(Struct, frozen=True):
     """The scheduler has already taken the worker out of the pool."""
 
     worker: str
     why: Departure
     reason: str
+    may_return: bool = False
+    """End its connection, without telling it to exit."""
 
 
-class Actions(Struct):
+class Actions(Struct, frozen=True, omit_defaults=True):
     kill: dict[str, list[int]] = {}
     recall: dict[str, list[int]] = {}
     surveys: list[tuple[str, Survey]] = []
@@ -32,6 +34,12 @@ class Actions(Struct):
     """Attempts that ended, or were lost, without settling their tasks. Not those handed back unstarted."""
     finished: list[Result] = []
     """Exactly one for each task, ever; a parent's before its dependants'."""
+    recomputed: list[Result] = []
+    """Of finished tasks that ran again, because their temporary results were lost."""
+    discard: list[Result] = []
+    """Temporary results whose data nothing needs any more."""
+    forget: list[int] = []
+    """Tasks with temporary results that will never run again."""
     held: list[int] = []
     assign: list[Assignment] = []
     dismiss: list[Dismissal] = []

@@ -8,7 +8,6 @@ from __future__ import annotations
 import heapq
 import itertools
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 from workyard.scheduler.lane import Lane, Rank
 from workyard.scheduler.needs import Need, least_allocation
@@ -22,7 +21,6 @@ Entry = tuple[Rank, int, Lane]
 
 class Shape:
     __slots__ = (
-        "__weakref__",
         "able",
         "able_at",
         "cursor",
@@ -82,12 +80,14 @@ class Backlog:
         """A heap of each active shape's `listed` entry, among stale ones."""
         self.coreless = False
         """Whether any shape has been seen that a worker without a free core could take."""
-        self._shapes: WeakValueDictionary[Need, Shape] = WeakValueDictionary()
+        self._shapes: dict[Need, Shape] = {}
         self._entries = itertools.count()
 
     def shape(self, need: Need) -> Shape:
         shape = self._shapes.get(need)
         if shape is None:
+            if len(self._shapes) > 2 * (len(self.active) + len(self.unfit)) + 1024:
+                self._shapes = {kept.need: kept for kept in (*self.active, *self.unfit)}
             shape = self._shapes[need] = Shape(need)
             self.coreless |= not shape.least.cores
         return shape
@@ -107,8 +107,8 @@ class Backlog:
         if not lane.waiting or lane.is_paused:
             lane.entry = None
         else:
-            task = lane.head().task
-            rank = (-task.priority, task.id)
+            head = lane.head()
+            rank = (-head.priority, head.task.id)
             if lane.entry is not None and lane.entry[0] == rank:
                 return
             if lane.entry is None and shape in self.unfit:

@@ -107,7 +107,7 @@ def _looks_doomed(state: State, category: Category, run: FailureRun) -> bool:
     if run.length < LEAST_FAILURES * 4**category.false_alarms or run.core_s < LEAST_CORE_S:
         return False
     if len(run.workers) < LEAST_WORKERS:
-        shapes = {lane.shape for lane in category.lanes.values()}
+        shapes = dict.fromkeys(lane.shape for lane in category.lanes.values())
         able = (w for w in state.pool.workers.values() if w.usable and any(map(w.allocation, shapes)))
         if any(worker.name not in run.workers for worker in able):
             return False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 from workyard.model.result import Outcome, Result, Usage
 from workyard.scheduler import breaker, diagnosis, evidence, grants, prefetch, quarantine, retries, tasks
@@ -15,8 +16,13 @@ MOST_WINDOW = 1 << 16
 _NOT_THE_WORKERS_FAULT = (Outcome.INPUT_MISSING, Outcome.OUTPUT_STORE, Outcome.MEMORY, Outcome.DISK)
 
 
-def ended(state: State, worker: Worker, results: list[Result]) -> None:
-    jobs, finished, dependants = state.jobs, state.actions.finished, state.dependants
+def ended(state: State, name: str, results: list[Result]) -> None:
+    worker, jobs, dependants = state.pool.workers.get(name), state.jobs, state.dependants
+    deliver = (
+        partial(state.lineage.deliver, state.actions)
+        if state.lineage.known
+        else state.actions.finished.append
+    )
     grant: Grant | None = None
     number, run_s, last_id = 0, 0.0, 0
     for result in results:
@@ -37,13 +43,10 @@ def ended(state: State, worker: Worker, results: list[Result]) -> None:
                 _failed(state, job, grant, result)
                 continue
             _time_trip(state, grant, result)
-        if detail is not None:
-            if detail.usage is not None:
-                _measured(state, grant, detail.usage, result.run_s)
-            if detail.kept_on:
-                worker.keeps_data = True
+        if detail is not None and detail.usage is not None:
+            _measured(state, grant, detail.usage, result.run_s)
         del jobs[task_id], grant.jobs[task_id]
-        finished.append(result)
+        deliver(result)
         number += 1
         last_id = task_id
         run_s += result.run_s
@@ -121,7 +124,7 @@ def _failed(state: State, job: Job, grant: Grant, result: Result) -> None:
             job.past.near = job.past.shunned_host = ""
         tasks.enqueue(state, job)
         return
-    retries.account(grant, result)
+    result = retries.account(grant, result)
     if outcome is Outcome.EVICTED:
         retries.after_eviction(state, job, grant, result)
         return
@@ -166,15 +169,19 @@ def _judge(state: State, job: Job, grant: Grant, result: Result) -> None:
         tasks.settle(state, job, result)
 
 
-def unconfirmed(state: State, worker: Worker, results: list[Result]) -> None:
+def returning(state: State, name: str, task_id: int, attempt: int) -> None:
+    job = state.attempt(name, task_id, attempt)
+    if job and job.grant and not job.grant.returning:
+        grants.single_out(state, job, job.grant, returning=True)
+
+
+def unconfirmed(state: State, name: str, results: list[Result]) -> None:
     """Their room is free, so that the wait for the results costs no rate."""
     for result in results:
-        job = state.jobs.get(result.id)
-        if job is None or job.task.attempt != result.attempt or (grant := job.grant) is None:
-            continue
-        if grant.worker is worker and not grant.returning:
+        job = state.attempt(name, result.id, result.attempt)
+        if job and (grant := job.grant) and not grant.returning:
             _time_trip(state, grant, result)
-            _keep_pace(state, worker, job.category, 1, result.run_s)
+            _keep_pace(state, grant.worker, job.category, 1, result.run_s)
             grants.single_out(state, job, grant, returning=True)
 
 
@@ -186,7 +193,9 @@ def _time_trip(state: State, grant: Grant, result: Result) -> None:
             worker.round_trip_s = trip_s if trip_s > 0 else 0.0
 
 
-def running(state: State, worker: Worker, elapsed_s: Mapping[int, float]) -> None:
+def running(state: State, name: str, elapsed_s: Mapping[int, float]) -> None:
+    if (worker := state.pool.workers.get(name)) is None:
+        return
     for task_id, run_s in elapsed_s.items():
         job = state.jobs.get(task_id)
         if job is None or (grant := job.grant) is None or grant.worker is not worker or grant.returning:

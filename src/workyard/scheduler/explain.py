@@ -9,11 +9,17 @@ from workyard.model.units import count, show_duration, some_of
 from workyard.scheduler import grants
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, Job
 from workyard.scheduler.lane import Lane
+from workyard.scheduler.needs import allocate
 from workyard.scheduler.state import State
 
 
 def list_tasks(
-    state: State, ids: Iterable[int] | None, wanted: TaskState | None, category: str | None, limit: int
+    state: State,
+    ids: Iterable[int] | None,
+    wanted: TaskState | None,
+    category: str | None,
+    limit: int,
+    now: float,
 ) -> list[TaskStatus]:
     jobs: Iterable[Job] = state.jobs.values()
     if ids is not None:
@@ -25,7 +31,7 @@ def list_tasks(
         job for job in jobs if category in (None, job.spec.category) and wanted in (None, _state_of(job))
     )
     reasons: dict[Lane, str] = {}
-    return [_describe(state, job, reasons) for job in itertools.islice(chosen, max(0, limit))]
+    return [_describe(state, job, reasons, now) for job in itertools.islice(chosen, max(0, limit))]
 
 
 def _state_of(job: Job) -> TaskState:
@@ -36,7 +42,7 @@ def _state_of(job: Job) -> TaskState:
     return "blocked" if job.state is BLOCKED else "held" if job.state is HELD else "waiting"
 
 
-def _describe(state: State, job: Job, reasons: dict[Lane, str]) -> TaskStatus:
+def _describe(state: State, job: Job, reasons: dict[Lane, str], now: float) -> TaskStatus:
     task, grant, past = job.task, job.grant, job.past
     status = TaskStatus(
         id=task.id,
@@ -44,7 +50,7 @@ def _describe(state: State, job: Job, reasons: dict[Lane, str]) -> TaskStatus:
         state=_state_of(job),
         command="" if job.spec.function else task.body.decode(errors="replace"),
         label=task.extra.label if task.extra else "",
-        priority=round(task.priority, 12),
+        priority=task.priority,
         attempt=task.attempt,
         since=job.since,
     )
@@ -59,24 +65,24 @@ def _describe(state: State, job: Job, reasons: dict[Lane, str]) -> TaskStatus:
         status.worker = past.held_by.worker.name
         status.why = "it failed on a worker that may be at fault, and waits to see how other workers do"
     elif job.state is BLOCKED:
-        status.why = _why_blocked(state, job)
+        status.why = _why_blocked(job, now)
     else:
         if job.lane not in reasons:
-            reasons[job.lane] = _why_waiting(state, job.lane)
+            reasons[job.lane] = _why_waiting(state, job.lane, now)
         status.why = reasons[job.lane]
     return status
 
 
-def _why_blocked(state: State, job: Job) -> str:
+def _why_blocked(job: Job, now: float) -> str:
     parents = (
         [parent.id for parent in job.task.extra.parents if parent.result is None] if job.task.extra else []
     )
     if not parents:
-        return f"it may not start for another {show_duration(max(0, job.history().resume_at - state.now))}"
+        return f"it may not start for another {show_duration(max(0, job.history().resume_at - now))}"
     return f"it waits for task{'s' * (len(parents) > 1)} {some_of(map(show_id, parents))}"
 
 
-def _why_waiting(state: State, lane: Lane) -> str:
+def _why_waiting(state: State, lane: Lane, now: float) -> str:
     category, shape, policy, workers = lane.category, lane.shape, state.policy, state.pool.workers.values()
     if not workers:
         return "no worker is connected"
@@ -84,8 +90,10 @@ def _why_waiting(state: State, lane: Lane) -> str:
         return f"nothing starts until {count(policy.wait_for_workers, 'worker')} have connected"
     if lane.ask.near:
         return f"it waits a moment for {lane.ask.near}, which keeps its data"
-    able = [worker for worker in workers if worker.allocation(shape)]
-    if not able and state.pool.awaits_finding(shape.need):
+    large_enough = [worker for worker in workers if allocate(shape.need, worker.offer)]
+    able = [worker for worker in large_enough if worker.is_fit(shape.need)]
+    survey = shape.need.survey
+    if not able and survey and any(worker.finding(survey) is None for worker in large_enough):
         return "no worker has yet said whether it has the program's directory and libraries"
     if not able:
         return f"it fits no connected worker: {state.pool.why_unfit(shape.need)}"
@@ -98,7 +106,7 @@ def _why_waiting(state: State, lane: Lane) -> str:
     able = [worker for worker in able if worker.usable]
     if not able:
         return "every worker that it fits is draining, blocked or quarantined"
-    if not any(worker.has_time(shape, state.now) for worker in able):
+    if not any(worker.has_time(shape, now) for worker in able):
         needs_s = max(shape.need.least_s, shape.need.typical_s)
         return f"it needs about {show_duration(needs_s)}, and no worker has that much wall time left"
     return f"it waits its turn for room on the {count(len(able), 'worker')} that it fits"

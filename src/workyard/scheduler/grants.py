@@ -65,10 +65,10 @@ def send(state: State, grant: Grant, jobs: list[Job]) -> None:
         if (
             last
             and last.worker == grant.worker.name
-            and last.spec is spec
+            and (last.spec is spec or last.spec == spec)
             and last.allocation == grant.allocation
         ):
-            last.tasks += tasks
+            last.tasks.extend(tasks)
         else:
             assigned.append(Assignment(grant.worker.name, spec, grant.allocation, tasks))
 

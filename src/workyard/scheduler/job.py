@@ -57,6 +57,8 @@ class Job(Struct, gc=False, eq=False):
     spec: Spec
     lane: Lane
     since: float
+    priority: float
+    """The task's own, or a step above it: see `locality`."""
     state: str = LOOSE
     grant: Grant | None = None
     past: Past | None = None

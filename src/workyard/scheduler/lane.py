@@ -59,19 +59,18 @@ class Lane:
 
     def extend(self, jobs: list[Job]) -> None:
         fifo = self._fifo
-        last = fifo[-1].task if fifo else None
+        last = fifo[-1] if fifo else None
         for job in jobs:
             job.state = WAITING
-            task = job.task
             if (
                 last is None
-                or (task.priority == last.priority and task.id > last.id)
-                or task.priority < last.priority
+                or (job.priority == last.priority and job.task.id > last.task.id)
+                or job.priority < last.priority
             ):
                 fifo.append(job)
-                last = task
+                last = job
             else:
-                heapq.heappush(self._heap, (-task.priority, task.id, job))
+                heapq.heappush(self._heap, (-job.priority, job.task.id, job))
         self.waiting += len(jobs)
         self.category.counts.waiting += len(jobs)
 
@@ -81,7 +80,7 @@ class Lane:
             fifo.popleft()
         while heap and not (heap[0][2].state is WAITING and heap[0][2].lane is self):
             heapq.heappop(heap)
-        if heap and (not fifo or heap[0] < (-fifo[0].task.priority, fifo[0].task.id)):
+        if heap and (not fifo or heap[0] < (-fifo[0].priority, fifo[0].task.id)):
             return heap[0][2]
         return fifo[0]
 
@@ -91,7 +90,7 @@ class Lane:
         if most > self.waiting:
             most = self.waiting
         orderly = len(fifo) == self.waiting and not self._heap
-        if orderly and (before is None or (-fifo[most - 1].task.priority, fifo[most - 1].task.id) < before):
+        if orderly and (before is None or (-fifo[most - 1].priority, fifo[most - 1].task.id) < before):
             pop = fifo.popleft
             taken = [pop()] if most == 1 else [pop() for _ in range(most)]
             self.waiting -= most
@@ -100,7 +99,7 @@ class Lane:
         taken = []
         for _ in range(most):
             job = self.head()
-            if taken and before is not None and (-job.task.priority, job.task.id) > before:
+            if taken and before is not None and (-job.priority, job.task.id) > before:
                 break
             job.state = LOOSE
             taken.append(job)

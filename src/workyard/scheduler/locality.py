@@ -22,7 +22,7 @@ def prefer(state: State, job: Job, parents: list[Parent]) -> float | None:
     if not kept:
         return None
     # The least step up puts it ahead of its equals, so a reduction goes depth first and frees data early.
-    job.task.priority = math.nextafter(job.task.priority, math.inf)
+    job.priority = math.nextafter(job.task.priority, math.inf)
     name, size = kept.most_common(1)[0]
     worker = state.pool.workers.get(name)
     if worker is None or not worker.usable or len(state.pool.workers) == 1:

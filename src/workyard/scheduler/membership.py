@@ -18,8 +18,10 @@ from workyard.scheduler.needs import allocate
 from workyard.scheduler.state import State
 from workyard.scheduler.worker import Grant, Health, Worker
 
+_EVICTION_CANDIDATES = 64
 
-def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> list[int]:
+
+def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> None:
     worker = Worker(offer, address, state.now, state.pool.to_ask)
     worker.window = prefetch.FIRST_WINDOW
     worker.health = Health.SUSPECT if offer.host in state.pool.convicted else Health.SOUND
@@ -36,7 +38,6 @@ def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> l
             kept.append(job)
     _give_up_on(state, worker.name)
     _adopt(state, worker, kept)
-    return [job.task.id for job in kept]
 
 
 def _reconsider_unfit(state: State, worker: Worker) -> None:
@@ -65,7 +66,7 @@ def _adopt(state: State, worker: Worker, jobs: list[Job]) -> None:
 
 
 def restore(state: State, spec: Spec, task: Task, name: str) -> None:
-    job = state.jobs[task.id] = Job(task, spec, state.lane(spec), state.now)
+    job = state.jobs[task.id] = Job(task, spec, state.lane(spec), state.now, task.priority)
     counts = job.category.counts
     counts.submitted += 1
     if not tasks.admit(state, job):
@@ -91,7 +92,9 @@ def _give_up_on(state: State, name: str) -> None:
     state.awaited.pop(name, None)
 
 
-def change(state: State, worker: Worker, offer: Offer) -> None:
+def change(state: State, offer: Offer) -> None:
+    if (worker := state.pool.workers.get(offer.worker)) is None:
+        return
     old, new = worker.offer.resources, offer.resources
     worker.cores += new.cores - old.cores
     worker.memory_mb += new.memory_mb - old.memory_mb
@@ -106,7 +109,9 @@ def change(state: State, worker: Worker, offer: Offer) -> None:
     _reconsider_unfit(state, worker)
 
 
-def surveyed(state: State, worker: Worker, survey: Survey, finding: Finding) -> None:
+def surveyed(state: State, name: str, survey: Survey, finding: Finding) -> None:
+    if (worker := state.pool.workers.get(name)) is None or survey not in worker.findings:
+        return
     worker.findings[survey] = finding
     if finding not in (earlier := state.pool.ever_found.setdefault(survey, [])):
         earlier.append(finding)
@@ -133,18 +138,33 @@ def withhold(state: State, worker: Worker) -> None:
         reservations.release(state, worker)
 
 
-def leave(state: State, worker: Worker, why: Departure) -> None:
+def leaving(state: State, name: str, why: Departure) -> None:
+    if worker := state.pool.workers.get(name):
+        worker.leaving = why
+        withhold(state, worker)
+
+
+def left(state: State, name: str) -> None:
+    if worker := state.pool.workers.get(name):
+        _leave(state, worker, worker.leaving or "lost")
+
+
+def _leave(state: State, worker: Worker, why: Departure) -> None:
     pool = state.pool
     pool.remove(worker)
     setattr(pool.counts, why, getattr(pool.counts, why) + 1)
     reservations.release(state, worker)
     state.prefetching.pop(worker, None)
     worker.queue.clear()
+    temporaries = list(state.lineage.kept_on.get(worker.name, {}).values())
+    for kept in temporaries:
+        state.lineage.take_off_worker(kept)
     for grant in list(worker.grants.values()):
         started = len(grant.jobs) if grant.returning else grant.started
         for position, job in reversed(list(enumerate(grant.jobs.values()))):
             grants.take_off(state, job, grant, ran=position < started)
             _strand(state, job, grant, why, position < started)
+    tasks.block_users(state, temporaries)
     for category in worker.standings:
         del category.standings[worker]
         if category.in_doubt:
@@ -168,7 +188,7 @@ def _strand(state: State, job: Job, grant: Grant, why: Departure, started: bool)
     outcome, verb = (Outcome.LOST, "was lost") if why == "lost" else (Outcome.EVICTED, "had to stop")
     message = f"its worker on {worker.offer.host} {verb}"
     result = failure(job.task.id, job.task.attempt, outcome, message, state.now - grant.started_at)
-    retries.account(grant, result)
+    result = retries.account(grant, result)
     if why == "lost":
         retries.after_loss(state, job, result)
     else:
@@ -176,14 +196,42 @@ def _strand(state: State, job: Job, grant: Grant, why: Departure, started: bool)
 
 
 def dismiss(state: State, worker: Worker, why: Departure, reason: str) -> None:
-    leave(state, worker, why)
+    _leave(state, worker, why)
     state.actions.dismiss.append(Dismissal(worker.name, why, reason))
+
+
+def evict_another(state: State, name: str) -> None:
+    """Disconnect one of the latest to join, which has least in its cache, and an idle one if possible."""
+    recent = itertools.islice(reversed(state.pool.workers.values()), _EVICTION_CANDIDATES)
+    if others := [worker for worker in recent if worker.name != name and not worker.offer.local]:
+        worker = min(others, key=lambda worker: bool(worker.grants))
+        _leave(state, worker, "evicted")
+        state.actions.dismiss.append(Dismissal(worker.name, "evicted", "", may_return=True))
+
+
+def drain(state: State, worker_or_host: str, undo: bool) -> int:
+    """Each worker finishes what it has started, and is then dismissed."""
+    workers = state.pool.named(worker_or_host)
+    for worker in workers:
+        worker.draining = not undo
+        state.draining[worker] = None
+        if undo:
+            del state.draining[worker]
+        withhold(state, worker)
+    return len(workers)
+
+
+def dismiss_drained(state: State) -> None:
+    for worker in [worker for worker in state.draining if not worker.grants]:
+        del state.draining[worker]
+        if worker.connected:
+            dismiss(state, worker, "released", "it was drained")
 
 
 def dismiss_idle(state: State, limit: int | None, reason: str, keep: set[Worker] | None = None) -> int:
     workers = state.pool.workers.values()
     idle = [w for w in workers if not (w.grants or w.offer.local or w in (keep or ()))]
-    idle = sorted(idle, key=lambda worker: worker.keeps_data)[:limit]
+    idle = sorted(idle, key=lambda worker: worker.name in state.lineage.kept_on)[:limit]
     for worker in idle:
         dismiss(state, worker, "released", reason)
     return len(idle)

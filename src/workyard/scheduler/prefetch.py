@@ -117,7 +117,7 @@ def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
     grant.each_s = each_s
     grants.send(state, grant, jobs)
     state.backlog.rank(lane)
-    state.lowest_prefetched = min(state.lowest_prefetched, jobs[-1].task.priority)
+    state.lowest_prefetched = min(state.lowest_prefetched, jobs[-1].priority)
     queue(state, grant)
     return len(jobs) < number or not lane.waiting
 
@@ -161,7 +161,7 @@ def overtake(state: State) -> None:
     state.lowest_prefetched = math.inf
     for worker in list(state.prefetching):
         ahead = (grant for grant in worker.grants.values() if grant.prefetched)
-        lowest = min((next(reversed(g.jobs.values())).task.priority for g in ahead), default=math.inf)
+        lowest = min((next(reversed(g.jobs.values())).priority for g in ahead), default=math.inf)
         if lowest < -rank and worker.allocation(lane.shape):
             grants.recall(state, worker)
         else:

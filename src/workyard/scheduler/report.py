@@ -24,7 +24,7 @@ from workyard.scheduler.state import State
 from workyard.scheduler.worker import Health, Worker
 
 
-def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
+def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
     categories = [category for category in state.categories.values() if category.counts.submitted]
     sizes = Counter(worker.offer.largest or worker.offer.resources for worker in state.pool.workers.values())
     able = {request: _able(sizes, request) for request in {category.request for category in categories}}
@@ -32,7 +32,7 @@ def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
     largest_request = _combine(max, able)
     return Snapshot(
         run=run,
-        at=state.now,
+        at=now,
         tasks=_total(categories),
         pool=_pool(state, _able(sizes, largest_request)),
         categories=[_category(category, able[category.request]) for category in categories],
@@ -52,10 +52,10 @@ def snapshot(state: State, run: RunInfo, workers: bool) -> Snapshot:
     )
 
 
-def sample(state: State) -> Sampled:
+def sample(state: State, now: float) -> Sampled:
     counts = [category.counts for category in state.categories.values()]
     return Sampled(
-        at=state.now,
+        at=now,
         waiting=sum(c.blocked + c.waiting + c.on_workers - c.running - c.with_results for c in counts),
         running=sum(c.running for c in counts),
         succeeded=sum(c.succeeded for c in counts),

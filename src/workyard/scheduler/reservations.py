@@ -32,8 +32,8 @@ def spare(state: State, worker: Worker, allocation: Allocation, starved: list[Sh
         alike = sum(grant.started for grant in worker.grants.values() if grant.lane.shape is shape)
         left = _less(left, theirs, min(how_many(theirs, *left), alike + lane.waiting))
         for grant in worker.grants.values():
-            task = next(iter(grant.jobs.values())).task
-            if (-task.priority, task.id) > rank and grant.lane.shape is not shape:
+            job = next(iter(grant.jobs.values()))
+            if (-job.priority, job.task.id) > rank and grant.lane.shape is not shape:
                 left = _less(left, grant.allocation, grant.started)
         return how_many(allocation, *left)
     return math.inf

@@ -18,15 +18,15 @@ SHUN_S = 10.0
 """How long a retry waits for another host before it takes the same one."""
 
 
-def account(grant: Grant, result: Result) -> None:
-    """Count the time of an attempt that gave no success."""
+def account(grant: Grant, result: Result) -> Result:
+    """Count the time of an attempt that gave no success. Gives a copy of its result, which names the host."""
     counts, core_s = grant.lane.category.counts, result.run_s * grant.allocation.cores
     counts.run_s += result.run_s
     counts.core_s += core_s
     counts.wasted_core_s += core_s
     grant.worker.run_s += result.run_s
     assert result.detail
-    result.detail.host = grant.worker.offer.host
+    return replace(result, detail=replace(result.detail, host=grant.worker.offer.host))
 
 
 def may_repeat(job: Job) -> bool:

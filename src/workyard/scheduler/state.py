@@ -11,6 +11,7 @@ from workyard.scheduler.backlog import Backlog, Shape
 from workyard.scheduler.category import BreakerState, Category, Standing
 from workyard.scheduler.job import Job, Past
 from workyard.scheduler.lane import Lane
+from workyard.scheduler.lineage import Lineage
 from workyard.scheduler.needs import Ask, larger
 from workyard.scheduler.pool import Pool
 from workyard.scheduler.timers import Timers
@@ -28,6 +29,7 @@ class State:
         self.timers = Timers()
         self.pool = Pool()
         self.backlog = Backlog()
+        self.lineage = Lineage()
         self.categories: dict[str, Category] = {}
         self.jobs: dict[int, Job] = {}
         self.dependants: dict[int, list[tuple[Job, Parent]]] = {}
@@ -62,6 +64,12 @@ class State:
         if category is None:
             category = self.categories[name] = Category(name)
         return category
+
+    def attempt(self, worker: str, task_id: int, attempt: int) -> Job | None:
+        """The task, if that is its current attempt and is on that worker."""
+        job = self.jobs.get(task_id)
+        is_there = job and job.grant and job.grant.worker.name == worker and job.task.attempt == attempt
+        return job if is_there else None
 
     def lane(self, spec: Spec, past: Past | None = None) -> Lane:
         if past is None and self._last is not None and self._last[0] is spec:

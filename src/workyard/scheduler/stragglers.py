@@ -41,7 +41,7 @@ def _abort(state: State, job: Job, grant: Grant, mean_s: float) -> None:
     past.aborts += 1
     message = f"aborted after {show_duration(run_s)}, as its category's mean is {show_duration(mean_s)}"
     result = failure(job.task.id, job.task.attempt, Outcome.EVICTED, message, run_s)
-    retries.account(grant, result)
+    result = retries.account(grant, result)
     past.starts += 1
     retries.again(state, job, result, shun=worker.offer.host)
     # A task that was slow elsewhere too says nothing about this worker.

@@ -4,6 +4,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Parent, Resources, Spec, Task, show_id
 from workyard.scheduler import grants, locality
 from workyard.scheduler.job import AWAITED, BLOCKED, HELD, LOOSE, WAITING, Job
+from workyard.scheduler.lineage import Temporary
 from workyard.scheduler.needs import UNSTATED, larger
 from workyard.scheduler.state import State
 
@@ -15,7 +16,7 @@ def submit(state: State, spec: Spec, tasks: list[Task]) -> None:
     is_open = category.state == "open"
     plain = []
     for task in tasks:
-        job = jobs[task.id] = Job(task, spec, lane, now)
+        job = jobs[task.id] = Job(task, spec, lane, now, task.priority)
         if task.extra is None and is_open:
             plain.append(job)
         elif admit(state, job):
@@ -25,11 +26,20 @@ def submit(state: State, spec: Spec, tasks: list[Task]) -> None:
         state.backlog.rank(lane)
 
 
+def count_reused(state: State, category: str) -> None:
+    counts = state.category(category).counts
+    counts.submitted += 1
+    counts.succeeded += 1
+    counts.reused += 1
+
+
 def admit(state: State, job: Job) -> bool:
     """Whether a new task is ready. If not, it is now blocked or settled."""
     extra = job.task.extra
     if extra is None:
         return True
+    if state.lineage.known:
+        state.lineage.note_uses(job.task)
     for parent in extra.parents:
         if parent.result is not None and parent.result.outcome:
             settle(state, job, _orphaned(job, parent.result))
@@ -84,6 +94,9 @@ def enqueue(state: State, job: Job) -> None:
         if category.halts(job):
             settle(state, job, _halted(job))
             return
+    if state.lineage.known and (lost := state.lineage.lost_parents(job.task)):
+        _await_recomputation(state, job, lost)
+        return
     lane = job.lane = state.lane(job.spec, job.past)
     job.since = state.now
     lane.extend([job])
@@ -124,15 +137,61 @@ def nowhere_else(state: State, job: Job) -> None:
         settle(state, job, past.result)
 
 
-def await_parents(state: State, job: Job, parent_ids: set[int]) -> None:
-    parents = job.task.extra.parents if job.task.extra else []
-    lost = [parent for parent in parents if parent.id in parent_ids and parent.result is not None]
-    if lost:
+def temporary_needed(state: State, task_id: int, user: int | None) -> None:
+    """If it is lost, compute it again. Its user's attempt is killed at no charge, and follows it."""
+    kept = state.lineage.known.get(task_id)
+    if kept is None or kept.result is None or kept.is_at_hand:
+        return
+    if user is None:
+        _recompute(state, [task_id])
+    elif job := state.jobs.get(user):
         withdraw(state, job)
-        for parent in lost:
-            parent.result = None
-            _depend(state, job, parent)
-        _block(job)
+        enqueue(state, job)
+
+
+def temporary_lost(state: State, task_id: int, attempt: int) -> None:
+    kept = state.lineage.known.get(task_id)
+    if kept and kept.worker and kept.result and kept.result.attempt == attempt:
+        if not kept.copy:
+            state.actions.discard.append(kept.result)
+        state.lineage.take_off_worker(kept)
+        block_users(state, [kept])
+
+
+def block_users(state: State, temporaries: list[Temporary]) -> None:
+    """Their worker no longer has these. A task that is already on a worker may have its own copy."""
+    for user in sorted({user for kept in temporaries if not kept.is_at_hand for user in kept.users}):
+        if (job := state.jobs.get(user)) and job.state is WAITING:
+            withdraw(state, job)
+            enqueue(state, job)
+
+
+def _await_recomputation(state: State, job: Job, lost: list[Parent]) -> None:
+    _recompute(state, [parent.id for parent in lost])
+    if failed := _point_at_recomputation(state, lost):
+        settle(state, job, _orphaned(job, failed))
+        return
+    for parent in lost:
+        _depend(state, job, parent)
+    _block(job)
+
+
+def _recompute(state: State, ids: list[int]) -> None:
+    for kept in state.lineage.begin_recomputing(ids):
+        counts = state.category(kept.spec.category).counts
+        if counts.succeeded > counts.reused:
+            counts.submitted -= 1
+            counts.succeeded -= 1
+        _point_at_recomputation(state, state.lineage.lost_parents(kept.task))
+        submit(state, kept.spec, [kept.task])
+
+
+def _point_at_recomputation(state: State, lost: list[Parent]) -> Result | None:
+    """Gives the result of one that has failed at once, as in a halted category."""
+    for parent in lost:
+        kept = state.lineage.known[parent.id]
+        parent.result = None if kept.is_recomputing else kept.result
+    return next((parent.result for parent in lost if parent.result), None)
 
 
 def _depend(state: State, job: Job, parent: Parent) -> None:
@@ -171,6 +230,16 @@ def end(state: State, job: Job, outcome: Outcome, message: str) -> None:
     settle(state, job, failure(job.task.id, job.task.attempt, outcome, message))
 
 
+def cancel(state: State, ids: list[int]) -> int:
+    jobs = {task_id: state.jobs[task_id] for task_id in ids if task_id in state.jobs}
+    # All are withdrawn first, so that one whose parent is also cancelled counts as cancelled itself.
+    for job in jobs.values():
+        withdraw(state, job)
+    for job in jobs.values():
+        end(state, job, Outcome.CANCELLED, "the task was cancelled")
+    return len(jobs)
+
+
 def fail_unfit(state: State, name: str, least: Resources, features: set[str], message: str) -> int:
     """Fail the category's waiting tasks that need just this, unless a connected worker could run them."""
     category, workers = state.categories.get(name), state.pool.workers.values()
@@ -197,7 +266,7 @@ def settle(state: State, job: Job, result: Result) -> None:
 
 def _record(state: State, job: Job, result: Result) -> None:
     del state.jobs[job.task.id]
-    state.actions.finished.append(result)
+    state.lineage.deliver(state.actions, result)
     if job.past is not None:
         forget_past(job)
     counts, outcome = job.category.counts, result.outcome

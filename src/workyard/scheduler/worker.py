@@ -112,7 +112,6 @@ class Worker:
         self.quarantined_until = 0.0
         self.reason = ""
         self.slow_tasks = 0
-        self.keeps_data = False
 
         self.place = -1
         """In the pool's line, where `passed` says whether any shape has gone by it."""
@@ -141,25 +140,30 @@ class Worker:
             if len(self.allocations) >= 32:
                 self.allocations.clear()
             found = allocate(shape.need, self.offer)
-            found = self.allocations[shape] = found if found and self._is_fit(shape.need) else None
+            if found and shape.need.survey:
+                self.ask(shape.need.survey)
+            found = self.allocations[shape] = found if found and self.is_fit(shape.need) else None
             return found
 
     def finding(self, survey: Survey) -> Finding | None:
-        """None until it has answered. The first call has it asked."""
-        if self.offer.local:
-            return AT_HOME
-        if survey not in self.findings:
+        """None until it has answered."""
+        return AT_HOME if self.offer.local else self.findings.get(survey)
+
+    def ask(self, survey: Survey) -> None:
+        if survey not in self.findings and not self.offer.local:
             if len(self.findings) >= _FINDINGS_KEPT:
                 del self.findings[next(iter(self.findings))]
             self.findings[survey] = None
             self._to_ask.append((self.name, survey))
-        return self.findings[survey]
 
     def owes_finding(self, need: Need) -> bool:
         """Whether it could take such tasks, depending on an answer that it has yet to give."""
-        return bool(need.survey and allocate(need, self.offer) and self.finding(need.survey) is None)
+        if need.survey is None or not allocate(need, self.offer):
+            return False
+        self.ask(need.survey)
+        return self.finding(need.survey) is None
 
-    def _is_fit(self, need: Need) -> bool:
+    def is_fit(self, need: Need) -> bool:
         if need.survey is None:
             return True
         finding = self.finding(need.survey)

@@ -1,0 +1,172 @@
+"""Everything that can happen to the scheduler, apart from the passing of time.
+
+An event carries all that came in one message, such as a thousand results. One about an unknown worker or a
+superseded attempt is ignored.
+"""
+
+from msgspec import Struct
+
+from workyard.model.offer import Offer
+from workyard.model.records import Departure
+from workyard.model.result import Result
+from workyard.model.steering import Steering
+from workyard.model.survey import Finding, Survey
+from workyard.model.task import Spec, Task
+
+
+class _Event(Struct, frozen=True, tag=True):
+    pass
+
+
+class Submitted(_Event, frozen=True):
+    """Tasks of one spec, in id order. A parent without a result must be an unfinished task.
+
+    They now belong to the scheduler, which counts their attempts and fills in their parents' results.
+    """
+
+    spec: Spec
+    tasks: list[Task]
+
+
+class Restored(_Event, frozen=True):
+    """A task that an earlier manager left unfinished, and the worker that may still have its attempt."""
+
+    spec: Spec
+    task: Task
+    worker: str = ""
+
+
+class Reused(_Event, frozen=True):
+    """An earlier run's result answered a task."""
+
+    category: str
+
+
+class WorkerJoined(_Event, frozen=True):
+    """Afterwards, `Scheduler.holds` says which of the attempts that it brought are still wanted."""
+
+    offer: Offer
+    address: str = ""
+    attempts: dict[int, int] = {}
+    """By task id."""
+
+
+class WorkerChanged(_Event, frozen=True):
+    offer: Offer
+
+
+class WorkerSurveyed(_Event, frozen=True):
+    worker: str
+    survey: Survey
+    finding: Finding
+
+
+class SurveyWanted(_Event, frozen=True):
+    """Every worker is to answer it, although no task needs that yet."""
+
+    survey: Survey
+
+
+class WorkerLeaving(_Event, frozen=True):
+    worker: str
+    why: Departure
+
+
+class WorkerLeft(_Event, frozen=True):
+    worker: str
+
+
+class TooManyConnections(_Event, frozen=True):
+    """This worker's new connection is one more than the manager has descriptors for."""
+
+    worker: str
+
+
+class AttemptsRunning(_Event, frozen=True):
+    worker: str
+    elapsed_s: dict[int, float]
+    """By task id."""
+
+
+class AttemptReturning(_Event, frozen=True):
+    """The attempt has ended, and its outputs are on their way."""
+
+    worker: str
+    id: int
+    attempt: int
+
+
+class AttemptsUnconfirmed(_Event, frozen=True):
+    """The attempts have ended, and the worker keeps their results back for a moment."""
+
+    worker: str
+    results: list[Result]
+
+
+class AttemptsEnded(_Event, frozen=True):
+    worker: str
+    results: list[Result]
+
+
+class TemporaryPreserved(_Event, frozen=True):
+    """A copy of a task with a temporary result, whose files will last for as long as it may run again."""
+
+    spec: Spec
+    task: Task
+    result: Result | None = None
+    """Set if it finished under an earlier manager, whose workers keep nothing for this one."""
+
+
+class TemporaryCopied(_Event, frozen=True):
+    copy: Result
+    """The result, with its blobs at the manager."""
+
+
+class TemporaryLost(_Event, frozen=True):
+    """The worker that kept this attempt's result could not supply it."""
+
+    id: int
+    attempt: int
+
+
+class TemporaryNeeded(_Event, frozen=True):
+    id: int
+    user: int | None = None
+    """The task whose attempt needs it. None if a client does."""
+
+
+class TemporariesForgotten(_Event, frozen=True):
+    """Their futures are gone."""
+
+    ids: list[int]
+
+
+class SessionEnded(_Event, frozen=True):
+    """All of its futures are gone."""
+
+    session: int
+
+
+Event = (
+    Submitted
+    | Restored
+    | Reused
+    | WorkerJoined
+    | WorkerChanged
+    | WorkerSurveyed
+    | SurveyWanted
+    | WorkerLeaving
+    | WorkerLeft
+    | TooManyConnections
+    | AttemptsRunning
+    | AttemptReturning
+    | AttemptsUnconfirmed
+    | AttemptsEnded
+    | TemporaryPreserved
+    | TemporaryCopied
+    | TemporaryLost
+    | TemporaryNeeded
+    | TemporariesForgotten
+    | SessionEnded
+    | Steering
+)
