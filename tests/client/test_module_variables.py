@@ -309,8 +309,9 @@ def test_resume_counts_what_a_module_reads_on_import(program, monkeypatch):
     """
 
     def run(value, job):
-        Path("small.json").write_text(str(value))
-        Path("large.json").write_text(str([value] * 50_000))
+        if job != "101":
+            Path("small.json").write_text(str(value))
+            Path("large.json").write_text(str([value] * 50_000))
         monkeypatch.setenv("SCALE", str(value))
         monkeypatch.setenv("SLURM_JOB_ID", job)
         return program(source).stdout.split()

@@ -18,7 +18,7 @@ from workyard.protocol.definitions.homes import Key, home_of, is_class, is_libra
 from workyard.protocol.generators import sending
 from workyard.protocol.pickling import Pieces, is_constant
 from workyard.snapshot import places
-from workyard.snapshot.picklers import VariablePickler
+from workyard.snapshot.picklers import VariablePickler, kind_of_resource
 
 _TABLE_ITEMS = 1000
 _CODE_FIELDS = "code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
@@ -120,7 +120,7 @@ class _Fingerprinter(VariablePickler):
         return super().reduce_ordinary(item)
 
     def reduce_resource(self, item: Any, error: Exception) -> Any:
-        return _as(type(item).__qualname__)
+        return _as(kind_of_resource(item))
 
 
 def torch_storage(item: Any) -> Any:

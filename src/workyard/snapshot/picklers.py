@@ -1,6 +1,7 @@
 """Picklers that write the user's definitions as references to variables, and note which they wrote."""
 
 import copyreg
+import io
 import types
 from collections.abc import Collection, Container
 from concurrent.futures import Future
@@ -126,7 +127,12 @@ class VariablePickler(ReferringPickler):
             reduced = registered(item) if registered else item.__reduce_ex__(5)
         except Exception as error:
             return self.reduce_resource(item, error)
-        return self._reduce_named(item, reduced) if isinstance(reduced, str) else reduced
+        if isinstance(reduced, str):
+            return self._reduce_named(item, reduced)
+        if reduced[0] is vars(copyreg)["__newobj__"] and len(reduced[1]) == 1 and _has_own_new(reduced[1][0]):
+            # A fork would not call it, and it may need arguments.
+            return object.__new__, *reduced[1:]
+        return reduced
 
     def _reduce_named(self, item: Any, name: str) -> Any:
         """It asks to be written by name, as a function is."""
@@ -149,6 +155,19 @@ class VariablePickler(ReferringPickler):
         return self.stand_ins.get(id(item), (int, ()))
 
 
+def kind_of_resource(item: Any) -> str:
+    """Two files are of one kind only if they have one name."""
+    return f"{type(item).__qualname__} {getattr(item, 'name', '') if isinstance(item, io.IOBase) else ''}"
+
+
+def _has_own_new(cls: Any) -> bool:
+    """Whether its `__new__` is Python code, with only `object` below."""
+    while type(cls.__new__) is types.FunctionType:
+        if (cls := cls.__base__) is object:
+            return True
+    return False
+
+
 def _can_pickle(value: Any) -> bool:
     pickler = Pickler()
     pickler.is_copying_state = True
@@ -164,5 +183,5 @@ def own_resource(key: Key, kind: str, place: int) -> Any:
     pickler = VariablePickler({key[0]}, [key])
     pickler.stand_ins = {}
     pickler.dump(places.imported.get(key))
-    found = [each for each in pickler.resources if type(each).__qualname__ == kind]
+    found = [each for each in pickler.resources if kind_of_resource(each) == kind]
     return found[place] if place < len(found) else places.Missing(places.show(key))

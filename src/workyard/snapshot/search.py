@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from workyard.model.data import INLINE_LIMIT
-from workyard.protocol.definitions.bytecode import inner_functions, names_in
+from workyard.protocol.definitions.bytecode import inner_functions, makes_sets, names_in
 from workyard.protocol.definitions.homes import (
     SCRIPT,
     Key,
@@ -29,6 +29,7 @@ from workyard.snapshot.variables import Variable
 from workyard.snapshot.watch import Watch
 
 _NEARBY_BYTES = 2048
+_FEW_ORDERS_UP_TO = 12
 _LOCALS_KEPT = 4096
 
 
@@ -344,7 +345,16 @@ class Search:
             return self.is_assigned(variable)
         if digests is None:
             return not variable.is_code or self.is_assigned(variable)
-        return variable.digest != digests.get(key[1], b"") or self.is_assigned(variable)
+        is_changed = variable.digest != digests.get(key[1], b"") or self.is_assigned(variable)
+        return is_changed or self._may_match_by_chance(variable)
+
+    def _may_match_by_chance(self, variable: Variable) -> bool:
+        """`list({"a", "b"})` has one order in half of all processes, so the baseline proves nothing."""
+        is_ordered = type(variable.value) in (list, tuple, dict)
+        if not (is_ordered and 2 <= len(variable.value) <= _FEW_ORDERS_UP_TO and len(variable.strings) >= 2):
+            return False
+        code = self._variables.modules.code_of(variable.key[0])
+        return bool(code and makes_sets(code))
 
     def may_change(self, variable: Variable) -> list[Key]:
         """A variable that some code assigns belongs to that code. Other data, to all who name it."""

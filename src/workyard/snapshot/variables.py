@@ -15,7 +15,7 @@ from workyard.protocol.definitions.homes import Key, home_of, is_class, is_modul
 from workyard.protocol.pickling import DEFINITIONS, TooLarge, dump
 from workyard.snapshot import places
 from workyard.snapshot.fingerprints import fingerprint, scope_in, subject_of
-from workyard.snapshot.picklers import VariablePickler, own_resource
+from workyard.snapshot.picklers import VariablePickler, kind_of_resource, own_resource
 from workyard.snapshot.places import ABSENT, CALL, LOCAL
 from workyard.snapshot.reach import marked_names
 from workyard.snapshot.watch import Walk, Watch
@@ -129,7 +129,7 @@ def dump_variables(
         key, counts = variable.key, Counter[str]()
         missing = places.Missing, (places.show(key),)
         for resource in variable.resources:
-            kind = type(resource).__qualname__
+            kind = kind_of_resource(resource)
             found = own_resource, (key, kind, counts[kind])
             pickler.stand_ins.setdefault(id(resource), missing if key in replaced else found)
             counts[kind] += 1

@@ -1,7 +1,9 @@
 """What definitions and variables often hold and `pickle` refuses: type variables, locks and weak tables."""
 
+import ast
 import contextvars
 import gc
+import itertools
 import struct
 import threading
 import types
@@ -116,6 +118,7 @@ REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     type(threading.RLock()): lambda _: (make_lock, ("RLock",)),
     contextvars.ContextVar: _reduce_context_variable,
     struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
+    itertools.count: lambda count: (itertools.count, ast.literal_eval(f"{repr(count)[6:-1]},")),
     threading.local: lambda local: (threading.local, (), vars(local)),
     weakref.WeakKeyDictionary: _reduce_weak_table,
     weakref.WeakValueDictionary: _reduce_weak_table,

@@ -75,6 +75,12 @@ def nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from nested(inner)
 
 
+@functools.lru_cache(1024)
+def makes_sets(code: types.CodeType) -> bool:
+    builders = {set.__name__, frozenset.__name__}
+    return any(dis.opmap["BUILD_SET"] in it.co_code[::2] or builders & {*it.co_names} for it in nested(code))
+
+
 def inner_functions(code: types.CodeType) -> list[types.CodeType]:
     """The code that it could hand on. That of a comprehension has one argument, with no proper name."""
     return [inner for inner in nested(code) if inner is not code and inner.co_varnames[:1] != (".0",)]
