@@ -205,7 +205,7 @@ def test_another_program_of_the_same_name_is_named_once(worker):
         Path(where, "aligner").chmod(0o755)
     home, node = (f"{Path(where).absolute()}:{os.environ['PATH']}" for where in ("home", "node"))
     worker("run", PATH=node)
-    line = "sleep 0.1; true {} | aligner | cat"
+    line = "sleep 0.1; if true {}; then timeout 60 'aligner' | cat; fi"
     done = workyard("run", "--name", "run", line, ":::", *"abcd", env=os.environ | {"PATH": home})
     assert done.stdout == "node\n" * 4
     (said,) = [line for line in done.stderr.splitlines() if "keeps its own PATH" in line]

@@ -99,6 +99,14 @@ FAILED_STAGES = {
     "(cd . && ./fail | cat) > /dev/null": ("./fail", 3),
     "for i in 1; do if true; then ./fail | cat; fi; done": ("./fail", 3),
     "./fail | cat & wait": ("./fail", 3),
+    "./fail | cat > kill-curve & wait; echo skill": ("./fail", 3),
+    "grep x < nosuch | cat": ("grep x < nosuch", None),
+    "(false && grep x fail) | cat": ("(false && grep x fail)", 1),
+    "for f in fail no; do test -f $f || exit 1; grep y $f; done | cat": (
+        "for f in fail no; do test -f $f || exit 1; grep y $f; done",
+        1,
+    ),
+    "for f in fail no; do grep y < $f | cat; done": ("grep y < $f", None),
     "exec > /dev/null 2>&1; cd /; IFS=1; false | cat": ("false", 1),
 }
 EXCUSED = [
@@ -108,6 +116,10 @@ EXCUSED = [
     "seq 3 | grep x | cat",
     "seq 3 | LC_ALL=C /bin/grep x | wc -l",
     "seq 3 | grep x; true",
+    "grep y < fail 2> /dev/null | cat",
+    "set -e; grep y<fail | cat",
+    "(head -1 fail; cat fail | grep y) | cat",
+    "for f in fail die; do grep y $(echo $f); done | cat",
     "diff fail die | cat",
     "cmp fail die | cat",
     "if ./fail | cat; then :; fi",

@@ -8,17 +8,27 @@ branch. Instead the command's text is given watchers, which change no exit statu
 `watch` sets a trap that runs when `a` has ended. If `a` failed, the trap asks whether the pipe still has a
 reader. The watcher holds the pipe open meanwhile, so the reader has seen no end of file: if it has left, it
 had all that it wanted, and `a` is excused.
+
+Status 1 of `grep` is excused too. But the 1 of `grep x < missing` is the shell's, and that of
+`(cd d && grep x f)` may be `cd`'s. In such a stage `grep` reports its own 1, and only that excuses the stage.
 """
 
 import os
 import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
-from workyard.shell.tree import Pipeline, Script, Stage
+from workyard.shell.tree import Command, Pipeline, Script, Stage
 
 _ANSWERS_WITH_ONE = re.compile(rb"(?:.*/)?(?:[^/]*grep|diff|cmp)", re.DOTALL).fullmatch
 _SHOWS_THE_SHELL = ("jobs", "trap")
+_LOOPS = ("for", "while", "until", "select")
+_START = attrgetter("start")
 _LABEL_LENGTH = 80
+_sends_signal = re.compile(r"(?:^|[\s;&|(/])p?kill(?:all)?(?:$|\s)").search
 
 # A pipe with no reader counts as ready to be read. Only bash can ask that, so other shells try to write.
 _READER_LEFT = (
@@ -32,12 +42,31 @@ _FUNCTIONS = (
     'trap "{ _wy_ended \\"\\$?\\" $2 $3 $4; } 2>/dev/null" EXIT; return "$1"; }; '
     '_wy_check() { set -- "$?" "$@"; _wy_ended "$@"; return "$1"; }; '
 )
+_ANSWER_FUNCTION = '_wy_answer() { set -- "$?" "$1"; case $1 in 1) _wy_report 0 "$2";; esac; return "$1"; }; '
+
+
+class WatchedStage(NamedTuple):
+    text: str
+    is_last: bool
+    answerer: int | None
+    """The offset of the command, if any, whose own status 1 excuses it."""
 
 
 class Watched(NamedTuple):
     text: str
-    stages: list[tuple[str, bool]]
-    """By number: a stage's text, and whether it is the last of its pipeline."""
+    stages: list[WatchedStage]
+
+    def failures(self, reports: bytes) -> Iterator[tuple[WatchedStage, int]]:
+        """With their statuses. Each line is a status and a stage's number, or 0 and an answerer's offset."""
+        answers, excused = Counter[int | None](), Counter[int]()
+        for line in reports.splitlines():
+            status, number = map(int, line.split())
+            if not status:
+                answers[number] += 1
+            elif status == 1 and excused[number] < answers[self.stages[number].answerer]:
+                excused[number] += 1
+            else:
+                yield self.stages[number], status
 
 
 def excused_status(program: bytes) -> int:
@@ -55,7 +84,7 @@ def watch(script: Script, report: str) -> Watched:
     """`report` is a command to run for each failure, with the status in $1 and the stage's number in $2."""
     writer = _Writer(script)
     # A signal meant for a job in the background would reach only its watchers.
-    kills = "kill" in script.text
+    kills = any(_sends_signal(word.text) for command in script.commands for word in command.words)
     for pipeline in script.pipelines:
         if pipeline.top_level and not pipeline.tested and not (pipeline.background and kills):
             writer.watch(pipeline)
@@ -63,13 +92,14 @@ def watch(script: Script, report: str) -> Watched:
         return Watched(script.text, [])
     # All on the first line, so that the shell's messages keep their line numbers.
     functions = _FUNCTIONS % {"report": report, "reader_left": _READER_LEFT}
-    return Watched(functions + writer.text(), writer.stages)
+    return Watched(functions + (_ANSWER_FUNCTION if writer.answerers else "") + writer.text(), writer.stages)
 
 
 class _Writer:
     def __init__(self, script: Script) -> None:
-        self.stages: list[tuple[str, bool]] = []
-        self._text = script.text
+        self.stages: list[WatchedStage] = []
+        self.answerers: set[int] = set()
+        self._text, self._commands = script.text, script.commands
         # A check after the pipeline saves a process, but replaces PIPESTATUS. With `lastpipe` the last
         # stage must run in the shell itself.
         self._checks_after = "PIPESTATUS" not in script.text or "lastpipe" in script.text
@@ -97,23 +127,45 @@ class _Writer:
     def _watch_stage(self, stage: Stage) -> None:
         command = stage.command
         # A watcher would change what these see.
-        if _program(stage) in _SHOWS_THE_SHELL or "PIPESTATUS" in self._text[command.start : command.end]:
+        if _program(command) in _SHOWS_THE_SHELL or "PIPESTATUS" in self._text[command.start : command.end]:
             return
         merge = " 2>&1" if stage.pipe == "|&" else ""
         self._enclose(command.start, command.end, f"( {self._call('_wy_watch', stage)}; ( ", f"{merge} ) )")
 
     def _call(self, function: str, stage: Stage) -> str:
-        self.stages.append((label(self._text[stage.command.start : stage.command.end]), not stage.pipe))
-        excused = excused_status(os.fsencode(_program(stage)))
+        command = stage.command
+        is_alone = not (command.keyword or command.redirections)
+        excused = excused_status(os.fsencode(_program(command))) if is_alone else 0
+        answerer = None if is_alone else self._add_answerer(command)
+        self.stages.append(
+            WatchedStage(label(self._text[command.start : command.end]), not stage.pipe, answerer)
+        )
         arguments = f"{len(self.stages) - 1} {excused} {'pipe' if stage.pipe else 'last'}"
         # The function hands on $?. `&& :` keeps `set -e` from acting on that, and the braces hide `set -x`.
         return f"{{ {function} {arguments} && :; }} 2>/dev/null"
+
+    def _add_answerer(self, stage: Command) -> int | None:
+        """If the stage ends with `grep` or the like, have that report its own status 1."""
+        first, after = (bisect_left(self._commands, at, key=_START) for at in (stage.start, stage.end))
+        inside = self._commands[first:after]
+        last = max((one for one in inside if not one.keyword), key=lambda one: one.end, default=stage)
+        if not excused_status(os.fsencode(_program(last))):
+            return None
+        # One turn of a loop must not excuse a later one that stops short of that command.
+        text = self._text[stage.start : last.start]
+        if any(one.keyword in _LOOPS for one in inside) and ("&&" in text or "exit" in text):
+            return None
+        if last.start not in self.answerers:
+            self.answerers.add(last.start)
+            # Innermost, and with the redirections that follow its words left outside.
+            self._openers.setdefault(last.start, []).insert(0, "{ ")
+            self._closers.setdefault(last.words[-1].end, []).insert(0, f" || _wy_answer {last.start}; }} ")
+        return last.start
 
     def _enclose(self, start: int, end: int, opener: str, closer: str) -> None:
         self._openers.setdefault(start, []).append(opener)
         self._closers.setdefault(end, []).append(closer)
 
 
-def _program(stage: Stage) -> str:
-    command = stage.command
+def _program(command: Command) -> str:
     return command.words[0].text if command.words and not command.keyword else ""

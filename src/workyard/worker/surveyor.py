@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-import re
 import shutil
 import socket
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from workyard.model.survey import Finding, Survey
@@ -13,13 +13,17 @@ from workyard.model.task import Spec, Task
 from workyard.protocol import environment, origin, threads
 from workyard.protocol.libraries import versions_of
 from workyard.protocol.messages import Resolved
+from workyard.shell.grammar import read
+from workyard.shell.mentions import Mentions
+from workyard.shell.scanner import Unreadable
 from workyard.worker import chores
 
 _LOOK_AGAIN_S = (1, 2, 4, 8, 16, 32)
 """NFS may remember for a minute that a name was not there, and an automounter may fail at first."""
-_PROGRAMS_KEPT = 10_000
-_PROGRAM = re.compile(rb"(?:^|[|;&(\n]|\b(?:do|then|else)\s)\s*(?:\w+=\S*\s+)*([\w.+-]+)(?![^\s|;&)<>])")
-"""A word in the place of a program. A false match costs a look-up, and at worst a needless notice."""
+_NAMES_KEPT = 10_000
+_LINES_OF_A_KIND = 100
+"""How many commands with the same first word are read. Reading them all would slow short ones down."""
+_START_BYTES, _LONGEST_LINE = 64, 1 << 16
 
 
 async def answer(survey: Survey, tell: Callable[[Finding], None]) -> None:
@@ -55,18 +59,34 @@ class Programs:
 
     def __init__(self, tell: Callable[[Resolved], None]) -> None:
         self._tell = tell
-        self._seen: set[tuple[bytes, bytes]] = set()
+        self._seen: set[tuple[str, bytes]] = set()
+        self._lines_read = Counter[tuple[bytes, bytes]]()
 
     def see(self, search_path: bytes, tasks: Iterable[Task]) -> None:
-        names = {(name, search_path) for task in tasks for name in _PROGRAM.findall(task.body, 0, 4096)}
-        if (new := names - self._seen) and len(self._seen) < _PROGRAMS_KEPT:
+        names = set()
+        for task in tasks:
+            kind = task.body[:_START_BYTES].partition(b" ")[0], search_path
+            if self._lines_read[kind] < _LINES_OF_A_KIND and len(self._lines_read) < _NAMES_KEPT:
+                self._lines_read[kind] += 1
+                names |= {(name, search_path) for name in _possible_programs(task.body)}
+        if (new := names - self._seen) and len(self._seen) < _NAMES_KEPT:
             self._seen |= new
             chores.start(self._report(new))
 
     def forget(self) -> None:
         self._seen.clear()
+        self._lines_read.clear()
 
-    async def _report(self, names: Iterable[tuple[bytes, bytes]]) -> None:
+    async def _report(self, names: Iterable[tuple[str, bytes]]) -> None:
         for name, search_path in names:
-            if path := await threads.shared.run(shutil.which, name.decode()):
-                self._tell(Resolved(socket.gethostname(), name.decode(), os.fsencode(path), search_path))
+            if path := await threads.shared.run(shutil.which, name):
+                self._tell(Resolved(socket.gethostname(), name, os.fsencode(path), search_path))
+
+
+def _possible_programs(line: bytes) -> list[str]:
+    """Any bare word may be one, as after `timeout 5` or `xargs`."""
+    try:
+        mentions = Mentions(read(os.fsdecode(line[:_LONGEST_LINE])), lambda name: None).paths
+    except Unreadable:
+        return []
+    return [one.text for one in mentions if one.search is not None and one.text.isprintable()]

@@ -1,5 +1,6 @@
 """Start a command's processes, with a shell if it needs one, and see how each of them ends."""
 
+import errno
 import os
 import select
 import shlex
@@ -78,7 +79,9 @@ class Processes:
         if shell.path is None:
             raise WorkyardError(f"this node has no shell named {os.fsdecode(shell.name)!r}")
         self._shell, self._environment = shell, environment
-        self._watched: list[tuple[str, bool]] = []
+        self._watched: stages.Watched | None = None
+        self._unopened: set[bytes] = set()
+        """The stages whose status 1 may be the shell's, for a file that it could not open."""
         self._reported = b""
         self._failed: list[tuple[int, FailedStage]] = []
         self.exit_code, self.cpu_s, self.peak_kb, self.page_faults = 0, 0.0, 0, 0
@@ -114,8 +117,8 @@ class Processes:
         """The first that is not excused."""
         failed = [stage for _, stage in sorted(self._failed)]
         if self._watched:
-            reports = [tuple(map(int, line.split())) for line in self._reported.splitlines()]
-            failed = [FailedStage(self._watched[n][0], status, self._watched[n][1]) for status, n in reports]
+            reports = self._watched.failures(self._reported)
+            failed = [FailedStage(stage.text, status, stage.is_last) for stage, status in reports]
         return next((stage for stage in failed if not (stage.is_last and stage.exit_code in ok_exit)), None)
 
     def _note_end(self, place: int, pipe: int | None, exit_code: int) -> None:
@@ -128,7 +131,7 @@ class Processes:
             os.close(pipe)
         if exit_code and len(self.programs) > 1 and self._shell.pipefail and not reader_left:
             program = self.programs[place]
-            if exit_code != stages.excused_status(program.arguments[0]):
+            if exit_code != stages.excused_status(program.arguments[0]) or program.text in self._unopened:
                 text = stages.label(os.fsdecode(program.text))
                 self._failed.append((place, FailedStage(text, shell_status(exit_code), pipe is None)))
 
@@ -136,11 +139,11 @@ class Processes:
         if not self._shell.pipefail or b"|" not in line:
             return line
         try:
-            text, self._watched = stages.watch(read(os.fsdecode(line)), self._report)
+            self._watched = stages.watch(read(os.fsdecode(line)), self._report)
         except Unreadable as error:
             self.notes.append(f"only the last stage of its pipelines was checked: {error}")
             return line
-        return os.fsencode(text)
+        return os.fsencode(self._watched.text)
 
     def _start_pipeline(self) -> None:
         source = None
@@ -170,8 +173,10 @@ class Processes:
                 return os.posix_spawnp(
                     executable, arguments, self._environment, file_actions=actions, setpgroup=0
                 )
-            except OSError:
-                pass  # The shell runs a script that has no #! line, and words any failure in the usual way.
+            except OSError as error:
+                # The shell runs a script that has no #! line, and words any failure in the usual way.
+                if error.errno != errno.ENOEXEC:
+                    self._unopened.add(program.text)
         return self._start_shell(program.text, pipes)
 
     def _start_shell(self, text: bytes, pipes: list[_FileAction]) -> int:

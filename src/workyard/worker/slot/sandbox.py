@@ -124,6 +124,7 @@ class Sandbox:
             untouched = {name for name, status in held if staged.get(name) == _mark(status)}
             refuse_leftovers(result, _files(held), untouched)
         if spec.mirrors_origin and (unlisted := self._unlisted(task, held, result)):
+            self._make_links_relative(unlisted)
             detail = detail_of(result)
             detail.outputs = [*detail.outputs, self._pack_or_fail(result, b".", children, unlisted)]
 
@@ -219,6 +220,14 @@ class Sandbox:
             if is_new and listed.isdisjoint(ancestors(name)) and b"__pycache__" not in name.split(b"/"):
                 wanted.update((name, *ancestors(name)))
         return [(b"", os.stat(self.path)), *(one for one in held if one[0] in wanted)] if wanted else []
+
+    def _make_links_relative(self, members: list[Member]) -> None:
+        """That of `ln -s $PWD/a b` would lead nowhere at home."""
+        for path in (self.path + b"/" + name for name, status in members if stat.S_ISLNK(status.st_mode)):
+            if (target := os.readlink(path)).startswith(self.path + b"/"):
+                with contextlib.suppress(PermissionError):
+                    os.unlink(path)
+                    os.symlink(os.path.relpath(target, os.path.dirname(path)), path)
 
     def _backdate(self, inputs: list[Input], directories: list[bytes]) -> dict[bytes, tuple[int, int]]:
         """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
