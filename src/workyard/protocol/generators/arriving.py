@@ -60,6 +60,12 @@ def held(make: Callable[..., Any], args: tuple[Any, ...], state: State, key: byt
     return entry[0]
 
 
+def forget_held() -> None:
+    """The next pickle that has one gives a new copy."""
+    global _held
+    _held = Table()
+
+
 def set_attributes(generator: Any, attributes: dict[str, Any]) -> None:
     vars(generator).update(attributes)
 
