@@ -7,7 +7,7 @@ of Python's means of reflection, and then it reaches all the variables of the mo
 A library may look into its caller's frame for a name that it was given in a string. So in a module,
 any word in the code's strings may name a variable. The script has too many variables that are no call's
 business, such as `start` and `results`. There a word counts if it names a library, as in the formula
-`"y ~ np.log(x)"`, or follows `@`, as in `df.query("v < @CUT")`. Any other is absent, and raises.
+`"y ~ np.log(x)"`, or follows `@`, as in `df.query("v < @CUT")`. No other is sent.
 """
 
 import builtins

@@ -25,6 +25,7 @@ from workyard.model.data import Blob, Data
 from workyard.protocol import calls
 from workyard.protocol.definitions.functions import import_module
 from workyard.protocol.definitions.homes import SCRIPT, Key
+from workyard.protocol.generators import arriving
 from workyard.snapshot import children, importing, places
 from workyard.snapshot.manifest import Entry, Group, Manifest
 from workyard.snapshot.picklers import VariablePickler
@@ -151,6 +152,7 @@ class Process:
 
     def outdate_script(self) -> None:
         """The next call is to find nothing that an earlier one did to the script's variables."""
+        arriving.forget_held()
         self._serials = {key: serial for key, serial in self._serials.items() if key[0] in self._own}
 
     def _note(self, entry: Entry) -> None:

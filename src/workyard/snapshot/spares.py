@@ -9,7 +9,8 @@ import sys
 
 from workyard.protocol.definitions.homes import SCRIPT, Key, home_of, is_class, table_of
 from workyard.protocol.pickling import DEFINITIONS, TooLarge
-from workyard.snapshot.search import Search, Unsendable, Variables
+from workyard.snapshot.known import Variables
+from workyard.snapshot.search import Search, Unsendable
 from workyard.snapshot.variables import Variable
 
 _MOST_VARIABLES = 60

@@ -12,10 +12,11 @@ import msgspec
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.protocol.calls import Keep, describe
 from workyard.protocol.definitions.homes import SCRIPT, Key, table_of
+from workyard.snapshot.known import Variables
 from workyard.snapshot.manifest import Entry, Group, Manifest
 from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import CALL, LOCAL
-from workyard.snapshot.search import Search, Variables
+from workyard.snapshot.search import Search
 from workyard.snapshot.spares import spare_keys
 from workyard.snapshot.variables import Variable, dump_variables
 from workyard.snapshot.watch import Watch
@@ -64,17 +65,17 @@ class Snapshot:
                 continue
             serial, pieces = self._pickle(members) if travels else (0, [])
             sent.update(each.key for each in members if travels)
-            places_: list[bytes | int] = []
+            listed: list[bytes | int] = []
             for piece in pieces:
                 blobs += [piece] if isinstance(piece, Blob) else []
-                places_.append(len(blobs) if isinstance(piece, Blob) else piece)
+                listed.append(len(blobs) if isinstance(piece, Blob) else piece)
             entries = [
                 Entry(it.key, it.version, search.uses[it.key], search.may_change(it)) for it in members
             ]
             is_simple = all(each.is_small and not each.resources and not each.error for each in members)
             can_be_copied = not travels and is_simple and any(each.mutable for each in members)
             is_needed = any(each.key in search.needed for each in members)
-            groups.append(Group(entries, serial, places_, can_be_copied, is_needed))
+            groups.append(Group(entries, serial, listed, can_be_copied, is_needed))
         spares = self._spares.function if self._spares and len(self._spares.function) == 1 else []
         blobs += spares
         modules = [*search.loaded, *(module for module, _ in search.patched)]

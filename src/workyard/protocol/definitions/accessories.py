@@ -63,6 +63,11 @@ def fill_alias(_alias: Any, state: tuple[list[Any], Any]) -> None:
     state[0].append(state[1])
 
 
+def make_forward_reference(text: str, module: str | None) -> Any:
+    """From Python 3.14 the original holds all the variables of its module."""
+    return typing.ForwardRef(text, module=module)
+
+
 def make_lock(kind: str) -> Any:
     return getattr(threading, kind)()
 
@@ -119,6 +124,7 @@ REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     contextvars.ContextVar: _reduce_context_variable,
     struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
     itertools.count: lambda count: (itertools.count, ast.literal_eval(f"{repr(count)[6:-1]},")),
+    typing.ForwardRef: lambda name: (make_forward_reference, (name.__forward_arg__, name.__forward_module__)),
     threading.local: lambda local: (threading.local, (), vars(local)),
     weakref.WeakKeyDictionary: _reduce_weak_table,
     weakref.WeakValueDictionary: _reduce_weak_table,

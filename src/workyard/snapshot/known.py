@@ -1,0 +1,79 @@
+"""The program's variables as they were when last looked at, so that each is pickled only once."""
+
+import contextlib
+
+from workyard.protocol.definitions.homes import (
+    Key,
+    is_class,
+    is_module,
+)
+from workyard.protocol.pickling import DEFINITIONS, TooLarge
+from workyard.snapshot import places
+from workyard.snapshot.assignments import Assignments
+from workyard.snapshot.own_modules import OwnModules
+from workyard.snapshot.places import LOCAL
+from workyard.snapshot.variables import Variable
+
+_NEARBY_BYTES = 2048
+_LOCALS_KEPT = 4096
+
+
+class Variables:
+    def __init__(self, modules: OwnModules) -> None:
+        self.modules = modules
+        self.changed: set[Key] = set()
+        """Those that were seen to change."""
+        self._known: dict[Key, Variable] = {}
+        self._too_large: dict[Key, int] = {}
+        self._assignments: Assignments | None = None
+
+    def forget(self) -> None:
+        """The user's modules are not those that they were, so neither are the references to them."""
+        self.drop_rebound()
+        self.changed = {key for key in self.changed if key[0] not in self.modules.reloaded}
+        self._known, self._assignments = {}, None
+
+    def drop_rebound(self) -> None:
+        """Keep no value alive that the program has let go."""
+        is_crowded = len(self._known) > _LOCALS_KEPT
+        for key, variable in list(self._known.items()):
+            if places.read(key) is not variable.value:
+                self.changed.add(key)
+                del self._known[key]
+            elif is_crowded and key[0] == LOCAL:
+                del self._known[key]
+
+    def get(self, key: Key, limit: float = float("inf")) -> Variable:
+        if known := self._known.get(key):
+            if known.watch.holds():
+                return known
+            self.changed.add(key)
+            del self._known[key]
+        variable = Variable(key, places.read(key), self.modules.sources, limit)
+        if not variable.error:
+            self._known[key] = variable
+        return variable
+
+    def get_if_plain(self, key: Key) -> Variable | None:
+        """None unless it is a little data, which takes next to no time to watch."""
+        value = places.read(key)
+        if (
+            type(value) in DEFINITIONS
+            or is_class(value)
+            or is_module(value)
+            or self._too_large.get(key) == id(value)
+        ):
+            return None
+        with contextlib.suppress(TooLarge):
+            it = self.get(key, _NEARBY_BYTES)
+            if it.size <= _NEARBY_BYTES and not (
+                it.error or it.has_opaque or it.holds or it.code or it.modules
+            ):
+                return it
+        self._too_large[key] = id(value)
+        return None
+
+    @property
+    def assignments(self) -> Assignments:
+        self._assignments = self._assignments or Assignments(self.modules.loaded_code())
+        return self._assignments
