@@ -10,7 +10,7 @@ from workyard.manager.link import WorkerLink
 from workyard.manager.process import running
 from workyard.model.settings import Settings
 from workyard.protocol.listen import listen
-from workyard.scheduler.worker import Worker
+from workyard.scheduler.state.entities import Worker
 
 
 def alive(kind):

@@ -259,7 +259,7 @@ class Allocation(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Batch(Struct, array_like=True):
-    """Attempts of one spec for one worker, which starts them in order as room comes free."""
+    """Attempts of one spec for one worker, which starts them as room and inputs allow."""
 
     spec: int
     allocation: Allocation

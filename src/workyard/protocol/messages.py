@@ -238,7 +238,11 @@ class Done(_Message):
 
 
 class Running(_Message):
-    """Attempts that have run for a tenth of a second, with how long. Sent once for each."""
+    """Attempts that have started, and for how long each has run.
+
+    One is reported when it has run for a tenth of a second. Younger ones are reported, with zero, only just
+    before another's failure.
+    """
 
     elapsed_s: dict[int, float]
 

@@ -121,6 +121,9 @@ class Core:
         if unwanted := self.held().keys() - set(keep):
             self.kill(unwanted)
         self._sees.cache_clear()
+        for slot in self.execution.pool.busy.values():
+            if slot.watch:
+                slot.watch.announced = False  # This connection has not heard of its start.
         if not keep:
             self._programs.forget()
             self.execution.era += 1

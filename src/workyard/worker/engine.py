@@ -17,7 +17,7 @@ class Listener(Protocol):
         """These attempts ended. The engine keeps them until they are acknowledged."""
 
     def running(self, elapsed_s: dict[int, float]) -> None:
-        """These attempts have run for a tenth of a second."""
+        """These attempts have started. See the Running message."""
 
     def ended(self, results: list[Result]) -> None:
         """These attempts have left their room, and will shortly be `done`. The results are bare."""

@@ -31,7 +31,7 @@ _ANNOUNCE_S = 0.1
 
 
 class Execution:
-    """`deliver` gets results, with the directory that holds their blobs. `announce` gets lasting tasks."""
+    """`deliver` gets results, with the directory that holds their blobs. `announce` gets started tasks."""
 
     def __init__(
         self,
@@ -133,7 +133,20 @@ class Execution:
         if slot.key is None and slot.group and not slot.group.recipe.spec.work_queue:
             for result in results:
                 self._monitor.blame_memory(result)
+        if [result for result in results if result.detail and result.detail.outcome]:
+            self._announce_started()
         return [result for result in results if result.id not in slot.unwanted] if slot.unwanted else results
+
+    def _announce_started(self) -> None:
+        """Before a failure, so that the manager knows which later results are of earlier attempts."""
+        started = [
+            task.id
+            for slot in self.pool.busy.values()
+            if not (slot.watch and slot.watch.announced)
+            for task in slot.unfinished[: ledger.progress(slot.ledger).started - slot.seen.ended]
+        ]
+        if started:
+            self._announce(dict.fromkeys(started, 0.0))
 
     def _collect(self, slot: Slot) -> None:
         if results := self._harvest(slot):
