@@ -4,8 +4,16 @@ from collections import Counter
 
 from msgspec.structs import astuple
 
-from workyard.scheduler.evidence import are_tasks_scarce
-from workyard.scheduler.job import AWAITED, BLOCKED, HELD, SENT, WAITING
+from workyard.scheduler.health.evidence import are_tasks_scarce
+from workyard.scheduler.state.task_states import (
+    AWAITED,
+    BLOCKED,
+    HELD,
+    RETURNING,
+    RUNNING,
+    SENT_AHEAD,
+    WAITING,
+)
 
 
 def check(state):
@@ -17,43 +25,53 @@ def check(state):
 
 
 def _check_tasks(state):
-    states = Counter((job.category, job.state) for job in state.jobs.values())
-    assert {name for _, name in states} <= {BLOCKED, WAITING, SENT, AWAITED, HELD}
-    grants = [grant for worker in state.pool.workers.values() for grant in worker.grants.values()]
-    assert state.on_workers == sum(len(grant.jobs) for grant in grants)
-    assert state.on_workers == sum(job.grant is not None for job in state.jobs.values())
+    states = Counter((record.category, record.state) for record in state.records.values())
+    assert {name for _, name in states} <= {BLOCKED, WAITING, SENT_AHEAD, RUNNING, RETURNING, AWAITED, HELD}
+    shipments = [shipment for worker in state.pool.workers.values() for shipment in worker.shipments.values()]
+    assert state.on_workers == sum(len(shipment.records) for shipment in shipments)
+    assert state.on_workers == sum(record.shipment is not None for record in state.records.values())
     for category in state.categories.values():
         counts = category.counts
-        own = [grant for grant in grants if grant.lane.category is category]
+        own = [shipment for shipment in shipments if shipment.queue.category is category]
         assert counts.blocked == states[category, BLOCKED]
         assert counts.waiting == states[category, WAITING]
-        assert counts.waiting == sum(lane.waiting for lane in category.lanes.values())
+        assert counts.waiting == sum(queue.waiting for queue in category.queues.values())
         assert counts.held == states[category, HELD]
         assert counts.held == sum(len(s.streak.held) for s in category.in_doubt.values() if s.streak)
-        assert counts.on_workers == states[category, SENT] + states[category, AWAITED]
-        assert counts.running == sum(grant.started for grant in own)
-        assert counts.with_results == sum(len(grant.jobs) for grant in own if grant.returning)
+        assert counts.on_workers == sum(
+            states[category, name] for name in (SENT_AHEAD, RUNNING, RETURNING, AWAITED)
+        )
+        assert counts.running == sum(shipment.with_room for shipment in own)
+        assert counts.with_results == sum(len(shipment.records) for shipment in own if shipment.returning)
         unfinished = counts.blocked + counts.waiting + counts.on_workers + counts.held
         assert counts.submitted == unfinished + counts.succeeded + counts.failed + counts.cancelled
         assert counts.failed == sum(counts.failed_by_cause.values())
-        assert category.trusted_out == sum(len(grant.jobs) for grant in own if grant.standing.is_trusted)
+        assert category.trusted_out == sum(
+            len(shipment.records) for shipment in own if shipment.standing.is_trusted
+        )
         assert category.paused == (state.allowance(category) <= 0)
-        assert all(state.jobs[job.task.id] is job for job in category.retrying)
+        assert all(state.records[record.task.id] is record for record in category.retrying)
         assert 0 <= category.enlarged <= unfinished
 
 
 def _check_worker(state, worker):
     held = [0, 0, 0, 0]
-    for grant in worker.grants.values():
-        assert grant.jobs and 0 <= grant.started <= len(grant.jobs)
-        assert all(state.jobs[task_id] is job and job.grant is grant for task_id, job in grant.jobs.items())
-        assert grant.returning or grant.started == len(grant.jobs) or grant in worker.queue
+    for shipment in worker.shipments.values():
+        assert shipment.records and 0 <= shipment.with_room <= len(shipment.records)
+        assert all(
+            state.records[task_id] is record and record.shipment is shipment
+            for task_id, record in shipment.records.items()
+        )
+        assert shipment.returning or shipment.with_room == len(shipment.records) or shipment in worker.pending
         held = [
-            has + each * grant.started for has, each in zip(held, astuple(grant.allocation), strict=False)
+            has + each * shipment.with_room
+            for has, each in zip(held, astuple(shipment.allocation), strict=False)
         ]
     assert tuple(held) == astuple(worker.in_use())
-    assert worker.queued == sum(len(g.jobs) - g.started for g in worker.grants.values() if not g.returning)
-    assert bool(worker.queue) == bool(worker.queued)
+    assert worker.queued == sum(
+        len(g.records) - g.with_room for g in worker.shipments.values() if not g.returning
+    )
+    assert bool(worker.pending) == bool(worker.queued)
     assert worker.offer.queues or not worker.queued
 
 
@@ -75,22 +93,22 @@ def _check_backlog(state):
     if policy.wait_for_workers or (policy.max_running is not None and state.on_workers >= policy.max_running):
         return
     for category in state.categories.values():
-        for lane in category.lanes.values():
-            assert lane.waiting == len(lane.jobs())
-            if lane.waiting and not lane.is_paused:
-                assert lane.shape in state.backlog.active or lane.shape in state.backlog.unfit
+        for queue in category.queues.values():
+            assert queue.waiting == len(queue.records())
+            if queue.waiting and not queue.is_paused:
+                assert queue.shape in state.backlog.active or queue.shape in state.backlog.unfit
                 for worker in state.pool.workers.values():
-                    assert not _could_start(state, worker, lane), (
+                    assert not _could_start(state, worker, queue), (
                         f"{worker.name} idles while {category.name} waits"
                     )
 
 
-def _could_start(state, worker, lane):
-    allocation, standing = worker.allocation(lane.shape), worker.standings.get(lane.category)
+def _could_start(state, worker, queue):
+    allocation, standing = worker.allocation(queue.shape), worker.standings.get(queue.category)
     if not (
-        worker.usable and allocation and worker.room(allocation) and worker.has_time(lane.shape, state.now)
+        worker.usable and allocation and worker.room(allocation) and worker.has_time(queue.shape, state.now)
     ):
         return False
     if standing is not None and (standing.is_restricted or are_tasks_scarce(standing)):
         return False
-    return not (worker.queue or (worker.grants and (worker.is_suspect or worker.reserved_for)))
+    return not (worker.pending or (worker.shipments and (worker.is_suspect or worker.reserved_for)))

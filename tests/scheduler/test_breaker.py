@@ -8,7 +8,7 @@ from workyard.model import steering
 from workyard.model.policy import Policy
 from workyard.model.result import Outcome
 from workyard.model.task import SESSION_SHIFT
-from workyard.scheduler.diagnosis import likeness
+from workyard.scheduler.health.diagnosis import likeness
 
 
 def doomed(sim, workers=4, **spec):

@@ -84,7 +84,7 @@ def test_tasks_that_never_started_are_not_charged_a_loss(sim):
     sim.lose(worker)
 
     assert [result.id for result in sim.retried] == [running.id]
-    assert not any(sim.scheduler.state.jobs[plan.id].past.losses for plan in queued)
+    assert not any(sim.scheduler.state.records[plan.id].history.losses for plan in queued)
 
 
 def test_a_task_that_may_not_start_twice_is_never_sent_ahead(sim):

@@ -92,7 +92,7 @@ class RandomRun:
     def look(self):
         snapshot = self.sim.snapshot()
         listed = self.sim.scheduler.list_tasks(None, None, None, 10_000, self.sim.now)
-        assert sum(task.state == "running" for task in listed) == snapshot.tasks.running
+        assert sum(task.state == "waiting" for task in listed) == snapshot.tasks.waiting
         assert all(task.why for task in listed if task.state not in ("running", "returning"))
 
     def run(self):

@@ -7,7 +7,7 @@ from unittest import mock
 from tests.scheduler.simulation import Simulation
 from workyard.model.policy import Policy
 from workyard.model.result import Outcome
-from workyard.scheduler import quarantine
+from workyard.scheduler.health import quarantine
 
 MINUTE = 60
 SHADHO_FAILING = 1 - 1 / 170

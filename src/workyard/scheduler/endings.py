@@ -1,194 +1,218 @@
-"""What workers report. Successes are accounted for a grant at a time, since they are the hot path."""
+"""What workers report of their attempts. Successes are the hot path, and are counted a shipment at a time.
+
+Anything else is followed up one task at a time, and the first of these that applies decides:
+
+    handed back unstarted     queued again, at no charge
+    evicted or lost           run again, up to a limit (`retries`)
+    out of memory or disk     run again with more, if its size was a guess (`retries.enlarge`)
+    any other failure         shown to the breaker and to quarantine; then retried, held or delivered
+"""
 
 import math
 from collections.abc import Mapping
 from functools import partial
 
 from workyard.model.result import Outcome, Result, Usage
-from workyard.scheduler import breaker, diagnosis, evidence, grants, prefetch, quarantine, retries, tasks
-from workyard.scheduler.category import Category, Trust
-from workyard.scheduler.job import Job
-from workyard.scheduler.sizing import Sizes
-from workyard.scheduler.state import State
-from workyard.scheduler.worker import Grant, Health, Worker
+from workyard.scheduler.health import breaker, diagnosis, evidence, quarantine
+from workyard.scheduler.sizing.learning import LearnedSizes
+from workyard.scheduler.state.entities import (
+    FIRST_WINDOW,
+    Category,
+    Shipment,
+    TaskRecord,
+    Trust,
+    Worker,
+    WorkerHealth,
+)
+from workyard.scheduler.state.state import State
+from workyard.scheduler.state.task_states import RUNNING, SENT_AHEAD, SETTLED, check_move
+from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
 
 MOST_WINDOW = 1 << 16
 _NOT_THE_WORKERS_FAULT = (Outcome.INPUT_MISSING, Outcome.OUTPUT_STORE, Outcome.MEMORY, Outcome.DISK)
 
 
 def ended(state: State, name: str, results: list[Result]) -> None:
-    worker, jobs, dependants = state.pool.workers.get(name), state.jobs, state.dependants
+    worker, records, dependants = state.pool.workers.get(name), state.records, state.dependants
     deliver = (
-        partial(state.lineage.deliver, state.actions)
-        if state.lineage.known
+        partial(state.temporaries.deliver, state.actions)
+        if state.temporaries.known
         else state.actions.finished.append
     )
-    grant: Grant | None = None
+    shipment: Shipment | None = None
     number, run_s, last_id = 0, 0.0, 0
     for result in results:
         task_id = result.id
-        job = jobs.get(task_id)
-        if job is None or job.task.attempt != result.attempt:
+        record = records.get(task_id)
+        if record is None or record.task.attempt != result.attempt:
             continue
         detail = result.detail
-        if grant is None or job.grant is not grant or (detail is not None and detail.outcome):
-            if grant is not None and number:
-                _succeeded(state, grant, number, run_s, last_id)
+        if shipment is None or record.shipment is not shipment or (detail is not None and detail.outcome):
+            if shipment is not None and number:
+                _succeeded(state, shipment, number, run_s, last_id)
                 number, run_s = 0, 0.0
-            grant = job.grant
-            if grant is None or grant.worker is not worker:
-                grant = None
+            shipment = record.shipment
+            if shipment is None or shipment.worker is not worker:
+                shipment = None
                 continue
             if detail is not None and detail.outcome:
-                _failed(state, job, grant, result)
+                _failed(state, record, shipment, result)
                 continue
-            _time_trip(state, grant, result)
+            check_move(task_id, record.state, SETTLED)
+            _time_round_trip(state, shipment, result)
         if detail is not None and detail.usage is not None:
-            _measured(state, grant, detail.usage, result.run_s)
-        del jobs[task_id], grant.jobs[task_id]
+            _measured(state, shipment, detail.usage, result.run_s)
+        del records[task_id], shipment.records[task_id]
+        record.state = SETTLED
         deliver(result)
         number += 1
         last_id = task_id
         run_s += result.run_s
-        if job.past is not None:
-            tasks.forget_past(job)
+        if record.history is not None:
+            lifecycle.forget_history(record)
         if task_id in dependants:
-            tasks.pass_on(state, result)
-    if grant is not None and number:
-        _succeeded(state, grant, number, run_s, last_id)
+            lifecycle.settle_dependants(state, result)
+    if shipment is not None and number:
+        _succeeded(state, shipment, number, run_s, last_id)
 
 
-def _succeeded(state: State, grant: Grant, number: int, run_s: float, last_id: int) -> None:
-    worker, standing = grant.worker, grant.standing
+def _succeeded(state: State, shipment: Shipment, number: int, run_s: float, last_id: int) -> None:
+    worker, standing = shipment.worker, shipment.standing
     category = standing.category
     counts = category.counts
-    grants.shrink(state, grant, number, True)
+    shipments.shrink(state, shipment, number, True)
     counts.succeeded += number
     counts.run_s += run_s
     counts.good_run_s += run_s
-    counts.core_s += run_s * grant.allocation.cores
+    counts.core_s += run_s * shipment.allocation.cores
     worker.succeeded += number
     worker.run_s += run_s
     worker.slow_tasks = 0
     category.successes += number
     standing.successes += number
-    if grant.number > worker.latest_success:
-        worker.latest_success = grant.number
-    if grant.number > category.latest_success:
-        category.latest_success = grant.number
-    category.succeeded_at, lane = state.now, grant.lane
-    lane.successes += number
-    if grant.number > lane.latest_success:
-        lane.latest_success = grant.number
-    _keep_pace(state, worker, category, number, run_s)
+    if shipment.number > worker.latest_success:
+        worker.latest_success = shipment.number
+    if shipment.number > category.latest_success:
+        category.latest_success = shipment.number
+    category.succeeded_at, queue = state.now, shipment.queue
+    queue.successes += number
+    if shipment.number > queue.latest_success:
+        queue.latest_success = shipment.number
+    _note_run_time(state, worker, category, number, run_s)
     if run_s >= number or category.typical_s:
         if category.learn_wall_time(run_s / number):
-            state.reshape(category)
+            state.update_shapes(category)
     else:
         category.shortest_s = 0.0
     if category.policy.sizing not in ("auto", "fixed"):
-        sizes = category.sizes = category.sizes or Sizes()
+        sizes = category.sizes = category.sizes or LearnedSizes()
         if sizes.completed(number, category.policy, state.policy.steady_tasks):
-            state.reshape(category)
-    if standing.streak is not None or standing.trust is not Trust.TRUSTED or worker.health is Health.SUSPECT:
-        quarantine.succeeded(state, grant, last_id)
+            state.update_shapes(category)
+    if (
+        standing.streak is not None
+        or standing.trust is not Trust.TRUSTED
+        or worker.health is WorkerHealth.SUSPECT
+    ):
+        quarantine.succeeded(state, shipment, last_id)
     if category.failure_run is not None:
         breaker.succeeded(state, category)
 
 
-def _keep_pace(state: State, worker: Worker, category: Category, number: int, run_s: float) -> None:
-    pace_s = category.pace_s
-    category.pace_s = run_s / number if pace_s == math.inf else (8 * pace_s + run_s) / (8 + number)
+def _note_run_time(state: State, worker: Worker, category: Category, number: int, run_s: float) -> None:
+    recent_s = category.recent_s
+    category.recent_s = run_s / number if recent_s == math.inf else (8 * recent_s + run_s) / (8 + number)
     if worker.window < MOST_WINDOW:
         worker.window += 3 * number
         if worker.warm_at > state.now:
             worker.warm_at = state.now
-    state.flowing[worker] = None
+    state.to_top_up[worker] = None
 
 
-def _measured(state: State, grant: Grant, usage: Usage, run_s: float) -> None:
-    category = grant.lane.category
+def _measured(state: State, shipment: Shipment, usage: Usage, run_s: float) -> None:
+    category = shipment.queue.category
     category.counts.cpu_s += usage.cpu_s
-    category.counts.measured_core_s += run_s * grant.allocation.cores
-    sizes = category.sizes = category.sizes or Sizes()
+    category.counts.measured_core_s += run_s * shipment.allocation.cores
+    sizes = category.sizes = category.sizes or LearnedSizes()
     if sizes.observe(usage, run_s, category.policy.sizing):
-        state.reshape(category)
+        state.update_shapes(category)
 
 
-def _failed(state: State, job: Job, grant: Grant, result: Result) -> None:
-    outcome, category = result.outcome, job.category
-    grants.take_off(state, job, grant, ran=outcome is not Outcome.RETURNED)
+def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
+    outcome, category = result.outcome, record.category
+    shipments.take_off(state, record, shipment, ran=outcome is not Outcome.RETURNED)
     if outcome is Outcome.RETURNED:
         category.counts.dispatched -= 1
-        if job.past is not None:
-            job.past.near = job.past.shunned_host = ""
-        tasks.enqueue(state, job)
+        if record.history is not None:
+            record.history.near = record.history.shunned_host = ""
+        lifecycle.enqueue(state, record)
         return
-    result = retries.account(grant, result)
+    result = retries.account(shipment, result)
     if outcome is Outcome.EVICTED:
-        retries.after_eviction(state, job, grant, result)
+        retries.after_eviction(state, record, shipment, result)
         return
     if outcome is Outcome.LOST:
-        retries.after_loss(state, job, result)
+        retries.after_loss(state, record, result)
         return
-    job.history().starts += 1
+    record.ensure_history().starts += 1
     if outcome in (Outcome.MEMORY, Outcome.DISK):
         category.counts.exhausted_attempts += 1
         category.counts.exhausted_run_s += result.run_s
         if result.detail and result.detail.usage:
-            _measured(state, grant, result.detail.usage, result.run_s)
-        if retries.enlarge(state, job, grant, result):
+            _measured(state, shipment, result.detail.usage, result.run_s)
+        if retries.enlarge(state, record, shipment, result):
             return
-    _judge(state, job, grant, result)
+    _judge(state, record, shipment, result)
 
 
-def _judge(state: State, job: Job, grant: Grant, result: Result) -> None:
+def _judge(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
     """The failure is the task's or the worker's."""
-    outcome, category = result.outcome, job.category
-    grant.worker.failed += 1
-    _keep_pace(state, grant.worker, category, 1, result.run_s)
+    outcome, category = result.outcome, record.category
+    shipment.worker.failed += 1
+    _note_run_time(state, shipment.worker, category, 1, result.run_s)
     diagnosis.note(state, category, result)
-    if job.spec.work_queue and (outcome is Outcome.EXIT or (outcome is Outcome.EXCEPTION and result.value)):
+    if record.spec.work_queue and (
+        outcome is Outcome.EXIT or (outcome is Outcome.EXCEPTION and result.value)
+    ):
         # To a Work Queue program this is a result like any other.
         breaker.succeeded(state, category)
     else:
-        breaker.failed(state, job, grant, result)
+        breaker.failed(state, record, shipment, result)
     blameable = outcome not in _NOT_THE_WORKERS_FAULT and (
         evidence.is_pool_forming(state, category)
-        or quarantine.could_run_elsewhere(state, grant.lane, grant.worker)
+        or quarantine.could_run_elsewhere(state, shipment.queue, shipment.worker)
     )
     if blameable:
-        quarantine.failed(state, grant, result)
+        quarantine.failed(state, shipment, result)
     else:
         category.failures += 1
-    if retries.after_failure(state, job, grant, result):
+    if retries.after_failure(state, record, shipment, result):
         return
     if blameable:
-        quarantine.hold_or_deliver(state, job, grant.standing, result)
+        quarantine.hold_or_deliver(state, record, shipment.standing, result)
     else:
-        tasks.settle(state, job, result)
+        lifecycle.settle(state, record, result)
 
 
 def returning(state: State, name: str, task_id: int, attempt: int) -> None:
-    job = state.attempt(name, task_id, attempt)
-    if job and job.grant and not job.grant.returning:
-        grants.single_out(state, job, job.grant, returning=True)
+    record = state.attempt(name, task_id, attempt)
+    if record and record.shipment and not record.shipment.returning:
+        shipments.split_off(state, record, record.shipment, returning=True)
 
 
 def unconfirmed(state: State, name: str, results: list[Result]) -> None:
     """Their room is free, so that the wait for the results costs no rate."""
     for result in results:
-        job = state.attempt(name, result.id, result.attempt)
-        if job and (grant := job.grant) and not grant.returning:
-            _time_trip(state, grant, result)
-            _keep_pace(state, grant.worker, job.category, 1, result.run_s)
-            grants.single_out(state, job, grant, returning=True)
+        record = state.attempt(name, result.id, result.attempt)
+        if record and (shipment := record.shipment) and not shipment.returning:
+            _time_round_trip(state, shipment, result)
+            _note_run_time(state, shipment.worker, record.category, 1, result.run_s)
+            shipments.split_off(state, record, shipment, returning=True)
 
 
-def _time_trip(state: State, grant: Grant, result: Result) -> None:
-    worker = grant.worker
-    if grant.sent_at >= worker.warm_at:
-        trip_s = state.now - grant.sent_at - result.run_s
+def _time_round_trip(state: State, shipment: Shipment, result: Result) -> None:
+    worker = shipment.worker
+    if shipment.sent_at >= worker.warm_at:
+        trip_s = state.now - shipment.sent_at - result.run_s
         if trip_s < worker.round_trip_s:
             worker.round_trip_s = trip_s if trip_s > 0 else 0.0
 
@@ -197,15 +221,22 @@ def running(state: State, name: str, elapsed_s: Mapping[int, float]) -> None:
     if (worker := state.pool.workers.get(name)) is None:
         return
     for task_id, run_s in elapsed_s.items():
-        job = state.jobs.get(task_id)
-        if job is None or (grant := job.grant) is None or grant.worker is not worker or grant.returning:
+        record = state.records.get(task_id)
+        if (
+            record is None
+            or (shipment := record.shipment) is None
+            or shipment.worker is not worker
+            or shipment.returning
+        ):
             continue
-        if grant.each_s > run_s / 4:
-            continue  # As long as was expected, and the worker is far away.
-        if grant.each_s or grant.started < len(grant.jobs) or grant.prefetched:
-            grant = grants.single_out(state, job, grant, returning=False)
-        if len(grant.jobs) == 1:
-            grant.started_at = state.now - run_s
-    if worker.queue and not worker.brief_cores:
-        worker.window = prefetch.FIRST_WINDOW
-        grants.recall(state, worker)
+        if record.state is SENT_AHEAD:
+            record.move(RUNNING)
+        if run_s <= 4 * shipment.each_s:
+            continue  # It is still short, so the tasks behind it can stay.
+        if shipment.each_s or shipment.with_room < len(shipment.records) or shipment.recallable:
+            shipment = shipments.split_off(state, record, shipment, returning=False)
+        if len(shipment.records) == 1:
+            shipment.started_at = state.now - run_s
+    if worker.pending and not worker.short_cores:
+        worker.window = FIRST_WINDOW
+        recall.ask_back(state, worker)

@@ -1,4 +1,10 @@
-"""Workers that join, change and leave, and what becomes of their tasks."""
+"""Workers that join, change and leave, and what becomes of their tasks.
+
+A lost worker's tasks are queued again at once. But the worker may only have lost its connection, or its
+manager, and still be running them. So it lists its attempts when it joins, and each is taken over if no later
+one has been sent. For example, attempt 1 of a task is on a worker whose link is cut for 5 s. If no other
+worker had room meanwhile, attempt 1 goes on, and the loss is struck from the task's history.
+"""
 
 import itertools
 import math
@@ -11,31 +17,31 @@ from workyard.model.records import Departure
 from workyard.model.result import Outcome, failure
 from workyard.model.survey import Finding, Survey, differences
 from workyard.model.task import Allocation, Spec, Task
-from workyard.scheduler import fitness, grants, prefetch, reservations, retries, tasks
 from workyard.scheduler.actions import Dismissal
-from workyard.scheduler.job import AWAITED, LOOSE, WAITING, Job
-from workyard.scheduler.needs import allocate
-from workyard.scheduler.state import State
-from workyard.scheduler.worker import Grant, Health, Worker
+from workyard.scheduler.sizing import fitness
+from workyard.scheduler.sizing.requirements import allocate
+from workyard.scheduler.state.entities import Shipment, TaskRecord, Worker, WorkerHealth
+from workyard.scheduler.state.state import State
+from workyard.scheduler.state.task_states import AWAITED, SENT_AHEAD, WAITING
+from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
 
 _EVICTION_CANDIDATES = 64
 
 
 def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> None:
     worker = Worker(offer, address, state.now, state.pool.to_ask)
-    worker.window = prefetch.FIRST_WINDOW
-    worker.health = Health.SUSPECT if offer.host in state.pool.convicted else Health.SOUND
+    worker.health = WorkerHealth.SUSPECT if offer.host in state.pool.convicted else WorkerHealth.SOUND
     state.pool.add(worker)
     state.pool.counts.joined += 1
     _reconsider_unfit(state, worker)
     kept = []
     for task_id, attempt in held.items():
-        job = state.jobs.get(task_id)
-        if job is None or job.past is None or job.state not in (AWAITED, WAITING):
+        record = state.records.get(task_id)
+        if record is None or record.history is None or record.state not in (AWAITED, WAITING):
             continue
-        if job.past.last_worker == worker.name and job.task.attempt == attempt:
-            tasks.withdraw(state, job)
-            kept.append(job)
+        if record.history.last_worker == worker.name and record.task.attempt == attempt:
+            lifecycle.withdraw(state, record)
+            kept.append(record)
     _give_up_on(state, worker.name)
     _adopt(state, worker, kept)
 
@@ -46,49 +52,52 @@ def _reconsider_unfit(state: State, worker: Worker) -> None:
         shape.able = worker
 
 
-def _adopt(state: State, worker: Worker, jobs: list[Job]) -> None:
+def _adopt(state: State, worker: Worker, records: list[TaskRecord]) -> None:
     """The worker still has these attempts from an earlier connection or manager."""
-    for job in jobs:
-        past = job.history()
-        past.losses -= past.charged
-        past.starts -= past.charged
-        past.charged, past.last_worker = False, ""
-        job.lane = state.lane(job.spec, past)
-    for lane, alike in itertools.groupby(jobs, lambda job: job.lane):
-        allocation = allocate(lane.shape.need, worker.offer) or Allocation(
+    for record in records:
+        history = record.ensure_history()
+        history.losses -= history.charged
+        history.starts -= history.charged
+        history.charged, history.last_worker = False, ""
+        record.queue = state.queue(record.spec, history)
+    for queue, alike in itertools.groupby(records, lambda record: record.queue):
+        allocation = allocate(queue.shape.requirement, worker.offer) or Allocation(
             min(1, worker.offer.resources.cores)
         )
-        grant = grants.open_grant(state, worker, lane, allocation, list(alike))
-        if worker.offer.queues and (worker.queue or worker.room(allocation) < len(grant.jobs)):
-            prefetch.queue(state, grant)
+        members = list(alike)
+        ahead = worker.offer.queues and bool(worker.pending or worker.room(allocation) < len(members))
+        shipment = shipments.open_shipment(state, worker, queue, allocation, members, ahead=ahead)
+        if ahead:
+            recall.leave_pending(state, shipment)
         else:
-            worker.hold(grant, len(grant.jobs))
+            worker.take_room(shipment, len(shipment.records))
 
 
 def restore(state: State, spec: Spec, task: Task, name: str) -> None:
-    job = state.jobs[task.id] = Job(task, spec, state.lane(spec), state.now, task.priority)
-    counts = job.category.counts
+    record = state.records[task.id] = TaskRecord(task, spec, state.queue(spec), state.now, task.priority)
+    counts = record.category.counts
     counts.submitted += 1
-    if not tasks.admit(state, job):
+    if not lifecycle.admit(state, record):
         return
     counts.dispatched += 1
     if worker := state.pool.workers.get(name):
-        _adopt(state, worker, [job])
+        _adopt(state, worker, [record])
         return
     if name not in state.awaited:
         state.timers.at(state.now + state.silence_s, _give_up_on, state, name)
-    state.awaited.setdefault(name, {})[task.id] = job
-    job.state, job.history().last_worker = AWAITED, name
+    state.awaited.setdefault(name, {})[task.id] = record
+    record.move(AWAITED)
+    record.ensure_history().last_worker = name
     counts.on_workers += 1
-    state.gate(job.category)
+    state.update_limit(record.category)
 
 
 def _give_up_on(state: State, name: str) -> None:
-    for job in list(state.awaited.get(name, {}).values()):
-        tasks.withdraw(state, job)
-        job.history().charged = True
+    for record in list(state.awaited.get(name, {}).values()):
+        lifecycle.withdraw(state, record)
+        record.ensure_history().charged = True
         message = f"its worker, {name}, did not bring it back after the manager restarted"
-        retries.after_loss(state, job, failure(job.task.id, job.task.attempt, Outcome.LOST, message))
+        retries.after_loss(state, record, failure(record.task.id, record.task.attempt, Outcome.LOST, message))
     state.awaited.pop(name, None)
 
 
@@ -110,15 +119,15 @@ def change(state: State, offer: Offer) -> None:
 
 
 def surveyed(state: State, name: str, survey: Survey, finding: Finding) -> None:
-    if (worker := state.pool.workers.get(name)) is None or survey not in worker.findings:
+    if (worker := state.pool.workers.get(name)) is None or survey not in worker.findings.asked:
         return
-    worker.findings[survey] = finding
+    worker.findings.asked[survey] = finding
     if finding not in (earlier := state.pool.ever_found.setdefault(survey, [])):
         earlier.append(finding)
     worker.allocations.clear()
     state.pool.refresh(worker)
     # Even if they are still unfit, the reason may now be another.
-    for shape in [shape for shape in state.backlog.unfit if shape.need.survey == survey]:
+    for shape in [shape for shape in state.backlog.unfit if shape.requirement.survey == survey]:
         state.backlog.bring_back(shape)
     host = worker.offer.host
     if majors := differences(survey, finding, major=True):
@@ -130,18 +139,18 @@ def surveyed(state: State, name: str, survey: Survey, finding: Finding) -> None:
             state.say_once(lesser, f"the worker on {host} {fitness.other_versions([lesser])[0]}")
 
 
-def withhold(state: State, worker: Worker) -> None:
+def update_usable(state: State, worker: Worker) -> None:
     """Take note that the worker may have become unusable, or usable again."""
     state.pool.refresh(worker)
     if not worker.usable:
-        grants.recall(state, worker)
-        reservations.release(state, worker)
+        recall.ask_back(state, worker)
+        state.pool.unreserve(worker)
 
 
 def leaving(state: State, name: str, why: Departure) -> None:
     if worker := state.pool.workers.get(name):
         worker.leaving = why
-        withhold(state, worker)
+        update_usable(state, worker)
 
 
 def left(state: State, name: str) -> None:
@@ -153,46 +162,48 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
     pool = state.pool
     pool.remove(worker)
     setattr(pool.counts, why, getattr(pool.counts, why) + 1)
-    reservations.release(state, worker)
+    state.pool.unreserve(worker)
     state.prefetching.pop(worker, None)
-    worker.queue.clear()
-    temporaries = list(state.lineage.kept_on.get(worker.name, {}).values())
+    worker.pending.clear()
+    temporaries = list(state.temporaries.kept_on.get(worker.name, {}).values())
     for kept in temporaries:
-        state.lineage.take_off_worker(kept)
-    for grant in list(worker.grants.values()):
-        started = len(grant.jobs) if grant.returning else grant.started
-        for position, job in reversed(list(enumerate(grant.jobs.values()))):
-            grants.take_off(state, job, grant, ran=position < started)
-            _strand(state, job, grant, why, position < started)
-    tasks.block_users(state, temporaries)
+        state.temporaries.take_off_worker(kept)
+    for shipment in list(worker.shipments.values()):
+        for record in reversed(list(shipment.records.values())):
+            started = record.state is not SENT_AHEAD
+            shipments.take_off(state, record, shipment, ran=started)
+            _requeue_or_charge(state, record, shipment, why, started)
+    lifecycle.block_users(state, temporaries)
     for category in worker.standings:
         del category.standings[worker]
         if category.in_doubt:
-            state.troubled[category] = None
+            state.categories_to_review[category] = None
     worker.standings.clear()
     worker.allocations.clear()
     state.actions.kill.pop(worker.name, None)
     state.actions.recall.pop(worker.name, None)
 
 
-def _strand(state: State, job: Job, grant: Grant, why: Departure, started: bool) -> None:
-    assert job.state is LOOSE
-    past, worker = job.history(), grant.worker
-    past.near = past.shunned_host = ""
-    past.last_worker, past.charged = worker.name, started and why == "lost"
-    if not started and job.spec.retry_on_loss:
-        past.stranded += why == "lost"
-        job.category.counts.dispatched -= 1
-        tasks.enqueue(state, job)
+def _requeue_or_charge(
+    state: State, record: TaskRecord, shipment: Shipment, why: Departure, started: bool
+) -> None:
+    """Only a task that is known to have started is charged with the loss of its worker."""
+    history, worker = record.ensure_history(), shipment.worker
+    history.near = history.shunned_host = ""
+    history.last_worker, history.charged = worker.name, started and why == "lost"
+    if not started and record.spec.retry_on_loss:
+        history.stranded += why == "lost"
+        record.category.counts.dispatched -= 1
+        lifecycle.enqueue(state, record)
         return
     outcome, verb = (Outcome.LOST, "was lost") if why == "lost" else (Outcome.EVICTED, "had to stop")
     message = f"its worker on {worker.offer.host} {verb}"
-    result = failure(job.task.id, job.task.attempt, outcome, message, state.now - grant.started_at)
-    result = retries.account(grant, result)
+    result = failure(record.task.id, record.task.attempt, outcome, message, state.now - shipment.started_at)
+    result = retries.account(shipment, result)
     if why == "lost":
-        retries.after_loss(state, job, result)
+        retries.after_loss(state, record, result)
     else:
-        retries.after_eviction(state, job, grant, result)
+        retries.after_eviction(state, record, shipment, result)
 
 
 def dismiss(state: State, worker: Worker, why: Departure, reason: str) -> None:
@@ -204,7 +215,7 @@ def evict_another(state: State, name: str) -> None:
     """Disconnect one of the latest to join, which has least in its cache, and an idle one if possible."""
     recent = itertools.islice(reversed(state.pool.workers.values()), _EVICTION_CANDIDATES)
     if others := [worker for worker in recent if worker.name != name and not worker.offer.local]:
-        worker = min(others, key=lambda worker: bool(worker.grants))
+        worker = min(others, key=lambda worker: bool(worker.shipments))
         _leave(state, worker, "evicted")
         state.actions.dismiss.append(Dismissal(worker.name, "evicted", "", may_return=True))
 
@@ -217,12 +228,12 @@ def drain(state: State, worker_or_host: str, undo: bool) -> int:
         state.draining[worker] = None
         if undo:
             del state.draining[worker]
-        withhold(state, worker)
+        update_usable(state, worker)
     return len(workers)
 
 
 def dismiss_drained(state: State) -> None:
-    for worker in [worker for worker in state.draining if not worker.grants]:
+    for worker in [worker for worker in state.draining if not worker.shipments]:
         del state.draining[worker]
         if worker.connected:
             dismiss(state, worker, "released", "it was drained")
@@ -230,8 +241,8 @@ def dismiss_drained(state: State) -> None:
 
 def dismiss_idle(state: State, limit: int | None, reason: str, keep: set[Worker] | None = None) -> int:
     workers = state.pool.workers.values()
-    idle = [w for w in workers if not (w.grants or w.offer.local or w in (keep or ()))]
-    idle = sorted(idle, key=lambda worker: worker.name in state.lineage.kept_on)[:limit]
+    idle = [w for w in workers if not (w.shipments or w.offer.local or w in (keep or ()))]
+    idle = sorted(idle, key=lambda worker: worker.name in state.temporaries.kept_on)[:limit]
     for worker in idle:
         dismiss(state, worker, "released", reason)
     return len(idle)
@@ -241,7 +252,7 @@ def block(state: State, host: str, seconds: float | None) -> None:
     until = math.inf if seconds is None else state.now + seconds
     state.pool.block_until(host, until)
     for worker in state.pool.hosts.get(host, ()):
-        withhold(state, worker)
+        update_usable(state, worker)
     if seconds is not None:
         state.timers.at(until, _unblock, state, host, until)
 

@@ -9,7 +9,7 @@ the last step, so a burst of events shares one search and one message to each wo
 the epoch, and never goes backwards.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from workyard.model.policy import Policy
 from workyard.model.records import Sampled
@@ -17,12 +17,15 @@ from workyard.model.result import Result
 from workyard.model.status import RunInfo, Snapshot, TaskState, TaskStatus
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import SESSION_SHIFT, Spec, Task
-from workyard.scheduler import breaker, endings, events, explain, membership, quarantine, report, tasks
+from workyard.scheduler import endings, events, membership
 from workyard.scheduler.actions import Actions
-from workyard.scheduler.dispatch import dispatch
-from workyard.scheduler.job import HELD
-from workyard.scheduler.state import State
+from workyard.scheduler.health import breaker, quarantine
+from workyard.scheduler.placement.dispatch import dispatch
+from workyard.scheduler.state.state import State
+from workyard.scheduler.state.task_states import HELD
 from workyard.scheduler.steering import steer
+from workyard.scheduler.tasks import lifecycle
+from workyard.scheduler.views import explain, snapshot
 
 
 class Scheduler:
@@ -40,10 +43,10 @@ class Scheduler:
             case events.Submitted():
                 breaker.submitted(state, event.spec)
                 if event.spec.temporary:
-                    state.lineage.add(event.spec, event.tasks)
-                tasks.submit(state, event.spec, event.tasks)
+                    state.temporaries.add(event.spec, event.tasks)
+                lifecycle.submit(state, event.spec, event.tasks)
             case events.Reused(category):
-                tasks.count_reused(state, category)
+                lifecycle.count_reused(state, category)
             case events.AttemptsRunning(worker, elapsed_s):
                 endings.running(state, worker, elapsed_s)
             case events.AttemptReturning(worker, task_id, attempt):
@@ -52,7 +55,7 @@ class Scheduler:
                 endings.unconfirmed(state, worker, results)
             case events.Restored(spec, task, ""):
                 breaker.submitted(state, spec)
-                tasks.submit(state, spec, [task])
+                lifecycle.submit(state, spec, [task])
             case events.Restored(spec, task, worker):
                 membership.restore(state, spec, task, worker)
             case events.WorkerJoined(offer, address, attempts):
@@ -63,7 +66,7 @@ class Scheduler:
                 membership.surveyed(state, worker, survey, finding)
             case events.SurveyWanted(survey):
                 for each in state.pool.workers.values():
-                    each.ask(survey)
+                    each.findings.inquire(survey)
             case events.WorkerLeaving(worker, why):
                 membership.leaving(state, worker, why)
             case events.WorkerLeft(worker):
@@ -71,18 +74,18 @@ class Scheduler:
             case events.TooManyConnections(worker):
                 membership.evict_another(state, worker)
             case events.TemporaryPreserved(spec, task, result):
-                state.lineage.preserved(spec, task, result)
+                state.temporaries.preserved(spec, task, result)
             case events.TemporaryCopied(copy):
-                state.lineage.copied(state.actions, copy)
+                state.temporaries.copied(state.actions, copy)
             case events.TemporaryLost(task_id, attempt):
-                tasks.temporary_lost(state, task_id, attempt)
+                lifecycle.temporary_lost(state, task_id, attempt)
             case events.TemporaryNeeded(task_id, user):
-                tasks.temporary_needed(state, task_id, user)
+                lifecycle.temporary_needed(state, task_id, user)
             case events.TemporariesForgotten(ids):
-                state.lineage.forget(state.actions, ids)
+                state.temporaries.forget(state.actions, ids)
             case events.SessionEnded(session):
-                its_own = (key for key in state.lineage.known if key >> SESSION_SHIFT == session)
-                state.lineage.forget(state.actions, its_own)
+                its_own = (key for key in state.temporaries.known if key >> SESSION_SHIFT == session)
+                state.temporaries.forget(state.actions, its_own)
             case _:
                 return steer(state, event)
         return None
@@ -92,37 +95,43 @@ class Scheduler:
         state.now = now
         if state.timers.heap and state.timers.heap[0][0] <= now:
             state.timers.fire(now)
-        if state.troubled or state.to_review or state.draining:
+        if state.categories_to_review or state.standings_to_review or state.draining:
             self._review()
-        if state.backlog.active or state.starving or state.backlog.newly_unfit:
+        if state.backlog.active or state.pool.starving or state.backlog.newly_unfit:
             dispatch(state)
-        state.flowing.clear()
+        state.to_top_up.clear()
         actions, state.actions = state.actions, Actions()
         if to_ask := state.pool.to_ask:
             actions.surveys[:], to_ask[:] = to_ask, ()
         if actions.held:
-            actions.held[:] = [i for i in actions.held if i in state.jobs and state.jobs[i].state is HELD]
+            actions.held[:] = [
+                i for i in actions.held if i in state.records and state.records[i].state is HELD
+            ]
         return actions
 
     def _review(self) -> None:
         state = self.state
         quarantine.review_due(state)
-        for category in list(state.troubled):
+        for category in list(state.categories_to_review):
             breaker.review(state, category)
-            del state.troubled[category]
+            del state.categories_to_review[category]
         membership.dismiss_drained(state)
 
     def next_deadline(self) -> float | None:
         """When `step` must next be called, if no event comes first."""
         state = self.state
-        if state.troubled or state.to_review:
+        if state.categories_to_review or state.standings_to_review:
             return state.now
         return state.timers.heap[0][0] if state.timers.heap else None
 
     def find(self, task_id: int) -> tuple[Spec, Task] | None:
         """None unless it is unfinished."""
-        job = self.state.jobs.get(task_id)
-        return (job.spec, job.task) if job else None
+        record = self.state.records.get(task_id)
+        return (record.spec, record.task) if record else None
+
+    def finished_since_step(self) -> Sequence[Result]:
+        """The results that the next `step` will hand over, so far."""
+        return self.state.actions.finished
 
     def unreported_result(self, task_id: int) -> Result | None:
         """That of a task which has finished since the last step."""
@@ -131,43 +140,43 @@ class Scheduler:
         )
 
     def worker_of(self, task_id: int) -> str | None:
-        job = self.state.jobs.get(task_id)
-        return job.grant.worker.name if job and job.grant else None
+        record = self.state.records.get(task_id)
+        return record.shipment.worker.name if record and record.shipment else None
 
     def holds(self, worker: str, task_id: int, attempt: int) -> bool:
         """Whether this is the task's current attempt, on this worker."""
         return self.state.attempt(worker, task_id, attempt) is not None
 
     def unfinished(self) -> int:
-        return len(self.state.jobs)
+        return len(self.state.records)
 
     def unfinished_ids(self) -> list[int]:
-        return list(self.state.jobs)
+        return list(self.state.records)
 
     def has_unfit(self) -> bool:
         """Whether a task waits that no connected worker could take."""
-        return any(shape.waiting_lanes() for shape in self.state.backlog.unfit)
+        return any(shape.waiting_queues() for shape in self.state.backlog.unfit)
 
     def has_temporaries(self) -> bool:
-        return bool(self.state.lineage.known)
+        return bool(self.state.temporaries.known)
 
     def is_temporary(self, task_id: int) -> bool:
-        return task_id in self.state.lineage.known
+        return task_id in self.state.temporaries.known
 
     def temporary_result(self, task_id: int) -> Result | None:
         """The manager's copy, or else what a worker keeps. None while it is lost."""
-        kept = self.state.lineage.known.get(task_id)
+        kept = self.state.temporaries.known.get(task_id)
         return (kept.copy or kept.result) if kept and kept.is_at_hand else None
 
     def findings(self, survey: Survey) -> list[Finding | None]:
         """Each worker's, or None if it has yet to answer."""
-        return [worker.finding(survey) for worker in self.state.pool.workers.values()]
+        return [worker.findings.get(survey) for worker in self.state.pool.workers.values()]
 
     def snapshot(self, run: RunInfo, now: float, workers: bool = True) -> Snapshot:
-        return report.snapshot(self.state, run, now, workers)
+        return snapshot.snapshot(self.state, run, now, workers)
 
     def sample(self, now: float) -> Sampled:
-        return report.sample(self.state, now)
+        return snapshot.sample(self.state, now)
 
     def list_tasks(
         self, ids: Iterable[int] | None, state: TaskState | None, category: str | None, limit: int, now: float

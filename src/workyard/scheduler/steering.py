@@ -1,17 +1,23 @@
 """Carrying out what a user asks of a run. `model.steering` says what each answer means."""
 
 from workyard.model import steering
-from workyard.scheduler import breaker, membership, tasks
-from workyard.scheduler.state import State
+from workyard.scheduler import membership
+from workyard.scheduler.health import breaker
+from workyard.scheduler.state.state import State
+from workyard.scheduler.tasks import lifecycle
 
 
 def steer(state: State, request: steering.Steering) -> int | None:
     match request:
         case steering.CancelTasks(ids, name):
-            named = [] if name is None else [i for i, job in state.jobs.items() if job.spec.category == name]
-            return tasks.cancel(state, [*ids, *named])
+            named = (
+                []
+                if name is None
+                else [i for i, record in state.records.items() if record.spec.category == name]
+            )
+            return lifecycle.cancel(state, [*ids, *named])
         case steering.FailUnfit(name, least, features, message):
-            return tasks.fail_unfit(state, name, least, set(features), message)
+            return lifecycle.fail_unfit(state, name, least, set(features), message)
         case steering.Drain(name, undo):
             return membership.drain(state, name, undo)
         case steering.Reopen(name):
@@ -23,14 +29,14 @@ def steer(state: State, request: steering.Steering) -> int | None:
         case steering.SetPolicy(policy):
             state.policy = policy
             for category in state.categories.values():
-                state.reshape(category)
+                state.update_shapes(category)
                 if policy.on_failures == "continue":
                     breaker.reopen(state, category)
         case steering.SetCategory(name, category_policy):
             category = state.category(name)
             category.policy = category_policy
-            state.reshape(category)
-            state.gate(category)
+            state.update_shapes(category)
+            state.update_limit(category)
     return None
 
 

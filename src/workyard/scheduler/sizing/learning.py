@@ -1,4 +1,9 @@
-"""A category's size, learned from what its tasks used. docs/resources.md gives the rules."""
+"""A category's size, learned from what its tasks used. docs/resources.md gives the rules.
+
+What is learned is only a guess, for amounts that a task does not state. A task that outgrows a guess runs
+again with more. By default the guess is a little over the 95th percentile of recent peaks: if those lie
+around 900 MB, tasks are allocated 960 MB. Work Queue's modes choose from a histogram of all peaks instead.
+"""
 
 import math
 from collections import deque
@@ -8,7 +13,7 @@ from msgspec.structs import astuple
 from workyard.model.policy import CategoryPolicy, Sizing
 from workyard.model.result import Usage
 from workyard.model.task import Request, Resources
-from workyard.scheduler.needs import ALL, UNSTATED, Ask, filled
+from workyard.scheduler.sizing.requirements import ALL, UNSTATED, Stated, filled
 
 WHOLE = Request(ALL, ALL, ALL)
 BUCKETS = (1, 250, 250)
@@ -19,7 +24,7 @@ Histogram = dict[int, tuple[int, float]]
 """For each bucket's upper edge, how many tasks peaked in it and their summed run time."""
 
 
-class Sizes:
+class LearnedSizes:
     def __init__(self) -> None:
         self.peak = Resources()
         self.learned = UNSTATED
@@ -71,18 +76,18 @@ class Sizes:
         changed, self.learned = guess != self.learned, guess
         return changed
 
-    def complete(self, ask: Ask, policy: CategoryPolicy) -> tuple[Request, Request]:
+    def complete(self, stated: Stated, policy: CategoryPolicy) -> tuple[Request, Request]:
         """The amounts that a task must have, and guesses for the rest."""
         mode, most = policy.sizing, policy.most
-        if mode == "fixed" or (mode == "auto" and ask.whole_worker):
-            return filled(ask.request, most), ask.grown
+        if mode == "fixed" or (mode == "auto" and stated.whole_worker):
+            return filled(stated.request, most), stated.grown
         if mode == "auto" or self.steady or policy.first_guess != UNSTATED:
             guess = filled(self.learned, policy.first_guess)
         else:
-            return filled(ask.request, most), UNSTATED if ask.whole_worker else WHOLE
-        pairs = zip(astuple(filled(ask.grown, guess)), astuple(most), strict=True)
+            return filled(stated.request, most), UNSTATED if stated.whole_worker else WHOLE
+        pairs = zip(astuple(filled(stated.grown, guess)), astuple(most), strict=True)
         capped = Request(*(min(amount, cap) if amount and cap else amount for amount, cap in pairs))
-        return filled(ask.request, Request(gpus=most.gpus)), filled(capped, Request(most.cores))
+        return filled(stated.request, Request(gpus=most.gpus)), filled(capped, Request(most.cores))
 
 
 def _covering(peaks: list[float]) -> int | None:

@@ -5,8 +5,8 @@ import re
 from workyard.model.result import Result
 from workyard.model.status import FailureGroup
 from workyard.model.units import count
-from workyard.scheduler.category import Category
-from workyard.scheduler.state import State
+from workyard.scheduler.state.entities import Category
+from workyard.scheduler.state.state import State
 
 SPEAK_AT = 3
 MOST_GROUPS = 50

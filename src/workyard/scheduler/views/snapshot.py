@@ -1,4 +1,4 @@
-"""The run in numbers. Nothing here visits tasks."""
+"""The run in numbers. Nothing here visits tasks, so a snapshot is cheap however many there are."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -17,11 +17,9 @@ from workyard.model.status import (
     WorkerStatus,
 )
 from workyard.model.task import Request, Resources
-from workyard.scheduler.category import Category
-from workyard.scheduler.lane import Lane
-from workyard.scheduler.needs import ALL, filled, larger
-from workyard.scheduler.state import State
-from workyard.scheduler.worker import Health, Worker
+from workyard.scheduler.sizing.requirements import ALL, filled, larger
+from workyard.scheduler.state.entities import Category, TaskQueue, Worker, WorkerHealth
+from workyard.scheduler.state.state import State
 
 
 def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
@@ -38,10 +36,10 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
         categories=[_category(category, able[category.request]) for category in categories],
         workers=[_worker(state, worker) for worker in state.pool.workers.values()] if workers else [],
         demand=[
-            _demand(state, lane, unfit.get(lane.shape, ""))
+            _demand(state, queue, unfit.get(queue.shape, ""))
             for category in categories
-            for lane in category.lanes.values()
-            if lane.on_workers or (lane.waiting and (category.state == "open" or lane.ask.is_probe))
+            for queue in category.queues.values()
+            if queue.on_workers or (queue.waiting and (category.state == "open" or queue.stated.is_probe))
         ],
         failures=sorted(
             (replace(g, hosts=list(g.hosts)) for c in categories for g, _ in c.groups.values()),
@@ -100,9 +98,9 @@ def _pool(state: State, able: int) -> WorkerCounts:
     return replace(
         state.pool.counts,
         connected=len(workers),
-        busy=sum(bool(worker.grants) for worker in workers),
+        busy=sum(bool(worker.shipments) for worker in workers),
         able=able,
-        quarantined=sum(worker.health is Health.QUARANTINED for worker in workers),
+        quarantined=sum(worker.health is WorkerHealth.QUARANTINED for worker in workers),
         total=_combine(sum, totals),
         in_use=_combine(sum, (worker.in_use() for worker in workers if worker.running)),
         smallest=_combine(min, sizes),
@@ -126,33 +124,33 @@ def _category(category: Category, able: int) -> CategoryStatus:
     )
 
 
-def _demand(state: State, lane: Lane, unfit: str) -> Demand:
-    category, need = lane.category, lane.shape.need
-    guess = Request(*(None if amount == ALL else amount for amount in astuple(need.guess)))
-    size = larger(filled(need.request, guess), need.least)
-    whole = (need.whole_worker and size == Resources()) or ALL in astuple(need.guess)
-    if not whole and need.request.cores is None and not (need.whole_worker and size.gpus):
+def _demand(state: State, queue: TaskQueue, unfit: str) -> Demand:
+    category, requirement = queue.category, queue.shape.requirement
+    guess = Request(*(None if amount == ALL else amount for amount in astuple(requirement.guess)))
+    size = larger(filled(requirement.request, guess), requirement.least)
+    whole = (requirement.whole_worker and size == Resources()) or ALL in astuple(requirement.guess)
+    if not whole and requirement.request.cores is None and not (requirement.whole_worker and size.gpus):
         size = larger(size, Resources(1))
-    most = 0 if lane.is_paused else category.policy.max_running
+    most = 0 if queue.is_paused else category.policy.max_running
     return Demand(
         category=category.name,
         size=size,
-        least=larger(need.request, need.least),
+        least=larger(requirement.request, requirement.least),
         whole_worker=whole,
-        features=need.features,
-        python=need.python,
-        waiting=lane.waiting if most is None else max(0, min(lane.waiting, most - lane.on_workers)),
-        on_workers=lane.on_workers,
-        expected_s=lane.ask.expected_s or category.mean_s(),
+        features=requirement.features,
+        python=requirement.python,
+        waiting=queue.waiting if most is None else max(0, min(queue.waiting, most - queue.on_workers)),
+        on_workers=queue.on_workers,
+        expected_s=queue.stated.expected_s or category.mean_s(),
         unfit=unfit,
-        never_met=bool(unfit and state.pool.never_met(need)),
+        never_met=bool(unfit and state.pool.never_met(requirement)),
     )
 
 
 def _worker(state: State, worker: Worker) -> WorkerStatus:
     condition: Literal["active", "suspect", "quarantined", "draining", "blocked"] = "active"
     reason = ""
-    if worker.health is Health.QUARANTINED:
+    if worker.health is WorkerHealth.QUARANTINED:
         condition, reason = "quarantined", worker.reason
     elif worker.draining or worker.leaving:
         condition = "draining"

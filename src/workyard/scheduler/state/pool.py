@@ -3,6 +3,9 @@
 Workers stand in a line, and each shape keeps its place in it. A shape moves past a worker that has no
 room for it and never looks back; a worker that gains room goes to the end, where every shape will meet it
 again. So an event costs each shape one look, however many workers there are and however they differ.
+
+For example, a shape has passed the full workers A, B and C. A task ends on B, so the line becomes A, -, C, B.
+The shape's next look is at B, and it never looks at A or C until they too gain room.
 """
 
 import math
@@ -10,20 +13,19 @@ import math
 from workyard.model.offer import Offer
 from workyard.model.status import WorkerCounts
 from workyard.model.survey import Finding, Survey
-from workyard.scheduler.backlog import Shape
-from workyard.scheduler.fitness import objection
-from workyard.scheduler.needs import Need, allocate, why_unfit
-from workyard.scheduler.worker import Health, Worker
+from workyard.scheduler.sizing.fitness import objection
+from workyard.scheduler.sizing.requirements import Requirement, allocate, why_unfit
+from workyard.scheduler.state.entities import Shape, Worker, WorkerHealth
 
 
-class Pool:
+class WorkerPool:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
         self.hosts: dict[str, dict[Worker, None]] = {}
         self.blocked: dict[str, float] = {}
         """Hosts, and until when."""
         self.convicted: dict[str, str] = {}
-        """Hosts."""
+        """The hosts of quarantined workers, and why."""
         self.counts = WorkerCounts()
         self.cores = 0
         self.grew_at = -math.inf
@@ -33,6 +35,8 @@ class Pool:
         self.to_ask: list[tuple[str, Survey]] = []
         self.ever_found: dict[Survey, list[Finding]] = {}
         """The distinct findings of all the workers that there have been."""
+        self.starving: dict[Shape, None] = {}
+        """Shapes that have workers reserved."""
         self._line: list[Worker] = []
         self._turn = 0
         self._first_free = 0
@@ -58,7 +62,7 @@ class Pool:
 
     def refresh(self, worker: Worker) -> None:
         """Take note of a change in what the worker may be given."""
-        barred = worker.leaving or worker.draining or worker.health is Health.QUARANTINED
+        barred = worker.leaving or worker.draining or worker.health is WorkerHealth.QUARANTINED
         worker.usable = worker.connected and not barred and worker.offer.host not in self.blocked
         self.changes += 1
         self.wake(worker)
@@ -66,25 +70,25 @@ class Pool:
     def offers(self) -> list[Offer]:
         return [worker.offer for worker in self.workers.values()]
 
-    def awaits_finding(self, need: Need) -> bool:
-        return any(worker.owes_finding(need) for worker in self.workers.values())
+    def awaits_finding(self, requirement: Requirement) -> bool:
+        return any(worker.findings.is_owed(requirement, worker.offer) for worker in self.workers.values())
 
-    def objection(self, need: Need) -> tuple[str, str, str] | None:
+    def objection(self, requirement: Requirement) -> tuple[str, str, str] | None:
         """The host of a worker that only its finding makes unfit, then as `fitness.objection`."""
-        for worker in self.workers.values() if need.survey else ():
-            finding = worker.findings.get(need.survey) if need.survey else None
-            if finding and (found := objection(need, finding)) and allocate(need, worker.offer):
+        for worker in self.workers.values() if requirement.survey else ():
+            finding = worker.findings.get(requirement.survey) if requirement.survey else None
+            if finding and (found := objection(requirement, finding)) and allocate(requirement, worker.offer):
                 return worker.offer.host, *found
         return None
 
-    def never_met(self, need: Need) -> bool:
-        findings = self.ever_found.get(need.survey) if need.survey else None
-        return all(objection(need, finding) for finding in findings) if findings else False
+    def never_met(self, requirement: Requirement) -> bool:
+        findings = self.ever_found.get(requirement.survey) if requirement.survey else None
+        return all(objection(requirement, finding) for finding in findings) if findings else False
 
-    def why_unfit(self, need: Need) -> str:
-        if found := self.objection(need):
+    def why_unfit(self, requirement: Requirement) -> str:
+        if found := self.objection(requirement):
             return f"the worker on {found[0]} {found[1]}. {found[2]}"
-        return why_unfit(need, self.offers())
+        return why_unfit(requirement, self.offers())
 
     def named(self, name: str) -> list[Worker]:
         """The worker of that name, or those on that host."""
@@ -98,6 +102,14 @@ class Pool:
             self.blocked.pop(host, None)
         for worker in self.hosts.get(host, ()):
             self.refresh(worker)
+
+    def unreserve(self, worker: Worker) -> None:
+        if (shape := worker.reserved_for) is not None:
+            worker.reserved_for = None
+            del shape.reserved[worker]
+            if not shape.reserved:
+                del self.starving[shape]
+            self.wake(worker)
 
     def wake(self, worker: Worker) -> None:
         """The worker may have room that it did not have."""
@@ -149,8 +161,8 @@ class Pool:
 
     def able(self, shape: Shape) -> Worker | None:
         """A worker that could take the shape when idle."""
-        if shape.need.near:
-            worker = self.workers.get(shape.need.near)
+        if shape.requirement.near:
+            worker = self.workers.get(shape.requirement.near)
             return worker if worker and worker.allocation(shape) else None
         worker = shape.able
         if shape.able_at == self.changes:

@@ -38,7 +38,7 @@ class Temporary(Struct, eq=False):
         return not self.is_recomputing and bool(self.copy or self.worker)
 
 
-class Lineage:
+class TemporaryTable:
     def __init__(self) -> None:
         self.known: dict[int, Temporary] = {}
         self.kept_on: dict[str, dict[int, Temporary]] = {}

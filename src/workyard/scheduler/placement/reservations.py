@@ -1,6 +1,8 @@
 """Keeping room for a large task that smaller, later ones would otherwise starve.
 
 On a reserved worker, tasks that rank after the starving one may use only what its shape would leave over.
+For example, a 6-core task waits for an 8-core worker that is full of one-core tasks. As those end, later ones
+may take two cores between them, and the other six stay free until the large task fits.
 """
 
 import math
@@ -8,9 +10,9 @@ import math
 from msgspec.structs import astuple
 
 from workyard.model.task import Allocation
-from workyard.scheduler.backlog import Shape
-from workyard.scheduler.state import State
-from workyard.scheduler.worker import Worker, how_many
+from workyard.scheduler.sizing.requirements import how_many
+from workyard.scheduler.state.entities import Shape, Worker
+from workyard.scheduler.state.state import State
 
 PATIENCE_S = 60
 """One more worker is reserved each time the wait doubles, in case the first is busy for long."""
@@ -22,19 +24,21 @@ def spare(state: State, worker: Worker, allocation: Allocation, starved: list[Sh
         first, theirs = shape.first(), worker.allocation(shape)
         if first is None or theirs is None or not worker.has_time(shape, state.now):
             continue
-        rank, _, lane = first
-        standing = worker.standings.get(lane.category)
+        rank, _, queue = first
+        standing = worker.standings.get(queue.category)
         if standing is not None and standing.is_restricted:
             continue
-        if worker.reserved_for is not shape and not _reserve(state, worker, shape, lane.waiting):
+        if worker.reserved_for is not shape and not _reserve(state, worker, shape, queue.waiting):
             continue
         left = astuple(worker.offer.resources)
-        alike = sum(grant.started for grant in worker.grants.values() if grant.lane.shape is shape)
-        left = _less(left, theirs, min(how_many(theirs, *left), alike + lane.waiting))
-        for grant in worker.grants.values():
-            job = next(iter(grant.jobs.values()))
-            if (-job.priority, job.task.id) > rank and grant.lane.shape is not shape:
-                left = _less(left, grant.allocation, grant.started)
+        alike = sum(
+            shipment.with_room for shipment in worker.shipments.values() if shipment.queue.shape is shape
+        )
+        left = _less(left, theirs, min(how_many(theirs, *left), alike + queue.waiting))
+        for shipment in worker.shipments.values():
+            record = next(iter(shipment.records.values()))
+            if (-record.priority, record.task.id) > rank and shipment.queue.shape is not shape:
+                left = _less(left, shipment.allocation, shipment.with_room)
         return how_many(allocation, *left)
     return math.inf
 
@@ -50,30 +54,21 @@ def _reserve(state: State, worker: Worker, shape: Shape, waiting: int) -> bool:
     usable = sum(other.usable and other.has_time(shape, state.now) for other in shape.reserved)
     if usable >= min(waiting, 1 + len(state.pool.workers) // 4, 64) + doublings:
         return False
-    release(state, worker)
+    state.pool.unreserve(worker)
     worker.reserved_for = shape
     shape.reserved[worker] = None
-    state.starving[shape] = None
+    state.pool.starving[shape] = None
     return True
-
-
-def release(state: State, worker: Worker) -> None:
-    if (shape := worker.reserved_for) is not None:
-        worker.reserved_for = None
-        del shape.reserved[worker]
-        if not shape.reserved:
-            del state.starving[shape]
-        state.pool.wake(worker)
 
 
 def release_unneeded(state: State) -> bool:
     """Whether any worker was released."""
     unneeded = [
         worker
-        for shape in state.starving
+        for shape in state.pool.starving
         for worker in shape.reserved
-        if shape not in state.backlog.active or not worker.grants or not worker.has_time(shape, state.now)
+        if shape not in state.backlog.active or not worker.shipments or not worker.has_time(shape, state.now)
     ]
     for worker in unneeded:
-        release(state, worker)
+        state.pool.unreserve(worker)
     return bool(unneeded)

@@ -1,4 +1,11 @@
-"""What tasks need of a worker, and what they are allocated on it."""
+"""From what a task states to what it holds on a worker, in three steps.
+
+Stated       memory_mb=2000                  from its spec and its earlier attempts
+Requirement  memory_mb=2000, guess disk=500  with its category's policy and learned sizes
+Allocation   1 core, 2000 MB, 500 MB         on one worker; a guess is cut down to what that has
+"""
+
+import math
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -18,7 +25,7 @@ Kind = tuple[Request, tuple[str, ...], str]
 """What a task states about itself. Tasks of two kinds may well be two programs."""
 
 
-class Ask(Struct, frozen=True, gc=False):
+class Stated(Struct, frozen=True, gc=False):
     """What a task's spec and its earlier attempts say. Tasks of a category queue together if they agree."""
 
     request: Request
@@ -45,14 +52,14 @@ class Ask(Struct, frozen=True, gc=False):
     def kind(self) -> Kind:
         return self.request, self.features, self.python
 
-    def covers(self, other: "Ask") -> bool:
+    def covers(self, other: "Stated") -> bool:
         """Whether a worker that fits this one fits the other too."""
         own, theirs = larger(self.request, self.floor), larger(other.request, other.floor)
         return larger(own, theirs) == own and set(self.features) >= set(other.features)
 
 
-class Need(Struct, frozen=True, gc=False, kw_only=True):
-    """An Ask, completed by what its category has learned. Equal needs fit the same workers."""
+class Requirement(Struct, frozen=True, gc=False, kw_only=True):
+    """`Stated`, completed by what the category has learned. Equal requirements fit the same workers."""
 
     request: Request
     guess: Request
@@ -75,6 +82,7 @@ class Need(Struct, frozen=True, gc=False, kw_only=True):
 
 
 def filled(request: Request, gaps: Request) -> Request:
+    """`request`, with what it leaves unstated taken from `gaps`."""
     pairs = zip(astuple(request), astuple(gaps), strict=True)
     return Request(*(other if own is None else own for own, other in pairs))
 
@@ -83,80 +91,108 @@ def larger(one: Request | Resources, other: Request | Resources) -> Resources:
     return Resources(*(max(a or 0, b or 0) for a, b in zip(astuple(one), astuple(other), strict=True)))
 
 
-def least_allocation(need: Need) -> Allocation:
+def least_allocation(requirement: Requirement) -> Allocation:
     """No worker would allocate less."""
-    cores, *others = astuple(larger(need.request, need.least))
-    may_lack_cores = need.request.cores == 0 or (need.whole_worker and need.request.gpus)
+    cores, *others = astuple(larger(requirement.request, requirement.least))
+    may_lack_cores = requirement.request.cores == 0 or (requirement.whole_worker and requirement.request.gpus)
     return Allocation(cores if cores or may_lack_cores else 1, *others)
 
 
-def allocate(need: Need, offer: Offer) -> Allocation | None:
+def allocate(requirement: Requirement, offer: Offer) -> Allocation | None:
     """None if the worker could not take such a task even when idle."""
-    if mismatch(need, offer):
+    if mismatch(requirement, offer):
         return None
     total = astuple(offer.largest or offer.resources)
     wanted = [
-        min(guess, has) if stated is None and guess is not None else stated
-        for stated, guess, has in zip(astuple(need.request), astuple(need.guess), total, strict=True)
+        min(guess, has) if own is None and guess is not None else own
+        for own, guess, has in zip(
+            astuple(requirement.request), astuple(requirement.guess), total, strict=True
+        )
     ]
-    if need.whole_worker:
-        amounts = _work_queue_share(need, wanted, total)
+    if requirement.whole_worker:
+        amounts = _work_queue_share(requirement, wanted, total)
     else:
         amounts = [amount or 0 for amount in wanted]
         if wanted[0] is None or not any(amounts):
             amounts[0] = 1
-    size = astuple(larger(Resources(*amounts), need.least))
+    size = astuple(larger(Resources(*amounts), requirement.least))
     if not any(size) or any(amount > has for amount, has in zip(size, total, strict=True)):
         return None
     cores, memory_mb, disk_mb, gpus = size
-    return Allocation(cores, memory_mb, disk_mb, gpus, need.limits.memory_mb or 0, need.limits.disk_mb or 0)
+    return Allocation(
+        cores, memory_mb, disk_mb, gpus, requirement.limits.memory_mb or 0, requirement.limits.disk_mb or 0
+    )
 
 
-def _work_queue_share(need: Need, wanted: list[int | None], total: tuple[int, ...]) -> list[int]:
-    stated = [amount or 0 for amount in wanted]
-    if not any(stated):
+def _work_queue_share(
+    requirement: Requirement, wanted: list[int | None], total: tuple[int, ...]
+) -> list[int]:
+    own = [amount or 0 for amount in wanted]
+    if not any(own):
         return [*total[:3], 0]
-    if need.proportional:
-        shares = [(amount, has) for amount, has in zip(stated, total, strict=True) if amount]
+    if requirement.proportional:
+        shares = [(amount, has) for amount, has in zip(own, total, strict=True) if amount]
         part, whole = max(shares, key=lambda share: share[0] / share[1])
-        if need.whole_shares:
+        if requirement.whole_shares:
             part, whole = 1, whole // part
-        amounts = [max(stated[i], total[i] * part // whole, min(1, total[i])) for i in range(3)]
+        amounts = [max(own[i], total[i] * part // whole, min(1, total[i])) for i in range(3)]
     else:
-        amounts = [stated[i] or total[i] for i in range(3)]
-    if stated[3] and not stated[0]:
+        amounts = [own[i] or total[i] for i in range(3)]
+    if own[3] and not own[0]:
         amounts[0] = 0
-    return [*amounts, stated[3]]
+    return [*amounts, own[3]]
 
 
-def mismatch(need: Need, offer: Offer) -> tuple[str, float, float] | None:
+def mismatch(requirement: Requirement, offer: Offer) -> tuple[str, float, float] | None:
     """The first thing that the worker lacks, with the amounts asked for and offered."""
-    if need.python and need.python != offer.python:
+    if requirement.python and requirement.python != offer.python:
         return "Python", 1, 0
-    if missing := [name for name in need.features if name not in offer.features]:
+    if missing := [name for name in requirement.features if name not in offer.features]:
         return f"the feature {missing[0]}", 1, 0
-    if offer.exclusive and not need.features:
+    if offer.exclusive and not requirement.features:
         return "a worker that is not kept for a feature", 1, 0
-    if offer.worker in need.avoid or offer.host in need.avoid or need.near not in ("", offer.worker):
+    if (
+        offer.worker in requirement.avoid
+        or offer.host in requirement.avoid
+        or requirement.near not in ("", offer.worker)
+    ):
         return "another worker", 1, 0
-    wanted, total = larger(need.request, need.least), offer.largest or offer.resources
+    wanted, total = larger(requirement.request, requirement.least), offer.largest or offer.resources
     for name, amount, has in zip(NAMES, astuple(wanted), astuple(total), strict=True):
         if amount > has:
             return name, amount, has
-    if offer.time_left_s is not None and need.least_s > offer.time_left_s:
-        return "wall time", need.least_s, offer.time_left_s
+    if offer.time_left_s is not None and requirement.least_s > offer.time_left_s:
+        return "wall time", requirement.least_s, offer.time_left_s
     return None
 
 
-def why_unfit(need: Need, offers: list[Offer]) -> str:
+def why_unfit(requirement: Requirement, offers: list[Offer]) -> str:
     """Names what is lacking, the request and the best offer."""
-    lacks = [(mismatch(need, offer) or ("cores", 1, 0), offer) for offer in offers]
+    lacks = [(mismatch(requirement, offer) or ("cores", 1, 0), offer) for offer in offers]
     (name, amount, has), offer = max(lacks, key=lambda pair: (pair[0][2] / pair[0][1], pair[0][0] in NAMES))
     if name == "Python":
-        return f"it needs {need.python}, and {offer.host} has {offer.python or 'no Python for functions'}"
+        return (
+            f"it needs {requirement.python}, and {offer.host} has {offer.python or 'no Python for functions'}"
+        )
     if name in ("cores", "GPUs"):
         return f"it needs {count(int(amount), name[:-1])}, and the best offer is {has}"
     if name in ("memory", "disk", "wall time"):
         show = show_duration if name == "wall time" else show_size
         return f"it needs {show(amount)} of {name}, and the best offer is {show(has)}"
     return f"it needs {name}, which no worker offers" if "the feature" in name else f"it needs {name}"
+
+
+def how_many(allocation: Allocation, cores: int, memory_mb: int, disk_mb: int, gpus: int) -> int:
+    number = cores // allocation.cores if allocation.cores else ALL
+    if allocation.memory_mb:
+        number = min(number, memory_mb // allocation.memory_mb)
+    if allocation.disk_mb:
+        number = min(number, disk_mb // allocation.disk_mb)
+    if allocation.gpus:
+        number = min(number, gpus // allocation.gpus)
+    return number if number > 0 else 0
+
+
+def coarse_s(seconds: float) -> float:
+    """Rounded down by at most a tenth; zero if under a second."""
+    return float(1.1 ** math.floor(math.log(seconds, 1.1))) if seconds >= 1 else 0.0

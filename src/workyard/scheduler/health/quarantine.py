@@ -18,141 +18,159 @@ from msgspec.structs import replace
 
 from workyard.model.result import Result
 from workyard.model.units import count, show_duration
-from workyard.scheduler import evidence, grants, membership, retries, tasks
-from workyard.scheduler.category import Category, Standing, Streak, Trust
-from workyard.scheduler.diagnosis import likeness
-from workyard.scheduler.job import HELD, Job
-from workyard.scheduler.lane import Lane
-from workyard.scheduler.state import State
-from workyard.scheduler.worker import Grant, Health, Worker
+from workyard.scheduler import membership
+from workyard.scheduler.health import evidence
+from workyard.scheduler.health.diagnosis import likeness
+from workyard.scheduler.state.entities import (
+    Category,
+    Shipment,
+    Standing,
+    Streak,
+    TaskQueue,
+    TaskRecord,
+    Trust,
+    Worker,
+    WorkerHealth,
+)
+from workyard.scheduler.state.state import State
+from workyard.scheduler.state.task_states import HELD, SENT_AHEAD
+from workyard.scheduler.tasks import lifecycle, recall, retries
 
 HOLD_S = 60.0
 FIRST_BACK_OFF_S = 0.001
 MOST_BACK_OFF_S = 300.0
 QUARANTINE_S = 600.0
 """This doubles with each conviction."""
-_MOST_OVERTAKERS = 3
 
 
-def could_run_elsewhere(state: State, lane: Lane, worker: Worker) -> bool:
+def could_run_elsewhere(state: State, queue: TaskQueue, worker: Worker) -> bool:
     """If not, a failure of such a task says nothing about the worker, and could not be made good."""
-    shape = lane.shape
-    if shape.need.avoid or shape.need.near:
-        shape = state.backlog.shape(replace(shape.need, avoid=frozenset(), near=""))
+    shape = queue.shape
+    if shape.requirement.avoid or shape.requirement.near:
+        shape = state.backlog.shape(replace(shape.requirement, avoid=frozenset(), near=""))
     return any(
         other is not worker and other.usable and other.allocation(shape)
         for other in state.pool.workers.values()
     )
 
 
-def failed(state: State, grant: Grant, result: Result) -> None:
-    standing, worker = grant.standing, grant.worker
+def failed(state: State, shipment: Shipment, result: Result) -> None:
+    standing, worker = shipment.standing, shipment.worker
     category = standing.category
     if standing.is_barred:
         return
     streak = standing.streak
     if streak is None:
-        record = (category.successes, category.failures, category.discounted)
-        streak = standing.streak = Streak(grant.number, result.id, state.now, *record)
+        so_far = (category.successes, category.failures, category.discounted)
+        streak = standing.streak = Streak(shipment.number, result.id, state.now, *so_far)
+        if not category.honest_failures:
+            streak.started_before = _short_tasks_started(standing)
         category.streaks += 1
     category.failures += 1
     # Send it to the back of the line, so that a trickle of tasks also meets other workers.
     worker.passed = True
     state.pool.wake(worker)
-    if grant.number < streak.grant:
+    if shipment.number < streak.first_shipment:
         return
     assert result.detail
     streak.length += 1
-    streak.lanes[grant.lane] += 1
+    streak.queues[shipment.queue] += 1
     streak.total_s += result.run_s
     streak.summary = result.detail.summary
-    streak.slowest_s = max(streak.slowest_s, result.run_s, state.now - grant.started_at)
-    if grant.number != streak.last_grant:
-        streak.grants += 1
-        streak.last_grant = grant.number
-    if standing.trust is Trust.PROBING and grant.number > streak.probing_after:
-        _probe_failed(state, standing, streak, grant)
+    streak.slowest_s = max(streak.slowest_s, result.run_s, state.now - shipment.started_at)
+    if shipment.number != streak.last_shipment:
+        streak.shipments += 1
+        streak.last_shipment = shipment.number
+    if standing.trust is Trust.PROBING and shipment.number > streak.probing_after:
+        _probe_failed(state, standing, streak, shipment)
     if standing.is_trusted and (worker.is_suspect or streak.length >= evidence.long_streak(category)):
         standing.move(Trust.DOUBTED)
     if not standing.is_trusted:
-        state.to_review[id(standing)] = standing
+        state.standings_to_review[id(standing)] = standing
     if not standing.is_trusted or not standing.successes:
         category.discounted += streak.length - streak.discounted
         streak.discounted = streak.length
 
 
-def _probe_failed(state: State, standing: Standing, streak: Streak, grant: Grant) -> None:
+def _short_tasks_started(standing: Standing) -> dict[int, int]:
+    """A worker reports these just before a failure, since its slots take short tasks in no strict order."""
+    return {
+        task_id: shipment.number
+        for shipment in standing.worker.shipments.values()
+        if shipment.standing is standing and shipment.each_s
+        for task_id, record in shipment.records.items()
+        if record.state is not SENT_AHEAD
+    }
+
+
+def _probe_failed(state: State, standing: Standing, streak: Streak, shipment: Shipment) -> None:
     streak.probes += 1
     if streak.probes == evidence.FEW_PROBES:
-        streak.sampled_at = grant.number
+        streak.sampled_at = shipment.number
     if not evidence.fails_slowly(standing.category, streak):
         back_off_s = FIRST_BACK_OFF_S * 2 ** min(streak.probes, 30)
         streak.next_probe_at = state.now + min(back_off_s, MOST_BACK_OFF_S)
         state.timers.at(streak.next_probe_at, state.pool.wake, standing.worker)
 
 
-def hold_or_deliver(state: State, job: Job, standing: Standing, result: Result) -> None:
+def hold_or_deliver(state: State, record: TaskRecord, standing: Standing, result: Result) -> None:
     streak = standing.streak
     if standing.is_barred:
-        _rerun(state, job, standing.worker, result)
+        _rerun(state, record, standing.worker, result)
     elif (
         streak is None
         or (standing.successes and standing.is_trusted)
         or streak.excused_until > state.now
-        or not job.spec.retry_on_loss
+        or not record.spec.retry_on_loss
     ):
-        tasks.settle(state, job, result)
+        lifecycle.settle(state, record, result)
     else:
         if not streak.held:
             streak.held_since = state.now
-        streak.held[job.task.id] = (job, result)
-        job.state, job.since, job.history().held_by = HELD, state.now, standing
+        streak.held[record.task.id] = (record, result)
+        record.move(HELD)
+        record.since, record.ensure_history().held_by = state.now, standing
         standing.category.counts.held += 1
         standing.category.in_doubt[standing.worker] = standing
-        state.to_review[id(standing)] = standing
-        state.actions.held.append(job.task.id)
+        state.standings_to_review[id(standing)] = standing
+        state.actions.held.append(record.task.id)
 
 
-def succeeded(state: State, grant: Grant, task_id: int) -> None:
-    standing, worker, streak = grant.standing, grant.worker, grant.standing.streak
+def succeeded(state: State, shipment: Shipment, task_id: int) -> None:
+    standing, worker, streak = shipment.standing, shipment.worker, shipment.standing.streak
     if worker.is_suspect:
-        worker.health = Health.SOUND
+        worker.health = WorkerHealth.SOUND
         state.pool.convicted.pop(worker.offer.host, None)
     if streak is not None:
-        # A task that was sent before the streak began says nothing about the worker as it is now.
-        # The tasks of a grant start together, unless they are short enough to have been queued.
-        if (grant.number, task_id if grant.each_s else math.inf) <= (streak.grant, streak.task):
+        # A task that started before the first failure says nothing about the worker as it is now.
+        # The tasks of a shipment start together, unless they are short enough to have been sent ahead.
+        if (shipment.number, task_id if shipment.each_s else math.inf) <= (
+            streak.first_shipment,
+            streak.first_task,
+        ):
             return
-        if _may_have_overtaken(grant, streak):
-            streak.overtakers += (grant.number,)
+        if task_id in streak.started_before:
             return
         standing.category.honest_failures += streak.length
         standing.category.discounted -= streak.discounted
-        for lane, number in streak.lanes.items():
-            lane.honest_failures += number
-        let_go(state, standing)
+        for queue, number in streak.queues.items():
+            queue.honest_failures += number
+        deliver_held(state, standing)
         standing.streak = None
     if standing.trust is Trust.DOUBTED:
         standing.move(Trust.TRUSTED)
 
 
-def _may_have_overtaken(grant: Grant, streak: Streak) -> bool:
-    """Slots take queued tasks in no strict order. Where tasks fail on their own, every success must count."""
-    other_slots = min(grant.worker.offer.resources.cores - 1, _MOST_OVERTAKERS)
-    was_queued = bool(grant.each_s) and grant.sent_at < streak.began_at
-    return was_queued and len(streak.overtakers) < other_slots and not grant.standing.category.honest_failures
-
-
-def trusted_with(state: State, worker: Worker, lane: Lane) -> float:
-    """How many more of the lane's tasks the worker may start now."""
-    category = lane.category
+def trusted_with(state: State, worker: Worker, queue: TaskQueue) -> float:
+    """How many more of the queue's tasks the worker may start now."""
+    category = queue.category
     standing = worker.standings.get(category)
-    if (standing is not None and standing.is_barred) or (worker.is_suspect and worker.grants):
+    if (standing is not None and standing.is_barred) or (worker.is_suspect and worker.shipments):
         return 0
     most = 1 if worker.is_suspect else math.inf
     if standing is None or (streak := standing.streak) is None:
         return most
-    if streak.held and evidence.are_tasks_scarce(standing) and _is_better_spent(standing, lane):
+    if streak.held and evidence.are_tasks_scarce(standing) and _is_better_spent(standing, queue):
         return 0
     if standing.trust is not Trust.PROBING:
         return most
@@ -165,12 +183,12 @@ def trusted_with(state: State, worker: Worker, lane: Lane) -> float:
         and category.counts.waiting <= category.trusted_out
     ):
         return 0  # The peers need these tasks, to show that the queue is sound.
-    own = (grant for grant in worker.grants.values() if grant.standing is standing)
-    out = sum(grant.number > streak.probing_after for grant in own)
+    own = (shipment for shipment in worker.shipments.values() if shipment.standing is standing)
+    out = sum(shipment.number > streak.probing_after for shipment in own)
     return int(out < max(1, evidence.PROBES - streak.probes))
 
 
-def _is_better_spent(standing: Standing, lane: Lane) -> bool:
+def _is_better_spent(standing: Standing, queue: TaskQueue) -> bool:
     """Scarce tasks prove nothing if they are spread over many workers that fail them.
 
     So they go to the longest streak, until that can be judged, and otherwise to workers that succeed.
@@ -181,21 +199,21 @@ def _is_better_spent(standing: Standing, lane: Lane) -> bool:
         return False
     proven = (other.worker for other in category.standings.values() if other.successes and not other.streak)
     return any(
-        worker.usable and (allocation := worker.allocation(lane.shape)) and worker.room(allocation)
+        worker.usable and (allocation := worker.allocation(queue.shape)) and worker.room(allocation)
         for worker in proven
     )
 
 
-def let_go(state: State, standing: Standing) -> None:
+def deliver_held(state: State, standing: Standing) -> None:
     """Deliver the held failures as they are, and give the worker ordinary tasks again."""
-    for job, result in _release(state, standing):
-        tasks.settle(state, job, result)
+    for record, result in _release(state, standing):
+        lifecycle.settle(state, record, result)
 
 
-def _release(state: State, standing: Standing) -> list[tuple[Job, Result]]:
+def _release(state: State, standing: Standing) -> list[tuple[TaskRecord, Result]]:
     held = list(standing.streak.held.values()) if standing.streak else []
-    for job, _ in held:
-        tasks.withdraw(state, job)
+    for record, _ in held:
+        lifecycle.withdraw(state, record)
     standing.category.in_doubt.pop(standing.worker, None)
     _set_probing(state, standing, False)
     state.pool.wake(standing.worker)
@@ -206,10 +224,10 @@ def _set_probing(state: State, standing: Standing, is_probing: bool) -> None:
     if is_probing and standing.trust is Trust.DOUBTED:
         assert standing.streak
         standing.move(Trust.PROBING)
-        standing.streak.probing_after = state.grants
+        standing.streak.probing_after = state.shipments_made
         standing.category.in_doubt[standing.worker] = standing
         _set_apart(state, standing.category)
-        grants.recall(state, standing.worker)
+        recall.ask_back(state, standing.worker)
     elif not is_probing and standing.trust is Trust.PROBING:
         standing.move(Trust.DOUBTED)
         state.pool.wake(standing.worker)
@@ -218,19 +236,23 @@ def _set_probing(state: State, standing: Standing, is_probing: bool) -> None:
 def _set_apart(state: State, category: Category) -> None:
     if not category.is_set_apart:
         category.is_set_apart = True
-        state.reshape(category)
+        state.update_shapes(category)
 
 
 def review_due(state: State) -> None:
-    for category in state.troubled:
+    for category in state.categories_to_review:
         # With nothing left to compare them with, held failures need not wait for their timers. The last task
         # out may be on a worker that is itself in doubt, which is worth a look only while those are few.
         is_running_out = category.trusted_out <= (1 if len(category.in_doubt) < 10 else 0)
         if category.in_doubt and is_running_out and not evidence.has_prospect(state, category, None):
-            state.to_review.update((id(standing), standing) for standing in category.in_doubt.values())
-    standings, state.to_review = state.to_review, {}
+            state.standings_to_review.update(
+                (id(standing), standing) for standing in category.in_doubt.values()
+            )
+    standings, state.standings_to_review = state.standings_to_review, {}
     # The oldest streaks have the most evidence, and a conviction gives the rest new tasks to compare.
-    for standing in sorted(standings.values(), key=lambda each: each.streak.grant if each.streak else 0):
+    for standing in sorted(
+        standings.values(), key=lambda each: each.streak.first_shipment if each.streak else 0
+    ):
         _review(state, standing)
 
 
@@ -256,10 +278,12 @@ def _review(state: State, standing: Standing) -> None:
     elif expired:
         if not category.trusted_out and not category.successes:
             streak.excused_until = state.now + HOLD_S
-        let_go(state, standing)
+        deliver_held(state, standing)
         _review(state, standing)
     elif has_peer or (
-        own_s is not None and not has_survivor and evidence.latest_control(standing, streak) > streak.grant
+        own_s is not None
+        and not has_survivor
+        and evidence.latest_control(standing, streak) > streak.first_shipment
     ):
         _set_probing(state, standing, not has_survivor and standing.worker.connected)
         if not streak.held and standing.trust is not Trust.PROBING:
@@ -267,7 +291,7 @@ def _review(state: State, standing: Standing) -> None:
         else:
             _review_later(state, standing, streak)
     else:
-        let_go(state, standing)
+        deliver_held(state, standing)
 
 
 def _review_later(state: State, standing: Standing, streak: Streak) -> None:
@@ -287,7 +311,7 @@ def _review_later(state: State, standing: Standing, streak: Streak) -> None:
 def _remind(state: State, standing: Standing) -> None:
     if standing.worker in standing.category.in_doubt:
         state.pool.wake(standing.worker)
-        state.to_review[id(standing)] = standing
+        state.standings_to_review[id(standing)] = standing
 
 
 def _convict(state: State, standing: Standing, streak: Streak) -> None:
@@ -311,40 +335,40 @@ def _convict(state: State, standing: Standing, streak: Streak) -> None:
     scope = f" for {category.name}"
     if not _is_useful(worker, standing, streak):
         scope = ""
-        worker.health, worker.quarantined_until = Health.QUARANTINED, state.now + length_s
+        worker.health, worker.quarantined_until = WorkerHealth.QUARANTINED, state.now + length_s
         state.pool.convicted[worker.offer.host] = worker.reason
-    membership.withhold(state, worker)
+    membership.update_usable(state, worker)
     if standing.convictions == 1:
         state.say(
             "quarantined workers",
             f"worker {worker.name} on {worker.offer.host} is quarantined{scope} for "
             f"{show_duration(length_s)}, and its tasks run elsewhere: {worker.reason}",
         )
-    for job, result in held:
-        _rerun(state, job, worker, result)
+    for record, result in held:
+        _rerun(state, record, worker, result)
 
 
 def _is_useful(worker: Worker, standing: Standing, streak: Streak) -> bool:
     """Whether it still does well in another category."""
-    return worker.latest_success > max((streak.grant, *streak.overtakers)) or any(
-        grant.standing is not standing for grant in worker.grants.values()
+    return worker.latest_success > max((streak.first_shipment, *streak.started_before.values())) or any(
+        shipment.standing is not standing for shipment in worker.shipments.values()
     )
 
 
-def _rerun(state: State, job: Job, barred: Worker, result: Result) -> None:
-    if not could_run_elsewhere(state, job.lane, barred):
-        tasks.settle(state, job, result)
+def _rerun(state: State, record: TaskRecord, barred: Worker, result: Result) -> None:
+    if not could_run_elsewhere(state, record.queue, barred):
+        lifecycle.settle(state, record, result)
         return
-    past = job.history()
-    past.starts -= 1
-    past.unstaged_on = frozenset()
-    retries.again(state, job, result)
+    history = record.ensure_history()
+    history.starts -= 1
+    history.unstaged_on = frozenset()
+    retries.again(state, record, result)
 
 
 def _pardon(state: State, standing: Standing) -> None:
     worker = standing.worker
     standing.move(Trust.DOUBTED)
     standing.successes = 0
-    if worker.health is Health.QUARANTINED and worker.quarantined_until <= state.now:
-        worker.health = Health.SUSPECT
+    if worker.health is WorkerHealth.QUARANTINED and worker.quarantined_until <= state.now:
+        worker.health = WorkerHealth.SUSPECT
     state.pool.refresh(worker)

@@ -1,13 +1,21 @@
-"""What counts for and against a worker that keeps failing. benchmarks/failure_study.py tests the numbers."""
+"""What counts for and against a worker that keeps failing. benchmarks/failure_study.py tests the numbers.
+
+A streak convicts a worker only if it passes two tests.
+
+1. It is a fair sample. Bad inputs often lie side by side, so the streak must include probes drawn at random.
+   And services go down, so a peer must have succeeded with a like task sent after them. That is a *control*.
+2. It is too long for chance, going by how often like tasks have failed elsewhere.
+
+For example, peers have had 40 successes and no failure. Then 17 failures in a row have a chance of about
+5e-15, and convict. Had the peers failed 9 tasks in 10, the chance would be about 1 in 6.
+"""
 
 import math
 
-from workyard.scheduler import grants
-from workyard.scheduler.category import Category, Standing, Streak
-from workyard.scheduler.diagnosis import likeness
-from workyard.scheduler.lane import Lane
-from workyard.scheduler.state import State
-from workyard.scheduler.worker import Worker
+from workyard.scheduler.health.diagnosis import likeness
+from workyard.scheduler.state.entities import Category, Standing, Streak, TaskQueue, Worker
+from workyard.scheduler.state.state import State
+from workyard.scheduler.tasks import shipments
 
 LONG_STREAK = 5
 PROBES = 12
@@ -36,22 +44,22 @@ def long_streak(category: Category) -> float:
     return max(LONG_STREAK, math.log(1e-3) / math.log(rate)) if rate else LONG_STREAK
 
 
-def _like_lanes(standing: Standing, streak: Streak) -> list[Lane]:
+def _like_queues(standing: Standing, streak: Streak) -> list[TaskQueue]:
     """Those with successes that a streak can be compared with.
 
     They hold the same kinds of task. If the streak spans several kinds, the kind is not its cause, and any
     task counts whose worker could have run one of them.
     """
-    kinds = {lane.ask.kind: lane.ask for lane in streak.lanes}
-    lanes = (lane for lane in standing.category.lanes.values() if lane.successes)
+    kinds = {queue.stated.kind: queue.stated for queue in streak.queues}
+    queues = (queue for queue in standing.category.queues.values() if queue.successes)
     if len(kinds) < FEW_PROBES:
-        return [lane for lane in lanes if lane.ask.kind in kinds]
-    return [lane for lane in lanes if any(map(lane.ask.covers, kinds.values()))]
+        return [queue for queue in queues if queue.stated.kind in kinds]
+    return [queue for queue in queues if any(map(queue.stated.covers, kinds.values()))]
 
 
 def latest_control(standing: Standing, streak: Streak) -> int:
-    """The last grant in which a like task succeeded. Tasks that were sent after it may all be bad."""
-    return max((lane.latest_success for lane in _like_lanes(standing, streak)), default=-1)
+    """The last shipment in which a like task succeeded. Tasks that were sent after it may all be bad."""
+    return max((queue.latest_success for queue in _like_queues(standing, streak)), default=-1)
 
 
 def are_tasks_scarce(standing: Standing) -> bool:
@@ -64,7 +72,7 @@ def are_tasks_scarce(standing: Standing) -> bool:
 def convicts(standing: Standing, streak: Streak, last_chance: bool) -> bool:
     """Whether the streak is too unlikely to be the tasks' doing. `last_chance`: no more will come."""
     category, control = standing.category, latest_control(standing, streak)
-    if streak.grant < control < streak.first_control:
+    if streak.first_shipment < control < streak.first_control:
         streak.first_control = control
     is_new = not standing.successes and not category.honest_failures
     no_more = last_chance or are_tasks_scarce(standing)
@@ -73,17 +81,17 @@ def convicts(standing: Standing, streak: Streak, last_chance: bool) -> bool:
         is_sampled = no_more or streak.length >= FEW_PROBES
         return is_sampled and _stands_out(standing, streak, CHANCE_WITH_RECORD, has_record=True)
     if is_new and last_chance:
-        is_sampled = streak.grants > 1 and streak.length >= FEW_PROBES and control > streak.grant
+        is_sampled = streak.shipments > 1 and streak.length >= FEW_PROBES and control > streak.first_shipment
     else:
         # A peer must have succeeded in the midst of the streak, or an outage could explain it.
         is_sampled = (no_more or streak.probes >= PROBES) and control > streak.sampled_at
-        is_sampled = is_sampled and (is_new or streak.first_control < streak.last_grant)
+        is_sampled = is_sampled and (is_new or streak.first_control < streak.last_shipment)
     return is_sampled and _stands_out(standing, streak, CHANCE / category.streaks, has_record=False)
 
 
 def _stands_out(standing: Standing, streak: Streak, chance: float, has_record: bool) -> bool:
-    category, like, limit = standing.category, _like_lanes(standing, streak), math.log(chance)
-    successes, failures = sum(lane.successes for lane in like), sum(lane.honest_failures for lane in like)
+    category, like, limit = standing.category, _like_queues(standing, streak), math.log(chance)
+    successes, failures = sum(queue.successes for queue in like), sum(queue.honest_failures for queue in like)
     # Tasks that fail on their own merits often lie side by side, so then only the probes are a fair sample.
     length = streak.probes if failures and not has_record else streak.length
     if not like or log_chance(length, successes, failures) >= limit:
@@ -115,8 +123,14 @@ def own_survival_s(state: State, standing: Standing, streak: Streak) -> float | 
     """The age of the oldest attempt that could end the streak, if any is on the worker."""
     if not standing.on_worker:
         return None
-    own = (g for g in standing.worker.grants.values() if g.standing is standing and g.number >= streak.grant)
-    return max((state.now - grant.started_at if grant.started else 0.0 for grant in own), default=None)
+    own = (
+        g
+        for g in standing.worker.shipments.values()
+        if g.standing is standing and g.number >= streak.first_shipment
+    )
+    return max(
+        (state.now - shipment.started_at if shipment.with_room else 0.0 for shipment in own), default=None
+    )
 
 
 def outlives(age_s: float, streak: Streak) -> bool:
@@ -136,11 +150,15 @@ def outlived_by_peers(state: State, category: Category, streak: Streak) -> bool:
     if outlives(category.mean_s() or 0.0, streak):
         return True
     oldest = category.oldest_attempt
-    if oldest is None or not oldest.started or not oldest.standing.is_trusted:
+    if oldest is None or not oldest.with_room or not oldest.standing.is_trusted:
         trusted = (
-            grant for grant in grants.grants_of(category) if grant.started and grant.standing.is_trusted
+            shipment
+            for shipment in shipments.shipments_of(category)
+            if shipment.with_room and shipment.standing.is_trusted
         )
-        oldest = category.oldest_attempt = min(trusted, key=lambda grant: grant.started_at, default=None)
+        oldest = category.oldest_attempt = min(
+            trusted, key=lambda shipment: shipment.started_at, default=None
+        )
     return oldest is not None and outlives(state.now - oldest.started_at, streak)
 
 
@@ -188,6 +206,6 @@ def _could_run(state: State, worker: Worker, category: Category) -> bool:
     if not worker.usable or (standing is not None and not standing.is_trusted):
         return False
     return any(
-        lane.waiting and worker.allocation(lane.shape) and worker.has_time(lane.shape, state.now)
-        for lane in category.lanes.values()
+        queue.waiting and worker.allocation(queue.shape) and worker.has_time(queue.shape, state.now)
+        for queue in category.queues.values()
     )

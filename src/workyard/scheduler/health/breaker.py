@@ -17,12 +17,20 @@ import statistics
 from workyard.model.result import Outcome, Result
 from workyard.model.task import SESSION_SHIFT, Spec
 from workyard.model.units import count
-from workyard.scheduler import evidence, grants, membership, quarantine, tasks
-from workyard.scheduler.category import PROBES_TO_HALT, Category, FailureRun
-from workyard.scheduler.job import WAITING, Job
-from workyard.scheduler.lane import Lane
-from workyard.scheduler.state import State
-from workyard.scheduler.worker import Grant, Worker
+from workyard.scheduler import membership
+from workyard.scheduler.health import evidence, quarantine
+from workyard.scheduler.state.entities import (
+    PROBES_TO_HALT,
+    Category,
+    FailureRun,
+    Shipment,
+    TaskQueue,
+    TaskRecord,
+    Worker,
+)
+from workyard.scheduler.state.state import State
+from workyard.scheduler.state.task_states import WAITING
+from workyard.scheduler.tasks import lifecycle, recall, shipments
 
 LEAST_FAILURES = 8
 HOPELESS_FAILURES = 64
@@ -40,25 +48,25 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 """Steps of this size around a queue leave even gaps, however many are taken."""
 
 
-def failed(state: State, job: Job, grant: Grant, result: Result) -> None:
-    category, past = grant.lane.category, job.history()
-    if state.policy.on_failures == "continue" or grant.standing.is_barred:
+def failed(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
+    category, history = shipment.queue.category, record.ensure_history()
+    if state.policy.on_failures == "continue" or shipment.standing.is_barred:
         return
     run = category.failure_run = category.failure_run or FailureRun(state.random.random())
     run.length += 1
-    run.workers.add(grant.worker.name)
+    run.workers.add(shipment.worker.name)
     run.sessions.add(result.id >> SESSION_SHIFT)
-    run.core_s += result.run_s * (grant.allocation.cores + CORES_PER_GPU * grant.allocation.gpus)
-    run.durations.append(max(result.run_s, state.now - grant.started_at))
+    run.core_s += result.run_s * (shipment.allocation.cores + CORES_PER_GPU * shipment.allocation.gpus)
+    run.durations.append(max(result.run_s, state.now - shipment.started_at))
     run.last = result
-    if past.is_probe and category.state != "open":
-        run.probes_failed[grant.lane.ask.kind] += 1
-        run.probing_core_s += result.run_s * max(1, grant.allocation.cores)
+    if history.is_probe and category.state != "open":
+        run.probes_failed[shipment.queue.stated.kind] += 1
+        run.probing_core_s += result.run_s * max(1, shipment.allocation.cores)
         if category.counts.succeeded:
             run.next_probe_at = state.now + min((state.now - run.paused_at) / 4, MOST_BACK_OFF_S)
-    past.is_probe = False
+    history.is_probe = False
     if run.core_s >= LEAST_CORE_S:
-        state.troubled[category] = None
+        state.categories_to_review[category] = None
 
 
 def succeeded(state: State, category: Category) -> None:
@@ -92,8 +100,8 @@ def review(state: State, category: Category) -> None:
     elif _has_survivor(state, category, run):
         _resume(state, category, "an attempt has far outlived the failures")
         return
-    queued = [lane for lane in category.lanes.values() if lane.waiting and not lane.ask.is_probe]
-    untried = [lane for lane in queued if run.probes_failed[lane.ask.kind] < PROBES_TO_HALT]
+    queued = [queue for queue in category.queues.values() if queue.waiting and not queue.stated.is_probe]
+    untried = [queue for queue in queued if run.probes_failed[queue.stated.kind] < PROBES_TO_HALT]
     is_patient = category.state == "probing" and _is_patient(state, category, run)
     if untried or is_patient or category.retrying:
         _send_probes(state, category, run, untried or (queued if is_patient else []))
@@ -107,7 +115,7 @@ def _looks_doomed(state: State, category: Category, run: FailureRun) -> bool:
     if run.length < LEAST_FAILURES * 4**category.false_alarms or run.core_s < LEAST_CORE_S:
         return False
     if len(run.workers) < LEAST_WORKERS:
-        shapes = dict.fromkeys(lane.shape for lane in category.lanes.values())
+        shapes = dict.fromkeys(queue.shape for queue in category.queues.values())
         able = (w for w in state.pool.workers.values() if w.usable and any(map(w.allocation, shapes)))
         if any(worker.name not in run.workers for worker in able):
             return False
@@ -135,9 +143,9 @@ def _survival_s(run: FailureRun) -> float:
 def _has_survivor(state: State, category: Category, run: FailureRun) -> bool:
     """The oldest attempt is looked for again only when the last one found would have been old enough."""
     since = state.now - _survival_s(run)
-    if run.oldest_at < since and not (run.oldest and run.oldest.started):
-        running = (grant for grant in grants.grants_of(category) if grant.started)
-        run.oldest = min(running, key=lambda grant: grant.started_at, default=None)
+    if run.oldest_at < since and not (run.oldest and run.oldest.with_room):
+        running = (shipment for shipment in shipments.shipments_of(category) if shipment.with_room)
+        run.oldest = min(running, key=lambda shipment: shipment.started_at, default=None)
         run.oldest_at = run.oldest.started_at if run.oldest else state.now
     return run.oldest_at < since
 
@@ -147,17 +155,17 @@ def _pause(state: State, category: Category, run: FailureRun) -> None:
     run.paused_at, run.probing_core_s = state.now, 0.0
     state.set_breaker(category, "probing")
     for worker in category.standings:
-        grants.recall(state, worker)
+        recall.ask_back(state, worker)
     _look_again(state, category, run, state.now)
     if category.counts.waiting:
-        text = f"{_story(category, run)} Only {PROBES_AT_ONCE} will run at a time until one succeeds."
+        text = f"{_describe_run(category, run)} Only {PROBES_AT_ONCE} will run at a time until one succeeds."
         state.say("pauses", text)
 
 
 def _look_again(state: State, category: Category, run: FailureRun, paused_at: float) -> None:
     """No event says that a back-off is over, or that an attempt has outlived the failures."""
     if category.state == "probing" and category.failure_run is run and run.paused_at == paused_at:
-        state.troubled[category] = None
+        state.categories_to_review[category] = None
         due = state.now + max(_survival_s(run) / 6, 0.1)
         state.timers.at(due, _look_again, state, category, run, paused_at)
 
@@ -172,41 +180,45 @@ def _resume(state: State, category: Category, reason: str) -> None:
 def _probes_out(state: State, category: Category) -> int:
     """A probe that fits no worker waits like any such task, and holds up no other."""
     return sum(
-        lane.on_workers + (lane.waiting if not state.pool.workers or state.pool.able(lane.shape) else 0)
-        for lane in category.lanes.values()
-        if lane.ask.is_probe
+        queue.on_workers + (queue.waiting if not state.pool.workers or state.pool.able(queue.shape) else 0)
+        for queue in category.queues.values()
+        if queue.stated.is_probe
     )
 
 
-def _send_probes(state: State, category: Category, run: FailureRun, lanes: list[Lane]) -> None:
-    """From these lanes or, failing that, from the tasks that are owed a retry."""
+def _send_probes(state: State, category: Category, run: FailureRun, queues: list[TaskQueue]) -> None:
+    """From these queues or, failing that, from the tasks that are owed a retry."""
     while state.now >= run.next_probe_at and _probes_out(state, category) < PROBES_AT_ONCE:
-        owed = (job for job in category.retrying if job.state is WAITING and not job.history().is_probe)
-        if (job := _sample(run, lanes) or next(owed, None)) is None:
+        owed = (
+            record
+            for record in category.retrying
+            if record.state is WAITING and not record.ensure_history().is_probe
+        )
+        if (record := _sample(run, queues) or next(owed, None)) is None:
             return
-        tasks.withdraw(state, job)
-        job.history().is_probe = True
-        tasks.enqueue(state, job)
+        lifecycle.withdraw(state, record)
+        record.ensure_history().is_probe = True
+        lifecycle.enqueue(state, record)
 
 
-def _sample(run: FailureRun, lanes: list[Lane]) -> Job | None:
+def _sample(run: FailureRun, queues: list[TaskQueue]) -> TaskRecord | None:
     """The next task in the even spread over the kind that has been sampled least."""
-    if not (lanes := [lane for lane in lanes if lane.waiting]):
+    if not (queues := [queue for queue in queues if queue.waiting]):
         return None
-    kind = min((lane.ask.kind for lane in lanes), key=run.probes_sent.__getitem__)
+    kind = min((queue.stated.kind for queue in queues), key=run.probes_sent.__getitem__)
     run.probes_sent[kind] += 1
-    lanes = [lane for lane in lanes if lane.ask.kind == kind]
+    queues = [queue for queue in queues if queue.stated.kind == kind]
     place = (
-        (run.first_place + run.probes_sent[kind] * _GOLDEN_RATIO) % 1 * sum(lane.waiting for lane in lanes)
+        (run.first_place + run.probes_sent[kind] * _GOLDEN_RATIO) % 1 * sum(queue.waiting for queue in queues)
     )
-    for lane in lanes:
-        if place < lane.waiting:
+    for queue in queues:
+        if place < queue.waiting:
             break
-        place -= lane.waiting
-    return lane.at(place / lane.waiting)
+        place -= queue.waiting
+    return queue.at(place / queue.waiting)
 
 
-def _story(category: Category, run: FailureRun) -> str:
+def _describe_run(category: Category, run: FailureRun) -> str:
     assert run.last and run.last.detail
     return (
         f"{category.name}: {count(run.length, 'attempt')} in a row failed, on "
@@ -215,19 +227,19 @@ def _story(category: Category, run: FailureRun) -> str:
     )
 
 
-def _halt(state: State, category: Category, run: FailureRun, lanes: list[Lane]) -> None:
+def _halt(state: State, category: Category, run: FailureRun, queues: list[TaskQueue]) -> None:
     assert run.last
     is_news, hint = category.state != "halted", state.hint(run.last.id)
     for standing in list(category.in_doubt.values()):
-        quarantine.let_go(state, standing)
+        quarantine.deliver_held(state, standing)
     state.set_breaker(category, "halted")
-    category.halt_message = f"{_story(category, run)} The category is halted.{hint}"
-    waiting = [job for lane in lanes for job in lane.jobs()]
-    for job in waiting:
-        tasks.end(state, job, Outcome.HALTED, category.halt_message)
+    category.halt_message = f"{_describe_run(category, run)} The category is halted.{hint}"
+    waiting = [record for queue in queues for record in queue.records()]
+    for record in waiting:
+        lifecycle.end(state, record, Outcome.HALTED, category.halt_message)
     if is_news:
         state.actions.notices.append(
-            f"{_story(category, run)} It is halted, with {count(len(waiting), 'task')} not started; "
+            f"{_describe_run(category, run)} It is halted, with {count(len(waiting), 'task')} not started; "
             f"they can be resumed.{hint}"
         )
         if not _is_anything_else_due(state) and not category.counts.waiting:
@@ -248,17 +260,21 @@ def _release_idle(state: State, category: Category, run: FailureRun) -> None:
         return
     run.release_at = state.now + _survival_s(run) / 12
     # Until the rest of the wave has failed too, one of its attempts may still prove to last.
-    lanes = category.lanes.values()
-    if any(lane.on_workers and not lane.ask.is_probe for lane in lanes) or _is_anything_else_due(state):
+    queues = category.queues.values()
+    if any(queue.on_workers and not queue.stated.is_probe for queue in queues) or _is_anything_else_due(
+        state
+    ):
         return
     usable = [worker for worker in category.standings if worker.usable and not worker.is_suspect]
-    keep = set(sorted(usable, key=lambda worker: not worker.grants)[:PROBES_AT_ONCE])
-    keep.update(filter(None, (state.pool.able(lane.shape) for lane in lanes if not _fits_any(lane, keep))))
+    keep = set(sorted(usable, key=lambda worker: not worker.shipments)[:PROBES_AT_ONCE])
+    keep.update(
+        filter(None, (state.pool.able(queue.shape) for queue in queues if not _fits_any(queue, keep)))
+    )
     if category.counts.succeeded or run.length < HOPELESS_FAILURES:
         keep.update(worker for worker in state.pool.workers.values() if not worker.offer.factory)
     if usable:
         membership.dismiss_idle(state, None, f"{category.name} keeps failing", keep)
 
 
-def _fits_any(lane: Lane, workers: set[Worker]) -> bool:
-    return not lane.waiting or any(worker.allocation(lane.shape) for worker in workers)
+def _fits_any(queue: TaskQueue, workers: set[Worker]) -> bool:
+    return not queue.waiting or any(worker.allocation(queue.shape) for worker in workers)

@@ -1,4 +1,7 @@
-"""The one heap of things to do later. Nothing is cancelled: each callback checks that it still applies."""
+"""The one heap of things to do later. Nothing is cancelled: each callback checks that it still applies.
+
+Timers fire only inside a step, in order of time and then of setting, so a replay fires them alike.
+"""
 
 import heapq
 import itertools

@@ -5,15 +5,15 @@ from collections import Counter
 
 from workyard.model.data import Blob
 from workyard.model.task import Parent
-from workyard.scheduler.job import Job
-from workyard.scheduler.state import State
+from workyard.scheduler.state.entities import TaskRecord
+from workyard.scheduler.state.state import State
 
 BYTES_PER_S = 200e6
 MOST_WAIT_S = 2.0
 """Beyond the time that moving the data would take."""
 
 
-def prefer(state: State, job: Job, parents: list[Parent]) -> float | None:
+def prefer(state: State, record: TaskRecord, parents: list[Parent]) -> float | None:
     """Choose a worker for a task that has just become ready. Gives how long it should wait for that one."""
     kept: Counter[str] = Counter()
     for parent in parents:
@@ -22,10 +22,10 @@ def prefer(state: State, job: Job, parents: list[Parent]) -> float | None:
     if not kept:
         return None
     # The least step up puts it ahead of its equals, so a reduction goes depth first and frees data early.
-    job.priority = math.nextafter(job.task.priority, math.inf)
+    record.priority = math.nextafter(record.task.priority, math.inf)
     name, size = kept.most_common(1)[0]
     worker = state.pool.workers.get(name)
     if worker is None or not worker.usable or len(state.pool.workers) == 1:
         return None
-    job.history().near = name
-    return size / BYTES_PER_S + min(2 * job.category.pace_s, MOST_WAIT_S)
+    record.ensure_history().near = name
+    return size / BYTES_PER_S + min(2 * record.category.recent_s, MOST_WAIT_S)

@@ -1,4 +1,4 @@
-"""Everything that the scheduler knows. The other modules are functions of it."""
+"""The whole state of a run, and the few changes that touch several of its parts."""
 
 import math
 from random import Random
@@ -7,15 +7,20 @@ from workyard.model.policy import Policy
 from workyard.model.survey import survey_for
 from workyard.model.task import Parent, Place, Spec, show_id
 from workyard.scheduler.actions import Actions
-from workyard.scheduler.backlog import Backlog, Shape
-from workyard.scheduler.category import BreakerState, Category, Standing
-from workyard.scheduler.job import Job, Past
-from workyard.scheduler.lane import Lane
-from workyard.scheduler.lineage import Lineage
-from workyard.scheduler.needs import Ask, larger
-from workyard.scheduler.pool import Pool
-from workyard.scheduler.timers import Timers
-from workyard.scheduler.worker import Worker
+from workyard.scheduler.sizing.requirements import Stated, larger
+from workyard.scheduler.state.backlog import Backlog
+from workyard.scheduler.state.entities import (
+    AttemptHistory,
+    BreakerState,
+    Category,
+    Standing,
+    TaskQueue,
+    TaskRecord,
+    Worker,
+)
+from workyard.scheduler.state.pool import WorkerPool
+from workyard.scheduler.state.temporaries import TemporaryTable
+from workyard.scheduler.state.timers import Timers
 
 
 class State:
@@ -27,37 +32,35 @@ class State:
         self.now = 0.0
         self.actions = Actions()
         self.timers = Timers()
-        self.pool = Pool()
+        self.pool = WorkerPool()
         self.backlog = Backlog()
-        self.lineage = Lineage()
+        self.temporaries = TemporaryTable()
         self.categories: dict[str, Category] = {}
-        self.jobs: dict[int, Job] = {}
-        self.dependants: dict[int, list[tuple[Job, Parent]]] = {}
-        self.awaited: dict[str, dict[int, Job]] = {}
+        self.records: dict[int, TaskRecord] = {}
+        self.dependants: dict[int, list[tuple[TaskRecord, Parent]]] = {}
+        self.awaited: dict[str, dict[int, TaskRecord]] = {}
         """Restored tasks, by the worker that has yet to return."""
-        self.grants = 0
+        self.shipments_made = 0
         self.on_workers = 0
         self.with_results = 0
         """Those of them that have ended, and so do not count towards `max_running`."""
-        self.gathered = False
+        self.has_enough_workers = False
         """Whether `wait_for_workers` has been met."""
         self.full_pass_at = self.woken_for = 0.0
         """When dispatch next looks at every shape, and the last such time for which it set a timer."""
-        self.starving: dict[Shape, None] = {}
-        """Shapes that have workers reserved."""
-        self.flowing: dict[Worker, None] = {}
+        self.to_top_up: dict[Worker, None] = {}
         """Workers that ended or began short tasks since the last step."""
         self.prefetching: dict[Worker, None] = {}
         self.lowest_prefetched = math.inf
         """No prefetched task has a lower priority."""
         self.overtake_at = 0.0
-        self.to_review: dict[int, Standing] = {}
-        self.troubled: dict[Category, None] = {}
-        """Categories with doubts or a tripped breaker, in which something has ended since the last step."""
+        self.standings_to_review: dict[int, Standing] = {}
+        self.categories_to_review: dict[Category, None] = {}
+        """Something has ended in them since the last step, and quarantine or the breaker must look."""
         self.draining: dict[Worker, None] = {}
         self.notices_left: dict[str, int] = {}
         self.said: set[object] = set()
-        self._last: tuple[Spec, Lane] | None = None
+        self._last: tuple[Spec, TaskQueue] | None = None
 
     def category(self, name: str) -> Category:
         category = self.categories.get(name)
@@ -65,37 +68,42 @@ class State:
             category = self.categories[name] = Category(name)
         return category
 
-    def attempt(self, worker: str, task_id: int, attempt: int) -> Job | None:
+    def attempt(self, worker: str, task_id: int, attempt: int) -> TaskRecord | None:
         """The task, if that is its current attempt and is on that worker."""
-        job = self.jobs.get(task_id)
-        is_there = job and job.grant and job.grant.worker.name == worker and job.task.attempt == attempt
-        return job if is_there else None
+        record = self.records.get(task_id)
+        is_there = (
+            record
+            and record.shipment
+            and record.shipment.worker.name == worker
+            and record.task.attempt == attempt
+        )
+        return record if is_there else None
 
-    def lane(self, spec: Spec, past: Past | None = None) -> Lane:
-        if past is None and self._last is not None and self._last[0] is spec:
+    def queue(self, spec: Spec, history: AttemptHistory | None = None) -> TaskQueue:
+        if history is None and self._last is not None and self._last[0] is spec:
             return self._last[1]
         category = self.category(spec.category)
         category.is_chosen |= spec.category_is_chosen
-        ask = _ask(spec, past)
-        lane = category.lanes.get(ask)
-        if lane is None:
-            if len(category.lanes) >= category.prune_at:
-                category.lanes = {
-                    a: old for a, old in category.lanes.items() if old.waiting or old.on_workers
+        stated = _stated(spec, history)
+        queue = category.queues.get(stated)
+        if queue is None:
+            if len(category.queues) >= category.prune_at:
+                category.queues = {
+                    a: old for a, old in category.queues.items() if old.waiting or old.on_workers
                 }
-                category.prune_at = 2 * len(category.lanes) + 32
+                category.prune_at = 2 * len(category.queues) + 32
                 self._last = None
-            shape = self.backlog.shape(category.need(ask, self.policy))
-            lane = category.lanes[ask] = Lane(category, ask, shape)
+            shape = self.backlog.shape(category.requirement(stated, self.policy))
+            queue = category.queues[stated] = TaskQueue(category, stated, shape)
             category.request = larger(category.request, spec.request)
-        if past is None:
-            self._last = (spec, lane)
-        return lane
+        if history is None:
+            self._last = (spec, queue)
+        return queue
 
-    def reshape(self, category: Category) -> None:
+    def update_shapes(self, category: Category) -> None:
         """Take note of a change in what the category's tasks need."""
-        for lane in category.lanes.values():
-            self.backlog.move(lane, category.need(lane.ask, self.policy))
+        for queue in category.queues.values():
+            self.backlog.move(queue, category.requirement(queue.stated, self.policy))
 
     def allowance(self, category: Category) -> float:
         """How many more of its tasks may be sent."""
@@ -103,19 +111,19 @@ class State:
         counts = category.counts
         return math.inf if most is None else most - counts.on_workers + counts.with_results
 
-    def gate(self, category: Category) -> None:
+    def update_limit(self, category: Category) -> None:
         """Take note of a change in the category's allowance."""
         category.limited = category.state != "open" or category.policy.max_running is not None
         paused = self.allowance(category) <= 0
         if paused != category.paused:
             category.paused = paused
-            self.reshape(category)
+            self.update_shapes(category)
 
     def set_breaker(self, category: Category, new: BreakerState) -> None:
         assert new != "halted" or category.state != "open", f"{category.name} was never probed"
         category.state = new
-        self.gate(category)
-        self.reshape(category)
+        self.update_limit(category)
+        self.update_shapes(category)
 
     def say(self, topic: str, text: str) -> None:
         """Tell the user, but not thousands of times over on one topic."""
@@ -136,21 +144,21 @@ class State:
         return f"\n  next: workyard explain {self.name} {show_id(task_id)}" if self.name else ""
 
 
-def _ask(spec: Spec, past: Past | None) -> Ask:
+def _stated(spec: Spec, history: AttemptHistory | None) -> Stated:
     site = (survey_for(spec), spec.place is Place.ORIGIN)
     fixed = (spec.request, spec.features, spec.python, spec.whole_worker, spec.enforce, *site)
-    if past is None:
-        return Ask(*fixed, spec.expected_s, spec.retry_on_loss)
+    if history is None:
+        return Stated(*fixed, spec.expected_s, spec.retry_on_loss)
     # A task that may be what kills workers runs unqueued, so that the right one is charged.
-    prefetch = spec.retry_on_loss and not past.losses and past.stranded < 2 and not past.is_probe
-    avoid = past.unstaged_on | {past.shunned_host} if past.shunned_host else past.unstaged_on
-    return Ask(
+    prefetch = spec.retry_on_loss and not history.losses and history.stranded < 2 and not history.is_probe
+    avoid = history.unstaged_on | {history.shunned_host} if history.shunned_host else history.unstaged_on
+    return Stated(
         *fixed,
-        max(spec.expected_s, past.needs_s),
+        max(spec.expected_s, history.needs_s),
         prefetch,
-        past.grown,
-        past.floor,
+        history.grown,
+        history.floor,
         avoid,
-        past.near,
-        past.is_probe,
+        history.near,
+        history.is_probe,
     )

@@ -1,0 +1,1 @@
+"""Whether failures are the fault of a worker, of a whole category, or of single tasks."""

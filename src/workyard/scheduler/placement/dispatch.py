@@ -1,0 +1,204 @@
+"""Filling free room: the best-ranked task that fits goes first.
+
+Take the shape whose first task ranks best, and find it the next worker with room. Send as many of its tasks
+as fit there and rank ahead of every other queue's. Repeat until no shape finds room. A shape that finds none
+may reserve workers against the shapes after it. One that fits no connected worker is set aside.
+
+For example, tasks 1 to 3 need 4 cores, tasks 4 to 9 need one, and an idle worker has 6. Task 1 starts. Task 2
+finds no room, and reserves the worker. Tasks 4 and 5 may use the two cores that it would leave over, but when
+task 1 ends, its four cores go to task 2.
+"""
+
+import heapq
+import math
+
+from workyard.model.result import Outcome
+from workyard.model.task import Allocation
+from workyard.model.units import count
+from workyard.scheduler.health import quarantine, stragglers
+from workyard.scheduler.health.diagnosis import likeness
+from workyard.scheduler.placement import prefetch, reservations
+from workyard.scheduler.sizing.requirements import UNSTATED
+from workyard.scheduler.state.entities import Category, QueueEntry, Shape, TaskQueue, Worker, WorkerHealth
+from workyard.scheduler.state.ordering import Rank
+from workyard.scheduler.state.state import State
+from workyard.scheduler.tasks import lifecycle, shipments
+
+FEW_SHAPES = 4
+"""This many of those that found no room may hold back workers."""
+MANY_SHAPES = 32
+PASS_S_PER_SHAPE = 50e-6
+"""A look at a shape takes about 2 µs, so full passes stay a small part of the manager's time."""
+_UNFIT_PATIENCE_S = 3.0
+"""Workers that start together join one by one, and the first may be the wrong kind."""
+
+Opening = tuple[Worker, Allocation, int]
+"""Where tasks can start, and how many."""
+
+
+def dispatch(state: State) -> None:
+    if not state.has_enough_workers:
+        if len(state.pool.workers) < state.policy.wait_for_workers:
+            return
+        state.has_enough_workers = state.policy.wait_for_workers > 0
+    _fill(state)
+    if state.pool.starving and reservations.release_unneeded(state):
+        _fill(state)
+    if state.backlog.newly_unfit:
+        _warn_of_unfit(state)
+    if state.backlog.active:
+        if state.prefetching:
+            prefetch.overtake(state)
+        if state.to_top_up:
+            prefetch.top_up(state)
+
+
+def _fill(state: State) -> None:
+    backlog, pool, most = state.backlog, state.pool, state.policy.max_running
+    if most is not None:
+        most += state.with_results
+    passed: list[QueueEntry] = []
+    starved: list[Shape] = []
+    while (entry := backlog.first()) and (most is None or state.on_workers < most):
+        queue = entry[2]
+        shape = queue.shape
+        heapq.heappop(backlog.order)
+        if found := _seek(state, shape, queue, starved):
+            worker, allocation, number = found
+            if most is not None:
+                number = min(number, most - state.on_workers)
+            rival = backlog.first()
+            _start(state, worker, queue, allocation, number, shape.second(rival[0] if rival else None))
+            if shape.listed is entry:
+                heapq.heappush(backlog.order, entry)
+            if len(pool.workers) >= prefetch.LARGE_POOL and not passed and not worker.room(allocation):
+                prefetch.bundle(state, worker, queue)
+        elif pool.able(shape) is None and pool.workers and not pool.awaits_finding(shape.requirement):
+            _set_aside(state, shape)
+        else:
+            passed.append(entry)
+            if len(passed) > FEW_SHAPES and _is_enough(state, len(passed)):
+                break
+            if len(starved) < FEW_SHAPES:
+                starved.append(shape)
+    for entry in passed:
+        heapq.heappush(backlog.order, entry)
+
+
+def _is_enough(state: State, passed: int) -> bool:
+    """With thousands of shapes, a pass through them all is made only now and then."""
+    if state.now >= state.full_pass_at:
+        if passed >= len(state.backlog.active):
+            state.full_pass_at = state.now + passed * PASS_S_PER_SHAPE
+        return False
+    if passed <= MANY_SHAPES and (state.pool.has_free_core() or state.backlog.coreless):
+        return False
+    if state.woken_for < state.full_pass_at:
+        state.woken_for = state.full_pass_at
+        state.timers.at(state.full_pass_at, lambda: None)
+    return True
+
+
+def _seek(state: State, shape: Shape, queue: TaskQueue, starved: list[Shape]) -> Opening | None:
+    pool = state.pool
+    if shape.requirement.near:
+        worker = pool.workers.get(shape.requirement.near)
+        return _place_on(state, worker, queue, starved) if worker else None
+    while (worker := pool.current(shape)) is not None:
+        if place := _place_on(state, worker, queue, starved):
+            return place
+        worker.passed = True
+        shape.cursor += 1
+    return None
+
+
+def _place_on(state: State, worker: Worker, queue: TaskQueue, starved: list[Shape]) -> Opening | None:
+    shape = queue.shape
+    if not worker.usable or worker.pending or not worker.room(shape.least):
+        return None
+    allocation = worker.allocation(shape)
+    if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
+        return None
+    number = worker.room(allocation)
+    if number and (worker.health is WorkerHealth.SUSPECT or queue.category.is_set_apart):
+        number = int(min(number, quarantine.trusted_with(state, worker, queue)))
+    if number and starved:
+        number = int(min(number, reservations.spare(state, worker, allocation, starved)))
+    return (worker, allocation, number) if number else None
+
+
+def _start(
+    state: State, worker: Worker, queue: TaskQueue, allocation: Allocation, number: int, before: Rank | None
+) -> None:
+    category = queue.category
+    if category.limited:
+        number = int(min(number, state.allowance(category)))
+    if category.in_doubt and _is_restricted(worker, queue):
+        records = [queue.at(state.random.random())]
+        queue.remove(records[0])
+    else:
+        records = queue.take(number, before)
+    shipment = shipments.open_shipment(state, worker, queue, allocation, records, ahead=False)
+    if each_s := prefetch.expected_s(worker, queue):
+        shipment.each_s = each_s
+        state.to_top_up[worker] = None
+    worker.take_room(shipment, len(records))
+    shipments.send(state, shipment, records)
+    state.backlog.rank(queue)
+    if queue.stated.grown is UNSTATED:
+        category.allocation = allocation
+    if worker.reserved_for is queue.shape:
+        state.pool.unreserve(worker)
+    if (state.policy.fast_abort or category.policy.fast_abort) and not category.has_straggler_timer:
+        stragglers.watch(state, category)
+
+
+def _is_restricted(worker: Worker, queue: TaskQueue) -> bool:
+    standing = worker.standings.get(queue.category)
+    return standing is not None and standing.is_restricted
+
+
+def _set_aside(state: State, shape: Shape) -> None:
+    """No connected worker could take the shape."""
+    if shape.requirement.avoid or shape.requirement.near:
+        for record in [record for queue in shape.waiting_queues() for record in queue.records()]:
+            lifecycle.relax_or_fail(state, record)
+    else:
+        state.backlog.set_aside(shape, state.pool.why_unfit(shape.requirement))
+
+
+def _warn_of_unfit(state: State) -> None:
+    """Once for each category and thing that it lacks."""
+    queues, state.backlog.newly_unfit = state.backlog.newly_unfit, []
+    for queue in queues:
+        category, why = queue.category, state.backlog.unfit.get(queue.shape, "")
+        kind = likeness(why)
+        if why and state.policy.fixed_pool:
+            for record in list(queue.records()):
+                lifecycle.end(state, record, Outcome.UNFIT, f"it cannot run on this machine: {why}")
+        elif why and kind not in category.warned:
+            category.warned.add(kind)
+            state.timers.at(state.now + _UNFIT_PATIENCE_S, _warn_if_still_unfit, state, category, kind)
+
+
+def _warn_if_still_unfit(state: State, category: Category, kind: str) -> None:
+    """Workers that are kept for a feature count only for tasks that ask for one."""
+    has_general_worker = any(not offer.exclusive for offer in state.pool.offers())
+    for queue in category.queues.values():
+        why = state.backlog.unfit.get(queue.shape, "")
+        if (
+            queue.waiting
+            and likeness(why) == kind
+            and (has_general_worker or queue.shape.requirement.features)
+        ):
+            if objection := state.pool.objection(queue.shape.requirement):
+                # It is the same news for every category.
+                state.say_once(objection[1], f"tasks are waiting, because {why}")
+                return
+            waiting = count(queue.waiting, "task")
+            text = (
+                f"{category.name} fits no connected worker: {why}. {waiting} will wait for one that it fits."
+            )
+            state.say("tasks that fit no worker", text)
+            return
+    category.warned.discard(kind)

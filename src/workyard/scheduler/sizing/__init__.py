@@ -1,0 +1,1 @@
+"""What tasks need of a worker: as stated, as learned, and as allocated."""

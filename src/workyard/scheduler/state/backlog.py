@@ -1,0 +1,93 @@
+"""All waiting tasks, grouped so that dispatch costs the same for one category as for thousands.
+
+There are two levels of heap. Each shape keeps its queues by the rank of their first tasks, and the backlog
+keeps the shapes by their first queues. An entry is never removed from the middle of a heap: a queue or shape
+remembers its current entry, and any other is dropped when it comes to the top.
+
+For example, 2,000 categories of one-core tasks are 2,000 queues but one shape. If the first task of that
+shape finds no room, dispatch has ruled out all of them with one look.
+"""
+
+import heapq
+import itertools
+
+from workyard.scheduler.sizing.requirements import Requirement
+from workyard.scheduler.state.entities import QueueEntry, Shape, TaskQueue
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.active: dict[Shape, None] = {}
+        self.unfit: dict[Shape, str] = {}
+        """Shapes that no connected worker could take, and why. They cost nothing until one joins."""
+        self.newly_unfit: list[TaskQueue] = []
+        self.order: list[QueueEntry] = []
+        """A heap of each active shape's `listed` entry, among stale ones."""
+        self.coreless = False
+        """Whether any shape has been seen that a worker without a free core could take."""
+        self._shapes: dict[Requirement, Shape] = {}
+        self._entries = itertools.count()
+
+    def shape(self, requirement: Requirement) -> Shape:
+        shape = self._shapes.get(requirement)
+        if shape is None:
+            if len(self._shapes) > 2 * (len(self.active) + len(self.unfit)) + 1024:
+                self._shapes = {kept.requirement: kept for kept in (*self.active, *self.unfit)}
+            shape = self._shapes[requirement] = Shape(requirement)
+            self.coreless |= not shape.least.cores
+        return shape
+
+    def first(self) -> QueueEntry | None:
+        order = self.order
+        while order:
+            entry = order[0]
+            if entry[2].shape.listed is entry:
+                return entry
+            heapq.heappop(order)
+        return None
+
+    def rank(self, queue: TaskQueue) -> None:
+        """Put the queue where its first task belongs. Call this after any change to the queue."""
+        shape = queue.shape
+        if not queue.waiting or queue.is_paused:
+            queue.entry = None
+        else:
+            head = queue.head()
+            rank = (-head.priority, head.task.id)
+            if queue.entry is not None and queue.entry[0] == rank:
+                return
+            if queue.entry is None and shape in self.unfit:
+                self.newly_unfit.append(queue)
+            queue.entry = (rank, next(self._entries), queue)
+            heapq.heappush(shape.queues, queue.entry)
+        self._list(shape)
+
+    def _list(self, shape: Shape) -> None:
+        first = shape.first()
+        if first is None:
+            shape.listed = None
+            self.active.pop(shape, None)
+            self.unfit.pop(shape, None)
+        elif first is not shape.listed and shape not in self.unfit:
+            shape.listed = first
+            self.active[shape] = None
+            heapq.heappush(self.order, first)
+            if len(self.order) > 2 * len(self.active) + 16:
+                self.order[:] = sorted({entry for entry in self.order if entry[2].shape.listed is entry})
+
+    def set_aside(self, shape: Shape, why: str) -> None:
+        del self.active[shape]
+        self.unfit[shape] = why
+        self.newly_unfit += shape.waiting_queues()
+        shape.listed = None
+
+    def bring_back(self, shape: Shape) -> None:
+        del self.unfit[shape]
+        self._list(shape)
+
+    def move(self, queue: TaskQueue, requirement: Requirement) -> None:
+        if requirement != queue.shape.requirement:
+            queue.entry = None
+            self._list(queue.shape)
+            queue.shape = self.shape(requirement)
+        self.rank(queue)

@@ -1,0 +1,1 @@
+"""A task's life: submitted, blocked, sent to a worker, tried again, settled."""

@@ -1,0 +1,1 @@
+"""The run as people see it. Nothing here changes it."""
