@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 from pathlib import Path
 
 from workyard.client.command_files import CommandFiles
@@ -11,7 +12,7 @@ from workyard.protocol import marks
 PIECES = """
     cat sh python3 cd export f1 f2.txt d1 d1/f1 ./s1.sh ~/f1 $D/f1 "$D/f1" ${D}1 $1 'f1' "f2.txt" --in=f1
     -n1 7 X1=f1 $X1 > >> 2> 2>&1 >f1 <f1 | && ; ( ) $( ` ' " \\ * d1/*1 f{1,2} f{2..1} -c -m # % %b
-    \udcff1 /bin/true
+    \udcff1 /bin/true ${X1%1}2.txt $(pwd)/f1 $(dirname ) $(basename
 """
 
 
@@ -37,3 +38,46 @@ def test_wildcards_in_a_large_directory_match_as_they_do_in_a_small_one():
     for last in (b"s1*", b"s1*.fq", b"s1_R?.fq", b"s[12]_*", b"*R1.fq", b"s7_R1.fq*", b"s7*7_R1.fq", b"t*"):
         pattern = os.path.join(os.getcwdb(), last)
         assert sorted(wildcards.matches(pattern)) == sorted(marks.listed(pattern))
+
+
+COMPUTED = [
+    "${F%.gz}",
+    "${F%%.*}.txt",
+    "./${F#*/}",
+    "./${F##*/}",
+    "${F/_R1/_R2}",
+    "${F//1/2}",
+    "${F:?}",
+    "${F:-a.txt}",
+    '"${UNSET:-$F.bai}"',
+    "$(pwd)/$F",
+    '$(basename "$F" .fq.gz).bam',
+    "`dirname $F`/run.sh",
+    "$(dirname $(dirname $F))/$(basename ${F%.gz})",
+]
+
+
+def paths_in(files, line):
+    return {getattr(one, "path", one) for one in files.named_in(os.fsencode(line))}
+
+
+def test_paths_that_are_computed_are_those_that_bash_gives():
+    files = CommandFiles(os.getcwdb(), {})
+    for word in COMPUTED:
+        for value in ("d1/e/s1_R1.fq.gz", "d2/s2_R1.fq.gz"):
+            line = f"F={value} ; echo {word}"
+            printed = subprocess.run(["bash", "-c", line], capture_output=True).stdout.strip()
+            assert os.path.abspath(printed) in paths_in(files, line), line
+
+
+def test_program_text_and_arrays_name_files():
+    files = CommandFiles(os.getcwdb(), {})
+    Path("in.txt").touch()
+    for line in (
+        """python -c 'print(open("in.txt").read())'""",
+        """Rscript -e "source('in.txt')" """,
+        "python - <<E\nopen('in.txt')  # $(date)\nE",
+        "bash <<'E'\ncat in.txt\nE",
+        'all=(in.txt); cat "${all[@]}"',
+    ):
+        assert os.path.abspath(b"in.txt") in paths_in(files, line), line

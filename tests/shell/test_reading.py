@@ -21,7 +21,7 @@ def test_words_redirections_variables_and_scopes():
     assert [(each.descriptor, each.operator, each.target.text) for each in first.redirections] == [
         ("2", ">>", "log")
     ]
-    assert second.words[1].parts == [Computed(False)]
+    assert second.words[1].parts == [Computed(False, source="${B:-x}")]
     assert second.start < cd.scope_end < cat.start and cat.scope_end is None
     assert script.variables == ["HOME", "B", "C", "D"]
 

@@ -19,15 +19,13 @@ from workyard.model.task import Extra
 from workyard.protocol import keys, marks
 from workyard.protocol.environment import is_workers_own
 from workyard.shell.grammar import read
-from workyard.shell.mentions import INTERPRETERS, Mention, Mentions
+from workyard.shell.mentions import INTERPRETERS, MARK, Mention, Mentions
 from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Script
 
-# High surrogates, to which no bytes decode.
 _FIRST_MARK = 0xD800
 _LONGEST_FORM = 2000
 """There are 1,024 marks, and each stands for at least two bytes."""
-_MARK = re.compile("([\ud800-\udbff])")
 _PLAIN = r"[\w@%+:,./-]"
 _VARYING = re.compile(
     rf"""(?<=[ =<>'"(/]) (?<!-m[ ]) (?<!-m[ ]['"]) (?!-) (?={_PLAIN}*\d)
@@ -101,16 +99,25 @@ class Form:
             for name in sorted(found.variables)
             if name not in ("PWD", "OLDPWD", "SHLVL", "_") and not is_workers_own(name.encode())
         ]
-        mentions = list(dict.fromkeys(found.paths))
-        self._words = [_Word(mention) for mention in mentions if not _is_systems(mention)]
-        self.marks = sorted({mark for word in self._words for mark in word.marks})
+        self._read_with = functools.partial(Mentions, _read(text), variable) if found.needs_values else None
+        self._words = _words_of(found)
+        in_words = (mark for word in self._words for mark in word.marks)
+        self.marks = sorted(set(MARK.findall(text) if found.needs_values else in_words))
         """The characters that stand for values, in the order in which `named` takes those."""
+        self._place_marks()
+
+    def _place_marks(self) -> None:
         for word in self._words:
             word.places = [self.marks.index(mark) for mark in word.marks]
 
     def named(self, values: Sequence[bytes], ignored: Container[bytes] = ()) -> list[bytes | Named]:
         """`ignored` holds words that are accounted for in another way."""
         named: dict[bytes, Use] = {}
+        if self._read_with:
+            self._words = _words_of(
+                self._read_with(dict(zip(self.marks, map(os.fsdecode, values), strict=True)))
+            )
+            self._place_marks()
         for word in self._words:
             directory, text, search = word.filled(values)
             # Another command of this form may not have the word accounted for.
@@ -168,7 +175,7 @@ class _Word:
         self.marks: list[str] = []
         self._forms: list[tuple[bytes, slice]] = []
         for text in (mention.directory, mention.text, mention.search or ""):
-            pieces, first = _MARK.split(text), len(self.marks)
+            pieces, first = MARK.split(text), len(self.marks)
             self.marks += pieces[1::2]
             form = b"%b".join(os.fsencode(piece).replace(b"%", b"%%") for piece in pieces[::2])
             self._forms.append((form, slice(first, len(self.marks))))
@@ -244,6 +251,10 @@ def _read(text: str) -> Script:
     except Unreadable:
         # Another shell may make sense of it.
         return read(" ".join(f"'{word}'" for word in re.findall(r"""[^\s;|&<>()='"]+""", text)))
+
+
+def _words_of(found: Mentions) -> list[_Word]:
+    return [_Word(mention) for mention in dict.fromkeys(found.paths) if not _is_systems(mention)]
 
 
 def _is_systems(mention: Mention) -> bool:

@@ -136,7 +136,9 @@ class Ledger:
 
     def _submitted(self, record: Submitted) -> None:
         for spec in record.specs:
-            self.specs[spec.id] = spec
+            # Its tasks share one copy, since a resume gives that one its environment back.
+            if self.specs.get(spec.id) != spec:
+                self.specs[spec.id] = spec
             if self.run:
                 self.directories.setdefault(spec.id, self.run.directory)
         if record.tasks:

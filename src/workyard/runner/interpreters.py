@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from workyard.shell.dialects import LANGUAGES, SHELLS
 from workyard.shell.tree import Command, Computed, Kind, Script, Word
 
-_SHELLS = re.compile(r"(?:ba|da|a|k|mk|z)?sh")
+_SHELLS = re.compile(SHELLS)
 _OPTION_WITH_OPERAND = re.compile(r"[-+][a-z]*o|--(?:rcfile|init-file|require|threads|procs)")
 _OWN_OPTIONS_WITH_OPERAND = {
     "bash": "-O +O",
@@ -18,7 +19,7 @@ _OWN_OPTIONS_WITH_OPERAND = {
     "julia": "-t -p",
 }
 _OTHER_SHELLS = re.compile(r"t?csh|fish|su|runuser|flock|script|sbatch|qsub|bsub")
-_LANGUAGES = re.compile(r"(?:python|pypy|perl|ruby|node|php|julia|lua|Rscript|R|octave|gnuplot)[\d.]*")
+_LANGUAGES = re.compile(LANGUAGES)
 _FILTERS = re.compile(r"[gmn]?awk|sed")
 _REREAD_ARGUMENTS = frozenset({"ssh", "eval", "trap", "watch", "alias", "let", "parallel"})
 _DECLARERS = frozenset({"declare", "typeset", "local", "export", "readonly"})

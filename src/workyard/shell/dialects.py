@@ -1,7 +1,9 @@
-"""Tell shells apart by name."""
+"""Tell shells and other interpreters apart by name."""
 
 import os
 
+SHELLS = r"(?:ba|da|a|k|mk|z)?sh"
+LANGUAGES = r"(?:python|pypy|perl|ruby|node|php|julia|lua|Rscript|R|octave|gnuplot)[\d.]*"
 _BOURNE = frozenset({b"sh", b"dash", b"ash", b"ksh", b"mksh", b"bash"})
 
 

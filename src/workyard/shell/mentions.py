@@ -5,6 +5,8 @@
 mentions the program `python`, the script `/home/me/fit.py`, the wildcard `/data/*.csv`, the output `out`,
 all from the directory `sub`, and the variable DATA. A word that only running the command would give, such as
 `$(date)`, is left out. Nothing here touches the disk, but to find a user's home.
+
+The text may hold *marks*: characters that each stand for a value that varies from command to command.
 """
 
 import contextlib
@@ -12,24 +14,26 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from workyard.model.data import Use
+from workyard.shell.computed import computation
+from workyard.shell.dialects import LANGUAGES, SHELLS
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Command, Computed, Part, Script, Text, Word
 
-_SHELLS = r"(?:ba|da|a|k|mk|z)?sh"
-INTERPRETERS = (
-    rf"{_SHELLS}|t?csh|source|(?:python|pypy|perl|ruby|node|php|julia|lua|Rscript|octave|gnuplot)[\d.]*"
-)
+INTERPRETERS = rf"{SHELLS}|t?csh|source|{LANGUAGES}"
 """Their script is known not to be an output, so a change to it while the task runs is the user's."""
-_is_shell, _is_interpreter = re.compile(_SHELLS).fullmatch, re.compile(INTERPRETERS).fullmatch
+_is_shell, _is_interpreter = re.compile(SHELLS).fullmatch, re.compile(INTERPRETERS).fullmatch
 _is_name = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
 _OPTION = re.compile(r"-{0,2}[\w.-]+=|-[A-Za-z](?=[./])")
 _BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}|\{(\d{1,9})\.\.(\d{1,9})\}")
+_STRING = re.compile(r"""(["'])([^"'\s]{1,4000})\1""")
+MARK = re.compile("([\ud800-\udbff])")
+"""High surrogates, to which no bytes decode."""
 _MOST_ALTERNATIVES = 10_000
 _DEEPEST = 5
 _REDIRECTED = {
@@ -60,8 +64,13 @@ class _Value(NamedTuple):
 
 
 class Mentions:
-    def __init__(self, script: Script, variable: Callable[[str], str | None]) -> None:
-        """`variable` gives a value from the environment."""
+    def __init__(
+        self, script: Script, variable: Callable[[str], str | None], values: Mapping[str, str] | None = None
+    ) -> None:
+        """`variable` gives a value from the environment, and `values` those of the marks."""
+        self.needs_values = False
+        """A path is computed from a mark, as in `$(basename MARK)`, and was left out."""
+        self._values = values
         self.paths: list[Mention] = []
         self.variables: set[str] = set()
         self._variable = variable
@@ -86,9 +95,14 @@ class Mentions:
                 self._assigned[words[0].text] = values[:_MOST_ALTERNATIVES]
                 for value in values:
                     self._note(value, Use.ARGUMENT, directory)
+            elif command.keyword == "=(":
+                for value in (value for word in words for value in self._expand(word)):
+                    self._note(value, Use.ARGUMENT, directory)
             elif program and program != "export":
                 self._read_function(program, directory, depth)
-                self._note_words(words, directory, depth)
+                interpreter = self._note_words(words, directory, depth)
+                for document in (one.document for one in command.redirections if interpreter):
+                    self._read_program(interpreter, document, directory, depth)
 
     def _read_function(self, name: str, directory: str | None, depth: int) -> None:
         """One that `export -f` has put in the environment."""
@@ -128,17 +142,19 @@ class Mentions:
             else os.path.join(directory, target)
         )
 
-    def _note_words(self, words: list[Word], directory: str | None, depth: int) -> None:
+    def _note_words(self, words: list[Word], directory: str | None, depth: int) -> str:
+        """Returns the interpreter, if any, that is left to read its program from its input."""
         interpreter, previous = "", ""
         expanded = ((word, value) for word in words for value in self._expand(word, split=True))
         for place, (word, value) in enumerate(expanded):
             text, use = value.text, Use.ARGUMENT
             if interpreter and re.fullmatch(r"-[a-z]*[cem]", previous):
-                if _is_shell(interpreter) and previous.endswith("c") and depth < _DEEPEST:
-                    with contextlib.suppress(Unreadable):
-                        self._read(read(text), directory, depth + 1)
-                elif previous == "-m":
+                if previous == "-m":
                     self._note(value._replace(text=text.replace(".", "/") + ".py"), Use.PROGRAM, directory)
+                elif _is_shell(interpreter) and not previous.endswith("c"):
+                    use = Use.PROGRAM  # As in `bash -e s.sh`.
+                else:
+                    self._read_text(interpreter, value, directory, depth)
                 interpreter = ""
             elif (not place and word is words[0]) or (interpreter and not text.startswith("-")):
                 use, interpreter = Use.PROGRAM, ""
@@ -149,6 +165,21 @@ class Mentions:
             if _is_interpreter(name := text.rpartition("/")[2]) or (name == "." and not place):
                 interpreter = name
             previous = text
+        return interpreter
+
+    def _read_program(self, interpreter: str, text: Word | None, directory: str | None, depth: int) -> None:
+        if text:
+            for value in self._expand(text) or [_Value(text.text, "")]:
+                self._read_text(interpreter, value, directory, depth)
+
+    def _read_text(self, interpreter: str, program: _Value, directory: str | None, depth: int) -> None:
+        """In any language but the shell's, a quoted string may be a path."""
+        if not _is_shell(interpreter):
+            for _, text in _STRING.findall(program.text):
+                self._note(_Value(text, "", program.secrets), Use.ARGUMENT, directory)
+        elif depth < _DEEPEST:
+            with contextlib.suppress(Unreadable):
+                self._read(read(program.text), directory, depth + 1)
 
     def _note(self, value: _Value, use: Use, directory: str | None, is_command: bool = False) -> None:
         text, search = value.pattern or value.text, None
@@ -191,14 +222,30 @@ class Mentions:
 
     def _choices(self, part: Part, is_first: bool) -> Iterator[_Value]:
         if isinstance(part, Computed):
-            return
-        if not isinstance(part, Text):
+            yield from self._compute(part.source)
+        elif not isinstance(part, Text):
             yield from self._value_of(part.name)
         elif part.quoted:
             yield _Value(part.text, "")
         else:
             for text in itertools.islice(_alternatives(part.text), _MOST_ALTERNATIVES):
                 yield _unquoted(self._with_home(text, is_first), ())
+
+    def _compute(self, source: str) -> Iterator[_Value]:
+        if not (found := computation(source)):
+            return
+        choices = list(map(self._expand, found.operands))
+        if found.default and not any(value.text for value in choices[0]):
+            yield from self._expand(found.default)
+            return
+        for operands in itertools.islice(itertools.product(*choices), _MOST_ALTERNATIVES):
+            texts = [one.text for one in operands]
+            if values := self._values:
+                texts = [MARK.sub(lambda mark: values[mark[0]], text) for text in texts]
+            if any(map(MARK.search, texts)):
+                self.needs_values = True
+            elif not any(one.pattern for one in operands) and (text := found.result(*texts)) is not None:
+                yield _Value(text, "", tuple(secret for one in operands for secret in one.secrets))
 
     def _with_home(self, text: str, is_first: bool) -> str:
         """Also after `=`, since a program that is given `--in=~/x` usually expands it."""

@@ -136,8 +136,9 @@ class Scanner:
         elif char == "$":
             self._dollar(parts, quoted)
         elif char == "`":
+            start = self.at
             self._backquotes()
-            parts.append(Computed(quoted))
+            parts.append(Computed(quoted, source=self.text[start : self.at]))
         elif char == '"':
             self._double_quotes(parts)
         elif char == "'" and not quoted:
@@ -195,7 +196,7 @@ class Scanner:
                 part = Variable(name, quoted)
             else:
                 part = Text("" if opener == '$"' and not quoted else "$", True)
-        parts.append(part)
+        parts.append(part._replace(source=self.text[start : self.at]) if isinstance(part, Computed) else part)
 
     def _parameter(self, quoted: bool) -> Part:
         start, found = self.at, self.match(_PARAMETER)

@@ -23,6 +23,8 @@ class Computed(NamedTuple):
 
     quoted: bool
     is_process: bool = False
+    source: str = ""
+    """As it was written, if it starts with `$` or a backquote."""
 
 
 Part = Text | Variable | Computed
