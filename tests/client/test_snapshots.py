@@ -147,3 +147,16 @@ def test_old_values_are_freed_while_their_futures_are_kept(program):
             assert [future.result() for future in futures] == list(range(5))
             assert [array() is not None for array in arrays] == [False] * 4 + [True]
     """)
+
+
+def test_a_reload_reaches_a_call_that_has_the_module_only_through_an_argument(program):
+    Path("lab.py").write_text("class Base: held = 1\nclass Sub(Base): pass\ndef read(): return Sub.held")
+    program("""
+        import importlib, lab, workyard
+        def call(function): return function()
+        with workyard.Executor(local_cores=1) as yard:
+            lab.Sub.held = 2
+            assert [yard.submit(call, lab.read).result() for _ in range(2)] == [2, 2]
+            importlib.reload(lab)
+            assert yard.submit(call, lab.read).result() == 1
+    """)

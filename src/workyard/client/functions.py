@@ -143,6 +143,7 @@ class Functions:
         if needs in packed.wider and ((wide := packed.wider[needs]) is None or wide.holds()):
             return wide or packed
         with self._lock, _Refusing(packed.name):
+            self._refresh()
             if len(packed.wider) >= _TABLE_ENTRIES:
                 packed.wider.clear()
             if packed.snapshot.search.covers(needs):
