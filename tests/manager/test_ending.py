@@ -20,7 +20,7 @@ def test_a_task_that_misses_its_cancellation_does_not_hold_up_the_end():
     async def main():
         with socket.create_server(("127.0.0.1", 0)) as listener:
             async with running(Settings(private=True), listener) as manager:
-                manager.spawn(greet_and_serve())
+                manager.loop.spawn(greet_and_serve())
                 await asyncio.sleep(0)
 
     asyncio.run(main())

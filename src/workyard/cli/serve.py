@@ -4,19 +4,16 @@ import argparse
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from workyard.cli import door
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import say
 from workyard.model.policy import Policy
 from workyard.model.settings import RUNS, Settings, check_name
+from workyard.model.status import RunInfo
 from workyard.protocol.daemon import detach
 from workyard.protocol.listen import listen
 from workyard.protocol.requests import Stop
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,16 +50,17 @@ def run(args: argparse.Namespace) -> int:
     last = directory.snapshot()
     listener = listen(settings, prefer=last.run.port if last else 0)
     release = detach(2) if args.detach else None
-    uvloop.run(standalone(settings, listener, admission, functools.partial(_on_ready, release)))
+    uvloop.run(
+        standalone(
+            settings, listener, admission, functools.partial(_on_ready, release, directory.path / "log")
+        )
+    )
     return 0
 
 
-def _on_ready(release: Callable[[Path], None] | None, manager: "Manager") -> None:
-    name, log = manager.info.name, manager.directory.path / "log"
-    for text in manager.notices:
-        say(text)
-    say(f"serving {name} on port {manager.info.port}. Add workers with: workyard worker {name}")
-    manager.clients.speaks = True
+def _on_ready(release: Callable[[Path], None] | None, log: Path, info: RunInfo) -> None:
+    name = info.name
+    say(f"serving {name} on port {info.port}. Add workers with: workyard worker {name}")
     if release:
         say(f"messages go to {log}. End it with: workyard serve {name} --stop")
         release(log)
