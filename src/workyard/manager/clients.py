@@ -1,277 +1,194 @@
-"""The connected clients: open their sessions, hear them out, and route results back to them."""
+"""Serve clients' connections: open a session for each that submits, and act on its messages in order."""
 
 import asyncio
 import functools
 import os
 import shutil
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass
 
+from workyard.journal.ledger import Ledger
+from workyard.manager.environments import Environments
+from workyard.manager.loop import MainLoop
 from workyard.manager.queries import Queries
+from workyard.manager.restarts import RestartCounter
 from workyard.manager.resume import Resumption
+from workyard.manager.run_log import RunLog
 from workyard.manager.session import Session
-from workyard.model.errors import ProtocolError, WorkyardError, say
-from workyard.model.records import (
-    Record,
-    Retried,
-    SessionClosed,
-    SessionOpened,
-    Started,
-    WorkerJoined,
-    WorkerLeft,
-)
-from workyard.model.result import Outcome, Result, failure
+from workyard.manager.sessions import Sessions
+from workyard.model import records
+from workyard.model.errors import ProtocolError, WorkyardError
+from workyard.model.status import RunInfo
 from workyard.model.steering import CancelTasks
-from workyard.model.task import SESSION_SHIFT, show_id
+from workyard.model.task import show_id
+from workyard.protocol import messages as m
+from workyard.protocol import threads
 from workyard.protocol.channel import Channel
-from workyard.protocol.messages import (
-    Ask,
-    Cancel,
-    Close,
-    Forget,
-    FromClient,
-    Happened,
-    Open,
-    Opened,
-    Problem,
-    Progress,
-    Refusal,
-    Stopping,
-    Submit,
-)
-from workyard.scheduler import events
+from workyard.scheduler import Scheduler, events
 
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
+_FOLLOWED = records.Started, records.Retried, records.WorkerJoined, records.WorkerLeft
 
 
+@dataclass(eq=False)
 class Clients:
-    def __init__(self, manager: "Manager", sessions: int) -> None:
-        self.speaks = False
-        """Whether notices also go to this process's stderr, as it has no program of its own to tell."""
-        self._manager = manager
-        self._queries = Queries(manager)
-        self._next_number = sessions
-        self._channels: set[Channel] = set()
-        self._sessions: dict[int, Session] = {}
-        self._claims: dict[int, Session] = {}
-        self._followers: set[Channel] = set()
-        self._happened: list[Record] = []
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _log: RunLog
+    _sessions: Sessions
+    _queries: Queries
+    _environments: Environments
+    _restarts: RestartCounter
+    _resume: Callable[[Session, Ledger, bool], Resumption]
+    _info: RunInfo
+    _dry_run: bool
 
-    async def serve(self, channel: Channel, greeting: Open, *, owner: bool = False) -> None:
-        """Serve a client until it leaves. If it is the `owner`, the manager ends with it."""
-        manager = self._manager
+    def __post_init__(self) -> None:
+        self._channels: set[Channel] = set()
+        self._followers: set[Channel] = set()
+        self._happened: list[records.Record] = []
+
+    async def serve(self, channel: Channel, greeting: m.Open, owners_ledger: Ledger | None = None) -> None:
+        """Serve a client until it leaves.
+
+        The *owner* is the program that started this manager, which ends with it. It is there from the start,
+        so it can have the ledger that was read then. For any other client, the journal is read again.
+        """
+        is_owner = owners_ledger is not None
         self._channels.add(channel)
         # A program may carry its session over to its own new manager, unless the ids could be another run's.
-        blank = owner and manager.info.epoch == 1
+        blank = is_owner and self._info.epoch == 1
         try:
             if not greeting.submits:
-                channel.send(Opened(manager.info))
+                channel.send(m.Opened(self._info))
                 self._follow(channel, greeting)
-                channel.serve(manager.guarded(functools.partial(self._on_request, channel)), FromClient)
-                await asyncio.shield(channel.closed)
-            elif greeting.session is not None and greeting.run != manager.info.run and not blank:
-                channel.send(Refusal("it was started afresh, and knows nothing of this program's tasks"))
+                channel.serve(self._loop.guarded(functools.partial(self._on_request, channel)), m.FromClient)
+            elif greeting.session is not None and greeting.run != self._info.run and not blank:
+                channel.send(m.Refusal("it was started afresh, and knows nothing of this program's tasks"))
                 channel.close()
-                await asyncio.shield(channel.closed)
             else:
-                await self._serve_session(channel, greeting, owner)
+                await self._serve_session(channel, greeting, owners_ledger)
+            await asyncio.shield(channel.closed)
         finally:
-            if not manager.ended.done():
+            if not self._loop.ended.done():
                 self._channels.discard(channel)
                 self._followers.discard(channel)
-                manager.monitor.reporter_left(channel)
-        if owner:
-            manager.stop()
+                self._queries.client_left(channel)
+        if is_owner:
+            self._loop.stop()
 
-    def is_connected(self, session: int) -> bool:
-        return session in self._sessions
-
-    async def _serve_session(self, channel: Channel, greeting: Open, owner: bool) -> None:
-        manager = self._manager
-        number = self._next_number if greeting.session is None else greeting.session
-        self._next_number = max(self._next_number, number + 1)
-        if earlier := self._sessions.get(number):
-            earlier.channel.abort()
-        session = self._sessions[number] = Session(manager, number, channel)
-        if owner:
-            manager.environments.owner = number
+    async def _serve_session(self, channel: Channel, greeting: m.Open, ledger: Ledger | None) -> None:
+        number = self._sessions.next_number if greeting.session is None else greeting.session
+        session = Session(self._loop, self._scheduler, self._log, self._environments, number, channel)
+        self._sessions.add(session)
+        if is_owner := ledger is not None:
+            self._environments.owner = number
+        resumption = None
         try:
-            await self._open(session, greeting, owner)
-            inbox: asyncio.Queue[FromClient | None] = asyncio.Queue()
-            handle = functools.partial(self._on_message, session, owner)
+            if greeting.resume or greeting.session is not None or self._dry_run:
+                resumption = self._resume(session, ledger or await self._log.read(), greeting.resume)
+                await resumption.load()
+            await self._open(session, greeting, is_owner)
+            inbox: asyncio.Queue[m.FromClient | None] = asyncio.Queue()
+            handle = functools.partial(self._on_message, session, resumption, is_owner)
             channel.closed.add_done_callback(lambda _: inbox.put_nowait(None))
             # Resuming waits on the disk, and messages must still be taken in order.
-            channel.serve(inbox.put_nowait if session.resumption else manager.guarded(handle), FromClient)
+            channel.serve(inbox.put_nowait if resumption else self._loop.guarded(handle), m.FromClient)
             while message := await inbox.get():
-                if isinstance(message, Submit) and session.resumption:
-                    await session.resumption.submit(session.read(message))
+                if isinstance(message, m.Submit) and resumption:
+                    await resumption.submit(session.read(message))
                     session.saw(message.seen)
                 else:
                     handle(message)
         except (OSError, WorkyardError) as error:
-            channel.send(Refusal.of(error))
+            channel.send(m.Refusal.of(error))
             channel.close()
-            await asyncio.shield(channel.closed)
         finally:
-            if self._sessions.get(number) is session and not manager.ended.done():
-                del self._sessions[number]
-            if session.resumption:
-                session.resumption.close()
+            if not self._loop.ended.done():
+                self._sessions.remove(session)
+            if resumption:
+                resumption.close()
 
-    async def _open(self, session: Session, greeting: Open, owner: bool) -> None:
-        manager = self._manager
-        if owner and greeting.session is None and manager.info.epoch > 1:
+    async def _open(self, session: Session, greeting: m.Open, is_owner: bool) -> None:
+        if is_owner and greeting.session is None and self._info.epoch > 1:
             # No earlier program's task will be run from its own arguments again.
-            await manager.on_thread(shutil.rmtree, manager.directory.spool, True)
-        await manager.on_thread(os.makedirs, session.spool, 0o700, True)
-        if greeting.resume or greeting.session is not None or manager.settings.dry_run:
-            session.resumption = Resumption(manager, session, greeting.resume)
-            await session.resumption.load()
-        manager.ledger = None
-        manager.record(SessionOpened(manager.now(), session.number, afresh=not greeting.resume))
-        if manager.journal:
-            await manager.journal.written()
-        session.channel.send(Opened(manager.info, session.number, session.spool))
-        if owner:
-            for text in manager.notices:
-                session.notice(text)
+            await threads.shared.run(shutil.rmtree, self._log.directory.spool, True)
+        await threads.shared.run(os.makedirs, session.spool, 0o700, True)
+        self._log.record(records.SessionOpened(self._loop.now(), session.number, afresh=not greeting.resume))
+        if self._log.journal:
+            await self._log.journal.written()
+        session.channel.send(m.Opened(self._info, session.number, session.spool))
+        for text in self._log.notices if is_owner else ():
+            session.notice(text)
         session.opened = True
         self._follow(session.channel, greeting)
 
-    def _on_request(self, channel: Channel, message: FromClient) -> None:
-        if not isinstance(message, Ask):
+    def _on_request(self, channel: Channel, message: m.FromClient) -> None:
+        if not isinstance(message, m.Ask):
             raise ProtocolError("this connection was opened for requests only")
-        self._manager.spawn(self._queries.answer(channel, None, message))
+        self._loop.spawn(self._queries.answer(channel, message))
 
-    def _on_message(self, session: Session, owner: bool, message: FromClient) -> None:
-        manager, now = self._manager, self._manager.now()
+    def _on_message(
+        self, session: Session, resumption: Resumption | None, is_owner: bool, message: m.FromClient
+    ) -> None:
+        loop, began = self._loop, self._loop.now()
         match message:
-            case Submit():
+            case m.Submit():
                 session.enqueue(session.read(message))
                 session.saw(message.seen)
-            case Cancel(ids):
-                manager.tell(CancelTasks([session.aliases.get(task_id, task_id) for task_id in ids]))
-            case Forget(ids):
-                manager.tell(events.TemporariesForgotten([session.aliases.get(key, key) for key in ids]))
-            case Close():
-                self._close(session, owner)
-            case Ask():
-                manager.spawn(self._queries.answer(session.channel, session, message))
-        manager.monitor.times.internal_s += manager.now() - now
+            case m.Cancel(ids):
+                loop.tell(CancelTasks([session.aliases.get(key, key) for key in ids]))
+            case m.Forget(ids):
+                loop.tell(events.TemporariesForgotten([session.aliases.get(key, key) for key in ids]))
+            case m.Close():
+                if resumption:
+                    resumption.say_summary()
+                self._close(session, is_owner)
+            case m.Ask():
+                loop.spawn(self._queries.answer(session.channel, message, session, resumption))
+        loop.times.internal_s += loop.now() - began
 
-    def _close(self, session: Session, owner: bool) -> None:
-        manager = self._manager
-        self._cancel_tasks_of(session)
-        manager.tell(events.SessionEnded(session.number))
-        manager.environments.forget(session.number)
-        manager.record(SessionClosed(manager.now(), session.number))
-        if session.resumption:
-            session.resumption.say_summary()
-        if restarts := manager.restart_counter.by_session.get(session.number):
+    def _close(self, session: Session, is_owner: bool) -> None:
+        self._sessions.cancel_tasks_of(session)
+        self._loop.tell(events.SessionEnded(session.number))
+        self._environments.forget(session.number)
+        self._log.record(records.SessionClosed(self._loop.now(), session.number))
+        if restarts := self._restarts.by_session.get(session.number):
             session.notice(
                 f"{restarts}, such as {show_id(restarts.example)}. What an earlier attempt appended to a "
                 "file is still there."
             )
-        if owner:
-            manager.stop(release=True)
+        if is_owner:
+            self._loop.stop(release=True)
         else:
-            manager.turn()
-            manager.journaled(functools.partial(_part, session.channel, None))
-        manager.on_thread(shutil.rmtree, session.spool, True)
+            part = functools.partial(_part, session.channel, None)
+            self._loop.spawn(self._loop.after_turn(lambda: self._log.commit(part)))
+        threads.shared.run(shutil.rmtree, session.spool, True)
 
-    def session_number(self, task_id: int) -> int:
-        """That of the client that awaits the task, or else of the one that submitted it."""
-        session = self._session_of(task_id)
-        return session.number if session else task_id >> SESSION_SHIFT
-
-    def halt(self, task_id: int, reason: str) -> bool:
-        """End every unfinished task of the client that awaits this one. False if none does."""
-        if not (session := self._session_of(task_id)):
-            return False
-        session.notice(reason)
-        session.deliver([failure(key, 0, Outcome.HALTED, reason) for key in self._cancel_tasks_of(session)])
-        return True
-
-    def _cancel_tasks_of(self, session: Session) -> list[int]:
-        scheduler = self._manager.scheduler
-        its_own = [key for key in scheduler.unfinished_ids() if self._session_of(key) is session]
-        self._manager.tell(CancelTasks(its_own))
-        return its_own
-
-    def claim(self, task_id: int, session: Session) -> None:
-        """Send the result of another session's unfinished task to this one too."""
-        self._claims[task_id] = session
-
-    def is_awaited(self, task_id: int) -> bool:
-        return self._session_of(task_id) is not None
-
-    def _session_of(self, task_id: int) -> Session | None:
-        claimant = self._claims.get(task_id)
-        if claimant and self._sessions.get(claimant.number) is claimant:
-            return claimant
-        return self._sessions.get(task_id >> SESSION_SHIFT)
-
-    def settle(self, results: list[Result]) -> None:
-        if self._next_number == 1 and (only := self._sessions.get(0)) and only.opened:
-            only.deliver(results)
-            return
-        shares: defaultdict[Session, list[Result]] = defaultdict(list)
-        sessions, claims = self._sessions, self._claims
-        for result in results:
-            if session := sessions.get(result.id >> SESSION_SHIFT):
-                shares[session].append(result)
-            if claims and (claimant := claims.pop(result.id, None)):
-                shares[claimant].append(result)
-        for session, share in shares.items():
-            if session.opened:
-                session.deliver(share)
-        if self._manager.journal:
-            self._manager.journal.commit()
-
-    def progress(self, *, running: Sequence[int] = (), held: Sequence[int] = ()) -> None:
-        shares: defaultdict[Session, Progress] = defaultdict(Progress)
-        for ids, is_held in ((running, False), (held, True)):
-            for task_id in ids:
-                if (session := self._session_of(task_id)) and session.opened:
-                    share = shares[session].held if is_held else shares[session].running
-                    share.append(session.standing_in.get(task_id, task_id))
-        for session, message in shares.items():
-            session.channel.send(message)
-
-    def notice(self, text: str) -> None:
-        if self.speaks:
-            say(text)
-        for session in self._sessions.values():
-            if session.opened:
-                session.notice(text)
-
-    def _follow(self, channel: Channel, greeting: Open) -> None:
+    def _follow(self, channel: Channel, greeting: m.Open) -> None:
         if greeting.follow:
             self._followers.add(channel)
-            if self._on_record not in self._manager.listeners:
-                self._manager.listeners.append(self._on_record)
+            if self._on_record not in self._log.listeners:
+                self._log.listeners.append(self._on_record)
 
-    def _on_record(self, record: Record) -> None:
-        if self._followers and isinstance(record, Started | Retried | WorkerJoined | WorkerLeft):
+    def _on_record(self, record: records.Record) -> None:
+        if self._followers and isinstance(record, _FOLLOWED):
             if not self._happened:
-                self._manager.loop.call_soon(self.flush)
+                asyncio.get_running_loop().call_soon(self.update_followers)
             self._happened.append(record)
 
-    def flush(self) -> None:
+    def update_followers(self) -> None:
         if self._happened:
-            records, self._happened = self._happened, []
+            happened, self._happened = self._happened, []
             for channel in self._followers:
-                channel.send_all(lambda some: Happened(list(some)), records)
+                channel.send_all(lambda some: m.Happened(list(some)), happened)
 
     async def part(self, timeout_s: float) -> None:
         for channel in self._channels:
-            _part(channel, self._manager.error)
+            _part(channel, self._loop.error)
         if self._channels:
             await asyncio.wait([channel.closed for channel in self._channels], timeout=timeout_s)
 
 
 def _part(channel: Channel, error: WorkyardError | None) -> None:
-    channel.send(Stopping(Problem.of(error) if error else None))
+    channel.send(m.Stopping(m.Problem.of(error) if error else None))
     channel.close()

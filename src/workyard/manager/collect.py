@@ -2,14 +2,21 @@
 
 import asyncio
 import os
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from workyard.journal.checksums import lacks_digest, name_by_digest
 from workyard.manager import destinations
 from workyard.manager.delivery import Delivery, Fetch, blobs_to_fetch
-from workyard.manager.dispatch import has_files
+from workyard.manager.dispatch import Dispatcher, has_files
 from workyard.manager.link import WorkerLink
+from workyard.manager.links import Links
+from workyard.manager.local_disk import LocalDisk
+from workyard.manager.loop import MainLoop
 from workyard.manager.preserve.failed import KeptFiles
+from workyard.manager.run_log import RunLog
+from workyard.manager.sessions import Sessions
+from workyard.manager.temporaries import Temporaries
+from workyard.manager.tracking.journaling import Tracking
 from workyard.manager.unstorable import MOST_IN_A_ROW, Unstorable, next_step
 from workyard.model.data import Kind, Stamp
 from workyard.model.errors import WorkyardError
@@ -17,58 +24,62 @@ from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.units import show_path
 from workyard.protocol import parcels, threads
 from workyard.protocol.threads import Threads
-from workyard.scheduler import events
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
+from workyard.scheduler import Scheduler, events
 
 _FETCHES_AT_ONCE = 16
 _HASHED_AT_ONCE_BYTES = 1 << 19
 _NEVER_RAN = (Outcome.RETURNED, Outcome.EVICTED, Outcome.LOST, Outcome.STAGING)
 
 
+@dataclass(eq=False)
 class Collector:
-    def __init__(self, manager: "Manager") -> None:
-        self.busy: set[int] = set()
-        """Tasks whose files are being put in place."""
-        self._manager = manager
-        self._staged = manager.dispatcher.staged
-        self._contents = manager.dispatcher.contents if manager.journal else None
-        self._blobs = os.fsencode(manager.directory.blobs)
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _log: RunLog
+    _links: Links
+    _disk: LocalDisk
+    _tracking: Tracking
+    _temporaries: Temporaries
+    _sessions: Sessions
+    _dispatcher: Dispatcher
+    _run: str
+
+    def __post_init__(self) -> None:
+        self._staged = self._dispatcher.staged
+        self._contents = self._dispatcher.contents if self._log.journal else None
+        self._blobs = os.fsencode(self._log.directory.blobs)
         self._stamps: dict[int, list[Stamp]] = {}
-        self._unstorable = Unstorable(os.fsencode(manager.directory.path))
-        self._kept = KeptFiles(
-            os.fsencode(manager.directory.path) if manager.journal else b"", manager.info.run
-        )
+        self._unstorable = Unstorable(os.fsencode(self._log.directory.path))
+        self._kept = KeptFiles(os.fsencode(self._log.directory.path) if self._log.journal else b"", self._run)
         self._said_direct = False
         # Threads of its own, so that a pipe which nobody reads holds up no other file.
         self._patient = Threads(256)
 
-    def receive(self, link: WorkerLink, results: list[Result], now: float) -> None:
+    def receive(self, link: WorkerLink, results: list[Result]) -> None:
         staged = self._staged
-        if self._manager.journal:
-            self._manager.tracking.take_reads(results, from_this_host=link.offer.local)
-        self._manager.temporaries.keep(link, results)
+        if self._log.journal:
+            self._tracking.take_reads(results, from_this_host=link.offer.local)
+        self._temporaries.keep(link, results)
         filed = [
             r for r in results if r.id in staged or (r.detail and (r.detail.outputs or blobs_to_fetch(r)))
         ]
         if filed:
-            deliveries = {result.id: one for result in filed if (one := self._begin(link, result, now))}
+            deliveries = {result.id: one for result in filed if (one := self._begin(link, result))}
             results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
             small = []
             for delivery in deliveries.values():
                 if not (has_files(delivery.task) or delivery.entries):
-                    self._manager.spawn(self._deliver_value(link, delivery))
+                    self._loop.spawn(self._deliver_value(link, delivery))
                 elif blobs_to_fetch(delivery.result) or parcels.blobs_in(delivery.entries):
-                    self._manager.spawn(self._deliver_large(link, delivery))
+                    self._loop.spawn(self._deliver_large(link, delivery))
                 else:
                     small.append(delivery)
             if small and not (
-                self._is_slight(small) and self._manager.disk.attempt(lambda: self._deliver_now(link, small))
+                self._is_slight(small) and self._disk.attempt(lambda: self._deliver_now(link, small))
             ):
-                self._manager.spawn(self._deliver_small(link, small))
+                self._loop.spawn(self._deliver_small(link, small))
         if results:
-            self._accept(link, results, now)
+            self._accept(link, results)
 
     def take_stamps(self, results: list[Result]) -> dict[int, list[Stamp]]:
         stamps = self._stamps
@@ -76,62 +87,52 @@ class Collector:
             {result.id: stamps.pop(result.id) for result in results if result.id in stamps} if stamps else {}
         )
 
-    def _accept(self, link: WorkerLink, results: list[Result], now: float) -> None:
-        self._manager.scheduler.handle(events.AttemptsEnded(link.name, results), now)
-        self._manager.workers.acknowledge(link, results)
+    def _accept(self, link: WorkerLink, results: list[Result]) -> None:
+        self._loop.tell(events.AttemptsEnded(link.name, results))
+        self._links.acknowledge(link, results)
 
-    def _begin(self, link: WorkerLink, result: Result, now: float) -> Delivery | None:
+    def _begin(self, link: WorkerLink, result: Result) -> Delivery | None:
         """None if there is nothing to move, or the attempt is stale and the scheduler will ignore it."""
-        manager = self._manager
         if result.outcome in _NEVER_RAN and not blobs_to_fetch(result):
             return None
-        found = manager.scheduler.find(result.id)
-        if not found or not manager.scheduler.holds(link.name, result.id, result.attempt):
+        found = self._scheduler.find(result.id)
+        if not found or not self._scheduler.holds(link.name, result.id, result.attempt):
             return None
-        manager.scheduler.handle(events.AttemptReturning(link.name, result.id, result.attempt), now)
-        self.busy.add(result.id)
-        staged = self._staged.get(result.id)
-        delivery = Delivery(
-            manager.info.run,
-            self._blobs,
-            found[0],
-            found[1],
-            result,
-            staged.before if staged else [],
-            self._kept,
-        )
-        manager.monitor.add_traffic(
-            0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes))
-        )
+        self._loop.tell(events.AttemptReturning(link.name, result.id, result.attempt))
+        if staged := self._staged.get(result.id):
+            staged.has_ended = True
+        before = staged.before if staged else []
+        delivery = Delivery(self._run, self._blobs, *found, result, before, self._kept)
+        self._links.add_traffic(0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes)))
         return delivery
 
     def _is_slight(self, deliveries: list[Delivery]) -> bool:
+        """Whether they are single files for a local disk, which can be written without a thread."""
         lone_files = all(e.kind is Kind.FILE and not e.path for one in deliveries for e in one.entries)
         # A failure's files go elsewhere, which may be a network filesystem.
         succeeded = all(
             one.result.outcome is Outcome.SUCCESS or not one.spec.keeps_failed for one in deliveries
         )
         return (
-            lone_files
-            and succeeded
-            and self._manager.disk.has_all_of((one.task for one in deliveries), inputs=False)
+            lone_files and succeeded and self._disk.has_all_of((one.task for one in deliveries), inputs=False)
         )
 
     def _deliver_now(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
         self._follow_up(link, deliveries, [self._store(delivery) for delivery in deliveries])
 
     async def _deliver_small(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
-        """All that came in the message, so one trip to a thread does for them all."""
-        done = await self._manager.on_thread(lambda: [self._store(delivery) for delivery in deliveries])
+        """These files came inside the message, so one trip to a thread stores them all."""
+        done = await threads.shared.run(lambda: [self._store(delivery) for delivery in deliveries])
         self._follow_up(link, deliveries, done)
 
     def _follow_up(self, link: WorkerLink, deliveries: list[Delivery], done: list[bool]) -> None:
         self._settle(link, [delivery for delivery, stored in zip(deliveries, done, strict=True) if stored])
         for delivery, stored in zip(deliveries, done, strict=True):
             if not stored:
-                self._manager.spawn(self._deliver_large(link, delivery, unpacked=True))
+                self._loop.spawn(self._deliver_large(link, delivery, unpacked=True))
 
     def _store(self, delivery: Delivery) -> bool:
+        """False if it has to wait, for a large file, a pipe or a late output."""
         try:
             if (
                 delivery.unpack()
@@ -149,7 +150,7 @@ class Collector:
         delivery.commit(self._contents)
         if self._contents:
             succeeded = delivery.result.outcome is Outcome.SUCCESS
-            delivery.stamps += self._manager.tracking.tracker.end(delivery.spec, delivery.task, succeeded)
+            delivery.stamps += self._tracking.tracker.end(delivery.spec, delivery.task, succeeded)
 
     async def _deliver_value(self, link: WorkerLink, delivery: Delivery) -> None:
         """A large value or printed output, from a task that has no files to look at."""
@@ -161,18 +162,18 @@ class Collector:
             _abandon(delivery, error)
             delivered = False
         if not delivered:
-            await self._manager.on_thread(delivery.discard)
+            await threads.shared.run(delivery.discard)
         self._settle(link, [delivery])
 
     async def _deliver_large(self, link: WorkerLink, delivery: Delivery, *, unpacked: bool = False) -> None:
-        manager, result = self._manager, delivery.result
+        result = delivery.result
         try:
             if not unpacked:
                 await self._fetch_all(link, result.id, await self._unpack_as_fetched(link, delivery))
                 await self._checksum(result)
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
-                run = self._patient.run if delivery.may_block else manager.on_thread
+                run = self._patient.run if delivery.may_block else threads.shared.run
                 await run(self._commit, delivery)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
@@ -181,20 +182,20 @@ class Collector:
         self._settle(link, [delivery])
 
     async def _checksum(self, result: Result) -> None:
-        """For a resume to check the stored blobs by."""
-        manager, detail = self._manager, result.detail
+        """Hash the stored blobs, so that a resume can tell whether they are still whole."""
+        detail = result.detail
         if (
-            manager.journal
+            self._log.journal
             and detail
             and (size := sum(it.size for it in filter(lacks_digest, blobs_of(result))))
         ):
-            is_slight = size <= _HASHED_AT_ONCE_BYTES and manager.disk.holds(self._blobs)
-            if not (is_slight and manager.disk.attempt(lambda: name_by_digest(detail))):
-                await manager.on_thread(name_by_digest, detail)
+            is_slight = size <= _HASHED_AT_ONCE_BYTES and self._disk.holds(self._blobs)
+            if not (is_slight and self._disk.attempt(lambda: name_by_digest(detail))):
+                await threads.shared.run(name_by_digest, detail)
 
     async def _unpack_as_fetched(self, link: WorkerLink, delivery: Delivery) -> list[Fetch]:
         """Write a directory's files while its next listings arrive. Returns the large files to fetch."""
-        on_thread, task_id = self._manager.on_thread, delivery.result.id
+        on_thread, task_id = threads.shared.run, delivery.result.id
         planned, large = await on_thread(delivery.plan), []
         await self._fetch_all(link, task_id, planned[:1])
         start, step = 1, 1
@@ -224,33 +225,30 @@ class Collector:
                 raise error
 
     async def _wait_for_late_outputs(self, delivery: Delivery) -> None:
-        manager, pause_s = self._manager, 0.05
-        deadline = manager.now() + delivery.spec.output_grace_s
-        while not await manager.on_thread(lambda: delivery.judge(relist=True)) and manager.now() < deadline:
-            await asyncio.sleep(min(pause_s, deadline - manager.now()))
+        pause_s = 0.05
+        deadline = self._loop.now() + delivery.spec.output_grace_s
+        while (
+            not await threads.shared.run(lambda: delivery.judge(relist=True)) and self._loop.now() < deadline
+        ):
+            await asyncio.sleep(min(pause_s, deadline - self._loop.now()))
             pause_s = min(2 * pause_s, 1.0)
 
     def _is_current(self, link: WorkerLink, result: Result) -> bool:
-        manager = self._manager
-        connected = manager.workers.links.get(link.name) is link
-        return connected and manager.scheduler.holds(link.name, result.id, result.attempt)
+        return self._links.has(link) and self._scheduler.holds(link.name, result.id, result.attempt)
 
     def _settle(self, link: WorkerLink, deliveries: list[Delivery]) -> None:
-        manager = self._manager
         if any(map(self._stops_manager, deliveries)):
             return
         for delivery in deliveries:
-            self.busy.discard(delivery.result.id)
             if delivery.stamps and self._is_current(link, delivery.result):
                 self._stamps[delivery.result.id] = delivery.stamps
             self._tell_of(delivery)
-        if deliveries and manager.workers.links.get(link.name) is link:
-            self._accept(link, [delivery.result for delivery in deliveries], manager.now())
-            manager.wake()
+        if deliveries and self._links.has(link):
+            self._accept(link, [delivery.result for delivery in deliveries])
 
     def _stops_manager(self, delivery: Delivery) -> bool:
-        """End the run if results cannot be stored. If the manager ends too, this one stays on its worker."""
-        manager, error, category = self._manager, delivery.no_room, delivery.spec.category
+        """End the run if results cannot be stored. True if the manager ends; the worker then keeps this."""
+        error, category = delivery.no_room, delivery.spec.category
         if error is None:
             if delivery.result.outcome is Outcome.SUCCESS:
                 self._unstorable.note_success(category)
@@ -263,25 +261,26 @@ class Collector:
             if is_general
             else f"store outputs {MOST_IN_A_ROW} times in a row"
         )
-        # With no journal it holds results that are yet to be read, and a served one has other clients.
-        if not manager.journal or (manager.clients.speaks and not is_general):
+        # End only this client's tasks if the manager must live: with no journal it alone has the results
+        # so far, and a served one has other clients.
+        if not self._log.journal or (self._sessions.is_served and not is_general):
             reason = (
                 f"cannot {deed}: {destinations.describe(error)}\n  next: {next_step(error)}, then try again"
             )
-            if manager.clients.halt(delivery.result.id, reason) or not manager.journal:
+            if self._sessions.halt(delivery.result.id, reason) or not self._log.journal:
                 return False
-        manager.stop_for_disk(deed, error)
+        self._log.stop_for_disk(deed, error)
         return True
 
     def _tell_of(self, delivery: Delivery) -> None:
         if delivery.wrote_directly and not self._said_direct:
             self._said_direct = True
-            self._manager.notice(
+            self._log.notice(
                 f"a task wrote {show_path(delivery.wrote_directly)} straight to its destination instead of "
                 "its own directory. That counts as a success, here and from now on."
             )
         for notice in delivery.notices:
-            self._manager.notice(notice)
+            self._log.notice(notice)
 
 
 def _abandon(delivery: Delivery, error: OSError | WorkyardError) -> None:

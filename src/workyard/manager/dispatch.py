@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,9 +12,15 @@ from workyard.journal.lines import Line
 from workyard.manager import destinations
 from workyard.manager.contents import Contents, Parcel, look, mark_of
 from workyard.manager.link import NativeLink, WorkerLink
+from workyard.manager.links import Links
+from workyard.manager.local_disk import LocalDisk
+from workyard.manager.loop import MainLoop
 from workyard.manager.preserve.products import clear_outputs
 from workyard.manager.preserve.unlisted import directories_for
+from workyard.manager.run_log import RunLog
 from workyard.manager.swarm import Swarm
+from workyard.manager.temporaries import Temporaries
+from workyard.manager.tracking.journaling import Tracking
 from workyard.manager.tracking.named import stamps_at_start
 from workyard.manager.unread import unread
 from workyard.manager.watch import copy_back
@@ -27,11 +32,8 @@ from workyard.protocol.bulk_messages import SHARED_FROM_BYTES, Lead, Sealed, Wan
 from workyard.protocol.messages import Run
 from workyard.protocol.sink import BlobUnavailable
 from workyard.protocol.threads import Threads
-from workyard.scheduler import events
+from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Assignment
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
 
 _SPECS_KEPT = 1024
 _PLAIN_BATCH = 1000
@@ -52,29 +54,38 @@ class Staged:
     error: str = ""
     aside: list[str] = field(default_factory=list)
     """Notices of old outputs that were moved aside."""
+    has_ended: bool = False
+    """Its outputs are being put in place."""
 
 
 def has_files(task: Task) -> bool:
     return bool((extra := task.extra) and (extra.inputs or extra.outputs or extra.watched))
 
 
+@dataclass(eq=False)
 class Dispatcher:
-    def __init__(self, manager: "Manager") -> None:
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _log: RunLog
+    _links: Links
+    _disk: LocalDisk
+    _tracking: Tracking
+    _temporaries: Temporaries
+    _swarm: Swarm
+    contents: Contents
+    relocate: Callable[[bytes], bytes]
+    """See `Upstream.cached_path`."""
+
+    def __post_init__(self) -> None:
         self.staged: dict[int, Staged] = {}
-        self.contents = Contents(os.fsencode(manager.directory.spool / "manager"))
-        self.relocate: Callable[[bytes], bytes] = lambda digest: b""
-        """A relay's path for a blob of the manager above it, whose own paths mean nothing here."""
-        self.swarm = Swarm()
-        self._manager = manager
         self._own_files = tuple(
-            os.fsencode(f"{path}/") for path in (manager.directory.spool, manager.directory.blobs)
+            os.fsencode(f"{path}/") for path in (self._log.directory.spool, self._log.directory.blobs)
         )
         self._blobs: dict[int, dict[bytes, Blob]] = {}
         # Threads of its own, so that reading a large input holds up no transfer.
         self._threads = Threads(4)
 
     def dispatch(self, assignments: list[Assignment], now: float) -> None:
-        disk = self._manager.disk
         for assignment in assignments:
             tasks = assignment.tasks
             if filed := [task for task in tasks if task.extra is not None and has_files(task)]:
@@ -82,10 +93,10 @@ class Dispatcher:
                 for start in range(0, len(filed), _FILED_BATCH):
                     copies = [Staged(replace(task)) for task in filed[start : start + _FILED_BATCH]]
                     stage = functools.partial(self._stage_all, assignment, copies)
-                    if disk.has_all_of(one.task for one in copies) and disk.attempt(stage):
+                    if self._disk.has_all_of(one.task for one in copies) and self._disk.attempt(stage):
                         self._send_staged(assignment, copies)
                     else:
-                        self._manager.spawn(self._stage_and_send(assignment, copies))
+                        self._loop.spawn(self._stage_and_send(assignment, copies))
             for start in range(0, len(tasks), _PLAIN_BATCH):
                 self._start(assignment, tasks[start : start + _PLAIN_BATCH], [], now)
 
@@ -93,23 +104,19 @@ class Dispatcher:
         """An earlier manager dispatched this task, whose result may yet come."""
         if has_files(task):
             self.staged[task.id] = Staged(task, before=line.before or [])
-            self._manager.tracking.tracker.expect(task, stamps_at_start(line))
+            self._tracking.tracker.expect(task, stamps_at_start(line))
 
     def forget(self, results: list[Result]) -> None:
-        self._manager.tracking.on_finished(results)
+        self._tracking.on_finished(results)
         for table in (self.staged, self._blobs):
             if table:
                 for result in results:
                     table.pop(result.id, None)
 
-    async def locate(self, link: WorkerLink, want: Want) -> bytes:
-        """The path of a blob, for a worker that has a task which uses it."""
-        return self._blob(*self._task_on(link, want), want.digest).path
-
     async def source(self, link: NativeLink, want: Want) -> bytes | Lead:
-        """As `locate`, for a worker that can also fetch from other workers."""
-        manager, (spec, task) = self._manager, self._task_on(link, want)
-        if kept := await manager.temporaries.locate(link, task, want):
+        """Where a worker gets a blob that one of its tasks uses: a path here, or another worker."""
+        spec, task = self._task_on(link, want)
+        if kept := await self._temporaries.locate(link, task, want):
             return kept
         blob = self._blob(spec, task, want.digest)
         sealed = blob.path.startswith(self._own_files) or bool(self.relocate(blob.digest))
@@ -121,12 +128,12 @@ class Dispatcher:
         hashed = functools.partial(self._threads.run, self.contents.digest, blob, sealed)
         if want.digest_only:
             return await hashed()
-        if blob.size >= SHARED_FROM_BYTES and (peer := await self.swarm.source(link, blob, want)):
+        if blob.size >= SHARED_FROM_BYTES and (peer := await self._swarm.source(link, blob, want)):
             return Lead(peer, b"" if want.checked else await hashed())
         return Sealed(blob.path) if sealed else blob.path
 
     def _task_on(self, link: WorkerLink, want: Want) -> tuple[Spec, Task]:
-        scheduler = self._manager.scheduler
+        scheduler = self._scheduler
         found = scheduler.find(want.task)
         if found is None or scheduler.worker_of(want.task) != link.name:
             raise BlobUnavailable("the task is no longer this worker's")
@@ -154,27 +161,25 @@ class Dispatcher:
         return {blob.digest: blob for blob in data if isinstance(blob, Blob)}
 
     def _start(self, assignment: Assignment, tasks: list[Task], staged: list[Staged], now: float) -> None:
-        manager = self._manager
-        link = manager.workers.links.get(assignment.worker)
+        link = self._links.get(assignment.worker)
         if link is None:
             return
-        if manager.journal or manager.listeners:
-            ids, attempts = [task.id for task in tasks], [task.attempt for task in tasks]
-            started = Started(now, link.name, assignment.allocation, ids, attempts)
-            if staged:
-                manager.tracking.journal()
-                started.inputs = {one.task.id: one.inputs for one in staged if one.inputs}
-                started.outputs = {one.task.id: one.before for one in staged if one.before}
-            manager.record(started)
+        ids, attempts = [task.id for task in tasks], [task.attempt for task in tasks]
+        started = Started(now, link.name, assignment.allocation, ids, attempts)
+        if staged:
+            self._tracking.journal()
+            started.inputs = {one.task.id: one.inputs for one in staged if one.inputs}
+            started.outputs = {one.task.id: one.before for one in staged if one.before}
+        self._log.record(started)
         if assignment.spec.retry_on_loss:
             self._send(link, assignment, tasks)
         else:
             # A task that must never start twice starts only once a successor would know of it.
             copies = [replace(task) for task in tasks]
-            manager.journaled(functools.partial(self._send_if_current, link, assignment, copies))
+            self._log.commit(functools.partial(self._send_if_current, link, assignment, copies))
 
     def _send_if_current(self, link: WorkerLink, assignment: Assignment, tasks: list[Task]) -> None:
-        holds = self._manager.scheduler.holds
+        holds = self._scheduler.holds
         if current := [task for task in tasks if holds(link.name, task.id, task.attempt)]:
             self._send(link, assignment, current)
 
@@ -192,37 +197,40 @@ class Dispatcher:
     async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:
         await self._threads.run(self._stage_all, assignment, batch)
         self._send_staged(assignment, batch)
-        if self._manager.journal:
-            self._manager.journal.commit()
+        self._log.commit()
 
     def _send_staged(self, assignment: Assignment, batch: list[Staged]) -> None:
-        manager, worker = self._manager, assignment.worker
+        worker = assignment.worker
         for notice in (notice for one in batch for notice in one.aside):
-            manager.notice(notice)
-        batch = [one for one in batch if manager.scheduler.holds(worker, one.task.id, one.task.attempt)]
+            self._log.notice(notice)
+        batch = [one for one in batch if self._scheduler.holds(worker, one.task.id, one.task.attempt)]
         missing = [
             failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
         ]
         if missing:
-            manager.scheduler.handle(events.AttemptsEnded(worker, missing), manager.now())
-            manager.wake()
+            self._loop.tell(events.AttemptsEnded(worker, missing))
         if ready := [one for one in batch if not one.error]:
-            self._start(assignment, [one.task for one in ready], ready, manager.now())
+            self._start(assignment, [one.task for one in ready], ready, self._loop.now())
         for one in ready:
             self.staged[one.task.id] = one
-            self._note_sent(worker, one.task)
+            self._note_sent(worker, one)
 
-    def _note_sent(self, worker: str, task: Task) -> None:
+    def _note_sent(self, worker: str, staged: Staged) -> None:
+        task, attempt = staged.task, staged.task.attempt
         assert task.extra
         inline = [entry.data for given in task.extra.inputs or () for entry in given.entries]
-        self._manager.monitor.add_traffic(sum(len(data) for data in inline if isinstance(data, bytes)), 0)
+        self._links.add_traffic(sum(len(data) for data in inline if isinstance(data, bytes)), 0)
+
+        def is_running() -> bool:
+            return self._scheduler.holds(worker, task.id, attempt) and not staged.has_ended
+
         for output in task.extra.outputs or ():
             if output.watch:
-                self._manager.spawn(copy_back(self._manager, worker, task, output))
+                self._loop.spawn(copy_back(self._links, task.id, output, is_running))
 
     def _stage_all(self, assignment: Assignment, batch: list[Staged]) -> None:
-        spec, link = assignment.spec, self._manager.workers.links.get(assignment.worker)
-        link = None if self._manager.journal else link
+        spec, link = assignment.spec, self._links.get(assignment.worker)
+        link = None if self._log.journal else link
         for staged in batch:
             extra = staged.task.extra
             assert extra
@@ -231,8 +239,8 @@ class Dispatcher:
             except OSError as error:
                 staged.error = f"cannot read the input {destinations.describe(error)}"
                 continue
-            if extra.watched and self._manager.journal:
-                staged.inputs += self._manager.tracking.tracker.begin(spec, staged.task)
+            if extra.watched and self._log.journal:
+                staged.inputs += self._tracking.tracker.begin(spec, staged.task)
             if inputs:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()
@@ -257,7 +265,7 @@ class Dispatcher:
             return replace(given, entries=entries)
         hash_limit = link.hash_limit if link else HASH_LIMIT
         parcel = self.contents.parcel(given.path, given.piece, seen, hash_limit) if seen else None
-        if self._manager.journal:
+        if self._log.journal:
             known = parcel.digests if parcel else None
             staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known))
         elif not seen:

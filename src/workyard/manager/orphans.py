@@ -1,27 +1,34 @@
 """Attempts that an earlier manager started. Their workers keep them until a submission claims them."""
 
 import asyncio
-from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
 
 from workyard.journal.ledger import Ledger
 from workyard.journal.lines import Line
 from workyard.manager import destinations
+from workyard.manager.collect import Collector
+from workyard.manager.dispatch import Dispatcher
 from workyard.manager.link import WorkerLink
-from workyard.manager.tracking.named import NamedFiles
+from workyard.manager.links import Links
+from workyard.manager.loop import MainLoop
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol.messages import Kill
 from workyard.scheduler import events
 
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
-
 
 class Orphans:
-    def __init__(self, manager: "Manager", ledger: Ledger) -> None:
-        self._manager = manager
+    def __init__(
+        self,
+        loop: MainLoop,
+        links: Links,
+        dispatcher: Dispatcher,
+        collector: Collector,
+        ledger: Ledger,
+        run: str,
+        silence_s: float,
+    ) -> None:
+        self._loop, self._links, self._dispatcher, self._collector = loop, links, dispatcher, collector
+        self._silence_s = silence_s
         self._lines = {
             key: line for key, line in ledger.lines.at_hand.items() if line.worker and not line.result
         }
@@ -31,7 +38,7 @@ class Orphans:
         self._expiry: asyncio.TimerHandle | None = None
         for task_id, line in self._lines.items():
             for output in (line.task.extra and line.task.extra.outputs) or ():
-                destinations.sweep_drafts(output.path, manager.info.run, task_id)
+                destinations.sweep_drafts(output.path, run, task_id)
 
     def keep(self, worker: str, held: dict[int, int]) -> list[int]:
         """Those of a returning worker's attempts that may still be claimed."""
@@ -63,19 +70,18 @@ class Orphans:
 
     def claim(self, spec: Spec, task: Task) -> None:
         """Put a task, which has its orphan's id, in the scheduler as that attempt."""
-        manager, now = self._manager, self._manager.now()
         line = self._lines.pop(task.id)
         task.attempt = line.attempt
-        manager.dispatcher.expect(task, line)
-        manager.scheduler.handle(events.Restored(spec, task, line.worker), now)
-        if link := manager.workers.links.get(line.worker):
+        self._dispatcher.expect(task, line)
+        self._loop.tell(events.Restored(spec, task, line.worker))
+        if link := self._links.get(line.worker):
             if task.id not in self._held.get(line.worker, ()):
                 lost = failure(
                     task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart"
                 )
-                manager.scheduler.handle(events.AttemptsEnded(line.worker, [lost]), now)
+                self._loop.tell(events.AttemptsEnded(line.worker, [lost]))
             elif result := self._parked.pop(task.id, None):
-                manager.collector.receive(link, [result], now)
+                self._collector.receive(link, [result])
             self._held.get(line.worker, set()).discard(task.id)
 
     def expire_later(self) -> None:
@@ -83,7 +89,7 @@ class Orphans:
         if self._lines:
             if self._expiry:
                 self._expiry.cancel()
-            self._expiry = self._manager.loop.call_later(self._manager.settings.silence_s, self.drop)
+            self._expiry = asyncio.get_running_loop().call_later(self._silence_s, self.drop)
 
     def drop(self, ids: list[int] | None = None) -> None:
         """Stop these unclaimed attempts, or all of them."""
@@ -91,34 +97,13 @@ class Orphans:
             if (line := self._lines.pop(task_id, None)) and task_id in self._held.get(line.worker, ()):
                 self._held[line.worker].remove(task_id)
                 self._parked.pop(task_id, None)
-                self._manager.workers.send(line.worker, Kill([task_id]))
+                self._links.send(line.worker, Kill([task_id]))
 
     def drop_unsandboxed(self) -> None:
         """The program has changed, so an old attempt could be writing the very file that a new task will."""
         self.drop(
             [key for key, line in self._lines.items() if key not in self._parked and _writes_in_place(line)]
         )
-
-    def requeue(self, ledger: Ledger) -> None:
-        """Queue every unfinished task, for a manager that does not wait for the clients to return."""
-        manager = self._manager
-        named = NamedFiles(ledger, manager.tracking.tracker)
-        for task_id, line in sorted(ledger.lines.at_hand.items()):
-            if line.result:
-                continue
-            for parent in line.task.extra.parents if line.task.extra else ():
-                if parent.result is None and manager.scheduler.find(parent.id) is None:
-                    earlier = ledger.lines.get(parent.id)
-                    parent.result = (earlier and earlier.result) or failure(
-                        parent.id, 0, Outcome.PARENT_FAILED, "it did not succeed before the restart"
-                    )
-            if line.spec.retry_on_loss and named.why_not(line, line.task):
-                self.drop([task_id])
-            if task_id in self._lines:
-                self.claim(line.spec, line.task)
-            else:
-                manager.tell(events.Restored(line.spec, replace(line.task, attempt=line.attempt)))
-        manager.wake()
 
 
 def _writes_in_place(line: Line) -> bool:

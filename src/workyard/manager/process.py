@@ -8,34 +8,30 @@ import socket
 from collections.abc import AsyncIterator, Callable
 
 from workyard.manager.core import Manager
+from workyard.manager.loop import MainLoop
+from workyard.manager.relaying import Upstream
 from workyard.manager.takeover import take_over
 from workyard.model.errors import WorkyardError
 from workyard.model.settings import Settings
+from workyard.model.status import RunInfo
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import Greeting, Refusal
 from workyard.protocol.requests import Admit
 
-_GOODBYE_S = 2.0
-
 
 @contextlib.asynccontextmanager
 async def running(
-    settings: Settings, listener: socket.socket, *, restarted: bool = False
+    settings: Settings, listener: socket.socket, *, restarted: bool = False, upstream: Upstream | None = None
 ) -> AsyncIterator[Manager]:
-    """A manager on this loop, with its door open. Raises WorkyardError or OSError if it cannot start."""
+    """A manager that is accepting connections. Raises WorkyardError or OSError if it cannot start."""
     async with take_over(settings, listener.getsockname()[1], restarted=restarted) as run:
-        manager = Manager(settings, run)
+        manager = Manager(settings, run, upstream or Upstream())
         try:
             if not settings.dry_run:
-                manager.door.open(listener)
-                manager.announcer.start()
+                manager.open(listener)
             yield manager
         finally:
-            manager.door.close()
-            await manager.finish()
-            await manager.announcer.finish()
-            await manager.clients.part(_GOODBYE_S)
-            await manager.workers.part(_GOODBYE_S)
+            await manager.close()
 
 
 async def embedded(settings: Settings, listener: socket.socket, client: socket.socket) -> None:
@@ -45,9 +41,9 @@ async def embedded(settings: Settings, listener: socket.socket, client: socket.s
         greeting = await channel.receive()
         gc.disable()  # while the journal is read
         async with running(settings, listener, restarted=greeting.session is not None) as manager:
-            _own_the_process(manager)
-            manager.spawn(manager.clients.serve(channel, greeting, owner=True))
-            await manager.ended
+            _own_the_process(manager.loop)
+            manager.serve_owner(channel, greeting)
+            await manager.loop.ended
     except (WorkyardError, OSError) as error:
         channel.send(Refusal.of(error))
         channel.close()
@@ -55,24 +51,24 @@ async def embedded(settings: Settings, listener: socket.socket, client: socket.s
 
 
 async def standalone(
-    settings: Settings, listener: socket.socket, admission: Admit | None, ready: Callable[[Manager], None]
+    settings: Settings, listener: socket.socket, admission: Admit | None, ready: Callable[[RunInfo], None]
 ) -> None:
     """Serve any number of clients until told to stop. Raises what ended it, if that was an error."""
     async with running(settings, listener) as manager:
-        _own_the_process(manager)
-        manager.requeue_unfinished()
+        _own_the_process(manager.loop)
+        manager.serve_alone()
         if admission:
-            await manager.door.admit(admission)
-        ready(manager)
-        await manager.ended
-    if manager.error:
-        raise manager.error
+            await manager.admission.admit(admission)
+        ready(manager.info)
+        await manager.loop.ended
+    if manager.loop.error:
+        raise manager.loop.error
 
 
-def _own_the_process(manager: Manager) -> None:
+def _own_the_process(loop: MainLoop) -> None:
     # A signal may be a login node's limit at work, so the workers keep their tasks for a resume.
-    manager.loop.add_signal_handler(signal.SIGTERM, manager.stop)
-    manager.loop.add_signal_handler(signal.SIGINT, lambda: manager.stop(release=True))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, loop.stop)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: loop.stop(release=True))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Past a file size limit, writes should fail with an error that can be reported.
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -1,71 +1,82 @@
 """Answers to clients' requests."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import msgspec
 
+from workyard.manager.admission import Admission
+from workyard.manager.announce import Announcer
+from workyard.manager.loop import MainLoop
+from workyard.manager.monitor import Monitor
+from workyard.manager.resume import Resumption
 from workyard.manager.session import Session
+from workyard.manager.temporaries import Temporaries
+from workyard.manager.workers import Workers
 from workyard.model import steering
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.protocol import requests
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import Answer, Ask, Problem
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
+from workyard.scheduler import Scheduler
 
 
+@dataclass(eq=False)
 class Queries:
-    def __init__(self, manager: "Manager") -> None:
-        self._manager = manager
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _workers: Workers
+    _temporaries: Temporaries
+    _monitor: Monitor
+    _announcer: Announcer
+    _admission: Admission
 
-    async def answer(self, channel: Channel, session: Session | None, ask: Ask) -> None:
+    async def answer(
+        self, channel: Channel, ask: Ask, session: Session | None = None, resumption: Resumption | None = None
+    ) -> None:
         try:
-            value = await self._carry_out(channel, session, ask.query)
+            value = await self._carry_out(channel, ask.query, session, resumption)
         except (WorkyardError, OSError) as error:
             channel.send(Answer(ask.token, error=Problem.of(error)))
         else:
             channel.send(Answer(ask.token, msgspec.Raw(msgspec.msgpack.encode(value))))
 
-    async def _carry_out(self, channel: Channel, session: Session | None, query: requests.Query) -> object:
-        manager = self._manager
+    def client_left(self, channel: Channel) -> None:
+        self._monitor.reporter_left(channel)
+
+    async def _carry_out(
+        self, channel: Channel, query: requests.Query, session: Session | None, resumption: Resumption | None
+    ) -> object:
         match query:
             case requests.GetStatus(workers):
-                return manager.monitor.snapshot(workers=workers)
+                return self._monitor.snapshot(workers=workers)
             case requests.ListTasks(ids, state, category, limit):
-                return manager.scheduler.list_tasks(ids, state, category, limit, manager.now())
+                return self._scheduler.list_tasks(ids, state, category, limit, self._loop.now())
             case requests.ReadOutput(task_id, stream, offset) if stream in ("stdout", "stderr"):
-                return await manager.workers.tail(task_id, stream.encode(), offset)
+                return await self._workers.links.tail(task_id, stream.encode(), offset)
             case requests.EarlierResults(offset):
-                return session.resumption.earlier_results(offset) if session and session.resumption else []
+                return resumption.earlier_results(offset) if resumption else []
             case requests.ReportFactory(status):
                 if not channel.closed.done():
-                    manager.monitor.report(channel, status)
-                return manager.monitor.snapshot()
-            case requests.Admit():
-                await manager.door.admit(query)
-                return None
+                    self._monitor.report(channel, status)
+                return self._monitor.snapshot()
             case requests.Locate(task_id) if session:
-                return await manager.temporaries.fetch(session.aliases.get(task_id, task_id))
+                return await self._temporaries.fetch(session.aliases.get(task_id, task_id))
             case requests.EndCalls() if session:
-                return await manager.workers.end_processes(session.number)
+                return await self._workers.links.end_processes(session.number)
             case requests.CheckTickets():
-                return await manager.door.drop_revoked()
-            case _:
-                manager.wake()
-                return self._steer(query)
-
-    def _steer(self, query: requests.Query) -> object:
-        manager = self._manager
-        if isinstance(query, steering.Steering):
-            return manager.tell(query)
-        match query:
+                return await self._workers.drop_revoked()
+            case requests.Admit():
+                await self._admission.admit(query)
             case requests.Expect(tasks_left):
-                manager.monitor.tasks_left = tasks_left
+                self._monitor.tasks_left = tasks_left
+                self._monitor.note_activity()
             case requests.Announce():
-                manager.announcer.change(query)
+                self._announcer.change(query)
+                self._monitor.note_activity()
             case requests.Stop():
-                manager.loop.call_soon(lambda: manager.stop(release=True))
+                self._loop.stop(release=True)
+            case _ if isinstance(query, steering.Steering):
+                return self._loop.tell(query)
             case _:
                 raise BadInput(f"this manager cannot answer {query!r}")
         return None

@@ -1,30 +1,42 @@
-"""A session that carries on from a journal: answer what is done, claim what is running, queue the rest."""
+"""A session that carries on from a journal: answer what is done, claim what is running, queue the rest.
+
+Each batch of submissions is first *judged* on a thread, which finds the earlier task that each one repeats
+(see `matching.py`). It is then *placed* on the loop, against a ledger that hears every new record:
+
+    the earlier task succeeded, and its files are unchanged    its result is the answer
+    it is unfinished, and nothing about it has changed         it goes on, and stands in for the new one
+    anything else                                              it is cancelled, and the new one is queued
+"""
 
 import asyncio
 from array import array
-from collections import Counter, defaultdict
-from typing import TYPE_CHECKING
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from workyard.journal.ledger import Ledger
 from workyard.journal.lines import Line
+from workyard.manager.contents import Contents
 from workyard.manager.delivery import stamps_of
+from workyard.manager.loop import MainLoop
 from workyard.manager.matching import Matcher, Verdict, why_not_whole
-from workyard.manager.takeover import load
+from workyard.manager.orphans import Orphans
+from workyard.manager.run_log import RunLog
+from workyard.manager.session import Session
+from workyard.manager.sessions import Sessions
+from workyard.manager.tracking.tracker import Tracker
 from workyard.model.data import Stamp
-from workyard.model.records import Finished, Record, Started, Submitted
+from workyard.model.records import Finished, Reused, Started, Submitted
 from workyard.model.result import Detail, Outcome, Result, failure
+from workyard.model.settings import Settings
 from workyard.model.steering import CancelTasks
 from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
 from workyard.model.units import count
+from workyard.protocol import threads
 from workyard.protocol.messages import Resumed
-from workyard.scheduler import events
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
-    from workyard.manager.session import Session
+from workyard.scheduler import Scheduler, events
 
 _QUIET_S = 0.5
 _PAGE = 1000
@@ -52,14 +64,23 @@ def _any_adopts(run: tuple[Spec, list[Task]]) -> bool:
     return any(task.extra and task.extra.adopt for task in run[1])
 
 
+@dataclass(eq=False)
 class Resumption:
-    """`reuse` says whether other sessions' tasks count. The session's own always do."""
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _log: RunLog
+    _sessions: Sessions
+    _orphans: Orphans
+    _contents: Contents
+    _tracker: Tracker
+    _settings: Settings
+    _session: Session
+    _ledger: Ledger
+    _reuse: bool
+    """Whether other sessions' tasks count. The session's own always do."""
 
-    def __init__(self, manager: "Manager", session: "Session", reuse: bool) -> None:
-        self._manager = manager
-        self._session = session
-        self._reuse = reuse
-        self._ledger = Ledger()
+    def __post_init__(self) -> None:
+        self._log.listeners.append(self._ledger.update)
         self._matcher: Matcher | None = None
         self._adopted: dict[int, tuple[list[Stamp], list[Stamp]]] = {}
         self._gathered = _Gathered()
@@ -71,36 +92,17 @@ class Resumption:
         self._finished: array[int] | None = None
 
     async def load(self) -> None:
-        manager = self._manager
-        ledger, manager.ledger = manager.ledger, None
-        if ledger is None and manager.journal:
-            ledger = await self._read_live_journal(manager.journal.size)
-        self._ledger = ledger = ledger or Ledger()
-        manager.listeners.append(ledger.update)
-        own = self._session.number
+        ledger, own = self._ledger, self._session.number
         self._session.aliases.update(ledger.reused.items(own))
         if self._reuse:
-            place = (manager.settings.directory or b"").decode(errors="replace")
-            self._matcher = await manager.on_thread(
-                Matcher, ledger, manager.dispatcher.contents, manager.tracking.tracker, own, place
+            place = (self._settings.directory or b"").decode(errors="replace")
+            self._matcher = await threads.shared.run(
+                Matcher, ledger, self._contents, self._tracker, own, place
             )
-
-    async def _read_live_journal(self, size: int) -> Ledger:
-        manager = self._manager
-        assert manager.journal
-        meanwhile: list[Record] = []
-        manager.listeners.append(meanwhile.append)
-        try:
-            await manager.journal.written()
-            ledger = await manager.on_thread(load, manager.directory, manager.directory.path, size)
-        finally:
-            manager.listeners.remove(meanwhile.append)
-        return ledger.apply_all(meanwhile)
 
     def close(self) -> None:
         self.say_summary()
-        if self._ledger.update in self._manager.listeners:
-            self._manager.listeners.remove(self._ledger.update)
+        self._log.listeners.remove(self._ledger.update)
 
     def earlier_results(self, offset: int) -> list[tuple[Spec, Task, Result]]:
         ledger = self._ledger
@@ -116,50 +118,53 @@ class Resumption:
         return [(line.spec, line.task, line.result) for line in lines if line and line.result]
 
     async def submit(self, runs: list[tuple[Spec, list[Task]]]) -> None:
-        manager = self._manager
-        if not (self._ledger.lines or manager.settings.dry_run or any(map(_any_adopts, runs))):
+        if not (self._ledger.lines or self._settings.dry_run or any(map(_any_adopts, runs))):
             self._session.enqueue(runs)
             return
         work = [(spec, task) for spec, tasks in runs for task in tasks]
-        verdicts = await manager.on_thread(self._judge_all, work)
-        # What has finished meanwhile must be in the ledger before it is taken for unfinished.
-        manager.turn()
+        verdicts = await threads.shared.run(self._judge_all, work)
         if adopted := [(spec, task) for spec, task in work if task.id in self._adopted]:
             self._journal_adoptions(adopted)
-        for (spec, task), verdict in zip(work, verdicts, strict=True):
-            self._place(spec, task, verdict)
-        self._pass_on()
+        left = deque(zip(work, verdicts, strict=True))
+        while left:
+            # A task that has just finished is in the ledger as unfinished until its turn.
+            await self._loop.after_turn(lambda: self._place_some(left))
         if self._reuse and any(verdict.line is None for verdict in verdicts):
-            manager.orphans.drop_unsandboxed()
-        manager.orphans.expire_later()
+            self._orphans.drop_unsandboxed()
+        self._orphans.expire_later()
         if not self._said:
             if self._summary:
                 self._summary.cancel()
-            self._summary = manager.loop.call_later(_QUIET_S, self.say_summary)
+            self._summary = asyncio.get_running_loop().call_later(_QUIET_S, self.say_summary)
 
-    def _place(self, spec: Spec, task: Task, verdict: Verdict) -> None:
+    def _place_some(self, left: deque[tuple[tuple[Spec, Task], Verdict]]) -> None:
+        while left and self._place(*left[0][0], left[0][1]):
+            left.popleft()
+        self._pass_on()
+
+    def _place(self, spec: Spec, task: Task, verdict: Verdict) -> bool:
+        """False if it must be tried again after a turn."""
         line, reason, evidence = verdict
-        dry_run, gathered = self._manager.settings.dry_run, self._gathered
+        dry_run, gathered = self._settings.dry_run, self._gathered
         if task.id in self._adopted:
             gathered.answered.append(self._reused(spec, Result(task.id, detail=_ADOPTED)))
-            return
+            return True
         known = task.id in self._ledger.lines or task.id in self._ledger.reused
         if line and not known and self._is_anothers(line):
             # That client claimed it while this batch was being judged.
             self._session.aliases.discard(task.id)
             line, reason = None, _ANOTHERS
         if line and not (spec.retry_on_loss or known or dry_run) and self._was_cut_short(line, reason):
-            self._refuse_second_start(task, line)
-            return
+            return self._refuse_second_start(task, line)
         if line and not reason:
             if line.result and (known or line.result.outcome is Outcome.SUCCESS):
                 gathered.answered.append(line.result if known else self._reused(spec, line.result))
                 gathered.earlier[task.id] = line.task.id
-                return
+                return True
             if not dry_run:
                 self._pass_on()  # Its parents may be among them.
                 self._carry_on(spec, task, line, known)
-                return
+                return True
         reason = reason or "unfinished"
         self._counts[reason] += 1
         if evidence and len(names := self._evidence[reason]) <= _NAMES_SHOWN:
@@ -167,21 +172,22 @@ class Resumption:
         if dry_run:
             why = f"{reason}: {evidence}" if evidence else reason
             gathered.answered.append(failure(task.id, 0, Outcome.CANCELLED, why))
-            return
+            return True
         if not gathered.fresh or gathered.fresh[-1][0] is not spec:
             gathered.fresh.append((spec, []))
         gathered.fresh[-1][1].append(task)
         if line:
             gathered.replaces[task.id] = line.first
             self._supersede(line)
+        return True
 
     def _is_anothers(self, line: Line) -> bool:
-        return not line.result and self._manager.clients.is_awaited(line.task.id)
+        return not line.result and self._sessions.awaiting(line.task.id) is not None
 
     def _is_running(self, line: Line, *, same_program: bool) -> bool:
-        manager, earlier = self._manager, line.task.id
-        live = manager.scheduler.find(earlier) is not None
-        return live or manager.orphans.can_claim(earlier, same_program=same_program)
+        earlier = line.task.id
+        live = self._scheduler.find(earlier) is not None
+        return live or self._orphans.can_claim(earlier, same_program=same_program)
 
     def _was_cut_short(self, line: Line, reason: str) -> bool:
         """Whether an attempt was started that neither ended by itself nor can be taken over."""
@@ -191,15 +197,18 @@ class Resumption:
             return line.result.outcome in (Outcome.CANCELLED, Outcome.LOST, Outcome.EVICTED)
         return bool(reason) or not self._is_running(line, same_program=False)
 
-    def _refuse_second_start(self, task: Task, line: Line) -> None:
+    def _refuse_second_start(self, task: Task, line: Line) -> bool:
+        is_live = not line.result and self._scheduler.find(line.task.id) is not None
         self._supersede(line)
-        self._manager.turn()  # Its cancellation must not pass for this answer.
+        if is_live:
+            return False  # It ends as cancelled in the next turn, which would overwrite the result below.
         result = failure(line.task.id, line.attempt, Outcome.LOST, _STARTED_BEFORE)
-        self._manager.record(Finished(self._manager.now(), [result]))
+        self._log.record(Finished(self._loop.now(), [result]))
         self._session.aliases[task.id] = line.task.id
         self._gathered.answered.append(result)
         self._gathered.earlier[task.id] = line.task.id
         self._counts["refused"] += 1
+        return True
 
     def _pass_on(self) -> None:
         gathered = self._gathered
@@ -233,64 +242,63 @@ class Resumption:
         return verdict
 
     def _try_adopting(self, spec: Spec, task: Task) -> None:
-        extra, contents = task.extra, self._manager.dispatcher.contents
+        extra, contents = task.extra, self._contents
         assert extra
         lines = self._ledger.lines
         if all(p.id in self._adopted or ((line := lines.get(p.id)) and line.result) for p in extra.parents):
             files = stamps_of(extra, contents)
             if all(stamp.mark for stamp in files):
                 paths = [given.path for given in extra.inputs or () if given.path]
-                tracker = self._manager.tracking.tracker
+                tracker = self._tracker
                 inputs = [*map(contents.stamp_or_absent, paths), *tracker.begin(spec, task)]
                 self._adopted[task.id] = inputs, files + tracker.end(spec, task, succeeded=True)
 
     def _journal_adoptions(self, work: list[tuple[Spec, Task]]) -> None:
-        manager, now = self._manager, self._manager.now()
+        now = self._loop.now()
         ids = [task.id for _, task in work]
         inputs, files = ({key: self._adopted[key][side] for key in ids} for side in (0, 1))
         self._adopted.update(dict.fromkeys(ids, ([], [])))
         specs = {spec.id: spec for spec, _ in work}
-        manager.record(Submitted(now, list(specs.values()), [task for _, task in work]))
-        manager.record(Started(now, "", Allocation(), ids, [0] * len(ids), inputs))
-        manager.record(Finished(now, [Result(key, detail=_ADOPTED) for key in ids], files))
+        self._log.record(Submitted(now, list(specs.values()), [task for _, task in work]))
+        self._log.record(Started(now, "", Allocation(), ids, [0] * len(ids), inputs))
+        self._log.record(Finished(now, [Result(key, detail=_ADOPTED) for key in ids], files))
 
     def _reused(self, spec: Spec, result: Result) -> Result:
         self._counts["reused"] += 1
-        self._manager.tell(events.Reused(spec.category))
+        self._loop.tell(events.Reused(spec.category))
         return replace(result, detail=replace(result.detail, reused=True) if result.detail else _REUSED)
 
     def _carry_on(self, spec: Spec, task: Task, line: Line, known: bool) -> None:
         """The earlier task is unfinished and nothing about it has changed, so it goes on as this one."""
-        manager, earlier = self._manager, line.task.id
+        earlier = line.task.id
         running = self._is_running(line, same_program=known)
         if not known:
             self._counts["still running" if running and line.worker else "unfinished"] += 1
-        self._session.stand_in(task.id, earlier, journal=not known)
+        if task.id != earlier:
+            self._session.standing_in[earlier] = task.id
+            self._sessions.claim(earlier, self._session)
+            if not known:
+                self._log.record(Reused(self._loop.now(), {task.id: earlier}))
         if line.result:
             self._session.answer([line.result], {task.id: earlier})
-        elif manager.scheduler.find(earlier) is None:
+        elif self._scheduler.find(earlier) is None:
             task = replace(task, id=earlier, attempt=line.attempt)
             self._session.link_parents(task)
             if running:
-                manager.orphans.claim(spec, task)
+                self._orphans.claim(spec, task)
             else:
-                manager.orphans.drop([earlier])
-                manager.tell(events.Restored(spec, task))
-        manager.wake()
+                self._orphans.drop([earlier])
+                self._loop.tell(events.Restored(spec, task))
+        self._loop.wake()
 
     def _supersede(self, line: Line) -> None:
         if not line.result:
-            self._manager.orphans.drop([line.task.id])
-            self._manager.tell(CancelTasks([line.task.id]))
+            self._orphans.drop([line.task.id])
+            self._loop.tell(CancelTasks([line.task.id]))
 
     def say_summary(self) -> None:
         counts = self._counts
-        if (
-            not self._reuse
-            or not self._ledger.lines
-            or counts == self._said
-            or self._manager.settings.dry_run
-        ):
+        if not self._reuse or not self._ledger.lines or counts == self._said or self._settings.dry_run:
             return
         self._said = counts.copy()
         parts = [f"resume: reused {counts['reused']:,} of {count(counts.total(), 'task')}"]

@@ -1,45 +1,55 @@
-"""One client's tasks on their way in, and its results on their way out."""
+"""One client's tasks on their way in, and its results on their way out.
+
+A client fills in the results of a task's parents if it has them. One may be on its way to the client just
+then, so a session keeps the results that it sends until the client says that it has seen them.
+
+On a resume, an earlier run's task can stand in for a new one. The manager then goes by the earlier id, and
+the client by its own. `aliases` and `standing_in` translate.
+"""
 
 import itertools
 import operator
 import os
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from workyard.journal.ids import IdTable
 from workyard.journal.specs import SpecCopies
+from workyard.manager.environments import Environments
+from workyard.manager.loop import MainLoop
+from workyard.manager.run_log import RunLog
 from workyard.model.errors import ProtocolError
 from workyard.model.records import Reused, Submitted
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import SESSION_SHIFT, Spec, Task
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import Notice, Results, Submit
-from workyard.scheduler import events
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
-    from workyard.manager.resume import Resumption
+from workyard.scheduler import Scheduler, events
 
 _spec_of = operator.attrgetter("spec")
 
 
 class Session:
-    """Inside the manager, a task that an earlier one stands for goes by the earlier one's id."""
-
-    def __init__(self, manager: "Manager", number: int, channel: Channel) -> None:
+    def __init__(
+        self,
+        loop: MainLoop,
+        scheduler: Scheduler,
+        log: RunLog,
+        environments: Environments,
+        number: int,
+        channel: Channel,
+    ) -> None:
         self.number = number
         self.channel = channel
         self.opened = False
-        self.spool = os.fsencode(manager.directory.spool / str(number))
-        self.resumption: Resumption | None = None
+        self.spool = os.fsencode(log.directory.spool / str(number))
         self.aliases = IdTable()
         """From the client's id to the earlier task's."""
         self.standing_in: dict[int, int] = {}
         """The other way, for those whose result the client still awaits."""
-        self._manager = manager
+        self._loop, self._scheduler, self._log, self._environments = loop, scheduler, log, environments
         self._specs: dict[int, Spec] = {}
         self._journaled_specs = SpecCopies()
         self._program_env = b""
@@ -58,7 +68,7 @@ class Session:
             if spec.program_env == self._program_env:
                 spec.program_env = self._program_env  # One copy serves any number of specs.
             self._specs[spec.id], self._program_env = spec, spec.program_env
-            self._manager.environments.see(spec)
+            self._environments.see(spec)
         tasks = message.tasks
         if tasks and not tasks[0].id >> SESSION_SHIFT == tasks[-1].id >> SESSION_SHIFT == self.number:
             raise ProtocolError("a task's id is not of this session")
@@ -70,24 +80,21 @@ class Session:
     def enqueue(
         self, runs: Sequence[tuple[Spec, list[Task]]], replaces: dict[int, int] | None = None
     ) -> None:
-        manager, now = self._manager, self._manager.now()
         for spec, tasks in runs:
             dependants = [task for task in tasks if task.extra is not None and task.extra.parents]
             if self.aliases:
                 for task in dependants:
                     self._rename_parents(task)
-            if manager.journal:
+            if self._log.journal:
                 specs = [spec] if self._journaled_specs.is_due(spec.id) else []
                 replaced = {t.id: replaces[t.id] for t in tasks if t.id in replaces} if replaces else {}
-                manager.record(Submitted(now, specs, tasks, replaced))
+                self._log.record(Submitted(self._loop.now(), specs, tasks, replaced))
             if not dependants:
-                manager.scheduler.handle(events.Submitted(spec, tasks), now)
+                self._loop.tell(events.Submitted(spec, tasks))
                 continue
             for task in tasks:
                 self.link_parents(task)
-                manager.scheduler.handle(events.Submitted(spec, [task]), manager.now())
-            now = manager.now()
-        manager.wake()
+                self._loop.tell(events.Submitted(spec, [task]))
 
     def _rename_parents(self, task: Task) -> None:
         for parent in task.extra.parents if task.extra else ():
@@ -98,7 +105,7 @@ class Session:
         if self.aliases:
             self._rename_parents(task)
         for parent in task.extra.parents if task.extra else ():
-            if parent.result is None and self._manager.scheduler.find(parent.id) is None:
+            if parent.result is None and self._scheduler.find(parent.id) is None:
                 result = self._recent_result(parent.id)
                 bare = result.outcome is Outcome.SUCCESS and not parent.uses_value
                 parent.result = Result(parent.id) if bare else result
@@ -107,8 +114,8 @@ class Session:
         if self._recent is None:
             batches = [*(results for _, results in self._unseen), *self._unsent]
             self._recent = {result.id: result for results in batches for result in results}
-        if task_id not in self._recent:
-            self._manager.turn()
+        if task_id not in self._recent and (result := self._scheduler.unreported_result(task_id)):
+            self._recent[task_id] = result
         return self._recent.get(task_id) or failure(task_id, 0, Outcome.LOST, "the manager does not know it")
 
     def saw(self, count: int) -> None:
@@ -119,19 +126,11 @@ class Session:
                 for result in results:
                     self._recent.pop(result.id, None)
 
-    def stand_in(self, task_id: int, earlier: int, *, journal: bool) -> None:
-        """Let an unfinished earlier task answer for one of the client's."""
-        if task_id != earlier:
-            self.standing_in[earlier] = task_id
-            self._manager.clients.claim(earlier, self)
-            if journal:
-                self._manager.record(Reused(self._manager.now(), {task_id: earlier}))
-
     def answer(self, results: list[Result], earlier: dict[int, int]) -> None:
         """Deliver results that the scheduler never saw. `earlier` maps the client's ids to theirs."""
         if earlier := {new: old for new, old in earlier.items() if new != old}:
             self.standing_in.update((old, new) for new, old in earlier.items())
-            self._manager.record(Reused(self._manager.now(), earlier))
+            self._log.record(Reused(self._loop.now(), earlier))
         if results:
             self.deliver(results)
 
@@ -139,7 +138,7 @@ class Session:
         self._unsent.append(results)
         if self._recent is not None:
             self._recent.update((result.id, result) for result in results)
-        self._manager.journaled(self._send_next)
+        self._log.commit(self._send_next)
 
     def _send_next(self) -> None:
         results = renamed = self._unsent.popleft()

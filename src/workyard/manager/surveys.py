@@ -1,4 +1,4 @@
-"""Take workers' findings to the scheduler, and say where a worker's tasks will not be as at home."""
+"""Pass on what a worker finds on its node, and warn if its environment or programs are not the user's."""
 
 import os
 import shutil
@@ -7,25 +7,31 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from workyard.manager.link import NativeLink, WorkerLink
+from workyard.manager.loop import MainLoop
+from workyard.manager.run_log import RunLog
 from workyard.model.errors import printable
 from workyard.model.survey import Finding, Survey
 from workyard.protocol import origin, threads
 from workyard.protocol.messages import Resolved
-from workyard.scheduler import Scheduler, events
+from workyard.scheduler import events
 
 _MOST_NOTICES = 20
 
 
 class Surveys:
-    def __init__(self, scheduler: Scheduler, notice: Callable[[str], None]) -> None:
-        self.on_finding: Callable[[], None] = lambda: None
-        self.pass_on: Callable[[Resolved], None] | None = None
-        """Set in a relay, which is not where the program is."""
-        self._scheduler, self._notice = scheduler, notice
+    def __init__(
+        self,
+        loop: MainLoop,
+        log: RunLog,
+        on_finding: Callable[[], None],
+        pass_on: Callable[[Resolved], None] | None,
+    ) -> None:
+        """The last two are a relay's: see `Upstream`."""
+        self._loop, self._log, self._on_finding, self._pass_on = loop, log, on_finding, pass_on
         self._compared: set[tuple[str, bytes, bytes]] = set()
         self._said: set[object] = set()
 
-    def answered(self, link: WorkerLink, survey: Survey, finding: Finding, now: float) -> None:
+    def answered(self, link: WorkerLink, survey: Survey, finding: Finding) -> None:
         if (place := survey.origin) and isinstance(link, NativeLink):
             # Whoever has the user's key is the user. A ticket or a password could be anyone's.
             same_user = finding.same_user and (link.has_own_key or origin.is_proof(place, finding.proof))
@@ -37,13 +43,13 @@ class Surveys:
                     f"the worker on {link.offer.host} is not known to run as you, so its tasks have its "
                     "environment, and not this program's\n  next: pass what they need with --env or env=",
                 )
-        self._scheduler.handle(events.WorkerSurveyed(link.name, survey, finding), now)
-        self.on_finding()
+        self._loop.tell(events.WorkerSurveyed(link.name, survey, finding))
+        self._on_finding()
 
     async def compare_program(self, resolved: Resolved) -> None:
         key = resolved.name, resolved.search_path, resolved.path
-        if self.pass_on:
-            self.pass_on(resolved)
+        if self._pass_on:
+            self._pass_on(resolved)
         elif key not in self._compared and len(self._said) < _MOST_NOTICES:
             self._compared.add(key)
             if ours := await threads.shared.run(_other_at_home, resolved):
@@ -57,7 +63,7 @@ class Surveys:
     def _say_once(self, topic: object, text: str) -> None:
         if topic not in self._said:
             self._said.add(topic)
-            self._notice(text)
+            self._log.notice(text)
 
 
 def _other_at_home(resolved: Resolved) -> str:

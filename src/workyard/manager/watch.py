@@ -3,35 +3,31 @@
 import asyncio
 import contextlib
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from workyard.manager import destinations
-from workyard.model.task import Output, Task
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
+from workyard.manager.links import Links
+from workyard.model.task import Output
+from workyard.protocol import threads
 
 _INTERVAL_S = 2.0
 
 
-async def copy_back(manager: "Manager", worker: str, task: Task, output: Output) -> None:
+async def copy_back(links: Links, task_id: int, output: Output, is_running: Callable[[], bool]) -> None:
     offset, data = 0, None
     descriptor: int | None = None
     try:
         while True:
             if not data:
                 await asyncio.sleep(_INTERVAL_S)
-            data = await manager.workers.tail(task.id, b"./" + output.name, offset)
-            if (
-                not manager.scheduler.holds(worker, task.id, task.attempt)
-                or task.id in manager.collector.busy
-            ):
+            data = await links.tail(task_id, b"./" + output.name, offset)
+            if not is_running():
                 return
             if data:
                 # It stays open, so that a late write cannot land in the finished file that replaces it.
                 if descriptor is None:
-                    descriptor = await manager.on_thread(_create, output.path)
-                offset += await manager.on_thread(os.write, descriptor, data)
+                    descriptor = await threads.shared.run(_create, output.path)
+                offset += await threads.shared.run(os.write, descriptor, data)
     except OSError:
         pass  # The finished output meets any lasting error, and its task reports it.
     finally:

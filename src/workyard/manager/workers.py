@@ -1,205 +1,151 @@
-"""The connected workers: what they say, whether they still live, and which results they may drop."""
+"""Workers joining, speaking and leaving. Each of these becomes an event for the scheduler."""
 
 import asyncio
-import itertools
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from workyard.manager.collect import Collector
 from workyard.manager.link import NativeLink, WorkerLink
-from workyard.manager.process_ends import ProcessEnds
+from workyard.manager.links import Links
+from workyard.manager.loop import MainLoop
+from workyard.manager.orphans import Orphans
+from workyard.manager.run_log import RunLog
+from workyard.manager.sessions import Sessions
 from workyard.manager.surveys import Surveys
+from workyard.manager.swarm import Swarm
 from workyard.model.records import WorkerJoined, WorkerLeft
-from workyard.model.result import Result
+from workyard.model.status import RunInfo
+from workyard.protocol import messages as m
+from workyard.protocol import threads, tickets
 from workyard.protocol.lost_workers import LostList
-from workyard.protocol.messages import (
-    Ack,
-    Beat,
-    Done,
-    Ended,
-    FromWorker,
-    Have,
-    Inspected,
-    Leaving,
-    Offered,
-    ProcessesEnded,
-    Release,
-    Resolved,
-    Running,
-    Serving,
-    Tail,
-    Tailed,
-    ToWorker,
-    Welcome,
-)
-from workyard.scheduler import events
+from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Dismissal
 
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
-
 _BEATS = 10
-_ACK_DELAY_S = 0.5
-_TAIL_S = 10.0
 
 
+@dataclass(eq=False)
 class Workers:
-    def __init__(self, manager: "Manager") -> None:
-        self.links: dict[str, WorkerLink] = {}
-        self._manager = manager
-        self._scheduler = manager.scheduler
-        self.surveys = Surveys(manager.scheduler, manager.notice)
-        self._to_ack: set[WorkerLink] = set()
-        self._process_ends = ProcessEnds()
-        self._acking = False
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _log: RunLog
+    links: Links
+    _sessions: Sessions
+    _collector: Collector
+    _orphans: Orphans
+    _surveys: Surveys
+    _swarm: Swarm
+    _info: RunInfo
+    _silence_s: float
+
+    def __post_init__(self) -> None:
         self._watching = False
-        self._tokens = itertools.count()
-        self._tails: dict[tuple[str, int], asyncio.Future[bytes]] = {}
-        self._lost: LostList | None = None
-        if manager.journal:
-            self._lost = LostList(manager.directory.heartbeat)
-            manager.on_thread(self._lost.start)
+        self._lost = LostList(self._log.directory.heartbeat) if self._log.journal else None
+        if self._lost:
+            threads.shared.run(self._lost.start)
 
     def join(self, link: WorkerLink, held: dict[int, int]) -> None:
-        """`held` is what the worker still has of this run. It is sent a Welcome."""
-        manager, now = self._manager, self._manager.now()
+        """`held` is what the worker still has of this run: attempt numbers by task. It is sent a Welcome."""
         if earlier := self.links.get(link.name):
             self.leave(earlier)
         self.links[link.name] = link
-        self._scheduler.handle(events.WorkerJoined(link.offer, link.address, held), now)
+        self._loop.tell(events.WorkerJoined(link.offer, link.address, held))
         keep = [key for key, attempt in held.items() if self._scheduler.holds(link.name, key, attempt)]
-        keep += manager.orphans.keep(link.name, held)
-        manager.record(WorkerJoined(now, link.offer, link.address))
-        info = manager.info
-        link.clues = self._lost.clues() if self._lost else None
-        link.send(Welcome(info.name, info.run, info.epoch, manager.settings.silence_s, keep, link.clues))
+        keep += self._orphans.keep(link.name, held)
+        self._log.record(WorkerJoined(self._loop.now(), link.offer, link.address))
+        info, link.clues = self._info, self._lost.clues() if self._lost else None
+        link.send(m.Welcome(info.name, info.run, info.epoch, self._silence_s, keep, link.clues))
         if not self._watching:
             self._watching = True
-            manager.spawn(self._watch_silence())
-        manager.wake()
+            self._loop.spawn(self._watch_silence())
 
-    def handle(self, link: WorkerLink, message: FromWorker) -> None:
-        manager, now = self._manager, self._manager.now()
-        link.silent_beats = 0
-        if self.links.get(link.name) is not link or manager.ended.done():
+    def handle(self, link: WorkerLink, message: m.FromWorker) -> None:
+        loop, link.silent_beats = self._loop, 0
+        if not self.links.has(link) or loop.ended.done():
             return
         match message:
-            case Done(results):
-                manager.collector.receive(link, manager.orphans.park(link, results), now)
-                manager.monitor.times.receive_s += manager.now() - now
-            case Beat():
+            case m.Done():
+                began = loop.now()
+                self._collector.receive(link, self._orphans.park(link, message.results))
+                loop.times.receive_s += loop.now() - began
+            case m.Beat():
                 link.send(message)
                 return
-            case Running(elapsed_s):
-                self._scheduler.handle(events.AttemptsRunning(link.name, elapsed_s), now)
-                manager.clients.progress(running=list(elapsed_s))
-            case Ended(results):
-                self._scheduler.handle(events.AttemptsUnconfirmed(link.name, results), now)
-            case Offered(offer) if offer.worker == link.name:
+            case m.Running(elapsed_s):
+                loop.tell(events.AttemptsRunning(link.name, elapsed_s))
+                self._sessions.progress(running=list(elapsed_s))
+            case m.Ended(results):
+                loop.tell(events.AttemptsUnconfirmed(link.name, results))
+            case m.Offered(offer) if offer.worker == link.name:
                 link.offer = offer
-                self._scheduler.handle(events.WorkerChanged(offer), now)
-            case Leaving(why, trouble):
+                loop.tell(events.WorkerChanged(offer))
+            case m.Leaving(why, trouble):
                 if trouble:
-                    manager.notice(f"a worker on {link.offer.host} gave its tasks back: {trouble}")
+                    self._log.notice(f"a worker on {link.offer.host} gave its tasks back: {trouble}")
                 link.why = why
-                self._scheduler.handle(events.WorkerLeaving(link.name, why), now)
-            case Inspected(survey, finding):
-                self.surveys.answered(link, survey, finding, now)
-            case Resolved():
-                manager.spawn(self.surveys.compare_program(message))
-            case Serving() if isinstance(link, NativeLink):
+                loop.tell(events.WorkerLeaving(link.name, why))
+            case m.Inspected(survey, finding):
+                self._surveys.answered(link, survey, finding)
+            case m.Resolved():
+                loop.spawn(self._surveys.compare_program(message))
+            case m.Serving() if isinstance(link, NativeLink):
                 link.serving = message
-            case Have(digest) if isinstance(link, NativeLink):
-                manager.dispatcher.swarm.note(link, digest)
-            case ProcessesEnded():
-                self._process_ends.answered(link, message)
-            case Tailed(token, data):
-                if (waiting := self._tails.get((link.name, token))) and not waiting.done():
-                    waiting.set_result(data)
-        manager.wake()
+            case m.Have(digest) if isinstance(link, NativeLink):
+                self._swarm.note(link, digest)
+            case m.ProcessesEnded():
+                self.links.process_ends.answered(link, message)
+            case m.Tailed():
+                self.links.on_tailed(link, message)
+        loop.wake()
 
     def leave(self, link: WorkerLink, *, flush: bool = False) -> None:
         """The connection has ended, or is to. Safe to call again."""
-        if self.links.get(link.name) is not link:
+        if not self.links.has(link):
             return
-        manager = self._manager
         del self.links[link.name]
-        if self._lost and link.clues and not manager.ended.done():
-            manager.on_thread(self._lost.add, link.clues)
+        if self._lost and link.clues and not self._loop.ended.done():
+            threads.shared.run(self._lost.add, link.clues)
         link.close(flush=flush)
-        manager.monitor.add_traffic(*link.traffic())
-        manager.orphans.worker_left(link.name)
-        self._scheduler.handle(events.WorkerLeft(link.name), manager.now())
-        manager.record(WorkerLeft(manager.now(), link.name, link.why))
-        manager.wake()
+        self.links.add_traffic(*link.traffic())
+        self._orphans.worker_left(link.name)
+        self._loop.tell(events.WorkerLeft(link.name))
+        self._log.record(WorkerLeft(self._loop.now(), link.name, link.why))
 
     def dismiss(self, dismissal: Dismissal) -> None:
         if link := self.links.get(dismissal.worker):
             link.why = dismissal.why
             if not dismissal.may_return:
-                link.send(Release(exit=True, reason=dismissal.reason))
+                link.send(m.Release(exit=True, reason=dismissal.reason))
             self.leave(link, flush=not dismissal.may_return)
 
-    def send(self, worker: str, message: ToWorker) -> None:
-        if link := self.links.get(worker):
-            link.send(message)
+    def release(self, link: WorkerLink, reason: str, *, exit: bool) -> None:
+        """Send a worker away. Its tasks run elsewhere, and are not blamed."""
+        link.why = "released"
+        link.send(m.Release(exit, reason))
+        if self.links.has(link) and not self._loop.ended.done():
+            self._loop.tell(events.WorkerLeaving(link.name, link.why))
+            self.leave(link, flush=True)
 
-    async def tail(self, task_id: int, source: bytes, offset: int) -> bytes | None:
-        """What a running task has written since `offset`; None if it is on no worker."""
-        link = self.links.get(self._scheduler.worker_of(task_id) or "")
-        if link is None:
-            return None
-        key = link.name, next(self._tokens)
-        self._tails[key] = self._manager.loop.create_future()
-        link.send(Tail(key[1], task_id, source, offset))
-        try:
-            return await asyncio.wait_for(self._tails[key], _TAIL_S)
-        except asyncio.TimeoutError:
-            return b""
-        finally:
-            del self._tails[key]
-
-    async def end_processes(self, session: int) -> bytes:
-        return await self._process_ends.ask(self.links.values(), session)
-
-    def acknowledge(self, link: WorkerLink, results: list[Result]) -> None:
-        """Let the worker drop these, once whatever came of them is safely on disk."""
-        link.unacked += results
-        self._to_ack.add(link)
-        if not self._acking:
-            self._acking = True
-            self._manager.spawn(self._send_acks())
-
-    async def _send_acks(self) -> None:
-        while self._to_ack:
-            await asyncio.sleep(_ACK_DELAY_S)
-            acks = {
-                link: Ack([result.id for result in link.unacked], [result.attempt for result in link.unacked])
-                for link in self._to_ack
-            }
-            self._to_ack = set()
-            for link in acks:
-                link.unacked = []
-            self._manager.turn()
-            if (journal := self._manager.journal) and not await journal.sync():
-                return
-            for link, ack in acks.items():
-                if self.links.get(link.name) is link:
-                    link.send(ack)
-        self._acking = False
+    async def drop_revoked(self) -> int:
+        holders = [(link, link.peer) for link in self.links.values() if link.peer and link.peer.project]
+        revoked = await threads.shared.run(lambda: [link for link, p in holders if tickets.is_revoked(p)])
+        for link in revoked:
+            self.release(link, "this worker's ticket was revoked", exit=True)
+        return len(revoked)
 
     async def _watch_silence(self) -> None:
         # Counting beats, not seconds, means that a manager that was itself frozen blames nobody.
         while self.links:
-            await asyncio.sleep(self._manager.settings.silence_s / _BEATS)
+            await asyncio.sleep(self._silence_s / _BEATS)
             for link in list(self.links.values()):
                 if link.count_silence() > _BEATS:
                     self.leave(link)
         self._watching = False
 
     async def part(self, timeout_s: float) -> None:
-        if self._manager.releasing:
-            for link in self.links.values():
-                link.send(Release(reason="the run has ended"))
-        if closing := [link.close(flush=self._manager.releasing) for link in self.links.values()]:
+        releasing = self._loop.releasing
+        for link in self.links.values() if releasing else ():
+            link.send(m.Release(reason="the run has ended"))
+        if closing := [link.close(flush=releasing) for link in self.links.values()]:
             await asyncio.wait(closing, timeout=timeout_s)
-        if self._lost and self._manager.releasing:
-            await asyncio.wait([self._manager.on_thread(self._lost.remove)], timeout=timeout_s)
+        if self._lost and releasing:
+            await asyncio.wait([threads.shared.run(self._lost.remove)], timeout=timeout_s)

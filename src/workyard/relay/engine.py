@@ -11,22 +11,18 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from workyard.manager import destinations
-from workyard.manager.core import Manager
-from workyard.manager.link import NativeLink
+from workyard.manager.relaying import Downstream
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
-from workyard.model.records import Finished, Record
 from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, blobs_of, failure
-from workyard.model.steering import CancelTasks
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Allocation, Batch, Resources, Spec, Task
 from workyard.protocol import threads
-from workyard.protocol.messages import Resolved, Suspend
+from workyard.protocol.messages import Resolved
 from workyard.protocol.placement import needs_sandbox
 from workyard.relay import inward
 from workyard.relay.returns import Returns, pack_outputs
-from workyard.scheduler import events
 from workyard.worker.cache import Cache
 from workyard.worker.core import read_from
 from workyard.worker.engine import Listener
@@ -57,7 +53,7 @@ class RelayEngine:
     listener: Listener
     on_resolved: Callable[[Resolved], None]
 
-    def __init__(self, manager: Manager, cache: Cache, on_new_run: Callable[[], None]) -> None:
+    def __init__(self, manager: Downstream, cache: Cache, on_new_run: Callable[[], None]) -> None:
         self.largest = Resources()
         self._on_new_run = on_new_run
         self._has_run = self._is_stale = False
@@ -74,10 +70,6 @@ class RelayEngine:
         self._lease_until = math.inf
         self._lapsed = False
         self._active_at = time.monotonic()
-        manager.listeners.append(self._on_record)
-        manager.workers.surveys.on_finding = self.report_findings
-        manager.workers.surveys.pass_on = lambda program: self.on_resolved(program)
-        manager.dispatcher.relocate = lambda digest: cache.path(digest) if digest in cache else b""
 
     def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
         if reset:
@@ -92,8 +84,7 @@ class RelayEngine:
     def report_findings(self) -> None:
         """Answer for the workers below, and again whenever the best of them changes."""
         for survey, (tell, told) in self._findings.items():
-            self._manager.tell(events.SurveyWanted(survey))
-            best = inward.best_finding(survey, self._manager.scheduler.findings(survey))
+            best = inward.best_finding(survey, self._manager.survey(survey))
             if best and best != told:
                 self._findings[survey] = tell, best
                 tell(best)
@@ -124,10 +115,9 @@ class RelayEngine:
         self._remove(self._returns.drop(ids))
 
     def recall(self, ids: Collection[int]) -> None:
-        here, manager = [task_id for task_id in ids if task_id in self._passing], self._manager
-        waiting = manager.scheduler.list_tasks(here, "waiting", None, len(here), manager.now())
+        here = [task_id for task_id in ids if task_id in self._passing]
         unsent = [task_id for task_id in here if not self._passing[task_id].submitted]
-        self._end([*unsent, *(task.id for task in waiting)], Outcome.RETURNED, "")
+        self._end([*unsent, *self._manager.waiting(here)], Outcome.RETURNED, "")
 
     def ack(self, ids: Sequence[int], attempts: Sequence[int]) -> None:
         results = self._returns.results
@@ -172,35 +162,33 @@ class RelayEngine:
         for output in (extra and extra.outputs) or ():
             if output.watch and os.path.normpath(output.name) == os.path.normpath(source):
                 return await threads.shared.run(read_from, output.path, offset)
-        return await self._manager.workers.tail(task, source, offset) or b""
+        return await self._manager.tail(task, source, offset) or b""
 
     async def end_processes(self, session: int) -> bytes:
-        return await self._manager.workers.end_processes(session)
+        return await self._manager.end_processes(session)
 
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
         return self._returns.locate(digest)
 
     def review(self) -> None:
         """Called about once a second."""
-        now, worker_of = time.monotonic(), self._manager.scheduler.worker_of
+        now = time.monotonic()
         self._pass_on_lease()
         if now > self._lease_until + _LEASE_GRACE_S:
-            # A stock worker cannot suspend a task.
-            links = self._manager.workers.links
             shared = [
                 i
                 for i, one in self._passing.items()
-                if not isinstance(links.get(worker_of(i) or ""), NativeLink)
+                if not self._manager.can_suspend(i)
                 and not needs_sandbox(one.group.recipe.spec, one.inner, True)
             ]
             self._end(shared, Outcome.EVICTED, "its relay lost touch with the manager")
         # The sum of an offer says nothing of which worker has what, so a task may not fit here after all.
-        patience_s = _PATIENCE_S if self._manager.workers.links else 0.0
+        patience_s = _PATIENCE_S if self._manager.offers() else 0.0
         self.recall([i for i, one in self._passing.items() if now - one.since > patience_s and not one.chore])
         running = [
             one
             for i, one in self._passing.items()
-            if not one.announced and now - one.since > 0.5 and worker_of(i)
+            if not one.announced and now - one.since > 0.5 and self._manager.is_on_worker(i)
         ]
         for one in running:
             one.announced = True
@@ -211,8 +199,7 @@ class RelayEngine:
         """The manager above may have rerun these tasks, and two attempts must not share a directory."""
         was_lapsed, self._lapsed = self._lapsed, time.monotonic() >= self._lease_until
         if self._lapsed or was_lapsed:
-            for link in self._manager.workers.links.values():
-                link.send(Suspend(self._lapsed))
+            self._manager.suspend(self._lapsed)
 
     def _take(self, recipe: Recipe, spec: Spec, batch: Batch) -> None:
         shared, now = Group(recipe, batch.allocation, batch.tasks[:1]), time.monotonic()
@@ -250,7 +237,7 @@ class RelayEngine:
         for task in tasks:
             self._passing[task.id].submitted = True
         if tasks:
-            self._manager.tell(events.Submitted(spec, tasks))
+            self._manager.submit(spec, tasks)
 
     def _withdraw(self, ids: Collection[int]) -> list[_Passing]:
         gone = [self._passing.pop(task_id) for task_id in ids if task_id in self._passing]
@@ -258,9 +245,7 @@ class RelayEngine:
             if passing.chore:
                 passing.chore.cancel()
         if gone:
-            self._manager.tell(CancelTasks([passing.inner.id for passing in gone]))
-            # The same ids may come again at once, and the manager must first be done with these.
-            self._manager.turn()
+            self._manager.cancel([passing.inner.id for passing in gone])
             self._remove([self._directory(one.inner) for one in gone if one.inner.extra])
         return gone
 
@@ -270,11 +255,9 @@ class RelayEngine:
                 self._returns.add(result)
             self.listener.done(results)
 
-    def _on_record(self, record: Record) -> None:
-        if not isinstance(record, Finished):
-            return
+    def on_finished(self, results: list[Result]) -> None:
         ready = []
-        for result in record.results:
+        for result in results:
             passing = self._passing.get(result.id)
             if passing is None or result.attempt >> _ATTEMPT_SHIFT != passing.inner.attempt >> _ATTEMPT_SHIFT:
                 self._remove([blob.path for blob in blobs_of(result)])
@@ -303,4 +286,4 @@ class RelayEngine:
     def _remove(self, paths: list[bytes]) -> None:
         self._active_at = time.monotonic()
         if paths:
-            self._manager.on_thread(destinations.clear, paths)
+            threads.shared.run(destinations.clear, paths)

@@ -6,17 +6,15 @@ import tempfile
 from collections.abc import Callable
 
 from workyard.catalog.client import catalog_hosts
-from workyard.manager.core import Manager
 from workyard.manager.process import running
+from workyard.manager.relaying import Downstream, Upstream
 from workyard.model.policy import Policy
-from workyard.model.records import Noted, Record, WorkerJoined, WorkerLeft
+from workyard.model.records import Finished, Noted, Record, WorkerJoined, WorkerLeft
 from workyard.model.settings import Settings, check_name
 from workyard.protocol.listen import listen, parse_ports
-from workyard.protocol.messages import Release
 from workyard.protocol.requests import Admit
 from workyard.relay import inward
 from workyard.relay.engine import RelayEngine
-from workyard.scheduler import events
 from workyard.worker.life import Worker
 from workyard.worker.seek import Seeker
 
@@ -39,71 +37,69 @@ async def relay(worker: Worker, settings: Settings, listening: Callable[[int], o
     options = worker.options
     # The manager's scratch directory holds results, so it belongs under --workdir.
     tempfile.tempdir = os.fsdecode(worker.workspace.root)
-    async with running(settings, listen(settings)) as manager:
-        await manager.door.admit(Admit(options.password, options.insecure))
-        junction = _Junction(worker, manager)
+    cache = worker.core.cache
+    # The manager calls none of these before workers are admitted, by when the junction exists.
+    upstream = Upstream(
+        cached_path=lambda digest: cache.path(digest) if digest in cache else b"",
+        on_record=lambda record: junction.on_record(record),
+        on_finding=lambda: junction.engine.report_findings(),
+        on_resolved=lambda program: junction.engine.on_resolved(program),
+    )
+    async with running(settings, listen(settings), upstream=upstream) as manager:
+        junction: _Junction = _Junction(worker, manager.downstream)
+        await manager.admission.admit(Admit(options.password, options.insecure))
         listening(manager.info.port)
         address = f"{(manager.info.addresses or [manager.info.host])[0]}:{manager.info.port}"
         worker.say(f"relaying; workers join with: workyard worker {settings.name or address}")
         seeker = Seeker(worker, own=(settings.name, manager.info.port))
         jobs = [asyncio.ensure_future(job) for job in (seeker.run(), junction.review())]
         try:
-            ended, _ = await asyncio.wait([*jobs, manager.ended], return_when=asyncio.FIRST_COMPLETED)
+            ended, _ = await asyncio.wait([*jobs, manager.loop.ended], return_when=asyncio.FIRST_COMPLETED)
         finally:
             for job in jobs:
                 job.cancel()
             await asyncio.wait(jobs)
             # An order to exit is passed on. If the relay alone is leaving, its workers may find another.
-            junction.release(
-                exit=worker.stopped.is_set() and not worker.leaving, reason="the relay has ended"
-            )
+            exit = worker.stopped.is_set() and not worker.leaving
+            manager.downstream.release_workers("the relay has ended", exit=exit)
         for one in ended:
             one.result()
-    if manager.error:
-        raise manager.error
+    if manager.loop.error:
+        raise manager.loop.error
 
 
 class _Junction:
-    def __init__(self, worker: Worker, manager: Manager) -> None:
+    def __init__(self, worker: Worker, manager: Downstream) -> None:
         self._worker, self._manager = worker, manager
-        self._engine = worker.engine = RelayEngine(manager, worker.core.cache, self._begin_run)
+        self.engine = worker.engine = RelayEngine(manager, worker.core.cache, self._begin_run)
         self._offering = False
         self._offered = inward.offer_for(worker.offer(), ())
-        worker.amend = lambda own: inward.offer_for(
-            own, [link.offer for link in manager.workers.links.values()]
-        )
-        manager.listeners.append(self._on_record)
+        worker.amend = lambda own: inward.offer_for(own, manager.offers())
 
     async def review(self) -> None:
         while True:
             await asyncio.sleep(_REVIEW_S)
             self._offer()
-            self._engine.review()
+            self.engine.review()
 
     def _begin_run(self) -> None:
         """Workers keep warm processes and downloads for as long as they think that a run lasts."""
-        self.release(exit=False, reason="the relay serves a new run")
+        self._manager.release_workers("the relay serves a new run", exit=False)
 
-    def release(self, exit: bool, reason: str) -> None:
-        for link in list(self._manager.workers.links.values()):
-            link.why = "released"
-            link.send(Release(exit, reason))
-            if not self._manager.ended.done():
-                self._manager.tell(events.WorkerLeaving(link.name, link.why))
-                self._manager.workers.leave(link, flush=True)
-
-    def _on_record(self, record: Record) -> None:
-        if isinstance(record, Noted):
+    def on_record(self, record: Record) -> None:
+        if isinstance(record, Finished):
+            self.engine.on_finished(record.results)
+        elif isinstance(record, Noted):
             self._worker.say(record.text)
         elif isinstance(record, WorkerJoined | WorkerLeft) and not self._offering:
             self._offering = True
-            self._manager.loop.call_later(0.02, self._offer)
+            asyncio.get_running_loop().call_later(0.02, self._offer)
 
     def _offer(self) -> None:
         self._offering = False
-        self._engine.report_findings()
+        self.engine.report_findings()
         earlier, offer = self._offered, self._worker.offer()
         offer.time_left_s = earlier.time_left_s
         if offer != earlier:
-            self._offered, self._engine.largest = offer, offer.largest or offer.resources
+            self._offered, self.engine.largest = offer, offer.largest or offer.resources
             self._worker.on_offered()

@@ -4,9 +4,10 @@ A large file, or a directory of many, waits beside its destination, so that hand
 """
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from blake3 import blake3
 
@@ -20,9 +21,6 @@ from workyard.protocol.trees import is_confined
 from workyard.protocol.wq import lines, reports
 from workyard.protocol.wq.stream import Stream, WithBody
 
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
-
 _INLINE_BYTES = 32 << 20
 """Once an attempt's small files take this much memory, the rest wait on disk too."""
 _BATCH = 500
@@ -32,8 +30,9 @@ _MODE = 0o777
 
 
 class Arrivals:
-    def __init__(self, manager: "Manager", stream: Stream[reports.Report]) -> None:
-        self._manager, self._stream = manager, stream
+    def __init__(self, stream: Stream[reports.Report], private: bytes, run: str) -> None:
+        """A file that has no destination waits in the directory `private`."""
+        self._stream, self._private, self._run = stream, private, run
         self._waiting: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
         """Paths, by task and attempt."""
         self.bytes_received = 0
@@ -44,15 +43,15 @@ class Arrivals:
         if message.data is not None and attempt.inline_bytes < _INLINE_BYTES:
             attempt.inline_bytes += message.size
             return message.data
-        manager, sink, began = self._manager, _Sink(), self._manager.now()
+        sink, began = _Sink(), time.monotonic()
         try:
-            await manager.on_thread(sink.open, *self._place(attempt), destination, message.size)
+            await threads.shared.run(sink.open, *self._place(attempt), destination, message.size)
             await self._stream.pour(message, sink.write)
         finally:
             sink.close()
             self._waiting[attempt.result.id, attempt.result.attempt].append(sink.path)
         self.bytes_received += message.size
-        self.busy_s += manager.now() - began
+        self.busy_s += time.monotonic() - began
         if sink.error:
             attempt.store_error = destinations.describe(sink.error)
             return b""
@@ -88,7 +87,7 @@ class Arrivals:
         """Remove what these attempts, or all, still have waiting."""
         keys = list(self._waiting) if attempts is None else attempts
         if paths := [path for key in keys for path in self._waiting.pop(key, ())]:
-            self._manager.on_thread(destinations.clear, paths)
+            threads.shared.run(destinations.clear, paths)
 
     async def _store(self, attempt: Attempt, wanted: Wanted) -> None:
         """Write a directory's entries so far, while the worker reads the next."""
@@ -97,7 +96,7 @@ class Arrivals:
         size = sum(len(entry.data) for entry in entries if isinstance(entry.data, bytes))
         attempt.inline_bytes -= size
         self.bytes_received += size
-        waiting, began = self._waiting[attempt.result.id, attempt.result.attempt], self._manager.now()
+        waiting, began = self._waiting[attempt.result.id, attempt.result.attempt], time.monotonic()
 
         def write() -> None:
             if not wanted.draft:
@@ -114,10 +113,10 @@ class Arrivals:
                 await threads.shared.finish(write)
         except OSError as error:
             attempt.store_error = destinations.describe(error)
-        self.busy_s += self._manager.now() - began
+        self.busy_s += time.monotonic() - began
 
     def _place(self, attempt: Attempt) -> tuple[bytes, str, int]:
-        return os.fsencode(self._manager.directory.blobs), self._manager.info.run, attempt.result.id
+        return self._private, self._run, attempt.result.id
 
 
 def _path_in(wanted: Wanted, listed: bytes) -> bytes:

@@ -4,11 +4,11 @@ The protocol cannot take back a task that may not have started. So prefetched ta
 goes to the worker as soon as there is sure to be room for it.
 """
 
+import asyncio
 import functools
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
 
 from workyard.manager.stock.attempt import Attempt
 from workyard.manager.stock.shelf import Shelf
@@ -21,9 +21,6 @@ from workyard.protocol.wq import orders
 from workyard.protocol.wq.reports import Report
 from workyard.protocol.wq.stream import Stream
 
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
-
 _RUNNING_S = 0.1
 _GATHER_S = 0.01
 """While tasks are waiting here, results are gathered for this long, which spares the manager most turns."""
@@ -31,9 +28,7 @@ _SPARE_IDS = 1 << 30
 
 
 class Attempts:
-    def __init__(
-        self, manager: "Manager", stream: Stream[Report], shelf: Shelf, tell: Callable[[FromWorker], None]
-    ) -> None:
+    def __init__(self, stream: Stream[Report], shelf: Shelf, tell: Callable[[FromWorker], None]) -> None:
         self.resources = Resources()
         self.is_foreman = False
         self.by_id: dict[int, Attempt] = {}
@@ -41,7 +36,7 @@ class Attempts:
         """These two hold those that the worker has been sent."""
         self.killed: set[int] = set()
         """Numbers that a batch of results on its way may still use."""
-        self._loop, self._stream, self._shelf, self._tell = manager.loop, stream, shelf, tell
+        self._loop, self._stream, self._shelf, self._tell = asyncio.get_running_loop(), stream, shelf, tell
         self._waiting: deque[Attempt] = deque()
         self._in_use = [0, 0, 0, 0]
         self._shapes: Counter[Allocation] = Counter()

@@ -6,9 +6,11 @@ import functools
 import os
 import shutil
 from collections import deque
-from typing import TYPE_CHECKING
 
+from workyard.manager.dispatch import Dispatcher
 from workyard.manager.link import WorkerLink
+from workyard.manager.loop import MainLoop
+from workyard.manager.run_log import RunLog
 from workyard.manager.stock import status
 from workyard.manager.stock.arrivals import Arrivals
 from workyard.manager.stock.attempt import Attempt, Wanted
@@ -16,16 +18,16 @@ from workyard.manager.stock.attempts import Attempts
 from workyard.manager.stock.description import Description
 from workyard.manager.stock.shelf import HASH_LIMIT, Shelf
 from workyard.manager.stock.surveys import StockSurveys
+from workyard.manager.workers import Workers
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, Unreachable, printable
 from workyard.model.records import Departure
+from workyard.model.status import RunInfo
 from workyard.model.units import MB
 from workyard.protocol import messages as m
+from workyard.protocol import threads
 from workyard.protocol.wq import orders, reports
 from workyard.protocol.wq.stream import Stream
-
-if TYPE_CHECKING:
-    from workyard.manager.core import Manager
 
 _CHECKS = 6
 _MAKING_S = 3600.0
@@ -43,15 +45,26 @@ class StockLink(WorkerLink):
     hash_limit = HASH_LIMIT
     reads_trees = True
 
-    def __init__(self, manager: "Manager", stream: Stream[reports.Report], description: Description) -> None:
+    def __init__(
+        self,
+        loop: MainLoop,
+        log: RunLog,
+        workers: Workers,
+        dispatcher: Dispatcher,
+        info: RunInfo,
+        silence_s: float,
+        stream: Stream[reports.Report],
+        description: Description,
+    ) -> None:
         super().__init__(description.offer(), stream.peer)
-        self._manager, self._stream, self._description = manager, stream, description
-        self._handle = manager.guarded(functools.partial(manager.workers.handle, self))
+        self._loop, self._log, self._workers = loop, log, workers
+        self._info, self._silence_s, self._stream, self._description = info, silence_s, stream, description
+        self._handle = loop.guarded(functools.partial(workers.handle, self))
         # The worker leaves if it outgrows its disk, and its tasks need room too.
-        self._shelf = Shelf(stream, self.offer.resources.disk_mb * MB // 2, manager.dispatcher)
-        self._arrivals = Arrivals(manager, stream)
+        self._shelf = Shelf(stream, self.offer.resources.disk_mb * MB // 2, dispatcher)
+        self._arrivals = Arrivals(stream, os.fsencode(log.directory.blobs), info.run)
         self._surveys = StockSurveys(self._handle)
-        self._attempts = Attempts(manager, stream, self._shelf, self._surveys.tell)
+        self._attempts = Attempts(stream, self._shelf, self._surveys.tell)
         self._attempts.resources = self.offer.resources
         self._attempts.is_foreman = self.offer.largest is not None
         self._awaited: deque[tuple[Attempt, Wanted] | None] = deque()
@@ -59,7 +72,7 @@ class StockLink(WorkerLink):
         self._forsaken = 0
 
     async def serve(self) -> None:
-        self._manager.workers.join(self, {})
+        self._workers.join(self, {})
         checking = asyncio.ensure_future(self._check())
         try:
             with contextlib.suppress(Unreachable):
@@ -69,8 +82,8 @@ class StockLink(WorkerLink):
             checking.cancel()
             self._arrivals.drop()
             self._attempts.close()
-            if not self._manager.ended.done():
-                self._manager.workers.leave(self)
+            if not self._loop.ended.done():
+                self._workers.leave(self)
 
     def send(self, message: m.ToWorker) -> None:
         match message:
@@ -89,14 +102,14 @@ class StockLink(WorkerLink):
             case m.Tail(token, task_id, source, offset):
                 attempt = self._attempts.by_id.get(task_id)
                 wanted = attempt and self._watched(attempt, attempt.inside + os.path.normpath(source))
-                self._manager.loop.call_soon(
+                asyncio.get_running_loop().call_soon(
                     self._handle, m.Tailed(token, wanted.since(offset) if wanted else b"")
                 )
             case m.Release():
                 self._stream.send(orders.EXIT if message.exit else orders.RELEASE)
 
     async def fetch(self, task: int, blob: Blob, path: bytes, mode: int) -> None:
-        await self._manager.on_thread(shutil.move, os.fsdecode(blob.path), os.fsdecode(path))
+        await threads.shared.run(shutil.move, os.fsdecode(blob.path), os.fsdecode(path))
 
     def close(self, *, flush: bool = False) -> "asyncio.Future[Exception | None]":
         (self._stream.close if flush else self._stream.abort)()
@@ -153,18 +166,18 @@ class StockLink(WorkerLink):
                 await self._arrivals.finish(*listing)
                 listing[0].awaited -= 1
                 if not listing[0].awaited:
-                    self._attempts.report(listing[0].conclude(self._manager.loop.time()))
+                    self._attempts.report(listing[0].conclude(asyncio.get_running_loop().time()))
             if not self._awaited:
                 self._attempts.killed.clear()
         elif signal == reports.ASK_NAME:
             self._description.learn(signal)
-            self._stream.send(status.name(self._manager))
+            self._stream.send(status.name(self._info))
 
     def _on_info(self, info: reports.Info) -> None:
         if why := _DEPARTURES.get(info.key):
             self._handle(m.Leaving(why))
         elif info.key in _OWN_LIMITS:
-            self._manager.notice(f"the stock worker on {self.offer.host} is leaving: {info.key.decode()}")
+            self._log.notice(f"the stock worker on {self.offer.host} is leaving: {info.key.decode()}")
             self._stream.abort()
         elif info.key != b"tasks_running":
             self._learn(info)
@@ -184,7 +197,7 @@ class StockLink(WorkerLink):
         if self._forsaken > _FORSAKEN_LIMIT:
             raise ProtocolError(f"it gave back {_FORSAKEN_LIMIT} tasks in a row")
         self._attempts.forget(attempt)
-        attempt.ended_at = self._manager.loop.time()
+        attempt.ended_at = asyncio.get_running_loop().time()
         for wanted in attempt.ended(report, await self._arrivals.body(attempt, report)):
             attempt.awaited += 1
             self._awaited.append((attempt, wanted))
@@ -195,7 +208,7 @@ class StockLink(WorkerLink):
             self._attempts.report(attempt.conclude(attempt.ended_at))
 
     async def _check(self) -> None:
-        stream, pause_s, silent_s = self._stream, self._manager.settings.silence_s / _CHECKS, 0.0
+        stream, pause_s, silent_s = self._stream, self._silence_s / _CHECKS, 0.0
         while True:
             heard_at = stream.heard_at
             stream.send(orders.CHECK)

@@ -1,0 +1,69 @@
+"""The two faces between a relay and its own manager, which serves the workers below the relay."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from workyard.manager.link import NativeLink
+from workyard.manager.loop import MainLoop
+from workyard.manager.workers import Workers
+from workyard.model.offer import Offer
+from workyard.model.records import Record
+from workyard.model.steering import CancelTasks
+from workyard.model.survey import Finding, Survey
+from workyard.model.task import Spec, Task
+from workyard.protocol.messages import Resolved, Suspend
+from workyard.scheduler import Scheduler, events
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """What the manager needs of the relay. The defaults are for a manager that is not in one."""
+
+    cached_path: Callable[[bytes], bytes] = lambda digest: b""
+    """Where the relay has a blob, or nothing. The paths of the manager above mean nothing here."""
+    on_record: Callable[[Record], None] | None = None
+    on_finding: Callable[[], None] = lambda: None
+    on_resolved: Callable[[Resolved], None] | None = None
+    """Takes a worker's report of a program that it found, since the submitter's PATH is not here."""
+
+
+class Downstream:
+    """What the relay may ask of the manager. Results come back as `Finished` records."""
+
+    def __init__(self, loop: MainLoop, scheduler: Scheduler, workers: Workers) -> None:
+        self._loop, self._scheduler, self._workers, self._links = loop, scheduler, workers, workers.links
+        self.tail, self.end_processes = workers.links.tail, workers.links.end_processes
+
+    def submit(self, spec: Spec, tasks: list[Task]) -> None:
+        self._loop.tell(events.Submitted(spec, tasks))
+
+    def cancel(self, ids: list[int]) -> None:
+        """The ids may be submitted again at once. Attempt numbers then tell the results apart."""
+        self._loop.tell(CancelTasks(ids))
+
+    def waiting(self, ids: Collection[int]) -> list[int]:
+        listed = self._scheduler.list_tasks(ids, "waiting", None, len(ids), self._loop.now())
+        return [task.id for task in listed]
+
+    def is_on_worker(self, task_id: int) -> bool:
+        return self._scheduler.worker_of(task_id) is not None
+
+    def can_suspend(self, task_id: int) -> bool:
+        """A stock worker cannot suspend a task."""
+        return isinstance(self._links.get(self._scheduler.worker_of(task_id) or ""), NativeLink)
+
+    def suspend(self, suspended: bool) -> None:
+        for link in self._links.values():
+            link.send(Suspend(suspended))
+
+    def survey(self, survey: Survey) -> list[Finding | None]:
+        """Each worker's finding. One that has none yet is asked, and `Upstream.on_finding` follows."""
+        self._loop.tell(events.SurveyWanted(survey))
+        return self._scheduler.findings(survey)
+
+    def offers(self) -> list[Offer]:
+        return [link.offer for link in self._links.values()]
+
+    def release_workers(self, reason: str, *, exit: bool) -> None:
+        for link in list(self._links.values()):
+            self._workers.release(link, reason, exit=exit)
