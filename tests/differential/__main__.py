@@ -1,6 +1,7 @@
 """Run more than the tests do: `python -m tests.differential --seeds 0 1000`, or some programs by name."""
 
 import argparse
+import signal
 import sys
 
 from tests.differential.corpus import PROGRAMS
@@ -15,6 +16,8 @@ if args.seeds:
     programs = [generate(seed) for seed in range(*args.seeds)]
 else:
     programs = [each for each in PROGRAMS if any(name in each.name for name in args.names or [""])]
+# So that the served pool ends too.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 differing = 0
 with Rig() as rig:
     for program in programs:
