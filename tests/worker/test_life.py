@@ -49,11 +49,11 @@ def test_the_next_worker_sweeps_up_after_a_dead_one_but_not_a_live_one(rig):
 
 
 def test_a_worker_whose_keeper_dies_cleans_up_and_says_so(rig):
-    rig.start(DETACH % "env -i")
-    detached = pid_in("detached")
+    task, detached = rig.start(DETACH % "env -i"), pid_in("detached")
     psutil.Process(rig.worker.pid).children()[0].kill()
+    assert rig.result(task).outcome is Outcome.LOST and not is_alive(detached)
     assert rig.worker.wait(30) == 2 and "has died" in rig.worker.output()
-    assert not is_alive(detached) and not os.listdir(rig.workdir)
+    assert not os.listdir(rig.workdir)
 
 
 def test_sigterm_hands_tasks_back_even_if_they_get_it_first(rig):

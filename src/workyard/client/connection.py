@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import socket
-import threading
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +17,7 @@ from workyard.protocol.channel import Channel
 from workyard.protocol.dial import Address, dial, greet, parse_address
 from workyard.protocol.keys import credentials
 from workyard.protocol.messages import VERSION, Answer, Ask, Open, ToClient
+from workyard.protocol.process_limit import start_thread
 from workyard.protocol.requests import Query
 
 Target = str | RunInfo
@@ -160,7 +160,7 @@ class _Pump(asyncio.Protocol):
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="workyard-network", daemon=True).start()
+    start_thread(loop.run_forever, "workyard-network")
     return loop
 
 

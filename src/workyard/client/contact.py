@@ -12,9 +12,12 @@ from workyard.model.errors import Unreachable, WorkyardError
 from workyard.model.settings import Settings
 from workyard.protocol.framing import frame
 from workyard.protocol.messages import Notice, Open, Opened, Refusal, ToClient
+from workyard.protocol.process_limit import require_room
 
 _REDIAL_MINUTES = 15
 _RESTARTS_IN_A_ROW = 5
+_CLIENT_THREADS, _MANAGER_THREADS, _WORKER_PROCESSES = 6, 7, 7
+"""What each needs to run one task at a time."""
 
 
 class Contact:
@@ -34,6 +37,11 @@ class Contact:
         self, local_cores: int | str | None, flags: Sequence[str], give_up: Callable[[Exception], None]
     ) -> Opened:
         """The local worker starts while the manager does."""
+        require_room(
+            _CLIENT_THREADS
+            + _MANAGER_THREADS * bool(self.own_manager)
+            + _WORKER_PROCESSES * bool(local_cores)
+        )
         self._connect()
         try:
             if self.own_manager and local_cores:

@@ -14,10 +14,11 @@ from typing import TypeAlias
 import msgspec
 
 from workyard.client import standby
-from workyard.model.errors import WorkyardError
+from workyard.model.errors import WorkerFailed, WorkyardError
 from workyard.model.settings import Settings
 from workyard.protocol.listen import listen
 from workyard.protocol.memory import memory_file
+from workyard.protocol.process_limit import start_thread
 
 LOGIN_NODE_CORES = 4
 _BATCH_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
@@ -120,7 +121,7 @@ class LocalWorker:
         self._lock = threading.Lock()
         self._stopped = False
         self._start()
-        threading.Thread(target=self._watch, name="workyard-local-worker", daemon=True).start()
+        start_thread(self._watch, "workyard-local-worker")
 
     def follow_manager(self) -> None:
         """Start again if the manager has moved to another port."""
@@ -155,7 +156,7 @@ class LocalWorker:
                 if self._stopped or (status == 0 and self._address == self._manager.address):
                     return
                 quick_deaths = quick_deaths + 1 if time.monotonic() - began < 10 else 0
-                if status > 0 and quick_deaths:
+                if status > 0 and status != WorkerFailed.LOCAL_STATUS and quick_deaths:
                     break
                 self._start()
         self._give_up(WorkyardError(f"the local worker cannot run (exit status {status})"))

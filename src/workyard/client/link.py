@@ -15,6 +15,7 @@ from workyard.client.job import Job
 from workyard.model.result import Outcome, Result, failure
 from workyard.protocol.framing import FRAME_LIMIT, frame, frames
 from workyard.protocol.messages import Answer, Submit, ToClient
+from workyard.protocol.process_limit import start_thread
 
 _READ_BYTES = 1 << 18
 _SPECS_AT_MANAGER = 1024
@@ -67,7 +68,7 @@ class Outbox:
         self._wakes: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._burst_left = 0
         self._burst_ends = 0.0
-        threading.Thread(target=self._run, name="workyard-send", daemon=True).start()
+        start_thread(self._run, "workyard-send")
 
     def attach(self, link: socket.socket, greetings: Iterable[object], jobs: Iterable[Job]) -> None:
         """Start afresh on a new connection. The caller holds `sending`."""

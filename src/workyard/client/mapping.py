@@ -17,6 +17,7 @@ from workyard.model.data import Blob
 from workyard.model.errors import BadInput
 from workyard.model.status import Snapshot
 from workyard.model.task import Task
+from workyard.protocol.process_limit import start_thread
 from workyard.protocol.requests import GetStatus
 
 _WINDOW_TASKS = 10_000
@@ -63,7 +64,7 @@ class Feeder:
         if self._runs_code and not self._fixed_window:
             self._watch = Watch(self._inputs)
         self._dispatcher.feeders.add(self)
-        threading.Thread(target=self._run, name=FEEDER_NAME, daemon=True).start()
+        start_thread(self._run, FEEDER_NAME)
         give_up_at, before = time.monotonic() + _HEAD_START_S, 0
         while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
             before = self.submitted

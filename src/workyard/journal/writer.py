@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import os
 import queue
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from workyard.journal.format import encode
 from workyard.model.records import Record
+from workyard.protocol.process_limit import start_thread
 from workyard.protocol.threads import Threads
 
 _SHORT_BYTES = 8192
@@ -39,7 +39,7 @@ class Writer:
         self._pending: list[bytes] = []
         self._queue: queue.SimpleQueue[tuple[list[bytes], Callable[[], None] | None]] = queue.SimpleQueue()
         self._syncer = Threads(1)
-        threading.Thread(target=self._write_forever, name="journal", daemon=True).start()
+        start_thread(self._write_forever, "journal")
 
     def append(self, record: Record) -> None:
         data = encode(record)

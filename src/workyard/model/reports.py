@@ -58,6 +58,12 @@ def report_missing(result: Result, missing: list[bytes], files: list[bytes] | No
     result.value, detail.parts = value, parts
 
 
+def report_unstored(result: Result, error: OSError) -> None:
+    """A larger disk may hold what the task printed. That the file was deleted says nothing of the task."""
+    outcome = Outcome.LOST if isinstance(error, FileNotFoundError) else Outcome.DISK
+    fail(result, outcome, "the worker could not store all that it printed", describe(error))
+
+
 def refuse_leftovers(result: Result, files: list[bytes], staged: Container[bytes]) -> None:
     if new := [name for name in files if name not in staged and b"__pycache__/" not in name]:
         fail(

@@ -27,6 +27,7 @@ from typing import NamedTuple
 import msgspec
 
 from workyard.protocol.origin import boot_id
+from workyard.protocol.process_limit import start_thread
 
 BEAT_S = 1.0
 SILENCE_S = 15.0
@@ -112,7 +113,7 @@ class Heartbeat:
         except OSError:
             self._path.unlink()
             raise
-        threading.Thread(target=self._beat_until_stopped, name="heartbeat", daemon=True).start()
+        start_thread(self._beat_until_stopped, "heartbeat")
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
-import threading
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from workyard.model.errors import TooManyProcesses
+from workyard.protocol.process_limit import start_thread
 
 Value = TypeVar("Value")
 _Job = tuple["asyncio.Future[Any]", Callable[..., Any], tuple[Any, ...]]
@@ -16,7 +18,7 @@ class Threads:
     """They start as they are needed, and one that hangs on a dead file server does not delay the exit."""
 
     def __init__(self, most: int) -> None:
-        self._unstarted = most
+        self._most = self._unstarted = most
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._idle: deque[None] = deque()
 
@@ -28,9 +30,18 @@ class Threads:
             try:
                 self._idle.pop()
             except IndexError:
-                self._unstarted -= 1
-                threading.Thread(target=self._serve, daemon=True).start()
+                self._add_thread()
         return future
+
+    def _add_thread(self) -> None:
+        """At the limit on processes, the threads that there are will do. With none, the caller's does."""
+        try:
+            start_thread(self._serve)
+            self._unstarted -= 1
+        except TooManyProcesses:
+            if self._unstarted == self._most:
+                self._do(*self._jobs.get())
+                self._idle.clear()
 
     async def finish(self, function: Callable[..., Value], *args: Any) -> Value:
         """Waits for the work however often it is cancelled, so that cleaning up never races with it."""

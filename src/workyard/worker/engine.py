@@ -8,6 +8,11 @@ from workyard.model.result import Result
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec
 from workyard.protocol.messages import Resolved
+from workyard.protocol.sink import BlobUnavailable
+
+
+class ResultLost(BlobUnavailable):
+    """The blob was part of a result that has been reported. Only a new connection can take that back."""
 
 
 class Listener(Protocol):

@@ -12,6 +12,7 @@ from workyard.protocol.channel import Channel
 from workyard.protocol.dial import dial, greet
 from workyard.protocol.keys import Credentials
 from workyard.protocol.messages import Alive, AskLease, Have, JoinBulk, Serving, ToWorker
+from workyard.worker.engine import ResultLost
 from workyard.worker.life import Worker
 
 if TYPE_CHECKING:
@@ -113,4 +114,9 @@ class Transfers:
             return self._bulks[-1]
 
     async def _locate(self, want: Want) -> bytes:
-        return self._worker.engine.locate(want.digest, want.checked)
+        try:
+            return self._worker.engine.locate(want.digest, want.checked)
+        except ResultLost:
+            self._channel.abort(Unreachable("a result has to be taken back"))
+            self.close()
+            raise

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
-from workyard.model.reports import describe, detail_of, fail, over_limit, usage_of
+from workyard.model.reports import detail_of, fail, over_limit, report_unstored, usage_of
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol import calls, exceptions
@@ -222,7 +222,7 @@ class FunctionRunner(Runner):
         try:
             detail.stdout, detail.stderr = map(self._take, streams.files, NAMES)
         except OSError as error:
-            fail(result, Outcome.DISK, "the worker could not store all that it printed", describe(error))
+            report_unstored(result, error)
             self.spent = True
 
     def _take(self, stream: int, name: bytes) -> Data:

@@ -10,6 +10,8 @@ from typing import NoReturn
 
 import msgspec
 
+from workyard.model.errors import say
+from workyard.model.reports import describe
 from workyard.model.result import Result
 from workyard.model.task import Spec, Task
 from workyard.worker import family
@@ -45,6 +47,8 @@ def main(
         os.set_inheritable(ledger, False)
         _Slot(kind, workspace, number, orders, ledger).serve()
         exit_code = 0
+    except OSError as error:
+        say(f"a process that runs tasks cannot go on: {describe(error)}")
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:

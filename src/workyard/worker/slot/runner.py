@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkyardError
-from workyard.model.reports import describe, detail_of
+from workyard.model.reports import describe, detail_of, fail
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.protocol.placement import needs_sandbox
@@ -95,6 +95,8 @@ class Runner:
             result, ended = execute(task), time.monotonic()
             self.began[0] = math.inf
             self.sandbox.collect(spec, task, result, order.allocation.disk_limit_mb)
+            if result.outcome and not spec.work_queue and not os.path.lexists(self.sandbox.path):
+                fail(result, Outcome.LOST, "its private directory was deleted while it ran")
             if spec.work_queue and task.extra:
                 detail = detail_of(result)
                 detail.input_s = started - opened if task.extra.inputs else 0.0

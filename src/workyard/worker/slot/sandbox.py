@@ -80,7 +80,8 @@ class Sandbox:
 
     def open(self, spec: Spec, task: Task, era: int) -> None:
         self.clear()
-        if self._made_for_work_queue not in (None, spec.work_queue):
+        # A cleaner of /tmp may have taken the empty directory.
+        if self._made_for_work_queue not in (None, spec.work_queue) or not os.access(self._rest, os.F_OK):
             self._remove()
         self._clean, self._is_command = False, not (spec.function or spec.coprocess)
         if self._made_for_work_queue is None:

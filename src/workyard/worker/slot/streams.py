@@ -1,5 +1,6 @@
 """Collect what commands print."""
 
+import errno
 import os
 
 from workyard.model.data import INLINE_LIMIT, Data
@@ -24,7 +25,8 @@ class Stream:
         self.error: OSError | None = None
         self._path = path
         self._size = 0
-        self._spilled = False
+        self._spilled = 0
+        """How many bytes have gone to the file."""
 
     def pump(self) -> None:
         self.add(os.read(self.reader, _PIPE_BYTES))
@@ -39,7 +41,7 @@ class Stream:
     def spill(self) -> None:
         pending, self.pending, self._size = self.pending, [], 0
         if pending and not self.error:
-            self._spilled = True
+            self._spilled += sum(map(len, pending))
             try:
                 with open(self._path, "ab") as file:
                     file.writelines(pending)
@@ -52,13 +54,15 @@ class Stream:
             if self._spilled:
                 self.spill()
                 data = outbox.take_stream(task, self._path)
+                if (len(data) if isinstance(data, bytes) else data.size) < self._spilled:
+                    self.error = self.error or FileNotFoundError(errno.ENOENT, "It was deleted", self._path)
             else:
                 data = (
                     outbox.keep(task, self.pending) if self._size > INLINE_LIMIT else b"".join(self.pending)
                 )
         except OSError as error:
             self.error = error
-        self.pending, self.tail, self._size, self._spilled = [], b"", 0, False
+        self.pending, self.tail, self._size, self._spilled = [], b"", 0, 0
         # Some programs make their output non-blocking, which the next would inherit.
         os.set_blocking(self.writer, True)
         return data
