@@ -36,6 +36,13 @@ class TooManyProcesses(WorkyardError):
     """The system will not let this user start another process or thread."""
 
 
+class WorkerFailed(WorkyardError):
+    """A worker has left for trouble of its own. A new one may do better."""
+
+    LOCAL_STATUS = os.EX_TEMPFAIL
+    """How a program's own worker then exits, to be replaced."""
+
+
 class Unreachable(WorkyardError):
     """No manager or catalog answered. Trying again may work."""
 

@@ -14,6 +14,7 @@ from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.result import Outcome
 from workyard.model.status import Snapshot
 from workyard.protocol.messages import Progress
+from workyard.protocol.process_limit import start_thread
 from workyard.protocol.requests import GetStatus
 from workyard.runner.plan import Plan
 from workyard.runner.report import Report
@@ -48,7 +49,7 @@ class Driver:
 
     def start(self, session: Session, maker: TaskMaker) -> None:
         self._session, self._maker = session, maker
-        threading.Thread(target=self._feed, name="workyard-input", daemon=True).start()
+        start_thread(self._feed, "workyard-input")
 
     def wait(self) -> bool:
         """Whether every task succeeded. Bad input is raised once the tasks before it have ended."""

@@ -28,6 +28,8 @@ class Hold:
 
     def __init__(self) -> None:
         self.digests: list[bytes] = []
+        self.is_broken = False
+        """Some of them may have been deleted by another program."""
 
 
 class Cache:
@@ -168,6 +170,16 @@ class Cache:
         self.extend(hold, [key])
         self.after(hold, self.weigh, [key])
 
+    def start_over(self) -> None:
+        """Forget the blobs whose files have gone, and make room by removing all that nothing holds."""
+        for digest in list(self._sizes):
+            if digest not in self._holds or not os.path.lexists(self.path(digest)):
+                disk.remove(self.path(digest))
+                self._evict(digest)
+        disk.remove(self._spares)
+        for hold in self._passing:
+            hold.is_broken = True
+
     def _enter(self, digest: bytes, path: bytes, size: int) -> None:
         self._promised.pop(digest, None)
         if digest in self._sizes:
@@ -187,9 +199,8 @@ class Cache:
         }
 
     def _make_room(self, needed: int, spare: dict[bytes, int]) -> bool:
-        space = os.statvfs(self.workspace.root)
         # Others may have filled the disk since the offer was made.
-        budget = min(self._disk, self._used + space.f_bavail * space.f_frsize) // 2
+        budget = min(self._disk, self._used + self.workspace.free_bytes()) // 2
         excess = self._used + sum(self._promised.values()) + needed - budget
         victims = []
         for digest, size in self._sizes.items():
@@ -208,7 +219,7 @@ class Cache:
         self._fresh.discard(digest)
         doomed = self.path(digest)
         if size >= _SLOW_TO_DELETE_BYTES:
-            with contextlib.suppress(OSError, RuntimeError):
+            with contextlib.suppress(OSError):
                 os.rename(doomed, aside := b"%s.%d" % (doomed, next(self._evictions)))
                 self._deleter.run(disk.remove, doomed := aside)
                 return

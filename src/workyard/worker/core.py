@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from workyard.model.data import Blob
-from workyard.model.errors import ProtocolError, WorkyardError
+from workyard.model.errors import ProtocolError, WorkyardError, say
 from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.survey import Finding, Survey
@@ -22,7 +22,8 @@ from workyard.protocol.trees import is_confined
 from workyard.worker import chores, surveyor
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
-from workyard.worker.engine import Listener
+from workyard.worker.checkup import Checkup
+from workyard.worker.engine import Listener, ResultLost
 from workyard.worker.execution import Execution
 from workyard.worker.gifts import Gifts
 from workyard.worker.grant import Grant
@@ -50,10 +51,13 @@ class Core:
         self._recipes: dict[int, Recipe] = {}
         self._sees = functools.lru_cache(maxsize=256)(origin.sees)
         self._programs = surveyor.Programs(lambda program: self.on_resolved(program))
-        self._results = Results(self.cache, lambda: self.listener)
+        self.checkup = Checkup(self.cache, self._on_trouble, self._on_mended)
+        self._results = Results(self.cache, self.checkup, lambda: self.listener)
         self._stager = Stager(self.cache, self._fetch, Gifts(self.cache, self._ask_digest))
         self._backlog = Backlog(self._stager, self._dispatch, self._on_unstaged)
-        self.execution = Execution(grant, self.cache, keeper, self._backlog, self._deliver, self._announce)
+        self.execution = Execution(
+            grant, self.cache, self.checkup, keeper, self._backlog, self._deliver, self._announce
+        )
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
         self._leaving = False
         self._active_at = time.monotonic()
@@ -163,8 +167,11 @@ class Core:
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
         if checked and gift_key(digest) in self.cache:
             return self.cache.path(gift_key(digest))
-        if digest not in self.cache:
-            raise BlobUnavailable("the worker no longer has it")
+        if digest not in self.cache or not os.path.lexists(self.cache.path(digest)):
+            self.checkup.examine(held=[digest])
+            raise (ResultLost if self._results.lose(digest) else BlobUnavailable)(
+                "the worker no longer has it"
+            )
         return Sealed(self.cache.path(digest))
 
     def _unfinished(self) -> list[Task]:
@@ -188,12 +195,22 @@ class Core:
         if tasks:
             self._deliver([failure(task.id, task.attempt, Outcome.RETURNED, "") for task in tasks], b"")
 
-    def _deliver(self, results: list[Result], directory: bytes) -> None:
+    def _deliver(self, results: list[Result], directory: bytes, group: Group | None = None) -> None:
+        results = self.checkup.screen(results, directory, group)
         if fetching_s := self._backlog.fetching_s:
             for result in results:
                 if result.id in fetching_s:
                     detail_of(result).input_s += fetching_s.pop(result.id)
         self._results.add(results, directory)
+
+    def _on_trouble(self, trouble: str) -> None:
+        say(f"{trouble}; mending that. The tasks that it harmed will run again.")
+        self.execution.renew_slots(trouble)
+
+    def _on_mended(self) -> None:
+        """What was being fetched may have gone to files that are no longer there."""
+        self._return(self._backlog.remove(set(self.unstaged())))
+        self._dispatch()
 
     def _announce(self, elapsed_s: dict[int, float]) -> None:
         self.listener.running(elapsed_s)

@@ -16,6 +16,7 @@ from workyard.protocol import threads
 from workyard.worker import chores, disk, ledger
 from workyard.worker.backlog import Backlog
 from workyard.worker.cache import Cache
+from workyard.worker.checkup import Checkup
 from workyard.worker.grant import Grant
 from workyard.worker.keeper_messages import Died
 from workyard.worker.monitor import Monitor
@@ -23,6 +24,7 @@ from workyard.worker.pool import Pool
 from workyard.worker.remains import crash_verdict, salvage
 from workyard.worker.slot.sandbox import resting_path
 from workyard.worker.slots import Slot, Verdict, Watch
+from workyard.worker.throttle import Throttle
 from workyard.worker.work import Group
 
 _TICK_S = 0.025
@@ -31,15 +33,16 @@ _ANNOUNCE_S = 0.1
 
 
 class Execution:
-    """`deliver` gets results, with the directory that holds their blobs. `announce` gets started tasks."""
+    """`deliver` gets results, with their slot's directory and order. `announce` gets started tasks."""
 
     def __init__(
         self,
         grant: Grant,
         cache: Cache,
+        checkup: Checkup,
         keeper: socket.socket,
         backlog: Backlog,
-        deliver: Callable[[list[Result], bytes], None],
+        deliver: Callable[[list[Result], bytes, Group | None], None],
         announce: Callable[[dict[int, float]], None],
     ) -> None:
         self.pool = Pool(grant, cache.workspace, keeper, self._on_idle, self._on_died)
@@ -49,6 +52,8 @@ class Execution:
         self.ending: dict[int, Task] = {}
         """Tasks whose slots have died, while their results are put together."""
         self._cache, self._backlog, self._deliver, self._announce = cache, backlog, deliver, announce
+        self._checkup = checkup
+        self._throttle = Throttle(self.dispatch, checkup.give_up)
         self._monitor = Monitor(grant, cache.workspace, self.pool, self._condemn)
         self._loop = asyncio.get_running_loop()
         self._ticker: asyncio.TimerHandle | None = None
@@ -60,9 +65,13 @@ class Execution:
             now = time.monotonic()
             if (now >= self.leased_until and first.recipe.sees_origin) or self._cache.is_clogged:
                 break
+            if len(pool.busy) >= self._throttle.most_tasks or self._checkup.trouble:
+                break
             group = backlog.take(pool.lanes(first.allocation) if len(first.tasks) > 1 else 1)
             if now + group.recipe.spec.expected_s > self.deadline:
                 self._refuse(group, Outcome.RETURNED, "it would not end within the worker's wall time")
+            elif group.hold and group.hold.is_broken:
+                self._refuse(group, Outcome.RETURNED, "")
             else:
                 self._start(group)
         if pool.busy and not self._ticker:
@@ -94,6 +103,11 @@ class Execution:
         self.leased_until = until
         self.pool.lease(until)
 
+    def renew_slots(self, trouble: str) -> None:
+        """Any slot may have lost files, so none is given another order."""
+        self._checkup.doubt((slot.directory for slot in self.pool.busy.values()), trouble)
+        self.pool.end_idle()
+
     def tasks(self) -> list[Task]:
         slots = self.pool.busy.values()
         running = [task for slot in slots for task in slot.unfinished if task.id not in slot.unwanted]
@@ -116,7 +130,7 @@ class Execution:
             slot.modules = self._cache.hold([group.recipe.spec.modules.digest], lasting=True)
 
     def _refuse(self, group: Group, outcome: Outcome, reason: str) -> None:
-        self._deliver([failure(task.id, task.attempt, outcome, reason) for task in group.tasks], b"")
+        self._deliver([failure(task.id, task.attempt, outcome, reason) for task in group.tasks], b"", None)
 
     def _free_name(self, slot: Slot, task: Task) -> None:
         """The task's next attempt may want its numbered sandbox before this slot is buried."""
@@ -129,6 +143,10 @@ class Execution:
         if results and slot.watch:
             _add_peaks(results[0], slot.watch)
             slot.watch = slot.verdict = None
+        if slot.key is None and any(result.outcome is Outcome.RETURNED for result in results):
+            self._slow_down()
+        elif results:
+            self._throttle.refusals = 0
         # Work Queue programs expect the signal itself. A function that is killed takes its slot with it.
         if slot.key is None and slot.group and not slot.group.recipe.spec.work_queue:
             for result in results:
@@ -150,7 +168,7 @@ class Execution:
 
     def _collect(self, slot: Slot) -> None:
         if results := self._harvest(slot):
-            self._deliver(results, slot.directory)
+            self._deliver(results, slot.directory, slot.group)
 
     def _on_idle(self, slot: Slot) -> None:
         results, group, ended = self._harvest(slot), slot.group, slot.seen.ended
@@ -163,9 +181,16 @@ class Execution:
         if ended < len(group.tasks):
             self._backlog.put_back(group.part(group.tasks[ended:]))
         self.pool.release(slot)
+        if self._checkup.doubts(slot.directory) or len(self.pool.busy) >= self._throttle.most_tasks:
+            self.pool.retire(slot)
         if results:
-            self._deliver(results, slot.directory)
+            self._deliver(results, slot.directory, group)
         self.dispatch()
+
+    def _slow_down(self) -> None:
+        """A task could not start, for the limit on processes."""
+        self._throttle.on_refused(len(self.pool.busy))
+        self.pool.end_idle()
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -225,6 +250,8 @@ class Execution:
             self._collect(slot)
             if (task := slot.current) and task.id not in slot.unwanted:
                 casualty = self._casualty(slot, group, task, death)
+            elif death.over_process_limit:
+                self._slow_down()
             elif rest and not slot.orders_done and not slot.seen.started and not slot.unwanted:
                 reason = (
                     death.error or "the worker cannot start a process for it; the worker's log may say why"
@@ -254,7 +281,8 @@ class Execution:
             self._monitor.blame_memory(result)
             if self.ending.get(task.id) is task:
                 del self.ending[task.id]
-                self._deliver([result], directory)
+                self._deliver([result], directory, group)
+        self._checkup.forget(directory)
         await threads.shared.run(disk.remove, directory)
 
 

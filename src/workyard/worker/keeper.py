@@ -125,7 +125,9 @@ class Keeper:
                 return
             pid = self._fork()
         except OSError as error:
-            self._refuse(request, f"cannot start a process: {error.strerror}")
+            self._refuse(
+                request, f"cannot start a process: {error.strerror}", isinstance(error, BlockingIOError)
+            )
             return
         if not pid:
             process.main(runner, self._workspace, *request)
@@ -152,11 +154,11 @@ class Keeper:
         if self._ending.get(request.number) is False:
             os.kill(pid, signal.SIGKILL)
 
-    def _refuse(self, request: Request, reason: str) -> None:
+    def _refuse(self, request: Request, reason: str, over_process_limit: bool = False) -> None:
         os.close(request.orders)
         os.close(request.ledger)
         self._ending.pop(request.number, None)
-        self._tell(Died(request.number, 0, reason))
+        self._tell(Died(request.number, 0, reason, over_process_limit))
 
     def _end(self, request: End) -> None:
         pid = next((pid for pid, slot in self._slots.items() if slot.number == request.number), 0)

@@ -46,6 +46,7 @@ class Died(_Message):
     number: int
     exit_code: int
     error: str = ""
+    over_process_limit: bool = False
 
 
 ToKeeper = Fork | End | EndTemplates | Lease

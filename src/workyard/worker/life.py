@@ -1,23 +1,23 @@
 """The running worker: its offer, and the signals and clocks that make it leave."""
 
 import asyncio
-import contextlib
 import math
 import os
 import signal
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from workyard import __version__
-from workyard.model.errors import Unreachable, WorkyardError, say
+from workyard.model.errors import Unreachable, WorkerFailed, say
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
 from workyard.model.units import count, show_duration, show_size
 from workyard.protocol import threads
 from workyard.protocol.calls import PYTHON
 from workyard.protocol.daemon import raise_file_limit
-from workyard.worker import grant
+from workyard.worker import family, grant
 from workyard.worker.core import Core
 from workyard.worker.engine import Engine
 from workyard.worker.options import Options
@@ -35,6 +35,7 @@ class Worker:
         self.options, self.workspace = options, workspace
         self.grant = grant.detect(options, workspace.root)
         self.core = Core(self.grant, workspace, keeper)
+        self.core.checkup.on_failed = self._leave_in_trouble
         self.engine: Engine = self.core
         self.has_joined = self._connected = False
         self.on_leaving: Callable[[Departure], None] = lambda why: None
@@ -82,9 +83,7 @@ class Worker:
 
     def say(self, message: str) -> None:
         if not self.options.local:
-            # The terminal may have gone with its ssh session, and the work should not.
-            with contextlib.suppress(OSError):
-                say(message)
+            say(message)
 
     def stop(self, reason: str = "") -> None:
         """End at once, killing whatever runs."""
@@ -94,7 +93,8 @@ class Worker:
 
     def leave(self, why: Departure, reason: str, *, evict: bool) -> None:
         """Take no more tasks, and end once the manager has what is here. `evict` stops those running."""
-        self.say(f"leaving: {reason}")
+        if reason:
+            self.say(f"leaving: {reason}")
         if not self.leaving:
             self.leaving = why
             self.on_leaving(why)
@@ -106,6 +106,8 @@ class Worker:
     def watch(self) -> None:
         """Arrange for everything that makes a worker leave."""
         loop = self._loop
+        loop.set_exception_handler(self._on_error)
+        self.core.execution.pool.on_keeper_gone = self._on_keeper_gone
         # LSF announces the end of a job's time with SIGUSR2.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
             if signal.getsignal(number) is not signal.SIG_IGN:
@@ -120,6 +122,18 @@ class Worker:
 
     def evict(self, reason: str) -> None:
         self.leave("evicted", reason, evict=True)
+
+    def _on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not (isinstance(context.get("exception"), OSError) and self.core.checkup.examine()):
+            loop.default_exception_handler(context)
+
+    def _on_keeper_gone(self) -> None:
+        # Its tasks are now this process's children, and must end before they are run elsewhere.
+        family.end_descendants()
+        self.core.checkup.give_up("the process that keeps the worker's tasks has died")
+
+    def _leave_in_trouble(self) -> None:
+        self._loop.call_soon(lambda: self.leave("lost", "", evict=True))
 
     def _drain(self) -> None:
         self.leave("evicted", "got SIGUSR1; the tasks that have started will finish first", evict=False)
@@ -167,10 +181,7 @@ async def live(
     sweeping = threads.shared.run(sweep_beside, workspace)
     execution = worker.core.execution
     attending = asyncio.ensure_future(attend(worker))
-    ends = [
-        attending,
-        *(asyncio.ensure_future(end.wait()) for end in (worker.stopped, execution.pool.keeper_gone)),
-    ]
+    ends = [attending, asyncio.ensure_future(worker.stopped.wait())]
     try:
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -185,8 +196,8 @@ async def live(
         await asyncio.wait([sweeping])
     if not attending.cancelled():
         attending.result()
-    if execution.pool.keeper_gone.is_set():
-        raise WorkyardError("the process that keeps this worker's tasks has died")
+    if worker.core.checkup.is_fatal:
+        raise WorkerFailed(worker.core.checkup.trouble)
     if worker.leaving == "idled_out" and not worker.has_joined and options.connect_timeout_s is None:
         raise Unreachable("this worker never reached a manager")
 

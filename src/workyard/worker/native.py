@@ -228,7 +228,7 @@ class NativeLink:
             raise ProtocolError(f"an unexpected {type(message).__name__}")
 
     def _on_leaving(self, why: Departure) -> None:
-        self.send(m.Leaving(why))
+        self.send(m.Leaving(why, self._worker.core.checkup.trouble))
 
     async def _end_processes(self, ask: m.EndProcesses) -> None:
         self.send(m.ProcessesEnded(ask.token, await self._worker.engine.end_processes(ask.session)))

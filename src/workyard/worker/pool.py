@@ -51,7 +51,7 @@ class Pool:
         self.busy: dict[int, Slot] = {}
         self.idle: dict[int, Slot] = {}
         """Longest idle first."""
-        self.keeper_gone = asyncio.Event()
+        self.on_keeper_gone: Callable[[], None]
         self._grant, self._total = grant, grant.resources
         self._workspace, self._keeper = workspace, keeper
         self._on_idle, self._on_died = on_idle, on_died
@@ -232,7 +232,7 @@ class Pool:
             data = b""
         if not data:
             self._loop.remove_reader(self._keeper.fileno())
-            self.keeper_gone.set()
+            self.on_keeper_gone()
         elif isinstance(message := _decode(data), Forked):
             self._slots[message.number].pid = message.pid
         else:

@@ -12,10 +12,11 @@ from collections.abc import Callable, Container, Sequence
 from operator import attrgetter
 
 from workyard.model.data import Blob
-from workyard.model.reports import TERMINATED, detail_of
+from workyard.model.reports import TERMINATED, describe, detail_of
 from workyard.model.result import Detail, Result
 from workyard.worker import chores
 from workyard.worker.cache import Cache, Hold
+from workyard.worker.checkup import Checkup, lost
 from workyard.worker.engine import Listener
 from workyard.worker.slot.outbox import blobs_left
 
@@ -26,11 +27,11 @@ _id_of = attrgetter("id")
 
 
 class Results:
-    def __init__(self, cache: Cache, listener: Callable[[], Listener]) -> None:
+    def __init__(self, cache: Cache, checkup: Checkup, listener: Callable[[], Listener]) -> None:
         self.by_id: dict[int, Result] = {}
         """Those that have been reported."""
         self._unconfirmed: dict[int, Result] = {}
-        self._cache, self._listener = cache, listener
+        self._cache, self._checkup, self._listener = cache, checkup, listener
         self._holds: dict[int, Hold] = {}
 
     def __bool__(self) -> bool:
@@ -42,7 +43,9 @@ class Results:
     def add(self, results: list[Result], directory: bytes) -> None:
         """Report them, now or shortly. `directory` is that of the slot, which holds their blobs."""
         if detailed := [result for result in results if result.detail]:
-            self._adopt_blobs(detailed, directory)
+            if spoiled := self._adopt_blobs(detailed, directory):
+                results = [spoiled.get(result.id, result) for result in results]
+                detailed = [result for result in detailed if result.id not in spoiled]
             if unconfirmed := [result for result in detailed if detail_of(result).unconfirmed]:
                 self._keep_back(unconfirmed)
                 results = [result for result in results if not (result.detail and result.detail.unconfirmed)]
@@ -71,11 +74,25 @@ class Results:
         self._unconfirmed = {task: result for task, result in self._unconfirmed.items() if task not in ids}
         self._holds = {task: hold for task, hold in self._holds.items() if task not in ids}
 
-    def _adopt_blobs(self, results: list[Result], directory: bytes) -> None:
-        if naming := [result for result in results if _names_blobs(detail_of(result))]:
+    def lose(self, digest: bytes) -> bool:
+        """The blob is gone. Replace the results that name it, for the next connection. Says if any did."""
+        naming = [task for task, hold in self._holds.items() if digest in hold.digests and task in self.by_id]
+        for task in naming:
+            self.by_id[task] = lost(self.by_id[task], "its result was deleted from the worker's directory")
+            del self._holds[task]
+        return bool(naming)
+
+    def _adopt_blobs(self, results: list[Result], directory: bytes) -> dict[int, Result]:
+        """Returns what to report in place of those whose blobs could not be kept."""
+        if not (naming := [result for result in results if _names_blobs(detail_of(result))]):
+            return {}
+        try:
             left = blobs_left(directory)
-            for result in naming:
-                self._holds[result.id] = self._cache.adopt(left.get(result.id, {}))
+            self._holds |= {result.id: self._cache.adopt(left.get(result.id, {})) for result in naming}
+        except OSError as error:
+            trouble = self._checkup.examine(directory) or describe(error)
+            return {result.id: lost(result, trouble) for result in naming}
+        return {}
 
     def _report(self, results: list[Result]) -> None:
         if results:

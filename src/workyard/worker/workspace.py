@@ -1,6 +1,7 @@
 """A worker's private directory, and clearing away those that killed workers left behind."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import signal
@@ -8,6 +9,7 @@ import signal
 from workyard.model.data import Data
 from workyard.model.errors import BadInput
 from workyard.model.task import show_id
+from workyard.model.units import MB
 from workyard.worker import disk, family
 
 MARK = b"WORKYARD_WORKSPACE"
@@ -25,6 +27,41 @@ class Workspace:
     def __init__(self, root: bytes) -> None:
         self.root = root
         self.cache = root + b"/cache"
+        self._owner: int | None = None
+
+    def make(self) -> None:
+        """Make whatever is missing, and lock it for as long as this process lives."""
+        os.makedirs(self.root, 0o700, exist_ok=True)
+        owner = os.lstat(self.root).st_uid
+        if self._owner not in (None, owner):
+            raise PermissionError(errno.EPERM, "Another user has taken its name", self.root)
+        self._owner = owner
+        os.makedirs(self.cache, exist_ok=True)
+        if not os.path.exists(self.root + b"/lock"):
+            lock = os.open(self.root + b"/locking", os.O_RDWR | os.O_CREAT, 0o600)
+            # Where the filesystem has no locks there is no file of that name, and nobody sweeps this up.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.rename(self.root + b"/locking", self.root + b"/lock")
+
+    def free_bytes(self) -> int:
+        space = os.statvfs(self.root)
+        return space.f_bavail * space.f_frsize
+
+    def try_writing(self, size: int) -> None:
+        """Raises OSError unless a file of that size could be written and cached."""
+        path, cached = self.root + b"/trial", self.cache + b"/trial"
+        try:
+            with open(path, "wb") as file:
+                # Some filesystems have more room than they say, and a quota leaves less.
+                file.write(bytes(1 if self.free_bytes() > size else size + 1))
+            os.rename(path, cached)
+            path = cached
+        except OSError as error:
+            error.filename = self.root
+            raise
+        finally:
+            disk.remove(path)
 
     def cached(self, digest: bytes) -> bytes:
         return self.cache + b"/" + digest.hex().encode()
@@ -43,27 +80,23 @@ class Workspace:
 
 
 def create(parent: str | None) -> Workspace:
-    """A new workspace, locked for as long as this process lives."""
     chosen = parent or os.environ.get("_CONDOR_SCRATCH_DIR") or os.environ.get("TMPDIR") or "/tmp"
     name = _prefix() + b"%d-%s" % (os.getpid(), os.urandom(4).hex().encode())
     workspace = Workspace(os.path.join(os.path.realpath(os.fsencode(chosen)), name))
     try:
-        os.makedirs(workspace.root, 0o700)
-        os.mkdir(workspace.cache)
-        lock = os.open(workspace.root + b"/locking", os.O_RDWR | os.O_CREAT, 0o600)
+        workspace.make()
+        workspace.try_writing(MB)
     except OSError as error:
-        raise BadInput(f"cannot work in {chosen}: {error.strerror}", hint="give --workdir DIR") from None
-    # Where the filesystem has no locks there is no file of that name, and nobody sweeps this up.
-    with contextlib.suppress(OSError):
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        os.rename(workspace.root + b"/locking", workspace.root + b"/lock")
+        disk.remove(workspace.root)
+        hint = "name another directory with $TMPDIR, or with a worker's --workdir DIR"
+        raise BadInput(f"cannot work in {chosen}: {error.strerror}", hint=hint) from None
     return workspace
 
 
 def sweep_beside(workspace: Workspace) -> None:
     """End the processes and remove the files of this user's dead workers on this host."""
     parent = os.path.dirname(workspace.root)
-    with contextlib.suppress(PermissionError):
+    with contextlib.suppress(OSError):
         for name in os.listdir(parent):
             root = os.path.join(parent, name)
             if name.startswith(_prefix()) and root != workspace.root and _is_abandoned(root):

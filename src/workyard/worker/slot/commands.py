@@ -9,7 +9,15 @@ import time
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkyardError, printable
-from workyard.model.reports import TERMINATED, describe, fail, over_limit, report_exit, show_names
+from workyard.model.reports import (
+    TERMINATED,
+    describe,
+    fail,
+    over_limit,
+    report_exit,
+    report_unstored,
+    show_names,
+)
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
 from workyard.model.task import Spec, Task, script_of
 from workyard.model.units import show_duration
@@ -74,7 +82,10 @@ class CommandRunner(Runner):
             processes.start(script_of(task), self._shell, self._environment)
         except (OSError, ValueError, WorkyardError) as error:
             family.end_descendants()
-            return failure(task.id, task.attempt, Outcome.STAGING, f"cannot start it: {describe(error)}")
+            # Over the limit on processes, the worker runs fewer tasks at once. A first stage may have run.
+            again = isinstance(error, BlockingIOError) and (spec.retry_on_loss or len(processes.programs) < 2)
+            outcome = Outcome.RETURNED if again else Outcome.STAGING
+            return failure(task.id, task.attempt, outcome, f"cannot start it: {describe(error)}")
         self._wait(began)
         exit_code = processes.exit_code
         if spec.work_queue and processes.programs:
@@ -182,4 +193,4 @@ class CommandRunner(Runner):
         detail.stderr = self._stderr.take(self.outbox, result.id)
         if error := self._stdout.error or self._stderr.error:
             self._stdout.error = self._stderr.error = None
-            fail(result, Outcome.DISK, "the worker could not store all that it printed", describe(error))
+            report_unstored(result, error)
