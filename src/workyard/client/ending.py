@@ -70,8 +70,11 @@ class Ending:
             return
         if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and error.code):
             self._dispatcher.draining = True
-            self.cancel(running=True)
-            self._close()
+            try:
+                self._dispatcher.session.await_ended()
+            finally:
+                self.cancel(running=True)
+                self._close()
             return
         if isinstance(error, Exception) and (
             left := sum(not f.done() for f in self._dispatcher.unfinished())
