@@ -9,6 +9,7 @@ import itertools
 import os
 import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -26,12 +27,14 @@ from workyard.model.errors import Unreachable, WorkyardError, say
 from workyard.model.records import Record
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import Settings
-from workyard.model.status import RunInfo, Snapshot
+from workyard.model.status import RunInfo, Snapshot, TaskStatus
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
 from workyard.protocol import messages
-from workyard.protocol.requests import Expect, GetStatus, Query
+from workyard.protocol.requests import Expect, GetStatus, ListTasks, Query
 
 _UNREPORTED_BYTES = 1 << 18
+_LAST_RESULTS_S = 1.0
+_MOST_LAST_RESULTS = 100_000
 _live: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
@@ -209,15 +212,35 @@ class Session:
         """Cancel what is unfinished, and wait for a manager and worker started here to exit."""
         if self.forked:
             return
-        with self._lock:
-            self.error = self.error or WorkyardError("the session is closed")
-            if not self._closing.is_set():
-                self._closing.set()
-                self._outbox.post(messages.Close())
+        try:
+            if threading.current_thread() is not self._reader:
+                self.await_ended()
+        finally:
+            with self._lock:
+                self.error = self.error or WorkyardError("the session is closed")
+                if not self._closing.is_set():
+                    self._closing.set()
+                    self._outbox.post(messages.Close())
         if threading.current_thread() is not self._reader:
             self._reader.join(30)
             self._contact.cut()
             self._reader.join()
+
+    def await_ended(self) -> None:
+        """Workers keep some results back for a moment. Those are finished work, so cancel only the rest."""
+        deadline = time.monotonic() + _LAST_RESULTS_S
+        with self._lock:
+            if self.error or len(self.unfinished) <= len(self._cancelled):
+                return
+            ask, box = self._questions.open(ListTasks(state="returning", limit=_MOST_LAST_RESULTS))
+            self._outbox.post(ask)
+        with contextlib.suppress(queue.Empty, WorkyardError):
+            if (answer := box.get(timeout=_LAST_RESULTS_S)) is not None:
+                ended = {task.id for task in read_answer(answer, list[TaskStatus])}
+                if any(task_id in self.unfinished for task_id in ended):
+                    self.cancel([task_id for task_id in list(self.unfinished) if task_id not in ended])
+                while any(task_id in self.unfinished for task_id in ended) and time.monotonic() < deadline:
+                    time.sleep(0.01)
 
     def __enter__(self) -> "Session":
         return self
