@@ -320,6 +320,22 @@ def serve(processes, *words):
     return server
 
 
+def test_a_running_task_that_must_not_start_twice_is_refused_once_its_script_was_edited(processes):
+    serve(processes)
+    processes.workyard("worker", "s", "--cores", 1)
+    program = GATED.format(".connect('s', resume=True)")
+    Path("job.sh").write_text(JOB.format("old"))
+    first = processes.python("-c", program, "once")
+    until(lambda: lines("ran"))
+    first.kill()
+    Path("job.sh").write_text(JOB.format("edited"))
+
+    second = processes.python("-c", program, "once")
+    assert second.wait(60) == 1
+    assert "retry_on_loss is off" in second.output()
+    assert lines("ran") == ["start"]
+
+
 def test_a_restarted_server_gives_no_earlier_result_out_twice(processes):
     server = serve(processes)
     processes.workyard("worker", "s", "--cores", 1)

@@ -185,6 +185,7 @@ def test_a_workers_port_gives_nothing_without_the_key(start, yard):
     from workyard.protocol.bulk_messages import BulkMessage
     from workyard.protocol.dial import dial
     from workyard.protocol.messages import JoinBulk
+    from workyard.protocol.peer import WORKER_HOST
 
     worker = start("a")
     Path("in").write_bytes(os.urandom(3 * MB))
@@ -193,7 +194,7 @@ def test_a_workers_port_gives_nothing_without_the_key(start, yard):
 
     async def ask():
         channel = await dial(
-            [port], keys.credentials("worker")._replace(manager_host=keys.WORKER_HOST), BulkMessage
+            [port], keys.credentials("worker")._replace(manager_host=WORKER_HOST), BulkMessage
         )
         channel.send(JoinBulk("not the key"))
         await Bulk(channel, None).fetch(1, parcels.describe_file(b"in"), b"got")

@@ -13,11 +13,11 @@ import sys
 from pathlib import Path
 
 from workyard.compat import commands
+from workyard.compat.mark import MARK, is_ours
 from workyard.model.errors import BadInput, exit_status
 from workyard.model.settings import home
 from workyard.protocol.drafts import write_whole
 
-_MARK = "# Made by `workyard dropin`."
 _MODULES = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
 _ALIASES = {
     "work_queue.py": "work_queue",
@@ -38,18 +38,12 @@ if importlib.util.find_spec("workyard") is None:
     importlib.import_module("workyard.client.launch").interpreter = {python!r}
 sys.modules[__name__] = importlib.import_module("workyard.compat.{module}")
 """
-_PACKAGE = f"""{_MARK}
+_PACKAGE = f"""{MARK}
 import pkgutil
 
 # The rest of a real ndcctools, such as TaskVine, stays importable.
 __path__ = pkgutil.extend_path(__path__, __name__)
 """
-
-
-def is_ours(command: Path) -> bool:
-    """Whether this is one of the commands that are laid out here."""
-    with command.open("rb") as file:
-        return _MARK.encode() in file.read(200)
 
 
 def _files() -> dict[str, str]:
@@ -59,12 +53,12 @@ def _files() -> dict[str, str]:
     files = {f"{_MODULES}/ndcctools/__init__.py": _PACKAGE}
     for path, module in _ALIASES.items():
         files[f"{_MODULES}/{path}"] = _ALIAS.format(
-            mark=_MARK, version=sys.version_info[:2], sites=sites, python=sys.executable, module=module
+            mark=MARK, version=sys.version_info[:2], sites=sites, python=sys.executable, module=module
         )
     for command in pkgutil.iter_modules(commands.__path__):
         if not command.name.startswith("_"):
             line = shlex.join(module_command("workyard.compat.dropin", command.name))
-            files[f"bin/{command.name}"] = f'#!/bin/sh\n{_MARK}\nexec {line} "$@"\n'
+            files[f"bin/{command.name}"] = f'#!/bin/sh\n{MARK}\nexec {line} "$@"\n'
     return files
 
 
@@ -77,7 +71,7 @@ def lay_out(prefix: Path | None = None) -> Path:
     prefix = (prefix or home() / "dropin" / digest).absolute()
     for name in files:
         path = prefix / name
-        if os.path.lexists(path) and not (path.is_file() and _MARK.encode() in path.read_bytes()[:100]):
+        if os.path.lexists(path) and not (path.is_file() and is_ours(path)):
             raise BadInput(f"{path} exists, and was not made by Workyard", hint="choose another --prefix")
     for name, content in files.items():
         path = prefix / name

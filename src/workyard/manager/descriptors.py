@@ -21,7 +21,7 @@ _MOST_EACH = 3
 
 class Descriptors:
     def __init__(
-        self, workers: Sized, tell: Callable[[events.Event], object], notice: Callable[[str], None]
+        self, workers: Sized, tell: Callable[[events.Event], object], notice_once: Callable[[str], None]
     ) -> None:
         self._limit = limit = raise_file_limit()
         for_small_files = maker.share_of(limit // 16)
@@ -29,11 +29,10 @@ class Descriptors:
         self.files_out = asyncio.Semaphore(limit // 8)
         self._for_workers = max(3, limit * 11 // 16 - _OWN)
         self.most_connections = self._for_workers + max(4, limit // 16)
-        self._workers, self._tell, self._notice = workers, tell, notice
+        self._workers, self._tell, self._notice_once = workers, tell, notice_once
         self._held = 0
         self._each = 0
         """What a worker may come to hold, once they have held too many between them."""
-        self._said = False
 
     @contextlib.contextmanager
     def holding(self, number: int = 1) -> Iterator[None]:
@@ -60,11 +59,9 @@ class Descriptors:
         self.say_short()
 
     def say_short(self) -> None:
-        if not self._said:
-            self._said = True
-            self._notice(
-                f"further workers must wait: this account may have {self._limit:,} open files, which is "
-                f"enough for {self._for_workers:,} workers, or down to a third as many if they move large "
-                "data. The run goes on.\n  next: use fewer, larger workers or `workyard worker --relay`, "
-                "or ask for a higher `ulimit -Hn`"
-            )
+        self._notice_once(
+            f"further workers must wait: this account may have {self._limit:,} open files, which is "
+            f"enough for {self._for_workers:,} workers, or down to a third as many if they move large "
+            "data. The run goes on.\n  next: use fewer, larger workers or `workyard worker --relay`, "
+            "or ask for a higher `ulimit -Hn`"
+        )

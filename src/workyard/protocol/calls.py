@@ -19,7 +19,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from workyard.model.data import INLINE_LIMIT, Blob, Data
+from workyard.model.data import Blob, Data
 from workyard.model.result import Detail, Result
 from workyard.model.task import Extra, Parent, Task
 from workyard.protocol.generators.arriving import Streams, load_on_stream
@@ -91,16 +91,6 @@ def load_pieces(pieces: Sequence[Data], find: Find) -> Any:
 
 def read(data: Data, find: Find) -> bytes:
     return data if isinstance(data, bytes) else bytes(_read(data, find, 0))
-
-
-def dump_value(value: object, keep: Keep) -> tuple[bytes, list[Data]]:
-    """`Result.value` and `Detail.parts` for a return value. Raises whatever pickling it raises."""
-    kind = type(value)
-    if kind in ATOMS and not ((kind is bytes or kind is str) and len(value) > INLINE_LIMIT // 4):  # type: ignore[arg-type]
-        return pickle.dumps(value, 5), []
-    from workyard.protocol.pickling import ResultPickler, dump
-
-    return dump(value, keep, pickler=ResultPickler())
 
 
 def load_result(result: Result, find: Find = own_path, map_from: int = 0) -> Any:

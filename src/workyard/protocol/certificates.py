@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import NameOID
 
-from workyard.protocol.keys import MANAGER_HOST, PASSWORD_HOST, WORKER_HOST, Peer
+from workyard.protocol.peer import MANAGER_HOST, PASSWORD_HOST, WORKER_HOST, Peer
 
 _AUTHORITY = Peer("authority")
 _HOSTS = {"manager": [MANAGER_HOST, PASSWORD_HOST], "worker": [WORKER_HOST], "client": ["client.workyard"]}

@@ -15,22 +15,12 @@ from workyard.model.errors import BadInput
 from workyard.model.settings import home, writing
 from workyard.protocol.drafts import write_whole
 from workyard.protocol.memory import memory_file
+from workyard.protocol.peer import MANAGER_HOST, PASSWORD_HOST, Peer
 
 Role = Literal["manager", "client", "worker"]
-MANAGER_HOST = "manager.workyard"
-PASSWORD_HOST = "password.workyard"
-"""What a worker calls the manager when its keys derive from a Work Queue password."""
-WORKER_HOST = "worker.workyard"
 FAST_TLS = b"workyard-fast"
 """In a TLS greeting, asks the other end to use `fast_tls` too."""
 _SECRET_PREFIX = "workyard-secret-1 "
-
-
-class Peer(NamedTuple):
-    role: str
-    project: str = ""
-    """For a ticket, the digest of the one name that it may join."""
-    serial: int = 0
 
 
 class Credentials(NamedTuple):

@@ -13,7 +13,8 @@ import msgspec
 
 from workyard.model.errors import BadInput
 from workyard.model.settings import home
-from workyard.protocol.keys import Credentials, Peer, project_digest, secret, write_private
+from workyard.protocol.keys import Credentials, project_digest, secret, write_private
+from workyard.protocol.peer import Peer
 
 _PREFIX = "workyard-ticket-1:"
 _SIZE_LIMIT = 64 * 1024

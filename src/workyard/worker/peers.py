@@ -15,9 +15,10 @@ from workyard.protocol.bulk import Bulk
 from workyard.protocol.bulk_messages import BulkMessage, Lead, Source, Want
 from workyard.protocol.channel import Channel
 from workyard.protocol.dial import dial
-from workyard.protocol.keys import WORKER_HOST, Credentials
+from workyard.protocol.keys import Credentials
 from workyard.protocol.listen import listen
 from workyard.protocol.messages import JoinBulk
+from workyard.protocol.peer import WORKER_HOST
 from workyard.protocol.sink import BlobUnavailable
 
 _STALLED_S = 5.0

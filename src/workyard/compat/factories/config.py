@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from workyard import jx
-from workyard.compat.dropin import is_ours
 from workyard.compat.factories.target import Target
+from workyard.compat.mark import is_ours
 from workyard.factory.settings import Settings, existing_file, read_settings, whole_number
 from workyard.model.errors import BadInput, say
 from workyard.model.units import parse_duration_s, parse_size_mb

@@ -1,6 +1,7 @@
 """Run functions in this process, which stays warm between them."""
 
 import os
+import pickle
 import resource
 import signal
 import sys
@@ -125,7 +126,7 @@ class FunctionRunner(Runner):
         # All that follows is paid for each call, so all that it uses is local.
         find = _find_in_place if order.in_place else self._find
         keep = lambda chunks: self.outbox.keep(self._task, chunks, temporary=spec.temporary)  # noqa: E731
-        run_call, dump_value = calls.run_call, calls.dump_value
+        run_call, dump_value = calls.run_call, _dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
         stdout, stderr = streams.stdout, streams.stderr
 
@@ -245,3 +246,13 @@ class FunctionRunner(Runner):
         peak, self._measured_at = self._footprint.measure(), time.monotonic()
         self.spent = self.spent or self._footprint.is_outgrown(self._limit_mb, self._share_mb)
         return peak
+
+
+def _dump_value(value: object, keep: calls.Keep) -> tuple[bytes, list[Data]]:
+    """`Result.value` and `Detail.parts` for a return value. Raises whatever pickling it raises."""
+    kind = type(value)
+    if kind in calls.ATOMS and not ((kind is bytes or kind is str) and len(value) > INLINE_LIMIT // 4):  # type: ignore[arg-type]
+        return pickle.dumps(value, 5), []
+    from workyard.protocol.pickling import ResultPickler, dump
+
+    return dump(value, keep, pickler=ResultPickler())
