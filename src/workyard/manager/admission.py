@@ -10,6 +10,7 @@ from workyard.model.errors import BadInput, Unreachable
 from workyard.model.status import RunInfo
 from workyard.protocol import keys, threads, tickets
 from workyard.protocol.messages import VERSION, AskLease, Greeting, JoinBulk, Open, Refusal
+from workyard.protocol.peer import MANAGER_HOST, PASSWORD_HOST, Peer
 from workyard.protocol.requests import Admit
 
 
@@ -29,10 +30,10 @@ class Admission:
     async def admit(self, terms: Admit) -> None:
         if terms.tls:
             self._stock_context = _stock_context(*terms.tls)
-        self.realms.pop(keys.PASSWORD_HOST, None)
+        self.realms.pop(PASSWORD_HOST, None)
         if terms.password is not None:
             credentials = await threads.shared.run(keys.password_credentials, terms.password, "manager")
-            self.add_realm(keys.PASSWORD_HOST, credentials)
+            self.add_realm(PASSWORD_HOST, credentials)
         self.terms = terms
         if terms.password is not None or terms.insecure:
             self._info.stock = "tls" if terms.tls else "plain"
@@ -47,11 +48,11 @@ class Admission:
         self._stock_context = self._stock_context or _stock_context(b"", b"")
         return self._stock_context
 
-    async def refusal(self, peer: keys.Peer, realm: str, greeting: Greeting) -> Refusal | None:
+    async def refusal(self, peer: Peer, realm: str, greeting: Greeting) -> Refusal | None:
         """Why a native peer, whose credentials TLS has checked, may not do what its greeting asks."""
         name = self._info.name
         if isinstance(greeting, Open):
-            if peer.role != "client" or realm != keys.MANAGER_HOST:
+            if peer.role != "client" or realm != MANAGER_HOST:
                 return Refusal("a ticket or a password admits workers only")
         elif peer.role != "worker":
             return Refusal("these are not a worker's credentials")
@@ -74,7 +75,7 @@ def _stock_context(key: bytes, certificate: bytes) -> ssl.SSLContext:
     if not key:
         from workyard.protocol.certificates import issue
 
-        keys.load_pem(context, issue(secrets.token_bytes(32), keys.Peer("stock")))
+        keys.load_pem(context, issue(secrets.token_bytes(32), Peer("stock")))
         return context
     try:
         context.load_cert_chain(certificate, key, password=lambda: b"")

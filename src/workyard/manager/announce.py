@@ -31,7 +31,6 @@ class Announcer:
         self._is_admitting = False
         self._listed: RunInfo | None = None
         self._changed = asyncio.Event()
-        self._complaints: set[str] = set()
 
     def start(self) -> None:
         self._changed.clear()
@@ -73,7 +72,7 @@ class Announcer:
                 try:
                     await threads.shared.run(self._list, replace(self._info))
                 except (OSError, WorkyardError) as error:
-                    self._complain([f"cannot list this manager for workers to find: {error}"])
+                    self._log.notice_once(f"cannot list this manager for workers to find: {error}")
 
     async def _publish(self, timeout_s: float = 5.0) -> float | None:
         """Returns how long until the catalogs need to hear again, if there are any."""
@@ -83,14 +82,8 @@ class Announcer:
         from workyard.catalog.record import public_record
 
         record = public_record(self._monitor.snapshot(workers=False))
-        self._complain(
-            await client.publish(client.catalog_hosts(",".join(self._catalogs)), record, timeout_s)
-        )
+        hosts = client.catalog_hosts(",".join(self._catalogs))
+        for complaint in await client.publish(hosts, record, timeout_s):
+            self._log.notice_once(complaint)
         # The first record comes before any task, and a stock factory starts workers only for tasks it sees.
         return min(max(_FIRST_GAP_S, self._loop.now() - self._info.started_at), client.UPDATE_INTERVAL_S)
-
-    def _complain(self, complaints: list[str]) -> None:
-        for complaint in complaints:
-            if complaint not in self._complaints:
-                self._complaints.add(complaint)
-                self._log.notice(complaint)

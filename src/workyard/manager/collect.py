@@ -51,7 +51,6 @@ class Collector:
         self._stamps: dict[int, list[Stamp]] = {}
         self._unstorable = Unstorable(os.fsencode(self._log.directory.path))
         self._kept = KeptFiles(os.fsencode(self._log.directory.path) if self._log.journal else b"", self._run)
-        self._said_direct = False
         # Threads of its own, so that a pipe which nobody reads holds up no other file.
         self._patient = Threads(256)
 
@@ -83,9 +82,7 @@ class Collector:
 
     def take_stamps(self, results: list[Result]) -> dict[int, list[Stamp]]:
         stamps = self._stamps
-        return (
-            {result.id: stamps.pop(result.id) for result in results if result.id in stamps} if stamps else {}
-        )
+        return {r.id: stamps.pop(r.id) for r in results if r.id in stamps} if stamps else {}
 
     def _accept(self, link: WorkerLink, results: list[Result]) -> None:
         self._loop.tell(events.AttemptsEnded(link.name, results))
@@ -273,11 +270,11 @@ class Collector:
         return True
 
     def _tell_of(self, delivery: Delivery) -> None:
-        if delivery.wrote_directly and not self._said_direct:
-            self._said_direct = True
-            self._log.notice(
+        if delivery.wrote_directly:
+            self._log.notice_once(
                 f"a task wrote {show_path(delivery.wrote_directly)} straight to its destination instead of "
-                "its own directory. That counts as a success, here and from now on."
+                "its own directory. That counts as a success, here and from now on.",
+                topic="direct writes",
             )
         for notice in delivery.notices:
             self._log.notice(notice)

@@ -102,7 +102,7 @@ class Manager:
         clients = self._clients = Clients(
             loop, scheduler, log, sessions, queries, environments, restarts, resume, info, settings.dry_run
         )
-        descriptors = self._descriptors = Descriptors(links, loop.tell, log.notice)
+        descriptors = self._descriptors = Descriptors(links, loop.tell, log.notice_once)
         self._door = Door(
             loop,
             scheduler,

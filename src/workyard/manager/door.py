@@ -20,6 +20,7 @@ from workyard.protocol import keys
 from workyard.protocol.bulk import Bulk
 from workyard.protocol.channel import Channel
 from workyard.protocol.messages import Alive, AskLease, FromWorker, Greeting, Join, JoinBulk, Open, Refusal
+from workyard.protocol.peer import MANAGER_HOST, PASSWORD_HOST, Peer
 from workyard.scheduler import Scheduler
 
 _GREETING_S = 60.0
@@ -47,7 +48,7 @@ class Door:
         self._ended = 0
 
     def open(self, listener: socket.socket) -> None:
-        self._admission.add_realm(keys.MANAGER_HOST, keys.credentials("manager"))
+        self._admission.add_realm(MANAGER_HOST, keys.credentials("manager"))
         self._listener = listener
         listener.setblocking(False)
         self._listen()
@@ -92,12 +93,12 @@ class Door:
                 opening = await asyncio.wait_for(self._peek(connection), _GREETING_S)
                 # A TLS greeting carries, in the clear, the name by which the peer calls this manager.
                 native = opening.startswith(_TLS_HANDSHAKE)
-                if native and keys.MANAGER_HOST.encode() in opening:
-                    await self._serve_native(connection, keys.MANAGER_HOST, opening)
+                if native and MANAGER_HOST.encode() in opening:
+                    await self._serve_native(connection, MANAGER_HOST, opening)
                 elif opening:
                     await self._admission.begun.wait()
-                    if native and keys.PASSWORD_HOST.encode() in opening:
-                        await self._serve_native(connection, keys.PASSWORD_HOST, opening)
+                    if native and PASSWORD_HOST.encode() in opening:
+                        await self._serve_native(connection, PASSWORD_HOST, opening)
                     else:
                         await self._stock_server()(connection, opening)
             except (OSError, WorkyardError, asyncio.TimeoutError):
@@ -146,17 +147,17 @@ class Door:
             elif isinstance(greeting, Open):
                 await self._clients.serve(channel, greeting)
             elif isinstance(greeting, Join):
-                await self._serve_worker(channel, greeting, peer, realm == keys.MANAGER_HOST)
+                await self._serve_worker(channel, greeting, peer, realm == MANAGER_HOST)
             elif isinstance(greeting, AskLease):
                 await self._renew_lease(channel, greeting, peer)
             else:
-                await self._serve_bulk(channel, greeting, peer, realm == keys.MANAGER_HOST)
+                await self._serve_bulk(channel, greeting, peer, realm == MANAGER_HOST)
         finally:
             # When the manager is ending, it still has a last word for its clients and workers.
             if not self._loop.ended.done():
                 channel.abort()
 
-    async def _refusal(self, peer: keys.Peer, realm: str, greeting: Greeting) -> Refusal | None:
+    async def _refusal(self, peer: Peer, realm: str, greeting: Greeting) -> Refusal | None:
         refusal = await self._admission.refusal(peer, realm, greeting)
         if not refusal and isinstance(greeting, Join) and not self._has_room_for(greeting):
             return Refusal.of(Unreachable("it has as many workers as its limit on open files allows"))
@@ -165,7 +166,7 @@ class Door:
     def _has_room_for(self, join: Join) -> bool:
         return join.offer.local or join.offer.worker in self._workers.links or self._descriptors.admits()
 
-    async def _serve_worker(self, channel: Channel, join: Join, peer: keys.Peer, own_key: bool) -> None:
+    async def _serve_worker(self, channel: Channel, join: Join, peer: Peer, own_key: bool) -> None:
         if channel.closed.done():
             return
         link = NativeLink(join.offer, channel, peer, own_key and not peer.project)
@@ -175,14 +176,14 @@ class Door:
             await asyncio.shield(channel.closed)
         self._workers.leave(link)
 
-    async def _renew_lease(self, channel: Channel, ask: AskLease, peer: keys.Peer) -> None:
+    async def _renew_lease(self, channel: Channel, ask: AskLease, peer: Peer) -> None:
         link = self._workers.links.get(ask.worker)
         if link and link.peer == peer:
             link.silent_beats = 0
             channel.send(Alive())
             await asyncio.wait([channel.closed], timeout=_GREETING_S)
 
-    async def _serve_bulk(self, channel: Channel, join: JoinBulk, peer: keys.Peer, own_key: bool) -> None:
+    async def _serve_bulk(self, channel: Channel, join: JoinBulk, peer: Peer, own_key: bool) -> None:
         link = self._workers.links.get(join.worker)
         if isinstance(link, NativeLink) and link.peer == peer:
             source = functools.partial(self._dispatcher.source, link)

@@ -15,9 +15,9 @@ from workyard.protocol.bulk import Bulk
 from workyard.protocol.bulk_messages import Source
 from workyard.protocol.channel import Channel
 from workyard.protocol.environment import names_in
-from workyard.protocol.keys import Peer
 from workyard.protocol.lost_workers import Clues
 from workyard.protocol.messages import Alive, OpenBulk, Run, Serving, ToWorker
+from workyard.protocol.peer import Peer
 
 _FETCH_TRIES = 3
 
@@ -179,9 +179,7 @@ class NativeLink(WorkerLink):
     def traffic(self) -> tuple[int, int, float]:
         sent, received, busy_s = self._past_traffic
         for bulk in self._bulks:
-            sent, received, busy_s = (
-                sent + bulk.bytes_sent,
-                received + bulk.bytes_received,
-                busy_s + bulk.busy_s,
-            )
+            sent += bulk.bytes_sent
+            received += bulk.bytes_received
+            busy_s += bulk.busy_s
         return sent, received, busy_s

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from workyard.journal.ledger import Ledger
 from workyard.journal.opening import load
@@ -24,6 +24,7 @@ class RunLog:
         self.directory = run.directory
         self.listeners: list[Callable[[Record], None]] = []
         self.notices: deque[str] = deque(maxlen=100)
+        self._topics: set[Hashable] = set()
         self.journal: Writer | None = None
         if run.info.directory:
             at_once = disk.attempt if disk.holds(os.fsencode(run.directory.path)) else None
@@ -46,6 +47,12 @@ class RunLog:
         self.notices.append(text)
         self.record(Noted(self._loop.now(), text))
         self._loop.wake()
+
+    def notice_once(self, text: str, topic: Hashable = None) -> None:
+        """As `notice`, unless the same text, or another on this topic, was given before."""
+        if (topic := topic or text) not in self._topics:
+            self._topics.add(topic)
+            self.notice(text)
 
     def commit(self, then: Callable[[], None] | None = None) -> None:
         """Write all that has been recorded, and call `then` once that is done."""
