@@ -13,6 +13,7 @@ from tests.harness import is_alive, until
 from tests.worker.rig import pid_in
 from workyard.model.result import Outcome
 from workyard.model.task import Allocation
+from workyard.shell import portable
 
 BESIDE_OTHERS = Allocation(cores=0)
 
@@ -148,6 +149,15 @@ def test_a_failed_stage_fails_the_task_unless_it_is_excused(rig, shell, prefix):
     assert not rig.command(prefix + "./fail | cat", shell=shell, pipefail=False).outcome
     assert not rig.command(prefix + "true | ./fail", shell=shell, ok_exit=(0, 3)).outcome
     assert rig.command(prefix + "./fail | cat", shell=shell, ok_exit=(0, 3)).outcome
+
+
+def test_the_same_stages_are_excused_under_a_wrapper():
+    script("fail", "exit 3")
+    script("die", "kill -9 $$")
+    for command in [*FAILED_STAGES, *EXCUSED]:
+        if "grep" in command:
+            done = subprocess.run(["sh", "-c", portable.for_sh(command.encode(), b"", pipefail=True)])
+            assert bool(done.returncode) == (command in FAILED_STAGES), command
 
 
 def test_leftovers_are_waited_for_or_killed_and_named(rig):

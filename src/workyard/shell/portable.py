@@ -16,6 +16,12 @@ _REPORT = (
     'case $2:$1 in %s esac; command echo "the pipeline\'s stage \\`$_wy_stage\\` failed with exit code $1" '
     '>>"/proc/$PPID/fd/2" || :; command kill -USR2 "$PPID"'
 )
+# As `Watched.failures` does, with a file for each count.
+_ANSWERS = '%(answerer)d:0) echo >>"$_wy_counts/a%(answerer)d"; return 0;;'
+_EXCUSES = (
+    '%(stage)d:1) echo >>"$_wy_counts/s%(stage)d"; '
+    '[ $(wc -l <"$_wy_counts/s%(stage)d") -le $(wc -l <"$_wy_counts/a%(answerer)d") ] && return 0; '
+)
 # BASH_ENV is kept from the shell itself, and handed on to the scripts that it runs.
 _HIDE_START_UP = "_wy_start_up=${BASH_ENV-} BASH_ENV="
 _RESTORE_START_UP = '[ -z "$_wy_start_up" ] || BASH_ENV=$_wy_start_up; '
@@ -36,8 +42,14 @@ def for_sh(command: bytes, shell: bytes, pipefail: bool, ok_exit: tuple[int, ...
     if watched == text:
         return os.fsencode(start)
     failure = min(set(range(1, 256)).difference(ok_exit))
+    end = 'set -- "$?"'
+    if "$_wy_counts" in watched:
+        start, end = (
+            f"export _wy_counts; _wy_counts=$(mktemp -d) || exit; {start}",
+            f'{end}; rm -r "$_wy_counts"',
+        )
     return os.fsencode(
-        f'_wy_failed=; trap _wy_failed={failure} USR2; {start}\nset -- "$?"; (exit "${{_wy_failed:-$1}}")'
+        f'_wy_failed=; trap _wy_failed={failure} USR2; {start}\n{end}; (exit "${{_wy_failed:-$1}}")'
     )
 
 
@@ -47,9 +59,13 @@ def _watched(text: str, ok_exit: tuple[int, ...]) -> str:
     except Unreadable:
         return text
     cases = []
-    for number, (label, is_last) in enumerate(stages.watch(script, ":").stages):
+    for number, (label, is_last, answerer) in enumerate(stages.watch(script, ":").stages):
         cases += [f"{number}:{code}) return 0;;" for code in ok_exit if code and is_last]
-        cases.append(f"{number}:*) _wy_stage={shlex.quote(label)};;")
+        name = f"_wy_stage={shlex.quote(label)};;"
+        if answerer is not None:
+            cases.insert(0, _ANSWERS % {"answerer": answerer})
+            cases.append(_EXCUSES % {"stage": number, "answerer": answerer} + name)
+        cases.append(f"{number}:*) {name}")
     return stages.watch(script, _REPORT % " ".join(cases)).text
 
 
