@@ -16,7 +16,8 @@ PROGRAM = """
 import sys, workyard
 try:
     with workyard.Executor() as yard:
-        print(*yard.map(str, "ab"), sep="\\n")
+        yard.submit(bytes, 1 << 20).add_done_callback(lambda _: print("called back"))
+        assert list(yard.map(str, "ab")) == ["a", "b"]
 except workyard.WorkyardError as error:
     sys.exit(str(error))
 """
@@ -57,6 +58,11 @@ def test_too_few_processes_give_one_message_whose_step_works(name):
     enough = re.search(r"next: raise it with `ulimit -u (\w+)`", ended.stderr)[1]
     ended = limited(enough, COMMANDS[name])
     assert "never reached a manager" in ended.stderr if name == "worker" else ended.returncode == 0
+
+
+def test_the_least_limit_that_is_accepted_is_enough():
+    ended = limited(21, COMMANDS["Executor"])
+    assert (ended.returncode, ended.stdout) == (0, "called back\n") and "Traceback" not in ended.stderr
 
 
 def test_more_tasks_than_the_limit_allows_run_fewer_at_once():

@@ -1,5 +1,6 @@
 """Run done-callbacks away from the thread that delivers results, so that one may block."""
 
+import contextlib
 import queue
 import threading
 import time
@@ -7,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from workyard.client.future import Calls, call_back
+from workyard.model.errors import TooManyProcesses
+from workyard.protocol.process_limit import start_thread
 
 _STUCK_S = 0.05
 _THREAD_LIMIT = 256
@@ -30,10 +33,14 @@ class Callbacks:
 
     def add(self, calls: Calls) -> None:
         with self._lock:
-            if not self._added:
-                self._start_thread()
-                threading.Thread(target=self._supervise, name="workyard-supervisor", daemon=True).start()
+            if not self._threads and self._start_thread():
+                with contextlib.suppress(TooManyProcesses):
+                    start_thread(self._supervise, "workyard-supervisor")
             self._added += len(calls)
+        if not self._threads:
+            for call in calls:
+                self._call(call)
+            return
         for call in calls:
             self._due.put(call)
         if not self._busy.is_set():
@@ -44,9 +51,26 @@ class Callbacks:
         self._stopped = True
         self._busy.set()
 
-    def _start_thread(self) -> None:
+    def _start_thread(self) -> bool:
+        try:
+            start_thread(self._run, THREAD_NAME)
+        except TooManyProcesses:
+            return False
         self._threads += 1
-        threading.Thread(target=self._run, name=THREAD_NAME, daemon=True).start()
+        return True
+
+    def _call(self, call: Any) -> None:
+        """For when no thread can start."""
+        try:
+            call_back(*call)
+        finally:
+            self._count_ended()
+
+    def _count_ended(self) -> None:
+        with self._lock:
+            self._ended += 1
+        if not self.unfinished:
+            self._on_idle()
 
     def _run(self) -> None:
         while call := self._due.get():
@@ -59,10 +83,7 @@ class Callbacks:
                 raise
             finally:
                 del call
-                with self._lock:
-                    self._ended += 1
-                if not self.unfinished:
-                    self._on_idle()
+                self._count_ended()
 
     def _supervise(self) -> None:
         while self.unfinished or not self._stopped:

@@ -18,12 +18,14 @@ from workyard.model.errors import WorkerFailed, WorkyardError
 from workyard.model.settings import Settings
 from workyard.protocol.listen import listen
 from workyard.protocol.memory import memory_file
-from workyard.protocol.process_limit import start_thread
+from workyard.protocol.process_limit import start_thread, starting_process
 
 LOGIN_NODE_CORES = 4
 _BATCH_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
 _JOB_VARIABLES = ("SLURM_JOB_ID", "_CONDOR_SCRATCH_DIR", "PBS_JOBID", "JOB_ID", "LSB_JOBID")
 _EXIT_WAIT_S = 30
+_SAID_WHY = 2
+"""The exit status of a command that has printed why it cannot go on."""
 # As `python -m`, but a `select.py` in the working directory cannot shadow the real one.
 _RUN_MODULE = (
     "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
@@ -55,14 +57,15 @@ def _start(
     module: str, words: list[str], stdin: int, passed: Sequence[int] = (), cwd: str | None = None
 ) -> _Process:
     """Run `module` in a session of its own. The numbers of the `passed` descriptors follow `words`."""
-    return standby.start(module, words, [stdin, *passed]) or subprocess.Popen(
-        module_command(module, *words, *passed),
-        stdin=stdin,
-        stdout=subprocess.DEVNULL,
-        cwd=cwd,
-        pass_fds=passed,
-        start_new_session=True,
-    )
+    with starting_process():
+        return standby.start(module, words, [stdin, *passed]) or subprocess.Popen(
+            module_command(module, *words, *passed),
+            stdin=stdin,
+            stdout=subprocess.DEVNULL,
+            cwd=cwd,
+            pass_fds=passed,
+            start_new_session=True,
+        )
 
 
 def _fill_standard_streams() -> None:
@@ -147,6 +150,12 @@ class LocalWorker:
             self._process = _start(standby.WORKER, ["worker", self._address, "--local", *self._words], theirs)
 
     def _watch(self) -> None:
+        try:
+            self._replace_until_stopped()
+        except (WorkyardError, OSError) as error:
+            self._give_up(error)
+
+    def _replace_until_stopped(self) -> None:
         quick_deaths = 0
         while quick_deaths < 10:
             began = time.monotonic()
@@ -156,7 +165,9 @@ class LocalWorker:
                 if self._stopped or (status == 0 and self._address == self._manager.address):
                     return
                 quick_deaths = quick_deaths + 1 if time.monotonic() - began < 10 else 0
-                if status > 0 and status != WorkerFailed.LOCAL_STATUS and quick_deaths:
+                if status == _SAID_WHY or (
+                    status > 0 and status != WorkerFailed.LOCAL_STATUS and quick_deaths
+                ):
                     break
                 self._start()
-        self._give_up(WorkyardError(f"the local worker cannot run (exit status {status})"))
+        raise WorkyardError(f"the local worker cannot run (exit status {status})")

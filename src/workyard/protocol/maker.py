@@ -72,7 +72,12 @@ class Maker:
         if not self._helper:
             from concurrent.futures import ThreadPoolExecutor
 
-            self._helper, self._directory = ThreadPoolExecutor(1), os.open(self._root, os.O_PATH)
+            try:
+                (helper := ThreadPoolExecutor(1)).submit(int)
+            except RuntimeError:  # The user may have no more threads.
+                _fill(self._opened)
+                return
+            self._helper, self._directory = helper, os.open(self._root, os.O_PATH)
         if self._filling:
             self._filling.result()
         self._filling, self._opened = self._helper.submit(_fill, self._opened), []

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from workyard.model.errors import TooManyProcesses
-from workyard.protocol.process_limit import start_thread
+from workyard.protocol.process_limit import start_thread, threads_to_spare
 
 Value = TypeVar("Value")
 _Job = tuple["asyncio.Future[Any]", Callable[..., Any], tuple[Any, ...]]
@@ -18,7 +18,7 @@ class Threads:
     """They start as they are needed, and one that hangs on a dead file server does not delay the exit."""
 
     def __init__(self, most: int) -> None:
-        self._most = self._unstarted = most
+        self._most = self._unstarted = threads_to_spare(most)
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._idle: deque[None] = deque()
 
