@@ -1,8 +1,9 @@
 """Live within a limit on processes (`ulimit -u`), which counts every thread of every program of the user."""
 
+import contextlib
 import resource
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from workyard.model.errors import TooManyProcesses
@@ -16,6 +17,21 @@ def too_many() -> TooManyProcesses:
     if soft != hard:
         steps = f"raise it with `ulimit -u {'unlimited' if hard == resource.RLIM_INFINITY else hard}`"
     return TooManyProcesses(f"too few processes and threads are allowed: `ulimit -u` is {soft}", hint=steps)
+
+
+@contextlib.contextmanager
+def starting_process() -> Iterator[None]:
+    """Turns the system's bare refusal into TooManyProcesses."""
+    try:
+        yield
+    except BlockingIOError:
+        raise too_many() from None
+
+
+def threads_to_spare(most: int) -> int:
+    """How large a pool of threads may grow, and still leave the user's processes to tasks."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NPROC)
+    return most if soft == resource.RLIM_INFINITY else min(most, max(2, soft // 16))
 
 
 def start_thread(target: Callable[[], object], name: str | None = None) -> threading.Thread:

@@ -18,6 +18,7 @@ import errno
 import os
 from collections.abc import Callable, Iterable
 
+from workyard.model.errors import WorkerFailed, WorkyardError
 from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Task
@@ -41,7 +42,8 @@ class Checkup:
         self.on_failed: Callable[[], None]
         self.trouble = ""
         """What is wrong now. No task starts meanwhile."""
-        self.is_fatal = False
+        self.fatal: WorkyardError | None = None
+        """Why the worker is leaving."""
         self._cache, self._workspace = cache, cache.workspace
         self._on_found, self._on_mended = on_found, on_mended
         self._share_bytes = self._workspace.free_bytes() // 4
@@ -68,9 +70,9 @@ class Checkup:
         """What is wrong, if anything. It is then being mended."""
         return self.trouble or self._mend(self._find_missing(directory, held) or self._find_unwritable())
 
-    def give_up(self, trouble: str) -> None:
-        if not self.is_fatal:
-            self.trouble, self.is_fatal = trouble, True
+    def give_up(self, error: WorkyardError) -> None:
+        if not self.fatal:
+            self.trouble, self.fatal = error.args[0], error
             self.on_failed()
 
     def doubt(self, directories: Iterable[bytes], trouble: str) -> None:
@@ -90,7 +92,7 @@ class Checkup:
         return trouble
 
     def _try_mending(self, tries_left: int) -> None:
-        if self.is_fatal:
+        if self.fatal:
             return
         with contextlib.suppress(OSError):
             self._workspace.make()
@@ -101,7 +103,9 @@ class Checkup:
         elif tries_left > 1:
             asyncio.get_running_loop().call_later(_SETTLE_S, self._try_mending, tries_left - 1)
         else:
-            self.give_up(trouble)
+            self.give_up(
+                WorkerFailed(trouble, hint="mend that disk, or give the worker another with --workdir DIR")
+            )
 
     def _find_missing(self, directory: bytes = b"", held: Iterable[bytes] = ()) -> str:
         try:

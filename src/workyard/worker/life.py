@@ -130,7 +130,7 @@ class Worker:
     def _on_keeper_gone(self) -> None:
         # Its tasks are now this process's children, and must end before they are run elsewhere.
         family.end_descendants()
-        self.core.checkup.give_up("the process that keeps the worker's tasks has died")
+        self.core.checkup.give_up(WorkerFailed("the process that keeps the worker's tasks has died"))
 
     def _leave_in_trouble(self) -> None:
         self._loop.call_soon(lambda: self.leave("lost", "", evict=True))
@@ -196,8 +196,8 @@ async def live(
         await asyncio.wait([sweeping])
     if not attending.cancelled():
         attending.result()
-    if worker.core.checkup.is_fatal:
-        raise WorkerFailed(worker.core.checkup.trouble)
+    if fatal := worker.core.checkup.fatal:
+        raise fatal
     if worker.leaving == "idled_out" and not worker.has_joined and options.connect_timeout_s is None:
         raise Unreachable("this worker never reached a manager")
 

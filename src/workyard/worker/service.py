@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkerFailed
-from workyard.protocol.process_limit import require_room
+from workyard.protocol.process_limit import require_room, starting_process
 from workyard.worker import disk, family, workspace
 from workyard.worker.launch import start_keeper
 from workyard.worker.options import Options
@@ -26,7 +26,8 @@ def serve(options: Options, attend: Attend | None = None) -> int:
     if not options.local:
         require_room(_PROCESSES)
     place = workspace.create(options.workdir)
-    keeper = start_keeper(place)
+    with starting_process():
+        keeper = start_keeper(place)
     try:
         # These load while the keeper does.
         import uvloop

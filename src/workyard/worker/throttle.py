@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from workyard.model.errors import say
+from workyard.model.errors import WorkyardError, say
 from workyard.protocol.process_limit import too_many
 
 _PAUSE_S = 0.5
@@ -14,7 +14,7 @@ _MOST_REFUSALS = 20
 
 
 class Throttle:
-    def __init__(self, on_eased: Callable[[], None], give_up: Callable[[str], None]) -> None:
+    def __init__(self, on_eased: Callable[[], None], give_up: Callable[[WorkyardError], None]) -> None:
         self.most_tasks: float = math.inf
         self.refusals = 0
         """Of a lone task, since any task last ran."""
@@ -32,7 +32,7 @@ class Throttle:
             say(f"{error.args[0]}, so fewer tasks will run at once\n  next: {error.hint}")
         self.refusals += busy == 1
         if self.refusals >= _MOST_REFUSALS:
-            self._give_up("not even one task can start, for the limit on processes")
+            self._give_up(too_many())
         self.most_tasks = 0
         self._timer = asyncio.get_running_loop().call_later(_PAUSE_S, self._allow, max(1, busy // 2))
 
