@@ -252,7 +252,9 @@ class Dispatcher:
                 staged.error = f"cannot clear the old output {destinations.describe(error)}"
                 continue
             if spec.mirrors_origin and spec.made_in and (directories := directories_for(spec, outputs)):
-                staged.task.extra = replace(staged.task.extra or extra, directories=directories)
+                staged.task.extra = replace(
+                    staged.task.extra or extra, directories=extra.directories + directories
+                )
             if destinations.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
