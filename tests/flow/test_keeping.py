@@ -30,7 +30,8 @@ def texts(pattern):
 def test_a_sandbox_leaves_the_same_files_as_a_local_run(tmp_path_factory):
     def run(*flags):
         os.chdir(tmp_path_factory.mktemp("place"))
-        os.makedirs("bam/deep"), os.mkdir("data"), os.symlink(tmp_path_factory.mktemp("scratch"), "far")
+        os.makedirs("bam/deep"), os.mkdir("data"), os.mkdir("logs")
+        os.symlink(tmp_path_factory.mktemp("scratch"), "far")
         Path("data/a").write_text("a\n")
         seen = []
         for word in ("one", "two"):
@@ -38,6 +39,8 @@ def test_a_sandbox_leaves_the_same_files_as_a_local_run(tmp_path_factory):
             write(
                 rule("s.bam", command=f"echo {word} | tee s.bam > s.bam.bai; {odd}"),
                 rule("bam/deep/t", command=f"echo {word} | tee bam/deep/t > bam/t.log"),
+                rule("bam/v", command=f"echo {word} | tee bam/v > logs/v.log"),
+                rule("w", command=f"echo {word} > w 2> logs/w.log"),
                 rule("far/u", command=f"echo {word} | tee far/u > far/u.idx"),
                 rule("data/list", "data", "data/a", command=f"echo {word} >> data/list"),
                 rule("plots", command=f"mkdir -p plots; echo {word} | tee plots/a > plots/b")
@@ -55,6 +58,12 @@ def test_a_sandbox_leaves_the_same_files_as_a_local_run(tmp_path_factory):
     assert os.path.getmtime("s.bam.bai") >= os.path.getmtime("s.bam")
     flow("--clean")
     assert {name for name, text in tree().items() if text} == {"far", "data/a"}
+
+
+def test_a_link_to_a_listed_file_works_at_home():
+    write(rule("a", command="echo a > a; mkdir d; ln -s $PWD/a d/link"))
+    flow("--sandbox")
+    assert Path("d/link").read_text() == "a\n"
 
 
 def test_a_returned_file_takes_nobody_elses_place(tmp_path_factory, monkeypatch):

@@ -118,3 +118,8 @@ def test_what_is_no_single_table_is_refused(rows, text, flags, cause):
 
 def test_a_tables_flag_needs_a_table(dry_run):
     assert "--no-header needs --table" in dry_run("--no-header", "-f", "f", "x", f="a\n")
+
+
+def test_the_section_with_all_the_names_beats_one_with_some(rows):
+    assert rows(SHEET_2 + CLOUD, "{Sample_ID}:{Index}") == ["S1:AAC", "S2:GGT"]
+    assert rows(SHEET_2 + CLOUD, "{Sample_ID}:{ProjectName}") == ["S1:p", "S2:p"]

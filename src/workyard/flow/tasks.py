@@ -9,7 +9,7 @@ from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs
 from workyard.flow.rules import Rule, Settings
-from workyard.flow.unlisted import Unlisted
+from workyard.flow.unlisted import Unlisted, redirected_into
 from workyard.model.errors import printable
 from workyard.model.task import Extra, Input, Output, Place, Request, Spec
 
@@ -187,4 +187,6 @@ class Tasks:
         extra.script = os.fsencode(rule.script)
         if not self._options.as_stock:
             self._unlisted.watch(rule, spec, extra)
+        if spec.mirrors_origin:
+            extra.directories = redirected_into(rule)
         return extra

@@ -7,6 +7,31 @@ from workyard.flow.graph import Graph
 from workyard.flow.rules import Rule
 from workyard.model.data import Named, Use
 from workyard.model.task import Extra, Spec
+from workyard.protocol.trees import is_confined
+from workyard.shell.grammar import read
+from workyard.shell.scanner import Unreadable
+
+
+def redirected_into(rule: Rule) -> list[bytes]:
+    """The directories here that a sandbox needs for the like of `2> logs/a.log`."""
+    # Most rules redirect only to listed files, and need not be read.
+    tails = (tail.split(None, 1)[:1] for tail in rule.command.split(">")[1:])
+    if "mkdir" in rule.command or all(
+        "/" not in one or one in rule.outputs for tail in tails for one in tail
+    ):
+        return []
+    try:
+        commands = read(rule.command).commands
+    except Unreadable:
+        return []
+    targets = (each.target for command in commands for each in command.redirections if ">" in each.operator)
+    names = {os.fsencode(os.path.dirname(os.path.normpath(target.text))) for target in targets}
+    own = tuple(os.fsencode(f"{name}/") for name in rule.outputs)
+    return [
+        name
+        for name in sorted(names)
+        if is_confined(name) and os.path.isdir(name) and not (name + b"/").startswith(own)
+    ]
 
 
 class Unlisted:

@@ -86,10 +86,15 @@ def find_layout(text: Text, wanted: set[str], choices: Choices) -> Layout:
         raise BadInput(f"{where}{text.name} is empty")
     if line and (not (header := layouts[0].header) or header.line != line):
         raise BadInput(f"line {line} of {text.name} is no row", hint="correct --header-line")
-    # A later section that is as wide as the one with the names may be more rows of it.
-    first = next((place for place, layout in enumerate(layouts) if layout.named), None)
+    most = max(layout.named for layout in layouts)
+    first = next((place for place, layout in enumerate(layouts) if layout.named == most > 0), None)
+    # A later section that has none of the names, and is as wide, may be more rows of the same table.
     if len(layouts) > 1 and (
-        first is None or any(one.named or one.width == layouts[first].width for one in layouts[first + 1 :])
+        first is None
+        or any(
+            one.named == most if one.named else one.width == layouts[first].width
+            for one in layouts[first + 1 :]
+        )
     ):
         raise BadInput(
             f"{text.name} has several sections, and more than one could be the table: {_list(sections)}",
