@@ -7,6 +7,7 @@ from pathlib import Path
 
 from workyard.client.command_files import CommandFiles
 from workyard.manager.tracking.wildcards import Wildcards
+from workyard.model.data import Use
 from workyard.protocol import marks
 
 PIECES = """
@@ -81,3 +82,10 @@ def test_program_text_and_arrays_name_files():
         'all=(in.txt); cat "${all[@]}"',
     ):
         assert os.path.abspath(b"in.txt") in paths_in(files, line), line
+
+
+def test_a_script_is_told_from_the_files_that_a_task_may_write():
+    Path("script").touch()
+    for line in (b"awk -F, -f script", b"nice sed -n -f script", b"bash -e script"):
+        (named,) = CommandFiles(os.getcwdb(), {b"PATH": b"/usr/bin"}).named_in(line)
+        assert named.use is Use.PROGRAM, line

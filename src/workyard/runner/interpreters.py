@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from workyard.shell.dialects import LANGUAGES, SHELLS
+from workyard.shell.dialects import FILTERS, LANGUAGES, SHELLS
 from workyard.shell.tree import Command, Computed, Kind, Script, Word
 
 _SHELLS = re.compile(SHELLS)
@@ -20,7 +20,7 @@ _OWN_OPTIONS_WITH_OPERAND = {
 }
 _OTHER_SHELLS = re.compile(r"t?csh|fish|su|runuser|flock|script|sbatch|qsub|bsub")
 _LANGUAGES = re.compile(LANGUAGES)
-_FILTERS = re.compile(r"[gmn]?awk|sed")
+_FILTERS = re.compile(FILTERS)
 _REREAD_ARGUMENTS = frozenset({"ssh", "eval", "trap", "watch", "alias", "let", "parallel"})
 _DECLARERS = frozenset({"declare", "typeset", "local", "export", "readonly"})
 _REREAD_NAMES = _DECLARERS | {"read", "unset", "mapfile", "readarray", "getopts", "compgen"}

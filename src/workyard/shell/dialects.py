@@ -4,6 +4,7 @@ import os
 
 SHELLS = r"(?:ba|da|a|k|mk|z)?sh"
 LANGUAGES = r"(?:python|pypy|perl|ruby|node|php|julia|lua|Rscript|R|octave|gnuplot)[\d.]*"
+FILTERS = r"[gmn]?awk|sed"
 _BOURNE = frozenset({b"sh", b"dash", b"ash", b"ksh", b"mksh", b"bash"})
 
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from workyard.model.data import Use
 from workyard.shell.computed import computation
-from workyard.shell.dialects import LANGUAGES, SHELLS
+from workyard.shell.dialects import FILTERS, LANGUAGES, SHELLS
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Command, Computed, Part, Script, Text, Word
@@ -27,6 +27,7 @@ from workyard.shell.tree import Command, Computed, Part, Script, Text, Word
 INTERPRETERS = rf"{SHELLS}|t?csh|source|{LANGUAGES}"
 """Their script is known not to be an output, so a change to it while the task runs is the user's."""
 _is_shell, _is_interpreter = re.compile(SHELLS).fullmatch, re.compile(INTERPRETERS).fullmatch
+_is_filter = re.compile(FILTERS).fullmatch
 _is_name = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
 _OPTION = re.compile(r"-{0,2}[\w.-]+=|-[A-Za-z](?=[./])")
@@ -144,7 +145,7 @@ class Mentions:
 
     def _note_words(self, words: list[Word], directory: str | None, depth: int) -> str:
         """Returns the interpreter, if any, that is left to read its program from its input."""
-        interpreter, previous = "", ""
+        interpreter, previous, in_filter = "", "", False
         expanded = ((word, value) for word in words for value in self._expand(word, split=True))
         for place, (word, value) in enumerate(expanded):
             text, use = value.text, Use.ARGUMENT
@@ -158,13 +159,15 @@ class Mentions:
                 interpreter = ""
             elif (not place and word is words[0]) or (interpreter and not text.startswith("-")):
                 use, interpreter = Use.PROGRAM, ""
+            elif in_filter and previous == "-f":
+                use = Use.PROGRAM
             if option := use is Use.ARGUMENT and _OPTION.match(text):
                 value = _Value(text[option.end() :], value.pattern[option.end() :], value.secrets)
             self._note(value, use, directory, is_command=not place and use is Use.PROGRAM)
             # Any word may be the program, after `nice`, `srun` or `apptainer exec image`.
             if _is_interpreter(name := text.rpartition("/")[2]) or (name == "." and not place):
                 interpreter = name
-            previous = text
+            previous, in_filter = text, in_filter or bool(_is_filter(name))
         return interpreter
 
     def _read_program(self, interpreter: str, text: Word | None, directory: str | None, depth: int) -> None:
