@@ -1,4 +1,4 @@
-"""What must hold of the scheduler's state after every step, recounted from scratch."""
+"""What must hold of the scheduler's state after every event and step, recounted from scratch."""
 
 from collections import Counter
 
@@ -17,11 +17,27 @@ from workyard.scheduler.state.task_states import (
 
 
 def check(state):
+    check_counts(state)
+    _check_backlog(state)
+
+
+def check_counts(state):
     _check_tasks(state)
     for worker in state.pool.workers.values():
         _check_worker(state, worker)
     _check_pool(state)
-    _check_backlog(state)
+    _check_temporaries(state)
+
+
+def _check_temporaries(state):
+    table = state.temporaries
+    assert table.kept_on.keys() <= state.pool.workers.keys()
+    for task_id, kept in table.known.items():
+        assert (task_id in state.records) == (kept.is_recomputing or kept.result is None)
+        assert kept.has_future or kept.users or kept.heirs or task_id in state.records
+        assert not kept.worker or table.kept_on[kept.worker][task_id] is kept
+        for user in kept.users:
+            assert kept.is_at_hand or state.records[user].state is not WAITING
 
 
 def _check_tasks(state):

@@ -203,6 +203,7 @@ def test_an_idle_scheduler_asks_for_no_wake_up(sim):
 def needing(sim, worker, size, seconds=1):
     """Submit a task whose parent's result is kept on the worker."""
     kept = Result(10**6, detail=Detail(kept_on=worker.name, parts=[Blob(b"", size)]))
+    sim.temporaries.pinned[kept.id, kept.attempt] = worker, worker.link
     plan, spec = sim.plan(seconds), sim.spec("reduce")
     sim.tell(
         events.Submitted(

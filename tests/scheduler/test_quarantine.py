@@ -172,3 +172,27 @@ def test_a_task_that_may_not_start_twice_keeps_its_failure_but_the_worker_is_sti
 
     assert all(len(plan.starts) == 1 for plan in plans)
     assert workloads.convictions(sim) == 1 and workloads.failed(sim) < 25
+
+
+def test_failures_are_held_only_once_while_the_only_peer_is_busy_with_other_work(sim):
+    sim.add_worker()
+    sim.submit(10_000, category="other")
+    sim.add_worker()
+    sim.advance(10)
+    plans = sim.submit_many(2000, 1, fails=Outcome.EXIT)
+    sim.advance(115)
+
+    assert plans[0].ended_at == pytest.approx(71, abs=0.1)
+    assert sim.snapshot().tasks.held == 0 and sum(bool(plan.result) for plan in plans) > 50
+
+
+@pytest.mark.parametrize(("good_s", "bad_s", "is_slowed"), [(10, 2, False), (10, 1, True), (0.05, 0.05, True)])
+def test_only_a_worker_that_fails_quickly_is_slowed_down(sim, good_s, bad_s, is_slowed):
+    sim.add_worker()
+    bad = sim.add_worker(fails_in_s=bad_s)
+    sim.advance(10)
+    plans = sim.submit_many(100, good_s)
+    sim.run_until_idle()
+
+    starts = sorted(at for plan in plans for at, worker, _ in plan.starts if worker is bad)
+    assert (starts[12] - starts[11] > bad_s + 0.02) == is_slowed and workloads.failed(sim) == 0

@@ -1,6 +1,11 @@
-"""Random arrivals, losses, cuts and cancellations, with the invariants checked after every event."""
+"""Random runs of the whole scheduler, with the invariants checked after every event.
 
-import os
+`python -m tests.scheduler.test_random_runs 0 100000` runs that range of seeds, and names those that fail.
+"""
+
+import sys
+import traceback
+from collections import Counter
 from random import Random
 
 import pytest
@@ -9,9 +14,12 @@ from tests.scheduler.simulation import Simulation
 from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.result import Outcome, Usage
+from workyard.scheduler import events
 
 FAILURES = [Outcome.EXIT, Outcome.EXCEPTION, Outcome.STAGING, Outcome.INPUT_MISSING, Outcome.TIMEOUT]
-SEEDS = range(int(os.environ.get("WORKYARD_TEST_SEEDS", "40")))
+SIZES = [{}, {}, {}, {"cores": 4}, {"memory_mb": 3000}, {"gpus": 1, "cores": 0}]
+OPTIONS = [{}, {}, {}, {"features": ("fast",)}, {"whole_worker": True}, {"retry_on_loss": False}]
+TEMPORARY = {"temporary": True, "function": [b"f"]}
 
 
 class RandomRun:
@@ -21,8 +29,10 @@ class RandomRun:
         self.sim = Simulation(policy, seed)
         self.sim.output_s = random.choice([0, 0, 0.02])
         self.sim.turn_s = random.choice([0, 0.003])
-        self.scale_s = random.choice([0.01, 1, 1000])
-        self.once, self.parents = [], {}
+        self.sim.disk_full_chance = 0.1
+        self.scale_s = random.choice([0.01, 0.01, 1, 1, 1000])
+        self.once, self.parents, self.forgotten = [], {}, []
+        self.seen = Counter()
 
     def add_worker(self):
         pick = self.random.choice
@@ -41,31 +51,50 @@ class RandomRun:
     def submit(self):
         random, sim, pick = self.random, self.sim, self.random.choice
         category = pick("abc")
-        spec = sim.spec(
-            category,
-            **pick([{}, {}, {}, {"cores": 4}, {"memory_mb": 3000}, {"gpus": 1, "cores": 0}]),
-            **pick([{}, {}, {}, {"features": ("fast",)}, {"whole_worker": True}, {"retry_on_loss": False}]),
-            **pick([{}, {}, {"retries": 2}, {"retries": 1, "retry_delay_s": self.scale_s}]),
-        )
+        retries = pick([{}, {}, {"retries": 2}, {"retries": 1, "retry_delay_s": self.scale_s}])
+        spec = sim.spec(category, **pick(SIZES), **pick(OPTIONS), **retries)
         failing = pick([0, 0, 0.3, 1]) if category != "a" else 0
         plans = [
             sim.plan(
                 self.scale_s
-                * pick([0.1, 0.1, 0.1, 1, 5] if category == "c" else [0.1])
+                * pick([0.1, 0.1, 1, 5] if category == "c" else [0.1])
                 * random.uniform(0.5, 1.5),
                 fails=pick(FAILURES) if random.random() < failing else None,
                 uses=Usage(memory_mb=pick([100, 900, 2500, 9000])) if category == "b" else None,
+                staging_s=pick([0, 0, 0, self.scale_s / 5]),
             )
-            for _ in range(pick([1, 1, 5, 30]))
+            for _ in range(pick([1, 1, 5, 20]))
         ]
-        parents = random.sample(range(1, plans[0].id), min(plans[0].id - 1, pick([0, 0, 0, 2])))
-        after = [sim.plans[parent] for parent in parents]
         soon = sim.now + 3 * self.scale_s
         extra = pick([{}, {}, {}, {}, {"deadline": soon}, {"not_before": soon}])
-        sim.submit_plans(plans, spec, pick([0, 0, random.random()]), after, **extra)
+        self._submit(plans, spec, self._some(self.parents, pick([0, 0, 0, 2])), **extra)
+
+    def submit_temporaries(self):
+        for _ in range(3):
+            spec = self.sim.spec(self.random.choice("ac"), **TEMPORARY)
+            self._submit([self.sim.plan(self.scale_s / 20)], spec, self._some(self._temporaries(), 2))
+
+    def _submit(self, plans, spec, after, **extra):
+        self.sim.submit_plans(plans, spec, self.random.choice([0, 0, self.random.random()]), after, **extra)
         self.parents.update(dict.fromkeys(plans, after))
         if not spec.retry_on_loss:
             self.once += plans
+
+    def _temporaries(self):
+        return [plan for plan in self.parents if self.sim.journal[plan.id][0].temporary]
+
+    def _some(self, plans, most):
+        """Of those whose futures the program still has."""
+        plans = [plan for plan in plans if plan.id not in self.forgotten]
+        return self.random.sample(plans, min(most, len(plans)))
+
+    def use_a_temporary(self):
+        for plan in self._some(self._temporaries(), 1):
+            if self.random.random() < 0.5:
+                self.forgotten.append(plan.id)
+                self.sim.tell(events.TemporariesForgotten([plan.id]))
+            else:
+                self.sim.temporaries.fetch(plan.id, fails=self.random.random() < 0.3)
 
     def disturb_a_worker(self):
         sim = self.sim
@@ -77,12 +106,27 @@ class RandomRun:
                 lambda: (sim.cut(worker), sim.after(self.random.random() * self.scale_s, sim.rejoin, worker)),
                 lambda: (sim.cut(worker), sim.rejoin(worker)),
                 lambda: sim.tell(steering.Drain(worker.name, undo=self.random.random() < 0.3)),
-                lambda: sim.tell(steering.Block(worker.offer.host, self.scale_s, False)),
+                lambda: sim.tell(steering.Block(worker.offer.host, self.scale_s)),
+                lambda: sim.tell(events.TooManyConnections(worker.name)),
             ]
         )()
 
+    def outage(self):
+        up_in_s = self.random.random() * self.scale_s
+        for worker in self.sim.workers.values():
+            if worker.fails_in_s is None:
+                worker.fails_in_s = self.scale_s / 20
+                self.sim.after(up_in_s, setattr, worker, "fails_in_s", None)
+
+    def restart(self):
+        self.seen["restart"] += 1
+        self.sim.restart(resume=self.random.random() < 0.5)
+        self.sim.tell(events.TemporariesForgotten(self.forgotten))
+        for worker in self.sim.workers.values():
+            self.sim.after(self.random.choice([0, 0.1, 1, 100]) * self.scale_s, self.sim.rejoin, worker)
+
     def cancel(self):
-        self.sim.cancel(*self.random.choices(list(self.sim.plans.values()), k=5))
+        self.sim.cancel(*self.random.choices(list(self.sim.plans.values()), k=3))
 
     def steer(self):
         pick = self.random.choice
@@ -90,41 +134,86 @@ class RandomRun:
         self.sim.tell(steering.SetCategory(pick("bc"), policy))
 
     def look(self):
-        snapshot = self.sim.snapshot()
-        listed = self.sim.scheduler.list_tasks(None, None, None, 10_000, self.sim.now)
-        assert sum(task.state == "waiting" for task in listed) == snapshot.tasks.waiting
+        """Each task has a result, is running, or has a stated reason why not."""
+        sim = self.sim
+        listed = sim.scheduler.list_tasks(None, None, None, 10_000, sim.now)
+        assert {task.id for task in listed} >= {plan.id for plan in self.parents if plan.result is None}
         assert all(task.why for task in listed if task.state not in ("running", "returning"))
+        assert sum(task.state == "waiting" for task in listed) == sim.snapshot().tasks.waiting
 
     def run(self):
+        sim = self.sim
+        self.add_worker()
         self.add_worker()
         self.submit()
-        events = [self.add_worker, self.submit, self.disturb_a_worker, self.cancel, self.steer, self.look]
-        for event in self.random.choices(events, [3, 6, 3, 1, 0.5, 0.5], k=40):
+        weights = {
+            self.add_worker: 3,
+            self.submit: 5,
+            self.submit_temporaries: 2,
+            self.use_a_temporary: 2,
+            self.disturb_a_worker: 3,
+            self.outage: 0.4,
+            self.restart: 0.6,
+            self.cancel: 0.7,
+            self.steer: 0.4,
+            self.look: 0.4,
+        }
+        for event in self.random.choices(list(weights), list(weights.values()), k=20):
             event()
-            self.sim.step()
-            self.sim.advance(self.random.expovariate(4) * self.scale_s)
+            sim.step()
+            sim.advance(self.random.expovariate(4) * self.scale_s)
+        sim.advance(self.scale_s)
+        self.look()
         # Broken workers stay. One sound worker that fits everything is all that the rest may count on.
-        self.sim.advance(self.scale_s)
-        while self.sim.scheduler.unfinished():
-            sound = self.sim.add_worker(8, gpus=2, features=("fast",))
-            while sound.alive and self.sim.scheduler.unfinished():
-                assert self.sim.now < 1e4 * self.scale_s + 1e4, self.sim.scheduler.list_tasks(
-                    None, None, None, 3, 0
+        while sim.scheduler.unfinished():
+            sound = sim.add_worker(8, gpus=2, features=("fast",))
+            while sound.alive and sim.scheduler.unfinished():
+                assert sim.now < 1e4 * self.scale_s + 1e4, sim.scheduler.list_tasks(
+                    None, None, None, 3, sim.now
                 )
-                self.sim.advance(max(self.scale_s, self.sim.now / 10))
+                sim.advance(max(self.scale_s, sim.now / 10))
+        sim.tell(events.SessionEnded(0))
+        sim.step()
+
+    def check_the_end(self):
+        sim = self.sim
+        for plan, parents in self.parents.items():
+            assert plan.result, f"task {plan.id} has no result"
+            if plan.outcome:
+                assert plan.result.detail.message
+            else:
+                assert not plan.fails and plan.starts
+            if plan.starts:
+                assert all(not p.outcome and p.ended_at <= plan.starts[0][0] for p in parents)
+        assert all(len(plan.starts) <= 1 for plan in self.once)
+        if not self.seen["restart"] and not sim.recomputed:
+            assert sim.snapshot().tasks.succeeded == sum(not plan.outcome for plan in self.parents)
+        assert not sim.scheduler.state.dependants and not sim.scheduler.has_temporaries()
+        assert not (sim.temporaries.pinned or sim.temporaries.copies or sim.temporaries.preserved)
+        self.seen.update({"recomputed": len(sim.recomputed), "held": len(sim.held)})
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_task_gets_one_result_whatever_happens(seed):
+def run_seed(seed):
     run = RandomRun(seed)
     run.run()
+    run.check_the_end()
+    return run.seen
 
-    plans = run.sim.plans.values()
-    assert all(plan.result for plan in plans)
-    assert all(len(plan.starts) <= 1 for plan in run.once)
-    for plan, parents in run.parents.items():
-        if plan.starts:
-            assert all(p.outcome is Outcome.SUCCESS and p.ended_at <= plan.starts[0][0] for p in parents)
-    counts = run.sim.snapshot().tasks
-    assert counts.succeeded == sum(plan.outcome is Outcome.SUCCESS for plan in plans)
-    assert not run.sim.scheduler.state.dependants
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_every_task_gets_one_result_whatever_happens(first):
+    seen = Counter()
+    for seed in range(first, first + 50):
+        print("seed", seed)
+        seen += run_seed(seed)
+
+    assert seen.keys() == {"restart", "recomputed", "held"}
+
+
+if __name__ == "__main__":
+    for number in range(int(sys.argv[1]), int(sys.argv[2])):
+        try:
+            run_seed(number)
+        except Exception as error:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            print(f"seed {number}: {where.name}: {where.line}: {error!r}"[:300], flush=True)

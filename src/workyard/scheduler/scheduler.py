@@ -9,7 +9,7 @@ the last step, so a burst of events shares one search and one message to each wo
 the epoch, and never goes backwards.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from workyard.model.policy import Policy
 from workyard.model.records import Sampled
@@ -128,10 +128,6 @@ class Scheduler:
         """None unless it is unfinished."""
         record = self.state.records.get(task_id)
         return (record.spec, record.task) if record else None
-
-    def finished_since_step(self) -> Sequence[Result]:
-        """The results that the next `step` will hand over, so far."""
-        return self.state.actions.finished
 
     def unreported_result(self, task_id: int) -> Result | None:
         """That of a task which has finished since the last step."""

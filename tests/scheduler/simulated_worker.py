@@ -1,0 +1,215 @@
+"""A make-believe worker, and the tasks that it runs."""
+
+import copy
+from collections import deque
+from dataclasses import dataclass, field
+
+from msgspec.structs import astuple
+
+from workyard.model.data import Blob
+from workyard.model.result import Detail, Outcome, Result, Usage, failure
+from workyard.model.task import Allocation
+from workyard.scheduler import events
+
+
+@dataclass(eq=False, slots=True)
+class Plan:
+    """What a task does when it is run, and what became of it."""
+
+    id: int
+    seconds: float
+    fails: Outcome | None = None
+    uses: Usage | None = None
+    summary: str = "ValueError: no"
+    staging_s: float = 0.0
+    """How long its inputs take to arrive. Later tasks start meanwhile."""
+    starts: list = field(default_factory=list)
+    """The time, worker and allocation of each attempt that really started."""
+    result: Result | None = None
+    ended_at: float | None = None
+
+    @property
+    def outcome(self):
+        return self.result and self.result.outcome
+
+    @property
+    def workers(self):
+        return [worker for _, worker, _ in self.starts]
+
+    @property
+    def started_at(self):
+        return self.starts[-1][0]
+
+    @property
+    def allocation(self):
+        return self.starts[-1][2]
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    plan: Plan
+    number: int
+    allocation: Allocation
+    is_temporary: bool
+    reads: list
+    """Those results of its parents that are kept on workers."""
+    began_at: float = 0.0
+    is_announced: bool = False
+
+
+class SimulatedWorker:
+    """Like a real one, it starts tasks out of order: its slots race, and none waits for another's inputs."""
+
+    def __init__(self, sim, offer, delay_s, fails_in_s):
+        self.sim, self.offer, self.name, self.delay_s = sim, offer, offer.worker, delay_s
+        self.fails_in_s = fails_in_s
+        """Set if it is broken: every task fails, after this long."""
+        self.fails_with = Outcome.EXIT
+        self.slowness = 1
+        self.free = list(astuple(offer.resources))
+        self.staging, self.queue, self.running, self.unacknowledged = {}, deque(), {}, {}
+        self.link = object()
+        self.alive = True
+        self.busy_core_s = 0.0
+
+    def __repr__(self):
+        return self.name
+
+    def tell(self, call, *arguments, after_s=None):
+        """Send a message either way. It is lost if the connection ends first."""
+        link = self.link
+        delay_s = self.delay_s if after_s is None else after_s
+        self.sim.after(delay_s, lambda: link and link is self.link and call(*arguments))
+
+    def receive(self, attempts):
+        for attempt in attempts:
+            if attempt.plan.staging_s or attempt.reads:
+                self.staging[attempt.plan.id] = attempt
+                self.sim.after(attempt.plan.staging_s, self._stage, attempt)
+            else:
+                self.queue.append(attempt)
+        self._start()
+
+    def _stage(self, attempt):
+        if self.staging.get(attempt.plan.id) is attempt:
+            del self.staging[attempt.plan.id]
+            if self.link and self.sim.temporaries.supply(self, attempt):
+                self.queue.append(attempt)
+                self._start()
+            else:
+                self.send([failure(attempt.plan.id, attempt.number, Outcome.STAGING, "no input")])
+
+    def _start(self):
+        sim, queue = self.sim, self.queue
+        while queue:
+            allocation = queue[0].allocation
+            left = [has - wants for has, wants in zip(self.free, astuple(allocation), strict=False)]
+            if min(left) < 0:
+                return
+            place = sim.random.randrange(min(len(queue), self.offer.resources.cores))
+            attempt = queue[place if queue[place].allocation == allocation else 0]
+            queue.remove(attempt)
+            self.free, attempt.began_at = left, sim.now
+            attempt.plan.starts.append((sim.now, self, allocation))
+            self.running[attempt.plan.id] = attempt
+            result = self._outcome(attempt.plan, attempt.number, allocation)
+            if attempt.is_temporary and not result.outcome:
+                result.detail = Detail(parts=[Blob(b"digest", 10**6, b"path")], usage=attempt.plan.uses)
+            sim.after(result.run_s, self._end, attempt, result)
+            if result.run_s > 0.1 and sim.reports_running:
+                sim.after(0.1, self._announce, attempt)
+
+    def _outcome(self, plan, attempt, allocation):
+        if self.fails_in_s is not None:
+            return failure(plan.id, attempt, self.fails_with, "libcuda.so: not found", self.fails_in_s)
+        run_s = plan.seconds * self.slowness
+        if plan.uses and (most_mb := self._memory_for(plan, allocation)) < plan.uses.memory_mb:
+            result = failure(plan.id, attempt, Outcome.MEMORY, f"it took {most_mb + 1} MB", run_s / 2)
+            result.detail.usage = Usage(memory_mb=most_mb + 1)
+            return result
+        if plan.fails:
+            return failure(plan.id, attempt, plan.fails, plan.summary, run_s)
+        return Result(plan.id, attempt, run_s, b"value", plan.uses and Detail(usage=plan.uses))
+
+    def _memory_for(self, plan, allocation):
+        """A task may use more than it was allocated, unless that is a limit or the worker runs short."""
+        others = (other.plan for other in self.running.values() if other.plan is not plan)
+        spare_mb = self.offer.resources.memory_mb - sum(one.uses.memory_mb for one in others if one.uses)
+        return allocation.memory_limit_mb or max(allocation.memory_mb, spare_mb)
+
+    def _announce(self, attempt):
+        if self.running.get(attempt.plan.id) is attempt:
+            attempt.is_announced = True
+            elapsed_s = {attempt.plan.id: self.sim.now - attempt.began_at}
+            self.tell(self.sim.tell, events.AttemptsRunning(self.name, elapsed_s))
+
+    def _stop(self, task_id):
+        attempt = self.running.pop(task_id)
+        self.free = [has + held for has, held in zip(self.free, astuple(attempt.allocation), strict=False)]
+        self.busy_core_s += (self.sim.now - attempt.began_at) * attempt.allocation.cores
+
+    def _end(self, attempt, result):
+        if self.running.get(result.id) is not attempt:
+            return
+        self._stop(result.id)
+        if result.outcome and (young := [i for i, one in self.running.items() if not one.is_announced]):
+            self.tell(self.sim.tell, events.AttemptsRunning(self.name, dict.fromkeys(young, 0.0)))
+        self.send([result])
+        self._start()
+
+    def send(self, results):
+        self.unacknowledged.update((result.id, result) for result in results)
+        self.tell(self._arrive, results)
+
+    def _arrive(self, sent):
+        sim, results = self.sim, sent
+        if sim.scheduler.has_temporaries():
+            results = copy.deepcopy(sent)
+            sim.temporaries.keep(self, results)
+        if sim.output_s and len(results) == 1 and results[0].outcome is Outcome.SUCCESS:
+            sim.tell(events.AttemptReturning(self.name, results[0].id, results[0].attempt))
+            self.tell(self._accept, sent, results, after_s=sim.output_s)
+        else:
+            self._accept(sent, results)
+
+    def _accept(self, sent, results):
+        for result in sent:
+            if self.unacknowledged.get(result.id) is result:
+                del self.unacknowledged[result.id]
+        self.sim.tell(events.AttemptsEnded(self.name, results))
+
+    def kill(self, ids):
+        self._take_unstarted(ids)
+        for task_id in ids:
+            self.unacknowledged.pop(task_id, None)
+            if task_id in self.running:
+                self._stop(task_id)
+        self._start()
+
+    def recall(self, ids):
+        self.send(
+            [failure(one.plan.id, one.number, Outcome.RETURNED, "") for one in self._take_unstarted(ids)]
+        )
+        self._start()
+
+    def _take_unstarted(self, ids):
+        ids = set(ids)
+        taken = [attempt for attempt in (*self.queue, *self.staging.values()) if attempt.plan.id in ids]
+        self.queue = deque(attempt for attempt in self.queue if attempt.plan.id not in ids)
+        self.staging = {key: attempt for key, attempt in self.staging.items() if key not in ids}
+        return taken
+
+    def held(self):
+        unfinished = (*self.running.values(), *self.queue, *self.staging.values())
+        ended = {result.id: result.attempt for result in self.unacknowledged.values()}
+        return {attempt.plan.id: attempt.number for attempt in unfinished} | ended
+
+    def join(self):
+        sim, held, self.link = self.sim, self.held(), object()
+        sim.tell(events.WorkerJoined(self.offer, "", held))
+        self.kill([key for key, number in held.items() if not sim.scheduler.holds(self.name, key, number)])
+        if self.unacknowledged:
+            self.send(list(self.unacknowledged.values()))
+        for attempt in self.running.values():
+            if attempt.is_announced:
+                self._announce(attempt)
