@@ -12,7 +12,6 @@ from tests.faults.cluster import wait_for_workers
 from tests.harness import until
 
 SILENCE_S = 6
-BYTES_PER_S = 100_000
 PIECES = 400
 
 
@@ -26,8 +25,8 @@ def witness():
     return woken
 
 
-@pytest.mark.parametrize("direction", ["down", "up"])
-def test_a_slow_link_costs_no_worker_and_suspends_no_task(cluster, monkeypatch, direction):
+@pytest.mark.parametrize(("direction", "bytes_per_s"), [("down", 100_000), ("up", 20_000)])
+def test_a_slow_link_costs_no_worker_and_suspends_no_task(cluster, monkeypatch, direction, bytes_per_s):
     monkeypatch.setenv("WORKYARD_SILENCE", str(SILENCE_S))
     yard, link = cluster.executor(), cluster.link()
     worker = cluster.worker(cores=2, through=link)
@@ -36,7 +35,7 @@ def test_a_slow_link_costs_no_worker_and_suspends_no_task(cluster, monkeypatch, 
     until(Path("watching").exists)
     # Once they are known to be brief, many calls share one message.
     assert sum(yard.map(len, [b"."] * 5000)) + sum(map(len, yard.map(bytes, [1] * 5000))) == 10_000
-    link.bytes_per_s = BYTES_PER_S
+    link.bytes_per_s = bytes_per_s
     together = yard.options(after=[yard.submit(bytes, 0)])
     calls = [(len, os.urandom(30_000)) if direction == "down" else (bytes, 30_000) for _ in range(PIECES)]
     jobs = [together.submit(*call) for call in calls]
