@@ -186,7 +186,9 @@ def test_failures_are_held_only_once_while_the_only_peer_is_busy_with_other_work
     assert sim.snapshot().tasks.held == 0 and sum(bool(plan.result) for plan in plans) > 50
 
 
-@pytest.mark.parametrize(("good_s", "bad_s", "is_slowed"), [(10, 2, False), (10, 1, True), (0.05, 0.05, True)])
+@pytest.mark.parametrize(
+    ("good_s", "bad_s", "is_slowed"), [(10, 2, False), (10, 1, True), (0.05, 0.05, True)]
+)
 def test_only_a_worker_that_fails_quickly_is_slowed_down(sim, good_s, bad_s, is_slowed):
     sim.add_worker()
     bad = sim.add_worker(fails_in_s=bad_s)

@@ -38,13 +38,24 @@ def test_a_lost_worker_is_charged_to_the_task_that_it_reported_and_not_to_the_fi
     assert [result.id for result in sim.retried] == ids[-1:]
 
 
-@pytest.mark.parametrize("started_before", [False, True])
-def test_only_a_success_that_started_after_a_failure_ends_its_streak(sim, started_before):
+@pytest.mark.parametrize(
+    ("started_before", "tasks_fail_too", "goes_on"),
+    [(False, False, False), (True, False, True), (True, True, False)],
+)
+def test_only_a_success_that_started_after_a_failure_ends_its_streak(
+    sim, started_before, tasks_fail_too, goes_on
+):
     worker, _ = sim.add_workers(2, 2)
     ids = [key for key in sent_ahead(sim) if sim.scheduler.worker_of(key) == worker.name]
+    if tasks_fail_too:
+        sim.tell(
+            events.AttemptsEnded(
+                worker.name, [failure(ids.pop(0), 1, Outcome.EXIT, "no"), Result(ids.pop(), 1)]
+            )
+        )
     if started_before:
         sim.tell(events.AttemptsRunning(worker.name, {ids[-1]: 0.0}))
     sim.tell(events.AttemptsEnded(worker.name, [failure(ids[0], 1, Outcome.EXIT, "no"), Result(ids[-1], 1)]))
 
     (standing,) = sim.scheduler.state.pool.workers[worker.name].standings.values()
-    assert bool(standing.streak) == started_before
+    assert bool(standing.streak) == goes_on
