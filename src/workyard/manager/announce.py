@@ -85,5 +85,5 @@ class Announcer:
         hosts = client.catalog_hosts(",".join(self._catalogs))
         for complaint in await client.publish(hosts, record, timeout_s):
             self._log.notice_once(complaint)
-        # The first record comes before any task, and a stock factory starts workers only for tasks it sees.
+        # Often at first: the first record shows no tasks, and a stock factory starts workers only for tasks.
         return min(max(_FIRST_GAP_S, self._loop.now() - self._info.started_at), client.UPDATE_INTERVAL_S)

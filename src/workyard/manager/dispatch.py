@@ -1,4 +1,7 @@
-"""Send assignments to workers. A task with files first has them read, on a thread."""
+"""Send assignments to workers, and tell workers where to get the blobs that their tasks name.
+
+A task with files is first *staged*: its inputs are read, and its outputs' old states noted, on a thread.
+"""
 
 import functools
 import os
@@ -48,7 +51,7 @@ class Staged:
     """A copy, with its inputs' entries filled in."""
     parcels: list[Parcel] = field(default_factory=list)
     inputs: list[Stamp] = field(default_factory=list)
-    """Its inputs, then what it names."""
+    """The states of its inputs, and then of the files that its command or arguments name."""
     before: list[Stamp] = field(default_factory=list)
     """What was at each output's destination."""
     error: str = ""
@@ -174,7 +177,7 @@ class Dispatcher:
         if assignment.spec.retry_on_loss:
             self._send(link, assignment, tasks)
         else:
-            # A task that must never start twice starts only once a successor would know of it.
+            # A task that must never start twice is sent only once the journal has its start.
             copies = [replace(task) for task in tasks]
             self._log.commit(functools.partial(self._send_if_current, link, assignment, copies))
 
@@ -259,7 +262,7 @@ class Dispatcher:
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
     def _stage(self, given: Input, staged: Staged, link: WorkerLink | None) -> Input:
-        """With `link`, only as much is read now as that link needs."""
+        """`link` is given if no journal needs digests. Only as much is then read as that worker needs."""
         if not given.path:
             return given
         seen = look(given.path) if given.staged else None

@@ -1,4 +1,9 @@
-"""The one port: tell native peers from stock ones, and let in only those who prove who they are."""
+"""Accept connections on the manager's one port, and pass each to the part that serves its kind of peer.
+
+The first bytes, which are left unread, show whether the peer is Workyard's or stock Work Queue's. A Workyard
+peer then proves itself by TLS, and its greeting says whether it is a client, a worker, or a worker's
+further connection for blobs.
+"""
 
 import asyncio
 import errno
@@ -65,7 +70,7 @@ class Door:
             asyncio.get_running_loop().add_reader(self._listener.fileno(), self._accept, self._listener)
 
     def _pause(self, listener: socket.socket) -> None:
-        """Callers wait in the kernel's queue until a connection ends."""
+        """New peers wait in the kernel's queue until a connection ends."""
         self._listening = False
         asyncio.get_running_loop().remove_reader(listener.fileno())
 
@@ -108,7 +113,7 @@ class Door:
         self._collect_now_and_then()
 
     def _collect_now_and_then(self) -> None:
-        """A connection that ends in an error leaves cycles, and this process seldom looks for any."""
+        """A connection that ends in an error leaves reference cycles, and automatic collection is rare."""
         self._ended += 1
         # A collection visits every task and worker, so the more there are, the rarer it is.
         if self._ended >= 200 + self._scheduler.unfinished() // 200 + len(self._workers.links):

@@ -2,29 +2,31 @@
 
 import asyncio
 import itertools
+from collections.abc import Callable
+from weakref import WeakValueDictionary
 
-from workyard.manager.link import WorkerLink
+from workyard.manager.link import NativeLink, WorkerLink
 from workyard.manager.loop import MainLoop
-from workyard.manager.process_ends import ProcessEnds
 from workyard.manager.run_log import RunLog
 from workyard.model.result import Result
-from workyard.protocol.messages import Ack, Tail, Tailed, ToWorker
+from workyard.protocol.messages import Ack, EndProcesses, Tail, ToWorker
 from workyard.scheduler import Scheduler
 
 _ACK_DELAY_S = 0.5
 _TAIL_S = 10.0
+_CHECK_S = 0.1
+_PRINTED_BYTES = 1 << 20
 
 
 class Links(dict[str, WorkerLink]):
     def __init__(self, loop: MainLoop, scheduler: Scheduler, log: RunLog) -> None:
-        self.process_ends = ProcessEnds()
         self.other_traffic = 0, 0, 0.0
         """As `WorkerLink.traffic`, for workers that have left and for files that rode in messages."""
         self._loop, self._scheduler, self._journal = loop, scheduler, log.journal
         self._to_ack: set[WorkerLink] = set()
         self._acking = False
         self._tokens = itertools.count()
-        self._tails: dict[tuple[str, int], asyncio.Future[bytes]] = {}
+        self._answers = WeakValueDictionary[tuple[WorkerLink, int], asyncio.Future[bytes]]()
 
     def has(self, link: WorkerLink) -> bool:
         """False once it has left, even if that worker has since connected again."""
@@ -43,22 +45,30 @@ class Links(dict[str, WorkerLink]):
         link = self.get(self._scheduler.worker_of(task_id) or "")
         if link is None:
             return None
-        key = link.name, next(self._tokens)
-        self._tails[key] = asyncio.get_running_loop().create_future()
-        link.send(Tail(key[1], task_id, source, offset))
         try:
-            return await asyncio.wait_for(self._tails[key], _TAIL_S)
+            return await asyncio.wait_for(
+                self._ask(link, lambda n: Tail(n, task_id, source, offset)), _TAIL_S
+            )
         except asyncio.TimeoutError:
             return b""
-        finally:
-            del self._tails[key]
-
-    def on_tailed(self, link: WorkerLink, answer: Tailed) -> None:
-        if (waiting := self._tails.get((link.name, answer.token))) and not waiting.done():
-            waiting.set_result(answer.data)
 
     async def end_processes(self, session: int) -> bytes:
-        return await self.process_ends.ask(self.values(), session)
+        """End those that ran a session's functions, so that their files are whole. Returns their output."""
+        native = [link for link in self.values() if isinstance(link, NativeLink)]
+        asked = {link: self._ask(link, lambda token: EndProcesses(token, session)) for link in native}
+        while awaited := [answer for link, answer in asked.items() if link.is_open and not answer.done()]:
+            await asyncio.wait(awaited, timeout=_CHECK_S)
+        return b"".join(answer.result() for answer in asked.values() if answer.done())[-_PRINTED_BYTES:]
+
+    def _ask(self, link: WorkerLink, question: Callable[[int], ToWorker]) -> asyncio.Future[bytes]:
+        token = next(self._tokens)
+        answer = self._answers[link, token] = asyncio.get_running_loop().create_future()
+        link.send(question(token))
+        return answer
+
+    def answered(self, link: WorkerLink, token: int, data: bytes) -> None:
+        if (answer := self._answers.get((link, token))) and not answer.done():
+            answer.set_result(data)
 
     def acknowledge(self, link: WorkerLink, results: list[Result]) -> None:
         """Let the worker drop these, once whatever came of them is safely on disk."""

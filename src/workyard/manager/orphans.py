@@ -1,4 +1,9 @@
-"""Attempts that an earlier manager started. Their workers keep them until a submission claims them."""
+"""Attempts that an earlier manager started, and that their workers may still be running.
+
+The scheduler does not know of them. When a resumed program submits the same task again, it *claims* the
+attempt, which then goes on as if this manager had started it. Until then its worker is told to keep it, and
+a result that arrives is *parked*. What nobody claims is killed.
+"""
 
 import asyncio
 
@@ -69,7 +74,7 @@ class Orphans:
         return line is not None and (same_program or line.worker not in self._local_workers)
 
     def claim(self, spec: Spec, task: Task) -> None:
-        """Put a task, which has its orphan's id, in the scheduler as that attempt."""
+        """Give the scheduler a task, under the earlier task's id, as already running that attempt."""
         line = self._lines.pop(task.id)
         task.attempt = line.attempt
         self._dispatcher.expect(task, line)

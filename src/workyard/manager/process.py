@@ -35,7 +35,7 @@ async def running(
 
 
 async def embedded(settings: Settings, listener: socket.socket, client: socket.socket) -> None:
-    """Serve one program, and end with it."""
+    """Serve the program that started this process, and end with it."""
     _, channel = await asyncio.get_running_loop().create_connection(lambda: Channel(Greeting), sock=client)
     try:
         greeting = await channel.receive()
@@ -66,7 +66,7 @@ async def standalone(
 
 
 def _own_the_process(loop: MainLoop) -> None:
-    # A signal may be a login node's limit at work, so the workers keep their tasks for a resume.
+    # SIGTERM may come from a login node's limits, so the workers keep their tasks for a resume.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, loop.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: loop.stop(release=True))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

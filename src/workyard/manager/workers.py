@@ -91,10 +91,8 @@ class Workers:
                 link.serving = message
             case m.Have(digest) if isinstance(link, NativeLink):
                 self._swarm.note(link, digest)
-            case m.ProcessesEnded():
-                self.links.process_ends.answered(link, message)
-            case m.Tailed():
-                self.links.on_tailed(link, message)
+            case m.ProcessesEnded(token, data) | m.Tailed(token, data):
+                self.links.answered(link, token, data)
         loop.wake()
 
     def leave(self, link: WorkerLink, *, flush: bool = False) -> None:

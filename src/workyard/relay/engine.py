@@ -37,6 +37,8 @@ _LEASE_GRACE_S = 3.0
 
 @dataclass(slots=True)
 class _Passing:
+    """A task that has come from above, and whose result has not yet gone back."""
+
     attempt: int
     """As the manager above numbers it."""
     inner: Task

@@ -69,6 +69,8 @@ async def relay(worker: Worker, settings: Settings, listening: Callable[[int], o
 
 
 class _Junction:
+    """Offers the workers below to the manager above, as one worker, and passes their results up."""
+
     def __init__(self, worker: Worker, manager: Downstream) -> None:
         self._worker, self._manager = worker, manager
         self.engine = worker.engine = RelayEngine(manager, worker.core.cache, self._begin_run)

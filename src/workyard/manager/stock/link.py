@@ -70,6 +70,7 @@ class StockLink(WorkerLink):
         self._awaited: deque[tuple[Attempt, Wanted] | None] = deque()
         """What each coming `end` closes: a listing, or for None a batch of results."""
         self._forsaken = 0
+        self._time = asyncio.get_running_loop().time
 
     async def serve(self) -> None:
         self._workers.join(self, {})
@@ -102,9 +103,7 @@ class StockLink(WorkerLink):
             case m.Tail(token, task_id, source, offset):
                 attempt = self._attempts.by_id.get(task_id)
                 wanted = attempt and self._watched(attempt, attempt.inside + os.path.normpath(source))
-                asyncio.get_running_loop().call_soon(
-                    self._handle, m.Tailed(token, wanted.since(offset) if wanted else b"")
-                )
+                self._handle(m.Tailed(token, wanted.since(offset) if wanted else b""))
             case m.Release():
                 self._stream.send(orders.EXIT if message.exit else orders.RELEASE)
 
@@ -166,7 +165,7 @@ class StockLink(WorkerLink):
                 await self._arrivals.finish(*listing)
                 listing[0].awaited -= 1
                 if not listing[0].awaited:
-                    self._attempts.report(listing[0].conclude(asyncio.get_running_loop().time()))
+                    self._attempts.report(listing[0].conclude(self._time()))
             if not self._awaited:
                 self._attempts.killed.clear()
         elif signal == reports.ASK_NAME:
@@ -197,7 +196,7 @@ class StockLink(WorkerLink):
         if self._forsaken > _FORSAKEN_LIMIT:
             raise ProtocolError(f"it gave back {_FORSAKEN_LIMIT} tasks in a row")
         self._attempts.forget(attempt)
-        attempt.ended_at = asyncio.get_running_loop().time()
+        attempt.ended_at = self._time()
         for wanted in attempt.ended(report, await self._arrivals.body(attempt, report)):
             attempt.awaited += 1
             self._awaited.append((attempt, wanted))
