@@ -22,6 +22,7 @@ class Case:
         )
         self.streak.queues[self.queue] = category.failures = 17
         category.streaks, category.successes = 1, 100
+        self.queue.highest_succeeded_id = 100
         self.queue.successes, self.queue.latest_success = 100, 220
 
     def convicts(self, last_chance, changes):
@@ -46,6 +47,7 @@ CASES = {
     "scarcity is no excuse for a worker that has succeeded": (False, False, SCARCE | VETERAN),
     "nor where tasks fail by themselves": (False, False, SCARCE | {"category__honest_failures": 1}),
     "no peer succeeded after the probes": (False, False, {"queue__latest_success": 205}),
+    "nor with any task after the first failure": (False, False, {"streak__first_task": 500}),
     "a peer succeeded amid a veteran's streak": (True, False, VETERAN),
     "only after it, as when an outage ends": (False, False, VETERAN | {"queue__latest_success": 240}),
     "a newcomer is not excused by that": (True, False, {"queue__latest_success": 240}),

@@ -58,7 +58,7 @@ def test_the_last_worker_to_recover_from_an_outage_is_not_convicted(seed):
     assert not workloads.convictions(workloads.outage(seed))
 
 
-@pytest.mark.parametrize(("seed", "workers"), [(173, 2), (188, 8), (228, 4), (285, 2)])
+@pytest.mark.parametrize(("seed", "workers"), [(44, 4), (173, 2), (188, 8), (228, 4), (285, 2)])
 def test_a_bunch_of_bad_tasks_that_falls_to_one_worker_does_not_convict_it(seed, workers):
     assert not workloads.convictions(workloads.honest(seed, workers, 0.5, bunched=True))
 

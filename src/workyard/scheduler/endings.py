@@ -96,6 +96,8 @@ def _succeeded(state: State, shipment: Shipment, number: int, run_s: float, last
         category.latest_success = shipment.number
     category.succeeded_at, queue = state.now, shipment.queue
     queue.successes += number
+    if last_id > queue.highest_succeeded_id:
+        queue.highest_succeeded_id = last_id
     if shipment.number > queue.latest_success:
         queue.latest_success = shipment.number
     _note_run_time(state, worker, category, number, run_s)

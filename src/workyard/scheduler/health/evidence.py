@@ -72,6 +72,9 @@ def are_tasks_scarce(standing: Standing) -> bool:
 def convicts(standing: Standing, streak: Streak, last_chance: bool) -> bool:
     """Whether the streak is too unlikely to be the tasks' doing. `last_chance`: no more will come."""
     category, control = standing.category, latest_control(standing, streak)
+    if all(queue.highest_succeeded_id < streak.first_task for queue in _like_queues(standing, streak)):
+        # Peers succeed only with earlier tasks, such as recalled ones. All the later ones may be bad.
+        control = -1
     if streak.first_shipment < control < streak.first_control:
         streak.first_control = control
     is_new = not standing.successes and not category.honest_failures

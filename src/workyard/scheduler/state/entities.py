@@ -120,6 +120,7 @@ class TaskQueue(Ordering[TaskRecord]):
     __slots__ = (
         "category",
         "entry",
+        "highest_succeeded_id",
         "honest_failures",
         "latest_success",
         "on_workers",
@@ -137,6 +138,7 @@ class TaskQueue(Ordering[TaskRecord]):
         self.successes = self.honest_failures = 0
         self.latest_success = -1
         """These three are as in `Category`."""
+        self.highest_succeeded_id = -1
         self.entry: QueueEntry | None = None
         """Its current entry in its shape's heap. Any other there is stale."""
 
