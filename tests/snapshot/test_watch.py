@@ -20,6 +20,10 @@ def swap_key(table):
     table["other"] = table.pop(next(reversed(table)))
 
 
+def records(count):
+    return [{"moons": [], "mass": 0} for _ in range(count)]
+
+
 CASES = {
     "list, equal item": (lambda n: [1] * n, lambda it: it.__setitem__(-1, 1.0)),
     "list, longer": (lambda n: [1] * n, lambda it: it.append(1)),
@@ -28,6 +32,10 @@ CASES = {
     "dict, equal value": (lambda n: dict.fromkeys(range(n), 0), lambda it: it.update({0: False})),
     "dict, other key": (lambda n: dict.fromkeys(map(str, range(n))), swap_key),
     "dict of lists": (lambda n: {k: [] for k in range(n)}, lambda it: it[0].append(1)),
+    "records, equal value": (records, lambda it: it[len(it) // 2].update(mass=0.0)),
+    "records, other key": (records, lambda it: swap_key(it[-1])),
+    "records, inner list": (records, lambda it: it[0]["moons"].append(1)),
+    "attribute of one of many": (lambda n: [*map(Plain, range(n))], lambda it: setattr(it[-1], "items", 0.5)),
     "order": (lambda n: collections.OrderedDict.fromkeys(range(n)), lambda it: it.move_to_end(0)),
     "counter": (lambda n: collections.Counter(range(n)), lambda it: it.update([0])),
     "set": (lambda n: set(range(n)), lambda it: it.symmetric_difference_update({0, -1})),
@@ -52,6 +60,17 @@ def test_a_change_is_seen(monkeypatch, is_usable, make, change, size):
     assert all(watch.holds() for watch in watches)
     change(value)
     assert not any(watch.holds() for watch in watches)
+
+
+def test_a_change_to_any_one_of_many_scattered_dicts_is_seen():
+    tables = random.Random(0).sample([{"a": 0} for _ in range(1000)], 300)
+    other = cpython.watch_dict(unrelated := {})
+    for table in tables:
+        unchanged = cpython.watch_dicts(tables)
+        unrelated["a"] = table
+        assert unchanged() and not other()
+        table["a"] = 1
+        assert not unchanged()
 
 
 def test_this_python_reports_changes_to_a_dict():

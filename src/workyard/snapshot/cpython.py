@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
-_LIST_ITEMS, _DICT_VERSION, _SET_MASK, _SET_ENTRIES = 3, 3, 4, 5
+_LIST_ITEMS, _DICT_VERSION, _DICT_VALUES, _SET_MASK, _SET_ENTRIES = 3, 3, 5, 4, 5
 """Offsets in words."""
 _SET_ENTRY_WORDS = 2
 _SHORT = 48
@@ -67,7 +67,30 @@ def watch_set(members: set[Any]) -> Check:
     return _watch_array(members, _field(members, _SET_ENTRIES), mask, size)
 
 
+def is_split(table: dict[Any, Any]) -> bool:
+    """Whether its values are kept apart, as an instance's are, where a change may go unreported."""
+    return _field(table, _DICT_VALUES).value is not None
+
+
 if sys.version_info < (3, 12):
+
+    def watch_dicts(tables: list[dict[Any, Any]]) -> Check:
+        """Dicts that were made together lie evenly spaced, so one strided copy reads hundreds of versions."""
+        views = []
+        for run in _even_runs(sorted(map(id, tables))):
+            words = (ctypes.c_char * (run[-1] + _WORD - run[0])).from_address(run[0] + _DICT_VERSION * _WORD)
+            views.append(memoryview(words).cast("B").cast("N")[:: run.step // _WORD])
+        expected = list(map(memoryview.tobytes, views))
+        return lambda: list(map(memoryview.tobytes, views)) == expected and tables is not None
+
+    def _even_runs(addresses: list[int]) -> list[range]:
+        runs: list[range] = []
+        for address in addresses:
+            if runs and (len(last := runs[-1]) == 1 or address == last[-1] + last.step):
+                runs[-1] = range(last.start, address + 1, address - last[-1])
+            else:
+                runs.append(range(address, address + 1, _WORD))
+        return runs
 
     def watch_dict(table: dict[Any, Any]) -> Check:
         expected = (version := _field(table, _DICT_VERSION)).value
@@ -81,13 +104,17 @@ else:
         is_unchanged = True
 
     _reports: weakref.WeakValueDictionary[int, _Report] = weakref.WeakValueDictionary()
+    _changes = 0
+    """To any dict that is watched."""
     _api = ctypes.PyDLL(None)
     _api.PyDict_Watch.argtypes = _api.PyDict_Unwatch.argtypes = ctypes.c_int, ctypes.c_void_p
 
     @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
     def _on_change(_event: int, address: int, _key: int, _value: int) -> int:
+        global _changes
         if report := _reports.pop(address, None):
             report.is_unchanged = False
+            _changes += 1
         # Only the first change is paid for.
         return int(_api.PyDict_Unwatch(_WATCHER, address))
 
@@ -116,6 +143,19 @@ else:
             _api.PyDict_Watch(_WATCHER, id(table))
         return lambda: report.is_unchanged and _is_watching
 
+    def watch_dicts(tables: list[dict[Any, Any]]) -> Check:
+        """Each is asked only after some dict has changed."""
+        seen, checks = _changes, list(map(watch_dict, tables))
+
+        def unchanged() -> bool:
+            nonlocal seen
+            if (changes := _changes) != seen and not all(map(operator.call, checks)):
+                return False
+            seen = changes
+            return _is_watching
+
+        return unchanged
+
 
 def _is_laid_out_as_expected() -> bool:
     if sys.implementation.name != "cpython" or object.__basicsize__ != 2 * _WORD:
@@ -124,11 +164,11 @@ def _is_laid_out_as_expected() -> bool:
     if _field(items, _LIST_ITEMS - 1).value != 3 or _field(members, _SET_MASK).value != 7:
         return False
     table = {1: 2}
-    checks = watch_list(items), watch_set(members), watch_dict(table)
+    checks = watch_list(items), watch_set(members), watch_dict(table), watch_dicts([{}, table])
     before = all(check() for check in checks)
     items[1] = table[1] = 4
     members ^= {3, 4}
-    return before and not any(check() for check in checks)
+    return before and not any(check() for check in checks) and not is_split(table)
 
 
 IS_USABLE = _is_laid_out_as_expected()

@@ -180,7 +180,7 @@ class Search:
 
     def _open_module(self, module: str) -> list[Key]:
         table = table_of(sys.modules[module])
-        self.watch.add_keys(table)
+        self.watch.add_names(table)
         keys = [(module, name) for name in variables_in(module)]
         inner = [table_of(value).get("__name__") for key in keys if is_module(value := table.get(key[1]))]
         return keys + [(name, ALL) for name in inner if name in self._own]
@@ -225,7 +225,7 @@ class Search:
                 self._add_nearby(module)
 
     def _add_nearby(self, module: str) -> None:
-        self.watch.add_keys(table_of(sys.modules[module]))
+        self.watch.add_names(table_of(sys.modules[module]))
         for key in ((module, name) for name in variables_in(module)):
             if key not in self.found and (
                 variable := self._base.get(key) or self._variables.get_if_plain(key)

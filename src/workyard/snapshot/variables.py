@@ -64,7 +64,7 @@ class Variable:
             if bound[0] not in (LOCAL, CALL):
                 self.watch.bind(places.owner_of(bound), bound[1].rpartition(".")[2])
         if self.is_own_class:
-            self.watch.add_keys(vars(value))
+            self.watch.add_names(vars(value))
 
     def _analyse(self, limit: float) -> VariablePickler:
         pickler = VariablePickler(self._own, [self.key], limit)

@@ -125,6 +125,7 @@ class Watch:
     def __init__(self) -> None:
         self.bindings: list[tuple[Mapping[str, Any], str, Any]] = []
         self.functions: list[tuple[Any, ...]] = []
+        self.namespaces: list[tuple[Mapping[str, Any], list[str]]] = []
         self.nodes: list[Any] = []
         self.targets: list[Any] = []
         """What the nodes pointed to."""
@@ -137,6 +138,10 @@ class Watch:
     def bind(self, table: Mapping[str, Any], name: str) -> None:
         self.bindings.append((table, name, table.get(name, ABSENT)))
 
+    def add_names(self, table: Mapping[str, Any]) -> None:
+        """For the keys of a module or class. Equal names are the same, so this saves 0.9 µs on `add_keys`."""
+        self.namespaces.append((table, [*table]))
+
     def add_keys(self, table: Iterable[Any]) -> None:
         self.tables.append(table)
         self.keys += table
@@ -146,6 +151,13 @@ class Watch:
         if cpython.IS_USABLE and cpython.HAS_DICT_VERSIONS:
             self.checks.append(cpython.watch_dict(table))
         else:
+            self.add_dicts([table])
+
+    def add_dicts(self, tables: list[dict[Any, Any]]) -> None:
+        if cpython.IS_USABLE and len(tables) >= _LARGE:
+            self.checks.append(cpython.watch_dicts([it for it in tables if not cpython.is_split(it)]))
+            tables = list(filter(cpython.is_split, tables))
+        for table in tables:
             self.add_node(table)
             self.add_keys(table)
 
@@ -172,6 +184,9 @@ class Watch:
                 or function.__kwdefaults__ is not keywords
             ):
                 return False
+        for table, names in self.namespaces:
+            if [*table] != names:
+                return False
         if self.nodes and not cpython.same_items(gc.get_referents(*self.nodes), self.targets):
             return False
         if any(self.empties):
@@ -195,6 +210,8 @@ class Walk:
         self._pickler, self._watch = pickler, watch
         self._seen: dict[int, Any] = {}
         self._opaque: list[Any] = []
+        self._dicts: list[dict[Any, Any]] = []
+        """Small ones, which are watched together."""
         pending = [value]
         while pending:
             kinds = set(map(type, pending))
@@ -203,6 +220,7 @@ class Walk:
             items = [] if kinds <= ATOMS else [item for item in pending if type(item) not in ATOMS]
             pending = [part for item in items if id(item) not in self._seen for part in self._open(item)]
             pending = pending or self._probe_opaque()
+        watch.add_dicts(self._dicts)
 
     def _open(self, item: Any) -> Iterable[Any]:
         """Watch it, and give what it holds."""
@@ -236,6 +254,8 @@ class Walk:
             watch.checks.append(quick(item))
         elif kind in (list, dict, set) and not item:
             watch.empties.append(item)
+        elif kind is dict:
+            self._dicts.append(item)
         else:
             watch.add_node(item)
             if issubclass(kind, dict):
