@@ -73,6 +73,9 @@ ROWS = [
     script_row("global_array", "A script's function that reads a 4 MB global array"),
     script_row("dataclass", "A script's dataclass in and out"),
     script_row("new_lambda", "A new lambda for each call"),
+    script_row("fitted_model", "A script's function that uses a fitted scikit-learn pipeline"),
+    script_row("bound_method", "A method of a script's object that holds a dict of settings"),
+    script_row("partial_array", "A `functools.partial` that holds an 80 KB array"),
     Row(
         "first_wave.time",
         "The first 32 one-second calls that use pandas and scikit-learn",

@@ -1,0 +1,18 @@
+from functools import partial
+
+import numpy
+
+
+def score(weights, shift):
+    return float((weights + shift).max())
+
+
+scorer = partial(score, numpy.arange(10_000, dtype="float64"))
+
+
+def call(n):
+    return scorer, n
+
+
+def answer(n):
+    return n + 9999.0
