@@ -225,6 +225,11 @@ class CommandFiles:
         form, places = self._forms[key]
         return form.named([pieces[place] for place in places], ignored)
 
+    def watch(self, line: bytes, extra: Extra) -> None:
+        """Fill in `extra.watched`."""
+        extra.watched = self.named_in(line)
+        leave_out_declared(extra)
+
     def _variable(self, name: str) -> str | None:
         value = self._env.get(key := name.encode(), os.environb.get(key))
         return None if value is None else os.fsdecode(value)

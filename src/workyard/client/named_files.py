@@ -14,6 +14,7 @@ from workyard.model.task import Spec
 from workyard.protocol import marks
 
 _PLAIN = frozenset({int, float, bool, complex, bytes, type(None)})
+_COLLECTIONS = (list, tuple, set, frozenset)
 _CODE = (types.FunctionType, types.ModuleType, type)
 _ITEM_LIMIT = 10_000
 _SAMPLE = 100
@@ -31,7 +32,7 @@ def named_files(values: Iterable[Any]) -> list[bytes]:
     """Looks into containers and plain objects. Past 10,000 items, only into those that begin with a path."""
     items, files, seen = list(values), set(), set()
     for item in items:
-        if isinstance(item, str | os.PathLike):
+        if _is_path(type(item)):
             if path := _path_in(item):
                 files.add(path)
         elif type(item) not in _PLAIN and id(item) not in seen:
@@ -39,7 +40,7 @@ def named_files(values: Iterable[Any]) -> list[bytes]:
             for inside in _inside(item):
                 if len(items) + len(inside) > _ITEM_LIMIT:
                     sample = itertools.islice(inside, _SAMPLE)
-                    if any(isinstance(one, str | os.PathLike) and _path_in(one) for one in sample):
+                    if any(_is_path(type(one)) and _path_in(one) for one in sample):
                         items += inside
                 elif not _PLAIN.issuperset(map(type, inside)):
                     items += inside
@@ -56,8 +57,14 @@ def as_watched(spec: Spec, paths: Sequence[bytes]) -> list[Named]:
     return [Named(b"", Use.GROUP)] if spec.watched else list(map(Named, paths))
 
 
+@functools.lru_cache(1024)
+def _is_path(kind: type) -> bool:
+    """Asking an abstract class takes a microsecond."""
+    return issubclass(kind, str | os.PathLike)
+
+
 def _inside(item: Any) -> list[Collection[Any]]:
-    if isinstance(item, list | tuple | set | frozenset):
+    if isinstance(item, _COLLECTIONS):
         return [item]
     if isinstance(item, dict):
         return [item.keys(), item.values()]

@@ -13,9 +13,6 @@ from workyard.model.task import Spec, Task
 from workyard.protocol import environment, origin, threads
 from workyard.protocol.libraries import versions_of
 from workyard.protocol.messages import Resolved
-from workyard.shell.grammar import read
-from workyard.shell.mentions import Mentions
-from workyard.shell.scanner import Unreadable
 from workyard.worker import chores
 
 _LOOK_AGAIN_S = (1, 2, 4, 8, 16, 32)
@@ -85,6 +82,11 @@ class Programs:
 
 def _possible_programs(line: bytes) -> list[str]:
     """Any bare word may be one, as after `timeout 5` or `xargs`."""
+    # These take 13 ms to import, and few workers need them.
+    from workyard.shell.grammar import read
+    from workyard.shell.mentions import Mentions
+    from workyard.shell.scanner import Unreadable
+
     try:
         mentions = Mentions(read(os.fsdecode(line[:_LONGEST_LINE])), lambda name: None).paths
     except Unreadable:

@@ -6,6 +6,7 @@ Private names are used only where a library has no public way, or none quick eno
 import contextlib
 import contextvars
 import copy
+import ctypes
 import functools
 import operator
 import sys
@@ -115,8 +116,14 @@ class _Locale(Library):
     def watch(self) -> Check:
         # Asking for LC_ALL takes three times as long.
         get, (a, b, c, d) = self.module._setlocale, (getattr(self.module, name) for name in self.defaults())
+        try:
+            # glibc counts the changes of locale. Reading that takes 0.05 µs, and the four calls take 0.4.
+            changes = ctypes.c_int.in_dll(ctypes.pythonapi, "_nl_msg_cat_cntr")
+            seen = changes.value
+        except ValueError:
+            changes, seen = ctypes.c_int(), -1
         now = get(a), get(b), get(c), get(d)
-        return lambda: (get(a), get(b), get(c), get(d)) == now
+        return lambda: changes.value == seen or (get(a), get(b), get(c), get(d)) == now
 
 
 class _NumPy(Library):
@@ -191,6 +198,11 @@ class _ScikitLearn(Library):
 
     def write(self, values: Values) -> None:
         self.module.set_config(**values)
+
+    def watch(self) -> Check:
+        # `get_config` would copy it, which doubles the time.
+        current, now = self.module._config._get_threadlocal_config, self.read()
+        return lambda: current() == now
 
 
 class _Torch(Library):
