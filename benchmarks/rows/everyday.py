@@ -24,7 +24,7 @@ def run_as_main(name):
 def script_row(name, title):
     def workload(cluster, trial):
         script = run_as_main(name)
-        submit = cluster.submit_once if hasattr(script, "IS_EACH_FUNCTION_NEW") else cluster.submit
+        submit = cluster.submit_once if hasattr(script, "IS_FUNCTION_DATA") else cluster.submit
 
         def batch(count):
             found = cluster.results([submit(*script.call(n)) for n in range(count)])

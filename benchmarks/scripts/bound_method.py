@@ -1,3 +1,6 @@
+IS_FUNCTION_DATA = True
+
+
 class Simulation:
     def __init__(self, config):
         self.config = config

@@ -1,4 +1,4 @@
-IS_EACH_FUNCTION_NEW = True
+IS_FUNCTION_DATA = True
 
 
 def call(n):

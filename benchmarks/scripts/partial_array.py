@@ -2,6 +2,8 @@ from functools import partial
 
 import numpy
 
+IS_FUNCTION_DATA = True
+
 
 def score(weights, shift):
     return float((weights + shift).max())

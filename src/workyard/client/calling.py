@@ -3,10 +3,9 @@
 import os
 import pickle
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workyard.client import interpreter
-from workyard.client.command_files import CommandFiles, leave_out_declared
 from workyard.client.functions import Functions, Packed
 from workyard.client.future import Future
 from workyard.client.job import Job
@@ -22,6 +21,9 @@ from workyard.protocol.definitions.homes import Key
 from workyard.protocol.generators.sending import Series
 from workyard.snapshot.arguments import Arguments, Refer, dump_arguments
 from workyard.snapshot.closures import Own
+
+if TYPE_CHECKING:
+    from workyard.client.command_files import CommandFiles
 
 _NUMBERS = ATOMS - {str, bytes}
 _SPECS_KEPT = 256
@@ -49,7 +51,7 @@ class Caller:
         self.has_functions = False
         self._inputs = WaitingInputs()
         self._command_specs: dict[object, Spec] = {}
-        self._command_files: tuple[object, CommandFiles] = None, CommandFiles(b"/", {})
+        self._command_files: tuple[object, CommandFiles] | None = None
 
     def submit(
         self, function: Callable[..., Any], options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -140,23 +142,26 @@ class Caller:
         )
         extra = options.extra()
         if self._journaled:
-            extra.watched = self._files_for(spec).named_in(line)
-            leave_out_declared(extra)
+            self._files_for(key[1], spec).watch(line, extra)
         parents = {id(future): self._parent(future) for future in options.after}
         return self._job(spec, options, line, extra, list(parents.values()), 0)
 
-    def _files_for(self, spec: Spec) -> CommandFiles:
-        key = os.getcwdb(), spec.program_env, spec.env
-        if key != self._command_files[0]:
-            self._command_files = key, CommandFiles(key[0], spec.env)
+    def _files_for(self, here: bytes, spec: Spec) -> "CommandFiles":
+        key = here, spec.program_env, spec.env
+        if not self._command_files or key != self._command_files[0]:
+            # Importing it takes 20 ms, which a program of functions is spared.
+            from workyard.client.command_files import CommandFiles
+
+            self._command_files = key, CommandFiles(here, spec.env)
         return self._command_files[1]
 
     def _job(
         self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
     ) -> Job:
-        extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
-        for link, parent in zip(extra.parents, parents[:used], strict=False):
-            link.stream, parent.uses = parent.uses, parent.uses + 1
+        if parents:
+            extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
+            for link, parent in zip(extra.parents, parents[:used], strict=False):
+                link.stream, parent.uses = parent.uses, parent.uses + 1
         needed = options.has_extra or parents or extra.parts or extra.watched or extra.streams
         task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
         job = Job(task.id, spec, task, None, parents or ())

@@ -18,6 +18,7 @@ from workyard.snapshot import closures
 from workyard.snapshot.closures import Own
 from workyard.snapshot.taking import Snapshot, Snapshots
 
+_METHODS = types.MethodType, types.BuiltinMethodType
 _TABLE_ENTRIES = 256
 _TABLE_BYTES = 64 << 20
 
@@ -31,7 +32,7 @@ def name_of(function: Any) -> str:
 
 def _carries_data(function: Any) -> bool:
     """Whether it is a partial, a method or a callable object. Each call gets its own copy of those."""
-    if isinstance(function, types.MethodType | types.BuiltinMethodType):
+    if isinstance(function, _METHODS):
         return not (function.__self__ is None or is_module(function.__self__))
     return not (type(function) is types.FunctionType or is_class(function) or home_of(function))
 

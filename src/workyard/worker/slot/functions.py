@@ -1,5 +1,6 @@
 """Run functions in this process, which stays warm between them."""
 
+import math
 import os
 import pickle
 import resource
@@ -38,8 +39,8 @@ _LOADING_GRACE_S = 120.0
 """Imports are not run time, but one that hangs should still meet the time limit."""
 _TOUCHES_SYSTEM_S = 0.000_01
 """A shorter call cannot have opened a file to put in the place of a standard stream."""
-_REVIEW_S = 0.05
-"""Calls that are too short to be measured may still leak."""
+_REVIEW_CPU_S = 0.05
+"""Calls that are too short to be measured may still leak. A process that is idle or kept waiting does not."""
 _FREED_BYTES = 8 << 20
 
 
@@ -82,7 +83,7 @@ class FunctionRunner(Runner):
         self._streams: Streams | None = None
         self._interpreter: Interpreter
         self._limit_mb = self._share_mb = 0
-        self._measured_at = 0.0
+        self._measured_at = -math.inf
         ending.disown_inherited()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # glibc keeps twice as much freed memory as the largest block that it has seen freed. With less,
@@ -91,7 +92,7 @@ class FunctionRunner(Runner):
         self._footprint = Footprint(began)
 
     def review(self) -> None:
-        if time.monotonic() > self._measured_at + _REVIEW_S:
+        if time.process_time() > self._measured_at + _REVIEW_CPU_S:
             self._measure_memory()
 
     def end(self) -> None:
@@ -243,7 +244,7 @@ class FunctionRunner(Runner):
             fail(result, Outcome.MEMORY, *over_limit("memory", peak.needed_mb, self._limit_mb))
 
     def _measure_memory(self) -> Peak:
-        peak, self._measured_at = self._footprint.measure(), time.monotonic()
+        peak, self._measured_at = self._footprint.measure(), time.process_time()
         self.spent = self.spent or self._footprint.is_outgrown(self._limit_mb, self._share_mb)
         return peak
 
