@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from workyard.client.named_files import named_files
+from workyard.client.named_variables import identity_of
 from workyard.model.data import Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Spec
@@ -65,7 +66,7 @@ class Packed:
         taken = self.snapshot
         return {
             "function": self._pieces,
-            "code": taken.code,
+            "code": identity_of(taken),
             "modules": taken.modules,
             "python": PYTHON,
             "libraries": taken.libraries,

@@ -48,6 +48,10 @@ def _watch() -> Check:
     cache[mark] = False
     count, arguments, filters, show = len(modules), sys.argv[:], warnings.filters[:], warnings.showwarning
     depth, digits, made, roots = sys.getrecursionlimit(), _int_digits(), handlers[-1:], root.handlers[:]
+    # Giving a logger its first handler leaves no such trace, and matters only if the root has none.
+    kinds = {type(held()) for held in handlers[:]} - {logging.NullHandler, type(logging.lastResort)}
+    can_be_given, named = bool(kinds) and not roots, list(root.manager.loggerDict.values())
+    bare = [it.handlers for it in named if isinstance(it, logging.Logger) and not it.handlers]
     return lambda: (
         len(modules) == count
         and sys.argv == arguments
@@ -58,6 +62,7 @@ def _watch() -> Check:
         and mark in cache
         and handlers[-1:] == made
         and root.handlers == roots
+        and not (can_be_given and (len(root.manager.loggerDict) != len(named) or any(bare)))
     )
 
 
