@@ -4,7 +4,7 @@ from pathlib import Path
 
 OF_THE_NODE = """
 import os, random, subprocess, threading, numpy
-DEVICE = KEPT = SET_BY_NAME = os.environ.get("NODE_HAS", "cpu")
+DEVICE = KEPT = SET_BY_NAME = subprocess.TARGET = os.environ.get("NODE_HAS", "cpu")
 WORDS = {"one", "two", "three", "four", DEVICE}
 ARRAYS = {DEVICE: numpy.arange(50_000)}
 class Model:
@@ -13,6 +13,7 @@ class Model:
 MODEL = Model()
 def look():
     with MODEL.lock: MODEL.log.write("x")
+    assert subprocess.TARGET == DEVICE
     return DEVICE, KEPT, SET_BY_NAME, DEVICE in WORDS, *ARRAYS, Model.device, Model.scale, MODEL.rate
 """
 
@@ -159,4 +160,76 @@ def test_a_reload_reaches_a_call_that_has_the_module_only_through_an_argument(pr
             assert [yard.submit(call, lab.read).result() for _ in range(2)] == [2, 2]
             importlib.reload(lab)
             assert yard.submit(call, lab.read).result() == 1
+    """)
+
+
+def test_a_library_finds_no_old_value_that_an_earlier_call_left(program):
+    program("""
+        import pandas, pytest, workyard
+        frame, CUT = pandas.DataFrame({"v": range(10)}), 4
+        def named(): return len(frame.query("v < @CUT"))
+        def built(name): return len(frame.query("v < @" + name))
+        with workyard.Executor(local_cores=1) as yard:
+            assert yard.submit(named).result() == yard.submit(built, "CUT").result() == 4
+            CUT = 7
+            with pytest.raises(NameError, match="CUT"):
+                yard.submit(built, "CUT").result()
+            assert yard.submit(named).result() == 7
+    """)
+
+
+def test_a_modules_database_is_never_another_than_the_programs(program):
+    Path("db.py").write_text(
+        "import sqlite3\n"
+        "class Store:\n"
+        "    def __init__(self, path): self.open(path)\n"
+        "    def open(self, path): self.link = sqlite3.connect(path)\n"
+        "    def count(self): return self.link.execute('select count(*) from sqlite_master').fetchone()[0]\n"
+        "KEPT, MOVED, MEMORY = Store('a.db'), Store('a.db'), Store(':memory:')\n"
+        "MEMORY.link.execute('create table t(x)')\n"
+    )
+    program("""
+        import sqlite3, pytest, workyard
+        sqlite3.connect("a.db").execute("create table t(x)")
+        import db
+        db.MOVED.open("b.db")
+        def in_memory(): return db.MEMORY.count()
+        with workyard.Executor(local_cores=1) as yard:
+            assert yard.submit(lambda: db.KEPT.count()).result() == yard.submit(in_memory).result() == 1
+            db.MEMORY.link.execute("insert into t values (1)")
+            for name, task in ("MOVED", lambda: db.MOVED.count()), ("MEMORY", in_memory):
+                with pytest.raises(workyard.BadInput, match=f"db.{name}"):
+                    yard.submit(task).result()
+    """)
+
+
+def test_resume_reruns_a_call_when_an_environment_variable_that_it_reads_has_changed(program):
+    program("""
+        import os, workyard
+        def level(): return os.environ.get("LEVEL"), os.urandom(8)
+        def other(): return "LEVEL", os.urandom(8)
+        seen = []
+        for changes in {}, {"LEVEL": "1"}, {"UNREAD": "1"}, {"LEVEL": "2"}:
+            os.environ.update(changes)
+            with workyard.Executor(name="levels", resume=True, local_cores=1) as yard:
+                seen.append([yard.submit(task).result() for task in (level, other)])
+        levels, others = zip(*seen)
+        assert [value for value, _ in levels] == [None, "1", "1", "2"], levels
+        assert levels[1] == levels[2] and len(set(others)) == 1, seen
+    """)
+
+
+def test_a_seed_that_a_module_sets_on_import_makes_no_process_repeat_another(program):
+    Path("seeds.py").write_text(
+        "import random, numpy.random\nrandom.seed(0), numpy.random.seed(0)\n"
+        "def draw(): return random.random(), numpy.random.rand()"
+    )
+    Path("table.py").write_text("import seeds\nROW = seeds.draw()\ndef read(): return ROW")
+    program("""
+        import workyard, seeds, table
+        with workyard.Executor(local_cores=1) as yard:
+            first, second = (yard.options(env={"PROCESS": name}) for name in "ab")
+            draws = [*first.submit(seeds.draw).result(), *second.submit(seeds.draw).result()]
+            assert len({*draws, *table.ROW}) == 6, draws
+            assert second.submit(table.read).result() == table.ROW
     """)

@@ -15,14 +15,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from workyard.protocol.definitions.bytecode import names_in, steps_of
+from workyard.protocol.definitions.bytecode import Chain, names_in, steps_of
 from workyard.protocol.definitions.homes import (
     SCRIPT,
     Key,
     Table,
     home_of,
     is_class,
-    is_library,
     is_module,
     table_of,
 )
@@ -35,6 +34,8 @@ class Assignments:
         self._by_name: dict[str, list[tuple[types.CodeType, str, bool]]] = defaultdict(list)
         """Code that mentions a name, with its module and whether it is a method."""
         self._indexed: set[types.CodeType] = set()
+        self._chains: set[tuple[str, Chain, bool]] = set()
+        """The attributes of globals that are assigned, each with its module and whether on import."""
         for module, code in modules.items():
             self._index(code, module, is_top=True)
 
@@ -46,6 +47,9 @@ class Assignments:
                 self._index(code, SCRIPT, is_top=True)
 
     def _index(self, code: types.CodeType, module: str, is_top: bool, is_method: bool = False) -> None:
+        if is_top or code.co_flags & inspect.CO_OPTIMIZED:
+            is_import = is_top and module != SCRIPT
+            self._chains.update((module, it, is_import) for it in names_in(code).assigned if len(it) > 1)
         texts = [text.rpartition(".")[2] for text in code.co_consts if isinstance(text, str)]
         for name in {*code.co_names, *texts}:
             self._by_name[name].append((code, module, is_method))
@@ -64,6 +68,10 @@ class Assignments:
             self._sets_by_name(code, module, key) for code, module, _ in self._by_name.get("setattr", ())
         )
 
+    def is_assigned_by_name(self, key: Key) -> bool:
+        """Whether code that calls `setattr` has its name as a string."""
+        return any(key[1] in names_in(code).strings for code, *_ in self._by_name.get("setattr", ()))
+
     def _sets_by_name(self, code: types.CodeType, module: str, key: Key) -> bool:
         """Whether code that calls `setattr` has the variable's name as a string, or its module as a value."""
         table = table_of(sys.modules[module]) if module in sys.modules else {}
@@ -72,18 +80,23 @@ class Assignments:
             return True
         return any(_resolve(table, chain) is sys.modules[key[0]] for chain in names.chains)
 
+    def in_libraries(self, imported: set[str]) -> set[Key]:
+        """The attributes of libraries' modules and classes that the user's code assigns.
 
-def library_assignments() -> list[Key]:
-    """The attributes of libraries' modules and classes that the script's code assigns."""
-    keys: set[Any] = set()
-    for chain in {chain for code in _script_code() for chain in names_in(code).assigned if len(chain) > 1}:
-        owner: Any = _resolve(table_of(sys.modules[SCRIPT]), chain[:-1])
-        if is_module(owner):
-            keys.add((table_of(owner).get("__name__"), chain[-1]))
-        elif is_class(owner) and (home := home_of(owner)):
-            keys.add((home[0], f"{home[1]}.{chain[-1]}"))
-    # What `sys` holds, such as the streams and the path, is each process's own.
-    return sorted(key for key in keys if is_library(key[0]) and key[0] != "sys")
+        What the import of a module in `imported` assigns is left to the worker's own.
+        """
+        keys: set[Key] = set()
+        for module, chain, is_import in self._chains:
+            if is_import and module in imported:
+                continue
+            owner: Any = (
+                _resolve(table_of(sys.modules[module]), chain[:-1]) if module in sys.modules else None
+            )
+            if is_module(owner):
+                keys.add((table_of(owner).get("__name__") or "", chain[-1]))
+            elif is_class(owner) and (home := home_of(owner)):
+                keys.add((home[0], f"{home[1]}.{chain[-1]}"))
+        return keys
 
 
 def _resolve(table: Table, chain: tuple[str, ...]) -> object:

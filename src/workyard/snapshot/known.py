@@ -3,6 +3,7 @@
 import contextlib
 
 from workyard.protocol.definitions.homes import (
+    SCRIPT,
     Key,
     is_class,
     is_module,
@@ -54,7 +55,12 @@ class Variables:
             self._known[key] = variable
         return variable
 
-    def get_if_plain(self, key: Key) -> Variable | None:
+    def unchanged_data(self) -> list[Variable]:
+        """The script's data that calls have taken, and that was never seen to change."""
+        known = [it for key, it in self._known.items() if key[0] == SCRIPT and key not in self.changed]
+        return [variable for variable in known if not variable.is_code]
+
+    def get_if_plain(self, key: Key, with_arrays: bool) -> Variable | None:
         """None unless it is a little data, which takes next to no time to watch."""
         value = places.read(key)
         if (
@@ -67,9 +73,9 @@ class Variables:
         with contextlib.suppress(TooLarge):
             it = self.get(key, _NEARBY_BYTES)
             if it.size <= _NEARBY_BYTES and not (
-                it.error or it.has_opaque or it.holds or it.code or it.modules
+                it.error or it.resources or it.generators or it.holds or it.code or it.modules
             ):
-                return it
+                return it if with_arrays or not it.has_opaque else None
         self._too_large[key] = id(value)
         return None
 

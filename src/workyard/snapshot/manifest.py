@@ -42,3 +42,5 @@ class Manifest(msgspec.Struct, array_like=True):
     """The script's path, if it has one."""
     is_afresh: bool
     """The function carries data as an argument would, so each call loads its own copy."""
+    hidden: list[str] = []
+    """The script's variables of which a process may have an old value, and which the call must not see."""

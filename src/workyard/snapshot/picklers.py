@@ -1,7 +1,10 @@
 """Picklers that write the user's definitions as references to variables, and note which they wrote."""
 
+import contextlib
 import copyreg
 import io
+import os
+import sys
 import types
 from collections.abc import Collection, Container
 from concurrent.futures import Future
@@ -129,6 +132,8 @@ class VariablePickler(ReferringPickler):
             return self.reduce_resource(item, error)
         if isinstance(reduced, str):
             return self._reduce_named(item, reduced)
+        if (gradient := _gradient_of(item)) is not None:
+            return with_gradient, (Made(*reduced), gradient)
         if reduced[0] is vars(copyreg)["__newobj__"] and len(reduced[1]) == 1 and _has_own_new(reduced[1][0]):
             # A fork would not call it, and it may need arguments.
             return object.__new__, *reduced[1:]
@@ -155,9 +160,41 @@ class VariablePickler(ReferringPickler):
         return self.stand_ins.get(id(item), (int, ()))
 
 
+class Made:
+    """It is pickled as `reduced`."""
+
+    def __init__(self, *reduced: Any) -> None:
+        self._reduced = reduced
+
+    def __reduce__(self) -> Any:
+        return self._reduced
+
+
+def _gradient_of(item: Any) -> Any:
+    """PyTorch leaves it out of a tensor's pickle."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return item.grad if tensor and issubclass(type(item), tensor) and item.is_leaf else None
+
+
+def with_gradient(tensor: Any, gradient: Any) -> Any:
+    tensor.grad = gradient
+    return tensor
+
+
 def kind_of_resource(item: Any) -> str:
-    """Two files are of one kind only if they have one name."""
-    return f"{type(item).__qualname__} {getattr(item, 'name', '') if isinstance(item, io.IOBase) else ''}"
+    """Two are of one kind only if they lead to the same data, as far as that can be seen."""
+    target = getattr(item, "name", "") if isinstance(item, io.IOBase) else database_of(item)
+    return f"{type(item).__qualname__} {target}"
+
+
+def database_of(item: Any) -> str:
+    """The file behind an SQLite connection. For one in memory, the count of its changes."""
+    sqlite = sys.modules.get("sqlite3")
+    if sqlite and isinstance(item, sqlite.Connection):
+        with contextlib.suppress(sqlite.Error):
+            path = sqlite.Cursor(item).execute("pragma database_list").fetchall()[0][2]
+            return os.path.relpath(os.fsdecode(path)) if path else f"after {item.total_changes} changes"
+    return ""
 
 
 def _has_own_new(cls: Any) -> bool:

@@ -58,6 +58,9 @@ class Reach:
         self.assigned: set[Key] = set()
         self.scopes: set[str] = set()
         """The user's modules in which the code runs."""
+        self.in_libraries: set[Key] = set()
+        """The variables of libraries that it names."""
+        self.attributes: set[str] = set()
         self.imports: set[str] = set()
         self.imports_by_name = self.finds_subclasses = False
         self.marked: set[str] = set()
@@ -76,6 +79,7 @@ class Reach:
                 self.keys[SCRIPT, "__package__"] = None
         self.finds_subclasses |= type.__subclasses__.__name__ in names.attributes
         self.marked |= marked_names(names.strings)
+        self.attributes |= names.attributes
         if not (scope and table):
             return
         self.scopes.add(scope)
@@ -97,6 +101,8 @@ class Reach:
             value = table.get(name, ABSENT if at else vars(builtins).get(name, ABSENT))
             if module == SCRIPT or module in self._own:
                 key = self._add_variable(module, name, table)
+            elif value is not ABSENT and not is_module(value) and name not in MADE_BY_IMPORT:
+                self.in_libraries.add((module, name))
             if code and (id(value) in _READS_OWN_SCOPE or value is sys.modules):
                 self.keys[scope, ALL] = None
             if code and (id(value) in _FINDS_MODULES or value is sys.modules):
@@ -122,7 +128,7 @@ class Reach:
     def _find_by_name(self, code: types.CodeType) -> None:
         self.imports_by_name = True
         self.imports |= {text.partition(".")[0] for text in names_in(code).strings}
-        self.keys |= {(name, ALL): None for name in self._own}
+        self.keys |= {(name, ALL): None for name in (*self._own, *names_in(code).strings & {SCRIPT})}
 
     def _import(self, statement: Import, package: str) -> None:
         try:

@@ -10,6 +10,7 @@ variables in which stale code may have kept something are set anew, and no other
 A new TEMPERATURE makes `predict` stale, and MODEL stays. A new PATH makes `model` stale, and MODEL goes.
 """
 
+import atexit
 import contextlib
 import functools
 import os
@@ -24,9 +25,9 @@ import msgspec
 from workyard.model.data import Blob, Data
 from workyard.protocol import calls
 from workyard.protocol.definitions.functions import import_module
-from workyard.protocol.definitions.homes import SCRIPT, Key
+from workyard.protocol.definitions.homes import SCRIPT, Key, is_library
 from workyard.protocol.generators import arriving
-from workyard.snapshot import children, importing, places
+from workyard.snapshot import children, import_draws, importing, places
 from workyard.snapshot.manifest import Entry, Group, Manifest
 from workyard.snapshot.picklers import VariablePickler
 from workyard.snapshot.places import ABSENT
@@ -69,6 +70,9 @@ class Process:
         """The variables of modules that hold the program's values, and not the import's."""
         self._copies: dict[tuple[Key, ...], bytes] = {}
         self._functions: dict[Key, None] = {}
+        self._hidden: dict[Key, Any] = {}
+        self._unpatched: dict[Key, Any] = {}
+        """What libraries held before the program's patches."""
         importing.install(modules, self._as_imported)
         vars(sys.modules[SCRIPT])["__getattr__"] = self._find_spare
         children.prepare_with(self._for_child)
@@ -87,18 +91,39 @@ class Process:
 
     def restore(self, arrived: Arrived) -> None:
         self._current = None
+        self._reveal()
         self._restore(arrived.manifest, arrived.manifest.groups, arrived.function, arrived.find)
         self._keep_function(arrived.manifest.function)
         self._enter(arrived)
 
     def _enter(self, arrived: Arrived) -> None:
-        """Take away the spares that the program has changed since they were loaded."""
+        """Take away what the program has changed or undone since it was loaded."""
         self._current = arrived
+        self._reveal()
+        if self._unpatched:
+            live = {entry.key for group in arrived.manifest.groups for entry in group.entries}
+            for key in self._unpatched.keys() - live:
+                places.write(key, self._unpatched.pop(key))
+                self._serials.pop(key, None)
         for group in self._spare_groups():
             for entry in group.entries:
                 if entry.key[0] == SCRIPT and self._entries.get(entry.key, entry).version != entry.version:
                     self._serials.pop(entry.key, None)
                     places.write(entry.key, ABSENT)
+        for key in ((SCRIPT, name) for name in arrived.manifest.hidden):
+            if (value := places.read(key)) is not ABSENT:
+                self._hidden[key] = value
+                places.write(key, ABSENT)
+        if self._hidden:
+            # The last to be registered runs first, so earlier calls' handlers find their variables.
+            atexit.unregister(self._reveal)
+            atexit.register(self._reveal)
+
+    def _reveal(self) -> None:
+        while self._hidden:
+            key, value = self._hidden.popitem()
+            if places.read(key) is ABSENT:
+                places.write(key, value)
 
     def _spare_groups(self) -> list[Group]:
         if not (self._current and self._current.spares):
@@ -174,6 +199,10 @@ class Process:
                 self._serials.pop(outdated, None)
 
     def _assign(self, keys: tuple[Key, ...], group: Group, pieces: list[Data], find: calls.Find) -> None:
+        for key in keys:
+            if key[0] not in self._own and is_library(key[0]):
+                # The pickle may name what the library had there.
+                places.write(key, self._unpatched.setdefault(key, places.read(key)))
         try:
             values = calls.load_pieces(pieces, find)
         except Exception:
@@ -220,7 +249,7 @@ class Process:
         for key in sent:
             places.write(key, places.imported[key])
         try:
-            with _without_output():
+            with _without_output(), import_draws.kept_apart():
                 yield
         finally:
             self._sent = set(sent)

@@ -1,5 +1,6 @@
 """Find all the variables that one call reaches, and tell which of them the worker's import would not give."""
 
+import os
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -16,11 +17,11 @@ from workyard.protocol.definitions.homes import (
     table_of,
 )
 from workyard.snapshot import places
-from workyard.snapshot.assignments import library_assignments
 from workyard.snapshot.baseline import Baseline, baselines_of
 from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.known import Variables
 from workyard.snapshot.own_modules import is_installed
+from workyard.snapshot.patches import holds_users_code, patched_members
 from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.places import ABSENT, ALL, CALL, LIBRARY, MARKED
 from workyard.snapshot.reach import Reach, compile_annotation, variables_in
@@ -78,21 +79,56 @@ class Search:
         self.loaded = [*loaded, *sorted(self.modules.difference(loaded) & sys.modules.keys())]
 
     def _add_patches(self) -> None:
-        """What the script assigns in the libraries that the call uses, such as `Image.MAX_IMAGE_PIXELS`."""
+        """What the program has put in the libraries that the call uses, such as `Image.MAX_IMAGE_PIXELS`."""
         if SCRIPT in sys.modules and type(cells := table_of(sys.modules[SCRIPT]).get("_ih")) is list:
             # A notebook's next cell may assign more.
             count = len(cells)
             self.watch.checks.append(lambda: len(cells) == count)
-        packages = {name.partition(".")[0] for name in self.libraries}
-        for key in library_assignments():
-            is_used = (
-                (SCRIPT, key[1]) in self.found
-                if key[0] == "builtins"
-                else key[0].partition(".")[0] in packages
-            )
-            if is_used and not self._variables.get(key).error:
+        self._variables.assignments.catch_up()
+        for key in self._named_in_libraries():
+            if callable(places.read(key)):
+                self.watch.bind(places.owner_of(key), key[1])
+        for key in self._patches_in(self.libraries):
+            # One of the user's that cannot be sent raises where it is used.
+            if not self._variables.get(key).error or holds_users_code(places.read(key), self._own):
                 self.patched.append(key)
                 self._follow([key])
+
+    def _named_in_libraries(self) -> set[Key]:
+        return {key for it in self._reaches.values() for key in it.in_libraries if key[0] in sys.modules}
+
+    def _patches_in(self, libraries: set[str]) -> list[Key]:
+        assignments = self._variables.assignments
+        keys = assignments.in_libraries(self.modules)
+        for key in self._named_in_libraries():
+            if holds_users_code(places.read(key), self._own) or assignments.is_assigned_by_name(key):
+                keys.add(key)
+        packages = {name.partition(".")[0] for name in libraries}
+        names = {name for reach in self._reaches.values() for name in reach.attributes}
+        for library in filter(is_library, (libraries | packages) - {"builtins"}):
+            keys.update(patched_members(library, names, self._own))
+        # What `sys` holds, such as the streams and the path, is each process's own.
+        used = {key for key in keys if key[0].partition(".")[0] in packages - {"sys", "builtins"}}
+        used |= {key for key in keys if key[0] == "builtins" and (SCRIPT, key[1]) in self.found}
+        return sorted(key for key in used if is_library(key[0]))
+
+    def left_behind(self) -> list[str]:
+        """The script's variables that other calls took and that have changed since.
+
+        A library could find one of them in its caller's frame, so the worker hides them.
+        """
+        if self._is_spare or not self._meets_packages():
+            return []
+        for variable in self._variables.unchanged_data():
+            if variable.key not in self.found:
+                if not variable.is_small or variable.has_opaque:
+                    self.watch.bind(places.owner_of(variable.key), variable.key[1])
+                elif variable.watch.holds():
+                    self.watch.include(variable.watch)
+                else:
+                    self._variables.changed.add(variable.key)
+        changed = self._variables.changed - self.found.keys()
+        return sorted(key[1] for key in changed if key[0] == SCRIPT and not callable(places.read(key)))
 
     def is_inherited(self, variable: Variable) -> bool:
         return variable.key in self._base
@@ -213,7 +249,6 @@ class Search:
         if not self.loaded:
             return
         self.baselines = baselines_of(self.loaded, self._variables.modules.content)
-        self._variables.assignments.catch_up()
         running = {scope for key in self.found for scope in self._reaches[key].scopes} - {SCRIPT}
         for module in self.loaded:
             for name in self.baselines[module].digests.get(module, ()):
@@ -226,9 +261,10 @@ class Search:
 
     def _add_nearby(self, module: str) -> None:
         self.watch.add_names(table_of(sys.modules[module]))
+        with_arrays = self._meets_packages()
         for key in ((module, name) for name in variables_in(module)):
             if key not in self.found and (
-                variable := self._base.get(key) or self._variables.get_if_plain(key)
+                variable := self._base.get(key) or self._variables.get_if_plain(key, with_arrays)
             ):
                 self.found[key], self.uses[key], self._reaches[key] = variable, [], Reach(self._own)
                 self.nearby.add(key)
@@ -242,10 +278,22 @@ class Search:
             it.libraries - {"builtins", "workyard.snapshot.closures"} for it in held
         )
 
-    def covers(self, needs: Iterable[Key]) -> bool:
-        return all(
-            key[1] in self.libraries or not is_installed(key[1]) if key[0] == LIBRARY else key in self.needed
-            for key in needs
+    def _meets_packages(self) -> bool:
+        """Whether it reaches an installed package, which may look into its caller's frame."""
+        return any(map(is_installed, self.libraries))
+
+    def covers(self, needs: frozenset[Key]) -> bool:
+        new = {name for kind, name in needs if kind == LIBRARY} - self.libraries
+        return (
+            all(key[0] == LIBRARY or key in self.needed for key in needs)
+            and not any(map(is_installed, new))
+            and not (new and set(self._patches_in(new)).difference(self.patched))
+        )
+
+    def reads_environment(self) -> bool:
+        readers = {"environ": os.environ, "environb": os.environb, "getenv": os.getenv}
+        return any(readers.keys() & reach.attributes for reach in self._reaches.values()) or any(
+            variable.value is reader for variable in self.found.values() for reader in readers.values()
         )
 
     def strings(self) -> list[Any]:
@@ -272,8 +320,7 @@ class Search:
         if key[0] not in self._own or variable.generators:
             return True
         digests = self.baselines[key[0]].digests.get(key[0])
-        if key in self._assigned_by and (variable.resources or variable.error):
-            # The call's own code makes one if it finds none.
+        if self._is_made_by_call(variable) or self._is_ready_flag(variable):
             return False
         if variable.error:
             return self.is_assigned(variable)
@@ -281,6 +328,18 @@ class Search:
             return not variable.is_code or self.is_assigned(variable)
         is_changed = variable.digest != digests.get(key[1], b"") or self.is_assigned(variable)
         return is_changed or self._may_match_by_chance(variable)
+
+    def _is_made_by_call(self, variable: Variable) -> bool:
+        """Whether it cannot travel, and the call's own code makes one if it finds none."""
+        return variable.key in self._assigned_by and bool(variable.resources or variable.error)
+
+    def _is_ready_flag(self, variable: Variable) -> bool:
+        """Whether only such code uses it, as in `if not ready: link, ready = connect(), True`."""
+        if variable.value is not True or not (setters := self._assigned_by.get(variable.key)):
+            return False
+        users = {key for key, used in self.uses.items() if variable.key in used and key[1] != ALL}
+        made = [key for key, each in self.found.items() if self._is_made_by_call(each)]
+        return users <= setters and any(setters <= self._assigned_by[key] for key in made)
 
     def _may_match_by_chance(self, variable: Variable) -> bool:
         """`list({"a", "b"})` has one order in half of all processes, so the baseline proves nothing."""

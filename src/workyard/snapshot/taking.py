@@ -41,6 +41,7 @@ class Snapshot:
         variables = search.found.values()
         self.generators = [met for variable in variables for met in variable.generators]
         self.size = sum(variable.size for variable in variables)
+        self._hidden = search.left_behind()
         self.watch = Watch()
         self.watch.include(search.watch)
         if spares:
@@ -81,7 +82,13 @@ class Snapshot:
         modules = [*search.loaded, *(module for module, _ in search.patched)]
         script = os.fsencode(getattr(sys.modules.get(SCRIPT), "__file__", None) or "")
         manifest = Manifest(
-            modules, groups, search.root.key, len(blobs) if spares else 0, script, self.is_afresh
+            modules,
+            groups,
+            search.root.key,
+            len(blobs) if spares else 0,
+            script,
+            self.is_afresh,
+            self._hidden,
         )
         encoded = msgspec.msgpack.encode(manifest)
         return [encoded if len(encoded) <= INLINE_LIMIT else self._keep([encoded]), *blobs]

@@ -15,7 +15,7 @@ from workyard.protocol.definitions.homes import Key, home_of, is_class, is_modul
 from workyard.protocol.pickling import DEFINITIONS, TooLarge, dump
 from workyard.snapshot import places
 from workyard.snapshot.fingerprints import fingerprint, scope_in, subject_of
-from workyard.snapshot.picklers import VariablePickler, kind_of_resource, own_resource
+from workyard.snapshot.picklers import Made, VariablePickler, kind_of_resource, own_resource
 from workyard.snapshot.places import ABSENT, CALL, LOCAL
 from workyard.snapshot.reach import marked_names
 from workyard.snapshot.watch import Walk, Watch
@@ -111,14 +111,6 @@ def _annotations_in(pickler: VariablePickler) -> list[tuple[str, str | None]]:
     ]
 
 
-class _Made:
-    def __init__(self, *reduced: Any) -> None:
-        self._reduced = reduced
-
-    def __reduce__(self) -> Any:
-        return self._reduced
-
-
 def dump_variables(
     group: Sequence[Variable], own: Container[str], keep: Keep, replaced: Container[Key]
 ) -> list[Data]:
@@ -134,6 +126,6 @@ def dump_variables(
             pickler.stand_ins.setdefault(id(resource), missing if key in replaced else found)
             counts[kind] += 1
         if variable.value is not ABSENT:
-            values[key] = _Made(*missing) if variable.error else variable.value
+            values[key] = Made(*missing) if variable.error else variable.value
     body, parts = dump(values, keep, pickler=pickler)
     return [body, *parts]

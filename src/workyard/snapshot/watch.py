@@ -30,7 +30,7 @@ from workyard.protocol.definitions.homes import is_class, is_compiled_value, sco
 from workyard.protocol.pickling import DEFINITIONS
 from workyard.snapshot import cpython, places
 from workyard.snapshot.fingerprints import torch_storage
-from workyard.snapshot.picklers import VariablePickler
+from workyard.snapshot.picklers import VariablePickler, database_of
 from workyard.snapshot.places import ABSENT
 
 _LARGE = 64
@@ -97,7 +97,7 @@ class _Probe(VariablePickler):
 
     def reduce_resource(self, item: Any, error: Exception) -> Any:
         self.resources.append(item)
-        return int, (id(item),)
+        return tuple, ([id(item), database_of(item)],)
 
 
 def _probe(items: list[Any]) -> tuple[_Probe, list[Any]]:

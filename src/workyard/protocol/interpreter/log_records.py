@@ -40,7 +40,10 @@ def split(text: str) -> Iterator[str | logging.LogRecord]:
     """What was printed and what was logged, in order."""
     for place, piece in enumerate(_LINE.split(text)):
         if fields := place % 2 and _fields(piece):
-            yield logging.makeLogRecord(fields)
+            record = logging.makeLogRecord(fields)
+            if record.levelname == f"Level {record.levelno}":
+                record.levelname = logging.getLevelName(record.levelno)
+            yield record
         elif piece:
             yield piece
 

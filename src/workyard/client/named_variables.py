@@ -1,0 +1,22 @@
+"""Find the environment variables among a call's strings, so that a resume notices a change to one."""
+
+import hashlib
+import os
+
+from workyard.protocol import keys
+from workyard.protocol.environment import is_workers_own
+from workyard.snapshot.taking import Snapshot
+
+
+def identity_of(snapshot: Snapshot) -> bytes:
+    """`Spec.code`, with the present values of the variables that the call may read."""
+    if not (snapshot.code and snapshot.search.reads_environment()):
+        return snapshot.code
+    # A shell sets `_` to the path of each program that it starts.
+    present = {name for name in os.environ if name != "_" and not is_workers_own(os.fsencode(name))}
+    named = {name for strings in snapshot.search.strings() for name in present.intersection(strings)}
+    if not named:
+        return snapshot.code
+    # Without the user's key, even a short password cannot be guessed from it.
+    values = os.fsencode("\0".join(f"{name}={os.environ[name]}" for name in sorted(named)))
+    return hashlib.blake2b(snapshot.code + values, key=keys.secret(), digest_size=32).digest()
