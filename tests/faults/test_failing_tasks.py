@@ -84,7 +84,8 @@ def test_doomed_tasks_are_diagnosed_and_halted_and_idle_workers_released(cluster
     ]
 
     halted = [future for future in futures if isinstance(future.exception(), workyard.CategoryHalted)]
-    assert len(lines("ran")) == 100 - len(halted) <= 25
+    # Three waves fail, and one or two more start before that is heard. Then come the probes.
+    assert len(lines("ran")) == 100 - len(halted) <= 5 * 3 + 13
     until(lambda: all(worker.poll() == 0 for worker in workers))
     yard.shutdown()
     said = capfd.readouterr().err

@@ -29,7 +29,7 @@ def test_remote_rules_get_sandboxes_and_local_ones_stay_here(processes):
     assert (done.returncode, done.stdout) == (0, "printed\n"), done.stderr
     assert Path("deep/a").read_text().split() == ["1", "i", "o", "there", "2", "sent"]
     assert Path("b").read_text().split() == [os.getcwd()]
-    assert "2 up to date" in flow().stderr
+    assert "2 up to date" in workyard("flow", "w.json", env=os.environ | {"SENT": "sent"}).stderr
 
 
 def test_on_a_manager_that_is_already_running(processes):

@@ -188,7 +188,10 @@ def _probes_out(state: State, category: Category) -> int:
 
 def _send_probes(state: State, category: Category, run: FailureRun, queues: list[TaskQueue]) -> None:
     """From these queues or, failing that, from the tasks that are owed a retry."""
-    while state.now >= run.next_probe_at and _probes_out(state, category) < PROBES_AT_ONCE:
+    kinds = {queue.stated.kind for queue in queues}
+    lacking = sum(max(0, PROBES_TO_HALT - run.probes_failed[kind]) for kind in kinds)
+    at_once = min(lacking or PROBES_AT_ONCE, PROBES_AT_ONCE)
+    while state.now >= run.next_probe_at and _probes_out(state, category) < at_once:
         owed = (
             record
             for record in category.retrying
