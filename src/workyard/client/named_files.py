@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import types
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from workyard.model.data import Named, Use
@@ -57,10 +57,8 @@ def as_watched(spec: Spec, paths: Sequence[bytes]) -> list[Named]:
     return [Named(b"", Use.GROUP)] if spec.watched else list(map(Named, paths))
 
 
-@functools.lru_cache(1024)
-def _is_path(kind: type) -> bool:
-    """Asking an abstract class takes a microsecond."""
-    return issubclass(kind, str | os.PathLike)
+_is_path: Callable[[type], bool] = functools.lru_cache(1024)(lambda kind: issubclass(kind, str | os.PathLike))
+"""Asking an abstract class takes a microsecond."""
 
 
 def _inside(item: Any) -> list[Collection[Any]]:

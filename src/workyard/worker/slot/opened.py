@@ -30,6 +30,8 @@ from workyard.worker.slot.runner import Execute
 
 # The parts of the standard library that open code, which has an identity of its own.
 _LOADERS = frozenset({"importlib", "_frozen_importlib_external", "zipimport", "pkgutil", "linecache"})
+_TO_ENTER = os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC
+"""So a slot opens its working directory, for each order. That reads nothing, and a look would take 30 µs."""
 _NAMED_KEPT = 20_000
 _TICK_S = 0.01
 """File times come from a clock that lags by this much."""
@@ -112,6 +114,8 @@ class Opened:
         return path if marks.is_stored(path) and not is_ignored else b""
 
     def _on_open(self, given: Any, mode: str | None, flags: int) -> None:
+        if flags == _TO_ENTER:
+            return
         if not (path := self._path(given)) or not _LOADERS.isdisjoint(_library_callers()):
             return
         access = flags & os.O_ACCMODE
