@@ -1,6 +1,6 @@
 """Quarantine and the breaker, both ways: the waste that they save, and their false alarms.
 
-python -m benchmarks.failure_study [--runs 1000] [--only records|broken|honest]
+python -m benchmarks.failure_study [--runs 1000] [--only records|broken|honest|sound]
 """
 
 import argparse
@@ -51,17 +51,27 @@ def broken(runs):
 
 def honest(runs):
     print("| Failures | Failing | Workers | Runs | False halts | False quarantines | Slower by |")
-    for bunched, failing in ((False, 0.5), (True, 0.5), (False, 0.7), (False, 0.9), (True, 0.9)):
+    for bunched, failing in ((False, 0.5), (True, 0.5), (True, 0.9), (False, 0.9)):
         for workers in (1, 2, 4, 16, 200):
-            share = (1 if failing == 0.5 and not bunched else 10) * (10 if workers > 50 else 1)
+            share = 40 if workers > 50 else 4
             outcomes = [trial(seed, workers, failing, bunched) for seed in range(max(1, runs // share))]
             print(row(workers, failing, bunched, outcomes), flush=True)
+
+
+def sound(runs):
+    print("| Workload | Runs | False halts | False quarantines |")
+    for title, run in (("Mixed sizes", workloads.mixed), ("An outage", workloads.outage)):
+        alarms = [
+            (workloads.halted_wrongly(sim), bool(workloads.convictions(sim))) for sim in map(run, range(runs))
+        ]
+        halts, quarantines = map(sum, zip(*alarms, strict=True))
+        print(f"| {title} | {runs} | {halts} | {quarantines} |", flush=True)
 
 
 def trial(seed, workers, failing, bunched):
     """A halt is false if it stopped a task that would have succeeded. The first runs are also timed."""
     sim, ratio = workloads.honest(seed, workers, failing, bunched), None
-    if seed < 300 and not workloads.halted(sim):
+    if seed < 20 and not workloads.halted(sim):
         ratio = sim.now / workloads.honest(seed, workers, failing, bunched, guarded=False).now
     return workloads.halted_wrongly(sim), bool(workloads.convictions(sim)), ratio
 
@@ -74,11 +84,9 @@ def row(workers, failing, bunched, outcomes):
 
 
 def main():
-    studies = {study.__name__: study for study in (records, broken, honest)}
+    studies = {study.__name__: study for study in (records, broken, honest, sound)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--runs", type=int, default=1000, help="for each pool size, with half failing at random"
-    )
+    parser.add_argument("--runs", type=int, default=1000, help="for each kind of workload")
     parser.add_argument("--only", choices=studies)
     options = parser.parse_args()
     for name, study in studies.items():

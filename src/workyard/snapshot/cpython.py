@@ -79,7 +79,7 @@ if sys.version_info < (3, 12):
         views = []
         for run in _even_runs(sorted(map(id, tables))):
             words = (ctypes.c_char * (run[-1] + _WORD - run[0])).from_address(run[0] + _DICT_VERSION * _WORD)
-            views.append(memoryview(words).cast("B").cast("N")[:: run.step // _WORD])
+            views.append(memoryview(words).cast("B").cast("P")[:: run.step // _WORD])
         expected = list(map(memoryview.tobytes, views))
         return lambda: list(map(memoryview.tobytes, views)) == expected and tables is not None
 
