@@ -23,6 +23,8 @@ _TASK_BYTES = FRAME_LIMIT // 2
 _ENCODING_ERRORS = (ValueError, TypeError, OverflowError)
 _BURST = 16
 _BURST_S = 0.02
+_SUSTAINED = 4
+"""So many tasks in one batch show a program that is not waiting for each result."""
 _GATHER_S = 0.001
 _decode = msgspec.msgpack.Decoder(ToClient).decode
 
@@ -115,6 +117,9 @@ class Outbox:
 
     def _run(self) -> None:
         while all([self._wakes.get(), *(self._wakes.get() for _ in range(self._wakes.qsize()))]):
+            if len(self.jobs) >= _SUSTAINED and self._burst_left < 0:
+                # The burst goes on. Starting another, with its single sends, cost a tenth more CPU.
+                self._burst_ends = time.monotonic() + _BURST_S
             with self.sending:
                 if self._link:
                     self._flush(self._link)
