@@ -13,14 +13,14 @@ import sys
 
 import uvloop
 
+from workyard.auth import keys
 from workyard.model.errors import WorkyardError
 from workyard.model.offer import Offer
 from workyard.model.result import Result
 from workyard.model.task import Resources
-from workyard.protocol import keys
-from workyard.protocol import messages as m
-from workyard.protocol.calls import PYTHON
-from workyard.protocol.dial import dial, greet
+from workyard.pickling.loading import PYTHON
+from workyard.wire import messages as m
+from workyard.wire.dial import dial, greet
 
 _NONE = pickle.dumps(None)
 _RUN_S = 1e-5

@@ -60,11 +60,11 @@ def _submit_mix(yard, number):
 
 async def visit(port, number):
     """Light stand-ins for workers, each from a new host. Half say goodbye, and half just vanish."""
+    from workyard.auth import keys
     from workyard.model.offer import Offer
     from workyard.model.task import Resources
-    from workyard.protocol import keys
-    from workyard.protocol import messages as m
-    from workyard.protocol.dial import dial, greet
+    from workyard.wire import messages as m
+    from workyard.wire.dial import dial, greet
 
     credentials = keys.credentials("worker")
     for visitor in range(_VISITORS):

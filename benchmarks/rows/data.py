@@ -109,7 +109,7 @@ def array(mover, trial):
 
 def bare_tls(trial):
     """One way, from memory to memory, with no file and no check."""
-    from workyard.protocol import keys
+    from workyard.auth import keys
 
     server, client = keys.credentials("manager").context(server=True), keys.credentials("worker").context()
     buffer, left = bytearray(MB), large_mb(trial) * MB

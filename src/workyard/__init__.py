@@ -7,11 +7,11 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, since workers and commands load this file too and must start fast.
 _HOMES = {
-    "Executor": "client.executor",
-    "View": "client.view",
+    "Executor": "client.executor.executor",
+    "View": "client.executor.view",
     "Future": "client.future",
-    "EarlierResult": "client.earlier",
-    "CommandResult": "protocol.calls",
+    "EarlierResult": "client.executor.earlier",
+    "CommandResult": "pickling.loading",
     "TaskFailed": "client.failures",
     "CategoryHalted": "client.failures",
     "WorkyardError": "model.errors",

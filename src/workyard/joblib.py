@@ -9,8 +9,8 @@ from typing import Any
 import joblib
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
-from workyard.client.executor import Executor
-from workyard.client.functions import name_of
+from workyard.client.executor.executor import Executor
+from workyard.client.submission.functions import name_of
 
 _GROWING_POOL_JOBS = 64
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from workyard.compat import work_queue
-from workyard.compat.work_queue import *  # noqa: F403
+from workyard.workqueue import api
+from workyard.workqueue.api import *  # noqa: F403
 
-sys.modules[__name__] = work_queue
+sys.modules[__name__] = api

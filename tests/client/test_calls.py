@@ -245,7 +245,7 @@ def test_failed_command_raises_with_its_output(yard):
 
 
 def test_task_over_the_size_limit_fails_alone(yard, monkeypatch):
-    monkeypatch.setattr("workyard.client.link._TASK_BYTES", 5 << 20)
+    monkeypatch.setattr("workyard.client.session.sender._TASK_BYTES", 5 << 20)
     before, huge, after = (yard.command("true" + " " * size) for size in (0, 6 << 20, 0))
     assert "the limit is 5,242,880" in str(huge.exception())
     assert before.result() and after.result()

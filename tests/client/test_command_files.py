@@ -5,10 +5,10 @@ import random
 import subprocess
 from pathlib import Path
 
-from workyard.client.command_files import CommandFiles
-from workyard.manager.tracking.wildcards import Wildcards
+from workyard.client.submission.command_files import CommandFiles
+from workyard.manager.files.tracking.wildcards import Wildcards
 from workyard.model.data import Use
-from workyard.protocol import marks
+from workyard.system import marks
 
 PIECES = """
     cat sh python3 cd export f1 f2.txt d1 d1/f1 ./s1.sh ~/f1 $D/f1 "$D/f1" ${D}1 $1 'f1' "f2.txt" --in=f1

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from workyard.client.functions import Functions
+from workyard.client.submission.functions import Functions
 from workyard.model.data import Blob
-from workyard.protocol import calls
+from workyard.pickling import loading
 
 
 @pytest.fixture
 def functions(tmp_path):
     def keep(chunks):
-        blob = calls.describe(chunks)
+        blob = loading.describe(chunks)
         (path := tmp_path / blob.digest.hex()).write_bytes(b"".join(chunks))
         return Blob(blob.digest, blob.size, os.fsencode(path))
 
@@ -72,8 +72,8 @@ def test_new_functions_with_the_same_code_share_one_snapshot(functions):
 
 IDENTITY = """
     import dataclasses, enum, helper
-    from workyard.client.functions import Functions
-    from workyard.protocol import calls
+    from workyard.client.submission.functions import Functions
+    from workyard.pickling import loading as calls
     from workyard.snapshot.arguments import dump_arguments
 
     class Colour(enum.Enum):

@@ -10,10 +10,10 @@ import pytest
 
 import workyard
 from tests.harness import is_alive, until
-from workyard.client.connection import Connection, NoSuchManager
+from workyard.client.session.connection import Connection, NoSuchManager
 from workyard.model.errors import InUse
 from workyard.model.status import Snapshot
-from workyard.protocol.requests import GetStatus
+from workyard.wire.requests import GetStatus
 
 
 def wait_for_file(path):

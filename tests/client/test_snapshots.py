@@ -67,8 +67,8 @@ def test_the_trial_import_writes_no_file(program):
     Path("lab.py").write_text(WRITES)
     program("""
         import lab, pathlib
-        from workyard.client.functions import Functions
-        from workyard.protocol.calls import describe
+        from workyard.client.submission.functions import Functions
+        from workyard.pickling.loading import describe
         pathlib.Path("out/result").write_text("kept")
         packed, _ = Functions(describe, identify=False).pack(lab.f)
         assert "f" in packed.snapshot.search.baselines["lab"].digests["lab"]

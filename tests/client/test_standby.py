@@ -11,8 +11,8 @@ from tests.harness import is_alive, workyard
 _PROGRAM = """
 import os, sys, psutil
 from workyard.client import standby
-from workyard.client.session import Session
-from workyard.model.settings import Settings
+from workyard.client.session.session import Session
+from workyard.model.settings import ManagerSettings as Settings
 from workyard.model.task import Spec
 
 standby.prepare(worker=True)

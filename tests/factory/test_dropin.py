@@ -11,11 +11,11 @@ import pytest
 
 from tests.harness import until, workyard
 from workyard.catalog.client import catalog_hosts, query
-from workyard.compat.commands.work_queue_factory import read_command_line
 from workyard.factory.backends import open_backend
 from workyard.factory.script import Launch
 from workyard.factory.sizes import Request, Size
 from workyard.model.errors import BadInput
+from workyard.workqueue.commands.work_queue_factory import read_command_line
 
 # Arguments: a name or "-", a password file or "-".
 PROGRAM = """

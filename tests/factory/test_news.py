@@ -4,11 +4,11 @@ import pytest
 
 import workyard
 from tests.harness import until
-from workyard.client.connection import Connection
+from workyard.client.session.connection import Connection
 from workyard.model.status import Demand, FactoryStatus, RunInfo, Snapshot, TaskCounts, WorkerCounts
 from workyard.model.task import Resources
 from workyard.observe.doctor import diagnose
-from workyard.protocol.requests import ReportFactory
+from workyard.wire.requests import ReportFactory
 
 GPU = Resources(cores=1, gpus=1)
 

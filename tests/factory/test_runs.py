@@ -15,11 +15,11 @@ from tests import harness
 from tests.factory.clusters import output
 from tests.harness import need, until
 from workyard.catalog import registry
-from workyard.client.connection import Connection
+from workyard.client.session.connection import Connection
 from workyard.factory.bundle import build_worker
 from workyard.model.errors import WorkyardError
 from workyard.model.status import Snapshot
-from workyard.protocol.requests import GetStatus
+from workyard.wire.requests import GetStatus
 
 
 def status(name="scan"):

@@ -10,8 +10,8 @@ import pytest
 
 from tests.faults.cluster import LISTEN, NAME, lines, manager
 from tests.harness import until
-from workyard.protocol import heartbeat
-from workyard.protocol.lost_workers import Inquiry, LostList
+from workyard.system import heartbeat
+from workyard.wire.lost_workers import Inquiry, LostList
 
 WRITER = "echo $$ >> began; until [ -e go ]; do sleep 0.02; done; echo $$ >> ended"
 PROGRAM = f"""

@@ -1,4 +1,4 @@
-"""What goes wrong with a worker's directory or keeper is never blamed on a task."""
+"""What goes wrong with a worker's directory or fork server is never blamed on a task."""
 
 import os
 import shutil

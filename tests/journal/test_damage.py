@@ -50,8 +50,8 @@ def tasks_in(record):
     return {part.id for part in parts} | set(getattr(record, "ids", ()))
 
 
-def results_in(ledger):
-    return {line.task.id: (line.spec, line.task, line.result) for line in ledger.lines if line.result}
+def results_in(run_state):
+    return {line.task.id: (line.spec, line.task, line.result) for line in run_state.lines if line.result}
 
 
 def test_a_flip_or_cut_anywhere_in_a_small_run_costs_only_its_record_and_is_reported(monkeypatch):
@@ -69,13 +69,13 @@ def test_a_flip_or_cut_anywhere_in_a_small_run_costs_only_its_record_and_is_repo
         hit = [r for r, span in zip(records, spans) if place in span or (is_cut and place < span.start)]  # noqa: B905
         info = RunInfo(name="r", run="new")
 
-        ledger, notices = open_journal(RUN, info)
+        run_state, notices = open_journal(RUN, info)
 
-        kept = results_in(ledger)
+        kept = results_in(run_state)
         assert all(results[key] == kept[key] for key in kept), place
         assert results.keys() - kept.keys() <= set().union(*map(tasks_in, hit)), place
         assert [("cut short" if is_cut else "is damaged") in text for text in notices] == [True], place
-        assert not kept or (info.run, info.epoch, ledger.sessions) == (run.run, 2, 1), place
+        assert not kept or (info.run, info.epoch, run_state.sessions) == (run.run, 2, 1), place
         assert is_cut or results_in(load(RUN, Path())) == kept, place
         for copy in RUN.path.glob("journal.damaged-*"):
             copy.unlink()

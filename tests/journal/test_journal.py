@@ -9,7 +9,7 @@ import pytest
 from workyard.journal.compact import compact
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, Reader, encode
-from workyard.journal.ledger import Ledger
+from workyard.journal.run_state import RunState
 from workyard.model.data import Stamp
 from workyard.model.errors import BadInput
 from workyard.model.records import Finished, SessionOpened, Started, Submitted
@@ -63,11 +63,11 @@ def test_another_kind_of_file_is_named_as_such(data, message):
 
 def test_compaction_drops_what_was_run_again_and_the_torn_tail():
     directory = RunDirectory(Path())
-    before = Ledger().apply_all(reader_of(WHOLE + encode(RECORDS[1])[:-3]).read())
+    before = RunState().apply_all(reader_of(WHOLE + encode(RECORDS[1])[:-3]).read())
 
     compact(directory, before)
 
-    after = Ledger().apply_all(directory.reader().read())
+    after = RunState().apply_all(directory.reader().read())
     assert list(after.in_order()) == list(before.in_order())
     assert {line.task.id: line.first for line in after.in_order()} == {2: 2, AGAIN: 1}
     assert directory.journal.stat().st_size < len(WHOLE)
@@ -100,10 +100,10 @@ def mixed_records(seed):
 
 
 def test_tasks_that_are_put_away_read_back_as_they_were(monkeypatch):
-    held = Ledger().apply_all(mixed_records(1))
-    monkeypatch.setattr("workyard.journal.ledger.PUT_AWAY_EVERY", 1)
-    monkeypatch.setattr("workyard.journal.lines._FILE_FROM_BYTES", 1000)
-    shelved = Ledger(scratch=Path()).apply_all(mixed_records(1))
+    held = RunState().apply_all(mixed_records(1))
+    monkeypatch.setattr("workyard.journal.run_state.PUT_AWAY_EVERY", 1)
+    monkeypatch.setattr("workyard.journal.task_table._FILE_FROM_BYTES", 1000)
+    shelved = RunState(scratch=Path()).apply_all(mixed_records(1))
 
     assert len(shelved.lines.at_hand) < len(held.lines.at_hand) / 2
     assert list(shelved.in_order()) == sorted(held.lines.at_hand.values(), key=lambda line: line.first)
@@ -118,10 +118,10 @@ def test_a_finished_task_takes_little_memory_however_large_it_is(monkeypatch):
             yield Submitted(0.0, [SPEC], [Task(key, 1, bytes(500)) for key in ids])
             yield Finished(0.0, [Result(key, 1, 0.0, bytes(500)) for key in ids])
 
-    monkeypatch.setattr("workyard.journal.ledger.PUT_AWAY_EVERY", 100)
+    monkeypatch.setattr("workyard.journal.run_state.PUT_AWAY_EVERY", 100)
     tracemalloc.start()
     try:
-        ledger = Ledger(scratch=Path()).apply_all(records())
-        assert tracemalloc.get_traced_memory()[0] < 40 * len(ledger.lines)
+        run_state = RunState(scratch=Path()).apply_all(records())
+        assert tracemalloc.get_traced_memory()[0] < 40 * len(run_state.lines)
     finally:
         tracemalloc.stop()

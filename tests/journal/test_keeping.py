@@ -13,7 +13,7 @@ import pytest
 from tests.harness import WORKYARD, is_alive, until, workyard
 from workyard import CategoryHalted, Executor
 from workyard.journal.directory import RunDirectory, runs
-from workyard.protocol import heartbeat
+from workyard.system import heartbeat
 
 JOB = "if [ $1 -gt $(cat limit) ]; then touch stuck; sleep 100; fi; echo $1 >> ran"
 LOGIN2 = "import socket; socket.gethostname = lambda: 'login2'"

@@ -10,8 +10,8 @@ import pytest
 
 from tests.harness import workyard
 from workyard import Executor
+from workyard.auth.keys import write_private
 from workyard.model.settings import home
-from workyard.protocol.keys import write_private
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
 

@@ -6,11 +6,11 @@ import gc
 import uvloop
 
 from benchmarks.rows.churn import visit
-from workyard.manager.link import WorkerLink
+from workyard.manager.peers.link import WorkerLink
 from workyard.manager.process import running
-from workyard.model.settings import Settings
-from workyard.protocol.listen import listen
+from workyard.model.settings import ManagerSettings
 from workyard.scheduler.state.entities import Worker
+from workyard.wire.listen import listen
 
 
 def alive(kind):
@@ -19,7 +19,7 @@ def alive(kind):
 
 def test_workers_that_have_gone_are_freed_without_a_collection():
     async def churn():
-        settings = Settings(private=True)
+        settings = ManagerSettings(private=True)
         async with running(settings, listen(settings)) as manager:
             links, workers = alive(WorkerLink), alive(Worker)
             for number in range(4):

@@ -12,7 +12,7 @@ import pytest
 from tests.harness import until
 from workyard import Executor
 from workyard.catalog import registry
-from workyard.manager import descriptors
+from workyard.manager.connections import descriptors
 
 ROOT = Path(__file__).parents[2]
 
@@ -96,7 +96,7 @@ def test_a_worker_that_was_sent_away_is_not_let_in_to_push_out_another(monkeypat
     monkeypatch.setattr(descriptors, "raise_file_limit", lambda: 96)
     monkeypatch.setattr(descriptors.maker, "share_of", lambda spare: 0)
     links = {}
-    shares = descriptors.Descriptors(links, MagicMock(), MagicMock())
+    shares = descriptors.DescriptorBudget(links, MagicMock(), MagicMock())
     with shares.holding(27):
         shares.make_room(keep=MagicMock(connections=each))
     while shares.admits():

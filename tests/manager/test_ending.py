@@ -5,7 +5,7 @@ import contextlib
 import socket
 
 from workyard.manager.process import running
-from workyard.model.settings import Settings
+from workyard.model.settings import ManagerSettings
 
 
 def test_a_task_that_misses_its_cancellation_does_not_hold_up_the_end():
@@ -19,7 +19,7 @@ def test_a_task_that_misses_its_cancellation_does_not_hold_up_the_end():
 
     async def main():
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            async with running(Settings(private=True), listener) as manager:
+            async with running(ManagerSettings(private=True), listener) as manager:
                 manager.loop.spawn(greet_and_serve())
                 await asyncio.sleep(0)
 

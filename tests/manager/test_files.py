@@ -10,8 +10,8 @@ import pytest
 
 from tests.harness import workyard
 from workyard import Executor, TaskFailed
-from workyard.manager import destinations
-from workyard.manager.contents import Contents, look
+from workyard.manager.files import publish
+from workyard.manager.files.digests import DigestCache, look
 
 
 @pytest.fixture
@@ -146,10 +146,10 @@ def test_what_cannot_take_an_output_is_left_as_it_is(yard):
 
 
 def test_a_pipe_that_nobody_reads_is_given_up_even_inside_a_merged_directory(monkeypatch):
-    monkeypatch.setattr(destinations, "_READER_WAIT_S", 0.05)
+    monkeypatch.setattr(publish, "_READER_WAIT_S", 0.05)
     os.mkdir("draft"), os.mkdir("old"), Path("draft/a").touch(), os.mkfifo("old/a")
     with pytest.raises(OSError, match="nothing read from this pipe"):
-        destinations.publish(b"draft", destinations.resolve(b"old"), merge=True)
+        publish.publish(b"draft", publish.resolve(b"old"), merge=True)
     assert Path("old/a").is_fifo()
 
 
@@ -158,7 +158,7 @@ def test_a_device_is_written_to_and_not_replaced(kind):
     Path("draft").write_text("new")
     Path("device").touch()
     inode = os.stat("device").st_ino
-    destinations.publish(b"draft", destinations.Destination(b"device", kind), merge=False)
+    publish.publish(b"draft", publish.Destination(b"device", kind), merge=False)
     assert (Path("device").read_text(), os.stat("device").st_ino) == ("new", inode)
 
 
@@ -168,9 +168,9 @@ def test_a_trees_digest_follows_its_content_whether_noted_in_passing_or_read():
         (root / "inner").mkdir(parents=True)
         for name, text in files.items():
             (root / "inner" / name).write_text(text)
-        passing, seen = Contents(b"scratch"), look(bytes(root))
+        passing, seen = DigestCache(b"scratch"), look(bytes(root))
         noted = passing.stamp(bytes(root), seen=seen, known=passing.parcel(bytes(root), None, seen).digests)
-        assert noted == Contents(b"scratch").stamp(bytes(root))
+        assert noted == DigestCache(b"scratch").stamp(bytes(root))
         return noted.digest
 
     large = "x" * 100_000

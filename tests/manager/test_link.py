@@ -6,11 +6,11 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from workyard.manager.link import NativeLink
+from workyard.auth.keys import Peer
+from workyard.blobs.bulk import Bulk
+from workyard.manager.peers.link import NativeLink
 from workyard.model.data import Blob
-from workyard.protocol.bulk import Bulk
-from workyard.protocol.channel import Channel
-from workyard.protocol.keys import Peer
+from workyard.wire.channel import Channel
 
 
 async def connection():

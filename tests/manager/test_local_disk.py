@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from workyard.manager import local_disk
-from workyard.manager.local_disk import LocalDisk
+from workyard.manager.files import local_disk
+from workyard.manager.files.local_disk import LocalDisk
 from workyard.model.task import Extra, Input, Task
 
 

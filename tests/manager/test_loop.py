@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from workyard.manager.loop import MainLoop
+from workyard.manager.run.loop import MainLoop
 from workyard.model.errors import BadInput
 from workyard.model.policy import Policy
 from workyard.model.steering import CancelTasks

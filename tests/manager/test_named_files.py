@@ -13,9 +13,9 @@ import pytest
 from tests.faults.cluster import lines
 from tests.harness import until, workyard
 from workyard import Executor
-from workyard.manager.tracking.tracker import Tracker
+from workyard.manager.files.tracking.tracker import Tracker
 from workyard.model.task import Extra, Spec, Task
-from workyard.protocol import marks
+from workyard.system import marks
 
 DRAW = "head -c 8 /dev/urandom | od -An -tx8"
 

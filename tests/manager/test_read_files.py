@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from workyard import Executor
-from workyard.manager.tracking.reads import without_nodes_own
+from workyard.manager.files.tracking.reads import without_nodes_own
 from workyard.model.data import Reads, Stamp, Use
-from workyard.protocol import marks
+from workyard.system import marks
 
 PROGRAM = """
 import functools, glob, json, os, pathlib, subprocess, sys, tempfile, traceback, workyard

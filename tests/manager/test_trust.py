@@ -11,12 +11,12 @@ import uvloop
 
 from tests.harness import until, workyard
 from workyard import Executor
+from workyard.auth import keys, tickets
 from workyard.catalog import registry
 from workyard.model.errors import Refused, WorkyardError
-from workyard.protocol import keys, tickets
-from workyard.protocol.dial import dial, greet
-from workyard.protocol.framing import frame
-from workyard.protocol.messages import VERSION, Open, ToClient
+from workyard.wire.dial import dial, greet
+from workyard.wire.framing import frame
+from workyard.wire.messages import VERSION, Open, ToClient
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def answer_to(data, context=None):
 
 
 def test_a_client_without_a_trusted_certificate_hears_nothing(yard):
-    from workyard.protocol.certificates import issue
+    from workyard.auth.certificates import issue
 
     anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     foreign = keys.Credentials(issue(b"another user's secret", keys.Peer("client"))).context()
@@ -111,7 +111,7 @@ def test_revoking_all_of_a_runs_tickets_spares_later_ones_and_other_runs():
 def test_a_ticket_is_good_for_its_own_run_only(yard, stranger):
     from workyard.model.offer import Offer
     from workyard.model.task import Resources
-    from workyard.protocol.messages import Join, ToWorker
+    from workyard.wire.messages import Join, ToWorker
 
     async def knock(ticket, greeting, expected):
         await greet(await dial([address()], ticket.credentials, expected), greeting)

@@ -13,13 +13,13 @@ import pytest
 from tests.harness import until, workyard
 from tests.placement.helpers import named_run
 from workyard import Executor, Factory, TaskFailed, WorkyardError
+from workyard.auth.tickets import issue_ticket
 from workyard.catalog import registry
 from workyard.model.offer import Offer
 from workyard.model.survey import Finding
 from workyard.model.task import Resources
-from workyard.protocol import messages as m
-from workyard.protocol.dial import dial
-from workyard.protocol.tickets import issue_ticket
+from workyard.wire import messages as m
+from workyard.wire.dial import dial
 
 SECRET = "hunter2-5f3a9c"
 

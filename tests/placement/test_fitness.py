@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from tests.harness import until, workyard
 from tests.placement.helpers import named_run
 from workyard import Executor, Factory, TaskFailed, WorkyardError
-from workyard.protocol import origin
-from workyard.protocol.libraries import versions_of
+from workyard.system import shared_directory
+from workyard.system.libraries import versions_of
 
 
 def notices(capfd, words):
@@ -131,9 +131,9 @@ def test_a_call_that_looks_in_a_directory_that_it_cannot_see_fails(worker, hidde
 
 def test_another_node_knows_a_directory_in_which_no_marker_can_be_written():
     Path(".workyard").touch()
-    made = replace(origin.make_origin(os.getcwdb(), mark=True), boot_id="another node's")
-    assert not made.marker and origin.sees(made)
-    assert not origin.sees(replace(made, path=os.path.dirname(made.path)))
+    made = replace(shared_directory.make_origin(os.getcwdb(), mark=True), boot_id="another node's")
+    assert not made.marker and shared_directory.sees(made)
+    assert not shared_directory.sees(replace(made, path=os.path.dirname(made.path)))
 
 
 def install(site, version):

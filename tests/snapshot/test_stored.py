@@ -12,7 +12,7 @@ import cloudpickle
 import pytest
 
 import workyard
-from workyard.protocol.definitions import cloud
+from workyard.pickling.definitions import cloud
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the sample holds bytecode of Python 3.11")

@@ -6,12 +6,12 @@ import socket
 from pathlib import Path
 
 from tests.harness import until
-from workyard.client.connection import Connection
-from workyard.client.session import Session
-from workyard.model.settings import Settings
+from workyard.client.session.connection import Connection
+from workyard.client.session.session import Session
+from workyard.model.settings import ManagerSettings
 from workyard.model.status import Snapshot
 from workyard.model.task import Extra, Place, Request, Spec
-from workyard.protocol.requests import Admit, GetStatus
+from workyard.wire.requests import Admit, GetStatus
 
 
 class Queue:
@@ -19,7 +19,7 @@ class Queue:
 
     def __init__(self, name="", **admission):
         self.notices = []
-        settings = Settings(name=name, bind="127.0.0.1", admit=False)
+        settings = ManagerSettings(name=name, bind="127.0.0.1", admit=False)
         self.session = Session(settings, local_cores=None, on_notice=self.notices.append)
         self.session.set(Admit(**admission))
         self.port = self.session.run.port

@@ -7,10 +7,10 @@ import pytest
 
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here
+from workyard.blobs.archive import read_data
 from workyard.model.data import Entry, Kind
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Output
-from workyard.protocol.parcels import read_data
 
 
 @pytest.fixture

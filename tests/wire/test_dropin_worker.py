@@ -9,8 +9,8 @@ import pytest
 
 from tests.harness import is_alive, until, workyard
 from tests.wire.peers import Queue
-from workyard.compat.commands.work_queue_worker import main
 from workyard.model.task import Resources
+from workyard.workqueue.commands.work_queue_worker import main
 
 
 def offer(queue):

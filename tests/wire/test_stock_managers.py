@@ -67,7 +67,7 @@ def test_limits_watched_outputs_and_coprocesses(manager, processes, scenario, ex
 def test_a_stock_manager_is_not_served_unless_the_user_says_so(manager, dropin_worker):
     Path("in").touch()
     program = manager("files")
-    from workyard.protocol import keys
+    from workyard.auth import keys
 
     keys.secret()
     worker = dropin_worker("127.0.0.1", program.port)
@@ -99,7 +99,7 @@ def test_makeflow_finds_its_intermediate_files_in_the_cache(processes, cctools, 
 
 
 def test_the_stock_factory_starts_it_by_name(processes, cctools, password_file, monkeypatch):
-    from workyard.compat.dropin import lay_out
+    from workyard.workqueue.dropin import lay_out
 
     processes.workyard("catalog", "--port", 0, "--port-file", "catalog", "--bind", "127.0.0.1")
     monkeypatch.setenv("CATALOG_HOST", f"127.0.0.1:{read_port('catalog')}")

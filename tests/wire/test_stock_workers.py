@@ -12,12 +12,12 @@ import pytest
 import workyard
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here, workers_of
-from workyard.manager.contents import look
+from workyard.blobs.archive import read_data
+from workyard.manager.files.digests import look
 from workyard.model.data import HASH_LIMIT, Entry, Kind
 from workyard.model.result import Outcome
 from workyard.model.steering import DismissIdle
 from workyard.model.task import Input, Output, When
-from workyard.protocol.parcels import read_data
 
 PASSWORD = b"open sesame\n"
 THROWAWAY = (b"", b"")
@@ -77,8 +77,8 @@ def test_a_worker_that_is_not_admitted_gets_nothing(stock_worker, password_file,
 
 
 def test_the_programs_own_certificate_is_used(stock_worker):
-    from workyard.protocol.certificates import issue
-    from workyard.protocol.keys import Peer
+    from workyard.auth.certificates import issue
+    from workyard.auth.keys import Peer
 
     Path("pair.pem").write_text(issue(bytes(32), Peer("mine")))
     with Queue(insecure=True, tls=(here("pair.pem"), here("pair.pem"))) as queue:

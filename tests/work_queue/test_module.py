@@ -241,7 +241,7 @@ def test_dask_scheduler(served):
     need(importlib.util.find_spec("dask"), "dask")
     import dask
 
-    from workyard.compat.work_queue.dask import DaskWQ, DaskWQExecutionError
+    from workyard.workqueue.api.dask import DaskWQ, DaskWQExecutionError
 
     q = served(kind=DaskWQ)
     graph = {

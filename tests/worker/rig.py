@@ -11,16 +11,16 @@ from pathlib import Path
 import cloudpickle
 
 from tests.harness import until
+from workyard.auth import keys
+from workyard.blobs.archive import digest_of
+from workyard.blobs.bulk import Bulk
+from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.task import Allocation, Batch, Extra, Spec, Task
-from workyard.protocol import keys
-from workyard.protocol import messages as m
-from workyard.protocol.bulk import Bulk
-from workyard.protocol.channel import Channel
-from workyard.protocol.lost_workers import LostList
-from workyard.protocol.origin import make_origin
-from workyard.protocol.parcels import digest_of
-from workyard.protocol.sink import BlobUnavailable
+from workyard.system.shared_directory import make_origin
+from workyard.wire import messages as m
+from workyard.wire.channel import Channel
+from workyard.wire.lost_workers import LostList
 
 
 class Rig:

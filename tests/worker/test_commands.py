@@ -5,7 +5,7 @@ from pathlib import Path
 from tests.harness import until
 from workyard.model.result import Outcome
 from workyard.model.task import Allocation, Place
-from workyard.protocol import messages as m
+from workyard.wire import messages as m
 
 
 def test_a_command_reports_its_output_exit_and_directory(rig):
@@ -96,7 +96,7 @@ def test_memory_is_measured_and_limited_without_harming_a_neighbour(rig):
 
 def test_a_kill_that_the_cgroup_counted_is_a_want_of_memory_and_any_other_is_not(bare_rig):
     Path("sitecustomize.py").write_text(
-        "import glob, workyard.worker.cgroups as cgroups\n"
+        "import glob, workyard.worker.machine.cgroups as cgroups\n"
         f"cgroups.oom_kills = lambda root: len(glob.glob('{os.getcwd()}/counted*'))"
     )
     bare_rig.start_worker(env={**os.environ, "PYTHONPATH": os.getcwd()})

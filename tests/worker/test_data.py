@@ -179,13 +179,14 @@ def test_a_huge_input_from_another_worker_is_verified(start, yard, first, copies
 def test_a_workers_port_gives_nothing_without_the_key(start, yard):
     import asyncio
 
+    from workyard.auth import keys
+    from workyard.auth.peer import WORKER_HOST
+    from workyard.blobs import archive
+    from workyard.blobs.bulk import Bulk
+    from workyard.blobs.bulk_messages import BulkMessage
     from workyard.model.errors import Unreachable
-    from workyard.protocol import keys, parcels
-    from workyard.protocol.bulk import Bulk
-    from workyard.protocol.bulk_messages import BulkMessage
-    from workyard.protocol.dial import dial
-    from workyard.protocol.messages import JoinBulk
-    from workyard.protocol.peer import WORKER_HOST
+    from workyard.wire.dial import dial
+    from workyard.wire.messages import JoinBulk
 
     worker = start("a")
     Path("in").write_bytes(os.urandom(3 * MB))
@@ -197,7 +198,7 @@ def test_a_workers_port_gives_nothing_without_the_key(start, yard):
             [port], keys.credentials("worker")._replace(manager_host=WORKER_HOST), BulkMessage
         )
         channel.send(JoinBulk("not the key"))
-        await Bulk(channel, None).fetch(1, parcels.describe_file(b"in"), b"got")
+        await Bulk(channel, None).fetch(1, archive.describe_file(b"in"), b"got")
 
     with pytest.raises(Unreachable):
         asyncio.run(ask())
@@ -243,16 +244,16 @@ def test_lost_temporary_results_are_computed_again_from_their_ancestors(start, y
     assert ran() == ["join"] * 3 + ["make"] * 6
 
 
-def test_a_keeper_that_dies_while_a_task_fetches_costs_only_a_recomputation(start, yard):
-    keeper = start("a", "--feature", "maker")
+def test_a_fork_server_that_dies_while_a_task_fetches_costs_only_a_recomputation(start, yard):
+    fork_server = start("a", "--feature", "maker")
     start("b")
     make, _, head = steps()
     made = on(yard, "maker", temporary=True).submit(make, b"data")
     until(made.done), on(yard, "b").submit(int).result()
-    keeper.send_signal(signal.SIGSTOP)
+    fork_server.send_signal(signal.SIGSTOP)
     reader = on(yard, "b").submit(head, made)
     time.sleep(0.2)
-    keeper.kill()
+    fork_server.kill()
     start("c", "--feature", "maker")
     assert reader.result()[:4] == b"data" and ran() == ["make"] * 2
 

@@ -5,12 +5,12 @@ import threading
 from pathlib import Path
 
 from tests.harness import until
+from workyard.blobs import archive
 from workyard.model.data import Entry, Kind
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Origin, Output, When
-from workyard.protocol import messages as m
-from workyard.protocol import parcels
-from workyard.worker import disk
+from workyard.wire import messages as m
+from workyard.worker.machine import disk
 
 
 def given(name, data, mode=0o644):
@@ -23,7 +23,7 @@ def test_a_tree_goes_in_and_comes_out_unchanged(rig):
     Path("tree/d").mkdir(parents=True)
     for name, data in tree.items():
         Path("tree", name).write_bytes(data)
-    entries = parcels.pack(b"tree", rig.blob, lambda path: rig.blob(Path(os.fsdecode(path)).read_bytes()))
+    entries = archive.pack(b"tree", rig.blob, lambda path: rig.blob(Path(os.fsdecode(path)).read_bytes()))
     detail = rig.command(
         "mv a/in out", inputs=[Input(b"a/in", entries=entries)], outputs=[Output(b"out", b"/x")]
     )
@@ -31,7 +31,7 @@ def test_a_tree_goes_in_and_comes_out_unchanged(rig):
     def place(blob, path, mode):
         Path(os.fsdecode(path)).write_bytes(rig.read(blob))
 
-    parcels.unpack(parcels.expand(detail.outputs[0], rig.read), b"back", place)
+    archive.unpack(archive.expand(detail.outputs[0], rig.read), b"back", place)
     files = [path for path in Path("back").rglob("*") if path.is_file()]
     assert {str(path.relative_to("back")): path.read_bytes() for path in files} == tree
 
@@ -70,7 +70,7 @@ def test_files_left_in_a_private_directory_fail_the_task(rig):
 
 def test_bad_inputs_fail_only_their_task(rig):
     assert "leaves the sandbox" in rig.command("true", inputs=[given(b"../out", b"x")]).message
-    lost = parcels.Blob(bytes(32), 50_000)
+    lost = archive.Blob(bytes(32), 50_000)
     assert rig.command("true", inputs=[given(b"in", lost)]).outcome is Outcome.STAGING
     assert rig.command("./in", inputs=[given(b"in", b"#!/bin/sh\necho hi", 0o755)]).stdout == b"hi\n"
 

@@ -7,7 +7,7 @@ from tests.harness import is_alive, until
 from tests.worker.rig import pid_in
 from workyard.model.result import Outcome
 from workyard.model.task import Allocation
-from workyard.protocol import messages as m
+from workyard.wire import messages as m
 
 
 def value(result):
@@ -112,7 +112,7 @@ def test_kill_replaces_the_process_and_sends_nothing(bare_rig):
     assert [task in rig.results for task in tasks] == [True, False, False, True]
 
 
-def test_results_that_overflow_the_ledger_all_arrive(rig):
+def test_results_that_overflow_the_progress_fd_all_arrive(rig):
     spec = rig.spec(lambda size: bytes(size))
     rig.result(rig.run(spec, bodies(*[1] * 50))[-1])
     assert {len(value(rig.result(task))) for task in rig.again(spec, bodies(*[8000] * 2000))} == {8000}

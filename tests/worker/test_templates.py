@@ -12,7 +12,7 @@ from tests.harness import is_alive, until
 from tests.worker.rig import pid_in
 from workyard.model.result import Outcome
 from workyard.model.task import Allocation
-from workyard.protocol import messages as m
+from workyard.wire import messages as m
 
 
 def value(result):

@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest.mock import AsyncMock, MagicMock
 
 from workyard.model.data import Blob
-from workyard.worker.transfers import Transfers
+from workyard.worker.connections.transfers import Transfers
 
 
 def test_a_blob_that_is_whole_as_the_manager_goes_counts_as_fetched():

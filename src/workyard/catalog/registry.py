@@ -9,7 +9,7 @@ import msgspec
 
 from workyard.model.settings import home, writing
 from workyard.model.status import RunInfo
-from workyard.protocol.drafts import write_whole
+from workyard.system.atomic_write import write_whole
 
 
 def _directory() -> Path:

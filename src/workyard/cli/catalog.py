@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 from workyard.catalog.client import DEFAULT_PORT, CatalogHost, catalog_hosts
-from workyard.catalog.server.settings import Settings
+from workyard.catalog.server.settings import CatalogSettings
 from workyard.model.errors import say
 from workyard.model.settings import home
 from workyard.model.units import parse_duration_s, parse_size_mb, show_duration, show_size
@@ -25,26 +25,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--history", type=Path, metavar="DIR", help="where to keep records (default: under $WORKYARD_HOME)")
     add(
         "--lifetime",
-        default=Settings.lifetime_s,
+        default=CatalogSettings.lifetime_s,
         metavar="TIME",
-        help=f"how long a record lasts after its last update (default: {show_duration(Settings.lifetime_s)})",
+        help="how long a record lasts after its last update"
+        f" (default: {show_duration(CatalogSettings.lifetime_s)})",
     )
     add(
         "--keep",
-        default=Settings.keep_s,
+        default=CatalogSettings.keep_s,
         metavar="TIME",
-        help=f"how far back history goes (default: {show_duration(Settings.keep_s)})",
+        help=f"how far back history goes (default: {show_duration(CatalogSettings.keep_s)})",
     )
     add(
         "--keep-size",
-        default=Settings.keep_mb,
+        default=CatalogSettings.keep_mb,
         metavar="SIZE",
-        help=f"the most history to keep (default: {show_size(Settings.keep_mb)})",
+        help=f"the most history to keep (default: {show_size(CatalogSettings.keep_mb)})",
     )
     add(
         "--max-records",
         type=int,
-        default=Settings.max_records,
+        default=CatalogSettings.max_records,
         metavar="N",
         help="the most live records (default: %(default)s)",
     )
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     from workyard.catalog.server.sockets import bind_all
 
     sockets = bind_all(args.bind, args.port)
-    settings = Settings(
+    settings = CatalogSettings(
         history_dir=args.history or home() / "catalog" / f"{socket.gethostname()}-{sockets.port}",
         lifetime_s=parse_duration_s(args.lifetime, "--lifetime"),
         keep_s=parse_duration_s(args.keep, "--keep"),

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _token(path: Path | None) -> str:
-    from workyard.protocol.keys import write_private
+    from workyard.auth.keys import write_private
 
     if path is None:
         return secrets.token_urlsafe(24)

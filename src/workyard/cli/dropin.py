@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from workyard.compat import dropin
+    from workyard.workqueue import dropin
 
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command and not args.prefix:

@@ -3,12 +3,12 @@
 import argparse
 import os
 
-from workyard.cli import door, shell_flags
+from workyard.cli import network_flags, shell_flags
 from workyard.client import standby
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
 from workyard.model.errors import BadInput
-from workyard.model.settings import Settings
+from workyard.model.settings import ManagerSettings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--depth", type=whole_number, default=0, help=argparse.SUPPRESS)
     shell_flags.configure(parser)
     add_shared_flags(parser)
-    door.configure(parser)
+    network_flags.configure(parser)
     factory_flags.add_arguments(parser)
 
 
@@ -60,7 +60,10 @@ def run(args: argparse.Namespace) -> int:
     if args.depth and os.environ.get("CORES", "").isdecimal():
         options.local_cores = int(os.environ["CORES"])  # The share of the rule that runs this workflow.
     if pool := options.pool:
-        pool.door, pool.admit = door.apply(Settings(name=args.name or ""), args), door.admission(args)
+        pool.manager_settings, pool.admit = (
+            network_flags.apply(ManagerSettings(name=args.name or ""), args),
+            network_flags.admission(args),
+        )
         pool.served, pool.catalog, pool.factory = args.to or "", args.catalog, factory
     if args.clean:
         actions.clean(options, args.clean)

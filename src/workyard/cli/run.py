@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from workyard.cli import door, shell_flags
+from workyard.cli import network_flags, shell_flags
 from workyard.client import standby
 from workyard.factory import flags
 from workyard.model.errors import BadInput
-from workyard.model.settings import Settings
+from workyard.model.settings import ManagerSettings
 
 _Part = TypeVar("_Part")
 
@@ -52,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _add_input(parser.add_argument_group("values (by default, lines of the standard input)"))
     _add_task(parser.add_argument_group("each task"))
     _add_run(parser.add_argument_group("the run"))
-    door.configure(parser)
+    network_flags.configure(parser)
     flags.add_arguments(parser)
     parser.set_defaults(_parser=parser)
 
@@ -167,15 +167,15 @@ _TASK_OPTIONS = (
 def run(args: argparse.Namespace) -> int:
     if args.owns_process and not (args.to or args.dry_run):
         standby.prepare(worker=bool(args.local_cores) or not (args.name or args.on))
-    from workyard.runner.launch import Where, launch
-    from workyard.runner.plan import Wanted
+    from workyard.run.launch import Where, launch
+    from workyard.run.plan import Wanted
 
     _sort_words(args)
     args.table_choices = {
         name: value for name in _TABLE_OPTIONS if (value := getattr(args, name)) is not None
     }
     args.factory = flags.from_args(args)
-    args.settings, args.admit = door.apply(Settings(), args), door.admission(args)
+    args.settings, args.admit = network_flags.apply(ManagerSettings(), args), network_flags.admission(args)
     options = {option: getattr(args, option) for option in _TASK_OPTIONS}
     return launch(_part(Wanted, args), _part(Where, args), options)
 
@@ -199,7 +199,7 @@ def _option_like(word: str, known: Collection[str]) -> str | None:
 
 def _sort_words(args: argparse.Namespace) -> None:
     """Set `command` and `lists`, and take in any options that follow a quoted command."""
-    from workyard.runner.plan import split_lists
+    from workyard.run.plan import split_lists
 
     verbatim = args.words[:1] == ["--"]
     command, args.lists = split_lists(args.words[verbatim:])

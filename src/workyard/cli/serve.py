@@ -5,15 +5,15 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from workyard.cli import door
+from workyard.cli import network_flags
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import say
 from workyard.model.policy import Policy
-from workyard.model.settings import RUNS, Settings, check_name
+from workyard.model.settings import RUNS, ManagerSettings, check_name
 from workyard.model.status import RunInfo
-from workyard.protocol.daemon import detach
-from workyard.protocol.listen import listen
-from workyard.protocol.requests import Stop
+from workyard.system.daemon import detach
+from workyard.wire.listen import listen
+from workyard.wire.requests import Stop
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="halt",
         help="when all of a category's tasks fail",
     )
-    door.configure(parser)
+    network_flags.configure(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     name = check_name(args.name)
     if args.stop:
-        from workyard.client.connection import Connection
+        from workyard.client.session.connection import Connection
 
         with Connection(name, catalog=args.catalog) as connection:
             connection.ask(Stop())
@@ -45,8 +45,8 @@ def run(args: argparse.Namespace) -> int:
 
     directory = RunDirectory(Path.cwd() / RUNS / name)
     policy = Policy(on_failures=args.on_failures)
-    settings = Settings(name=name, directory=bytes(directory.path), resume=args.resume, policy=policy)
-    settings, admission = door.apply(settings, args), door.admission(args)
+    settings = ManagerSettings(name=name, directory=bytes(directory.path), resume=args.resume, policy=policy)
+    settings, admission = network_flags.apply(settings, args), network_flags.admission(args)
     last = directory.snapshot()
     listener = listen(settings, prefer=last.run.port if last else 0)
     release = detach(2) if args.detach else None

@@ -4,12 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
+from workyard.auth import tickets
+from workyard.auth.keys import write_private
 from workyard.catalog import registry
 from workyard.model.errors import BadInput, say
 from workyard.model.settings import check_name
 from workyard.model.units import count
-from workyard.protocol import tickets
-from workyard.protocol.keys import write_private
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,8 +50,8 @@ def _revoke(name: str, source: str | None, live: bool) -> None:
     tickets.revoke(name, ticket.serial if ticket else None)
     dropped = 0
     if live:
-        from workyard.client.connection import Connection
-        from workyard.protocol.requests import CheckTickets
+        from workyard.client.session.connection import Connection
+        from workyard.wire.requests import CheckTickets
 
         with Connection(name) as connection:
             dropped = connection.ask(CheckTickets(), int)

@@ -4,7 +4,7 @@ import argparse
 
 from workyard.model.errors import BadInput
 from workyard.model.units import parse_duration_s, parse_size_mb
-from workyard.protocol.wq.password import read_password
+from workyard.wire.workqueue.password import read_password
 from workyard.worker.options import Options
 
 
@@ -94,8 +94,8 @@ def options_from(args: argparse.Namespace) -> Options:
 
 
 def run(args: argparse.Namespace) -> int:
+    from workyard.worker.machine.variables import claim
     from workyard.worker.service import serve
-    from workyard.worker.variables import claim
 
     options = options_from(args)
     if not args.relay:

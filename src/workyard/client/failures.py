@@ -1,11 +1,11 @@
 """What a future raises when its task did not succeed."""
 
-from workyard.client.job import Job
+from workyard.client.session.job import Job
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.result import Outcome
 from workyard.model.task import show_id
-from workyard.protocol.calls import CommandResult, command_result, load_result
-from workyard.protocol.interpreter import log_records
+from workyard.pickling.interpreter import log_records
+from workyard.pickling.loading import CommandResult, command_result, load_result
 
 MAP_FROM_BYTES = 32 << 20
 """Smaller results are read, since a program may keep thousands and each mapping holds a descriptor."""

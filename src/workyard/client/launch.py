@@ -15,10 +15,10 @@ import msgspec
 
 from workyard.client import standby
 from workyard.model.errors import WorkerFailed, WorkyardError
-from workyard.model.settings import Settings
-from workyard.protocol.listen import listen
-from workyard.protocol.memory import memory_file
-from workyard.protocol.process_limit import start_thread, starting_process
+from workyard.model.settings import ManagerSettings
+from workyard.system.memory_file import memory_file
+from workyard.system.process_limit import start_thread, starting_process
+from workyard.wire.listen import listen
 
 LOGIN_NODE_CORES = 4
 _BATCH_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
@@ -87,7 +87,7 @@ def _reap(process: _Process) -> int:
 class OwnManager:
     """A manager that exits when its connection to this process ends."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ManagerSettings) -> None:
         self.settings = settings
         self.port = 0
         self._directory = os.getcwd()

@@ -3,9 +3,9 @@
 import hashlib
 import os
 
-from workyard.protocol import keys
-from workyard.protocol.environment import is_workers_own
+from workyard.auth import keys
 from workyard.snapshot.taking import Snapshot
+from workyard.system.environment import is_workers_own
 
 
 def identity_of(snapshot: Snapshot) -> bytes:

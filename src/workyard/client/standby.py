@@ -21,10 +21,15 @@ from typing import NoReturn
 import msgspec
 
 MANAGER, WORKER = "workyard.manager", "workyard"
-_SHARED = ("uvloop", "workyard.protocol.dial", "workyard.protocol.parcels", "workyard.catalog.registry")
+_SHARED = ("uvloop", "workyard.wire.dial", "workyard.blobs.archive", "workyard.catalog.registry")
 _ROLES = {
     MANAGER: ("manager", "workyard.manager.process"),
-    WORKER: ("worker", "workyard.cli.worker", "workyard.worker.service", "workyard.worker.seek"),
+    WORKER: (
+        "worker",
+        "workyard.cli.worker",
+        "workyard.worker.service",
+        "workyard.worker.connections.find_manager",
+    ),
 }
 _waiting: dict[str, "Standby"] = {}
 

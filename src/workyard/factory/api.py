@@ -7,12 +7,12 @@ from typing import Any
 
 from workyard.catalog import registry
 from workyard.factory.backends import open_backend
+from workyard.factory.directory import root_for
 from workyard.factory.link import Link
 from workyard.factory.planner import Planner
 from workyard.factory.runner import Runner
 from workyard.factory.script import Launch
 from workyard.factory.settings import read_settings
-from workyard.factory.slot import root_for
 from workyard.model.errors import BadInput
 from workyard.model.status import RunInfo
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from workyard.client.connection import Connection, Target
+from workyard.auth.tickets import issue_ticket
+from workyard.client.session.connection import Connection, Target
 from workyard.factory.planner import Want
 from workyard.factory.script import Launch
 from workyard.factory.view import View, view_of
@@ -11,8 +12,7 @@ from workyard.model.errors import Unreachable
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot
 from workyard.model.steering import Drain, FailUnfit
 from workyard.model.task import Resources
-from workyard.protocol.requests import GetStatus, Query, ReportFactory
-from workyard.protocol.tickets import issue_ticket
+from workyard.wire.requests import GetStatus, Query, ReportFactory
 
 
 class Source(Protocol):

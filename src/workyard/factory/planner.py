@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from workyard.factory.settings import Settings
+from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import Request, Site, Size
 from workyard.model.units import count, show_duration
 
@@ -86,7 +86,7 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, settings: Settings, site: Site) -> None:
+    def __init__(self, settings: FactorySettings, site: Site) -> None:
         self.settings = settings
         self.site = site
         self.features = frozenset(settings.features)

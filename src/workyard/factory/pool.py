@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from workyard.factory.backends.base import Backend, BatchError
+from workyard.factory.backoff import Backoff
 from workyard.factory.bundle import build_worker
-from workyard.factory.ledger import Job, Ledger, Phase
+from workyard.factory.job_table import Job, JobTable, Phase
 from workyard.factory.pace import Pace
 from workyard.factory.planner import LAST_PART, Plan, Planner, Room
 from workyard.factory.script import NO_PYTHON, Launch
-from workyard.factory.settings import Settings
+from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import Request, Size
-from workyard.factory.trouble import Backoff
 from workyard.factory.view import View, Worker
 from workyard.factory.watch import Watch, with_log
 from workyard.model.errors import WorkyardError
@@ -43,9 +43,9 @@ class Pool:
     def __init__(self, backend: Backend, say: Callable[[str], None]) -> None:
         self.backend = backend
         self.planner = Planner(backend.settings, backend.site())
-        self.ledger = Ledger()
+        self.job_table = JobTable()
         self.pace = Pace()
-        self.watch = Watch(backend, self.ledger, self._job_failed)
+        self.watch = Watch(backend, self.job_table, self._job_failed)
         self.refusals = Backoff(2.0)
         self.failures = Backoff(2.0)
         self.overruns = Backoff(2.0)
@@ -66,7 +66,7 @@ class Pool:
         """Take in the manager's view, or None if it is away. Raises FactoryFailed."""
         before, self._view = self._view, view
         if view is None:
-            self.ledger.lose_manager(now)
+            self.job_table.lose_manager(now)
         else:
             self.backend.block(view.blocked)
             self.pace.see(view, now)
@@ -77,14 +77,14 @@ class Pool:
 
     def plan(self, view: View | None, now: float) -> Plan:
         """Cancel what has been surplus for a while, and return the rest of the plan."""
-        delay_s = self.ledger.queue_delay_s()
+        delay_s = self.job_table.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)
         plan = self.planner.plan(view.wants if view else (), self._rooms(view), delay_s, within_s)
         self.needed = plan.needed
         self._notes = [f"no job is submitted for {want}: {why}" for want, why in plan.unfit.items()]
-        surplus = set(plan.surplus) if view else {job.id for job in self.ledger.having(Phase.QUEUED)}
+        surplus = set(plan.surplus) if view else {job.id for job in self.job_table.having(Phase.QUEUED)}
         overdue = []
-        for job in self.ledger.coming():
+        for job in self.job_table.coming():
             if job.id not in surplus or job.worker:
                 job.surplus_since = None
             elif job.surplus_since is None:
@@ -109,11 +109,11 @@ class Pool:
             try:
                 for done in range(0, number, self.backend.most_at_once):
                     ids = self.backend.submit(request, min(number - done, self.backend.most_at_once), launch)
-                    self.ledger.add(ids, request, now)
+                    self.job_table.add(ids, request, now)
                     self.submitted += len(ids)
             except BatchError as error:
                 # The site may limit how many jobs one user queues. Feel for that limit from below.
-                self._batch, self.ledger.unsure = 1, True
+                self._batch, self.job_table.unsure = 1, True
                 self.refusals.fail(now, f"a job ({request.size}) was refused: {error}")
                 return
             self.refusals.clear()
@@ -124,7 +124,7 @@ class Pool:
             self._say_once(f"submitted {count(jobs.total(), 'job')} ({sizes}) as {self.backend.name}")
 
     def report(self) -> FactoryStatus:
-        coming = self.ledger.coming()
+        coming = self.job_table.coming()
         standard = self.planner.standard_request()
         sizes = Counter((job.request or standard).size for job in coming)
         troubles = (self.refusals, self.failures, self.overruns, self.watch.errors)
@@ -135,20 +135,20 @@ class Pool:
             worker=Resources(*standard.size),
             max_workers=self.planner.max_workers,
             pending=len(coming),
-            running=len(self.ledger.having(Phase.WORKING)),
+            running=len(self.job_table.having(Phase.WORKING)),
             coming=[(Resources(*size), number) for size, number in sizes.items()],
             features=self.backend.settings.features,
             pending_reasons=dict(Counter(map(_why_pending, coming))),
             errors=list(filter(None, errors)),
         )
 
-    def change(self, settings: Settings) -> None:
+    def change(self, settings: FactorySettings) -> None:
         """Jobs that exist stay as they are."""
         self.backend.settings = self.planner.settings = settings
 
     def close(self) -> None:
-        if self.ledger.jobs or self.ledger.unsure:
-            self.backend.cancel_all(list(self.ledger.jobs))
+        if self.job_table.jobs or self.job_table.unsure:
+            self.backend.cancel_all(list(self.job_table.jobs))
 
     def _allowance(self, now: float) -> float:
         """How many jobs may go in now."""
@@ -162,7 +162,7 @@ class Pool:
         for trouble in (self.failures, self.overruns):
             if trouble.streak:
                 # One at a time, until one of them works.
-                alive = self.ledger.having(*_ALIVE)
+                alive = self.job_table.having(*_ALIVE)
                 return 0 if any(job.submitted_at >= trouble.failed_at for job in alive) else 1
         return self._batch
 
@@ -186,19 +186,19 @@ class Pool:
             features, rival = frozenset(report.features), report.name in rivals
             sizes = [Size.of(size) for size, number in report.coming for _ in range(number)]
             rooms += [Room(size, size, features, queued=True, rival=rival) for size in sizes]
-        for job in self.ledger.coming():
+        for job in self.job_table.coming():
             size, time_s = job.request or (None, math.inf)
             rooms.append(Room(size, size, self.planner.features, time_s, job.id, queued=True))
         if not self.backend.shared:
             # Its host is taken until its process has gone, which is known at once.
-            rooms += [Room(Size(), Size(), job=job.id) for job in self.ledger.having(Phase.LEFT)]
+            rooms += [Room(Size(), Size(), job=job.id) for job in self.job_table.having(Phase.LEFT)]
         return rooms
 
     def _see_workers(self, view: View, before: View | None, now: float) -> None:
         ours = {each.job: each for each in view.workers if each.factory == self.backend.name and each.job}
-        for job in self.ledger.see_workers(ours, now):
+        for job in self.job_table.see_workers(ours, now):
             self._judge_departure(job, before or View(), now)
-        for job in self.ledger.having(Phase.WORKING):
+        for job in self.job_table.having(Phase.WORKING):
             self._proven |= job.worked
             if job.worked and job.submitted_at >= self.failures.failed_at:
                 self.failures.clear()
@@ -257,7 +257,7 @@ class Pool:
         if not self.watch.answered and self.watch.errors.streak >= _TRIES_AT_FIRST:
             raise FactoryFailed(self.watch.errors.message)
         for trouble, most in self._troubles():
-            if trouble.streak >= most and not self.ledger.having(*_ALIVE):
+            if trouble.streak >= most and not self.job_table.having(*_ALIVE):
                 raise FactoryFailed(
                     f"the factory stopped after {trouble.streak} failed tries. The last: {trouble.message}",
                     hint="`workyard factory` with --dry-run prints the job script",

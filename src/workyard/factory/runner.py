@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from workyard.factory.backends import open_backend
 from workyard.factory.backends.base import BatchError
+from workyard.factory.directory import claim
 from workyard.factory.link import Source
 from workyard.factory.planner import Plan, Want
 from workyard.factory.pool import FactoryFailed, Pool
-from workyard.factory.settings import Settings
-from workyard.factory.slot import claim
+from workyard.factory.settings import FactorySettings
 from workyard.factory.view import View
 from workyard.model.errors import say
 from workyard.model.status import FactoryStatus
@@ -31,7 +31,7 @@ _UNFIT_GRACE_S = 15.0
 
 
 class Runner:
-    def __init__(self, settings: Settings, source: Source) -> None:
+    def __init__(self, settings: FactorySettings, source: Source) -> None:
         self.settings = settings
         self.source = source
         self.stopping = threading.Event()
@@ -109,7 +109,7 @@ class Runner:
             if (jobs := plan.submit & announced) and not self.stopping.is_set():
                 pool.submit(jobs, self.source.launch(), time.monotonic())
         for job in plan.retire:
-            if (worker := pool.ledger.jobs[job].worker) and worker.usable:
+            if (worker := pool.job_table.jobs[job].worker) and worker.usable:
                 self.source.drain(worker.id)
 
     def _judge_unfit(self, plan: Plan, view: View, pool: Pool) -> None:
@@ -122,7 +122,7 @@ class Runner:
                 self.on_unfit(want, f"no job of the factory can hold it ({want.size}): {reason}")
         if any(worker.factory == name for worker in view.workers):
             # The next job may start on a better node, but it could be hours in the queue.
-            grace_s = _UNFIT_GRACE_S if pool.ledger.coming() else 0.0
+            grace_s = _UNFIT_GRACE_S if pool.job_table.coming() else 0.0
             for want in view.wants:
                 if want.never_met and now - self._unfit_since.setdefault(want.category, now) >= grace_s:
                     self.on_unfit(want, f"the factory's workers cannot run it: {want.unfit}")

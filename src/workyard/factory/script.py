@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from workyard import __version__
 from workyard.factory.bundle import fingerprint
-from workyard.factory.settings import Settings
+from workyard.factory.settings import FactorySettings
 from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
 from workyard.factory.sizes import Request
 
@@ -63,12 +63,12 @@ def exports(env: Mapping[str, str]) -> list[str]:
     return [f"export {name}={quote([value])}" for name, value in env.items()]
 
 
-def interpreter(settings: Settings) -> str:
+def interpreter(settings: FactorySettings) -> str:
     """Set-up lines are written for bash; without them, any shell will do."""
     return "/bin/bash" if settings.setup else "/bin/sh"
 
 
-def job_body(settings: Settings, request: Request, launch: Launch, node: Node, factory: str) -> str:
+def job_body(settings: FactorySettings, request: Request, launch: Launch, node: Node, factory: str) -> str:
     lines = [
         f"workyard_job={node.job}",
         "workyard_began=$(date +%s)",
@@ -81,7 +81,7 @@ def job_body(settings: Settings, request: Request, launch: Launch, node: Node, f
     return "\n".join(lines) + "\n"
 
 
-def _set_up(settings: Settings, node: Node) -> list[str]:
+def _set_up(settings: FactorySettings, node: Node) -> list[str]:
     lines = exports(settings.env)
     lines += [_NOTE_VARIABLES] * bool(settings.setup)
     lines += [
@@ -100,7 +100,7 @@ def _set_up(settings: Settings, node: Node) -> list[str]:
     return lines
 
 
-def _choose_worker(settings: Settings, node: Node, stock: bool) -> list[str]:
+def _choose_worker(settings: FactorySettings, node: Node, stock: bool) -> list[str]:
     """Leave the worker's command in "$@"."""
     wrapper = f"{quote(settings.wrapper)} " if settings.wrapper else ""
     lines = [f"{wrapper}true </dev/null || give_up 'the wrapper cannot run a command'"] if wrapper else []
@@ -126,7 +126,9 @@ def _choose_worker(settings: Settings, node: Node, stock: bool) -> list[str]:
     ]
 
 
-def _start_worker(settings: Settings, request: Request, launch: Launch, node: Node, factory: str) -> str:
+def _start_worker(
+    settings: FactorySettings, request: Request, launch: Launch, node: Node, factory: str
+) -> str:
     size = request.size
     amounts: dict[str, int | None] = {
         "cores": size.cores,

@@ -32,7 +32,7 @@ _ONLY_FOR = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class FactorySettings:
     """`None` leaves a choice to the planner. Build one with `read_settings`."""
 
     on: str
@@ -76,7 +76,7 @@ class Settings:
         return self.idle_timeout or (900.0 if self.min_workers else 30.0)
 
 
-def read_settings(on: str, **given: Any) -> Settings:
+def read_settings(on: str, **given: Any) -> FactorySettings:
     backend = _ALIASES.get(str(on).lower(), str(on).lower())
     if backend not in BACKENDS:
         raise BadInput(f"there is no back end called {on!r}", hint=f"choose from {', '.join(BACKENDS)}")
@@ -85,12 +85,12 @@ def read_settings(on: str, **given: Any) -> Settings:
     values = {name: _READERS[name](value, name) for name, value in given.items() if value is not None}
     if hosts := len(values.get("hosts", ())):
         values["max_workers"] = min(hosts, values.get("max_workers", hosts))
-    settings = Settings(backend, **values)
+    settings = FactorySettings(backend, **values)
     _check_together(settings)
     return settings
 
 
-def _check_together(settings: Settings) -> None:
+def _check_together(settings: FactorySettings) -> None:
     for name, backends in _ONLY_FOR.items():
         if getattr(settings, name) and settings.on not in backends:
             raise BadInput(f"{name} means nothing on {settings.on}", hint=f"it is for {', '.join(backends)}")

@@ -6,7 +6,7 @@ from workyard.client.launch import module_command
 
 # What follows the interpreter's name. Unlike `-m workyard`, it imports nothing from the current directory.
 WORKER = shlex.join(module_command("workyard", "worker")[1:])
-STOCK_WORKER = shlex.join(module_command("workyard.compat.dropin", "work_queue_worker")[1:])
+STOCK_WORKER = shlex.join(module_command("workyard.workqueue.dropin", "work_queue_worker")[1:])
 
 # Sets $cache, or fails. It is not under $TMPDIR, which most batch systems make anew for each job.
 # Its parent is open to everyone, so a directory that someone else made there must not be trusted.

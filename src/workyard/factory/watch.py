@@ -1,13 +1,13 @@
-"""Keep the ledger true while asking the batch system little, and notice the jobs that come to nothing."""
+"""Keep the job table true while asking the batch system little, and notice the jobs that come to nothing."""
 
 import math
 import textwrap
 from collections.abc import Callable, Sequence
 
 from workyard.factory.backends.base import Backend, BatchError
-from workyard.factory.ledger import Job, Ledger, Phase
+from workyard.factory.backoff import Backoff
+from workyard.factory.job_table import Job, JobTable, Phase
 from workyard.factory.script import GAVE_UP
-from workyard.factory.trouble import Backoff
 from workyard.model.units import show_duration
 
 LEAST_POLL_S = 30.0
@@ -20,9 +20,11 @@ _LOGS_AT_ONCE = 5
 
 
 class Watch:
-    def __init__(self, backend: Backend, ledger: Ledger, failed: Callable[[Job, str, float], None]) -> None:
+    def __init__(
+        self, backend: Backend, job_table: JobTable, failed: Callable[[Job, str, float], None]
+    ) -> None:
         self.backend = backend
-        self.ledger = ledger
+        self.job_table = job_table
         self.failed = failed
         self.errors = Backoff(2 * backend.settings.poll if backend.shared else 1.0)
         self.answered = False
@@ -55,9 +57,9 @@ class Watch:
             return False
         if not self.answered or not self.backend.shared:
             return True
-        unexplained = any(job.phase is Phase.STARTING or not job.listed for job in self.ledger.coming())
+        unexplained = any(job.phase is Phase.STARTING or not job.listed for job in self.job_table.coming())
         interval_s = LEAST_POLL_S if unexplained else self.backend.settings.poll
-        return bool(self.ledger.jobs or self.ledger.unsure) and now - self._asked_at >= interval_s
+        return bool(self.job_table.jobs or self.job_table.unsure) and now - self._asked_at >= interval_s
 
     def _ask(self, now: float) -> None:
         self._asked_at = now
@@ -68,13 +70,13 @@ class Watch:
             return
         self.errors.clear()
         self.answered = True
-        unwanted = [job for job in self.ledger.having(Phase.CANCELLED) if job.id in answer]
-        for job in self.ledger.see_answer(answer, now):
+        unwanted = [job for job in self.job_table.having(Phase.CANCELLED) if job.id in answer]
+        for job in self.job_table.see_answer(answer, now):
             if job.worker is None and job.phase is not Phase.CANCELLED:
                 job.reason = ""  # why it was queued is beside the point now
                 self.failed(job, "ended before its worker connected", now)
             self.backend.forget(job.id)
-        for job in list(self.ledger.jobs.values()):
+        for job in list(self.job_table.jobs.values()):
             if job.id in answer and answer[job.id].state == "failed" and job.phase is not Phase.CANCELLED:
                 if not job.worked:
                     self.failed(job, "failed", now)
@@ -82,7 +84,7 @@ class Watch:
         self.cancel(unwanted, now)
 
     def _read_logs(self, now: float) -> None:
-        unheard = [job for job in self.ledger.coming() if job.worker is None]
+        unheard = [job for job in self.job_table.coming() if job.worker is None]
         started = self.backend.started() if unheard else set()
         for job in unheard:
             if job.id in started:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from workyard.flow.classic_text import Expander
-from workyard.flow.rules import RuleList, Settings, SubWorkflow, Workflow, checked_environment
+from workyard.flow.rules import RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
 from workyard.jx import JxError, ParseError, Source
 from workyard.model.units import parse_duration_s, parse_size_mb
 
@@ -54,8 +54,8 @@ class _Reader:
         self._categories = {"default": self._defaults}
         self._own: _Variables = {}
         self._files: tuple[list[Any], list[Any]] | None = None
-        self._settings: dict[bool, Settings] = {}
-        self._interned: dict[Settings, Settings] = {}
+        self._settings: dict[bool, RuleSettings] = {}
+        self._interned: dict[RuleSettings, RuleSettings] = {}
         self._expander = Expander(self._lookup)
         self._at = 0
 
@@ -168,7 +168,7 @@ class _Reader:
             self._own = {}
             self._settings.clear()
 
-    def _current_settings(self, local: bool) -> Settings:
+    def _current_settings(self, local: bool) -> RuleSettings:
         amounts = {
             field: _amount(name, text) for name, field in _RESOURCES.items() if (text := self._value(name))
         }
@@ -176,7 +176,7 @@ class _Reader:
             "CATEGORY": self._value("CATEGORY")
         }
         environment = {name: value for name, value in variables.items() if value is not None}
-        return Settings(
+        return RuleSettings(
             category=environment.get("CATEGORY", "").strip("\"'") or "default",
             local=local or self._lookup("BATCH_LOCAL") == "1",
             environment=checked_environment(environment),

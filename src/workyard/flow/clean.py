@@ -5,19 +5,19 @@ import os
 from collections.abc import Container, Iterator
 
 from workyard.flow.commands import MAX_DEPTH
+from workyard.flow.failed_outputs import FAILED_PREFIX, absolute, open_provenance
 from workyard.flow.graph import Graph
 from workyard.flow.load import prepare
+from workyard.flow.makeflow_log import MakeflowLog, is_taken
+from workyard.flow.makeflow_resume import note_directories
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs, remove
-from workyard.flow.pickup import note_directories
-from workyard.flow.remains import FAILED_PREFIX, absolute, open_provenance
-from workyard.flow.stock_log import StockLog, is_taken
 from workyard.journal.directory import RunDirectory
-from workyard.journal.made import Made, is_directory
+from workyard.journal.output_owners import OutputOwners, is_directory
 from workyard.journal.provenance import Provenance, unlisted_mark
-from workyard.manager.contents import Contents
-from workyard.manager.preserve.moving import move_aside
-from workyard.manager.preserve.products import is_as_left, say_moved
+from workyard.manager.files.digests import DigestCache
+from workyard.manager.files.preserve.moving import move_aside
+from workyard.manager.files.preserve.products import is_as_left, say_moved
 from workyard.model.errors import BadInput, say
 
 # Not a device, such as /dev/null.
@@ -62,10 +62,10 @@ def _delete(options: Options, graph: Graph, names: list[str]) -> list[str]:
     present = [name for name in names if any(test(name) for test in _DELETABLE)]
     if options.dry_run or not present:
         return present
-    made, log = Made(options.made_in), options.log_path
+    made, log = OutputOwners(options.made_in), options.log_path
     is_stocks = os.path.exists(log) and not is_taken(log)
-    note_directories(graph, options, StockLog(log).read().begun if is_stocks else ())
-    provenance, contents, moved = open_provenance(options), Contents(b""), set()
+    note_directories(graph, options, MakeflowLog(log).read().begun if is_stocks else ())
+    provenance, contents, moved = open_provenance(options), DigestCache(b""), set()
     for name in present:
         path = absolute(name)
         is_known = not options.as_stock and provenance.of(path) and not os.path.islink(path)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workyard import jx
-from workyard.flow.rules import Format, RuleList, Settings, SubWorkflow, Workflow, checked_environment
+from workyard.flow.rules import Format, RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
 from workyard.jx.values import describe, scalar_text
 from workyard.model.errors import BadInput
 from workyard.model.units import parse_duration_s, parse_size_mb
@@ -83,8 +83,8 @@ class _Reader:
         self._default = _Layer({"environment": top.get("environment", {})}, None)
         self._default = self._category(categories, self._default_name)
         self._layers = {name: self._category(categories, name) for name in categories}
-        self._interned: dict[Settings, Settings] = {}
-        self._shared: dict[tuple[str, bool], Settings] = {}
+        self._interned: dict[RuleSettings, RuleSettings] = {}
+        self._shared: dict[tuple[str, bool], RuleSettings] = {}
         self._plain = self._settings({})
 
     def _category(self, categories: dict[str, Any], name: str) -> _Layer:
@@ -97,13 +97,13 @@ class _Reader:
         except ValueError as error:
             raise _within(error, "categories", name) from None
 
-    def _settings(self, rule: dict[str, Any]) -> Settings:
+    def _settings(self, rule: dict[str, Any]) -> RuleSettings:
         key = _field(rule, "category", str, self._default_name), _field(rule, "local_job", bool, False)
         has_own = "resources" in rule or "environment" in rule
         if not has_own and key in self._shared:
             return self._shared[key]
         layer = _Layer(rule, self._layers.get(key[0], self._default))
-        settings = Settings(*key, environment=checked_environment(layer.environment), **layer.amounts)
+        settings = RuleSettings(*key, environment=checked_environment(layer.environment), **layer.amounts)
         settings = self._interned.setdefault(settings, settings)
         return settings if has_own else self._shared.setdefault(key, settings)
 

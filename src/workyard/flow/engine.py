@@ -5,24 +5,24 @@ import queue
 import time
 from collections.abc import Iterator
 
-from workyard.client.job import Job
-from workyard.client.session import Session
-from workyard.flow import remains, stock_log
+from workyard.client.session.job import Job
+from workyard.client.session.session import Session
+from workyard.flow import failed_outputs, makeflow_log
 from workyard.flow.graph import Graph
+from workyard.flow.launch import open_session
+from workyard.flow.makeflow_resume import note_directories, pick_up
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs
-from workyard.flow.pickup import note_directories, pick_up
 from workyard.flow.renaming import follow_renaming, note_file
 from workyard.flow.report import Report
 from workyard.flow.tasks import Tasks
-from workyard.flow.yard import open_session
-from workyard.journal.made import Made
+from workyard.journal.output_owners import OutputOwners
 from workyard.journal.provenance import Provenance
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
 from workyard.model.task import Resources
-from workyard.protocol.messages import Progress
-from workyard.protocol.requests import Expect, GetStatus
+from workyard.wire.messages import Progress
+from workyard.wire.requests import Expect, GetStatus
 
 # The most rules that the manager holds at once, which bounds its memory and ours.
 _WINDOW = 200_000
@@ -39,10 +39,10 @@ class Engine:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options = graph, options
         follow_renaming(graph, options)
-        self._made = Made(options.made_in)
+        self._made = OutputOwners(options.made_in)
         absent = graph.missing_sources(allowed=not options.check_sources)
         self._tasks = Tasks(graph, Outputs(graph), options, absent)
-        self._pickup = pick_up(graph, options)
+        self._makeflow_resume = pick_up(graph, options)
         self._report = Report(graph, options)
         self._jobs: list[Job | None] = [None] * len(graph.rules)
         self._succeeded = bytearray(len(graph.rules))
@@ -52,8 +52,8 @@ class Engine:
         self._order = sorted(range(len(graph.rules)), key=self._heights.__getitem__, reverse=True)
         self._heard: queue.SimpleQueue[str | Progress] = queue.SimpleQueue()
         self._unfit: dict[int, Detail] = {}
-        self._adopting = set(self._pickup.finished)
-        self._is_log_taken = not self._pickup.from_stock
+        self._adopting = set(self._makeflow_resume.finished)
+        self._is_log_taken = not self._makeflow_resume.from_stock
         self._looked_at = time.monotonic()
         self._began_at = time.time()
         self._session: Session
@@ -63,12 +63,12 @@ class Engine:
         options, report = self._options, self._report
         has_local_rules = any(map(self._tasks.is_local, self._graph.rules))
         session = None
-        if not options.as_stock and (provenance := remains.open_provenance(options)).exists():
+        if not options.as_stock and (provenance := failed_outputs.open_provenance(options)).exists():
             provenance.compact(len(self._graph.maker))
         try:
             with open_session(
                 options,
-                resume=self._pickup.resume,
+                resume=self._makeflow_resume.resume,
                 local_feature=self._tasks.local_feature if has_local_rules else "",
                 on_notice=self._heard.put,
                 on_progress=self._heard.put if options.as_stock else None,
@@ -89,7 +89,7 @@ class Engine:
         graph = self._graph
         with open_session(
             self._options,
-            resume=self._pickup.resume,
+            resume=self._makeflow_resume.resume,
             local_feature="",
             on_notice=self._heard.put,
             on_progress=None,
@@ -107,15 +107,17 @@ class Engine:
 
     def _begin(self, session: Session) -> None:
         self._session, options = session, self._options
-        note_directories(self._graph, options, self._pickup.begun)
+        note_directories(self._graph, options, self._makeflow_resume.begun)
         note_file(self._graph, options)
         names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]
-        remains.rescue_strangers(names, self._made, self._pickup.begun)
+        failed_outputs.rescue_strangers(names, self._made, self._makeflow_resume.begun)
         if listed := list(map(os.fsencode, self._tasks.listed())):
             Provenance(options.made_in).note_listed(listed)
         if options.as_stock:
             total = len(self._graph.rules)
-            self._report.log = stock_log.LogWriter(options.log_path, total, append=self._pickup.from_stock)
+            self._report.log = makeflow_log.LogWriter(
+                options.log_path, total, append=self._makeflow_resume.from_stock
+            )
             if options.pool:
                 self._report.line(f"listening for workers on port {session.run.port}.")
 
@@ -161,9 +163,9 @@ class Engine:
             rule, kept_in = self._graph.rules[number], ""
             names = self._tasks.own_outputs(rule)
             if self._options.keep_failed_outputs:
-                kept_in = remains.set_aside(number, rule, detail, names, self._options)
+                kept_in = failed_outputs.set_aside(number, rule, detail, names, self._options)
             else:
-                remains.take_unfinished(names, self._options)
+                failed_outputs.take_unfinished(names, self._options)
             self._report.failed(number, job.id, detail, kept_in)
         elif self._session.error:
             raise self._session.error
@@ -175,7 +177,7 @@ class Engine:
             return
         if not self._is_log_taken and not self._adopting:
             self._is_log_taken = True
-            stock_log.mark_taken(self._options.log_path)
+            makeflow_log.mark_taken(self._options.log_path)
         if time.monotonic() >= self._looked_at + _LOOK_EVERY_S and self._ended < len(self._order):
             if len(self._order) > _WINDOW:
                 self._session.ask(Expect(len(self._order) - self._submitted))
@@ -225,7 +227,7 @@ class Engine:
             if job and not self._succeeded[number] and all(self._succeeded[p] for p in graph.parents[number])
             for name in self._tasks.own_outputs(graph.rules[number])
         )
-        if kept_in := remains.take_unfinished(unfinished, self._options, self._began_at):
+        if kept_in := failed_outputs.take_unfinished(unfinished, self._options, self._began_at):
             self._report.console.say(f"what the interrupted rules had written is in {kept_in}/")
         self._made.close_run()
         if self._report.log:

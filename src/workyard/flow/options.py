@@ -8,16 +8,16 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from workyard.flow.rules import Format, Settings
+from workyard.flow.rules import Format, RuleSettings
 from workyard.flow.wrappers import Wrapping
 from workyard.model import settings as model
-from workyard.protocol.requests import Admit
+from workyard.wire.requests import Admit
 
 
 class Pool(Struct, kw_only=True):
     """Workers on other machines, for the rules that are not local."""
 
-    door: model.Settings = field(default_factory=model.Settings)
+    manager_settings: model.ManagerSettings = field(default_factory=model.ManagerSettings)
     """The name and addresses of the manager that is started for them."""
     admit: Admit | None = None
     served: str = ""
@@ -41,7 +41,7 @@ class Options(Struct, kw_only=True):
     arguments: dict[str, Any] = {}
     pool: Pool | None = None
     wrapping: Wrapping = field(default_factory=Wrapping)
-    defaults: Settings = Settings()
+    defaults: RuleSettings = RuleSettings()
     """Resources for the rules that state none."""
     local_cores: int | None = None
     local_memory_mb: int | None = None

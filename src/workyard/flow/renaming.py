@@ -11,7 +11,7 @@ from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.journal.checksums import Damaged, encode_note, read_note
 from workyard.journal.directory import RunDirectory
-from workyard.journal.made import Made
+from workyard.journal.output_owners import OutputOwners
 from workyard.model.errors import say
 
 _NOTE = "workflow"
@@ -54,7 +54,7 @@ def follow_renaming(graph: Graph, options: Options) -> None:
 
 def _shared_outputs(graph: Graph, run: Path) -> int:
     names = [os.fsencode(name) for rule in graph.rules for name in rule.outputs]
-    return len(names) - len(Made(os.fsencode(run / "made")).newly_listed(names))
+    return len(names) - len(OutputOwners(os.fsencode(run / "made")).newly_listed(names))
 
 
 def _is_known_by_its_file(options: Options) -> bool:

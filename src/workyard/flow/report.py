@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from workyard.flow.graph import Graph
+from workyard.flow.makeflow_log import LogWriter
 from workyard.flow.options import Options
-from workyard.flow.stock_log import LogWriter
 from workyard.model.errors import printable
 from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail
@@ -29,7 +29,7 @@ class _Group:
     first: int
     task_id: int
     detail: Detail
-    remains: str
+    kept_at: str
     numbers: list[int] = field(default_factory=list)
 
 
@@ -66,7 +66,7 @@ class Report:
         if self.log:
             self.log.succeeded(number, rule.outputs)
 
-    def failed(self, number: int, task_id: int, detail: Detail, remains: str) -> None:
+    def failed(self, number: int, task_id: int, detail: Detail, kept_at: str) -> None:
         rule = self._rules[number]
         self._failed[rule.settings.category] += 1
         self._echo(number, detail)
@@ -74,7 +74,7 @@ class Report:
         summary = detail.summary
         for name in sorted((*rule.inputs[:20], *rule.outputs[:20]), key=len, reverse=True):
             summary = summary.replace(name, "FILE") if len(name) > 1 else summary
-        group = _Group(number, task_id, detail, remains)
+        group = _Group(number, task_id, detail, kept_at)
         self._groups.setdefault((rule.settings.category, summary), group).numbers.append(number)
         if self.log:
             self.log.failed(number)
@@ -139,6 +139,6 @@ class Report:
         ]
         message = group.detail.message.replace(f"\n{say_kept_in(group.detail.kept_in)}", "")
         lines.append(indented(message or group.detail.summary))
-        if group.remains:
-            lines.append(f"  anything that it wrote is in {group.remains}/")
+        if group.kept_at:
+            lines.append(f"  anything that it wrote is in {group.kept_at}/")
         return "\n".join([*lines, f"  next: workyard explain {run_name} {show_id(group.task_id)}"])

@@ -13,7 +13,7 @@ MAX_RULES = 5_000_000
 MAX_FILE_NAMES = 20_000_000
 
 
-class Settings(Struct, frozen=True, gc=False):
+class RuleSettings(Struct, frozen=True, gc=False):
     """What many rules have in common. Equal settings are one object."""
 
     category: str = "default"
@@ -36,7 +36,7 @@ class Rule(Struct, gc=False):
     command: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    settings: Settings
+    settings: RuleSettings
     # A file's name in the task's sandbox, where it differs from its name here.
     renamed: dict[str, str] | None = None
     child: SubWorkflow | None = None
@@ -80,7 +80,7 @@ class RuleList:
         command: str,
         inputs: list[Any],
         outputs: list[Any],
-        settings: Settings,
+        settings: RuleSettings,
         child: SubWorkflow | None = None,
     ) -> None:
         """A file is its name, or a pair of its name here and its name in the sandbox."""

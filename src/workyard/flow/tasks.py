@@ -4,11 +4,11 @@ import os
 import secrets
 from collections.abc import Container, Iterator
 
-from workyard.client.session import Session
+from workyard.client.session.session import Session
 from workyard.flow.graph import Graph
 from workyard.flow.options import Options
 from workyard.flow.outputs import Outputs
-from workyard.flow.rules import Rule, Settings
+from workyard.flow.rules import Rule, RuleSettings
 from workyard.flow.unlisted import Unlisted, redirected_into
 from workyard.model.errors import printable
 from workyard.model.task import Extra, Input, Output, Place, Request, Spec
@@ -118,7 +118,7 @@ class Tasks:
             self._specs[key] = session.spec(template, origin=session.origin(), program_env=program_env)
         return self._specs[key]
 
-    def request(self, settings: Settings) -> Request:
+    def request(self, settings: RuleSettings) -> Request:
         fields = Request.__struct_fields__
         return Request(*(getattr(settings, name) or getattr(self._options.defaults, name) for name in fields))
 

@@ -2,14 +2,14 @@
 
 import os
 
-from workyard.client.command_files import CommandFiles, leave_out_declared
+from workyard.client.submission.command_files import CommandFiles, leave_out_declared
 from workyard.flow.graph import Graph
 from workyard.flow.rules import Rule
 from workyard.model.data import Named, Use
 from workyard.model.task import Extra, Spec
-from workyard.protocol.trees import is_confined
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
+from workyard.system.trees import is_confined
 
 
 def redirected_into(rule: Rule) -> list[bytes]:

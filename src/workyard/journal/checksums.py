@@ -110,6 +110,6 @@ def _expected_digest(blob: Blob) -> bytes:
 
 
 def _digest(path: bytes) -> bytes:
-    from workyard.protocol.parcels import describe_file
+    from workyard.blobs.archive import describe_file
 
     return describe_file(path).digest

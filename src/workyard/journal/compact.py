@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
-from workyard.journal.ledger import Ledger
+from workyard.journal.run_state import RunState
 from workyard.journal.specs import SpecCopies
 from workyard.model.records import Finished, Observed, Record, Retried, Reused, Started, Submitted
 from workyard.model.result import blobs_of
@@ -21,28 +21,28 @@ from workyard.model.task import SESSION_SHIFT
 _ALWAYS_UP_TO_BYTES = 1 << 20
 
 
-def _is_worth_sifting(ledger: Ledger, length: int) -> bool:
+def _is_worth_sifting(run_state: RunState, length: int) -> bool:
     """A note of a reuse takes about a fortieth of the room of a task."""
-    waste = ledger.superseded + ledger.reuses // 40
-    return length <= _ALWAYS_UP_TO_BYTES or waste > len(ledger.lines) // 4
+    waste = run_state.superseded + run_state.reuses // 40
+    return length <= _ALWAYS_UP_TO_BYTES or waste > len(run_state.lines) // 4
 
 
-def compact(directory: RunDirectory, ledger: Ledger, length: int = 0) -> None:
-    """`ledger` is that of the whole journal. If the disk is full, the old file stays as it was.
+def compact(directory: RunDirectory, run_state: RunState, length: int = 0) -> None:
+    """`run_state` is that of the whole journal. If the disk is full, the old file stays as it was.
 
     Given its `length` up to any cut, a large journal with little to drop is copied, not decoded again.
     """
     draft = directory.journal.with_suffix(".draft")
     try:
         with draft.open("wb", buffering=1 << 20) as file:
-            if _is_worth_sifting(ledger, length):
+            if _is_worth_sifting(run_state, length):
                 file.write(HEADER)
-                file.writelines(map(encode, _current(directory.reader().read(), ledger)))
+                file.writelines(map(encode, _current(directory.reader().read(), run_state)))
             else:
                 with directory.journal.open("rb") as old:
                     shutil.copyfileobj(old, file, 1 << 20)
                 file.truncate(length)
-            if ledger.lines:
+            if run_state.lines:
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(directory.journal)
@@ -50,23 +50,23 @@ def compact(directory: RunDirectory, ledger: Ledger, length: int = 0) -> None:
         draft.unlink(missing_ok=True)
 
 
-def sweep_blobs(directory: RunDirectory, ledger: Ledger) -> None:
+def sweep_blobs(directory: RunDirectory, run_state: RunState) -> None:
     """Delete the blobs that no current result names."""
     if unnamed := set(map(os.fsencode, directory.blobs.glob("*"))):
-        results = (line.result for line in ledger.lines if line.result)
+        results = (line.result for line in run_state.lines if line.result)
         unnamed.difference_update(blob.path for result in results for blob in blobs_of(result))
     for path in unnamed:
         os.unlink(path)
 
 
-def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
-    lines = ledger.lines
+def _current(records: Iterable[Record], run_state: RunState) -> Iterator[Record]:
+    lines = run_state.lines
     copies = SpecCopies()
-    wanted_reads = _reads_in_use(ledger) if ledger.reads else set()
+    wanted_reads = _reads_in_use(run_state) if run_state.reads else set()
     for record in records:
         if isinstance(record, Submitted):
             if tasks := [task for task in record.tasks if task.id in lines]:
-                specs = [ledger.specs[key] for key in {task.spec for task in tasks} if copies.is_due(key)]
+                specs = [run_state.specs[key] for key in {task.spec for task in tasks} if copies.is_due(key)]
                 replaces = {new: first for new, first in record.replaces.items() if new in lines}
                 yield Submitted(record.at, specs, tasks, replaces)
         elif isinstance(record, Started):
@@ -84,31 +84,33 @@ def _current(records: Iterable[Record], ledger: Ledger) -> Iterator[Record]:
                     record.at, results, {key: s for key, s in record.files.items() if key in lines}
                 )
         elif isinstance(record, Observed):
-            histories = [one for one in record.histories if ledger.histories.get((one.path, one.use)) == one]
+            histories = [
+                one for one in record.histories if run_state.histories.get((one.path, one.use)) == one
+            ]
             reads = [one for one in record.reads if one.token in wanted_reads]
             if histories or reads:
                 yield Observed(record.at, histories, reads)
         elif isinstance(record, Retried):
             if results := [result for result in record.results if result.id in lines]:
                 yield Retried(record.at, results)
-        elif not isinstance(record, Reused) or _may_be_asked_for(record, ledger):
+        elif not isinstance(record, Reused) or _may_be_asked_for(record, run_state):
             yield record
 
 
-def _reads_in_use(ledger: Ledger) -> set[int]:
+def _reads_in_use(run_state: RunState) -> set[int]:
     """A running call's result may yet refer to any of them."""
     tokens: set[int] = set()
-    for line in ledger.lines:
-        if line.worker and not line.result and line.worker not in ledger.local_workers:
-            return set(ledger.reads)
+    for line in run_state.lines:
+        if line.worker and not line.result and line.worker not in run_state.local_workers:
+            return set(run_state.reads)
         token = line.result.reads if line.result else 0
-        while token not in tokens and token in ledger.reads:
+        while token not in tokens and token in run_state.reads:
             tokens.add(token)
-            token = ledger.reads[token].previous
+            token = run_state.reads[token].previous
     return tokens
 
 
-def _may_be_asked_for(record: Reused, ledger: Ledger) -> bool:
+def _may_be_asked_for(record: Reused, run_state: RunState) -> bool:
     """A client that comes back must not be given a result that it has had. `explain` shows the last one."""
     session = min(record.earlier) >> SESSION_SHIFT
-    return session not in ledger.closed or session == ledger.sessions - 1
+    return session not in run_state.closed or session == run_state.sessions - 1

@@ -17,8 +17,8 @@ from workyard.journal.checksums import Damaged
 from workyard.journal.format import Reader
 from workyard.model.settings import RUNS
 from workyard.model.status import Snapshot
-from workyard.protocol import heartbeat
-from workyard.protocol.drafts import write_whole
+from workyard.system import heartbeat
+from workyard.system.atomic_write import write_whole
 
 _FINISHED_SUFFIX = ".previous"
 _ASIDE_SUFFIX = r"\.(previous|\d{8}-\d{6}(-\d+)?)"
@@ -33,7 +33,7 @@ class RunDirectory:
         self.spool = path / "spool"
         self.environments = path / "environments"
         self.heartbeat = path / "alive"
-        """Its manager's, for `protocol.heartbeat`."""
+        """Its manager's, for `system.heartbeat`."""
         self._status = path / "status.json"
         self._lock = path / "lock"
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from workyard.journal.directory import RunDirectory
-from workyard.journal.ledger import Ledger
+from workyard.journal.run_state import RunState
 from workyard.model.errors import BadInput
 from workyard.model.result import Outcome
 
@@ -46,12 +46,14 @@ def longer_run(latest: RunDirectory, others: Iterable[RunDirectory]) -> RunDirec
 
 
 def _progress(directory: RunDirectory) -> _Progress:
-    ledger = Ledger().apply_journal(directory.reader())
+    run_state = RunState().apply_journal(directory.reader())
     successes, tasks, started = 0, set(), set()
-    for line in ledger.lines:
+    for line in run_state.lines:
         tasks.add(work := hash((line.spec.code, line.task.body)))
         if line.attempt:
             started.add(work)
         successes += bool(line.result and line.result.outcome is Outcome.SUCCESS)
-    is_workflow = any(spec.made_in for spec in ledger.specs.values())
-    return _Progress(successes, tasks, started or tasks, len(ledger.afresh) < ledger.sessions, is_workflow)
+    is_workflow = any(spec.made_in for spec in run_state.specs.values())
+    return _Progress(
+        successes, tasks, started or tasks, len(run_state.afresh) < run_state.sessions, is_workflow
+    )

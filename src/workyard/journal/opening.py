@@ -9,20 +9,20 @@ from workyard.journal.checksums import Damaged, first_damaged
 from workyard.journal.compact import compact, sweep_blobs
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import Reader
-from workyard.journal.ledger import Ledger
 from workyard.journal.longer import longer_run
+from workyard.journal.run_state import RunState
 from workyard.model.data import Blob
 from workyard.model.errors import say
 from workyard.model.result import blobs_of
 from workyard.model.status import RunInfo
 
 
-def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> Ledger:
+def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> RunState:
     reader = directory.reader()
-    ledger = Ledger(os.fsencode(directory.blobs), scratch).apply_journal(reader, until)
+    run_state = RunState(os.fsencode(directory.blobs), scratch).apply_journal(reader, until)
     if reader.damage:
         say(reader.describe_damage())
-    return ledger
+    return run_state
 
 
 def start_afresh(directory: RunDirectory) -> list[str]:
@@ -47,10 +47,10 @@ def go_back_to_longer_run(directory: RunDirectory) -> list[str]:
     return [text]
 
 
-def open_journal(directory: RunDirectory, info: RunInfo) -> tuple[Ledger, list[str]]:
+def open_journal(directory: RunDirectory, info: RunInfo) -> tuple[RunState, list[str]]:
     """Read it, and write it afresh for a new writer. `info` becomes that of the run's next manager."""
     reader = directory.reader()
-    ledger = Ledger(os.fsencode(directory.blobs), directory.path).apply_journal(reader)
+    run_state = RunState(os.fsencode(directory.blobs), directory.path).apply_journal(reader)
     try:
         last, notices = directory.checked_snapshot(), []
     except Damaged as error:
@@ -60,30 +60,30 @@ def open_journal(directory: RunDirectory, info: RunInfo) -> tuple[Ledger, list[s
         kept = directory.journal.with_name(f"journal.damaged-{secrets.token_hex(3)}")
         os.link(directory.journal, kept)
         notices.append(f"{reader.describe_damage()}. The rest is used, and the file is kept as {kept.name}.")
-    elif _is_cut(reader, ledger, saved):
+    elif _is_cut(reader, run_state, saved):
         notices.append(
             f"the journal {reader.path} is cut short at byte {reader.offset:,}, by a crash or by damage. "
             "What finished after that point runs again."
         )
     # The record of the last manager's start may be among those that are lost.
-    if known := [run for run in (ledger.run, saved if reader.offset else None) if run]:
+    if known := [run for run in (run_state.run, saved if reader.offset else None) if run]:
         earlier = max(known, key=lambda run: run.epoch)
         info.run, info.epoch = earlier.run, earlier.epoch + 1
-    compact(directory, ledger, 0 if reader.damage else reader.offset)
+    compact(directory, run_state, 0 if reader.damage else reader.offset)
     directory.blobs.mkdir(exist_ok=True)
     if not reader.damage:
-        sweep_blobs(directory, ledger)
-    return ledger, notices
+        sweep_blobs(directory, run_state)
+    return run_state, notices
 
 
-def damaged_arguments(directory: RunDirectory, ledger: Ledger) -> dict[int, bytes]:
+def damaged_arguments(directory: RunDirectory, run_state: RunState) -> dict[int, bytes]:
     """The unfinished tasks whose stored function, arguments or parents' values are damaged, and where.
 
     So are those whose spec has not been given back the environment that was stored for it.
     """
     damage_in = functools.cache(lambda blob: first_damaged([blob]))
     found = {}
-    for task_id, line in ledger.lines.at_hand.items():
+    for task_id, line in run_state.lines.at_hand.items():
         if line.result:
             continue
         if line.spec.env_file and not (line.spec.program_env or line.spec.inherited_env):
@@ -93,7 +93,7 @@ def damaged_arguments(directory: RunDirectory, ledger: Ledger) -> dict[int, byte
             needs += extra.parts
             needs += [entry.data for given in extra.inputs or () for entry in given.entries]
             for parent in extra.parents:
-                earlier = ledger.lines.get(parent.id)
+                earlier = run_state.lines.get(parent.id)
                 if parent.uses_value and (result := parent.result or (earlier.result if earlier else None)):
                     needs += blobs_of(result)
         if path := next(filter(None, (damage_in(it) for it in needs if isinstance(it, Blob))), b""):
@@ -101,9 +101,9 @@ def damaged_arguments(directory: RunDirectory, ledger: Ledger) -> dict[int, byte
     return found
 
 
-def _is_cut(reader: Reader, ledger: Ledger, saved: RunInfo | None) -> bool:
+def _is_cut(reader: Reader, run_state: RunState, saved: RunInfo | None) -> bool:
     """A cut between two records shows only if the run ended in order, which adds a last record."""
     if reader.path.exists() and reader.offset < reader.path.stat().st_size:
         return True
-    is_last_manager = saved and (not ledger.run or ledger.run.epoch <= saved.epoch)
-    return bool(is_last_manager and saved and saved.ended_at and ledger.last_at < saved.ended_at)
+    is_last_manager = saved and (not run_state.run or run_state.run.epoch <= saved.epoch)
+    return bool(is_last_manager and saved and saved.ended_at and run_state.last_at < saved.ended_at)

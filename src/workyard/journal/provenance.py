@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from workyard.journal.made import project_of
-from workyard.protocol.drafts import write_whole
+from workyard.journal.output_owners import project_of
+from workyard.system.atomic_write import write_whole
 
 
 class Product(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
@@ -47,7 +47,7 @@ def _lines(products: Iterable[Product]) -> bytes:
 
 
 class Provenance:
-    """The record in `directory`, which is a `Made`'s. It is read once, when it is first needed."""
+    """The record in `directory`, which `OutputOwners` keeps. It is read once, when it is first needed."""
 
     def __init__(self, directory: bytes) -> None:
         self._project = project_of(directory)

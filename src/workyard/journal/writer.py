@@ -9,8 +9,8 @@ from pathlib import Path
 
 from workyard.journal.format import encode
 from workyard.model.records import Record
-from workyard.protocol.process_limit import start_thread
-from workyard.protocol.threads import Threads
+from workyard.system.process_limit import start_thread
+from workyard.system.threads import Threads
 
 _SHORT_BYTES = 8192
 

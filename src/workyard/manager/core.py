@@ -2,7 +2,7 @@
 
 The scheduler decides, and does no I/O. The manager does the I/O, in parts that each have one job. This file
 builds them, in an order in which each is given only parts from before it, and none is given the manager.
-A part tells the scheduler of an event through the main loop, which then takes a turn (see `loop.py`) and
+A part tells the scheduler of an event through the main loop, which then takes a turn (see `run/loop.py`) and
 passes the actions to `_carry_out`. One task goes like this:
 
     a client sends Submit    Clients, Session    record it, and tell the event Submitted
@@ -18,77 +18,102 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 
-from workyard.manager.admission import Admission
-from workyard.manager.announce import Announcer
-from workyard.manager.clients import Clients
-from workyard.manager.collect import Collector
-from workyard.manager.contents import Contents
-from workyard.manager.descriptors import Descriptors
-from workyard.manager.dispatch import Dispatcher
-from workyard.manager.door import Door
-from workyard.manager.environments import Environments
-from workyard.manager.links import Links
-from workyard.manager.local_disk import LocalDisk
-from workyard.manager.loop import MainLoop
-from workyard.manager.markers import Markers
-from workyard.manager.monitor import Monitor
-from workyard.manager.orphans import Orphans
-from workyard.manager.queries import Queries
-from workyard.manager.recorder import scheduler_for
+from workyard.manager.connections.accept import Acceptor
+from workyard.manager.connections.admission import Admission
+from workyard.manager.connections.clients import Clients
+from workyard.manager.connections.descriptors import DescriptorBudget
+from workyard.manager.connections.queries import Queries
+from workyard.manager.connections.surveys import Surveys
+from workyard.manager.connections.workers import Workers
+from workyard.manager.files.digests import DigestCache
+from workyard.manager.files.local_disk import LocalDisk
+from workyard.manager.files.tracking.journaling import TrackerJournal
+from workyard.manager.inputs.choose_peer import PeerChooser
+from workyard.manager.inputs.dispatch import Dispatcher
+from workyard.manager.inputs.temporaries import Temporaries
+from workyard.manager.outputs.receive import ResultReceiver
+from workyard.manager.peers.links import Links
+from workyard.manager.peers.sessions import Sessions
 from workyard.manager.relaying import Downstream, Upstream
-from workyard.manager.requeue import requeue_unfinished
-from workyard.manager.restarts import RestartCounter
-from workyard.manager.resume import Resumption
-from workyard.manager.run_log import RunLog
-from workyard.manager.sessions import Sessions
-from workyard.manager.surveys import Surveys
-from workyard.manager.swarm import Swarm
-from workyard.manager.takeover import TakenRun
-from workyard.manager.temporaries import Temporaries
-from workyard.manager.tracking.journaling import Tracking
-from workyard.manager.workers import Workers
+from workyard.manager.resume.requeue import requeue_unfinished
+from workyard.manager.resume.resumption import Resumption
+from workyard.manager.resume.unclaimed import UnclaimedAttempts
+from workyard.manager.run.environments import EnvironmentStore
+from workyard.manager.run.event_recorder import scheduler_for
+from workyard.manager.run.loop import MainLoop
+from workyard.manager.run.markers import MarkerCleanup
+from workyard.manager.run.open_run import OpenRun
+from workyard.manager.run.restarts import RestartCounter
+from workyard.manager.run.run_log import RunLog
+from workyard.manager.status.announce import Announcer
+from workyard.manager.status.monitor import Monitor
 from workyard.model.records import Began, Finished, Retried
-from workyard.model.settings import Settings
-from workyard.protocol import threads
-from workyard.protocol.channel import Channel
-from workyard.protocol.messages import Inspect, Kill, Open, Recall
+from workyard.model.settings import ManagerSettings
 from workyard.scheduler.actions import Actions
+from workyard.system import threads
+from workyard.wire.channel import Channel
+from workyard.wire.messages import Inspect, Kill, Open, Recall
 
 _GOODBYE_S = 2.0
 
 
 class Manager:
-    def __init__(self, settings: Settings, run: TakenRun, upstream: Upstream) -> None:
-        info, directory, ledger, silence_s = run.info, run.directory, run.ledger, settings.silence_s
-        self.info, self._settings, self._ledger_at_start = info, settings, ledger
-        disk, swarm, contents = LocalDisk(), Swarm(), Contents(os.fsencode(directory.spool / "manager"))
+    def __init__(self, settings: ManagerSettings, run: OpenRun, upstream: Upstream) -> None:
+        info, directory, run_state, silence_s = run.info, run.directory, run.run_state, settings.silence_s
+        self.info, self._settings, self._run_state_at_start = info, settings, run_state
+        disk, peer_chooser, contents = (
+            LocalDisk(),
+            PeerChooser(),
+            DigestCache(os.fsencode(directory.spool / "manager")),
+        )
 
         scheduler = self._scheduler = scheduler_for(settings)
         loop = self.loop = MainLoop(scheduler, self._carry_out)
         log = self._log = RunLog(loop, run, disk, lambda record: environments.without_secrets(record))
         links = self._links = Links(loop, scheduler, log)
-        sessions = self._sessions = Sessions(loop, scheduler, ledger.sessions)
-        environments: Environments = Environments(
-            directory.environments, ledger.specs.values(), self._may_have_tasks, log.notice
+        sessions = self._sessions = Sessions(loop, scheduler, run_state.sessions)
+        environments: EnvironmentStore = EnvironmentStore(
+            directory.environments, run_state.specs.values(), self._may_have_tasks, log.notice
         )
-        self._environments, self._markers = environments, Markers(ledger.specs.values())
-        restarts = RestartCounter(ledger, scheduler.find, sessions.number_for)
-        tracking = self._tracking = Tracking(
-            settings.directory or b"", ledger, loop.now, log.record, loop.spawn
+        self._environments, self._markers = environments, MarkerCleanup(run_state.specs.values())
+        restarts = RestartCounter(run_state, scheduler.find, sessions.number_for)
+        tracking = self._tracking = TrackerJournal(
+            settings.directory or b"", run_state, loop.now, log.record, loop.spawn
         )
         log.listeners += [self._markers.see, tracking.see, restarts.see, sessions.see]
 
-        temporaries = self._temporaries = Temporaries(scheduler, loop.tell, directory, ledger)
+        temporaries = self._temporaries = Temporaries(scheduler, loop.tell, directory, run_state)
         dispatcher = self._dispatcher = Dispatcher(
-            loop, scheduler, log, links, disk, tracking, temporaries, swarm, contents, upstream.cached_path
+            loop,
+            scheduler,
+            log,
+            links,
+            disk,
+            tracking,
+            temporaries,
+            peer_chooser,
+            contents,
+            upstream.cached_path,
         )
-        collector = self._collector = Collector(
+        collector = self._collector = ResultReceiver(
             loop, scheduler, log, links, disk, tracking, temporaries, sessions, dispatcher, info.run
         )
-        orphans = self._orphans = Orphans(loop, links, dispatcher, collector, ledger, info.run, silence_s)
+        unclaimed = self._unclaimed = UnclaimedAttempts(
+            loop, links, dispatcher, collector, run_state, info.run, silence_s
+        )
         surveys = Surveys(loop, log, upstream.on_finding, upstream.on_resolved)
         workers = self.workers = Workers(
-            loop, scheduler, log, links, sessions, collector, orphans, surveys, swarm, info, silence_s
+            loop,
+            scheduler,
+            log,
+            links,
+            sessions,
+            collector,
+            unclaimed,
+            surveys,
+            peer_chooser,
+            info,
+            silence_s,
         )
         self.downstream = Downstream(loop, scheduler, workers)
 
@@ -97,13 +122,13 @@ class Manager:
         admission = self.admission = Admission(info, announcer.on_admit)
         queries = Queries(loop, scheduler, workers, temporaries, monitor, announcer, admission)
         resume = functools.partial(
-            Resumption, loop, scheduler, log, sessions, orphans, contents, tracking.tracker, settings
+            Resumption, loop, scheduler, log, sessions, unclaimed, contents, tracking.tracker, settings
         )
         clients = self._clients = Clients(
             loop, scheduler, log, sessions, queries, environments, restarts, resume, info, settings.dry_run
         )
-        descriptors = self._descriptors = Descriptors(links, loop.tell, log.notice_once)
-        self._door = Door(
+        descriptors = self._descriptors = DescriptorBudget(links, loop.tell, log.notice_once)
+        self._acceptor = Acceptor(
             loop,
             scheduler,
             admission,
@@ -123,26 +148,26 @@ class Manager:
         loop.wake()
 
     def open(self, listener: socket.socket) -> None:
-        self._door.open(listener)
+        self._acceptor.open(listener)
         if self._settings.admit:
             self.admission.begin()
         self._announcer.start()
 
     def serve_owner(self, channel: Channel, greeting: Open) -> None:
         """Serve the program that started this manager, and end with it."""
-        self.loop.spawn(self._clients.serve(channel, greeting, self._ledger_at_start))
+        self.loop.spawn(self._clients.serve(channel, greeting, self._run_state_at_start))
 
     def serve_alone(self) -> None:
         """With no program of its own, go on with the journal's unfinished tasks, and print notices."""
         tracker = self._tracking.tracker
         requeue_unfinished(
-            self._ledger_at_start, self.loop, self._scheduler, self._log, self._orphans, tracker
+            self._run_state_at_start, self.loop, self._scheduler, self._log, self._unclaimed, tracker
         )
         self._sessions.begin_printing(self._log.notices)
 
     async def close(self) -> None:
         """Put on disk everything that has happened, and then part from clients and workers."""
-        self._door.close()
+        self._acceptor.close()
         await self.loop.finish()
         self.info.ended_at = self.loop.now()
         if (journal := self._log.journal) and not journal.failed:
@@ -189,11 +214,11 @@ class Manager:
 
     def _stock_server(self) -> Callable[[socket.socket, bytes], Awaitable[None]]:
         """Built for the first stock Work Queue peer, since most runs need not even import it."""
-        from workyard.manager.stock.entrance import Entrance
-        from workyard.manager.stock.link import StockLink
-        from workyard.manager.stock.status import Status
+        from workyard.manager.workqueue.accept import StockAcceptor
+        from workyard.manager.workqueue.link import StockLink
+        from workyard.manager.workqueue.status import StatusAnswers
 
         loop, log, silence_s = self.loop, self._log, self._settings.silence_s
-        status = Status(loop, self._scheduler, self.monitor, self.info)
+        status = StatusAnswers(loop, self._scheduler, self.monitor, self.info)
         link = functools.partial(StockLink, loop, log, self.workers, self._dispatcher, self.info, silence_s)
-        return Entrance(loop, log, self.admission, self._descriptors, status, link).serve
+        return StockAcceptor(loop, log, self.admission, self._descriptors, status, link).serve

@@ -8,23 +8,27 @@ import socket
 from collections.abc import AsyncIterator, Callable
 
 from workyard.manager.core import Manager
-from workyard.manager.loop import MainLoop
 from workyard.manager.relaying import Upstream
-from workyard.manager.takeover import take_over
+from workyard.manager.run.loop import MainLoop
+from workyard.manager.run.open_run import open_run
 from workyard.model.errors import WorkyardError
-from workyard.model.settings import Settings
+from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo
-from workyard.protocol.channel import Channel
-from workyard.protocol.messages import Greeting, Refusal
-from workyard.protocol.requests import Admit
+from workyard.wire.channel import Channel
+from workyard.wire.messages import Greeting, Refusal
+from workyard.wire.requests import Admit
 
 
 @contextlib.asynccontextmanager
 async def running(
-    settings: Settings, listener: socket.socket, *, restarted: bool = False, upstream: Upstream | None = None
+    settings: ManagerSettings,
+    listener: socket.socket,
+    *,
+    restarted: bool = False,
+    upstream: Upstream | None = None,
 ) -> AsyncIterator[Manager]:
     """A manager that is accepting connections. Raises WorkyardError or OSError if it cannot start."""
-    async with take_over(settings, listener.getsockname()[1], restarted=restarted) as run:
+    async with open_run(settings, listener.getsockname()[1], restarted=restarted) as run:
         manager = Manager(settings, run, upstream or Upstream())
         try:
             if not settings.dry_run:
@@ -34,7 +38,7 @@ async def running(
             await manager.close()
 
 
-async def embedded(settings: Settings, listener: socket.socket, client: socket.socket) -> None:
+async def embedded(settings: ManagerSettings, listener: socket.socket, client: socket.socket) -> None:
     """Serve the program that started this process, and end with it."""
     _, channel = await asyncio.get_running_loop().create_connection(lambda: Channel(Greeting), sock=client)
     try:
@@ -51,7 +55,10 @@ async def embedded(settings: Settings, listener: socket.socket, client: socket.s
 
 
 async def standalone(
-    settings: Settings, listener: socket.socket, admission: Admit | None, ready: Callable[[RunInfo], None]
+    settings: ManagerSettings,
+    listener: socket.socket,
+    admission: Admit | None,
+    ready: Callable[[RunInfo], None],
 ) -> None:
     """Serve any number of clients until told to stop. Raises what ended it, if that was an error."""
     async with running(settings, listener) as manager:

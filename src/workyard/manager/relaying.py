@@ -3,16 +3,16 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from workyard.manager.link import NativeLink
-from workyard.manager.loop import MainLoop
-from workyard.manager.workers import Workers
+from workyard.manager.connections.workers import Workers
+from workyard.manager.peers.link import NativeLink
+from workyard.manager.run.loop import MainLoop
 from workyard.model.offer import Offer
 from workyard.model.records import Record
 from workyard.model.steering import CancelTasks
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Spec, Task
-from workyard.protocol.messages import Resolved, Suspend
 from workyard.scheduler import Scheduler, events
+from workyard.wire.messages import Resolved, Suspend
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ class Stamp(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
     digest: bytes = b""
     """A digest of the content, where it was read."""
     use: Use = Use.ARGUMENT
-    """This and the rest are only for what a task named or read, whose marks are those of `protocol.marks`."""
+    """This and the rest are only for what a task named or read, whose marks are those of `system.marks`."""
     change: Change = Change.NONE
     """What happened to it while the task ran."""
     at: float = 0.0

@@ -75,7 +75,7 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     kept_on: str = ""
     """The worker that keeps a temporary result's parts, whose blobs then have no path."""
     unconfirmed: bool = False
-    """A signal may have cut the attempt short. Only inside the worker: see `worker.results`."""
+    """A signal may have cut the attempt short. Only inside the worker: see `worker.attempts.results`."""
     input_s: float = 0.0
     output_s: float = 0.0
     """How long a Work Queue task's inputs took to reach its sandbox, and its outputs their destinations."""

@@ -49,7 +49,7 @@ def _silence_s() -> float:
     return max(1.0, parse_duration_s(os.environ.get("WORKYARD_SILENCE", "30"), "WORKYARD_SILENCE"))
 
 
-class Settings(Struct, kw_only=True):
+class ManagerSettings(Struct, kw_only=True):
     name: str = ""
     """Workers find the manager by this name. Empty for none."""
     private: bool = False

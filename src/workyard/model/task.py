@@ -86,7 +86,7 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     versions: tuple[tuple[str, str], ...] = ()
     """Of the libraries, by top-level module. A worker with another major version is unfit."""
     interpreter: bytes = b""
-    """The program's arguments and settings, for `protocol.interpreter`."""
+    """The program's arguments and settings, for `pickling.interpreter`."""
     watched: list[bytes] = []
     """Paths among the strings that the function can see, if they are too many to repeat for each task."""
     python: str = ""
@@ -98,11 +98,11 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     inherited_env: dict[bytes, bytes] = {}
     """Variables of the submitter's, laid over the worker's. Unlike `env`, no part of a task's identity."""
     program_env: bytes = b""
-    """See `protocol.environment`. Only the user's own workers that see the origin are sent it."""
+    """See `system.environment`. Only the user's own workers that see the origin are sent it."""
     withheld_env: tuple[bytes, ...] = ()
     """What other workers are sent instead: the names alone."""
     env_file: str = ""
-    """What the journal has instead. See `manager.environments`."""
+    """What the journal has instead. See `manager.run.environments`."""
     size_variables: bool = False
     """Set CORES, MEMORY, DISK and GPUS to the allocation, unless `env` has them."""
     origin: Origin | None = None
@@ -125,7 +125,7 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     temporary: bool = False
     """Large results stay on the worker, and are computed again if it is lost."""
     made_in: bytes = b""
-    """A directory for `journal.made`. If given, old outputs are cleared before each attempt."""
+    """A directory for `journal.output_owners`. If given, old outputs are cleared before each attempt."""
     keeps_failed: bool = False
     """A failed attempt's outputs are kept, apart from their destinations."""
     keeps_edits: bool = False
@@ -223,7 +223,7 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     deadline: float | None = None
     """This and `not_before` are in seconds since the epoch."""
     streams: bytes = b""
-    """The stream that each of a call's random generators draws from. See `protocol.generators`."""
+    """The stream that each of a call's random generators draws from. See `pickling.generators`."""
 
 
 class Task(Struct, array_like=True, gc=False, omit_defaults=True):

@@ -13,10 +13,10 @@ from workyard.model.status import TaskStatus
 from workyard.model.task import Allocation, Request, show_id
 from workyard.model.units import count, show_duration, show_size
 from workyard.observe.runs import Run
-from workyard.observe.story import Attempt, Story, command_of, printed, state_of, stories
+from workyard.observe.task_history import Attempt, TaskHistory, command_of, printed, state_of, task_histories
 from workyard.observe.text import indented
 from workyard.observe.view import one_line, show_time
-from workyard.protocol.interpreter import log_records
+from workyard.pickling.interpreter import log_records
 
 _TAIL_BYTES = 4000
 
@@ -51,49 +51,55 @@ class TaskReport(Struct, kw_only=True):
     attempts: list[AttemptReport] = []
 
 
-def find_task(run: Run, task_id: int) -> tuple[Story | None, TaskStatus | None]:
+def find_task(run: Run, task_id: int) -> tuple[TaskHistory | None, TaskStatus | None]:
     """What the journal says, and what the manager says if the task is unfinished."""
     # Ask first: a task that ends in between is then found in the journal.
     live = run.tasks(ids=[task_id])
-    story = stories(run.directory, {task_id}).get(task_id) if run.directory else None
-    if story and story.id != task_id and not story.result:
-        live = run.tasks(ids=[story.id])
-    if not story and not live:
+    task_history = task_histories(run.directory, {task_id}).get(task_id) if run.directory else None
+    if task_history and task_history.id != task_id and not task_history.result:
+        live = run.tasks(ids=[task_history.id])
+    if not task_history and not live:
         known = "task" if run.directory else "journal that can be read here, and no unfinished task"
         raise BadInput(f"{run.name} has no {known} {show_id(task_id)}", f"workyard status {run.name} --tasks")
-    return story, live[0] if live else None
+    return task_history, live[0] if live else None
 
 
 def report_task(run: Run, task_id: int) -> TaskReport:
-    story, live = find_task(run, task_id)
-    if story and run.directory:
-        return report_story(run.directory, story, task_id, live)
+    task_history, live = find_task(run, task_id)
+    if task_history and run.directory:
+        return report_task_history(run.directory, task_history, task_id, live)
     assert live
     return TaskReport(
         id=show_id(task_id), state=live.state, category=live.category, command=live.command, why=live.why
     )
 
 
-def report_story(
-    directory: RunDirectory, story: Story, task_id: int, live: TaskStatus | None = None
+def report_task_history(
+    directory: RunDirectory, task_history: TaskHistory, task_id: int, live: TaskStatus | None = None
 ) -> TaskReport:
-    live = None if story.result else live
+    live = None if task_history.result else live
     report = TaskReport(
         id=show_id(task_id),
-        state=live.state if live else state_of(story.result),
-        category=story.spec.category,
-        command=command_of(story.spec, story.task),
-        asks=", ".join([*filter(None, [_amounts(story.spec.request)]), *story.spec.features]),
-        submitted_at=story.submitted_at,
+        state=live.state if live else state_of(task_history.result),
+        category=task_history.spec.category,
+        command=command_of(task_history.spec, task_history.task),
+        asks=", ".join([*filter(None, [_amounts(task_history.spec.request)]), *task_history.spec.features]),
+        submitted_at=task_history.submitted_at,
         why=live.why if live else "",
-        attempts=[_attempt(directory, attempt, live, story) for attempt in story.attempts],
+        attempts=[_attempt(directory, attempt, live, task_history) for attempt in task_history.attempts],
     )
-    if story.result and story.result.detail and not any(it.result is story.result for it in story.attempts):
-        report.why = story.result.detail.message
-    if story.id != task_id:
-        report.note = f"A resume found this to be the same as task {show_id(story.id)}, which is shown here."
-    elif story.rerun_as is not None:
-        report.note = f"A resume ran it again as task {show_id(story.rerun_as)}."
+    if (
+        task_history.result
+        and task_history.result.detail
+        and not any(it.result is task_history.result for it in task_history.attempts)
+    ):
+        report.why = task_history.result.detail.message
+    if task_history.id != task_id:
+        report.note = (
+            f"A resume found this to be the same as task {show_id(task_history.id)}, which is shown here."
+        )
+    elif task_history.rerun_as is not None:
+        report.note = f"A resume ran it again as task {show_id(task_history.rerun_as)}."
     return report
 
 
@@ -108,10 +114,10 @@ def _amounts(size: Request | Allocation) -> str:
 
 
 def _attempt(
-    directory: RunDirectory, attempt: Attempt, live: TaskStatus | None, story: Story
+    directory: RunDirectory, attempt: Attempt, live: TaskStatus | None, task_history: TaskHistory
 ) -> AttemptReport:
     report = AttemptReport(
-        outcome=live.state if live and live.worker and attempt is story.attempts[-1] else "no result",
+        outcome=live.state if live and live.worker and attempt is task_history.attempts[-1] else "no result",
         host=attempt.host,
         worker=attempt.worker,
         sent_at=attempt.sent_at,

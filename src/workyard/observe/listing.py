@@ -18,7 +18,7 @@ ENDED_STATES = ("succeeded", "failed", "cancelled", "unfinished")
 
 def task_rows(run: Run, state: str | None, limit: int | None) -> Iterator[Row]:
     """A live run's unfinished tasks, those that are running first, and then the journal's."""
-    from workyard.observe.story import every_task, live_row
+    from workyard.observe.task_history import every_task, live_row
 
     now = run.snapshot(workers=False).at
     live = run.state == "running"

@@ -7,9 +7,9 @@ from workyard.model.errors import say
 from workyard.model.result import Detail
 from workyard.observe.explain import find_task
 from workyard.observe.runs import Run
-from workyard.observe.story import Story, printed, stories
-from workyard.protocol.interpreter import log_records
-from workyard.protocol.requests import ReadOutput
+from workyard.observe.task_history import TaskHistory, printed, task_histories
+from workyard.pickling.interpreter import log_records
+from workyard.wire.requests import ReadOutput
 
 STREAMS = ("stdout", "stderr")
 _POLL_S = 0.3
@@ -23,7 +23,7 @@ Piece = tuple[str, bytes]
 class Output:
     def __init__(self, run: Run, task_id: int) -> None:
         self._run = run
-        self._story, self._live = find_task(run, task_id)
+        self._task_history, self._live = find_task(run, task_id)
         self._id = self._live.id if self._live else task_id
         self._offsets = dict.fromkeys(STREAMS, 0)
         self._attempt: int | None = None
@@ -33,7 +33,7 @@ class Output:
             yield from self._from_worker(follow)
             if self._live:
                 return
-            self._story = self._ended_story()
+            self._task_history = self._ended_task_history()
         yield from self._from_journal()
 
     def _from_worker(self, follow: bool) -> Iterator[Piece]:
@@ -58,18 +58,20 @@ class Output:
             self._offsets = dict.fromkeys(STREAMS, 0)
         self._attempt = attempt
 
-    def _ended_story(self) -> Story | None:
+    def _ended_task_history(self) -> TaskHistory | None:
         """The journal may lag a little behind the manager, as it does on NFS."""
-        story = None
+        task_history = None
         for _ in range(_JOURNAL_POLLS if self._run.directory else 0):
             assert self._run.directory
-            if (story := stories(self._run.directory, {self._id}).get(self._id)) and story.result:
+            if (
+                task_history := task_histories(self._run.directory, {self._id}).get(self._id)
+            ) and task_history.result:
                 break
             time.sleep(_POLL_S)
-        return story
+        return task_history
 
     def _from_journal(self) -> Iterator[Piece]:
-        attempts = self._story.attempts if self._story else []
+        attempts = self._task_history.attempts if self._task_history else []
         last = next((attempt.result for attempt in reversed(attempts) if attempt.result), None)
         if not (last and self._run.directory):
             say("no output was kept: no attempt has a result in the run's journal")

@@ -16,7 +16,7 @@ from workyard.observe.text import failure_texts, overview_text
 from workyard.observe.view import Overview, overview
 
 if TYPE_CHECKING:
-    from workyard.client.executor import Executor
+    from workyard.client.executor.executor import Executor
 
 _REFRESH_S = 0.5
 

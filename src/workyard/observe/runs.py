@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from workyard.catalog import registry
 from workyard.catalog.dialect import Record
-from workyard.client.nearby import NearbyConnection
+from workyard.client.session.nearby import NearbyConnection
 from workyard.journal import directory as directories
 from workyard.journal.checksums import Damaged
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import BadInput, Refused, Unreachable, say
 from workyard.model.settings import RUNS
 from workyard.model.status import RunInfo, Snapshot, TaskStatus, after_the_end
-from workyard.protocol.requests import GetStatus, ListTasks, Query
+from workyard.wire.requests import GetStatus, ListTasks, Query
 
 if TYPE_CHECKING:
-    from workyard.client.connection import Connection, Target
+    from workyard.client.session.connection import Connection, Target
 
 _DIAL_S = 5.0
 _REDIAL_S = 2.0
@@ -136,7 +136,7 @@ class Run:
 def _connect(target: "Target") -> "Connection | NearbyConnection":
     if isinstance(target, RunInfo) and (nearby := NearbyConnection.open(target, _DIAL_S)):
         return nearby
-    from workyard.client.connection import Connection
+    from workyard.client.session.connection import Connection
 
     return Connection(target, timeout_s=_DIAL_S)
 

@@ -14,7 +14,7 @@ from workyard.observe.doctor.text import report_text
 from workyard.observe.text import overview_text
 from workyard.observe.view import Grid, grid
 from workyard.observe.watch import Picture, Watch
-from workyard.protocol import threads
+from workyard.system import threads
 
 _TABLES = ("categories", "workers", "tasks", "failures")
 

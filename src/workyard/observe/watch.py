@@ -12,7 +12,7 @@ from workyard.observe.doctor import Report, diagnose, diagnose_record
 from workyard.observe.history import History, Stay
 from workyard.observe.pace import Pace
 from workyard.observe.runs import Run
-from workyard.observe.story import live_row
+from workyard.observe.task_history import live_row
 
 _LEAST_GAP_S = 0.9
 _LONGEST_GAP_S = 20.0

@@ -1,1 +1,1 @@
-"""Native messages, Work Queue lines, keys and TLS."""
+"""The names that pickles stored by Workyard 0.1.0 hold. The code is in `workyard.pickling`."""

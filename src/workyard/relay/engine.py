@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from workyard.manager import destinations
+from workyard.blobs.sandbox_rules import needs_sandbox
+from workyard.manager.files import publish
 from workyard.manager.relaying import Downstream
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
@@ -18,16 +19,15 @@ from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Allocation, Batch, Resources, Spec, Task
-from workyard.protocol import threads
-from workyard.protocol.messages import Resolved
-from workyard.protocol.placement import needs_sandbox
 from workyard.relay import inward
-from workyard.relay.returns import Returns, pack_outputs
-from workyard.worker.cache import Cache
+from workyard.relay.returns import UnackedResults, pack_outputs
+from workyard.system import threads
+from workyard.wire.messages import Resolved
+from workyard.worker.attempts.groups import Group, KnownSpec
+from workyard.worker.attempts.staging import Stager, needs_staging
+from workyard.worker.cache.cache import Cache
 from workyard.worker.core import read_from
 from workyard.worker.engine import Listener
-from workyard.worker.staging import Stager, needs_staging
-from workyard.worker.work import Group, Recipe
 
 _ATTEMPT_SHIFT = 16
 """Inside, each submission has its own range of attempt numbers, so no stale result can pass for a new one."""
@@ -36,7 +36,7 @@ _LEASE_GRACE_S = 3.0
 
 
 @dataclass(slots=True)
-class _Passing:
+class _RelayedTask:
     """A task that has come from above, and whose result has not yet gone back."""
 
     attempt: int
@@ -61,12 +61,12 @@ class RelayEngine:
         self._has_run = self._is_stale = False
         self._manager, self._cache = manager, cache
         self._stager = Stager(cache, self._fetch)
-        self._recipes: dict[int, Recipe] = {}
+        self._known_specs: dict[int, KnownSpec] = {}
         self._specs: dict[tuple[int, Allocation], Spec] = {}
-        self._passing: dict[int, _Passing] = {}
+        self._passing: dict[int, _RelayedTask] = {}
         self._findings: dict[Survey, tuple[Callable[[Finding], None], Finding | None]] = {}
         """What the manager above has asked, how to answer, and the last answer."""
-        self._returns = Returns()
+        self._returns = UnackedResults()
         self._serials = itertools.count(1)
         self._leaving = False
         self._lease_until = math.inf
@@ -75,9 +75,9 @@ class RelayEngine:
 
     def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
         if reset:
-            self._recipes.clear()
+            self._known_specs.clear()
             self._specs.clear()
-        self._recipes.update((spec.id, Recipe(spec, sees_origin=False)) for spec in specs)
+        self._known_specs.update((spec.id, KnownSpec(spec, sees_origin=False)) for spec in specs)
 
     def inspect(self, survey: Survey, tell: Callable[[Finding], None]) -> None:
         self._findings[survey] = tell, None
@@ -96,7 +96,7 @@ class RelayEngine:
             self._on_new_run()
         self._has_run, self._is_stale = True, False
         for batch in batches:
-            if (recipe := self._recipes.get(batch.spec)) is None:
+            if (known_spec := self._known_specs.get(batch.spec)) is None:
                 raise ProtocolError(f"spec {batch.spec} was never sent")
             self.kill(
                 [
@@ -105,10 +105,10 @@ class RelayEngine:
                     if task.id in self._passing or task.id in self._returns.results
                 ]
             )
-            key = recipe.serial, batch.allocation
+            key = known_spec.serial, batch.allocation
             if key not in self._specs:
-                self._specs[key] = inward.spec_for(recipe.spec, batch.allocation, self.largest)
-            self._take(recipe, self._specs[key], batch)
+                self._specs[key] = inward.spec_for(known_spec.spec, batch.allocation, self.largest)
+            self._take(known_spec, self._specs[key], batch)
         if self._leaving:
             self.recall([task.id for batch in batches for task in batch.tasks])
 
@@ -181,7 +181,7 @@ class RelayEngine:
                 i
                 for i, one in self._passing.items()
                 if not self._manager.can_suspend(i)
-                and not needs_sandbox(one.group.recipe.spec, one.inner, True)
+                and not needs_sandbox(one.group.known_spec.spec, one.inner, True)
             ]
             self._end(shared, Outcome.EVICTED, "its relay lost touch with the manager")
         # The sum of an offer says nothing of which worker has what, so a task may not fit here after all.
@@ -203,25 +203,25 @@ class RelayEngine:
         if self._lapsed or was_lapsed:
             self._manager.suspend(self._lapsed)
 
-    def _take(self, recipe: Recipe, spec: Spec, batch: Batch) -> None:
-        shared, now = Group(recipe, batch.allocation, batch.tasks[:1]), time.monotonic()
+    def _take(self, known_spec: KnownSpec, spec: Spec, batch: Batch) -> None:
+        shared, now = Group(known_spec, batch.allocation, batch.tasks[:1]), time.monotonic()
         first_attempt, ready = next(self._serials) << _ATTEMPT_SHIFT, []
-        at_hand = all(blob.digest in self._cache for blob in recipe.blobs)
+        at_hand = all(blob.digest in self._cache for blob in known_spec.blobs)
         if at_hand:
-            shared.hold = self._cache.hold(blob.digest for blob in recipe.blobs)
+            shared.hold = self._cache.hold(blob.digest for blob in known_spec.blobs)
         for task in batch.tasks:
             inner = Task(task.id, spec.id, task.body, first_attempt, task.priority)
-            passing = self._passing[task.id] = _Passing(task.attempt, inner, shared, now)
+            passing = self._passing[task.id] = _RelayedTask(task.attempt, inner, shared, now)
             if task.extra:
-                inner.extra = inward.extra_for(recipe.spec, task.extra, self._directory(inner))
+                inner.extra = inward.extra_for(known_spec.spec, task.extra, self._directory(inner))
             if at_hand and not needs_staging(task):
                 ready.append(inner)
             else:
-                passing.group = Group(recipe, batch.allocation, [task])
+                passing.group = Group(known_spec, batch.allocation, [task])
                 passing.chore = asyncio.create_task(self._stage(passing, spec))
         self._submit(spec, ready)
 
-    async def _stage(self, passing: _Passing, spec: Spec) -> None:
+    async def _stage(self, passing: _RelayedTask, spec: Spec) -> None:
         try:
             await self._stager.stage(passing.group, era=0)
         except (WorkyardError, OSError) as error:
@@ -241,7 +241,7 @@ class RelayEngine:
         if tasks:
             self._manager.submit(spec, tasks)
 
-    def _withdraw(self, ids: Collection[int]) -> list[_Passing]:
+    def _withdraw(self, ids: Collection[int]) -> list[_RelayedTask]:
         gone = [self._passing.pop(task_id) for task_id in ids if task_id in self._passing]
         for passing in gone:
             if passing.chore:
@@ -274,7 +274,7 @@ class RelayEngine:
         if ready:
             self.listener.done(ready)
 
-    async def _pack(self, passing: _Passing, result: Result) -> None:
+    async def _pack(self, passing: _RelayedTask, result: Result) -> None:
         assert passing.inner.extra
         directory = self._directory(passing.inner)
         parcel = await threads.shared.finish(pack_outputs, result, passing.inner.extra, directory)
@@ -288,4 +288,4 @@ class RelayEngine:
     def _remove(self, paths: list[bytes]) -> None:
         self._active_at = time.monotonic()
         if paths:
-            threads.shared.run(destinations.clear, paths)
+            threads.shared.run(publish.clear, paths)

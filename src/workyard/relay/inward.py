@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec.structs import astuple, replace
 
-from workyard.manager.destinations import counts_direct_writes
+from workyard.manager.files.publish import counts_direct_writes
 from workyard.model.offer import Offer
 from workyard.model.survey import Finding, Survey, differences
 from workyard.model.task import Allocation, Extra, Input, Output, Request, Resources, Spec, When

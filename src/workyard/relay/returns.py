@@ -4,26 +4,26 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 
-from workyard.manager.contents import Parcel
+from workyard.blobs import archive
+from workyard.blobs.writer import BlobUnavailable
+from workyard.manager.files.digests import PackedInput
 from workyard.model.data import Blob
 from workyard.model.reports import describe, detail_of, fail
 from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.task import Extra
-from workyard.protocol import parcels
-from workyard.protocol.sink import BlobUnavailable
 
 
-def pack_outputs(result: Result, extra: Extra, directory: bytes) -> Parcel:
+def pack_outputs(result: Result, extra: Extra, directory: bytes) -> PackedInput:
     """Put in the result what the relay's manager stored for it. This blocks on the disk."""
-    parcel = Parcel(directory)
+    parcel = PackedInput(directory)
 
     def describe_file(path: bytes) -> Blob:
-        return parcel.add(parcels.describe_file(path))
+        return parcel.add(archive.describe_file(path))
 
     paths = [output.path if output.staged else b"" for output in extra.outputs or ()]
     try:
         detail_of(result).outputs = [
-            parcels.pack(path, parcel.keep, describe_file) if os.path.exists(path) else []
+            archive.pack(path, parcel.keep, describe_file) if os.path.exists(path) else []
             for path in (*paths, extra.unlisted_to)
         ]
     except OSError as error:
@@ -31,13 +31,13 @@ def pack_outputs(result: Result, extra: Extra, directory: bytes) -> Parcel:
     return parcel
 
 
-class Returns:
+class UnackedResults:
     def __init__(self) -> None:
         self.results: dict[int, Result] = {}
-        self._files: dict[int, tuple[list[Blob], bytes, Parcel | None]] = {}
+        self._files: dict[int, tuple[list[Blob], bytes, PackedInput | None]] = {}
         self._paths: defaultdict[bytes, list[bytes]] = defaultdict(list)
 
-    def add(self, result: Result, directory: bytes = b"", parcel: Parcel | None = None) -> None:
+    def add(self, result: Result, directory: bytes = b"", parcel: PackedInput | None = None) -> None:
         self.results[result.id] = result
         if result.detail and ((blobs := blobs_of(result)) or parcel):
             blobs += parcel.blobs.values() if parcel else ()

@@ -10,19 +10,21 @@ from workyard.manager.process import running
 from workyard.manager.relaying import Downstream, Upstream
 from workyard.model.policy import Policy
 from workyard.model.records import Finished, Noted, Record, WorkerJoined, WorkerLeft
-from workyard.model.settings import Settings, check_name
-from workyard.protocol.listen import listen, parse_ports
-from workyard.protocol.requests import Admit
+from workyard.model.settings import ManagerSettings, check_name
 from workyard.relay import inward
 from workyard.relay.engine import RelayEngine
-from workyard.worker.life import Worker
-from workyard.worker.seek import Seeker
+from workyard.wire.listen import listen, parse_ports
+from workyard.wire.requests import Admit
+from workyard.worker.connections.find_manager import ManagerFinder
+from workyard.worker.lifecycle import Worker
 
 _REVIEW_S = 1.0
 
 
-def settings_for(name: str, ports: str | None, catalog: str | None, fast_abort: float = 0.0) -> Settings:
-    return Settings(
+def settings_for(
+    name: str, ports: str | None, catalog: str | None, fast_abort: float = 0.0
+) -> ManagerSettings:
+    return ManagerSettings(
         name=name and check_name(name),
         ports=parse_ports(ports),
         catalogs=[str(host) for host in catalog_hosts(catalog)] if name else [],
@@ -32,7 +34,7 @@ def settings_for(name: str, ports: str | None, catalog: str | None, fast_abort: 
     )
 
 
-async def relay(worker: Worker, settings: Settings, listening: Callable[[int], object] = int) -> None:
+async def relay(worker: Worker, settings: ManagerSettings, listening: Callable[[int], object] = int) -> None:
     """Serve in place of a worker. Whoever may serve the manager above may serve this relay."""
     options = worker.options
     # The manager's scratch directory holds results, so it belongs under --workdir.
@@ -46,12 +48,12 @@ async def relay(worker: Worker, settings: Settings, listening: Callable[[int], o
         on_resolved=lambda program: junction.engine.on_resolved(program),
     )
     async with running(settings, listen(settings), upstream=upstream) as manager:
-        junction: _Junction = _Junction(worker, manager.downstream)
+        junction: _Relay = _Relay(worker, manager.downstream)
         await manager.admission.admit(Admit(options.password, options.insecure))
         listening(manager.info.port)
         address = f"{(manager.info.addresses or [manager.info.host])[0]}:{manager.info.port}"
         worker.say(f"relaying; workers join with: workyard worker {settings.name or address}")
-        seeker = Seeker(worker, own=(settings.name, manager.info.port))
+        seeker = ManagerFinder(worker, own=(settings.name, manager.info.port))
         jobs = [asyncio.ensure_future(job) for job in (seeker.run(), junction.review())]
         try:
             ended, _ = await asyncio.wait([*jobs, manager.loop.ended], return_when=asyncio.FIRST_COMPLETED)
@@ -68,7 +70,7 @@ async def relay(worker: Worker, settings: Settings, listening: Callable[[int], o
         raise manager.loop.error
 
 
-class _Junction:
+class _Relay:
     """Offers the workers below to the manager above, as one worker, and passes their results up."""
 
     def __init__(self, worker: Worker, manager: Downstream) -> None:

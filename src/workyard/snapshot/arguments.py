@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from workyard.model.data import INLINE_LIMIT, Data
-from workyard.protocol.calls import SPLIT, Keep, parent_value
-from workyard.protocol.definitions.homes import SCRIPT, Key, scope_of
-from workyard.protocol.generators import sending
-from workyard.protocol.pickling import OrderingSets, TooLarge, as_shared, dump
+from workyard.pickling.definitions.homes import SCRIPT, Key, scope_of
+from workyard.pickling.dumping import OrderingSets, TooLarge, as_shared, dump
+from workyard.pickling.generators import sending
+from workyard.pickling.loading import SPLIT, Keep, parent_value
 from workyard.snapshot import places
 from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.picklers import ReferringPickler
@@ -61,7 +61,7 @@ class _OrderingPickler(OrderingSets, _Pickler):
 
 
 def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) -> Arguments:
-    """`call` is one of the forms that `protocol.calls` describes."""
+    """`call` is one of the forms that `pickling.loading` describes."""
     args, kwargs, *rest = (call, {}) if type(call) is tuple else call
     if bytes in map(type, (*args, *kwargs.values())):
         args, kwargs = tuple(map(as_shared, args)), {name: as_shared(value) for name, value in kwargs.items()}

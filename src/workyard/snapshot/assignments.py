@@ -15,16 +15,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from workyard.protocol.definitions.bytecode import Chain, names_in, steps_of
-from workyard.protocol.definitions.homes import (
-    SCRIPT,
-    Key,
-    Table,
-    home_of,
-    is_class,
-    is_module,
-    table_of,
-)
+from workyard.pickling.definitions.bytecode import Chain, names_in, steps_of
+from workyard.pickling.definitions.homes import SCRIPT, Key, Table, home_of, is_class, is_module, table_of
 
 
 class Assignments:

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from workyard.protocol.definitions.homes import Key, home_of, is_class
+from workyard.pickling.definitions.homes import Key, home_of, is_class
 from workyard.snapshot import importing, places, read_only
 from workyard.snapshot.baseline import Answer, Request
 from workyard.snapshot.reach import variables_in

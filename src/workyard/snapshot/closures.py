@@ -12,10 +12,10 @@ import types
 from collections.abc import Hashable
 from typing import Any
 
-from workyard.protocol.calls import ATOMS
-from workyard.protocol.definitions import functions
-from workyard.protocol.definitions.bytecode import names_in
-from workyard.protocol.definitions.homes import home_of
+from workyard.pickling.definitions import functions
+from workyard.pickling.definitions.bytecode import names_in
+from workyard.pickling.definitions.homes import home_of
+from workyard.pickling.loading import ATOMS
 
 _SHORT = 1000
 _NUMBERS = ATOMS - {str, bytes}

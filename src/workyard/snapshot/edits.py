@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
 from workyard.model.errors import BadInput, say
-from workyard.protocol.definitions.bytecode import nested
+from workyard.pickling.definitions.bytecode import nested
 
 _CLOCK_SLACK_S = 1
 

@@ -12,11 +12,11 @@ import types
 from collections.abc import Collection, Container
 from typing import Any
 
-from workyard.protocol.calls import describe
-from workyard.protocol.definitions import caches, classes, functions
-from workyard.protocol.definitions.homes import Key, home_of, is_class, is_library, scope_of
-from workyard.protocol.generators import sending
-from workyard.protocol.pickling import Pieces, is_constant
+from workyard.pickling.definitions import caches, classes, functions
+from workyard.pickling.definitions.homes import Key, home_of, is_class, is_library, scope_of
+from workyard.pickling.dumping import Pieces, is_constant
+from workyard.pickling.generators import sending
+from workyard.pickling.loading import describe
 from workyard.snapshot import places
 from workyard.snapshot.picklers import VariablePickler, kind_of_resource
 

@@ -2,13 +2,8 @@
 
 import contextlib
 
-from workyard.protocol.definitions.homes import (
-    SCRIPT,
-    Key,
-    is_class,
-    is_module,
-)
-from workyard.protocol.pickling import DEFINITIONS, TooLarge
+from workyard.pickling.definitions.homes import SCRIPT, Key, is_class, is_module
+from workyard.pickling.dumping import DEFINITIONS, TooLarge
 from workyard.snapshot import places
 from workyard.snapshot.assignments import Assignments
 from workyard.snapshot.own_modules import OwnModules

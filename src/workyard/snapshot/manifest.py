@@ -2,7 +2,7 @@
 
 import msgspec
 
-from workyard.protocol.definitions.homes import Key
+from workyard.pickling.definitions.homes import Key
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):

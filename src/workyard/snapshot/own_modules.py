@@ -17,9 +17,9 @@ from typing import Any
 import msgspec
 
 from workyard.model.data import Blob
-from workyard.protocol.calls import Keep, describe
-from workyard.protocol.definitions.bytecode import Import, imports_among, nested, steps_of
-from workyard.protocol.definitions.homes import is_library, is_module, is_own_path, table_of
+from workyard.pickling.definitions.bytecode import Import, imports_among, nested, steps_of
+from workyard.pickling.definitions.homes import is_library, is_module, is_own_path, table_of
+from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.edits import check_unedited
 from workyard.snapshot.importing import Modules, Source
 

@@ -11,7 +11,7 @@ import types
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from workyard.protocol.definitions.homes import SCRIPT, Key, home_of, is_class, is_module, scope_of, table_of
+from workyard.pickling.definitions.homes import SCRIPT, Key, home_of, is_class, is_module, scope_of, table_of
 
 
 def holds_users_code(value: Any, own: Collection[str]) -> bool:

@@ -10,10 +10,10 @@ from collections.abc import Collection, Container
 from concurrent.futures import Future
 from typing import Any
 
-from workyard.protocol.definitions import caches, classes, functions
-from workyard.protocol.definitions.homes import SCRIPT, Key, home_of, is_class, scope_of
-from workyard.protocol.generators import sending
-from workyard.protocol.pickling import Pickler
+from workyard.pickling.definitions import caches, classes, functions
+from workyard.pickling.definitions.homes import SCRIPT, Key, home_of, is_class, scope_of
+from workyard.pickling.dumping import Pickler
+from workyard.pickling.generators import sending
 from workyard.snapshot import places
 from workyard.snapshot.places import ALL, LOCAL
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from workyard.model.errors import BadInput
-from workyard.protocol.definitions import classes
-from workyard.protocol.definitions.homes import SCRIPT, Key, is_class, table_of
+from workyard.pickling.definitions import classes
+from workyard.pickling.definitions.homes import SCRIPT, Key, is_class, table_of
 
 LOCAL = "<local>"
 """In a key, in place of a module: a class with no home, or the code of a function with none."""

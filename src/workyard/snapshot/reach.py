@@ -21,8 +21,8 @@ import sys
 import types
 from collections.abc import Collection, Iterable
 
-from workyard.protocol.definitions.bytecode import Chain, Import, names_in
-from workyard.protocol.definitions.homes import SCRIPT, Key, Table, is_class, is_library, is_module, table_of
+from workyard.pickling.definitions.bytecode import Chain, Import, names_in
+from workyard.pickling.definitions.homes import SCRIPT, Key, Table, is_class, is_library, is_module, table_of
 from workyard.snapshot import places
 from workyard.snapshot.places import ABSENT, ALL
 

@@ -23,10 +23,10 @@ from typing import Any
 import msgspec
 
 from workyard.model.data import Blob, Data
-from workyard.protocol import calls
-from workyard.protocol.definitions.functions import import_module
-from workyard.protocol.definitions.homes import SCRIPT, Key, is_library
-from workyard.protocol.generators import arriving
+from workyard.pickling import loading
+from workyard.pickling.definitions.functions import import_module
+from workyard.pickling.definitions.homes import SCRIPT, Key, is_library
+from workyard.pickling.generators import arriving
 from workyard.snapshot import children, import_draws, importing, places
 from workyard.snapshot.manifest import Entry, Group, Manifest
 from workyard.snapshot.picklers import VariablePickler
@@ -44,11 +44,11 @@ def pieces_of(group: Group, function: Sequence[Data]) -> list[Data]:
 class Arrived:
     """A snapshot, from `Spec.function`."""
 
-    def __init__(self, function: Sequence[Data], find: calls.Find) -> None:
+    def __init__(self, function: Sequence[Data], find: loading.Find) -> None:
         self.function, self.find = function, find
-        self.manifest = _decode(calls.read(function[0], find))
+        self.manifest = _decode(loading.read(function[0], find))
         place = self.manifest.spares
-        self.spares = _decode_spares(calls.read(function[place], find)) if place else None
+        self.spares = _decode_spares(loading.read(function[place], find)) if place else None
 
 
 def restore_in_child(modules: bytes, function: Sequence[Data], paths: dict[bytes, bytes]) -> None:
@@ -143,7 +143,7 @@ class Process:
             raise AttributeError(
                 f"the script's {name!r} did not come with the task, whose code does not name it"
             )
-        self._restore(self._current.spares, groups, (), calls.own_path)
+        self._restore(self._current.spares, groups, (), loading.own_path)
         # They are no part of the call's identity. This makes the script one of the files that it has read.
         with contextlib.suppress(OSError):
             open(self._current.manifest.script, "rb").close()
@@ -158,7 +158,7 @@ class Process:
         return restore_in_child, (self._encoded, function, paths)
 
     def _restore(
-        self, manifest: Manifest, groups: list[Group], function: Sequence[Data], find: calls.Find
+        self, manifest: Manifest, groups: list[Group], function: Sequence[Data], find: loading.Find
     ) -> None:
         for name in manifest.modules:
             import_module(name)
@@ -198,13 +198,13 @@ class Process:
             for outdated in (key, *self._entries[key].may_change) if key in self._entries else ():
                 self._serials.pop(outdated, None)
 
-    def _assign(self, keys: tuple[Key, ...], group: Group, pieces: list[Data], find: calls.Find) -> None:
+    def _assign(self, keys: tuple[Key, ...], group: Group, pieces: list[Data], find: loading.Find) -> None:
         for key in keys:
             if key[0] not in self._own and is_library(key[0]):
                 # The pickle may name what the library had there.
                 places.write(key, self._unpatched.setdefault(key, places.read(key)))
         try:
-            values = calls.load_pieces(pieces, find)
+            values = loading.load_pieces(pieces, find)
         except Exception:
             if group.is_needed:
                 raise

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from workyard.model.data import INLINE_LIMIT
-from workyard.protocol.definitions.bytecode import inner_functions, makes_sets, names_in
-from workyard.protocol.definitions.homes import (
+from workyard.pickling.definitions.bytecode import inner_functions, makes_sets, names_in
+from workyard.pickling.definitions.homes import (
     SCRIPT,
     Key,
     home_of,

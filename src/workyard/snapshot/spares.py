@@ -7,8 +7,8 @@ variable that the program changes. Asking for one that is left out raises Attrib
 
 import sys
 
-from workyard.protocol.definitions.homes import SCRIPT, Key, home_of, is_class, table_of
-from workyard.protocol.pickling import DEFINITIONS, TooLarge
+from workyard.pickling.definitions.homes import SCRIPT, Key, home_of, is_class, table_of
+from workyard.pickling.dumping import DEFINITIONS, TooLarge
 from workyard.snapshot.known import Variables
 from workyard.snapshot.search import Search, Unsendable
 from workyard.snapshot.variables import Variable

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
-from workyard.protocol.calls import Keep, describe
-from workyard.protocol.definitions.homes import SCRIPT, Key, table_of
+from workyard.pickling.definitions.homes import SCRIPT, Key, table_of
+from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.known import Variables
 from workyard.snapshot.manifest import Entry, Group, Manifest
 from workyard.snapshot.own_modules import OwnModules

@@ -9,10 +9,10 @@ from typing import Any
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
-from workyard.protocol.calls import Chunks, Keep
-from workyard.protocol.definitions import functions
-from workyard.protocol.definitions.homes import Key, home_of, is_class, is_module, scope_of
-from workyard.protocol.pickling import DEFINITIONS, TooLarge, dump
+from workyard.pickling.definitions import functions
+from workyard.pickling.definitions.homes import Key, home_of, is_class, is_module, scope_of
+from workyard.pickling.dumping import DEFINITIONS, TooLarge, dump
+from workyard.pickling.loading import Chunks, Keep
 from workyard.snapshot import places
 from workyard.snapshot.fingerprints import fingerprint, scope_in, subject_of
 from workyard.snapshot.picklers import Made, VariablePickler, kind_of_resource, own_resource

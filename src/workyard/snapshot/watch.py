@@ -23,11 +23,11 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from workyard.protocol.calls import ATOMS, describe
-from workyard.protocol.definitions import accessories, caches, classes, functions
-from workyard.protocol.definitions.bytecode import names_in
-from workyard.protocol.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
-from workyard.protocol.pickling import DEFINITIONS
+from workyard.pickling.definitions import accessories, caches, classes, functions
+from workyard.pickling.definitions.bytecode import names_in
+from workyard.pickling.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
+from workyard.pickling.dumping import DEFINITIONS
+from workyard.pickling.loading import ATOMS, describe
 from workyard.snapshot import cpython, places
 from workyard.snapshot.fingerprints import torch_storage
 from workyard.snapshot.picklers import VariablePickler, database_of

@@ -1,1 +1,1 @@
-"""Detect the grant, stage, run, measure, clean up."""
+"""Detect resources, stage, run, measure, clean up."""

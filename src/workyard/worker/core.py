@@ -8,33 +8,34 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
+from workyard.blobs.bulk_messages import Sealed
+from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError, say
 from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
-from workyard.protocol import origin, threads
-from workyard.protocol.bulk_messages import Sealed
-from workyard.protocol.messages import Resolved
-from workyard.protocol.sink import BlobUnavailable
-from workyard.protocol.trees import is_confined
-from workyard.worker import chores, surveyor
-from workyard.worker.backlog import Backlog
-from workyard.worker.cache import Cache
-from workyard.worker.checkup import Checkup
+from workyard.system import shared_directory, threads
+from workyard.system.trees import is_confined
+from workyard.wire.messages import Resolved
+from workyard.worker import background
+from workyard.worker.attempts.backlog import Backlog
+from workyard.worker.attempts.checkup import Checkup
+from workyard.worker.attempts.groups import Group, KnownSpec
+from workyard.worker.attempts.results import Results
+from workyard.worker.attempts.staging import Stager
+from workyard.worker.cache.cache import Cache
+from workyard.worker.cache.uncopied_inputs import UncopiedInputs
 from workyard.worker.engine import Listener, ResultLost
-from workyard.worker.execution import Execution
-from workyard.worker.gifts import Gifts
-from workyard.worker.grant import Grant
-from workyard.worker.results import Results
-from workyard.worker.slot.sandbox import sandbox_path
-from workyard.worker.staging import Stager
-from workyard.worker.work import Group, Recipe
-from workyard.worker.workspace import Workspace, gift_key
+from workyard.worker.machine import surveyor
+from workyard.worker.machine.detect import Capacity
+from workyard.worker.machine.workspace import Workspace, uncopied_key
+from workyard.worker.slots.execution import Execution
+from workyard.worker.task.sandbox import sandbox_path
 
 if TYPE_CHECKING:
-    from workyard.worker.coprocess_tasks import Call
+    from workyard.worker.attempts.coprocess_tasks import Call
 
 _TAIL_BYTES = 1 << 20
 
@@ -43,20 +44,20 @@ class Core:
     listener: Listener
     on_resolved: Callable[[Resolved], None]
 
-    def __init__(self, grant: Grant, workspace: Workspace, keeper: socket.socket) -> None:
+    def __init__(self, capacity: Capacity, workspace: Workspace, fork_server: socket.socket) -> None:
         self.coprocesses: dict[str, Call] = {}
         """By `Spec.coprocess`."""
-        self.cache = Cache(workspace, grant.resources.disk_mb, self._dispatch)
+        self.cache = Cache(workspace, capacity.resources.disk_mb, self._dispatch)
         self._workspace = workspace
-        self._recipes: dict[int, Recipe] = {}
-        self._sees = functools.lru_cache(maxsize=256)(origin.sees)
+        self._known_specs: dict[int, KnownSpec] = {}
+        self._sees = functools.lru_cache(maxsize=256)(shared_directory.sees)
         self._programs = surveyor.Programs(lambda program: self.on_resolved(program))
         self.checkup = Checkup(self.cache, self._on_trouble, self._on_mended)
         self._results = Results(self.cache, self.checkup, lambda: self.listener)
-        self._stager = Stager(self.cache, self._fetch, Gifts(self.cache, self._ask_digest))
+        self._stager = Stager(self.cache, self._fetch, UncopiedInputs(self.cache, self._ask_digest))
         self._backlog = Backlog(self._stager, self._dispatch, self._on_unstaged)
         self.execution = Execution(
-            grant, self.cache, self.checkup, keeper, self._backlog, self._deliver, self._announce
+            capacity, self.cache, self.checkup, fork_server, self._backlog, self._deliver, self._announce
         )
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
         self._leaving = False
@@ -64,29 +65,29 @@ class Core:
 
     def define(self, specs: Sequence[Spec], reset: bool = False) -> None:
         if reset:
-            self._recipes.clear()
+            self._known_specs.clear()
         for spec in specs:
-            self._recipes[spec.id] = Recipe(spec, bool(spec.origin and self._sees(spec.origin)))
+            self._known_specs[spec.id] = KnownSpec(spec, bool(spec.origin and self._sees(spec.origin)))
 
     def inspect(self, survey: Survey, tell: Callable[[Finding], None]) -> None:
         def found(finding: Finding) -> None:
             self._sees.cache_clear()
             tell(finding)
 
-        chores.start(surveyor.answer(survey, found))
+        background.start(surveyor.answer(survey, found))
 
     def run(self, batches: Sequence[Batch]) -> None:
         for batch in batches:
-            if (recipe := self._recipes.get(batch.spec)) is None:
+            if (known_spec := self._known_specs.get(batch.spec)) is None:
                 raise ProtocolError(f"spec {batch.spec} was never sent")
-            if search_path := surveyor.home_search_path(recipe.spec):
+            if search_path := surveyor.home_search_path(known_spec.spec):
                 self._programs.see(search_path, batch.tasks)
-            if recipe.spec.coprocess:
+            if known_spec.spec.coprocess:
                 for task in batch.tasks:
-                    group = Group(recipe, batch.allocation, [task])
+                    group = Group(known_spec, batch.allocation, [task])
                     self._calls[task.id] = task, asyncio.ensure_future(self._call(group))
             else:
-                self._backlog.add(recipe, batch.allocation, batch.tasks, self.execution.era)
+                self._backlog.add(known_spec, batch.allocation, batch.tasks, self.execution.era)
         self._dispatch()
 
     def kill(self, ids: Collection[int]) -> None:
@@ -151,7 +152,7 @@ class Core:
                 if source in (b"stdout", b"stderr"):
                     return await threads.shared.run(read_from, slot.directory + b"/" + source, offset)
                 if is_confined(name := os.path.normpath(source)):
-                    sandbox = sandbox_path(self._workspace, slot.directory, slot.group.recipe.spec, task)
+                    sandbox = sandbox_path(self._workspace, slot.directory, slot.group.known_spec.spec, task)
                     return await threads.shared.run(read_from, sandbox + b"/" + name, offset)
         return b""
 
@@ -165,8 +166,8 @@ class Core:
             self._backlog.restage(self.execution.era)
 
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
-        if checked and gift_key(digest) in self.cache:
-            return self.cache.path(gift_key(digest))
+        if checked and uncopied_key(digest) in self.cache:
+            return self.cache.path(uncopied_key(digest))
         if digest not in self.cache or not os.path.lexists(self.cache.path(digest)):
             self.checkup.examine(held=[digest])
             raise (ResultLost if self._results.lose(digest) else BlobUnavailable)(
@@ -226,9 +227,9 @@ class Core:
         self._deliver([failure(task.id, task.attempt, Outcome.STAGING, reason) for task in tasks], b"")
 
     async def _call(self, group: Group) -> None:
-        from workyard.worker.coprocess_tasks import run_in_coprocess
+        from workyard.worker.attempts.coprocess_tasks import run_in_coprocess
 
-        task, spec, era = group.tasks[0], group.recipe.spec, self.execution.era
+        task, spec, era = group.tasks[0], group.known_spec.spec, self.execution.era
         try:
             if spec.coprocess not in self.coprocesses:
                 raise WorkyardError(f"this worker has no coprocess {spec.coprocess!r}")

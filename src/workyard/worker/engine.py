@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
+from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.result import Result
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec
-from workyard.protocol.messages import Resolved
-from workyard.protocol.sink import BlobUnavailable
+from workyard.wire.messages import Resolved
 
 
 class ResultLost(BlobUnavailable):

@@ -21,10 +21,10 @@ from workyard.catalog.server.entry import Entry
 from workyard.catalog.server.history import History
 from workyard.catalog.server.intake import Intake
 from workyard.catalog.server.routes import Routes
-from workyard.catalog.server.settings import Settings
+from workyard.catalog.server.settings import CatalogSettings
 from workyard.catalog.server.sockets import Sockets
 from workyard.catalog.server.store import Store
-from workyard.protocol.daemon import raise_file_limit
+from workyard.system.daemon import raise_file_limit
 
 MAX_CONNECTIONS = 4096
 _UPDATE_TIMEOUT_S = 10.0
@@ -35,7 +35,7 @@ Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 
 def serve(
     sockets: Sockets,
-    settings: Settings,
+    settings: CatalogSettings,
     on_ready: Callable[[], object],
     https: tuple[socket.socket, ssl.SSLContext] | None = None,
 ) -> None:
@@ -49,7 +49,7 @@ def serve(
 
 async def _serve(
     sockets: Sockets,
-    settings: Settings,
+    settings: CatalogSettings,
     history: History,
     on_ready: Callable[[], object],
     https: tuple[socket.socket, ssl.SSLContext] | None,
@@ -115,7 +115,7 @@ async def _tidy(store: Store, history: History, intake: Intake) -> None:
         await asyncio.sleep(_SWEEP_INTERVAL_S)
 
 
-async def _announce(settings: Settings, port: int, intake: Intake) -> None:
+async def _announce(settings: CatalogSettings, port: int, intake: Intake) -> None:
     record = {
         "type": "catalog",
         "version": __version__,

@@ -9,7 +9,7 @@ from workyard.catalog.client import CatalogHost
 
 
 @dataclass(frozen=True)
-class Settings:
+class CatalogSettings:
     history_dir: Path
     name: str = field(default_factory=socket.gethostname)
     lifetime_s: float = 1800.0

@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from workyard.catalog.filters import Filter
 from workyard.catalog.server.entry import Entry
-from workyard.catalog.server.settings import Settings
+from workyard.catalog.server.settings import CatalogSettings
 from workyard.model.errors import BadInput
 
 MAX_STORED_BYTES = 1 << 29
@@ -28,7 +28,7 @@ class _Selection:
 
 
 class Store:
-    def __init__(self, entries: Iterable[Entry], max_records: int = Settings.max_records) -> None:
+    def __init__(self, entries: Iterable[Entry], max_records: int = CatalogSettings.max_records) -> None:
         self._entries: dict[str, Entry] = {}
         self._selections: OrderedDict[str, _Selection] = OrderedDict()
         self._updates = 0

@@ -4,10 +4,10 @@ import importlib
 from pathlib import Path
 
 from workyard.factory.backends.base import Backend
-from workyard.factory.settings import Settings
+from workyard.factory.settings import FactorySettings
 
 
-def open_backend(settings: Settings, name: str, directory: Path) -> Backend:
+def open_backend(settings: FactorySettings, name: str, directory: Path) -> Backend:
     module = importlib.import_module(f"{__name__}.{settings.on}")
     backend: Backend = getattr(module, settings.on.capitalize())(settings, name, directory)
     return backend

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from workyard.factory.script import AMOUNTS, Launch, Node, interpreter, job_body, quote
-from workyard.factory.settings import Settings
+from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import Request, Site
 from workyard.model.errors import BadInput, WorkyardError
-from workyard.worker.variables import passed_on
+from workyard.worker.machine.variables import passed_on
 
 CALL_TIMEOUT_S = 60
 _TAIL_BYTES = 2000
@@ -49,7 +49,7 @@ class Backend(ABC):
     # Variables of ours that would mislead its programs, or the jobs that inherit them.
     unwanted_variables: ClassVar[str] = "(?!)"
 
-    def __init__(self, settings: Settings, name: str, directory: Path) -> None:
+    def __init__(self, settings: FactorySettings, name: str, directory: Path) -> None:
         self.settings = settings
         self.name = name
         self.directory = directory

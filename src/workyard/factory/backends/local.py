@@ -13,9 +13,9 @@ import psutil
 
 from workyard.factory.backends.base import Backend, Status
 from workyard.factory.script import AMOUNTS, Launch, Node, quote
-from workyard.factory.settings import Settings
+from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import Request, Site
-from workyard.worker.variables import passed_on
+from workyard.worker.machine.variables import passed_on
 
 _GRACE_S = 10
 
@@ -23,7 +23,7 @@ _GRACE_S = 10
 class Local(Backend):
     shared = False
 
-    def __init__(self, settings: Settings, name: str, directory: Path) -> None:
+    def __init__(self, settings: FactorySettings, name: str, directory: Path) -> None:
         super().__init__(settings, name, directory)
         self._children: list[subprocess.Popen[bytes]] = []
         self._processes: dict[str, psutil.Process] | None = None

@@ -9,7 +9,7 @@ from workyard.factory.backends.base import BatchError, short_name
 from workyard.factory.backends.local import Local
 from workyard.factory.bundle import fingerprint
 from workyard.factory.script import AMOUNTS, Launch, Node, exports, quote
-from workyard.factory.settings import Settings, split_words
+from workyard.factory.settings import FactorySettings, split_words
 from workyard.factory.shell import CACHE, CLAIM_CACHE
 from workyard.factory.sizes import Request, Site
 
@@ -21,7 +21,7 @@ _END_WITH_CONNECTION = "exec 3<&0 </dev/null; (cat <&3; kill $$) >/dev/null 2>&1
 class Ssh(Local):
     programs = ("ssh",)
 
-    def __init__(self, settings: Settings, name: str, directory: Path) -> None:
+    def __init__(self, settings: FactorySettings, name: str, directory: Path) -> None:
         super().__init__(settings, name, directory)
         self._turn = list(settings.hosts)  # least recently tried first, so a bad host does not block the rest
 

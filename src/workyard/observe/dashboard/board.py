@@ -12,7 +12,7 @@ from workyard.model.task import parse_id
 from workyard.observe import explain, view
 from workyard.observe.metrics import exposition
 from workyard.observe.runs import NoSuchRun, Run, every_run, look_at, open_run
-from workyard.observe.story import stories
+from workyard.observe.task_history import task_histories
 from workyard.observe.watch import Picture, Watch
 
 _LISTING_S = 5.0
@@ -113,6 +113,9 @@ class Board:
         ids = {parse_id(group["example"]) for group in picture.failures}
         if not (ids and run.directory):
             return {}
-        found = stories(run.directory, ids).items()
-        reports = [explain.report_story(run.directory, story, task_id) for task_id, story in found]
+        found = task_histories(run.directory, ids).items()
+        reports = [
+            explain.report_task_history(run.directory, task_history, task_id)
+            for task_id, task_history in found
+        ]
         return {report.id: explain.report_text(report) for report in reports}

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from workyard.model.errors import WorkyardError
 from workyard.observe.dashboard.board import Board
 from workyard.observe.dashboard.page import json_of, page
-from workyard.protocol import threads
+from workyard.system import threads
 
 _HEADERS = {
     "Cache-Control": "no-store",

@@ -1,0 +1,1 @@
+"""Keys, certificates and tickets: who may connect."""

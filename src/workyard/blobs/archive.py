@@ -1,0 +1,180 @@
+"""Turn a file or directory into entries and back. Everything here blocks on the disk."""
+
+import itertools
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import msgspec
+from blake3 import blake3
+
+from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry, Kind
+from workyard.model.errors import ProtocolError
+from workyard.system.file_maker import FileMaker
+from workyard.system.trees import UNSAFE_PARTS, Member, path_of, walk
+
+_PACK_BYTES = 4 << 20
+_READ_BYTES = 1 << 18
+_SELF_CONTAINED = 1
+"""The mode of a pack in which no entry names a blob."""
+_decode_pack = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+def digest_of(data: bytes | bytearray | memoryview) -> bytes:
+    return blake3(data).digest()
+
+
+def describe_file(path: bytes) -> Blob:
+    hasher, size = blake3(), 0
+    with open(path, "rb", buffering=0) as file:
+        buffer = memoryview(bytearray(min(_READ_BYTES, max(INLINE_LIMIT, os.fstat(file.fileno()).st_size))))
+        while count := file.readinto(buffer):
+            hasher.update(buffer[:count])
+            size += count
+    return Blob(hasher.digest(), size, path)
+
+
+def read_small(path: bytes, size: int, directory: int | None = None) -> bytes:
+    """The content of a file that should be of that size, without the buffering that makes `open` slow."""
+    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
+    try:
+        data = os.read(descriptor, size + 1)
+        return (
+            data
+            if len(data) == size
+            else data + b"".join(iter(lambda: os.read(descriptor, _READ_BYTES), b""))
+        )
+    finally:
+        os.close(descriptor)
+
+
+def read_data(data: Data) -> bytes:
+    """The content, where the manager's paths can be read."""
+    if isinstance(data, bytes):
+        return data
+    with open(data.path, "rb") as file:
+        return file.read()
+
+
+def pack(
+    root: bytes,
+    keep: Callable[[bytes], Blob],
+    describe: Callable[[bytes], Blob] = describe_file,
+    members: Sequence[Member] = (),
+    note: Callable[[list[Entry]], None] = lambda entries: None,
+) -> list[Entry]:
+    """Entries for `root`, small enough for a message.
+
+    `describe` names a large file by its path, and `keep` stores bytes that need a blob of their own.
+    `members` spares walking the tree again, and `note` sees the entries before they are packed.
+    """
+    packed: list[Entry] = []
+    for entries, size in read_tree(root, members or walk(root), describe, _PACK_BYTES):
+        note(entries)
+        if size > INLINE_LIMIT and len(entries) > 1:
+            mode = 0 if blobs_in(entries) else _SELF_CONTAINED
+            entries = [Entry(b"", Kind.PACK, mode, keep(msgspec.msgpack.encode(entries)))]
+        packed += entries
+    return packed
+
+
+def read_tree(
+    root: bytes, members: Sequence[Member], describe: Callable[[bytes], Blob], batch_bytes: int
+) -> Iterator[tuple[list[Entry], int]]:
+    """The entries of these members of `root` in batches, each with its rough size when encoded."""
+    entries: list[Entry] = []
+    size, file = 0, Kind.FILE
+    directory = os.open(root, os.O_PATH) if len(members) > 1 else None
+    try:
+        for name, status in members:
+            mode, length = status.st_mode, status.st_size
+            if directory is not None and length <= INLINE_LIMIT and stat.S_ISREG(mode):
+                try:
+                    entries.append(Entry(name, file, mode & 0o777, read_small(name, length, directory)))
+                except OSError as error:
+                    error.filename = path_of(root, name)
+                    raise
+            else:
+                entries.append(entry := _entry(name, path_of(root, name), status, describe))
+                length = len(entry.data if isinstance(entry.data, bytes) else entry.data.path)
+            if (size := size + 50 + len(name) + length) > batch_bytes:
+                yield entries, size
+                entries, size = [], 0
+    finally:
+        if directory is not None:
+            os.close(directory)
+    if entries:
+        yield entries, size
+
+
+def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> Entry:
+    mode = status.st_mode & 0o777
+    if stat.S_ISDIR(status.st_mode):
+        return Entry(name, Kind.DIRECTORY, mode)
+    if stat.S_ISLNK(status.st_mode):
+        return Entry(name, Kind.LINK, mode, os.readlink(path))
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(0, "neither a file nor a directory", os.fsdecode(path))
+    if status.st_size <= INLINE_LIMIT:
+        return Entry(name, Kind.FILE, mode, read_small(path, status.st_size))
+    return Entry(name, Kind.FILE, mode, describe(path))
+
+
+def batches(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[list[Entry]]:
+    """The entries with each pack opened, a pack at a time. `read` gives a pack's content."""
+    for are_packs, run in itertools.groupby(entries, lambda entry: entry.kind is Kind.PACK):
+        alike = list(run)
+        try:
+            yield from (_decode_pack(read(entry.data)) for entry in alike) if are_packs else [alike]
+        except msgspec.DecodeError as error:
+            raise ProtocolError(f"a damaged directory listing: {error}") from None
+
+
+def expand(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[Entry]:
+    return itertools.chain.from_iterable(batches(entries, read))
+
+
+def hides_blobs(entry: Entry) -> bool:
+    """Whether it is a pack that must be opened to learn of further blobs."""
+    return entry.kind is Kind.PACK and entry.mode != _SELF_CONTAINED
+
+
+def blobs_in(entries: Iterable[Entry]) -> list[Blob]:
+    """The blobs that these entries name directly. Once the packs are at hand, `expand` shows the rest."""
+    return [entry.data for entry in entries if isinstance(entry.data, Blob)]
+
+
+def unpack(
+    entries: Iterable[Entry],
+    root: bytes,
+    place: Callable[[Blob, bytes, int], object],
+    made: set[bytes] | None = None,
+) -> None:
+    """Create `root`, which must not exist, from expanded entries that came from the other side.
+
+    `place(blob, path, mode)` creates a large file. Every entry must be new, and lie in a directory
+    made here, so that no name and no link leads outside. Calls that share `made` build one tree in parts.
+    """
+    prefixes = set() if made is None else made
+    file = Kind.FILE
+    with FileMaker(root) as maker:
+        for entry in entries:
+            name, data, mode = entry.path, entry.data, entry.mode & 0o777
+            cut = name.rfind(b"/") + 1
+            if name and (name[:cut] not in prefixes or name[cut:] in UNSAFE_PARTS or 0 in name):
+                raise ProtocolError(f"the path {os.fsdecode(name)!r} leaves its directory")
+            if entry.kind is file and isinstance(data, bytes):
+                maker.make(name, mode, data)
+                continue
+            path = path_of(root, name)
+            if entry.kind is Kind.DIRECTORY:
+                os.mkdir(path, mode | 0o700)
+                prefixes.add(name and name + b"/")
+            elif entry.kind is Kind.LINK and name and isinstance(data, bytes) and 0 not in data:
+                os.symlink(data, path)
+            elif entry.kind is not file or isinstance(data, bytes):
+                raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")
+            elif os.path.lexists(path):
+                raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
+            else:
+                place(data, path, mode)

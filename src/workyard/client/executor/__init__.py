@@ -1,0 +1,1 @@
+"""`workyard.Executor`: submit, map, settle futures, and shut down."""

@@ -1,0 +1,197 @@
+"""`workyard.Executor`: how one starts, is steered, and ends."""
+
+import os
+import typing
+import weakref
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any, Literal
+
+from workyard.client.executor.earlier import EarlierResult, earlier_results
+from workyard.client.executor.futures_table import FuturesTable, on_own_thread
+from workyard.client.executor.shutdown import Shutdown, WorkerSource
+from workyard.client.executor.view import View
+from workyard.client.submission.functions import name_of
+from workyard.client.submission.options import Options, whole_number
+from workyard.model.errors import BadInput
+from workyard.model.policy import CategoryPolicy, Policy, Sizing
+from workyard.model.settings import RUNS, ManagerSettings, check_name
+from workyard.model.status import Snapshot
+from workyard.model.steering import Reopen, SetCategory
+from workyard.model.task import Request
+from workyard.model.units import count
+from workyard.wire.requests import Admit, GetStatus
+from workyard.wire.workqueue.password import read_password
+
+
+class Executor(View):
+    """Runs functions and commands on workers. docs/python.md is the manual.
+
+    With no name it is private and has one worker on this machine. With a name it keeps a journal in
+    `.workyard/NAME`, and `workyard worker NAME` joins it.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        resume: bool = False,
+        local_cores: int | None = None,
+        on_failures: Literal["halt", "continue"] = "halt",
+        fast_abort: float = 0.0,
+        factory: WorkerSource | None = None,
+        port: int | tuple[int, int] | None = None,
+        bind: str = "",
+        advertise: str | Sequence[str] = (),
+        catalog: str | None = None,
+        password_file: str | os.PathLike[str] | None = None,
+        insecure: bool = False,
+    ) -> None:
+        if isinstance(name, int):
+            raise BadInput("the first argument names the run", hint=f"Executor(local_cores={name})")
+        if isinstance(factory, str | type):
+            raise BadInput(f"{factory!r} is not a factory", hint='factory=workyard.Factory("slurm")')
+        password = None if password_file is None else read_password(os.fspath(password_file))
+        admits_stock = password is not None or insecure
+        private = name is None and factory is None and port is None and not bind
+        settings = ManagerSettings(
+            name="" if name is None else check_name(name),
+            private=private,
+            directory=None if name is None else os.fsencode(os.path.abspath(f"{RUNS}/{name}")),
+            resume=resume,
+            bind=bind,
+            admit=not admits_stock,
+            ports=_ports(port),
+            advertise=[advertise] if isinstance(advertise, str) else list(advertise),
+            catalogs=_catalogs(catalog) if name else [],
+            policy=Policy(
+                on_failures=_choice(on_failures, "on_failures", ("halt", "continue")),
+                fast_abort=_multiplier(fast_abort),
+                fixed_pool=private and not admits_stock,
+            ),
+        )
+        if resume and name is None:
+            raise BadInput("only a named run keeps a journal to resume from", hint='Executor(name="...")')
+        if factory:
+            factory.check()
+            settings.name = settings.name or f"run-{os.urandom(4).hex()}"
+        cores: int | str | None = None if name or factory else "auto"
+        if local_cores is not None:
+            cores = whole_number(local_cores, "local_cores", int(settings.private))
+        self._adopt(FuturesTable(settings, local_cores=cores), factory)
+        if admits_stock:
+            self._dispatcher.session.set(Admit(password, insecure))
+
+    @classmethod
+    def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":
+        """Use the manager that `workyard serve` started, given its name or HOST:PORT."""
+        executor = cls.__new__(cls)
+        executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog), None)
+        return executor
+
+    def _adopt(self, dispatcher: FuturesTable, factory: WorkerSource | None) -> None:
+        super().__init__(dispatcher, Options())
+        self._ending = Shutdown(dispatcher, factory)
+        weakref.finalize(self, self._ending.begin).atexit = False
+
+    @property
+    def name(self) -> str:
+        return self._dispatcher.session.run.name
+
+    @property
+    def port(self) -> int:
+        return self._dispatcher.session.run.port
+
+    def status(self) -> Snapshot:
+        """The run's counters, as `workyard status` shows them, without the list of workers."""
+        return self._dispatcher.session.ask(GetStatus(workers=False), Snapshot)  # type: ignore[no-any-return]
+
+    def on_drained(self, callback: Callable[[], None]) -> None:
+        """Call this at shutdown, once every task has ended and while `status` still answers."""
+        self._ending.last_looks.append(callback)
+
+    def results(self) -> list[EarlierResult]:
+        """What earlier runs finished, if this one was started with `resume=True`."""
+        return list(earlier_results(self._dispatcher.session))
+
+    def configure(
+        self,
+        category: str | Callable[..., Any],
+        *,
+        sizing: Sizing = "auto",
+        first_guess: dict[str, Any] | None = None,
+        least: dict[str, Any] | None = None,
+        most: dict[str, Any] | None = None,
+        max_running: int | None = None,
+        fast_abort: float | None = None,
+    ) -> None:
+        """Set a category's whole policy. Each dict may give `cores`, `memory`, `disk` and `gpus`."""
+        policy = CategoryPolicy(
+            sizing=_choice(sizing, "sizing", typing.get_args(Sizing)),
+            first_guess=self._request(first_guess),
+            least=self._request(least),
+            most=self._request(most),
+            max_running=None if max_running is None else whole_number(max_running, "max_running", 1),
+            fast_abort=None if fast_abort is None else _multiplier(fast_abort),
+        )
+        self._dispatcher.session.set(SetCategory(_category(category), policy), _category(category))
+
+    def reopen(self, category: str | Callable[..., Any]) -> bool:
+        """Let a halted category run again. False if it was not halted."""
+        return bool(self._dispatcher.session.ask(Reopen(_category(category)), bool))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if cancel_futures:
+            self._ending.cancel(running=False)
+        if wait and not on_own_thread():
+            self._ending.finish()
+        else:
+            self._ending.begin()
+
+    def __enter__(self) -> "Executor":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._ending.leave(error)
+
+    def __repr__(self) -> str:
+        unfinished = count(len(self._dispatcher.session.unfinished), "unfinished task")
+        return f"<workyard.Executor {self.name or '(private)'} on port {self.port}: {unfinished}>"
+
+    def _request(self, sizes: dict[str, Any] | None) -> Request:
+        if unknown := set(sizes or ()) - {"cores", "memory", "disk", "gpus"}:
+            raise BadInput(f"{unknown.pop()!r} is not one of cores, memory, disk and gpus")
+        return self._with(sizes or {}).template.request
+
+
+def _category(category: str | Callable[..., Any]) -> str:
+    return category if isinstance(category, str) else name_of(category)
+
+
+def _choice(value: Any, what: str, choices: Sequence[str]) -> Any:
+    if value not in choices:
+        raise BadInput(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def _multiplier(value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not (value == 0 or value >= 1):
+        raise BadInput(f"fast_abort must be a multiple of the mean run time, 1 or more, not {value!r}")
+    return float(value)
+
+
+def _ports(port: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    if not port:
+        return None
+    low, high = port if isinstance(port, tuple | list) and len(port) == 2 else (port, port)
+    return whole_number(low, "port"), whole_number(high, "port")
+
+
+def _catalogs(catalog: str | None) -> list[str]:
+    if not (catalog or os.environ.get("CATALOG_HOST")):
+        return []
+    from workyard.catalog.client import catalog_hosts
+
+    return [str(host) for host in catalog_hosts(catalog)]

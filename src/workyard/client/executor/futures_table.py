@@ -1,0 +1,215 @@
+"""Between a session and its futures: settle them, cancel them, and know when all work is done."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED
+from typing import Any
+
+from workyard.client.executor import callbacks
+from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
+from workyard.client.future import Future, call_back, mark_running, settle
+from workyard.client.session.job import Job
+from workyard.client.session.session import Session
+from workyard.client.session.spool import preserve
+from workyard.client.submission.calling import Caller
+from workyard.journal.checksums import check_unless_fresh
+from workyard.model.errors import WorkyardError, is_hangup, silence
+from workyard.model.result import Outcome, Result, blobs_of, failure
+from workyard.model.settings import ManagerSettings
+from workyard.pickling import loading
+from workyard.pickling.interpreter import log_records
+from workyard.wire.messages import Forget, Progress
+from workyard.wire.requests import EndCalls, Locate
+
+FEEDER_NAME = "workyard-map"
+
+
+def on_own_thread() -> bool:
+    """Whether this is a callback or a map's input, for which shutting down waits."""
+    return threading.current_thread().name in (callbacks.THREAD_NAME, FEEDER_NAME)
+
+
+class FuturesTable:
+    def __init__(self, manager: ManagerSettings | str, **how: Any) -> None:
+        self.draining = False
+        self.held: set[int] = set()
+        self.feeders: set[Any] = set()
+        """The maps that have input left."""
+        self.turn = 0
+        """Counts the events for which `wait_past` returns."""
+        self._turned = threading.Condition()
+        self._callbacks = callbacks.Callbacks(self.next_turn)
+        self._on_disk: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        self.session = Session(manager, on_results=self._on_results, on_progress=self._on_progress, **how)
+        self.caller = Caller(self.session, self)
+
+    def check_open(self) -> None:
+        if self.draining and not on_own_thread():
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def check_process(self) -> None:
+        if self.session.forked and self.session.error:
+            raise self.session.error
+
+    def enter(self, job: Job) -> Future[Any]:
+        if self.draining:
+            self.check_open()
+        future: Future[Any] = Future()
+        future.job, future.owner, job.tag = job, self, future
+        try:
+            self.session.enter(job)
+        except WorkyardError:
+            job.tag = None
+            raise
+        return future
+
+    def unfinished(self, ids: Iterable[int] | None = None) -> list[Future[Any]]:
+        jobs = map(self.session.unfinished.get, list(self.session.unfinished if ids is None else ids))
+        return [future for job in jobs if job and (future := job.tag)]
+
+    def cancel(self, futures: Iterable[Future[Any]]) -> None:
+        pending = [future for future in futures if not future.done()]
+        due = settle(pending, CANCELLED_AND_NOTIFIED)
+        self.session.cancel(future.job.id for future in pending)
+        for future in pending:
+            if future.cancelled():
+                # Its task may yet succeed, but no later one may take that for its parent's result.
+                job, why = future.job, failure(future.job.id, 0, Outcome.CANCELLED, "it was cancelled")
+                future.job = Job(job.id, job.spec, None, result=why)
+        for call in due:
+            call_back(*call)
+
+    def outcome_of(self, job: Job) -> tuple[Any, BaseException | None]:
+        assert job.result
+        try:
+            if job.result.outcome:
+                return None, error_of(job, self.session.run.name if self.session.run.directory else "")
+            result = self._located(job.result)
+            if result.outcome:
+                return self.outcome_of(Job(job.id, job.spec, None, result=result))
+            if result.detail and not result.detail.reused:
+                for blob in blobs_of(result):
+                    check_unless_fresh(blob)
+            return loading.load_result(result, map_from=MAP_FROM_BYTES), None
+        except Exception as error:
+            failed = TaskFailed(f"the result of {job.name} cannot be loaded here: {error}")
+            failed.__cause__ = error
+            return None, failed
+
+    def next_turn(self) -> None:
+        with self._turned:
+            self.turn += 1
+            self._turned.notify_all()
+
+    def wait_past(self, turn: int, timeout_s: float | None = None) -> None:
+        with self._turned:
+            self._turned.wait_for(lambda: self.turn != turn, timeout_s)
+
+    def drain(self) -> None:
+        """Wait for every task, including those that maps and callbacks have yet to submit."""
+        while True:
+            turn = self.turn
+            with self.session.delivering:
+                if not (self.feeders or self._callbacks.unfinished or self.session.unfinished):
+                    return
+            self.wait_past(turn)
+
+    def end_calls(self) -> None:
+        """Wait for the processes that ran functions to run their exit handlers and close their files."""
+        if self.caller.has_functions:
+            with contextlib.suppress(WorkyardError):
+                _show(self.session.ask(EndCalls(), bytes).decode(errors="replace"), sys.stderr)
+
+    def close(self) -> None:
+        try:
+            # The manager takes its files with it, or leaves them for the next run to replace.
+            beside = os.path.dirname(self.session.run.directory) or tempfile.gettempdir()
+            with self.session.delivering:
+                for future in list(self._on_disk):
+                    if future.job.result and future.job.result.detail and not future.was_read():
+                        preserve(future.job.result.detail, os.fsencode(beside))
+        finally:
+            self.session.close()
+            self._callbacks.stop()
+
+    def _located(self, result: Result) -> Result:
+        kept_on_worker = result.detail and result.detail.kept_on
+        return self.session.ask(Locate(result.id), Result) if kept_on_worker else result
+
+    def _on_results(self, jobs: list[Job]) -> None:
+        finished: list[Future[Any]] = []
+        cancelled: list[Future[Any]] = []
+        for job in jobs:
+            future, job.tag, job.task = job.tag, None, None
+            if job.result.detail is None or self._look_at(job, future):  # type: ignore[union-attr]
+                finished.append(future)
+            else:
+                cancelled.append(future)
+        due = settle(finished, FINISHED)
+        if cancelled:
+            due += settle(cancelled, CANCELLED_AND_NOTIFIED)
+        if due:
+            self._callbacks.add(due)
+        if self.held:
+            self.held.difference_update(job.id for job in jobs)
+        if self.draining or self.feeders:
+            self.next_turn()
+
+    def _look_at(self, job: Job, future: Future[Any]) -> bool:
+        """Deal with whatever came beside the value. False if the task was cancelled."""
+        assert job.result and job.result.detail
+        detail = job.result.detail
+        if detail.outcome is Outcome.CANCELLED or future.cancelled():
+            return False
+        if job.spec.function and (detail.stdout or detail.stderr) and not detail.reused:
+            _show_output(job.result)
+        if detail.kept_on:
+            _when_dropped(future, self.session.post, Forget([job.id]))
+        elif blobs_of(job.result):
+            self._on_disk.add(future)
+        return True
+
+    def _on_progress(self, progress: Progress) -> None:
+        for task_id in progress.running:
+            if (job := self.session.unfinished.get(task_id)) and (future := job.tag):
+                mark_running(future)
+        if progress.held:
+            self.held.update(progress.held)
+            self.next_turn()
+
+
+def _when_dropped(future: Future[Any], action: Callable[..., None], *arguments: object) -> None:
+    weakref.finalize(future, action, *arguments).atexit = False
+
+
+def _show_output(result: Result) -> None:
+    with contextlib.suppress(OSError):
+        printed = loading.command_result(result)
+        _show(printed.stdout, sys.stdout)
+        _show(printed.stderr, sys.stderr)
+
+
+def _show(text: str, stream: Any) -> None:
+    """Print what a call printed, and give what it logged to this program's handlers."""
+    for piece in log_records.split(text):
+        if isinstance(piece, str):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                encoding = stream.encoding or "utf-8"
+                try:
+                    stream.write(piece.encode(encoding, "replace").decode(encoding))
+                    stream.flush()
+                except OSError as error:
+                    if is_hangup(error, stream):
+                        silence(stream)
+        else:
+            try:
+                logging.getLogger(piece.name).handle(piece)
+            except Exception:
+                # A faulty handler or filter must not cost the program its results.
+                sys.excepthook(*sys.exc_info())

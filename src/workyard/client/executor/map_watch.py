@@ -1,0 +1,253 @@
+"""Notice when the program changes something that the unread part of a map's input depends on.
+
+A process pool reads all the input within `map`. Ours reads a long one later, which gives the same
+items only if what the input uses stays as it was:
+
+    for scale in (1, 100):
+        runs.append(yard.map(f, (x * scale for x in range(30_000))))   # `scale` changes under it
+
+So the watch finds what the input can reach: its containers, its arguments, and the variables that its
+code names. It takes a digest of each, and takes them again as the input is read. An input may change
+such a value itself, as it does a counter or a random generator. Which of the two made a change is told
+by which could have run since the last digest. When both could, a value that the input has been seen to
+change is let pass.
+
+A value that cannot be pickled, such as a queue or an event, is how threads are meant to talk, so only
+its replacement counts. The same goes for a value over _MOST_BYTES.
+"""
+
+import contextlib
+import dis
+import functools
+import gc
+import io
+import pickle
+import sys
+import threading
+import time
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, Literal
+
+from blake3 import blake3
+
+from workyard.model.errors import BadInput
+from workyard.pickling.definitions.homes import is_own_path
+from workyard.pickling.loading import ATOMS
+
+_MOST_BYTES = 1 << 30
+_REST_PER_CHECK = 20
+"""So that checks take a twentieth of the time."""
+_CHEAP_S = 50e-6
+"""A value whose digest takes less is never left out of a check."""
+_ABSENT = object()
+_FOLLOWED = (types.FunctionType, types.ModuleType, type, property, classmethod, staticmethod, Iterator)
+
+Who = Literal["program", "input"]
+
+
+class _Digester(pickle.Pickler):
+    """It gives each definition and iterator within a value to `follow`, and counts only its identity."""
+
+    def __init__(self, follow: Callable[[Any], None]) -> None:
+        self.hasher, self._follow, self._room = blake3(), follow, _MOST_BYTES
+        super().__init__(self, 5, buffer_callback=lambda buffer: self.write(buffer.raw()))
+
+    def write(self, chunk: Any) -> None:
+        self._room -= len(chunk)
+        if self._room < 0:
+            raise OverflowError
+        self.hasher.update(chunk)
+
+    def reducer_override(self, item: Any) -> Any:
+        if item is int:
+            return NotImplemented
+        if isinstance(item, _FOLLOWED):
+            self._follow(item)
+            return int, (id(item),)
+        if hasattr(type(item), "nbytes") and item.nbytes > self._room:
+            raise OverflowError  # Pickling a mapped array would read it all.
+        return NotImplemented
+
+
+class _Watched:
+    def __init__(self, name: str, read: Callable[[], Any], follow: Callable[[Any], None]) -> None:
+        self.name, self._read = name, read
+        self.is_changed_by_input = False
+        self.ran = {"input"}
+        """Who could have run since the last digest."""
+        self.due = 0.0
+        self._value = read()
+        self._digest = _digest(self._value, follow)
+
+    def has_changed(self) -> bool:
+        """Since this was last asked."""
+        value, before = self._read(), self._digest
+        if value is self._value and (before is None or type(value) in ATOMS):
+            return False
+        began = time.thread_time()
+        self._value, self._digest = value, _digest(value, lambda _: None)
+        cost_s = time.thread_time() - began
+        self.due = time.monotonic() + _REST_PER_CHECK * cost_s if cost_s > _CHEAP_S else 0.0
+        return before is None or self._digest != before
+
+
+def _digest(value: Any, follow: Callable[[Any], None]) -> bytes | None:
+    digester = _Digester(follow)
+    try:
+        digester.dump(value)
+    except Exception:
+        return None
+    return digester.hasher.digest()
+
+
+def _steps(code: types.CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _steps(inner)
+
+
+@functools.lru_cache(256)
+def _names(code: types.CodeType) -> tuple[set[str], set[str], set[str]]:
+    """The globals that it reads, the globals and cells that it assigns, and every other name."""
+    steps = list(_steps(code))
+    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    return read, assigned, {step.argval for step in steps if step.opcode in dis.hasname} - read
+
+
+def _cell_contents(cell: types.CellType) -> Any:
+    with contextlib.suppress(ValueError):
+        return cell.cell_contents
+    return _ABSENT
+
+
+class _Search:
+    """Fills `found` with all that the inputs can reach. It does not look into libraries' functions."""
+
+    def __init__(self, inputs: Iterable[Any]) -> None:
+        self.found: dict[Hashable, _Watched] = {}
+        self._waiting = list(inputs)
+        self._seen: dict[int, Any] = {}
+        self._namespaces: list[Any] = []
+        self._attributes: set[str] = set()
+        self._assigned: set[str] = set()
+        while self._waiting:
+            while self._waiting:
+                self._visit(self._waiting.pop())
+            for namespace in self._namespaces:
+                table = vars(namespace)
+                for name in self._attributes & table.keys():
+                    self._watch((id(namespace), name), name, functools.partial(table.get, name, _ABSENT))
+        for watched in self.found.values():
+            watched.is_changed_by_input |= watched.name in self._assigned
+
+    def _watch(self, key: Hashable, name: str, read: Callable[[], Any]) -> None:
+        if key not in self.found:
+            self.found[key] = _Watched(name, read, self._waiting.append)
+
+    def _watch_object(self, name: str, item: Any) -> None:
+        if not (type(item) in (*ATOMS, range) or (type(item) is tuple and ATOMS.issuperset(map(type, item)))):
+            self._watch(id(item), name, lambda: item)
+
+    def _visit(self, item: Any) -> None:
+        if id(item) in self._seen or isinstance(item, io.IOBase):
+            return
+        self._seen[id(item)] = item
+        if isinstance(item, types.GeneratorType):
+            self._visit_generator(item)
+        elif isinstance(item, types.FunctionType):
+            if _is_own_code(item.__code__):
+                self._visit_code(item.__code__, item.__globals__)
+                self._watch_object(item.__name__, item.__defaults__)
+            for name, cell in zip(item.__code__.co_freevars, item.__closure__ or (), strict=True):
+                self._watch(id(cell), name, functools.partial(_cell_contents, cell))
+        elif isinstance(item, types.ModuleType):
+            self._namespaces.append(item)
+        elif isinstance(item, type):
+            self._visit_class(item)
+        else:
+            # What a library's reader keeps in its attributes is its progress, and changes as it likes.
+            is_progress = hasattr(item, "__dict__") and not _is_own_class(type(item))
+            for part in gc.get_referents(item):
+                self._watch_object("", part)
+                if is_progress and id(part) in self.found:
+                    self.found[id(part)].is_changed_by_input = True
+
+    def _visit_generator(self, generator: Any) -> None:
+        if not (frame := generator.gi_frame):
+            return
+        code, variables = generator.gi_code, dict(frame.f_locals)
+        if _is_own_code(code):
+            self._visit_code(code, frame.f_globals)
+        for name in variables.keys() - set(code.co_freevars):
+            self._watch_object(name if name.isidentifier() else "", variables[name])
+        # A frame does not show its cells. The collector lists them, with those of the closure last.
+        cells = [part for part in gc.get_referents(generator, frame) if type(part) is types.CellType]
+        for name, cell in zip(reversed(code.co_freevars), reversed(cells), strict=False):
+            self._watch(id(cell), name, functools.partial(_cell_contents, cell))
+
+    def _visit_code(self, code: types.CodeType, scope: dict[str, Any]) -> None:
+        read, assigned, attributes = _names(code)
+        self._assigned |= assigned
+        self._attributes |= attributes
+        for name in read & scope.keys():
+            self._watch((id(scope), name), name, functools.partial(scope.get, name, _ABSENT))
+
+    def _visit_class(self, cls: type) -> None:
+        """Python calls special methods without their being named."""
+        for base in filter(_is_own_class, cls.__mro__):
+            self._namespaces.append(base)
+            self._waiting += [
+                member
+                for name, member in vars(base).items()
+                if name.startswith("__") and isinstance(member, types.FunctionType)
+            ]
+
+
+def _is_own_class(cls: type) -> bool:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return cls.__module__ == "__main__" or bool(file and is_own_path(file))
+
+
+def _is_own_code(code: types.CodeType) -> bool:
+    return is_own_path(code.co_filename) and not code.co_filename.startswith("<frozen ")
+
+
+class Watch:
+    """It is made while the program waits in `map`."""
+
+    def __init__(self, inputs: Iterable[Any]) -> None:
+        self._watched = list(_Search(inputs).found.values())
+        self._running = {"input"}
+        self._lock = threading.Lock()
+        self._error: BadInput | None = None
+        self.due = 0.0 if self._watched else float("inf")
+        """When, by `time.monotonic`, another check is worth its cost."""
+
+    def check(self, thorough: bool = False, starts: Who | None = None, stops: Who | None = None) -> None:
+        """Raises if the program has changed something. Large values take their turn, unless `thorough`."""
+        with self._lock:
+            began = time.monotonic()
+            self._running = {*self._running, *filter(None, [starts])} - {stops}
+            for watched in () if self._error else self._watched:
+                if thorough or began > watched.due:
+                    if watched.has_changed():
+                        self._judge(watched)
+                    watched.ran = set()
+                watched.ran |= self._running
+            if self._watched:
+                self.due = began + _REST_PER_CHECK * (time.monotonic() - began)
+        if self._error:
+            raise self._error
+
+    def _judge(self, watched: _Watched) -> None:
+        if "program" not in watched.ran:
+            watched.is_changed_by_input = True
+        elif not ("input" in watched.ran and watched.is_changed_by_input):
+            what = f"{watched.name!r}, which the input of map uses," if watched.name else "the input of map"
+            self._error = BadInput(
+                f"{what} changed before all of the input had been read",
+                hint="give map a list of items that stay as they are, or buffersize=N to read them late",
+            )

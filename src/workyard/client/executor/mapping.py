@@ -1,0 +1,261 @@
+"""`map` over a window. A thread reads the input, so that input that blocks holds up no result."""
+
+import contextlib
+import operator
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError, TimeoutError
+from typing import Any
+
+from workyard.client.executor.futures_table import FEEDER_NAME, FuturesTable
+from workyard.client.executor.map_watch import Watch, Who
+from workyard.client.future import Future, Value
+from workyard.client.submission.calling import MapCalls
+from workyard.model.data import Blob
+from workyard.model.errors import BadInput
+from workyard.model.status import Snapshot
+from workyard.model.task import Task
+from workyard.system.process_limit import start_thread
+from workyard.wire.requests import GetStatus
+
+_WINDOW_TASKS = 10_000
+_WINDOW_BYTES = 256 << 20
+_UNREAD_WINDOWS = 8
+_HEAD_START_S = 2.0
+_BLOCKED_S = 0.1
+_SLOW_INPUT_S = 0.005
+"""A shorter wait for the input is not worth two checks."""
+_POOL_CHECK_S = 2.0
+
+
+class Feeder:
+    """Submits a map's calls while few enough are unfinished, and few enough results are unread."""
+
+    def __init__(
+        self, dispatcher: FuturesTable, calls: MapCalls, inputs: Iterable[Any], window: int | None
+    ) -> None:
+        self.unread: deque[Future[Any]] = deque()
+        self.error: BaseException | None = None
+        self.ended = self.closed = False
+        self.wanted = threading.Event()
+        """Set when the reader has something to take. It clears this before it waits."""
+        self.wanted.set()
+        self.crowded = False
+        self._dispatcher, self._calls, self._fixed_window = dispatcher, calls, window
+        self._in_flight: dict[int, int] = {}
+        """The size of each task, by id. Its future would keep a result alive after it was read."""
+        self._bytes = 0
+        self._cores, self._pool_check_at = 1, time.monotonic() + _POOL_CHECK_S / 10
+        self._expecting = False
+        self._lock = threading.Lock()
+        self._primed = threading.Event()
+        # A copy is cheap, and the caller may go on to change a list.
+        inputs = [tuple(each) if type(each) in (list, dict, set) else each for each in inputs]
+        self._inputs = [iter(each) for each in inputs]
+        self._runs_code = not all(type(each) in (tuple, range) for each in inputs)
+        self.submitted = self.checked = 0
+        """Counts of calls. The result of one that is not checked may come of a changed input."""
+        self._watch: Watch | None = None
+
+    def start(self) -> None:
+        """An input that flows is read before this returns, up to a window, as the standard `map` would."""
+        if self._runs_code and not self._fixed_window:
+            self._watch = Watch(self._inputs)
+        self._dispatcher.feeders.add(self)
+        start_thread(self._run, FEEDER_NAME)
+        give_up_at, before = time.monotonic() + _HEAD_START_S, 0
+        while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
+            before = self.submitted
+        if not (self.ended or self._watch or self._fixed_window):
+            self._watch = Watch(self._inputs)
+        self.check(thorough=True, starts="program")
+
+    def check(self, thorough: bool = False, starts: Who | None = None, stops: Who | None = None) -> None:
+        """Raises if the program has changed what the rest of the input depends on."""
+        submitted = self.submitted
+        if watch := self._watch:
+            watch.check(thorough, starts, stops)
+        self.checked = max(self.checked, submitted)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            futures = self._dispatcher.unfinished(self._in_flight)
+        self.unread.clear()
+        self._end()
+        self._dispatcher.cancel(futures)
+
+    def stop(self) -> None:
+        """Read no more input. The results so far can still be taken, and then CancelledError is raised."""
+        with self._lock:
+            self.closed = True
+        self.error = CancelledError("the executor was shut down before the map's input ended")
+        self._end()
+
+    def drop_results(self) -> None:
+        self.unread = deque(maxlen=0)
+        self.make_room()
+
+    def make_room(self) -> None:
+        self.crowded = False
+        self._dispatcher.next_turn()
+
+    @property
+    def window(self) -> int:
+        return self._fixed_window or max(_WINDOW_TASKS, 4 * self._cores)
+
+    @property
+    def unread_limit(self) -> int:
+        return self._fixed_window or _UNREAD_WINDOWS * self.window
+
+    def _run(self) -> None:
+        call, enter, room = self._calls.job, self._dispatcher.enter, self._wait_for_room()
+        try:
+            for args in zip(*self._inputs, strict=False):
+                job = call(args)
+                size = _size(job.task)
+                if self._watch and time.monotonic() > self._watch.due:
+                    self.check()
+                with self._lock:
+                    if self.closed:
+                        return
+                    self.submitted += 1
+                    self.unread.append(enter(job))
+                    self._in_flight[job.id] = size
+                if not self.wanted.is_set():
+                    self.wanted.set()
+                room -= 1
+                self._bytes += size
+                if room <= 0 or self._bytes > _WINDOW_BYTES:
+                    self._announce_rest()
+                    self._primed.set()
+                    self.check(stops="input")
+                    if not (room := self._wait_for_room()):
+                        return
+                    self.check(starts="input")
+        except BaseException as error:
+            self.error = error
+        finally:
+            self._finish_watch()
+            if self._expecting:
+                self._dispatcher.session.expect(0)
+            self._end()
+
+    def _finish_watch(self) -> None:
+        """The input is read no further, so from now on the program may change what it likes."""
+        try:
+            if not self.closed:
+                self.check(thorough=True)
+            self._watch = None
+        except BadInput as error:
+            self.error = error
+
+    def _end(self) -> None:
+        self.ended = True
+        self.wanted.set()
+        self._primed.set()
+        self._dispatcher.feeders.discard(self)
+        self._dispatcher.next_turn()
+
+    def _wait_for_room(self) -> int:
+        """How many more to submit, or 0 once the map is closed."""
+        dispatcher, unfinished = self._dispatcher, self._dispatcher.session.unfinished
+        while not self.closed:
+            turn, self.crowded = dispatcher.turn, True
+            with self._lock:
+                self._in_flight = {key: size for key, size in self._in_flight.items() if key in unfinished}
+            self._bytes = sum(self._in_flight.values())
+            active = len(self._in_flight) - len(dispatcher.held.intersection(self._in_flight))
+            room = self.window - active if self._bytes <= _WINDOW_BYTES else 2 * self._cores - active
+            unread_room = room if dispatcher.draining else self.unread_limit - len(self.unread)
+            self.crowded = unread_room <= 0
+            if min(room, unread_room) > 0:
+                if min(room, unread_room) < active // 4:
+                    # This pass took time in proportion to the window, so let more finish before the next.
+                    time.sleep(active * 1e-6)
+                return min(room, unread_room)
+            self._check_pool()
+            dispatcher.wait_past(turn, None if self.crowded else _POOL_CHECK_S)
+        return 0
+
+    def _check_pool(self) -> None:
+        if time.monotonic() > self._pool_check_at:
+            self._pool_check_at = time.monotonic() + _POOL_CHECK_S
+            session = self._dispatcher.session
+            self._cores = max(1, session.ask(GetStatus(workers=False), Snapshot).pool.total.cores)
+
+    def _announce_rest(self) -> None:
+        """Tell the manager what lies beyond the window, so that its total and its time left are right."""
+        if (left := min(map(operator.length_hint, self._inputs))) or self._expecting:
+            self._expecting = bool(left)
+            self._dispatcher.session.expect(left)
+
+
+def _size(task: Task | None) -> int:
+    assert task
+    if task.extra is None:
+        return len(task.body)
+    return len(task.body) + sum(
+        part.size if isinstance(part, Blob) else len(part) for part in task.extra.parts
+    )
+
+
+class Results(Iterator[Value]):
+    """What `map` returns. Closing it, or dropping it half read, cancels the rest."""
+
+    def __init__(self, feeder: Feeder, timeout_s: float | None) -> None:
+        self._feeder = feeder
+        self._deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        self._taken = 0
+        self._begun = self._is_checked = False
+
+    def __next__(self) -> Value:
+        feeder, self._begun = self._feeder, True
+        try:
+            future = feeder.unread.popleft() if feeder.unread else self._wait_for_next()
+            if feeder.crowded and len(feeder.unread) <= feeder.unread_limit * 7 // 8:
+                feeder.make_room()
+            if future is not None:
+                self._taken += 1
+                if self._taken > feeder.checked:
+                    feeder.check(thorough=not self._is_checked)
+                    self._is_checked = True
+                return future.result(self._deadline and self._deadline - time.monotonic())
+        except BaseException as error:
+            feeder.close()
+            if isinstance(error, StopIteration):
+                raise RuntimeError("the mapped function raised StopIteration") from error
+            raise
+        raise StopIteration
+
+    def _wait_for_next(self) -> Future[Value] | None:
+        feeder = self._feeder
+        while True:
+            feeder.wanted.clear()
+            ended = feeder.ended
+            if feeder.unread:
+                return feeder.unread.popleft()
+            if ended:
+                error, feeder.error = feeder.error, None
+                if error:
+                    raise error
+                return None
+            if feeder.wanted.wait(_SLOW_INPUT_S):
+                continue
+            feeder.check(stops="program")
+            if not feeder.wanted.wait(self._deadline and self._deadline - time.monotonic()):
+                raise TimeoutError("the input of map gave nothing in time")
+            feeder.check(starts="program")
+
+    def close(self) -> None:
+        self._feeder.close()
+
+    def __del__(self) -> None:
+        feeder = self._feeder
+        if not feeder.closed and (feeder.unread or not feeder.ended):
+            # The collector may have interrupted a thread that holds one of the locks these take.
+            with contextlib.suppress(RuntimeError):
+                feeder.closed = self._begun
+                threading.Thread(target=feeder.close if self._begun else feeder.drop_results).start()

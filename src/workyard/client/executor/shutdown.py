@@ -1,0 +1,109 @@
+"""How an executor ends: by `shutdown`, by leaving its block, by being dropped, or with the program."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from workyard.client.executor.futures_table import FuturesTable
+from workyard.model.errors import say
+from workyard.model.status import RunInfo
+from workyard.model.units import count
+
+_open: "set[Shutdown]" = set()
+
+
+class WorkerSource(Protocol):
+    """What `factory=` takes, such as `workyard.Factory`."""
+
+    def check(self) -> None:
+        """Raise if it cannot work. Called before the manager starts."""
+
+    def start(self, run: RunInfo, failed: Callable[[Exception], None]) -> None:
+        """Begin to supply workers to `run`. Call `failed`, from any thread, on giving up."""
+
+    def stop(self) -> None:
+        """Take the workers away. Called before the manager stops."""
+
+
+class Shutdown:
+    """Brings a dispatcher and its factory to an end. It outlives an Executor that is dropped."""
+
+    def __init__(self, dispatcher: FuturesTable, factory: WorkerSource | None) -> None:
+        self._dispatcher, self._factory = dispatcher, factory
+        self._lock = threading.Lock()
+        self.last_looks: list[Callable[[], None]] = []
+        """Called once every task has ended, while the manager can still be asked."""
+        _open.add(self)
+        try:
+            if factory:
+                factory.start(dispatcher.session.run, dispatcher.session.workers_failed)
+        except BaseException:
+            self._close()
+            raise
+
+    def begin(self) -> None:
+        if self in _open and not self._dispatcher.draining:
+            self._dispatcher.draining = True
+            threading.Thread(target=self.finish, name="workyard-shutdown", daemon=True).start()
+
+    def finish(self) -> None:
+        if self not in _open:
+            return
+        self._dispatcher.draining = True
+        self._dispatcher.next_turn()
+        try:
+            self._dispatcher.drain()
+            self._dispatcher.end_calls()
+            while self.last_looks:
+                self.last_looks.pop()()
+        except BaseException:
+            self.cancel(running=True)
+            raise
+        finally:
+            self._close()
+
+    def leave(self, error: BaseException | None) -> None:
+        """Ctrl-C and a failing `sys.exit` stop the tasks. Any other way out waits for them."""
+        if self not in _open:
+            return
+        if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and error.code):
+            self._dispatcher.draining = True
+            try:
+                self._dispatcher.session.await_ended()
+            finally:
+                self.cancel(running=True)
+                self._close()
+            return
+        if isinstance(error, Exception) and (
+            left := sum(not f.done() for f in self._dispatcher.unfinished())
+        ):
+            say(f"{type(error).__name__}: {error}\nwaiting for {count(left, 'task')}; Ctrl-C stops them")
+        self.finish()
+
+    def cancel(self, running: bool) -> None:
+        for feeder in list(self._dispatcher.feeders):
+            feeder.stop()
+        self._dispatcher.cancel(f for f in self._dispatcher.unfinished() if running or not f.running())
+
+    def _close(self) -> None:
+        with self._lock:
+            if self in _open:
+                try:
+                    if self._factory:
+                        self._factory.stop()
+                finally:
+                    self._dispatcher.close()
+                    _open.discard(self)
+
+
+def _leave_all() -> None:
+    interactive = hasattr(sys, "ps1")
+    for ending in list(_open):
+        ending.leave(KeyboardInterrupt() if interactive else getattr(sys, "last_value", None))
+
+
+# As concurrent.futures does: by the time of `atexit`, no thread can be started.
+threading._register_atexit(_leave_all)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_open.clear)

@@ -1,0 +1,68 @@
+"""The methods that submit work, bound to one set of options."""
+
+import concurrent.futures
+import os
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from workyard.client.executor.futures_table import FuturesTable
+from workyard.client.executor.mapping import Feeder, Results
+from workyard.client.future import Future, Value
+from workyard.client.submission.options import Options, os_text, whole_number
+from workyard.model.errors import BadInput
+from workyard.pickling.loading import CommandResult
+
+
+class View(concurrent.futures.Executor):
+    """Shutting a view down does nothing: its tasks belong to the executor that it came from."""
+
+    _max_workers = 4096
+    """Dask keeps no more than this many tasks in an executor."""
+
+    def __init__(self, dispatcher: FuturesTable, options: Options, executor: "View | None" = None) -> None:
+        self._dispatcher, self._options, self._executor = dispatcher, options, executor
+        self._caller = dispatcher.caller
+
+    def options(self, **options: Any) -> "View":
+        """A view whose tasks have these options as well. docs/python.md lists them."""
+        return View(self._dispatcher, self._with(options), self._executor or self)
+
+    def submit(self, fn: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Future[Value]:
+        """Call `fn` on a worker. A future among the arguments is waited for, and replaced by its result."""
+        return self._dispatcher.enter(self._caller.submit(fn, self._options, args, kwargs))
+
+    def map(
+        self,
+        fn: Callable[..., Value],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Results[Value]:
+        """Results in order. Calls are batched by their measured time, so `chunksize` changes nothing."""
+        self._dispatcher.check_open()
+        window = None if buffersize is None else whole_number(buffersize, "buffersize", 1)
+        feeder = Feeder(self._dispatcher, self._caller.map(fn, self._options), iterables, window)
+        results: Results[Value] = Results(feeder, timeout)
+        feeder.start()
+        return results
+
+    def command(self, command: str | bytes | Sequence[Any], /, **options: Any) -> Future[CommandResult]:
+        """Run a shell command line, or a list of words that no shell will interpret."""
+        if isinstance(command, list | tuple):
+            words = [str(word) if isinstance(word, int | float) else word for word in command]
+            command = shlex.join(os.fsdecode(os_text(word, "a command's word")) for word in words)
+        elif isinstance(command, os.PathLike):
+            command = shlex.quote(os.fsdecode(command))
+        if not (line := os_text(command, "a command")).strip():
+            raise BadInput("the command is empty")
+        return self._dispatcher.enter(self._caller.command(line, self._with(options)))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("it uses the executor, which works only in the program that made it")
+
+    def _with(self, options: dict[str, Any]) -> Options:
+        return (
+            self._options.with_(self._dispatcher.session.spool.keep, **options) if options else self._options
+        )

@@ -1,0 +1,1 @@
+"""One connection to a manager, which `Executor`, `run`, `flow` and the Work Queue module share."""

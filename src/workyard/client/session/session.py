@@ -1,0 +1,380 @@
+"""One client's dealings with one manager. `Executor`, `run`, `flow` and the Work Queue module share it.
+
+A session keeps every unfinished task. If the manager dies or the connection is cut, it starts the
+manager again or dials again, and submits those tasks once more under the same ids.
+"""
+
+import contextlib
+import itertools
+import os
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from workyard.client.session.job import Job
+from workyard.client.session.leftover_files import LeftoverFiles
+from workyard.client.session.pending_requests import PendingRequests
+from workyard.client.session.reconnect import Reconnector
+from workyard.client.session.sender import Sender, read_answer
+from workyard.client.session.spool import Spool
+from workyard.client.session.surroundings import Surroundings
+from workyard.model.errors import Unreachable, WorkyardError, say
+from workyard.model.records import Record
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.settings import ManagerSettings
+from workyard.model.status import RunInfo, Snapshot, TaskStatus
+from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
+from workyard.wire import messages
+from workyard.wire.requests import Expect, GetStatus, ListTasks, Query
+
+_UNREPORTED_BYTES = 1 << 18
+_LAST_RESULTS_S = 1.0
+_MOST_LAST_RESULTS = 100_000
+_live: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+class Session:
+    """Give `ManagerSettings` to start a manager, or a name or HOST:PORT to use one that is running.
+
+    `local_cores` adds a local worker to a manager started here: a number, or "auto" for what the machine
+    allows. The callbacks run on the session's threads. They may submit and cancel, but must not block or
+    `ask`. Without `on_results`, ended jobs wait for `results`.
+    """
+
+    def __init__(
+        self,
+        manager: ManagerSettings | str,
+        *,
+        resume: bool = False,
+        local_cores: int | str | None = None,
+        worker_flags: Sequence[str] = (),
+        catalog: str | None = None,
+        on_results: Callable[[list[Job]], None] | None = None,
+        on_notice: Callable[[str], None] = say,
+        on_resumed: Callable[[str], None] | None = None,
+        on_progress: Callable[[messages.Progress], None] | None = None,
+        on_records: Callable[[list[Record]], None] | None = None,
+    ) -> None:
+        self.run: RunInfo
+        self.unfinished: dict[int, Job] = {}
+        self.error: WorkyardError | None = None
+        """Why the session can take no more tasks."""
+        self.forked = False
+        self._over = False
+        self._ended: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
+        self._on_results = on_results or self._ended.put
+        self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
+        self._on_resumed = on_resumed or on_notice
+        resume = resume or (isinstance(manager, ManagerSettings) and manager.resume)
+        greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)
+        self._contact = Reconnector(manager, greeting, catalog, on_notice)
+        self._lock = threading.RLock()
+        self.delivering = threading.RLock()
+        """Held from when jobs leave `unfinished` until `on_results` has returned."""
+        self._closing = threading.Event()
+        self._begun = threading.Event()
+        self._questions = PendingRequests()
+        self._cancelled: set[int] = set()
+        self._traces = LeftoverFiles()
+        self._surroundings = Surroundings()
+        self.environment = self._surroundings.environment
+        self._begin(self._contact.open(local_cores, worker_flags, self.workers_failed))
+
+    def _begin(self, opened: messages.Opened) -> None:
+        self.run = opened.run
+        self.first_id = opened.session << SESSION_SHIFT | 1
+        self.ids = itertools.count(self.first_id)
+        self._spec_ids = itertools.count(self.first_id)
+        self.spool = Spool(opened.spool)
+        self._outbox = Sender(self._deliver)
+        with self._outbox.sending:
+            self._outbox.attach(self._contact.link, (), ())
+        self._reader = threading.Thread(target=self._read, name="workyard-receive", daemon=True)
+        self._reader.start()
+        self._begun.set()
+        _live.add(self)
+
+    def spec(self, template: Spec, **changes: Any) -> Spec:
+        """A copy with an id of its own. Make one for each kind of task, not for each task."""
+        spec = msgspec.structs.replace(template, id=next(self._spec_ids), **changes)
+        if spec.function and spec.origin and spec.check_versions and not self.run.private:
+            spec.versions = self._surroundings.versions(spec.libraries)
+        return spec
+
+    def origin(self, path: bytes | None = None) -> Origin:
+        """For `Spec.origin`: the working directory, or the given one."""
+        with self._lock:
+            return self._traces.origin(path or os.getcwdb(), mark=not self.run.private)
+
+    def submit(
+        self,
+        spec: Spec,
+        body: bytes,
+        tag: Any = None,
+        priority: float = 0.0,
+        extra: Extra | None = None,
+        after: Sequence[Job] = (),
+        task_id: int = 0,
+    ) -> Job:
+        """Never blocks. `extra.parents` matches `after` if given, and is otherwise made from it.
+
+        `task_id` is one drawn earlier from `ids`.
+        """
+        task_id = task_id or next(self.ids)
+        job = Job(task_id, spec, None, tag)
+        if after:
+            extra, job.parents = extra or Extra(), list(after)
+            extra.parents = extra.parents or [Parent(parent.id) for parent in after]
+        job.task = Task(task_id, spec.id, body, 0, priority, extra)
+        self.enter(job)
+        return job
+
+    def enter(self, job: Job) -> None:
+        """Submit a job that the caller has made."""
+        outbox = self._outbox
+        try:
+            with self._lock:
+                if self.error:
+                    raise self.error.with_traceback(None)
+                self.unfinished[job.id] = job
+                outbox.jobs.append(job)
+            if outbox.idle:
+                outbox.push(len(self.unfinished) == 1)
+        except BaseException:
+            # A notebook goes on after Ctrl-C, and so must whatever was half sent.
+            outbox.wake()
+            raise
+
+    def results(self, timeout_s: float | None = None) -> list[Job]:
+        """The jobs that have ended since the last call, waiting for one. Empty after the time-out."""
+        try:
+            jobs = self._ended.get(timeout=0 if self._over else timeout_s)
+        except queue.Empty:
+            jobs = []
+        for _ in range(self._ended.qsize()):
+            jobs += self._ended.get()
+        if not jobs and self.error:
+            raise self.error.with_traceback(None)
+        return jobs
+
+    def cancel(self, ids: Iterable[int]) -> None:
+        """Each that is unfinished ends as CANCELLED, unless its result is already on the way."""
+        with self._lock:
+            if wanted := [task_id for task_id in ids if task_id in self.unfinished]:
+                self._cancelled.update(wanted)
+                self._outbox.post(messages.Cancel(wanted))
+
+    def post(self, message: messages.FromClient) -> None:
+        self._outbox.post(message)
+
+    def expect(self, tasks_left: int) -> None:
+        """Tell the manager how many tasks are yet to be submitted, and wait for no answer."""
+        self.post(messages.Ask(-1, Expect(tasks_left)))
+
+    def ask(self, query: Query, answer_type: Any = Any) -> Any:
+        """The manager answers after it has taken every task submitted so far."""
+        with self._lock:
+            if self.error:
+                raise self.error.with_traceback(None)
+            ask, box = self._questions.open(query)
+            self._outbox.post(ask)
+        if (answer := box.get()) is None:
+            raise self.error or Unreachable("the manager has gone")
+        return read_answer(answer, answer_type)
+
+    def set(self, query: Query, subject: object = None) -> None:
+        """Ask for a setting, and again of any later manager. It replaces one of that type and subject."""
+        self.ask(query)
+        with self._lock:
+            self._questions.keep_setting(query, subject)
+
+    def workers_failed(self, error: Exception) -> None:
+        """A source of workers has given up. Unless there are others, every unfinished task fails with it."""
+        self._begun.wait()
+        with contextlib.suppress(WorkyardError):
+            if self.ask(GetStatus(workers=False), Snapshot).pool.connected:
+                self._on_notice(str(error))
+            else:
+                # The manager stays until `close`, since it holds the results that have not been read.
+                with self._lock:
+                    unwanted = list(self.unfinished)
+                    self.error = self.error or WorkyardError(str(error))
+                self._fail_all(Outcome.LOST)
+                # Only now, or the manager's "cancelled" could reach a future ahead of the reason.
+                self.post(messages.Cancel(unwanted))
+
+    def close(self) -> None:
+        """Cancel what is unfinished, and wait for a manager and worker started here to exit."""
+        if self.forked:
+            return
+        try:
+            if threading.current_thread() is not self._reader:
+                self.await_ended()
+        finally:
+            with self._lock:
+                self.error = self.error or WorkyardError("the session is closed")
+                if not self._closing.is_set():
+                    self._closing.set()
+                    self._outbox.post(messages.Close())
+        if threading.current_thread() is not self._reader:
+            self._reader.join(30)
+            self._contact.cut()
+            self._reader.join()
+
+    def await_ended(self) -> None:
+        """Workers keep some results back for a moment. Those are finished work, so cancel only the rest."""
+        deadline = time.monotonic() + _LAST_RESULTS_S
+        with self._lock:
+            if self.error or len(self.unfinished) <= len(self._cancelled):
+                return
+            ask, box = self._questions.open(ListTasks(state="returning", limit=_MOST_LAST_RESULTS))
+            self._outbox.post(ask)
+        with contextlib.suppress(queue.Empty, WorkyardError):
+            if (answer := box.get(timeout=_LAST_RESULTS_S)) is not None:
+                ended = {task.id for task in read_answer(answer, list[TaskStatus])}
+                if any(task_id in self.unfinished for task_id in ended):
+                    self.cancel([task_id for task_id in list(self.unfinished) if task_id not in ended])
+                while any(task_id in self.unfinished for task_id in ended) and time.monotonic() < deadline:
+                    time.sleep(0.01)
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _read(self) -> None:
+        why = WorkyardError("the client failed")
+        try:
+            while True:
+                self._handle_all()
+                self._contact.cut()
+                self._outbox.detach()
+                if self.error:
+                    raise self.error
+                self._recover()
+        except WorkyardError as error:
+            why = error
+        except Exception as error:
+            why = WorkyardError(f"the client failed: {error!r}")
+            raise
+        finally:
+            self._end(why)
+
+    def _handle_all(self) -> None:
+        unreported = 0
+        for message, size in self._contact.incoming:
+            if type(message) is messages.Results:
+                self._deliver(message.results)
+                self._outbox.seen += 1
+                self._contact.restarts = 0
+                if (unreported := unreported + size) > _UNREPORTED_BYTES:
+                    unreported = 0
+                    self._outbox.report_seen()
+            else:
+                self._handle(message)
+            # The next message may be long in coming, and this one holds blobs.
+            del message
+
+    def _handle(self, message: messages.ToClient) -> None:
+        match message:
+            case messages.Answer():
+                with self._lock:
+                    self._questions.answer(message)
+            case messages.Notice(text=text):
+                self._on_notice(text)
+            case messages.Resumed(text=text):
+                self._on_resumed(text)
+            case messages.Progress() if self._on_progress:
+                self._on_progress(message)
+            case messages.Happened(records=records) if self._on_records:
+                self._on_records(records)
+            case messages.Stopping(error=error):
+                self.error = self.error or (
+                    error.error() if error else Unreachable("the manager was stopped")
+                )
+                self._contact.cut()
+
+    def _deliver(self, results: list[Result]) -> None:
+        take, jobs, adopt = self.unfinished.pop, [], not self.run.directory
+        with self.delivering:
+            for result in results:
+                if adopt and result.detail:
+                    self.spool.adopt(result.detail)
+                if job := take(result.id, None):
+                    # Sharing the id's object saves 32 MB for a million futures.
+                    job.result, job.parents, result.id = result, (), job.id
+                    jobs.append(job)
+            if not self.unfinished:
+                self.spool.rest()
+            if self._cancelled:
+                self._cancelled.difference_update([result.id for result in results])
+            if jobs:
+                self._on_results(jobs)
+
+    def _recover(self) -> None:
+        opened = self._contact.reopen(self._closing)
+        earlier, self.run = self.run, opened.run
+        if opened.spool != self.spool.directory:
+            if self._contact.own_manager and not self.run.directory:
+                self._traces.note_killed_manager(self.spool.directory)
+            self.spool.directory = opened.spool
+        if opened.run.run != earlier.run:
+            self._fail_unrepeatable()
+        with self._outbox.sending, self._lock:
+            self._outbox.attach(
+                self._contact.link, self._questions.settings(), list(self.unfinished.values())
+            )
+            for ask in self._questions.unanswered():
+                self._outbox.post(ask)
+            self.cancel(list(self._cancelled))
+
+    def _fail_unrepeatable(self) -> None:
+        """With no journal, nothing says whether these had started."""
+        with self._lock:
+            unsent = {job.id for job in self._outbox.jobs}
+            jobs = [job for job in self.unfinished.values() if not job.spec.retry_on_loss]
+        reason = "the manager died while it may have been running, and retry_on_loss is off"
+        self._deliver([failure(job.id, 0, Outcome.LOST, reason) for job in jobs if job.id not in unsent])
+
+    def _fail_all(self, outcome: Outcome) -> None:
+        detail = failure(0, 0, outcome, str(self.error)).detail
+        with self._outbox.sending:
+            self._outbox.jobs.clear()
+        self._deliver([Result(task_id, detail=detail) for task_id in list(self.unfinished)])
+        self._over = True
+        self._ended.put([])
+
+    def _end(self, why: WorkyardError) -> None:
+        with self._lock:
+            self.error = self.error or why
+            self._questions.abandon()
+        self._contact.cut()
+        self._outbox.detach()
+        self._outbox.stop()
+        try:
+            self._fail_all(Outcome.CANCELLED if self._closing.is_set() else Outcome.LOST)
+        finally:
+            self._contact.release()
+            self.spool.close()
+            self._traces.clear()
+
+    def _disown(self) -> None:
+        self._lock, self.forked = threading.RLock(), True
+        self.error = WorkyardError(
+            "a Workyard client cannot be used in a forked child", hint="make a new one in the child"
+        )
+        self._contact.disown()
+
+
+def _disown_all() -> None:
+    for session in _live:
+        session._disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,1 @@
+"""Turn a call or a command, with its options and files, into a task."""

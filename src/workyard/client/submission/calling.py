@@ -1,0 +1,230 @@
+"""Turn a call or a command line into a job of a session."""
+
+import os
+import pickle
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from workyard.client.future import Future
+from workyard.client.session.job import Job
+from workyard.client.session.session import Session
+from workyard.client.submission import interpreter
+from workyard.client.submission.functions import Functions, Packed
+from workyard.client.submission.named_files import as_watched, is_group, named_files, program_of
+from workyard.client.submission.options import Options
+from workyard.client.submission.waiting_inputs import WaitingInputs
+from workyard.model.data import INLINE_LIMIT
+from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.task import Extra, Parent, Spec, Task
+from workyard.pickling.definitions.homes import Key
+from workyard.pickling.generators.sending import Series
+from workyard.pickling.loading import ATOMS, Keep
+from workyard.snapshot.arguments import Arguments, Refer, dump_arguments
+from workyard.snapshot.closures import Own
+
+if TYPE_CHECKING:
+    from workyard.client.submission.command_files import CommandFiles
+
+_NUMBERS = ATOMS - {str, bytes}
+_SPECS_KEPT = 256
+
+
+class MapCalls:
+    """Makes the jobs of one `map`. All see a variable as the first to reach it did."""
+
+    def __init__(self, call: Callable[..., Job], packed: Packed, spec: Spec, options: Options) -> None:
+        self.series = Series()
+        self.wider: dict[frozenset[Key], tuple[Packed, Spec]] = {}
+        self._call, self._packed, self._spec, self._options = call, packed, spec, options
+
+    def job(self, args: tuple[Any, ...]) -> Job:
+        return self._call(self._packed, self._spec, self._options, args, {}, None, self)
+
+
+class Caller:
+    """Makes jobs, and leaves it to its user to enter them. Only futures of `owner` can be parents."""
+
+    def __init__(self, session: Session, owner: object) -> None:
+        self._session, self._owner = session, owner
+        self._journaled = bool(session.run.directory)
+        self._functions = Functions(session.spool.keep, self._journaled)
+        self.has_functions = False
+        self._inputs = WaitingInputs()
+        self._command_specs: dict[object, Spec] = {}
+        self._command_files: tuple[object, CommandFiles] | None = None
+
+    def submit(
+        self, function: Callable[..., Any], options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Job:
+        packed, own = self._functions.pack(function)
+        key = (options.shape, os.getcwdb(), self._session.environment(), interpreter.now())
+        spec = packed.specs.get(key) or self._function_spec(packed, key, options)
+        if spec is None:
+            return self.submit(function, options, args, kwargs)
+        return self._call(packed, spec, options, args, kwargs, own, None)
+
+    def map(self, function: Callable[..., Any], options: Options) -> MapCalls:
+        packed, _ = self._functions.pack(function, is_for_many=True)
+        key = (options.shape, os.getcwdb(), self._session.environment(), interpreter.now())
+        spec = packed.specs.get(key) or self._function_spec(packed, key, options)
+        return MapCalls(self._call, packed, spec, options) if spec else self.map(function, options)
+
+    def _function_spec(self, packed: Packed, key: tuple[Any, ...], options: Options) -> Spec | None:
+        """None if the function has to be packed again."""
+        self.has_functions = True
+        if self._functions.has_moved(packed):
+            return None
+        return self._new_spec(packed.specs, key, options, packed.name, _fields(packed, key[3]))
+
+    def _call(
+        self,
+        packed: Packed,
+        spec: Spec,
+        options: Options,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        own: Own,
+        many: MapCalls | None,
+    ) -> Job:
+        if packed.is_plain and not (kwargs or own or options.has_extra):
+            for argument in args:
+                if type(argument) not in _NUMBERS:
+                    break
+            else:
+                task = Task(next(self._session.ids), spec.id, pickle.dumps(args, 5), 0, options.priority)
+                return Job(task.id, spec, task)
+        parents = {id(future): self._parent(future) for future in options.after} if options.after else {}
+        used: dict[int, int] = {}
+
+        def refer(future: Any) -> int:
+            parents[id(future)] = self._parent(future)
+            return used.setdefault(id(future), len(used))
+
+        extra = options.extra()
+        self._functions.catch_up()
+        given = pickle_call(
+            spec.category, args, kwargs, own, self._functions, self._session.spool.keep, refer
+        )
+        needs, extra.parts = given.needs, given.parts
+        if used:
+            needs = needs.union(*(getattr(parents[key].spec.function, "may_return", ()) for key in used))
+        if needs:
+            packed, spec = (many and many.wider.get(needs)) or self._widen(packed, spec, needs)
+            if many and len(many.wider) < _SPECS_KEPT:
+                many.wider[needs] = packed, spec
+        if packed.generators or given.generators:
+            extra.streams = (many.series if many else Series()).next_table(
+                packed.generators, given.generators
+            )
+        if self._journaled:
+            extra.watched = [*named_files((*args, *kwargs.values(), own)), *as_watched(spec, packed.files)]
+        order = [*used, *(key for key in parents if key not in used)] if parents else ()
+        return self._job(spec, options, given.body, extra, [parents[key] for key in order], len(used))
+
+    def _widen(self, packed: Packed, spec: Spec, needs: frozenset[Key]) -> tuple[Packed, Spec]:
+        """For arguments that bring classes or code of their own."""
+        if (wide := self._functions.widen(packed, needs)) is packed:
+            return packed, spec
+        if spec.id not in wide.specs:
+            if self._functions.has_moved(wide) or len(wide.specs) > _SPECS_KEPT:
+                packed.wider.clear()
+                wide = self._functions.widen(packed, needs)
+            state = next((key[3] for key, it in packed.specs.copy().items() if it is spec), None)
+            wide.specs[spec.id] = self._session.spec(spec, **_fields(wide, state or interpreter.now()))
+        return wide, wide.specs[spec.id]
+
+    def command(self, line: bytes, options: Options) -> Job:
+        program = program_of(line)
+        key = (options.shape, os.getcwdb(), self._session.environment(), program, options.command_place)
+        fields = {"place": options.command_place}
+        spec = self._command_specs.get(key) or self._new_spec(
+            self._command_specs, key, options, program, fields
+        )
+        extra = options.extra()
+        if self._journaled:
+            self._files_for(key[1], spec).watch(line, extra)
+        parents = {id(future): self._parent(future) for future in options.after}
+        return self._job(spec, options, line, extra, list(parents.values()), 0)
+
+    def _files_for(self, here: bytes, spec: Spec) -> "CommandFiles":
+        key = here, spec.program_env, spec.env
+        if not self._command_files or key != self._command_files[0]:
+            # Importing it takes 20 ms, which a program of functions is spared.
+            from workyard.client.submission.command_files import CommandFiles
+
+            self._command_files = key, CommandFiles(here, spec.env)
+        return self._command_files[1]
+
+    def _job(
+        self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
+    ) -> Job:
+        if parents:
+            extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
+            for link, parent in zip(extra.parents, parents[:used], strict=False):
+                link.stream, parent.uses = parent.uses, parent.uses + 1
+        needed = options.has_extra or parents or extra.parts or extra.watched or extra.streams
+        task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
+        job = Job(task.id, spec, task, None, parents or ())
+        if extra.inputs and not parents:
+            self._inputs.check(job, extra.inputs)
+        return job
+
+    def _parent(self, future: Any) -> Job:
+        if not isinstance(future, Future) or future.owner is not self._owner:
+            raise BadInput(f"{future!r} is not a future of this executor", hint="wait for its result first")
+        job: Job = future.job
+        return job
+
+    def _new_spec(
+        self,
+        table: dict[object, Spec],
+        key: tuple[Any, ...],
+        options: Options,
+        name: str,
+        fields: dict[str, Any],
+    ) -> Spec:
+        if len(table) > _SPECS_KEPT:
+            table.clear()
+        template, origin = options.template, self._session.origin(key[1])
+        table[key] = self._session.spec(
+            template, category=template.category or name, origin=origin, program_env=key[2], **fields
+        )
+        return table[key]
+
+
+def _fields(packed: Packed, state: tuple[bytes, bytes]) -> dict[str, Any]:
+    watched = packed.files if is_group(packed.files) else []
+    return interpreter.with_state(packed.fields, state) | {"watched": watched}
+
+
+def pickle_call(
+    name: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    own: Own,
+    functions: Functions,
+    keep: Keep,
+    refer: Refer,
+) -> Arguments:
+    call = [args, kwargs, own] if own else [args, kwargs] if kwargs else args
+    values = (*args, *kwargs.values()) if kwargs else args
+    if own:
+        values = (*values, *own[0], *own[1:]) if type(own[0]) is tuple else (*values, *own)
+    if _is_small_and_plain(values):
+        return Arguments(pickle.dumps(call, 5), [])
+    try:
+        return dump_arguments(call, functions.own, keep, refer)
+    except WorkyardError:
+        raise
+    except Exception as error:
+        what = f"the function {name} or an argument" if own else f"an argument of {name}"
+        raise BadInput(f"{what} cannot be sent to a worker: {error}") from error
+
+
+def _is_small_and_plain(values: tuple[Any, ...]) -> bool:
+    room = INLINE_LIMIT // 4
+    for value in values:
+        if type(value) not in ATOMS or (type(value) is str and "@" in value):
+            return False
+        room -= 3 if type(value) in _NUMBERS else len(value)
+    return room > 0

@@ -1,0 +1,185 @@
+"""Keep a snapshot of each function, and take another whenever anything that it reaches has changed."""
+
+import functools
+import reprlib
+import sys
+import threading
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from workyard.client.named_variables import identity_of
+from workyard.client.submission.named_files import named_files
+from workyard.model.data import Data
+from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.task import Spec
+from workyard.pickling.definitions.homes import Key, home_of, is_class, is_module
+from workyard.pickling.loading import PYTHON, Keep
+from workyard.snapshot import closures
+from workyard.snapshot.closures import Own
+from workyard.snapshot.taking import Snapshot, Snapshots
+
+_METHODS = types.MethodType, types.BuiltinMethodType
+_TABLE_ENTRIES = 256
+_TABLE_BYTES = 64 << 20
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__qualname__
+
+
+def _carries_data(function: Any) -> bool:
+    """Whether it is a partial, a method or a callable object. Each call gets its own copy of those."""
+    if isinstance(function, _METHODS):
+        return not (function.__self__ is None or is_module(function.__self__))
+    return not (type(function) is types.FunctionType or is_class(function) or home_of(function))
+
+
+class _Pieces(list[Data]):
+    """`Spec.function`. It lasts as long as any future of the function, so it holds none of the values."""
+
+    may_return: frozenset[Key]
+
+
+class Packed:
+    """A function as it was at one moment."""
+
+    def __init__(self, name: str, snapshot: Snapshot, identify: bool) -> None:
+        self._pieces = _Pieces(snapshot.function)
+        self._pieces.may_return = snapshot.search.may_return()
+        self.name, self.snapshot, self.holds = name, snapshot, snapshot.watch.holds
+        self.generators = snapshot.generators
+        self.files = _files_in(snapshot) if identify else []
+        """Those that the strings which it can see name."""
+        self.is_plain = not (self.files or self.generators)
+        self.specs: dict[Any, Spec] = {}
+        """For the caller to keep its specs of this function in."""
+        self.wider: dict[frozenset[Key], Packed | None] = {}
+        """By what arguments need. None if it has that already."""
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """For a Spec."""
+        taken = self.snapshot
+        return {
+            "function": self._pieces,
+            "code": identity_of(taken),
+            "modules": taken.modules,
+            "python": PYTHON,
+            "libraries": taken.libraries,
+        }
+
+
+def _files_in(snapshot: Snapshot) -> list[bytes]:
+    return named_files(snapshot.search.strings())
+
+
+class Functions:
+    """`identify` also works out `Spec.code`, which only a journal needs."""
+
+    def __init__(self, keep: Keep, identify: bool) -> None:
+        self._snapshots, self._identify = Snapshots(keep, identify), identify
+        self._modules = self._snapshots.modules
+        self.own = self._modules.sources
+        self._lock = threading.RLock()
+        self._packed: dict[Hashable, Packed] = {}
+        """Each holds the objects whose ids are in its key."""
+        self._bytes = 0
+
+    def pack(self, function: Callable[..., Any], is_for_many: bool = False) -> tuple[Packed, Own]:
+        """With `is_for_many`, as for a `map`, nothing is left to go with each call."""
+        packed = self._packed.get(key := id(function))
+        if (
+            packed is not None
+            and not packed.snapshot.is_afresh
+            and packed.holds()
+            and len(sys.modules) == self._modules.count
+        ):
+            return packed, None
+        if type(function) is types.FunctionType:
+            if not is_for_many and not home_of(function) and (parts := closures.split(function)):
+                return self._current(
+                    parts[0], function, lambda: closures.template_of(function, parts[1])
+                ), parts[1]
+        elif not callable(function):
+            raise BadInput(
+                f"{reprlib.repr(function)} is not a function",
+                hint="write submit(f, x) or map(f, xs), not f(x); a shell command goes to command()",
+            )
+        elif _carries_data(function):
+            if is_for_many:
+                return self._current(key, function, lambda: function, is_afresh=True), None
+            return self._current(name_of(function), function, lambda: closures.carried), (function,)
+        return self._current(key, function, lambda: function), None
+
+    def _current(
+        self, key: Hashable, function: Any, root: Callable[[], Any], is_afresh: bool = False
+    ) -> Packed:
+        packed = self._packed.get(key)
+        if packed is not None and packed.holds() and len(sys.modules) == self._modules.count:
+            return packed
+        with self._lock, _Refusing(name := name_of(function)):
+            self._refresh()
+            earlier = self._packed.get(key)
+            if earlier is not None and earlier.holds():
+                return earlier
+            snapshot = self._snapshots.take(root(), is_afresh, None if earlier is None else earlier.snapshot)
+            if earlier is None:
+                if len(self._packed) >= _TABLE_ENTRIES or self._bytes > _TABLE_BYTES:
+                    self._packed, self._bytes = {}, 0
+                self._bytes += snapshot.search.root.size
+            self._drop_outdated(snapshot)
+            packed = self._packed[key] = Packed(name, snapshot, self._identify)
+            return packed
+
+    def _drop_outdated(self, latest: Snapshot) -> None:
+        """Old snapshots hold old values, which may be large."""
+        if latest.size > _TABLE_BYTES // _TABLE_ENTRIES:
+            self._packed = {key: it for key, it in self._packed.items() if it.snapshot.watch.is_bound()}
+
+    def widen(self, packed: Packed, needs: frozenset[Key]) -> Packed:
+        """One that also has what some arguments need."""
+        if needs in packed.wider and ((wide := packed.wider[needs]) is None or wide.holds()):
+            return wide or packed
+        with self._lock, _Refusing(packed.name):
+            self._refresh()
+            if len(packed.wider) >= _TABLE_ENTRIES:
+                packed.wider.clear()
+            if packed.snapshot.search.covers(needs):
+                wide = None
+            else:
+                wide = Packed(packed.name, self._snapshots.widen(packed.snapshot, needs), self._identify)
+            packed.wider[needs] = wide
+            return wide or packed
+
+    def catch_up(self) -> None:
+        """For arguments that are read after the function was packed, and may come from new modules."""
+        if len(sys.modules) != self._modules.count:
+            with self._lock:
+                self._refresh()
+
+    def has_moved(self, packed: Packed) -> bool:
+        """Whether a worker's import would find another environment, directory or `sys.argv` than it took."""
+        if all(baseline.is_current() for baseline in packed.snapshot.search.baselines.values()):
+            return False
+        self._packed = {}
+        return True
+
+    def _refresh(self) -> None:
+        if self._snapshots.refresh():
+            self._packed = {}
+
+
+class _Refusing:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _frames: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, WorkyardError):
+            raise BadInput(f"the function {self._name} cannot be sent to a worker: {error}") from error

@@ -1,0 +1,159 @@
+"""The state of every task, folded from a journal's records."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from workyard.journal.format import Reader
+from workyard.journal.ids import IdTable
+from workyard.journal.task_table import TaskEntry, TaskTable
+from workyard.model.data import Blob, Data, History, Reads, Use
+from workyard.model.records import (
+    Began,
+    Finished,
+    Observed,
+    Record,
+    Retried,
+    Reused,
+    SessionClosed,
+    SessionOpened,
+    Started,
+    Submitted,
+    WorkerJoined,
+)
+from workyard.model.status import RunInfo
+from workyard.model.task import SESSION_SHIFT, Spec
+
+PUT_AWAY_EVERY = 20_000
+_SMALL_JOURNAL_BYTES, _HELD_OF_SMALL = 128 << 20, 150_000
+"""Putting tasks away and reading them back adds a fifth to a resume, so a modest run is held whole."""
+
+
+class RunState:
+    """`blobs` is the directory of the results' blobs, which may have moved since they were journaled.
+
+    Finished tasks are kept in a file in `scratch`.
+    """
+
+    def __init__(self, blobs: bytes = b"", scratch: Path | None = None) -> None:
+        self.run: RunInfo | None = None
+        self.sessions = 0
+        self.last_at = 0.0
+        """The time of the last record."""
+        self.afresh: set[int] = set()
+        self.closed: set[int] = set()
+        self.directories: dict[int, str] = {}
+        """By spec, where the journal lay when its tasks were submitted."""
+        self.specs: dict[int, Spec] = {}
+        self.lines = TaskTable(self.specs, scratch)
+        self.superseded = 0
+        self.reuses = 0
+        self.reused = IdTable()
+        """The earlier task that answered each, for the sessions that may yet come back."""
+        self.local_workers: set[str] = set()
+        self.histories: dict[tuple[bytes, Use], History] = {}
+        self.reads: dict[int, Reads] = {}
+        self._blobs = blobs
+        self._latest = IdTable()
+        """By the id of each line's first task."""
+
+    def apply_journal(self, reader: Reader, until: int | None = None) -> "RunState":
+        is_small = not reader.path.exists() or reader.path.stat().st_size <= _SMALL_JOURNAL_BYTES
+        return self.apply_all(reader.read(until), _HELD_OF_SMALL if is_small else 0)
+
+    def apply_all(self, records: Iterable[Record], held: int = 0) -> "RunState":
+        """Nothing is put away while there are at most `held` tasks."""
+        finished: list[int] = []
+        for record in records:
+            self.last_at = record.at
+            if isinstance(record, Submitted):
+                self._submitted(record)
+            elif isinstance(record, Reused):
+                self._count_session(next(iter(record.earlier)) >> SESSION_SHIFT)
+                self.reuses += len(record.earlier)
+                self.reused.update(record.earlier.items())
+            elif isinstance(record, Began):
+                self.run = record.run
+            elif isinstance(record, SessionOpened):
+                self._count_session(record.session)
+                if record.afresh:
+                    self.afresh.add(record.session)
+            elif isinstance(record, SessionClosed):
+                self._count_session(record.session)
+                self.closed.add(record.session)
+                self.reused.discard_session(record.session)
+            elif isinstance(record, WorkerJoined) and record.offer.local:
+                self.local_workers.add(record.offer.worker)
+            else:
+                self.update(record)
+                if isinstance(record, Finished):
+                    finished += [result.id for result in record.results]
+                    if len(finished) >= PUT_AWAY_EVERY and len(self.lines) > held:
+                        self.lines.put_away(finished)
+                        finished.clear()
+        return self
+
+    def sessions_with_lines(self) -> set[int]:
+        return self._latest.sessions()
+
+    def in_order(self, session: int | None = None) -> Iterator[TaskEntry]:
+        """The lines that began in one session or in any, as their first tasks were submitted."""
+        return filter(None, (self.lines.get(latest) for _, latest in self._latest.items(session)))
+
+    def has_temporaries(self) -> bool:
+        return any(spec.temporary for spec in self.specs.values())
+
+    def update(self, record: Record) -> None:
+        """Take in what a record says about the tasks that are already here."""
+        at_hand, find = self.lines.at_hand.get, self.lines.to_change
+        if isinstance(record, Started):
+            for task_id, attempt in zip(record.ids, record.attempts, strict=True):
+                if line := at_hand(task_id) or find(task_id):
+                    line.worker, line.attempt = record.worker, attempt
+                    line.inputs, line.before = record.inputs.get(task_id), record.outputs.get(task_id)
+        elif isinstance(record, Observed):
+            self.histories.update(((one.path, one.use), one) for one in record.histories)
+            self.reads.update((one.token, one) for one in record.reads)
+        elif isinstance(record, Retried):
+            for result in record.results:
+                if (line := find(result.id)) and line.attempt == result.attempt:
+                    line.worker = ""
+        elif isinstance(record, Finished):
+            for result in record.results:
+                if line := at_hand(result.id) or find(result.id):
+                    if result.attempt > line.attempt and line.task.extra and not result.outcome:
+                        # The record of its start is damaged, so nothing says what its files were like.
+                        line.worker, line.attempt = "", result.attempt
+                        continue
+                    line.files, line.result = record.files.get(result.id), result
+                    if (detail := result.detail) and self._blobs:
+                        detail.stdout, detail.stderr = self._moved(detail.stdout), self._moved(detail.stderr)
+                        detail.parts = [self._moved(part) for part in detail.parts]
+
+    def _count_session(self, number: int) -> None:
+        """Any record shows that a number is taken, since the one that opened the session may be damaged."""
+        self.sessions = max(self.sessions, number + 1)
+
+    def _submitted(self, record: Submitted) -> None:
+        for spec in record.specs:
+            # Its tasks share one copy, since a resume gives that one its environment back.
+            if self.specs.get(spec.id) != spec:
+                self.specs[spec.id] = spec
+            if self.run:
+                self.directories.setdefault(spec.id, self.run.directory)
+        if record.tasks:
+            self._count_session(record.tasks[0].id >> SESSION_SHIFT)
+        for task in record.tasks:
+            if task.spec not in self.specs:
+                continue  # It was in a damaged record.
+            first = record.replaces.get(task.id, task.id)
+            if first != task.id:
+                self.superseded += 1
+                self.lines.discard(self._latest.get(first, first))
+            self._latest[first] = task.id
+            self.lines.add(TaskEntry(first, self.specs[task.spec], task))
+
+    def _moved(self, data: Data) -> Data:
+        if isinstance(data, bytes) or not data.path:
+            return data
+        return Blob(data.digest, data.size, os.path.join(self._blobs, os.path.basename(data.path)))

@@ -1,0 +1,125 @@
+"""What a journal says of each task. Unfinished ones are in memory, and finished ones in a nameless file."""
+
+import functools
+import itertools
+import tempfile
+import threading
+import weakref
+from array import array
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from workyard.journal.ids import IdTable
+from workyard.model.data import Stamp
+from workyard.model.result import Result
+from workyard.model.task import Spec, Task
+
+
+class TaskEntry(Struct, gc=False):
+    """The latest task of a line, in which each reran the one before."""
+
+    first: int
+    spec: Spec
+    task: Task
+    worker: str = ""
+    """Where its last attempt ran, unless that attempt is known to have come to nothing."""
+    attempt: int = 0
+    inputs: list[Stamp] | None = None
+    before: list[Stamp] | None = None
+    result: Result | None = None
+    files: list[Stamp] | None = None
+
+
+_Stamps = list[Stamp] | None
+_Stored = tuple[int, Task, str, int, _Stamps, _Stamps, Result | None, _Stamps]
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[_Stored]).decode
+
+_BOX = 32
+"""Lines are written and read this many at a time, since neighbours are usually wanted together."""
+_BOXES_AT_HAND = 64
+_FILE_FROM_BYTES = 4 << 20
+
+
+class TaskTable:
+    """By the id of each line's latest task. One thread may change lines at hand while another reads."""
+
+    def __init__(self, specs: Mapping[int, Spec], scratch: Path | None) -> None:
+        self.at_hand: dict[int, TaskEntry] = {}
+        """The unfinished lines, and the finished ones that have not been put away."""
+        self._specs = specs
+        self._count = 0
+        self._places = IdTable()
+        self._shelf = _Shelf(scratch)
+        self._box = functools.lru_cache(_BOXES_AT_HAND)(self._shelf.read)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __contains__(self, task_id: int) -> bool:
+        return task_id in self.at_hand or task_id in self._places
+
+    def __iter__(self) -> Iterator[TaskEntry]:
+        """In no set order."""
+        at_hand = self.at_hand.copy()
+        yield from at_hand.values()
+        for task_id, _ in self._places.items():
+            if task_id not in at_hand and (line := self.get(task_id)):
+                yield line
+
+    def get(self, task_id: int) -> TaskEntry | None:
+        if line := self.at_hand.get(task_id):
+            return line
+        if (place := self._places.get(task_id, None)) is None:
+            return None
+        first, task, worker, attempt, inputs, before, result, files = self._box(place // _BOX)[place % _BOX]
+        return TaskEntry(first, self._specs[task.spec], task, worker, attempt, inputs, before, result, files)
+
+    def to_change(self, task_id: int) -> TaskEntry | None:
+        if line := self.get(task_id):
+            self.at_hand[task_id] = line
+        return line
+
+    def add(self, line: TaskEntry) -> None:
+        task_id = line.task.id
+        self._count += not (task_id in self.at_hand or task_id in self._places)
+        self.at_hand[task_id] = line
+
+    def discard(self, task_id: int) -> None:
+        self._count -= task_id in self
+        self.at_hand.pop(task_id, None)
+        self._places.discard(task_id)
+
+    def put_away(self, ids: list[int]) -> None:
+        lines = [line for task_id in sorted(ids) if (line := self.at_hand.pop(task_id, None))]
+        for start in range(0, len(lines), _BOX):
+            box = lines[start : start + _BOX]
+            stored = [
+                (a.first, a.task, a.worker, a.attempt, a.inputs, a.before, a.result, a.files) for a in box
+            ]
+            places = itertools.count(self._shelf.write(stored) * _BOX)
+            self._places.update(zip([line.task.id for line in box], places, strict=False))
+
+
+class _Shelf:
+    def __init__(self, scratch: Path | None) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_FILE_FROM_BYTES, dir=str(scratch) if scratch else None)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._bounds = array("q", [0])
+
+    def write(self, box: list[_Stored]) -> int:
+        """Gives the box's number."""
+        with self._lock:
+            self._file.seek(self._bounds[-1])
+            self._bounds.append(self._bounds[-1] + self._file.write(_encode(box)))
+            return len(self._bounds) - 2
+
+    def read(self, number: int) -> list[_Stored]:
+        start, end = self._bounds[number : number + 2]
+        with self._lock:
+            self._file.seek(start)
+            return _decode(self._file.read(end - start))

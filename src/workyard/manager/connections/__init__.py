@@ -1,0 +1,1 @@
+"""Accept clients and workers, and turn their messages into events."""

@@ -1,0 +1,82 @@
+"""Answers to clients' requests."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from workyard.manager.connections.admission import Admission
+from workyard.manager.connections.workers import Workers
+from workyard.manager.inputs.temporaries import Temporaries
+from workyard.manager.peers.session import Session
+from workyard.manager.resume.resumption import Resumption
+from workyard.manager.run.loop import MainLoop
+from workyard.manager.status.announce import Announcer
+from workyard.manager.status.monitor import Monitor
+from workyard.model import steering
+from workyard.model.errors import BadInput, WorkyardError
+from workyard.scheduler import Scheduler
+from workyard.wire import requests
+from workyard.wire.channel import Channel
+from workyard.wire.messages import Answer, Ask, Problem
+
+
+@dataclass(eq=False)
+class Queries:
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _workers: Workers
+    _temporaries: Temporaries
+    _monitor: Monitor
+    _announcer: Announcer
+    _admission: Admission
+
+    async def answer(
+        self, channel: Channel, ask: Ask, session: Session | None = None, resumption: Resumption | None = None
+    ) -> None:
+        try:
+            value = await self._carry_out(channel, ask.query, session, resumption)
+        except (WorkyardError, OSError) as error:
+            channel.send(Answer(ask.token, error=Problem.of(error)))
+        else:
+            channel.send(Answer(ask.token, msgspec.Raw(msgspec.msgpack.encode(value))))
+
+    def client_left(self, channel: Channel) -> None:
+        self._monitor.reporter_left(channel)
+
+    async def _carry_out(
+        self, channel: Channel, query: requests.Query, session: Session | None, resumption: Resumption | None
+    ) -> object:
+        match query:
+            case requests.GetStatus(workers):
+                return self._monitor.snapshot(workers=workers)
+            case requests.ListTasks(ids, state, category, limit):
+                return self._scheduler.list_tasks(ids, state, category, limit, self._loop.now())
+            case requests.ReadOutput(task_id, stream, offset) if stream in ("stdout", "stderr"):
+                return await self._workers.links.tail(task_id, stream.encode(), offset)
+            case requests.EarlierResults(offset):
+                return resumption.earlier_results(offset) if resumption else []
+            case requests.ReportFactory(status):
+                if not channel.closed.done():
+                    self._monitor.report(channel, status)
+                return self._monitor.snapshot()
+            case requests.Locate(task_id) if session:
+                return await self._temporaries.fetch(session.aliases.get(task_id, task_id))
+            case requests.EndCalls() if session:
+                return await self._workers.links.end_processes(session.number)
+            case requests.CheckTickets():
+                return await self._workers.drop_revoked()
+            case requests.Admit():
+                await self._admission.admit(query)
+            case requests.Expect(tasks_left):
+                self._monitor.tasks_left = tasks_left
+                self._monitor.note_activity()
+            case requests.Announce():
+                self._announcer.change(query)
+                self._monitor.note_activity()
+            case requests.Stop():
+                self._loop.stop(release=True)
+            case _ if isinstance(query, steering.Steering):
+                return self._loop.tell(query)
+            case _:
+                raise BadInput(f"this manager cannot answer {query!r}")
+        return None

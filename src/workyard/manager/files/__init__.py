@@ -1,0 +1,1 @@
+"""The user's files: read them, notice their changes, and put outputs in place."""

@@ -1,0 +1,272 @@
+"""What is in the user's files, read as seldom as is safe. Everything here runs on threads."""
+
+import contextlib
+import os
+import secrets
+import stat
+import struct
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from blake3 import blake3
+
+from workyard.blobs import archive
+from workyard.blobs.writer import check_unchanged, name_of
+from workyard.model.data import (
+    DIGEST_BYTES,
+    HASH_LIMIT,
+    INLINE_LIMIT,
+    Blob,
+    Entry,
+    Kind,
+    Stamp,
+)
+from workyard.system.trees import Member, path_of, walk
+
+Value = TypeVar("Value")
+_FILE_MARK = struct.Struct("<3q")
+_COARSE_TICK_S = 2.0
+_HASHED_BYTES = 1 << 20
+
+
+class FileState(NamedTuple):
+    mark: bytes
+    settled: bool
+    """False so soon after a change that the next one could get the same time."""
+    status: os.stat_result
+    members: Sequence[Member] = ()
+    """A directory and all that is in it."""
+
+
+def look(path: bytes) -> FileState:
+    status = os.stat(path)
+    if not stat.S_ISDIR(status.st_mode):
+        return FileState(_file_mark(status), _is_settled(status), status)
+    members, pack = walk(path), _FILE_MARK.pack
+    marks = [name + b"\0" + pack(one.st_size, one.st_mtime_ns, one.st_ctime_ns) for name, one in members]
+    lately = time.time() - 2 * _COARSE_TICK_S
+    settled = all(_is_settled(one) for _, one in members if one.st_ctime > lately)
+    return FileState(blake3(b"".join(marks)).digest(16), settled, status, members)
+
+
+def mark_of(path: bytes) -> bytes:
+    """Changes whenever the content does. Empty if there is nothing to read."""
+    try:
+        return look(path).mark
+    except OSError:
+        return b""
+
+
+def _file_mark(status: os.stat_result) -> bytes:
+    return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _is_small(status: os.stat_result) -> bool:
+    """Whether it is a file that is quicker to read than to remember."""
+    return stat.S_ISREG(status.st_mode) and status.st_size <= INLINE_LIMIT
+
+
+def _tick_s(status: os.stat_result) -> float:
+    return 0.02 if status.st_ctime_ns % 10**9 else _COARSE_TICK_S
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    return abs(time.time() - status.st_ctime) > _tick_s(status)
+
+
+class Digests:
+    """Those of a file or tree, noted as its entries pass so that nothing need be read again."""
+
+    def __init__(self) -> None:
+        self.files: dict[bytes, bytes] = {}
+        """Of a lone file, or a tree's large files, by relative path."""
+        self.small_names: list[bytes] = []
+        self.small = blake3()
+        """A tree's small files share one hash, which is ten times quicker than one for each."""
+
+    def note(self, entries: list[Entry]) -> None:
+        pieces: list[bytes] = []
+        file, names = Kind.FILE, self.small_names
+        for entry in entries:
+            if entry.kind is not file:
+                continue
+            if isinstance(data := entry.data, Blob):
+                if len(data.digest) == DIGEST_BYTES:
+                    self.files[entry.path] = data.digest[:16]
+            elif entry.path:
+                names.append(entry.path)
+                pieces += b"%d " % len(data), data
+            else:
+                self.files[b""] = blake3(data).digest(16)
+        if pieces:
+            self.small.update(b"".join(pieces))
+
+
+class PackedInput:
+    """An input, ready to send. The files that were made for it last as long as it does."""
+
+    def __init__(self, scratch: bytes) -> None:
+        self.entries: list[Entry] = []
+        self.blobs: dict[bytes, Blob] = {}
+        self.digests = Digests()
+        self._scratch = scratch
+
+    def add(self, blob: Blob) -> Blob:
+        self.blobs[blob.digest] = blob
+        return blob
+
+    def keep(self, data: bytes) -> Blob:
+        path = self._new_file()
+        with open(path, "wb") as file:
+            file.write(data)
+        return self.add(Blob(archive.digest_of(data), len(data), path))
+
+    def cut(self, source: bytes, offset: int, length: int) -> None:
+        path = self._new_file()
+        with open(source, "rb") as whole, open(path, "wb") as piece:
+            while length > 0 and (sent := os.sendfile(piece.fileno(), whole.fileno(), offset, length)):
+                offset, length = offset + sent, length - sent
+        self.entries = [Entry(b"", Kind.FILE, 0o644, self.add(archive.describe_file(path)))]
+
+    def _new_file(self) -> bytes:
+        os.makedirs(self._scratch, exist_ok=True)
+        path = os.path.join(self._scratch, secrets.token_hex(12).encode())
+        weakref.finalize(self, _discard, path)
+        return path
+
+
+def _discard(path: bytes) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
+class _Memo(Generic[Value]):
+    """Values by path, good while its mark stays the same. Threads that want one path share the work."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._known: OrderedDict[bytes, tuple[bytes, Value]] = OrderedDict()
+        self._guard = threading.Lock()
+        self._locks = [threading.Lock() for _ in range(64)]
+
+    def get(self, path: bytes, seen: FileState, compute: Callable[[], Value]) -> Value:
+        with self._locks[hash(path) % len(self._locks)]:
+            with self._guard:
+                known = self._known.pop(path, None)
+            value = known[1] if known and known[0] == seen.mark else compute()
+            if seen.settled:
+                with self._guard:
+                    self._known[path] = seen.mark, value
+                    if len(self._known) > self._size:
+                        self._known.popitem(last=False)
+            return value
+
+
+class DigestCache:
+    def __init__(self, scratch: bytes) -> None:
+        self._scratch = scratch
+        self._files: _Memo[Blob] = _Memo(100_000)
+        self._trees: _Memo[bytes] = _Memo(1000)
+        self._parcels: _Memo[PackedInput] = _Memo(1000)
+
+    def describe(self, path: bytes, hash_limit: int = HASH_LIMIT) -> Blob:
+        seen = look(path)
+        if seen.status.st_size <= hash_limit:
+            return self._hashed(path, seen)
+        if not seen.settled:
+            time.sleep(_tick_s(seen.status))
+        return Blob(name_of(path, status := os.stat(path)), status.st_size, path)
+
+    def digest(self, blob: Blob, sealed: bool) -> bytes:
+        """Raises OSError or BlobUnavailable."""
+        if len(blob.digest) == DIGEST_BYTES:
+            return blob.digest
+        digest = self._hashed(blob.path, look(blob.path)).digest
+        if not sealed:
+            check_unchanged(blob.digest, blob.path, os.stat(blob.path))
+        return digest
+
+    def parcel(
+        self, path: bytes, piece: tuple[int, int] | None, seen: FileState, hash_limit: int = HASH_LIMIT
+    ) -> PackedInput:
+        parcel = PackedInput(self._scratch)
+        if piece:
+            parcel.cut(path, *piece)
+            return parcel
+
+        def pack() -> PackedInput:
+            members = seen.members or [(b"", seen.status)]
+            parcel.entries = archive.pack(
+                path,
+                parcel.keep,
+                lambda file: parcel.add(self.describe(file, hash_limit)),
+                members,
+                parcel.digests.note,
+            )
+            return parcel
+
+        return pack() if _is_small(seen.status) else self._parcels.get(path, seen, pack)
+
+    def stamp(
+        self, path: bytes, shallow: bool = False, seen: FileState | None = None, known: Digests | None = None
+    ) -> Stamp:
+        """Raises OSError if `path` cannot be read."""
+        if shallow:
+            return Stamp(path, _file_mark(os.stat(path)))
+        seen, digests = seen or look(path), known or Digests()
+        if stat.S_ISDIR(seen.status.st_mode):
+            return Stamp(
+                path,
+                seen.mark,
+                self._trees.get(path, seen, lambda: self._tree_digest(path, seen.members, digests)),
+            )
+        return Stamp(path, seen.mark, self._file_digest(path, seen.status, digests.files.get(b"")))
+
+    def stamp_or_absent(self, path: bytes, shallow: bool = False, known: Digests | None = None) -> Stamp:
+        try:
+            return self.stamp(path, shallow, known=known)
+        except OSError:
+            return Stamp(path, b"")
+
+    def matches(self, path: bytes, stamp: Stamp, shallow: bool = False) -> bool:
+        """Whether `path` holds what was stamped."""
+        if shallow:
+            return os.path.isdir(path)
+        try:
+            return look(path).mark == stamp.mark or self.stamp(path).digest == stamp.digest
+        except OSError:
+            return False
+
+    def _file_digest(self, path: bytes, status: os.stat_result, known: bytes | None) -> bytes:
+        if not stat.S_ISREG(status.st_mode) or status.st_size > HASH_LIMIT:
+            return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0)
+        if known:
+            return known
+        if _is_small(status):
+            return blake3(archive.read_small(path, status.st_size)).digest(16)
+        return self._hashed(path, FileState(_file_mark(status), _is_settled(status), status)).digest[:16]
+
+    def _hashed(self, path: bytes, seen: FileState) -> Blob:
+        return self._files.get(path, seen, lambda: archive.describe_file(path))
+
+    def _tree_digest(self, root: bytes, members: Sequence[Member], known: Digests) -> bytes:
+        hasher, small = blake3(), []
+        for member in members:
+            name, status = member
+            if _is_small(status):
+                small.append(member)
+                continue
+            hasher.update(name + b"\0")
+            if stat.S_ISLNK(status.st_mode):
+                hasher.update(os.readlink(path_of(root, name)) + b"\0")
+            elif not stat.S_ISDIR(status.st_mode):
+                hasher.update(self._file_digest(path_of(root, name), status, known.files.get(name)))
+        if (names := [name for name, _ in small]) != known.small_names:
+            known = Digests()
+            for entries, _ in archive.read_tree(root, small, self.describe, _HASHED_BYTES):
+                known.note(entries)
+        return blake3(hasher.digest() + known.small.digest() + b"\0".join(names)).digest(16)

@@ -1,0 +1,1 @@
+"""Send tasks to workers, with the data that they read."""

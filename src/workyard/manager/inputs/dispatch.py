@@ -1,0 +1,281 @@
+"""Send assignments to workers, and tell workers where to get the blobs that their tasks name.
+
+A task with files is first *staged*: its inputs are read, and its outputs' old states noted, on a thread.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, Lead, Sealed, Want
+from workyard.blobs.writer import BlobUnavailable
+from workyard.journal.checksums import Damaged, check_unless_fresh, has_digest
+from workyard.journal.task_table import TaskEntry
+from workyard.manager.files import publish
+from workyard.manager.files.digests import DigestCache, PackedInput, look, mark_of
+from workyard.manager.files.local_disk import LocalDisk
+from workyard.manager.files.preserve.products import clear_outputs
+from workyard.manager.files.preserve.unlisted import directories_for
+from workyard.manager.files.tracking.journaling import TrackerJournal
+from workyard.manager.files.tracking.named import stamps_at_start
+from workyard.manager.files.unread_directory import unread
+from workyard.manager.inputs.choose_peer import PeerChooser
+from workyard.manager.inputs.temporaries import Temporaries
+from workyard.manager.inputs.watched_output import copy_back
+from workyard.manager.peers.link import NativeLink, WorkerLink
+from workyard.manager.peers.links import Links
+from workyard.manager.run.loop import MainLoop
+from workyard.manager.run.run_log import RunLog
+from workyard.model.data import HASH_LIMIT, Blob, Data, Stamp
+from workyard.model.records import Started
+from workyard.model.result import Outcome, Result, blobs_of, failure
+from workyard.model.task import Batch, Input, Spec, Task
+from workyard.scheduler import Scheduler, events
+from workyard.scheduler.actions import Assignment
+from workyard.system.threads import Threads
+from workyard.wire.messages import Run
+
+_SPECS_KEPT = 1024
+_PLAIN_BATCH = 1000
+_FILED_BATCH = 32
+
+
+@dataclass
+class Staged:
+    """An attempt of a task that has files."""
+
+    task: Task
+    """A copy, with its inputs' entries filled in."""
+    parcels: list[PackedInput] = field(default_factory=list)
+    inputs: list[Stamp] = field(default_factory=list)
+    """The states of its inputs, and then of the files that its command or arguments name."""
+    before: list[Stamp] = field(default_factory=list)
+    """What was at each output's destination."""
+    error: str = ""
+    aside: list[str] = field(default_factory=list)
+    """Notices of old outputs that were moved aside."""
+    has_ended: bool = False
+    """Its outputs are being put in place."""
+
+
+def has_files(task: Task) -> bool:
+    return bool((extra := task.extra) and (extra.inputs or extra.outputs or extra.watched))
+
+
+@dataclass(eq=False)
+class Dispatcher:
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _log: RunLog
+    _links: Links
+    _disk: LocalDisk
+    _tracking: TrackerJournal
+    _temporaries: Temporaries
+    _peer_chooser: PeerChooser
+    contents: DigestCache
+    relocate: Callable[[bytes], bytes]
+    """See `Upstream.cached_path`."""
+
+    def __post_init__(self) -> None:
+        self.staged: dict[int, Staged] = {}
+        self._own_files = tuple(
+            os.fsencode(f"{path}/") for path in (self._log.directory.spool, self._log.directory.blobs)
+        )
+        self._blobs: dict[int, dict[bytes, Blob]] = {}
+        # Threads of its own, so that reading a large input holds up no transfer.
+        self._threads = Threads(4)
+
+    def dispatch(self, assignments: list[Assignment], now: float) -> None:
+        for assignment in assignments:
+            tasks = assignment.tasks
+            if filed := [task for task in tasks if task.extra is not None and has_files(task)]:
+                tasks = [task for task in tasks if not has_files(task)]
+                for start in range(0, len(filed), _FILED_BATCH):
+                    copies = [Staged(replace(task)) for task in filed[start : start + _FILED_BATCH]]
+                    stage = functools.partial(self._stage_all, assignment, copies)
+                    if self._disk.has_all_of(one.task for one in copies) and self._disk.attempt(stage):
+                        self._send_staged(assignment, copies)
+                    else:
+                        self._loop.spawn(self._stage_and_send(assignment, copies))
+            for start in range(0, len(tasks), _PLAIN_BATCH):
+                self._start(assignment, tasks[start : start + _PLAIN_BATCH], [], now)
+
+    def expect(self, task: Task, line: TaskEntry) -> None:
+        """An earlier manager dispatched this task, whose result may yet come."""
+        if has_files(task):
+            self.staged[task.id] = Staged(task, before=line.before or [])
+            self._tracking.tracker.expect(task, stamps_at_start(line))
+
+    def forget(self, results: list[Result]) -> None:
+        self._tracking.on_finished(results)
+        for table in (self.staged, self._blobs):
+            if table:
+                for result in results:
+                    table.pop(result.id, None)
+
+    async def source(self, link: NativeLink, want: Want) -> bytes | Lead:
+        """Where a worker gets a blob that one of its tasks uses: a path here, or another worker."""
+        spec, task = self._task_on(link, want)
+        if kept := await self._temporaries.locate(link, task, want):
+            return kept
+        blob = self._blob(spec, task, want.digest)
+        sealed = blob.path.startswith(self._own_files) or bool(self.relocate(blob.digest))
+        if not want.checked and blob.path.startswith(self._own_files) and has_digest(blob):
+            try:
+                await self._threads.run(check_unless_fresh, blob)
+            except Damaged as error:
+                raise BlobUnavailable(error.args[0]) from None
+        hashed = functools.partial(self._threads.run, self.contents.digest, blob, sealed)
+        if want.digest_only:
+            return await hashed()
+        if blob.size >= SHARED_FROM_BYTES and (peer := await self._peer_chooser.source(link, blob, want)):
+            return Lead(peer, b"" if want.checked else await hashed())
+        return Sealed(blob.path) if sealed else blob.path
+
+    def _task_on(self, link: WorkerLink, want: Want) -> tuple[Spec, Task]:
+        scheduler = self._scheduler
+        found = scheduler.find(want.task)
+        if found is None or scheduler.worker_of(want.task) != link.name:
+            raise BlobUnavailable("the task is no longer this worker's")
+        return found
+
+    def _blob(self, spec: Spec, task: Task, digest: bytes) -> Blob:
+        if path := self.relocate(digest):
+            return Blob(digest, os.stat(path).st_size, path)
+        staged = self.staged.get(task.id)
+        for parcel in staged.parcels if staged else ():
+            if blob := parcel.blobs.get(digest):
+                return blob
+        if digest not in self._blobs.get(task.id, ()):
+            self._blobs[task.id] = self._blobs_for(spec, task)
+        if not (blob := self._blobs[task.id].get(digest)) or not blob.path:
+            raise BlobUnavailable("the manager has no such blob for the task")
+        return blob
+
+    def _blobs_for(self, spec: Spec, task: Task) -> dict[bytes, Blob]:
+        data: list[Data | None] = [*spec.function, spec.modules]
+        if extra := task.extra:
+            data += extra.parts
+            data += [entry.data for given in extra.inputs or () for entry in given.entries]
+            data += [blob for parent in extra.parents if parent.result for blob in blobs_of(parent.result)]
+        return {blob.digest: blob for blob in data if isinstance(blob, Blob)}
+
+    def _start(self, assignment: Assignment, tasks: list[Task], staged: list[Staged], now: float) -> None:
+        link = self._links.get(assignment.worker)
+        if link is None:
+            return
+        ids, attempts = [task.id for task in tasks], [task.attempt for task in tasks]
+        started = Started(now, link.name, assignment.allocation, ids, attempts)
+        if staged:
+            self._tracking.journal()
+            started.inputs = {one.task.id: one.inputs for one in staged if one.inputs}
+            started.outputs = {one.task.id: one.before for one in staged if one.before}
+        self._log.record(started)
+        if assignment.spec.retry_on_loss:
+            self._send(link, assignment, tasks)
+        else:
+            # A task that must never start twice is sent only once the journal has its start.
+            copies = [replace(task) for task in tasks]
+            self._log.commit(functools.partial(self._send_if_current, link, assignment, copies))
+
+    def _send_if_current(self, link: WorkerLink, assignment: Assignment, tasks: list[Task]) -> None:
+        holds = self._scheduler.holds
+        if current := [task for task in tasks if holds(link.name, task.id, task.attempt)]:
+            self._send(link, assignment, current)
+
+    def _send(self, link: WorkerLink, assignment: Assignment, tasks: list[Task]) -> None:
+        spec = assignment.spec
+        run = Run([Batch(spec.id, assignment.allocation, tasks)])
+        if link.specs.get(spec.id) is not spec:
+            if len(link.specs) >= _SPECS_KEPT:
+                link.specs.clear()
+                run.reset = True
+            link.specs[spec.id] = spec
+            run.specs = [spec]
+        link.send(run)
+
+    async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:
+        await self._threads.run(self._stage_all, assignment, batch)
+        self._send_staged(assignment, batch)
+        self._log.commit()
+
+    def _send_staged(self, assignment: Assignment, batch: list[Staged]) -> None:
+        worker = assignment.worker
+        for notice in (notice for one in batch for notice in one.aside):
+            self._log.notice(notice)
+        batch = [one for one in batch if self._scheduler.holds(worker, one.task.id, one.task.attempt)]
+        missing = [
+            failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
+        ]
+        if missing:
+            self._loop.tell(events.AttemptsEnded(worker, missing))
+        if ready := [one for one in batch if not one.error]:
+            self._start(assignment, [one.task for one in ready], ready, self._loop.now())
+        for one in ready:
+            self.staged[one.task.id] = one
+            self._note_sent(worker, one)
+
+    def _note_sent(self, worker: str, staged: Staged) -> None:
+        task, attempt = staged.task, staged.task.attempt
+        assert task.extra
+        inline = [entry.data for given in task.extra.inputs or () for entry in given.entries]
+        self._links.add_traffic(sum(len(data) for data in inline if isinstance(data, bytes)), 0)
+
+        def is_running() -> bool:
+            return self._scheduler.holds(worker, task.id, attempt) and not staged.has_ended
+
+        for output in task.extra.outputs or ():
+            if output.watch:
+                self._loop.spawn(copy_back(self._links, task.id, output, is_running))
+
+    def _stage_all(self, assignment: Assignment, batch: list[Staged]) -> None:
+        spec, link = assignment.spec, self._links.get(assignment.worker)
+        link = None if self._log.journal else link
+        for staged in batch:
+            extra = staged.task.extra
+            assert extra
+            try:
+                inputs = [self._stage(given, staged, link) for given in extra.inputs or ()]
+            except OSError as error:
+                staged.error = f"cannot read the input {publish.describe(error)}"
+                continue
+            if extra.watched and self._log.journal:
+                staged.inputs += self._tracking.tracker.begin(spec, staged.task)
+            if inputs:
+                staged.task.extra = replace(extra, inputs=inputs)
+            outputs = extra.outputs or ()
+            try:
+                if spec.made_in:
+                    again = staged.task.id in self.staged
+                    staged.aside = clear_outputs(spec, outputs, self.contents, again=again)
+            except OSError as error:
+                staged.error = f"cannot clear the old output {publish.describe(error)}"
+                continue
+            if spec.mirrors_origin and spec.made_in and (directories := directories_for(spec, outputs)):
+                staged.task.extra = replace(
+                    staged.task.extra or extra, directories=extra.directories + directories
+                )
+            if publish.counts_direct_writes(spec):
+                staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
+
+    def _stage(self, given: Input, staged: Staged, link: WorkerLink | None) -> Input:
+        """`link` is given if no journal needs digests. Only as much is then read as that worker needs."""
+        if not given.path:
+            return given
+        seen = look(given.path) if given.staged else None
+        if seen and link and link.reads_trees and not given.piece and (entries := unread(given.path, seen)):
+            return replace(given, entries=entries)
+        hash_limit = link.hash_limit if link else HASH_LIMIT
+        parcel = self.contents.parcel(given.path, given.piece, seen, hash_limit) if seen else None
+        if self._log.journal:
+            known = parcel.digests if parcel else None
+            staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known))
+        elif not seen:
+            os.stat(given.path)
+        if not parcel:
+            return given
+        staged.parcels.append(parcel)
+        return replace(given, entries=parcel.entries)

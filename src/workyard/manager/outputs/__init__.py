@@ -1,0 +1,1 @@
+"""Take results in, and fetch their files."""

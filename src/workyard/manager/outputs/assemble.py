@@ -1,0 +1,298 @@
+"""One ended attempt's files on their way to their places. Every method blocks on the disk."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Container, Iterator, Mapping
+
+from workyard.blobs import archive
+from workyard.blobs.bulk_messages import Sealed
+from workyard.journal.output_owners import OutputOwners
+from workyard.manager.files import publish
+from workyard.manager.files.digests import DigestCache, Digests, mark_of
+from workyard.manager.files.preserve.failed import KeptFiles
+from workyard.manager.files.preserve.moving import move
+from workyard.manager.files.preserve.products import first_few, products_of, provenance_of
+from workyard.manager.files.preserve.unlisted import Merger
+from workyard.model.data import Blob, Data, Entry, Kind, Stamp
+from workyard.model.reports import detail_of, show_names
+from workyard.model.result import Detail, Outcome, Result, blobs_of
+from workyard.model.task import Extra, Spec, Task, When
+from workyard.model.units import show_path
+from workyard.system.trees import ancestors
+
+Fetch = tuple[Blob, bytes, int]
+"""A blob, and the path and mode to give it."""
+
+
+def blobs_to_fetch(result: Result) -> list[Blob]:
+    """Those of its value and printed output, less the parts that stay on the worker."""
+    blobs = blobs_of(result)
+    return (
+        [blob for blob in blobs if blob not in result.detail.parts]
+        if result.detail and result.detail.kept_on
+        else blobs
+    )
+
+
+class AttemptOutputs:
+    """The steps are `plan`, `unpack`, `judge` and `commit`. The first two return what to fetch next."""
+
+    def __init__(
+        self,
+        run: str,
+        private: bytes,
+        spec: Spec,
+        task: Task,
+        result: Result,
+        before: list[Stamp],
+        kept: KeptFiles,
+    ) -> None:
+        self.spec, self.task, self.result = spec, task, result
+        self.began = time.monotonic()
+        self.stamps: list[Stamp] = []
+        self.wrote_directly = b""
+        self.no_room: OSError | None = None
+        self.notices: list[str] = []
+        self.may_block = False
+        """An output goes to a pipe or device, so that `commit` waits for whoever reads that."""
+        self._run, self._private, self._kept = run, private, kept
+        self._extra = task.extra or Extra()
+        self._outputs = self._extra.outputs or []
+        self._before = before
+        sent = result.detail.outputs if result.detail else []
+        self._unlisted = len(self._outputs)
+        """The index under which the files come that are no output."""
+        most = self._unlisted + spec.mirrors_origin
+        self._sent = {index: entries for index, entries in enumerate(sent[:most]) if entries}
+        self._outer = self._find_nested() if len(self._sent) > 1 and not spec.work_queue else {}
+        """For an output that lies in a directory which is replaced as a whole, that one's index."""
+        self._unwritable: OSError | None = None
+        self._drafts: dict[int, bytes] = {}
+        self._digests: dict[int, Digests] = {}
+        self._made: dict[int, set[bytes]] = {}
+        self._unpacked = dict.fromkeys(self._sent, 0)
+        """How many of each output's entries are in its draft."""
+        self._packs: dict[Data, bytes] = {}
+        self._blobs: list[bytes] = []
+        if result.detail:
+            result.detail.outputs = []
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for entries in self._sent.values() for entry in entries]
+
+    def plan(self) -> list[Fetch]:
+        """Choose places for the result's blobs, in the private directory, and for its outputs' listings."""
+        fetches: list[Fetch] = []
+
+        def place(data: Data) -> Data:
+            if isinstance(data, bytes):
+                return data
+            path = os.path.join(self._private, f"{self.result.id}-{os.urandom(6).hex()}".encode())
+            fetches.append((data, Sealed(path), 0o600))
+            self._blobs.append(path)
+            return Blob(data.digest, data.size, path)
+
+        if detail := self.result.detail:
+            detail.stdout, detail.stderr = place(detail.stdout), place(detail.stderr)
+            if not detail.kept_on:
+                detail.parts = [place(part) for part in detail.parts]
+        for index, entries in self._sent.items():
+            for entry in entries:
+                if entry.kind is Kind.PACK and isinstance(entry.data, Blob) and entry.data not in self._packs:
+                    self._packs[entry.data] = self._new_draft(index)
+                    fetches.append((entry.data, self._packs[entry.data], 0o600))
+        return fetches
+
+    def unpack(self, absent: Container[bytes] = ()) -> list[Fetch]:
+        """Build each output beside its destination, but for its large files.
+
+        It stops at a listing whose path is `absent`, and the next call goes on from there.
+        """
+        fetches: list[Fetch] = []
+        for index, entries in self._sent.items():
+            if index not in self._drafts:
+                self._drafts[index] = self._new_draft(index)
+                self._digests[index], self._made[index] = Digests(), set()
+            rest = entries[self._unpacked[index] :]
+            if absent:
+                rest = list(itertools.takewhile(lambda entry: not self._awaits(entry, absent), rest))
+            self._unpacked[index] += len(rest)
+            expanded = itertools.chain.from_iterable(self._batches(index, rest))
+            archive.unpack(
+                expanded, self._drafts[index], lambda *fetch: fetches.append(fetch), self._made[index]
+            )
+        return fetches
+
+    def judge(self, *, relist: bool = False) -> bool:
+        """Settle whether outputs are missing. False if some are that may yet show up at their destination."""
+        detail = self.result.detail or Detail()
+        ran_well = detail.exit_code is None or detail.exit_code in self.spec.ok_exit
+        if not ran_well or detail.outcome not in (Outcome.SUCCESS, Outcome.OUTPUT_MISSING):
+            return True
+        awaited = [
+            index
+            for index, output in enumerate(self._outputs)
+            if index not in self._sent and output.when is not When.FAILURE
+        ]
+        if not awaited:
+            return True
+        absent = [index for index in awaited if not self._is_at_destination(index, relist)]
+        if not absent:
+            staged = [self._outputs[index].path for index in awaited if self._outputs[index].staged]
+            self.wrote_directly = staged[0] if staged else b""
+            detail.outcome, detail.message, detail.summary = Outcome.SUCCESS, "", ""
+        elif detail.outcome is Outcome.SUCCESS:
+            name = show_path(self._outputs[absent[0]].name)
+            self.fail(Outcome.OUTPUT_MISSING, f"it ended without writing {name}")
+        return not absent
+
+    def commit(self, contents: DigestCache | None) -> None:
+        """Publish the outputs that the outcome calls for. With `contents`, stamp a success's files."""
+        succeeded = self.result.outcome is Outcome.SUCCESS
+        try:
+            self._publish(succeeded)
+        except OSError:
+            self._keep_failed()
+            raise
+        for output in self._outputs if self.spec.made_in else ():
+            if not output.keep:
+                OutputOwners(self.spec.made_in).end_attempt(output.path)
+        if not succeeded:
+            self._keep_failed()
+        elif contents:
+            self.stamps = stamps_of(self._extra, contents, self._digests)
+            if self.spec.made_in and self.spec.keeps_edits and self._outputs:
+                provenance_of(self.spec).add(products_of(self._outputs, self.stamps, self.result.run_s))
+        if self.spec.work_queue and self._outputs and self.result.detail:
+            self.result.detail.output_s += time.monotonic() - self.began
+        self._blobs = []
+
+    def discard(self) -> None:
+        """Remove whatever was made and not published."""
+        publish.clear([*self._drafts.values(), *self._packs.values(), *self._blobs])
+
+    def fail(self, outcome: Outcome, message: str) -> None:
+        detail = self.result.detail = self.result.detail or Detail()
+        detail.outcome, detail.message, detail.summary = outcome, message, message
+
+    def abandon(self, outcome: Outcome, message: str) -> None:
+        """Fail for want of the files, and name none of them."""
+        detail = detail_of(self.result)
+        earlier = detail.message if self.spec.keeps_failed else ""
+        self.fail(outcome, message)
+        detail.message = "\n".join(filter(None, (message, earlier)))
+        detail.stdout, detail.stderr = (
+            data if isinstance(data, bytes) else b"" for data in (detail.stdout, detail.stderr)
+        )
+        detail.parts, detail.kept_on, self.result.value = [], "", b""
+
+    def _find_nested(self) -> dict[int, int]:
+        paths = {
+            index: self._outputs[index].path.rstrip(b"/") for index in self._sent if index != self._unlisted
+        }
+        whole = {path: index for index, path in paths.items() if not self._outputs[index].shallow}
+        # The last that is found is the outermost.
+        return {index: whole[way] for index, path in paths.items() for way in ancestors(path) if way in whole}
+
+    def _new_draft(self, index: int) -> bytes:
+        place = self._private, self._run, self.result.id
+        if index != self._unlisted:
+            destination = publish.resolve(self._outputs[self._outer.get(index, index)].path)
+            self.may_block |= destination.is_special
+            try:
+                return publish.new_draft(destination, *place)
+            except OSError as error:
+                if not self.spec.keeps_failed:
+                    raise
+                self._unwritable = error
+        return publish.new_draft(None, *place)
+
+    def _publish(self, succeeded: bool) -> None:
+        spec, drafts, outputs = self.spec, self._drafts, self._outputs
+        if self._extra.unlisted_to and self._unlisted in drafts:
+            move(drafts.pop(self._unlisted), self._extra.unlisted_to)
+        unwanted = When.FAILURE if succeeded else When.SUCCESS
+        due = [index for index in drafts if index != self._unlisted and outputs[index].when is not unwanted]
+        if due and self._unwritable:
+            raise self._unwritable
+        places = {i: publish.resolve(outputs[i].path) for i in due if i not in self._outer}
+        for index, place in places.items() if len(places) > 1 and spec.keeps_failed else ():
+            publish.check_fit(drafts[index], place)
+        for index in sorted(self._outer.keys() & due, key=lambda index: len(outputs[index].path)):
+            outer = self._outer[index]
+            name = os.path.relpath(outputs[index].path, outputs[outer].path)
+            publish.nest(drafts[index], drafts[outer], name)
+            del drafts[index]
+            self._digests.pop(outer, None)
+        if succeeded and spec.mirrors_origin and spec.made_in:
+            self._merge_with_origin(places)
+        for index, place in places.items():
+            merge = spec.work_queue or outputs[index].shallow
+            if kept := publish.publish(drafts[index], place, merge=merge):
+                self.notices.append(publish.say_kept(place.path, kept))
+            del drafts[index]
+        if succeeded and not spec.made_in:
+            self._kept.note_delivered(outputs)
+
+    def _merge_with_origin(self, places: dict[int, publish.Destination]) -> None:
+        """Place the unlisted files, and those of directories that hold others' too, which leave `places`."""
+        spec, drafts = self.spec, self._drafts
+        shared = [i for i in places if self._outputs[i].shallow and os.path.isdir(drafts[i])]
+        if not (shared or self._unlisted in drafts):
+            return
+        assert spec.origin
+        apart = self._kept.of(spec, self.result, b"unplaced")
+        merger = Merger(spec, self.task, apart)
+        for index in shared:
+            os.makedirs(places[index].path, exist_ok=True)
+            merger.merge(drafts[index], self._outputs[index].path, is_own=True)
+            del places[index]
+        if self._unlisted in drafts and os.path.isdir(drafts[self._unlisted]):
+            merger.merge(drafts[self._unlisted], spec.origin.path, is_own=False)
+        self.notices += first_few(spec, merger.notices)
+        if merger.displaced:
+            detail = detail_of(self.result)
+            names = [os.path.relpath(path, spec.origin.path) for path in merger.displaced]
+            detail.kept_in = apart
+            note = f"the place of {show_names(names)} was not free, so that is in {show_path(apart)}"
+            detail.message = "\n".join(filter(None, (detail.message, note)))
+
+    def _keep_failed(self) -> None:
+        if self.spec.keeps_failed and (self._drafts or self._outputs):
+            self._kept.keep_failed(self.spec, self.result, self._outputs, self._drafts, self._before)
+
+    def _batches(self, index: int, entries: list[Entry]) -> Iterator[list[Entry]]:
+        digests = self._digests[index]
+        for batch in archive.batches(entries, self._read_pack):
+            digests.note(batch)
+            if index != self._unlisted and self._outputs[index].executable:
+                for entry in batch:
+                    entry.mode = 0o777
+            yield batch
+
+    def _awaits(self, entry: Entry, absent: Container[bytes]) -> bool:
+        return entry.kind is Kind.PACK and self._packs.get(entry.data) in absent
+
+    def _read_pack(self, data: Data) -> bytes:
+        return data if isinstance(data, bytes) else archive.read_data(Blob(b"", 0, self._packs[data]))
+
+    def _is_at_destination(self, index: int, relist: bool) -> bool:
+        output = self._outputs[index]
+        if relist:
+            # An NFS client remembers that a name was missing until it looks at the directory again.
+            with contextlib.suppress(OSError), os.scandir(os.path.dirname(output.path)) as listing:
+                next(listing, None)
+        if output.shallow or output.keep or (self.spec.made_in and not output.staged):
+            return os.path.exists(output.path)
+        return index < len(self._before) and mark_of(output.path) not in (b"", self._before[index].mark)
+
+
+def stamps_of(extra: Extra, contents: DigestCache, known: Mapping[int, Digests] | None = None) -> list[Stamp]:
+    """What a resume checks of a success: its outputs."""
+    return [
+        contents.stamp_or_absent(output.path, output.shallow, known.get(index) if known else None)
+        for index, output in enumerate(extra.outputs or ())
+    ]

@@ -1,0 +1,290 @@
+"""Take results in. One that has files reaches the scheduler only when they are in place."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+
+from workyard.blobs import archive
+from workyard.journal.checksums import lacks_digest, name_by_digest
+from workyard.manager.files import publish
+from workyard.manager.files.local_disk import LocalDisk
+from workyard.manager.files.preserve.failed import KeptFiles
+from workyard.manager.files.tracking.journaling import TrackerJournal
+from workyard.manager.inputs.dispatch import Dispatcher, has_files
+from workyard.manager.inputs.temporaries import Temporaries
+from workyard.manager.outputs.assemble import AttemptOutputs, Fetch, blobs_to_fetch
+from workyard.manager.peers.link import WorkerLink
+from workyard.manager.peers.links import Links
+from workyard.manager.peers.sessions import Sessions
+from workyard.manager.run.loop import MainLoop
+from workyard.manager.run.run_log import RunLog
+from workyard.manager.run.storage_failures import MOST_IN_A_ROW, StorageFailures, next_step
+from workyard.model.data import Kind, Stamp
+from workyard.model.errors import WorkyardError
+from workyard.model.result import Outcome, Result, blobs_of
+from workyard.model.units import show_path
+from workyard.scheduler import Scheduler, events
+from workyard.system import threads
+from workyard.system.threads import Threads
+
+_FETCHES_AT_ONCE = 16
+_HASHED_AT_ONCE_BYTES = 1 << 19
+_NEVER_RAN = (Outcome.RETURNED, Outcome.EVICTED, Outcome.LOST, Outcome.STAGING)
+
+
+@dataclass(eq=False)
+class ResultReceiver:
+    _loop: MainLoop
+    _scheduler: Scheduler
+    _log: RunLog
+    _links: Links
+    _disk: LocalDisk
+    _tracking: TrackerJournal
+    _temporaries: Temporaries
+    _sessions: Sessions
+    _dispatcher: Dispatcher
+    _run: str
+
+    def __post_init__(self) -> None:
+        self._staged = self._dispatcher.staged
+        self._contents = self._dispatcher.contents if self._log.journal else None
+        self._blobs = os.fsencode(self._log.directory.blobs)
+        self._stamps: dict[int, list[Stamp]] = {}
+        self._unstorable = StorageFailures(os.fsencode(self._log.directory.path))
+        self._kept = KeptFiles(os.fsencode(self._log.directory.path) if self._log.journal else b"", self._run)
+        # Threads of its own, so that a pipe which nobody reads holds up no other file.
+        self._patient = Threads(256)
+
+    def receive(self, link: WorkerLink, results: list[Result]) -> None:
+        staged = self._staged
+        if self._log.journal:
+            self._tracking.take_reads(results, from_this_host=link.offer.local)
+        self._temporaries.keep(link, results)
+        filed = [
+            r for r in results if r.id in staged or (r.detail and (r.detail.outputs or blobs_to_fetch(r)))
+        ]
+        if filed:
+            deliveries = {result.id: one for result in filed if (one := self._begin(link, result))}
+            results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
+            small = []
+            for delivery in deliveries.values():
+                if not (has_files(delivery.task) or delivery.entries):
+                    self._loop.spawn(self._deliver_value(link, delivery))
+                elif blobs_to_fetch(delivery.result) or archive.blobs_in(delivery.entries):
+                    self._loop.spawn(self._deliver_large(link, delivery))
+                else:
+                    small.append(delivery)
+            if small and not (
+                self._is_slight(small) and self._disk.attempt(lambda: self._deliver_now(link, small))
+            ):
+                self._loop.spawn(self._deliver_small(link, small))
+        if results:
+            self._accept(link, results)
+
+    def take_stamps(self, results: list[Result]) -> dict[int, list[Stamp]]:
+        stamps = self._stamps
+        return {r.id: stamps.pop(r.id) for r in results if r.id in stamps} if stamps else {}
+
+    def _accept(self, link: WorkerLink, results: list[Result]) -> None:
+        self._loop.tell(events.AttemptsEnded(link.name, results))
+        self._links.acknowledge(link, results)
+
+    def _begin(self, link: WorkerLink, result: Result) -> AttemptOutputs | None:
+        """None if there is nothing to move, or the attempt is stale and the scheduler will ignore it."""
+        if result.outcome in _NEVER_RAN and not blobs_to_fetch(result):
+            return None
+        found = self._scheduler.find(result.id)
+        if not found or not self._scheduler.holds(link.name, result.id, result.attempt):
+            return None
+        self._loop.tell(events.AttemptReturning(link.name, result.id, result.attempt))
+        if staged := self._staged.get(result.id):
+            staged.has_ended = True
+        before = staged.before if staged else []
+        delivery = AttemptOutputs(self._run, self._blobs, *found, result, before, self._kept)
+        self._links.add_traffic(0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes)))
+        return delivery
+
+    def _is_slight(self, deliveries: list[AttemptOutputs]) -> bool:
+        """Whether they are single files for a local disk, which can be written without a thread."""
+        lone_files = all(e.kind is Kind.FILE and not e.path for one in deliveries for e in one.entries)
+        # A failure's files go elsewhere, which may be a network filesystem.
+        succeeded = all(
+            one.result.outcome is Outcome.SUCCESS or not one.spec.keeps_failed for one in deliveries
+        )
+        return (
+            lone_files and succeeded and self._disk.has_all_of((one.task for one in deliveries), inputs=False)
+        )
+
+    def _deliver_now(self, link: WorkerLink, deliveries: list[AttemptOutputs]) -> None:
+        self._follow_up(link, deliveries, [self._store(delivery) for delivery in deliveries])
+
+    async def _deliver_small(self, link: WorkerLink, deliveries: list[AttemptOutputs]) -> None:
+        """These files came inside the message, so one trip to a thread stores them all."""
+        done = await threads.shared.run(lambda: [self._store(delivery) for delivery in deliveries])
+        self._follow_up(link, deliveries, done)
+
+    def _follow_up(self, link: WorkerLink, deliveries: list[AttemptOutputs], done: list[bool]) -> None:
+        self._settle(link, [delivery for delivery, stored in zip(deliveries, done, strict=True) if stored])
+        for delivery, stored in zip(deliveries, done, strict=True):
+            if not stored:
+                self._loop.spawn(self._deliver_large(link, delivery, unpacked=True))
+
+    def _store(self, delivery: AttemptOutputs) -> bool:
+        """False if it has to wait, for a large file, a pipe or a late output."""
+        try:
+            if (
+                delivery.unpack()
+                or delivery.may_block
+                or (not delivery.judge() and delivery.spec.output_grace_s)
+            ):
+                return False
+            self._commit(delivery)
+        except (OSError, WorkyardError) as error:
+            _abandon(delivery, error)
+        delivery.discard()
+        return True
+
+    def _commit(self, delivery: AttemptOutputs) -> None:
+        delivery.commit(self._contents)
+        if self._contents:
+            succeeded = delivery.result.outcome is Outcome.SUCCESS
+            delivery.stamps += self._tracking.tracker.end(delivery.spec, delivery.task, succeeded)
+
+    async def _deliver_value(self, link: WorkerLink, delivery: AttemptOutputs) -> None:
+        """A large value or printed output, from a task that has no files to look at."""
+        try:
+            await self._fetch_all(link, delivery.result.id, delivery.plan())
+            await self._checksum(delivery.result)
+            delivered = self._is_current(link, delivery.result)
+        except (OSError, WorkyardError) as error:
+            _abandon(delivery, error)
+            delivered = False
+        if not delivered:
+            await threads.shared.run(delivery.discard)
+        self._settle(link, [delivery])
+
+    async def _deliver_large(
+        self, link: WorkerLink, delivery: AttemptOutputs, *, unpacked: bool = False
+    ) -> None:
+        result = delivery.result
+        try:
+            if not unpacked:
+                await self._fetch_all(link, result.id, await self._unpack_as_fetched(link, delivery))
+                await self._checksum(result)
+            await self._wait_for_late_outputs(delivery)
+            if self._is_current(link, result):
+                run = self._patient.run if delivery.may_block else threads.shared.run
+                await run(self._commit, delivery)
+        except (OSError, WorkyardError) as error:
+            _abandon(delivery, error)
+        finally:
+            await threads.shared.finish(delivery.discard)
+        self._settle(link, [delivery])
+
+    async def _checksum(self, result: Result) -> None:
+        """Hash the stored blobs, so that a resume can tell whether they are still whole."""
+        detail = result.detail
+        if (
+            self._log.journal
+            and detail
+            and (size := sum(it.size for it in filter(lacks_digest, blobs_of(result))))
+        ):
+            is_slight = size <= _HASHED_AT_ONCE_BYTES and self._disk.holds(self._blobs)
+            if not (is_slight and self._disk.attempt(lambda: name_by_digest(detail))):
+                await threads.shared.run(name_by_digest, detail)
+
+    async def _unpack_as_fetched(self, link: WorkerLink, delivery: AttemptOutputs) -> list[Fetch]:
+        """Write a directory's files while its next listings arrive. Returns the large files to fetch."""
+        on_thread, task_id = threads.shared.run, delivery.result.id
+        planned, large = await on_thread(delivery.plan), []
+        await self._fetch_all(link, task_id, planned[:1])
+        start, step = 1, 1
+        while rest := planned[start:]:
+            step = min(2 * step, _FETCHES_AT_ONCE)
+            unpacking = on_thread(delivery.unpack, {path for _, path, _ in rest})
+            try:
+                await self._fetch_all(link, task_id, rest[:step])
+            finally:
+                large += await unpacking
+            start += step
+        return large + await on_thread(delivery.unpack)
+
+    async def _fetch_all(self, link: WorkerLink, task_id: int, fetches: list[Fetch]) -> None:
+        async def take_turns() -> None:
+            try:
+                while fetches:
+                    await link.fetch(task_id, *fetches.pop())
+            finally:
+                fetches.clear()
+
+        if len(fetches) == 1:
+            await take_turns()
+        turns = [take_turns() for _ in range(min(len(fetches), _FETCHES_AT_ONCE))]
+        for error in await asyncio.gather(*turns, return_exceptions=True):
+            if error:
+                raise error
+
+    async def _wait_for_late_outputs(self, delivery: AttemptOutputs) -> None:
+        pause_s = 0.05
+        deadline = self._loop.now() + delivery.spec.output_grace_s
+        while (
+            not await threads.shared.run(lambda: delivery.judge(relist=True)) and self._loop.now() < deadline
+        ):
+            await asyncio.sleep(min(pause_s, deadline - self._loop.now()))
+            pause_s = min(2 * pause_s, 1.0)
+
+    def _is_current(self, link: WorkerLink, result: Result) -> bool:
+        return self._links.has(link) and self._scheduler.holds(link.name, result.id, result.attempt)
+
+    def _settle(self, link: WorkerLink, deliveries: list[AttemptOutputs]) -> None:
+        if any(map(self._stops_manager, deliveries)):
+            return
+        for delivery in deliveries:
+            if delivery.stamps and self._is_current(link, delivery.result):
+                self._stamps[delivery.result.id] = delivery.stamps
+            self._tell_of(delivery)
+        if deliveries and self._links.has(link):
+            self._accept(link, [delivery.result for delivery in deliveries])
+
+    def _stops_manager(self, delivery: AttemptOutputs) -> bool:
+        """End the run if results cannot be stored. True if the manager ends; the worker then keeps this."""
+        error, category = delivery.no_room, delivery.spec.category
+        if error is None:
+            if delivery.result.outcome is Outcome.SUCCESS:
+                self._unstorable.note_success(category)
+            return False
+        is_general = self._unstorable.is_general(error)
+        if not (is_general or self._unstorable.is_streak(category)):
+            return False
+        deed = (
+            "store a task's result or outputs"
+            if is_general
+            else f"store outputs {MOST_IN_A_ROW} times in a row"
+        )
+        # End only this client's tasks if the manager must live: with no journal it alone has the results
+        # so far, and a served one has other clients.
+        if not self._log.journal or (self._sessions.is_served and not is_general):
+            reason = f"cannot {deed}: {publish.describe(error)}\n  next: {next_step(error)}, then try again"
+            if self._sessions.halt(delivery.result.id, reason) or not self._log.journal:
+                return False
+        self._log.stop_for_disk(deed, error)
+        return True
+
+    def _tell_of(self, delivery: AttemptOutputs) -> None:
+        if delivery.wrote_directly:
+            self._log.notice_once(
+                f"a task wrote {show_path(delivery.wrote_directly)} straight to its destination instead of "
+                "its own directory. That counts as a success, here and from now on.",
+                topic="direct writes",
+            )
+        for notice in delivery.notices:
+            self._log.notice(notice)
+
+
+def _abandon(delivery: AttemptOutputs, error: OSError | WorkyardError) -> None:
+    if isinstance(error, OSError):
+        if not delivery.spec.work_queue:
+            delivery.no_room = error
+        delivery.abandon(Outcome.OUTPUT_STORE, f"cannot store a result or output: {publish.describe(error)}")
+    else:
+        delivery.abandon(Outcome.STAGING, f"its result or outputs did not arrive whole: {error}")

@@ -1,0 +1,1 @@
+"""The connected workers and clients, and the ways to speak to them."""

@@ -1,0 +1,182 @@
+"""Find the earlier task that a submission repeats, and say whether its result still stands.
+
+Identical submissions pair off with their earlier twins in order, which is what an occurrence number
+would do. This reads files, so it runs on a thread.
+"""
+
+import functools
+from typing import NamedTuple
+
+from workyard.journal.checksums import first_damaged
+from workyard.journal.ids import IdTable
+from workyard.journal.run_state import RunState
+from workyard.journal.task_table import TaskEntry
+from workyard.manager.files.digests import DigestCache
+from workyard.manager.files.tracking.named import NamedFiles
+from workyard.manager.files.tracking.reads import ReadFiles
+from workyard.manager.files.tracking.tracker import Tracker
+from workyard.manager.resume import identity
+from workyard.manager.resume.identity_index import IdentityIndex
+from workyard.model.data import Stamp
+from workyard.model.result import Outcome, Result, blobs_of
+from workyard.model.task import SESSION_SHIFT, Extra, Spec, Task, When
+from workyard.model.units import show_path
+from workyard.pickling.interpreter.state import arguments_differ
+
+_PLAIN = Extra()
+
+
+class Verdict(NamedTuple):
+    line: TaskEntry | None
+    reason: str = ""
+    """Why the earlier task cannot stand for this one; empty if it can, whether or not it has ended."""
+    evidence: str = ""
+
+
+class Matcher:
+    def __init__(
+        self, run_state: RunState, contents: DigestCache, tracker: Tracker, own: int, directory: str
+    ) -> None:
+        """`own` is the submitting session, and `directory` is where the journal lies now."""
+        self._directory = directory
+        self._run_state = run_state
+        self._contents = contents
+        self._specs: dict[int, bytes] = {}
+        self._identity_index = IdentityIndex()
+        self._named = NamedFiles(run_state, tracker)
+        self._read = ReadFiles(run_state, tracker, self._named)
+        self._confirmed: dict[bytes, bytes] = {}
+        """The marks that files were found to match. Good only for one batch of submissions."""
+        self._firsts = IdTable()
+        taken = IdTable((earlier, new) for new, earlier in run_state.reused.items(own))
+        # Oldest first, but a client that started afresh comes before all that preceded it.
+        for session in sorted(
+            run_state.sessions_with_lines(), key=lambda n: -n if n in run_state.afresh else n
+        ):
+            for line in run_state.in_order(session):
+                if line.task.id >> SESSION_SHIFT != own and line.task.id not in taken:
+                    self._identity_index.add(self._identity(line.spec, line.task), line.task.id)
+
+    def begin_batch(self) -> None:
+        """Files may have changed since the last submissions."""
+        self._confirmed.clear()
+        self._named.forget()
+        self._read.forget()
+
+    @functools.cached_property
+    def _labelled(self) -> dict[str, int]:
+        tasks = (line.task for line in self._run_state.in_order())
+        return {task.extra.label: task.id for task in tasks if task.extra and task.extra.label}
+
+    def _identity(self, spec: Spec, task: Task) -> bytes:
+        if spec.id not in self._specs:
+            self._specs[spec.id] = identity.of_spec(
+                spec, self._run_state.directories.get(spec.id, self._directory)
+            )
+        parents = [self._first(parent.id) for parent in task.extra.parents] if task.extra else []
+        return identity.of_task(spec, self._specs[spec.id], task, parents)
+
+    def _first(self, task_id: int) -> int:
+        line = self._run_state.lines.get(task_id)
+        return line.first if line else self._firsts.get(task_id, task_id)
+
+    def match(self, spec: Spec, task: Task, aliases: IdTable) -> Verdict:
+        """`aliases` maps the session's ids to those of the earlier tasks that stood for them."""
+        extra = task.extra or _PLAIN
+        for parent in extra.parents:
+            parent.id = aliases.get(parent.id, parent.id)
+        twin = self._identity_index.take(self._identity(spec, task))
+        line = None if twin is None else self._run_state.lines.get(twin)
+        if line is None:
+            return Verdict(None, *self._why_new(spec, task))
+        self._firsts[task.id] = line.first
+        return Verdict(line, *self._why_not(line, spec, task))
+
+    def _why_new(self, spec: Spec, task: Task) -> tuple[str, str]:
+        label = task.extra.label if task.extra else ""
+        earlier = self._run_state.lines.get(self._labelled.get(label, 0)) if label else None
+        if earlier is None:
+            return "new or changed", ""
+        if earlier.task.body != task.body:
+            return "command changed", ""
+        if earlier.spec.env != spec.env:
+            return "environment changed", ""
+        return "inputs, outputs or parents changed", ""
+
+    def _why_not(self, line: TaskEntry, spec: Spec, task: Task) -> tuple[str, str]:
+        result, extra = line.result, task.extra or _PLAIN
+        if result and result.outcome is not Outcome.SUCCESS:
+            return "unfinished" if result.outcome in (
+                Outcome.CANCELLED,
+                Outcome.HALTED,
+            ) else "failed before", ""
+        if extra is not _PLAIN or line.files or line.inputs:
+            earlier = (line.task.extra or _PLAIN).parents
+            if [parent.id for parent in earlier] != [parent.id for parent in extra.parents]:
+                return "a parent runs again", ""
+            if (result or line.worker) and (name := self._changed_input(line, extra)):
+                return "an input changed", show_path(name)
+            if result and (
+                name := self._changed_output(line.files or [], extra) or self._remade(line, extra)
+            ):
+                return "an output is missing or changed", show_path(name)
+            if (result or line.worker) and (reason := self._named.why_not(line, task)):
+                return reason
+        if result and (result.reads or result.detail):
+            read_arguments = result.detail and result.detail.read_arguments
+            if read_arguments and arguments_differ(line.spec.interpreter, spec.interpreter):
+                return "the program's arguments changed", ""
+            return self._read.why_not(line) or why_not_whole(result)
+        return "", ""
+
+    @functools.cached_property
+    def _last_makers(self) -> dict[bytes, int]:
+        makers: dict[bytes, int] = {}
+        for line in self._run_state.lines:
+            for output in (line.worker and line.task.extra and line.task.extra.outputs) or ():
+                if output.shallow:
+                    makers[output.name] = max(line.task.id, makers.get(output.name, 0))
+        return makers
+
+    def _remade(self, line: TaskEntry, extra: Extra) -> bytes:
+        """A shallow output's content cannot tell that an edit, since undone, has rewritten it."""
+        for output in extra.outputs or ():
+            if output.shallow and self._last_makers.get(output.name, 0) > line.task.id:
+                return output.name
+        return b""
+
+    def _matches(self, path: bytes, stamp: Stamp, shallow: bool) -> bool:
+        # One task's output is the next one's input, and many tasks share an input.
+        if self._confirmed.get(path) == stamp.mark:
+            return True
+        if (matches := self._contents.matches(path, stamp, shallow)) and not shallow:
+            self._confirmed[path] = stamp.mark
+        return matches
+
+    def _changed_input(self, line: TaskEntry, extra: Extra) -> bytes:
+        stamps = iter(line.inputs or ())
+        for given in extra.inputs or ():
+            if given.path and not (
+                (stamp := next(stamps, None)) and self._matches(given.path, stamp, given.shallow)
+            ):
+                return given.name or given.path
+        return b""
+
+    def _changed_output(self, files: list[Stamp], extra: Extra) -> bytes:
+        stamps = iter(files)
+        for output in extra.outputs or ():
+            stamp = next(stamps, None)
+            if output.when is not When.FAILURE and not (
+                stamp and self._matches(output.path, stamp, output.shallow)
+            ):
+                return output.name or output.path
+        return b""
+
+
+def why_not_whole(result: Result) -> tuple[str, str]:
+    blobs = blobs_of(result)
+    if not all(blob.path for blob in blobs):
+        return "the result was not kept", ""
+    if blobs and (path := first_damaged(blobs)):
+        return "the stored result is damaged or gone", show_path(path)
+    return "", ""

@@ -1,0 +1,116 @@
+"""Attempts that an earlier manager started, and that their workers may still be running.
+
+The scheduler does not know of them. When a resumed program submits the same task again, it *claims* the
+attempt, which then goes on as if this manager had started it. Until then its worker is told to keep it, and
+a result that arrives is *parked*. What nobody claims is killed.
+"""
+
+import asyncio
+
+from workyard.journal.run_state import RunState
+from workyard.journal.task_table import TaskEntry
+from workyard.manager.files import publish
+from workyard.manager.inputs.dispatch import Dispatcher
+from workyard.manager.outputs.receive import ResultReceiver
+from workyard.manager.peers.link import WorkerLink
+from workyard.manager.peers.links import Links
+from workyard.manager.run.loop import MainLoop
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Spec, Task
+from workyard.scheduler import events
+from workyard.wire.messages import Kill
+
+
+class UnclaimedAttempts:
+    def __init__(
+        self,
+        loop: MainLoop,
+        links: Links,
+        dispatcher: Dispatcher,
+        collector: ResultReceiver,
+        run_state: RunState,
+        run: str,
+        silence_s: float,
+    ) -> None:
+        self._loop, self._links, self._dispatcher, self._collector = loop, links, dispatcher, collector
+        self._silence_s = silence_s
+        self._lines = {
+            key: line for key, line in run_state.lines.at_hand.items() if line.worker and not line.result
+        }
+        self._local_workers = run_state.local_workers
+        self._held: dict[str, set[int]] = {}
+        self._parked: dict[int, Result] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+        for task_id, line in self._lines.items():
+            for output in (line.task.extra and line.task.extra.outputs) or ():
+                publish.sweep_drafts(output.path, run, task_id)
+
+    def keep(self, worker: str, held: dict[int, int]) -> list[int]:
+        """Those of a returning worker's attempts that may still be claimed."""
+        mine = {
+            task_id
+            for task_id, attempt in held.items()
+            if (line := self._lines.get(task_id)) and (line.worker, line.attempt) == (worker, attempt)
+        }
+        if mine:
+            self._held[worker] = mine
+        return list(mine)
+
+    def worker_left(self, worker: str) -> None:
+        for task_id in self._held.pop(worker, ()):
+            self._parked.pop(task_id, None)
+
+    def park(self, link: WorkerLink, results: list[Result]) -> list[Result]:
+        """Keep back unclaimed attempts' results, whose outputs may be unwanted. Returns the rest."""
+        mine = self._held.get(link.name)
+        if not mine:
+            return results
+        self._parked.update((result.id, result) for result in results if result.id in mine)
+        return [result for result in results if result.id not in mine]
+
+    def can_claim(self, task_id: int, *, same_program: bool) -> bool:
+        """Whether the attempt may be alive. A program's own worker ended with the program."""
+        line = self._lines.get(task_id)
+        return line is not None and (same_program or line.worker not in self._local_workers)
+
+    def claim(self, spec: Spec, task: Task) -> None:
+        """Give the scheduler a task, under the earlier task's id, as already running that attempt."""
+        line = self._lines.pop(task.id)
+        task.attempt = line.attempt
+        self._dispatcher.expect(task, line)
+        self._loop.tell(events.Restored(spec, task, line.worker))
+        if link := self._links.get(line.worker):
+            if task.id not in self._held.get(line.worker, ()):
+                lost = failure(
+                    task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart"
+                )
+                self._loop.tell(events.AttemptsEnded(line.worker, [lost]))
+            elif result := self._parked.pop(task.id, None):
+                self._collector.receive(link, [result])
+            self._held.get(line.worker, set()).discard(task.id)
+
+    def expire_later(self) -> None:
+        """A program is submitting. What it has not claimed after a pause, it no longer wants."""
+        if self._lines:
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = asyncio.get_running_loop().call_later(self._silence_s, self.drop)
+
+    def drop(self, ids: list[int] | None = None) -> None:
+        """Stop these unclaimed attempts, or all of them."""
+        for task_id in list(self._lines) if ids is None else ids:
+            if (line := self._lines.pop(task_id, None)) and task_id in self._held.get(line.worker, ()):
+                self._held[line.worker].remove(task_id)
+                self._parked.pop(task_id, None)
+                self._links.send(line.worker, Kill([task_id]))
+
+    def drop_unsandboxed(self) -> None:
+        """The program has changed, so an old attempt could be writing the very file that a new task will."""
+        self.drop(
+            [key for key, line in self._lines.items() if key not in self._parked and _writes_in_place(line)]
+        )
+
+
+def _writes_in_place(line: TaskEntry) -> bool:
+    extra = line.task.extra
+    return not (extra and extra.outputs and all(output.staged for output in extra.outputs))

@@ -1,0 +1,1 @@
+"""Describe the run, and make it findable."""

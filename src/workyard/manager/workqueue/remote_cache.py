@@ -1,0 +1,183 @@
+"""The objects in one stock worker's cache. It never evicts, so the manager does that for it."""
+
+import itertools
+import os
+import shlex
+from collections.abc import Iterator
+
+import msgspec
+
+from workyard.blobs import archive
+from workyard.blobs.writer import check_unchanged
+from workyard.manager.files.publish import describe
+from workyard.manager.files.unread_directory import UnreadDirectory
+from workyard.manager.inputs.dispatch import Dispatcher
+from workyard.model.data import DIGEST_BYTES, Blob, Data, Entry, Kind
+from workyard.model.errors import WorkyardError
+from workyard.model.task import Input
+from workyard.wire.workqueue import orders
+from workyard.wire.workqueue.direct import PIECE_BYTES
+from workyard.wire.workqueue.reports import Report
+from workyard.wire.workqueue.stream import CHUNK_BYTES, Stream, read_chunks
+
+HASH_LIMIT = 32 << 20
+"""A stock worker checks no digest, but below this hashing is quicker than letting a file's times settle."""
+_OBJECT_LIMIT = 10_000
+_BLOCK_BYTES = 4096
+
+
+class CachedInput:
+    """One input at the worker, or on its way. Cached inputs are known by content, whatever their path."""
+
+    def __init__(self, name: bytes, key: bytes | None, given: Input, source: Dispatcher) -> None:
+        self.name, self.key, self._source = name, key, source
+        self.users = 0
+        self.size = sum(_BLOCK_BYTES + _size(entry) for entry in given.entries)
+        self.error = ""
+        """Why it cannot be used. The thread that sends it may set this."""
+        self.on_disk = bool(archive.blobs_in(given.entries))
+        self.unmade = not given.entries
+        """The worker has yet to fetch or make it, and will say nothing while it does."""
+
+    def transmit(self, entries: list[Entry]) -> Iterator[bytes]:
+        """The orders that store it. They stay well formed whatever becomes of the files meanwhile."""
+        depth = 0
+        try:
+            for entry in self._expand(entries):
+                level = entry.path.count(b"/") + 1 if entry.path else 0
+                if depth > level:
+                    yield bytes(orders.CLOSE_DIRECTORY) * (depth - level)
+                    depth = level
+                name = entry.path.rpartition(b"/")[2] or self.name
+                if entry.kind is Kind.DIRECTORY:
+                    yield bytes(orders.OpenDirectory(name))
+                    depth += 1
+                elif isinstance(entry.data, Blob):
+                    yield bytes(orders.Put(name, entry.data.size, entry.mode))
+                    yield from self._content(entry.data)
+                elif entry.kind is Kind.LINK:
+                    yield bytes(orders.Link(name, entry.data))
+                else:
+                    yield bytes(orders.Put(name, len(entry.data), entry.mode, entry.data))
+        except (OSError, WorkyardError) as error:
+            self.error = describe(error) if isinstance(error, OSError) else str(error)
+        yield bytes(orders.CLOSE_DIRECTORY) * depth
+
+    def _expand(self, entries: list[Entry]) -> Iterator[Entry]:
+        if not isinstance(tree := entries[0].data, UnreadDirectory):
+            return archive.expand(entries, self._read)
+        batches = archive.read_tree(tree.path, tree.members, self._describe, PIECE_BYTES)
+        return itertools.chain.from_iterable(batch for batch, _ in batches)
+
+    def _describe(self, path: bytes) -> Blob:
+        return self._source.contents.describe(path, HASH_LIMIT)
+
+    def _read(self, data: Data) -> bytes:
+        if isinstance(data, bytes):
+            return data
+        return b"".join(read_chunks(self._source.relocate(data.digest) or data.path, data.size))
+
+    def _content(self, blob: Blob) -> Iterator[bytes]:
+        path, left = self._source.relocate(blob.digest) or blob.path, blob.size
+        try:
+            for chunk in read_chunks(path, blob.size):
+                left -= len(chunk)
+                yield chunk
+        except OSError:
+            for start in range(0, left, CHUNK_BYTES):
+                yield bytes(min(CHUNK_BYTES, left - start))
+            raise
+        if len(blob.digest) != DIGEST_BYTES:
+            if path == blob.path:
+                check_unchanged(blob.digest, path, os.stat(path))
+        # This reads the file again only if its size or times have changed.
+        elif self._source.contents.describe(path, blob.size).digest != blob.digest:
+            raise OSError(0, "it changed while it was being sent", blob.path)
+
+
+class RemoteCache:
+    def __init__(self, stream: Stream[Report], budget_bytes: int, source: Dispatcher) -> None:
+        self._stream, self._budget, self._source = stream, budget_bytes, source
+        self._numbers = itertools.count(1)
+        self._kept: dict[bytes, CachedInput] = {}
+        """By key, least recently used first."""
+        self._kept_bytes = self.bytes_sent = 0
+        self.unmade: dict[bytes, CachedInput] = {}
+
+    def take(self, given: Input, keep: bool) -> CachedInput:
+        """The input's object, sent unless it is there. Raises BadInput if the protocol cannot name it."""
+        tree = given.entries[0].data if given.entries else None
+        content = (
+            tree.digest if isinstance(tree, UnreadDirectory) else (given.entries, given.url, given.command)
+        )
+        key = archive.digest_of(msgspec.msgpack.encode(content)) if keep else None
+        shelved = self._kept.get(key) if key else None
+        if shelved is None or shelved.error:
+            if shelved:
+                self._forget(shelved)
+            shelved = CachedInput(b"in-%d" % next(self._numbers), key, given, self._source)
+            self._make_room(shelved.size)
+            self._send(shelved, given)
+            self._kept_bytes += shelved.size if key else 0
+        if key:
+            self._kept.pop(key, None)
+            self._kept[key] = shelved
+        shelved.users += 1
+        return shelved
+
+    def release(self, shelved: CachedInput) -> None:
+        shelved.users -= 1
+        if not shelved.users and shelved.key is None:
+            self._unlink(shelved)
+
+    def made(self, name: bytes, size: int = 0, error: str = "") -> None:
+        """The worker has tried to fetch or make an object."""
+        if shelved := self.unmade.pop(name, None):
+            shelved.error, shelved.size = error, max(0, size)
+            self._kept_bytes += shelved.size if shelved.key else 0
+
+    def _send(self, shelved: CachedInput, given: Input) -> None:
+        if shelved.unmade:
+            self._stream.send(orders.Produce(shelved.name, _recipe(given), is_command=True))
+            self.unmade[shelved.name] = shelved
+        elif shelved.on_disk:
+            self.bytes_sent += sum(blob.size for blob in archive.blobs_in(given.entries))
+            self._stream.send_from_disk(shelved.transmit(given.entries))
+        else:
+            self._stream.send(b"".join(shelved.transmit(given.entries)))
+
+    def _make_room(self, size: int) -> None:
+        excess, extra, victims = self._kept_bytes + size - self._budget, len(self._kept) - _OBJECT_LIMIT, []
+        for shelved in self._kept.values():
+            if excess <= 0 and extra < 0:
+                break
+            if not shelved.users:
+                victims.append(shelved)
+                excess, extra = excess - shelved.size, extra - 1
+        for shelved in victims:
+            self._forget(shelved)
+
+    def _forget(self, shelved: CachedInput) -> None:
+        assert shelved.key
+        del self._kept[shelved.key]
+        self._kept_bytes -= shelved.size
+        shelved.key = None
+        if not shelved.users:
+            self._unlink(shelved)
+
+    def _unlink(self, shelved: CachedInput) -> None:
+        self.unmade.pop(shelved.name, None)
+        self._stream.send(orders.Unlink(shelved.name))
+
+
+def _size(entry: Entry) -> int:
+    if isinstance(entry.data, UnreadDirectory):
+        return entry.data.size + _BLOCK_BYTES * len(entry.data.members)
+    return entry.data.size if isinstance(entry.data, Blob) else len(entry.data)
+
+
+def _recipe(given: Input) -> bytes:
+    """Stock would take an HTTP error page for the file, and crash if a command made none."""
+    url = shlex.quote(given.url).replace("%%", "%''%").encode()
+    command = given.command or b"curl -fsSL -o %% --url " + url
+    return b"(" + command + b"\n) && test -e %%"

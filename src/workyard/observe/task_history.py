@@ -1,0 +1,175 @@
+"""Everything that a run's journal says about some of its tasks."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from workyard.journal.checksums import check
+from workyard.journal.directory import RunDirectory
+from workyard.journal.search import Sieve, mentioning, of_kind
+from workyard.model.data import Blob, Data
+from workyard.model.errors import say
+from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted, WorkerJoined
+from workyard.model.result import Outcome, Result
+from workyard.model.status import TaskStatus
+from workyard.model.task import Allocation, Spec, Task, show_id
+
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass
+class Attempt:
+    worker: str
+    host: str
+    allocation: Allocation | None
+    sent_at: float
+    ended_at: float | None = None
+    result: Result | None = None
+
+
+@dataclass
+class TaskHistory:
+    id: int
+    spec: Spec
+    task: Task
+    submitted_at: float
+    attempts: list[Attempt] = field(default_factory=list)
+    result: Result | None = None
+    """What settled the task."""
+    rerun_as: int | None = None
+
+
+def state_of(result: Result | None) -> str:
+    if result is None:
+        return "unfinished"
+    return {Outcome.SUCCESS: "succeeded", Outcome.CANCELLED: "cancelled"}.get(result.outcome, "failed")
+
+
+def command_of(spec: Spec, task: Task) -> str:
+    """Empty for a function, whose arguments are a pickle."""
+    return "" if spec.function else task.body.decode(errors="replace")
+
+
+def task_histories(directory: RunDirectory, ids: Collection[int]) -> dict[int, TaskHistory]:
+    """By the id asked for. One that reused an earlier result gets that task's story."""
+    found, aliases = _scan(directory, ids)
+    if aliases:
+        earlier, _ = _scan(directory, set(aliases.values()))
+        found |= {asked: earlier[other] for asked, other in aliases.items() if other in earlier}
+    return found
+
+
+def _read(directory: RunDirectory, sieve: Sieve) -> Iterator[Record]:
+    reader = directory.reader()
+    yield from reader.read(sieve=sieve)
+    if reader.damage:
+        say(reader.describe_damage())
+
+
+def _scan(directory: RunDirectory, ids: Collection[int]) -> tuple[dict[int, TaskHistory], dict[int, int]]:
+    found: dict[int, TaskHistory] = {}
+    aliases: dict[int, int] = {}
+    specs: dict[int, Spec] = {}
+    hosts: dict[str, str] = {}
+    # Only specs have a category, and only a worker that joins has an offer.
+    for record in _read(directory, mentioning([*ids, "category", "offer"])):
+        if isinstance(record, Submitted):
+            specs.update((spec.id, spec) for spec in record.specs)
+            for task in record.tasks:
+                if task.id in ids and task.spec in specs:
+                    found[task.id] = TaskHistory(task.id, specs[task.spec], task, record.at)
+            for new, first in record.replaces.items():
+                if first in found:
+                    found[first].rerun_as = new
+                elif first in ids:
+                    aliases[first] = new  # compaction has dropped the first one's own records
+        elif isinstance(record, WorkerJoined):
+            hosts[record.offer.worker] = record.offer.host
+        elif isinstance(record, Reused):
+            aliases |= {new: earlier for new, earlier in record.earlier.items() if new in ids}
+        elif isinstance(record, Started):
+            for task_id in found.keys() & record.ids:
+                host = hosts.get(record.worker, record.worker)
+                found[task_id].attempts.append(Attempt(record.worker, host, record.allocation, record.at))
+        elif isinstance(record, Retried | Finished):
+            for result in record.results:
+                if result.id in found:
+                    _ended(found[result.id], result, record)
+    return found, aliases
+
+
+def _ended(task_history: TaskHistory, result: Result, record: Retried | Finished) -> None:
+    if isinstance(record, Finished):
+        task_history.result = result
+    if task_history.attempts and task_history.attempts[-1].result is None:
+        task_history.attempts[-1].result, task_history.attempts[-1].ended_at = result, record.at
+        if result.outcome is Outcome.RETURNED:
+            task_history.attempts.pop()
+
+
+def printed(directory: RunDirectory, data: Data, offset: int = 0) -> Iterator[bytes]:
+    """What a task printed, from `offset` on. A negative one counts from the end."""
+    if isinstance(data, bytes):
+        yield data[offset:]
+        return
+    # The run's directory may have moved since the path was journaled.
+    path = directory.blobs / os.fsdecode(os.path.basename(data.path) or b"lost")
+    with open(path, "rb") as file:
+        check([Blob(data.digest, data.size, os.fsencode(path))])
+        file.seek(offset if offset >= 0 else max(0, data.size + offset))
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
+
+
+def every_task(directory: RunDirectory) -> Iterator[dict[str, object]]:
+    """A row for each task as it ended, then for each that did not. Those that were run again are left out."""
+    latest: dict[int, int] = {}
+    for record in directory.reader().read(sieve=mentioning(["replaces"])):
+        if isinstance(record, Submitted):
+            latest |= {first: new for new, first in record.replaces.items()}
+    specs: dict[int, Spec] = {}
+    pending: dict[int, Task] = {}
+    workers: dict[int, str] = {}
+    for record in _read(directory, of_kind(Submitted, Started, Finished)):
+        if isinstance(record, Submitted):
+            specs.update((spec.id, spec) for spec in record.specs)
+            for task in record.tasks:
+                if (
+                    latest.get(record.replaces.get(task.id, task.id), task.id) == task.id
+                    and task.spec in specs
+                ):
+                    pending[task.id] = task
+        elif isinstance(record, Started):
+            workers |= dict.fromkeys(record.ids, record.worker)
+        elif isinstance(record, Finished):
+            for result in record.results:
+                worker = workers.pop(result.id, "")
+                if ended := pending.pop(result.id, None):
+                    yield _row(specs[ended.spec], ended, worker, result)
+    for task in pending.values():
+        yield _row(specs[task.spec], task, workers.get(task.id, ""), None)
+
+
+def _row(spec: Spec, task: Task, worker: str, result: Result | None) -> dict[str, object]:
+    return {
+        "id": show_id(task.id),
+        "state": state_of(result),
+        "category": spec.category,
+        "command": command_of(spec, task),
+        "worker": worker,
+        "run_s": result.run_s if result else 0.0,
+        "why": result.detail.summary if result and result.detail else "",
+    }
+
+
+def live_row(task: TaskStatus, now: float) -> dict[str, object]:
+    """An unfinished task, with the fields that `every_task` gives."""
+    return {
+        "id": show_id(task.id),
+        "state": task.state,
+        "category": task.category,
+        "command": task.command,
+        "worker": task.worker,
+        "run_s": max(0.0, now - task.since) if task.state == "running" and task.since else 0.0,
+        "why": task.why,
+    }

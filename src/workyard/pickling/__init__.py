@@ -1,0 +1,1 @@
+"""Turn calls, values and exceptions into bytes, and back."""

@@ -1,0 +1,212 @@
+"""The writing side of `pickling.loading`, for anything that is more than numbers and short text."""
+
+import enum
+import functools
+import pickle
+import types
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from workyard.model.data import INLINE_LIMIT, Data
+from workyard.pickling import exception_fields, mapped_arrays
+from workyard.pickling.definitions import accessories, caches, classes, cloud, functions, homes
+from workyard.pickling.generators import libraries, sending
+from workyard.pickling.loading import ATOMS, SPLIT, Chunks, Keep, shared_bytes
+
+_OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
+DEFINITIONS = {types.FunctionType, caches.CACHED, *accessories.TYPE_NAMES}
+"""The types, other than those of classes, whose instances `pickle` writes by name."""
+_REDUCERS: dict[type, Any] = cloud.REDUCERS | {
+    types.CodeType: functions.reduce_code,
+    types.CellType: functions.reduce_cell,
+}
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Pieces:
+    """Collects a pickle's pieces without joining them, so that large bytes are not copied."""
+
+    def __init__(self, limit: float) -> None:
+        self.chunks: list[Any] = []
+        self.buffers: list[memoryview] = []
+        self.room = limit
+
+    def write(self, chunk: Any) -> None:
+        self.chunks.append(chunk.raw() if type(chunk) is pickle.PickleBuffer else chunk)
+        self.room -= len(self.chunks[-1])
+        if self.room < 0:
+            raise TooLarge
+
+    def in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if len(view) > _OUT_OF_BAND_BYTES:
+            self.buffers.append(view)
+        return len(view) <= _OUT_OF_BAND_BYTES
+
+
+class _Whole:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __reduce__(self) -> Any:
+        return shared_bytes, (pickle.PickleBuffer(self._content),)
+
+
+@functools.lru_cache(1024)
+def _method_for(kind: type) -> str:
+    """The method of a Pickler that reduces instances of it."""
+    if issubclass(kind, type) or kind in DEFINITIONS:
+        return "reduce_definition"
+    if issubclass(kind, types.ModuleType):
+        return "reduce_module"
+    if issubclass(kind, Future):
+        return "reduce_future"
+    if libraries.is_generator(kind):
+        return "reduce_generator"
+    is_special = kind in _REDUCERS or issubclass(kind, BaseException) or kind.__name__ in mapped_arrays.KINDS
+    return "reduce_special" if is_special else "reduce_ordinary"
+
+
+class Pickler(pickle.Pickler):
+    """Writes a definition by its home if it has one, and otherwise whole."""
+
+    uncopied = mapped_arrays.KINDS
+    replaces_classes = False
+    """Whether a process that has a class already is to take its members from this pickle."""
+    is_copying_state = False
+    """Set once it writes more than plain values. Locks are then copied, and a library's objects named."""
+
+    def __init__(self, limit: float = float("inf")) -> None:
+        self.sink = Pieces(limit)
+        self._scopes: dict[int, homes.Table] = {}
+        self.whole_classes: set[type] = set()
+        super().__init__(self.sink, 5, buffer_callback=self.sink.in_band)
+
+    def reducer_override(self, item: Any) -> Any:
+        kind: Any = type(item)
+        if (method := _method_for(kind)) == "reduce_ordinary" and not self.is_copying_state:
+            return NotImplemented
+        return getattr(self, method)(item)
+
+    def reduce_definition(self, item: Any) -> Any:
+        return NotImplemented if homes.home_of(item) else self.reduce_whole(item)
+
+    def reduce_whole(self, item: Any) -> Any:
+        if type(item) is types.FunctionType:
+            return functions.reduce_function(item, self.code_of(item), self._scopes)
+        if type(item) is caches.CACHED:
+            return caches.reduce_cached(item, self.entries_of(item))
+        if type(item) in accessories.TYPE_NAMES:
+            return accessories.reduce_type_name(item)
+        if not classes.is_written_in_python(item):
+            return cloud.reduce_compiled_class(item)
+        self.is_copying_state = True
+        self.whole_classes.add(item)
+        return classes.reduce_class(item, classes.name_of(item, self.replaces_classes), self.replaces_classes)
+
+    def entries_of(self, cached: Any) -> list[caches.Entry]:
+        return []
+
+    def code_of(self, function: types.FunctionType) -> Any:
+        return function.__code__
+
+    def reduce_module(self, module: types.ModuleType) -> Any:
+        return functions.reduce_module(module)
+
+    def reduce_generator(self, generator: Any) -> Any:
+        return sending.reduce_copy(generator)
+
+    def reduce_future(self, future: Future[Any]) -> Any:
+        raise TypeError("a future can only be an argument")
+
+    def reduce_special(self, item: Any) -> Any:
+        kind = type(item)
+        if self.is_copying_state and kind in accessories.REDUCERS:
+            return accessories.REDUCERS[kind](item)
+        if kind in _REDUCERS:
+            return _REDUCERS[kind](item)
+        if isinstance(item, BaseException):
+            return exception_fields.reduce(item)
+        return (kind.__name__ in self.uncopied and mapped_arrays.stand_in(item)) or NotImplemented
+
+    def reduce_ordinary(self, item: Any) -> Any:
+        """Called only with `is_copying_state`."""
+        if type(item) in accessories.REDUCERS:
+            return accessories.REDUCERS[type(item)](item)
+        if issubclass(type(item), property):
+            return accessories.reduce_property(item)
+        if type(item) in self.whole_classes and isinstance(item, enum.Enum):
+            return classes.reduce_enum_member(item, self.replaces_classes)
+        if home := homes.singleton_home(item):
+            return getattr, (_Named(home[0]), home[1])
+        return NotImplemented
+
+
+class _Named:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __reduce__(self) -> Any:
+        return functions.import_module, (self._module,)
+
+
+class ResultPickler(Pickler):
+    """A file that a task has mapped may be gone when its result is read."""
+
+    uncopied = Pickler.uncopied - {"memmap"}
+
+
+class _InOrder:
+    def __init__(self, members: set[Any] | frozenset[Any]) -> None:
+        self._members = members
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self._members), (sorted(self._members, key=repr),)
+
+
+class OrderingSets:
+    """Makes a pickler write sets of plain values in an order that does not depend on the hash seed."""
+
+    @functools.cached_property
+    def _sets(self) -> dict[int, _InOrder]:
+        return {}
+
+    def persistent_id(self, item: Any) -> _InOrder | None:
+        if type(item) in (set, frozenset) and is_constant(tuple(item)):
+            return self._sets.setdefault(id(item), _InOrder(item))
+        return None
+
+
+def is_constant(value: Any) -> bool:
+    return type(value) in ATOMS or (type(value) in (tuple, frozenset) and all(map(is_constant, value)))
+
+
+def dump(
+    item: Any, keep: Keep, first: Sequence[Any] = (), pickler: Pickler | None = None
+) -> tuple[bytes, list[Data]]:
+    """A body and parts. Each of `first`, which `item` holds, gets a part that tasks can share."""
+    pickler = pickler or Pickler()
+    sink, streams = pickler.sink, []
+    for each in (*first, item):
+        pickler.dump(each)
+        streams.append(sink.chunks)
+        sink.chunks = []
+    if not (first or sink.buffers) and len(streams[0]) == 1 and len(body := streams[0][0]) <= INLINE_LIMIT:
+        return bytes(body), []
+    parts = [_as_data(chunks, keep) for chunks in (*streams, *([buffer] for buffer in sink.buffers))]
+    if len(parts) == 1 and isinstance(parts[0], bytes):
+        return parts[0], []
+    return SPLIT + b"%d" % len(streams), parts
+
+
+def as_shared(value: Any) -> Any:
+    """Large `bytes` get a part of their own, which tasks can share."""
+    return _Whole(value) if type(value) is bytes and len(value) > _OUT_OF_BAND_BYTES else value
+
+
+def _as_data(chunks: Chunks, keep: Keep) -> Data:
+    return b"".join(chunks) if sum(map(len, chunks)) <= INLINE_LIMIT else keep(chunks)

@@ -1,0 +1,167 @@
+"""Feed a plan's tasks to a session through a window, and report them as they end.
+
+One thread reads the input, which may be a slow pipe. The main thread does all the printing.
+"""
+
+import contextlib
+import queue
+import threading
+import time
+
+from workyard.client.session.job import Job
+from workyard.client.session.session import Session
+from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.result import Outcome
+from workyard.model.status import Snapshot
+from workyard.run.plan import Plan
+from workyard.run.report import Report
+from workyard.run.tasks import TaskMaker
+from workyard.system.process_limit import start_thread
+from workyard.wire.messages import Progress
+from workyard.wire.requests import GetStatus
+
+_LEAST_WINDOW = 10_000
+_STEP = 500
+_STATUS_S = 1.0
+# Waking for each result would take the processor from the tasks.
+_GATHER_S = 0.01
+
+Event = list[Job] | Progress | str | None
+"""Ended jobs, held ones, a notice, or only a nudge."""
+
+
+class Driver:
+    """The session's callbacks are all `post`."""
+
+    def __init__(self, plan: Plan, report: Report, keep_order: bool) -> None:
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self.post = self._events.put
+        self._plan, self._report, self._keep_order = plan, report, keep_order
+        self._room = threading.Condition()
+        self._window = _LEAST_WINDOW
+        self._held: set[int] = set()
+        self._early: dict[int, Job] = {}
+        self._submitted = 0
+        self._feeding, self._read_all = True, False
+        self._bad_input: Exception | None = None
+        self._snapshot: Snapshot | None = None
+        self._asked_at = time.monotonic()
+
+    def start(self, session: Session, maker: TaskMaker) -> None:
+        self._session, self._maker = session, maker
+        start_thread(self._feed, "workyard-input")
+
+    def wait(self) -> bool:
+        """Whether every task succeeded. Bad input is raised once the tasks before it have ended."""
+        while self._feeding or self._report.ended < self._submitted:
+            self._turn()
+        if self._report.failed > 1:
+            self._ask_status()
+        if self._bad_input:
+            raise self._bad_input
+        return self._read_all and self._report.succeeded == self._submitted
+
+    def _feed(self) -> None:
+        make, enter = self._maker.job, self._session.enter
+        try:
+            for batch in self._plan.source.batches():
+                for start in range(0, len(batch), _STEP):
+                    with self._room:
+                        self._room.wait_for(self._may_feed)
+                        if not self._feeding:
+                            return
+                        for row in batch[start : start + _STEP]:
+                            enter(make(row, self._submitted + 1))
+                            self._submitted += 1
+                        if (total := self._plan.total) and total > _STEP:
+                            self._session.expect(max(0, total - self._submitted))
+            self._read_all = True
+        except Exception as error:
+            self._bad_input = error
+        finally:
+            self._feeding = False
+            self.post(None)
+
+    def _may_feed(self) -> bool:
+        return not self._feeding or self._submitted - self._report.ended - len(self._held) < self._window
+
+    def _stop_feeding(self) -> None:
+        with self._room:
+            self._feeding = False
+            self._room.notify()
+
+    def _turn(self) -> None:
+        console = self._report.console
+        with contextlib.suppress(queue.Empty):
+            self._handle(self._events.get(timeout=min(_STATUS_S, max(0.05, console.due_in_s))))
+        self._drain()
+        console.flush()
+        with self._room:
+            if self._may_feed():
+                self._room.notify()
+        if time.monotonic() - self._asked_at > _STATUS_S or not (self._snapshot or console.due_in_s):
+            self._ask_status()
+        if self._snapshot and not console.due_in_s:
+            self._report.show_progress(self._snapshot)
+        if self._submitted - self._report.ended > 100:
+            time.sleep(_GATHER_S)
+
+    def _drain(self) -> None:
+        for _ in range(self._events.qsize()):
+            self._handle(self._events.get())
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, list):
+            self._take(event)
+        elif isinstance(event, Progress):
+            self._held.update(event.held)
+        elif isinstance(event, str):
+            self._report.console.say(event)
+
+    def _take(self, jobs: list[Job]) -> None:
+        report, early = self._report, self._early
+        for job in jobs:
+            assert job.result
+            outcome = job.result.outcome
+            if outcome is Outcome.LOST and self._session.error:
+                raise self._session.error
+            if outcome is Outcome.UNFIT or (outcome is Outcome.HALTED and self._maker.has_one_category):
+                self._stop_feeding()
+            self._held.discard(job.id)
+            if not self._keep_order:
+                report.take(job)
+                continue
+            early[job.id] = job
+            while due := early.pop(self._session.first_id + report.ended, None):
+                report.take(due)
+
+    def _ask_status(self) -> None:
+        self._snapshot = self._session.ask(GetStatus(workers=False), Snapshot)
+        assert self._snapshot
+        self._refuse_unfit(self._snapshot)
+        self._window = max(_LEAST_WINDOW, 4 * self._snapshot.pool.total.cores)
+        self._asked_at = time.monotonic()
+
+    def _refuse_unfit(self, snapshot: Snapshot) -> None:
+        """No other worker will come to a private run, so waiting would never end."""
+        for demand in snapshot.demand if snapshot.run.private and snapshot.pool.connected else ():
+            if demand.unfit and demand.waiting:
+                raise BadInput(
+                    f"the tasks cannot run on this machine: {demand.unfit}",
+                    hint="ask for less, or bring larger workers with --on or --name",
+                )
+
+    def finish(self, name: str, served: bool) -> None:
+        """Also after Ctrl-C: whatever has ended is shown and counted."""
+        self._stop_feeding()
+        self._keep_order = False
+        for _, job in sorted(self._early.items()):
+            self._report.take(job)
+        if served:
+            self._session.expect(0)
+        self._session.close()
+        with contextlib.suppress(WorkyardError):
+            self._drain()
+        self._report.unfinished += self._submitted - self._report.ended
+        total = self._submitted if self._read_all else self._plan.total
+        self._report.summarize(name, self._snapshot, None if total is None else total - self._submitted)

@@ -1,0 +1,80 @@
+"""The files that `--input` and `--output` declare for each row, and those that its command names."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+
+from workyard.client.submission.command_files import CommandFiles
+from workyard.client.submission.options import from_home, url_name
+from workyard.model.data import Named
+from workyard.model.errors import BadInput
+from workyard.run.fields import Fields, Row, Value
+
+CHECKED_ROWS = 100_000
+"""Checks that take memory or delay the start look at no more rows than this."""
+
+_File = tuple[Value | None, Value]
+"""The name in the task's directory, if one was given, and the path here."""
+
+
+class Files:
+    def __init__(self, inputs: Sequence[str], outputs: Sequence[str] | None, fields: Fields) -> None:
+        self.declared = bool(inputs) or outputs is not None
+        self._inputs = [_file(text, fields) for text in inputs]
+        self._outputs = None if outputs is None else [_file(text, fields) for text in outputs]
+        self._writers: dict[str, int] = {}
+
+    def of(self, row: Row, number: int) -> dict[str, dict[str, str] | None]:
+        """The task's `inputs` and `outputs` options."""
+        outputs = None if self._outputs is None else _named(self._outputs, row, number)
+        for path in (outputs or {}).values():
+            self._claim(os.path.normpath(path), number)
+        return {"inputs": _named(self._inputs, row, number) or None, "outputs": outputs}
+
+    def _claim(self, path: str, number: int) -> None:
+        first = self._writers.get(path, number)
+        if first != number and not path.startswith("/dev/"):
+            raise BadInput(
+                f"tasks {first} and {number} would both write {path}, and one's work would be lost",
+                hint="give each its own name, as with {} or {#} in --output",
+            )
+        if number <= CHECKED_ROWS:
+            self._writers[path] = first
+
+
+class Names:
+    """`template` is marked, or None if each row is a whole command. `settings` are variables that vary."""
+
+    def __init__(self, template: str | None, settings: Sequence[str], fields: Fields) -> None:
+        exports = "".join(f"export {shlex.quote(fields.marked(text))}\n" for text in settings)
+        self._text = None if template is None else exports + template
+        self._fields = fields
+
+    def finder(self, env: Mapping[bytes, bytes | None]) -> Callable[[Row, int], list[bytes | Named]]:
+        files = CommandFiles(os.getcwdb(), env, once=self._text is not None)
+        if self._text is None:
+            return lambda row, number: files.named_in(row[0])
+        form = files.form(self._text)
+        values = list(map(self._fields.value, form.marks))
+        return lambda row, number: form.named([value(row, number) for value in values])
+
+
+def _file(text: str, fields: Fields) -> _File:
+    name, equals, path = text.partition("=")
+    if not equals or "://" in name:
+        return None, fields.plain(text)
+    return fields.plain(name), fields.plain(path)
+
+
+def _named(files: list[_File], row: Row, number: int) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for name, path in files:
+        given = from_home(os.fsdecode(path(row, number)))
+        inside = os.fsdecode(name(row, number)) if name else given
+        if not name and (from_url := url_name(given)):
+            inside = from_url
+        elif not name and os.path.normpath(given).startswith(("/", "../")):
+            inside = os.path.basename(given.rstrip("/"))
+        if named.setdefault(inside, given) != given:
+            raise BadInput(f"task {number} has two files named {inside!r}", hint="give each as NAME=PATH")
+    return named

@@ -1,0 +1,163 @@
+"""Start or join a manager for a plan, and see the plan through."""
+
+import contextlib
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+from msgspec.structs import replace
+
+from workyard.client.session.session import Session
+from workyard.client.submission.options import Options
+from workyard.model.errors import BadInput, InUse, say
+from workyard.model.policy import Policy
+from workyard.model.settings import ManagerSettings, check_name
+from workyard.model.task import show_id
+from workyard.model.units import count
+from workyard.observe.console import Console
+from workyard.run import naming
+from workyard.run.driver import Driver
+from workyard.run.plan import Plan, Wanted
+from workyard.run.report import DryReport, Report
+from workyard.run.sources import rows_of
+from workyard.run.tasks import TaskMaker, read_options
+from workyard.wire.requests import Admit, GetStatus
+
+if TYPE_CHECKING:
+    from workyard.factory.api import Factory
+
+
+@dataclass
+class Where:
+    """The parts of the command line that decide where and how the tasks run."""
+
+    name: str | None
+    to: str | None
+    factory: "Factory | None"
+    catalog: str | None
+    settings: ManagerSettings
+    """Those of the network flags."""
+    admit: Admit | None
+    jobs: int | None
+    local_cores: int | None
+    on_failures: Literal["halt", "continue"] | None
+    resume: bool
+    dry_run: bool
+    keep_order: bool
+    quiet: bool
+    detach: bool
+
+    @property
+    def is_private(self) -> bool:
+        opened = self.settings.ports or self.settings.bind or self.admit
+        return not (self.name or self.to or self.factory or opened)
+
+
+def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
+    _check(where)
+    plan = Plan(wanted)
+    checked = read_options(plan, options)
+    name = where.name or where.to or (naming.earlier_name(wanted) if where.resume else None)
+    if where.resume and not name:
+        say("this command has no earlier run here, so every task is new")
+    if where.dry_run and not (where.resume and name and not where.to):
+        return _print_commands(plan)
+    if plan.total == 0:
+        say("the input is empty, so there is nothing to run")
+        return 0
+    if where.detach:
+        _submit_and_leave(plan, checked, where)
+    console = Console(progress=not (where.quiet or where.dry_run))
+    driver = Driver(plan, (DryReport if where.dry_run else Report)(console, plan.total), where.keep_order)
+    if where.jobs and not (where.local_cores or where.name or where.factory):
+        where.local_cores = where.jobs * (checked.template.request.cores or 1)
+    with contextlib.ExitStack() as stack:
+        # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, before)
+        session = _open(name, where, driver) if name else _open_new(wanted, where, driver)
+        stack.enter_context(session)
+        if where.admit:
+            session.set(where.admit)
+        driver.start(session, TaskMaker(plan, checked, session))
+        stack.callback(driver.finish, name or session.run.name, bool(where.to))
+        if where.factory and not where.dry_run:
+            where.factory.start(session.run, session.workers_failed)
+            stack.callback(where.factory.stop)
+        return int(not driver.wait())
+
+
+def _submit_and_leave(plan: Plan, options: Options, where: Where) -> NoReturn:
+    assert where.to
+    with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
+        maker, number = TaskMaker(plan, options, session), 0
+        for number, row in enumerate(rows_of(plan.source), 1):
+            session.enter(maker.job(row, number))
+        # The answer comes once the manager has taken every task.
+        session.ask(GetStatus(workers=False))
+        say(
+            f"{where.to} has taken {count(number, 'task')}, from {show_id(session.first_id)} on\n"
+            "  next: the same command with --resume in place of --detach collects their output"
+        )
+        # Closing the session would cancel the tasks. A connection that just ends cancels nothing.
+        os._exit(0)
+
+
+def _check(where: Where) -> None:
+    if where.name:
+        check_name(where.name)
+    own = [flag for flag in ("name", "jobs", "local_cores", "on_failures") if getattr(where, flag)]
+    if where.to and own:
+        raise BadInput(f"--{own[0].replace('_', '-')} sets up a manager, but --to uses one that is running")
+    if where.to and (where.settings.ports or where.settings.bind or where.settings.advertise or where.admit):
+        raise BadInput("with --to, the network flags belong to `workyard serve`")
+    if where.detach and (where.factory or not where.to):
+        raise BadInput("--detach needs --to, and no --on", hint="workyard serve NAME outlives this command")
+    if where.factory and not where.dry_run:
+        where.factory.check()
+
+
+def _print_commands(plan: Plan) -> int:
+    done = 0
+    for batch in plan.source.batches():
+        sys.stdout.buffer.writelines(
+            [plan.command(row, number) + b"\n" for number, row in enumerate(batch, done + 1)]
+        )
+        done += len(batch)
+    return 0
+
+
+def _open_new(wanted: Wanted, where: Where, driver: Driver) -> Session:
+    names = naming.free_names(wanted)
+    while True:
+        # Two runs of one command line may have seen the same name free.
+        with contextlib.suppress(InUse):
+            return _open(next(names), where, driver)
+
+
+def _open(name: str, where: Where, driver: Driver) -> Session:
+    cores = where.local_cores or (None if where.name or where.to or where.factory else "auto")
+    return Session(
+        name if where.to else _settings(name, where),
+        resume=where.resume,
+        local_cores=None if where.dry_run else cores,
+        catalog=where.catalog,
+        on_results=driver.post,
+        on_notice=driver.post,
+        on_progress=driver.post,
+    )
+
+
+def _settings(name: str, where: Where) -> ManagerSettings:
+    return replace(
+        where.settings,
+        name=name,
+        private=where.is_private,
+        directory=os.fsencode(naming.directory_of(name).path),
+        resume=where.resume,
+        dry_run=where.dry_run,
+        catalogs=where.settings.catalogs if where.name or where.catalog else [],
+        policy=Policy(on_failures=where.on_failures or "halt", max_running=where.jobs),
+    )

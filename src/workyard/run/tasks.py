@@ -1,0 +1,73 @@
+"""Make each row's task."""
+
+from typing import Any
+
+from workyard.client.session.job import Job
+from workyard.client.session.session import Session
+from workyard.client.submission.command_files import leave_out_declared
+from workyard.client.submission.named_files import program_of
+from workyard.client.submission.options import Options
+from workyard.model.errors import BadInput
+from workyard.model.task import Extra, Place, Spec, Task
+from workyard.run.fields import Row
+from workyard.run.plan import Plan
+
+_MOST_CATEGORIES = 1000
+
+
+def _never_large(_: object) -> Any:
+    raise AssertionError("the command line gives no data of its own")
+
+
+def read_options(plan: Plan, given: dict[str, Any]) -> Options:
+    return Options().with_(_never_large, env=plan.env, **given)
+
+
+class TaskMaker:
+    def __init__(self, plan: Plan, options: Options, session: Session) -> None:
+        self._plan, self._options, self._session = plan, options, session
+        self._specs: dict[str, Spec] = {}
+        title = options.template.category or plan.title.encode(errors="backslashreplace").decode()
+        self._spec = self._spec_for(title) if title else None
+        self._named = plan.names.finder(options.template.env)
+
+    @property
+    def has_one_category(self) -> bool:
+        return self._spec is not None
+
+    def job(self, row: Row, number: int) -> Job:
+        command = self._plan.command(row, number)
+        spec = self._spec or self._spec_of_program(row[0])
+        task_id = next(self._session.ids)
+        task = Task(task_id, spec.id, command, 0, self._options.priority, self._extra(row, number))
+        return Job(task_id, spec, task)
+
+    def _spec_for(self, category: str) -> Spec:
+        if category not in self._specs:
+            session = self._session
+            self._specs[category] = session.spec(
+                self._options.template,
+                category=category,
+                origin=session.origin(),
+                program_env=session.environment(),
+                place=Place.AUTO if self._plan.files.declared else Place.ORIGIN,
+            )
+        return self._specs[category]
+
+    def _spec_of_program(self, command: bytes) -> Spec:
+        program = program_of(command)
+        is_known = program in self._specs or len(self._specs) < _MOST_CATEGORIES
+        return self._spec_for(program if is_known else "other")
+
+    def _extra(self, row: Row, number: int) -> Extra | None:
+        watched = self._named(row, number)
+        if not self._plan.files.declared:
+            return Extra(watched=watched) if watched else None
+        files = self._plan.files.of(row, number)
+        try:
+            extra = Options().with_(_never_large, **files).extra()
+        except BadInput as error:
+            raise BadInput(f"task {number}: {error.args[0]}", hint="give each file as NAME=PATH") from None
+        extra.watched = watched
+        leave_out_declared(extra)
+        return extra

@@ -1,0 +1,1 @@
+"""What every process needs from Linux: threads, limits, memory and files."""

@@ -1,0 +1,1 @@
+"""Messages, and the connections that carry them."""

@@ -1,0 +1,1 @@
+"""Attempts before and after they run: staged, queued, and kept until acknowledged."""

@@ -1,0 +1,57 @@
+"""Attempts as the worker's main process holds them: in groups, so that it does little for each."""
+
+import itertools
+from collections.abc import Container, Hashable, Iterable
+from dataclasses import dataclass
+
+from workyard.model.data import Blob, Data
+from workyard.model.task import Allocation, Spec, Task
+from workyard.worker.cache.cache import Hold
+
+_serials = itertools.count()
+
+
+def blobs_among(parts: Iterable[Data | None]) -> list[Blob]:
+    return [part for part in parts if isinstance(part, Blob)]
+
+
+class KnownSpec:
+    """A spec, and what this worker has learned about it."""
+
+    def __init__(self, spec: Spec, sees_origin: bool) -> None:
+        self.spec = spec
+        self.serial = next(_serials)
+        """Unlike the spec's id, never reused by another run."""
+        self.sees_origin = sees_origin
+        self.blobs = blobs_among([*spec.function, spec.modules])
+        self.mean_s: float | None = None
+        self.process: Hashable = None
+        """Functions can share a warm process if this is equal. None for commands."""
+        if spec.function:
+            modules = spec.modules and spec.modules.digest
+            self.process = (
+                modules,
+                spec.origin,
+                spec.program_env,
+                frozenset(spec.env.items()),
+                spec.work_queue,
+            )
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    known_spec: KnownSpec
+    allocation: Allocation
+    tasks: list[Task]
+    hold: Hold | None = None
+    in_place: bool = False
+    """See `Order.in_place`."""
+
+    def part(self, tasks: list[Task]) -> "Group":
+        return Group(self.known_spec, self.allocation, tasks, self.hold, self.in_place)
+
+    def remove(self, ids: Container[int]) -> list[Task]:
+        removed = [task for task in self.tasks if task.id in ids]
+        if removed:
+            self.tasks = [task for task in self.tasks if task.id not in ids]
+        return removed

@@ -1,0 +1,125 @@
+"""Bring into the cache all that a group of tasks will read, before it takes up a slot."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Container
+
+from workyard.blobs import archive
+from workyard.blobs.sandbox_rules import source_key, staged_inputs
+from workyard.model.data import Blob, Entry
+from workyard.model.result import blobs_of
+from workyard.model.task import Task
+from workyard.system import threads
+from workyard.worker.attempts.groups import Group, blobs_among
+from workyard.worker.cache.cache import Cache, Hold
+from workyard.worker.cache.uncopied_inputs import UncopiedInputs
+
+Fetch = Callable[[int, Blob, bytes], Awaitable[None]]
+_AT_ONCE = 8
+
+
+def needs_staging(task: Task, in_sight: Container[bytes] = ()) -> bool:
+    """Large arguments in the directories `in_sight` need none."""
+    unseen = any(os.path.dirname(blob.path) not in in_sight for blob in _arguments(task))
+    return unseen or bool(archive.blobs_in(_entries(task))) or _is_obtained(task)
+
+
+def _entries(task: Task) -> list[Entry]:
+    return [entry for file in staged_inputs(task) for entry in file.entries]
+
+
+def _arguments(task: Task) -> list[Blob]:
+    if task.extra is None:
+        return []
+    results = [parent.result for parent in task.extra.parents if parent.uses_value and parent.result]
+    values = [blob for result in results for blob in blobs_of(result)]
+    return blobs_among(task.extra.parts) + values
+
+
+def _blobs_named(group: Group, in_sight: Container[bytes]) -> list[Blob]:
+    first, known_spec = group.tasks[0], group.known_spec
+    files = archive.blobs_in(_entries(first))
+    if not group.in_place:
+        return known_spec.blobs + _arguments(first) + files
+    # A function is read in place as its arguments are. Modules are imported from long after their task.
+    return [
+        blob
+        for blob in known_spec.blobs
+        if blob is known_spec.spec.modules or os.path.dirname(blob.path) not in in_sight
+    ] + files
+
+
+def _is_obtained(task: Task) -> bool:
+    return any(file.url or file.command for file in staged_inputs(task))
+
+
+class Stager:
+    def __init__(self, cache: Cache, fetch: Fetch, uncopied_inputs: UncopiedInputs | None = None) -> None:
+        self._cache = cache
+        self._fetch = fetch
+        self._uncopied_inputs = uncopied_inputs
+        self.in_sight: set[bytes] = set()
+        """The manager's directories of arguments and results, if it is on this host."""
+
+    def hold_if_present(self, group: Group) -> bool:
+        """The quick way, for a group whose blobs are all here. Only its first task may need staging."""
+        first = group.tasks[0]
+        if _is_obtained(first) or _packs(first):
+            return False
+        digests = [blob.digest for blob in _blobs_named(group, self.in_sight)]
+        if present := all(digest in self._cache for digest in digests):
+            group.hold = self._cache.hold(digests)
+        return present
+
+    async def stage(self, group: Group, era: int) -> None:
+        """Raises WorkyardError or OSError."""
+        first, hold = group.tasks[0], self._cache.hold()
+        group.hold = hold
+        named = _blobs_named(group, self.in_sight)
+        new = (
+            self._uncopied_inputs.suitable(archive.blobs_in(_entries(first)), named)
+            if self._uncopied_inputs
+            else []
+        )
+        await self._bring(group, hold, named)
+        if packs := _packs(first):
+            await self._bring(group, hold, await threads.shared.run(self._blobs_inside, packs))
+        else:
+            for blob in new:
+                self._cache.give(hold, blob.digest)
+        if keys := [
+            source_key(file, first, era) for file in staged_inputs(first) if file.url or file.command
+        ]:
+            self._cache.extend(hold, keys)
+            # A slot fetches URLs and runs commands itself, so their sizes are known only afterwards.
+            self._cache.after(hold, self._cache.weigh, keys)
+
+    async def _bring(self, group: Group, hold: Hold, blobs: list[Blob]) -> None:
+        async def fetch(blob: Blob, path: bytes) -> None:
+            task = group.tasks[0].id
+            if not (self._uncopied_inputs and await self._uncopied_inputs.recover(task, blob, path)):
+                await self._fetch(task, blob, path)
+
+        async def carry() -> None:
+            for blob in wanted:
+                await self._cache.obtain(blob, fetch)
+
+        await self._cache.reserve(hold, blobs)
+        absent = [blob for blob in blobs if blob.digest not in self._cache]
+        wanted = iter(absent)
+        if len(absent) < 2:
+            await carry()
+            return
+        carriers = [asyncio.ensure_future(carry()) for _ in absent[:_AT_ONCE]]
+        try:
+            await asyncio.gather(*carriers)
+        finally:
+            for carrier in carriers:
+                carrier.cancel()
+
+    def _blobs_inside(self, packs: list[Entry]) -> list[Blob]:
+        return archive.blobs_in(archive.expand(packs, self._cache.workspace.read))
+
+
+def _packs(task: Task) -> list[Entry]:
+    return [entry for entry in _entries(task) if archive.hides_blobs(entry)]

@@ -1,0 +1,1 @@
+"""Keep blobs on the worker's disk."""

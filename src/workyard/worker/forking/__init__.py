@@ -1,0 +1,1 @@
+"""The fork server, from which the processes that run tasks are started."""

@@ -1,0 +1,218 @@
+"""The running worker: its offer, and the signals and clocks that make it leave."""
+
+import asyncio
+import math
+import os
+import signal
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from workyard import __version__
+from workyard.model.errors import Unreachable, WorkerFailed, say
+from workyard.model.offer import Offer
+from workyard.model.records import Departure
+from workyard.model.units import count, show_duration, show_size
+from workyard.pickling.loading import PYTHON
+from workyard.system import threads
+from workyard.system.daemon import raise_file_limit
+from workyard.worker.core import Core
+from workyard.worker.engine import Engine
+from workyard.worker.machine import detect, process_tree
+from workyard.worker.machine.workspace import Workspace, sweep_beside
+from workyard.worker.options import Options
+
+_HAND_BACK_S = 3.5
+"""How long an evicted worker waits for the manager to take its results, so that it is gone within 5 s."""
+_WALL_MARGIN_S = 5.0
+_CHECK_S = 0.02
+_CANCEL_AGAIN_S = 1.0
+
+
+class Worker:
+    def __init__(self, options: Options, workspace: Workspace, fork_server: socket.socket) -> None:
+        self.options, self.workspace = options, workspace
+        self.capacity = detect.detect(options, workspace.root)
+        self.core = Core(self.capacity, workspace, fork_server)
+        self.core.checkup.on_failed = self._leave_in_trouble
+        self.engine: Engine = self.core
+        self.has_joined = self._connected = False
+        self.on_leaving: Callable[[Departure], None] = lambda why: None
+        self.on_offered: Callable[[], None] = lambda: None
+        self.amend: Callable[[Offer], Offer] = lambda offer: offer
+        """A relay offers its own workers instead of this machine, and calls `on_offered` as they change."""
+        self.leaving: Departure | None = None
+        self.stopped = asyncio.Event()
+        left_s = detect.time_left_s(options)
+        self.deadline = self.core.execution.deadline = (
+            time.monotonic() + left_s - min(_WALL_MARGIN_S, left_s / 10)
+        )
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
+        self._leave_by = math.inf
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def connected(self) -> bool:
+        """Whoever holds the connection sets this, `on_leaving` and `on_offered`."""
+        return self._connected
+
+    @connected.setter
+    def connected(self, connected: bool) -> None:
+        self._connected = connected
+        self.has_joined |= connected
+
+    def offer(self) -> Offer:
+        options, system = self.options, os.uname()
+        offer = Offer(
+            worker=self.name,
+            host=socket.gethostname(),
+            resources=self.capacity.resources,
+            features=tuple(options.features),
+            exclusive=options.exclusive,
+            python=PYTHON,
+            time_left_s=max(0.0, self.deadline - time.monotonic()) if self.deadline < math.inf else None,
+            local=options.local,
+            os=options.os or system.sysname,
+            arch=options.arch or system.machine,
+            version=__version__,
+            factory=options.factory,
+            job=options.job or detect.job_id(),
+        )
+        return self.amend(offer)
+
+    def say(self, message: str) -> None:
+        if not self.options.local:
+            say(message)
+
+    def stop(self, reason: str = "") -> None:
+        """End at once, killing whatever runs."""
+        if reason and not self.stopped.is_set():
+            self.say(f"leaving: {reason}")
+        self.stopped.set()
+
+    def leave(self, why: Departure, reason: str, *, evict: bool) -> None:
+        """Take no more tasks, and end once the manager has what is here. `evict` stops those running."""
+        if reason:
+            self.say(f"leaving: {reason}")
+        if not self.leaving:
+            self.leaving = why
+            self.on_leaving(why)
+            self._loop.call_soon(self._stop_when_empty)
+        if evict:
+            self._leave_by = min(self._leave_by, time.monotonic() + _HAND_BACK_S)
+        self.engine.hand_back(evict)
+
+    def watch(self) -> None:
+        """Arrange for everything that makes a worker leave."""
+        loop = self._loop
+        loop.set_exception_handler(self._on_error)
+        self.core.execution.pool.on_fork_server_gone = self._on_fork_server_gone
+        # LSF announces the end of a job's time with SIGUSR2.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                loop.add_signal_handler(number, self.evict, f"got {number.name}")
+        loop.add_signal_handler(signal.SIGUSR1, self._drain)
+        if self.deadline < math.inf:
+            loop.call_later(self.deadline - time.monotonic(), self.evict, "the wall time is nearly up")
+        if self.options.local:
+            self._watch_stdin()
+        else:
+            self._check_idle()
+
+    def evict(self, reason: str) -> None:
+        self.leave("evicted", reason, evict=True)
+
+    def _on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not (isinstance(context.get("exception"), OSError) and self.core.checkup.examine()):
+            loop.default_exception_handler(context)
+
+    def _on_fork_server_gone(self) -> None:
+        # Its tasks are now this process's children, and must end before they are run elsewhere.
+        process_tree.end_descendants()
+        self.core.checkup.give_up(WorkerFailed("the process that keeps the worker's tasks has died"))
+
+    def _leave_in_trouble(self) -> None:
+        self._loop.call_soon(lambda: self.leave("lost", "", evict=True))
+
+    def _drain(self) -> None:
+        self.leave("evicted", "got SIGUSR1; the tasks that have started will finish first", evict=False)
+
+    def _stop_when_empty(self) -> None:
+        hopeless = self._leave_by < math.inf and not self.connected
+        if self.engine.is_empty() or hopeless or time.monotonic() >= self._leave_by:
+            self.stop()
+        else:
+            self._loop.call_later(_CHECK_S, self._stop_when_empty)
+
+    def _check_idle(self) -> None:
+        options, idle_s = self.options, self.engine.idle_s()
+        alone_s = options.connect_timeout_s
+        limit_s = options.idle_timeout_s if self.connected or alone_s is None else alone_s
+        if idle_s >= limit_s and self.engine.is_empty() and not self.leaving:
+            lack = "no work" if self.connected else "no manager"
+            self.leave("idled_out", f"{lack} for {show_duration(limit_s)}", evict=True)
+        else:
+            self._loop.call_later(max(_CHECK_S, min(5.0, limit_s / 4, limit_s - idle_s)), self._check_idle)
+
+    def _watch_stdin(self) -> None:
+        def read() -> None:
+            if not os.read(0, 4096):
+                self._loop.remove_reader(0)
+                self.stop()
+
+        try:
+            self._loop.add_reader(0, read)
+        except PermissionError:
+            self.stop()  # A file, which is always at its end sooner or later.
+
+
+async def live(
+    options: Options,
+    workspace: Workspace,
+    fork_server: socket.socket,
+    attend: Callable[[Worker], Awaitable[None]],
+) -> None:
+    raise_file_limit()
+    worker = Worker(options, workspace, fork_server)
+    if not options.relay:
+        _introduce(worker)
+    worker.watch()
+    sweeping = threads.shared.run(sweep_beside, workspace)
+    execution = worker.core.execution
+    attending = asyncio.ensure_future(attend(worker))
+    ends = [attending, asyncio.ensure_future(worker.stopped.wait())]
+    try:
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        # Before Python 3.12, `wait_for` loses a cancellation that comes just as its work ends.
+        while unended := [end for end in ends if end.cancel()]:
+            await asyncio.wait(unended, timeout=_CANCEL_AGAIN_S)
+        if worker.engine.is_empty():
+            # No task of this worker will be run again, so its warm processes may wake to close their files.
+            execution.pool.lease(math.inf)
+        execution.close()
+        # Cut short, it could leave a directory without the lock by which the next worker would know it.
+        await asyncio.wait([sweeping])
+    if not attending.cancelled():
+        attending.result()
+    if fatal := worker.core.checkup.fatal:
+        raise fatal
+    if worker.leaving == "idled_out" and not worker.has_joined and options.connect_timeout_s is None:
+        raise Unreachable("this worker never reached a manager")
+
+
+def _introduce(worker: Worker) -> None:
+    has = worker.capacity.resources
+    amounts = [
+        count(has.cores, "core"),
+        f"{show_size(has.memory_mb)} of memory",
+        f"{show_size(has.disk_mb)} of disk",
+    ]
+    if has.gpus:
+        amounts.append(count(has.gpus, "GPU"))
+    if worker.deadline < math.inf:
+        amounts.append(f"for {show_duration(max(0.0, worker.deadline - time.monotonic()))}")
+    worker.say(f"worker {worker.name} offers {', '.join(amounts)}")
+    for warning in worker.capacity.warnings:
+        worker.say(warning)

@@ -1,0 +1,1 @@
+"""Feed, watch and reap the processes that run tasks."""

@@ -1,0 +1,305 @@
+"""Keep the slots fed from the backlog, and follow each order to its end, however it ends."""
+
+import asyncio
+import contextlib
+import math
+import os
+import socket
+import time
+from collections.abc import Callable, Container
+
+from workyard.model.reports import describe, detail_of, usage_of
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Task
+from workyard.model.units import show_duration
+from workyard.system import threads
+from workyard.worker import background
+from workyard.worker.attempts.backlog import Backlog
+from workyard.worker.attempts.checkup import Checkup
+from workyard.worker.attempts.groups import Group
+from workyard.worker.cache.cache import Cache
+from workyard.worker.machine import disk
+from workyard.worker.machine.detect import Capacity
+from workyard.worker.slots.crash_result import crash_verdict, salvage
+from workyard.worker.slots.monitor import Monitor
+from workyard.worker.slots.pool import Pool
+from workyard.worker.slots.slot import Slot, Verdict, Watch
+from workyard.worker.slots.throttle import Throttle
+from workyard.worker.task import progress_file
+from workyard.worker.task.fork_messages import Died
+from workyard.worker.task.sandbox import resting_path
+
+_TICK_S = 0.025
+"""How often a busy slot's progress file is read, and so how long a slow task can hold up its neighbours."""
+_ANNOUNCE_S = 0.1
+
+
+class Execution:
+    """`deliver` gets results, with their slot's directory and order. `announce` gets started tasks."""
+
+    def __init__(
+        self,
+        capacity: Capacity,
+        cache: Cache,
+        checkup: Checkup,
+        fork_server: socket.socket,
+        backlog: Backlog,
+        deliver: Callable[[list[Result], bytes, Group | None], None],
+        announce: Callable[[dict[int, float]], None],
+    ) -> None:
+        self.pool = Pool(capacity, cache.workspace, fork_server, self._on_idle, self._on_died)
+        self.era = 0
+        self.leased_until = math.inf
+        self.deadline = math.inf
+        self.ending: dict[int, Task] = {}
+        """Tasks whose slots have died, while their results are put together."""
+        self._cache, self._backlog, self._deliver, self._announce = cache, backlog, deliver, announce
+        self._checkup = checkup
+        self._throttle = Throttle(self.dispatch, checkup.give_up)
+        self._monitor = Monitor(capacity, cache.workspace, self.pool, self._condemn)
+        self._loop = asyncio.get_running_loop()
+        self._ticker: asyncio.TimerHandle | None = None
+        self._credited_at = 0.0
+
+    def dispatch(self) -> None:
+        backlog, pool = self._backlog, self.pool
+        while backlog.ready and pool.fits((first := backlog.ready[0]).allocation):
+            now = time.monotonic()
+            if (now >= self.leased_until and first.known_spec.sees_origin) or self._cache.is_clogged:
+                break
+            if len(pool.busy) >= self._throttle.most_tasks or self._checkup.trouble:
+                break
+            group = backlog.take(pool.lanes(first.allocation) if len(first.tasks) > 1 else 1)
+            if now + group.known_spec.spec.expected_s > self.deadline:
+                self._refuse(group, Outcome.RETURNED, "it would not end within the worker's wall time")
+            elif group.hold and group.hold.is_broken:
+                self._refuse(group, Outcome.RETURNED, "")
+            else:
+                self._start(group)
+        if pool.busy and not self._ticker:
+            self._ticker = self._loop.call_later(_TICK_S, self._tick)
+
+    def take_back(self, ids: Container[int]) -> None:
+        """Move to the backlog the unstarted tasks of each order that has one of these."""
+        for slot in list(self.pool.busy.values()):
+            if any(task.id in ids for task in slot.unfinished):
+                self._backlog.put_back(slot.stop())
+                self._collect(slot)
+
+    def kill(self, ids: Container[int]) -> list[Result]:
+        """End these, after `take_back`. Returns bare results, which say for how long each had run."""
+        killed = [Result(task.id, task.attempt) for task in self.ending.values() if task.id in ids]
+        for result in killed:
+            del self.ending[result.id]
+        for slot in self.pool.busy.values():
+            for task in slot.unfinished:
+                if task.id in ids and task.id not in slot.unwanted:
+                    slot.unwanted.add(task.id)
+                    killed.append(Result(task.id, task.attempt, _run_s(slot)))
+                    self.pool.end(slot)
+                    self._free_name(slot, task)
+        return killed
+
+    def lease(self, until: float) -> None:
+        self._credit_suspension()
+        self.leased_until = until
+        self.pool.lease(until)
+
+    def renew_slots(self, trouble: str) -> None:
+        """Any slot may have lost files, so none is given another order."""
+        self._checkup.doubt((slot.directory for slot in self.pool.busy.values()), trouble)
+        self.pool.end_idle()
+
+    def tasks(self) -> list[Task]:
+        slots = self.pool.busy.values()
+        running = [task for slot in slots for task in slot.unfinished if task.id not in slot.unwanted]
+        return running + list(self.ending.values())
+
+    def close(self) -> None:
+        if self._ticker:
+            self._ticker.cancel()
+        self._backlog.ready.clear()
+        self.pool.busy.clear()
+        self.pool.close()
+
+    def _start(self, group: Group) -> None:
+        try:
+            slot = self.pool.start(group, self.era)
+        except OSError as error:
+            self._refuse(group, Outcome.STAGING, f"the worker cannot start a process: {describe(error)}")
+            return
+        if group.known_spec.spec.modules and not slot.modules:
+            slot.modules = self._cache.hold([group.known_spec.spec.modules.digest], lasting=True)
+
+    def _refuse(self, group: Group, outcome: Outcome, reason: str) -> None:
+        self._deliver([failure(task.id, task.attempt, outcome, reason) for task in group.tasks], b"", None)
+
+    def _free_name(self, slot: Slot, task: Task) -> None:
+        """The task's next attempt may want its numbered sandbox before this slot is buried."""
+        if slot.group and slot.group.known_spec.spec.work_queue:
+            with contextlib.suppress(OSError):
+                os.rename(self._cache.workspace.numbered_sandbox(task.id), resting_path(slot.directory))
+
+    def _harvest(self, slot: Slot) -> list[Result]:
+        results = slot.harvest()
+        if results and slot.watch:
+            _add_peaks(results[0], slot.watch)
+            slot.watch = slot.verdict = None
+        if slot.key is None and any(result.outcome is Outcome.RETURNED for result in results):
+            self._slow_down()
+        elif results:
+            self._throttle.refusals = 0
+        # Work Queue programs expect the signal itself. A function that is killed takes its slot with it.
+        if slot.key is None and slot.group and not slot.group.known_spec.spec.work_queue:
+            for result in results:
+                self._monitor.blame_memory(result)
+        if [result for result in results if result.detail and result.detail.outcome]:
+            self._announce_started()
+        return [result for result in results if result.id not in slot.unwanted] if slot.unwanted else results
+
+    def _announce_started(self) -> None:
+        """Before a failure, so that the manager knows which later results are of earlier attempts."""
+        started = [
+            task.id
+            for slot in self.pool.busy.values()
+            if not (slot.watch and slot.watch.announced)
+            for task in slot.unfinished[: progress_file.progress(slot.progress_fd).started - slot.seen.ended]
+        ]
+        if started:
+            self._announce(dict.fromkeys(started, 0.0))
+
+    def _collect(self, slot: Slot) -> None:
+        if results := self._harvest(slot):
+            self._deliver(results, slot.directory, slot.group)
+
+    def _on_idle(self, slot: Slot) -> None:
+        results, group, ended = self._harvest(slot), slot.group, slot.seen.ended
+        assert group
+        if ended:
+            # A first task pays for the fork and the imports, so only its own time says anything.
+            each_s = (time.monotonic() - slot.given_at) / ended
+            each_s = min(each_s, 2 * results[-1].run_s + 1e-5) if ended == 1 and results else each_s
+            group.known_spec.mean_s = max(each_s, (each_s + (group.known_spec.mean_s or 0)) / 2)
+        if ended < len(group.tasks):
+            self._backlog.put_back(group.part(group.tasks[ended:]))
+        self.pool.release(slot)
+        if self._checkup.doubts(slot.directory) or len(self.pool.busy) >= self._throttle.most_tasks:
+            self.pool.retire(slot)
+        if results:
+            self._deliver(results, slot.directory, group)
+        self.dispatch()
+
+    def _slow_down(self) -> None:
+        """A task could not start, for the limit on processes."""
+        self._throttle.on_refused(len(self.pool.busy))
+        self.pool.end_idle()
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._credit_suspension()
+        self._ticker = None
+        lasting: dict[int, float] = {}
+        for slot in list(self.pool.busy.values()):
+            if now - slot.given_at >= _TICK_S and not slot.doomed:
+                self._follow(slot, lasting)
+        if lasting:
+            self._announce(lasting)
+        self._monitor.look(now)
+        self.dispatch()
+
+    def _credit_suspension(self) -> None:
+        """Time spent suspended does not count against a time limit."""
+        now = time.monotonic()
+        if (lapsed_s := now - max(self._credited_at, self.leased_until)) > 0:
+            for slot in self.pool.busy.values():
+                if slot.in_origin and slot.watch:
+                    slot.watch.suspended_s += lapsed_s
+        self._credited_at = now
+
+    def _follow(self, slot: Slot, lasting: dict[int, float]) -> None:
+        self._collect(slot)
+        if not (task := slot.current) or not slot.group:
+            return
+        if watch := slot.watch:
+            watch.lasting = True
+        else:
+            watch = slot.watch = Watch(task)
+        run_s, known_spec = _run_s(slot), slot.group.known_spec
+        if watch.lasting or run_s > _TICK_S:
+            known_spec.mean_s = max(known_spec.mean_s or 0, _TICK_S)
+            self._backlog.put_back(slot.stop())
+        if run_s >= _ANNOUNCE_S and not watch.announced:
+            watch.announced = True
+            lasting[task.id] = run_s
+        if (limit_s := known_spec.spec.timeout_s) is not None and run_s > limit_s:
+            self._condemn(
+                slot, Verdict(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
+            )
+
+    def _condemn(self, slot: Slot, verdict: Verdict) -> None:
+        """End the watched task, unless it has just ended by itself."""
+        watch = slot.watch
+        self._backlog.put_back(slot.stop())
+        self._collect(slot)
+        if slot.watch is watch and not slot.doomed:
+            slot.verdict = verdict
+            self.pool.end(slot)
+
+    def _on_died(self, slot: Slot, death: Died) -> None:
+        casualty = None
+        if group := slot.group:
+            rest = slot.stop()
+            self._collect(slot)
+            if (task := slot.current) and task.id not in slot.unwanted:
+                casualty = self._casualty(slot, group, task, death)
+            elif death.over_process_limit:
+                self._slow_down()
+            elif rest and not slot.orders_done and not slot.seen.started and not slot.unwanted:
+                reason = (
+                    death.error or "the worker cannot start a process for it; the worker's log may say why"
+                )
+                self._refuse(rest, Outcome.STAGING, reason)
+                rest = None
+            self._backlog.put_back(rest)
+            self.pool.release(slot)
+            self.dispatch()
+        background.start(self._bury(slot.directory, casualty))
+
+    def _casualty(self, slot: Slot, group: Group, task: Task, death: Died) -> "_Casualty":
+        result = Result(task.id, task.attempt, _run_s(slot))
+        detail_of(result).exit_code = death.exit_code
+        if slot.watch:
+            _add_peaks(result, slot.watch)
+        detail_of(result).unconfirmed = not slot.verdict
+        self.ending[task.id] = task
+        return group, task, result, slot.verdict or crash_verdict(death, group.known_spec.spec)
+
+    async def _bury(self, directory: bytes, casualty: "_Casualty | None") -> None:
+        if casualty:
+            group, task, result, verdict = casualty
+            await threads.shared.finish(
+                salvage, self._cache.workspace, directory, group.known_spec.spec, task, result, verdict
+            )
+            self._monitor.blame_memory(result)
+            if self.ending.get(task.id) is task:
+                del self.ending[task.id]
+                self._deliver([result], directory, group)
+        self._checkup.forget(directory)
+        await threads.shared.run(disk.remove, directory)
+
+
+_Casualty = tuple[Group, Task, Result, Verdict]
+
+
+def _run_s(slot: Slot) -> float:
+    suspended_s = slot.watch.suspended_s if slot.watch else 0.0
+    return max(0.0, time.monotonic() - progress_file.began_at(slot.progress_fd) - suspended_s)
+
+
+def _add_peaks(result: Result, watch: Watch) -> None:
+    """A slot sees only the largest single process, and only the files that were there at the end."""
+    if watch.lasting:
+        usage, peak = usage_of(result), watch.peak
+        usage.cpu_s = max(usage.cpu_s, peak.cpu_s)
+        usage.memory_mb = max(usage.memory_mb, peak.memory_mb)
+        usage.disk_mb = max(usage.disk_mb, peak.disk_mb)

@@ -1,0 +1,246 @@
+"""The worker's slots and its share of the machine: which are busy, and what room is left."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import socket
+from collections.abc import Callable, Hashable
+
+import msgspec
+
+from workyard.model.task import SESSION_SHIFT, Allocation
+from workyard.system.memory_file import memory_file
+from workyard.worker.attempts.groups import Group
+from workyard.worker.forking.templates.blueprint import Blueprint
+from workyard.worker.machine import uptime
+from workyard.worker.machine.detect import Capacity
+from workyard.worker.machine.workspace import MARK, Workspace
+from workyard.worker.slots.slot import Slot
+from workyard.worker.task.environment import task_environment
+from workyard.worker.task.fork_messages import (
+    ENDING_LIMIT_S,
+    Died,
+    End,
+    EndTemplates,
+    Fork,
+    Forked,
+    FromKeeper,
+    Lease,
+)
+from workyard.worker.task.progress_file import Order
+
+_decode = msgspec.msgpack.Decoder(FromKeeper).decode
+_encode = msgspec.msgpack.encode
+_CORELESS_PER_CORE = 64
+"""Tasks that ask for no core still need some bound."""
+_FEW_LANES = 4
+"""So few slots do better to import a further library each, and keep what their calls have loaded."""
+_LIBRARY_SETS_KEPT = 64
+
+
+class Pool:
+    def __init__(
+        self,
+        capacity: Capacity,
+        workspace: Workspace,
+        fork_server: socket.socket,
+        on_idle: Callable[[Slot], None],
+        on_died: Callable[[Slot, Died], None],
+    ) -> None:
+        self.busy: dict[int, Slot] = {}
+        self.idle: dict[int, Slot] = {}
+        """Longest idle first."""
+        self.on_fork_server_gone: Callable[[], None]
+        self._capacity, self._total = capacity, capacity.resources
+        self._workspace, self._fork_server = workspace, fork_server
+        self._on_idle, self._on_died = on_idle, on_died
+        self._slots: dict[int, Slot] = {}
+        self._libraries: dict[Hashable, dict[str, None]] = {}
+        """All that the functions which can share a process have used so far, in order."""
+        self._numbers = itertools.count(1)
+        self._cores, self._memory_mb, self._disk_mb = (
+            self._total.cores,
+            self._total.memory_mb,
+            self._total.disk_mb,
+        )
+        self._gpus = list(range(self._total.gpus))
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(fork_server.fileno(), self._on_fork_server)
+
+    def fits(self, need: Allocation) -> bool:
+        """Whether there is room now. Anything fits an empty worker, so that nothing waits for ever."""
+        return not self.busy or (
+            need.cores <= self._cores
+            and need.memory_mb <= self._memory_mb
+            and need.disk_mb <= self._disk_mb
+            and need.gpus <= len(self._gpus)
+            and len(self.busy) < self._total.cores * _CORELESS_PER_CORE
+        )
+
+    def lanes(self, need: Allocation) -> int:
+        """How many such tasks can run at once."""
+        total = self._total
+        pairs = (
+            (total.cores * _CORELESS_PER_CORE, 1),
+            (total.cores, need.cores),
+            (total.memory_mb, need.memory_mb),
+            (total.disk_mb, need.disk_mb),
+            (total.gpus, need.gpus),
+        )
+        return max(1, min([has // each for has, each in pairs if each]))
+
+    def start(self, group: Group, era: int) -> Slot:
+        need = group.allocation
+        gpus = tuple(self._gpus[: need.gpus])
+        variable, ids = self._capacity.gpus
+        # A GPU that is shared has several indices here, and CUDA refuses a list that names one twice.
+        selection = {variable.encode(): ",".join(dict.fromkeys([ids[index] for index in gpus])).encode()}
+        process, session = group.known_spec.process, group.tasks[0].id >> SESSION_SHIFT
+        key = process and (process, session, need.cores, need.memory_limit_mb, gpus)
+        slot = self._reuse(key, group) or self._fork(key, self._blueprint(group, selection))
+        slot.session = session
+        del self._gpus[: need.gpus]
+        self._take(need, 1)
+        if gpus:
+            # A warm process keeps hold of the GPU memory that it has used.
+            for other in [other for other in self.idle.values() if other.key and set(other.gpus) & set(gpus)]:
+                self.retire(other)
+        slot.gpus = gpus
+        self.busy[slot.number] = slot
+        share_mb = max(
+            need.memory_mb, self._total.memory_mb * max(1, need.cores) // max(1, self._total.cores)
+        )
+        slot.give(group, selection, era, share_mb)
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        """Its order has ended."""
+        assert slot.group
+        del self.busy[slot.number]
+        self._take(slot.group.allocation, -1)
+        if slot.gpus:
+            self._gpus = sorted([*self._gpus, *slot.gpus])
+        slot.clear()
+        if not slot.doomed:
+            self.idle[slot.number] = slot
+            if len(self.idle) > 2 * self._total.cores + 2:
+                self.retire(next(iter(self.idle.values())))
+
+    def end(self, slot: Slot) -> None:
+        """Kill a slot and its descendants. A busy one keeps its room until they are gone."""
+        if not slot.doomed:
+            slot.doomed = True
+            self.idle.pop(slot.number, None)
+            self._send(End(slot.number))
+
+    def retire(self, slot: Slot) -> None:
+        """Have a slot end after its order. One that ran functions runs their exit handlers first."""
+        if slot.key is None:
+            self.end(slot)
+        elif not slot.doomed:
+            slot.doomed = True
+            self.idle.pop(slot.number, None)
+            self._send(End(slot.number, gently=True))
+            slot.hang_up()
+
+    async def retire_session(self, session: int) -> bytes:
+        """End the processes that ran its functions, and wait. Returns what they printed as they ended."""
+        slots = [slot for slot in self._slots.values() if slot.key and slot.session == session]
+        for slot in slots:
+            self.retire(slot)
+        if slots:
+            await asyncio.wait([slot.last_words for slot in slots], timeout=2 * ENDING_LIMIT_S)
+        for slot in slots:
+            if not slot.last_words.done():
+                self._send(End(slot.number))
+        return b"".join(slot.last_words.result() for slot in slots if slot.last_words.done())
+
+    def end_idle(self) -> None:
+        for slot in list(self.idle.values()):
+            self.retire(slot)
+        if not self.busy:
+            self._send(EndTemplates())
+
+    def lease(self, until: float) -> None:
+        self._send(Lease(uptime.from_monotonic(until)))
+
+    def close(self) -> None:
+        """The fork server then ends every slot, and removes the workspace."""
+        for slot in self._slots.values():
+            if not slot.unfinished:
+                self.retire(slot)
+        self._loop.remove_reader(self._fork_server.fileno())
+        self._fork_server.close()
+        for slot in self._slots.values():
+            slot.close()
+
+    def _take(self, need: Allocation, times: int) -> None:
+        self._cores -= need.cores * times
+        self._memory_mb -= need.memory_mb * times
+        self._disk_mb -= need.disk_mb * times
+
+    def _reuse(self, key: Hashable, group: Group) -> Slot | None:
+        libraries = group.known_spec.spec.libraries
+        for slot in reversed(self.idle.values()):
+            if slot.key == key and (
+                slot.libraries.issuperset(libraries) or self.lanes(group.allocation) <= _FEW_LANES
+            ):
+                return self.idle.pop(slot.number)
+        return None
+
+    def _blueprint(self, group: Group, gpus: dict[bytes, bytes]) -> Blueprint | None:
+        """None if the fork server can fork the slot itself."""
+        known_spec, spec, root = group.known_spec, group.known_spec.spec, self._workspace.root
+        if not spec.function:
+            return None
+        if len(self._libraries) > _LIBRARY_SETS_KEPT:
+            self._libraries.clear()
+        libraries = self._libraries.setdefault(known_spec.process, {})
+        libraries.update(dict.fromkeys(spec.libraries))
+        order = Order(0, spec, False, known_spec.sees_origin, group.allocation, gpus, 0, False, [])
+        variables = task_environment({**os.environb, MARK: root}, order, spec, root)
+        directory = spec.origin.path if spec.origin and known_spec.sees_origin else b"/"
+        blueprint = Blueprint(tuple(sorted(variables.items())), directory, tuple(libraries))
+        return blueprint if blueprint.needs_template() else None
+
+    def _fork(self, key: Hashable, blueprint: Blueprint | None) -> Slot:
+        number = next(self._numbers)
+        with contextlib.ExitStack() as stack:
+            more = []
+            if blueprint:
+                file = stack.enter_context(open(memory_file("blueprint"), "wb", buffering=0))
+                file.write(_encode(blueprint))
+                more = [file.fileno()]
+            slot = self._slots[number] = Slot(number, key, self._workspace.slot(number), self._on_idle)
+            slot.libraries = frozenset(blueprint.libraries if blueprint else ())
+            with slot.far_end, contextlib.suppress(ConnectionError):
+                request = _encode(Fork(number, functions=key is not None))
+                socket.send_fds(
+                    self._fork_server, [request], [slot.far_end.fileno(), slot.progress_fd, *more]
+                )
+        return slot
+
+    def _send(self, message: End | EndTemplates | Lease) -> None:
+        with contextlib.suppress(OSError):
+            self._fork_server.send(_encode(message))
+
+    def _on_fork_server(self) -> None:
+        try:
+            data = self._fork_server.recv(1024, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._loop.remove_reader(self._fork_server.fileno())
+            self.on_fork_server_gone()
+        elif isinstance(message := _decode(data), Forked):
+            self._slots[message.number].pid = message.pid
+        else:
+            slot = self._slots.pop(message.number)
+            slot.doomed = True
+            self.idle.pop(slot.number, None)
+            slot.note_end(message.exit_code)
+            self._on_died(slot, message)
+            slot.close()

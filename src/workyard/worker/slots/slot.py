@@ -1,0 +1,209 @@
+"""The worker's handle on one slot: give it an order, read how far it has got, take back the rest."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from workyard.blobs.sandbox_rules import needs_sandbox
+from workyard.model.data import INLINE_LIMIT
+from workyard.model.result import Outcome, Result, Usage
+from workyard.model.task import Task
+from workyard.wire.framing import frame
+from workyard.worker.attempts.groups import Group
+from workyard.worker.cache.cache import Hold
+from workyard.worker.task import progress_file
+from workyard.worker.task.fork_messages import ENDING_LIMIT_S
+from workyard.worker.task.progress_file import Order, Progress
+
+_SPECS_KEPT = 32
+_decode = msgspec.msgpack.Decoder(list[Result]).decode
+
+
+@dataclass(slots=True)
+class Watch:
+    """What the worker has seen of one task while it ran."""
+
+    task: Task
+    peak: Usage = field(default_factory=Usage)
+    suspended_s: float = 0.0
+    announced: bool = False
+    lasting: bool = False
+    """It has been seen twice, so it is worth measuring."""
+
+
+@dataclass(slots=True)
+class Verdict:
+    outcome: Outcome
+    summary: str
+    evidence: str = ""
+
+
+class Slot:
+    def __init__(
+        self, number: int, key: Hashable, directory: bytes, on_idle: Callable[["Slot"], None]
+    ) -> None:
+        self.number, self.key, self.directory = number, key, directory
+        self.pid = 0
+        self.session = 0
+        """Whose tasks it runs."""
+        self.libraries: frozenset[str] = frozenset()
+        """Those that its template imports."""
+        self.group: Group | None = None
+        """The current order, less what has been taken back."""
+        self.gpus: tuple[int, ...] = ()
+        self.seen = Progress(0, 0, 0)
+        self.given_at = 0.0
+        self.in_origin = False
+        self.orders_done = 0
+        self.watch: Watch | None = None
+        self.doomed = False
+        self.verdict: Verdict | None = None
+        """Why the worker is ending the watched task."""
+        self.unwanted: set[int] = set()
+        """Started tasks of this order whose results are to be dropped."""
+        self.modules: Hold | None = None
+        self.progress_fd = progress_file.create()
+        self._socket, self.far_end = socket.socketpair()
+        self._socket.setblocking(False)
+        self._unsent = memoryview(b"")
+        self._stopped = False
+        self._known: set[int] = set()
+        self._on_idle = on_idle
+        self._loop = asyncio.get_running_loop()
+        self.last_words: asyncio.Future[bytes] = self._loop.create_future()
+        """What it printed as it ended by itself."""
+        self._loop.add_reader(self._socket.fileno(), self._on_readable)
+
+    def give(self, group: Group, gpus: dict[bytes, bytes], era: int, share_mb: int) -> None:
+        known_spec = group.known_spec
+        new = known_spec.serial not in self._known
+        if forget := new and len(self._known) >= _SPECS_KEPT:
+            self._known.clear()
+        self._known.add(known_spec.serial)
+        in_origin = not all(
+            needs_sandbox(known_spec.spec, task, known_spec.sees_origin) for task in group.tasks
+        )
+        self._mark(in_origin)
+        self.group, self.seen, self._stopped, self.given_at = (
+            group,
+            Progress(0, 0, 0),
+            False,
+            time.monotonic(),
+        )
+        progress_file.rewind(self.progress_fd)
+        spec = known_spec.spec if new else None
+        order = Order(
+            known_spec.serial,
+            spec,
+            forget,
+            known_spec.sees_origin,
+            group.allocation,
+            gpus,
+            era,
+            group.in_place,
+            group.tasks,
+            [
+                blob.digest
+                for blob in known_spec.blobs
+                if not (group.hold and blob.digest in group.hold.digests)
+            ],
+            share_mb,
+        )
+        self._unsent = memoryview(frame(order))
+        if not self._write():
+            self._loop.add_writer(self._socket.fileno(), self._on_writable)
+
+    def harvest(self) -> list[Result]:
+        """The results that have appeared since the last call."""
+        before, self.seen = self.seen, progress_file.progress(self.progress_fd)
+        if self.seen.ended == before.ended:
+            return []
+        return _decode(progress_file.read_results(self.progress_fd, before, self.seen))
+
+    @property
+    def current(self) -> Task | None:
+        """The task that was running at the last harvest."""
+        tasks = self.group.tasks if self.group else []
+        return tasks[self.seen.ended] if self.seen.ended < min(self.seen.started, len(tasks)) else None
+
+    @property
+    def unfinished(self) -> list[Task]:
+        return self.group.tasks[self.seen.ended :] if self.group else []
+
+    def stop(self) -> Group | None:
+        """Let no further task start, and take back those that have not."""
+        if self._stopped or not self.group:
+            return None
+        self._stopped = True
+        started, tasks = progress_file.progress(self.progress_fd, stop=True).started, self.group.tasks
+        self.group.tasks = tasks[:started]
+        return self.group.part(tasks[started:]) if started < len(tasks) else None
+
+    def clear(self) -> None:
+        """Forget the order that has ended."""
+        if self.seen.size > progress_file.MAPPED_BYTES:
+            os.ftruncate(self.progress_fd, progress_file.MAPPED_BYTES)
+        self.group = self.watch = None
+        self.unwanted.clear()
+        self.orders_done += 1
+
+    def hang_up(self) -> None:
+        """No more orders will come."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def note_end(self, exit_code: int) -> None:
+        said = b""
+        if self.key and not self.current:
+            for name in (b"/stdout", b"/stderr"):
+                with contextlib.suppress(OSError), open(self.directory + name, "rb") as file:
+                    said += file.read(INLINE_LIMIT)
+            if exit_code == -signal.SIGALRM:
+                said += (
+                    b"a process that ran functions was killed, as its exit handlers took %d s\n"
+                    % ENDING_LIMIT_S
+                )
+        self.last_words.set_result(said)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._loop.remove_writer(self._socket.fileno())
+        self._socket.close()
+        os.close(self.progress_fd)
+
+    def _mark(self, in_origin: bool) -> None:
+        if in_origin != self.in_origin:
+            self.in_origin = in_origin
+            progress_file.mark_in_origin(self.progress_fd, in_origin)
+
+    def _write(self) -> bool:
+        try:
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            return True  # The fork server will report its death.
+        return not self._unsent
+
+    def _on_writable(self) -> None:
+        if self._write():
+            self._loop.remove_writer(self._socket.fileno())
+
+    def _on_readable(self) -> None:
+        try:
+            rang = self._socket.recv(1)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            rang = b""
+        if rang:
+            self._on_idle(self)
+        else:
+            self._loop.remove_reader(self._socket.fileno())

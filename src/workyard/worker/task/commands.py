@@ -1,0 +1,196 @@
+"""Run commands: start them, collect what they print, wait, measure, and say how they ended."""
+
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from workyard.model.errors import WorkyardError, printable
+from workyard.model.reports import (
+    TERMINATED,
+    describe,
+    fail,
+    over_limit,
+    report_exit,
+    report_unstored,
+    show_names,
+)
+from workyard.model.result import Detail, Outcome, Result, Usage, failure
+from workyard.model.task import Spec, Task, script_of
+from workyard.model.units import show_duration
+from workyard.worker.machine import process_tree
+from workyard.worker.machine.workspace import Workspace
+from workyard.worker.task import leftovers
+from workyard.worker.task.environment import Variables, task_environment
+from workyard.worker.task.processes import Processes, Shell, shell_status
+from workyard.worker.task.progress_file import Order, mapped_files
+from workyard.worker.task.runner import Execute, Runner
+from workyard.worker.task.streams import Stream
+
+if TYPE_CHECKING:
+    from workyard.worker.task.runner import Clock
+
+_STOCK_GRACE_S = 0.25
+_SPILL_AFTER_MS = 20
+
+
+class CommandRunner(Runner):
+    def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
+        super().__init__(workspace, number, began)
+        self._base = dict(os.environb)
+        self._variables: Variables = {}
+        self._shell: Shell
+        self._setting: object = None
+        """What `_variables` and `_shell` were made from."""
+        self._environment: Variables = {}
+        self._processes = Processes(self.directory)
+        self._stdout = Stream(self.directory + b"/stdout")
+        self._stderr = Stream(self.directory + b"/stderr")
+        self._pumps = {stream.reader: stream.pump for stream in (self._stdout, self._stderr)}
+        self._pumps[self._processes.reports] = self._processes.read_reports
+        self._child_ended = process_tree.watch_children()
+        self._poller = select.poll()
+        for descriptor in (*self._pumps, self._child_ended):
+            self._poller.register(descriptor, select.POLLIN)
+        self._own_kb = 0
+        # Children inherit all this, so that a spawn has nothing to set up.
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
+        os.dup2(self._stdout.writer, 1)
+        for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored, signal.SIG_DFL)
+
+    def executor(self, order: Order, spec: Spec) -> Execute:
+        if (setting := (order.serial, order.allocation, order.gpus)) != self._setting:
+            self._setting = setting
+            os.dup2((self._stdout if spec.work_queue else self._stderr).writer, 2)
+            self._variables = task_environment(self._base, order, spec, self.workspace.root)
+            self._shell = Shell(spec, self._variables)
+            os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
+        limit_mb = order.allocation.memory_limit_mb
+        return lambda task: self._execute(task, spec, limit_mb)
+
+    def enter(self, path: bytes, variables: Variables) -> None:
+        os.chdir(path)
+        self._environment = {**self._variables, **variables, b"PWD": path}
+
+    def _execute(self, task: Task, spec: Spec, limit_mb: int) -> Result:
+        processes, began = self._processes, time.monotonic()
+        try:
+            processes.start(script_of(task), self._shell, self._environment)
+        except (OSError, ValueError, WorkyardError) as error:
+            process_tree.end_descendants()
+            # Over the limit on processes, the worker runs fewer tasks at once. A first stage may have run.
+            again = isinstance(error, BlockingIOError) and (spec.retry_on_loss or len(processes.programs) < 2)
+            outcome = Outcome.RETURNED if again else Outcome.STAGING
+            return failure(task.id, task.attempt, outcome, f"cannot start it: {describe(error)}")
+        self._wait(began)
+        exit_code = processes.exit_code
+        if spec.work_queue and processes.programs:
+            # Work Queue programs look for what the shell that was skipped would have reported.
+            exit_code = shell_status(exit_code)
+        usage = Usage(processes.cpu_s, self._peak_mb())
+        detail = Detail(exit_code=exit_code, usage=usage)
+        result = Result(task.id, task.attempt, time.monotonic() - began, b"", detail)
+        detail.unconfirmed = exit_code in TERMINATED if spec.stock_shell else not processes.shows_signals
+        killed: list[leftovers.Leftover] = []
+        if process_tree.has_children():
+            if spec.stock_shell:
+                self._end_leftovers_as_stock(detail)
+            else:
+                killed = leftovers.settle(self._idle, self._say)
+                detail.unconfirmed, result.run_s = True, time.monotonic() - began
+        while ready := self._poller.poll(0):
+            self._pump(ready)
+        self._judge(result, detail, spec.ok_exit)
+        if killed:
+            self._report_killed(result, killed)
+        for note in processes.notes:
+            self._say(note)
+        if 0 < limit_mb < usage.memory_mb:
+            fail(result, Outcome.MEMORY, *over_limit("memory", usage.memory_mb, limit_mb))
+        if self._stdout.tail or self._stderr.tail:
+            self._take_output(result, detail)
+        return result
+
+    def _wait(self, began: float) -> None:
+        spill_at = 0.0
+        while True:
+            unspilled = self._stdout.pending or self._stderr.pending
+            child_ended = self._pump(self._poller.poll(_SPILL_AFTER_MS if unspilled else None))
+            now = time.monotonic()
+            if child_ended and self._processes.reap(now - began):
+                return
+            spill_at = spill_at or now + _SPILL_AFTER_MS / 1000
+            if now >= spill_at:
+                spill_at = 0.0
+                self._stdout.spill()
+                self._stderr.spill()
+
+    def _pump(self, ready: list[tuple[int, int]]) -> bool:
+        """Read what is ready, and say whether a child has ended."""
+        child_ended = False
+        for descriptor, _ in ready:
+            if descriptor == self._child_ended:
+                child_ended = bool(os.read(descriptor, 4096))
+            else:
+                self._pumps[descriptor]()
+        return child_ended
+
+    def _idle(self, seconds: float) -> None:
+        self._pump(self._poller.poll(seconds * 1000))
+
+    def _say(self, note: str) -> None:
+        """On the task's stderr, which every interface shows or keeps."""
+        start = "\n" if self._stderr.tail[-1:] not in (b"", b"\n") else ""
+        self._stderr.add(f"{start}workyard: {printable(note)}\n".encode())
+        self._stderr.spill()
+
+    def _peak_mb(self) -> float:
+        # The kernel counts this process's size in a child's peak. Below that, the worker's samples tell.
+        peak_kb = self._processes.peak_kb
+        if peak_kb > self._own_kb:
+            self._own_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
+        if not mapped_files(self.began) and peak_kb > self._own_kb:
+            return peak_kb / 1024
+        return min(self._processes.page_faults * process_tree.PAGE_MB, 1.0)
+
+    def _judge(self, result: Result, detail: Detail, ok_exit: tuple[int, ...]) -> None:
+        if stage := self._processes.failed_stage(ok_exit):
+            if detail.exit_code in ok_exit:
+                detail.exit_code = stage.exit_code
+            report_exit(result, stage.exit_code, self._stderr.tail, printable(stage.text))
+        elif (exit_code := detail.exit_code or 0) not in ok_exit:
+            report_exit(result, exit_code, self._stderr.tail or self._stdout.tail)
+
+    def _report_killed(self, result: Result, killed: list[leftovers.Leftover]) -> None:
+        names = ", ".join(sorted({leftover.name for leftover in killed}))
+        self._say(f"killed {names}, still running {show_duration(leftovers.GRACE_S)} after the command ended")
+        if writers := [leftover for leftover in killed if leftover.files]:
+            names = ", ".join(sorted({writer.name for writer in writers}))
+            files = show_names(list({path for writer in writers for path in writer.files}))
+            fail(
+                result,
+                Outcome.LEFTOVERS,
+                f"left {names} running with a file open for writing",
+                f"It was killed, so {files} may be cut short. `wait` for it or `kill` it in the command.",
+            )
+
+    def _end_leftovers_as_stock(self, detail: Detail) -> None:
+        """Give a last `tee` or the like a moment, then end what the command left in the background."""
+        deadline = time.monotonic() + _STOCK_GRACE_S
+        while process_tree.has_children():
+            if (left_s := deadline - time.monotonic()) <= 0:
+                process_tree.end_descendants()
+                detail.message = "processes that it left running were killed"
+                return
+            self._idle(left_s)
+
+    def _take_output(self, result: Result, detail: Detail) -> None:
+        detail.stdout = self._stdout.take(self.outbox, result.id)
+        detail.stderr = self._stderr.take(self.outbox, result.id)
+        if error := self._stdout.error or self._stderr.error:
+            self._stdout.error = self._stderr.error = None
+            report_unstored(result, error)

@@ -1,0 +1,72 @@
+"""A task's environment: the program's or else the worker's, adjusted to the task's share of the machine."""
+
+import functools
+
+from workyard.model.task import Spec
+from workyard.system.environment import is_workers_own, unpack
+from workyard.worker.machine.variables import split_claims
+from workyard.worker.machine.workspace import MARK
+from workyard.worker.task.progress_file import Order
+
+Variables = dict[bytes, bytes]
+
+_THREAD_COUNTS = (
+    b"OMP_NUM_THREADS",
+    b"MKL_NUM_THREADS",
+    b"OPENBLAS_NUM_THREADS",
+    b"NUMEXPR_NUM_THREADS",
+    b"GOMAXPROCS",
+    b"JULIA_NUM_THREADS",
+    b"NUMBA_NUM_THREADS",
+    b"RAYON_NUM_THREADS",
+    b"POLARS_MAX_THREADS",
+    b"LOKY_MAX_CPU_COUNT",
+)
+_INHERITED_THREAD_COUNTS = (
+    b"BLIS_NUM_THREADS",
+    b"CUBACORES",
+    b"OMP_THREAD_LIMIT",
+    b"PYTHON_CPU_COUNT",
+    b"ROOT_MAX_THREADS",
+    b"TF_LOOP_PARALLEL_ITERATIONS",
+    b"TF_NUM_THREADS",
+)
+"""Reset only if the batch system set them for the whole job."""
+
+
+@functools.lru_cache(maxsize=4)
+def _merged(workers: tuple[tuple[bytes, bytes], ...], program_env: bytes) -> Variables:
+    claims, own = split_claims(dict(workers))
+    if not program_env:
+        return own
+
+    def stays(name: bytes) -> bool:
+        return name == MARK if claims.is_local else name in claims.kept or is_workers_own(name)
+
+    added = {name: value for name, value in own.items() if name in claims.added}
+    programs = {name: value for name, value in unpack(program_env).items() if not stays(name)}
+    return added | programs | {name: value for name, value in own.items() if stays(name)}
+
+
+def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes) -> Variables:
+    allocation, base = order.allocation, _merged(tuple(base.items()), spec.program_env)
+    counts = (*_THREAD_COUNTS, *(name for name in _INHERITED_THREAD_COUNTS if name in base))
+    amounts = {
+        b"CORES": allocation.cores,
+        b"OMP_NUM_THREADS": allocation.cores,
+        b"MEMORY": allocation.memory_mb,
+        b"DISK": allocation.disk_mb,
+        b"GPUS": allocation.gpus,
+    }
+    sizes = {name: b"%d" % amount for name, amount in amounts.items() if amount > 0}
+    shared = base | spec.inherited_env | dict.fromkeys(counts, b"%d" % max(1, allocation.cores)) | order.gpus
+    if spec.size_variables:
+        shared |= sizes
+    if spec.work_queue:
+        shared.pop(b"DISPLAY", None)
+    variables = {name: value for name, value in (shared | spec.env).items() if value is not None}
+    if spec.work_queue:
+        variables |= sizes
+        variables |= order.gpus if allocation.gpus else {}
+        variables[b"WORK_QUEUE_SANDBOX"] = workspace
+    return variables

@@ -1,0 +1,259 @@
+"""Run functions in this process, which stays warm between them."""
+
+import math
+import os
+import pickle
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from workyard.model.data import INLINE_LIMIT, Blob, Data
+from workyard.model.reports import detail_of, fail, over_limit, report_unstored, usage_of
+from workyard.model.result import Detail, Outcome, Result, failure
+from workyard.model.task import Spec, Task
+from workyard.pickling import exceptions, loading
+from workyard.system.heap import keep_freed_memory
+from workyard.worker.machine import process_tree
+from workyard.worker.machine.workspace import Workspace
+from workyard.worker.task import ending
+from workyard.worker.task.environment import Variables, task_environment
+from workyard.worker.task.footprint import Footprint, Peak
+from workyard.worker.task.imports import SandboxImports
+from workyard.worker.task.interpreter import Arguments, Interpreter
+from workyard.worker.task.interruption import SPAWN_S, CallWatch
+from workyard.worker.task.loaded import Loaded
+from workyard.worker.task.opened import Opened
+from workyard.worker.task.progress_file import Order
+from workyard.worker.task.runner import Execute, Runner
+from workyard.worker.task.stdio import NAMES, Streams
+
+if TYPE_CHECKING:
+    from workyard.worker.task.runner import Clock
+
+_MEASURED_FROM_S = 0.005
+"""Measuring takes about 60 microseconds, and a shorter call cannot have used much."""
+_LOADING_GRACE_S = 120.0
+"""Imports are not run time, but one that hangs should still meet the time limit."""
+_TOUCHES_SYSTEM_S = 0.000_01
+"""A shorter call cannot have opened a file to put in the place of a standard stream."""
+_REVIEW_CPU_S = 0.05
+"""Calls that are too short to be measured may still leak. A process that is idle or kept waiting does not."""
+_FREED_BYTES = 8 << 20
+
+
+def _cpu_s() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+class _Vanished(Exception):
+    pass
+
+
+def _find_in_place(blob: Blob) -> bytes:
+    if not os.access(blob.path, os.R_OK):
+        raise _Vanished(f"one of its arguments is no longer at {os.fsdecode(blob.path)!r}")
+    return blob.path
+
+
+class Inherited(NamedTuple):
+    """The environments of a slot that was forked from a template."""
+
+    workers: Variables
+    tasks: Variables
+
+
+class FunctionRunner(Runner):
+    """The worker sends it only specs that agree on all that a loaded library may have remembered."""
+
+    def __init__(
+        self, workspace: Workspace, number: int, began: "Clock", inherited: Inherited | None = None
+    ) -> None:
+        super().__init__(workspace, number, began)
+        self._base, self._variables = inherited or Inherited(dict(os.environb), {})
+        self._functions: dict[int, Loaded] = {}
+        self._opened = Opened(workspace.root)
+        self._cwd = os.open("/", os.O_PATH)
+        self._cwd_path = b""
+        self._task = 0
+        self._watch = CallWatch()
+        self._streams: Streams | None = None
+        self._interpreter: Interpreter
+        self._limit_mb = self._share_mb = 0
+        self._measured_at = -math.inf
+        ending.disown_inherited()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        # glibc keeps twice as much freed memory as the largest block that it has seen freed. With less,
+        # each call on 1 MB values faulted all its memory in afresh, which took half of its time.
+        bytes(_FREED_BYTES)
+        self._footprint = Footprint(began)
+
+    def review(self) -> None:
+        if time.process_time() > self._measured_at + _REVIEW_CPU_S:
+            self._measure_memory()
+
+    def end(self) -> None:
+        ending.end()
+
+    def forget(self) -> None:
+        self._functions.clear()
+
+    def enter(self, path: bytes, variables: Variables) -> None:
+        directory = os.open(path, os.O_PATH | os.O_DIRECTORY)
+        os.dup2(directory, self._cwd, inheritable=False)
+        os.close(directory)
+        if path != self._cwd_path:
+            self._cwd_path = os.environb[b"PWD"] = path
+            os.environb.update(variables)
+            if variables and (tempfile := sys.modules.get("tempfile")):
+                vars(tempfile)["tempdir"] = None
+
+    def executor(self, order: Order, spec: Spec) -> Execute:
+        if not (streams := self._streams):
+            streams = self._streams = Streams(self.directory, merged=spec.work_queue)
+            self._interpreter = Interpreter(streams.files[1])
+        if order.spec or spec.work_queue:
+            self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
+        self.began[1] = _cpu_s()
+        function: Callable[..., Any] | None = None
+        self._limit_mb, self._share_mb = order.allocation.memory_limit_mb, order.share_mb
+        if spec.temporary and not self._limit_mb:
+            # Each such call makes a large value, and drops it.
+            keep_freed_memory(128 << 20, 256 << 20)
+
+        # All that follows is paid for each call, so all that it uses is local.
+        find = _find_in_place if order.in_place else self._find
+        keep = lambda chunks: self.outbox.keep(self._task, chunks, temporary=spec.temporary)  # noqa: E731
+        run_call, dump_value = loading.run_call, _dump_value
+        clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
+        stdout, stderr = streams.stdout, streams.stderr
+
+        def execute(task: Task) -> Result:
+            nonlocal function
+            self._task = task.id
+            return_to(cwd)
+            began, context = clock(), "the function could not be loaded"
+            try:
+                if function is None:
+                    function = self._activate(spec, order)
+                    began = clock()
+                context = ""
+                value = run_call(function, task, find)
+                context = "its result could not be pickled"
+                pickled, parts = dump_value(value, keep)
+                result = Result(task.id, task.attempt, clock() - began, pickled)
+                if parts:
+                    result.detail = Detail(parts=parts)
+            except _Vanished as error:
+                return failure(task.id, task.attempt, Outcome.STAGING, str(error))
+            except BaseException as error:
+                result = Result(
+                    task.id, task.attempt, clock() - began, *exceptions.dump_exception(error, keep, context)
+                )
+                detail_of(result).unconfirmed = isinstance(error, KeyboardInterrupt)
+            if result.run_s > _TOUCHES_SYSTEM_S or sys.stdout is not stdout or sys.stderr is not stderr:
+                streams.restore()
+            try:
+                stdout.flush()
+                stderr.flush()
+                if seek(1, 0, 2) or seek(2, 0, 2):
+                    self._take_output(result, streams)
+            except (OSError, ValueError):
+                self.spent = True
+                self._take_output(result, streams)
+            if result.run_s > SPAWN_S and not spec.stock_shell and self._watch.may_hide_signal():
+                detail_of(result).unconfirmed = True
+            if Arguments.was_read:
+                detail_of(result).read_arguments = True
+            if result.run_s > _MEASURED_FROM_S:
+                self._measure(result)
+            return result
+
+        def execute_afresh(task: Task) -> Result:
+            """Work Queue starts a Python for each call, so none sees what another did to its function."""
+            nonlocal function
+            imports = SandboxImports(self._cwd_path) if task.extra and task.extra.inputs else None
+            try:
+                return execute(task)
+            finally:
+                function = None
+                self._functions.pop(order.serial, None)
+                if imports and not imports.close():
+                    self.spent = True
+
+        if spec.work_queue:
+            return execute_afresh
+        return self._opened.noting(execute) if spec.code else execute
+
+    def _find(self, blob: Blob) -> bytes:
+        return self.workspace.cached(blob.digest)
+
+    def _activate(self, spec: Spec, order: Order) -> Callable[..., Any]:
+        if not ((loaded := self._functions.get(order.serial)) and loaded.is_ready()):
+            with self._interpreter.importing(spec.interpreter):
+                self._functions[order.serial] = self._load(spec, order)
+        self._interpreter.adopt(spec.interpreter)
+        return self._functions[order.serial].function
+
+    def _load(self, spec: Spec, order: Order) -> Loaded:
+        def find(blob: Blob) -> bytes:
+            return _find_in_place(blob) if blob.digest in order.uncached else self._find(blob)
+
+        self.began[0] = time.monotonic() + _LOADING_GRACE_S
+        function = Loaded(spec, find)
+        self.began[1] = _cpu_s()
+        self.began[0] = time.monotonic()
+        return function
+
+    def _set_environment(self, variables: Variables) -> None:
+        """Change only what differs from the last, and so leave what libraries have set for themselves."""
+        before = self._variables or self._base
+        if variables != before:
+            for name in before.keys() - variables.keys():
+                os.environb.pop(name, None)
+            os.environb.update(variables.items() - before.items())
+            self._cwd_path = b""
+            time.tzset()
+        self._variables = variables
+
+    def _take_output(self, result: Result, streams: Streams) -> None:
+        detail = detail_of(result)
+        try:
+            detail.stdout, detail.stderr = map(self._take, streams.files, NAMES)
+        except OSError as error:
+            report_unstored(result, error)
+            self.spent = True
+
+    def _take(self, stream: int, name: bytes) -> Data:
+        data: Data = os.pread(stream, INLINE_LIMIT + 1, 0)
+        if isinstance(data, bytes) and len(data) > INLINE_LIMIT:
+            data = self.outbox.add(self._task, self.directory + name, private=False)
+        if data:
+            os.ftruncate(stream, 0)
+        return data
+
+    def _measure(self, result: Result) -> None:
+        process_tree.libc.fflush(None)
+        usage, cpu_s, peak = usage_of(result), _cpu_s(), self._measure_memory()
+        usage.cpu_s, self.began[1] = cpu_s - self.began[1], cpu_s
+        usage.memory_mb = peak.needed_mb
+        if 0 < self._limit_mb < peak.own_mb:
+            fail(result, Outcome.MEMORY, *over_limit("memory", peak.needed_mb, self._limit_mb))
+
+    def _measure_memory(self) -> Peak:
+        peak, self._measured_at = self._footprint.measure(), time.process_time()
+        self.spent = self.spent or self._footprint.is_outgrown(self._limit_mb, self._share_mb)
+        return peak
+
+
+def _dump_value(value: object, keep: loading.Keep) -> tuple[bytes, list[Data]]:
+    """`Result.value` and `Detail.parts` for a return value. Raises whatever pickling it raises."""
+    kind = type(value)
+    if kind in loading.ATOMS and not ((kind is bytes or kind is str) and len(value) > INLINE_LIMIT // 4):  # type: ignore[arg-type]
+        return pickle.dumps(value, 5), []
+    from workyard.pickling.dumping import ResultPickler, dump
+
+    return dump(value, keep, pickler=ResultPickler())

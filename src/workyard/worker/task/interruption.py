@@ -1,0 +1,80 @@
+"""Tell whether a signal could have cut an attempt short unseen. `worker.attempts.results` keeps back those
+results.
+
+A signal that kills a process shows in its status. It can be hidden only by a handler, or by a parent that
+carries on when its child has died. A result needs no wait where there was neither.
+"""
+
+import functools
+import os
+import resource
+import signal
+from typing import Any
+
+_BRIEF_S = 0.01
+SPAWN_S = 0.0005
+"""No shorter call can have run a process."""
+
+_ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+_ENDING_MASK = sum(1 << (number - 1) for number in _ENDING)
+_CHILD_FAULTS, _BLOCKED, _CAUGHT = 8, 29, 31
+
+
+def shows_signals(zombie: int) -> bool:
+    """Whether a process that has ended, and is not yet reaped, had no children and no handler."""
+    # Every short command pays for this, so it makes no file object.
+    try:
+        file = os.open(b"/proc/%d/stat" % zombie, os.O_RDONLY)
+    except OSError:
+        return False
+    fields = os.read(file, 2048).rpartition(b")")[2].split()
+    os.close(file)
+    return fields[_CHILD_FAULTS] == b"0" and not (int(fields[_BLOCKED]) | int(fields[_CAUGHT])) & _ENDING_MASK
+
+
+def was_brief(elapsed_s: float, used: resource.struct_rusage) -> bool:
+    """Interpreters remove their handlers as they exit, so `shows_signals` is trusted only for a short life.
+
+    Waiting for a core does not count, if the process waited for nothing else. Its exit counts as one wait.
+    """
+    return elapsed_s < _BRIEF_S or (used.ru_nvcsw <= 1 and used.ru_utime + used.ru_stime < _BRIEF_S / 2)
+
+
+class CallWatch:
+    """The same question about the calls that run in this process."""
+
+    def __init__(self) -> None:
+        self._child_faults = 0
+        self._set_handler = _has_handler()
+        set_handler = signal.signal
+
+        # Libraries put the old handler back before they return, so looking afterwards is not enough.
+        @functools.wraps(set_handler)
+        def noting(signalnum: int, handler: Any) -> Any:
+            self._set_handler |= signalnum in _ENDING
+            return set_handler(signalnum, handler)
+
+        signal.signal = noting
+
+    def may_hide_signal(self) -> bool:
+        """Whether there was a child or a handler since this was last asked."""
+        before, self._child_faults = (
+            self._child_faults,
+            resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt,
+        )
+        had_handler = self._set_handler
+        if had_handler:
+            self._set_handler = _has_handler()
+        return had_handler or self._child_faults != before or _has_child()
+
+
+def _has_handler() -> bool:
+    return any(callable(signal.getsignal(number)) for number in _ENDING)
+
+
+def _has_child() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

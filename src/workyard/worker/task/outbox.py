@@ -1,0 +1,82 @@
+"""Where a slot leaves the blobs of its results, for the worker to move into its cache."""
+
+import os
+
+from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, RANDOM_NAME_BYTES, Blob, Data
+from workyard.pickling.loading import Chunks
+from workyard.system.preallocation import preallocate
+from workyard.worker.cache import spare_files
+from workyard.worker.machine import disk
+
+
+def blobs_left(directory: bytes) -> dict[int, dict[bytes, bytes]]:
+    """The path of each blob in a slot's directory, by task and digest."""
+    found: dict[int, dict[bytes, bytes]] = {}
+    for name in os.listdir(directory):
+        task, _, digest = name.partition(b"=")
+        if task.isdigit():
+            found.setdefault(int(task), {})[bytes.fromhex(digest.decode())] = directory + b"/" + name
+    return found
+
+
+def _named(size: int) -> Blob:
+    return Blob(os.urandom(RANDOM_NAME_BYTES), size)
+
+
+class Outbox:
+    def __init__(self, directory: bytes) -> None:
+        self._directory = directory
+
+    def keep(self, task: int, chunks: Chunks, *, temporary: bool = False) -> Blob:
+        """A value has no twin to be matched with, so it gets a random name, which spares hashing it."""
+        blob = _named(sum(map(len, chunks)))
+        path = self._path(task, blob)
+        if temporary:
+            spare_files.claim(spare_files.directory_in(os.path.dirname(self._directory)), path, blob.size)
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                preallocate(file.fileno(), blob.size)
+                file.writelines(chunks)
+                if temporary:
+                    file.truncate()
+        except OSError:
+            disk.remove(path)
+            raise
+        return blob
+
+    def add(self, task: int, path: bytes, *, private: bool) -> Blob:
+        """Take in a file. One that is `private`, so that nothing else can write to it, is not copied."""
+        from workyard.blobs.archive import describe_file
+
+        draft = self._directory + b"/draft"
+        try:
+            if private:
+                os.link(path, draft)
+            else:
+                disk.copy_file(path, draft, 0o600)
+            size = os.stat(draft).st_size
+            blob = _named(size) if size > HASH_LIMIT else describe_file(draft)
+            os.rename(draft, self._path(task, blob))
+        finally:
+            disk.remove(draft)
+        return Blob(blob.digest, blob.size)
+
+    def take_stream(self, task: int, path: bytes) -> Data:
+        """What was written to a captured stream, whose file is then removed."""
+        try:
+            with open(path, "rb") as file:
+                data = file.read(INLINE_LIMIT + 1)
+        except FileNotFoundError:
+            return b""
+        taken = data if len(data) <= INLINE_LIMIT else self.add(task, path, private=True)
+        os.unlink(path)
+        return taken
+
+    def discard(self) -> None:
+        """Remove what a task that never ended had begun to leave."""
+        left = [path for blobs in blobs_left(self._directory).values() for path in blobs.values()]
+        for path in (*left, self._directory + b"/draft"):
+            disk.remove(path)
+
+    def _path(self, task: int, blob: Blob) -> bytes:
+        return b"%s/%d=%s" % (self._directory, task, blob.digest.hex().encode())

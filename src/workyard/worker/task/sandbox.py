@@ -1,0 +1,322 @@
+"""A slot's private directory: inputs in, outputs out. It is made once, and reused while it stays clean."""
+
+import contextlib
+import functools
+import os
+import stat
+import time
+from collections.abc import Sequence
+
+from workyard.blobs.sandbox_rules import is_strict, source_key, staged_inputs
+from workyard.model.data import Blob, Entry, Kind
+from workyard.model.errors import WorkyardError
+from workyard.model.reports import (
+    describe,
+    detail_of,
+    fail,
+    over_limit,
+    refuse_leftovers,
+    refuse_strays,
+    report_missing,
+    show_names,
+    usage_of,
+)
+from workyard.model.result import Outcome, Result
+from workyard.model.settings import RUNS
+from workyard.model.task import Extra, Input, Output, Place, Spec, Task, When
+from workyard.model.units import MB
+from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, walk
+from workyard.worker.machine import disk
+from workyard.worker.machine.workspace import Workspace, uncopied_key
+from workyard.worker.task.copies import Copies
+from workyard.worker.task.outbox import Outbox
+
+_TICK_S = 2
+_NAME = b"sandbox"
+_RUNS = RUNS.encode()
+_TEMP = b".workyard-tmp"
+"""Work Queue's TMPDIR, which lies inside the sandbox."""
+
+
+def sandbox_path(workspace: Workspace, directory: bytes, spec: Spec, task: int) -> bytes:
+    """Where a task's sandbox is while it runs in the slot with that directory."""
+    return workspace.numbered_sandbox(task) if spec.work_queue else resting_path(directory)
+
+
+def resting_path(directory: bytes) -> bytes:
+    return directory + b"/fence/above/" + _NAME
+
+
+def _mark(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _files(members: list[Member]) -> list[bytes]:
+    return [name for name, status in members if not stat.S_ISDIR(status.st_mode)]
+
+
+def _is_plain_file(file: Input) -> bool:
+    return bool(file.entries) and file.entries[0].kind is Kind.FILE and b"/" not in file.name
+
+
+def _remembered(known: dict[bytes, list[Member]], directory: bytes) -> list[Member]:
+    if directory not in known:
+        known[directory] = children_of(directory)
+    return known[directory]
+
+
+class Sandbox:
+    def __init__(self, workspace: Workspace, directory: bytes, outbox: Outbox) -> None:
+        self.path = self._rest = resting_path(directory)
+        self._above = os.path.dirname(self._rest)
+        self.variables: dict[bytes, bytes] = {}
+        self._workspace, self._directory, self._outbox = workspace, directory, outbox
+        self._made_for_work_queue: bool | None = None
+        self._clean, self._spoiled = True, False
+        self._copies = Copies(directory)
+        self._is_command = False
+        self._staged: dict[bytes, tuple[int, int]] | None = None
+        """The marks of what the task found, if they are needed. None if it ran in another process."""
+
+    def open(self, spec: Spec, task: Task, era: int) -> None:
+        self.clear()
+        # A cleaner of /tmp may have taken the empty directory.
+        if self._made_for_work_queue not in (None, spec.work_queue) or not os.access(self._rest, os.F_OK):
+            self._remove()
+        self._clean, self._is_command = False, not (spec.function or spec.coprocess)
+        if self._made_for_work_queue is None:
+            os.makedirs(self._rest)
+            # What goes to `..` is found afterwards. What goes to `../..` is refused.
+            os.chmod(os.path.dirname(self._above), 0o500)
+            self._made_for_work_queue, self.variables = spec.work_queue, {}
+            if spec.work_queue:
+                os.mkdir(self._rest + b"/" + _TEMP)
+        if spec.work_queue:
+            self._take_name(self._workspace.numbered_sandbox(task.id))
+        inputs = staged_inputs(task)
+        # A directory goes in before any input that is named inside it.
+        for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
+            self._stage(file, task, era)
+        if task.extra:
+            self._prepare_outputs(spec, task.extra)
+        self._staged = {}
+        if task.extra and (spec.mirrors_origin or is_strict(spec, task)):
+            self._staged = self._backdate(inputs, task.extra.directories)
+
+    def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
+        """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
+        outputs = task.extra.outputs if task.extra else None
+        strays = [] if spec.work_queue else self._strays()
+        if not outputs and not strays and self._is_empty():
+            self._clean = not self._spoiled
+            return
+        # The outputs are part of what is measured, so each directory is read once for both.
+        children = functools.partial(_remembered, {})
+        held = [member for member in disk.listing(self.path, children) if member[0] != _TEMP]
+        used_mb = usage_of(result).disk_mb = sum([status.st_blocks for _, status in held]) * 512 / MB
+        if 0 < limit_mb < used_mb and result.outcome is not Outcome.MEMORY:
+            fail(result, Outcome.DISK, *over_limit("disk", used_mb, limit_mb))
+        if strays and result.outcome is Outcome.SUCCESS and spec.place is Place.AUTO and outputs != []:
+            refuse_strays(result, strays)
+        if outputs:
+            self._send(spec, outputs, result, held, children)
+        elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
+            staged = self._staged or {}
+            untouched = {name for name, status in held if staged.get(name) == _mark(status)}
+            refuse_leftovers(result, _files(held), untouched)
+        if spec.mirrors_origin and (unlisted := self._unlisted(task, held, result)):
+            self._make_links_relative(unlisted)
+            detail = detail_of(result)
+            detail.outputs = [*detail.outputs, self._pack_or_fail(result, b".", children, unlisted)]
+
+    def close(self) -> None:
+        """Give up the task's name for the directory, which its next attempt may want."""
+        path, self.path = self.path, self._rest
+        if path != self._rest:
+            try:
+                os.rename(path, self._rest)
+            except OSError:
+                self._clean = False
+
+    def clear(self) -> None:
+        # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
+        if not self._clean:
+            self._copies.rescue(self._rest)
+            temp = _TEMP if self._made_for_work_queue else b""
+            emptied = disk.empty(self._rest, temp) and (not temp or disk.empty(self._rest + b"/" + temp))
+            if self._spoiled or not emptied:
+                self._remove()
+            self._clean, self._spoiled = True, False
+
+    def _remove(self) -> None:
+        disk.remove(os.path.dirname(self._above))
+        self._made_for_work_queue = None
+
+    def _strays(self) -> list[bytes]:
+        """The files that the task wrote beside its directory."""
+        with contextlib.suppress(OSError):
+            if os.listdir(self._above) == [_NAME]:
+                return []
+        self._spoiled = True
+        return [
+            b"../" + name for name in _files(disk.listing(self._above)) if name.partition(b"/")[0] != _NAME
+        ]
+
+    def _take_name(self, path: bytes) -> None:
+        try:
+            os.rename(self._rest, path)
+        except OSError:
+            disk.remove(path)
+            os.rename(self._rest, path)
+        self.path = path
+        self.variables = dict.fromkeys((b"TMPDIR", b"TEMP", b"TMP"), path + b"/" + _TEMP)
+
+    def _is_empty(self) -> bool:
+        try:
+            if self._made_for_work_queue:
+                return os.listdir(self.path) == [_TEMP] and not os.listdir(self.path + b"/" + _TEMP)
+            return not os.listdir(self.path)
+        except OSError:
+            return False
+
+    def _inside(self, name: bytes) -> bytes:
+        if not (is_confined(plain := name) or is_confined(plain := os.path.normpath(name))):
+            raise WorkyardError(f"the name {show_names([name])} leaves the sandbox")
+        return self.path + b"/" + plain
+
+    def _make_parent(self, name: bytes) -> bytes:
+        target = self._inside(name)
+        if (parent := target.rpartition(b"/")[0]) != self.path:
+            if not (os.path.realpath(parent) + b"/").startswith(self.path + b"/"):
+                raise WorkyardError(f"{show_names([name])} lies behind a link")
+            os.makedirs(parent, exist_ok=True)
+        return target
+
+    def _prepare_outputs(self, spec: Spec, extra: Extra) -> None:
+        for name in extra.directories:
+            self._make_parent(name + b"/any")
+        for output in extra.outputs or ():
+            if output.staged and b"/" in output.name:
+                if spec.place is Place.AUTO:
+                    self._make_parent(output.name)
+                elif (
+                    spec.mirrors_origin and not output.shallow and os.path.lexists(self._inside(output.name))
+                ):
+                    # An input directory has brought the old output, which must not pass for a new one.
+                    disk.remove(self._make_parent(output.name))
+
+    def _unlisted(self, task: Task, held: list[Member], result: Result) -> list[Member]:
+        """What the task made or changed besides its outputs, with the directories that lead there."""
+        listed = {output.name for output in (task.extra and task.extra.outputs) or ()} | {_RUNS}
+        if self._staged is None:
+            listed.update(file.name for file in staged_inputs(task))
+        staged, wanted = self._staged or {}, set[bytes]()
+        for name, status in held:
+            if name in listed or staged.get(name) == _mark(status):
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                is_new = name not in staged and result.outcome is Outcome.SUCCESS
+            else:
+                is_new = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+            if is_new and listed.isdisjoint(ancestors(name)) and b"__pycache__" not in name.split(b"/"):
+                wanted.update((name, *ancestors(name)))
+        return [(b"", os.stat(self.path)), *(one for one in held if one[0] in wanted)] if wanted else []
+
+    def _make_links_relative(self, members: list[Member]) -> None:
+        """That of `ln -s $PWD/a b` would lead nowhere at home."""
+        for path in (self.path + b"/" + name for name, status in members if stat.S_ISLNK(status.st_mode)):
+            if (target := os.readlink(path)).startswith(self.path + b"/"):
+                with contextlib.suppress(PermissionError):
+                    os.unlink(path)
+                    os.symlink(os.path.relpath(target, os.path.dirname(path)), path)
+
+    def _backdate(self, inputs: list[Input], directories: list[bytes]) -> dict[bytes, tuple[int, int]]:
+        """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
+        marks, earlier = {}, time.time() - _TICK_S
+        names = [file.name for file in inputs if _is_plain_file(file)]
+        # Listing the sandbox would take three times as long as marking a file whose name is known.
+        if directories or len(names) < len(inputs):
+            held = disk.listing(self.path)
+            marks = {name: _mark(status) for name, status in held if not stat.S_ISREG(status.st_mode)}
+            names = [name for name, _ in held if name not in marks]
+        for name in names:
+            os.utime(path := self.path + b"/" + name, (earlier, earlier))
+            marks[name] = _mark(os.stat(path))
+        return marks
+
+    def _stage(self, file: Input, task: Task, era: int) -> None:
+        from workyard.blobs import archive
+
+        target = self._make_parent(file.name)
+        if b"/" in file.name:
+            disk.remove(target)  # The directory that holds it may be an input too.
+        if file.entries:
+            archive.unpack(archive.expand(file.entries, self._workspace.read), target, self._place)
+        elif file.url or file.command:
+            from workyard.worker.task.sources import obtain
+
+            disk.copy(
+                obtain(file, self._workspace.cached(source_key(file, task, era)), self._directory), target
+            )
+        else:
+            disk.copy(file.path, target)
+
+    def _place(self, blob: Blob, path: bytes, mode: int) -> None:
+        try:
+            os.link(self._workspace.cached(uncopied_key(blob.digest)), path)
+        except FileNotFoundError:
+            source, (parent, _, name) = self._workspace.cached(blob.digest), path.rpartition(b"/")
+            # A warm process may still have an earlier task's copy open, and a command's processes cannot.
+            if self._is_command and parent == self.path:
+                self._copies.place(source, blob.size, parent, name, mode)
+            else:
+                disk.copy_file(source, path, mode)
+        else:
+            os.chmod(path, mode)
+
+    def _send(
+        self, spec: Spec, outputs: list[Output], result: Result, held: list[Member], children: Children
+    ) -> None:
+        succeeded = result.outcome is Outcome.SUCCESS
+        wanted = {When.ALWAYS, When.SUCCESS if succeeded else When.FAILURE}
+        there = {name for name, status in held if stat.S_ISREG(status.st_mode)}
+        unseen = (out.name for out in outputs if out.staged and out.name not in there)
+        absent = {name for name in unseen if not os.path.exists(self._inside(name))}
+        missing = [out.name for out in outputs if out.name in absent and out.when in wanted - {When.FAILURE}]
+        # Work Queue reports a missing output even after a non-zero exit.
+        if missing and (succeeded or (spec.work_queue and result.outcome is Outcome.EXIT)):
+            report_missing(result, missing, _files(held))
+            wanted.add(When.FAILURE)
+        sent: list[list[Entry]] = []
+        for output in outputs:
+            is_due = (
+                output.staged and (output.when in wanted or spec.keeps_failed) and output.name not in absent
+            )
+            sent.append(self._pack_or_fail(result, output.name, children) if is_due else [])
+        detail_of(result).outputs = sent
+
+    def _pack_or_fail(
+        self, result: Result, name: bytes, children: Children, members: Sequence[Member] = ()
+    ) -> list[Entry]:
+        """With `members`, those of the whole sandbox. A task that has failed already keeps its own cause."""
+        try:
+            root = self.path if members else self._inside(name)
+            return self._pack(result.id, root, members or walk(root, children))
+        except OSError as error:
+            what = "the files that it left" if members else show_names([name])
+            detail = detail_of(result)
+            if detail.outcome in (Outcome.SUCCESS, Outcome.OUTPUT_MISSING):
+                fail(result, Outcome.OUTPUT_STORE, f"cannot send {what}", describe(error))
+            else:
+                detail.message += f"\ncannot send {what}: {describe(error)}"
+            return []
+
+    def _pack(self, task: int, root: bytes, members: Sequence[Member]) -> list[Entry]:
+        from workyard.blobs import archive
+
+        def add(path: bytes) -> Blob:
+            real = os.path.realpath(path)
+            private = real.startswith(self.path + b"/") and os.stat(real).st_nlink == 1
+            return self._outbox.add(task, real, private=private)
+
+        return archive.pack(root, lambda data: self._outbox.keep(task, [data]), add, members)

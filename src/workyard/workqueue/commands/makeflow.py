@@ -1,0 +1,183 @@
+"""`makeflow`: the workflow engine, with stock's flags, defaults and lines of output."""
+
+import argparse
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from workyard.client import standby
+from workyard.flow import actions
+from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
+from workyard.flow.load import prepare
+from workyard.flow.options import Options, Pool
+from workyard.flow.rules import RuleSettings
+from workyard.model.errors import BadInput, WorkyardError, printable, say
+from workyard.wire.requests import Admit
+from workyard.workqueue.options import StockParser
+
+_DEFAULT_PORT = 9123
+_DEFAULT_RETRIES = 5
+_BATCH_SYSTEMS = {"uge": "sge", "torque": "pbs", "moab": "pbs", "k8s": "kubernetes"}
+_IGNORED_WITH_VALUE = (
+    "-L --batch-log,-t --keepalive-timeout,-u --keepalive-interval,-W --schedule,-S --submission-timeout,"
+    "--preferred-connection --work-queue-preferred-connection,--debug-rotate-max,--cache-mode,--allocation,"
+    "--gc-size,-G --gc-count,--monitor-interval,--monitor-log-fmt,--file-status-interval"
+)
+_IGNORED = (
+    "-a --advertise,-A --disable-afs-check,-R --retry,--log-verbose,--verbose-jobnames,--disable-heartbeat,"
+    "--monitor-with-time-series,--monitor-with-opened-files"
+)
+# These ask for something that will not happen, so the user is told.
+_NOT_DONE = {
+    "-g --gc": "intermediate files are kept; `makeflow --clean=intermediates` deletes them",
+    "--monitor": "usage is always measured; see `workyard status` and `workyard explain`",
+    "-f --summary-log": "no summary file is written; see `workyard status --json`",
+    "--file-status": "no status page is written; see `workyard dashboard`",
+    "-m --email": "no mail is sent",
+}
+
+
+def _parser() -> StockParser:
+    parser, given = StockParser("makeflow", "Run a Makeflow workflow."), os.environ.get
+    add = parser.add_argument
+    add("file", nargs="?", default="./Makeflow")
+    add(
+        "-T",
+        "--batch-type",
+        default=given("MAKEFLOW_BATCH_QUEUE_TYPE", "local"),
+        help="local, wq, slurm, ...",
+    )
+    add("-B", "--batch-options", default=given("BATCH_OPTIONS"), help="a directive for the batch system")
+    add("-c", "--clean", choices=[*CLEANING, "cache"], help="delete what the workflow made")
+    add("-X", "--change-directory", metavar="DIR", help="go there first")
+    add("-l", "--makeflow-log", default="", metavar="FILE", help="default: FILE.makeflowlog")
+    add(
+        "-r",
+        "--retry-count",
+        type=whole_number,
+        default=_DEFAULT_RETRIES,
+        help="further attempts for each rule",
+    )
+    add("-j", "--max-local", type=whole_number, default=given("MAKEFLOW_MAX_LOCAL_JOBS"), metavar="N")
+    add("-J", "--max-remote", type=whole_number, default=given("MAKEFLOW_MAX_REMOTE_JOBS"), metavar="N")
+    add(
+        "-N",
+        "-M",
+        "--project-name",
+        default=given("WORK_QUEUE_NAME", ""),
+        help="the name that workers look for",
+    )
+    add("-p", "--port", type=whole_number, help=f"default: {_DEFAULT_PORT}, or any if there is a name")
+    add("-Z", "--port-file", default="", metavar="FILE", help="take any port, and write it here")
+    add("-C", "--catalog-server", metavar="HOST:PORT")
+    add("-P", "--priority", type=int, default=0)
+    add("-F", "--fast-abort", type=float, default=given("WORK_QUEUE_FAST_ABORT_MULTIPLIER", 0.0))
+    add("--password", metavar="FILE", help="admit stock workers that know this password")
+    add(
+        "--insecure",
+        action="store_true",
+        default=given("WORKYARD_INSECURE") == "1",
+        help="admit stock workers with no password",
+    )
+    add("--ssl-key", metavar="FILE")
+    add("--ssl-cert", metavar="FILE")
+    add_shared_flags(parser)
+    for flags in _IGNORED_WITH_VALUE.split(","):
+        parser.ignore(*flags.split())
+    for flags in _IGNORED.split(","):
+        parser.ignore(*flags.split(), takes_value=False)
+    for flags, note in _NOT_DONE.items():
+        tell = lambda _, note=note: note  # noqa: E731
+        add(*flags.split(), dest="notes", action="append", type=tell, metavar="X", help=note)
+    return parser
+
+
+def _defaults() -> RuleSettings:
+    """Resources from the environment, where they are numbers."""
+    amounts = [
+        re.match(r"[0-9]{1,9}", os.environ.get(name, "")) for name in ("CORES", "MEMORY", "DISK", "GPUS")
+    ]
+    cores, memory_mb, disk_mb, gpus = (int(found[0]) if found else None for found in amounts)
+    return RuleSettings(cores=cores, memory_mb=memory_mb, disk_mb=disk_mb, gpus=gpus)
+
+
+def _configure_pool(pool: Pool, args: argparse.Namespace) -> None:
+    pool.manager_settings.name, pool.port_file, pool.priority = (
+        args.project_name,
+        args.port_file,
+        args.priority,
+    )
+    if args.project_name:
+        from workyard.catalog.client import catalog_hosts
+
+        pool.manager_settings.catalogs = list(map(str, catalog_hosts(args.catalog_server)))
+    if args.password or args.insecure:
+        pool.admit = Admit(Path(args.password).read_bytes() if args.password else None, args.insecure)
+        if args.ssl_key or args.ssl_cert:
+            pool.admit.tls = os.fsencode(args.ssl_key or ""), os.fsencode(args.ssl_cert or "")
+    if args.batch_type == "wq":
+        pool.whole_worker = True
+        port = _DEFAULT_PORT if args.port is None and not args.project_name else args.port
+        pool.manager_settings.ports = (port, port) if port and not pool.port_file else None
+        return
+    from workyard.factory import Factory
+
+    system = _BATCH_SYSTEMS.get(args.batch_type, args.batch_type)
+    limit = {"max_workers": args.max_remote} if args.max_remote else {}
+    pool.factory = Factory(system, directives=[args.batch_options] if args.batch_options else [], **limit)
+    # Stock runs such rules in this directory, with this environment, through the shared filesystem.
+    pool.in_place = pool.send_environment = system not in ("condor", "kubernetes")
+
+
+def _options(args: argparse.Namespace) -> Options:
+    if args.batch_type == "vine":
+        raise BadInput("TaskVine workers cannot join", hint="use -T wq")
+    options = shared_options(args, args.file, "classic", args.batch_type not in ("local", "dryrun"))
+    options.as_stock, options.dry_run, options.log = True, args.batch_type == "dryrun", args.makeflow_log
+    options.retries, options.fast_abort, options.defaults = (
+        args.retry_count,
+        max(0, args.fast_abort),
+        _defaults(),
+    )
+    options.halt_doomed = os.environ.get("WORKYARD_ON_FAILURES") != "continue"
+    options.max_running = args.max_remote or None
+    if options.pool:
+        _configure_pool(options.pool, args)
+        options.local_cores = options.local_cores or args.max_local
+    elif args.max_local:
+        options.max_running = min(args.max_local, args.max_remote or args.max_local)
+    return options
+
+
+def _act(args: argparse.Namespace) -> bool:
+    if args.change_directory:
+        os.chdir(args.change_directory)
+    for note in args.notes or ():
+        say(note)
+    options = _options(args)
+    if args.clean:
+        if args.clean != "cache":
+            actions.clean(options, args.clean)
+        return True
+    standby.prepare(worker=not (options.pool or options.dry_run))
+    graph = prepare(options)
+    print(printable(f"{options.path} has {len(graph.rules)} rules."), flush=True)
+    if options.dry_run:
+        actions.dry_run(graph, options)
+        return True
+    return actions.run(graph, options)
+
+
+def main(argv: list[str]) -> int:
+    # The value of --clean is optional, and is never the next word.
+    args = _parser().parse_args(["--clean=all" if word in ("-c", "--clean") else word for word in argv])
+    verdict = "workflow was aborted."
+    with contextlib.suppress(KeyboardInterrupt):
+        try:
+            verdict = "nothing left to do." if _act(args) else "workflow failed."
+        except (WorkyardError, OSError) as error:
+            say(str(error))
+            verdict = "workflow failed."
+    print(verdict)
+    return 0 if verdict == "nothing left to do." else 1

@@ -1,0 +1,84 @@
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from workyard.blobs import archive
+from workyard.model.data import Blob, Entry, Kind
+from workyard.model.errors import ProtocolError
+
+
+def keep(data):
+    path = Path(f"pack-{archive.digest_of(data).hex()}")
+    path.write_bytes(data)
+    return Blob(archive.digest_of(data), len(data), bytes(path))
+
+
+def copy(source, target):
+    entries = archive.expand(archive.pack(source, keep), archive.read_data)
+    archive.unpack(entries, target, lambda blob, path, mode: shutil.copy(blob.path, path))
+
+
+def test_a_tree_arrives_with_its_names_modes_and_links():
+    os.makedirs("tree/empty")
+    odd = b"tree/a \n'\"$(x)\xff"
+    Path(os.fsdecode(odd)).write_bytes(b"odd")
+    Path("tree/large").write_bytes(b"x" * 100_000)
+    Path("tree/run").touch(0o755)
+    Path("outside").write_text("far")
+    os.symlink("large", "tree/near")
+    os.symlink("../outside", "tree/far")
+    for number in range(300):
+        Path(f"tree/{number}").write_bytes(bytes([number % 256]) * 20_000)
+    os.symlink(os.path.abspath("tree"), "tree/loop")
+
+    copy(b"tree", b"copy")
+
+    assert sorted(os.listdir(b"copy")) == sorted(os.listdir(b"tree"))
+    assert Path(os.fsdecode(odd.replace(b"tree", b"copy"))).read_bytes() == b"odd"
+    assert Path("copy/299").read_bytes() == bytes([43]) * 20_000
+    assert os.readlink("copy/near") == "large"
+    assert Path("copy/large").stat().st_size == 100_000
+    assert not Path("copy/far").is_symlink()
+    assert Path("copy/far").read_text() == "far"
+    assert Path("copy/loop").is_symlink()
+    assert Path("copy/run").stat().st_mode & 0o100
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [Entry(b"../escaped", Kind.FILE, 0o644)],
+        [Entry(b"/escaped", Kind.FILE, 0o644)],
+        [Entry(b"up", Kind.LINK, 0, b".."), Entry(b"up/escaped", Kind.FILE, 0o644)],
+        [Entry(b"up", Kind.LINK, 0, b"../escaped"), Entry(b"up", Kind.FILE, 0o644)],
+        [Entry(b"up", Kind.LINK, 0, b"../escaped"), Entry(b"up", Kind.FILE, 0o644, Blob(b"", 0))],
+    ],
+)
+def test_no_entry_leaves_its_root(entries):
+    with pytest.raises((ProtocolError, FileExistsError)):
+        archive.unpack(
+            [Entry(b"", Kind.DIRECTORY, 0o755), *entries],
+            b"root",
+            lambda _, path, mode: open(path, "w").close(),
+        )
+    assert os.listdir() == ["root"]
+
+
+@pytest.mark.parametrize("harmed", [3, 100, 299])
+@pytest.mark.parametrize("step", ["create", "write"])
+def test_a_file_that_fails_among_many_is_reported_and_leaves_nothing_open(monkeypatch, harmed, step):
+    def write(descriptor, data, real=os.write):
+        if data == b"harmed":
+            raise OSError(errno.ENOSPC, "full")
+        return real(descriptor, data)
+
+    entries = [Entry(b"%d" % number, Kind.FILE, 0o644, b"fine") for number in range(300)]
+    entries[harmed] = Entry(b"0" if step == "create" else b"new", Kind.FILE, 0o644, b"harmed")
+    monkeypatch.setattr(os, "write", write)
+    before = len(os.listdir("/proc/self/fd"))
+    with pytest.raises(OSError, match="root/0" if step == "create" else "full"):
+        archive.unpack([Entry(b"", Kind.DIRECTORY, 0o755), *entries], b"root", None)
+    assert len(os.listdir("/proc/self/fd")) <= before
