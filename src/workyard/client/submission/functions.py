@@ -8,8 +8,8 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from workyard.client.named_variables import identity_of
 from workyard.client.submission.named_files import named_files
+from workyard.client.submission.named_variables import identity_of
 from workyard.model.data import Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Spec
