@@ -22,12 +22,12 @@ _FLAGS = {
 
 def _program(system, workers, tasks):
     if system == "work_queue":
-        pass
+        from ndcctools import work_queue
     else:
-        from workyard.workqueue import api
-    queue = api.WorkQueue(PORT, name="bench")
+        from workyard.workqueue import api as work_queue
+    queue = work_queue.WorkQueue(PORT, name="bench")
     for number in range(int(tasks)):
-        task = api.Task(f"sleep {1000 + number}")
+        task = work_queue.Task(f"sleep {1000 + number}")
         task.specify_cores(1)
         queue.submit(task)
     while queue.stats.tasks_running < int(workers):

@@ -16,10 +16,10 @@ from benchmarks.systems.cctools import worker_command
 def stock_worker(trial):
     if trial.system == SUBJECT:
         os.environ["WORKYARD_INSECURE"] = "1"
-        from workyard.workqueue import api
+        from workyard.workqueue import api as work_queue
     else:
-        pass
-    mover = cctools_movers.WorkQueue(api, secure=False)
+        from ndcctools import work_queue
+    mover = cctools_movers.WorkQueue(work_queue, secure=False)
     with background(worker_command(trial, "work_queue_worker")):
         yield mover
 
