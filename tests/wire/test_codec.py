@@ -11,8 +11,8 @@ from tests.wire.mangle import MANAGER_SIDE, WORKER_SIDE, mangled
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput, ProtocolError, Refused
 from workyard.model.task import Request
-from workyard.wire.workqueue import orders, password, reports
-from workyard.wire.workqueue.lines import LINE_LIMIT, Decoder, Piece
+from workyard.workqueue.wire import orders, password, reports
+from workyard.workqueue.wire.lines import LINE_LIMIT, Decoder, Piece
 
 
 def decode(side, data, cuts=()):

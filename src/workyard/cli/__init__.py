@@ -1,1 +1,1 @@
-"""The workyard command: one module for each subcommand."""
+"""The workyard command: one module for each subcommand, and `own_manager` for a program's manager."""

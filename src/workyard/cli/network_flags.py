@@ -4,10 +4,10 @@ import argparse
 
 from msgspec.structs import replace
 
+from workyard.auth.password import read_password
 from workyard.model.settings import ManagerSettings
 from workyard.wire.listen import parse_ports
 from workyard.wire.requests import Admit
-from workyard.wire.workqueue.password import read_password
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -14,6 +14,7 @@ from workyard.model.status import RunInfo
 from workyard.system.daemon import detach
 from workyard.wire.listen import listen
 from workyard.wire.requests import Stop
+from workyard.workqueue.plug_in import stock_server
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +51,8 @@ def run(args: argparse.Namespace) -> int:
     last = directory.snapshot()
     listener = listen(settings, prefer=last.run.port if last else 0)
     release = detach(2) if args.detach else None
-    uvloop.run(
-        standalone(
-            settings, listener, admission, functools.partial(_on_ready, release, directory.path / "log")
-        )
-    )
+    ready = functools.partial(_on_ready, release, directory.path / "log")
+    uvloop.run(standalone(settings, listener, stock_server, admission, ready))
     return 0
 
 

@@ -2,10 +2,11 @@
 
 import argparse
 
+from workyard.auth.password import read_password
 from workyard.model.errors import BadInput
 from workyard.model.units import parse_duration_s, parse_size_mb
-from workyard.wire.workqueue.password import read_password
 from workyard.worker.options import Options
+from workyard.workqueue.plug_in import attend
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -102,11 +103,11 @@ def run(args: argparse.Namespace) -> int:
         if args.relay_name or args.port:
             raise BadInput("--relay-name and --port are for a relay", hint="add --relay")
         claim(args.env, from_factory=bool(args.factory), is_local=args.local)
-        return serve(options)
+        return serve(options, attend)
     if args.env:
         raise BadInput("a relay runs no tasks, so --env means nothing to it", hint="give it to its workers")
-    from workyard.relay.service import relay, settings_for
+    from workyard.relay.service import settings_for
 
     names = [f"{target}-relay" for target in args.targets if ":" not in target]
     settings = settings_for(args.relay_name or next(iter(names), ""), args.port, args.catalog)
-    return serve(options, lambda worker: relay(worker, settings))
+    return serve(options, lambda worker: attend(worker, settings))

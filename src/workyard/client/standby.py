@@ -20,10 +20,10 @@ from typing import NoReturn
 
 import msgspec
 
-MANAGER, WORKER = "workyard.manager", "workyard"
+MANAGER, WORKER = "workyard.cli.own_manager", "workyard"
 _SHARED = ("uvloop", "workyard.wire.dial", "workyard.blobs.archive", "workyard.catalog.registry")
 _ROLES = {
-    MANAGER: ("manager", "workyard.manager.process"),
+    MANAGER: ("manager", "workyard.manager.process", "workyard.workqueue.plug_in"),
     WORKER: (
         "worker",
         "workyard.cli.worker",

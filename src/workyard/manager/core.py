@@ -16,9 +16,8 @@ import asyncio
 import functools
 import os
 import socket
-from collections.abc import Awaitable, Callable
 
-from workyard.manager.connections.accept import Acceptor
+from workyard.manager.connections.accept import Acceptor, MakeServer, ManagerParts
 from workyard.manager.connections.admission import Admission
 from workyard.manager.connections.clients import Clients
 from workyard.manager.connections.descriptors import DescriptorBudget
@@ -58,7 +57,9 @@ _GOODBYE_S = 2.0
 
 
 class Manager:
-    def __init__(self, settings: ManagerSettings, run: OpenRun, upstream: Upstream) -> None:
+    def __init__(
+        self, settings: ManagerSettings, run: OpenRun, upstream: Upstream, other: MakeServer | None
+    ) -> None:
         info, directory, run_state, silence_s = run.info, run.directory, run.run_state, settings.silence_s
         self.info, self._settings, self._run_state_at_start = info, settings, run_state
         disk, peer_chooser, contents = (
@@ -127,17 +128,11 @@ class Manager:
         clients = self._clients = Clients(
             loop, scheduler, log, sessions, queries, environments, restarts, resume, info, settings.dry_run
         )
-        descriptors = self._descriptors = DescriptorBudget(links, loop.tell, log.notice_once)
+        descriptors = DescriptorBudget(links, loop.tell, log.notice_once)
+        parts = ManagerParts(loop, log, workers, dispatcher, monitor, admission, descriptors, info, silence_s)
+        other_server = functools.cache(lambda: other(parts)) if other else None
         self._acceptor = Acceptor(
-            loop,
-            scheduler,
-            admission,
-            descriptors,
-            clients,
-            workers,
-            dispatcher,
-            self._stock_server,
-            info.run,
+            loop, scheduler, admission, descriptors, clients, workers, dispatcher, other_server, info.run
         )
 
         log.record(Began(loop.now(), info))
@@ -211,14 +206,3 @@ class Manager:
 
     def _may_have_tasks(self, session: int) -> bool:
         return bool(self._scheduler.unfinished()) or self._sessions.is_connected(session)
-
-    def _stock_server(self) -> Callable[[socket.socket, bytes], Awaitable[None]]:
-        """Built for the first stock Work Queue peer, since most runs need not even import it."""
-        from workyard.manager.workqueue.accept import StockAcceptor
-        from workyard.manager.workqueue.link import StockLink
-        from workyard.manager.workqueue.status import StatusAnswers
-
-        loop, log, silence_s = self.loop, self._log, self._settings.silence_s
-        status = StatusAnswers(loop, self._scheduler, self.monitor, self.info)
-        link = functools.partial(StockLink, loop, log, self.workers, self._dispatcher, self.info, silence_s)
-        return StockAcceptor(loop, log, self.admission, self._descriptors, status, link).serve

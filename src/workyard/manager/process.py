@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Callable
 
+from workyard.manager.connections.accept import MakeServer
 from workyard.manager.core import Manager
 from workyard.manager.relaying import Upstream
 from workyard.manager.run.loop import MainLoop
@@ -23,13 +24,17 @@ from workyard.wire.requests import Admit
 async def running(
     settings: ManagerSettings,
     listener: socket.socket,
+    other: MakeServer | None = None,
     *,
     restarted: bool = False,
     upstream: Upstream | None = None,
 ) -> AsyncIterator[Manager]:
-    """A manager that is accepting connections. Raises WorkyardError or OSError if it cannot start."""
+    """A manager that is accepting connections. Raises WorkyardError or OSError if it cannot start.
+
+    `other` is called when the first peer comes that does not speak Workyard's protocol.
+    """
     async with open_run(settings, listener.getsockname()[1], restarted=restarted) as run:
-        manager = Manager(settings, run, upstream or Upstream())
+        manager = Manager(settings, run, upstream or Upstream(), other)
         try:
             if not settings.dry_run:
                 manager.open(listener)
@@ -38,13 +43,15 @@ async def running(
             await manager.close()
 
 
-async def embedded(settings: ManagerSettings, listener: socket.socket, client: socket.socket) -> None:
+async def embedded(
+    settings: ManagerSettings, listener: socket.socket, client: socket.socket, other: MakeServer
+) -> None:
     """Serve the program that started this process, and end with it."""
     _, channel = await asyncio.get_running_loop().create_connection(lambda: Channel(Greeting), sock=client)
     try:
         greeting = await channel.receive()
         gc.disable()  # while the journal is read
-        async with running(settings, listener, restarted=greeting.session is not None) as manager:
+        async with running(settings, listener, other, restarted=greeting.session is not None) as manager:
             _own_the_process(manager.loop)
             manager.serve_owner(channel, greeting)
             await manager.loop.ended
@@ -57,11 +64,12 @@ async def embedded(settings: ManagerSettings, listener: socket.socket, client: s
 async def standalone(
     settings: ManagerSettings,
     listener: socket.socket,
+    other: MakeServer,
     admission: Admit | None,
     ready: Callable[[RunInfo], None],
 ) -> None:
     """Serve any number of clients until told to stop. Raises what ended it, if that was an error."""
-    async with running(settings, listener) as manager:
+    async with running(settings, listener, other) as manager:
         _own_the_process(manager.loop)
         manager.serve_alone()
         if admission:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 
 from workyard.catalog.client import catalog_hosts
+from workyard.manager.connections.accept import MakeServer
 from workyard.manager.process import running
 from workyard.manager.relaying import Downstream, Upstream
 from workyard.model.policy import Policy
@@ -15,7 +16,7 @@ from workyard.relay import inward
 from workyard.relay.engine import RelayEngine
 from workyard.wire.listen import listen, parse_ports
 from workyard.wire.requests import Admit
-from workyard.worker.connections.find_manager import ManagerFinder
+from workyard.worker.connections.find_manager import ManagerFinder, Visit
 from workyard.worker.lifecycle import Worker
 
 _REVIEW_S = 1.0
@@ -34,7 +35,13 @@ def settings_for(
     )
 
 
-async def relay(worker: Worker, settings: ManagerSettings, listening: Callable[[int], object] = int) -> None:
+async def relay(
+    worker: Worker,
+    settings: ManagerSettings,
+    other: MakeServer,
+    visit: Visit,
+    listening: Callable[[int], object],
+) -> None:
     """Serve in place of a worker. Whoever may serve the manager above may serve this relay."""
     options = worker.options
     # The manager's scratch directory holds results, so it belongs under --workdir.
@@ -47,13 +54,13 @@ async def relay(worker: Worker, settings: ManagerSettings, listening: Callable[[
         on_finding=lambda: junction.engine.report_findings(),
         on_resolved=lambda program: junction.engine.on_resolved(program),
     )
-    async with running(settings, listen(settings), upstream=upstream) as manager:
+    async with running(settings, listen(settings), other, upstream=upstream) as manager:
         junction: _Relay = _Relay(worker, manager.downstream)
         await manager.admission.admit(Admit(options.password, options.insecure))
         listening(manager.info.port)
         address = f"{(manager.info.addresses or [manager.info.host])[0]}:{manager.info.port}"
         worker.say(f"relaying; workers join with: workyard worker {settings.name or address}")
-        seeker = ManagerFinder(worker, own=(settings.name, manager.info.port))
+        seeker = ManagerFinder(worker, visit, own=(settings.name, manager.info.port))
         jobs = [asyncio.ensure_future(job) for job in (seeker.run(), junction.review())]
         try:
             ended, _ = await asyncio.wait([*jobs, manager.loop.ended], return_when=asyncio.FIRST_COMPLETED)

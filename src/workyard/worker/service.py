@@ -20,7 +20,7 @@ _PROCESSES = 12
 """The fork server, one task with its slot, and threads for the disk and for looking up names."""
 
 
-def serve(options: Options, attend: Attend | None = None) -> int:
+def serve(options: Options, attend: Attend) -> int:
     """Run a worker in this process until it ends. Raises WorkyardError if it cannot go on."""
     process_tree.adopt_orphans()
     if not options.local:
@@ -32,10 +32,9 @@ def serve(options: Options, attend: Attend | None = None) -> int:
         # These load while the fork server does.
         import uvloop
 
-        from workyard.worker.connections.find_manager import seek
         from workyard.worker.lifecycle import live
 
-        uvloop.run(live(options, place, fork_server.link, attend or seek))
+        uvloop.run(live(options, place, fork_server.link, attend))
     except WorkerFailed:
         if not options.local:
             raise

@@ -1,1 +1,1 @@
-"""Work Queue's module and commands."""
+"""Work Queue's module, commands and protocol."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, Literal
 
+from workyard.auth.password import read_password
 from workyard.client.executor.earlier import EarlierResult, earlier_results
 from workyard.client.executor.futures_table import FuturesTable, on_own_thread
 from workyard.client.executor.shutdown import Shutdown, WorkerSource
@@ -21,7 +22,6 @@ from workyard.model.steering import Reopen, SetCategory
 from workyard.model.task import Request
 from workyard.model.units import count
 from workyard.wire.requests import Admit, GetStatus
-from workyard.wire.workqueue.password import read_password
 
 
 class Executor(View):

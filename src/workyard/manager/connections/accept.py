@@ -12,6 +12,7 @@ import gc
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from workyard.auth import keys
 from workyard.auth.peer import MANAGER_HOST, PASSWORD_HOST, Peer
@@ -23,7 +24,10 @@ from workyard.manager.connections.workers import Workers
 from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.manager.peers.link import NativeLink
 from workyard.manager.run.loop import MainLoop
+from workyard.manager.run.run_log import RunLog
+from workyard.manager.status.monitor import Monitor
 from workyard.model.errors import Unreachable, WorkyardError
+from workyard.model.status import RunInfo
 from workyard.scheduler import Scheduler
 from workyard.wire.channel import Channel
 from workyard.wire.messages import Alive, AskLease, FromWorker, Greeting, Join, JoinBulk, Open, Refusal
@@ -31,6 +35,25 @@ from workyard.wire.messages import Alive, AskLease, FromWorker, Greeting, Join, 
 _GREETING_S = 60.0
 _ACCEPTS_AT_ONCE = 64
 _TLS_HANDSHAKE = b"\x16"
+
+
+class ManagerParts(NamedTuple):
+    """What it takes to serve peers of another protocol, each worker through a `WorkerLink` of its kind."""
+
+    loop: MainLoop
+    log: RunLog
+    workers: Workers
+    dispatcher: Dispatcher
+    monitor: Monitor
+    admission: Admission
+    descriptors: DescriptorBudget
+    info: RunInfo
+    silence_s: float
+
+
+Server = Callable[[socket.socket, bytes], Awaitable[None]]
+"""Serves a connection to its end. It is also given the first bytes, which are still to be read."""
+MakeServer = Callable[[ManagerParts], Server]
 
 
 @dataclass(eq=False)
@@ -42,11 +65,10 @@ class Acceptor:
     _clients: Clients
     _workers: Workers
     _dispatcher: Dispatcher
-    _make_stock_server: Callable[[], Callable[[socket.socket, bytes], Awaitable[None]]]
+    _other_server: Callable[[], Server] | None
     _run: str
 
     def __post_init__(self) -> None:
-        self._stock_server = functools.cache(self._make_stock_server)
         self._listener: socket.socket | None = None
         self._listening = False
         self._connections = 0
@@ -104,8 +126,8 @@ class Acceptor:
                     await self._admission.begun.wait()
                     if native and PASSWORD_HOST.encode() in opening:
                         await self._serve_native(connection, PASSWORD_HOST, opening)
-                    else:
-                        await self._stock_server()(connection, opening)
+                    elif self._other_server:
+                        await self._other_server()(connection, opening)
             except (OSError, WorkyardError, asyncio.TimeoutError):
                 pass
         self._connections -= 1

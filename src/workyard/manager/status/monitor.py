@@ -10,7 +10,7 @@ from workyard.manager.peers.links import Links
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.restarts import RestartCounter
 from workyard.manager.run.run_log import RunLog
-from workyard.model.status import FactoryStatus, RunInfo, Snapshot, after_the_end
+from workyard.model.status import FactoryStatus, RunInfo, Snapshot, TaskState, TaskStatus, after_the_end
 from workyard.model.units import count
 from workyard.scheduler import Scheduler
 from workyard.system import threads
@@ -63,6 +63,9 @@ class Monitor:
         snapshot.times = replace(times, polling_s=max(0.0, now - self._info.started_at - times.busy_s))
         times.status_s += self._loop.now() - now
         return snapshot if self._info.ended_at is None else after_the_end(snapshot)
+
+    def list_tasks(self, state: TaskState | None, limit: int) -> list[TaskStatus]:
+        return self._scheduler.list_tasks(None, state, None, limit, self._loop.now())
 
     def note_activity(self) -> None:
         self._active = True

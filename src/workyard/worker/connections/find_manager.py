@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import time
+from collections.abc import Awaitable, Callable
 
 from workyard.auth import keys
 from workyard.catalog.client import catalog_hosts
@@ -22,23 +23,15 @@ KEEP_S = 15 * 60.0
 _PAUSE_S = 0.5
 _CATALOG_EAGER_S = 120.0
 _CATALOG_PAUSE_S = 5.0
-
-
-async def seek(worker: Worker) -> None:
-    seeker = ManagerFinder(worker)
-    if not worker.options.coprocess:
-        return await seeker.run()
-    from workyard.worker.workqueue.coprocess import serving
-
-    async with serving(worker):
-        return await seeker.run()
+Visit = Callable[[Worker, Found], Awaitable[None]]
+"""Serves a manager of another protocol. Raises Refused or Unreachable if it does not take the worker."""
 
 
 class ManagerFinder:
-    def __init__(self, worker: Worker, own: tuple[str, int] | None = None) -> None:
+    def __init__(self, worker: Worker, visit: Visit, own: tuple[str, int] | None = None) -> None:
         """`own` is a relay's name and port, which a pattern must not lead it to."""
         self.link = NativeLink(worker)
-        self._worker, self._options, self._own = worker, worker.options, own
+        self._worker, self._options, self._visit, self._own = worker, worker.options, visit, own
         self._serves_stock = self._options.insecure or self._options.password is not None
         self._catalogs = catalog_hosts(self._options.catalog)
         self._names = [target for target in self._options.targets if ":" not in target or self._options.regex]
@@ -174,11 +167,9 @@ class ManagerFinder:
             return native_error if isinstance(native_error, WrongKey) else Unreachable(advice)
         if not self._worker.engine.is_empty():
             return native_error or Unreachable("this worker still holds another manager's tasks")
-        from workyard.worker.workqueue.visit import visit
-
         self.link.end_run()
         try:
-            await visit(self._worker, manager)
+            await self._visit(self._worker, manager)
         except (Refused, Unreachable) as error:
             return error
         await asyncio.sleep(0 if self._options.single_shot or self._worker.stopped.is_set() else _PAUSE_S / 2)

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from workyard.catalog import listings
 from workyard.catalog.record import amounts, category_records, manager_record
 from workyard.model.errors import BadInput
 from workyard.model.status import TaskStatus
 from workyard.model.steering import DismissIdle
 from workyard.wire.requests import ListTasks
+from workyard.workqueue import listings
 from workyard.workqueue.api import constants as wq
 from workyard.workqueue.api.engine import Engine
 from workyard.workqueue.api.process import integer, label, no_effect, specify_debug_log, specify_port_range

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from workyard.auth.password import read_password
 from workyard.catalog.client import catalog_hosts
 from workyard.model.errors import BadInput, say
 from workyard.model.steering import Block, Drain
 from workyard.model.task import Request
 from workyard.wire.requests import Expect
-from workyard.wire.workqueue.password import read_password
 from workyard.workqueue.api.engine import Engine
 from workyard.workqueue.api.policies import LIVENESS, MODES, request_of
 from workyard.workqueue.api.process import integer, label, no_effect, text

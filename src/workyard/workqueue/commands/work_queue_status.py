@@ -6,7 +6,7 @@ import json
 import os
 from contextlib import suppress
 
-from workyard.catalog import client, discovery, listings, registry
+from workyard.catalog import client, discovery, registry
 from workyard.catalog.dialect import Record, to_ascii
 from workyard.catalog.filters import Filter
 from workyard.catalog.record import category_records, manager_record
@@ -16,9 +16,10 @@ from workyard.model.status import Snapshot, TaskStatus
 from workyard.model.units import parse_duration_s
 from workyard.wire.dial import Address, parse_address
 from workyard.wire.requests import GetStatus, ListTasks
-from workyard.wire.workqueue.stream import client_context
+from workyard.workqueue import listings
 from workyard.workqueue.options import StockParser
 from workyard.workqueue.status_tables import table_lines
+from workyard.workqueue.wire.stream import client_context
 
 _DIRECT_REQUESTS = {"workers": "worker_status", "tasks": "task_status", "categories": "wable_status"}
 _MOST_TASKS = 100_000

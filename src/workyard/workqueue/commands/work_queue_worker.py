@@ -9,13 +9,14 @@ import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workyard.auth.password import read_password
 from workyard.model.errors import BadInput, Refused, WorkyardError, say
 from workyard.model.settings import ManagerSettings
 from workyard.model.units import parse_duration_s
-from workyard.wire.workqueue.password import read_password
 from workyard.worker.options import Options
 from workyard.worker.service import serve
 from workyard.workqueue.options import StockParser
+from workyard.workqueue.plug_in import attend
 
 if TYPE_CHECKING:
     from workyard.worker.lifecycle import Worker
@@ -156,8 +157,6 @@ def _foreman(args: argparse.Namespace) -> ManagerSettings | None:
 
 
 async def _attend(worker: "Worker", args: argparse.Namespace, foreman: ManagerSettings | None) -> None:
-    from workyard.worker.connections.find_manager import seek
-
     has, workspace = worker.capacity.resources, os.fsdecode(worker.workspace.root)
     _print(f"creating workspace {workspace}")
     if foreman is None:
@@ -167,12 +166,7 @@ async def _attend(worker: "Worker", args: argparse.Namespace, foreman: ManagerSe
     if args.parent_death:
         _watch_parent(worker, args.parent)
     try:
-        if foreman is None:
-            await seek(worker)
-        else:
-            from workyard.relay.service import relay
-
-            await relay(worker, foreman, lambda port: _write_port(args.foreman_port_file, port))
+        await attend(worker, foreman, lambda port: _write_port(args.foreman_port_file, port))
     finally:
         _print(f"deleting workspace {workspace}")
 

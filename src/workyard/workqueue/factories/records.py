@@ -14,9 +14,9 @@ from workyard.client.session.connection import Connection
 from workyard.model.errors import Unreachable, WorkyardError
 from workyard.model.status import Snapshot
 from workyard.wire.requests import GetStatus
-from workyard.wire.workqueue.lines import TEXT_LIMIT, Grammar
-from workyard.wire.workqueue.stream import Stream, client_context
 from workyard.workqueue.factories.target import Target
+from workyard.workqueue.wire.lines import TEXT_LIMIT, Grammar
+from workyard.workqueue.wire.stream import Stream, client_context
 
 # A stock manager answers only while its program is in `wait`.
 _ANSWER_S = 15.0

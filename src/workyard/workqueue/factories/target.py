@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from workyard.auth.password import read_password
 from workyard.catalog.client import catalog_hosts
 from workyard.catalog.discovery import name_matcher
 from workyard.factory.script import Launch
 from workyard.model.errors import BadInput
 from workyard.wire.dial import Address, parse_address
-from workyard.wire.workqueue.password import read_password
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Task
 from workyard.system import threads
-from workyard.wire.workqueue import orders, reports
-from workyard.wire.workqueue.reports import Code
-from workyard.wire.workqueue.stream import Stream, read_chunks
 from workyard.worker.lifecycle import Worker
-from workyard.worker.workqueue import greeting, tasks
-from workyard.worker.workqueue.store import Store, Stored
+from workyard.workqueue.wire import orders, reports
+from workyard.workqueue.wire.reports import Code
+from workyard.workqueue.wire.stream import Stream, read_chunks
+from workyard.workqueue.worker import greeting, tasks
+from workyard.workqueue.worker.store import Store, Stored
 
 _WATCH_S = 2.0
 _attempts = itertools.count(1)

@@ -20,10 +20,10 @@ import msgspec
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.reports import TAIL_BYTES, ending, last_words
 from workyard.model.task import Task
-from workyard.wire.workqueue.orders import COPROCESS
 from workyard.worker.lifecycle import Worker
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import MARK
+from workyard.workqueue.wire.orders import COPROCESS
 
 _START_S = 600.0
 _LISTEN_S = 60.0

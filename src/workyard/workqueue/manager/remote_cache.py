@@ -15,10 +15,10 @@ from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.model.data import DIGEST_BYTES, Blob, Data, Entry, Kind
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
-from workyard.wire.workqueue import orders
-from workyard.wire.workqueue.direct import PIECE_BYTES
-from workyard.wire.workqueue.reports import Report
-from workyard.wire.workqueue.stream import CHUNK_BYTES, Stream, read_chunks
+from workyard.workqueue.wire import orders
+from workyard.workqueue.wire.direct import PIECE_BYTES
+from workyard.workqueue.wire.reports import Report
+from workyard.workqueue.wire.stream import CHUNK_BYTES, Stream, read_chunks
 
 HASH_LIMIT = 32 << 20
 """A stock worker checks no digest, but below this hashing is quicker than letting a file's times settle."""

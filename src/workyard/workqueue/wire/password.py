@@ -7,31 +7,15 @@ Here a manager answers only a peer that has already proved itself, and a worker 
 import hashlib
 import hmac
 import secrets
-from pathlib import Path
 
-from workyard.model.errors import BadInput, Refused
-from workyard.wire.workqueue.lines import LINE, Grammar
+from workyard.model.errors import Refused
+from workyard.workqueue.wire.lines import LINE, Grammar
 
 _OPENING = b"auth password sha1"
-_SIZE_LIMIT = 1 << 20
 
 
 class Say(bytes):
     """What the exchange yields when there is a line to send."""
-
-
-def read_password(path: str) -> bytes:
-    """The whole file, final line break included, as stock takes it."""
-    try:
-        with Path(path).open("rb") as file:
-            password = file.read(_SIZE_LIMIT + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read the password file {path}: {error.strerror}") from None
-    if len(password) > _SIZE_LIMIT:
-        raise BadInput(f"the password file {path} is over {_SIZE_LIMIT:,} bytes")
-    if not password.partition(b"\0")[0].strip():
-        raise BadInput(f"the password file {path} is empty", hint=f"openssl rand -hex 32 > {path}")
-    return password
 
 
 def answer(password: bytes, challenge: bytes) -> bytes:

@@ -7,27 +7,23 @@ import os
 import shutil
 from collections import deque
 
-from workyard.manager.connections.workers import Workers
-from workyard.manager.inputs.dispatch import Dispatcher
+from workyard.manager.connections.accept import ManagerParts
 from workyard.manager.peers.link import WorkerLink
-from workyard.manager.run.loop import MainLoop
-from workyard.manager.run.run_log import RunLog
-from workyard.manager.workqueue import status
-from workyard.manager.workqueue.attempt import Attempt, AwaitedFile
-from workyard.manager.workqueue.attempts import Attempts
-from workyard.manager.workqueue.offer import OfferBuilder
-from workyard.manager.workqueue.receive_files import FileReceiver
-from workyard.manager.workqueue.remote_cache import HASH_LIMIT, RemoteCache
-from workyard.manager.workqueue.surveys import StockSurveys
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, Unreachable, printable
 from workyard.model.records import Departure
-from workyard.model.status import RunInfo
 from workyard.model.units import MB
 from workyard.system import threads
 from workyard.wire import messages as m
-from workyard.wire.workqueue import orders, reports
-from workyard.wire.workqueue.stream import Stream
+from workyard.workqueue.manager import status
+from workyard.workqueue.manager.attempt import Attempt, AwaitedFile
+from workyard.workqueue.manager.attempts import Attempts
+from workyard.workqueue.manager.offer import OfferBuilder
+from workyard.workqueue.manager.receive_files import FileReceiver
+from workyard.workqueue.manager.remote_cache import HASH_LIMIT, RemoteCache
+from workyard.workqueue.manager.surveys import StockSurveys
+from workyard.workqueue.wire import orders, reports
+from workyard.workqueue.wire.stream import Stream
 
 _CHECKS = 6
 _MAKING_S = 3600.0
@@ -46,23 +42,15 @@ class StockLink(WorkerLink):
     reads_trees = True
 
     def __init__(
-        self,
-        loop: MainLoop,
-        log: RunLog,
-        workers: Workers,
-        dispatcher: Dispatcher,
-        info: RunInfo,
-        silence_s: float,
-        stream: Stream[reports.Report],
-        description: OfferBuilder,
+        self, parts: ManagerParts, stream: Stream[reports.Report], description: OfferBuilder
     ) -> None:
         super().__init__(description.offer(), stream.peer)
-        self._loop, self._log, self._workers = loop, log, workers
-        self._info, self._silence_s, self._stream, self._description = info, silence_s, stream, description
-        self._handle = loop.guarded(functools.partial(workers.handle, self))
+        self._loop, self._log, self._workers, self._info = parts.loop, parts.log, parts.workers, parts.info
+        self._silence_s, self._stream, self._description = parts.silence_s, stream, description
+        self._handle = self._loop.guarded(functools.partial(self._workers.handle, self))
         # The worker leaves if it outgrows its disk, and its tasks need room too.
-        self._remote_cache = RemoteCache(stream, self.offer.resources.disk_mb * MB // 2, dispatcher)
-        self._arrivals = FileReceiver(stream, os.fsencode(log.directory.blobs), info.run)
+        self._remote_cache = RemoteCache(stream, self.offer.resources.disk_mb * MB // 2, parts.dispatcher)
+        self._arrivals = FileReceiver(stream, os.fsencode(self._log.directory.blobs), self._info.run)
         self._surveys = StockSurveys(self._handle)
         self._attempts = Attempts(stream, self._remote_cache, self._surveys.tell)
         self._attempts.resources = self.offer.resources

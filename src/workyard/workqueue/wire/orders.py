@@ -11,8 +11,8 @@ from msgspec import Struct
 from workyard.model.errors import ProtocolError
 from workyard.model.task import Request
 from workyard.system.trees import is_confined
-from workyard.wire.workqueue import lines
-from workyard.wire.workqueue.lines import LINE, Grammar, Piece, escape, length, line, number, unescape
+from workyard.workqueue.wire import lines
+from workyard.workqueue.wire.lines import LINE, Grammar, Piece, escape, length, line, number, unescape
 
 CACHE = 1
 WATCH = 16

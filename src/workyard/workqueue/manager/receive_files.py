@@ -13,14 +13,14 @@ from blake3 import blake3
 
 from workyard.blobs import archive
 from workyard.manager.files import publish
-from workyard.manager.workqueue.attempt import Attempt, AwaitedFile
 from workyard.model.data import RANDOM_NAME_BYTES, Blob, Data, Entry, Kind
 from workyard.model.errors import ProtocolError
 from workyard.system import threads
 from workyard.system.preallocation import Preallocation
 from workyard.system.trees import is_confined
-from workyard.wire.workqueue import lines, reports
-from workyard.wire.workqueue.stream import Stream, WithBody
+from workyard.workqueue.manager.attempt import Attempt, AwaitedFile
+from workyard.workqueue.wire import lines, reports
+from workyard.workqueue.wire.stream import Stream, WithBody
 
 _INLINE_BYTES = 32 << 20
 """Once an attempt's small files take this much memory, the rest wait on disk too."""

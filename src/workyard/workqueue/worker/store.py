@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from workyard.blobs import archive
 from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry
 from workyard.model.errors import BadInput
-from workyard.wire.workqueue import orders, reports
-from workyard.wire.workqueue.stream import Stream, read_chunks
 from workyard.worker.machine import disk
+from workyard.workqueue.wire import orders, reports
+from workyard.workqueue.wire.stream import Stream, read_chunks
 
 _remover = ThreadPoolExecutor(1)
 

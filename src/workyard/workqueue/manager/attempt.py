@@ -8,8 +8,6 @@ from copy import copy
 
 from workyard.blobs import archive
 from workyard.blobs.sandbox_rules import is_strict, staged_inputs
-from workyard.manager.workqueue import wrapper
-from workyard.manager.workqueue.remote_cache import CachedInput, RemoteCache
 from workyard.model import reports as wording
 from workyard.model.data import Data, Entry, Kind
 from workyard.model.errors import BadInput
@@ -17,8 +15,10 @@ from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, When
 from workyard.model.units import show_path
 from workyard.system.trees import is_confined
-from workyard.wire.workqueue import lines, orders
-from workyard.wire.workqueue.reports import Code, Ended
+from workyard.workqueue.manager import wrapper
+from workyard.workqueue.manager.remote_cache import CachedInput, RemoteCache
+from workyard.workqueue.wire import lines, orders
+from workyard.workqueue.wire.reports import Code, Ended
 
 _ARGUMENT_LIMIT = 120_000
 _SCRIPT = wrapper.PREFIX + b"script"

@@ -2,20 +2,15 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
-from dataclasses import dataclass
 
-from workyard.manager.connections.admission import Admission
-from workyard.manager.connections.descriptors import DescriptorBudget
-from workyard.manager.run.loop import MainLoop
-from workyard.manager.run.run_log import RunLog
-from workyard.manager.workqueue.link import StockLink
-from workyard.manager.workqueue.offer import OfferBuilder
-from workyard.manager.workqueue.status import StatusAnswers, name
+from workyard.manager.connections.accept import ManagerParts
 from workyard.model.errors import ProtocolError, Refused
-from workyard.wire.workqueue import reports
-from workyard.wire.workqueue.lines import version_problem
-from workyard.wire.workqueue.stream import Stream
+from workyard.workqueue.manager import status
+from workyard.workqueue.manager.link import StockLink
+from workyard.workqueue.manager.offer import OfferBuilder
+from workyard.workqueue.wire import reports
+from workyard.workqueue.wire.lines import version_problem
+from workyard.workqueue.wire.stream import Stream
 
 _GREETING_S = 60.0
 _TLS, _PASSWORD = b"\x16", b"auth"
@@ -28,16 +23,9 @@ _HOW_TO_ADMIT = (
 )
 
 
-@dataclass(eq=False)
 class StockAcceptor:
-    _loop: MainLoop
-    _log: RunLog
-    _admission: Admission
-    _descriptors: DescriptorBudget
-    _status: StatusAnswers
-    _make_link: Callable[[Stream[reports.Report], OfferBuilder], StockLink]
-
-    def __post_init__(self) -> None:
+    def __init__(self, parts: ManagerParts) -> None:
+        self._parts, self._admission, self._descriptors = parts, parts.admission, parts.descriptors
         self._told: set[str] = set()
 
     async def serve(self, connection: socket.socket, opening: bytes) -> None:
@@ -49,10 +37,10 @@ class StockAcceptor:
                 description = await asyncio.wait_for(self._greeting(stream), _GREETING_S)
                 if description and self._descriptors.admits(_DESCRIPTORS):
                     with self._descriptors.holding(_DESCRIPTORS):
-                        await self._make_link(stream, description).serve()
+                        await StockLink(self._parts, stream, description).serve()
             finally:
                 # When the manager is ending, it still has a last word for its workers.
-                if not self._loop.ended.done():
+                if not self._parts.loop.ended.done():
                     stream.close()
                     asyncio.get_running_loop().call_later(_GREETING_S, stream.abort)
         except Refused as refusal:
@@ -81,7 +69,7 @@ class StockAcceptor:
         await stream.authenticate()
         first = await stream.receive()
         if isinstance(first, reports.StatusRequest):
-            stream.send(self._status.answer(first))
+            stream.send(status.answer(self._parts.monitor, first))
             return None
         if not isinstance(first, reports.Hello):
             raise ProtocolError("it did not begin with a greeting")
@@ -91,11 +79,11 @@ class StockAcceptor:
         while not description.is_whole:
             description.learn(report := await stream.receive())
             if report == reports.ASK_NAME:
-                stream.send(name(self._status.info))
+                stream.send(status.name(self._parts.info))
         return description
 
     def _tell(self, host: str, verb: str, reason: str) -> None:
         """Once for each reason, since a worker that is turned away keeps trying."""
         if reason not in self._told and len(self._told) < _NOTICE_LIMIT:
             self._told.add(reason)
-            self._log.notice(f"{verb} a Work Queue peer at {host}: {reason}")
+            self._parts.log.notice(f"{verb} a Work Queue peer at {host}: {reason}")

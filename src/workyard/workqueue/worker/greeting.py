@@ -7,9 +7,9 @@ from collections.abc import Collection
 from msgspec.structs import astuple
 
 from workyard.model.offer import Offer
-from workyard.wire.workqueue import orders
-from workyard.wire.workqueue.lines import PROTOCOL, RELEASE, word
-from workyard.wire.workqueue.reports import ALIVE, Feature, Hello, Info, Report, Resource, Tag
+from workyard.workqueue.wire import orders
+from workyard.workqueue.wire.lines import PROTOCOL, RELEASE, word
+from workyard.workqueue.wire.reports import ALIVE, Feature, Hello, Info, Report, Resource, Tag
 
 _RESOURCES = (b"cores", b"memory", b"disk", b"gpus")
 

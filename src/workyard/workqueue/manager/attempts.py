@@ -10,16 +10,16 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Collection
 
-from workyard.manager.workqueue.attempt import Attempt
-from workyard.manager.workqueue.remote_cache import RemoteCache
 from workyard.model.errors import BadInput
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Allocation, Resources
 from workyard.model.units import show_duration
 from workyard.wire.messages import Done, FromWorker, Running
-from workyard.wire.workqueue import orders
-from workyard.wire.workqueue.reports import Report
-from workyard.wire.workqueue.stream import Stream
+from workyard.workqueue.manager.attempt import Attempt
+from workyard.workqueue.manager.remote_cache import RemoteCache
+from workyard.workqueue.wire import orders
+from workyard.workqueue.wire.reports import Report
+from workyard.workqueue.wire.stream import Stream
 
 _RUNNING_S = 0.1
 _GATHER_S = 0.01

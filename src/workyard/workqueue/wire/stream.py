@@ -11,9 +11,9 @@ from typing import Any, Generic, Protocol, SupportsBytes, TypeVar, cast
 from workyard.model.errors import Unreachable
 from workyard.system import threads
 from workyard.wire.endpoint import Endpoint
-from workyard.wire.workqueue import direct
-from workyard.wire.workqueue import password as passwords
-from workyard.wire.workqueue.lines import Decoder, Grammar, Message, Piece
+from workyard.workqueue.wire import direct
+from workyard.workqueue.wire import password as passwords
+from workyard.workqueue.wire.lines import Decoder, Grammar, Message, Piece
 
 CHUNK_BYTES = 1 << 20
 _BACKLOG_BYTES = 8 << 20

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import ProtocolError
-from workyard.wire.workqueue import lines
-from workyard.wire.workqueue.lines import LINE, Grammar, Piece, escape, length, line, number, unescape
+from workyard.workqueue.wire import lines
+from workyard.workqueue.wire.lines import LINE, Grammar, Piece, escape, length, line, number, unescape
 
 
 class Code(IntEnum):

@@ -12,11 +12,11 @@ from workyard.model.reports import detail_of
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Allocation, Extra, Input, Output, Place, Request, Spec, When
 from workyard.system.trees import is_confined
-from workyard.wire.workqueue import orders
-from workyard.wire.workqueue.lines import show
-from workyard.wire.workqueue.reports import Code, Ended
 from workyard.worker.engine import Engine
-from workyard.worker.workqueue.store import Stored
+from workyard.workqueue.wire import orders
+from workyard.workqueue.wire.lines import show
+from workyard.workqueue.wire.reports import Code, Ended
+from workyard.workqueue.worker.store import Stored
 
 _SPEC_LIMIT = 1000
 _KILLED = 9

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Callable
 
-from workyard.manager.workqueue.attempt import Attempt
 from workyard.model.result import Outcome
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Allocation, Place, Spec, Task
 from workyard.wire.messages import Done, FromWorker, Inspected
+from workyard.workqueue.manager.attempt import Attempt
 
 
 class StockSurveys:

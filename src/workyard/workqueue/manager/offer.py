@@ -6,8 +6,8 @@ import time
 from workyard.model.errors import ProtocolError, printable
 from workyard.model.offer import Offer
 from workyard.model.task import Resources
-from workyard.wire.workqueue import reports
-from workyard.wire.workqueue.lines import number
+from workyard.workqueue.wire import reports
+from workyard.workqueue.wire.lines import number
 
 _RESOURCES = (b"cores", b"memory", b"disk", b"gpus")
 _MOST = {b"cores": 10**7, b"memory": 2**40, b"disk": 2**40, b"gpus": 10**7, b"workers": 10**7}

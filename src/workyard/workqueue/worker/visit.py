@@ -6,11 +6,11 @@ import socket
 from workyard.catalog.discovery import Found
 from workyard.model.errors import ProtocolError, Refused, Unreachable, WorkyardError
 from workyard.system import threads
-from workyard.wire.workqueue import orders
-from workyard.wire.workqueue.lines import PROTOCOL, version_problem
-from workyard.wire.workqueue.stream import Stream, client_context
 from workyard.worker.lifecycle import Worker
-from workyard.worker.workqueue.session import Session
+from workyard.workqueue.wire import orders
+from workyard.workqueue.wire.lines import PROTOCOL, version_problem
+from workyard.workqueue.wire.stream import Stream, client_context
+from workyard.workqueue.worker.session import Session
 
 _CONNECT_S = 5.0
 _HANDSHAKE_S = 3600.0
