@@ -129,7 +129,7 @@ def test_a_factory_brings_the_workers():
 
 
 def test_the_input_is_read_through_a_window(monkeypatch, capfd):
-    monkeypatch.setattr(driver, "_LEAST_WINDOW", 10)
+    monkeypatch.setattr("workyard.client.session.window._LEAST_TASKS", 10)
     monkeypatch.setattr(driver, "_STEP", 5)
     unfinished, enter = [], driver.Session.enter
     monkeypatch.setattr(

@@ -9,13 +9,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import msgspec
 
 from workyard.client import standby
 from workyard.model.errors import WorkerFailed, WorkyardError
 from workyard.model.settings import ManagerSettings
+from workyard.model.status import RunInfo
 from workyard.system.memory_file import memory_file
 from workyard.system.process_limit import start_thread, starting_process
 from workyard.wire.listen import listen
@@ -34,6 +35,19 @@ _RUN_MODULE = (
 _Process: TypeAlias = "subprocess.Popen[bytes] | standby.Standby"
 interpreter = sys.executable
 """`workyard dropin` changes this for a program whose own Python does not have Workyard."""
+
+
+class WorkerSource(Protocol):
+    """What `factory=` takes, such as `workyard.Factory`."""
+
+    def check(self) -> None:
+        """Raise if it cannot work. Called before the manager starts."""
+
+    def start(self, run: RunInfo, failed: Callable[[Exception], None]) -> None:
+        """Begin to supply workers to `run`. Call `failed`, from any thread, on giving up."""
+
+    def stop(self) -> None:
+        """Take the workers away. Called before the manager stops."""
 
 
 def module_command(module: str, *words: object) -> list[str]:
@@ -107,7 +121,6 @@ class OwnManager:
             self.port = listener.getsockname()[1]
         return ours
 
-    @property
     def address(self) -> str:
         bind = "" if self.settings.private else self.settings.bind
         return f"{'127.0.0.1' if bind in ('', '0.0.0.0', '::') else bind}:{self.port}"
@@ -119,8 +132,10 @@ class OwnManager:
 class LocalWorker:
     """A worker that exits with this process, and is replaced if it is killed."""
 
-    def __init__(self, manager: OwnManager, words: list[str], give_up: Callable[[Exception], None]) -> None:
-        self._manager, self._words, self._give_up = manager, words, give_up
+    def __init__(
+        self, locate: Callable[[], str], words: list[str], give_up: Callable[[Exception], None]
+    ) -> None:
+        self._locate, self._words, self._give_up = locate, words, give_up
         self._lock = threading.Lock()
         self._stopped = False
         self._start()
@@ -128,11 +143,11 @@ class LocalWorker:
 
     def follow_manager(self) -> None:
         """Start again if the manager has moved to another port."""
-        if self._address != self._manager.address:
+        if self._address != self._locate():
             self.let_go()
 
     def let_go(self) -> None:
-        self._leash.close()
+        self._stdin.close()
 
     def stop(self) -> None:
         with self._lock:
@@ -143,9 +158,9 @@ class LocalWorker:
         _reap(self._process)
 
     def _start(self) -> None:
-        self._address = self._manager.address
+        self._address = self._locate()
         theirs, ours = os.pipe()
-        self._leash = io.FileIO(ours, "w")
+        self._stdin = io.FileIO(ours, "w")
         with io.FileIO(theirs):
             self._process = _start(standby.WORKER, ["worker", self._address, "--local", *self._words], theirs)
 
@@ -162,7 +177,7 @@ class LocalWorker:
             status = self._process.wait()
             self.let_go()
             with self._lock:
-                if self._stopped or (status == 0 and self._address == self._manager.address):
+                if self._stopped or (status == 0 and self._address == self._locate()):
                     return
                 quick_deaths = quick_deaths + 1 if time.monotonic() - began < 10 else 0
                 if status == _SAID_WHY or (

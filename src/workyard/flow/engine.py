@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from workyard.client.session.job import Job
 from workyard.client.session.session import Session
+from workyard.client.session.window import Window
 from workyard.flow import failed_outputs, makeflow_log
 from workyard.flow.graph import Graph
 from workyard.flow.launch import open_session
@@ -20,9 +21,10 @@ from workyard.journal.output_owners import OutputOwners
 from workyard.journal.provenance import Provenance
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
+from workyard.model.steering import FailUnfit
 from workyard.model.task import Resources
 from workyard.wire.messages import Progress
-from workyard.wire.requests import Expect, GetStatus
+from workyard.wire.requests import GetStatus
 
 # The most rules that the manager holds at once, which bounds its memory and ours.
 _WINDOW = 200_000
@@ -30,7 +32,6 @@ _SUBMITTED_AT_ONCE = 2000
 _TICK_S = 0.25
 # Waking for each result would take the processor from the rules.
 _GATHER_S, _FEW = 0.01, 20
-_LOOK_EVERY_S = 1.0
 _NOT_RUN = (Outcome.PARENT_FAILED, Outcome.CANCELLED, Outcome.HALTED)
 _NOTHING_TO_SAY = Detail()
 
@@ -51,10 +52,8 @@ class Engine:
         self._heights = graph.heights()
         self._order = sorted(range(len(graph.rules)), key=self._heights.__getitem__, reverse=True)
         self._heard: queue.SimpleQueue[str | Progress] = queue.SimpleQueue()
-        self._unfit: dict[int, Detail] = {}
         self._adopting = set(self._makeflow_resume.finished)
         self._is_log_taken = not self._makeflow_resume.from_stock
-        self._looked_at = time.monotonic()
         self._began_at = time.time()
         self._session: Session
 
@@ -122,9 +121,11 @@ class Engine:
                 self._report.line(f"listening for workers on port {session.run.port}.")
 
     def _results(self) -> Iterator[Job]:
-        total = len(self._order)
+        total, window = len(self._order), Window(self._session, _WINDOW)
         while self._ended < total:
-            room = min(_SUBMITTED_AT_ONCE, _WINDOW - self._submitted + self._ended, total - self._submitted)
+            room = min(
+                _SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended, total - self._submitted
+            )
             for number in self._order[self._submitted : self._submitted + room]:
                 try:
                     self._submit(number)
@@ -134,7 +135,7 @@ class Engine:
             jobs = self._session.results(0 if room else _TICK_S)
             self._ended += len(jobs)
             yield from jobs
-            self._attend()
+            self._attend(window)
             if not room and total - self._ended > _FEW:
                 time.sleep(_GATHER_S)
 
@@ -152,7 +153,7 @@ class Engine:
         self._submitted += 1
 
     def _settle(self, job: Job) -> None:
-        number, detail = job.tag, self._unfit.get(job.id) or _detail(job)
+        number, detail = job.tag, _detail(job)
         self._adopting.discard(number)
         if detail.outcome is Outcome.SUCCESS:
             self._succeeded[number] = True
@@ -170,7 +171,7 @@ class Engine:
         elif self._session.error:
             raise self._session.error
 
-    def _attend(self) -> None:
+    def _attend(self, window: Window) -> None:
         self._listen()
         self._report.show_progress()
         if self._options.dry_run:
@@ -178,11 +179,10 @@ class Engine:
         if not self._is_log_taken and not self._adopting:
             self._is_log_taken = True
             makeflow_log.mark_taken(self._options.log_path)
-        if time.monotonic() >= self._looked_at + _LOOK_EVERY_S and self._ended < len(self._order):
-            if len(self._order) > _WINDOW:
-                self._session.ask(Expect(len(self._order) - self._submitted))
-            self._fail_what_cannot_fit(self._session.ask(GetStatus(workers=False), Snapshot))
-            self._looked_at = time.monotonic()
+        if self._ended < len(self._order) and (snapshot := window.poll()):
+            if len(self._order) > window.size:
+                window.expect(len(self._order) - self._submitted)
+            self._fail_what_cannot_fit(snapshot)
 
     def _listen(self) -> None:
         log = self._report.log
@@ -197,18 +197,12 @@ class Engine:
     def _fail_what_cannot_fit(self, snapshot: Snapshot) -> None:
         """A larger worker may yet come for other rules, but never for a local one."""
         feature = self._tasks.local_feature
-        stuck = {
-            demand.category
-            for demand in snapshot.demand
-            if demand.unfit and demand.waiting and (feature in demand.features or not self._options.pool)
-        }
-        workers = self._session.ask(GetStatus(), Snapshot).workers if stuck else []
-        for size in (worker.offer.resources for worker in workers if feature in worker.offer.features):
-            for job in list(self._session.unfinished.values()):
-                is_stuck = job.spec.category in stuck and self._tasks.is_local(self._graph.rules[job.tag])
-                if is_stuck and (excess := _excess(job, size)):
-                    self._unfit[job.id] = Detail(outcome=Outcome.STAGING, message=excess, summary=excess)
-            self._session.cancel(self._unfit)
+        for demand in snapshot.demand:
+            if demand.unfit and demand.least and (feature in demand.features or not self._options.pool):
+                for worker in self._session.ask(GetStatus(), Snapshot).workers:
+                    why = _excess(demand.least, worker.offer.resources)
+                    if why and feature in worker.offer.features:
+                        self._session.ask(FailUnfit(demand.category, demand.least, demand.features, why))
 
     def _tidy(self) -> None:
         """Everything has stopped. Whatever was cut short may have left half an output."""
@@ -240,13 +234,13 @@ def _detail(job: Job) -> Detail:
     return (job.result and job.result.detail) or _NOTHING_TO_SAY
 
 
-def _excess(job: Job, size: Resources) -> str:
+def _excess(least: Resources, size: Resources) -> str:
     for field, unit in (
         ("cores", "cores"),
         ("memory_mb", "MB of memory"),
         ("disk_mb", "MB of disk"),
         ("gpus", "GPUs"),
     ):
-        if (wanted := getattr(job.spec.request, field) or 0) > (offered := getattr(size, field)):
+        if (wanted := getattr(least, field)) > (offered := getattr(size, field)):
             return f"it needs {wanted:,} {unit}, and local rules have {offered:,}"
     return ""

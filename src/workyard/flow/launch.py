@@ -1,14 +1,12 @@
 """The manager and workers that a workflow runs on."""
 
 import os
-import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from workyard.client.launch import module_command, unasked_cores
 from workyard.client.session.session import Session
 from workyard.flow.options import Options, Pool
 from workyard.model.policy import Policy
@@ -28,7 +26,6 @@ def _settings(options: Options, resume: bool) -> ManagerSettings:
         pool.manager_settings if pool else ManagerSettings(),
         name=check_name(name),
         private=pool is None,
-        admit=not (pool and pool.admit),
         directory=os.fsencode(options.directory),
         resume=resume,
         dry_run=options.dry_run,
@@ -41,8 +38,12 @@ def _settings(options: Options, resume: bool) -> ManagerSettings:
 
 
 def _worker_flags(options: Options, feature: str) -> list[str]:
-    sizes = {"--memory": options.local_memory_mb, "--disk": options.local_disk_mb}
-    flags = [f"{flag}={size}" for flag, size in sizes.items() if size]
+    values = {
+        "--memory": options.local_memory_mb,
+        "--disk": options.local_disk_mb,
+        "--catalog": options.pool and options.pool.served and options.pool.catalog,
+    }
+    flags = [f"{flag}={value}" for flag, value in values.items() if value]
     return [*flags, "--feature", feature, *["--exclusive"] * bool(options.pool)]
 
 
@@ -56,39 +57,21 @@ def open_session(
     on_progress: Callable[[Progress], None] | None,
 ) -> Iterator[Session]:
     """With a `local_feature`, a worker that has it is started on this machine."""
-    pool = options.pool or Pool()
-    wants_worker = bool(local_feature) and not options.dry_run
-    flags = _worker_flags(options, local_feature)
-    with ExitStack() as stack:
-        session = Session(
-            pool.served or _settings(options, resume),
-            resume=resume,
-            local_cores=(options.local_cores or "auto") if wants_worker else None,
-            worker_flags=flags,
-            catalog=pool.catalog,
-            on_notice=on_notice,
-            on_resumed=lambda _: None,  # A workflow's report has its own tally.
-            on_progress=on_progress,
-        )
-        stack.enter_context(session)
-        if pool.served and wants_worker:
-            cores = options.local_cores or unasked_cores(on_notice)
-            flags += [f"--cores={cores}"] * bool(cores) + [f"--catalog={pool.catalog}"] * bool(pool.catalog)
-            # It leaves when its standard input is closed.
-            command = module_command("workyard", "worker", pool.served, "--local", *flags)
-            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
-        if options.pool and not options.dry_run:
-            _open_to_workers(session, pool)
-            if pool.factory:
-                pool.factory.start(session.run, session.workers_failed)
-                stack.callback(pool.factory.stop)
+    pool, is_real = options.pool or Pool(), not options.dry_run
+    with Session(
+        pool.served or _settings(options, resume),
+        resume=resume,
+        local_cores=(options.local_cores or "auto") if local_feature and is_real else None,
+        worker_flags=_worker_flags(options, local_feature),
+        factory=pool.factory if is_real else None,
+        admit=pool.admit if is_real else None,
+        catalog=pool.catalog,
+        on_notice=on_notice,
+        on_resumed=lambda _: None,  # A workflow's report has its own tally.
+        on_progress=on_progress,
+    ) as session:
+        if pool.priority and is_real:
+            session.set(Announce(priority=pool.priority))
+        if pool.port_file and is_real:
+            write_whole(Path(pool.port_file), b"%d\n" % session.run.port)
         yield session
-
-
-def _open_to_workers(session: Session, pool: Pool) -> None:
-    if pool.priority:
-        session.set(Announce(priority=pool.priority))
-    if pool.admit:
-        session.set(pool.admit)
-    if pool.port_file:
-        write_whole(Path(pool.port_file), b"%d\n" % session.run.port)

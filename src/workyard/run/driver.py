@@ -10,6 +10,7 @@ import time
 
 from workyard.client.session.job import Job
 from workyard.client.session.session import Session
+from workyard.client.session.window import STATUS_S, Window
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.result import Outcome
 from workyard.model.status import Snapshot
@@ -18,16 +19,13 @@ from workyard.run.report import Report
 from workyard.run.tasks import TaskMaker
 from workyard.system.process_limit import start_thread
 from workyard.wire.messages import Progress
-from workyard.wire.requests import GetStatus
 
-_LEAST_WINDOW = 10_000
 _STEP = 500
-_STATUS_S = 1.0
 # Waking for each result would take the processor from the tasks.
 _GATHER_S = 0.01
 
 Event = list[Job] | Progress | str | None
-"""Ended jobs, held ones, a notice, or only a nudge."""
+"""Ended jobs, or a notice. The others only wake the main thread."""
 
 
 class Driver:
@@ -37,18 +35,15 @@ class Driver:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.post = self._events.put
         self._plan, self._report, self._keep_order = plan, report, keep_order
-        self._room = threading.Condition()
-        self._window = _LEAST_WINDOW
-        self._held: set[int] = set()
+        self._has_room = threading.Condition()
         self._early: dict[int, Job] = {}
         self._submitted = 0
         self._feeding, self._read_all = True, False
         self._bad_input: Exception | None = None
         self._snapshot: Snapshot | None = None
-        self._asked_at = time.monotonic()
 
     def start(self, session: Session, maker: TaskMaker) -> None:
-        self._session, self._maker = session, maker
+        self._session, self._maker, self._window = session, maker, Window(session)
         start_thread(self._feed, "workyard-input")
 
     def wait(self) -> bool:
@@ -56,7 +51,7 @@ class Driver:
         while self._feeding or self._report.ended < self._submitted:
             self._turn()
         if self._report.failed > 1:
-            self._ask_status()
+            self._snapshot = self._window.poll(at_once=True)
         if self._bad_input:
             raise self._bad_input
         return self._read_all and self._report.succeeded == self._submitted
@@ -66,15 +61,14 @@ class Driver:
         try:
             for batch in self._plan.source.batches():
                 for start in range(0, len(batch), _STEP):
-                    with self._room:
-                        self._room.wait_for(self._may_feed)
+                    with self._has_room:
+                        self._has_room.wait_for(self._may_feed)
                         if not self._feeding:
                             return
                         for row in batch[start : start + _STEP]:
                             enter(make(row, self._submitted + 1))
                             self._submitted += 1
-                        if (total := self._plan.total) and total > _STEP:
-                            self._session.expect(max(0, total - self._submitted))
+                        self._window.expect(max(0, (self._plan.total or 0) - self._submitted))
             self._read_all = True
         except Exception as error:
             self._bad_input = error
@@ -83,24 +77,24 @@ class Driver:
             self.post(None)
 
     def _may_feed(self) -> bool:
-        return not self._feeding or self._submitted - self._report.ended - len(self._held) < self._window
+        active = self._submitted - self._report.ended - len(self._session.held)
+        return not self._feeding or active < self._window.size
 
     def _stop_feeding(self) -> None:
-        with self._room:
+        with self._has_room:
             self._feeding = False
-            self._room.notify()
+            self._has_room.notify()
 
     def _turn(self) -> None:
         console = self._report.console
         with contextlib.suppress(queue.Empty):
-            self._handle(self._events.get(timeout=min(_STATUS_S, max(0.05, console.due_in_s))))
+            self._handle(self._events.get(timeout=min(STATUS_S, max(0.05, console.due_in_s))))
         self._drain()
         console.flush()
-        with self._room:
+        with self._has_room:
             if self._may_feed():
-                self._room.notify()
-        if time.monotonic() - self._asked_at > _STATUS_S or not (self._snapshot or console.due_in_s):
-            self._ask_status()
+                self._has_room.notify()
+        self._snapshot = self._window.poll(not (self._snapshot or console.due_in_s)) or self._snapshot
         if self._snapshot and not console.due_in_s:
             self._report.show_progress(self._snapshot)
         if self._submitted - self._report.ended > 100:
@@ -113,8 +107,6 @@ class Driver:
     def _handle(self, event: Event) -> None:
         if isinstance(event, list):
             self._take(event)
-        elif isinstance(event, Progress):
-            self._held.update(event.held)
         elif isinstance(event, str):
             self._report.console.say(event)
 
@@ -127,7 +119,11 @@ class Driver:
                 raise self._session.error
             if outcome is Outcome.UNFIT or (outcome is Outcome.HALTED and self._maker.has_one_category):
                 self._stop_feeding()
-            self._held.discard(job.id)
+            if outcome is Outcome.UNFIT and self._session.run.private:
+                self._bad_input = BadInput(
+                    "the tasks cannot run on this machine",
+                    hint="ask for less, or bring larger workers with --on or --name",
+                )
             if not self._keep_order:
                 report.take(job)
                 continue
@@ -135,30 +131,13 @@ class Driver:
             while due := early.pop(self._session.first_id + report.ended, None):
                 report.take(due)
 
-    def _ask_status(self) -> None:
-        self._snapshot = self._session.ask(GetStatus(workers=False), Snapshot)
-        assert self._snapshot
-        self._refuse_unfit(self._snapshot)
-        self._window = max(_LEAST_WINDOW, 4 * self._snapshot.pool.total.cores)
-        self._asked_at = time.monotonic()
-
-    def _refuse_unfit(self, snapshot: Snapshot) -> None:
-        """No other worker will come to a private run, so waiting would never end."""
-        for demand in snapshot.demand if snapshot.run.private and snapshot.pool.connected else ():
-            if demand.unfit and demand.waiting:
-                raise BadInput(
-                    f"the tasks cannot run on this machine: {demand.unfit}",
-                    hint="ask for less, or bring larger workers with --on or --name",
-                )
-
-    def finish(self, name: str, served: bool) -> None:
+    def finish(self, name: str) -> None:
         """Also after Ctrl-C: whatever has ended is shown and counted."""
         self._stop_feeding()
         self._keep_order = False
         for _, job in sorted(self._early.items()):
             self._report.take(job)
-        if served:
-            self._session.expect(0)
+        self._window.expect(0)
         self._session.close()
         with contextlib.suppress(WorkyardError):
             self._drain()

@@ -79,13 +79,8 @@ def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
         stack.callback(signal.signal, signal.SIGTERM, before)
         session = _open(name, where, driver) if name else _open_new(wanted, where, driver)
         stack.enter_context(session)
-        if where.admit:
-            session.set(where.admit)
         driver.start(session, TaskMaker(plan, checked, session))
-        stack.callback(driver.finish, name or session.run.name, bool(where.to))
-        if where.factory and not where.dry_run:
-            where.factory.start(session.run, session.workers_failed)
-            stack.callback(where.factory.stop)
+        stack.callback(driver.finish, name or session.run.name)
         return int(not driver.wait())
 
 
@@ -143,6 +138,8 @@ def _open(name: str, where: Where, driver: Driver) -> Session:
         name if where.to else _settings(name, where),
         resume=where.resume,
         local_cores=None if where.dry_run else cores,
+        factory=None if where.dry_run else where.factory,
+        admit=where.admit,
         catalog=where.catalog,
         on_results=driver.post,
         on_notice=driver.post,
@@ -159,5 +156,7 @@ def _settings(name: str, where: Where) -> ManagerSettings:
         resume=where.resume,
         dry_run=where.dry_run,
         catalogs=where.settings.catalogs if where.name or where.catalog else [],
-        policy=Policy(on_failures=where.on_failures or "halt", max_running=where.jobs),
+        policy=Policy(
+            on_failures=where.on_failures or "halt", max_running=where.jobs, fixed_pool=where.is_private
+        ),
     )

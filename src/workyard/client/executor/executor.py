@@ -10,8 +10,9 @@ from typing import Any, Literal
 from workyard.auth.password import read_password
 from workyard.client.executor.earlier import EarlierResult, earlier_results
 from workyard.client.executor.futures_table import FuturesTable, on_own_thread
-from workyard.client.executor.shutdown import Shutdown, WorkerSource
+from workyard.client.executor.shutdown import Shutdown
 from workyard.client.executor.view import View
+from workyard.client.launch import WorkerSource
 from workyard.client.submission.functions import name_of
 from workyard.client.submission.options import Options, whole_number
 from workyard.model.errors import BadInput
@@ -52,7 +53,7 @@ class Executor(View):
         if isinstance(factory, str | type):
             raise BadInput(f"{factory!r} is not a factory", hint='factory=workyard.Factory("slurm")')
         password = None if password_file is None else read_password(os.fspath(password_file))
-        admits_stock = password is not None or insecure
+        admit = Admit(password, insecure) if password is not None or insecure else None
         private = name is None and factory is None and port is None and not bind
         settings = ManagerSettings(
             name="" if name is None else check_name(name),
@@ -60,14 +61,13 @@ class Executor(View):
             directory=None if name is None else os.fsencode(os.path.abspath(f"{RUNS}/{name}")),
             resume=resume,
             bind=bind,
-            admit=not admits_stock,
             ports=_ports(port),
             advertise=[advertise] if isinstance(advertise, str) else list(advertise),
             catalogs=_catalogs(catalog) if name else [],
             policy=Policy(
                 on_failures=_choice(on_failures, "on_failures", ("halt", "continue")),
                 fast_abort=_multiplier(fast_abort),
-                fixed_pool=private and not admits_stock,
+                fixed_pool=private and not admit,
             ),
         )
         if resume and name is None:
@@ -78,20 +78,18 @@ class Executor(View):
         cores: int | str | None = None if name or factory else "auto"
         if local_cores is not None:
             cores = whole_number(local_cores, "local_cores", int(settings.private))
-        self._adopt(FuturesTable(settings, local_cores=cores), factory)
-        if admits_stock:
-            self._dispatcher.session.set(Admit(password, insecure))
+        self._adopt(FuturesTable(settings, local_cores=cores, factory=factory, admit=admit))
 
     @classmethod
     def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":
         """Use the manager that `workyard serve` started, given its name or HOST:PORT."""
         executor = cls.__new__(cls)
-        executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog), None)
+        executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog))
         return executor
 
-    def _adopt(self, dispatcher: FuturesTable, factory: WorkerSource | None) -> None:
+    def _adopt(self, dispatcher: FuturesTable) -> None:
         super().__init__(dispatcher, Options())
-        self._ending = Shutdown(dispatcher, factory)
+        self._ending = Shutdown(dispatcher)
         weakref.finalize(self, self._ending.begin).atexit = False
 
     @property

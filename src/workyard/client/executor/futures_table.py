@@ -38,7 +38,6 @@ def on_own_thread() -> bool:
 class FuturesTable:
     def __init__(self, manager: ManagerSettings | str, **how: Any) -> None:
         self.draining = False
-        self.held: set[int] = set()
         self.feeders: set[Any] = set()
         """The maps that have input left."""
         self.turn = 0
@@ -156,8 +155,6 @@ class FuturesTable:
             due += settle(cancelled, CANCELLED_AND_NOTIFIED)
         if due:
             self._callbacks.add(due)
-        if self.held:
-            self.held.difference_update(job.id for job in jobs)
         if self.draining or self.feeders:
             self.next_turn()
 
@@ -180,7 +177,6 @@ class FuturesTable:
             if (job := self.session.unfinished.get(task_id)) and (future := job.tag):
                 mark_running(future)
         if progress.held:
-            self.held.update(progress.held)
             self.next_turn()
 
 

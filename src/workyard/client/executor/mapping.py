@@ -12,22 +12,19 @@ from typing import Any
 from workyard.client.executor.futures_table import FEEDER_NAME, FuturesTable
 from workyard.client.executor.map_watch import Watch, Who
 from workyard.client.future import Future, Value
+from workyard.client.session.window import STATUS_S, Window
 from workyard.client.submission.calling import MapCalls
 from workyard.model.data import Blob
 from workyard.model.errors import BadInput
-from workyard.model.status import Snapshot
 from workyard.model.task import Task
 from workyard.system.process_limit import start_thread
-from workyard.wire.requests import GetStatus
 
-_WINDOW_TASKS = 10_000
 _WINDOW_BYTES = 256 << 20
 _UNREAD_WINDOWS = 8
 _HEAD_START_S = 2.0
 _BLOCKED_S = 0.1
 _SLOW_INPUT_S = 0.005
 """A shorter wait for the input is not worth two checks."""
-_POOL_CHECK_S = 2.0
 
 
 class Feeder:
@@ -43,12 +40,11 @@ class Feeder:
         """Set when the reader has something to take. It clears this before it waits."""
         self.wanted.set()
         self.crowded = False
-        self._dispatcher, self._calls, self._fixed_window = dispatcher, calls, window
+        self._dispatcher, self._calls = dispatcher, calls
+        self._window = Window(dispatcher.session, window)
         self._in_flight: dict[int, int] = {}
         """The size of each task, by id. Its future would keep a result alive after it was read."""
         self._bytes = 0
-        self._cores, self._pool_check_at = 1, time.monotonic() + _POOL_CHECK_S / 10
-        self._expecting = False
         self._lock = threading.Lock()
         self._primed = threading.Event()
         # A copy is cheap, and the caller may go on to change a list.
@@ -61,14 +57,14 @@ class Feeder:
 
     def start(self) -> None:
         """An input that flows is read before this returns, up to a window, as the standard `map` would."""
-        if self._runs_code and not self._fixed_window:
+        if self._runs_code and not self._window.fixed:
             self._watch = Watch(self._inputs)
         self._dispatcher.feeders.add(self)
         start_thread(self._run, FEEDER_NAME)
         give_up_at, before = time.monotonic() + _HEAD_START_S, 0
         while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
             before = self.submitted
-        if not (self.ended or self._watch or self._fixed_window):
+        if not (self.ended or self._watch or self._window.fixed):
             self._watch = Watch(self._inputs)
         self.check(thorough=True, starts="program")
 
@@ -103,12 +99,8 @@ class Feeder:
         self._dispatcher.next_turn()
 
     @property
-    def window(self) -> int:
-        return self._fixed_window or max(_WINDOW_TASKS, 4 * self._cores)
-
-    @property
     def unread_limit(self) -> int:
-        return self._fixed_window or _UNREAD_WINDOWS * self.window
+        return self._window.fixed or _UNREAD_WINDOWS * self._window.size
 
     def _run(self) -> None:
         call, enter, room = self._calls.job, self._dispatcher.enter, self._wait_for_room()
@@ -129,7 +121,7 @@ class Feeder:
                 room -= 1
                 self._bytes += size
                 if room <= 0 or self._bytes > _WINDOW_BYTES:
-                    self._announce_rest()
+                    self._window.expect(min(map(operator.length_hint, self._inputs)))
                     self._primed.set()
                     self.check(stops="input")
                     if not (room := self._wait_for_room()):
@@ -139,8 +131,7 @@ class Feeder:
             self.error = error
         finally:
             self._finish_watch()
-            if self._expecting:
-                self._dispatcher.session.expect(0)
+            self._window.expect(0)
             self._end()
 
     def _finish_watch(self) -> None:
@@ -161,14 +152,14 @@ class Feeder:
 
     def _wait_for_room(self) -> int:
         """How many more to submit, or 0 once the map is closed."""
-        dispatcher, unfinished = self._dispatcher, self._dispatcher.session.unfinished
+        dispatcher, unfinished, window = self._dispatcher, self._dispatcher.session.unfinished, self._window
         while not self.closed:
             turn, self.crowded = dispatcher.turn, True
             with self._lock:
                 self._in_flight = {key: size for key, size in self._in_flight.items() if key in unfinished}
             self._bytes = sum(self._in_flight.values())
-            active = len(self._in_flight) - len(dispatcher.held.intersection(self._in_flight))
-            room = self.window - active if self._bytes <= _WINDOW_BYTES else 2 * self._cores - active
+            active = len(self._in_flight) - len(dispatcher.session.held.intersection(self._in_flight))
+            room = (window.size if self._bytes <= _WINDOW_BYTES else 2 * window.cores) - active
             unread_room = room if dispatcher.draining else self.unread_limit - len(self.unread)
             self.crowded = unread_room <= 0
             if min(room, unread_room) > 0:
@@ -176,21 +167,9 @@ class Feeder:
                     # This pass took time in proportion to the window, so let more finish before the next.
                     time.sleep(active * 1e-6)
                 return min(room, unread_room)
-            self._check_pool()
-            dispatcher.wait_past(turn, None if self.crowded else _POOL_CHECK_S)
+            window.poll()
+            dispatcher.wait_past(turn, None if self.crowded else STATUS_S)
         return 0
-
-    def _check_pool(self) -> None:
-        if time.monotonic() > self._pool_check_at:
-            self._pool_check_at = time.monotonic() + _POOL_CHECK_S
-            session = self._dispatcher.session
-            self._cores = max(1, session.ask(GetStatus(workers=False), Snapshot).pool.total.cores)
-
-    def _announce_rest(self) -> None:
-        """Tell the manager what lies beyond the window, so that its total and its time left are right."""
-        if (left := min(map(operator.length_hint, self._inputs))) or self._expecting:
-            self._expecting = bool(left)
-            self._dispatcher.session.expect(left)
 
 
 def _size(task: Task | None) -> int:

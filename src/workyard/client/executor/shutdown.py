@@ -4,44 +4,23 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import Protocol
 
 from workyard.client.executor.futures_table import FuturesTable
 from workyard.model.errors import say
-from workyard.model.status import RunInfo
 from workyard.model.units import count
 
 _open: "set[Shutdown]" = set()
 
 
-class WorkerSource(Protocol):
-    """What `factory=` takes, such as `workyard.Factory`."""
-
-    def check(self) -> None:
-        """Raise if it cannot work. Called before the manager starts."""
-
-    def start(self, run: RunInfo, failed: Callable[[Exception], None]) -> None:
-        """Begin to supply workers to `run`. Call `failed`, from any thread, on giving up."""
-
-    def stop(self) -> None:
-        """Take the workers away. Called before the manager stops."""
-
-
 class Shutdown:
-    """Brings a dispatcher and its factory to an end. It outlives an Executor that is dropped."""
+    """Brings an executor's session to an end. It outlives an Executor that is dropped."""
 
-    def __init__(self, dispatcher: FuturesTable, factory: WorkerSource | None) -> None:
-        self._dispatcher, self._factory = dispatcher, factory
+    def __init__(self, dispatcher: FuturesTable) -> None:
+        self._dispatcher = dispatcher
         self._lock = threading.Lock()
         self.last_looks: list[Callable[[], None]] = []
         """Called once every task has ended, while the manager can still be asked."""
         _open.add(self)
-        try:
-            if factory:
-                factory.start(dispatcher.session.run, dispatcher.session.workers_failed)
-        except BaseException:
-            self._close()
-            raise
 
     def begin(self) -> None:
         if self in _open and not self._dispatcher.draining:
@@ -91,10 +70,8 @@ class Shutdown:
         with self._lock:
             if self in _open:
                 try:
-                    if self._factory:
-                        self._factory.stop()
-                finally:
                     self._dispatcher.close()
+                finally:
                     _open.discard(self)
 
 

@@ -44,10 +44,11 @@ class Reconnector:
         )
         self._connect()
         try:
-            if self.own_manager and local_cores:
+            if local_cores:
                 cores = unasked_cores(self._say) if local_cores == "auto" else local_cores
                 flags = [*flags, "--cores", str(cores)] if cores else flags
-                self.worker = LocalWorker(self.own_manager, list(flags), give_up)
+                locate = self.own_manager.address if self.own_manager else lambda: self._target
+                self.worker = LocalWorker(locate, list(flags), give_up)
             return self._greet()
         except BaseException:
             self.release()

@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from workyard.client.launch import WorkerSource
 from workyard.client.session.job import Job
 from workyard.client.session.leftover_files import LeftoverFiles
 from workyard.client.session.pending_requests import PendingRequests
@@ -30,7 +31,7 @@ from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo, Snapshot, TaskStatus
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
 from workyard.wire import messages
-from workyard.wire.requests import Expect, GetStatus, ListTasks, Query
+from workyard.wire.requests import Admit, GetStatus, ListTasks, Query
 
 _UNREPORTED_BYTES = 1 << 18
 _LAST_RESULTS_S = 1.0
@@ -41,9 +42,11 @@ _live: "weakref.WeakSet[Session]" = weakref.WeakSet()
 class Session:
     """Give `ManagerSettings` to start a manager, or a name or HOST:PORT to use one that is running.
 
-    `local_cores` adds a local worker to a manager started here: a number, or "auto" for what the machine
-    allows. The callbacks run on the session's threads. They may submit and cancel, but must not block or
-    `ask`. Without `on_results`, ended jobs wait for `results`.
+    Workers come in three ways. `local_cores` starts one here: a number, or "auto" for what the machine
+    allows. `factory` supplies them until `close`. `admit` lets in those that have no key.
+
+    The callbacks run on the session's threads. They may submit and cancel, but must not block or `ask`.
+    Without `on_results`, ended jobs wait for `results`.
     """
 
     def __init__(
@@ -53,6 +56,8 @@ class Session:
         resume: bool = False,
         local_cores: int | str | None = None,
         worker_flags: Sequence[str] = (),
+        factory: WorkerSource | None = None,
+        admit: Admit | None = None,
         catalog: str | None = None,
         on_results: Callable[[list[Job]], None] | None = None,
         on_notice: Callable[[str], None] = say,
@@ -62,6 +67,8 @@ class Session:
     ) -> None:
         self.run: RunInfo
         self.unfinished: dict[int, Job] = {}
+        self.held: set[int] = set()
+        """Unfinished tasks that have failed, and wait until it is known whether their worker is to blame."""
         self.error: WorkyardError | None = None
         """Why the session can take no more tasks."""
         self.forked = False
@@ -71,19 +78,31 @@ class Session:
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
         self._on_resumed = on_resumed or on_notice
         resume = resume or (isinstance(manager, ManagerSettings) and manager.resume)
+        if admit and isinstance(manager, ManagerSettings):
+            manager = msgspec.structs.replace(manager, admit=False)
         greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)
-        self._contact = Reconnector(manager, greeting, catalog, on_notice)
+        self._reconnector = Reconnector(manager, greeting, catalog, on_notice)
         self._lock = threading.RLock()
         self.delivering = threading.RLock()
         """Held from when jobs leave `unfinished` until `on_results` has returned."""
         self._closing = threading.Event()
         self._begun = threading.Event()
-        self._questions = PendingRequests()
+        self._requests = PendingRequests()
         self._cancelled: set[int] = set()
-        self._traces = LeftoverFiles()
+        self._leftovers = LeftoverFiles()
         self._surroundings = Surroundings()
         self.environment = self._surroundings.environment
-        self._begin(self._contact.open(local_cores, worker_flags, self.workers_failed))
+        self._factories: list[WorkerSource] = []
+        self._begin(self._reconnector.open(local_cores, worker_flags, self._workers_failed))
+        try:
+            if admit:
+                self.set(admit)
+            if factory:
+                factory.start(self.run, self._workers_failed)
+                self._factories.append(factory)
+        except BaseException:
+            self.close()
+            raise
 
     def _begin(self, opened: messages.Opened) -> None:
         self.run = opened.run
@@ -91,9 +110,9 @@ class Session:
         self.ids = itertools.count(self.first_id)
         self._spec_ids = itertools.count(self.first_id)
         self.spool = Spool(opened.spool)
-        self._outbox = Sender(self._deliver)
-        with self._outbox.sending:
-            self._outbox.attach(self._contact.link, (), ())
+        self._sender = Sender(self._deliver)
+        with self._sender.sending:
+            self._sender.attach(self._reconnector.link, (), ())
         self._reader = threading.Thread(target=self._read, name="workyard-receive", daemon=True)
         self._reader.start()
         self._begun.set()
@@ -109,7 +128,7 @@ class Session:
     def origin(self, path: bytes | None = None) -> Origin:
         """For `Spec.origin`: the working directory, or the given one."""
         with self._lock:
-            return self._traces.origin(path or os.getcwdb(), mark=not self.run.private)
+            return self._leftovers.origin(path or os.getcwdb(), mark=not self.run.private)
 
     def submit(
         self,
@@ -136,18 +155,18 @@ class Session:
 
     def enter(self, job: Job) -> None:
         """Submit a job that the caller has made."""
-        outbox = self._outbox
+        sender = self._sender
         try:
             with self._lock:
                 if self.error:
                     raise self.error.with_traceback(None)
                 self.unfinished[job.id] = job
-                outbox.jobs.append(job)
-            if outbox.idle:
-                outbox.push(len(self.unfinished) == 1)
+                sender.jobs.append(job)
+            if sender.idle:
+                sender.push(len(self.unfinished) == 1)
         except BaseException:
             # A notebook goes on after Ctrl-C, and so must whatever was half sent.
-            outbox.wake()
+            sender.wake()
             raise
 
     def results(self, timeout_s: float | None = None) -> list[Job]:
@@ -167,22 +186,18 @@ class Session:
         with self._lock:
             if wanted := [task_id for task_id in ids if task_id in self.unfinished]:
                 self._cancelled.update(wanted)
-                self._outbox.post(messages.Cancel(wanted))
+                self._sender.post(messages.Cancel(wanted))
 
     def post(self, message: messages.FromClient) -> None:
-        self._outbox.post(message)
-
-    def expect(self, tasks_left: int) -> None:
-        """Tell the manager how many tasks are yet to be submitted, and wait for no answer."""
-        self.post(messages.Ask(-1, Expect(tasks_left)))
+        self._sender.post(message)
 
     def ask(self, query: Query, answer_type: Any = Any) -> Any:
         """The manager answers after it has taken every task submitted so far."""
         with self._lock:
             if self.error:
                 raise self.error.with_traceback(None)
-            ask, box = self._questions.open(query)
-            self._outbox.post(ask)
+            ask, box = self._requests.open(query)
+            self._sender.post(ask)
         if (answer := box.get()) is None:
             raise self.error or Unreachable("the manager has gone")
         return read_answer(answer, answer_type)
@@ -191,9 +206,9 @@ class Session:
         """Ask for a setting, and again of any later manager. It replaces one of that type and subject."""
         self.ask(query)
         with self._lock:
-            self._questions.keep_setting(query, subject)
+            self._requests.keep_setting(query, subject)
 
-    def workers_failed(self, error: Exception) -> None:
+    def _workers_failed(self, error: Exception) -> None:
         """A source of workers has given up. Unless there are others, every unfinished task fails with it."""
         self._begun.wait()
         with contextlib.suppress(WorkyardError):
@@ -209,10 +224,12 @@ class Session:
                 self.post(messages.Cancel(unwanted))
 
     def close(self) -> None:
-        """Cancel what is unfinished, and wait for a manager and worker started here to exit."""
+        """Stop the factory, cancel what is unfinished, and wait for what was started here to exit."""
         if self.forked:
             return
         try:
+            if self._factories:
+                self._factories.pop().stop()
             if threading.current_thread() is not self._reader:
                 self.await_ended()
         finally:
@@ -220,10 +237,10 @@ class Session:
                 self.error = self.error or WorkyardError("the session is closed")
                 if not self._closing.is_set():
                     self._closing.set()
-                    self._outbox.post(messages.Close())
+                    self._sender.post(messages.Close())
         if threading.current_thread() is not self._reader:
             self._reader.join(30)
-            self._contact.cut()
+            self._reconnector.cut()
             self._reader.join()
 
     def await_ended(self) -> None:
@@ -232,8 +249,8 @@ class Session:
         with self._lock:
             if self.error or len(self.unfinished) <= len(self._cancelled):
                 return
-            ask, box = self._questions.open(ListTasks(state="returning", limit=_MOST_LAST_RESULTS))
-            self._outbox.post(ask)
+            ask, box = self._requests.open(ListTasks(state="returning", limit=_MOST_LAST_RESULTS))
+            self._sender.post(ask)
         with contextlib.suppress(queue.Empty, WorkyardError):
             if (answer := box.get(timeout=_LAST_RESULTS_S)) is not None:
                 ended = {task.id for task in read_answer(answer, list[TaskStatus])}
@@ -253,8 +270,8 @@ class Session:
         try:
             while True:
                 self._handle_all()
-                self._contact.cut()
-                self._outbox.detach()
+                self._reconnector.cut()
+                self._sender.detach()
                 if self.error:
                     raise self.error
                 self._recover()
@@ -268,14 +285,14 @@ class Session:
 
     def _handle_all(self) -> None:
         unreported = 0
-        for message, size in self._contact.incoming:
+        for message, size in self._reconnector.incoming:
             if type(message) is messages.Results:
                 self._deliver(message.results)
-                self._outbox.seen += 1
-                self._contact.restarts = 0
+                self._sender.seen += 1
+                self._reconnector.restarts = 0
                 if (unreported := unreported + size) > _UNREPORTED_BYTES:
                     unreported = 0
-                    self._outbox.report_seen()
+                    self._sender.report_seen()
             else:
                 self._handle(message)
             # The next message may be long in coming, and this one holds blobs.
@@ -285,20 +302,22 @@ class Session:
         match message:
             case messages.Answer():
                 with self._lock:
-                    self._questions.answer(message)
+                    self._requests.answer(message)
             case messages.Notice(text=text):
                 self._on_notice(text)
             case messages.Resumed(text=text):
                 self._on_resumed(text)
-            case messages.Progress() if self._on_progress:
-                self._on_progress(message)
+            case messages.Progress(held=held):
+                self.held.update(held)
+                if self._on_progress:
+                    self._on_progress(message)
             case messages.Happened(records=records) if self._on_records:
                 self._on_records(records)
             case messages.Stopping(error=error):
                 self.error = self.error or (
                     error.error() if error else Unreachable("the manager was stopped")
                 )
-                self._contact.cut()
+                self._reconnector.cut()
 
     def _deliver(self, results: list[Result]) -> None:
         take, jobs, adopt = self.unfinished.pop, [], not self.run.directory
@@ -312,40 +331,41 @@ class Session:
                     jobs.append(job)
             if not self.unfinished:
                 self.spool.rest()
-            if self._cancelled:
-                self._cancelled.difference_update([result.id for result in results])
+            for ids in (self._cancelled, self.held):
+                if ids:
+                    ids.difference_update([result.id for result in results])
             if jobs:
                 self._on_results(jobs)
 
     def _recover(self) -> None:
-        opened = self._contact.reopen(self._closing)
+        opened = self._reconnector.reopen(self._closing)
         earlier, self.run = self.run, opened.run
         if opened.spool != self.spool.directory:
-            if self._contact.own_manager and not self.run.directory:
-                self._traces.note_killed_manager(self.spool.directory)
+            if self._reconnector.own_manager and not self.run.directory:
+                self._leftovers.note_killed_manager(self.spool.directory)
             self.spool.directory = opened.spool
         if opened.run.run != earlier.run:
             self._fail_unrepeatable()
-        with self._outbox.sending, self._lock:
-            self._outbox.attach(
-                self._contact.link, self._questions.settings(), list(self.unfinished.values())
+        with self._sender.sending, self._lock:
+            self._sender.attach(
+                self._reconnector.link, self._requests.settings(), list(self.unfinished.values())
             )
-            for ask in self._questions.unanswered():
-                self._outbox.post(ask)
+            for ask in self._requests.unanswered():
+                self._sender.post(ask)
             self.cancel(list(self._cancelled))
 
     def _fail_unrepeatable(self) -> None:
         """With no journal, nothing says whether these had started."""
         with self._lock:
-            unsent = {job.id for job in self._outbox.jobs}
+            unsent = {job.id for job in self._sender.jobs}
             jobs = [job for job in self.unfinished.values() if not job.spec.retry_on_loss]
         reason = "the manager died while it may have been running, and retry_on_loss is off"
         self._deliver([failure(job.id, 0, Outcome.LOST, reason) for job in jobs if job.id not in unsent])
 
     def _fail_all(self, outcome: Outcome) -> None:
         detail = failure(0, 0, outcome, str(self.error)).detail
-        with self._outbox.sending:
-            self._outbox.jobs.clear()
+        with self._sender.sending:
+            self._sender.jobs.clear()
         self._deliver([Result(task_id, detail=detail) for task_id in list(self.unfinished)])
         self._over = True
         self._ended.put([])
@@ -353,23 +373,23 @@ class Session:
     def _end(self, why: WorkyardError) -> None:
         with self._lock:
             self.error = self.error or why
-            self._questions.abandon()
-        self._contact.cut()
-        self._outbox.detach()
-        self._outbox.stop()
+            self._requests.abandon()
+        self._reconnector.cut()
+        self._sender.detach()
+        self._sender.stop()
         try:
             self._fail_all(Outcome.CANCELLED if self._closing.is_set() else Outcome.LOST)
         finally:
-            self._contact.release()
+            self._reconnector.release()
             self.spool.close()
-            self._traces.clear()
+            self._leftovers.clear()
 
     def _disown(self) -> None:
         self._lock, self.forked = threading.RLock(), True
         self.error = WorkyardError(
             "a Workyard client cannot be used in a forked child", hint="make a new one in the child"
         )
-        self._contact.disown()
+        self._reconnector.disown()
 
 
 def _disown_all() -> None:
