@@ -6,12 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from tests.harness import workyard
 from workyard import Executor
 from workyard.auth.keys import write_private
+from workyard.journal.run_state import RunState
+from workyard.model.records import Record
 from workyard.model.settings import home
+from workyard.model.task import STOCK_OPTIONS, Spec
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -44,3 +48,9 @@ def test_a_stored_workflow_is_up_to_date_in_another_directory_and_under_another_
     os.rename("runs", ".workyard")
     os.rename("words.makeflow", name)
     assert "2 up to date" in workyard("flow", name).stderr
+
+
+def test_the_stored_flag_of_a_work_queue_task_becomes_its_options():
+    stored = {"type": "Submitted", "at": 0.0, "specs": [{"id": 1, "category": "a", "work_queue": True}]}
+    state = RunState().apply_all([msgspec.convert(stored | {"tasks": []}, Record)])
+    assert state.specs == {1: Spec(id=1, category="a", **STOCK_OPTIONS)}

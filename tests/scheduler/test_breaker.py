@@ -73,7 +73,7 @@ def test_one_successful_probe_reopens_the_category(sim):
 
 
 @pytest.mark.parametrize(
-    ("policy", "spec"), [(Policy(on_failures="continue"), {}), (Policy(), {"work_queue": True})]
+    ("policy", "spec"), [(Policy(on_failures="continue"), {}), (Policy(), {"exit_is_result": True})]
 )
 def test_the_breaker_can_be_off_and_ignores_work_queue_exit_codes(policy, spec):
     sim = Simulation(policy)

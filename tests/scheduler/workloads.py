@@ -47,7 +47,7 @@ def shadho(seed=0, bad_workers=0, failing=0.0, tasks=1000, gpus=None, guarded=Tr
     bad = set(random.sample(range(57), bad_workers))
     for index in range(57):
         sim.add_worker(1, gpus=4, fails_in_s=3 if index in bad else None)
-    spec = sim.spec(whole_worker=True, work_queue=True, cores=1, gpus=gpus)
+    spec = sim.spec(whole_worker=True, exit_is_result=True, cores=1, gpus=gpus)
 
     def submit_one(_=None):
         if len(sim.plans) < tasks:

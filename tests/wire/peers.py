@@ -10,7 +10,7 @@ from workyard.client.session.connection import Connection
 from workyard.client.session.session import Session
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import Snapshot
-from workyard.model.task import Extra, Place, Request, Spec
+from workyard.model.task import STOCK_OPTIONS, Extra, Place, Request, Spec
 from workyard.wire.requests import Admit, GetStatus
 
 
@@ -37,7 +37,7 @@ class Queue:
         return until(lambda: [notice for notice in self.notices if text in notice])
 
     def submit(self, command, inputs=(), outputs=(), **spec):
-        usual = {"request": Request(cores=1), "place": Place.SANDBOX, "work_queue": True, "enforce": False}
+        usual = {"request": Request(cores=1), "place": Place.SANDBOX, "enforce": False, **STOCK_OPTIONS}
         spec = self.session.spec(Spec(id=0, category="default", **usual | spec))
         extra = Extra(inputs=list(inputs), outputs=list(outputs))
         return self.session.submit(spec, os.fsencode(command), None, 0.0, extra)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.harness import until
 from workyard.model.result import Outcome
-from workyard.model.task import Allocation, Place
+from workyard.model.task import STOCK_OPTIONS, Allocation, Place
 from workyard.wire import messages as m
 
 
@@ -67,7 +67,7 @@ def test_a_shared_gpu_is_named_once(bare_rig):
 def test_work_queue_conventions(rig):
     show = "echo $PWD $WORK_QUEUE_SANDBOX $TMPDIR $CORES $MEMORY; echo merged >&2; touch $TMPDIR/x left"
     for _ in range(2):
-        task = rig.start(f"ls; {show}", Allocation(2, 100), work_queue=True, place=Place.SANDBOX)
+        task = rig.start(f"ls; {show}", Allocation(2, 100), place=Place.SANDBOX, **STOCK_OPTIONS)
         detail = rig.result(task).detail
         here, shared, temp, *rest = detail.stdout.decode().split()
         assert here == f"{shared}/t.{task}" and temp.startswith(f"{here}/")

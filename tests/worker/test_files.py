@@ -8,7 +8,7 @@ from tests.harness import until
 from workyard.blobs import archive
 from workyard.model.data import Entry, Kind
 from workyard.model.result import Outcome
-from workyard.model.task import Input, Origin, Output, When
+from workyard.model.task import STOCK_OPTIONS, Input, Origin, Output, When
 from workyard.wire import messages as m
 from workyard.worker.machine import disk
 
@@ -124,14 +124,14 @@ def test_nothing_that_a_task_does_to_its_directory_reaches_the_next_or_anything_
     rig.start_worker("--cores", 1)
     Path("precious").touch()
     replace = f'here=$PWD; cd ..; rm -r "$here"; ln -s {os.getcwd()} "$here"'
-    for work_queue in (False, True):
+    for options in ({}, STOCK_OPTIONS):
         for mess in (
             "mkdir -p a/b; touch a/b/c .d; chmod 0 a",
             'rm -r "$PWD"',
             replace,
             "touch x; chmod 500 .",
         ):
-            rig.command(mess, outputs=[], work_queue=work_queue)
-            detail = rig.command("touch new; find . -type f", outputs=[], work_queue=work_queue)
+            rig.command(mess, outputs=[], **options)
+            detail = rig.command("touch new; find . -type f", outputs=[], **options)
             assert detail.stdout == b"./new\n"
     assert os.listdir() == ["precious"]

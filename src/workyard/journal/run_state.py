@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.task_table import TaskEntry, TaskTable
@@ -22,7 +24,7 @@ from workyard.model.records import (
     WorkerJoined,
 )
 from workyard.model.status import RunInfo
-from workyard.model.task import SESSION_SHIFT, Spec
+from workyard.model.task import SESSION_SHIFT, STOCK_OPTIONS, Spec
 
 PUT_AWAY_EVERY = 20_000
 _SMALL_JOURNAL_BYTES, _HELD_OF_SMALL = 128 << 20, 150_000
@@ -136,6 +138,8 @@ class RunState:
 
     def _submitted(self, record: Submitted) -> None:
         for spec in record.specs:
+            if spec.flagged:
+                spec = replace(spec, flagged=False, **STOCK_OPTIONS)
             # Its tasks share one copy, since a resume gives that one its environment back.
             if self.specs.get(spec.id) != spec:
                 self.specs[spec.id] = spec

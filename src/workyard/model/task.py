@@ -6,8 +6,9 @@ Linux file name need not be text.
 
 import re
 from enum import IntEnum
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from workyard.model.data import Blob, Data, Entry, Named
 from workyard.model.errors import BadInput
@@ -139,11 +140,34 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Allocate by Work Queue's rules: nothing stated takes a whole worker, and shares are proportional."""
     enforce: bool = True
     """Kill an attempt that outgrows its memory or disk."""
-    work_queue: bool = False
-    """Work Queue's conventions: its variables, `t.<number>` sandboxes, stderr merged into stdout, and a
-    non-zero exit that counts against the worker but not against the category."""
+    merge_stderr: bool = False
+    """What it writes to standard error goes to standard output."""
+    fresh_function: bool = False
+    """Each call loads its function afresh, and starts from the same variables."""
+    numbered_sandbox: bool = False
+    """Its sandbox is `t.<number>` in the workspace, and holds its TMPDIR. It may write to `..`."""
+    stock_variables: bool = False
+    """Set WORK_QUEUE_SANDBOX, set the allocation's sizes and GPUs over `env`, and inherit no DISPLAY."""
+    exit_is_result: bool = False
+    """A non-zero exit is passed on as a shell gives it, still owes its outputs, and halts no category."""
+    merge_outputs: bool = False
+    """An output directory is added to the one at its destination, and does not replace it."""
+    strict_outputs: bool = False
+    """An output that is written straight to its destination, or finds no room there, fails the task."""
+    time_transfers: bool = False
+    """Its result says how long its inputs and outputs took."""
+    flagged: bool = field(default=False, name="work_queue")
+    """What 0.1.0 journaled in place of `STOCK_OPTIONS`. `RunState` replaces it, and nothing else reads it."""
     coprocess: str = ""
     """The body names a function of this coprocess."""
+
+
+STOCK_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(("stock_shell", "merge_stderr", "fresh_function", "numbered_sandbox"), True),
+    **dict.fromkeys(("stock_variables", "exit_is_result", "merge_outputs", "strict_outputs"), True),
+    "time_transfers": True,
+}
+"""The fields of a Spec by which a task runs as it would under Work Queue."""
 
 
 class Input(Struct, omit_defaults=True):

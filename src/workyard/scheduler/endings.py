@@ -172,10 +172,9 @@ def _judge(state: State, record: TaskRecord, shipment: Shipment, result: Result)
     shipment.worker.failed += 1
     _note_run_time(state, shipment.worker, category, 1, result.run_s)
     diagnosis.note(state, category, result)
-    if record.spec.work_queue and (
+    if record.spec.exit_is_result and (
         outcome is Outcome.EXIT or (outcome is Outcome.EXCEPTION and result.value)
     ):
-        # To a Work Queue program this is a result like any other.
         breaker.succeeded(state, category)
     else:
         breaker.failed(state, record, shipment, result)

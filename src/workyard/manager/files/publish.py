@@ -20,8 +20,8 @@ _READER_WAIT_S = 60.0
 
 
 def counts_direct_writes(spec: Spec) -> bool:
-    """Whether an output written straight to its destination is a success. Work Queue programs expect not."""
-    return not spec.work_queue or spec.output_grace_s > 0
+    """Whether an output written straight to its destination is a success."""
+    return not spec.strict_outputs or spec.output_grace_s > 0
 
 
 def describe(error: OSError) -> str:

@@ -66,7 +66,7 @@ class AttemptOutputs:
         """The index under which the files come that are no output."""
         most = self._unlisted + spec.mirrors_origin
         self._sent = {index: entries for index, entries in enumerate(sent[:most]) if entries}
-        self._outer = self._find_nested() if len(self._sent) > 1 and not spec.work_queue else {}
+        self._outer = self._find_nested() if len(self._sent) > 1 and not spec.merge_outputs else {}
         """For an output that lies in a directory which is replaced as a whole, that one's index."""
         self._unwritable: OSError | None = None
         self._drafts: dict[int, bytes] = {}
@@ -166,7 +166,7 @@ class AttemptOutputs:
             self.stamps = stamps_of(self._extra, contents, self._digests)
             if self.spec.made_in and self.spec.keeps_edits and self._outputs:
                 provenance_of(self.spec).add(products_of(self._outputs, self.stamps, self.result.run_s))
-        if self.spec.work_queue and self._outputs and self.result.detail:
+        if self.spec.time_transfers and self._outputs and self.result.detail:
             self.result.detail.output_s += time.monotonic() - self.began
         self._blobs = []
 
@@ -230,7 +230,7 @@ class AttemptOutputs:
         if succeeded and spec.mirrors_origin and spec.made_in:
             self._merge_with_origin(places)
         for index, place in places.items():
-            merge = spec.work_queue or outputs[index].shallow
+            merge = spec.merge_outputs or outputs[index].shallow
             if kept := publish.publish(drafts[index], place, merge=merge):
                 self.notices.append(publish.say_kept(place.path, kept))
             del drafts[index]

@@ -283,7 +283,7 @@ class ResultReceiver:
 
 def _abandon(delivery: AttemptOutputs, error: OSError | WorkyardError) -> None:
     if isinstance(error, OSError):
-        if not delivery.spec.work_queue:
+        if not delivery.spec.strict_outputs:
             delivery.no_room = error
         delivery.abandon(Outcome.OUTPUT_STORE, f"cannot store a result or output: {publish.describe(error)}")
     else:

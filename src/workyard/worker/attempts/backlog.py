@@ -25,7 +25,7 @@ class Backlog:
         self.ready: deque[Group] = deque()
         self.staging: dict[Group, asyncio.Task[None]] = {}
         self.fetching_s: dict[int, float] = {}
-        """How long Work Queue tasks waited for their blobs. Whoever ends a task removes it."""
+        """How long tasks with `time_transfers` waited for their blobs. Whoever ends a task removes it."""
         self._stager, self._on_ready, self._on_failed = stager, on_ready, on_failed
 
     def __iter__(self) -> Iterator[Task]:
@@ -109,7 +109,7 @@ class Backlog:
             raise
         else:
             del self.staging[group]
-            if group.known_spec.spec.work_queue and group.tasks:
+            if group.known_spec.spec.time_transfers and group.tasks:
                 self.fetching_s[group.tasks[0].id] = time.monotonic() - began
             self.ready.append(group)
             self._on_ready()

@@ -28,14 +28,9 @@ class KnownSpec:
         self.process: Hashable = None
         """Functions can share a warm process if this is equal. None for commands."""
         if spec.function:
-            modules = spec.modules and spec.modules.digest
-            self.process = (
-                modules,
-                spec.origin,
-                spec.program_env,
-                frozenset(spec.env.items()),
-                spec.work_queue,
-            )
+            modules, env = spec.modules and spec.modules.digest, frozenset(spec.env.items())
+            options = spec.merge_stderr, spec.fresh_function, spec.stock_variables
+            self.process = (modules, spec.origin, spec.program_env, env, options)
 
 
 @dataclass(slots=True, eq=False)

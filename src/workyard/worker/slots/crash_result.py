@@ -31,7 +31,7 @@ def salvage(
         outbox.discard()
         detail.stdout = outbox.take_stream(task.id, directory + b"/stdout")
         detail.stderr = outbox.take_stream(task.id, directory + b"/stderr")
-    said = detail.stdout if spec.work_queue else detail.stderr
+    said = detail.stdout if spec.merge_stderr else detail.stderr
     detail.message = last_words(log_records.as_bytes(said)) if isinstance(said, bytes) else ""
     fail(result, verdict.outcome, verdict.summary, verdict.evidence)
     sandbox = Sandbox(workspace, directory, outbox)

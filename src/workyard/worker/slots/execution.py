@@ -136,7 +136,7 @@ class Execution:
 
     def _free_name(self, slot: Slot, task: Task) -> None:
         """The task's next attempt may want its numbered sandbox before this slot is buried."""
-        if slot.group and slot.group.known_spec.spec.work_queue:
+        if slot.group and slot.group.known_spec.spec.numbered_sandbox:
             with contextlib.suppress(OSError):
                 os.rename(self._cache.workspace.numbered_sandbox(task.id), resting_path(slot.directory))
 
@@ -149,8 +149,8 @@ class Execution:
             self._slow_down()
         elif results:
             self._throttle.refusals = 0
-        # Work Queue programs expect the signal itself. A function that is killed takes its slot with it.
-        if slot.key is None and slot.group and not slot.group.known_spec.spec.work_queue:
+        # A function that is killed takes its slot with it.
+        if slot.key is None and slot.group and not slot.group.known_spec.spec.exit_is_result:
             for result in results:
                 self._monitor.blame_memory(result)
         if [result for result in results if result.detail and result.detail.outcome]:

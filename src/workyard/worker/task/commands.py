@@ -65,7 +65,7 @@ class CommandRunner(Runner):
     def executor(self, order: Order, spec: Spec) -> Execute:
         if (setting := (order.serial, order.allocation, order.gpus)) != self._setting:
             self._setting = setting
-            os.dup2((self._stdout if spec.work_queue else self._stderr).writer, 2)
+            os.dup2((self._stdout if spec.merge_stderr else self._stderr).writer, 2)
             self._variables = task_environment(self._base, order, spec, self.workspace.root)
             self._shell = Shell(spec, self._variables)
             os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
@@ -88,8 +88,8 @@ class CommandRunner(Runner):
             return failure(task.id, task.attempt, outcome, f"cannot start it: {describe(error)}")
         self._wait(began)
         exit_code = processes.exit_code
-        if spec.work_queue and processes.programs:
-            # Work Queue programs look for what the shell that was skipped would have reported.
+        if spec.exit_is_result and processes.programs:
+            # What the shell that was skipped would have reported.
             exit_code = shell_status(exit_code)
         usage = Usage(processes.cpu_s, self._peak_mb())
         detail = Detail(exit_code=exit_code, usage=usage)

@@ -62,10 +62,10 @@ def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes
     shared = base | spec.inherited_env | dict.fromkeys(counts, b"%d" % max(1, allocation.cores)) | order.gpus
     if spec.size_variables:
         shared |= sizes
-    if spec.work_queue:
+    if spec.stock_variables:
         shared.pop(b"DISPLAY", None)
     variables = {name: value for name, value in (shared | spec.env).items() if value is not None}
-    if spec.work_queue:
+    if spec.stock_variables:
         variables |= sizes
         variables |= order.gpus if allocation.gpus else {}
         variables[b"WORK_QUEUE_SANDBOX"] = workspace

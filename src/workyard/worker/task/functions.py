@@ -113,9 +113,9 @@ class FunctionRunner(Runner):
 
     def executor(self, order: Order, spec: Spec) -> Execute:
         if not (streams := self._streams):
-            streams = self._streams = Streams(self.directory, merged=spec.work_queue)
+            streams = self._streams = Streams(self.directory, merged=spec.merge_stderr)
             self._interpreter = Interpreter(streams.files[1])
-        if order.spec or spec.work_queue:
+        if order.spec or spec.fresh_function:
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
         self.began[1] = _cpu_s()
         function: Callable[..., Any] | None = None
@@ -173,7 +173,7 @@ class FunctionRunner(Runner):
             return result
 
         def execute_afresh(task: Task) -> Result:
-            """Work Queue starts a Python for each call, so none sees what another did to its function."""
+            """No call sees what another did to its function."""
             nonlocal function
             imports = SandboxImports(self._cwd_path) if task.extra and task.extra.inputs else None
             try:
@@ -184,7 +184,7 @@ class FunctionRunner(Runner):
                 if imports and not imports.close():
                     self.spent = True
 
-        if spec.work_queue:
+        if spec.fresh_function:
             return execute_afresh
         return self._opened.noting(execute) if spec.code else execute
 

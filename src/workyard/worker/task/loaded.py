@@ -26,7 +26,7 @@ class Loaded:
             return
         _process = _process or Process(loading.read(spec.modules, find))
         self._arrived = Arrived(spec.function, find)
-        if spec.work_queue:
+        if spec.fresh_function:
             _process.outdate_script()
         _process.restore(self._arrived)
         manifest = self._arrived.manifest

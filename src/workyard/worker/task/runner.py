@@ -95,9 +95,9 @@ class Runner:
             result, ended = execute(task), time.monotonic()
             self.began[0] = math.inf
             self.sandbox.collect(spec, task, result, order.allocation.disk_limit_mb)
-            if result.outcome and not spec.work_queue and not os.path.lexists(self.sandbox.path):
+            if result.outcome and not spec.numbered_sandbox and not os.path.lexists(self.sandbox.path):
                 fail(result, Outcome.LOST, "its private directory was deleted while it ran")
-            if spec.work_queue and task.extra:
+            if spec.time_transfers and task.extra:
                 detail = detail_of(result)
                 detail.input_s = started - opened if task.extra.inputs else 0.0
                 detail.output_s = time.monotonic() - ended if task.extra.outputs else 0.0

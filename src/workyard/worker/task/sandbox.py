@@ -35,12 +35,12 @@ _TICK_S = 2
 _NAME = b"sandbox"
 _RUNS = RUNS.encode()
 _TEMP = b".workyard-tmp"
-"""Work Queue's TMPDIR, which lies inside the sandbox."""
+"""The TMPDIR that lies inside a numbered sandbox."""
 
 
 def sandbox_path(workspace: Workspace, directory: bytes, spec: Spec, task: int) -> bytes:
     """Where a task's sandbox is while it runs in the slot with that directory."""
-    return workspace.numbered_sandbox(task) if spec.work_queue else resting_path(directory)
+    return workspace.numbered_sandbox(task) if spec.numbered_sandbox else resting_path(directory)
 
 
 def resting_path(directory: bytes) -> bytes:
@@ -71,7 +71,7 @@ class Sandbox:
         self._above = os.path.dirname(self._rest)
         self.variables: dict[bytes, bytes] = {}
         self._workspace, self._directory, self._outbox = workspace, directory, outbox
-        self._made_for_work_queue: bool | None = None
+        self._made_numbered: bool | None = None
         self._clean, self._spoiled = True, False
         self._copies = Copies(directory)
         self._is_command = False
@@ -81,17 +81,17 @@ class Sandbox:
     def open(self, spec: Spec, task: Task, era: int) -> None:
         self.clear()
         # A cleaner of /tmp may have taken the empty directory.
-        if self._made_for_work_queue not in (None, spec.work_queue) or not os.access(self._rest, os.F_OK):
+        if self._made_numbered not in (None, spec.numbered_sandbox) or not os.access(self._rest, os.F_OK):
             self._remove()
         self._clean, self._is_command = False, not (spec.function or spec.coprocess)
-        if self._made_for_work_queue is None:
+        if self._made_numbered is None:
             os.makedirs(self._rest)
             # What goes to `..` is found afterwards. What goes to `../..` is refused.
             os.chmod(os.path.dirname(self._above), 0o500)
-            self._made_for_work_queue, self.variables = spec.work_queue, {}
-            if spec.work_queue:
+            self._made_numbered, self.variables = spec.numbered_sandbox, {}
+            if spec.numbered_sandbox:
                 os.mkdir(self._rest + b"/" + _TEMP)
-        if spec.work_queue:
+        if spec.numbered_sandbox:
             self._take_name(self._workspace.numbered_sandbox(task.id))
         inputs = staged_inputs(task)
         # A directory goes in before any input that is named inside it.
@@ -106,7 +106,7 @@ class Sandbox:
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
         outputs = task.extra.outputs if task.extra else None
-        strays = [] if spec.work_queue else self._strays()
+        strays = [] if spec.numbered_sandbox else self._strays()
         if not outputs and not strays and self._is_empty():
             self._clean = not self._spoiled
             return
@@ -142,7 +142,7 @@ class Sandbox:
         # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
         if not self._clean:
             self._copies.rescue(self._rest)
-            temp = _TEMP if self._made_for_work_queue else b""
+            temp = _TEMP if self._made_numbered else b""
             emptied = disk.empty(self._rest, temp) and (not temp or disk.empty(self._rest + b"/" + temp))
             if self._spoiled or not emptied:
                 self._remove()
@@ -150,7 +150,7 @@ class Sandbox:
 
     def _remove(self) -> None:
         disk.remove(os.path.dirname(self._above))
-        self._made_for_work_queue = None
+        self._made_numbered = None
 
     def _strays(self) -> list[bytes]:
         """The files that the task wrote beside its directory."""
@@ -173,7 +173,7 @@ class Sandbox:
 
     def _is_empty(self) -> bool:
         try:
-            if self._made_for_work_queue:
+            if self._made_numbered:
                 return os.listdir(self.path) == [_TEMP] and not os.listdir(self.path + b"/" + _TEMP)
             return not os.listdir(self.path)
         except OSError:
@@ -283,8 +283,7 @@ class Sandbox:
         unseen = (out.name for out in outputs if out.staged and out.name not in there)
         absent = {name for name in unseen if not os.path.exists(self._inside(name))}
         missing = [out.name for out in outputs if out.name in absent and out.when in wanted - {When.FAILURE}]
-        # Work Queue reports a missing output even after a non-zero exit.
-        if missing and (succeeded or (spec.work_queue and result.outcome is Outcome.EXIT)):
+        if missing and (succeeded or (spec.exit_is_result and result.outcome is Outcome.EXIT)):
             report_missing(result, missing, _files(held))
             wanted.add(When.FAILURE)
         sent: list[list[Entry]] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from workyard.client.session.session import Session
 from workyard.model.result import Result
-from workyard.model.task import Extra, Place, Request, Spec
+from workyard.model.task import STOCK_OPTIONS, Extra, Place, Request, Spec
 from workyard.workqueue.api.files import Files
 from workyard.workqueue.api.report import Report
 
@@ -68,9 +68,8 @@ class TaskRequest:
             expected_s=self.expected_s,
             max_attempts=self.max_attempts,
             whole_worker=True,
-            work_queue=True,
-            stock_shell=True,
             coprocess=self.coprocess,
+            **STOCK_OPTIONS,
         )
 
     def work(self, session: Session) -> tuple[bytes, Extra | None]:

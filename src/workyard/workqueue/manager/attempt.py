@@ -122,7 +122,7 @@ class Attempt:
         # A directory goes in before any input that is named inside it.
         inputs = sorted(staged_inputs(self.task), key=lambda given: given.name.count(b"/"))
         for given in inputs:
-            name, bare = _confined(given.name), self.spec.work_queue
+            name, bare = _confined(given.name), wrapper.is_bare(self.spec)
             blobs = archive.blobs_in(given.entries)
             worth_keeping = given.cache or (
                 bool(given.path) and sum(blob.size for blob in blobs) <= _KEPT_ANYWAY
@@ -141,7 +141,7 @@ class Attempt:
         files: list[tuple[bytes, Output | None]] = [
             (self.inside + _confined(o.name), o) for o in outputs if o.staged
         ]
-        if not self.spec.work_queue:
+        if not wrapper.is_bare(self.spec):
             census = bool(files or self.inside)
             files += [(name, None) for name in (wrapper.STDERR, wrapper.CENSUS)[: 1 + census]]
         # The worker moves an output into its cache, so two outputs of one name must share an object.
@@ -173,7 +173,7 @@ class Attempt:
     def conclude(self, now: float) -> Result:
         """The result, once the listings are in."""
         result, detail = self.result, wording.detail_of(self.result)
-        if self.spec.work_queue:
+        if self.spec.time_transfers:
             detail.input_s = self.started_at - self.sent_from if self.inputs and self.started_at else 0.0
             detail.output_s = now - self.ended_at if self.wanted else 0.0
         if detail.outcome is not Outcome.SUCCESS or detail.exit_code is None:
@@ -199,7 +199,7 @@ class Attempt:
         outcome = self.result.outcome
         absent = [w.output for w in self.wanted if w.output and w.missing]
         missing = [output.name for output in absent if output.when is not When.FAILURE]
-        if missing and (outcome is Outcome.SUCCESS or self.spec.work_queue):
+        if missing and (outcome is Outcome.SUCCESS or self.spec.exit_is_result):
             wording.report_missing(self.result, missing, held)
         sent = {id(wanted.output): wanted.entries for wanted in self.wanted}
         wording.detail_of(self.result).outputs = [sent.get(id(output), []) for output in outputs]

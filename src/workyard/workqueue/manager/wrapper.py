@@ -39,17 +39,22 @@ def quote(text: bytes) -> bytes:
     return os.fsencode(shlex.quote(os.fsdecode(text)))
 
 
+def is_bare(spec: Spec) -> bool:
+    """Whether it asks for just what a stock worker does, and so needs no wrapper."""
+    return spec.stock_shell and spec.merge_stderr and spec.numbered_sandbox
+
+
 def is_fenced(spec: Spec, task: Task) -> bool:
     """Whether writing to `..` fails the task."""
     scratch = task.extra is not None and task.extra.outputs == []
-    return spec.place is Place.AUTO and not (spec.work_queue or spec.coprocess or scratch)
+    return spec.place is Place.AUTO and not (spec.numbered_sandbox or spec.coprocess or scratch)
 
 
 def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes:
     """`copies` pairs the sandbox name of each cached input with the name that the task knows it by."""
     unset = [name for name, value in spec.env.items() if value is None and re.fullmatch(rb"(?!\d)\w+", name)]
     steps = [b"unset " + b" ".join(unset)] if unset else []
-    if spec.work_queue:
+    if is_bare(spec):
         return b"\n".join([*steps, task.body])
     command = script_of(task)
     if not spec.stock_shell:

@@ -10,7 +10,7 @@ from workyard.model.errors import BadInput
 from workyard.model.offer import Offer
 from workyard.model.reports import detail_of
 from workyard.model.result import Outcome, Result
-from workyard.model.task import Allocation, Extra, Input, Output, Place, Request, Spec, When
+from workyard.model.task import STOCK_OPTIONS, Allocation, Extra, Input, Output, Place, Request, Spec, When
 from workyard.system.trees import is_confined
 from workyard.worker.engine import Engine
 from workyard.workqueue.wire import orders
@@ -61,9 +61,8 @@ def _spec(spec_id: int, block: orders.TaskBlock) -> Spec:
         place=Place.SANDBOX,
         timeout_s=block.wall_time or None,
         enforce=False,
-        work_queue=True,
-        stock_shell=True,
         coprocess=block.coprocess.decode(errors="replace").removeprefix(orders.COPROCESS),
+        **STOCK_OPTIONS,
     )
 
 
