@@ -1,6 +1,6 @@
 """What a future raises when its task did not succeed."""
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.result import Outcome
 from workyard.model.task import show_id
@@ -31,7 +31,7 @@ class CategoryHalted(TaskFailed):
     """The task was not run, because every recent one of its category failed."""
 
 
-def error_of(job: Job, run_name: str) -> BaseException:
+def error_of(job: TaskHandle, run_name: str) -> BaseException:
     """The task's own exception if it can be rebuilt here, and otherwise TaskFailed."""
     assert job.result and job.result.detail
     result, detail = job.result, job.result.detail

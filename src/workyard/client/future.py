@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 
 Value = TypeVar("Value")
 _UNREAD: Any = object()
@@ -22,7 +22,7 @@ _watching = threading.RLock()
 class Owner(Protocol):
     def check_process(self) -> None: ...
     def cancel(self, futures: "Iterable[Future[Any]]") -> None: ...
-    def outcome_of(self, job: Job) -> tuple[Any, BaseException | None]: ...
+    def outcome_of(self, job: TaskHandle) -> tuple[Any, BaseException | None]: ...
 
 
 class _Watch:
@@ -38,7 +38,7 @@ class _Watch:
 class Future(concurrent.futures.Future[Value]):
     """The outcome of one task. Its value is unpickled when it is first asked for."""
 
-    job: Job
+    job: TaskHandle
     owner: Owner
     _state = PENDING
     _value = _UNREAD

@@ -5,7 +5,7 @@ import queue
 import time
 from collections.abc import Iterator
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.window import Window
 from workyard.flow import failed_outputs, makeflow_log
@@ -45,7 +45,7 @@ class Engine:
         self._tasks = Tasks(graph, Outputs(graph), options, absent)
         self._makeflow_resume = pick_up(graph, options)
         self._report = Report(graph, options)
-        self._jobs: list[Job | None] = [None] * len(graph.rules)
+        self._jobs: list[TaskHandle | None] = [None] * len(graph.rules)
         self._succeeded = bytearray(len(graph.rules))
         self._submitted = self._ended = 0
         # The longest chain starts first. A parent is always higher than its child, so it also comes first.
@@ -120,7 +120,7 @@ class Engine:
             if options.pool:
                 self._report.line(f"listening for workers on port {session.run.port}.")
 
-    def _results(self) -> Iterator[Job]:
+    def _results(self) -> Iterator[TaskHandle]:
         total, window = len(self._order), Window(self._session, _WINDOW)
         while self._ended < total:
             room = min(
@@ -152,7 +152,7 @@ class Engine:
         self._jobs[number] = session.submit(spec, body, number, priority, extra, parents)
         self._submitted += 1
 
-    def _settle(self, job: Job) -> None:
+    def _settle(self, job: TaskHandle) -> None:
         number, detail = job.tag, _detail(job)
         self._adopting.discard(number)
         if detail.outcome is Outcome.SUCCESS:
@@ -230,7 +230,7 @@ class Engine:
         self._listen()
 
 
-def _detail(job: Job) -> Detail:
+def _detail(job: TaskHandle) -> Detail:
     return (job.result and job.result.detail) or _NOTHING_TO_SAY
 
 

@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.window import STATUS_S, Window
 from workyard.model.errors import BadInput, WorkyardError
@@ -24,7 +24,7 @@ _STEP = 500
 # Waking for each result would take the processor from the tasks.
 _GATHER_S = 0.01
 
-Event = list[Job] | Progress | str | None
+Event = list[TaskHandle] | Progress | str | None
 """Ended jobs, or a notice. The others only wake the main thread."""
 
 
@@ -36,7 +36,7 @@ class Driver:
         self.post = self._events.put
         self._plan, self._report, self._keep_order = plan, report, keep_order
         self._has_room = threading.Condition()
-        self._early: dict[int, Job] = {}
+        self._early: dict[int, TaskHandle] = {}
         self._submitted = 0
         self._feeding, self._read_all = True, False
         self._bad_input: Exception | None = None
@@ -110,7 +110,7 @@ class Driver:
         elif isinstance(event, str):
             self._report.console.say(event)
 
-    def _take(self, jobs: list[Job]) -> None:
+    def _take(self, jobs: list[TaskHandle]) -> None:
         report, early = self._report, self._early
         for job in jobs:
             assert job.result

@@ -3,7 +3,7 @@
 import os
 import time
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail, Outcome
 from workyard.model.status import Snapshot
@@ -33,7 +33,7 @@ class Report:
     def ended(self) -> int:
         return self.succeeded + self.failed + self.unfinished
 
-    def take(self, job: Job) -> None:
+    def take(self, job: TaskHandle) -> None:
         assert job.result
         detail = job.result.detail or _NOTHING
         if detail.stdout:
@@ -49,7 +49,7 @@ class Report:
             self.failed += 1
             self._failure(job, detail)
 
-    def _failure(self, job: Job, detail: Detail) -> None:
+    def _failure(self, job: TaskHandle, detail: Detail) -> None:
         """A failure that repeats an earlier one to the letter is only counted."""
         assert job.task
         self._kept_in = os.path.dirname(detail.kept_in) or self._kept_in
@@ -106,7 +106,7 @@ class Report:
 class DryReport(Report):
     """Prints the commands that a resume would run."""
 
-    def take(self, job: Job) -> None:
+    def take(self, job: TaskHandle) -> None:
         assert job.result and job.task
         if job.result.outcome is not Outcome.SUCCESS:
             self.console.write(job.task.body + b"\n")

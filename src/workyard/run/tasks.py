@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.submission.command_files import leave_out_declared
 from workyard.client.submission.named_files import program_of
@@ -35,12 +35,12 @@ class TaskMaker:
     def has_one_category(self) -> bool:
         return self._spec is not None
 
-    def job(self, row: Row, number: int) -> Job:
+    def job(self, row: Row, number: int) -> TaskHandle:
         command = self._plan.command(row, number)
         spec = self._spec or self._spec_of_program(row[0])
         task_id = next(self._session.ids)
         task = Task(task_id, spec.id, command, 0, self._options.priority, self._extra(row, number))
-        return Job(task_id, spec, task)
+        return TaskHandle(task_id, spec, task)
 
     def _spec_for(self, category: str) -> Spec:
         if category not in self._specs:

@@ -14,7 +14,7 @@ from typing import Any
 from workyard.client.executor import callbacks
 from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
 from workyard.client.future import Future, call_back, mark_running, settle
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.spool import preserve
 from workyard.client.submission.calling import Caller
@@ -56,7 +56,7 @@ class FuturesTable:
         if self.session.forked and self.session.error:
             raise self.session.error
 
-    def enter(self, job: Job) -> Future[Any]:
+    def enter(self, job: TaskHandle) -> Future[Any]:
         if self.draining:
             self.check_open()
         future: Future[Any] = Future()
@@ -80,18 +80,18 @@ class FuturesTable:
             if future.cancelled():
                 # Its task may yet succeed, but no later one may take that for its parent's result.
                 job, why = future.job, failure(future.job.id, 0, Outcome.CANCELLED, "it was cancelled")
-                future.job = Job(job.id, job.spec, None, result=why)
+                future.job = TaskHandle(job.id, job.spec, None, result=why)
         for call in due:
             call_back(*call)
 
-    def outcome_of(self, job: Job) -> tuple[Any, BaseException | None]:
+    def outcome_of(self, job: TaskHandle) -> tuple[Any, BaseException | None]:
         assert job.result
         try:
             if job.result.outcome:
                 return None, error_of(job, self.session.run.name if self.session.run.directory else "")
             result = self._located(job.result)
             if result.outcome:
-                return self.outcome_of(Job(job.id, job.spec, None, result=result))
+                return self.outcome_of(TaskHandle(job.id, job.spec, None, result=result))
             if result.detail and not result.detail.reused:
                 for blob in blobs_of(result):
                     check_unless_fresh(blob)
@@ -141,7 +141,7 @@ class FuturesTable:
         kept_on_worker = result.detail and result.detail.kept_on
         return self.session.ask(Locate(result.id), Result) if kept_on_worker else result
 
-    def _on_results(self, jobs: list[Job]) -> None:
+    def _on_results(self, jobs: list[TaskHandle]) -> None:
         finished: list[Future[Any]] = []
         cancelled: list[Future[Any]] = []
         for job in jobs:
@@ -158,7 +158,7 @@ class FuturesTable:
         if self.draining or self.feeders:
             self.next_turn()
 
-    def _look_at(self, job: Job, future: Future[Any]) -> bool:
+    def _look_at(self, job: TaskHandle, future: Future[Any]) -> bool:
         """Deal with whatever came beside the value. False if the task was cancelled."""
         assert job.result and job.result.detail
         detail = job.result.detail

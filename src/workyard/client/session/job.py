@@ -8,7 +8,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task, show_id
 
 
-class Job(Struct, gc=False, eq=False):
+class TaskHandle(Struct, gc=False, eq=False):
     """The collector does not see it, so whoever makes `tag` lead back here must clear it."""
 
     id: int
@@ -16,7 +16,7 @@ class Job(Struct, gc=False, eq=False):
     task: Task | None
     tag: Any = None
     """The submitter's own."""
-    parents: "list[Job] | tuple[()]" = ()
+    parents: "list[TaskHandle] | tuple[()]" = ()
     """In the order of `task.extra.parents`."""
     result: Result | None = None
     uses: int = 0

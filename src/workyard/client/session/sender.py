@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.model.result import Outcome, Result, failure
 from workyard.system.process_limit import start_thread
 from workyard.wire.framing import FRAME_LIMIT, frame, frames
@@ -56,13 +56,13 @@ class Sender:
     """Sends the first few tasks of a burst at once, and leaves the rest for a thread to batch."""
 
     def __init__(self, deliver: Callable[[list[Result]], None]) -> None:
-        self.jobs: list[Job] = []
+        self.jobs: list[TaskHandle] = []
         self.idle = True
         """Whether whoever adds to `jobs` has to call `push`."""
         self.seen = 0
         self.sending = threading.Lock()
         self._deliver = deliver
-        self._unsendable: list[Job] = []
+        self._unsendable: list[TaskHandle] = []
         self._link: socket.socket | None = None
         self._messages: list[object] = []
         self._specs: set[int] = set()
@@ -72,7 +72,7 @@ class Sender:
         self._burst_ends = 0.0
         start_thread(self._run, "workyard-send")
 
-    def attach(self, link: socket.socket, greetings: Iterable[object], jobs: Iterable[Job]) -> None:
+    def attach(self, link: socket.socket, greetings: Iterable[object], jobs: Iterable[TaskHandle]) -> None:
         """Start afresh on a new connection. The caller holds `sending`."""
         self._link, self.seen, self._specs = link, 0, set()
         self._wire = bytearray().join(map(frame, greetings))
@@ -163,7 +163,7 @@ class Sender:
         self._unsendable += unsendable
         del self.jobs[:count]
 
-    def _frames(self, jobs: list[Job], seen: int) -> tuple[bytes, set[int]]:
+    def _frames(self, jobs: list[TaskHandle], seen: int) -> tuple[bytes, set[int]]:
         """The messages for these jobs, and the specs that the manager will then have."""
         tasks = [job.task for job in jobs if job.task and not job.result]
         specs = {job.spec.id: job.spec for job in jobs if not job.result}
@@ -181,7 +181,7 @@ class Sender:
                 raise ValueError(f"it comes to {len(piece):,} bytes, and the limit is {_TASK_BYTES:,}")
         return b"".join(pieces), known
 
-    def _refusal(self, job: Job) -> Result | None:
+    def _refusal(self, job: TaskHandle) -> Result | None:
         try:
             self._frames([job], 0)
         except _ENCODING_ERRORS as error:

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from workyard.client.launch import WorkerSource
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.client.session.leftover_files import LeftoverFiles
 from workyard.client.session.pending_requests import PendingRequests
 from workyard.client.session.reconnect import Reconnector
@@ -59,21 +59,21 @@ class Session:
         factory: WorkerSource | None = None,
         admit: Admit | None = None,
         catalog: str | None = None,
-        on_results: Callable[[list[Job]], None] | None = None,
+        on_results: Callable[[list[TaskHandle]], None] | None = None,
         on_notice: Callable[[str], None] = say,
         on_resumed: Callable[[str], None] | None = None,
         on_progress: Callable[[messages.Progress], None] | None = None,
         on_records: Callable[[list[Record]], None] | None = None,
     ) -> None:
         self.run: RunInfo
-        self.unfinished: dict[int, Job] = {}
+        self.unfinished: dict[int, TaskHandle] = {}
         self.held: set[int] = set()
         """Unfinished tasks that have failed, and wait until it is known whether their worker is to blame."""
         self.error: WorkyardError | None = None
         """Why the session can take no more tasks."""
         self.forked = False
         self._over = False
-        self._ended: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
+        self._ended: queue.SimpleQueue[list[TaskHandle]] = queue.SimpleQueue()
         self._on_results = on_results or self._ended.put
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
         self._on_resumed = on_resumed or on_notice
@@ -137,15 +137,15 @@ class Session:
         tag: Any = None,
         priority: float = 0.0,
         extra: Extra | None = None,
-        after: Sequence[Job] = (),
+        after: Sequence[TaskHandle] = (),
         task_id: int = 0,
-    ) -> Job:
+    ) -> TaskHandle:
         """Never blocks. `extra.parents` matches `after` if given, and is otherwise made from it.
 
         `task_id` is one drawn earlier from `ids`.
         """
         task_id = task_id or next(self.ids)
-        job = Job(task_id, spec, None, tag)
+        job = TaskHandle(task_id, spec, None, tag)
         if after:
             extra, job.parents = extra or Extra(), list(after)
             extra.parents = extra.parents or [Parent(parent.id) for parent in after]
@@ -153,7 +153,7 @@ class Session:
         self.enter(job)
         return job
 
-    def enter(self, job: Job) -> None:
+    def enter(self, job: TaskHandle) -> None:
         """Submit a job that the caller has made."""
         sender = self._sender
         try:
@@ -169,7 +169,7 @@ class Session:
             sender.wake()
             raise
 
-    def results(self, timeout_s: float | None = None) -> list[Job]:
+    def results(self, timeout_s: float | None = None) -> list[TaskHandle]:
         """The jobs that have ended since the last call, waiting for one. Empty after the time-out."""
         try:
             jobs = self._ended.get(timeout=0 if self._over else timeout_s)

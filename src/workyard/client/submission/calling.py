@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from workyard.client.future import Future
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.submission import interpreter
 from workyard.client.submission.functions import Functions, Packed
@@ -32,12 +32,12 @@ _SPECS_KEPT = 256
 class MapCalls:
     """Makes the jobs of one `map`. All see a variable as the first to reach it did."""
 
-    def __init__(self, call: Callable[..., Job], packed: Packed, spec: Spec, options: Options) -> None:
+    def __init__(self, call: Callable[..., TaskHandle], packed: Packed, spec: Spec, options: Options) -> None:
         self.series = Series()
         self.wider: dict[frozenset[Key], tuple[Packed, Spec]] = {}
         self._call, self._packed, self._spec, self._options = call, packed, spec, options
 
-    def job(self, args: tuple[Any, ...]) -> Job:
+    def job(self, args: tuple[Any, ...]) -> TaskHandle:
         return self._call(self._packed, self._spec, self._options, args, {}, None, self)
 
 
@@ -55,7 +55,7 @@ class Caller:
 
     def submit(
         self, function: Callable[..., Any], options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Job:
+    ) -> TaskHandle:
         packed, own = self._functions.pack(function)
         key = (options.shape, os.getcwdb(), self._session.environment(), interpreter.now())
         spec = packed.specs.get(key) or self._function_spec(packed, key, options)
@@ -85,14 +85,14 @@ class Caller:
         kwargs: dict[str, Any],
         own: Own,
         many: MapCalls | None,
-    ) -> Job:
+    ) -> TaskHandle:
         if packed.is_plain and not (kwargs or own or options.has_extra):
             for argument in args:
                 if type(argument) not in _NUMBERS:
                     break
             else:
                 task = Task(next(self._session.ids), spec.id, pickle.dumps(args, 5), 0, options.priority)
-                return Job(task.id, spec, task)
+                return TaskHandle(task.id, spec, task)
         parents = {id(future): self._parent(future) for future in options.after} if options.after else {}
         used: dict[int, int] = {}
 
@@ -133,7 +133,7 @@ class Caller:
             wide.specs[spec.id] = self._session.spec(spec, **_fields(wide, state or interpreter.now()))
         return wide, wide.specs[spec.id]
 
-    def command(self, line: bytes, options: Options) -> Job:
+    def command(self, line: bytes, options: Options) -> TaskHandle:
         program = program_of(line)
         key = (options.shape, os.getcwdb(), self._session.environment(), program, options.command_place)
         fields = {"place": options.command_place}
@@ -156,23 +156,23 @@ class Caller:
         return self._command_files[1]
 
     def _job(
-        self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[Job], used: int
-    ) -> Job:
+        self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[TaskHandle], used: int
+    ) -> TaskHandle:
         if parents:
             extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
             for link, parent in zip(extra.parents, parents[:used], strict=False):
                 link.stream, parent.uses = parent.uses, parent.uses + 1
         needed = options.has_extra or parents or extra.parts or extra.watched or extra.streams
         task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
-        job = Job(task.id, spec, task, None, parents or ())
+        job = TaskHandle(task.id, spec, task, None, parents or ())
         if extra.inputs and not parents:
             self._inputs.check(job, extra.inputs)
         return job
 
-    def _parent(self, future: Any) -> Job:
+    def _parent(self, future: Any) -> TaskHandle:
         if not isinstance(future, Future) or future.owner is not self._owner:
             raise BadInput(f"{future!r} is not a future of this executor", hint="wait for its result first")
-        job: Job = future.job
+        job: TaskHandle = future.job
         return job
 
     def _new_spec(

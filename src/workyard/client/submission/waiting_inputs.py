@@ -5,7 +5,7 @@ import stat
 import time
 from collections.abc import Sequence
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput
 from workyard.model.task import Input
@@ -20,10 +20,10 @@ _Look = tuple[tuple[int, int], int | None]
 
 class WaitingInputs:
     def __init__(self) -> None:
-        self._last: dict[bytes, tuple[_Look, Job]] = {}
+        self._last: dict[bytes, tuple[_Look, TaskHandle]] = {}
         self._prune_at = _LEAST_KEPT
 
-    def check(self, job: Job, inputs: Sequence[Input]) -> None:
+    def check(self, job: TaskHandle, inputs: Sequence[Input]) -> None:
         """Raises BadInput if one has changed under a task that has yet to start."""
         for given in inputs:
             if given.path and (look := _look_at(given.path)):
@@ -40,7 +40,7 @@ class WaitingInputs:
             self._prune_at = max(_LEAST_KEPT, 2 * len(self._last))
 
 
-def _is_waiting(job: Job) -> bool:
+def _is_waiting(job: TaskHandle) -> bool:
     future = job.tag
     return not job.result and future is not None and not (future.done() or future.running())
 

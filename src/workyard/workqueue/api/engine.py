@@ -14,7 +14,7 @@ from typing import Any
 
 from workyard.catalog.client import catalog_hosts
 from workyard.client.failures import CategoryHalted
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.client.session.session import Session
 from workyard.model.errors import BadInput, WorkyardError, say
 from workyard.model.records import Record
@@ -53,7 +53,7 @@ class Engine:
         self._admitted = False
         self._unreleased: deque[int] = deque()
         self._specs: dict[object, Spec] = {}
-        self._news: deque[tuple[float, Sequence[Job | Record]]] = deque()
+        self._news: deque[tuple[float, Sequence[TaskHandle | Record]]] = deque()
         self._arrived = threading.Condition()
         self._arrivals = 0
         self.policies = Policies(self.logs, os.environ.get("WORKYARD_ON_FAILURES") == "continue")
@@ -95,7 +95,7 @@ class Engine:
             while self._news:
                 at, items = self._news.popleft()
                 for item in items:
-                    if isinstance(item, Job):
+                    if isinstance(item, TaskHandle):
                         self.task_table.on_result(item, at)
                     else:
                         self.task_table.on_record(item)
@@ -157,7 +157,7 @@ class Engine:
         self.session.close()
         self.logs.close(figures)
 
-    def _hear(self, items: Sequence[Job | Record]) -> None:
+    def _hear(self, items: Sequence[TaskHandle | Record]) -> None:
         self._news.append((time.time(), items))
         self._wake()
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, OrderedDict, defaultdict
 
-from workyard.client.session.job import Job
+from workyard.client.session.job import TaskHandle
 from workyard.model.data import Blob
 from workyard.model.records import Record, Retried, Started, WorkerJoined, WorkerLeft
 from workyard.model.result import Outcome
@@ -103,7 +103,7 @@ class TaskTable:
         elif isinstance(record, WorkerLeft) and (joined := self.workers.pop(record.worker, None)):
             self._logs.worker_left(record, joined.address)
 
-    def on_result(self, job: Job, at: float) -> None:
+    def on_result(self, job: TaskHandle, at: float) -> None:
         task, result = self.tasks.get(job.id), job.result
         if task is None or result is None:
             return
