@@ -1,6 +1,6 @@
 """What a future raises when its task did not succeed."""
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.result import Outcome
 from workyard.model.task import show_id

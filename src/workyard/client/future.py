@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 
 Value = TypeVar("Value")
 _UNREAD: Any = object()

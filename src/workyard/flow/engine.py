@@ -5,7 +5,7 @@ import queue
 import time
 from collections.abc import Iterator
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.window import Window
 from workyard.flow import failed_outputs, makeflow_log

@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.window import STATUS_S, Window
 from workyard.model.errors import BadInput, WorkyardError

@@ -3,7 +3,7 @@
 import os
 import time
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail, Outcome
 from workyard.model.status import Snapshot

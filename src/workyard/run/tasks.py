@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.submission.command_files import leave_out_declared
 from workyard.client.submission.named_files import program_of

@@ -14,7 +14,7 @@ from typing import Any
 from workyard.client.executor import callbacks
 from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
 from workyard.client.future import Future, call_back, mark_running, settle
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.spool import preserve
 from workyard.client.submission.calling import Caller

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.model.result import Outcome, Result, failure
 from workyard.system.process_limit import start_thread
 from workyard.wire.framing import FRAME_LIMIT, frame, frames

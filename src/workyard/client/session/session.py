@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from workyard.client.launch import WorkerSource
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.client.session.leftover_files import LeftoverFiles
 from workyard.client.session.pending_requests import PendingRequests
 from workyard.client.session.reconnect import Reconnector

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from workyard.client.future import Future
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.submission import interpreter
 from workyard.client.submission.functions import Functions, Packed

@@ -5,7 +5,7 @@ import stat
 import time
 from collections.abc import Sequence
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput
 from workyard.model.task import Input

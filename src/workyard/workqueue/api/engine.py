@@ -14,7 +14,7 @@ from typing import Any
 
 from workyard.catalog.client import catalog_hosts
 from workyard.client.failures import CategoryHalted
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.model.errors import BadInput, WorkyardError, say
 from workyard.model.records import Record

@@ -2,7 +2,7 @@
 
 from collections import Counter, OrderedDict, defaultdict
 
-from workyard.client.session.job import TaskHandle
+from workyard.client.session.handle import TaskHandle
 from workyard.model.data import Blob
 from workyard.model.records import Record, Retried, Started, WorkerJoined, WorkerLeft
 from workyard.model.result import Outcome
