@@ -20,7 +20,7 @@ from workyard.observe.console import Console
 from workyard.run import naming
 from workyard.run.driver import Driver
 from workyard.run.plan import Plan, Wanted
-from workyard.run.report import DryReport, Report
+from workyard.run.report import DryReport, RunReport
 from workyard.run.sources import rows_of
 from workyard.run.tasks import TaskMaker, read_options
 from workyard.wire.requests import Admit, GetStatus
@@ -70,7 +70,7 @@ def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
     if where.detach:
         _submit_and_leave(plan, checked, where)
     console = Console(progress=not (where.quiet or where.dry_run))
-    driver = Driver(plan, (DryReport if where.dry_run else Report)(console, plan.total), where.keep_order)
+    driver = Driver(plan, (DryReport if where.dry_run else RunReport)(console, plan.total), where.keep_order)
     if where.jobs and not (where.local_cores or where.name or where.factory):
         where.local_cores = where.jobs * (checked.template.request.cores or 1)
     with contextlib.ExitStack() as stack:

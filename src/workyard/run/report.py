@@ -19,7 +19,7 @@ _REMEMBERED = 10_000
 _NOTHING = Detail()
 
 
-class Report:
+class RunReport:
     def __init__(self, console: Console, total: int | None) -> None:
         self.console, self.total = console, total
         self.succeeded = self.reused = self.failed = self.unfinished = 0
@@ -103,7 +103,7 @@ class Report:
         say("\n".join(lines))
 
 
-class DryReport(Report):
+class DryReport(RunReport):
     """Prints the commands that a resume would run."""
 
     def take(self, job: TaskHandle) -> None:
