@@ -14,7 +14,7 @@ from workyard.client.session.window import STATUS_S, Window
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.result import Outcome
 from workyard.model.status import Snapshot
-from workyard.run.plan import Plan
+from workyard.run.plan import RunPlan
 from workyard.run.report import RunReport
 from workyard.run.tasks import TaskMaker
 from workyard.system.process_limit import start_thread
@@ -31,7 +31,7 @@ Event = list[TaskHandle] | Progress | str | None
 class Driver:
     """The session's callbacks are all `post`."""
 
-    def __init__(self, plan: Plan, report: RunReport, keep_order: bool) -> None:
+    def __init__(self, plan: RunPlan, report: RunReport, keep_order: bool) -> None:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.post = self._events.put
         self._plan, self._report, self._keep_order = plan, report, keep_order

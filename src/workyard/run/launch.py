@@ -19,7 +19,7 @@ from workyard.model.units import count
 from workyard.observe.console import Console
 from workyard.run import naming
 from workyard.run.driver import Driver
-from workyard.run.plan import Plan, Wanted
+from workyard.run.plan import RunPlan, Wanted
 from workyard.run.report import DryReport, RunReport
 from workyard.run.sources import rows_of
 from workyard.run.tasks import TaskMaker, read_options
@@ -57,7 +57,7 @@ class Where:
 
 def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
     _check(where)
-    plan = Plan(wanted)
+    plan = RunPlan(wanted)
     checked = read_options(plan, options)
     name = where.name or where.to or (naming.earlier_name(wanted) if where.resume else None)
     if where.resume and not name:
@@ -84,7 +84,7 @@ def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
         return int(not driver.wait())
 
 
-def _submit_and_leave(plan: Plan, options: Options, where: Where) -> NoReturn:
+def _submit_and_leave(plan: RunPlan, options: Options, where: Where) -> NoReturn:
     assert where.to
     with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
         maker, number = TaskMaker(plan, options, session), 0
@@ -114,7 +114,7 @@ def _check(where: Where) -> None:
         where.factory.check()
 
 
-def _print_commands(plan: Plan) -> int:
+def _print_commands(plan: RunPlan) -> int:
     done = 0
     for batch in plan.source.batches():
         sys.stdout.buffer.writelines(

@@ -52,7 +52,7 @@ def _digest(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=3).hexdigest()
 
 
-class Plan:
+class RunPlan:
     def __init__(self, wanted: Wanted) -> None:
         table = _table(wanted)
         self.source = _source(wanted, table)

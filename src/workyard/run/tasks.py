@@ -10,7 +10,7 @@ from workyard.client.submission.options import Options
 from workyard.model.errors import BadInput
 from workyard.model.task import Extra, Place, Spec, Task
 from workyard.run.fields import Row
-from workyard.run.plan import Plan
+from workyard.run.plan import RunPlan
 
 _MOST_CATEGORIES = 1000
 
@@ -19,12 +19,12 @@ def _never_large(_: object) -> Any:
     raise AssertionError("the command line gives no data of its own")
 
 
-def read_options(plan: Plan, given: dict[str, Any]) -> Options:
+def read_options(plan: RunPlan, given: dict[str, Any]) -> Options:
     return Options().with_(_never_large, env=plan.env, **given)
 
 
 class TaskMaker:
-    def __init__(self, plan: Plan, options: Options, session: Session) -> None:
+    def __init__(self, plan: RunPlan, options: Options, session: Session) -> None:
         self._plan, self._options, self._session = plan, options, session
         self._specs: dict[str, Spec] = {}
         title = options.template.category or plan.title.encode(errors="backslashreplace").decode()
