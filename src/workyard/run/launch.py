@@ -19,7 +19,7 @@ from workyard.model.units import count
 from workyard.observe.console import Console
 from workyard.run import naming
 from workyard.run.driver import Driver
-from workyard.run.plan import RunPlan, Wanted
+from workyard.run.plan import RunPlan, TaskFlags
 from workyard.run.report import DryReport, RunReport
 from workyard.run.sources import rows_of
 from workyard.run.tasks import TaskMaker, read_options
@@ -55,7 +55,7 @@ class Where:
         return not (self.name or self.to or self.factory or opened)
 
 
-def launch(wanted: Wanted, where: Where, options: dict[str, Any]) -> int:
+def launch(wanted: TaskFlags, where: Where, options: dict[str, Any]) -> int:
     _check(where)
     plan = RunPlan(wanted)
     checked = read_options(plan, options)
@@ -124,7 +124,7 @@ def _print_commands(plan: RunPlan) -> int:
     return 0
 
 
-def _open_new(wanted: Wanted, where: Where, driver: Driver) -> Session:
+def _open_new(wanted: TaskFlags, where: Where, driver: Driver) -> Session:
     names = naming.free_names(wanted)
     while True:
         # Two runs of one command line may have seen the same name free.

@@ -9,21 +9,21 @@ from workyard.journal.directory import RunDirectory, runs
 from workyard.journal.longer import longer_run
 from workyard.model.errors import say
 from workyard.model.settings import RUNS
-from workyard.run.plan import Wanted
+from workyard.run.plan import TaskFlags
 
 
 def directory_of(name: str) -> RunDirectory:
     return RunDirectory(Path(RUNS, name).absolute())
 
 
-def free_names(wanted: Wanted) -> Iterator[str]:
+def free_names(wanted: TaskFlags) -> Iterator[str]:
     """The same command line may be running already, so there is always a next name."""
     name = "-".join(wanted.fingerprints())
     numbered = (f"{name}-{number}" for number in itertools.count(2))
     return (each for each in itertools.chain([name], numbered) if not directory_of(each).seems_in_use())
 
 
-def earlier_name(wanted: Wanted) -> str | None:
+def earlier_name(wanted: TaskFlags) -> str | None:
     """The latest run of this command line, or else of this command: `*.txt` may match other files by now."""
     command, values = wanted.fingerprints()
     known = [run for run in runs(Path()) if _is_named(run, command, "[0-9a-f]+")]

@@ -24,7 +24,7 @@ SEPARATORS = (":::", ":::+", "::::", "::::+")
 
 
 @dataclass
-class Wanted:
+class TaskFlags:
     """The parts of the command line that decide which tasks there are."""
 
     command: list[str]
@@ -53,7 +53,7 @@ def _digest(*parts: object) -> str:
 
 
 class RunPlan:
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: TaskFlags) -> None:
         table = _table(wanted)
         self.source = _source(wanted, table)
         self.title = " ".join(wanted.command)
@@ -92,7 +92,7 @@ def _exporting(variables: list[tuple[bytes, Value]], command: Value) -> Value:
     return exported if variables else command
 
 
-def _table(wanted: Wanted) -> "Table | None":
+def _table(wanted: TaskFlags) -> "Table | None":
     if wanted.table is None:
         for name in wanted.table_choices.keys() - {"encoding", "commas"}:
             raise BadInput(f"--{name.replace('_', '-')} needs --table FILE")
@@ -106,7 +106,7 @@ def _table(wanted: Wanted) -> "Table | None":
     return Table(wanted.table, names, Choices(**wanted.table_choices))
 
 
-def _source(wanted: Wanted, table: Source | None) -> Source:
+def _source(wanted: TaskFlags, table: Source | None) -> Source:
     def lines(path: str) -> Source:
         return (Lines if wanted.command or wanted.null else Commands)(path, wanted.null)
 
