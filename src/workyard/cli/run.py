@@ -167,7 +167,7 @@ _TASK_OPTIONS = (
 def run(args: argparse.Namespace) -> int:
     if args.owns_process and not (args.to or args.dry_run):
         standby.prepare(worker=bool(args.local_cores) or not (args.name or args.on))
-    from workyard.run.launch import Where, launch
+    from workyard.run.launch import PoolFlags, launch
     from workyard.run.plan import TaskFlags
 
     _sort_words(args)
@@ -177,7 +177,7 @@ def run(args: argparse.Namespace) -> int:
     args.factory = flags.from_args(args)
     args.settings, args.admit = network_flags.apply(ManagerSettings(), args), network_flags.admission(args)
     options = {option: getattr(args, option) for option in _TASK_OPTIONS}
-    return launch(_part(TaskFlags, args), _part(Where, args), options)
+    return launch(_part(TaskFlags, args), _part(PoolFlags, args), options)
 
 
 def _part(kind: type[_Part], args: argparse.Namespace) -> _Part:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Where:
+class PoolFlags:
     """The parts of the command line that decide where and how the tasks run."""
 
     name: str | None
@@ -55,7 +55,7 @@ class Where:
         return not (self.name or self.to or self.factory or opened)
 
 
-def launch(wanted: TaskFlags, where: Where, options: dict[str, Any]) -> int:
+def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
     _check(where)
     plan = RunPlan(wanted)
     checked = read_options(plan, options)
@@ -84,7 +84,7 @@ def launch(wanted: TaskFlags, where: Where, options: dict[str, Any]) -> int:
         return int(not driver.wait())
 
 
-def _submit_and_leave(plan: RunPlan, options: Options, where: Where) -> NoReturn:
+def _submit_and_leave(plan: RunPlan, options: Options, where: PoolFlags) -> NoReturn:
     assert where.to
     with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
         maker, number = TaskMaker(plan, options, session), 0
@@ -100,7 +100,7 @@ def _submit_and_leave(plan: RunPlan, options: Options, where: Where) -> NoReturn
         os._exit(0)
 
 
-def _check(where: Where) -> None:
+def _check(where: PoolFlags) -> None:
     if where.name:
         check_name(where.name)
     own = [flag for flag in ("name", "jobs", "local_cores", "on_failures") if getattr(where, flag)]
@@ -124,7 +124,7 @@ def _print_commands(plan: RunPlan) -> int:
     return 0
 
 
-def _open_new(wanted: TaskFlags, where: Where, driver: Driver) -> Session:
+def _open_new(wanted: TaskFlags, where: PoolFlags, driver: Driver) -> Session:
     names = naming.free_names(wanted)
     while True:
         # Two runs of one command line may have seen the same name free.
@@ -132,7 +132,7 @@ def _open_new(wanted: TaskFlags, where: Where, driver: Driver) -> Session:
             return _open(next(names), where, driver)
 
 
-def _open(name: str, where: Where, driver: Driver) -> Session:
+def _open(name: str, where: PoolFlags, driver: Driver) -> Session:
     cores = where.local_cores or (None if where.name or where.to or where.factory else "auto")
     return Session(
         name if where.to else _settings(name, where),
@@ -147,7 +147,7 @@ def _open(name: str, where: Where, driver: Driver) -> Session:
     )
 
 
-def _settings(name: str, where: Where) -> ManagerSettings:
+def _settings(name: str, where: PoolFlags) -> ManagerSettings:
     return replace(
         where.settings,
         name=name,
