@@ -13,7 +13,7 @@ from workyard.client.submission.named_files import program_of
 from workyard.model.errors import BadInput
 from workyard.run.fields import MARK, Fields, Row, Value, names_in
 from workyard.run.files import CHECKED_ROWS, Files, Names
-from workyard.run.sources import Commands, Lines, Linked, Listed, Product, Source, rows_of
+from workyard.run.sources import Commands, Lines, Linked, Listed, Product, RowSource, rows_of
 from workyard.run.template import Template, quoted
 from workyard.shell.dialects import is_bourne
 
@@ -106,14 +106,14 @@ def _table(wanted: TaskFlags) -> "Table | None":
     return Table(wanted.table, names, Choices(**wanted.table_choices))
 
 
-def _source(wanted: TaskFlags, table: Source | None) -> Source:
-    def lines(path: str) -> Source:
+def _source(wanted: TaskFlags, table: RowSource | None) -> RowSource:
+    def lines(path: str) -> RowSource:
         return (Lines if wanted.command or wanted.null else Commands)(path, wanted.null)
 
     sources = [*([table] if table else []), *map(lines, wanted.files)]
     for separator, *words in wanted.lists:
         is_list = separator.rstrip("+") == ":::"
-        added: list[Source] = (
+        added: list[RowSource] = (
             [Listed([(os.fsencode(word),) for word in words])] if is_list else list(map(lines, words))
         )
         if not added:

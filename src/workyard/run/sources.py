@@ -15,7 +15,7 @@ _CHUNK_BYTES = 1 << 16
 _BATCH_ROWS = 1000
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     columns: Sequence[str]
 
     def count(self) -> int | None:
@@ -25,7 +25,7 @@ class Source(Protocol):
         """Each batch is what could be read without waiting, so that a slow pipe's lines start at once."""
 
 
-def rows_of(source: Source) -> Iterator[Row]:
+def rows_of(source: RowSource) -> Iterator[Row]:
     return itertools.chain.from_iterable(source.batches())
 
 
@@ -131,7 +131,7 @@ class Commands(Lines):
 class Linked:
     """Two sources of the same length, side by side."""
 
-    def __init__(self, left: Source, right: Source) -> None:
+    def __init__(self, left: RowSource, right: RowSource) -> None:
         self.columns: Sequence[str] = [*left.columns, *right.columns]
         self._left, self._right = _rereadable(left), _rereadable(right)
         self._count, other = self._left.count(), self._right.count()
@@ -149,7 +149,7 @@ class Linked:
 class Product:
     """Every row of `outer` with every row of `inner`, which varies faster."""
 
-    def __init__(self, outer: Source, inner: Source) -> None:
+    def __init__(self, outer: RowSource, inner: RowSource) -> None:
         self.columns: Sequence[str] = [*outer.columns, *inner.columns]
         self._outer, self._inner = outer, _rereadable(inner)
 
@@ -162,7 +162,7 @@ class Product:
             yield from in_batches(left + right for left in batch for right in rows_of(self._inner))
 
 
-def _rereadable(source: Source) -> Source:
+def _rereadable(source: RowSource) -> RowSource:
     """A pipe has to be kept in memory, and a short file may as well be."""
     count = source.count()
     return Listed(list(rows_of(source)), source.columns) if count is None or count < 10_000 else source
