@@ -13,7 +13,7 @@ from workyard.client.submission.named_files import program_of
 from workyard.model.errors import BadInput
 from workyard.run.fields import MARK, Fields, Row, Value, names_in
 from workyard.run.files import CHECKED_ROWS, Files, Names
-from workyard.run.sources import Commands, Lines, Linked, Listed, Product, RowSource, rows_of
+from workyard.run.sources import Commands, CrossProduct, Lines, Linked, Listed, RowSource, rows_of
 from workyard.run.template import Template, quoted
 from workyard.shell.dialects import is_bourne
 
@@ -129,7 +129,7 @@ def _source(wanted: TaskFlags, table: RowSource | None) -> RowSource:
         )
     if not wanted.command and sum(len(source.columns) for source in sources) > 1:
         raise BadInput("several lists need a command to combine them", hint="workyard run 'sim {1} {2}' ...")
-    return reduce(Product, sources or [lines("-")])
+    return reduce(CrossProduct, sources or [lines("-")])
 
 
 def _variable(text: str, fields: Fields) -> tuple[bytes, Value]:

@@ -146,7 +146,7 @@ class Linked:
         return in_batches(left + right for left, right in pairs)
 
 
-class Product:
+class CrossProduct:
     """Every row of `outer` with every row of `inner`, which varies faster."""
 
     def __init__(self, outer: RowSource, inner: RowSource) -> None:
