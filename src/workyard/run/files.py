@@ -17,7 +17,7 @@ _File = tuple[Value | None, Value]
 """The name in the task's directory, if one was given, and the path here."""
 
 
-class Files:
+class DeclaredFiles:
     def __init__(self, inputs: Sequence[str], outputs: Sequence[str] | None, fields: Fields) -> None:
         self.declared = bool(inputs) or outputs is not None
         self._inputs = [_file(text, fields) for text in inputs]

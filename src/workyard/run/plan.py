@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from workyard.client.submission.named_files import program_of
 from workyard.model.errors import BadInput
 from workyard.run.fields import MARK, Fields, Row, Value, names_in
-from workyard.run.files import CHECKED_ROWS, Files, Names
+from workyard.run.files import CHECKED_ROWS, DeclaredFiles, Names
 from workyard.run.sources import Commands, CrossProduct, Lines, Linked, Listed, RowSource, rows_of
 from workyard.run.template import Template, quoted
 from workyard.shell.dialects import is_bourne
@@ -59,7 +59,7 @@ class RunPlan:
         self.title = " ".join(wanted.command)
         """Empty if each row is a whole command."""
         fields = Fields(self.source.columns)
-        self.files = Files(wanted.inputs, wanted.outputs, fields)
+        self.files = DeclaredFiles(wanted.inputs, wanted.outputs, fields)
         # Tasks that share their environment share a Spec, so a variable that varies goes in the command.
         varying = [text for text in wanted.env if re.search(MARK, fields.marked(text))]
         self.env = {
