@@ -42,7 +42,7 @@ class DeclaredFiles:
             self._writers[path] = first
 
 
-class Names:
+class MentionedFiles:
     """`template` is marked, or None if each row is a whole command. `settings` are variables that vary."""
 
     def __init__(self, template: str | None, settings: Sequence[str], fields: Fields) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from workyard.client.submission.named_files import program_of
 from workyard.model.errors import BadInput
 from workyard.run.fields import MARK, Fields, Row, Value, names_in
-from workyard.run.files import CHECKED_ROWS, DeclaredFiles, Names
+from workyard.run.files import CHECKED_ROWS, DeclaredFiles, MentionedFiles
 from workyard.run.sources import Commands, CrossProduct, Lines, Linked, Listed, RowSource, rows_of
 from workyard.run.template import Template, quoted
 from workyard.shell.dialects import is_bourne
@@ -73,7 +73,7 @@ class RunPlan:
             [_variable(text, fields) for text in varying],
             template.render if template else lambda row, number: row[0],
         )
-        self.names = Names(template.script.text if template else None, varying, fields)
+        self.names = MentionedFiles(template.script.text if template else None, varying, fields)
         if table:
             table.used = [column for column in fields.used_columns if column < len(table.columns)]
         self.total = self.source.count()
