@@ -46,16 +46,16 @@ _QUOTES = {
 
 
 @dataclass
-class Slot:
+class Placeholder:
     mark: str
     quoting: Quoting
     by_variable: bool
 
 
-def pieces_of(script: Script) -> list[str | Slot]:
-    """One for each character of the text: what to write in its place, or the Slot of a mark."""
+def pieces_of(script: Script) -> list[str | Placeholder]:
+    """One for each character of the text: what to write in its place, or the Placeholder of a mark."""
     text = script.text
-    pieces: list[str | Slot] = list(text)
+    pieces: list[str | Placeholder] = list(text)
     redirections = [redirection for command in script.commands for redirection in command.redirections]
     documents = [redirection for redirection in redirections if redirection.operator in ("<<", "<<-")]
     for document in documents:
@@ -86,11 +86,11 @@ def pieces_of(script: Script) -> list[str | Slot]:
             intricate_from = min(intricate_from, at)
         if around and around[0].kind is Kind.ESCAPE:
             pieces[at - 1] = "\\\\"
-        pieces[at] = Slot(found[0], quoting, at >= intricate_from)
+        pieces[at] = Placeholder(found[0], quoting, at >= intricate_from)
     return pieces
 
 
-def _open_to_variables(script: Script, redirection: Redirection, pieces: list[str | Slot]) -> None:
+def _open_to_variables(script: Script, redirection: Redirection, pieces: list[str | Placeholder]) -> None:
     """A quoted here-document expands no variable, so one with a mark becomes an unquoted one with escapes."""
     delimiter, body = redirection.target, redirection.document
     if _MARKS.search(script.text, delimiter.start, delimiter.end):
@@ -106,7 +106,7 @@ def _open_to_variables(script: Script, redirection: Redirection, pieces: list[st
         pieces[body.start : body.end] = ["\\" + char if char in "\\$`" else char for char in body.text]
 
 
-def replace(pieces: list[str | Slot], word: Word, piece: str | Slot) -> None:
+def replace(pieces: list[str | Placeholder], word: Word, piece: str | Placeholder) -> None:
     pieces[word.start : word.end] = [piece, *[""] * (word.end - word.start - 1)]
 
 

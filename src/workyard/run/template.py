@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from workyard.model.errors import BadInput
 from workyard.run.fields import MARK, Fields, Row, Value
 from workyard.run.interpreters import Code, code_in
-from workyard.run.quoting import Quoting, Slot, pieces_of, replace
+from workyard.run.quoting import Placeholder, Quoting, pieces_of, replace
 from workyard.shell.dialects import is_bourne
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
@@ -59,19 +59,23 @@ class Template:
             self.render = self._compile(self.script)
 
     def _compile_unquoted(self, text: str, shell: str) -> Value:
-        pieces = [Slot(char, Quoting.FRAGILE, False) if re.match(MARK, char) else char for char in text]
+        pieces = [
+            Placeholder(char, Quoting.FRAGILE, False) if re.match(MARK, char) else char for char in text
+        ]
         problem, hint = f"needs quotes, and those of {shell} are unknown", "leave out --shell"
         values = {
             place: self._guard(self._fields.value(piece.mark), _is_plain, problem, hint)
             for place, piece in enumerate(pieces)
-            if isinstance(piece, Slot)
+            if isinstance(piece, Placeholder)
         }
         return _assemble(pieces, values)
 
     def _compile(self, script: Script) -> Value:
         pieces = pieces_of(script)
         values = {
-            place: self._slot_value(piece) for place, piece in enumerate(pieces) if isinstance(piece, Slot)
+            place: self._slot_value(piece)
+            for place, piece in enumerate(pieces)
+            if isinstance(piece, Placeholder)
         }
         for code in code_in(script):
             extent = range(code.word.start, code.word.end) if code.word else range(len(pieces))
@@ -79,15 +83,15 @@ class Template:
             if inside and code.word and code.language == "sh":
                 # The inner script is a template of its own, and all of it is one value to the outer shell.
                 first = pieces[inside[0]]
-                assert isinstance(first, Slot)
-                replace(pieces, code.word, Slot("", Quoting.TOUCHY, first.by_variable))
+                assert isinstance(first, Placeholder)
+                replace(pieces, code.word, Placeholder("", Quoting.TOUCHY, first.by_variable))
                 values = {place: value for place, value in values.items() if place not in extent}
                 values[extent.start] = self._compile(read(code.word.text))
             else:
                 values |= {place: self._guard_code(values[place], code) for place in inside}
         return _assemble(pieces, values)
 
-    def _slot_value(self, slot: Slot) -> Value:
+    def _slot_value(self, slot: Placeholder) -> Value:
         value = self._fields.value(slot.mark)
         if slot.quoting is Quoting.ARITHMETIC:
             return self._guard(value, _is_whole_number, "is not a whole number, and stands in arithmetic", "")
@@ -134,7 +138,7 @@ def _with_values_added(text: str, fields: Fields) -> Script:
     return script
 
 
-def _assemble(pieces: list[str | Slot], values: dict[int, Value]) -> Value:
+def _assemble(pieces: list[str | Placeholder], values: dict[int, Value]) -> Value:
     """One format string, so that a row costs a call or two for each placeholder."""
     names: dict[Value, str] = {}
     form, slots = "", []
