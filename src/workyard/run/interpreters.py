@@ -37,7 +37,7 @@ _ASSIGNMENT = re.compile(r"\w+\+?=")
 
 
 @dataclass(frozen=True)
-class Code:
+class ProgramText:
     """Text that `program` will run."""
 
     program: str
@@ -48,7 +48,7 @@ class Code:
     """None if the text could come from anywhere in the command."""
 
 
-def code_in(script: Script) -> Iterator[Code]:
+def code_in(script: Script) -> Iterator[ProgramText]:
     for command in script.commands:
         texts = [word.text for word in command.words]
         for place, word in enumerate([] if command.keyword else command.words):
@@ -61,7 +61,7 @@ def code_in(script: Script) -> Iterator[Code]:
         yield from _given_to_unknown_program(command)
         yield from _evaluated_by_bash(command)
     if _evaluates_variables(script):
-        yield Code("the shell's arithmetic", "arithmetic", None)
+        yield ProgramText("the shell's arithmetic", "arithmetic", None)
 
 
 def _stdin(command: Command) -> list[Word]:
@@ -80,7 +80,7 @@ def _is_fed_by_command(command: Command) -> bool:
     )
 
 
-def _given_to_unknown_program(command: Command) -> Iterator[Code]:
+def _given_to_unknown_program(command: Command) -> Iterator[ProgramText]:
     """`$SHELL -c TEXT` and `$PYTHON -c TEXT`. A single word after `$TOOL -c` is only an argument."""
     words = command.words
     for program, option, text in zip(words, words[1:], words[2:], strict=False):
@@ -88,7 +88,7 @@ def _given_to_unknown_program(command: Command) -> Iterator[Code]:
             yield _code("the program in a variable", "shell", text)
 
 
-def _given_to(program: str, arguments: list[Word], command: Command) -> Iterator[Code]:
+def _given_to(program: str, arguments: list[Word], command: Command) -> Iterator[ProgramText]:
     if program in _REREAD_ARGUMENTS:
         yield from (_code(program, "shell", word) for word in [*arguments, *_stdin(command)])
     elif program == "env" and arguments and arguments[0].text.startswith(("-S", "--split-string")):
@@ -97,7 +97,7 @@ def _given_to(program: str, arguments: list[Word], command: Command) -> Iterator
         yield from (_code(program, "other", word) for word in _filter_programs(arguments))
     elif program in ("source", ".") and command.words[0].text == program:
         if any(_is_process(word) or word.text.startswith("/dev/") for word in arguments[:1]):
-            yield Code(program, "shell", None)
+            yield ProgramText(program, "shell", None)
     elif _SHELLS.fullmatch(program):
         yield from _interpreted(program, "sh", arguments, command)
     elif _OTHER_SHELLS.fullmatch(program):
@@ -106,15 +106,15 @@ def _given_to(program: str, arguments: list[Word], command: Command) -> Iterator
         yield from _interpreted(program, "other", arguments, command)
 
 
-def _code(program: str, language: Literal["sh", "shell", "other"], word: Word) -> Code:
+def _code(program: str, language: Literal["sh", "shell", "other"], word: Word) -> ProgramText:
     if word.expands and language != "other":
-        return Code(program, "shell", None)
-    return Code(program, language, word)
+        return ProgramText(program, "shell", None)
+    return ProgramText(program, language, word)
 
 
 def _interpreted(
     program: str, language: Literal["sh", "shell", "other"], arguments: list[Word], command: Command
-) -> Iterator[Code]:
+) -> Iterator[ProgramText]:
     indirect: Literal["shell", "other"] = "other" if language == "other" else "shell"
     own_options = _OWN_OPTIONS_WITH_OPERAND.get(program.rstrip("0123456789."), "").split()
     for place, word in enumerate(arguments):
@@ -130,11 +130,11 @@ def _interpreted(
             continue
         elif language != "shell" and not word.text.startswith(("-", "+")):
             if _is_process(word):
-                yield Code(program, indirect, None)
+                yield ProgramText(program, indirect, None)
             return  # a script, to which the rest are plain arguments
     yield from (_code(program, indirect, word) for word in _stdin(command))
     if _is_fed_by_command(command):
-        yield Code(program, indirect, None)
+        yield ProgramText(program, indirect, None)
 
 
 def _operands(arguments: list[Word]) -> list[Word]:
@@ -149,12 +149,12 @@ def _filter_programs(arguments: list[Word]) -> list[Word]:
     return [] if "-f" in options else _operands(free)[:1]
 
 
-def _evaluated_by_bash(command: Command) -> Iterator[Code]:
+def _evaluated_by_bash(command: Command) -> Iterator[ProgramText]:
     """Where bash wants a number or a name, it runs the command in `a[$(...)]`, even if that was quoted."""
     texts = [word.text for word in command.words]
     if command.keyword == "[[" and _ARITHMETIC_TESTS.intersection(texts):
-        yield from (Code("[[ ]]", "shell", word) for word in _numeric_operands(command.words))
-    yield from (Code("the shell's arithmetic", "shell", word) for word in _variable_names(command))
+        yield from (ProgramText("[[ ]]", "shell", word) for word in _numeric_operands(command.words))
+    yield from (ProgramText("the shell's arithmetic", "shell", word) for word in _variable_names(command))
 
 
 def _numeric_operands(words: list[Word]) -> Iterator[Word]:

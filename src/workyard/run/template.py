@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from workyard.model.errors import BadInput
 from workyard.run.fields import MARK, Fields, Row, Value
-from workyard.run.interpreters import Code, code_in
+from workyard.run.interpreters import ProgramText, code_in
 from workyard.run.quoting import Placeholder, Quoting, pieces_of, replace
 from workyard.shell.dialects import is_bourne
 from workyard.shell.grammar import read
@@ -100,7 +100,7 @@ class Template:
             return self._guard(value, _is_plain, problem, "move the placeholder out of there")
         return value
 
-    def _guard_code(self, value: Value, code: Code) -> Value:
+    def _guard_code(self, value: Value, code: ProgramText) -> Value:
         hint = "pass the value as an argument of the script, or in a variable with --env NAME={}"
         allowed = {"other": _is_inert, "arithmetic": _has_no_command}.get(code.language, _is_plain)
         return self._guard(value, allowed, f"could be run as code by {code.program}", hint)
