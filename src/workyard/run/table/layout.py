@@ -23,7 +23,7 @@ from typing import Literal, NamedTuple
 
 from workyard.model.errors import BadInput
 from workyard.run.fields import column_key
-from workyard.run.table.text import Line, Record, Text, records, trimmed
+from workyard.run.table.text import Line, Record, TableFile, records, trimmed
 
 NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d+)?")
 _SEPARATORS = ",\t;|"
@@ -52,7 +52,7 @@ class Section(NamedTuple):
     until: int | None
     """Its lines are those after the one number, up to and including the other."""
 
-    def lines(self, text: Text) -> Iterator[Line]:
+    def lines(self, text: TableFile) -> Iterator[Line]:
         return itertools.islice(text.lines(), self.after, self.until)
 
 
@@ -73,7 +73,7 @@ class Layout:
         return self.named, sum(widths) if self.width > 1 else 0
 
 
-def find_layout(text: Text, wanted: set[str], choices: Choices) -> Layout:
+def find_layout(text: TableFile, wanted: set[str], choices: Choices) -> Layout:
     """`wanted` holds the keys of the names that the command uses."""
     sections, line = _sections(text), choices.header_line
     if choices.section is not None:
@@ -103,7 +103,7 @@ def find_layout(text: Text, wanted: set[str], choices: Choices) -> Layout:
     return layouts[first or 0]
 
 
-def _sections(text: Text) -> list[Section]:
+def _sections(text: TableFile) -> list[Section]:
     headings, is_list = [("", 0)], True
     for number, line in text.lines():
         if line[0] in '["' and (found := _HEADING.fullmatch(line)):
@@ -123,7 +123,7 @@ def _list(sections: Sequence[Section]) -> str:
     return ", ".join(f"[{section.name}]" for section in sections if section.name) or "none"
 
 
-def _named(text: Text, sections: list[Section], name: str) -> Section:
+def _named(text: TableFile, sections: list[Section], name: str) -> Section:
     found = [section for section in sections if column_key(section.name) == column_key(name.strip("[]"))]
     if len(found) > 1:
         lines = " and ".join(str(section.after) for section in found)
@@ -135,7 +135,7 @@ def _named(text: Text, sections: list[Section], name: str) -> Section:
     return found[0]
 
 
-def _lay_out(text: Text, section: Section, wanted: set[str], choices: Choices) -> Layout | None:
+def _lay_out(text: TableFile, section: Section, wanted: set[str], choices: Choices) -> Layout | None:
     """With the separator that fits best. None if the section is empty."""
     tried = (_with_separator(text, section, one, wanted, choices) for one in choices.separator or _SEPARATORS)
     if not (layouts := [layout for layout in tried if layout]):
@@ -157,7 +157,7 @@ def _lay_out(text: Text, section: Section, wanted: set[str], choices: Choices) -
 
 
 def _with_separator(
-    text: Text, section: Section, separator: str, wanted: set[str], choices: Choices
+    text: TableFile, section: Section, separator: str, wanted: set[str], choices: Choices
 ) -> Layout | None:
     sample: list[Record] = []
     plain: list[Record] = []
@@ -203,7 +203,7 @@ def words_over_numbers(top: Record, rows: Sequence[Record]) -> set[str]:
     return found
 
 
-def check_header(text: Text, layout: Layout, choices: Choices) -> None:
+def check_header(text: TableFile, layout: Layout, choices: Choices) -> None:
     """Refuse a header that may be a task, or have tasks above it."""
     header, sample = layout.header, layout.sample
     if header is None or choices.header_line:

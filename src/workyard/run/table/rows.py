@@ -8,7 +8,7 @@ from workyard.model.errors import BadInput, say
 from workyard.run.fields import Row
 from workyard.run.sources import in_batches
 from workyard.run.table.layout import NUMBER, Choices, check_header, find_layout, words_over_numbers
-from workyard.run.table.text import Record, Text, records, trimmed
+from workyard.run.table.text import Record, TableFile, records, trimmed
 
 _COMPARED_ROWS, _TITLE_ROWS = 20, 5
 _WITH_COMMA = {
@@ -25,7 +25,7 @@ class Table:
     """`wanted` holds the keys of the names that the templates use, by which the header is found."""
 
     def __init__(self, path: str, wanted: set[str], choices: Choices) -> None:
-        self._text, self._choices = Text(path, choices.encoding), choices
+        self._text, self._choices = TableFile(path, choices.encoding), choices
         self._name, self._commas = self._text.name, choices.commas
         self._layout = layout = find_layout(self._text, wanted, choices)
         self._count: int | None = None

@@ -29,7 +29,7 @@ class Record(NamedTuple):
     """An empty row comes before it."""
 
 
-class Text:
+class TableFile:
     def __init__(self, path: str, encoding: str | None) -> None:
         self.name, self._encoding = describe(path), encoding or "utf-8-sig"
         self._file = _seekable(path)
