@@ -12,24 +12,24 @@ from workyard.model.units import count
 
 def run(graph: Graph, options: Options) -> bool:
     """Whether every rule succeeded. A signal to end stops the rules, and raises KeyboardInterrupt."""
-    from workyard.flow.engine import Engine
+    from workyard.flow.engine import FlowDriver
 
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     with collector_paused():
-        engine = Engine(graph, options)
+        engine = FlowDriver(graph, options)
     gc.set_threshold(50_000, 20, 100)
     return engine.run()
 
 
 def dry_run(graph: Graph, options: Options) -> None:
-    from workyard.flow.engine import Engine
+    from workyard.flow.engine import FlowDriver
 
     if options.pool and options.pool.served:
         raise BadInput("--dry-run cannot ask a manager that is already running")
     would_run = 0
-    for number, reason in Engine(graph, options).explain():
+    for number, reason in FlowDriver(graph, options).explain():
         would_run += 1
         print(printable(f"rule {number}: {graph.rules[number].title()}  # {reason}"))
     say(f"{would_run:,} of {count(len(graph.rules), 'rule')} would run")

@@ -36,7 +36,7 @@ _NOT_RUN = (Outcome.PARENT_FAILED, Outcome.CANCELLED, Outcome.HALTED)
 _NOTHING_TO_SAY = Detail()
 
 
-class Engine:
+class FlowDriver:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options = graph, options
         follow_renaming(graph, options)
