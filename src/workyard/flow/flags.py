@@ -91,10 +91,10 @@ def add_shared_flags(parser: argparse.ArgumentParser) -> None:
 def shared_options(args: argparse.Namespace, path: str, form: "Format", remote: bool) -> "Options":
     """`form` is the format unless the flags say another."""
     from workyard.flow.load import evaluate_arguments
-    from workyard.flow.options import Options, Pool
+    from workyard.flow.options import Options, RemoteWorkers
     from workyard.flow.wrappers import Wrapping
 
-    pool = Pool(
+    pool = RemoteWorkers(
         shared=tuple(args.shared_fs),
         send_environment=args.send_environment,
     )

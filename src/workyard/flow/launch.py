@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from workyard.client.session.session import Session
-from workyard.flow.options import Options, Pool
+from workyard.flow.options import Options, RemoteWorkers
 from workyard.model.policy import Policy
 from workyard.model.settings import ManagerSettings, check_name
 from workyard.system.atomic_write import write_whole
@@ -57,7 +57,7 @@ def open_session(
     on_progress: Callable[[Progress], None] | None,
 ) -> Iterator[Session]:
     """With a `local_feature`, a worker that has it is started on this machine."""
-    pool, is_real = options.pool or Pool(), not options.dry_run
+    pool, is_real = options.pool or RemoteWorkers(), not options.dry_run
     with Session(
         pool.served or _settings(options, resume),
         resume=resume,

@@ -14,7 +14,7 @@ from workyard.model import settings as model
 from workyard.wire.requests import Admit
 
 
-class Pool(Struct, kw_only=True):
+class RemoteWorkers(Struct, kw_only=True):
     """Workers on other machines, for the rules that are not local."""
 
     manager_settings: model.ManagerSettings = field(default_factory=model.ManagerSettings)
@@ -39,7 +39,7 @@ class Options(Struct, kw_only=True):
     path: str
     format: Format
     arguments: dict[str, Any] = {}
-    pool: Pool | None = None
+    pool: RemoteWorkers | None = None
     wrapping: Wrapping = field(default_factory=Wrapping)
     defaults: RuleSettings = RuleSettings()
     """Resources for the rules that state none."""

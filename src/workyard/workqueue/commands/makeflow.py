@@ -10,7 +10,7 @@ from workyard.client import standby
 from workyard.flow import actions
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
 from workyard.flow.load import prepare
-from workyard.flow.options import Options, Pool
+from workyard.flow.options import Options, RemoteWorkers
 from workyard.flow.rules import RuleSettings
 from workyard.model.errors import BadInput, WorkyardError, printable, say
 from workyard.wire.requests import Admit
@@ -102,7 +102,7 @@ def _defaults() -> RuleSettings:
     return RuleSettings(cores=cores, memory_mb=memory_mb, disk_mb=disk_mb, gpus=gpus)
 
 
-def _configure_pool(pool: Pool, args: argparse.Namespace) -> None:
+def _configure_pool(pool: RemoteWorkers, args: argparse.Namespace) -> None:
     pool.manager_settings.name, pool.port_file, pool.priority = (
         args.project_name,
         args.port_file,
