@@ -5,12 +5,12 @@ import signal
 
 from workyard.flow.graph import Graph
 from workyard.flow.load import collector_paused
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.model.errors import BadInput, printable, say
 from workyard.model.units import count
 
 
-def run(graph: Graph, options: Options) -> bool:
+def run(graph: Graph, options: FlowOptions) -> bool:
     """Whether every rule succeeded. A signal to end stops the rules, and raises KeyboardInterrupt."""
     from workyard.flow.engine import FlowDriver
 
@@ -23,7 +23,7 @@ def run(graph: Graph, options: Options) -> bool:
     return engine.run()
 
 
-def dry_run(graph: Graph, options: Options) -> None:
+def dry_run(graph: Graph, options: FlowOptions) -> None:
     from workyard.flow.engine import FlowDriver
 
     if options.pool and options.pool.served:
@@ -35,7 +35,7 @@ def dry_run(graph: Graph, options: Options) -> None:
     say(f"{would_run:,} of {count(len(graph.rules), 'rule')} would run")
 
 
-def check(graph: Graph, options: Options) -> None:
+def check(graph: Graph, options: FlowOptions) -> None:
     from workyard.flow.outputs import Outputs
     from workyard.flow.tasks import Tasks
 
@@ -45,7 +45,7 @@ def check(graph: Graph, options: Options) -> None:
     say(f"{options.path} is sound: {rules}, {sources}, {max(graph.heights(), default=-1) + 1:,} deep")
 
 
-def clean(options: Options, which: str) -> None:
+def clean(options: FlowOptions, which: str) -> None:
     from workyard.flow.clean import clean
 
     for name in clean(options, which):

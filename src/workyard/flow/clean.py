@@ -10,7 +10,7 @@ from workyard.flow.graph import Graph
 from workyard.flow.load import prepare
 from workyard.flow.makeflow_log import MakeflowLog, is_taken
 from workyard.flow.makeflow_resume import note_directories
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs, remove
 from workyard.journal.directory import RunDirectory
 from workyard.journal.output_owners import OutputOwners, is_directory
@@ -24,12 +24,12 @@ from workyard.model.errors import BadInput, say
 _DELETABLE = (os.path.isfile, os.path.isdir, os.path.islink)
 
 
-def _family(options: Options, seen: set[str]) -> Iterator[tuple[Options, Graph]]:
+def _family(options: FlowOptions, seen: set[str]) -> Iterator[tuple[FlowOptions, Graph]]:
     """The workflow and its sub-workflows, as far as their files exist."""
     graph = prepare(options)
     yield options, graph
     for child in (rule.child for rule in graph.rules if rule.child and options.depth < MAX_DEPTH):
-        inner = Options(
+        inner = FlowOptions(
             path=child.path, format=child.format, arguments=child.arguments, depth=options.depth + 1
         )
         if inner.run_name not in seen and os.path.exists(child.path):
@@ -37,7 +37,7 @@ def _family(options: Options, seen: set[str]) -> Iterator[tuple[Options, Graph]]
             yield from _family(inner, seen)
 
 
-def _records(options: Options) -> list[str]:
+def _records(options: FlowOptions) -> list[str]:
     if RunDirectory(options.directory).in_use():
         raise BadInput(f"{options.path} is running, so nothing was deleted")
     logs = [options.log_path, *(f"{options.path}.{kind}" for kind in ("batchlog", "wqlog", "wqlog.tr"))]
@@ -57,7 +57,7 @@ def _chosen(graph: Graph, outputs: Outputs, which: str) -> list[str]:
     return sorted((name for name in names if name not in outputs.kept), key=lambda name: -name.count("/"))
 
 
-def _delete(options: Options, graph: Graph, names: list[str]) -> list[str]:
+def _delete(options: FlowOptions, graph: Graph, names: list[str]) -> list[str]:
     """Of a directory, only what its rule put there."""
     present = [name for name in names if any(test(name) for test in _DELETABLE)]
     if options.dry_run or not present:
@@ -84,14 +84,14 @@ def _delete(options: Options, graph: Graph, names: list[str]) -> list[str]:
     return [name for name in present if not os.path.lexists(name) and name not in moved]
 
 
-def _unlisted(options: Options, sources: Container[str]) -> list[str]:
+def _unlisted(options: FlowOptions, sources: Container[str]) -> list[str]:
     """The files that came back from sandboxes without being listed, and are still as they came."""
     products = Provenance(options.made_in).unlisted()
     names = (os.fsdecode(one.path) for one in products if one.mark == unlisted_mark(one.path))
     return [name for name in names if name not in sources]
 
 
-def clean(options: Options, which: str) -> list[str]:
+def clean(options: FlowOptions, which: str) -> list[str]:
     """`which` is all, intermediates (outputs that a rule reads) or outputs (the rest). Names what went."""
     family = list(_family(options, set()))
     records = [path for member, _ in family for path in _records(member)]

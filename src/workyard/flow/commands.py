@@ -4,14 +4,14 @@ import shlex
 import sys
 
 from workyard import jx
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.flow.rules import Rule, Workflow
 from workyard.flow.wrappers import Wrapping
 
 MAX_DEPTH = 16
 
 
-def _sub_workflow(rule: Rule, options: Options) -> str:
+def _sub_workflow(rule: Rule, options: FlowOptions) -> str:
     child = rule.child
     assert child
     words = ["-m", "workyard", "flow", f"--{child.format}", f"--depth={options.depth + 1}"]
@@ -28,7 +28,7 @@ def _refusing_empty_outputs(rule: Rule, command: str) -> str:
     return f"(\n{command}\n) && for f in {names}; do {check}; done"
 
 
-def complete(workflow: Workflow, options: Options) -> None:
+def complete(workflow: Workflow, options: FlowOptions) -> None:
     wrapped = options.wrapping != Wrapping()
     for number, rule in enumerate(workflow.rules):
         if rule.child:

@@ -12,7 +12,7 @@ from workyard.flow import failed_outputs, makeflow_log
 from workyard.flow.graph import Graph
 from workyard.flow.launch import open_session
 from workyard.flow.makeflow_resume import note_directories, pick_up
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.flow.renaming import follow_renaming, note_file
 from workyard.flow.report import Report
@@ -37,7 +37,7 @@ _NOTHING_TO_SAY = Detail()
 
 
 class FlowDriver:
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: FlowOptions) -> None:
         self._graph, self._options = graph, options
         follow_renaming(graph, options)
         self._made = OutputOwners(options.made_in)

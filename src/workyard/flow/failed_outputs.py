@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Container, Iterable
 
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import remove
 from workyard.flow.rules import Rule
 from workyard.journal.directory import RunDirectory
@@ -38,7 +38,7 @@ def rescue_strangers(names: list[bytes], made: OutputOwners, stocks: Container[s
         say(f"set aside {count(len(moved), 'file')} that this workflow will make anew, such as {moved[0]}")
 
 
-def open_provenance(options: Options) -> Provenance:
+def open_provenance(options: FlowOptions) -> Provenance:
     """The record of what the rules made. If the run has none, its journal says the same, at more cost."""
     provenance, run = Provenance(options.made_in), RunDirectory(options.directory)
     if not provenance.exists() and run.journal.exists() and os.path.isdir(options.made_in):
@@ -61,11 +61,11 @@ def open_provenance(options: Options) -> Provenance:
     return provenance
 
 
-def _new_place(options: Options, name: str) -> bytes:
+def _new_place(options: FlowOptions, name: str) -> bytes:
     return os.fsencode(options.directory / "failed" / f"{name}-{secrets.token_hex(3)}")
 
 
-def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], options: Options) -> str:
+def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], options: FlowOptions) -> str:
     """Move a failed rule's outputs to a directory, beside an account of the failure, and name it."""
     directory = f"{FAILED_PREFIX}{number}"
     path = absolute(directory)
@@ -103,7 +103,7 @@ def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], options
     return directory
 
 
-def take_unfinished(names: Iterable[str], options: Options, since: float = 0.0) -> str:
+def take_unfinished(names: Iterable[str], options: FlowOptions, since: float = 0.0) -> str:
     """Take away the outputs that were touched since then. Returns where they are kept, if any are."""
     made, directory = OutputOwners(options.made_in), _new_place(options, "interrupted")
     for name in names:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from workyard.model.units import parse_duration_s, parse_size_mb
 
 if TYPE_CHECKING:
-    from workyard.flow.options import Options
+    from workyard.flow.options import FlowOptions
     from workyard.flow.rules import Format
 
 CLEANING = ("all", "intermediates", "outputs")
@@ -88,10 +88,10 @@ def add_shared_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def shared_options(args: argparse.Namespace, path: str, form: "Format", remote: bool) -> "Options":
+def shared_options(args: argparse.Namespace, path: str, form: "Format", remote: bool) -> "FlowOptions":
     """`form` is the format unless the flags say another."""
     from workyard.flow.load import evaluate_arguments
-    from workyard.flow.options import Options, RemoteWorkers
+    from workyard.flow.options import FlowOptions, RemoteWorkers
     from workyard.flow.wrappers import Wrapping
 
     pool = RemoteWorkers(
@@ -99,7 +99,7 @@ def shared_options(args: argparse.Namespace, path: str, form: "Format", remote: 
         send_environment=args.send_environment,
     )
     wait = args.wait_for_files_upto
-    return Options(
+    return FlowOptions(
         path=path,
         format="jx" if args.arguments and args.format != "classic" else args.format or form,
         arguments=evaluate_arguments(args.arguments),

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from workyard.client.session.session import Session
-from workyard.flow.options import Options, RemoteWorkers
+from workyard.flow.options import FlowOptions, RemoteWorkers
 from workyard.model.policy import Policy
 from workyard.model.settings import ManagerSettings, check_name
 from workyard.system.atomic_write import write_whole
@@ -16,7 +16,7 @@ from workyard.wire.messages import Progress
 from workyard.wire.requests import Announce
 
 
-def _settings(options: Options, resume: bool) -> ManagerSettings:
+def _settings(options: FlowOptions, resume: bool) -> ManagerSettings:
     pool = None if options.dry_run else options.pool
     # Names are shared by all of a user's runs, and many workflows have the same file name.
     name = (
@@ -37,7 +37,7 @@ def _settings(options: Options, resume: bool) -> ManagerSettings:
     )
 
 
-def _worker_flags(options: Options, feature: str) -> list[str]:
+def _worker_flags(options: FlowOptions, feature: str) -> list[str]:
     values = {
         "--memory": options.local_memory_mb,
         "--disk": options.local_disk_mb,
@@ -49,7 +49,7 @@ def _worker_flags(options: Options, feature: str) -> list[str]:
 
 @contextmanager
 def open_session(
-    options: Options,
+    options: FlowOptions,
     *,
     resume: bool,
     local_feature: str,

@@ -12,7 +12,7 @@ from workyard.flow.classic import read_classic
 from workyard.flow.commands import complete
 from workyard.flow.document import read_document
 from workyard.flow.graph import Graph
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.flow.rules import Format, Workflow
 from workyard.model.errors import BadInput
 
@@ -83,7 +83,7 @@ def load(path: str, form: Format, arguments: dict[str, Any] | None = None) -> Wo
         return read_classic(source, os.environ)
 
 
-def prepare(options: Options) -> Graph:
+def prepare(options: FlowOptions) -> Graph:
     """The workflow's graph, with every command as it will run."""
     with collector_paused():
         workflow = load(options.path, options.format, options.arguments)

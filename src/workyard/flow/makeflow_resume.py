@@ -7,7 +7,7 @@ from typing import NamedTuple
 from workyard.flow.failed_outputs import absolute
 from workyard.flow.graph import Graph
 from workyard.flow.makeflow_log import MakeflowLog, is_taken
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.journal.output_owners import OutputOwners
 from workyard.model.errors import BadInput, say
 from workyard.model.units import count
@@ -22,7 +22,7 @@ class MakeflowResume(NamedTuple):
     """The outputs that stock has set about making."""
 
 
-def pick_up(graph: Graph, options: Options) -> MakeflowResume:
+def pick_up(graph: Graph, options: FlowOptions) -> MakeflowResume:
     path = options.log_path
     if not os.path.exists(path):
         return MakeflowResume(options.resume and not options.as_stock, False, set())
@@ -41,7 +41,7 @@ def pick_up(graph: Graph, options: Options) -> MakeflowResume:
     return MakeflowResume(options.resume, True, finished, log.begun)
 
 
-def note_directories(graph: Graph, options: Options, begun: Collection[str]) -> None:
+def note_directories(graph: Graph, options: FlowOptions, begun: Collection[str]) -> None:
     """Before anything is run or deleted, settle whose the output directories are that exist already."""
     here = absolute("")
     names = (os.fsencode(name) for rule in graph.rules for name in rule.outputs)

@@ -35,7 +35,7 @@ class RemoteWorkers(Struct, kw_only=True):
     send_environment: bool = False
 
 
-class Options(Struct, kw_only=True):
+class FlowOptions(Struct, kw_only=True):
     path: str
     format: Format
     arguments: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from workyard.flow.graph import Graph
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.journal.checksums import Damaged, encode_note, read_note
 from workyard.journal.directory import RunDirectory
 from workyard.journal.output_owners import OutputOwners
@@ -23,14 +23,14 @@ class _Note(msgspec.Struct):
     version: Literal[1] = 1
 
 
-def note_file(graph: Graph, options: Options) -> None:
+def note_file(graph: Graph, options: FlowOptions) -> None:
     if _is_known_by_its_file(options):
         outputs = sum(len(rule.outputs) for rule in graph.rules)
         note = _Note(os.fsencode(os.path.relpath(options.path)), outputs)
         (options.directory / _NOTE).write_bytes(encode_note(note))
 
 
-def follow_renaming(graph: Graph, options: Options) -> None:
+def follow_renaming(graph: Graph, options: FlowOptions) -> None:
     """Take over the run, of a file that has gone, if this workflow has most of its outputs.
 
     A wrong guess reuses nothing, since each rule is still checked against what the journal says of it.
@@ -57,6 +57,6 @@ def _shared_outputs(graph: Graph, run: Path) -> int:
     return len(names) - len(OutputOwners(os.fsencode(run / "made")).newly_listed(names))
 
 
-def _is_known_by_its_file(options: Options) -> bool:
+def _is_known_by_its_file(options: FlowOptions) -> bool:
     """Makeflow's own way is to go by the log, and a sub-workflow goes by its arguments too."""
     return not (options.depth or options.as_stock or options.log)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from workyard.flow.graph import Graph
 from workyard.flow.makeflow_log import LogWriter
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.model.errors import printable
 from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail
@@ -34,7 +34,7 @@ class _Group:
 
 
 class Report:
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: FlowOptions) -> None:
         self.console = Console(progress=not options.quiet and not options.dry_run and not options.depth)
         self.log: LogWriter | None = None
         self._rules, self._options = graph.rules, options

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 
 from workyard.client.session.session import Session
 from workyard.flow.graph import Graph
-from workyard.flow.options import Options
+from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.flow.rules import Rule, RuleSettings
 from workyard.flow.unlisted import Unlisted, redirected_into
@@ -40,7 +40,7 @@ def _leaves_sandbox(name: str) -> bool:
 class Tasks:
     """Making one refuses a rule whose files cannot reach the place where it runs."""
 
-    def __init__(self, graph: Graph, outputs: Outputs, options: Options, absent: Container[str]) -> None:
+    def __init__(self, graph: Graph, outputs: Outputs, options: FlowOptions, absent: Container[str]) -> None:
         self.local_feature = f"submitter-{secrets.token_hex(4)}"
         self._graph, self._outputs, self._options, self._absent = graph, outputs, options, absent
         self._here = os.path.join(os.getcwdb(), b"")

@@ -10,7 +10,7 @@ from workyard.client import standby
 from workyard.flow import actions
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
 from workyard.flow.load import prepare
-from workyard.flow.options import Options, RemoteWorkers
+from workyard.flow.options import FlowOptions, RemoteWorkers
 from workyard.flow.rules import RuleSettings
 from workyard.model.errors import BadInput, WorkyardError, printable, say
 from workyard.wire.requests import Admit
@@ -130,7 +130,7 @@ def _configure_pool(pool: RemoteWorkers, args: argparse.Namespace) -> None:
     pool.in_place = pool.send_environment = system not in ("condor", "kubernetes")
 
 
-def _options(args: argparse.Namespace) -> Options:
+def _options(args: argparse.Namespace) -> FlowOptions:
     if args.batch_type == "vine":
         raise BadInput("TaskVine workers cannot join", hint="use -T wq")
     options = shared_options(args, args.file, "classic", args.batch_type not in ("local", "dryrun"))
