@@ -15,7 +15,7 @@ from workyard.flow.makeflow_resume import note_directories, pick_up
 from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.flow.renaming import follow_renaming, note_file
-from workyard.flow.report import Report
+from workyard.flow.report import FlowReport
 from workyard.flow.tasks import Tasks
 from workyard.journal.output_owners import OutputOwners
 from workyard.journal.provenance import Provenance
@@ -44,7 +44,7 @@ class FlowDriver:
         absent = graph.missing_sources(allowed=not options.check_sources)
         self._tasks = Tasks(graph, Outputs(graph), options, absent)
         self._makeflow_resume = pick_up(graph, options)
-        self._report = Report(graph, options)
+        self._report = FlowReport(graph, options)
         self._jobs: list[TaskHandle | None] = [None] * len(graph.rules)
         self._succeeded = bytearray(len(graph.rules))
         self._submitted = self._ended = 0

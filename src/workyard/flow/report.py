@@ -33,7 +33,7 @@ class _Group:
     numbers: list[int] = field(default_factory=list)
 
 
-class Report:
+class FlowReport:
     def __init__(self, graph: Graph, options: FlowOptions) -> None:
         self.console = Console(progress=not options.quiet and not options.dry_run and not options.depth)
         self.log: LogWriter | None = None
