@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 from msgspec.structs import replace
 
 from workyard.client.session.session import Session
-from workyard.client.submission.options import Options
+from workyard.client.submission.options import TaskOptions
 from workyard.model.errors import BadInput, InUse, say
 from workyard.model.policy import Policy
 from workyard.model.settings import ManagerSettings, check_name
@@ -84,7 +84,7 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
         return int(not driver.wait())
 
 
-def _submit_and_leave(plan: RunPlan, options: Options, where: PoolFlags) -> NoReturn:
+def _submit_and_leave(plan: RunPlan, options: TaskOptions, where: PoolFlags) -> NoReturn:
     assert where.to
     with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
         maker, number = TaskMaker(plan, options, session), 0

@@ -6,7 +6,7 @@ from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.submission.command_files import leave_out_declared
 from workyard.client.submission.named_files import program_of
-from workyard.client.submission.options import Options
+from workyard.client.submission.options import TaskOptions
 from workyard.model.errors import BadInput
 from workyard.model.task import Extra, Place, Spec, Task
 from workyard.run.fields import Row
@@ -19,12 +19,12 @@ def _never_large(_: object) -> Any:
     raise AssertionError("the command line gives no data of its own")
 
 
-def read_options(plan: RunPlan, given: dict[str, Any]) -> Options:
-    return Options().with_(_never_large, env=plan.env, **given)
+def read_options(plan: RunPlan, given: dict[str, Any]) -> TaskOptions:
+    return TaskOptions().with_(_never_large, env=plan.env, **given)
 
 
 class TaskMaker:
-    def __init__(self, plan: RunPlan, options: Options, session: Session) -> None:
+    def __init__(self, plan: RunPlan, options: TaskOptions, session: Session) -> None:
         self._plan, self._options, self._session = plan, options, session
         self._specs: dict[str, Spec] = {}
         title = options.template.category or plan.title.encode(errors="backslashreplace").decode()
@@ -65,7 +65,7 @@ class TaskMaker:
             return Extra(watched=watched) if watched else None
         files = self._plan.files.of(row, number)
         try:
-            extra = Options().with_(_never_large, **files).extra()
+            extra = TaskOptions().with_(_never_large, **files).extra()
         except BadInput as error:
             raise BadInput(f"task {number}: {error.args[0]}", hint="give each file as NAME=PATH") from None
         extra.watched = watched

@@ -14,7 +14,7 @@ from workyard.client.executor.shutdown import Shutdown
 from workyard.client.executor.view import View
 from workyard.client.launch import WorkerSource
 from workyard.client.submission.functions import name_of
-from workyard.client.submission.options import Options, whole_number
+from workyard.client.submission.options import TaskOptions, whole_number
 from workyard.model.errors import BadInput
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
 from workyard.model.settings import RUNS, ManagerSettings, check_name
@@ -88,7 +88,7 @@ class Executor(View):
         return executor
 
     def _adopt(self, dispatcher: FuturesTable) -> None:
-        super().__init__(dispatcher, Options())
+        super().__init__(dispatcher, TaskOptions())
         self._ending = Shutdown(dispatcher)
         weakref.finalize(self, self._ending.begin).atexit = False
 

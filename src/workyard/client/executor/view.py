@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from workyard.client.executor.futures_table import FuturesTable
 from workyard.client.executor.mapping import Feeder, Results
 from workyard.client.future import Future, Value
-from workyard.client.submission.options import Options, os_text, whole_number
+from workyard.client.submission.options import TaskOptions, os_text, whole_number
 from workyard.model.errors import BadInput
 from workyard.pickling.loading import CommandResult
 
@@ -20,7 +20,9 @@ class View(concurrent.futures.Executor):
     _max_workers = 4096
     """Dask keeps no more than this many tasks in an executor."""
 
-    def __init__(self, dispatcher: FuturesTable, options: Options, executor: "View | None" = None) -> None:
+    def __init__(
+        self, dispatcher: FuturesTable, options: TaskOptions, executor: "View | None" = None
+    ) -> None:
         self._dispatcher, self._options, self._executor = dispatcher, options, executor
         self._caller = dispatcher.caller
 
@@ -62,7 +64,7 @@ class View(concurrent.futures.Executor):
     def __reduce__(self) -> NoReturn:
         raise TypeError("it uses the executor, which works only in the program that made it")
 
-    def _with(self, options: dict[str, Any]) -> Options:
+    def _with(self, options: dict[str, Any]) -> TaskOptions:
         return (
             self._options.with_(self._dispatcher.session.spool.keep, **options) if options else self._options
         )

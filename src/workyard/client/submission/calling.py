@@ -11,7 +11,7 @@ from workyard.client.session.session import Session
 from workyard.client.submission import interpreter
 from workyard.client.submission.functions import Functions, Packed
 from workyard.client.submission.named_files import as_watched, is_group, named_files, program_of
-from workyard.client.submission.options import Options
+from workyard.client.submission.options import TaskOptions
 from workyard.client.submission.waiting_inputs import WaitingInputs
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput, WorkyardError
@@ -32,7 +32,9 @@ _SPECS_KEPT = 256
 class MapCalls:
     """Makes the jobs of one `map`. All see a variable as the first to reach it did."""
 
-    def __init__(self, call: Callable[..., TaskHandle], packed: Packed, spec: Spec, options: Options) -> None:
+    def __init__(
+        self, call: Callable[..., TaskHandle], packed: Packed, spec: Spec, options: TaskOptions
+    ) -> None:
         self.series = Series()
         self.wider: dict[frozenset[Key], tuple[Packed, Spec]] = {}
         self._call, self._packed, self._spec, self._options = call, packed, spec, options
@@ -54,7 +56,11 @@ class Caller:
         self._command_files: tuple[object, CommandFiles] | None = None
 
     def submit(
-        self, function: Callable[..., Any], options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        options: TaskOptions,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> TaskHandle:
         packed, own = self._functions.pack(function)
         key = (options.shape, os.getcwdb(), self._session.environment(), interpreter.now())
@@ -63,13 +69,13 @@ class Caller:
             return self.submit(function, options, args, kwargs)
         return self._call(packed, spec, options, args, kwargs, own, None)
 
-    def map(self, function: Callable[..., Any], options: Options) -> MapCalls:
+    def map(self, function: Callable[..., Any], options: TaskOptions) -> MapCalls:
         packed, _ = self._functions.pack(function, is_for_many=True)
         key = (options.shape, os.getcwdb(), self._session.environment(), interpreter.now())
         spec = packed.specs.get(key) or self._function_spec(packed, key, options)
         return MapCalls(self._call, packed, spec, options) if spec else self.map(function, options)
 
-    def _function_spec(self, packed: Packed, key: tuple[Any, ...], options: Options) -> Spec | None:
+    def _function_spec(self, packed: Packed, key: tuple[Any, ...], options: TaskOptions) -> Spec | None:
         """None if the function has to be packed again."""
         self.has_functions = True
         if self._functions.has_moved(packed):
@@ -80,7 +86,7 @@ class Caller:
         self,
         packed: Packed,
         spec: Spec,
-        options: Options,
+        options: TaskOptions,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         own: Own,
@@ -133,7 +139,7 @@ class Caller:
             wide.specs[spec.id] = self._session.spec(spec, **_fields(wide, state or interpreter.now()))
         return wide, wide.specs[spec.id]
 
-    def command(self, line: bytes, options: Options) -> TaskHandle:
+    def command(self, line: bytes, options: TaskOptions) -> TaskHandle:
         program = program_of(line)
         key = (options.shape, os.getcwdb(), self._session.environment(), program, options.command_place)
         fields = {"place": options.command_place}
@@ -156,7 +162,13 @@ class Caller:
         return self._command_files[1]
 
     def _job(
-        self, spec: Spec, options: Options, body: bytes, extra: Extra, parents: list[TaskHandle], used: int
+        self,
+        spec: Spec,
+        options: TaskOptions,
+        body: bytes,
+        extra: Extra,
+        parents: list[TaskHandle],
+        used: int,
     ) -> TaskHandle:
         if parents:
             extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
@@ -179,7 +191,7 @@ class Caller:
         self,
         table: dict[object, Spec],
         key: tuple[Any, ...],
-        options: Options,
+        options: TaskOptions,
         name: str,
         fields: dict[str, Any],
     ) -> Spec:

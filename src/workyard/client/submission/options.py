@@ -160,8 +160,8 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
 _OWN = {"priority", "inputs", "outputs", "after", "key", *Request.__struct_fields__}
 
 
-class Options:
-    """`Options().with_(keep, cores=2, memory="8GB")`. None puts an option back to its default."""
+class TaskOptions:
+    """`TaskOptions().with_(keep, cores=2, memory="8GB")`. None puts an option back to its default."""
 
     def __init__(self, values: dict[str, Any] | None = None) -> None:
         self._values = values = values or {}
@@ -177,7 +177,7 @@ class Options:
         self.command_place = Place.AUTO if values.keys() & {"inputs", "outputs"} else Place.ORIGIN
         self.has_extra = bool(self.after or values.keys() & {"inputs", "outputs", "key"})
 
-    def with_(self, keep: Keep, **given: Any) -> "Options":
+    def with_(self, keep: Keep, **given: Any) -> "TaskOptions":
         values = dict(self._values)
         for option, value in given.items():
             if option not in _CHECKS:
@@ -195,7 +195,7 @@ class Options:
                 values[field] = sorted(values[field], key=lambda file: file.name)
         if values.get("retries") and values.get("retry_on_loss") is False:
             raise BadInput("retries cannot go with retry_on_loss=False, which means never started twice")
-        return Options(values)
+        return TaskOptions(values)
 
     def extra(self) -> Extra:
         values = self._values
