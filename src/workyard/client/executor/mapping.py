@@ -181,7 +181,7 @@ def _size(task: Task | None) -> int:
     )
 
 
-class Results(Iterator[Value]):
+class MapResults(Iterator[Value]):
     """What `map` returns. Closing it, or dropping it half read, cancels the rest."""
 
     def __init__(self, feeder: Feeder, timeout_s: float | None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from workyard.client.executor.futures_table import FuturesTable
-from workyard.client.executor.mapping import Feeder, Results
+from workyard.client.executor.mapping import Feeder, MapResults
 from workyard.client.future import Future, Value
 from workyard.client.submission.options import TaskOptions, os_text, whole_number
 from workyard.model.errors import BadInput
@@ -41,12 +41,12 @@ class View(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
         buffersize: int | None = None,
-    ) -> Results[Value]:
+    ) -> MapResults[Value]:
         """Results in order. Calls are batched by their measured time, so `chunksize` changes nothing."""
         self._dispatcher.check_open()
         window = None if buffersize is None else whole_number(buffersize, "buffersize", 1)
         feeder = Feeder(self._dispatcher, self._caller.map(fn, self._options), iterables, window)
-        results: Results[Value] = Results(feeder, timeout)
+        results: MapResults[Value] = MapResults(feeder, timeout)
         feeder.start()
         return results
 
