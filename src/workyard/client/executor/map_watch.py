@@ -215,7 +215,7 @@ def _is_own_code(code: types.CodeType) -> bool:
     return is_own_path(code.co_filename) and not code.co_filename.startswith("<frozen ")
 
 
-class Watch:
+class InputWatch:
     """It is made while the program waits in `map`."""
 
     def __init__(self, inputs: Iterable[Any]) -> None:

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, TimeoutError
 from typing import Any
 
 from workyard.client.executor.futures_table import FEEDER_NAME, FuturesTable
-from workyard.client.executor.map_watch import Watch, Who
+from workyard.client.executor.map_watch import InputWatch, Who
 from workyard.client.future import Future, Value
 from workyard.client.session.window import STATUS_S, Window
 from workyard.client.submission.calling import MapCalls
@@ -53,19 +53,19 @@ class Feeder:
         self._runs_code = not all(type(each) in (tuple, range) for each in inputs)
         self.submitted = self.checked = 0
         """Counts of calls. The result of one that is not checked may come of a changed input."""
-        self._watch: Watch | None = None
+        self._watch: InputWatch | None = None
 
     def start(self) -> None:
         """An input that flows is read before this returns, up to a window, as the standard `map` would."""
         if self._runs_code and not self._window.fixed:
-            self._watch = Watch(self._inputs)
+            self._watch = InputWatch(self._inputs)
         self._dispatcher.feeders.add(self)
         start_thread(self._run, FEEDER_NAME)
         give_up_at, before = time.monotonic() + _HEAD_START_S, 0
         while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
             before = self.submitted
         if not (self.ended or self._watch or self._window.fixed):
-            self._watch = Watch(self._inputs)
+            self._watch = InputWatch(self._inputs)
         self.check(thorough=True, starts="program")
 
     def check(self, thorough: bool = False, starts: Who | None = None, stops: Who | None = None) -> None:
