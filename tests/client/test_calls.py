@@ -109,7 +109,7 @@ def test_future_of_another_executor_is_refused(yard):
 
 
 def test_large_argument_is_stored_once_and_again_when_mutated(yard):
-    array, spool = numpy.zeros(500_000), yard._dispatcher.session.spool.directory
+    array, spool = numpy.zeros(500_000), yard._table.session.spool.directory
     futures = [yard.submit(lambda a, i: a.sum() + i, array, i) for i in range(20)]
     assert sum(os.path.getsize(entry) == array.nbytes for entry in os.scandir(spool)) == 1
     array[0] = 100

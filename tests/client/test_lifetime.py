@@ -74,7 +74,7 @@ def test_program_carries_on_when_its_manager_is_killed(name, tmp_path_factory, m
 def test_killed_local_worker_is_replaced():
     with workyard.Executor(local_cores=1) as yard:
         assert yard.submit(abs, -1).result() == 1
-        yard._dispatcher.session._reconnector.worker._process.kill()
+        yard._table.session._reconnector.worker._process.kill()
         assert yard.submit(abs, -2).result() == 2
 
 

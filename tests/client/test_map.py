@@ -57,7 +57,7 @@ def test_result_that_was_read_is_let_go(yard):
 def test_timeout_cancels_the_rest(yard):
     with pytest.raises(standard.TimeoutError):
         next(yard.map(time.sleep, [1000] * 5, timeout=0.05))
-    until(lambda: not yard._dispatcher.session.unfinished)
+    until(lambda: not yard._table.session.unfinished)
 
 
 def test_function_and_list_are_taken_as_they_were_at_the_call(yard):

@@ -87,22 +87,22 @@ class Executor(View):
         executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog))
         return executor
 
-    def _adopt(self, dispatcher: FuturesTable) -> None:
-        super().__init__(dispatcher, TaskOptions())
-        self._ending = Shutdown(dispatcher)
+    def _adopt(self, table: FuturesTable) -> None:
+        super().__init__(table, TaskOptions())
+        self._ending = Shutdown(table)
         weakref.finalize(self, self._ending.begin).atexit = False
 
     @property
     def name(self) -> str:
-        return self._dispatcher.session.run.name
+        return self._table.session.run.name
 
     @property
     def port(self) -> int:
-        return self._dispatcher.session.run.port
+        return self._table.session.run.port
 
     def status(self) -> Snapshot:
         """The run's counters, as `workyard status` shows them, without the list of workers."""
-        return self._dispatcher.session.ask(GetStatus(workers=False), Snapshot)  # type: ignore[no-any-return]
+        return self._table.session.ask(GetStatus(workers=False), Snapshot)  # type: ignore[no-any-return]
 
     def on_drained(self, callback: Callable[[], None]) -> None:
         """Call this at shutdown, once every task has ended and while `status` still answers."""
@@ -110,7 +110,7 @@ class Executor(View):
 
     def results(self) -> list[EarlierResult]:
         """What earlier runs finished, if this one was started with `resume=True`."""
-        return list(earlier_results(self._dispatcher.session))
+        return list(earlier_results(self._table.session))
 
     def configure(
         self,
@@ -132,11 +132,11 @@ class Executor(View):
             max_running=None if max_running is None else whole_number(max_running, "max_running", 1),
             fast_abort=None if fast_abort is None else _multiplier(fast_abort),
         )
-        self._dispatcher.session.set(SetCategory(_category(category), policy), _category(category))
+        self._table.session.set(SetCategory(_category(category), policy), _category(category))
 
     def reopen(self, category: str | Callable[..., Any]) -> bool:
         """Let a halted category run again. False if it was not halted."""
-        return bool(self._dispatcher.session.ask(Reopen(_category(category)), bool))
+        return bool(self._table.session.ask(Reopen(_category(category)), bool))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         if cancel_futures:
@@ -155,7 +155,7 @@ class Executor(View):
         self._ending.leave(error)
 
     def __repr__(self) -> str:
-        unfinished = count(len(self._dispatcher.session.unfinished), "unfinished task")
+        unfinished = count(len(self._table.session.unfinished), "unfinished task")
         return f"<workyard.Executor {self.name or '(private)'} on port {self.port}: {unfinished}>"
 
     def _request(self, sizes: dict[str, Any] | None) -> Request:

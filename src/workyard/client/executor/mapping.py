@@ -31,7 +31,7 @@ class Feeder:
     """Submits a map's calls while few enough are unfinished, and few enough results are unread."""
 
     def __init__(
-        self, dispatcher: FuturesTable, calls: MapCalls, inputs: Iterable[Any], window: int | None
+        self, table: FuturesTable, calls: MapCalls, inputs: Iterable[Any], window: int | None
     ) -> None:
         self.unread: deque[Future[Any]] = deque()
         self.error: BaseException | None = None
@@ -40,8 +40,8 @@ class Feeder:
         """Set when the reader has something to take. It clears this before it waits."""
         self.wanted.set()
         self.crowded = False
-        self._dispatcher, self._calls = dispatcher, calls
-        self._window = Window(dispatcher.session, window)
+        self._table, self._calls = table, calls
+        self._window = Window(table.session, window)
         self._in_flight: dict[int, int] = {}
         """The size of each task, by id. Its future would keep a result alive after it was read."""
         self._bytes = 0
@@ -59,7 +59,7 @@ class Feeder:
         """An input that flows is read before this returns, up to a window, as the standard `map` would."""
         if self._runs_code and not self._window.fixed:
             self._watch = InputWatch(self._inputs)
-        self._dispatcher.feeders.add(self)
+        self._table.feeders.add(self)
         start_thread(self._run, FEEDER_NAME)
         give_up_at, before = time.monotonic() + _HEAD_START_S, 0
         while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
@@ -78,10 +78,10 @@ class Feeder:
     def close(self) -> None:
         with self._lock:
             self.closed = True
-            futures = self._dispatcher.unfinished(self._in_flight)
+            futures = self._table.unfinished(self._in_flight)
         self.unread.clear()
         self._end()
-        self._dispatcher.cancel(futures)
+        self._table.cancel(futures)
 
     def stop(self) -> None:
         """Read no more input. The results so far can still be taken, and then CancelledError is raised."""
@@ -96,14 +96,14 @@ class Feeder:
 
     def make_room(self) -> None:
         self.crowded = False
-        self._dispatcher.next_turn()
+        self._table.next_turn()
 
     @property
     def unread_limit(self) -> int:
         return self._window.fixed or _UNREAD_WINDOWS * self._window.size
 
     def _run(self) -> None:
-        call, enter, room = self._calls.job, self._dispatcher.enter, self._wait_for_room()
+        call, enter, room = self._calls.job, self._table.enter, self._wait_for_room()
         try:
             for args in zip(*self._inputs, strict=False):
                 job = call(args)
@@ -147,20 +147,20 @@ class Feeder:
         self.ended = True
         self.wanted.set()
         self._primed.set()
-        self._dispatcher.feeders.discard(self)
-        self._dispatcher.next_turn()
+        self._table.feeders.discard(self)
+        self._table.next_turn()
 
     def _wait_for_room(self) -> int:
         """How many more to submit, or 0 once the map is closed."""
-        dispatcher, unfinished, window = self._dispatcher, self._dispatcher.session.unfinished, self._window
+        table, unfinished, window = self._table, self._table.session.unfinished, self._window
         while not self.closed:
-            turn, self.crowded = dispatcher.turn, True
+            turn, self.crowded = table.turn, True
             with self._lock:
                 self._in_flight = {key: size for key, size in self._in_flight.items() if key in unfinished}
             self._bytes = sum(self._in_flight.values())
-            active = len(self._in_flight) - len(dispatcher.session.held.intersection(self._in_flight))
+            active = len(self._in_flight) - len(table.session.held.intersection(self._in_flight))
             room = (window.size if self._bytes <= _WINDOW_BYTES else 2 * window.cores) - active
-            unread_room = room if dispatcher.draining else self.unread_limit - len(self.unread)
+            unread_room = room if table.draining else self.unread_limit - len(self.unread)
             self.crowded = unread_room <= 0
             if min(room, unread_room) > 0:
                 if min(room, unread_room) < active // 4:
@@ -168,7 +168,7 @@ class Feeder:
                     time.sleep(active * 1e-6)
                 return min(room, unread_room)
             window.poll()
-            dispatcher.wait_past(turn, None if self.crowded else STATUS_S)
+            table.wait_past(turn, None if self.crowded else STATUS_S)
         return 0
 
 

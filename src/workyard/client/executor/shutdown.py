@@ -15,26 +15,26 @@ _open: "set[Shutdown]" = set()
 class Shutdown:
     """Brings an executor's session to an end. It outlives an Executor that is dropped."""
 
-    def __init__(self, dispatcher: FuturesTable) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, table: FuturesTable) -> None:
+        self._table = table
         self._lock = threading.Lock()
         self.last_looks: list[Callable[[], None]] = []
         """Called once every task has ended, while the manager can still be asked."""
         _open.add(self)
 
     def begin(self) -> None:
-        if self in _open and not self._dispatcher.draining:
-            self._dispatcher.draining = True
+        if self in _open and not self._table.draining:
+            self._table.draining = True
             threading.Thread(target=self.finish, name="workyard-shutdown", daemon=True).start()
 
     def finish(self) -> None:
         if self not in _open:
             return
-        self._dispatcher.draining = True
-        self._dispatcher.next_turn()
+        self._table.draining = True
+        self._table.next_turn()
         try:
-            self._dispatcher.drain()
-            self._dispatcher.end_calls()
+            self._table.drain()
+            self._table.end_calls()
             while self.last_looks:
                 self.last_looks.pop()()
         except BaseException:
@@ -48,29 +48,27 @@ class Shutdown:
         if self not in _open:
             return
         if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and error.code):
-            self._dispatcher.draining = True
+            self._table.draining = True
             try:
-                self._dispatcher.session.await_ended()
+                self._table.session.await_ended()
             finally:
                 self.cancel(running=True)
                 self._close()
             return
-        if isinstance(error, Exception) and (
-            left := sum(not f.done() for f in self._dispatcher.unfinished())
-        ):
+        if isinstance(error, Exception) and (left := sum(not f.done() for f in self._table.unfinished())):
             say(f"{type(error).__name__}: {error}\nwaiting for {count(left, 'task')}; Ctrl-C stops them")
         self.finish()
 
     def cancel(self, running: bool) -> None:
-        for feeder in list(self._dispatcher.feeders):
+        for feeder in list(self._table.feeders):
             feeder.stop()
-        self._dispatcher.cancel(f for f in self._dispatcher.unfinished() if running or not f.running())
+        self._table.cancel(f for f in self._table.unfinished() if running or not f.running())
 
     def _close(self) -> None:
         with self._lock:
             if self in _open:
                 try:
-                    self._dispatcher.close()
+                    self._table.close()
                 finally:
                     _open.discard(self)
 

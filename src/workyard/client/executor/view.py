@@ -20,19 +20,17 @@ class View(concurrent.futures.Executor):
     _max_workers = 4096
     """Dask keeps no more than this many tasks in an executor."""
 
-    def __init__(
-        self, dispatcher: FuturesTable, options: TaskOptions, executor: "View | None" = None
-    ) -> None:
-        self._dispatcher, self._options, self._executor = dispatcher, options, executor
-        self._caller = dispatcher.caller
+    def __init__(self, table: FuturesTable, options: TaskOptions, executor: "View | None" = None) -> None:
+        self._table, self._options, self._executor = table, options, executor
+        self._caller = table.caller
 
     def options(self, **options: Any) -> "View":
         """A view whose tasks have these options as well. docs/python.md lists them."""
-        return View(self._dispatcher, self._with(options), self._executor or self)
+        return View(self._table, self._with(options), self._executor or self)
 
     def submit(self, fn: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Future[Value]:
         """Call `fn` on a worker. A future among the arguments is waited for, and replaced by its result."""
-        return self._dispatcher.enter(self._caller.submit(fn, self._options, args, kwargs))
+        return self._table.enter(self._caller.submit(fn, self._options, args, kwargs))
 
     def map(
         self,
@@ -43,9 +41,9 @@ class View(concurrent.futures.Executor):
         buffersize: int | None = None,
     ) -> MapResults[Value]:
         """Results in order. Calls are batched by their measured time, so `chunksize` changes nothing."""
-        self._dispatcher.check_open()
+        self._table.check_open()
         window = None if buffersize is None else whole_number(buffersize, "buffersize", 1)
-        feeder = Feeder(self._dispatcher, self._caller.map(fn, self._options), iterables, window)
+        feeder = Feeder(self._table, self._caller.map(fn, self._options), iterables, window)
         results: MapResults[Value] = MapResults(feeder, timeout)
         feeder.start()
         return results
@@ -59,12 +57,10 @@ class View(concurrent.futures.Executor):
             command = shlex.quote(os.fsdecode(command))
         if not (line := os_text(command, "a command")).strip():
             raise BadInput("the command is empty")
-        return self._dispatcher.enter(self._caller.command(line, self._with(options)))
+        return self._table.enter(self._caller.command(line, self._with(options)))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("it uses the executor, which works only in the program that made it")
 
     def _with(self, options: dict[str, Any]) -> TaskOptions:
-        return (
-            self._options.with_(self._dispatcher.session.spool.keep, **options) if options else self._options
-        )
+        return self._options.with_(self._table.session.spool.keep, **options) if options else self._options
