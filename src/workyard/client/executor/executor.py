@@ -89,8 +89,8 @@ class Executor(View):
 
     def _adopt(self, table: FuturesTable) -> None:
         super().__init__(table, TaskOptions())
-        self._ending = Shutdown(table)
-        weakref.finalize(self, self._ending.begin).atexit = False
+        self._shutdown = Shutdown(table)
+        weakref.finalize(self, self._shutdown.begin).atexit = False
 
     @property
     def name(self) -> str:
@@ -106,7 +106,7 @@ class Executor(View):
 
     def on_drained(self, callback: Callable[[], None]) -> None:
         """Call this at shutdown, once every task has ended and while `status` still answers."""
-        self._ending.last_looks.append(callback)
+        self._shutdown.last_looks.append(callback)
 
     def results(self) -> list[EarlierResult]:
         """What earlier runs finished, if this one was started with `resume=True`."""
@@ -140,11 +140,11 @@ class Executor(View):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         if cancel_futures:
-            self._ending.cancel(running=False)
+            self._shutdown.cancel(running=False)
         if wait and not on_own_thread():
-            self._ending.finish()
+            self._shutdown.finish()
         else:
-            self._ending.begin()
+            self._shutdown.begin()
 
     def __enter__(self) -> "Executor":
         return self
@@ -152,7 +152,7 @@ class Executor(View):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._ending.leave(error)
+        self._shutdown.leave(error)
 
     def __repr__(self) -> str:
         unfinished = count(len(self._table.session.unfinished), "unfinished task")
