@@ -98,7 +98,7 @@ def test_failed_parent_fails_its_dependants_by_name(yard, seen):
     if seen:
         parent.exception()
     grandchild = yard.options(after=yard.submit(abs, parent)).submit(int)
-    with pytest.raises(workyard.TaskFailed, match=f"needs task {parent.job.id}.*division by zero") as raised:
+    with pytest.raises(workyard.TaskFailed, match=f"needs task {parent.handle.id}.*division by zero") as raised:
         grandchild.result()
     assert raised.value.cause == "parent_failed"
 
@@ -142,7 +142,7 @@ def test_arguments_keep_their_identity_when_one_is_large(yard):
 def test_result_files_go_with_their_futures(yard):
     future = yard.submit(os.urandom, 1 << 20)
     assert len(future.result()) == 1 << 20
-    paths = [part.path for part in future.job.result.detail.parts]
+    paths = [part.path for part in future.handle.result.detail.parts]
     assert any(map(os.path.exists, paths))
     del future
     until(lambda: gc.collect() is None or not any(map(os.path.exists, paths)))
@@ -255,7 +255,7 @@ def test_temporary_result_stays_on_its_worker_until_it_is_asked_for(yard):
     keep = yard.options(temporary=True)
     total = keep.submit(operator.add, keep.submit(numpy.ones, 100_000), keep.submit(numpy.ones, 100_000))
     assert yard.submit(numpy.sum, total).result() == 200_000
-    assert total.job.result.detail.kept_on
+    assert total.handle.result.detail.kept_on
     assert total.result()[-1] == 2
 
 

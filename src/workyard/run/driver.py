@@ -57,7 +57,7 @@ class Driver:
         return self._read_all and self._report.succeeded == self._submitted
 
     def _feed(self) -> None:
-        make, enter = self._maker.job, self._session.enter
+        make, enter = self._maker.make, self._session.enter
         try:
             for batch in self._plan.source.batches():
                 for start in range(0, len(batch), _STEP):
@@ -88,7 +88,7 @@ class Driver:
     def _turn(self) -> None:
         console = self._report.console
         with contextlib.suppress(queue.Empty):
-            self._handle(self._events.get(timeout=min(STATUS_S, max(0.05, console.due_in_s))))
+            self._on_event(self._events.get(timeout=min(STATUS_S, max(0.05, console.due_in_s))))
         self._drain()
         console.flush()
         with self._has_room:
@@ -102,9 +102,9 @@ class Driver:
 
     def _drain(self) -> None:
         for _ in range(self._events.qsize()):
-            self._handle(self._events.get())
+            self._on_event(self._events.get())
 
-    def _handle(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if isinstance(event, list):
             self._take(event)
         elif isinstance(event, str):

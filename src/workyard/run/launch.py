@@ -89,7 +89,7 @@ def _submit_and_leave(plan: RunPlan, options: TaskOptions, where: PoolFlags) -> 
     with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
         maker, number = TaskMaker(plan, options, session), 0
         for number, row in enumerate(rows_of(plan.source), 1):
-            session.enter(maker.job(row, number))
+            session.enter(maker.make(row, number))
         # The answer comes once the manager has taken every task.
         session.ask(GetStatus(workers=False))
         say(

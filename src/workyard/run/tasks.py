@@ -35,7 +35,7 @@ class TaskMaker:
     def has_one_category(self) -> bool:
         return self._spec is not None
 
-    def job(self, row: Row, number: int) -> TaskHandle:
+    def make(self, row: Row, number: int) -> TaskHandle:
         command = self._plan.command(row, number)
         spec = self._spec or self._spec_of_program(row[0])
         task_id = next(self._session.ids)

@@ -103,7 +103,7 @@ class Feeder:
         return self._window.fixed or _UNREAD_WINDOWS * self._window.size
 
     def _run(self) -> None:
-        call, enter, room = self._calls.job, self._table.enter, self._wait_for_room()
+        call, enter, room = self._calls.make, self._table.enter, self._wait_for_room()
         try:
             for args in zip(*self._inputs, strict=False):
                 job = call(args)

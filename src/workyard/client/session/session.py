@@ -269,7 +269,7 @@ class Session:
         why = WorkyardError("the client failed")
         try:
             while True:
-                self._handle_all()
+                self._read_all()
                 self._reconnector.cut()
                 self._sender.detach()
                 if self.error:
@@ -283,7 +283,7 @@ class Session:
         finally:
             self._end(why)
 
-    def _handle_all(self) -> None:
+    def _read_all(self) -> None:
         unreported = 0
         for message, size in self._reconnector.incoming:
             if type(message) is messages.Results:
@@ -294,11 +294,11 @@ class Session:
                     unreported = 0
                     self._sender.report_seen()
             else:
-                self._handle(message)
+                self._on_message(message)
             # The next message may be long in coming, and this one holds blobs.
             del message
 
-    def _handle(self, message: messages.ToClient) -> None:
+    def _on_message(self, message: messages.ToClient) -> None:
         match message:
             case messages.Answer():
                 with self._lock:

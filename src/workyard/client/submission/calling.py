@@ -39,7 +39,7 @@ class MapCalls:
         self.wider: dict[frozenset[Key], tuple[Packed, Spec]] = {}
         self._call, self._packed, self._spec, self._options = call, packed, spec, options
 
-    def job(self, args: tuple[Any, ...]) -> TaskHandle:
+    def make(self, args: tuple[Any, ...]) -> TaskHandle:
         return self._call(self._packed, self._spec, self._options, args, {}, None, self)
 
 
@@ -125,7 +125,7 @@ class Caller:
         if self._journaled:
             extra.watched = [*named_files((*args, *kwargs.values(), own)), *as_watched(spec, packed.files)]
         order = [*used, *(key for key in parents if key not in used)] if parents else ()
-        return self._job(spec, options, given.body, extra, [parents[key] for key in order], len(used))
+        return self._make(spec, options, given.body, extra, [parents[key] for key in order], len(used))
 
     def _widen(self, packed: Packed, spec: Spec, needs: frozenset[Key]) -> tuple[Packed, Spec]:
         """For arguments that bring classes or code of their own."""
@@ -150,7 +150,7 @@ class Caller:
         if self._journaled:
             self._files_for(key[1], spec).watch(line, extra)
         parents = {id(future): self._parent(future) for future in options.after}
-        return self._job(spec, options, line, extra, list(parents.values()), 0)
+        return self._make(spec, options, line, extra, list(parents.values()), 0)
 
     def _files_for(self, here: bytes, spec: Spec) -> "CommandFiles":
         key = here, spec.program_env, spec.env
@@ -161,7 +161,7 @@ class Caller:
             self._command_files = key, CommandFiles(here, spec.env)
         return self._command_files[1]
 
-    def _job(
+    def _make(
         self,
         spec: Spec,
         options: TaskOptions,
