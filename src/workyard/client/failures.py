@@ -31,10 +31,10 @@ class CategoryHalted(TaskFailed):
     """The task was not run, because every recent one of its category failed."""
 
 
-def error_of(job: TaskHandle, run_name: str) -> BaseException:
+def error_of(handle: TaskHandle, run_name: str) -> BaseException:
     """The task's own exception if it can be rebuilt here, and otherwise TaskFailed."""
-    assert job.result and job.result.detail
-    result, detail = job.result, job.result.detail
+    assert handle.result and handle.result.detail
+    result, detail = handle.result, handle.result.detail
     message = detail.message or detail.summary
     if result.value and detail.outcome is Outcome.EXCEPTION:
         try:
@@ -46,10 +46,10 @@ def error_of(job: TaskHandle, run_name: str) -> BaseException:
                 return raised
     kind = CategoryHalted if detail.outcome is Outcome.HALTED else TaskFailed
     failed = kind(
-        printable(f"{job.name} failed{f' on {detail.host}' if detail.host else ''}: {message}"),
-        hint=f"workyard explain {run_name} {show_id(job.id)}" if run_name else "",
+        printable(f"{handle.name} failed{f' on {detail.host}' if detail.host else ''}: {message}"),
+        hint=f"workyard explain {run_name} {show_id(handle.id)}" if run_name else "",
     )
-    failed.task, failed.cause, failed.host = show_id(job.id), detail.outcome.name.lower(), detail.host
+    failed.task, failed.cause, failed.host = show_id(handle.id), detail.outcome.name.lower(), detail.host
     ended = command_result(result)
     vars(failed).update({field: getattr(ended, field) for field in CommandResult.__struct_fields__})
     failed.stderr = log_records.as_text(failed.stderr)

@@ -22,7 +22,7 @@ _watching = threading.RLock()
 class Owner(Protocol):
     def check_process(self) -> None: ...
     def cancel(self, futures: "Iterable[Future[Any]]") -> None: ...
-    def outcome_of(self, job: TaskHandle) -> tuple[Any, BaseException | None]: ...
+    def outcome_of(self, handle: TaskHandle) -> tuple[Any, BaseException | None]: ...
 
 
 class _Watch:
@@ -38,7 +38,7 @@ class _Watch:
 class Future(concurrent.futures.Future[Value]):
     """The outcome of one task. Its value is unpickled when it is first asked for."""
 
-    job: TaskHandle
+    handle: TaskHandle
     owner: Owner
     _state = PENDING
     _value = _UNREAD
@@ -115,7 +115,7 @@ class Future(concurrent.futures.Future[Value]):
 
     def __repr__(self) -> str:
         state = "cancelled" if self.cancelled() else self._state.lower()
-        return f"<Future of {self.job.name}: {state}>"
+        return f"<Future of {self.handle.name}: {state}>"
 
     def _watched(self) -> _Watch:
         if self._watch is None:
@@ -127,12 +127,14 @@ class Future(concurrent.futures.Future[Value]):
     def _read(self, timeout: float | None) -> None:
         if self._state is not FINISHED:
             self._wait(timeout)
-        result = self.job.result
+        result = self.handle.result
         if result and result.detail is None and len(result.value) < 16:
             # Too short to name a class or a function, so it cannot fail to load.
-            self._value = pickle.loads(result.value) if result.value else self.owner.outcome_of(self.job)[0]
+            self._value = (
+                pickle.loads(result.value) if result.value else self.owner.outcome_of(self.handle)[0]
+            )
             return
-        value, error = self.owner.outcome_of(self.job)
+        value, error = self.owner.outcome_of(self.handle)
         with _watching:
             if self._value is _UNREAD:
                 self._error, self._value = error, value
@@ -150,9 +152,9 @@ class Future(concurrent.futures.Future[Value]):
             with watch.lock:
                 if not self.done():
                     watch.sleepers.remove(sleeper)
-                    raise concurrent.futures.TimeoutError(f"{self.job.name} has not finished")
+                    raise concurrent.futures.TimeoutError(f"{self.handle.name} has not finished")
         if self.cancelled():
-            raise concurrent.futures.CancelledError(f"{self.job.name} was cancelled")
+            raise concurrent.futures.CancelledError(f"{self.handle.name} was cancelled")
 
 
 def _share_keys() -> None:
@@ -199,7 +201,7 @@ def mark_running(future: Future[Any]) -> None:
 def _tell(waiter: Any, future: Future[Any]) -> None:
     if future.cancelled():
         waiter.add_cancelled(future)
-    elif future.job.result and future.job.result.outcome:
+    elif future.handle.result and future.handle.result.outcome:
         waiter.add_exception(future)
     else:
         waiter.add_result(future)

@@ -45,7 +45,7 @@ class FlowDriver:
         self._tasks = Tasks(graph, Outputs(graph), options, absent)
         self._makeflow_resume = pick_up(graph, options)
         self._report = FlowReport(graph, options)
-        self._jobs: list[TaskHandle | None] = [None] * len(graph.rules)
+        self._handles: list[TaskHandle | None] = [None] * len(graph.rules)
         self._succeeded = bytearray(len(graph.rules))
         self._submitted = self._ended = 0
         # The longest chain starts first. A parent is always higher than its child, so it also comes first.
@@ -73,8 +73,8 @@ class FlowDriver:
                 on_progress=self._heard.put if options.as_stock else None,
             ) as session:
                 self._begin(session)
-                for job in self._results():
-                    self._settle(job)
+                for handle in self._results():
+                    self._settle(handle)
         finally:
             if session:
                 self._tidy()
@@ -94,7 +94,9 @@ class FlowDriver:
             on_progress=None,
         ) as self._session:
             reasons = {
-                job.tag: detail.message for job in self._results() if not (detail := _detail(job)).reused
+                handle.tag: detail.message
+                for handle in self._results()
+                if not (detail := _detail(handle)).reused
             }
         for number in filter(reasons.__contains__, self._order):
             reason = reasons[number]
@@ -132,9 +134,9 @@ class FlowDriver:
                 except UnicodeEncodeError as error:
                     message = f"{error.object[:60]!a} cannot be written in this locale ({error.encoding})"
                     raise self._graph.workflow.error(number, message) from None
-            jobs = self._session.results(0 if room else _TICK_S)
-            self._ended += len(jobs)
-            yield from jobs
+            handles = self._session.results(0 if room else _TICK_S)
+            self._ended += len(handles)
+            yield from handles
             self._attend(window)
             if not room and total - self._ended > _FEW:
                 time.sleep(_GATHER_S)
@@ -147,18 +149,21 @@ class FlowDriver:
         numbers, rules = self._graph.parents[number], self._graph.rules
         if len(numbers) > 1:
             numbers = tuple(sorted(numbers, key=lambda parent: min(rules[parent].outputs)))
-        parents = [job for parent in numbers if (job := self._jobs[parent])]
+        parents = [handle for parent in numbers if (handle := self._handles[parent])]
         body, priority = os.fsencode(rule.command), self._heights[number]
-        self._jobs[number] = session.submit(spec, body, number, priority, extra, parents)
+        self._handles[number] = session.submit(spec, body, number, priority, extra, parents)
         self._submitted += 1
 
-    def _settle(self, job: TaskHandle) -> None:
-        number, detail = job.tag, _detail(job)
+    def _settle(self, handle: TaskHandle) -> None:
+        number, detail = handle.tag, _detail(handle)
         self._adopting.discard(number)
         if detail.outcome is Outcome.SUCCESS:
             self._succeeded[number] = True
             # Children need only its number, and there may be millions.
-            job.task, job.result = None, Result(job.id, job.result.attempt if job.result else 0)
+            handle.task, handle.result = (
+                None,
+                Result(handle.id, handle.result.attempt if handle.result else 0),
+            )
             self._report.succeeded(number, detail)
         elif detail.outcome not in _NOT_RUN and not self._session.error:
             rule, kept_in = self._graph.rules[number], ""
@@ -167,7 +172,7 @@ class FlowDriver:
                 kept_in = failed_outputs.set_aside(number, rule, detail, names, self._options)
             else:
                 failed_outputs.take_unfinished(names, self._options)
-            self._report.failed(number, job.id, detail, kept_in)
+            self._report.failed(number, handle.id, detail, kept_in)
         elif self._session.error:
             raise self._session.error
 
@@ -191,8 +196,8 @@ class FlowDriver:
             if isinstance(heard, str):
                 self._report.console.say(heard)
             elif log:
-                for job in filter(None, map(self._session.unfinished.get, heard.running)):
-                    log.running(job.tag)
+                for handle in filter(None, map(self._session.unfinished.get, heard.running)):
+                    log.running(handle.tag)
 
     def _fail_what_cannot_fit(self, snapshot: Snapshot) -> None:
         """A larger worker may yet come for other rules, but never for a local one."""
@@ -207,18 +212,20 @@ class FlowDriver:
     def _tidy(self) -> None:
         """Everything has stopped. Whatever was cut short may have left half an output."""
         graph = self._graph
-        for job in self._jobs if self._ended < len(self._jobs) or not all(self._succeeded) else ():
+        for handle in self._handles if self._ended < len(self._handles) or not all(self._succeeded) else ():
             if (
-                job
-                and not self._succeeded[job.tag]
-                and _detail(job).outcome is Outcome.SUCCESS
-                and job.result
+                handle
+                and not self._succeeded[handle.tag]
+                and _detail(handle).outcome is Outcome.SUCCESS
+                and handle.result
             ):
-                self._settle(job)
+                self._settle(handle)
         unfinished = (
             name
-            for number, job in enumerate(self._jobs)
-            if job and not self._succeeded[number] and all(self._succeeded[p] for p in graph.parents[number])
+            for number, handle in enumerate(self._handles)
+            if handle
+            and not self._succeeded[number]
+            and all(self._succeeded[p] for p in graph.parents[number])
             for name in self._tasks.own_outputs(graph.rules[number])
         )
         if kept_in := failed_outputs.take_unfinished(unfinished, self._options, self._began_at):
@@ -230,8 +237,8 @@ class FlowDriver:
         self._listen()
 
 
-def _detail(job: TaskHandle) -> Detail:
-    return (job.result and job.result.detail) or _NOTHING_TO_SAY
+def _detail(handle: TaskHandle) -> Detail:
+    return (handle.result and handle.result.detail) or _NOTHING_TO_SAY
 
 
 def _excess(least: Resources, size: Resources) -> str:

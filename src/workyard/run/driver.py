@@ -110,11 +110,11 @@ class Driver:
         elif isinstance(event, str):
             self._report.console.say(event)
 
-    def _take(self, jobs: list[TaskHandle]) -> None:
+    def _take(self, handles: list[TaskHandle]) -> None:
         report, early = self._report, self._early
-        for job in jobs:
-            assert job.result
-            outcome = job.result.outcome
+        for handle in handles:
+            assert handle.result
+            outcome = handle.result.outcome
             if outcome is Outcome.LOST and self._session.error:
                 raise self._session.error
             if outcome is Outcome.UNFIT or (outcome is Outcome.HALTED and self._maker.has_one_category):
@@ -125,9 +125,9 @@ class Driver:
                     hint="ask for less, or bring larger workers with --on or --name",
                 )
             if not self._keep_order:
-                report.take(job)
+                report.take(handle)
                 continue
-            early[job.id] = job
+            early[handle.id] = handle
             while due := early.pop(self._session.first_id + report.ended, None):
                 report.take(due)
 
@@ -135,8 +135,8 @@ class Driver:
         """Also after Ctrl-C: whatever has ended is shown and counted."""
         self._stop_feeding()
         self._keep_order = False
-        for _, job in sorted(self._early.items()):
-            self._report.take(job)
+        for _, handle in sorted(self._early.items()):
+            self._report.take(handle)
         self._window.expect(0)
         self._session.close()
         with contextlib.suppress(WorkyardError):

@@ -33,9 +33,9 @@ class RunReport:
     def ended(self) -> int:
         return self.succeeded + self.failed + self.unfinished
 
-    def take(self, job: TaskHandle) -> None:
-        assert job.result
-        detail = job.result.detail or _NOTHING
+    def take(self, handle: TaskHandle) -> None:
+        assert handle.result
+        detail = handle.result.detail or _NOTHING
         if detail.stdout:
             self.console.write(detail.stdout)
         if detail.outcome is Outcome.SUCCESS:
@@ -47,11 +47,11 @@ class RunReport:
             self.unfinished += 1
         else:
             self.failed += 1
-            self._failure(job, detail)
+            self._failure(handle, detail)
 
-    def _failure(self, job: TaskHandle, detail: Detail) -> None:
+    def _failure(self, handle: TaskHandle, detail: Detail) -> None:
         """A failure that repeats an earlier one to the letter is only counted."""
-        assert job.task
+        assert handle.task
         self._kept_in = os.path.dirname(detail.kept_in) or self._kept_in
         if not isinstance(stderr := detail.stderr, bytes):
             from workyard.blobs.archive import describe_file
@@ -63,13 +63,13 @@ class RunReport:
         if len(self._seen) < _REMEMBERED:
             self._seen.add(kind)
         self.console.write(detail.stderr, to_stderr=True)
-        self._example = self._example or show_id(job.id)
+        self._example = self._example or show_id(handle.id)
         if len(self._seen) <= _NAMED_FAILURES:
             exited = detail.outcome is Outcome.EXIT and (detail.exit_code or 0) > 0
             why = detail.summary.partition(": ")[0] if exited else detail.summary
             kept = f"\n  {say_kept_in(detail.kept_in)}" if detail.kept_in else ""
-            command = one_line(os.fsdecode(job.task.body))
-            self.console.say(f"task {show_id(job.id)} failed ({why}): {command}{kept}")
+            command = one_line(os.fsdecode(handle.task.body))
+            self.console.say(f"task {show_id(handle.id)} failed ({why}): {command}{kept}")
 
     def show_progress(self, snapshot: Snapshot) -> None:
         self._pace.note(time.monotonic(), self.succeeded + self.failed - self.reused)
@@ -106,10 +106,10 @@ class RunReport:
 class DryReport(RunReport):
     """Prints the commands that a resume would run."""
 
-    def take(self, job: TaskHandle) -> None:
-        assert job.result and job.task
-        if job.result.outcome is not Outcome.SUCCESS:
-            self.console.write(job.task.body + b"\n")
+    def take(self, handle: TaskHandle) -> None:
+        assert handle.result and handle.task
+        if handle.result.outcome is not Outcome.SUCCESS:
+            self.console.write(handle.task.body + b"\n")
         self.succeeded += 1
 
     def summarize(self, name: str, snapshot: Snapshot | None, not_submitted: int | None) -> None:

@@ -56,48 +56,51 @@ class FuturesTable:
         if self.session.forked and self.session.error:
             raise self.session.error
 
-    def enter(self, job: TaskHandle) -> Future[Any]:
+    def enter(self, handle: TaskHandle) -> Future[Any]:
         if self.draining:
             self.check_open()
         future: Future[Any] = Future()
-        future.job, future.owner, job.tag = job, self, future
+        future.handle, future.owner, handle.tag = handle, self, future
         try:
-            self.session.enter(job)
+            self.session.enter(handle)
         except WorkyardError:
-            job.tag = None
+            handle.tag = None
             raise
         return future
 
     def unfinished(self, ids: Iterable[int] | None = None) -> list[Future[Any]]:
-        jobs = map(self.session.unfinished.get, list(self.session.unfinished if ids is None else ids))
-        return [future for job in jobs if job and (future := job.tag)]
+        handles = map(self.session.unfinished.get, list(self.session.unfinished if ids is None else ids))
+        return [future for handle in handles if handle and (future := handle.tag)]
 
     def cancel(self, futures: Iterable[Future[Any]]) -> None:
         pending = [future for future in futures if not future.done()]
         due = settle(pending, CANCELLED_AND_NOTIFIED)
-        self.session.cancel(future.job.id for future in pending)
+        self.session.cancel(future.handle.id for future in pending)
         for future in pending:
             if future.cancelled():
                 # Its task may yet succeed, but no later one may take that for its parent's result.
-                job, why = future.job, failure(future.job.id, 0, Outcome.CANCELLED, "it was cancelled")
-                future.job = TaskHandle(job.id, job.spec, None, result=why)
+                handle, why = (
+                    future.handle,
+                    failure(future.handle.id, 0, Outcome.CANCELLED, "it was cancelled"),
+                )
+                future.handle = TaskHandle(handle.id, handle.spec, None, result=why)
         for call in due:
             call_back(*call)
 
-    def outcome_of(self, job: TaskHandle) -> tuple[Any, BaseException | None]:
-        assert job.result
+    def outcome_of(self, handle: TaskHandle) -> tuple[Any, BaseException | None]:
+        assert handle.result
         try:
-            if job.result.outcome:
-                return None, error_of(job, self.session.run.name if self.session.run.directory else "")
-            result = self._located(job.result)
+            if handle.result.outcome:
+                return None, error_of(handle, self.session.run.name if self.session.run.directory else "")
+            result = self._located(handle.result)
             if result.outcome:
-                return self.outcome_of(TaskHandle(job.id, job.spec, None, result=result))
+                return self.outcome_of(TaskHandle(handle.id, handle.spec, None, result=result))
             if result.detail and not result.detail.reused:
                 for blob in blobs_of(result):
                     check_unless_fresh(blob)
             return loading.load_result(result, map_from=MAP_FROM_BYTES), None
         except Exception as error:
-            failed = TaskFailed(f"the result of {job.name} cannot be loaded here: {error}")
+            failed = TaskFailed(f"the result of {handle.name} cannot be loaded here: {error}")
             failed.__cause__ = error
             return None, failed
 
@@ -131,8 +134,8 @@ class FuturesTable:
             beside = os.path.dirname(self.session.run.directory) or tempfile.gettempdir()
             with self.session.delivering:
                 for future in list(self._on_disk):
-                    if future.job.result and future.job.result.detail and not future.was_read():
-                        preserve(future.job.result.detail, os.fsencode(beside))
+                    if future.handle.result and future.handle.result.detail and not future.was_read():
+                        preserve(future.handle.result.detail, os.fsencode(beside))
         finally:
             self.session.close()
             self._callbacks.stop()
@@ -141,12 +144,12 @@ class FuturesTable:
         kept_on_worker = result.detail and result.detail.kept_on
         return self.session.ask(Locate(result.id), Result) if kept_on_worker else result
 
-    def _on_results(self, jobs: list[TaskHandle]) -> None:
+    def _on_results(self, handles: list[TaskHandle]) -> None:
         finished: list[Future[Any]] = []
         cancelled: list[Future[Any]] = []
-        for job in jobs:
-            future, job.tag, job.task = job.tag, None, None
-            if job.result.detail is None or self._look_at(job, future):  # type: ignore[union-attr]
+        for handle in handles:
+            future, handle.tag, handle.task = handle.tag, None, None
+            if handle.result.detail is None or self._look_at(handle, future):  # type: ignore[union-attr]
                 finished.append(future)
             else:
                 cancelled.append(future)
@@ -158,23 +161,23 @@ class FuturesTable:
         if self.draining or self.feeders:
             self.next_turn()
 
-    def _look_at(self, job: TaskHandle, future: Future[Any]) -> bool:
+    def _look_at(self, handle: TaskHandle, future: Future[Any]) -> bool:
         """Deal with whatever came beside the value. False if the task was cancelled."""
-        assert job.result and job.result.detail
-        detail = job.result.detail
+        assert handle.result and handle.result.detail
+        detail = handle.result.detail
         if detail.outcome is Outcome.CANCELLED or future.cancelled():
             return False
-        if job.spec.function and (detail.stdout or detail.stderr) and not detail.reused:
-            _show_output(job.result)
+        if handle.spec.function and (detail.stdout or detail.stderr) and not detail.reused:
+            _show_output(handle.result)
         if detail.kept_on:
-            _when_dropped(future, self.session.post, Forget([job.id]))
-        elif blobs_of(job.result):
+            _when_dropped(future, self.session.post, Forget([handle.id]))
+        elif blobs_of(handle.result):
             self._on_disk.add(future)
         return True
 
     def _on_progress(self, progress: Progress) -> None:
         for task_id in progress.running:
-            if (job := self.session.unfinished.get(task_id)) and (future := job.tag):
+            if (handle := self.session.unfinished.get(task_id)) and (future := handle.tag):
                 mark_running(future)
         if progress.held:
             self.next_turn()

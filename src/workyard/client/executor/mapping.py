@@ -106,16 +106,16 @@ class Feeder:
         call, enter, room = self._calls.make, self._table.enter, self._wait_for_room()
         try:
             for args in zip(*self._inputs, strict=False):
-                job = call(args)
-                size = _size(job.task)
+                handle = call(args)
+                size = _size(handle.task)
                 if self._watch and time.monotonic() > self._watch.due:
                     self.check()
                 with self._lock:
                     if self.closed:
                         return
                     self.submitted += 1
-                    self.unread.append(enter(job))
-                    self._in_flight[job.id] = size
+                    self.unread.append(enter(handle))
+                    self._in_flight[handle.id] = size
                 if not self.wanted.is_set():
                     self.wanted.set()
                 room -= 1

@@ -56,9 +56,9 @@ class Sender:
     """Sends the first few tasks of a burst at once, and leaves the rest for a thread to batch."""
 
     def __init__(self, deliver: Callable[[list[Result]], None]) -> None:
-        self.jobs: list[TaskHandle] = []
+        self.handles: list[TaskHandle] = []
         self.idle = True
-        """Whether whoever adds to `jobs` has to call `push`."""
+        """Whether whoever adds to `handles` has to call `push`."""
         self.seen = 0
         self.sending = threading.Lock()
         self._deliver = deliver
@@ -72,11 +72,11 @@ class Sender:
         self._burst_ends = 0.0
         start_thread(self._run, "workyard-send")
 
-    def attach(self, link: socket.socket, greetings: Iterable[object], jobs: Iterable[TaskHandle]) -> None:
+    def attach(self, link: socket.socket, greetings: Iterable[object], handles: Iterable[TaskHandle]) -> None:
         """Start afresh on a new connection. The caller holds `sending`."""
         self._link, self.seen, self._specs = link, 0, set()
         self._wire = bytearray().join(map(frame, greetings))
-        self.jobs[:] = jobs
+        self.handles[:] = handles
         self.wake()
 
     def detach(self) -> None:
@@ -99,7 +99,7 @@ class Sender:
                 if self._link and not self._wire:
                     self._encode()
                     self._write(self._link, socket.MSG_DONTWAIT)
-        if self._wire or self.jobs or self._unsendable:
+        if self._wire or self.handles or self._unsendable:
             self.wake()
 
     def wake(self) -> None:
@@ -117,13 +117,13 @@ class Sender:
 
     def _run(self) -> None:
         while all([self._wakes.get(), *(self._wakes.get() for _ in range(self._wakes.qsize()))]):
-            if len(self.jobs) >= _SUSTAINED and self._burst_left < 0:
+            if len(self.handles) >= _SUSTAINED and self._burst_left < 0:
                 # The burst goes on. Starting another, with its single sends, cost a tenth more CPU.
                 self._burst_ends = time.monotonic() + _BURST_S
             with self.sending:
                 if self._link:
                     self._flush(self._link)
-                results = [job.result for job in self._unsendable if job.result]
+                results = [handle.result for handle in self._unsendable if handle.result]
                 self._unsendable.clear()
             if results:
                 self._deliver(results)
@@ -131,7 +131,7 @@ class Sender:
                 # A program that is submitting flat out would otherwise be sent a task or two at a time.
                 time.sleep(_GATHER_S)
             self.idle = True
-            if self.jobs and self._link:
+            if self.handles and self._link:
                 self.wake()
 
     def _flush(self, link: socket.socket) -> None:
@@ -144,29 +144,29 @@ class Sender:
             self._write(link, 0)
 
     def _encode(self) -> None:
-        """Move `jobs` to the wire, or to `_unsendable` with a result that says why."""
+        """Move `handles` to the wire, or to `_unsendable` with a result that says why."""
         # `seen` is read first: the manager may forget every result that it counts.
-        seen, jobs = self.seen, self.jobs[:]
-        for job in jobs:
-            if job.parents:
-                job.result = job.inherit()
+        seen, handles = self.seen, self.handles[:]
+        for handle in handles:
+            if handle.parents:
+                handle.result = handle.inherit()
         try:
-            data, known = self._frames(jobs, seen)
+            data, known = self._frames(handles, seen)
         except _ENCODING_ERRORS:
-            for job in jobs:
-                job.result = (job.inherit() if job.parents else None) or self._refusal(job)
-            data, known = self._frames(jobs, seen)
-        count, unsendable = len(jobs), [job for job in jobs if job.result]
+            for handle in handles:
+                handle.result = (handle.inherit() if handle.parents else None) or self._refusal(handle)
+            data, known = self._frames(handles, seen)
+        count, unsendable = len(handles), [handle for handle in handles if handle.result]
         # No call lies between these lines, so Ctrl-C cannot part them.
         self._wire += data
         self._specs = known
         self._unsendable += unsendable
-        del self.jobs[:count]
+        del self.handles[:count]
 
-    def _frames(self, jobs: list[TaskHandle], seen: int) -> tuple[bytes, set[int]]:
+    def _frames(self, handles: list[TaskHandle], seen: int) -> tuple[bytes, set[int]]:
         """The messages for these jobs, and the specs that the manager will then have."""
-        tasks = [job.task for job in jobs if job.task and not job.result]
-        specs = {job.spec.id: job.spec for job in jobs if not job.result}
+        tasks = [handle.task for handle in handles if handle.task and not handle.result]
+        specs = {handle.spec.id: handle.spec for handle in handles if not handle.result}
         pieces, known = [], self._specs
         if not specs.keys() <= known:
             if len(known) > _SPECS_AT_MANAGER:
@@ -181,11 +181,11 @@ class Sender:
                 raise ValueError(f"it comes to {len(piece):,} bytes, and the limit is {_TASK_BYTES:,}")
         return b"".join(pieces), known
 
-    def _refusal(self, job: TaskHandle) -> Result | None:
+    def _refusal(self, handle: TaskHandle) -> Result | None:
         try:
-            self._frames([job], 0)
+            self._frames([handle], 0)
         except _ENCODING_ERRORS as error:
-            return failure(job.id, 0, Outcome.INPUT_MISSING, f"it cannot be sent: {error}")
+            return failure(handle.id, 0, Outcome.INPUT_MISSING, f"it cannot be sent: {error}")
         return None
 
     def _write(self, link: socket.socket, flags: int) -> None:

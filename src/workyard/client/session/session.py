@@ -145,23 +145,23 @@ class Session:
         `task_id` is one drawn earlier from `ids`.
         """
         task_id = task_id or next(self.ids)
-        job = TaskHandle(task_id, spec, None, tag)
+        handle = TaskHandle(task_id, spec, None, tag)
         if after:
-            extra, job.parents = extra or Extra(), list(after)
+            extra, handle.parents = extra or Extra(), list(after)
             extra.parents = extra.parents or [Parent(parent.id) for parent in after]
-        job.task = Task(task_id, spec.id, body, 0, priority, extra)
-        self.enter(job)
-        return job
+        handle.task = Task(task_id, spec.id, body, 0, priority, extra)
+        self.enter(handle)
+        return handle
 
-    def enter(self, job: TaskHandle) -> None:
+    def enter(self, handle: TaskHandle) -> None:
         """Submit a job that the caller has made."""
         sender = self._sender
         try:
             with self._lock:
                 if self.error:
                     raise self.error.with_traceback(None)
-                self.unfinished[job.id] = job
-                sender.jobs.append(job)
+                self.unfinished[handle.id] = handle
+                sender.handles.append(handle)
             if sender.idle:
                 sender.push(len(self.unfinished) == 1)
         except BaseException:
@@ -172,14 +172,14 @@ class Session:
     def results(self, timeout_s: float | None = None) -> list[TaskHandle]:
         """The jobs that have ended since the last call, waiting for one. Empty after the time-out."""
         try:
-            jobs = self._ended.get(timeout=0 if self._over else timeout_s)
+            handles = self._ended.get(timeout=0 if self._over else timeout_s)
         except queue.Empty:
-            jobs = []
+            handles = []
         for _ in range(self._ended.qsize()):
-            jobs += self._ended.get()
-        if not jobs and self.error:
+            handles += self._ended.get()
+        if not handles and self.error:
             raise self.error.with_traceback(None)
-        return jobs
+        return handles
 
     def cancel(self, ids: Iterable[int]) -> None:
         """Each that is unfinished ends as CANCELLED, unless its result is already on the way."""
@@ -320,22 +320,22 @@ class Session:
                 self._reconnector.cut()
 
     def _deliver(self, results: list[Result]) -> None:
-        take, jobs, adopt = self.unfinished.pop, [], not self.run.directory
+        take, handles, adopt = self.unfinished.pop, [], not self.run.directory
         with self.delivering:
             for result in results:
                 if adopt and result.detail:
                     self.spool.adopt(result.detail)
-                if job := take(result.id, None):
+                if handle := take(result.id, None):
                     # Sharing the id's object saves 32 MB for a million futures.
-                    job.result, job.parents, result.id = result, (), job.id
-                    jobs.append(job)
+                    handle.result, handle.parents, result.id = result, (), handle.id
+                    handles.append(handle)
             if not self.unfinished:
                 self.spool.rest()
             for ids in (self._cancelled, self.held):
                 if ids:
                     ids.difference_update([result.id for result in results])
-            if jobs:
-                self._on_results(jobs)
+            if handles:
+                self._on_results(handles)
 
     def _recover(self) -> None:
         opened = self._reconnector.reopen(self._closing)
@@ -357,15 +357,17 @@ class Session:
     def _fail_unrepeatable(self) -> None:
         """With no journal, nothing says whether these had started."""
         with self._lock:
-            unsent = {job.id for job in self._sender.jobs}
-            jobs = [job for job in self.unfinished.values() if not job.spec.retry_on_loss]
+            unsent = {handle.id for handle in self._sender.handles}
+            handles = [handle for handle in self.unfinished.values() if not handle.spec.retry_on_loss]
         reason = "the manager died while it may have been running, and retry_on_loss is off"
-        self._deliver([failure(job.id, 0, Outcome.LOST, reason) for job in jobs if job.id not in unsent])
+        self._deliver(
+            [failure(handle.id, 0, Outcome.LOST, reason) for handle in handles if handle.id not in unsent]
+        )
 
     def _fail_all(self, outcome: Outcome) -> None:
         detail = failure(0, 0, outcome, str(self.error)).detail
         with self._sender.sending:
-            self._sender.jobs.clear()
+            self._sender.handles.clear()
         self._deliver([Result(task_id, detail=detail) for task_id in list(self.unfinished)])
         self._over = True
         self._ended.put([])

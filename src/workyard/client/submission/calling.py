@@ -176,16 +176,16 @@ class Caller:
                 link.stream, parent.uses = parent.uses, parent.uses + 1
         needed = options.has_extra or parents or extra.parts or extra.watched or extra.streams
         task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
-        job = TaskHandle(task.id, spec, task, None, parents or ())
+        handle = TaskHandle(task.id, spec, task, None, parents or ())
         if extra.inputs and not parents:
-            self._inputs.check(job, extra.inputs)
-        return job
+            self._inputs.check(handle, extra.inputs)
+        return handle
 
     def _parent(self, future: Any) -> TaskHandle:
         if not isinstance(future, Future) or future.owner is not self._owner:
             raise BadInput(f"{future!r} is not a future of this executor", hint="wait for its result first")
-        job: TaskHandle = future.job
-        return job
+        handle: TaskHandle = future.handle
+        return handle
 
     def _new_spec(
         self,

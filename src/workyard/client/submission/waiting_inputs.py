@@ -23,26 +23,26 @@ class WaitingInputs:
         self._last: dict[bytes, tuple[_Look, TaskHandle]] = {}
         self._prune_at = _LEAST_KEPT
 
-    def check(self, job: TaskHandle, inputs: Sequence[Input]) -> None:
+    def check(self, handle: TaskHandle, inputs: Sequence[Input]) -> None:
         """Raises BadInput if one has changed under a task that has yet to start."""
         for given in inputs:
             if given.path and (look := _look_at(given.path)):
-                before, reader = self._last.get(given.path, (look, job))
+                before, reader = self._last.get(given.path, (look, handle))
                 if _differ(before, look) and _is_waiting(reader):
                     raise BadInput(
                         f"{show_path(given.path)} has changed since {reader.name} was submitted, "
                         "and that task may not have read it yet",
                         hint="give each task a file of its own, or the content: inputs={NAME: b'...'}",
                     )
-                self._last[given.path] = look, job
+                self._last[given.path] = look, handle
         if len(self._last) > self._prune_at:
             self._last = {path: last for path, last in self._last.copy().items() if not last[1].result}
             self._prune_at = max(_LEAST_KEPT, 2 * len(self._last))
 
 
-def _is_waiting(job: TaskHandle) -> bool:
-    future = job.tag
-    return not job.result and future is not None and not (future.done() or future.running())
+def _is_waiting(handle: TaskHandle) -> bool:
+    future = handle.tag
+    return not handle.result and future is not None and not (future.done() or future.running())
 
 
 def _differ(before: _Look, now: _Look) -> bool:

@@ -103,22 +103,22 @@ class TaskTable:
         elif isinstance(record, WorkerLeft) and (joined := self.workers.pop(record.worker, None)):
             self._logs.worker_left(record, joined.address)
 
-    def on_result(self, job: TaskHandle, at: float) -> None:
-        task, result = self.tasks.get(job.id), job.result
+    def on_result(self, handle: TaskHandle, at: float) -> None:
+        task, result = self.tasks.get(handle.id), handle.result
         if task is None or result is None:
             return
-        self._unset_waiting(job.id)
+        self._unset_waiting(handle.id)
         if result.detail and result.detail.outcome is Outcome.HALTED:
-            self.halted[job.id] = (task, result.detail.message)
+            self.halted[handle.id] = (task, result.detail.message)
             return
         order, report = task._task, task._task.report
         report.end(result, at)
-        if job.task and job.task.extra and report.outcome is not Outcome.INPUT_MISSING:
+        if handle.task and handle.task.extra and report.outcome is not Outcome.INPUT_MISSING:
             report.outputs = tuple(
-                (out.name, size_of(out.path), False) for out in job.task.extra.outputs or ()
+                (out.name, size_of(out.path), False) for out in handle.task.extra.outputs or ()
             )
         report.value, report.state = order.value_of(result), wq.WORK_QUEUE_TASK_RETRIEVED
-        self.finished[job.id] = task
+        self.finished[handle.id] = task
         self.counts[report.category]["finished"] += 1
         if self._logs.narrates:
             self._logs.retrieved(order)
