@@ -25,7 +25,7 @@ class Request(msgspec.Struct):
     has_numpy: bool
 
 
-class Answer(msgspec.Struct):
+class BaselineAnswer(msgspec.Struct):
     digests: dict[str, dict[str, bytes]] = {}
     """By module, then by variable. A module whose import failed, or drew random numbers, is missing."""
     imported: list[str] = []
@@ -56,7 +56,7 @@ class Baseline:
         )
 
 
-def _ask(request: Request) -> Answer:
+def _ask(request: Request) -> BaselineAnswer:
     path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     command = [sys.executable, "-B", *["-O"] * sys.flags.optimize, "-c", _START, *path]
     try:
@@ -69,9 +69,9 @@ def _ask(request: Request) -> Answer:
             timeout=_LEAST_TIMEOUT_S + 2 * age_s(),
             start_new_session=True,
         )
-        return msgspec.msgpack.decode(ended.stdout, type=Answer)
+        return msgspec.msgpack.decode(ended.stdout, type=BaselineAnswer)
     except (OSError, subprocess.TimeoutExpired, msgspec.DecodeError):
-        return Answer()
+        return BaselineAnswer()
 
 
 _by_module: dict[str, Baseline] = {}

@@ -13,7 +13,7 @@ import msgspec
 
 from workyard.pickling.definitions.homes import Key, home_of, is_class
 from workyard.snapshot import importing, places, read_only
-from workyard.snapshot.baseline import Answer, Request
+from workyard.snapshot.baseline import BaselineAnswer, Request
 from workyard.snapshot.reach import variables_in
 from workyard.snapshot.variables import digest_of
 
@@ -23,7 +23,7 @@ def main() -> None:
     reply = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.argv[:] = map(os.fsdecode, request.argv)
-    own, answer = request.modules.sources, Answer()
+    own, answer = request.modules.sources, BaselineAnswer()
     importing.install(request.modules)
     read_only.enter()
     has_drawn = _watch_for_draws(request.has_numpy)
