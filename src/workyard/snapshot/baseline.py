@@ -18,7 +18,7 @@ _LEAST_TIMEOUT_S = 30
 _START = "import sys; sys.path[:] = sys.argv[1:]; from workyard.snapshot.baseline_process import main; main()"
 
 
-class Request(msgspec.Struct):
+class BaselineQuery(msgspec.Struct):
     modules: Modules
     wanted: list[str]
     argv: list[bytes]
@@ -40,7 +40,9 @@ class Baseline:
     def __init__(self, modules: Modules, wanted: list[str]) -> None:
         self._directory, self._argv = os.getcwdb(), sys.argv[:]
         environment = dict(os.environb)
-        answer = _ask(Request(modules, wanted, list(map(os.fsencode, self._argv)), "numpy" in sys.modules))
+        answer = _ask(
+            BaselineQuery(modules, wanted, list(map(os.fsencode, self._argv)), "numpy" in sys.modules)
+        )
         self.digests = answer.digests
         self._texts = {name: modules.sources[name].text for name in (*wanted, *answer.imported)}
         self._environment = {name: environment.get(name) for name in answer.environment}
@@ -56,7 +58,7 @@ class Baseline:
         )
 
 
-def _ask(request: Request) -> BaselineAnswer:
+def _ask(request: BaselineQuery) -> BaselineAnswer:
     path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     command = [sys.executable, "-B", *["-O"] * sys.flags.optimize, "-c", _START, *path]
     try:

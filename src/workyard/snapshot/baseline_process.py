@@ -13,13 +13,13 @@ import msgspec
 
 from workyard.pickling.definitions.homes import Key, home_of, is_class
 from workyard.snapshot import importing, places, read_only
-from workyard.snapshot.baseline import BaselineAnswer, Request
+from workyard.snapshot.baseline import BaselineAnswer, BaselineQuery
 from workyard.snapshot.reach import variables_in
 from workyard.snapshot.variables import digest_of
 
 
 def main() -> None:
-    request = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request)
+    request = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=BaselineQuery)
     reply = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.argv[:] = map(os.fsdecode, request.argv)
