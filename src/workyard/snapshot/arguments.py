@@ -23,7 +23,7 @@ Refer = Callable[[Future[Any]], int]
 """Makes a future a parent of the task, and gives its position among them."""
 
 
-class Arguments(NamedTuple):
+class PickledArguments(NamedTuple):
     body: bytes
     parts: list[Data]
     needs: frozenset[Key] = frozenset()
@@ -60,7 +60,7 @@ class _OrderingPickler(OrderingSets, _Pickler):
     pass
 
 
-def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) -> Arguments:
+def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) -> PickledArguments:
     """`call` is one of the forms that `pickling.loading` describes."""
     args, kwargs, *rest = (call, {}) if type(call) is tuple else call
     if bytes in map(type, (*args, *kwargs.values())):
@@ -81,7 +81,7 @@ def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) ->
     needs = {*pickler.holds, *pickler.modules, *[(places.LIBRARY, name) for name in pickler.libraries]}
     if _has_mark(body) or any(_has_mark(part) for part in parts if type(part) is bytes):
         needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
-    return Arguments(body, parts, frozenset(needs), pickler.generators)
+    return PickledArguments(body, parts, frozenset(needs), pickler.generators)
 
 
 def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:

@@ -19,7 +19,7 @@ from workyard.model.task import Extra, Parent, Spec, Task
 from workyard.pickling.definitions.homes import Key
 from workyard.pickling.generators.sending import Series
 from workyard.pickling.loading import ATOMS, Keep
-from workyard.snapshot.arguments import Arguments, Refer, dump_arguments
+from workyard.snapshot.arguments import PickledArguments, Refer, dump_arguments
 from workyard.snapshot.closures import Own
 
 if TYPE_CHECKING:
@@ -217,13 +217,13 @@ def pickle_call(
     functions: Functions,
     keep: Keep,
     refer: Refer,
-) -> Arguments:
+) -> PickledArguments:
     call = [args, kwargs, own] if own else [args, kwargs] if kwargs else args
     values = (*args, *kwargs.values()) if kwargs else args
     if own:
         values = (*values, *own[0], *own[1:]) if type(own[0]) is tuple else (*values, *own)
     if _is_small_and_plain(values):
-        return Arguments(pickle.dumps(call, 5), [])
+        return PickledArguments(pickle.dumps(call, 5), [])
     try:
         return dump_arguments(call, functions.own, keep, refer)
     except WorkyardError:
