@@ -22,7 +22,7 @@ from workyard.worker.task import ending
 from workyard.worker.task.environment import Variables, task_environment
 from workyard.worker.task.footprint import Footprint, Peak
 from workyard.worker.task.imports import SandboxImports
-from workyard.worker.task.interpreter import Arguments, Interpreter
+from workyard.worker.task.interpreter import Interpreter, WatchedArgv
 from workyard.worker.task.interruption import SPAWN_S, CallWatch
 from workyard.worker.task.loaded import Loaded
 from workyard.worker.task.opened import Opened
@@ -166,7 +166,7 @@ class FunctionRunner(Runner):
                 self._take_output(result, streams)
             if result.run_s > SPAWN_S and not spec.stock_shell and self._watch.may_hide_signal():
                 detail_of(result).unconfirmed = True
-            if Arguments.was_read:
+            if WatchedArgv.was_read:
                 detail_of(result).read_arguments = True
             if result.run_s > _MEASURED_FROM_S:
                 self._measure(result)

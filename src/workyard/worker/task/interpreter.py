@@ -23,13 +23,13 @@ _LEAST_RECURSION_LIMIT = 100
 """This process needs some frames of its own."""
 
 
-class Arguments(list[str]):
+class WatchedArgv(list[str]):
     """`sys.argv`, which notes being read, so that on resume it counts only for the calls that use it."""
 
     was_read = False
 
     def __getitem__(self, index: Any) -> Any:
-        Arguments.was_read |= index != 0
+        WatchedArgv.was_read |= index != 0
         return super().__getitem__(index)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -37,17 +37,17 @@ class Arguments(list[str]):
 
 
 def _noting(name: str) -> Callable[..., Any]:
-    def method(self: Arguments, *arguments: Any) -> Any:
-        Arguments.was_read = True
+    def method(self: WatchedArgv, *arguments: Any) -> Any:
+        WatchedArgv.was_read = True
         return getattr(list, name)(self, *arguments)
 
     return method
 
 
 for _name in ("iter", "reversed", "len", "contains", "eq", "ne", "add", "repr"):
-    setattr(Arguments, f"__{_name}__", _noting(f"__{_name}__"))
+    setattr(WatchedArgv, f"__{_name}__", _noting(f"__{_name}__"))
 for _name in ("copy", "count", "index", "pop", "remove"):
-    setattr(Arguments, _name, _noting(_name))
+    setattr(WatchedArgv, _name, _noting(_name))
 
 
 class _Category(type):
@@ -84,7 +84,7 @@ class Interpreter:
             return
         if data != self._data:
             self._set_for_imports(state.decode(data))
-        count, was_read = len(sys.modules), Arguments.was_read
+        count, was_read = len(sys.modules), WatchedArgv.was_read
         raising = any(action == "error" for action, *_ in warnings.filters)
         try:
             # The program may have imported a module before it turned that module's warnings into errors.
@@ -94,7 +94,7 @@ class Interpreter:
                 yield
         finally:
             # What an import makes of the arguments counts by its value.
-            Arguments.was_read = was_read
+            WatchedArgv.was_read = was_read
             if data != self._data or len(sys.modules) != count:
                 self._data = b""
 
@@ -118,7 +118,7 @@ class Interpreter:
         return spec
 
     def _set_for_imports(self, wanted: state.State) -> None:
-        sys.argv = Arguments(map(os.fsdecode, wanted.arguments))
+        sys.argv = WatchedArgv(map(os.fsdecode, wanted.arguments))
         sys.setrecursionlimit(max(wanted.recursion_limit, _LEAST_RECURSION_LIMIT))
         if wanted.int_digits is not None and hasattr(sys, "set_int_max_str_digits"):
             sys.set_int_max_str_digits(wanted.int_digits)
