@@ -13,7 +13,14 @@ from workyard.model.status import TaskStatus
 from workyard.model.task import Allocation, Request, show_id
 from workyard.model.units import count, show_duration, show_size
 from workyard.observe.runs import Run
-from workyard.observe.task_history import Attempt, TaskHistory, command_of, printed, state_of, task_histories
+from workyard.observe.task_history import (
+    PastAttempt,
+    TaskHistory,
+    command_of,
+    printed,
+    state_of,
+    task_histories,
+)
 from workyard.observe.text import indented
 from workyard.observe.view import one_line, show_time
 from workyard.pickling.interpreter import log_records
@@ -114,7 +121,7 @@ def _amounts(size: Request | Allocation) -> str:
 
 
 def _attempt(
-    directory: RunDirectory, attempt: Attempt, live: TaskStatus | None, task_history: TaskHistory
+    directory: RunDirectory, attempt: PastAttempt, live: TaskStatus | None, task_history: TaskHistory
 ) -> AttemptReport:
     report = AttemptReport(
         outcome=live.state if live and live.worker and attempt is task_history.attempts[-1] else "no result",

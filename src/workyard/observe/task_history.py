@@ -18,7 +18,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 @dataclass
-class Attempt:
+class PastAttempt:
     worker: str
     host: str
     allocation: Allocation | None
@@ -33,7 +33,7 @@ class TaskHistory:
     spec: Spec
     task: Task
     submitted_at: float
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[PastAttempt] = field(default_factory=list)
     result: Result | None = None
     """What settled the task."""
     rerun_as: int | None = None
@@ -90,7 +90,7 @@ def _scan(directory: RunDirectory, ids: Collection[int]) -> tuple[dict[int, Task
         elif isinstance(record, Started):
             for task_id in found.keys() & record.ids:
                 host = hosts.get(record.worker, record.worker)
-                found[task_id].attempts.append(Attempt(record.worker, host, record.allocation, record.at))
+                found[task_id].attempts.append(PastAttempt(record.worker, host, record.allocation, record.at))
         elif isinstance(record, Retried | Finished):
             for result in record.results:
                 if result.id in found:
