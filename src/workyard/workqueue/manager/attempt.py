@@ -62,7 +62,7 @@ class AwaitedFile:
         return bytes(self.grown[: 1 << 20])
 
 
-class Attempt:
+class StockAttempt:
     def __init__(self, spec: Spec, allocation: Allocation, task: Task) -> None:
         self.spec, self.allocation = spec, allocation
         self.task = copy(task)

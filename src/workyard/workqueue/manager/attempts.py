@@ -15,7 +15,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Allocation, Resources
 from workyard.model.units import show_duration
 from workyard.wire.messages import Done, FromWorker, Running
-from workyard.workqueue.manager.attempt import Attempt
+from workyard.workqueue.manager.attempt import StockAttempt
 from workyard.workqueue.manager.remote_cache import RemoteCache
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.reports import Report
@@ -33,8 +33,8 @@ class Attempts:
     ) -> None:
         self.resources = Resources()
         self.is_foreman = False
-        self.by_id: dict[int, Attempt] = {}
-        self.by_number: dict[int, Attempt] = {}
+        self.by_id: dict[int, StockAttempt] = {}
+        self.by_number: dict[int, StockAttempt] = {}
         """These two hold those that the worker has been sent."""
         self.killed: set[int] = set()
         """Numbers that a batch of results on its way may still use."""
@@ -44,15 +44,15 @@ class Attempts:
             remote_cache,
             tell,
         )
-        self._waiting: deque[Attempt] = deque()
+        self._waiting: deque[StockAttempt] = deque()
         self._in_use = [0, 0, 0, 0]
         self._shapes: Counter[Allocation] = Counter()
         self._watching = 0
         self._serials = itertools.count()
         self._results: list[Result] = []
-        self._fresh: list[Attempt] = []
+        self._fresh: list[StockAttempt] = []
 
-    def add(self, attempts: list[Attempt]) -> None:
+    def add(self, attempts: list[StockAttempt]) -> None:
         self._waiting += attempts
         self.advance()
 
@@ -78,14 +78,14 @@ class Attempts:
             self._stop(self.by_id[task_id])
         self.advance()
 
-    def forget(self, attempt: Attempt) -> None:
+    def forget(self, attempt: StockAttempt) -> None:
         """It has ended, and its room is free."""
         del self.by_id[attempt.task.id], self.by_number[attempt.number]
         self._count(attempt, -1)
         if attempt.timer:
             attempt.timer.cancel()
 
-    def clear(self, attempt: Attempt) -> None:
+    def clear(self, attempt: StockAttempt) -> None:
         """Have the worker drop all that it holds for an attempt."""
         self._stream.send(orders.Kill(attempt.number))
         for name in {wanted.cached for wanted in attempt.wanted}:
@@ -111,7 +111,7 @@ class Attempts:
             self.forget(attempt)
         self.flush()
 
-    def _withdraw(self, ids: set[int]) -> list[Attempt]:
+    def _withdraw(self, ids: set[int]) -> list[StockAttempt]:
         taken = [attempt for attempt in self._waiting if attempt.task.id in ids]
         if taken:
             self._waiting = deque(attempt for attempt in self._waiting if attempt.task.id not in ids)
@@ -126,7 +126,7 @@ class Attempts:
             and gpus + wants.gpus <= has.gpus
         )
 
-    def _count(self, attempt: Attempt, sign: int) -> None:
+    def _count(self, attempt: StockAttempt, sign: int) -> None:
         has, extra = attempt.allocation, attempt.task.extra
         self._shapes[has] += sign
         if not self._shapes[has]:
@@ -136,7 +136,7 @@ class Attempts:
         for index, amount in enumerate((has.cores, has.memory_mb, has.disk_mb, has.gpus)):
             self._in_use[index] += sign * amount
 
-    def _start(self, attempt: Attempt) -> None:
+    def _start(self, attempt: StockAttempt) -> None:
         serial, number = next(self._serials), attempt.task.id
         # Programs expect the sandbox `t.<id>`, but the worker's ids are 32 bits and have no attempt number.
         if not 0 < number < _SPARE_IDS or number in self.killed:
@@ -155,7 +155,7 @@ class Attempts:
             self._stream.send(block)
             self._began(attempt)
 
-    def _on_read(self, attempt: Attempt, sent: bool) -> None:
+    def _on_read(self, attempt: StockAttempt, sent: bool) -> None:
         """Called on the thread that has read the attempt's inputs."""
         if sent:
             self._loop.call_soon_threadsafe(self._began, attempt)
@@ -164,7 +164,7 @@ class Attempts:
                 self._abandon, attempt, Outcome.STAGING, "its inputs could not be sent"
             )
 
-    def _began(self, attempt: Attempt) -> None:
+    def _began(self, attempt: StockAttempt) -> None:
         attempt.started_at = self._loop.time()
         # A stock worker misreads `wall_time`, and looks at the clock only every five seconds.
         if (limit_s := attempt.spec.timeout_s) and self._is_live(attempt):
@@ -184,21 +184,21 @@ class Attempts:
             self.flush()
             self._tell(Running(elapsed_s))
 
-    def _is_live(self, attempt: Attempt) -> bool:
+    def _is_live(self, attempt: StockAttempt) -> bool:
         return self.by_number.get(attempt.number) is attempt
 
-    def _abandon(self, attempt: Attempt, outcome: Outcome, reason: str) -> None:
+    def _abandon(self, attempt: StockAttempt, outcome: Outcome, reason: str) -> None:
         if self._is_live(attempt):
             self._fail(attempt, outcome, reason)
             self.advance()
 
-    def _fail(self, attempt: Attempt, outcome: Outcome, reason: str) -> None:
+    def _fail(self, attempt: StockAttempt, outcome: Outcome, reason: str) -> None:
         self._stop(attempt)
         attempt.fail(outcome, reason)
         attempt.result.run_s = self._loop.time() - attempt.started_at if attempt.started_at else 0.0
         self.report(attempt.result)
 
-    def _stop(self, attempt: Attempt) -> None:
+    def _stop(self, attempt: StockAttempt) -> None:
         self.killed.add(attempt.number)
         self.forget(attempt)
         self.clear(attempt)

@@ -16,7 +16,7 @@ from workyard.model.units import MB
 from workyard.system import threads
 from workyard.wire import messages as m
 from workyard.workqueue.manager import status
-from workyard.workqueue.manager.attempt import Attempt, AwaitedFile
+from workyard.workqueue.manager.attempt import AwaitedFile, StockAttempt
 from workyard.workqueue.manager.attempts import Attempts
 from workyard.workqueue.manager.offer import OfferBuilder
 from workyard.workqueue.manager.receive_files import FileReceiver
@@ -55,7 +55,7 @@ class StockLink(WorkerLink):
         self._attempts = Attempts(stream, self._remote_cache, self._surveys.tell)
         self._attempts.resources = self.offer.resources
         self._attempts.is_foreman = self.offer.largest is not None
-        self._awaited: deque[tuple[Attempt, AwaitedFile] | None] = deque()
+        self._awaited: deque[tuple[StockAttempt, AwaitedFile] | None] = deque()
         """What each coming `end` closes: a listing, or for None a batch of results."""
         self._forsaken = 0
         self._time = asyncio.get_running_loop().time
@@ -79,7 +79,7 @@ class StockLink(WorkerLink):
             case m.Run(batches):
                 for batch in batches:
                     spec = self.specs[batch.spec]
-                    self._attempts.add([Attempt(spec, batch.allocation, task) for task in batch.tasks])
+                    self._attempts.add([StockAttempt(spec, batch.allocation, task) for task in batch.tasks])
             case m.Inspect(survey):
                 self._attempts.add([self._surveys.attempt(survey)])
             case m.Kill(ids):
@@ -105,7 +105,7 @@ class StockLink(WorkerLink):
     def traffic(self) -> tuple[int, int, float]:
         return self._remote_cache.bytes_sent, self._arrivals.bytes_received, self._arrivals.busy_s
 
-    def _watched(self, attempt: Attempt | None, name: bytes) -> AwaitedFile | None:
+    def _watched(self, attempt: StockAttempt | None, name: bytes) -> AwaitedFile | None:
         files = attempt.wanted if attempt else ()
         return next((one for one in files if one.output and one.output.watch and one.name == name), None)
 

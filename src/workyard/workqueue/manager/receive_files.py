@@ -18,7 +18,7 @@ from workyard.model.errors import ProtocolError
 from workyard.system import threads
 from workyard.system.preallocation import Preallocation
 from workyard.system.trees import is_confined
-from workyard.workqueue.manager.attempt import Attempt, AwaitedFile
+from workyard.workqueue.manager.attempt import AwaitedFile, StockAttempt
 from workyard.workqueue.wire import lines, reports
 from workyard.workqueue.wire.stream import Stream, WithBody
 
@@ -39,7 +39,7 @@ class FileReceiver:
         self.bytes_received = 0
         self.busy_s = 0.0
 
-    async def body(self, attempt: Attempt, message: WithBody, destination: bytes = b"") -> Data:
+    async def body(self, attempt: StockAttempt, message: WithBody, destination: bytes = b"") -> Data:
         """Read a body to its end. If the disk will not take it, the attempt's `store_error` says so."""
         if message.data is not None and attempt.inline_bytes < _INLINE_BYTES:
             attempt.inline_bytes += message.size
@@ -58,7 +58,7 @@ class FileReceiver:
             return b""
         return Blob(sink.name(), message.size, sink.path)
 
-    async def listed(self, attempt: Attempt, wanted: AwaitedFile, item: reports.Listed) -> None:
+    async def listed(self, attempt: StockAttempt, wanted: AwaitedFile, item: reports.Listed) -> None:
         if wanted.count + len(wanted.entries) > _ENTRY_LIMIT:
             raise ProtocolError(f"an output holds more than {_ENTRY_LIMIT:,} files")
         if isinstance(item, reports.ListedFiles):
@@ -78,7 +78,7 @@ class FileReceiver:
         if len(wanted.entries) >= _BATCH:
             await self._store(attempt, wanted)
 
-    async def finish(self, attempt: Attempt, wanted: AwaitedFile) -> None:
+    async def finish(self, attempt: StockAttempt, wanted: AwaitedFile) -> None:
         """A listing has ended. A directory that is already on the disk is handed over as a large file is."""
         if wanted.count:
             await self._store(attempt, wanted)
@@ -90,7 +90,7 @@ class FileReceiver:
         if paths := [path for key in keys for path in self._waiting.pop(key, ())]:
             threads.shared.run(publish.clear, paths)
 
-    async def _store(self, attempt: Attempt, wanted: AwaitedFile) -> None:
+    async def _store(self, attempt: StockAttempt, wanted: AwaitedFile) -> None:
         """Write a directory's entries so far, while the worker reads the next."""
         entries, wanted.entries = wanted.entries, []
         wanted.count += len(entries)
@@ -116,7 +116,7 @@ class FileReceiver:
             attempt.store_error = publish.describe(error)
         self.busy_s += time.monotonic() - began
 
-    def _place(self, attempt: Attempt) -> tuple[bytes, str, int]:
+    def _place(self, attempt: StockAttempt) -> tuple[bytes, str, int]:
         return self._private, self._run, attempt.result.id
 
 

@@ -7,7 +7,7 @@ from workyard.model.result import Outcome
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Allocation, Place, Spec, Task
 from workyard.wire.messages import Done, FromWorker, Inspected
-from workyard.workqueue.manager.attempt import Attempt
+from workyard.workqueue.manager.attempt import StockAttempt
 
 
 class StockSurveys:
@@ -16,11 +16,11 @@ class StockSurveys:
         self._ids = itertools.count(-1, -1)
         self._asked: dict[int, Survey] = {}
 
-    def attempt(self, survey: Survey) -> Attempt:
+    def attempt(self, survey: Survey) -> StockAttempt:
         task = Task(next(self._ids), 0, b":")
         self._asked[task.id] = survey
         spec = Spec(id=0, category="workyard-survey", origin=survey.origin, place=Place.ORIGIN)
-        return Attempt(spec, Allocation(), task)
+        return StockAttempt(spec, Allocation(), task)
 
     def tell(self, message: FromWorker) -> None:
         """Pass on what the worker says, with the results of those tasks turned into findings."""
