@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from workyard.factory.backends.base import Backend, Status
+from workyard.factory.backends.base import BatchBackend, Status
 from workyard.factory.planner import Want
 from workyard.factory.pool import Pool
 from workyard.factory.script import Launch, Node
@@ -58,7 +58,7 @@ def bursty_day(seed, hours=24):
     return bursts
 
 
-class Cluster(Backend):
+class Cluster(BatchBackend):
     """The batch system, the workers and the manager, which are the same whoever submits."""
 
     most_at_once = 1000

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import factory_day
-from workyard.factory.backends.base import Backend, BatchError, Status
+from workyard.factory.backends.base import BatchBackend, BatchError, Status
 from workyard.factory.planner import Want
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.script import GAVE_UP, Launch
@@ -20,7 +20,7 @@ from workyard.model.task import Resources
 BUSY = View([Want(Size(1), 1000)])
 
 
-class Story(Backend):
+class Story(BatchBackend):
     """A batch system that does as the test says, and a pool on top of it."""
 
     most_at_once = 1000

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from workyard.factory.backends.base import Backend, BatchError
+from workyard.factory.backends.base import BatchBackend, BatchError
 from workyard.factory.backoff import Backoff
 from workyard.factory.bundle import build_worker
 from workyard.factory.job_table import Job, JobTable, Phase
@@ -40,7 +40,7 @@ class FactoryFailed(WorkyardError):
 
 
 class Pool:
-    def __init__(self, backend: Backend, say: Callable[[str], None]) -> None:
+    def __init__(self, backend: BatchBackend, say: Callable[[str], None]) -> None:
         self.backend = backend
         self.planner = Planner(backend.settings, backend.site())
         self.job_table = JobTable()

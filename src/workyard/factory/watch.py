@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Sequence
 
-from workyard.factory.backends.base import Backend, BatchError
+from workyard.factory.backends.base import BatchBackend, BatchError
 from workyard.factory.backoff import Backoff
 from workyard.factory.job_table import Job, JobTable, Phase
 from workyard.factory.script import GAVE_UP
@@ -21,7 +21,7 @@ _LOGS_AT_ONCE = 5
 
 class Watch:
     def __init__(
-        self, backend: Backend, job_table: JobTable, failed: Callable[[Job, str, float], None]
+        self, backend: BatchBackend, job_table: JobTable, failed: Callable[[Job, str, float], None]
     ) -> None:
         self.backend = backend
         self.job_table = job_table

@@ -3,11 +3,11 @@
 import importlib
 from pathlib import Path
 
-from workyard.factory.backends.base import Backend
+from workyard.factory.backends.base import BatchBackend
 from workyard.factory.settings import FactorySettings
 
 
-def open_backend(settings: FactorySettings, name: str, directory: Path) -> Backend:
+def open_backend(settings: FactorySettings, name: str, directory: Path) -> BatchBackend:
     module = importlib.import_module(f"{__name__}.{settings.on}")
-    backend: Backend = getattr(module, settings.on.capitalize())(settings, name, directory)
+    backend: BatchBackend = getattr(module, settings.on.capitalize())(settings, name, directory)
     return backend

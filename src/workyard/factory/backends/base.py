@@ -35,7 +35,7 @@ class Status(NamedTuple):
     reason: str = ""
 
 
-class Backend(ABC):
+class BatchBackend(ABC):
     """Every job carries the factory's `name`. That alone makes it ours to count, adopt and cancel."""
 
     programs: ClassVar[tuple[str, ...]] = ()
@@ -173,7 +173,7 @@ class Backend(ABC):
         return done.stdout
 
 
-class ScriptBackend(Backend):
+class ScriptBackend(BatchBackend):
     """A batch system that reads a script with directives, and whose nodes see our directory."""
 
     prefix: ClassVar[str]

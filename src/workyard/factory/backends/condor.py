@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection
 
-from workyard.factory.backends.base import Backend, BatchError, Status, find_id, option, short_name, tail
+from workyard.factory.backends.base import BatchBackend, BatchError, Status, find_id, option, short_name, tail
 from workyard.factory.script import Launch, Node, quote
 from workyard.factory.sizes import Request
 from workyard.model.units import MB
@@ -18,7 +18,7 @@ _PACKED = "packed-environment"
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
 
 
-class Condor(Backend):
+class Condor(BatchBackend):
     programs = ("condor_submit", "condor_q", "condor_rm")
     most_at_once = 1000
     ships = "always"

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Collection
 from typing import Any
 
-from workyard.factory.backends.base import Backend, BatchError, Status, tail
+from workyard.factory.backends.base import BatchBackend, BatchError, Status, tail
 from workyard.factory.script import Launch, Node
 from workyard.factory.sizes import Request
 from workyard.model.errors import BadInput
@@ -18,7 +18,7 @@ _LABEL = "workyard/factory"
 _MOUNT = "/etc/workyard"
 
 
-class Kubernetes(Backend):
+class Kubernetes(BatchBackend):
     programs = ("kubectl",)
     most_at_once = 100
     ships = "never"

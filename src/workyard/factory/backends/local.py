@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from workyard.factory.backends.base import Backend, Status
+from workyard.factory.backends.base import BatchBackend, Status
 from workyard.factory.script import AMOUNTS, Launch, Node, quote
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import Request, Site
@@ -20,7 +20,7 @@ from workyard.worker.machine.variables import passed_on
 _GRACE_S = 10
 
 
-class Local(Backend):
+class Local(BatchBackend):
     shared = False
 
     def __init__(self, settings: FactorySettings, name: str, directory: Path) -> None:
