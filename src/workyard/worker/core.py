@@ -20,7 +20,7 @@ from workyard.system import shared_directory, threads
 from workyard.system.trees import is_confined
 from workyard.wire.messages import Resolved
 from workyard.worker import background
-from workyard.worker.attempts.backlog import Backlog
+from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
 from workyard.worker.attempts.groups import Group, KnownSpec
 from workyard.worker.attempts.results import Results
@@ -55,7 +55,7 @@ class Core:
         self.checkup = Checkup(self.cache, self._on_trouble, self._on_mended)
         self._results = Results(self.cache, self.checkup, lambda: self.listener)
         self._stager = Stager(self.cache, self._fetch, UncopiedInputs(self.cache, self._ask_digest))
-        self._backlog = Backlog(self._stager, self._dispatch, self._on_unstaged)
+        self._backlog = WorkerBacklog(self._stager, self._dispatch, self._on_unstaged)
         self.execution = Execution(
             capacity, self.cache, self.checkup, fork_server, self._backlog, self._deliver, self._announce
         )

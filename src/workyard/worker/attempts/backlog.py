@@ -18,7 +18,7 @@ _LEAST_SHARE_S = 0.0002
 """Less work than this is not worth waking a second slot for."""
 
 
-class Backlog:
+class WorkerBacklog:
     def __init__(
         self, stager: Stager, on_ready: Callable[[], None], on_failed: Callable[[list[Task], Exception], None]
     ) -> None:

@@ -14,7 +14,7 @@ from workyard.model.task import Task
 from workyard.model.units import show_duration
 from workyard.system import threads
 from workyard.worker import background
-from workyard.worker.attempts.backlog import Backlog
+from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
 from workyard.worker.attempts.groups import Group
 from workyard.worker.cache.cache import Cache
@@ -43,7 +43,7 @@ class Execution:
         cache: Cache,
         checkup: Checkup,
         fork_server: socket.socket,
-        backlog: Backlog,
+        backlog: WorkerBacklog,
         deliver: Callable[[list[Result], bytes, Group | None], None],
         announce: Callable[[dict[int, float]], None],
     ) -> None:
