@@ -44,7 +44,7 @@ class Holder(msgspec.Struct, frozen=True):
     """Tells the process from a later one with its pid."""
 
 
-class Beat(NamedTuple):
+class LastBeat(NamedTuple):
     holder: Holder
     """Blank if the file cannot be understood."""
     touched_at: float
@@ -61,7 +61,7 @@ class Beat(NamedTuple):
         return time.time() - self.touched_at < SILENCE_S
 
 
-def last_beat(path: Path) -> Beat | None:
+def last_beat(path: Path) -> LastBeat | None:
     try:
         # NFS answers a bare `stat` from its cache, but asks the server when a file is opened.
         with path.open("rb") as file:
@@ -71,9 +71,9 @@ def last_beat(path: Path) -> Beat | None:
             return None
         raise
     try:
-        return Beat(msgspec.json.decode(content, type=Holder), touched_at)
+        return LastBeat(msgspec.json.decode(content, type=Holder), touched_at)
     except ValueError:
-        return Beat(Holder(), touched_at)
+        return LastBeat(Holder(), touched_at)
 
 
 def is_alive(path: Path) -> bool:

@@ -64,7 +64,7 @@ class Inquiry:
 
     def __init__(self, clues: Clues) -> None:
         self._clues = clues
-        self._beat: heartbeat.Beat | None = None
+        self._beat: heartbeat.LastBeat | None = None
         self._still_since = 0.0
 
     def may_go_on(self, refused: bool) -> bool:
