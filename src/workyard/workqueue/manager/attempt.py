@@ -18,7 +18,7 @@ from workyard.system.trees import is_confined
 from workyard.workqueue.manager import wrapper
 from workyard.workqueue.manager.remote_cache import CachedInput, RemoteCache
 from workyard.workqueue.wire import lines, orders
-from workyard.workqueue.wire.reports import Code, Ended
+from workyard.workqueue.wire.reports import Ended, ResultCode
 
 _ARGUMENT_LIMIT = 120_000
 _SCRIPT = wrapper.PREFIX + b"script"
@@ -27,12 +27,12 @@ _KEPT_ANYWAY = 32 << 20
 _END_BYTES = 16 << 20
 _WATCH_LIMIT = 64 << 20
 _OUTCOMES: dict[int, tuple[Outcome, str]] = {
-    Code.INPUT_MISSING: (Outcome.STAGING, "its inputs could not be put in place at the worker"),
-    Code.RESOURCE_EXHAUSTION: (Outcome.MEMORY, "the worker stopped it for outgrowing its allocation"),
-    Code.DISK_FULL: (Outcome.DISK, "it filled the disk that the worker gave it"),
-    Code.END_TIME: (Outcome.DEADLINE, "the worker stopped it at its deadline"),
-    Code.MAX_WALL_TIME: (Outcome.TIMEOUT, "the worker stopped it at its time limit"),
-    Code.FORSAKEN: (Outcome.RETURNED, "the worker gave it back"),
+    ResultCode.INPUT_MISSING: (Outcome.STAGING, "its inputs could not be put in place at the worker"),
+    ResultCode.RESOURCE_EXHAUSTION: (Outcome.MEMORY, "the worker stopped it for outgrowing its allocation"),
+    ResultCode.DISK_FULL: (Outcome.DISK, "it filled the disk that the worker gave it"),
+    ResultCode.END_TIME: (Outcome.DEADLINE, "the worker stopped it at its deadline"),
+    ResultCode.MAX_WALL_TIME: (Outcome.TIMEOUT, "the worker stopped it at its time limit"),
+    ResultCode.FORSAKEN: (Outcome.RETURNED, "the worker gave it back"),
 }
 
 
@@ -157,7 +157,7 @@ class StockAttempt:
         """Note how it ended, and return what to fetch."""
         self.result.run_s = max(0, report.run_us) / 1e6
         self.result.detail = Detail(exit_code=report.exit_code, stdout=stdout)
-        if report.code != Code.SUCCESS:
+        if report.code != ResultCode.SUCCESS:
             unknown = Outcome.CRASHED, f"the worker ended it with the result code {report.code}"
             self.fail(*_OUTCOMES.get(report.code, unknown))
             return []

@@ -182,7 +182,7 @@ class StockLink(WorkerLink):
         if attempt is None:
             await self._stream.skip(report)
             return
-        self._forsaken = self._forsaken + 1 if report.code == reports.Code.FORSAKEN else 0
+        self._forsaken = self._forsaken + 1 if report.code == reports.ResultCode.FORSAKEN else 0
         if self._forsaken > _FORSAKEN_LIMIT:
             raise ProtocolError(f"it gave back {_FORSAKEN_LIMIT} tasks in a row")
         self._attempts.forget(attempt)

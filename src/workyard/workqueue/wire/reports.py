@@ -12,7 +12,7 @@ from workyard.workqueue.wire import lines
 from workyard.workqueue.wire.lines import LINE, Grammar, Piece, escape, length, line, number, unescape
 
 
-class Code(IntEnum):
+class ResultCode(IntEnum):
     """The result codes that a worker sends. Death by a signal is SUCCESS, with the signal as exit code."""
 
     SUCCESS = 0

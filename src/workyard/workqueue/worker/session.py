@@ -17,7 +17,7 @@ from workyard.model.task import Batch, Task
 from workyard.system import threads
 from workyard.worker.lifecycle import Worker
 from workyard.workqueue.wire import orders, reports
-from workyard.workqueue.wire.reports import Code
+from workyard.workqueue.wire.reports import ResultCode
 from workyard.workqueue.wire.stream import Stream, read_chunks
 from workyard.workqueue.worker import greeting, tasks
 from workyard.workqueue.worker.store import Store, Stored
@@ -212,7 +212,7 @@ class Session:
             self._stream.send(ended)
             if blob:
                 self._stream.send_from_disk(read_chunks(self._engine.locate(blob.digest), blob.size))
-            if ended.code == Code.FORSAKEN:
+            if ended.code == ResultCode.FORSAKEN:
                 self._kill([result.id])  # The manager sends no `kill` for these.
         self._count()
         self._stream.send(reports.END)

@@ -15,21 +15,21 @@ from workyard.system.trees import is_confined
 from workyard.worker.engine import Engine
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.lines import show
-from workyard.workqueue.wire.reports import Code, Ended
+from workyard.workqueue.wire.reports import Ended, ResultCode
 from workyard.workqueue.worker.store import Stored
 
 _SPEC_LIMIT = 1000
 _KILLED = 9
 _CODES = {
-    Outcome.TIMEOUT: (Code.MAX_WALL_TIME, _KILLED),
-    Outcome.DEADLINE: (Code.END_TIME, _KILLED),
-    Outcome.MEMORY: (Code.RESOURCE_EXHAUSTION, _KILLED),
-    Outcome.DISK: (Code.RESOURCE_EXHAUSTION, _KILLED),
-    Outcome.INPUT_MISSING: (Code.INPUT_MISSING, 1),
-    Outcome.STAGING: (Code.INPUT_MISSING, 1),
-    Outcome.RETURNED: (Code.FORSAKEN, 0),
-    Outcome.EVICTED: (Code.FORSAKEN, 0),
-    Outcome.LOST: (Code.FORSAKEN, 0),
+    Outcome.TIMEOUT: (ResultCode.MAX_WALL_TIME, _KILLED),
+    Outcome.DEADLINE: (ResultCode.END_TIME, _KILLED),
+    Outcome.MEMORY: (ResultCode.RESOURCE_EXHAUSTION, _KILLED),
+    Outcome.DISK: (ResultCode.RESOURCE_EXHAUSTION, _KILLED),
+    Outcome.INPUT_MISSING: (ResultCode.INPUT_MISSING, 1),
+    Outcome.STAGING: (ResultCode.INPUT_MISSING, 1),
+    Outcome.RETURNED: (ResultCode.FORSAKEN, 0),
+    Outcome.EVICTED: (ResultCode.FORSAKEN, 0),
+    Outcome.LOST: (ResultCode.FORSAKEN, 0),
 }
 
 
@@ -113,11 +113,11 @@ def ending(result: Result) -> tuple[Ended, Blob | None]:
     if detail.outcome in _CODES:
         code, exit_code = _CODES[detail.outcome]
     elif detail.exit_code is None:
-        code, exit_code = Code.SUCCESS, int(detail.outcome is not Outcome.SUCCESS)
+        code, exit_code = ResultCode.SUCCESS, int(detail.outcome is not Outcome.SUCCESS)
     else:
-        code, exit_code = Code.SUCCESS, abs(detail.exit_code)
+        code, exit_code = ResultCode.SUCCESS, abs(detail.exit_code)
     ended = Ended(result.id, code, exit_code, int(result.run_s * 1e6), 0, b"")
-    if code is Code.FORSAKEN:
+    if code is ResultCode.FORSAKEN:
         return ended, None
     if isinstance(detail.stdout, Blob):
         ended.size = detail.stdout.size
