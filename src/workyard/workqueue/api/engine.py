@@ -35,7 +35,7 @@ from workyard.workqueue.api.task_table import TaskTable, input_sizes
 _SPECS_KEPT = 1024
 
 
-class Engine:
+class QueueCore:
     """Everything that the manager sends is dealt with on the program's own threads, under `lock`."""
 
     def __init__(self, name: str, ports: tuple[int, int] | None, tls: tuple[bytes, bytes] | None) -> None:

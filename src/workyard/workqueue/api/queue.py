@@ -14,7 +14,7 @@ from workyard.model.steering import DismissIdle
 from workyard.wire.requests import ListTasks
 from workyard.workqueue import listings
 from workyard.workqueue.api import constants as wq
-from workyard.workqueue.api.engine import Engine
+from workyard.workqueue.api.engine import QueueCore
 from workyard.workqueue.api.process import integer, label, no_effect, specify_debug_log, specify_port_range
 from workyard.workqueue.api.queue_maps import QueueMaps
 from workyard.workqueue.api.queue_settings import QueueSettings
@@ -40,7 +40,7 @@ class WorkQueue(QueueSettings, QueueMaps):
             no_effect("status_display_interval", "`workyard top` and `workyard dashboard` show the run")
         if debug_log:
             specify_debug_log(debug_log)
-        self._work_queue = engine = Engine(label(name or "", "a name"), _ports(port), _tls(ssl))
+        self._work_queue = engine = QueueCore(label(name or "", "a name"), _ports(port), _tls(ssl))
         self._shutdown = engine.dismiss_at_end = bool(shutdown)
         self._work_queue_close = weakref.finalize(self, engine.close)
         if stats_log:

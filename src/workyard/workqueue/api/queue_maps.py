@@ -7,7 +7,7 @@ from typing import Any
 
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.workqueue.api import constants as wq
-from workyard.workqueue.api.engine import Engine
+from workyard.workqueue.api.engine import QueueCore
 from workyard.workqueue.api.function_tasks import PythonTask, RemoteTask
 from workyard.workqueue.api.task import Task
 
@@ -27,7 +27,7 @@ def _over_chunk(function: Callable[[Any], Any]) -> Callable[[list[Any]], list[An
     return lambda chunk: [function(item) for item in chunk]
 
 
-def _run(engine: Engine, tasks: Iterable[Task], value_of: Callable[[Any], Any]) -> list[Any]:
+def _run(engine: QueueCore, tasks: Iterable[Task], value_of: Callable[[Any], Any]) -> list[Any]:
     """The first error is raised, and cancels the rest. The program's other tasks stay in the queue."""
     values: dict[int, Any] = {}
     left: set[int] = set()
@@ -57,7 +57,7 @@ def _replied(task: RemoteTask) -> Any:
     return reply["Result"]
 
 
-def _in_python(engine: Engine, function: Callable[..., Any], env: str | None = None) -> Apply:
+def _in_python(engine: QueueCore, function: Callable[..., Any], env: str | None = None) -> Apply:
     def tasks(chunks: list[list[Any]]) -> Iterator[Task]:
         for chunk in chunks:
             task = PythonTask(function, chunk)
@@ -67,7 +67,7 @@ def _in_python(engine: Engine, function: Callable[..., Any], env: str | None = N
     return lambda chunks: _run(engine, tasks(chunks), _returned)
 
 
-def _in_coprocess(engine: Engine, fn: str, coprocess: str, name: str) -> Apply:
+def _in_coprocess(engine: QueueCore, fn: str, coprocess: str, name: str) -> Apply:
     return lambda chunks: _run(
         engine, (RemoteTask(fn, coprocess, **{name: each}) for each in chunks), _replied
     )
@@ -87,7 +87,7 @@ def _reduced(apply: Apply, items: Iterable[Any], size: int) -> Any:
 
 
 class QueueMaps:
-    _work_queue: Engine
+    _work_queue: QueueCore
 
     def map(self, fn: Callable[[Any], Any], seq: Iterable[Any], chunksize: int = 1) -> list[Any]:
         return _mapped(_in_python(self._work_queue, _over_chunk(fn)), seq, chunksize)

@@ -10,7 +10,7 @@ from workyard.model.errors import BadInput, say
 from workyard.model.steering import Block, Drain
 from workyard.model.task import Request
 from workyard.wire.requests import Expect
-from workyard.workqueue.api.engine import Engine
+from workyard.workqueue.api.engine import QueueCore
 from workyard.workqueue.api.policies import LIVENESS, MODES, request_of
 from workyard.workqueue.api.process import integer, label, no_effect, text
 from workyard.workqueue.api.task import PLACEMENT
@@ -18,7 +18,7 @@ from workyard.workqueue.api.task import PLACEMENT
 Amounts = Mapping[str, Any] | None
 
 
-def _change(engine: Engine, category: str, **changes: Any) -> None:
+def _change(engine: QueueCore, category: str, **changes: Any) -> None:
     engine.policies.change(engine.session, label(category or "default", "a category"), **changes)
 
 
@@ -28,13 +28,13 @@ def _sizes(rmd: Amounts) -> Request:
     return request_of(rmd)
 
 
-def _block(engine: Engine, host: str | None, seconds: float | None = None, undo: bool = False) -> None:
+def _block(engine: QueueCore, host: str | None, seconds: float | None = None, undo: bool = False) -> None:
     engine.blocks += not undo
     engine.session.set(Block(host, seconds if seconds and seconds > 0 else None, undo), host)
 
 
 class QueueSettings:
-    _work_queue: Engine
+    _work_queue: QueueCore
 
     def specify_name(self, name: str) -> None:
         self._work_queue.announce(name=label(name or "", "a name"))
