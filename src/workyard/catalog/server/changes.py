@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from workyard.catalog.dialect import dumps
-from workyard.catalog.server.entry import Entry
+from workyard.catalog.server.entry import StoredRecord
 
 _ALWAYS_CHANGING = {"lastheardfrom", "uptime"}
 
@@ -15,13 +15,13 @@ class ChangeLog:
 
     def __init__(self, start: int) -> None:
         self._clock = start
-        self._live: dict[str, Entry] = {}
+        self._live: dict[str, StoredRecord] = {}
         self._endings: list[tuple[float, str]] = []
 
     def opening(self) -> str:
         return f"T {self._clock}\n"
 
-    def version(self, since: float, entry: Entry) -> Iterator[str]:
+    def version(self, since: float, entry: StoredRecord) -> Iterator[str]:
         yield from self.until(since)
         old = self._live.get(entry.key)
         self._live[entry.key] = entry
@@ -46,7 +46,7 @@ class ChangeLog:
             self._clock = int(moment)
 
 
-def _differences(old: Entry, new: Entry) -> Iterator[str]:
+def _differences(old: StoredRecord, new: StoredRecord) -> Iterator[str]:
     changed = {
         name: value
         for name, value in new.record.items()

@@ -15,7 +15,7 @@ MAX_NAME_BYTES = 1024
 _INT64 = 2**63
 
 
-class Entry(msgspec.Struct, gc=False):
+class StoredRecord(msgspec.Struct, gc=False):
     key: str
     record: Record
     json: bytes
@@ -23,7 +23,7 @@ class Entry(msgspec.Struct, gc=False):
     order: tuple[str, str]
 
     @classmethod
-    def of(cls, record: Record, json: bytes, expires: float) -> "Entry":
+    def of(cls, record: Record, json: bytes, expires: float) -> "StoredRecord":
         key = key_of(record)
         return cls(key, record, json, expires, (record["name"].lower(), key))
 
@@ -34,7 +34,7 @@ def key_of(record: Record) -> str:
     return f"{key}:{record['uuid']}" if isinstance(record.get("uuid"), str) else key
 
 
-def admit(sent: Record, address: str, name: str | None, now: float, lifetime_s: float) -> Entry:
+def admit(sent: Record, address: str, name: str | None, now: float, lifetime_s: float) -> StoredRecord:
     """Stamp an update with what the server knows: who sent it, and when by the server's own clock."""
     fields = _readable(sent, MAX_NESTING)
     claimed = fields.get("name")
@@ -52,7 +52,7 @@ def admit(sent: Record, address: str, name: str | None, now: float, lifetime_s: 
     own = record.get("lifetime")
     if isinstance(own, int | float) and not isinstance(own, bool) and own > 0:
         lifetime_s = min(lifetime_s, own)
-    return Entry.of(record, dialect.dumps(record), now + lifetime_s)
+    return StoredRecord.of(record, dialect.dumps(record), now + lifetime_s)
 
 
 def _readable(value: Any, depth: int) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from workyard.catalog.server.entry import Entry
+from workyard.catalog.server.entry import StoredRecord
 from workyard.model.errors import BadInput
 from workyard.model.units import MB
 
@@ -59,7 +59,7 @@ class History:
     def _pragma(self, name: str) -> int:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
 
-    def add(self, entry: Entry, now: float) -> None:
+    def add(self, entry: StoredRecord, now: float) -> None:
         self._db.execute("UPDATE versions SET until = ? WHERE key = ? AND until > ?", (now, entry.key, now))
         self._db.execute(
             "INSERT INTO versions (key, since, until, record) VALUES (?, ?, ?, ?)",
@@ -81,7 +81,7 @@ class History:
             )
         return removed.rowcount > 0
 
-    async def between(self, start: float, end: float) -> AsyncIterator[list[tuple[float, Entry]]]:
+    async def between(self, start: float, end: float) -> AsyncIterator[list[tuple[float, StoredRecord]]]:
         """The versions that held at some time from `start` to `end`, each with its `since`, in order.
 
         They come in pages, and the server gets on with other work between two of them.
@@ -100,7 +100,7 @@ class History:
             yield [(since, _entry(zlib.decompress(blob), until)) for since, until, blob in rows]
             await asyncio.sleep(0)
 
-    async def at(self, moment: float) -> list[Entry]:
+    async def at(self, moment: float) -> list[StoredRecord]:
         return [entry async for page in self.between(moment, moment) for _, entry in page]
 
     def close(self) -> None:
@@ -108,5 +108,5 @@ class History:
         self._db.close()
 
 
-def _entry(json: bytes, until: float) -> Entry:
-    return Entry.of(msgspec.json.decode(json), json, until)
+def _entry(json: bytes, until: float) -> StoredRecord:
+    return StoredRecord.of(msgspec.json.decode(json), json, until)

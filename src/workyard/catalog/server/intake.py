@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from workyard.catalog import dialect
-from workyard.catalog.server.entry import Entry, admit
+from workyard.catalog.server.entry import StoredRecord, admit
 from workyard.catalog.server.history import History
 from workyard.catalog.server.store import Store
 from workyard.model.errors import BadInput, say
@@ -21,7 +21,7 @@ _COMPLAINT_INTERVAL_S = 10.0
 
 class Intake(asyncio.DatagramProtocol):
     def __init__(
-        self, store: Store, history: History, lifetime_s: float, on_new: Callable[[Entry], object]
+        self, store: Store, history: History, lifetime_s: float, on_new: Callable[[StoredRecord], object]
     ) -> None:
         self._store = store
         self._history = history

@@ -6,7 +6,7 @@ from html import escape
 from urllib.parse import quote
 
 from workyard.catalog.dialect import dumps, field_text
-from workyard.catalog.server.entry import Entry
+from workyard.catalog.server.entry import StoredRecord
 from workyard.model.errors import printable
 
 _JOINED_RECORDS = 128
@@ -27,7 +27,7 @@ _STYLE = (
 )
 
 
-def as_json(entries: Sequence[Entry]) -> Iterator[bytes]:
+def as_json(entries: Sequence[StoredRecord]) -> Iterator[bytes]:
     yield b"[\n"
     for at in range(0, len(entries), _JOINED_RECORDS):
         if at:
@@ -36,13 +36,13 @@ def as_json(entries: Sequence[Entry]) -> Iterator[bytes]:
     yield b"\n]\n"
 
 
-def as_text(entries: Sequence[Entry]) -> Iterator[bytes]:
+def as_text(entries: Sequence[StoredRecord]) -> Iterator[bytes]:
     for entry in entries:
         lines = [f"{_name(key)} {field_text(value)}\n" for key, value in entry.record.items()]
         yield f"{''.join(lines)}\n".encode()
 
 
-def as_classads(entries: Sequence[Entry]) -> Iterator[bytes]:
+def as_classads(entries: Sequence[StoredRecord]) -> Iterator[bytes]:
     for entry in entries:
         lines = [b"%s=%s;\n" % (_name(key).encode(), dumps(value)) for key, value in entry.record.items()]
         yield b"[\n%s]\n\n" % b"".join(lines)
@@ -53,7 +53,7 @@ def _name(key: str) -> str:
     return key if key.isidentifier() else quote(key, safe="%,") or '""'
 
 
-def as_table(entries: Sequence[Entry], title: str, prefix: str, now: float) -> Iterator[bytes]:
+def as_table(entries: Sequence[StoredRecord], title: str, prefix: str, now: float) -> Iterator[bytes]:
     """The front page. `prefix` is the path under which it stands, and `now` the time that it shows."""
     links = [
         f'<a href="/history/{int(now - ago)}/">{label} earlier</a>'
@@ -66,13 +66,13 @@ def as_table(entries: Sequence[Entry], title: str, prefix: str, now: float) -> I
     return _page(title, f"{intro}<table><tr>{header}</tr>", (_summary(entry, prefix) for entry in entries))
 
 
-def _summary(entry: Entry, prefix: str) -> str:
+def _summary(entry: StoredRecord, prefix: str) -> str:
     cells = {column: escape(field_text(entry.record.get(column, ""))) for column in _COLUMNS}
     cells["name"] = f'<a href="{prefix}/detail/{quote(entry.key, safe=":")}">{cells["name"]}</a>'
     return "".join(f"<td>{cell}</td>" for cell in cells.values())
 
 
-def as_detail(entry: Entry | None, key: str) -> Iterator[bytes]:
+def as_detail(entry: StoredRecord | None, key: str) -> Iterator[bytes]:
     if entry is None:
         return _page(key, "<p>No record has this key.</p><table>", ())
     fields = entry.record.items()

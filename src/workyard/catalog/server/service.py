@@ -17,7 +17,7 @@ import uvloop
 from workyard import __version__
 from workyard.catalog.client import CatalogHost, publish
 from workyard.catalog.server import http
-from workyard.catalog.server.entry import Entry
+from workyard.catalog.server.entry import StoredRecord
 from workyard.catalog.server.history import History
 from workyard.catalog.server.intake import Intake
 from workyard.catalog.server.routes import Routes
@@ -130,7 +130,7 @@ async def _announce(settings: CatalogSettings, port: int, intake: Intake) -> Non
         await asyncio.sleep(settings.upstream_interval_s)
 
 
-def _log_new(path: Path | None, entry: Entry) -> None:
+def _log_new(path: Path | None, entry: StoredRecord) -> None:
     if path:
         with path.open("ab") as log:
             log.write(entry.json + b"\n")

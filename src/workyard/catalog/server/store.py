@@ -11,7 +11,7 @@ from itertools import compress, islice
 from operator import attrgetter
 
 from workyard.catalog.filters import Filter
-from workyard.catalog.server.entry import Entry
+from workyard.catalog.server.entry import StoredRecord
 from workyard.catalog.server.settings import CatalogSettings
 from workyard.model.errors import BadInput
 
@@ -28,8 +28,10 @@ class _Selection:
 
 
 class Store:
-    def __init__(self, entries: Iterable[Entry], max_records: int = CatalogSettings.max_records) -> None:
-        self._entries: dict[str, Entry] = {}
+    def __init__(
+        self, entries: Iterable[StoredRecord], max_records: int = CatalogSettings.max_records
+    ) -> None:
+        self._entries: dict[str, StoredRecord] = {}
         self._selections: OrderedDict[str, _Selection] = OrderedDict()
         self._updates = 0
         self._bytes = 0
@@ -40,11 +42,11 @@ class Store:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def get(self, key: str, now: float) -> Entry | None:
+    def get(self, key: str, now: float) -> StoredRecord | None:
         entry = self._entries.get(key)
         return entry if entry and entry.expires > now else None
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: StoredRecord) -> None:
         """Add or replace a record. A full catalog turns newcomers away and keeps those that it has."""
         old = self._entries.get(entry.key)
         if not old and len(self._entries) >= self._max_records:
@@ -53,7 +55,7 @@ class Store:
             raise BadInput(f"the catalog is full, with {self._bytes >> 20} MB of records")
         self._insert(entry)
 
-    def _insert(self, entry: Entry) -> None:
+    def _insert(self, entry: StoredRecord) -> None:
         if old := self._entries.pop(entry.key, None):
             self._bytes -= len(old.json)
         self._updates += 1
@@ -68,7 +70,7 @@ class Store:
         for selection in self._selections.values():
             selection.keys -= expired
 
-    def select(self, where: str, now: float) -> list[Entry]:
+    def select(self, where: str, now: float) -> list[StoredRecord]:
         """The live records that match, by name."""
         entries = self._entries
         chosen = entries.values() if where == "true" else map(entries.__getitem__, self._keys_matching(where))
