@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 from blake3 import blake3
 
-from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry, Kind
+from workyard.model.data import INLINE_LIMIT, Blob, Data, Kind, TreeEntry
 from workyard.model.errors import ProtocolError
 from workyard.system.file_maker import FileMaker
 from workyard.system.trees import UNSAFE_PARTS, Member, path_of, walk
@@ -17,7 +17,7 @@ _PACK_BYTES = 4 << 20
 _READ_BYTES = 1 << 18
 _SELF_CONTAINED = 1
 """The mode of a pack in which no entry names a blob."""
-_decode_pack = msgspec.msgpack.Decoder(list[Entry]).decode
+_decode_pack = msgspec.msgpack.Decoder(list[TreeEntry]).decode
 
 
 def digest_of(data: bytes | bytearray | memoryview) -> bytes:
@@ -61,28 +61,28 @@ def pack(
     keep: Callable[[bytes], Blob],
     describe: Callable[[bytes], Blob] = describe_file,
     members: Sequence[Member] = (),
-    note: Callable[[list[Entry]], None] = lambda entries: None,
-) -> list[Entry]:
+    note: Callable[[list[TreeEntry]], None] = lambda entries: None,
+) -> list[TreeEntry]:
     """Entries for `root`, small enough for a message.
 
     `describe` names a large file by its path, and `keep` stores bytes that need a blob of their own.
     `members` spares walking the tree again, and `note` sees the entries before they are packed.
     """
-    packed: list[Entry] = []
+    packed: list[TreeEntry] = []
     for entries, size in read_tree(root, members or walk(root), describe, _PACK_BYTES):
         note(entries)
         if size > INLINE_LIMIT and len(entries) > 1:
             mode = 0 if blobs_in(entries) else _SELF_CONTAINED
-            entries = [Entry(b"", Kind.PACK, mode, keep(msgspec.msgpack.encode(entries)))]
+            entries = [TreeEntry(b"", Kind.PACK, mode, keep(msgspec.msgpack.encode(entries)))]
         packed += entries
     return packed
 
 
 def read_tree(
     root: bytes, members: Sequence[Member], describe: Callable[[bytes], Blob], batch_bytes: int
-) -> Iterator[tuple[list[Entry], int]]:
+) -> Iterator[tuple[list[TreeEntry], int]]:
     """The entries of these members of `root` in batches, each with its rough size when encoded."""
-    entries: list[Entry] = []
+    entries: list[TreeEntry] = []
     size, file = 0, Kind.FILE
     directory = os.open(root, os.O_PATH) if len(members) > 1 else None
     try:
@@ -90,7 +90,7 @@ def read_tree(
             mode, length = status.st_mode, status.st_size
             if directory is not None and length <= INLINE_LIMIT and stat.S_ISREG(mode):
                 try:
-                    entries.append(Entry(name, file, mode & 0o777, read_small(name, length, directory)))
+                    entries.append(TreeEntry(name, file, mode & 0o777, read_small(name, length, directory)))
                 except OSError as error:
                     error.filename = path_of(root, name)
                     raise
@@ -107,20 +107,20 @@ def read_tree(
         yield entries, size
 
 
-def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> Entry:
+def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> TreeEntry:
     mode = status.st_mode & 0o777
     if stat.S_ISDIR(status.st_mode):
-        return Entry(name, Kind.DIRECTORY, mode)
+        return TreeEntry(name, Kind.DIRECTORY, mode)
     if stat.S_ISLNK(status.st_mode):
-        return Entry(name, Kind.LINK, mode, os.readlink(path))
+        return TreeEntry(name, Kind.LINK, mode, os.readlink(path))
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "neither a file nor a directory", os.fsdecode(path))
     if status.st_size <= INLINE_LIMIT:
-        return Entry(name, Kind.FILE, mode, read_small(path, status.st_size))
-    return Entry(name, Kind.FILE, mode, describe(path))
+        return TreeEntry(name, Kind.FILE, mode, read_small(path, status.st_size))
+    return TreeEntry(name, Kind.FILE, mode, describe(path))
 
 
-def batches(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[list[Entry]]:
+def batches(entries: Iterable[TreeEntry], read: Callable[[Data], bytes]) -> Iterator[list[TreeEntry]]:
     """The entries with each pack opened, a pack at a time. `read` gives a pack's content."""
     for are_packs, run in itertools.groupby(entries, lambda entry: entry.kind is Kind.PACK):
         alike = list(run)
@@ -130,22 +130,22 @@ def batches(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator
             raise ProtocolError(f"a damaged directory listing: {error}") from None
 
 
-def expand(entries: Iterable[Entry], read: Callable[[Data], bytes]) -> Iterator[Entry]:
+def expand(entries: Iterable[TreeEntry], read: Callable[[Data], bytes]) -> Iterator[TreeEntry]:
     return itertools.chain.from_iterable(batches(entries, read))
 
 
-def hides_blobs(entry: Entry) -> bool:
+def hides_blobs(entry: TreeEntry) -> bool:
     """Whether it is a pack that must be opened to learn of further blobs."""
     return entry.kind is Kind.PACK and entry.mode != _SELF_CONTAINED
 
 
-def blobs_in(entries: Iterable[Entry]) -> list[Blob]:
+def blobs_in(entries: Iterable[TreeEntry]) -> list[Blob]:
     """The blobs that these entries name directly. Once the packs are at hand, `expand` shows the rest."""
     return [entry.data for entry in entries if isinstance(entry.data, Blob)]
 
 
 def unpack(
-    entries: Iterable[Entry],
+    entries: Iterable[TreeEntry],
     root: bytes,
     place: Callable[[Blob, bytes, int], object],
     made: set[bytes] | None = None,

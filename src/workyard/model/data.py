@@ -31,7 +31,7 @@ class Kind(IntEnum):
     PACK = 3  # `data` is an encoded list of further entries, so that a large tree is a few blobs
 
 
-class Entry(Struct, array_like=True, gc=False):
+class TreeEntry(Struct, array_like=True, gc=False):
     """One item of a file or directory tree. The root has the empty path, and parents come first."""
 
     path: bytes

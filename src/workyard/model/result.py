@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from workyard.model.data import Blob, Data, Entry, Reads
+from workyard.model.data import Blob, Data, Reads, TreeEntry
 
 
 class Outcome(IntEnum):
@@ -55,7 +55,7 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     stderr: Data = b""
     parts: list[Data] = []
     usage: Usage | None = None
-    outputs: list[list[Entry]] = []
+    outputs: list[list[TreeEntry]] = []
     """By position in the task's outputs; empty where nothing is sent. The manager stores and clears them.
 
     One more may follow: a directory of the new files that are no output.

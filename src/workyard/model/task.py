@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from workyard.model.data import Blob, Data, Entry, Named
+from workyard.model.data import Blob, Data, Named, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.result import Result
 
@@ -180,7 +180,7 @@ class Input(Struct, omit_defaults=True):
     url: str = ""
     command: bytes = b""
     """Run at the worker, with `%%` standing for the path to create."""
-    entries: list[Entry] = []
+    entries: list[TreeEntry] = []
     piece: tuple[int, int] | None = None
     """The offset and length of the part of `path` to send."""
     staged: bool = True

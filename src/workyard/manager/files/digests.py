@@ -21,9 +21,9 @@ from workyard.model.data import (
     HASH_LIMIT,
     INLINE_LIMIT,
     Blob,
-    Entry,
     Kind,
     Stamp,
+    TreeEntry,
 )
 from workyard.system.trees import Member, path_of, walk
 
@@ -88,7 +88,7 @@ class Digests:
         self.small = blake3()
         """A tree's small files share one hash, which is ten times quicker than one for each."""
 
-    def note(self, entries: list[Entry]) -> None:
+    def note(self, entries: list[TreeEntry]) -> None:
         pieces: list[bytes] = []
         file, names = Kind.FILE, self.small_names
         for entry in entries:
@@ -110,7 +110,7 @@ class PackedInput:
     """An input, ready to send. The files that were made for it last as long as it does."""
 
     def __init__(self, scratch: bytes) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[TreeEntry] = []
         self.blobs: dict[bytes, Blob] = {}
         self.digests = Digests()
         self._scratch = scratch
@@ -130,7 +130,7 @@ class PackedInput:
         with open(source, "rb") as whole, open(path, "wb") as piece:
             while length > 0 and (sent := os.sendfile(piece.fileno(), whole.fileno(), offset, length)):
                 offset, length = offset + sent, length - sent
-        self.entries = [Entry(b"", Kind.FILE, 0o644, self.add(archive.describe_file(path)))]
+        self.entries = [TreeEntry(b"", Kind.FILE, 0o644, self.add(archive.describe_file(path)))]
 
     def _new_file(self) -> bytes:
         os.makedirs(self._scratch, exist_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from blake3 import blake3
 
 from workyard.manager.files.digests import FileState
-from workyard.model.data import RANDOM_NAME_BYTES, Blob, Entry, Kind
+from workyard.model.data import RANDOM_NAME_BYTES, Blob, Kind, TreeEntry
 from workyard.system.trees import Member
 
 _MANY_FILES = 200
@@ -19,7 +19,7 @@ class UnreadDirectory(Blob, frozen=True):
     members: Sequence[Member] = ()
 
 
-def unread(path: bytes, seen: FileState) -> list[Entry]:
+def unread(path: bytes, seen: FileState) -> list[TreeEntry]:
     """Empty if it is small, or if reading might fail, which is then better found out at once."""
     user, members = os.geteuid(), seen.members
     kinds = {(status.st_mode, status.st_uid) for _, status in members} if len(members) > _MANY_FILES else ()
@@ -33,7 +33,7 @@ def unread(path: bytes, seen: FileState) -> list[Entry]:
         blake3(path + seen.mark).digest(RANDOM_NAME_BYTES) if seen.settled else os.urandom(RANDOM_NAME_BYTES)
     )
     return [
-        Entry(
+        TreeEntry(
             b"",
             Kind.PACK,
             0,

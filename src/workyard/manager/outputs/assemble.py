@@ -15,7 +15,7 @@ from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move
 from workyard.manager.files.preserve.products import first_few, products_of, provenance_of
 from workyard.manager.files.preserve.unlisted import Merger
-from workyard.model.data import Blob, Data, Entry, Kind, Stamp
+from workyard.model.data import Blob, Data, Kind, Stamp, TreeEntry
 from workyard.model.reports import detail_of, show_names
 from workyard.model.result import Detail, Outcome, Result, blobs_of
 from workyard.model.task import Extra, Spec, Task, When
@@ -80,7 +80,7 @@ class AttemptOutputs:
             result.detail.outputs = []
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[TreeEntry]:
         return [entry for entries in self._sent.values() for entry in entries]
 
     def plan(self) -> list[Fetch]:
@@ -264,7 +264,7 @@ class AttemptOutputs:
         if self.spec.keeps_failed and (self._drafts or self._outputs):
             self._kept.keep_failed(self.spec, self.result, self._outputs, self._drafts, self._before)
 
-    def _batches(self, index: int, entries: list[Entry]) -> Iterator[list[Entry]]:
+    def _batches(self, index: int, entries: list[TreeEntry]) -> Iterator[list[TreeEntry]]:
         digests = self._digests[index]
         for batch in archive.batches(entries, self._read_pack):
             digests.note(batch)
@@ -273,7 +273,7 @@ class AttemptOutputs:
                     entry.mode = 0o777
             yield batch
 
-    def _awaits(self, entry: Entry, absent: Container[bytes]) -> bool:
+    def _awaits(self, entry: TreeEntry, absent: Container[bytes]) -> bool:
         return entry.kind is Kind.PACK and self._packs.get(entry.data) in absent
 
     def _read_pack(self, data: Data) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Container
 
 from workyard.blobs import archive
 from workyard.blobs.sandbox_rules import source_key, staged_inputs
-from workyard.model.data import Blob, Entry
+from workyard.model.data import Blob, TreeEntry
 from workyard.model.result import blobs_of
 from workyard.model.task import Task
 from workyard.system import threads
@@ -24,7 +24,7 @@ def needs_staging(task: Task, in_sight: Container[bytes] = ()) -> bool:
     return unseen or bool(archive.blobs_in(_entries(task))) or _is_obtained(task)
 
 
-def _entries(task: Task) -> list[Entry]:
+def _entries(task: Task) -> list[TreeEntry]:
     return [entry for file in staged_inputs(task) for entry in file.entries]
 
 
@@ -117,9 +117,9 @@ class Stager:
             for carrier in carriers:
                 carrier.cancel()
 
-    def _blobs_inside(self, packs: list[Entry]) -> list[Blob]:
+    def _blobs_inside(self, packs: list[TreeEntry]) -> list[Blob]:
         return archive.blobs_in(archive.expand(packs, self._cache.workspace.read))
 
 
-def _packs(task: Task) -> list[Entry]:
+def _packs(task: Task) -> list[TreeEntry]:
     return [entry for entry in _entries(task) if archive.hides_blobs(entry)]

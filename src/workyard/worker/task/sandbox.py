@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from workyard.blobs.sandbox_rules import is_strict, source_key, staged_inputs
-from workyard.model.data import Blob, Entry, Kind
+from workyard.model.data import Blob, Kind, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.reports import (
     describe,
@@ -286,7 +286,7 @@ class Sandbox:
         if missing and (succeeded or (spec.exit_is_result and result.outcome is Outcome.EXIT)):
             report_missing(result, missing, _files(held))
             wanted.add(When.FAILURE)
-        sent: list[list[Entry]] = []
+        sent: list[list[TreeEntry]] = []
         for output in outputs:
             is_due = (
                 output.staged and (output.when in wanted or spec.keeps_failed) and output.name not in absent
@@ -296,7 +296,7 @@ class Sandbox:
 
     def _pack_or_fail(
         self, result: Result, name: bytes, children: Children, members: Sequence[Member] = ()
-    ) -> list[Entry]:
+    ) -> list[TreeEntry]:
         """With `members`, those of the whole sandbox. A task that has failed already keeps its own cause."""
         try:
             root = self.path if members else self._inside(name)
@@ -310,7 +310,7 @@ class Sandbox:
                 detail.message += f"\ncannot send {what}: {describe(error)}"
             return []
 
-    def _pack(self, task: int, root: bytes, members: Sequence[Member]) -> list[Entry]:
+    def _pack(self, task: int, root: bytes, members: Sequence[Member]) -> list[TreeEntry]:
         from workyard.blobs import archive
 
         def add(path: bytes) -> Blob:

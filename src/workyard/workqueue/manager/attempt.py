@@ -9,7 +9,7 @@ from copy import copy
 from workyard.blobs import archive
 from workyard.blobs.sandbox_rules import is_strict, staged_inputs
 from workyard.model import reports as wording
-from workyard.model.data import Data, Entry, Kind
+from workyard.model.data import Data, Kind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, When
@@ -41,7 +41,7 @@ class AwaitedFile:
 
     def __init__(self, cached: bytes, name: bytes, output: Output | None = None) -> None:
         self.cached, self.name, self.output = cached, name, output
-        self.entries: list[Entry] = []
+        self.entries: list[TreeEntry] = []
         self.directories: set[bytes] = set()
         self.count = 0
         self.draft = b""
@@ -101,7 +101,7 @@ class StockAttempt:
         else:
             block.command = wrapper.wrap(spec, task, copies)
         if len(block.command) > _ARGUMENT_LIMIT:
-            script = Input(_SCRIPT, entries=[Entry(b"", Kind.FILE, 0o644, block.command)])
+            script = Input(_SCRIPT, entries=[TreeEntry(b"", Kind.FILE, 0o644, block.command)])
             block.inputs.append(orders.File(self._take(remote_cache, script, keep=False), _SCRIPT))
             block.command = b". ./" + _SCRIPT
         self._declare_outputs(block, serial)

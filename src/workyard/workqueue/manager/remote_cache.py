@@ -12,7 +12,7 @@ from workyard.blobs.writer import check_unchanged
 from workyard.manager.files.publish import describe
 from workyard.manager.files.unread_directory import UnreadDirectory
 from workyard.manager.inputs.dispatch import Dispatcher
-from workyard.model.data import DIGEST_BYTES, Blob, Data, Entry, Kind
+from workyard.model.data import DIGEST_BYTES, Blob, Data, Kind, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
 from workyard.workqueue.wire import orders
@@ -39,7 +39,7 @@ class CachedInput:
         self.unmade = not given.entries
         """The worker has yet to fetch or make it, and will say nothing while it does."""
 
-    def transmit(self, entries: list[Entry]) -> Iterator[bytes]:
+    def transmit(self, entries: list[TreeEntry]) -> Iterator[bytes]:
         """The orders that store it. They stay well formed whatever becomes of the files meanwhile."""
         depth = 0
         try:
@@ -63,7 +63,7 @@ class CachedInput:
             self.error = describe(error) if isinstance(error, OSError) else str(error)
         yield bytes(orders.CLOSE_DIRECTORY) * depth
 
-    def _expand(self, entries: list[Entry]) -> Iterator[Entry]:
+    def _expand(self, entries: list[TreeEntry]) -> Iterator[TreeEntry]:
         if not isinstance(tree := entries[0].data, UnreadDirectory):
             return archive.expand(entries, self._read)
         batches = archive.read_tree(tree.path, tree.members, self._describe, PIECE_BYTES)
@@ -170,7 +170,7 @@ class RemoteCache:
         self._stream.send(orders.Unlink(shelved.name))
 
 
-def _size(entry: Entry) -> int:
+def _size(entry: TreeEntry) -> int:
     if isinstance(entry.data, UnreadDirectory):
         return entry.data.size + _BLOCK_BYTES * len(entry.data.members)
     return entry.data.size if isinstance(entry.data, Blob) else len(entry.data)

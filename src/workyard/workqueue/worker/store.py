@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from workyard.blobs import archive
-from workyard.model.data import INLINE_LIMIT, Blob, Data, Entry
+from workyard.model.data import INLINE_LIMIT, Blob, Data, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.worker.machine import disk
 from workyard.workqueue.wire import orders, reports
@@ -43,7 +43,7 @@ class Store:
         await _receive(stream, order, stored.path)
         self.objects[order.name] = stored
 
-    def keep(self, entries: list[Entry], locate: Callable[[bytes], bytes]) -> Stored:
+    def keep(self, entries: list[TreeEntry], locate: Callable[[bytes], bytes]) -> Stored:
         """Make an object of a task's output. This blocks on the disk."""
 
         def read(data: Data) -> bytes:
