@@ -5,7 +5,7 @@ import msgspec
 from workyard.pickling.definitions.homes import Key
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
+class VariableEntry(msgspec.Struct, array_like=True, gc=False):
     """One variable."""
 
     key: Key
@@ -19,7 +19,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 class Group(msgspec.Struct, array_like=True, gc=False):
     """Variables that are pickled together, because they share objects. Most groups have one."""
 
-    entries: list[Entry]
+    entries: list[VariableEntry]
     serial: int
     """Groups with the same serial have the same pickle. It is 0 for one that is left to the import."""
     pieces: list[bytes | int]

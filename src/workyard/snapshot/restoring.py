@@ -28,7 +28,7 @@ from workyard.pickling.definitions.functions import import_module
 from workyard.pickling.definitions.homes import SCRIPT, Key, is_library
 from workyard.pickling.generators import arriving
 from workyard.snapshot import children, import_draws, importing, places
-from workyard.snapshot.manifest import Entry, Group, Manifest
+from workyard.snapshot.manifest import Group, Manifest, VariableEntry
 from workyard.snapshot.picklers import VariablePickler
 from workyard.snapshot.places import ABSENT
 
@@ -62,7 +62,7 @@ class Process:
         modules = msgspec.msgpack.decode(encoded, type=importing.Modules)
         self._own, self._encoded = modules.sources, encoded
         self._current: Arrived | None = None
-        self._entries: dict[Key, Entry] = {}
+        self._entries: dict[Key, VariableEntry] = {}
         self._serials: dict[Key, int] = {}
         """Of the groups that are in place and up to date, by the key of each member."""
         self._users: dict[Key, set[Key]] = defaultdict(set)
@@ -180,7 +180,7 @@ class Process:
         arriving.forget_held()
         self._serials = {key: serial for key, serial in self._serials.items() if key[0] in self._own}
 
-    def _note(self, entry: Entry) -> None:
+    def _note(self, entry: VariableEntry) -> None:
         if entry.key[0] in self._own and entry.key not in places.imported:
             places.imported[entry.key] = places.read(entry.key)
         self._entries[entry.key] = entry

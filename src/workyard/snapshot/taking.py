@@ -13,7 +13,7 @@ from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.pickling.definitions.homes import SCRIPT, Key, table_of
 from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.known import Variables
-from workyard.snapshot.manifest import Entry, Group, Manifest
+from workyard.snapshot.manifest import Group, Manifest, VariableEntry
 from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import CALL, LOCAL
 from workyard.snapshot.search import Search
@@ -71,7 +71,8 @@ class Snapshot:
                 blobs += [piece] if isinstance(piece, Blob) else []
                 listed.append(len(blobs) if isinstance(piece, Blob) else piece)
             entries = [
-                Entry(it.key, it.version, search.uses[it.key], search.may_change(it)) for it in members
+                VariableEntry(it.key, it.version, search.uses[it.key], search.may_change(it))
+                for it in members
             ]
             is_simple = all(each.is_small and not each.resources and not each.error for each in members)
             can_be_copied = not travels and is_simple and any(each.mutable for each in members)
