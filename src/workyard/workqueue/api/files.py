@@ -34,10 +34,10 @@ def content(name: bytes, data: Data) -> Input:
     return Input(name, entries=[TreeEntry(b"", Kind.FILE, 0o755, data)])
 
 
-class Files:
+class TaskFiles:
     """Local paths stay as the program gave them until `resolve`. The adding methods return 1 or 0."""
 
-    def __init__(self, other: "Files | None" = None) -> None:
+    def __init__(self, other: "TaskFiles | None" = None) -> None:
         self.inputs: dict[bytes, Input] = dict(other.inputs) if other else {}
         self.outputs: dict[bytes, Output] = dict(other.outputs) if other else {}
         """By destination."""

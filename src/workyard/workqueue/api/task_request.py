@@ -7,7 +7,7 @@ from typing import Any
 from workyard.client.session.session import Session
 from workyard.model.result import Result
 from workyard.model.task import STOCK_OPTIONS, Extra, Place, Request, Spec
-from workyard.workqueue.api.files import Files
+from workyard.workqueue.api.files import TaskFiles
 from workyard.workqueue.api.report import Report
 
 
@@ -26,7 +26,7 @@ class TaskRequest:
     deadline: float | None = None
     coprocess = ""
     monitor_directory: str | None = None
-    files: Files | None = None
+    files: TaskFiles | None = None
     report = Report(0, "", 0.0)
 
     def __init__(self, command: str) -> None:
@@ -40,13 +40,13 @@ class TaskRequest:
     def try_count(self) -> int:
         return self.report.starts
 
-    def declared(self) -> Files:
-        self.files = self.files or Files()
+    def declared(self) -> TaskFiles:
+        self.files = self.files or TaskFiles()
         return self.files
 
     def clone(self) -> "TaskRequest":
         twin = copy.copy(self)
-        twin.files, twin.report = Files(self.files), TaskRequest.report
+        twin.files, twin.report = TaskFiles(self.files), TaskRequest.report
         return twin
 
     def shape(self) -> tuple[object, ...]:
