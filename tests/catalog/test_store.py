@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workyard import jx
-from workyard.catalog.filters import Filter
+from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server.changes import ChangeLog
 from workyard.catalog.server.entry import admit, key_of
 from workyard.catalog.server.history import History
@@ -68,7 +68,7 @@ def test_short_cuts_select_what_jx_does(where):
 
 def test_a_filter_that_takes_too_long_is_refused():
     with pytest.raises(BadInput, match="processor time"):
-        Filter("len([x for x in range(n)]) > 0").verdicts([{"n": 1000}] * 100_000, odd=0, cpu_s=0.01)
+        RecordFilter("len([x for x in range(n)]) > 0").verdicts([{"n": 1000}] * 100_000, odd=0, cpu_s=0.01)
 
 
 def versions(history):

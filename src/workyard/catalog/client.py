@@ -92,9 +92,9 @@ async def query(
     """The records for which the JX expression `where` is true, from the first catalog that answers."""
     if where == "true":
         return await fetch(hosts, where, timeout_s)
-    from workyard.catalog.filters import Filter
+    from workyard.catalog.filters import RecordFilter
 
-    return Filter(where).select(await fetch(hosts, where, timeout_s))
+    return RecordFilter(where).select(await fetch(hosts, where, timeout_s))
 
 
 async def fetch(hosts: Sequence[CatalogHost], where: str, timeout_s: float = QUERY_TIMEOUT_S) -> list[Record]:

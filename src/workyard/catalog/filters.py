@@ -23,7 +23,7 @@ Screen = Callable[[Sequence[Record], Sequence[int]], list[int]]
 """Of the records at these places, those that may yet match."""
 
 
-class Filter:
+class RecordFilter:
     def __init__(self, where: str) -> None:
         try:
             self._expression = jx.parse(where, limits=jx.FILTER)

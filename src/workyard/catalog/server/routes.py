@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import unquote
 
-from workyard.catalog.filters import Filter
+from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server import render
 from workyard.catalog.server.changes import ChangeLog
 from workyard.catalog.server.history import History
@@ -58,7 +58,7 @@ class Routes:
                 past = Store(await self.history.at(moment))
                 return self._from_store(past, found[2] or "/", f"/history/{found[1]}", moment)
             if found := _UPDATES.fullmatch(path):
-                wanted = Filter(_filter_in(found[3]))
+                wanted = RecordFilter(_filter_in(found[3]))
                 return Reply(self._changes(int(found[1]), min(int(found[2]) + 0.999999, now), wanted))
             return self._from_store(self.store, path or "/", "", now)
         except BadInput as error:
@@ -77,7 +77,7 @@ class Routes:
             return Reply(render.as_detail(store.get(key, now), key), "text/html")
         return refusal(HTTPStatus.NOT_FOUND, "no such page; try / or /query.json")
 
-    async def _changes(self, start: int, end: float, wanted: Filter) -> AsyncIterator[bytes]:
+    async def _changes(self, start: int, end: float, wanted: RecordFilter) -> AsyncIterator[bytes]:
         log = ChangeLog(start)
         yield log.opening().encode()
         async for page in self.history.between(start, end):

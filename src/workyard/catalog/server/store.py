@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import compress, islice
 from operator import attrgetter
 
-from workyard.catalog.filters import Filter
+from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server.entry import StoredRecord
 from workyard.catalog.server.settings import CatalogSettings
 from workyard.model.errors import BadInput
@@ -22,7 +22,7 @@ _REMEMBERED_FILTERS = 128
 
 @dataclass
 class _Selection:
-    filter: Filter
+    filter: RecordFilter
     keys: set[str] = field(default_factory=set)
     updates_seen: int = 0
 
@@ -77,7 +77,7 @@ class Store:
         return sorted((entry for entry in chosen if entry.expires > now), key=attrgetter("order"))
 
     def _keys_matching(self, where: str) -> set[str]:
-        selection = self._selections.pop(where, None) or _Selection(Filter(where))
+        selection = self._selections.pop(where, None) or _Selection(RecordFilter(where))
         self._selections[where] = selection
         if len(self._selections) > _REMEMBERED_FILTERS:
             self._selections.popitem(last=False)

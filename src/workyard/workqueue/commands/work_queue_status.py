@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from workyard.catalog import client, discovery, registry
 from workyard.catalog.dialect import Record, to_ascii
-from workyard.catalog.filters import Filter
+from workyard.catalog.filters import RecordFilter
 from workyard.catalog.record import category_records, manager_record
 from workyard.client.session.connection import AsyncConnection, Target
 from workyard.model.errors import Refused, Unreachable, say
@@ -67,7 +67,7 @@ def main(argv: list[str]) -> int:
 
 async def _records(args: argparse.Namespace) -> list[Record]:
     timeout_s = parse_duration_s(args.timeout, "--timeout")
-    wanted = Filter(args.where) if args.where else None
+    wanted = RecordFilter(args.where) if args.where else None
     if args.address:
         host, port = [*args.address, "9123"][:2]
         address = parse_address(host if len(args.address) == 1 and ":" in host else f"{host}:{port}")
