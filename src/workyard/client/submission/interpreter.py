@@ -69,7 +69,9 @@ def _watch() -> Check:
 def _take(loaded: dict[str, libraries.Library]) -> tuple[bytes, bytes]:
     changed = {name: values for name, library in loaded.items() if (values := library.changed())}
     filters = [
-        state.Filter(action, _pattern(message), (kind.__module__, kind.__name__), _pattern(module), line)
+        state.WarningFilter(
+            action, _pattern(message), (kind.__module__, kind.__name__), _pattern(module), line
+        )
         for action, message, kinds, module, line in warnings.filters
         for kind in (kinds if isinstance(kinds, tuple) else [kinds])
     ]

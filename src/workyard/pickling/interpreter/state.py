@@ -6,7 +6,7 @@ import zlib
 import msgspec
 
 
-class Filter(msgspec.Struct, array_like=True):
+class WarningFilter(msgspec.Struct, array_like=True):
     """An entry of `warnings.filters`. A pattern is its text and flags, or a bare string to be equalled."""
 
     action: str
@@ -27,7 +27,7 @@ class State(msgspec.Struct, array_like=True):
     arguments: list[bytes]
     recursion_limit: int
     int_digits: int | None
-    filters: list[Filter]
+    filters: list[WarningFilter]
     logs_warnings: bool
     loggers: dict[str, Logger]
     """Those that are not as a new one is. The root's name is empty."""

@@ -153,7 +153,7 @@ class Interpreter:
         logging.disable(wanted.logging_disabled)  # This also empties the loggers' caches of levels.
 
 
-def _filter(given: state.Filter) -> tuple[Any, ...]:
+def _filter(given: state.WarningFilter) -> tuple[Any, ...]:
     message, module = (
         re.compile(*one) if isinstance(one, tuple) else one for one in (given.message, given.module)
     )
