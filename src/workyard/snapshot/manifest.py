@@ -16,7 +16,7 @@ class VariableEntry(msgspec.Struct, array_like=True, gc=False):
     """Those in which its code may keep what it works out."""
 
 
-class Group(msgspec.Struct, array_like=True, gc=False):
+class VariableGroup(msgspec.Struct, array_like=True, gc=False):
     """Variables that are pickled together, because they share objects. Most groups have one."""
 
     entries: list[VariableEntry]
@@ -33,7 +33,7 @@ class Group(msgspec.Struct, array_like=True, gc=False):
 class Manifest(msgspec.Struct, array_like=True):
     modules: list[str]
     """To import first, in this order."""
-    groups: list[Group]
+    groups: list[VariableGroup]
     """In the order in which they can be loaded."""
     function: Key
     spares: int

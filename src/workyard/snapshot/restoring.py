@@ -28,7 +28,7 @@ from workyard.pickling.definitions.functions import import_module
 from workyard.pickling.definitions.homes import SCRIPT, Key, is_library
 from workyard.pickling.generators import arriving
 from workyard.snapshot import children, import_draws, importing, places
-from workyard.snapshot.manifest import Group, Manifest, VariableEntry
+from workyard.snapshot.manifest import Manifest, VariableEntry, VariableGroup
 from workyard.snapshot.picklers import VariablePickler
 from workyard.snapshot.places import ABSENT
 
@@ -37,7 +37,7 @@ _decode = msgspec.msgpack.Decoder(Manifest).decode
 _decode_spares = functools.lru_cache(4)(_decode)
 
 
-def pieces_of(group: Group, function: Sequence[Data]) -> list[Data]:
+def pieces_of(group: VariableGroup, function: Sequence[Data]) -> list[Data]:
     return [function[piece] if isinstance(piece, int) else piece for piece in group.pieces]
 
 
@@ -125,7 +125,7 @@ class Process:
             if places.read(key) is ABSENT:
                 places.write(key, value)
 
-    def _spare_groups(self) -> list[Group]:
+    def _spare_groups(self) -> list[VariableGroup]:
         if not (self._current and self._current.spares):
             return []
         live = {entry.key for group in self._current.manifest.groups for entry in group.entries}
@@ -158,7 +158,7 @@ class Process:
         return restore_in_child, (self._encoded, function, paths)
 
     def _restore(
-        self, manifest: Manifest, groups: list[Group], function: Sequence[Data], find: loading.Find
+        self, manifest: Manifest, groups: list[VariableGroup], function: Sequence[Data], find: loading.Find
     ) -> None:
         for name in manifest.modules:
             import_module(name)
@@ -198,7 +198,9 @@ class Process:
             for outdated in (key, *self._entries[key].may_change) if key in self._entries else ():
                 self._serials.pop(outdated, None)
 
-    def _assign(self, keys: tuple[Key, ...], group: Group, pieces: list[Data], find: loading.Find) -> None:
+    def _assign(
+        self, keys: tuple[Key, ...], group: VariableGroup, pieces: list[Data], find: loading.Find
+    ) -> None:
         for key in keys:
             if key[0] not in self._own and is_library(key[0]):
                 # The pickle may name what the library had there.

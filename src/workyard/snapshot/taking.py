@@ -13,7 +13,7 @@ from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.pickling.definitions.homes import SCRIPT, Key, table_of
 from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.known import Variables
-from workyard.snapshot.manifest import Group, Manifest, VariableEntry
+from workyard.snapshot.manifest import Manifest, VariableEntry, VariableGroup
 from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import CALL, LOCAL
 from workyard.snapshot.search import Search
@@ -77,7 +77,7 @@ class Snapshot:
             is_simple = all(each.is_small and not each.resources and not each.error for each in members)
             can_be_copied = not travels and is_simple and any(each.mutable for each in members)
             is_needed = any(each.key in search.needed for each in members)
-            groups.append(Group(entries, serial, listed, can_be_copied, is_needed))
+            groups.append(VariableGroup(entries, serial, listed, can_be_copied, is_needed))
         spares = self._spares.function if self._spares and len(self._spares.function) == 1 else []
         blobs += spares
         modules = [*search.loaded, *(module for module, _ in search.patched)]
