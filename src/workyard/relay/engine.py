@@ -23,7 +23,7 @@ from workyard.relay import inward
 from workyard.relay.returns import UnackedResults, pack_outputs
 from workyard.system import threads
 from workyard.wire.messages import Resolved
-from workyard.worker.attempts.groups import Group, KnownSpec
+from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
 from workyard.worker.cache.cache import Cache
 from workyard.worker.core import read_from
@@ -42,7 +42,7 @@ class _RelayedTask:
     attempt: int
     """As the manager above numbers it."""
     inner: Task
-    group: Group
+    group: AttemptGroup
     """Holds its inputs in the cache."""
     since: float
     chore: "asyncio.Task[None] | None" = None
@@ -204,7 +204,7 @@ class RelayEngine:
             self._manager.suspend(self._lapsed)
 
     def _take(self, known_spec: KnownSpec, spec: Spec, batch: Batch) -> None:
-        shared, now = Group(known_spec, batch.allocation, batch.tasks[:1]), time.monotonic()
+        shared, now = AttemptGroup(known_spec, batch.allocation, batch.tasks[:1]), time.monotonic()
         first_attempt, ready = next(self._serials) << _ATTEMPT_SHIFT, []
         at_hand = all(blob.digest in self._cache for blob in known_spec.blobs)
         if at_hand:
@@ -217,7 +217,7 @@ class RelayEngine:
             if at_hand and not needs_staging(task):
                 ready.append(inner)
             else:
-                passing.group = Group(known_spec, batch.allocation, [task])
+                passing.group = AttemptGroup(known_spec, batch.allocation, [task])
                 passing.chore = asyncio.create_task(self._stage(passing, spec))
         self._submit(spec, ready)
 

@@ -22,7 +22,7 @@ from workyard.wire.messages import Resolved
 from workyard.worker import background
 from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
-from workyard.worker.attempts.groups import Group, KnownSpec
+from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.results import Results
 from workyard.worker.attempts.staging import Stager
 from workyard.worker.cache.cache import Cache
@@ -84,7 +84,7 @@ class Core:
                 self._programs.see(search_path, batch.tasks)
             if known_spec.spec.coprocess:
                 for task in batch.tasks:
-                    group = Group(known_spec, batch.allocation, [task])
+                    group = AttemptGroup(known_spec, batch.allocation, [task])
                     self._calls[task.id] = task, asyncio.ensure_future(self._call(group))
             else:
                 self._backlog.add(known_spec, batch.allocation, batch.tasks, self.execution.era)
@@ -196,7 +196,7 @@ class Core:
         if tasks:
             self._deliver([failure(task.id, task.attempt, Outcome.RETURNED, "") for task in tasks], b"")
 
-    def _deliver(self, results: list[Result], directory: bytes, group: Group | None = None) -> None:
+    def _deliver(self, results: list[Result], directory: bytes, group: AttemptGroup | None = None) -> None:
         results = self.checkup.screen(results, directory, group)
         if fetching_s := self._backlog.fetching_s:
             for result in results:
@@ -226,7 +226,7 @@ class Core:
         reason = f"its inputs could not be brought to the worker: {describe(error)}"
         self._deliver([failure(task.id, task.attempt, Outcome.STAGING, reason) for task in tasks], b"")
 
-    async def _call(self, group: Group) -> None:
+    async def _call(self, group: AttemptGroup) -> None:
         from workyard.worker.attempts.coprocess_tasks import run_in_coprocess
 
         task, spec, era = group.tasks[0], group.known_spec.spec, self.execution.era

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterator
 
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Allocation, Task
-from workyard.worker.attempts.groups import Group, KnownSpec
+from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
 from workyard.worker.task.progress_file import MOST_TASKS
 
@@ -22,8 +22,8 @@ class WorkerBacklog:
     def __init__(
         self, stager: Stager, on_ready: Callable[[], None], on_failed: Callable[[list[Task], Exception], None]
     ) -> None:
-        self.ready: deque[Group] = deque()
-        self.staging: dict[Group, asyncio.Task[None]] = {}
+        self.ready: deque[AttemptGroup] = deque()
+        self.staging: dict[AttemptGroup, asyncio.Task[None]] = {}
         self.fetching_s: dict[int, float] = {}
         """How long tasks with `time_transfers` waited for their blobs. Whoever ends a task removes it."""
         self._stager, self._on_ready, self._on_failed = stager, on_ready, on_failed
@@ -39,14 +39,16 @@ class WorkerBacklog:
             if task.extra and needs_staging(task, self._stager.in_sight)
         ]:
             self._add(
-                Group(known_spec, allocation, tasks[start:index], in_place=True),
+                AttemptGroup(known_spec, allocation, tasks[start:index], in_place=True),
                 era,
                 staged=bool(known_spec.blobs),
             )
-            self._add(Group(known_spec, allocation, [tasks[index]]), era, staged=True)
+            self._add(AttemptGroup(known_spec, allocation, [tasks[index]]), era, staged=True)
             start = index + 1
         self._add(
-            Group(known_spec, allocation, tasks[start:], in_place=True), era, staged=bool(known_spec.blobs)
+            AttemptGroup(known_spec, allocation, tasks[start:], in_place=True),
+            era,
+            staged=bool(known_spec.blobs),
         )
 
     def restage(self, era: int) -> None:
@@ -58,11 +60,11 @@ class WorkerBacklog:
             else:
                 self.ready.append(group)
 
-    def put_back(self, group: Group | None) -> None:
+    def put_back(self, group: AttemptGroup | None) -> None:
         if group and group.tasks:
             self.ready.appendleft(group)
 
-    def take(self, lanes: int) -> Group:
+    def take(self, lanes: int) -> AttemptGroup:
         """The next order: about 20 ms of work, and no more than one lane's share of the first group."""
         group = self.ready[0]
         mean_s, size = group.known_spec.mean_s, 1
@@ -83,7 +85,7 @@ class WorkerBacklog:
                 self.staging.pop(group).cancel()
         return removed
 
-    def _add(self, group: Group, era: int, staged: bool) -> None:
+    def _add(self, group: AttemptGroup, era: int, staged: bool) -> None:
         if not group.tasks:
             return
         if staged and not self._stager.hold_if_present(group):
@@ -96,7 +98,7 @@ class WorkerBacklog:
         else:
             self.ready.append(group)
 
-    async def _stage(self, group: Group, era: int) -> None:
+    async def _stage(self, group: AttemptGroup, era: int) -> None:
         began = time.monotonic()
         try:
             await self._stager.stage(group, era)
@@ -115,5 +117,5 @@ class WorkerBacklog:
             self._on_ready()
 
 
-def _digests(group: Group) -> list[bytes]:
+def _digests(group: AttemptGroup) -> list[bytes]:
     return group.hold.digests if group.hold else []

@@ -24,7 +24,7 @@ from workyard.model.reports import describe
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Task
 from workyard.model.units import MB
-from workyard.worker.attempts.groups import Group
+from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Cache
 from workyard.worker.machine import disk
 
@@ -51,7 +51,7 @@ class Checkup:
         self._doubted: dict[bytes, str] = {}
         """What was wrong, by the slot's directory."""
 
-    def screen(self, results: list[Result], directory: bytes, group: Group | None) -> list[Result]:
+    def screen(self, results: list[Result], directory: bytes, group: AttemptGroup | None) -> list[Result]:
         """Those to report in their place. `directory` is their slot's, and `group` its order."""
         failed = [r.detail for r in results if r.detail and r.detail.outcome not in _BLAMELESS]
         trouble = self.trouble or self._doubted.get(directory, "")
@@ -142,6 +142,6 @@ def lost(result: Result, trouble: str, started: bool = True) -> Result:
     return failure(result.id, result.attempt, Outcome.LOST, trouble, result.run_s)
 
 
-def _sandboxed(group: Group, tasks: list[Task]) -> set[int]:
+def _sandboxed(group: AttemptGroup, tasks: list[Task]) -> set[int]:
     known_spec = group.known_spec
     return {task.id for task in tasks if needs_sandbox(known_spec.spec, task, known_spec.sees_origin)}

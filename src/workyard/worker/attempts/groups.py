@@ -34,7 +34,7 @@ class KnownSpec:
 
 
 @dataclass(slots=True, eq=False)
-class Group:
+class AttemptGroup:
     known_spec: KnownSpec
     allocation: Allocation
     tasks: list[Task]
@@ -42,8 +42,8 @@ class Group:
     in_place: bool = False
     """See `Order.in_place`."""
 
-    def part(self, tasks: list[Task]) -> "Group":
-        return Group(self.known_spec, self.allocation, tasks, self.hold, self.in_place)
+    def part(self, tasks: list[Task]) -> "AttemptGroup":
+        return AttemptGroup(self.known_spec, self.allocation, tasks, self.hold, self.in_place)
 
     def remove(self, ids: Container[int]) -> list[Task]:
         removed = [task for task in self.tasks if task.id in ids]

@@ -10,7 +10,7 @@ from workyard.model.data import Blob, TreeEntry
 from workyard.model.result import blobs_of
 from workyard.model.task import Task
 from workyard.system import threads
-from workyard.worker.attempts.groups import Group, blobs_among
+from workyard.worker.attempts.groups import AttemptGroup, blobs_among
 from workyard.worker.cache.cache import Cache, Hold
 from workyard.worker.cache.uncopied_inputs import UncopiedInputs
 
@@ -36,7 +36,7 @@ def _arguments(task: Task) -> list[Blob]:
     return blobs_among(task.extra.parts) + values
 
 
-def _blobs_named(group: Group, in_sight: Container[bytes]) -> list[Blob]:
+def _blobs_named(group: AttemptGroup, in_sight: Container[bytes]) -> list[Blob]:
     first, known_spec = group.tasks[0], group.known_spec
     files = archive.blobs_in(_entries(first))
     if not group.in_place:
@@ -61,7 +61,7 @@ class Stager:
         self.in_sight: set[bytes] = set()
         """The manager's directories of arguments and results, if it is on this host."""
 
-    def hold_if_present(self, group: Group) -> bool:
+    def hold_if_present(self, group: AttemptGroup) -> bool:
         """The quick way, for a group whose blobs are all here. Only its first task may need staging."""
         first = group.tasks[0]
         if _is_obtained(first) or _packs(first):
@@ -71,7 +71,7 @@ class Stager:
             group.hold = self._cache.hold(digests)
         return present
 
-    async def stage(self, group: Group, era: int) -> None:
+    async def stage(self, group: AttemptGroup, era: int) -> None:
         """Raises WorkyardError or OSError."""
         first, hold = group.tasks[0], self._cache.hold()
         group.hold = hold
@@ -94,7 +94,7 @@ class Stager:
             # A slot fetches URLs and runs commands itself, so their sizes are known only afterwards.
             self._cache.after(hold, self._cache.weigh, keys)
 
-    async def _bring(self, group: Group, hold: Hold, blobs: list[Blob]) -> None:
+    async def _bring(self, group: AttemptGroup, hold: Hold, blobs: list[Blob]) -> None:
         async def fetch(blob: Blob, path: bytes) -> None:
             task = group.tasks[0].id
             if not (self._uncopied_inputs and await self._uncopied_inputs.recover(task, blob, path)):

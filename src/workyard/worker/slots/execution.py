@@ -16,7 +16,7 @@ from workyard.system import threads
 from workyard.worker import background
 from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
-from workyard.worker.attempts.groups import Group
+from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Cache
 from workyard.worker.machine import disk
 from workyard.worker.machine.detect import Capacity
@@ -44,7 +44,7 @@ class Execution:
         checkup: Checkup,
         fork_server: socket.socket,
         backlog: WorkerBacklog,
-        deliver: Callable[[list[Result], bytes, Group | None], None],
+        deliver: Callable[[list[Result], bytes, AttemptGroup | None], None],
         announce: Callable[[dict[int, float]], None],
     ) -> None:
         self.pool = Pool(capacity, cache.workspace, fork_server, self._on_idle, self._on_died)
@@ -122,7 +122,7 @@ class Execution:
         self.pool.busy.clear()
         self.pool.close()
 
-    def _start(self, group: Group) -> None:
+    def _start(self, group: AttemptGroup) -> None:
         try:
             slot = self.pool.start(group, self.era)
         except OSError as error:
@@ -131,7 +131,7 @@ class Execution:
         if group.known_spec.spec.modules and not slot.modules:
             slot.modules = self._cache.hold([group.known_spec.spec.modules.digest], lasting=True)
 
-    def _refuse(self, group: Group, outcome: Outcome, reason: str) -> None:
+    def _refuse(self, group: AttemptGroup, outcome: Outcome, reason: str) -> None:
         self._deliver([failure(task.id, task.attempt, outcome, reason) for task in group.tasks], b"", None)
 
     def _free_name(self, slot: Slot, task: Task) -> None:
@@ -265,7 +265,7 @@ class Execution:
             self.dispatch()
         background.start(self._bury(slot.directory, casualty))
 
-    def _casualty(self, slot: Slot, group: Group, task: Task, death: Died) -> "_Casualty":
+    def _casualty(self, slot: Slot, group: AttemptGroup, task: Task, death: Died) -> "_Casualty":
         result = Result(task.id, task.attempt, _run_s(slot))
         detail_of(result).exit_code = death.exit_code
         if slot.watch:
@@ -288,7 +288,7 @@ class Execution:
         await threads.shared.run(disk.remove, directory)
 
 
-_Casualty = tuple[Group, Task, Result, Verdict]
+_Casualty = tuple[AttemptGroup, Task, Result, Verdict]
 
 
 def _run_s(slot: Slot) -> float:

@@ -11,7 +11,7 @@ import msgspec
 
 from workyard.model.task import SESSION_SHIFT, Allocation
 from workyard.system.memory_file import memory_file
-from workyard.worker.attempts.groups import Group
+from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.forking.templates.blueprint import Blueprint
 from workyard.worker.machine import uptime
 from workyard.worker.machine.detect import Capacity
@@ -90,7 +90,7 @@ class Pool:
         )
         return max(1, min([has // each for has, each in pairs if each]))
 
-    def start(self, group: Group, era: int) -> Slot:
+    def start(self, group: AttemptGroup, era: int) -> Slot:
         need = group.allocation
         gpus = tuple(self._gpus[: need.gpus])
         variable, ids = self._capacity.gpus
@@ -180,7 +180,7 @@ class Pool:
         self._memory_mb -= need.memory_mb * times
         self._disk_mb -= need.disk_mb * times
 
-    def _reuse(self, key: Hashable, group: Group) -> Slot | None:
+    def _reuse(self, key: Hashable, group: AttemptGroup) -> Slot | None:
         libraries = group.known_spec.spec.libraries
         for slot in reversed(self.idle.values()):
             if slot.key == key and (
@@ -189,7 +189,7 @@ class Pool:
                 return self.idle.pop(slot.number)
         return None
 
-    def _blueprint(self, group: Group, gpus: dict[bytes, bytes]) -> Blueprint | None:
+    def _blueprint(self, group: AttemptGroup, gpus: dict[bytes, bytes]) -> Blueprint | None:
         """None if the fork server can fork the slot itself."""
         known_spec, spec, root = group.known_spec, group.known_spec.spec, self._workspace.root
         if not spec.function:

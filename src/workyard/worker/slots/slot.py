@@ -16,7 +16,7 @@ from workyard.model.data import INLINE_LIMIT
 from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Task
 from workyard.wire.framing import frame
-from workyard.worker.attempts.groups import Group
+from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Hold
 from workyard.worker.task import progress_file
 from workyard.worker.task.fork_messages import ENDING_LIMIT_S
@@ -55,7 +55,7 @@ class Slot:
         """Whose tasks it runs."""
         self.libraries: frozenset[str] = frozenset()
         """Those that its template imports."""
-        self.group: Group | None = None
+        self.group: AttemptGroup | None = None
         """The current order, less what has been taken back."""
         self.gpus: tuple[int, ...] = ()
         self.seen = Progress(0, 0, 0)
@@ -81,7 +81,7 @@ class Slot:
         """What it printed as it ended by itself."""
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
-    def give(self, group: Group, gpus: dict[bytes, bytes], era: int, share_mb: int) -> None:
+    def give(self, group: AttemptGroup, gpus: dict[bytes, bytes], era: int, share_mb: int) -> None:
         known_spec = group.known_spec
         new = known_spec.serial not in self._known
         if forget := new and len(self._known) >= _SPECS_KEPT:
@@ -137,7 +137,7 @@ class Slot:
     def unfinished(self) -> list[Task]:
         return self.group.tasks[self.seen.ended :] if self.group else []
 
-    def stop(self) -> Group | None:
+    def stop(self) -> AttemptGroup | None:
         """Let no further task start, and take back those that have not."""
         if self._stopped or not self.group:
             return None
