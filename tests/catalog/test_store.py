@@ -13,7 +13,7 @@ from workyard import jx
 from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server.changes import ChangeLog
 from workyard.catalog.server.entry import admit, key_of
-from workyard.catalog.server.history import History
+from workyard.catalog.server.history import CatalogHistory
 from workyard.catalog.server.store import Store
 from workyard.model.errors import BadInput
 
@@ -79,7 +79,7 @@ def versions(history):
 
 
 def test_history_forgets_what_is_too_old(tmp_path):
-    with closing(History(tmp_path / "history", keep_s=1000, keep_mb=1)) as history:
+    with closing(CatalogHistory(tmp_path / "history", keep_s=1000, keep_mb=1)) as history:
         for now in (0, 50, 2000):
             history.add(entry(now, port=1), now)
         while history.trim(1070):
@@ -89,7 +89,7 @@ def test_history_forgets_what_is_too_old(tmp_path):
 
 def test_history_stays_within_its_size_and_keeps_live_records(tmp_path):
     draw = random.Random(0)
-    with closing(History(tmp_path / "history", keep_s=10**9, keep_mb=1)) as history:
+    with closing(CatalogHistory(tmp_path / "history", keep_s=10**9, keep_mb=1)) as history:
         history.add(entry(0, 10**5, port=2), 0)
         for now in range(3000):
             history.add(entry(now, port=1, noise=draw.randbytes(1000).hex()), now)
@@ -99,7 +99,7 @@ def test_history_stays_within_its_size_and_keeps_live_records(tmp_path):
     assert (kept[0], kept[-1]) == (0, 2999) and kept[1] > 2000
     assert (tmp_path / "history").stat().st_size < 1.5 * 2**20
 
-    with closing(History(tmp_path / "history", keep_s=10, keep_mb=1)) as history:
+    with closing(CatalogHistory(tmp_path / "history", keep_s=10, keep_mb=1)) as history:
         while history.trim(5000):
             pass
     assert (tmp_path / "history").stat().st_size < 0.1 * 2**20
@@ -108,7 +108,7 @@ def test_history_stays_within_its_size_and_keeps_live_records(tmp_path):
 def test_a_stored_history_of_format_1_opens_and_gives_its_change_log(tmp_path):
     shutil.copy(Path(__file__).with_name("history-format-1.sqlite"), tmp_path / "history")
     log = ChangeLog(1000)
-    with closing(History(tmp_path / "history", keep_s=1, keep_mb=1)) as history:
+    with closing(CatalogHistory(tmp_path / "history", keep_s=1, keep_mb=1)) as history:
         lines = [line for version in versions(history) for line in log.version(*version)]
 
     assert "".join([*lines, *log.until(9999)]) == (
@@ -122,5 +122,5 @@ def test_a_database_of_another_kind_is_left_alone(tmp_path):
         other.execute("CREATE TABLE precious (x)")
     before = (tmp_path / "other").read_bytes()
     with pytest.raises(BadInput, match="not a catalog history"):
-        History(tmp_path / "other", 1, 1)
+        CatalogHistory(tmp_path / "other", 1, 1)
     assert (tmp_path / "other").read_bytes() == before

@@ -26,7 +26,7 @@ _SCHEMA = f"""
 """
 
 
-class History:
+class CatalogHistory:
     def __init__(self, path: Path, keep_s: float, keep_mb: int) -> None:
         self.path = path
         self._keep_s = keep_s

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from workyard.catalog import dialect
 from workyard.catalog.server.entry import StoredRecord, admit
-from workyard.catalog.server.history import History
+from workyard.catalog.server.history import CatalogHistory
 from workyard.catalog.server.store import Store
 from workyard.model.errors import BadInput, say
 
@@ -21,7 +21,11 @@ _COMPLAINT_INTERVAL_S = 10.0
 
 class Intake(asyncio.DatagramProtocol):
     def __init__(
-        self, store: Store, history: History, lifetime_s: float, on_new: Callable[[StoredRecord], object]
+        self,
+        store: Store,
+        history: CatalogHistory,
+        lifetime_s: float,
+        on_new: Callable[[StoredRecord], object],
     ) -> None:
         self._store = store
         self._history = history

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server import render
 from workyard.catalog.server.changes import ChangeLog
-from workyard.catalog.server.history import History
+from workyard.catalog.server.history import CatalogHistory
 from workyard.catalog.server.store import MAX_FILTER_CPU_S, Store
 from workyard.model.errors import BadInput
 
@@ -42,7 +42,7 @@ def refusal(status: HTTPStatus, reason: str) -> Reply:
 class Routes:
     name: str
     store: Store
-    history: History
+    history: CatalogHistory
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_PAST_QUERIES))
 
     def turn(self, target: str) -> AbstractAsyncContextManager[None]:

@@ -18,7 +18,7 @@ from workyard import __version__
 from workyard.catalog.client import CatalogHost, publish
 from workyard.catalog.server import http
 from workyard.catalog.server.entry import StoredRecord
-from workyard.catalog.server.history import History
+from workyard.catalog.server.history import CatalogHistory
 from workyard.catalog.server.intake import Intake
 from workyard.catalog.server.routes import Routes
 from workyard.catalog.server.settings import CatalogSettings
@@ -42,7 +42,7 @@ def serve(
     """Serve until SIGTERM or SIGINT. `on_ready` is called once the stored records are back."""
     raise_file_limit()
     with closing(
-        History(settings.history_dir / "history.sqlite", settings.keep_s, settings.keep_mb)
+        CatalogHistory(settings.history_dir / "history.sqlite", settings.keep_s, settings.keep_mb)
     ) as history:
         uvloop.run(_serve(sockets, settings, history, on_ready, https))
 
@@ -50,7 +50,7 @@ def serve(
 async def _serve(
     sockets: Sockets,
     settings: CatalogSettings,
-    history: History,
+    history: CatalogHistory,
     on_ready: Callable[[], object],
     https: tuple[socket.socket, ssl.SSLContext] | None,
 ) -> None:
@@ -107,7 +107,7 @@ class _Limited:
             writer.close()
 
 
-async def _tidy(store: Store, history: History, intake: Intake) -> None:
+async def _tidy(store: Store, history: CatalogHistory, intake: Intake) -> None:
     while True:
         store.sweep(time.time())
         while intake.record(lambda: history.trim(time.time())):
