@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.task_table import TaskEntry, TaskTable
-from workyard.model.data import Blob, Data, History, Reads, Use
+from workyard.model.data import Blob, Data, FileHistory, Reads, Use
 from workyard.model.records import (
     Began,
     Finished,
@@ -53,7 +53,7 @@ class RunState:
         self.reused = IdTable()
         """The earlier task that answered each, for the sessions that may yet come back."""
         self.local_workers: set[str] = set()
-        self.histories: dict[tuple[bytes, Use], History] = {}
+        self.histories: dict[tuple[bytes, Use], FileHistory] = {}
         self.reads: dict[int, Reads] = {}
         self._blobs = blobs
         self._latest = IdTable()

@@ -107,7 +107,7 @@ class Tally(Struct, array_like=True, gc=False):
     rewrote: int = 0
 
 
-class History(Struct, array_like=True, gc=False):
+class FileHistory(Struct, array_like=True, gc=False):
     """The latest series of changes that the run's own tasks made to a file, with no other in between."""
 
     path: bytes

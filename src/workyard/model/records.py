@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workyard.model.data import History, Reads, Stamp
+from workyard.model.data import FileHistory, Reads, Stamp
 from workyard.model.offer import Offer
 from workyard.model.result import Result
 from workyard.model.status import RunInfo
@@ -80,7 +80,7 @@ class Finished(_Record):
 class Observed(_Record):
     """What a resume must know of files that tasks share. Each item replaces any earlier one like it."""
 
-    histories: list[History] = []
+    histories: list[FileHistory] = []
     reads: list[Reads] = []
 
 

@@ -2,7 +2,7 @@
 
 The kernel does not say which process wrote a file. So the manager looks before and after each task, and
 puts a change down to the tasks that were running and could have made it. An unbroken series of such changes
-is a `History`. Any other change is the user's, and ends the series.
+is a `FileHistory`. Any other change is the user's, and ends the series.
 
     res.tsv    m0 ──a──> m1 ──b──> m2 ──user──> m3
 
@@ -21,7 +21,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from workyard.model.data import Change, History, Stamp, Tally, Use
+from workyard.model.data import Change, FileHistory, Stamp, Tally, Use
 from workyard.system import marks
 
 REST_FOR_EACH_SCAN = 20
@@ -56,7 +56,7 @@ class Tracked:
     path: bytes
     scan: Callable[[], bytes]
     """Gives the mark, if this is more than one file."""
-    history: History | None
+    history: FileHistory | None
     mark: bytes | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
     users: int = 0
@@ -169,7 +169,7 @@ class Tracked:
 
     def _add_change(
         self,
-        history: History | None,
+        history: FileHistory | None,
         actors: set[Actor],
         old: bytes,
         new: bytes,
@@ -178,13 +178,13 @@ class Tracked:
         now: float,
     ) -> None:
         if history is None:
-            history = History(*self.key, old, old, now, session, self._tallies)
+            history = FileHistory(*self.key, old, old, now, session, self._tallies)
         elif new and session != history.session and not (grew and old):
             makers = {kind for kind, tally in history.tallies.items() if tally.grew or tally.rewrote}
             if makers != {actor.kind for actor in actors}:
                 # An early step runs again, and undoes what the later ones did to the file.
                 self._tallies = {}
-                history = History(*self.key, None, old, now, session, self._tallies)
+                history = FileHistory(*self.key, None, old, now, session, self._tallies)
         history.gone, history.open = not new, True
         if new:
             history.last, history.session = new, session
@@ -213,17 +213,17 @@ class Tracked:
         )
 
 
-def _ends_at(history: History, mark: bytes) -> bool:
+def _ends_at(history: FileHistory, mark: bytes) -> bool:
     return not mark if history.gone else marks.same(history.last, mark)
 
 
-def _is_more_of_the_same(history: History, new: bytes) -> bool:
+def _is_more_of_the_same(history: FileHistory, new: bytes) -> bool:
     """Whether attempts that were cut short, and that do not just add to the file, could have left this."""
     rewritten = marks.is_tree(new) or any(tally.rewrote for tally in history.tallies.values())
     return rewritten and marks.size_of(new) >= marks.size_of(history.last)
 
 
-def _was_likely_the_user(history: History, kind: int) -> bool:
+def _was_likely_the_user(history: FileHistory, kind: int) -> bool:
     tally = history.tallies.get(kind)
     if tally is None or history.first == b"":
         return False

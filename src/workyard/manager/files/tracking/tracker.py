@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from workyard.manager.files.tracking.tracked import Actor, Start, Tracked
 from workyard.manager.files.tracking.wildcards import Wildcards
-from workyard.model.data import Change, History, Named, Stamp, Use
+from workyard.model.data import Change, FileHistory, Named, Stamp, Use
 from workyard.model.task import Spec, Task
 from workyard.system import marks
 
@@ -47,7 +47,7 @@ def kind_of(spec: Spec, named: Iterable[Named]) -> int:
 class Tracker:
     """Any thread may call it. Paths under `project`, which holds the journals, are stored relative to it."""
 
-    def __init__(self, project: bytes, histories: dict[Key, History], clock: Callable[[], float]) -> None:
+    def __init__(self, project: bytes, histories: dict[Key, FileHistory], clock: Callable[[], float]) -> None:
         self.session = 0
         """The run's newest."""
         self.base = os.path.join(project, b"")
@@ -58,7 +58,7 @@ class Tracker:
         self._tracked: dict[Key, Tracked] = {}
         self._idle: OrderedDict[Key, None] = OrderedDict()
         self._unsettled = {key for key, history in histories.items() if history.open}
-        self._revised: dict[Key, History] = {}
+        self._revised: dict[Key, FileHistory] = {}
         self._attempts: dict[int, tuple[list[_Hold], list[Stamp]]] = {}
         self._inherited: dict[int, list[Stamp]] = {}
         self._groups: dict[bytes, Sequence[bytes]] = {}
@@ -165,7 +165,7 @@ class Tracker:
             tracked.look_to_judge(self.session, self._clock())
         return tracked
 
-    def take_revised(self) -> list[History]:
+    def take_revised(self) -> list[FileHistory]:
         """What the journal lacks."""
         if not self._revised:
             return []
