@@ -16,7 +16,7 @@ from workyard.model.offer import Offer
 from workyard.model.records import Began, Sampled, WorkerJoined, WorkerLeft
 from workyard.model.status import RunInfo, Snapshot
 from workyard.model.task import Resources
-from workyard.observe.history import History
+from workyard.observe.history import RunHistory
 from workyard.observe.pace import Pace
 from workyard.observe.runs import open_run
 from workyard.observe.top import Top
@@ -79,7 +79,7 @@ def test_a_long_history_stays_small_and_knows_how_workers_left():
     records = [WorkerJoined(0, Offer(worker=name, host="h", resources=Resources(1)), "") for name in "ab"]
     records += [WorkerLeft(1, "a", "evicted"), *(Sampled(at, 0, 0, at, 0, 1, 1, 1) for at in range(20_000))]
     directory.journal.write_bytes(HEADER + b"".join(map(encode, [*records, Began(30_000, run)])))
-    history = History(directory)
+    history = RunHistory(directory)
     history.catch_up(Snapshot(run=run, at=0))
     times = [sample.at for sample in history.samples]
     assert (times[0], times[-1]) == (0, 19_999) and 300 <= len(times) <= 600

@@ -25,7 +25,7 @@ class Stay(Struct):
     why: str = ""
 
 
-class History:
+class RunHistory:
     def __init__(self, directory: RunDirectory | None) -> None:
         self._directory = directory
         self._clear()

@@ -9,7 +9,7 @@ from workyard.model.records import Noted, Sampled
 from workyard.model.status import Snapshot
 from workyard.observe import view
 from workyard.observe.doctor import Report, diagnose, diagnose_record
-from workyard.observe.history import History, Stay
+from workyard.observe.history import RunHistory, Stay
 from workyard.observe.pace import Pace
 from workyard.observe.runs import Run
 from workyard.observe.task_history import live_row
@@ -37,7 +37,7 @@ class Picture(Struct, kw_only=True):
 class Watch:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._history = History(run.directory)
+        self._history = RunHistory(run.directory)
         self._pace: Pace | None = None
         self._picture: Picture | None = None
         self._fresh_until = 0.0
