@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from workyard.blobs import archive
-from workyard.model.data import Blob, Kind, TreeEntry
+from workyard.model.data import Blob, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
 
 
@@ -50,17 +50,20 @@ def test_a_tree_arrives_with_its_names_modes_and_links():
 @pytest.mark.parametrize(
     "entries",
     [
-        [TreeEntry(b"../escaped", Kind.FILE, 0o644)],
-        [TreeEntry(b"/escaped", Kind.FILE, 0o644)],
-        [TreeEntry(b"up", Kind.LINK, 0, b".."), TreeEntry(b"up/escaped", Kind.FILE, 0o644)],
-        [TreeEntry(b"up", Kind.LINK, 0, b"../escaped"), TreeEntry(b"up", Kind.FILE, 0o644)],
-        [TreeEntry(b"up", Kind.LINK, 0, b"../escaped"), TreeEntry(b"up", Kind.FILE, 0o644, Blob(b"", 0))],
+        [TreeEntry(b"../escaped", EntryKind.FILE, 0o644)],
+        [TreeEntry(b"/escaped", EntryKind.FILE, 0o644)],
+        [TreeEntry(b"up", EntryKind.LINK, 0, b".."), TreeEntry(b"up/escaped", EntryKind.FILE, 0o644)],
+        [TreeEntry(b"up", EntryKind.LINK, 0, b"../escaped"), TreeEntry(b"up", EntryKind.FILE, 0o644)],
+        [
+            TreeEntry(b"up", EntryKind.LINK, 0, b"../escaped"),
+            TreeEntry(b"up", EntryKind.FILE, 0o644, Blob(b"", 0)),
+        ],
     ],
 )
 def test_no_entry_leaves_its_root(entries):
     with pytest.raises((ProtocolError, FileExistsError)):
         archive.unpack(
-            [TreeEntry(b"", Kind.DIRECTORY, 0o755), *entries],
+            [TreeEntry(b"", EntryKind.DIRECTORY, 0o755), *entries],
             b"root",
             lambda _, path, mode: open(path, "w").close(),
         )
@@ -75,10 +78,10 @@ def test_a_file_that_fails_among_many_is_reported_and_leaves_nothing_open(monkey
             raise OSError(errno.ENOSPC, "full")
         return real(descriptor, data)
 
-    entries = [TreeEntry(b"%d" % number, Kind.FILE, 0o644, b"fine") for number in range(300)]
-    entries[harmed] = TreeEntry(b"0" if step == "create" else b"new", Kind.FILE, 0o644, b"harmed")
+    entries = [TreeEntry(b"%d" % number, EntryKind.FILE, 0o644, b"fine") for number in range(300)]
+    entries[harmed] = TreeEntry(b"0" if step == "create" else b"new", EntryKind.FILE, 0o644, b"harmed")
     monkeypatch.setattr(os, "write", write)
     before = len(os.listdir("/proc/self/fd"))
     with pytest.raises(OSError, match="root/0" if step == "create" else "full"):
-        archive.unpack([TreeEntry(b"", Kind.DIRECTORY, 0o755), *entries], b"root", None)
+        archive.unpack([TreeEntry(b"", EntryKind.DIRECTORY, 0o755), *entries], b"root", None)
     assert len(os.listdir("/proc/self/fd")) <= before

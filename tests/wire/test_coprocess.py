@@ -8,7 +8,7 @@ import pytest
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here
 from workyard.blobs.archive import read_data
-from workyard.model.data import Kind, TreeEntry
+from workyard.model.data import EntryKind, TreeEntry
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Output
 
@@ -25,7 +25,7 @@ def queue(dropin_worker, monkeypatch):
 
 def call(queue, function, *args, inputs=(), outputs=(), **spec):
     text = json.dumps({"fn_args": args}).encode()
-    inputs = [Input(b"infile", entries=[TreeEntry(b"", Kind.FILE, 0o644, text)]), *inputs]
+    inputs = [Input(b"infile", entries=[TreeEntry(b"", EntryKind.FILE, 0o644, text)]), *inputs]
     return queue.run(
         function, inputs, outputs, coprocess="adder", features=("wq_worker_coprocess:adder",), **spec
     )

@@ -14,7 +14,7 @@ from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here, workers_of
 from workyard.blobs.archive import read_data
 from workyard.manager.files.digests import look
-from workyard.model.data import HASH_LIMIT, Kind, TreeEntry
+from workyard.model.data import HASH_LIMIT, EntryKind, TreeEntry
 from workyard.model.result import Outcome
 from workyard.model.steering import DismissIdle
 from workyard.model.task import Input, Output, When
@@ -220,7 +220,7 @@ def test_the_task_of_a_worker_that_goes_runs_elsewhere(stock_worker, monkeypatch
 def test_a_coprocess_at_a_stock_worker(stock_worker):
     with Queue(insecure=True) as queue:
         stock_worker(queue.port, "--coprocess", Path(__file__).with_name("adder.py"))
-        arguments = Input(b"infile", entries=[TreeEntry(b"", Kind.FILE, 0o644, b'{"fn_args": [2, 3]}')])
+        arguments = Input(b"infile", entries=[TreeEntry(b"", EntryKind.FILE, 0o644, b'{"fn_args": [2, 3]}')])
         result = queue.run("add", [arguments], coprocess="adder", features=("wq_worker_coprocess:adder",))
     assert json.loads(result.detail.stdout) == {"Result": 5, "StatusCode": 200}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.harness import until
 from workyard.blobs import archive
-from workyard.model.data import Kind, TreeEntry
+from workyard.model.data import EntryKind, TreeEntry
 from workyard.model.result import Outcome
 from workyard.model.task import STOCK_OPTIONS, Input, Origin, Output, When
 from workyard.wire import messages as m
@@ -14,7 +14,7 @@ from workyard.worker.machine import disk
 
 
 def given(name, data, mode=0o644):
-    return Input(name, entries=[TreeEntry(b"", Kind.FILE, mode, data)])
+    return Input(name, entries=[TreeEntry(b"", EntryKind.FILE, mode, data)])
 
 
 def test_a_tree_goes_in_and_comes_out_unchanged(rig):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 from blake3 import blake3
 
-from workyard.model.data import INLINE_LIMIT, Blob, Data, Kind, TreeEntry
+from workyard.model.data import INLINE_LIMIT, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
 from workyard.system.file_maker import FileMaker
 from workyard.system.trees import UNSAFE_PARTS, Member, path_of, walk
@@ -73,7 +73,7 @@ def pack(
         note(entries)
         if size > INLINE_LIMIT and len(entries) > 1:
             mode = 0 if blobs_in(entries) else _SELF_CONTAINED
-            entries = [TreeEntry(b"", Kind.PACK, mode, keep(msgspec.msgpack.encode(entries)))]
+            entries = [TreeEntry(b"", EntryKind.PACK, mode, keep(msgspec.msgpack.encode(entries)))]
         packed += entries
     return packed
 
@@ -83,7 +83,7 @@ def read_tree(
 ) -> Iterator[tuple[list[TreeEntry], int]]:
     """The entries of these members of `root` in batches, each with its rough size when encoded."""
     entries: list[TreeEntry] = []
-    size, file = 0, Kind.FILE
+    size, file = 0, EntryKind.FILE
     directory = os.open(root, os.O_PATH) if len(members) > 1 else None
     try:
         for name, status in members:
@@ -110,19 +110,19 @@ def read_tree(
 def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> TreeEntry:
     mode = status.st_mode & 0o777
     if stat.S_ISDIR(status.st_mode):
-        return TreeEntry(name, Kind.DIRECTORY, mode)
+        return TreeEntry(name, EntryKind.DIRECTORY, mode)
     if stat.S_ISLNK(status.st_mode):
-        return TreeEntry(name, Kind.LINK, mode, os.readlink(path))
+        return TreeEntry(name, EntryKind.LINK, mode, os.readlink(path))
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "neither a file nor a directory", os.fsdecode(path))
     if status.st_size <= INLINE_LIMIT:
-        return TreeEntry(name, Kind.FILE, mode, read_small(path, status.st_size))
-    return TreeEntry(name, Kind.FILE, mode, describe(path))
+        return TreeEntry(name, EntryKind.FILE, mode, read_small(path, status.st_size))
+    return TreeEntry(name, EntryKind.FILE, mode, describe(path))
 
 
 def batches(entries: Iterable[TreeEntry], read: Callable[[Data], bytes]) -> Iterator[list[TreeEntry]]:
     """The entries with each pack opened, a pack at a time. `read` gives a pack's content."""
-    for are_packs, run in itertools.groupby(entries, lambda entry: entry.kind is Kind.PACK):
+    for are_packs, run in itertools.groupby(entries, lambda entry: entry.kind is EntryKind.PACK):
         alike = list(run)
         try:
             yield from (_decode_pack(read(entry.data)) for entry in alike) if are_packs else [alike]
@@ -136,7 +136,7 @@ def expand(entries: Iterable[TreeEntry], read: Callable[[Data], bytes]) -> Itera
 
 def hides_blobs(entry: TreeEntry) -> bool:
     """Whether it is a pack that must be opened to learn of further blobs."""
-    return entry.kind is Kind.PACK and entry.mode != _SELF_CONTAINED
+    return entry.kind is EntryKind.PACK and entry.mode != _SELF_CONTAINED
 
 
 def blobs_in(entries: Iterable[TreeEntry]) -> list[Blob]:
@@ -156,7 +156,7 @@ def unpack(
     made here, so that no name and no link leads outside. Calls that share `made` build one tree in parts.
     """
     prefixes = set() if made is None else made
-    file = Kind.FILE
+    file = EntryKind.FILE
     with FileMaker(root) as maker:
         for entry in entries:
             name, data, mode = entry.path, entry.data, entry.mode & 0o777
@@ -167,10 +167,10 @@ def unpack(
                 maker.make(name, mode, data)
                 continue
             path = path_of(root, name)
-            if entry.kind is Kind.DIRECTORY:
+            if entry.kind is EntryKind.DIRECTORY:
                 os.mkdir(path, mode | 0o700)
                 prefixes.add(name and name + b"/")
-            elif entry.kind is Kind.LINK and name and isinstance(data, bytes) and 0 not in data:
+            elif entry.kind is EntryKind.LINK and name and isinstance(data, bytes) and 0 not in data:
                 os.symlink(data, path)
             elif entry.kind is not file or isinstance(data, bytes):
                 raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")

@@ -24,7 +24,7 @@ class Blob(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
 Data = bytes | Blob
 
 
-class Kind(IntEnum):
+class EntryKind(IntEnum):
     FILE = 0
     DIRECTORY = 1
     LINK = 2  # `data` is the target
@@ -35,7 +35,7 @@ class TreeEntry(Struct, array_like=True, gc=False):
     """One item of a file or directory tree. The root has the empty path, and parents come first."""
 
     path: bytes
-    kind: Kind
+    kind: EntryKind
     mode: int
     data: Data = b""
 

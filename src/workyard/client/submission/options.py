@@ -11,7 +11,7 @@ from typing import Any, AnyStr
 
 import msgspec
 
-from workyard.model.data import INLINE_LIMIT, Kind, TreeEntry
+from workyard.model.data import INLINE_LIMIT, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.task import Extra, Input, Output, Place, Request, Spec
 from workyard.model.units import parse_duration_s, parse_size_mb
@@ -120,7 +120,7 @@ def _input(name: bytes, source: Any, keep: Keep) -> Input:
     if isinstance(source, bytes | bytearray | memoryview):
         content = bytes(source)
         data = content if len(content) <= INLINE_LIMIT else keep([content])
-        return Input(name, entries=[TreeEntry(b"", Kind.FILE, 0o644, data)])
+        return Input(name, entries=[TreeEntry(b"", EntryKind.FILE, 0o644, data)])
     if isinstance(source, str) and _URL.match(source):
         return Input(name, url=source)
     return Input(name, _absolute(source, "an input"))

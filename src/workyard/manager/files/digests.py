@@ -21,7 +21,7 @@ from workyard.model.data import (
     HASH_LIMIT,
     INLINE_LIMIT,
     Blob,
-    Kind,
+    EntryKind,
     Stamp,
     TreeEntry,
 )
@@ -90,7 +90,7 @@ class Digests:
 
     def note(self, entries: list[TreeEntry]) -> None:
         pieces: list[bytes] = []
-        file, names = Kind.FILE, self.small_names
+        file, names = EntryKind.FILE, self.small_names
         for entry in entries:
             if entry.kind is not file:
                 continue
@@ -130,7 +130,7 @@ class PackedInput:
         with open(source, "rb") as whole, open(path, "wb") as piece:
             while length > 0 and (sent := os.sendfile(piece.fileno(), whole.fileno(), offset, length)):
                 offset, length = offset + sent, length - sent
-        self.entries = [TreeEntry(b"", Kind.FILE, 0o644, self.add(archive.describe_file(path)))]
+        self.entries = [TreeEntry(b"", EntryKind.FILE, 0o644, self.add(archive.describe_file(path)))]
 
     def _new_file(self) -> bytes:
         os.makedirs(self._scratch, exist_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from blake3 import blake3
 
 from workyard.manager.files.digests import FileState
-from workyard.model.data import RANDOM_NAME_BYTES, Blob, Kind, TreeEntry
+from workyard.model.data import RANDOM_NAME_BYTES, Blob, EntryKind, TreeEntry
 from workyard.system.trees import Member
 
 _MANY_FILES = 200
@@ -35,7 +35,7 @@ def unread(path: bytes, seen: FileState) -> list[TreeEntry]:
     return [
         TreeEntry(
             b"",
-            Kind.PACK,
+            EntryKind.PACK,
             0,
             UnreadDirectory(name, sum([status.st_size for _, status in members]), path, members),
         )

@@ -15,7 +15,7 @@ from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move
 from workyard.manager.files.preserve.products import first_few, products_of, provenance_of
 from workyard.manager.files.preserve.unlisted import Merger
-from workyard.model.data import Blob, Data, Kind, Stamp, TreeEntry
+from workyard.model.data import Blob, Data, EntryKind, Stamp, TreeEntry
 from workyard.model.reports import detail_of, show_names
 from workyard.model.result import Detail, Outcome, Result, blobs_of
 from workyard.model.task import Extra, Spec, Task, When
@@ -101,7 +101,11 @@ class AttemptOutputs:
                 detail.parts = [place(part) for part in detail.parts]
         for index, entries in self._sent.items():
             for entry in entries:
-                if entry.kind is Kind.PACK and isinstance(entry.data, Blob) and entry.data not in self._packs:
+                if (
+                    entry.kind is EntryKind.PACK
+                    and isinstance(entry.data, Blob)
+                    and entry.data not in self._packs
+                ):
                     self._packs[entry.data] = self._new_draft(index)
                     fetches.append((entry.data, self._packs[entry.data], 0o600))
         return fetches
@@ -274,7 +278,7 @@ class AttemptOutputs:
             yield batch
 
     def _awaits(self, entry: TreeEntry, absent: Container[bytes]) -> bool:
-        return entry.kind is Kind.PACK and self._packs.get(entry.data) in absent
+        return entry.kind is EntryKind.PACK and self._packs.get(entry.data) in absent
 
     def _read_pack(self, data: Data) -> bytes:
         return data if isinstance(data, bytes) else archive.read_data(Blob(b"", 0, self._packs[data]))

@@ -19,7 +19,7 @@ from workyard.manager.peers.sessions import Sessions
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
 from workyard.manager.run.storage_failures import MOST_IN_A_ROW, StorageFailures, next_step
-from workyard.model.data import Kind, Stamp
+from workyard.model.data import EntryKind, Stamp
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.units import show_path
@@ -106,7 +106,7 @@ class ResultReceiver:
 
     def _is_slight(self, deliveries: list[AttemptOutputs]) -> bool:
         """Whether they are single files for a local disk, which can be written without a thread."""
-        lone_files = all(e.kind is Kind.FILE and not e.path for one in deliveries for e in one.entries)
+        lone_files = all(e.kind is EntryKind.FILE and not e.path for one in deliveries for e in one.entries)
         # A failure's files go elsewhere, which may be a network filesystem.
         succeeded = all(
             one.result.outcome is Outcome.SUCCESS or not one.spec.keeps_failed for one in deliveries

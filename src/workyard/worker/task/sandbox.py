@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from workyard.blobs.sandbox_rules import is_strict, source_key, staged_inputs
-from workyard.model.data import Blob, Kind, TreeEntry
+from workyard.model.data import Blob, EntryKind, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.reports import (
     describe,
@@ -56,7 +56,7 @@ def _files(members: list[Member]) -> list[bytes]:
 
 
 def _is_plain_file(file: Input) -> bool:
-    return bool(file.entries) and file.entries[0].kind is Kind.FILE and b"/" not in file.name
+    return bool(file.entries) and file.entries[0].kind is EntryKind.FILE and b"/" not in file.name
 
 
 def _remembered(known: dict[bytes, list[Member]], directory: bytes) -> list[Member]:

@@ -5,7 +5,7 @@ import platform
 
 from msgspec.structs import replace
 
-from workyard.model.data import INLINE_LIMIT, Data, Kind, TreeEntry
+from workyard.model.data import INLINE_LIMIT, Data, EntryKind, TreeEntry
 from workyard.model.errors import BadInput, say
 from workyard.model.task import Input, Output, When
 from workyard.pickling.loading import Keep
@@ -31,7 +31,7 @@ def with_bits(flags: int | None, cache: bool | None, failure_only: bool | None =
 
 
 def content(name: bytes, data: Data) -> Input:
-    return Input(name, entries=[TreeEntry(b"", Kind.FILE, 0o755, data)])
+    return Input(name, entries=[TreeEntry(b"", EntryKind.FILE, 0o755, data)])
 
 
 class TaskFiles:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workyard.model.data import Kind, TreeEntry
+from workyard.model.data import EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.task import Input
 from workyard.workqueue.api import constants as wq
@@ -166,7 +166,9 @@ class Task(TaskResults):
         if recursive or type == wq.WORK_QUEUE_OUTPUT:
             return Task.specify_file(self, local_name, remote_name, type, flags, cache, failure_only)
         name = sandbox_name(remote_name or os.path.basename(str(local_name).rstrip("/")))
-        return self._task.declared().add_input(Input(name, entries=[TreeEntry(b"", Kind.DIRECTORY, 0o700)]))
+        return self._task.declared().add_input(
+            Input(name, entries=[TreeEntry(b"", EntryKind.DIRECTORY, 0o700)])
+        )
 
     def specify_buffer(
         self, buffer: str | bytes, remote_name: object, flags: int | None = None, cache: bool | None = None

@@ -9,7 +9,7 @@ from copy import copy
 from workyard.blobs import archive
 from workyard.blobs.sandbox_rules import is_strict, staged_inputs
 from workyard.model import reports as wording
-from workyard.model.data import Data, Kind, TreeEntry
+from workyard.model.data import Data, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, When
@@ -101,7 +101,7 @@ class StockAttempt:
         else:
             block.command = wrapper.wrap(spec, task, copies)
         if len(block.command) > _ARGUMENT_LIMIT:
-            script = Input(_SCRIPT, entries=[TreeEntry(b"", Kind.FILE, 0o644, block.command)])
+            script = Input(_SCRIPT, entries=[TreeEntry(b"", EntryKind.FILE, 0o644, block.command)])
             block.inputs.append(orders.File(self._take(remote_cache, script, keep=False), _SCRIPT))
             block.command = b". ./" + _SCRIPT
         self._declare_outputs(block, serial)

@@ -13,7 +13,7 @@ from blake3 import blake3
 
 from workyard.blobs import archive
 from workyard.manager.files import publish
-from workyard.model.data import RANDOM_NAME_BYTES, Blob, Data, Kind, TreeEntry
+from workyard.model.data import RANDOM_NAME_BYTES, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
 from workyard.system import threads
 from workyard.system.preallocation import Preallocation
@@ -64,12 +64,12 @@ class FileReceiver:
         if isinstance(item, reports.ListedFiles):
             for listed, content in item.files:
                 path = _file_in(wanted, listed)
-                wanted.entries.append(TreeEntry(path, Kind.FILE, _MODE, content))
+                wanted.entries.append(TreeEntry(path, EntryKind.FILE, _MODE, content))
                 attempt.inline_bytes += len(content)
         elif isinstance(item, reports.ListedFile):
             path = _file_in(wanted, item.path)
             data = await self.body(attempt, item, wanted.output.path if wanted.output else b"")
-            wanted.entries.append(TreeEntry(path, Kind.FILE, _MODE, data))
+            wanted.entries.append(TreeEntry(path, EntryKind.FILE, _MODE, data))
         elif isinstance(item, reports.ListedDirectory):
             _add_directory(wanted, _path_in(wanted, item.path))
         else:
@@ -82,7 +82,7 @@ class FileReceiver:
         """A listing has ended. A directory that is already on the disk is handed over as a large file is."""
         if wanted.count:
             await self._store(attempt, wanted)
-            wanted.entries = [TreeEntry(b"", Kind.FILE, _MODE, Blob(b"", 0, wanted.draft))]
+            wanted.entries = [TreeEntry(b"", EntryKind.FILE, _MODE, Blob(b"", 0, wanted.draft))]
 
     def drop(self, attempts: list[tuple[int, int]] | None = None) -> None:
         """Remove what these attempts, or all, still have waiting."""
@@ -139,7 +139,7 @@ def _add_directory(wanted: AwaitedFile, path: bytes) -> None:
     new = []
     while path not in wanted.directories:
         wanted.directories.add(path)
-        new.append(TreeEntry(path, Kind.DIRECTORY, _MODE))
+        new.append(TreeEntry(path, EntryKind.DIRECTORY, _MODE))
         path = os.path.dirname(path)
     wanted.entries += reversed(new)
 

@@ -12,7 +12,7 @@ from workyard.blobs.writer import check_unchanged
 from workyard.manager.files.publish import describe
 from workyard.manager.files.unread_directory import UnreadDirectory
 from workyard.manager.inputs.dispatch import Dispatcher
-from workyard.model.data import DIGEST_BYTES, Blob, Data, Kind, TreeEntry
+from workyard.model.data import DIGEST_BYTES, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
 from workyard.workqueue.wire import orders
@@ -49,13 +49,13 @@ class CachedInput:
                     yield bytes(orders.CLOSE_DIRECTORY) * (depth - level)
                     depth = level
                 name = entry.path.rpartition(b"/")[2] or self.name
-                if entry.kind is Kind.DIRECTORY:
+                if entry.kind is EntryKind.DIRECTORY:
                     yield bytes(orders.OpenDirectory(name))
                     depth += 1
                 elif isinstance(entry.data, Blob):
                     yield bytes(orders.Put(name, entry.data.size, entry.mode))
                     yield from self._content(entry.data)
-                elif entry.kind is Kind.LINK:
+                elif entry.kind is EntryKind.LINK:
                     yield bytes(orders.Link(name, entry.data))
                 else:
                     yield bytes(orders.Put(name, len(entry.data), entry.mode, entry.data))

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from workyard.blobs.writer import BlobUnavailable
-from workyard.model.data import Blob, Kind
+from workyard.model.data import Blob, EntryKind
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.records import Departure
 from workyard.model.reports import describe, detail_of
@@ -76,7 +76,7 @@ class Session:
                     chore.cancel()
                 held.ended, held.chores = True, []
                 outputs = detail_of(result).outputs
-                if any(entries and entries[0].kind is not Kind.FILE for entries in outputs):
+                if any(entries and entries[0].kind is not EntryKind.FILE for entries in outputs):
                     self._attend(held, self._keep_on_thread(held, result))
                 else:
                     self._finish(held, result, self._keep(result))

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Mapping
 
-from workyard.model.data import Blob, Kind, TreeEntry
+from workyard.model.data import Blob, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.offer import Offer
 from workyard.model.reports import detail_of
@@ -79,7 +79,7 @@ def allocation(request: Request, offer: Offer) -> Allocation | None:
 def files(block: orders.TaskBlock, objects: Mapping[bytes, Stored | orders.Produce]) -> Extra:
     """Raises BadInput for a name that leaves the sandbox, or an object that was never sent."""
     inputs = [_input(file, objects.get(file.cached)) for file in block.inputs]
-    empty = [TreeEntry(b"", Kind.DIRECTORY, 0o777)]
+    empty = [TreeEntry(b"", EntryKind.DIRECTORY, 0o777)]
     # A stock manager names a directory again when an input lies in it.
     filled = {os.path.dirname(item.name) for item in inputs} | {item.name for item in inputs}
     inputs[:0] = [Input(name, entries=empty) for name in map(_name, block.directories) if name not in filled]
