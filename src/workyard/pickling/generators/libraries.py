@@ -14,7 +14,7 @@ _TORCH_WORDS = slice(24, 24 + 624 * 8)
 """Where a CPU generator's state, in the form that checkpoints store, has the Mersenne Twister's words."""
 
 
-class Kind(Protocol):
+class GeneratorKind(Protocol):
     def blank(self, generator: Any) -> Reduced:
         """A callable and its arguments, which make a generator like this one, in any state."""
 
@@ -95,7 +95,7 @@ class _Torch:
             self.restore(generator, (state, None))
 
 
-_KINDS: dict[tuple[str, str], Kind] = {
+_KINDS: dict[tuple[str, str], GeneratorKind] = {
     ("random", "Random"): _Random(),
     ("numpy.random", "BitGenerator"): _BitGenerator(),
     ("numpy.random", "RandomState"): _RandomState(),
@@ -107,7 +107,7 @@ def _is_a(cls: type, module: str, name: str) -> bool:
     return getattr(sys.modules.get(module), name, None) in cls.__mro__
 
 
-def _find_kind(cls: type) -> Kind | None:
+def _find_kind(cls: type) -> GeneratorKind | None:
     """None unless its instances hold a generator's state."""
     if issubclass(cls, random.SystemRandom):
         return None
@@ -120,7 +120,7 @@ def _is_generator(cls: type) -> bool:
     )
 
 
-kind_of: Callable[[type], Kind | None] = functools.lru_cache(1024)(_find_kind)
+kind_of: Callable[[type], GeneratorKind | None] = functools.lru_cache(1024)(_find_kind)
 is_generator: Callable[[type], bool] = functools.lru_cache(1024)(_is_generator)
 
 
@@ -149,7 +149,7 @@ def reduce_stateless(generator: Any) -> Reduced | None:
     return None
 
 
-def dump_state(kind: Kind, generator: Any) -> tuple[bytes, bytes]:
+def dump_state(kind: GeneratorKind, generator: Any) -> tuple[bytes, bytes]:
     drawing, rest = kind.state(generator)
     return pickle.dumps(drawing, 5), pickle.dumps(rest, 5)
 
