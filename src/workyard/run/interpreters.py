@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from workyard.shell.dialects import FILTERS, LANGUAGES, SHELLS
-from workyard.shell.tree import Command, Computed, Kind, Script, Word
+from workyard.shell.tree import Command, Computed, RegionKind, Script, Word
 
 _SHELLS = re.compile(SHELLS)
 _OPTION_WITH_OPERAND = re.compile(r"[-+][a-z]*o|--(?:rcfile|init-file|require|threads|procs)")
@@ -180,13 +180,13 @@ def _evaluates_variables(script: Script) -> bool:
     A value can get there from anywhere in the command: through `for`, `read`, a function or a file.
     """
     for start, end, kind in script.regions:
-        if kind is Kind.SUBSCRIPT or (
-            kind is Kind.ARITHMETIC and _NOT_A_NUMBER.search(script.text, start + 1, end)
+        if kind is RegionKind.SUBSCRIPT or (
+            kind is RegionKind.ARITHMETIC and _NOT_A_NUMBER.search(script.text, start + 1, end)
         ):
             return True
-        if kind is Kind.PARAMETER and _EVALUATING_PARAMETER.match(script.text, start, end):
+        if kind is RegionKind.PARAMETER and _EVALUATING_PARAMETER.match(script.text, start, end):
             return True
-    has_arrays = any(region.kind is Kind.ARRAY for region in script.regions)
+    has_arrays = any(region.kind is RegionKind.ARRAY for region in script.regions)
     for command in script.commands:
         texts = [word.text for word in command.words]
         if (

@@ -12,7 +12,7 @@ from enum import Enum, auto
 
 from workyard.model.errors import BadInput
 from workyard.run.fields import MARK
-from workyard.shell.tree import Kind, Redirection, Region, Script, Text, Word
+from workyard.shell.tree import Redirection, Region, RegionKind, Script, Text, Word
 
 _MARKS = re.compile(MARK)
 _TEXT_OPERATOR = re.compile(r"\$\{\w+(?::?[-=?+]|[#%/])")
@@ -20,8 +20,8 @@ _VARIABLE_END = re.compile(r"\$\w*\Z")
 _BEFORE_REDIRECTION = re.compile(f"(?:{MARK}|\\d)*[<>]")
 _RANGE = re.compile(rf"(?<!\$)\{{(?:-?\d+|{MARK})(?:\.\.(?:-?\d+|{MARK})){{1,2}}\}}")
 """Quotes would keep bash from counting in {1..9}."""
-_INTRICATE = (Kind.SUBSTITUTION, Kind.PARAMETER, Kind.ARITHMETIC, Kind.DOLLAR_QUOTES)
-_DOCUMENTS = (Kind.DOCUMENT, Kind.QUOTED_DOCUMENT)
+_INTRICATE = (RegionKind.SUBSTITUTION, RegionKind.PARAMETER, RegionKind.ARITHMETIC, RegionKind.DOLLAR_QUOTES)
+_DOCUMENTS = (RegionKind.DOCUMENT, RegionKind.QUOTED_DOCUMENT)
 
 
 class Quoting(Enum):
@@ -38,10 +38,10 @@ class Quoting(Enum):
 
 
 _QUOTES = {
-    Kind.SINGLE_QUOTES: Quoting.SINGLE,
-    Kind.DOUBLE_QUOTES: Quoting.DOUBLE,
-    Kind.DOCUMENT: Quoting.DOCUMENT,
-    Kind.QUOTED_DOCUMENT: Quoting.DOCUMENT,
+    RegionKind.SINGLE_QUOTES: Quoting.SINGLE,
+    RegionKind.DOUBLE_QUOTES: Quoting.DOUBLE,
+    RegionKind.DOCUMENT: Quoting.DOCUMENT,
+    RegionKind.QUOTED_DOCUMENT: Quoting.DOCUMENT,
 }
 
 
@@ -70,10 +70,10 @@ def pieces_of(script: Script) -> list[str | Placeholder]:
     for found in _MARKS.finditer(text):
         at = found.start()
         around = [region for region in script.regions if region.start <= at < region.end]
-        if around and around[0].kind is Kind.COMMENT:
+        if around and around[0].kind is RegionKind.COMMENT:
             pieces[at] = ""
             continue
-        if Region(at - 1, at, Kind.VARIABLE) in script.regions:
+        if Region(at - 1, at, RegionKind.VARIABLE) in script.regions:
             raise BadInput("a $ before a placeholder would make its value a variable", r"write \$ for a $")
         quoting = _quoting(script, around)
         if quoting is not Quoting.ARITHMETIC and any(word.start <= at < word.end for word in fragile):
@@ -84,7 +84,7 @@ def pieces_of(script: Script) -> list[str | Placeholder]:
             quoting = Quoting.TOUCHY
         elif quoting is Quoting.DOUBLE and _VARIABLE_END.search(text, 0, at):
             intricate_from = min(intricate_from, at)
-        if around and around[0].kind is Kind.ESCAPE:
+        if around and around[0].kind is RegionKind.ESCAPE:
             pieces[at - 1] = "\\\\"
         pieces[at] = Placeholder(found[0], quoting, at >= intricate_from)
     return pieces
@@ -97,7 +97,7 @@ def _open_to_variables(script: Script, redirection: Redirection, pieces: list[st
         raise BadInput("a placeholder cannot end a here-document")
     if (
         body
-        and Region(body.start, body.end, Kind.QUOTED_DOCUMENT) in script.regions
+        and Region(body.start, body.end, RegionKind.QUOTED_DOCUMENT) in script.regions
         and _MARKS.search(body.text)
     ):
         if not re.fullmatch(r"[\w.-]+", delimiter.text):
@@ -140,31 +140,33 @@ def _follows_expansion(script: Script, word: Word, at: int) -> bool:
 
 def _quoting(script: Script, around: list[Region]) -> Quoting:
     """`around` has the regions that hold the mark, from the inside out."""
-    kinds: list[Kind] = [region.kind for region in around if region.kind is not Kind.ESCAPE]
+    kinds: list[RegionKind] = [region.kind for region in around if region.kind is not RegionKind.ESCAPE]
     if (
         around
-        and around[0].kind is Kind.ESCAPE
-        and _context(kinds) not in (Kind.DOUBLE_QUOTES, Kind.DOCUMENT)
+        and around[0].kind is RegionKind.ESCAPE
+        and _context(kinds) not in (RegionKind.DOUBLE_QUOTES, RegionKind.DOCUMENT)
     ):
         raise BadInput("a backslash stands before a placeholder", hint="write {{}} for the braces themselves")
-    if Kind.DOLLAR_QUOTES in kinds:
+    if RegionKind.DOLLAR_QUOTES in kinds:
         raise BadInput("a placeholder cannot stand in $'...'", hint="close the quotes before it")
     quoting = _QUOTES.get(kinds[0], Quoting.BARE) if kinds else Quoting.BARE
-    for place, region in enumerate(region for region in around if region.kind is not Kind.ESCAPE):
+    for place, region in enumerate(region for region in around if region.kind is not RegionKind.ESCAPE):
         if quoting is Quoting.ARITHMETIC:
             break
-        if region.kind is Kind.ARITHMETIC:
+        if region.kind is RegionKind.ARITHMETIC:
             # What a command in here prints is evaluated too, and it may print its argument.
             quoting = (
-                Quoting.ARITHMETIC if {Kind.DOUBLE_QUOTES}.issuperset(kinds[:place]) else Quoting.FRAGILE
+                Quoting.ARITHMETIC
+                if {RegionKind.DOUBLE_QUOTES}.issuperset(kinds[:place])
+                else Quoting.FRAGILE
             )
-        elif region.kind is Kind.PARAMETER and not _TEXT_OPERATOR.match(script.text, region.start):
+        elif region.kind is RegionKind.PARAMETER and not _TEXT_OPERATOR.match(script.text, region.start):
             quoting = Quoting.ARITHMETIC
-        elif region.kind is Kind.PARAMETER and _context(kinds[place:]) in _DOCUMENTS:
+        elif region.kind is RegionKind.PARAMETER and _context(kinds[place:]) in _DOCUMENTS:
             quoting = Quoting.FRAGILE
     return quoting
 
 
-def _context(kinds: list[Kind]) -> Kind | None:
+def _context(kinds: list[RegionKind]) -> RegionKind | None:
     """The innermost, leaving out ${...}, whose operands are quoted as it is itself."""
-    return next((kind for kind in kinds if kind is not Kind.PARAMETER), None)
+    return next((kind for kind in kinds if kind is not RegionKind.PARAMETER), None)

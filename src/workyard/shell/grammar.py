@@ -12,7 +12,17 @@ which is marked as tested. Each construct marks what was found while it was bein
 import re
 
 from workyard.shell.scanner import Scanner, Unreadable
-from workyard.shell.tree import Command, Computed, Kind, Pipeline, Redirection, Script, Stage, Text, Word
+from workyard.shell.tree import (
+    Command,
+    Computed,
+    Pipeline,
+    Redirection,
+    RegionKind,
+    Script,
+    Stage,
+    Text,
+    Word,
+)
 
 _END = r"(?![^ \t\n;&|()<>])"
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)+")
@@ -83,7 +93,7 @@ class _Reader(Scanner):
         self.take(_BLANKS)
         start = self.at
         if self.take(_COMMENT):
-            self.note(Kind.COMMENT, start)
+            self.note(RegionKind.COMMENT, start)
         found = self.match(_TOKEN)
         assert found
         return found[0]
@@ -207,7 +217,7 @@ class _Reader(Scanner):
         start = self.at
         self.brackets()
         if self.match(_EQUALS):
-            self.note_arithmetic(Kind.SUBSCRIPT, start)
+            self.note_arithmetic(RegionKind.SUBSCRIPT, start)
         word.parts.append(Text(self.text[start : self.at], False))
 
     def _array(self) -> None:
@@ -221,7 +231,7 @@ class _Reader(Scanner):
             elements.words.append(self._required_word(word))
         self.close(")")
         elements.end = self.at
-        self.note(Kind.ARRAY, start)
+        self.note(RegionKind.ARRAY, start)
 
     def _required_word(self, begun: Word | None = None) -> Word:
         if not begun:
@@ -260,7 +270,7 @@ class _Reader(Scanner):
             self.at = body.start
             self.within(body.end, lambda: self.expanded_text(body.parts))
         self.at = body.end
-        self.note(Kind.QUOTED_DOCUMENT if quoted else Kind.DOCUMENT, body.start)
+        self.note(RegionKind.QUOTED_DOCUMENT if quoted else RegionKind.DOCUMENT, body.start)
         self.at = after
 
     def _subshell(self, command: Command) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from workyard.model.errors import BadInput
-from workyard.shell.tree import Computed, Kind, Part, Region, Script, Text, Variable, Word
+from workyard.shell.tree import Computed, Part, Region, RegionKind, Script, Text, Variable, Word
 
 _DEPTH_LIMIT = 50
 _BARE = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
@@ -53,7 +53,7 @@ class Scanner:
             raise Unreadable(f"the command lacks a closing {closer}")
         self.at += len(closer)
 
-    def note(self, kind: Kind, start: int) -> None:
+    def note(self, kind: RegionKind, start: int) -> None:
         self.script.regions.append(Region(start, self.at, kind))
 
     def nested(self, read: Callable[[], object]) -> None:
@@ -82,7 +82,7 @@ class Scanner:
                 self.brackets()  # A pattern such as @(a|b).
                 parts.append(Computed(False))
             elif self.peek(2) in ("<(", ">("):
-                self._commands(Kind.PROCESS)
+                self._commands(RegionKind.PROCESS)
                 parts.append(Computed(True, is_process=True))
             else:
                 word.end = self.at
@@ -117,7 +117,7 @@ class Scanner:
         self.nested(self.brackets)
         if self.peek() == ")":
             self.at += 1
-            self.note_arithmetic(Kind.ARITHMETIC, start)
+            self.note_arithmetic(RegionKind.ARITHMETIC, start)
             return True
         self._not_arithmetic.add(start)
         self.at = start
@@ -125,7 +125,7 @@ class Scanner:
             del items[length:]
         return False
 
-    def note_arithmetic(self, kind: Kind, start: int) -> None:
+    def note_arithmetic(self, kind: RegionKind, start: int) -> None:
         self.note(kind, start)
         self.script.variables += _NAME.findall(self.text, start, self.at)
 
@@ -151,7 +151,7 @@ class Scanner:
         if pair == "\\":
             raise Unreadable("the command ends with a backslash")
         self.at += 2
-        self.note(Kind.ESCAPE, start)
+        self.note(RegionKind.ESCAPE, start)
         if pair != "\\\n":
             parts.append(Text(pair if quoted and pair[1] not in '\\$`"' else pair[1], True))
 
@@ -160,7 +160,7 @@ class Scanner:
         end = self.text.find("'", start + 1, self.limit)
         self.at = self.limit if end < 0 else end
         self.close("'")
-        self.note(Kind.SINGLE_QUOTES, start)
+        self.note(RegionKind.SINGLE_QUOTES, start)
         parts.append(Text(self.text[start + 1 : end], True))
 
     def _double_quotes(self, parts: list[Part]) -> None:
@@ -169,28 +169,28 @@ class Scanner:
         parts.append(Text("", True))
         self.expanded_text(parts, '"')
         self.close('"')
-        self.note(Kind.DOUBLE_QUOTES, start)
+        self.note(RegionKind.DOUBLE_QUOTES, start)
 
     def _dollar(self, parts: list[Part], quoted: bool) -> None:
         start, opener = self.at, self.peek(2)
         part: Part = Computed(quoted)
         if opener == "$(":
             if not self.arithmetic("$"):
-                self._commands(Kind.SUBSTITUTION)
+                self._commands(RegionKind.SUBSTITUTION)
         elif opener == "$[":
             self.at += 1
             self.nested(self.brackets)
-            self.note_arithmetic(Kind.ARITHMETIC, start)
+            self.note_arithmetic(RegionKind.ARITHMETIC, start)
         elif opener == "${":
             part = self._parameter(quoted)
         elif opener == "$'" and not quoted:
             if not (found := self.take(_DOLLAR_QUOTES)):
                 raise Unreadable("the command lacks a closing '")
-            self.note(Kind.DOLLAR_QUOTES, start)
+            self.note(RegionKind.DOLLAR_QUOTES, start)
             part = Computed(True) if "\\" in found else Text(found[2:-1], True)
         else:
             name = self.take(_VARIABLE)[1:]
-            self.note(Kind.VARIABLE, start)
+            self.note(RegionKind.VARIABLE, start)
             if name:
                 self.script.variables.append(name)
                 part = Variable(name, quoted)
@@ -206,7 +206,7 @@ class Scanner:
         self.script.variables.append(name or prefix)
         if not closed:
             self.nested(lambda: self._parameter_operands(quoted))
-        self.note(Kind.PARAMETER, start)
+        self.note(RegionKind.PARAMETER, start)
         return Variable(name, quoted) if closed and not prefix else Computed(quoted)
 
     def _parameter_operands(self, quoted: bool) -> None:
@@ -216,7 +216,7 @@ class Scanner:
                 self._step([], quoted)
         self.close("}")
 
-    def _commands(self, kind: Kind) -> None:
+    def _commands(self, kind: RegionKind) -> None:
         start = self.at
         self.at += 2
         self.nested(lambda: self.substitution(")"))
@@ -229,4 +229,4 @@ class Scanner:
         self.at += 1
         self.within(found.end() - 1, lambda: self.nested(lambda: self.substitution("")))
         self.at = found.end()
-        self.note(Kind.SUBSTITUTION, start)
+        self.note(RegionKind.SUBSTITUTION, start)

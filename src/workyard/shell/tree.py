@@ -96,7 +96,7 @@ class Pipeline:
     """It is not inside a substitution or a function."""
 
 
-class Kind(Enum):
+class RegionKind(Enum):
     SINGLE_QUOTES = auto()
     DOUBLE_QUOTES = auto()
     DOLLAR_QUOTES = auto()  # $'...'
@@ -118,7 +118,7 @@ class Region(NamedTuple):
 
     start: int
     end: int
-    kind: Kind
+    kind: RegionKind
 
 
 @dataclass(slots=True)
