@@ -221,4 +221,4 @@ def own_resource(key: Key, kind: str, place: int) -> Any:
     pickler.stand_ins = {}
     pickler.dump(places.imported.get(key))
     found = [each for each in pickler.resources if kind_of_resource(each) == kind]
-    return found[place] if place < len(found) else places.Missing(places.show(key))
+    return found[place] if place < len(found) else places.MissingValue(places.show(key))

@@ -74,7 +74,7 @@ def members(cls: type) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-class Missing:
+class MissingValue:
     """What could not travel. Only a task that uses it fails."""
 
     _name: str

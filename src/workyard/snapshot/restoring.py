@@ -210,7 +210,7 @@ class Process:
         except Exception:
             if group.is_needed:
                 raise
-            values = {key: places.Missing(places.show(key)) for key in keys}
+            values = {key: places.MissingValue(places.show(key)) for key in keys}
         for key in keys:
             places.write(key, values.get(key, ABSENT))
         self._sent.update(key for key in keys if key[0] in self._own)

@@ -119,7 +119,7 @@ def dump_variables(
     pickler.stand_ins, values = {}, {}
     for variable in group:
         key, counts = variable.key, Counter[str]()
-        missing = places.Missing, (places.show(key),)
+        missing = places.MissingValue, (places.show(key),)
         for resource in variable.resources:
             kind = kind_of_resource(resource)
             found = own_resource, (key, kind, counts[kind])
