@@ -21,7 +21,7 @@ from workyard.worker.cache.cache import Cache
 from workyard.worker.machine import disk
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.slots.crash_result import crash_verdict, salvage
-from workyard.worker.slots.monitor import Monitor
+from workyard.worker.slots.monitor import UsageMonitor
 from workyard.worker.slots.pool import Pool
 from workyard.worker.slots.slot import Slot, Verdict, Watch
 from workyard.worker.slots.throttle import Throttle
@@ -56,7 +56,7 @@ class Execution:
         self._cache, self._backlog, self._deliver, self._announce = cache, backlog, deliver, announce
         self._checkup = checkup
         self._throttle = Throttle(self.dispatch, checkup.give_up)
-        self._monitor = Monitor(capacity, cache.workspace, self.pool, self._condemn)
+        self._monitor = UsageMonitor(capacity, cache.workspace, self.pool, self._condemn)
         self._loop = asyncio.get_running_loop()
         self._ticker: asyncio.TimerHandle | None = None
         self._credited_at = 0.0

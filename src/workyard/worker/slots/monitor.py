@@ -49,7 +49,7 @@ class _Sample(NamedTuple):
     mapped_mb: float
 
 
-class Monitor:
+class UsageMonitor:
     def __init__(
         self, capacity: Capacity, workspace: Workspace, pool: Pool, condemn: Callable[[Slot, Verdict], None]
     ) -> None:
