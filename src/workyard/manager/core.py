@@ -45,7 +45,7 @@ from workyard.manager.run.open_run import OpenRun
 from workyard.manager.run.restarts import RestartCounter
 from workyard.manager.run.run_log import RunLog
 from workyard.manager.status.announce import Announcer
-from workyard.manager.status.monitor import Monitor
+from workyard.manager.status.monitor import RunMonitor
 from workyard.model.records import Began, Finished, Retried
 from workyard.model.settings import ManagerSettings
 from workyard.scheduler.actions import Actions
@@ -118,7 +118,7 @@ class Manager:
         )
         self.downstream = Downstream(loop, scheduler, workers)
 
-        monitor = self.monitor = Monitor(loop, scheduler, log, links, restarts, info)
+        monitor = self.monitor = RunMonitor(loop, scheduler, log, links, restarts, info)
         announcer = self._announcer = Announcer(loop, log, monitor, info, settings.catalogs)
         admission = self.admission = Admission(info, announcer.on_admit)
         queries = Queries(loop, scheduler, workers, temporaries, monitor, announcer, admission)

@@ -25,7 +25,7 @@ from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.manager.peers.link import NativeLink
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
-from workyard.manager.status.monitor import Monitor
+from workyard.manager.status.monitor import RunMonitor
 from workyard.model.errors import Unreachable, WorkyardError
 from workyard.model.status import RunInfo
 from workyard.scheduler import Scheduler
@@ -44,7 +44,7 @@ class ManagerParts(NamedTuple):
     log: RunLog
     workers: Workers
     dispatcher: Dispatcher
-    monitor: Monitor
+    monitor: RunMonitor
     admission: Admission
     descriptors: DescriptorBudget
     info: RunInfo

@@ -11,7 +11,7 @@ from workyard.manager.peers.session import Session
 from workyard.manager.resume.resumption import Resumption
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.status.announce import Announcer
-from workyard.manager.status.monitor import Monitor
+from workyard.manager.status.monitor import RunMonitor
 from workyard.model import steering
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.scheduler import Scheduler
@@ -26,7 +26,7 @@ class Queries:
     _scheduler: Scheduler
     _workers: Workers
     _temporaries: Temporaries
-    _monitor: Monitor
+    _monitor: RunMonitor
     _announcer: Announcer
     _admission: Admission
 

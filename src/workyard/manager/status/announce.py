@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workyard.catalog import registry
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
-from workyard.manager.status.monitor import Monitor
+from workyard.manager.status.monitor import RunMonitor
 from workyard.model.errors import WorkyardError
 from workyard.model.status import RunInfo
 from workyard.system import threads
@@ -23,7 +23,7 @@ _LAST_UPDATE_S = 1.0
 class Announcer:
     _loop: MainLoop
     _log: RunLog
-    _monitor: Monitor
+    _monitor: RunMonitor
     _info: RunInfo
     _catalogs: list[str]
 

@@ -21,7 +21,7 @@ _SAMPLES_WITHOUT_WORKERS = 3
 
 
 @dataclass(eq=False)
-class Monitor:
+class RunMonitor:
     _loop: MainLoop
     _scheduler: Scheduler
     _log: RunLog

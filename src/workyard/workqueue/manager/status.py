@@ -1,7 +1,7 @@
 """Answers to `work_queue_status HOST PORT`, and to the same requests by HTTP."""
 
 from workyard.catalog import dialect, record
-from workyard.manager.status.monitor import Monitor
+from workyard.manager.status.monitor import RunMonitor
 from workyard.model.status import RunInfo, TaskState
 from workyard.workqueue import listings
 from workyard.workqueue.wire.reports import StatusRequest
@@ -21,7 +21,7 @@ def name(info: RunInfo) -> bytes:
     return dialect.to_ascii(info.name).encode() + b"\n"
 
 
-def answer(monitor: Monitor, request: StatusRequest) -> bytes:
+def answer(monitor: RunMonitor, request: StatusRequest) -> bytes:
     records = _records(monitor, _ALIASES.get(request.topic, request.topic))
     body = b"" if records is None else dialect.dumps(records) + b"\n"
     if not request.http:
@@ -32,7 +32,7 @@ def answer(monitor: Monitor, request: StatusRequest) -> bytes:
     return _HEADER % (b"200 OK" if body else b"404 Not Found", kind, len(body)) + body
 
 
-def _records(monitor: Monitor, topic: bytes) -> list[dialect.Record] | None:
+def _records(monitor: RunMonitor, topic: bytes) -> list[dialect.Record] | None:
     if topic in (b"queue_status", b"resources_status"):
         return [record.manager_record(monitor.snapshot())]
     if topic == b"wable_status":
