@@ -21,7 +21,7 @@ class Import(NamedTuple):
     members: tuple[str, ...]
 
 
-class Names:
+class UsedNames:
     def __init__(self, code: types.CodeType) -> None:
         self.chains: dict[Chain, None] = {}
         self.assigned: dict[Chain, None] = {}
@@ -53,7 +53,7 @@ class Names:
                 self.rebinds_closure = True
 
 
-names_in = functools.lru_cache(1 << 14)(Names)
+names_in = functools.lru_cache(1 << 14)(UsedNames)
 
 
 def steps_of(code: types.CodeType) -> list[dis.Instruction]:
