@@ -15,7 +15,7 @@ from workyard.model.units import count, show_duration
 from workyard.wire.dial import NotListening, NotNative, WrongKey, parse_address
 from workyard.wire.messages import Release
 from workyard.worker import background
-from workyard.worker.connections.native import NativeLink
+from workyard.worker.connections.native import NativeConnection
 from workyard.worker.lifecycle import Worker
 
 KEEP_S = 15 * 60.0
@@ -30,7 +30,7 @@ Visit = Callable[[Worker, Found], Awaitable[None]]
 class ManagerFinder:
     def __init__(self, worker: Worker, visit: Visit, own: tuple[str, int] | None = None) -> None:
         """`own` is a relay's name and port, which a pattern must not lead it to."""
-        self.link = NativeLink(worker)
+        self.link = NativeConnection(worker)
         self._worker, self._options, self._visit, self._own = worker, worker.options, visit, own
         self._serves_stock = self._options.insecure or self._options.password is not None
         self._catalogs = catalog_hosts(self._options.catalog)

@@ -28,7 +28,7 @@ _ADMISSION_S = 60.0
 _CLOSE_S = 0.5
 
 
-class NativeLink:
+class NativeConnection:
     def __init__(self, worker: Worker) -> None:
         self.run = ""
         """The run whose tasks the engine holds."""
