@@ -28,7 +28,7 @@ _OPENS = {
 _STANDARD = ("0", "1", "2")
 
 
-class Open(NamedTuple):
+class FileToOpen(NamedTuple):
     descriptor: int
     path: bytes
     flags: int
@@ -43,7 +43,7 @@ class Program(NamedTuple):
     text: bytes
     """What a shell would be given to do the same."""
     arguments: list[bytes]
-    redirections: tuple[Open | Copy, ...] = ()
+    redirections: tuple[FileToOpen | Copy, ...] = ()
 
 
 def programs(line: bytes) -> list[Program] | None:
@@ -87,7 +87,7 @@ def _program(text: str, command: Command) -> Program | None:
     return Program(os.fsencode(text), arguments, tuple(filter(None, redirections)))
 
 
-def _redirection(redirection: Redirection) -> Open | Copy | None:
+def _redirection(redirection: Redirection) -> FileToOpen | Copy | None:
     descriptor, operator, target = redirection.descriptor, redirection.operator, redirection.target
     if target.expands or (descriptor and descriptor not in _STANDARD):
         return None
@@ -96,4 +96,4 @@ def _redirection(redirection: Redirection) -> Open | Copy | None:
     if operator not in _OPENS:
         return None
     usual, flags = _OPENS[operator]
-    return Open(int(descriptor or usual), os.fsencode(target.text), flags)
+    return FileToOpen(int(descriptor or usual), os.fsencode(target.text), flags)

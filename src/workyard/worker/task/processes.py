@@ -60,7 +60,7 @@ def _find(name: bytes, directories: bytes) -> bytes | None:
 
 def _opens_a_pipe(program: plain.Program) -> bool:
     """That could block before the other stages have started."""
-    paths = (each.path for each in program.redirections if isinstance(each, plain.Open))
+    paths = (each.path for each in program.redirections if isinstance(each, plain.FileToOpen))
     return any(os.access(path, os.F_OK) and stat.S_ISFIFO(os.stat(path).st_mode) for path in paths)
 
 
@@ -204,7 +204,7 @@ def shell_status(exit_code: int) -> int:
     return 128 - exit_code if exit_code < 0 else exit_code
 
 
-def _file_action(redirection: plain.Open | plain.Copy) -> _FileAction:
+def _file_action(redirection: plain.FileToOpen | plain.Copy) -> _FileAction:
     if isinstance(redirection, plain.Copy):
         return os.POSIX_SPAWN_DUP2, redirection.source, redirection.descriptor
     return os.POSIX_SPAWN_OPEN, redirection.descriptor, redirection.path, redirection.flags, 0o666
