@@ -25,7 +25,7 @@ from workyard.worker.task.imports import SandboxImports
 from workyard.worker.task.interpreter import Interpreter, WatchedArgv
 from workyard.worker.task.interruption import SPAWN_S, CallWatch
 from workyard.worker.task.loaded import Loaded
-from workyard.worker.task.opened import Opened
+from workyard.worker.task.opened import OpenedFiles
 from workyard.worker.task.progress_file import Order
 from workyard.worker.task.runner import Execute, Runner
 from workyard.worker.task.stdio import NAMES, Streams
@@ -75,7 +75,7 @@ class FunctionRunner(Runner):
         super().__init__(workspace, number, began)
         self._base, self._variables = inherited or Inherited(dict(os.environb), {})
         self._functions: dict[int, Loaded] = {}
-        self._opened = Opened(workspace.root)
+        self._opened = OpenedFiles(workspace.root)
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
         self._task = 0

@@ -40,7 +40,7 @@ _in_library_or_journal = re.compile(
 ).search
 
 
-class Opened:
+class OpenedFiles:
     """`private` is the worker's own directory."""
 
     def __init__(self, private: bytes) -> None:
