@@ -84,7 +84,7 @@ EAGER_WORKER = """
 import contextlib, sys
 from workyard.catalog.discovery import Found
 from workyard.model.errors import Unreachable
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 from workyard.worker.service import serve
 from workyard.workqueue.worker.visit import visit
 

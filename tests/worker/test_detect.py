@@ -4,7 +4,7 @@ import pytest
 
 from workyard.worker.machine import cgroups
 from workyard.worker.machine import detect as grant
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 
 HOST = os.uname().nodename.partition(".")[0]
 VERSION_2 = "30 1 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
@@ -26,7 +26,7 @@ def detect(tmp_path, monkeypatch):
         for name, text in (files or {}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        return grant.detect(Options(**flags), bytes(tmp_path), env or {}, tmp_path)
+        return grant.detect(WorkerOptions(**flags), bytes(tmp_path), env or {}, tmp_path)
 
     return detect
 
@@ -185,7 +185,7 @@ def test_an_older_slurm_is_asked_for_the_time_left(tmp_path, monkeypatch, printe
     (tmp_path / "squeue").write_text(f"#!/bin/sh\necho {printed}\n")
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert grant.time_left_s(Options(), {"SLURM_JOB_ID": "7"}) == seconds
+    assert grant.time_left_s(WorkerOptions(), {"SLURM_JOB_ID": "7"}) == seconds
 
 
 def test_a_directory_in_memory_offers_no_more_disk_than_the_job_can_hold(detect, tmp_path):

@@ -202,7 +202,7 @@ def test_a_slot_that_was_suspended_can_run_a_private_task(bare_rig):
 def test_a_worker_leaves_even_if_the_first_cancellation_is_lost(processes):
     program = """
 import asyncio, contextlib
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 from workyard.worker.service import serve
 
 async def attend(worker):

@@ -5,7 +5,7 @@ import argparse
 from workyard.auth.password import read_password
 from workyard.model.errors import BadInput
 from workyard.model.units import parse_duration_s, parse_size_mb
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 from workyard.workqueue.plug_in import attend
 
 
@@ -56,10 +56,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--local", action="store_true", help=argparse.SUPPRESS)
 
 
-def options_from(args: argparse.Namespace) -> Options:
+def options_from(args: argparse.Namespace) -> WorkerOptions:
     if len(args.targets) == 2 and args.targets[1].isdecimal() and not args.targets[0].isdecimal():
         raise BadInput("an address is one word", hint=f"workyard worker {':'.join(args.targets)}")
-    options = Options(
+    options = WorkerOptions(
         targets=args.targets,
         cores=args.cores,
         memory_mb=None if args.memory is None else parse_size_mb(args.memory, "--memory"),

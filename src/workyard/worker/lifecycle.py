@@ -21,7 +21,7 @@ from workyard.worker.core import Core
 from workyard.worker.engine import Engine
 from workyard.worker.machine import detect, process_tree
 from workyard.worker.machine.workspace import Workspace, sweep_beside
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 
 _HAND_BACK_S = 3.5
 """How long an evicted worker waits for the manager to take its results, so that it is gone within 5 s."""
@@ -31,7 +31,7 @@ _CANCEL_AGAIN_S = 1.0
 
 
 class Worker:
-    def __init__(self, options: Options, workspace: Workspace, fork_server: socket.socket) -> None:
+    def __init__(self, options: WorkerOptions, workspace: Workspace, fork_server: socket.socket) -> None:
         self.options, self.workspace = options, workspace
         self.capacity = detect.detect(options, workspace.root)
         self.core = Core(self.capacity, workspace, fork_server)
@@ -168,7 +168,7 @@ class Worker:
 
 
 async def live(
-    options: Options,
+    options: WorkerOptions,
     workspace: Workspace,
     fork_server: socket.socket,
     attend: Callable[[Worker], Awaitable[None]],

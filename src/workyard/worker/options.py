@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Options(Struct, kw_only=True):
+class WorkerOptions(Struct, kw_only=True):
     targets: list[str] = []
     """Names of runs, or HOST:PORT."""
     cores: int | None = None

@@ -10,7 +10,7 @@ from workyard.model.errors import WorkerFailed
 from workyard.system.process_limit import require_room, starting_process
 from workyard.worker.forking.launch import start_fork_server
 from workyard.worker.machine import disk, process_tree, workspace
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 
 if TYPE_CHECKING:
     from workyard.worker.lifecycle import Worker
@@ -20,7 +20,7 @@ _PROCESSES = 12
 """The fork server, one task with its slot, and threads for the disk and for looking up names."""
 
 
-def serve(options: Options, attend: Attend) -> int:
+def serve(options: WorkerOptions, attend: Attend) -> int:
     """Run a worker in this process until it ends. Raises WorkyardError if it cannot go on."""
     process_tree.adopt_orphans()
     if not options.local:

@@ -14,7 +14,7 @@ from workyard.model.errors import BadInput
 from workyard.model.task import Resources
 from workyard.model.units import MB, parse_duration_s, show_size
 from workyard.worker.machine import cgroups
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 
 Environment = Mapping[str, str]
 _GPU_DRIVERS = {
@@ -41,7 +41,7 @@ class Capacity(NamedTuple):
 
 
 def detect(
-    options: Options, scratch: bytes, env: Environment = os.environ, root: Path = Path("/")
+    options: WorkerOptions, scratch: bytes, env: Environment = os.environ, root: Path = Path("/")
 ) -> Capacity:
     ad = _classad(env.get("_CONDOR_MACHINE_AD"))
     gpus, space = _find_gpus(env, root), os.statvfs(scratch)
@@ -146,7 +146,7 @@ def _installed_gpus(root: Path) -> tuple[str, ...]:
     return tuple(map(str, range(usable)))
 
 
-def time_left_s(options: Options, env: Environment = os.environ) -> float:
+def time_left_s(options: WorkerOptions, env: Environment = os.environ) -> float:
     """Until the job's wall time ends; infinite if nothing says."""
     limits = [end - time.time() for end in _numbers(env.get("SLURM_JOB_END_TIME"))]
     limits += _numbers(env.get("PBS_WALLTIME"))

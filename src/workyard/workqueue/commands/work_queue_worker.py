@@ -13,7 +13,7 @@ from workyard.auth.password import read_password
 from workyard.model.errors import BadInput, Refused, WorkyardError, say
 from workyard.model.settings import ManagerSettings
 from workyard.model.units import parse_duration_s
-from workyard.worker.options import Options
+from workyard.worker.options import WorkerOptions
 from workyard.worker.service import serve
 from workyard.workqueue.options import StockParser
 from workyard.workqueue.plug_in import attend
@@ -100,9 +100,9 @@ class _Both(argparse.Action):
         args.idle_timeout = args.connect_timeout = value
 
 
-def _options(args: argparse.Namespace) -> Options:
+def _options(args: argparse.Namespace) -> WorkerOptions:
     usable = (path for name in _TEMPORARY if (path := os.environ.get(name)) and os.access(path, os.W_OK))
-    return Options(
+    return WorkerOptions(
         targets=[args.name] if args.name else _addresses(args.where),
         regex=bool(args.name),
         cores=_amount(args.cores, least=1),
