@@ -20,7 +20,7 @@ Piece = tuple[str, bytes]
 """A stream's name, and more of it."""
 
 
-class Output:
+class OutputReader:
     def __init__(self, run: Run, task_id: int) -> None:
         self._run = run
         self._task_history, self._live = find_task(run, task_id)
