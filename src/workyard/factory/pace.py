@@ -8,7 +8,7 @@ from workyard.factory.view import View
 _FED_LATELY_S = 30.0
 
 
-class Pace:
+class ClearingTime:
     def __init__(self) -> None:
         self._last = View()
         self._fed_at = -math.inf

@@ -12,7 +12,7 @@ from workyard.factory.backends.base import BatchBackend, BatchError
 from workyard.factory.backoff import Backoff
 from workyard.factory.bundle import build_worker
 from workyard.factory.job_table import Job, JobTable, Phase
-from workyard.factory.pace import Pace
+from workyard.factory.pace import ClearingTime
 from workyard.factory.planner import LAST_PART, Plan, Planner, Room
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
@@ -44,7 +44,7 @@ class Pool:
         self.backend = backend
         self.planner = Planner(backend.settings, backend.site())
         self.job_table = JobTable()
-        self.pace = Pace()
+        self.pace = ClearingTime()
         self.watch = Watch(backend, self.job_table, self._job_failed)
         self.refusals = Backoff(2.0)
         self.failures = Backoff(2.0)
