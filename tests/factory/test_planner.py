@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workyard.factory.planner import Planner, Room, Want
+from workyard.factory.planner import Planner, Supply, Want
 from workyard.factory.settings import read_settings
 from workyard.factory.sizes import Request, Site, Size
 
@@ -22,11 +22,11 @@ def sizes(made):
 
 
 def queued(job, size=Size(4), **rest):  # noqa: B008
-    return Room(size, size, job=job, queued=True, **rest)
+    return Supply(size, size, job=job, queued=True, **rest)
 
 
 def full(job, **rest):
-    return Room(Size(4), Size(), job=job, **rest)
+    return Supply(Size(4), Size(), job=job, **rest)
 
 
 def test_the_defaults_are_modest():
@@ -58,12 +58,12 @@ def test_memory_is_asked_for_each_slot_but_never_more_than_a_node_has():
 
 
 def test_free_room_and_queued_jobs_are_counted():
-    rooms = [Room(Size(4), Size(2)), queued("a"), queued(None)]
+    rooms = [Supply(Size(4), Size(2)), queued("a"), queued(None)]
     assert plan([Want(ONE, 10)], rooms).submit == {}
 
 
 def test_a_task_that_states_nothing_needs_an_empty_worker():
-    assert sizes(plan([Want(Size(), 3, whole=True)], [Room(Size(4), Size(3)), queued("a")])) == {ONE: 2}
+    assert sizes(plan([Want(Size(), 3, whole=True)], [Supply(Size(4), Size(3)), queued("a")])) == {ONE: 2}
 
 
 @pytest.mark.parametrize(
@@ -91,8 +91,8 @@ def test_a_guess_that_no_job_can_hold_is_cut_down_and_a_stated_size_is_not():
 
 def test_an_idle_worker_with_another_python_is_no_room_for_functions():
     want = Want(ONE, 1, python="cpython-3.12")
-    assert sizes(plan([want], [Room(Size(4), Size(4), python="cpython-3.10")])) == {ONE: 1}
-    assert sizes(plan([want], [Room(Size(4), Size(4), python="cpython-3.12")])) == {}
+    assert sizes(plan([want], [Supply(Size(4), Size(4), python="cpython-3.10")])) == {ONE: 1}
+    assert sizes(plan([want], [Supply(Size(4), Size(4), python="cpython-3.12")])) == {}
 
 
 def test_long_tasks_get_long_jobs():
@@ -122,7 +122,7 @@ def test_a_worker_is_replaced_one_queue_delay_before_its_end():
 
 
 def test_a_worker_with_too_little_time_is_no_room_for_a_long_task():
-    assert sizes(plan([Want(ONE, 1, run_s=HOUR)], [Room(Size(4), Size(4), left_s=600)])) == {ONE: 1}
+    assert sizes(plan([Want(ONE, 1, run_s=HOUR)], [Supply(Size(4), Size(4), left_s=600)])) == {ONE: 1}
 
 
 def test_another_factory_counts_towards_the_limit_only_if_it_could_run_the_tasks():

@@ -55,7 +55,7 @@ class Want:
 
 
 @dataclass
-class Room:
+class Supply:
     """A worker or a queued job. `size` is None for an adopted job, which is taken to be what is wanted."""
 
     size: Size | None
@@ -107,7 +107,7 @@ class Planner:
     def plan(
         self,
         wants: Sequence[Want],
-        rooms: Sequence[Room],
+        rooms: Sequence[Supply],
         queue_delay_s: float = 0.0,
         clear_within_s: float = CLEAR_WITHIN_S,
     ) -> Plan:
@@ -138,7 +138,7 @@ class Planner:
             while slots and plan.submit.total() < most:
                 request = self.request_for(want, slots)
                 plan.submit[request] += 1
-                open_rooms.append(Room(request.size, request.size, self.features, queued=True))
+                open_rooms.append(Supply(request.size, request.size, self.features, queued=True))
                 slots = self._pack(want, slots, open_rooms[-1:], used)
         self._keep_minimum(plan, ours, used, may_queue, len(rivals))
         plan.retire = self._replaced(rooms, lead_s)
@@ -152,7 +152,7 @@ class Planner:
         sizes = [Size(*map(min, node, want.size)) for node in self._ceilings() if node.holds(least)]
         return replace(want, size=max(sizes, default=want.size))
 
-    def _pack(self, want: Want, slots: int, rooms: Sequence[Room], used: set[str | None]) -> int:
+    def _pack(self, want: Want, slots: int, rooms: Sequence[Supply], used: set[str | None]) -> int:
         """Give tasks to rooms, and return how many are left."""
         for room in rooms:
             if not slots:
@@ -171,7 +171,7 @@ class Planner:
         return slots
 
     def _keep_minimum(
-        self, plan: Plan, ours: list[Room], used: set[str | None], may_queue: int, rivals: int
+        self, plan: Plan, ours: list[Supply], used: set[str | None], may_queue: int, rivals: int
     ) -> None:
         spare = [room.job for room in reversed(ours) if room.queued and room.job and room.job not in used]
         over = len(ours) + plan.submit.total() - max(0, self.settings.min_workers - rivals)
@@ -181,7 +181,7 @@ class Planner:
         in_use = sum(room.job in used or room.free != room.size for room in ours)
         plan.needed = max(in_use + plan.submit.total(), self.settings.min_workers - rivals)
 
-    def _replaced(self, rooms: Sequence[Room], lead_s: float) -> list[str]:
+    def _replaced(self, rooms: Sequence[Supply], lead_s: float) -> list[str]:
         """Old workers whose replacements have arrived, and so put the pool over its limit."""
         working = sorted((room.left_s, room.job) for room in rooms if room.job and not room.queued)
         return [job for left_s, job in working[: max(0, len(working) - self.max_workers)] if left_s <= lead_s]

@@ -13,7 +13,7 @@ from workyard.factory.backoff import Backoff
 from workyard.factory.bundle import build_worker
 from workyard.factory.job_table import Job, JobTable, Phase
 from workyard.factory.pace import ClearingTime
-from workyard.factory.planner import LAST_PART, Plan, Planner, Room
+from workyard.factory.planner import LAST_PART, Plan, Planner, Supply
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import Request, Size
@@ -166,12 +166,12 @@ class Pool:
                 return 0 if any(job.submitted_at >= trouble.failed_at for job in alive) else 1
         return self._batch
 
-    def _rooms(self, view: View | None) -> list[Room]:
+    def _rooms(self, view: View | None) -> list[Supply]:
         name, kind = self.backend.name, self.backend.settings.on
         others = [report for report in (view.factories if view else ()) if report.name != name]
         rivals = {report.name for report in others if report.system == kind}
         rooms = [
-            Room(
+            Supply(
                 each.size,
                 each.free if each.usable else Size(),
                 each.features,
@@ -185,13 +185,13 @@ class Pool:
         for report in others:
             features, rival = frozenset(report.features), report.name in rivals
             sizes = [Size.of(size) for size, number in report.coming for _ in range(number)]
-            rooms += [Room(size, size, features, queued=True, rival=rival) for size in sizes]
+            rooms += [Supply(size, size, features, queued=True, rival=rival) for size in sizes]
         for job in self.job_table.coming():
             size, time_s = job.request or (None, math.inf)
-            rooms.append(Room(size, size, self.planner.features, time_s, job.id, queued=True))
+            rooms.append(Supply(size, size, self.planner.features, time_s, job.id, queued=True))
         if not self.backend.shared:
             # Its host is taken until its process has gone, which is known at once.
-            rooms += [Room(Size(), Size(), job=job.id) for job in self.job_table.having(Phase.LEFT)]
+            rooms += [Supply(Size(), Size(), job=job.id) for job in self.job_table.having(Phase.LEFT)]
         return rooms
 
     def _see_workers(self, view: View, before: View | None, now: float) -> None:
@@ -215,7 +215,7 @@ class Pool:
 
     def _judge_departure(self, job: Job, before: View, now: float) -> None:
         if job.request and job.worker and job.worker.usable and not job.worked:
-            asked_for = Room(job.request.size, None, self.planner.features)
+            asked_for = Supply(job.request.size, None, self.planner.features)
             if any(map(asked_for.suits, before.wants)):
                 self._job_failed(job, "ran none of the tasks that were waiting for it", now)
 
