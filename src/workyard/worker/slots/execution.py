@@ -22,7 +22,7 @@ from workyard.worker.machine import disk
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.slots.crash_result import crash_verdict, salvage
 from workyard.worker.slots.monitor import UsageMonitor
-from workyard.worker.slots.pool import Pool
+from workyard.worker.slots.pool import SlotPool
 from workyard.worker.slots.slot import Slot, Verdict, Watch
 from workyard.worker.slots.throttle import Throttle
 from workyard.worker.task import progress_file
@@ -47,7 +47,7 @@ class Execution:
         deliver: Callable[[list[Result], bytes, AttemptGroup | None], None],
         announce: Callable[[dict[int, float]], None],
     ) -> None:
-        self.pool = Pool(capacity, cache.workspace, fork_server, self._on_idle, self._on_died)
+        self.pool = SlotPool(capacity, cache.workspace, fork_server, self._on_idle, self._on_died)
         self.era = 0
         self.leased_until = math.inf
         self.deadline = math.inf

@@ -15,7 +15,7 @@ from workyard.worker import background
 from workyard.worker.machine import cgroups, disk, process_tree
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace
-from workyard.worker.slots.pool import Pool
+from workyard.worker.slots.pool import SlotPool
 from workyard.worker.slots.slot import Slot, Verdict, Watch
 from workyard.worker.task import progress_file
 from workyard.worker.task.footprint import held_mb
@@ -51,7 +51,11 @@ class _Sample(NamedTuple):
 
 class UsageMonitor:
     def __init__(
-        self, capacity: Capacity, workspace: Workspace, pool: Pool, condemn: Callable[[Slot, Verdict], None]
+        self,
+        capacity: Capacity,
+        workspace: Workspace,
+        pool: SlotPool,
+        condemn: Callable[[Slot, Verdict], None],
     ) -> None:
         self._capacity, self._workspace, self._pool, self._condemn = capacity, workspace, pool, condemn
         self._due = {self._sample_memory: 0.0, self._sample_disk: 0.0}

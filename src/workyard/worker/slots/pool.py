@@ -39,7 +39,7 @@ _FEW_LANES = 4
 _LIBRARY_SETS_KEPT = 64
 
 
-class Pool:
+class SlotPool:
     def __init__(
         self,
         capacity: Capacity,
