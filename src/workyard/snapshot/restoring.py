@@ -52,10 +52,10 @@ class Arrived:
 
 
 def restore_in_child(modules: bytes, function: Sequence[Data], paths: dict[bytes, bytes]) -> None:
-    Process(modules).restore(Arrived(function, lambda blob: paths[blob.digest]))
+    Restorer(modules).restore(Arrived(function, lambda blob: paths[blob.digest]))
 
 
-class Process:
+class Restorer:
     """`encoded` is the content of `Spec.modules`."""
 
     def __init__(self, encoded: bytes) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 from workyard.model.task import Spec
 from workyard.pickling import loading
 from workyard.snapshot import places
-from workyard.snapshot.restoring import Arrived, Process, pieces_of
+from workyard.snapshot.restoring import Arrived, Restorer, pieces_of
 
-_process: Process | None = None
+_process: Restorer | None = None
 """The worker sends a process only specs that have the same modules."""
 
 
@@ -24,7 +24,7 @@ class Loaded:
         if not spec.modules:
             self.function = loading.load_pieces(spec.function, find)
             return
-        _process = _process or Process(loading.read(spec.modules, find))
+        _process = _process or Restorer(loading.read(spec.modules, find))
         self._arrived = Arrived(spec.function, find)
         if spec.fresh_function:
             _process.outdate_script()
