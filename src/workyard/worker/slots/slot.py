@@ -20,7 +20,7 @@ from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Hold
 from workyard.worker.task import progress_file
 from workyard.worker.task.fork_messages import ENDING_LIMIT_S
-from workyard.worker.task.progress_file import Order, Progress
+from workyard.worker.task.progress_file import Order, SlotProgress
 
 _SPECS_KEPT = 32
 _decode = msgspec.msgpack.Decoder(list[Result]).decode
@@ -58,7 +58,7 @@ class Slot:
         self.group: AttemptGroup | None = None
         """The current order, less what has been taken back."""
         self.gpus: tuple[int, ...] = ()
-        self.seen = Progress(0, 0, 0)
+        self.seen = SlotProgress(0, 0, 0)
         self.given_at = 0.0
         self.in_origin = False
         self.orders_done = 0
@@ -93,7 +93,7 @@ class Slot:
         self._mark(in_origin)
         self.group, self.seen, self._stopped, self.given_at = (
             group,
-            Progress(0, 0, 0),
+            SlotProgress(0, 0, 0),
             False,
             time.monotonic(),
         )

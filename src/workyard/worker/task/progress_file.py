@@ -65,7 +65,7 @@ class Order(Struct, array_like=True):
     """The part of the worker's memory that goes with the allocation's cores."""
 
 
-class Progress(NamedTuple):
+class SlotProgress(NamedTuple):
     started: int
     ended: int
     size: int
@@ -81,12 +81,12 @@ def rewind(progress_fd: int) -> None:
     os.lseek(progress_fd, 0, os.SEEK_SET)
 
 
-def progress(progress_fd: int, stop: bool = False) -> Progress:
+def progress(progress_fd: int, stop: bool = False) -> SlotProgress:
     position = os.lseek(progress_fd, STOPPED if stop else 0, os.SEEK_CUR)
-    return Progress(position % ENDED // STARTED, position % STOPPED // ENDED, position % STARTED)
+    return SlotProgress(position % ENDED // STARTED, position % STOPPED // ENDED, position % STARTED)
 
 
-def read_results(progress_fd: int, before: Progress, after: Progress) -> bytes:
+def read_results(progress_fd: int, before: SlotProgress, after: SlotProgress) -> bytes:
     """The results between two readings, as one MessagePack array."""
     data = os.pread(progress_fd, after.size - before.size, HEADER_BYTES + before.size)
     return struct.pack(">BH", 0xDC, after.ended - before.ended) + data
