@@ -10,7 +10,7 @@ import msgspec
 
 from workyard.catalog import registry
 from workyard.model.settings import RUNS
-from workyard.observe.doctor import Report, diagnose, diagnose_record
+from workyard.observe.doctor import DoctorReport, diagnose, diagnose_record
 from workyard.observe.doctor.saved import read_records
 from workyard.observe.doctor.text import report_text
 from workyard.observe.runs import NoSuchRun, Run, every_run, open_run
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     return int(args.check and not all(report.healthy for report in reports))
 
 
-def _reports(target: str | None, catalog: str | None) -> list[Report]:
+def _reports(target: str | None, catalog: str | None) -> list[DoctorReport]:
     if catalog and not target:
         runs = every_run(catalog)
         if not runs:
@@ -59,7 +59,7 @@ def _is_saved_record(target: str) -> bool:
     return "/" in target or not (is_live or os.path.isdir(Path(RUNS, target)))
 
 
-def _of_run(source: Run) -> Report:
+def _of_run(source: Run) -> DoctorReport:
     with source:
         if source.record:
             return diagnose_record(source.record)

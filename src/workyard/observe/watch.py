@@ -8,7 +8,7 @@ from workyard.model.errors import printable
 from workyard.model.records import Noted, Sampled
 from workyard.model.status import Snapshot
 from workyard.observe import view
-from workyard.observe.doctor import Report, diagnose, diagnose_record
+from workyard.observe.doctor import DoctorReport, diagnose, diagnose_record
 from workyard.observe.history import RunHistory, Stay
 from workyard.observe.pace import Pace
 from workyard.observe.runs import Run
@@ -22,7 +22,7 @@ _MOST_ROWS = 200
 
 class Picture(Struct, kw_only=True):
     overview: view.Overview
-    doctor: Report
+    doctor: DoctorReport
     at: float
     categories: view.Grid
     workers: view.Grid

@@ -27,7 +27,7 @@ class Finding(Struct):
     """A short name for the kind of finding, for scripts."""
 
 
-class Report(Struct, kw_only=True):
+class DoctorReport(Struct, kw_only=True):
     name: str
     summary: str
     findings: list[Finding]

@@ -3,10 +3,10 @@
 import textwrap
 
 from workyard.model.errors import printable
-from workyard.observe.doctor.case import Report
+from workyard.observe.doctor.case import DoctorReport
 
 
-def report_text(report: Report, width: int) -> str:
+def report_text(report: DoctorReport, width: int) -> str:
     def block(text: str, first: str, rest: str) -> str:
         return textwrap.fill(
             printable(text),
