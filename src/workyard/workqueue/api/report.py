@@ -47,7 +47,7 @@ _PLAIN = Detail()
 EXHAUSTED = (Outcome.MEMORY, Outcome.DISK)
 
 
-class Report:
+class SubmissionReport:
     """Times are seconds since the epoch."""
 
     state = wq.WORK_QUEUE_TASK_READY

@@ -8,7 +8,7 @@ from workyard.client.session.session import Session
 from workyard.model.result import Result
 from workyard.model.task import STOCK_OPTIONS, Extra, Place, Request, Spec
 from workyard.workqueue.api.files import TaskFiles
-from workyard.workqueue.api.report import Report
+from workyard.workqueue.api.report import SubmissionReport
 
 
 class TaskRequest:
@@ -27,7 +27,7 @@ class TaskRequest:
     coprocess = ""
     monitor_directory: str | None = None
     files: TaskFiles | None = None
-    report = Report(0, "", 0.0)
+    report = SubmissionReport(0, "", 0.0)
 
     def __init__(self, command: str) -> None:
         self.command_line = command

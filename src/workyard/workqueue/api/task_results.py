@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from workyard.catalog.record import microseconds
-from workyard.workqueue.api.report import RESULT_NAMES, Report
+from workyard.workqueue.api.report import RESULT_NAMES, SubmissionReport
 from workyard.workqueue.api.summary import Summary, amounts_of
 from workyard.workqueue.api.task_request import TaskRequest
 
@@ -14,7 +14,7 @@ def _held(path: str) -> Any:
     return property(attrgetter(f"_task.{path}"))
 
 
-def _derived(read: Callable[[Report], Any]) -> Any:
+def _derived(read: Callable[[SubmissionReport], Any]) -> Any:
     return property(lambda task: read(task._task.report))
 
 

@@ -9,7 +9,7 @@ from workyard.model.result import Outcome
 from workyard.model.task import Input, Request
 from workyard.workqueue.api import constants as wq
 from workyard.workqueue.api.logs import Logs
-from workyard.workqueue.api.report import Report, size_of
+from workyard.workqueue.api.report import SubmissionReport, size_of
 from workyard.workqueue.api.task import Task
 from workyard.workqueue.api.task_request import TaskRequest
 
@@ -35,7 +35,7 @@ class TaskTable:
     def add(self, task: Task, at: float) -> int:
         order, task_id = task._task, self.next_id
         self.next_id += 1
-        order.report = Report(task_id, order.category, at)
+        order.report = SubmissionReport(task_id, order.category, at)
         self.tasks[task_id] = task
         self.counts[order.category]["submitted"] += 1
         self._set_waiting(task, at)
