@@ -20,7 +20,7 @@ from typing import NamedTuple
 import msgspec
 
 from workyard.worker.forking.templates.blueprint import Blueprint
-from workyard.worker.forking.templates.keeping import Request, Templates
+from workyard.worker.forking.templates.keeping import PendingFork, Templates
 from workyard.worker.machine import disk, process_tree, uptime
 from workyard.worker.machine.workspace import MARK, Workspace
 from workyard.worker.task import process, progress_file
@@ -106,7 +106,7 @@ class ForkServer:
         if isinstance(message, Lease):
             self._lease = message.until
         elif isinstance(message, Fork):
-            request, blueprint = Request(message.number, *descriptors[:2]), None
+            request, blueprint = PendingFork(message.number, *descriptors[:2]), None
             for descriptor in descriptors[2:]:
                 with open(descriptor, "rb") as file:
                     file.seek(0)
@@ -118,7 +118,7 @@ class ForkServer:
             self._end(message)
         return True
 
-    def _start(self, request: Request, functions: bool, blueprint: Blueprint | None) -> None:
+    def _start(self, request: PendingFork, functions: bool, blueprint: Blueprint | None) -> None:
         runner = process.runner_class(functions)
         try:
             if blueprint and self._templates.take(request, blueprint):
@@ -147,14 +147,14 @@ class ForkServer:
             os.close(descriptor)
         return 0
 
-    def _on_born(self, request: Request, pid: int) -> None:
+    def _on_born(self, request: PendingFork, pid: int) -> None:
         os.close(request.orders)
         self._slots[pid] = _Slot(request.number, request.progress_fd)
         self._tell(Forked(request.number, pid))
         if self._ending.get(request.number) is False:
             os.kill(pid, signal.SIGKILL)
 
-    def _refuse(self, request: Request, reason: str, over_process_limit: bool = False) -> None:
+    def _refuse(self, request: PendingFork, reason: str, over_process_limit: bool = False) -> None:
         os.close(request.orders)
         os.close(request.progress_fd)
         self._ending.pop(request.number, None)

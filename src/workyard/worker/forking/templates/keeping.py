@@ -19,7 +19,7 @@ _UNUSED_KEPT = 2
 _decode = msgspec.msgpack.Decoder(process.Born).decode
 
 
-class Request(NamedTuple):
+class PendingFork(NamedTuple):
     """For one slot, with its two descriptors."""
 
     number: int
@@ -31,7 +31,7 @@ class Request(NamedTuple):
 class _Template:
     blueprint: Blueprint
     link: socket.socket
-    waiting: deque[Request] = field(default_factory=deque)
+    waiting: deque[PendingFork] = field(default_factory=deque)
     """The first has been sent to it."""
     slots: set[int] = field(default_factory=set)
     go_between: int = 0
@@ -46,10 +46,10 @@ class Templates:
         workspace: Workspace,
         poller: "select.poll",
         fork: Callable[[], int],
-        on_born: Callable[[Request, int], None],
+        on_born: Callable[[PendingFork, int], None],
     ) -> None:
         self._workspace, self._poller, self._fork, self._on_born = workspace, poller, fork, on_born
-        self.stranded: deque[tuple[Request, Blueprint | None]] = deque()
+        self.stranded: deque[tuple[PendingFork, Blueprint | None]] = deque()
         """The requests of dead templates, for the fork server to make again. None if that would be no use."""
         self._by_pid: dict[int, _Template] = {}
         self._unshared: set[Blueprint] = set()
@@ -67,7 +67,7 @@ class Templates:
     def awaits(self, number: int) -> bool:
         return any(request.number == number for request in self._requests())
 
-    def take(self, request: Request, blueprint: Blueprint) -> bool:
+    def take(self, request: PendingFork, blueprint: Blueprint) -> bool:
         """False if the fork server can fork that slot itself."""
         if blueprint in self._unshared:
             blueprint = msgspec.structs.replace(blueprint, libraries=())
@@ -108,7 +108,7 @@ class Templates:
         for pid in [pid for pid, template in self._by_pid.items() if not template.waiting]:
             self._end(pid)
 
-    def _requests(self) -> Iterator[Request]:
+    def _requests(self) -> Iterator[PendingFork]:
         yield from (request for request, _ in self.stranded)
         for template in self._by_pid.values():
             yield from template.waiting
