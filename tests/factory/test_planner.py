@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from workyard.factory.planner import Planner, Supply, Want
 from workyard.factory.settings import read_settings
-from workyard.factory.sizes import Request, Site, Size
+from workyard.factory.sizes import JobShape, Site, Size
 
 ONE = Size(cores=1)
 GPU = Size(cores=2, gpus=1)
@@ -30,13 +30,13 @@ def full(job, **rest):
 
 
 def test_the_defaults_are_modest():
-    assert plan([Want(ONE, 1_000_000)]).submit == {Request(Size(4), 4 * HOUR): 10}
+    assert plan([Want(ONE, 1_000_000)]).submit == {JobShape(Size(4), 4 * HOUR): 10}
     assert sizes(plan([Want(ONE, 1)])) == {ONE: 1}
     assert plan([]).submit == {}
 
 
 def test_the_default_time_is_one_that_the_partition_allows():
-    assert plan([Want(ONE, 4)], site=Site(time_s=HOUR)).submit == {Request(Size(4), HOUR): 1}
+    assert plan([Want(ONE, 4)], site=Site(time_s=HOUR)).submit == {JobShape(Size(4), HOUR): 1}
 
 
 def test_only_gpu_tasks_get_gpu_workers():
@@ -96,7 +96,7 @@ def test_an_idle_worker_with_another_python_is_no_room_for_functions():
 
 
 def test_long_tasks_get_long_jobs():
-    assert plan([Want(ONE, 1, run_s=5 * HOUR)]).submit == {Request(ONE, 10 * HOUR): 1}
+    assert plan([Want(ONE, 1, run_s=5 * HOUR)]).submit == {JobShape(ONE, 10 * HOUR): 1}
 
 
 def test_short_tasks_do_not_get_a_slot_each():

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from workyard.factory.backends.base import Status
-from workyard.factory.sizes import Request
+from workyard.factory.sizes import JobShape
 from workyard.factory.view import Worker
 
 # A job is still listed for a moment after its worker has gone.
@@ -32,7 +32,7 @@ class Phase(enum.Enum):
 @dataclass
 class Job:
     id: str
-    request: Request | None  # None if adopted
+    request: JobShape | None  # None if adopted
     submitted_at: float
     since: float
     phase: Phase = Phase.QUEUED
@@ -64,7 +64,7 @@ class JobTable:
     def queue_delay_s(self) -> float:
         return statistics.median(self._delays_s) if self._delays_s else 0.0
 
-    def add(self, ids: Iterable[str], request: Request | None, now: float) -> None:
+    def add(self, ids: Iterable[str], request: JobShape | None, now: float) -> None:
         self.jobs.update({job: Job(job, request, now, now) for job in ids})
 
     def see_workers(self, workers: Mapping[str, Worker], now: float) -> list[Job]:

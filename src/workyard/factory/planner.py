@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from workyard.factory.settings import FactorySettings
-from workyard.factory.sizes import Request, Site, Size
+from workyard.factory.sizes import JobShape, Site, Size
 from workyard.model.units import count, show_duration
 
 DEFAULT_MAX_WORKERS = 10
@@ -77,7 +77,7 @@ class Supply:
 
 @dataclass
 class Plan:
-    submit: Counter[Request] = field(default_factory=Counter)
+    submit: Counter[JobShape] = field(default_factory=Counter)
     surplus: list[str] = field(default_factory=list)
     retire: list[str] = field(default_factory=list)
     unfit: dict[Want, str] = field(default_factory=dict)
@@ -186,11 +186,11 @@ class Planner:
         working = sorted((room.left_s, room.job) for room in rooms if room.job and not room.queued)
         return [job for left_s, job in working[: max(0, len(working) - self.max_workers)] if left_s <= lead_s]
 
-    def standard_request(self) -> Request:
+    def standard_request(self) -> JobShape:
         """The job for plenty of tasks of one core."""
         return self.request_for(Want(Size(cores=1), DEFAULT_CORES), DEFAULT_CORES)
 
-    def request_for(self, want: Want, slots: int) -> Request:
+    def request_for(self, want: Want, slots: int) -> JobShape:
         """What the user fixed stays. The rest is sized for as many of these tasks as suit one job."""
         task, fixed = want.size, self._fixed()
         largest = max(self._ceilings(), key=lambda node: node.holds(task))
@@ -207,7 +207,7 @@ class Planner:
         size = Size(*(mine if given is None else given for mine, given in zip(sized, fixed, strict=True)))
         # In whole hours, so that a drifting estimate does not split one array into many.
         roomy_s = math.ceil(2 * (want.run_s or 0) / 3600) * 3600
-        return Request(size, self.settings.time or min(max(self.time_s, roomy_s), self.site.time_s))
+        return JobShape(size, self.settings.time or min(max(self.time_s, roomy_s), self.site.time_s))
 
     def _fixed(self) -> tuple[int | None, ...]:
         settings = self.settings

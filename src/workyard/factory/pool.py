@@ -16,7 +16,7 @@ from workyard.factory.pace import ClearingTime
 from workyard.factory.planner import LAST_PART, Plan, Planner, Supply
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
-from workyard.factory.sizes import Request, Size
+from workyard.factory.sizes import JobShape, Size
 from workyard.factory.view import View, Worker
 from workyard.factory.watch import Watch, with_log
 from workyard.model.errors import WorkyardError
@@ -99,7 +99,7 @@ class Pool:
         plan.submit = +plan.submit
         return plan
 
-    def submit(self, jobs: Counter[Request], launch: Launch, now: float) -> None:
+    def submit(self, jobs: Counter[JobShape], launch: Launch, now: float) -> None:
         if self._ship and not self.backend.worker_file:
             self.backend.worker_file = build_worker(self.backend.directory.parent / "workers")
         if self.backend.settings.carried and self._submitted_at == -math.inf:

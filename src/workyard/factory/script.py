@@ -11,7 +11,7 @@ from workyard import __version__
 from workyard.factory.bundle import fingerprint
 from workyard.factory.settings import FactorySettings
 from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
-from workyard.factory.sizes import Request
+from workyard.factory.sizes import JobShape
 
 # The last line of a job that gave up. The factory sees it without asking the batch system.
 GAVE_UP = "workyard job: gave up: "
@@ -68,7 +68,7 @@ def interpreter(settings: FactorySettings) -> str:
     return "/bin/bash" if settings.setup else "/bin/sh"
 
 
-def job_body(settings: FactorySettings, request: Request, launch: Launch, node: Node, factory: str) -> str:
+def job_body(settings: FactorySettings, request: JobShape, launch: Launch, node: Node, factory: str) -> str:
     lines = [
         f"workyard_job={node.job}",
         "workyard_began=$(date +%s)",
@@ -127,7 +127,7 @@ def _choose_worker(settings: FactorySettings, node: Node, stock: bool) -> list[s
 
 
 def _start_worker(
-    settings: FactorySettings, request: Request, launch: Launch, node: Node, factory: str
+    settings: FactorySettings, request: JobShape, launch: Launch, node: Node, factory: str
 ) -> str:
     size = request.size
     amounts: dict[str, int | None] = {

@@ -39,7 +39,7 @@ class Size(NamedTuple):
 UNLIMITED = Size(*[2**50] * 4)
 
 
-class Request(NamedTuple):
+class JobShape(NamedTuple):
     """What one job asks of the batch system."""
 
     size: Size

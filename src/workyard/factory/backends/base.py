@@ -13,7 +13,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from workyard.factory.script import AMOUNTS, Launch, Node, interpreter, job_body, quote
 from workyard.factory.settings import FactorySettings
-from workyard.factory.sizes import Request, Site
+from workyard.factory.sizes import JobShape, Site
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.worker.machine.variables import passed_on
 
@@ -95,11 +95,11 @@ class BatchBackend(ABC):
     def node(self) -> Node: ...
 
     @abstractmethod
-    def describe(self, request: Request, number: int, launch: Launch) -> str:
+    def describe(self, request: JobShape, number: int, launch: Launch) -> str:
         """What `submit` would hand over."""
 
     @abstractmethod
-    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+    def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         """Submit up to `most_at_once` jobs, and return their ids."""
 
     @abstractmethod
@@ -117,7 +117,7 @@ class BatchBackend(ABC):
             if known:
                 self.cancel(known)
 
-    def body(self, request: Request, launch: Launch) -> str:
+    def body(self, request: JobShape, launch: Launch) -> str:
         return job_body(self.settings, request, launch, self.node(), self.name)
 
     @property
@@ -184,10 +184,10 @@ class ScriptBackend(BatchBackend):
     spools_output: ClassVar[bool] = False
 
     @abstractmethod
-    def directives(self, request: Request) -> list[str | None]: ...
+    def directives(self, request: JobShape) -> list[str | None]: ...
 
     @abstractmethod
-    def command(self, request: Request, number: int) -> list[str]:
+    def command(self, request: JobShape, number: int) -> list[str]:
         """Options that the factory depends on go here, where no directive can override them."""
 
     def site(self) -> Site:
@@ -202,13 +202,13 @@ class ScriptBackend(BatchBackend):
         )
         return Node(self.job_variable, worker, packed, tuple(prologue), self.measured())
 
-    def describe(self, request: Request, number: int, launch: Launch) -> str:
+    def describe(self, request: JobShape, number: int, launch: Launch) -> str:
         theirs = [line.removeprefix(self.prefix).strip() for line in self.settings.directives]
         lines = [f"{self.prefix} {line}" for line in (*self.directives(request), *theirs) if line]
         note = f"# Submitted with: {shlex.join(self.command(request, number))}"
         return "\n".join([f"#!{self.shell}", *lines, note, self.body(request, launch)])
 
-    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+    def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         command = self.command(request, number)
         answer = self.call(command, self.describe(request, number, launch))
         return [find_id(self.id_pattern, answer, command[0])]

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from workyard.factory.backends.base import BatchBackend, BatchError, Status, find_id, option, short_name, tail
 from workyard.factory.script import Launch, Node, quote
-from workyard.factory.sizes import Request
+from workyard.factory.sizes import JobShape
 from workyard.model.units import MB
 
 # HTCondor's own defaults are a few MB, and it holds a job that goes over.
@@ -30,11 +30,11 @@ class Condor(BatchBackend):
         worker = f'"$workyard_files"/{quote([self.worker_file.name])}' if self.worker_file else ""
         return Node("$1", worker, f'"$workyard_files"/{_PACKED}', prologue, self.measured())
 
-    def describe(self, request: Request, number: int, launch: Launch) -> str:
+    def describe(self, request: JobShape, number: int, launch: Launch) -> str:
         name, script = self._script(request, launch)
         return f"{self._submit_file(request, number, name)}\n# {name}:\n{script}"
 
-    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+    def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         name, script = self._script(request, launch)
         if not (file := self.directory / name).exists():
             file.touch(0o700)
@@ -47,12 +47,12 @@ class Condor(BatchBackend):
         cluster = find_id(r"^(\d+)\.\d+ - ", answer, "condor_submit")
         return [f"{cluster}.{process}" for process in range(number)]
 
-    def _script(self, request: Request, launch: Launch) -> tuple[str, str]:
+    def _script(self, request: JobShape, launch: Launch) -> tuple[str, str]:
         """Named by content, since a queued job reads its script only when it starts."""
         script = f"#!{self.shell}\n{self.body(request, launch)}"
         return f"job-{hashlib.sha256(ascii(script).encode()).hexdigest()[:12]}.sh", script
 
-    def _submit_file(self, request: Request, number: int, script: str) -> str:
+    def _submit_file(self, request: JobShape, number: int, script: str) -> str:
         size, packed = request.size, self.settings.environment
         travelling = [
             file for file in (self.worker_file, packed, *self.settings.carried) if file and file.exists()

@@ -11,7 +11,7 @@ from typing import Any
 
 from workyard.factory.backends.base import BatchBackend, BatchError, Status, tail
 from workyard.factory.script import Launch, Node
-from workyard.factory.sizes import Request
+from workyard.factory.sizes import JobShape
 from workyard.model.errors import BadInput
 
 _LABEL = "workyard/factory"
@@ -34,11 +34,11 @@ class Kubernetes(BatchBackend):
         resized = any("resources" in fields for fields in theirs)
         return Node("$WORKYARD_JOB", measured=("cores", "memory") if resized else ())
 
-    def describe(self, request: Request, number: int, launch: Launch) -> str:
+    def describe(self, request: JobShape, number: int, launch: Launch) -> str:
         job = self._job(request, f"{self.name}-0", f"{self.name}-script")
         return f"{json.dumps(job, indent=2)}\n\n# job.sh, in the Secret:\n{self.body(request, launch)}"
 
-    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+    def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         script = os.fsencode(self.body(request, launch))
         secret = f"{self.name}-{hashlib.sha256(script).hexdigest()[:12]}"
         names = [f"{self.name}-{secrets.token_hex(4)}" for _ in range(number)]
@@ -58,7 +58,7 @@ class Kubernetes(BatchBackend):
     def _metadata(self, name: str) -> dict[str, Any]:
         return {"name": name, "labels": {_LABEL: self.name}}
 
-    def _job(self, request: Request, name: str, secret: str) -> dict[str, Any]:
+    def _job(self, request: JobShape, name: str, secret: str) -> dict[str, Any]:
         size = request.size
         limits = {
             "cpu": size.cores,

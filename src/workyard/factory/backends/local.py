@@ -14,7 +14,7 @@ import psutil
 from workyard.factory.backends.base import BatchBackend, Status
 from workyard.factory.script import AMOUNTS, Launch, Node, quote
 from workyard.factory.settings import FactorySettings
-from workyard.factory.sizes import Request, Site
+from workyard.factory.sizes import JobShape, Site
 from workyard.worker.machine.variables import passed_on
 
 _GRACE_S = 10
@@ -37,10 +37,10 @@ class Local(BatchBackend):
         packed = quote([self.settings.environment])
         return Node("$WORKYARD_JOB", worker, packed, (self.enter_directory(),), measured=AMOUNTS)
 
-    def describe(self, request: Request, number: int, launch: Launch) -> str:
+    def describe(self, request: JobShape, number: int, launch: Launch) -> str:
         return f"#!{self.shell}\n{self.body(request, launch)}"
 
-    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+    def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         return [self.spawn(secrets.token_hex(3), self.describe(request, number, launch))]
 
     def spawn(self, job: str, script: str, stdin: int = subprocess.DEVNULL) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from workyard.factory.backends.base import ScriptBackend, Status, option, short_name
-from workyard.factory.sizes import Request
+from workyard.factory.sizes import JobShape
 
 _WAITING = ("PEND", "PSUSP", "WAIT", "PROV")
 
@@ -21,7 +21,7 @@ class Lsf(ScriptBackend):
     spools_output = True
     unwanted_variables = "BSUB_QUIET"  # with it, bsub does not print the job's id
 
-    def directives(self, request: Request) -> list[str | None]:
+    def directives(self, request: JobShape) -> list[str | None]:
         size = request.size
         memory = f" rusage[mem={size.memory_mb}MB/host]" if size.memory_mb else ""
         return [
@@ -37,7 +37,7 @@ class Lsf(ScriptBackend):
             option("-q {}", self.settings.partition),
         ]
 
-    def command(self, request: Request, number: int) -> list[str]:
+    def command(self, request: JobShape, number: int) -> list[str]:
         return ["bsub", "-J", self.name, "-o", "/dev/null"]
 
     def query(self) -> dict[str, Status]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from workyard.factory.backends.base import ScriptBackend, Status, clock, option
-from workyard.factory.sizes import Request
+from workyard.factory.sizes import JobShape
 
 
 class Pbs(ScriptBackend):
@@ -25,7 +25,7 @@ class Pbs(ScriptBackend):
         server = (self.settings.partition or "").partition("@")[2]
         return super().environment() | ({"PBS_DEFAULT": server} if server else {})
 
-    def directives(self, request: Request) -> list[str | None]:
+    def directives(self, request: JobShape) -> list[str | None]:
         size = request.size
         chunk = [f"ncpus={size.cores}", option("mem={}mb", size.memory_mb), option("ngpus={}", size.gpus)]
         return [
@@ -38,7 +38,7 @@ class Pbs(ScriptBackend):
             option("-A {}", self.settings.account),
         ]
 
-    def command(self, request: Request, number: int) -> list[str]:
+    def command(self, request: JobShape, number: int) -> list[str]:
         queue = ["-q", self.settings.partition] if self.settings.partition else []
         # Without -f, qsub leaves a process behind to talk to the server for later calls.
         return ["qsub", "-f", "-N", self.name, "-j", "oe", "-o", "/dev/null", *queue]

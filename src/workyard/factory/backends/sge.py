@@ -7,7 +7,7 @@ from collections.abc import Collection
 from xml.etree import ElementTree
 
 from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option, tail
-from workyard.factory.sizes import Request
+from workyard.factory.sizes import JobShape
 
 
 class Sge(ScriptBackend):
@@ -19,7 +19,7 @@ class Sge(ScriptBackend):
     gpu_option = "gpu="
     id_pattern = r"^(\d+)$"
 
-    def directives(self, request: Request) -> list[str | None]:
+    def directives(self, request: JobShape) -> list[str | None]:
         size = request.size
         # Each site names its own parallel environments; "smp" is the custom.
         return [
@@ -36,7 +36,7 @@ class Sge(ScriptBackend):
             option("-q {}", self.settings.partition),
         ]
 
-    def command(self, request: Request, number: int) -> list[str]:
+    def command(self, request: JobShape, number: int) -> list[str]:
         return ["qsub", "-terse", "-b", "n", "-N", self.name, "-j", "y", "-o", f"{self.logs}/$JOB_ID.log"]
 
     def query(self) -> dict[str, Status]:

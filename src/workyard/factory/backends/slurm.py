@@ -8,7 +8,7 @@ from functools import cached_property
 
 from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option, short_name
 from workyard.factory.script import Launch
-from workyard.factory.sizes import UNLIMITED, Request, Site, Size
+from workyard.factory.sizes import UNLIMITED, JobShape, Site, Size
 from workyard.model.units import parse_duration_s
 
 # These would override a job's directives, behind the back of the planner and the worker.
@@ -82,7 +82,7 @@ class Slurm(ScriptBackend):
         time_s = min(_limit_s(row[2]) for row in rows) if unknown.timed else math.inf
         return Site(tuple(sorted(nodes)), time_s, unknown.timed, place=f" of partition {named or rows[0][0]}")
 
-    def directives(self, request: Request) -> list[str | None]:
+    def directives(self, request: JobShape) -> list[str | None]:
         size = request.size
         return [
             "--nodes=1",
@@ -96,10 +96,10 @@ class Slurm(ScriptBackend):
             option("--partition={}", self.settings.partition),
         ]
 
-    def _gpus_to_ask(self, request: Request) -> int:
+    def _gpus_to_ask(self, request: JobShape) -> int:
         return 0 if self.user_sets(self.gpu_option) else request.size.gpus
 
-    def command(self, request: Request, number: int) -> list[str]:
+    def command(self, request: JobShape, number: int) -> list[str]:
         log = self.logs / "%A_%a.log"
         ours = [f"--job-name={self.name}", f"--array=0-{number - 1}", f"--output={log}", f"--error={log}"]
         if (gpus := self._gpus_to_ask(request)) and (theirs := self._theirs("--gres")):
@@ -120,7 +120,7 @@ class Slurm(ScriptBackend):
         answer = self.call(["sinfo", "--noheader", "--all", "--Node", "--format=%N|%n"])
         return re.findall(r"^(\S+)\|(\S+)$", answer, re.MULTILINE)
 
-    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+    def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         [array] = super().submit(request, number, launch)
         return [f"{array}_{index}" for index in range(number)]
 

@@ -11,7 +11,7 @@ from workyard.factory.bundle import fingerprint
 from workyard.factory.script import AMOUNTS, Launch, Node, exports, quote
 from workyard.factory.settings import FactorySettings, split_words
 from workyard.factory.shell import CACHE, CLAIM_CACHE
-from workyard.factory.sizes import Request, Site
+from workyard.factory.sizes import JobShape, Site
 
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=30")
 # ssh passes no signal on. But when the connection closes, so does standard input.
@@ -34,7 +34,7 @@ class Ssh(Local):
         )
         return Node("$1", worker, packed, (_END_WITH_CONNECTION, self.enter_directory()), measured=AMOUNTS)
 
-    def submit(self, request: Request, number: int, launch: Launch) -> list[str]:
+    def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         busy = {job.rpartition("~")[0] for job in self.query()}
         blocked = set(map(short_name, self.blocked))
         turn = sorted(self._turn, key=lambda host: short_name(host.rpartition("@")[2]) in blocked)
