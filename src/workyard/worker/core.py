@@ -23,7 +23,7 @@ from workyard.worker import background
 from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
 from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
-from workyard.worker.attempts.results import Results
+from workyard.worker.attempts.results import PendingResults
 from workyard.worker.attempts.staging import Stager
 from workyard.worker.cache.cache import Cache
 from workyard.worker.cache.uncopied_inputs import UncopiedInputs
@@ -53,7 +53,7 @@ class Core:
         self._sees = functools.lru_cache(maxsize=256)(shared_directory.sees)
         self._programs = surveyor.Programs(lambda program: self.on_resolved(program))
         self.checkup = Checkup(self.cache, self._on_trouble, self._on_mended)
-        self._results = Results(self.cache, self.checkup, lambda: self.listener)
+        self._results = PendingResults(self.cache, self.checkup, lambda: self.listener)
         self._stager = Stager(self.cache, self._fetch, UncopiedInputs(self.cache, self._ask_digest))
         self._backlog = WorkerBacklog(self._stager, self._dispatch, self._on_unstaged)
         self.execution = Execution(

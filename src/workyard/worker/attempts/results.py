@@ -26,7 +26,7 @@ _TERMINATED_WAIT_S = 1.0
 _id_of = attrgetter("id")
 
 
-class Results:
+class PendingResults:
     def __init__(self, cache: Cache, checkup: Checkup, listener: Callable[[], Listener]) -> None:
         self.by_id: dict[int, Result] = {}
         """Those that have been reported."""
