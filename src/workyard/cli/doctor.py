@@ -13,7 +13,7 @@ from workyard.model.settings import RUNS
 from workyard.observe.doctor import DoctorReport, diagnose, diagnose_record
 from workyard.observe.doctor.saved import read_records
 from workyard.observe.doctor.text import report_text
-from workyard.observe.runs import NoSuchRun, Run, every_run, open_run
+from workyard.observe.runs import NoSuchRun, ObservedRun, every_run, open_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +59,7 @@ def _is_saved_record(target: str) -> bool:
     return "/" in target or not (is_live or os.path.isdir(Path(RUNS, target)))
 
 
-def _of_run(source: Run) -> DoctorReport:
+def _of_run(source: ObservedRun) -> DoctorReport:
     with source:
         if source.record:
             return diagnose_record(source.record)

@@ -10,7 +10,7 @@ from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, say
 from workyard.observe import view
 from workyard.observe.listing import ENDED_STATES, LIVE_STATES, json_text, matching, task_rows
-from workyard.observe.runs import Run, every_run, look_at, open_run
+from workyard.observe.runs import ObservedRun, every_run, look_at, open_run
 from workyard.observe.text import failure_texts, overview_text, table_text
 
 _TABLES = {"workers": view.worker_rows, "categories": view.category_rows, "failures": view.failure_rows}
@@ -74,7 +74,7 @@ def _list(rows: Iterable[view.Row], what: str, limit: int | None, args: argparse
         say(f"there are more {what}; --limit 0 lists them all")
 
 
-def _describe(found: Run, as_json: bool) -> None:
+def _describe(found: ObservedRun, as_json: bool) -> None:
     snapshot = found.snapshot()
     if as_json:
         print(json_text({"name": found.name, "state": found.state, **asdict(snapshot)}))

@@ -10,7 +10,7 @@ from pathlib import Path
 from workyard.journal.directory import RunDirectory, runs
 from workyard.model.errors import BadInput
 from workyard.model.settings import RUNS
-from workyard.observe.runs import Run
+from workyard.observe.runs import ObservedRun
 
 
 def chosen(names: list[str]) -> list[RunDirectory]:
@@ -26,7 +26,7 @@ def which_are_running(directories: list[RunDirectory]) -> list[bool]:
     """All are looked at together, since it takes seconds to be sure of one that died on another node."""
 
     def is_running(directory: RunDirectory) -> bool:
-        with Run(directory.path.name, directory=directory) as run:
+        with ObservedRun(directory.path.name, directory=directory) as run:
             return directory.in_use() or run.live
 
     with ThreadPoolExecutor(32) as threads:

@@ -12,7 +12,7 @@ from workyard.model.result import Detail, Outcome
 from workyard.model.status import TaskStatus
 from workyard.model.task import Allocation, Request, show_id
 from workyard.model.units import count, show_duration, show_size
-from workyard.observe.runs import Run
+from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import (
     PastAttempt,
     TaskHistory,
@@ -58,7 +58,7 @@ class TaskReport(Struct, kw_only=True):
     attempts: list[AttemptReport] = []
 
 
-def find_task(run: Run, task_id: int) -> tuple[TaskHistory | None, TaskStatus | None]:
+def find_task(run: ObservedRun, task_id: int) -> tuple[TaskHistory | None, TaskStatus | None]:
     """What the journal says, and what the manager says if the task is unfinished."""
     # Ask first: a task that ends in between is then found in the journal.
     live = run.tasks(ids=[task_id])
@@ -71,7 +71,7 @@ def find_task(run: Run, task_id: int) -> tuple[TaskHistory | None, TaskStatus | 
     return task_history, live[0] if live else None
 
 
-def report_task(run: Run, task_id: int) -> TaskReport:
+def report_task(run: ObservedRun, task_id: int) -> TaskReport:
     task_history, live = find_task(run, task_id)
     if task_history and run.directory:
         return report_task_history(run.directory, task_history, task_id, live)

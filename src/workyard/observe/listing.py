@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from workyard.model.errors import BadInput
-from workyard.observe.runs import Run
+from workyard.observe.runs import ObservedRun
 from workyard.observe.view import Row
 
 _MOST_LIVE = 100_000
@@ -16,7 +16,7 @@ LIVE_STATES = ("running", "returning", "queued", "held", "waiting", "blocked")
 ENDED_STATES = ("succeeded", "failed", "cancelled", "unfinished")
 
 
-def task_rows(run: Run, state: str | None, limit: int | None) -> Iterator[Row]:
+def task_rows(run: ObservedRun, state: str | None, limit: int | None) -> Iterator[Row]:
     """A live run's unfinished tasks, those that are running first, and then the journal's."""
     from workyard.observe.task_history import every_task, live_row
 

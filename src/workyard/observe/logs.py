@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from workyard.model.errors import say
 from workyard.model.result import Detail
 from workyard.observe.explain import find_task
-from workyard.observe.runs import Run
+from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import TaskHistory, printed, task_histories
 from workyard.pickling.interpreter import log_records
 from workyard.wire.requests import ReadOutput
@@ -21,7 +21,7 @@ Piece = tuple[str, bytes]
 
 
 class OutputReader:
-    def __init__(self, run: Run, task_id: int) -> None:
+    def __init__(self, run: ObservedRun, task_id: int) -> None:
         self._run = run
         self._task_history, self._live = find_task(run, task_id)
         self._id = self._live.id if self._live else task_id

@@ -29,7 +29,7 @@ class NoSuchRun(Unreachable):
     """Neither a live manager nor a journal has that name."""
 
 
-class Run:
+class ObservedRun:
     """Asks the manager while there is one, and otherwise reads what it left. It follows a resume."""
 
     def __init__(
@@ -125,7 +125,7 @@ class Run:
             self._connection.close()
             self._connection, self._dialled_at = None, -_REDIAL_S
 
-    def __enter__(self) -> "Run":
+    def __enter__(self) -> "ObservedRun":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -170,19 +170,19 @@ def _directory_of(run: RunInfo) -> RunDirectory | None:
     return directory if run.directory and os.path.exists(directory.journal) else None
 
 
-def _of_manager(run: RunInfo) -> Run:
-    return Run(run.name or f"{run.host}:{run.port}", run, _directory_of(run))
+def _of_manager(run: RunInfo) -> ObservedRun:
+    return ObservedRun(run.name or f"{run.host}:{run.port}", run, _directory_of(run))
 
 
-def _of_directory(directory: RunDirectory) -> Run:
-    return Run(directory.path.name, directory=directory)
+def _of_directory(directory: RunDirectory) -> ObservedRun:
+    return ObservedRun(directory.path.name, directory=directory)
 
 
-def _of_record(record: Record) -> Run:
-    return Run(str(record.get("project")), record=record)
+def _of_record(record: Record) -> ObservedRun:
+    return ObservedRun(str(record.get("project")), record=record)
 
 
-def open_run(name: str | None, catalog: str | None = None) -> Run:
+def open_run(name: str | None, catalog: str | None = None) -> ObservedRun:
     """`name` may also be a run's directory, or HOST:PORT. None picks the obvious run.
 
     A live run of that name comes first, then this directory's journal, then the catalog. Naming a
@@ -200,23 +200,23 @@ def open_run(name: str | None, catalog: str | None = None) -> Run:
         raise NoSuchRun(f"there is no run called {name!r} in {where}", hint="workyard status lists the runs")
     found = from_record(records[0])
     for host, port in found.addresses if found and found.native and "endtime" not in records[0] else ():
-        if (run := Run(name, f"{host}:{port}")).live:
+        if (run := ObservedRun(name, f"{host}:{port}")).live:
             return run
     return _of_record(records[0])
 
 
-def _own(name: str) -> Run | None:
+def _own(name: str) -> ObservedRun | None:
     here = RunDirectory(Path(name) if "/" in name else Path(RUNS, name))
     journaled = _of_directory(here) if os.path.exists(here.journal) else None
     if journaled and (journaled.live or "/" in name):
         return journaled
     if ":" in name:
-        return Run(name, name)
+        return ObservedRun(name, name)
     listed = [_of_manager(run) for run in registry.managers() if run.name == name]
     return next((run for run in listed if run.live), journaled or next(iter(listed), None))
 
 
-def _obvious(catalog: str | None) -> Run:
+def _obvious(catalog: str | None) -> ObservedRun:
     runs = every_run(catalog, with_catalog=bool(catalog))
     chosen = [run for run in runs if run.live or run.record] or runs[:1]
     for run in runs:
@@ -229,9 +229,9 @@ def _obvious(catalog: str | None) -> Run:
     return chosen[0]
 
 
-def every_run(catalog: str | None = None, with_catalog: bool = True) -> list[Run]:
+def every_run(catalog: str | None = None, with_catalog: bool = True) -> list[ObservedRun]:
     """Your live runs, this directory's others, newest first, and then the catalog's."""
-    runs: list[Run] = []
+    runs: list[ObservedRun] = []
     managers = [] if catalog else registry.managers()
     if not catalog:
         runs = [_of_manager(run) for run in managers]
@@ -252,11 +252,11 @@ def every_run(catalog: str | None = None, with_catalog: bool = True) -> list[Run
     return runs
 
 
-def look_at(runs: Iterable[Run]) -> list[tuple[Run, Snapshot]]:
+def look_at(runs: Iterable[ObservedRun]) -> list[tuple[ObservedRun, Snapshot]]:
     """Ask all at once, so that one dead host delays the rest only once."""
     from concurrent.futures import ThreadPoolExecutor
 
-    def look(run: Run) -> Snapshot | None:
+    def look(run: ObservedRun) -> Snapshot | None:
         with run, contextlib.suppress(Unreachable):
             try:
                 return run.snapshot(workers=False)

@@ -11,7 +11,7 @@ from workyard.observe import view
 from workyard.observe.doctor import DoctorReport, diagnose, diagnose_record
 from workyard.observe.history import RunHistory, Stay
 from workyard.observe.pace import Pace
-from workyard.observe.runs import Run
+from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import live_row
 
 _LEAST_GAP_S = 0.9
@@ -35,7 +35,7 @@ class Picture(Struct, kw_only=True):
 
 
 class Watch:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ObservedRun) -> None:
         self.run = run
         self._history = RunHistory(run.directory)
         self._pace: Pace | None = None

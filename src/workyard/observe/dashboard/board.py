@@ -11,7 +11,7 @@ from workyard.model.status import Snapshot
 from workyard.model.task import parse_id
 from workyard.observe import explain, view
 from workyard.observe.metrics import exposition
-from workyard.observe.runs import NoSuchRun, Run, every_run, look_at, open_run
+from workyard.observe.runs import NoSuchRun, ObservedRun, every_run, look_at, open_run
 from workyard.observe.task_history import task_histories
 from workyard.observe.watch import Picture, Watch
 
@@ -41,12 +41,12 @@ class Board:
         self._catalog = catalog
         self._only = None if name is None else open_run(name, catalog)
         self._lock = threading.RLock()
-        self._seen: dict[str, tuple[Run, Snapshot]] = {}
+        self._seen: dict[str, tuple[ObservedRun, Snapshot]] = {}
         self._watches: dict[str, Watch] = {}
         self._listed_at = -_LISTING_S
         self._look()
 
-    def _look(self) -> dict[str, tuple[Run, Snapshot]]:
+    def _look(self) -> dict[str, tuple[ObservedRun, Snapshot]]:
         if time.monotonic() - self._listed_at < (0 if self._only and not self._only.record else _LISTING_S):
             return self._seen
         if self._only:
@@ -109,7 +109,7 @@ class Board:
                 saved.tasks[key] = self._examples(self._watch(key).run, picture)
             return saved
 
-    def _examples(self, run: Run, picture: Picture) -> dict[str, str]:
+    def _examples(self, run: ObservedRun, picture: Picture) -> dict[str, str]:
         ids = {parse_id(group["example"]) for group in picture.failures}
         if not (ids and run.directory):
             return {}
