@@ -27,7 +27,7 @@ from workyard.worker.task import leftovers
 from workyard.worker.task.environment import Variables, task_environment
 from workyard.worker.task.processes import Processes, Shell, shell_status
 from workyard.worker.task.progress_file import Order, mapped_files
-from workyard.worker.task.runner import Execute, Runner
+from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.streams import Stream
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _STOCK_GRACE_S = 0.25
 _SPILL_AFTER_MS = 20
 
 
-class CommandRunner(Runner):
+class CommandRunner(TaskRunner):
     def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
         super().__init__(workspace, number, began)
         self._base = dict(os.environb)

@@ -27,7 +27,7 @@ from workyard.worker.task.interruption import SPAWN_S, CallWatch
 from workyard.worker.task.loaded import Loaded
 from workyard.worker.task.opened import OpenedFiles
 from workyard.worker.task.progress_file import Order
-from workyard.worker.task.runner import Execute, Runner
+from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.stdio import NAMES, Streams
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Inherited(NamedTuple):
     tasks: Variables
 
 
-class FunctionRunner(Runner):
+class FunctionRunner(TaskRunner):
     """The worker sends it only specs that agree on all that a loaded library may have remembered."""
 
     def __init__(

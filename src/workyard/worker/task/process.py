@@ -25,13 +25,13 @@ from workyard.worker.task.progress_file import (
     STOPPED,
     Order,
 )
-from workyard.worker.task.runner import Runner
+from workyard.worker.task.runner import TaskRunner
 
 _OUT_OF_MEMORY_FIRST = "500"
 _decode = msgspec.msgpack.Decoder(Order).decode
 
 
-def runner_class(functions: bool) -> type[Runner]:
+def runner_class(functions: bool) -> type[TaskRunner]:
     """The fork server calls this before it forks, so that each import is paid once."""
     if functions:
         from workyard.worker.task.functions import FunctionRunner
@@ -43,7 +43,7 @@ def runner_class(functions: bool) -> type[Runner]:
 
 
 def main(
-    kind: Callable[..., Runner], workspace: Workspace, number: int, orders: int, progress_fd: int
+    kind: Callable[..., TaskRunner], workspace: Workspace, number: int, orders: int, progress_fd: int
 ) -> NoReturn:
     exit_code = 1
     try:
@@ -65,7 +65,12 @@ def main(
 
 class _Slot:
     def __init__(
-        self, kind: Callable[..., Runner], workspace: Workspace, number: int, orders: int, progress_fd: int
+        self,
+        kind: Callable[..., TaskRunner],
+        workspace: Workspace,
+        number: int,
+        orders: int,
+        progress_fd: int,
     ) -> None:
         self._orders, self._progress_fd = orders, progress_fd
         self._view = memoryview(mmap.mmap(progress_fd, MAPPED_BYTES))

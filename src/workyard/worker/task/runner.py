@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     Clock = memoryview[float]
 
 
-class Runner:
+class TaskRunner:
     def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
         self.began = began
         """The numbers in the progress file's header, of which the first is when the current task began."""
