@@ -36,7 +36,7 @@ class _Held:
         self.ended = False
 
 
-class Session:
+class StockSession:
     def __init__(self, worker: Worker, stream: Stream[orders.Order]) -> None:
         self.heard = False
         """Whether the manager has sent anything, and so has let this worker in."""

@@ -10,7 +10,7 @@ from workyard.worker.lifecycle import Worker
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.lines import PROTOCOL, version_problem
 from workyard.workqueue.wire.stream import Stream, client_context
-from workyard.workqueue.worker.session import Session
+from workyard.workqueue.worker.session import StockSession
 
 _CONNECT_S = 5.0
 _HANDSHAKE_S = 3600.0
@@ -74,7 +74,7 @@ async def _open(stream: Stream[orders.Order], connection: socket.socket, tls: bo
 
 
 async def _serve(worker: Worker, stream: Stream[orders.Order], who: str) -> None:
-    session = Session(worker, stream)
+    session = StockSession(worker, stream)
     worker.say(f"connected to {who}")
     try:
         ending = await session.serve()
