@@ -24,7 +24,7 @@ from workyard.snapshot.watch import Watch
 _serials = itertools.count(1)
 
 
-class Snapshot:
+class FunctionSnapshot:
     """`Spec.code` is worked out only with `identify`, since only a journal needs it."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Snapshot:
         keep: Keep,
         identify: bool,
         is_afresh: bool,
-        spares: "Snapshot | None",
+        spares: "FunctionSnapshot | None",
     ) -> None:
         self.search, self.is_afresh, self._spares = search, is_afresh, spares
         self._own, self._keep = modules.sources, keep
@@ -177,7 +177,7 @@ class Snapshots:
         self._keep, self._identify = keep, identify
         self._variables = Variables(self.modules)
         self._nothing = Variable((CALL, ""), None, ())
-        self._spares: Snapshot | None = None
+        self._spares: FunctionSnapshot | None = None
 
     def refresh(self) -> bool:
         """Catch up with the program's imports. True if that outdates the snapshots so far."""
@@ -186,7 +186,7 @@ class Snapshots:
             self._spares = None
         return changed
 
-    def take(self, function: Any, is_afresh: bool, earlier: Snapshot | None) -> Snapshot:
+    def take(self, function: Any, is_afresh: bool, earlier: FunctionSnapshot | None) -> FunctionSnapshot:
         """`earlier` is the last snapshot of this function."""
         root = earlier and earlier.search.root
         if not (root and root.watch.holds()):
@@ -194,11 +194,13 @@ class Snapshots:
             root = Variable(key, function, self.modules.sources)
         return self._take(root, frozenset(), None, is_afresh)
 
-    def widen(self, base: Snapshot, needs: frozenset[Key]) -> Snapshot:
+    def widen(self, base: FunctionSnapshot, needs: frozenset[Key]) -> FunctionSnapshot:
         """One that also reaches `needs`. It takes the rest from `base`, and watches only what it adds."""
         return self._take(base.search.root, needs, base.search, base.is_afresh)
 
-    def _take(self, root: Variable, needs: frozenset[Key], base: Search | None, is_afresh: bool) -> Snapshot:
+    def _take(
+        self, root: Variable, needs: frozenset[Key], base: Search | None, is_afresh: bool
+    ) -> FunctionSnapshot:
         while True:
             search = Search(self._variables, root, needs, base)
             # The code may import modules that the program has not.
@@ -207,9 +209,9 @@ class Snapshots:
                 spares = (
                     self._current_spares() if search.calls_libraries() and root is not self._nothing else None
                 )
-                return Snapshot(search, self.modules, self._keep, self._identify, is_afresh, spares)
+                return FunctionSnapshot(search, self.modules, self._keep, self._identify, is_afresh, spares)
 
-    def _current_spares(self) -> Snapshot | None:
+    def _current_spares(self) -> FunctionSnapshot | None:
         if not (self._spares and self._spares.watch.holds()) and SCRIPT in sys.modules:
             script = table_of(sys.modules[SCRIPT])
             count, keys = len(script), spare_keys(self._variables, self._nothing)

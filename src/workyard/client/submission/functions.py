@@ -17,7 +17,7 @@ from workyard.pickling.definitions.homes import Key, home_of, is_class, is_modul
 from workyard.pickling.loading import PYTHON, Keep
 from workyard.snapshot import closures
 from workyard.snapshot.closures import Own
-from workyard.snapshot.taking import Snapshot, Snapshots
+from workyard.snapshot.taking import FunctionSnapshot, Snapshots
 
 _METHODS = types.MethodType, types.BuiltinMethodType
 _TABLE_ENTRIES = 256
@@ -47,7 +47,7 @@ class _Pieces(list[Data]):
 class Packed:
     """A function as it was at one moment."""
 
-    def __init__(self, name: str, snapshot: Snapshot, identify: bool) -> None:
+    def __init__(self, name: str, snapshot: FunctionSnapshot, identify: bool) -> None:
         self._pieces = _Pieces(snapshot.function)
         self._pieces.may_return = snapshot.search.may_return()
         self.name, self.snapshot, self.holds = name, snapshot, snapshot.watch.holds
@@ -73,7 +73,7 @@ class Packed:
         }
 
 
-def _files_in(snapshot: Snapshot) -> list[bytes]:
+def _files_in(snapshot: FunctionSnapshot) -> list[bytes]:
     return named_files(snapshot.search.strings())
 
 
@@ -135,7 +135,7 @@ class Functions:
             packed = self._packed[key] = Packed(name, snapshot, self._identify)
             return packed
 
-    def _drop_outdated(self, latest: Snapshot) -> None:
+    def _drop_outdated(self, latest: FunctionSnapshot) -> None:
         """Old snapshots hold old values, which may be large."""
         if latest.size > _TABLE_BYTES // _TABLE_ENTRIES:
             self._packed = {key: it for key, it in self._packed.items() if it.snapshot.watch.is_bound()}

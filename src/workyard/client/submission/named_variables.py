@@ -4,11 +4,11 @@ import hashlib
 import os
 
 from workyard.auth import keys
-from workyard.snapshot.taking import Snapshot
+from workyard.snapshot.taking import FunctionSnapshot
 from workyard.system.environment import is_workers_own
 
 
-def identity_of(snapshot: Snapshot) -> bytes:
+def identity_of(snapshot: FunctionSnapshot) -> bytes:
     """`Spec.code`, with the present values of the variables that the call may read."""
     if not (snapshot.code and snapshot.search.reads_environment()):
         return snapshot.code
