@@ -20,7 +20,7 @@ _STATES_KEPT = 10_000
 """For each generator. One that is put back in an older state counts as new."""
 
 
-class Source:
+class GeneratorState:
     """One generator in one state."""
 
     __slots__ = ("__weakref__", "name", "numbers")
@@ -34,11 +34,11 @@ class Source:
 class Met(NamedTuple):
     """A generator that a pickler came across. An argument has no key."""
 
-    source: Source
+    source: GeneratorState
     key: bytes = b""
 
 
-_sources: Table[dict[bytes, Source]] = Table()
+_sources: Table[dict[bytes, GeneratorState]] = Table()
 _named: Counter[bytes] = Counter()
 _lock = threading.RLock()
 
@@ -47,11 +47,11 @@ def _digest(content: bytes) -> bytes:
     return hashlib.blake2b(content, digest_size=12).digest()
 
 
-def _source(generator: Any, state: State, needs_name: bool = False) -> Source:
+def _source(generator: Any, state: State, needs_name: bool = False) -> GeneratorState:
     digest = _digest(state[0])
     with _lock:
         by_state = (_sources.get(id(generator)) or _sources.add(id(generator), generator, {}))[1]
-        source = by_state.get(digest) or by_state.setdefault(digest, Source())
+        source = by_state.get(digest) or by_state.setdefault(digest, GeneratorState())
         if len(by_state) > _STATES_KEPT:
             del by_state[next(iter(by_state))]
         if needs_name and not source.name:
@@ -104,7 +104,9 @@ class Series:
     """The calls of one `submit` or one `map`."""
 
     def __init__(self) -> None:
-        self._streams: weakref.WeakKeyDictionary[Source, Iterator[Stream]] = weakref.WeakKeyDictionary()
+        self._streams: weakref.WeakKeyDictionary[GeneratorState, Iterator[Stream]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def next_table(self, held: Sequence[Met], given: Sequence[Met]) -> bytes:
         """`Extra.streams` for the next call, which gets these generators."""
@@ -119,7 +121,7 @@ class Series:
             ({met.key: streams[met.source] for met in held}, [streams[met.source] for met in given]), 5
         )
 
-    def _next(self, source: Source) -> Stream:
+    def _next(self, source: GeneratorState) -> Stream:
         if source not in self._streams:
             self._streams[source] = zip(itertools.repeat(next(source.numbers)), itertools.count())
         return next(self._streams[source])
