@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 
-class Source(msgspec.Struct, array_like=True):
+class ModuleSource(msgspec.Struct, array_like=True):
     path: bytes
     """Where the submitter has it. Empty for a namespace package."""
     text: bytes
@@ -24,7 +24,7 @@ class Source(msgspec.Struct, array_like=True):
 
 
 class Modules(msgspec.Struct):
-    sources: dict[str, Source]
+    sources: dict[str, ModuleSource]
     search: list[bytes]
     """The submitter's own entries of sys.path, which give the rest where the disk is shared."""
     program: bytes = b""
@@ -47,7 +47,7 @@ def install(modules: Modules, around: Around = contextlib.nullcontext) -> None:
 class _Importer:
     """Runs the text that was sent under the submitter's file name, so that data beside it is found."""
 
-    def __init__(self, sources: dict[str, Source], around: Around) -> None:
+    def __init__(self, sources: dict[str, ModuleSource], around: Around) -> None:
         self._sources, self._around = sources, around
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
@@ -65,7 +65,7 @@ class _Importer:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
-    def __init__(self, name: str, path: str, source: Source, around: Around) -> None:
+    def __init__(self, name: str, path: str, source: ModuleSource, around: Around) -> None:
         super().__init__(name, path)
         self._text, self._around = source.text, around if source.loaded else contextlib.nullcontext
 

@@ -21,7 +21,7 @@ from workyard.pickling.definitions.bytecode import Import, imports_among, nested
 from workyard.pickling.definitions.homes import is_library, is_module, is_own_path, table_of
 from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.edits import check_unedited
-from workyard.snapshot.importing import Modules, Source
+from workyard.snapshot.importing import Modules, ModuleSource
 
 _NOT_SENT = {"workyard", "__main__", "__mp_main__"}
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
@@ -38,7 +38,7 @@ class OwnModules:
     def __init__(self, keep: Keep) -> None:
         self.count = 0
         """Of `sys.modules`, at the last refresh."""
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, ModuleSource] = {}
         self.loaded: dict[str, dict[str, Any]] = {}
         """The tables of those that the program has imported, in that order."""
         self.reloaded: set[str] = set()
@@ -121,7 +121,7 @@ class OwnModules:
         return False
 
     def _build(self, loaded: dict[str, ModuleSpec], search: list[str], wanted: set[str]) -> None:
-        sources: dict[str, Source] = {}
+        sources: dict[str, ModuleSource] = {}
         tops = {name.partition(".")[0] for name in loaded} | wanted
         done = {*_NOT_SENT}
         while tops := tops - done:
@@ -136,9 +136,9 @@ class OwnModules:
         for name in self.sources.keys() - sources.keys():
             del self.sources[name]
 
-    def _family(self, top: str, loaded: dict[str, ModuleSpec], search: list[str]) -> dict[str, Source]:
+    def _family(self, top: str, loaded: dict[str, ModuleSpec], search: list[str]) -> dict[str, ModuleSource]:
         """A top-level module, or all of a package. One with compiled parts has to be installed."""
-        sources: dict[str, Source] = {}
+        sources: dict[str, ModuleSource] = {}
         unloaded = top not in sys.modules and top not in sys.stdlib_module_names
         spec = loaded.get(top) or (PathFinder.find_spec(top, search) if unloaded else None)
         if spec and spec.origin and _has_own_source(spec):
@@ -160,10 +160,10 @@ class OwnModules:
                 places = getattr(sys.modules.get(name), "__path__", None) or [
                     os.path.join(place, *name.split(".")) for place in search
                 ]
-                sources[name] = Source(b"", b"", list(map(os.fsencode, places)))
+                sources[name] = ModuleSource(b"", b"", list(map(os.fsencode, places)))
         return sources
 
-    def _keep_text_as_loaded(self, name: str, spec: ModuleSpec, sources: dict[str, Source]) -> None:
+    def _keep_text_as_loaded(self, name: str, spec: ModuleSpec, sources: dict[str, ModuleSource]) -> None:
         """An edit made while the program runs must not reach its later tasks."""
         if source := sources.get(name):
             if name not in self._texts or self._texts[name][0] is not spec:
@@ -243,19 +243,19 @@ def _namespace(top: str) -> list[str]:
     return []
 
 
-def _add(sources: dict[str, Source], name: str, path: str, places: Iterable[str] | None = None) -> None:
+def _add(sources: dict[str, ModuleSource], name: str, path: str, places: Iterable[str] | None = None) -> None:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         package_path = None if places is None else [os.fsencode(os.path.abspath(each)) for each in places]
-        sources[name] = Source(os.fsencode(os.path.abspath(path)), file.read(), package_path)
+        sources[name] = ModuleSource(os.fsencode(os.path.abspath(path)), file.read(), package_path)
 
 
-def _add_package(sources: dict[str, Source], name: str, directory: str) -> bool:
+def _add_package(sources: dict[str, ModuleSource], name: str, directory: str) -> bool:
     """False if it holds an extension module."""
     _add(sources, name, f"{directory}/__init__.py", [directory])
     return _add_members(sources, name, directory, iter(range(sys.maxsize)))
 
 
-def _add_members(sources: dict[str, Source], name: str, directory: str, budget: Iterator[int]) -> bool:
+def _add_members(sources: dict[str, ModuleSource], name: str, directory: str, budget: Iterator[int]) -> bool:
     try:
         with os.scandir(directory) as listing:
             entries = sorted((entry.name, entry.is_dir()) for _, entry in zip(budget, listing, strict=False))
