@@ -63,7 +63,7 @@ def test_a_value_that_depends_on_grouping_is_refused_with_both_forms(text, stock
 )
 def test_errors_say_where(text, message):
     with pytest.raises(jx.JxError, match=message):
-        jx.parse(jx.Source(text, "w.jx")).evaluate()
+        jx.parse(jx.SourceText(text, "w.jx")).evaluate()
 
 
 def doubling(seed, step):

@@ -27,7 +27,7 @@ class RecordFilter:
     def __init__(self, where: str) -> None:
         try:
             self._expression = jx.parse(where, limits=jx.FILTER)
-            self._screens = list(islice(_screens(parse_tree(jx.Source(where), jx.FILTER)), _MOST_SCREENS))
+            self._screens = list(islice(_screens(parse_tree(jx.SourceText(where), jx.FILTER)), _MOST_SCREENS))
         except jx.JxError as error:
             raise BadInput(f"bad filter: {error}") from None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from workyard.flow.classic_text import Expander
 from workyard.flow.rules import RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
-from workyard.jx import JxError, ParseError, Source
+from workyard.jx import JxError, ParseError, SourceText
 from workyard.model.units import parse_duration_s, parse_size_mb
 
 # A quote or a backslash carries a statement over the end of a line.
@@ -197,7 +197,7 @@ def _with_renames(words: list[str | tuple[str]]) -> list[Any]:
     return files
 
 
-def read_classic(source: Source, environment: Mapping[str, str]) -> Workflow:
+def read_classic(source: SourceText, environment: Mapping[str, str]) -> Workflow:
     with source.placing_errors():
         reader = _Reader(environment, set())
         reader.read(source.text)

@@ -164,7 +164,7 @@ def _offset(value: Any, path: _Path) -> int:
     return offset
 
 
-def read_document(source: jx.Source, form: Format, arguments: dict[str, Any]) -> Workflow:
+def read_document(source: jx.SourceText, form: Format, arguments: dict[str, Any]) -> Workflow:
     located: Callable[[], Any] = functools.cache(lambda: jx.parse(source, locate=True).evaluate(arguments))
 
     def place(path: _Path) -> str:

@@ -38,7 +38,7 @@ def evaluate_arguments(given: Iterable[tuple[str, str]]) -> dict[str, Any]:
         if kind == "define" and not (equals and name.strip().isidentifier()):
             raise BadInput(f"{text!r} is not NAME=EXPRESSION")
         try:
-            source = jx.Source.read(text) if kind == "file" else jx.Source(expression, name)
+            source = jx.SourceText.read(text) if kind == "file" else jx.SourceText(expression, name)
             value = jx.parse(source).evaluate(arguments)
         except jx.JxError as error:
             hint = f"""text needs quotes: {name}='"{expression}"'""" if kind == "define" else ""
@@ -56,7 +56,7 @@ def refuse_unused(path: str, given: list[tuple[str, str]]) -> None:
         return
     with jx_errors_as_bad_input():
         files = [path, *(text for kind, text in given if kind == "file")]
-        texts = [*(jx.Source.read(file).text for file in files), *(value for _, _, value in defines)]
+        texts = [*(jx.SourceText.read(file).text for file in files), *(value for _, _, value in defines)]
     for name in (name.strip() for name, _, _ in defines):
         if not any(re.search(rf"\b{re.escape(name)}\b", text) for text in texts):
             raise BadInput(f"--jx-define sets {name}, which {path} never uses", hint="check its spelling")
@@ -75,7 +75,7 @@ def collector_paused() -> Iterator[None]:
 
 def load(path: str, form: Format, arguments: dict[str, Any] | None = None) -> Workflow:
     with jx_errors_as_bad_input():
-        source = jx.Source.read(path)
+        source = jx.SourceText.read(path)
         if form != "classic":
             return read_document(source, form, arguments or {})
         if source.text.lstrip().startswith("{"):

@@ -11,7 +11,7 @@ from workyard.jx.expression import Expression, parse
 from workyard.jx.limits import DOCUMENT, FILTER, Limits
 from workyard.jx.parser import parse_data
 from workyard.jx.patterns import compile_pattern
-from workyard.jx.source import Source
+from workyard.jx.source import SourceText
 from workyard.jx.values import Located, dumps, type_name
 
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
     "Limits",
     "Located",
     "ParseError",
-    "Source",
+    "SourceText",
     "compile_pattern",
     "dumps",
     "parse",

@@ -8,7 +8,7 @@ from workyard.jx.errors import EvaluationError, JxError, LimitExceeded
 from workyard.jx.grouping import Code
 from workyard.jx.limits import DOCUMENT, Budget, Limits
 from workyard.jx.parser import parse_tree
-from workyard.jx.source import Source
+from workyard.jx.source import SourceText
 from workyard.jx.values import Names
 
 
@@ -55,7 +55,7 @@ def _take_definitions(tree: nodes.Node) -> dict[str, nodes.Node]:
 
 
 class Expression:
-    def __init__(self, source: Source, limits: Limits, locate: bool) -> None:
+    def __init__(self, source: SourceText, limits: Limits, locate: bool) -> None:
         self.source = source
         self._limits = limits
         tree = parse_tree(source, limits, locate=locate)
@@ -89,6 +89,6 @@ class Expression:
             raise
 
 
-def parse(source: Source | str, *, limits: Limits = DOCUMENT, locate: bool = False) -> Expression:
+def parse(source: SourceText | str, *, limits: Limits = DOCUMENT, locate: bool = False) -> Expression:
     """With `locate`, which is slower, every object in a result is a `Located`."""
-    return Expression(Source(source) if isinstance(source, str) else source, limits, locate)
+    return Expression(SourceText(source) if isinstance(source, str) else source, limits, locate)

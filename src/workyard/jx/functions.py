@@ -12,7 +12,7 @@ from workyard.jx.errors import EvaluationError
 from workyard.jx.limits import Budget
 from workyard.jx.parser import parse_data
 from workyard.jx.patterns import compile_pattern
-from workyard.jx.source import Source
+from workyard.jx.source import SourceText
 from workyard.jx.values import Names, describe, scalar_text, type_name
 
 _SPECIFIER = re.compile(r"%(.?)", re.DOTALL)
@@ -215,13 +215,13 @@ def _listdir(_: Names, budget: Budget, path: str) -> list[str]:
     return sorted(entries)  # So that commands built from it stay the same from run to run.
 
 
-def _open(path: str) -> Source:
+def _open(path: str) -> SourceText:
     if not path.startswith(("http://", "https://")):
-        return Source.read(path)
+        return SourceText.read(path)
     from urllib.request import urlopen
 
     with urlopen(path, timeout=_FETCH_TIMEOUT_S) as response:
-        return Source.from_stream(io.TextIOWrapper(response, encoding="utf-8-sig"), path)
+        return SourceText.from_stream(io.TextIOWrapper(response, encoding="utf-8-sig"), path)
 
 
 @_builtin("fetch(path)", "string")

@@ -9,7 +9,7 @@ from workyard.jx import nodes
 from workyard.jx.errors import LimitExceeded, ParseError
 from workyard.jx.limits import DOCUMENT, MAX_NESTING, Limits
 from workyard.jx.nodes import Constant, Node
-from workyard.jx.source import Source
+from workyard.jx.source import SourceText
 from workyard.jx.values import LARGEST_INTEGER, first_wins
 
 _TOKEN = re.compile(
@@ -242,7 +242,7 @@ def _refuse_word(word: str) -> NoReturn:
     raise ValueError(word)
 
 
-def parse_tree(source: Source, limits: Limits, *, locate: bool = False) -> Node:
+def parse_tree(source: SourceText, limits: Limits, *, locate: bool = False) -> Node:
     with source.placing_errors():
         if len(source.text) > limits.text:
             raise LimitExceeded(f"the text is longer than the limit of {limits.text:,} characters")
@@ -265,9 +265,9 @@ def _first_expression(node: Node) -> Node:
     return node
 
 
-def parse_data(source: Source | str, *, limits: Limits = DOCUMENT) -> Any:
+def parse_data(source: SourceText | str, *, limits: Limits = DOCUMENT) -> Any:
     """JSON as stock reads and writes it: comments, trailing commas, `\\'`, and the first of two like keys."""
-    source = Source(source) if isinstance(source, str) else source
+    source = SourceText(source) if isinstance(source, str) else source
     tree = parse_tree(source, limits)
     if isinstance(tree, Constant):
         return tree.value

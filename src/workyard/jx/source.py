@@ -8,18 +8,18 @@ from workyard.jx.errors import JxError, LimitExceeded, ParseError
 from workyard.jx.limits import DOCUMENT, MAX_NESTING
 
 
-class Source(NamedTuple):
+class SourceText(NamedTuple):
     text: str
     name: str = ""
 
     @classmethod
-    def read(cls, file: str | int, name: str = "") -> "Source":
+    def read(cls, file: str | int, name: str = "") -> "SourceText":
         """A path or a descriptor, as UTF-8 with any line ends and with or without a byte-order mark."""
         with open(file, encoding="utf-8-sig", closefd=isinstance(file, str)) as stream:
             return cls.from_stream(stream, name or str(file))
 
     @classmethod
-    def from_stream(cls, stream: IO[str], name: str) -> "Source":
+    def from_stream(cls, stream: IO[str], name: str) -> "SourceText":
         pieces: list[str] = []
         size = 0
         try:

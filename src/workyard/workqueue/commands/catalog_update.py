@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
 
 
 def _fields(path: Path) -> Record:
-    fields = jx.parse_data(jx.Source(path.read_text(encoding="utf-8-sig", errors="replace"), str(path)))
+    fields = jx.parse_data(jx.SourceText(path.read_text(encoding="utf-8-sig", errors="replace"), str(path)))
     if not isinstance(fields, dict):
         raise BadInput(f"{path} must hold one JSON object")
     return fields

@@ -7,7 +7,7 @@ from workyard.model.errors import WorkyardError, say
 from workyard.workqueue.options import StockParser
 
 
-def _unevaluated(source: jx.Source, pretty: bool) -> str:
+def _unevaluated(source: jx.SourceText, pretty: bool) -> str:
     """Plain data is printed anew. Anything with an expression is checked, and printed as it was written."""
     try:
         return jx.dumps(jx.parse_data(source), pretty=pretty)
@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     try:
         names = evaluate_arguments(args.arguments)
-        source = jx.Source.read(args.file) if args.file else jx.Source.read(0, "stdin")
+        source = jx.SourceText.read(args.file) if args.file else jx.SourceText.read(0, "stdin")
         if args.noeval:
             print(_unevaluated(source, args.pretty))
         else:
