@@ -53,7 +53,7 @@ class Hashed(Struct, tag=True, array_like=True):
     digest: bytes
 
 
-class Source(Struct, array_like=True, frozen=True):
+class BlobServer(Struct, array_like=True, frozen=True):
     """A worker that serves blobs to whoever presents its key."""
 
     worker: str
@@ -63,7 +63,7 @@ class Source(Struct, array_like=True, frozen=True):
 
 
 class Lead(Struct, array_like=True):
-    peer: Source
+    peer: BlobServer
     digest: bytes = b""
     """What the peer's copy must hash to, if the asker would not check it otherwise."""
 

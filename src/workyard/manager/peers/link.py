@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from workyard.auth.peer import Peer
 from workyard.blobs.bulk import Bulk
-from workyard.blobs.bulk_messages import Source
+from workyard.blobs.bulk_messages import BlobServer
 from workyard.model.data import HASH_LIMIT, Blob
 from workyard.model.errors import Unreachable
 from workyard.model.offer import Offer
@@ -117,14 +117,14 @@ class NativeLink(WorkerLink):
     def connections(self) -> int:
         return 1 + len(self._bulks)
 
-    def peer_for(self, other: WorkerLink) -> Source | None:
+    def peer_for(self, other: WorkerLink) -> BlobServer | None:
         """How the other worker can fetch from this one, if it can."""
         theirs = self.serving
         if not (theirs and theirs.port and self.is_open) or other is self:
             return None
         if (theirs.host.startswith("127.") or theirs.host == "::1") and self.offer.host != other.offer.host:
             return None
-        return Source(self.name, theirs.host, theirs.port, theirs.key)
+        return BlobServer(self.name, theirs.host, theirs.port, theirs.key)
 
     def attach(self, bulk: Bulk) -> None:
         self._bulks.append(bulk)

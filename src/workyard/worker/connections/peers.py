@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from workyard.auth.keys import Credentials
 from workyard.auth.peer import WORKER_HOST
 from workyard.blobs.bulk import Bulk
-from workyard.blobs.bulk_messages import BulkMessage, Lead, Source, Want
+from workyard.blobs.bulk_messages import BlobServer, BulkMessage, Lead, Want
 from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError
@@ -37,7 +37,7 @@ class Peers:
         """None until `listen`, and zero if that failed."""
         self._credentials = Credentials(credentials.pem, WORKER_HOST)
         self._locate = locate
-        self._outgoing: dict[Source, asyncio.Task[Bulk]] = {}
+        self._outgoing: dict[BlobServer, asyncio.Task[Bulk]] = {}
         self._fetching = 0
         self._incoming: dict[Channel, asyncio.Task[None]] = {}
         self._server: asyncio.Task[None] | None = None
@@ -83,7 +83,7 @@ class Peers:
         while self._outgoing:
             _hang_up(self._outgoing.popitem()[1])
 
-    async def _connect(self, peer: Source) -> Bulk:
+    async def _connect(self, peer: BlobServer) -> Bulk:
         known = self._outgoing.pop(peer, None)
         if not known or (known.done() and (known.exception() or known.result().channel.closed.done())):
             known = asyncio.ensure_future(self._dial(peer))
@@ -92,7 +92,7 @@ class Peers:
         self._outgoing[peer] = known
         return await asyncio.shield(known)
 
-    async def _dial(self, peer: Source) -> Bulk:
+    async def _dial(self, peer: BlobServer) -> Bulk:
         try:
             channel = await dial(
                 [(peer.host, peer.port)], self._credentials, BulkMessage, _STALLED_S, fast=True
