@@ -18,13 +18,13 @@ from workyard.blobs.bulk_messages import (
     BulkMessage,
     Chunk,
     Enough,
+    GetBlob,
     Gone,
     Hashed,
     Here,
     Lead,
     Referral,
     Sealed,
-    Want,
 )
 from workyard.blobs.inbox import Inbox
 from workyard.blobs.reader import BlobReader
@@ -50,7 +50,7 @@ class Bulk:
     def __init__(
         self,
         channel: Channel,
-        locate: Callable[[Want], Awaitable[bytes | Lead]],
+        locate: Callable[[GetBlob], Awaitable[bytes | Lead]],
         trusted: bool = False,
         files: tuple[asyncio.Semaphore, asyncio.Semaphore] | None = None,
     ) -> None:
@@ -102,7 +102,7 @@ class Bulk:
             began, sink = loop.time(), BlobWriter(path, mode, blob, digest)
             try:
                 while not sink.whole:
-                    want = Want(
+                    want = GetBlob(
                         next(self._tokens), task, blob.digest, self._nearby, peers, failed, sink.checks
                     )
                     answer = await self._ask(want, sink)
@@ -121,7 +121,7 @@ class Bulk:
 
     async def ask_digest(self, task: int, blob: Blob) -> bytes:
         """Raises as `fetch` does."""
-        answer = await self._ask(Want(next(self._tokens), task, blob.digest, digest_only=True), None)
+        answer = await self._ask(GetBlob(next(self._tokens), task, blob.digest, digest_only=True), None)
         if not isinstance(answer, Hashed) or len(answer.digest) != DIGEST_BYTES:
             raise BlobUnavailable(answer.reason if isinstance(answer, Gone) else "a stray answer")
         return answer.digest
@@ -140,7 +140,7 @@ class Bulk:
             # A container or a tunnel only looks like this host.
             self._nearby = False
 
-    async def _ask(self, want: Want, sink: BlobWriter | None) -> Answer:
+    async def _ask(self, want: GetBlob, sink: BlobWriter | None) -> Answer:
         """The last of the answer. Any content has gone to the sink."""
         self.channel.send(want)
         try:
@@ -156,7 +156,7 @@ class Bulk:
             raise
 
     def _on_message(self, message: BulkMessage) -> None:
-        if isinstance(message, Want):
+        if isinstance(message, GetBlob):
             self._sending[message.token] = sending = asyncio.ensure_future(self._answer(message))
             sending.add_done_callback(lambda _: self._sending.pop(message.token, None))
         elif isinstance(message, Enough):
@@ -171,7 +171,7 @@ class Bulk:
         self.bytes_received += chunk.size
         self._inbox.put(chunk, pieces)
 
-    async def _answer(self, want: Want) -> None:
+    async def _answer(self, want: GetBlob) -> None:
         try:
             found = await self._locate(want)
             if isinstance(found, Lead):

@@ -9,7 +9,7 @@ SHARED_FROM_BYTES = 2 << 20
 """Workers pass on blobs of this size or more. A smaller one is not worth a connection."""
 
 
-class Want(Struct, tag=True, array_like=True):
+class GetBlob(Struct, tag=True, array_like=True):
     token: int
     task: int
     """A task that uses the blob, or that made it."""
@@ -74,7 +74,7 @@ class Referral(Struct, tag=True, array_like=True):
 
 
 Answer = Chunk | Gone | Here | Hashed | Referral
-BulkMessage = Want | Enough | Answer
+BulkMessage = GetBlob | Enough | Answer
 
 
 class Sealed(bytes):

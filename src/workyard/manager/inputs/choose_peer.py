@@ -12,7 +12,7 @@ import weakref
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from workyard.blobs.bulk_messages import BlobServer, Want
+from workyard.blobs.bulk_messages import BlobServer, GetBlob
 from workyard.manager.peers.link import NativeLink
 from workyard.model.data import Blob
 
@@ -57,7 +57,7 @@ class PeerChooser:
         _end_transfer(spread, link, digest)
         spread.holders[link] = None
 
-    async def source(self, link: NativeLink, blob: Blob, want: Want) -> BlobServer | None:
+    async def source(self, link: NativeLink, blob: Blob, want: GetBlob) -> BlobServer | None:
         """A worker from which to get the blob, or None for the manager. Waits its turn for either."""
         spread = self._spread(blob.digest)
         source = _end_transfer(spread, link, blob.digest)

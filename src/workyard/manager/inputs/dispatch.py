@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, Lead, Sealed, Want
+from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, GetBlob, Lead, Sealed
 from workyard.blobs.writer import BlobUnavailable
 from workyard.journal.checksums import Damaged, check_unless_fresh, has_digest
 from workyard.journal.task_table import TaskEntry
@@ -116,7 +116,7 @@ class Dispatcher:
                 for result in results:
                     table.pop(result.id, None)
 
-    async def source(self, link: NativeLink, want: Want) -> bytes | Lead:
+    async def source(self, link: NativeLink, want: GetBlob) -> bytes | Lead:
         """Where a worker gets a blob that one of its tasks uses: a path here, or another worker."""
         spec, task = self._task_on(link, want)
         if kept := await self._temporaries.locate(link, task, want):
@@ -135,7 +135,7 @@ class Dispatcher:
             return Lead(peer, b"" if want.checked else await hashed())
         return Sealed(blob.path) if sealed else blob.path
 
-    def _task_on(self, link: WorkerLink, want: Want) -> tuple[Spec, Task]:
+    def _task_on(self, link: WorkerLink, want: GetBlob) -> tuple[Spec, Task]:
         scheduler = self._scheduler
         found = scheduler.find(want.task)
         if found is None or scheduler.worker_of(want.task) != link.name:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from workyard.blobs.bulk_messages import Lead, Sealed, Want
+from workyard.blobs.bulk_messages import GetBlob, Lead, Sealed
 from workyard.blobs.writer import BlobUnavailable
 from workyard.journal.directory import RunDirectory
 from workyard.journal.run_state import RunState
@@ -101,7 +101,7 @@ class Temporaries:
             self._lineage.release(self._preserved.pop(task_id, []))
             self._wake(task_id, None)
 
-    async def locate(self, link: NativeLink, task: Task, want: Want) -> bytes | Lead | None:
+    async def locate(self, link: NativeLink, task: Task, want: GetBlob) -> bytes | Lead | None:
         """Where a worker can get a part of a parent's result. None if no temporary parent has that part."""
         attempt = task.attempt
         for parent in used_parents(task):

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from workyard.auth.keys import Credentials
 from workyard.auth.peer import WORKER_HOST
 from workyard.blobs.bulk import Bulk
-from workyard.blobs.bulk_messages import BlobServer, BulkMessage, Lead, Want
+from workyard.blobs.bulk_messages import BlobServer, BulkMessage, GetBlob, Lead
 from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError
@@ -31,7 +31,7 @@ _CONNECTIONS_KEPT = 16
 class Peers:
     """Both ends need a worker's certificate, and the asker also the key that this run's manager passes on."""
 
-    def __init__(self, credentials: Credentials, locate: Callable[[Want], Awaitable[bytes]]) -> None:
+    def __init__(self, credentials: Credentials, locate: Callable[[GetBlob], Awaitable[bytes]]) -> None:
         self.key = secrets.token_hex(16)
         self.port: int | None = None
         """None until `listen`, and zero if that failed."""
@@ -141,7 +141,7 @@ class _Incoming(Channel):
             super().abort(error)
 
 
-async def _refuse(want: Want) -> bytes:
+async def _refuse(want: GetBlob) -> bytes:
     raise BlobUnavailable("this end only asks")
 
 

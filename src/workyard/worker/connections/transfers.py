@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from workyard.auth.keys import Credentials
 from workyard.blobs.bulk import Bulk
-from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, BulkMessage, Want
+from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, BulkMessage, GetBlob
 from workyard.model.data import Blob
 from workyard.model.errors import Unreachable, WorkyardError
 from workyard.wire.channel import Channel
@@ -113,7 +113,7 @@ class Transfers:
                 self._bulks.append(Bulk(channel, self._locate, trusted=True))
             return self._bulks[-1]
 
-    async def _locate(self, want: Want) -> bytes:
+    async def _locate(self, want: GetBlob) -> bytes:
         try:
             return self._worker.engine.locate(want.digest, want.checked)
         except ResultLost:
