@@ -75,7 +75,7 @@ def _take(loaded: dict[str, libraries.Library]) -> tuple[bytes, bytes]:
         for action, message, kinds, module, line in warnings.filters
         for kind in (kinds if isinstance(kinds, tuple) else [kinds])
     ]
-    taken = state.State(
+    taken = state.InterpreterState(
         [os.fsencode(str(word)) for word in sys.argv],
         sys.getrecursionlimit(),
         _int_digits(),

@@ -23,7 +23,7 @@ class Logger(msgspec.Struct, array_like=True):
     has_handlers: bool = False
 
 
-class State(msgspec.Struct, array_like=True):
+class InterpreterState(msgspec.Struct, array_like=True):
     arguments: list[bytes]
     recursion_limit: int
     int_digits: int | None
@@ -36,13 +36,13 @@ class State(msgspec.Struct, array_like=True):
     """By library, those that differ from its defaults."""
 
 
-def encode(state: State) -> bytes:
+def encode(state: InterpreterState) -> bytes:
     return zlib.compress(msgspec.msgpack.encode(state))
 
 
 @functools.lru_cache(maxsize=8)
-def decode(data: bytes) -> State:
-    return msgspec.msgpack.decode(zlib.decompress(data), type=State)
+def decode(data: bytes) -> InterpreterState:
+    return msgspec.msgpack.decode(zlib.decompress(data), type=InterpreterState)
 
 
 def arguments_differ(earlier: bytes, later: bytes) -> bool:

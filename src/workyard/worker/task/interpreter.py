@@ -117,7 +117,7 @@ class Interpreter:
             vars(spec.loader)["exec_module"] = execute_and_set
         return spec
 
-    def _set_for_imports(self, wanted: state.State) -> None:
+    def _set_for_imports(self, wanted: state.InterpreterState) -> None:
         sys.argv = WatchedArgv(map(os.fsdecode, wanted.arguments))
         sys.setrecursionlimit(max(wanted.recursion_limit, _LEAST_RECURSION_LIMIT))
         if wanted.int_digits is not None and hasattr(sys, "set_int_max_str_digits"):
@@ -125,7 +125,7 @@ class Interpreter:
         # With a handler on the root, a module's `basicConfig` does not open the program's log a second time.
         self._set_logging(wanted)
 
-    def _set(self, wanted: state.State) -> None:
+    def _set(self, wanted: state.InterpreterState) -> None:
         self._set_for_imports(wanted)
         self._settings = wanted.settings
         for name, library in libraries.loaded().items():
@@ -142,7 +142,7 @@ class Interpreter:
             warnings.simplefilter("ignore")
             library.adopt(pickle.loads(self._settings[name]) if name in self._settings else {})
 
-    def _set_logging(self, wanted: state.State) -> None:
+    def _set_logging(self, wanted: state.InterpreterState) -> None:
         for name in self._loggers | wanted.loggers.keys():
             logger, theirs = logging.getLogger(name), wanted.loggers.get(name) or state.Logger()
             logger.level, logger.propagate = theirs.level, theirs.propagates
