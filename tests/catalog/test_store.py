@@ -14,7 +14,7 @@ from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server.changes import ChangeLog
 from workyard.catalog.server.entry import admit, key_of
 from workyard.catalog.server.history import CatalogHistory
-from workyard.catalog.server.store import Store
+from workyard.catalog.server.store import RecordStore
 from workyard.model.errors import BadInput
 
 
@@ -23,7 +23,7 @@ def entry(now=0.0, lifetime_s=100.0, **fields):
 
 
 def test_ten_thousand_records_are_held_in_order_of_name():
-    store = Store([])
+    store = RecordStore([])
     for number in range(10_000):
         name = f"{'hH'[number % 2]}ost{9999 - number:04}"
         store.put(admit({"port": number, "name": name}, "192.0.2.1", None, 0, 100))
@@ -63,7 +63,7 @@ def test_short_cuts_select_what_jx_does(where):
         expected = list(filter(jx.parse(where).matches, [each.record for each in entries]))
     except jx.Ambiguous:
         return
-    assert [each.record for each in Store(entries).select(where, 1)] == sorted(expected, key=key_of)
+    assert [each.record for each in RecordStore(entries).select(where, 1)] == sorted(expected, key=key_of)
 
 
 def test_a_filter_that_takes_too_long_is_refused():

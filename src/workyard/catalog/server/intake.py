@@ -10,7 +10,7 @@ from functools import lru_cache
 from workyard.catalog import dialect
 from workyard.catalog.server.entry import StoredRecord, admit
 from workyard.catalog.server.history import CatalogHistory
-from workyard.catalog.server.store import Store
+from workyard.catalog.server.store import RecordStore
 from workyard.model.errors import BadInput, say
 
 _REMEMBERED_NAMES = 100_000
@@ -22,7 +22,7 @@ _COMPLAINT_INTERVAL_S = 10.0
 class Intake(asyncio.DatagramProtocol):
     def __init__(
         self,
-        store: Store,
+        store: RecordStore,
         history: CatalogHistory,
         lifetime_s: float,
         on_new: Callable[[StoredRecord], object],

@@ -13,7 +13,7 @@ from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server import render
 from workyard.catalog.server.changes import ChangeLog
 from workyard.catalog.server.history import CatalogHistory
-from workyard.catalog.server.store import MAX_FILTER_CPU_S, Store
+from workyard.catalog.server.store import MAX_FILTER_CPU_S, RecordStore
 from workyard.model.errors import BadInput
 
 MAX_PAST_QUERIES = 2
@@ -41,7 +41,7 @@ def refusal(status: HTTPStatus, reason: str) -> Reply:
 @dataclass
 class Routes:
     name: str
-    store: Store
+    store: RecordStore
     history: CatalogHistory
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_PAST_QUERIES))
 
@@ -55,7 +55,7 @@ class Routes:
             if found := _HISTORY.fullmatch(path):
                 # Times are whole seconds, so "as of T" takes in all of that second.
                 moment = min(int(found[1]) + 0.999999, now)
-                past = Store(await self.history.at(moment))
+                past = RecordStore(await self.history.at(moment))
                 return self._from_store(past, found[2] or "/", f"/history/{found[1]}", moment)
             if found := _UPDATES.fullmatch(path):
                 wanted = RecordFilter(_filter_in(found[3]))
@@ -64,7 +64,7 @@ class Routes:
         except BadInput as error:
             return refusal(HTTPStatus.BAD_REQUEST, str(error))
 
-    def _from_store(self, store: Store, path: str, prefix: str, now: float) -> Reply:
+    def _from_store(self, store: RecordStore, path: str, prefix: str, now: float) -> Reply:
         if path.startswith("/query/"):
             return Reply(render.as_json(store.select(_filter_in(path.removeprefix("/query/")), now)))
         if path in _LISTINGS:

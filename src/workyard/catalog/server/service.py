@@ -23,7 +23,7 @@ from workyard.catalog.server.intake import Intake
 from workyard.catalog.server.routes import Routes
 from workyard.catalog.server.settings import CatalogSettings
 from workyard.catalog.server.sockets import Sockets
-from workyard.catalog.server.store import Store
+from workyard.catalog.server.store import RecordStore
 from workyard.system.daemon import raise_file_limit
 
 MAX_CONNECTIONS = 4096
@@ -58,7 +58,7 @@ async def _serve(
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    store = Store(await history.at(time.time()), settings.max_records)
+    store = RecordStore(await history.at(time.time()), settings.max_records)
     intake = Intake(store, history, settings.lifetime_s, partial(_log_new, settings.update_log))
     answer = _Limited(partial(http.answer, Routes(settings.name, store, history)), settings.query_timeout_s)
     listen = partial(asyncio.start_server, limit=http.MAX_LINE_BYTES, backlog=socket.SOMAXCONN)
@@ -107,7 +107,7 @@ class _Limited:
             writer.close()
 
 
-async def _tidy(store: Store, history: CatalogHistory, intake: Intake) -> None:
+async def _tidy(store: RecordStore, history: CatalogHistory, intake: Intake) -> None:
     while True:
         store.sweep(time.time())
         while intake.record(lambda: history.trim(time.time())):

@@ -27,7 +27,7 @@ class _Selection:
     updates_seen: int = 0
 
 
-class Store:
+class RecordStore:
     def __init__(
         self, entries: Iterable[StoredRecord], max_records: int = CatalogSettings.max_records
     ) -> None:
