@@ -20,14 +20,14 @@ from workyard.workqueue.wire import orders, reports
 from workyard.workqueue.wire.reports import ResultCode
 from workyard.workqueue.wire.stream import Stream, read_chunks
 from workyard.workqueue.worker import greeting, tasks
-from workyard.workqueue.worker.store import Store, Stored
+from workyard.workqueue.worker.store import StockFileStore, Stored
 
 _WATCH_S = 2.0
 _attempts = itertools.count(1)
 
 
 class _Held:
-    def __init__(self, block: orders.TaskBlock, store: Store) -> None:
+    def __init__(self, block: orders.TaskBlock, store: StockFileStore) -> None:
         self.block = block
         self.attempt = next(_attempts)
         self.inputs = [store.objects.get(file.cached) for file in block.inputs]
@@ -41,7 +41,7 @@ class StockSession:
         self.heard = False
         """Whether the manager has sent anything, and so has let this worker in."""
         self._worker, self._engine, self._stream = worker, worker.engine, stream
-        self._store = Store(worker.workspace.root)
+        self._store = StockFileStore(worker.workspace.root)
         self._specs = tasks.Specs(worker.engine)
         self._offer = worker.offer()
         self._held: dict[int, _Held] = {}

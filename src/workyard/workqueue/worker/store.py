@@ -29,7 +29,7 @@ class Stored:
         weakref.finalize(self, _remover.submit, disk.remove, path).atexit = False
 
 
-class Store:
+class StockFileStore:
     def __init__(self, workspace: bytes) -> None:
         self.objects: dict[bytes, Stored | orders.Produce] = {}
         self._root = Stored(tempfile.mkdtemp(prefix=b"stock-", dir=workspace))
