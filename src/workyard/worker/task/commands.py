@@ -28,7 +28,7 @@ from workyard.worker.task.environment import Variables, task_environment
 from workyard.worker.task.processes import Processes, Shell, shell_status
 from workyard.worker.task.progress_file import Order, mapped_files
 from workyard.worker.task.runner import Execute, TaskRunner
-from workyard.worker.task.streams import Stream
+from workyard.worker.task.streams import OutputPipe
 
 if TYPE_CHECKING:
     from workyard.worker.task.runner import Clock
@@ -47,8 +47,8 @@ class CommandRunner(TaskRunner):
         """What `_variables` and `_shell` were made from."""
         self._environment: Variables = {}
         self._processes = Processes(self.directory)
-        self._stdout = Stream(self.directory + b"/stdout")
-        self._stderr = Stream(self.directory + b"/stderr")
+        self._stdout = OutputPipe(self.directory + b"/stdout")
+        self._stderr = OutputPipe(self.directory + b"/stderr")
         self._pumps = {stream.reader: stream.pump for stream in (self._stdout, self._stderr)}
         self._pumps[self._processes.reports] = self._processes.read_reports
         self._child_ended = process_tree.watch_children()

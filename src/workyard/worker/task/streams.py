@@ -11,7 +11,7 @@ _PIPE_BYTES = 1 << 16
 _HELD_BYTES = 2 << 20
 
 
-class Stream:
+class OutputPipe:
     """A pipe that outlasts its tasks. Unlike a file, `> /dev/stderr` cannot truncate it.
 
     Output stays in memory unless it is very long or the task is slow, when the worker may want to read it.
