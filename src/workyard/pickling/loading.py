@@ -22,7 +22,7 @@ from msgspec import Struct
 from workyard.model.data import Blob, Data
 from workyard.model.result import Detail, Result
 from workyard.model.task import Extra, Parent, Task
-from workyard.pickling.generators.arriving import Streams, load_on_stream
+from workyard.pickling.generators.arriving import RandomStreams, load_on_stream
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
 SPLIT = b"#"
@@ -68,7 +68,7 @@ def run_call(function: Callable[..., Any], task: Task, find: Find) -> Any:
         return function(*call) if type(call) is tuple else _apply(function, call)
     if not extra.streams:
         return _apply(function, load(task.body, extra.parts, find, extra.parents))
-    with Streams(extra.streams):
+    with RandomStreams(extra.streams):
         return _apply(function, load(task.body, extra.parts, find, extra.parents))
 
 

@@ -70,7 +70,7 @@ def set_attributes(generator: Any, attributes: dict[str, Any]) -> None:
     vars(generator).update(attributes)
 
 
-class Streams:
+class RandomStreams:
     """Load and make a call within this. `table` is its `Extra.streams`.
 
     It is a class because `contextmanager` assigns to the exception that passes, which may be frozen.
