@@ -28,7 +28,7 @@ from workyard.worker.task.loaded import Loaded
 from workyard.worker.task.opened import OpenedFiles
 from workyard.worker.task.progress_file import Order
 from workyard.worker.task.runner import Execute, TaskRunner
-from workyard.worker.task.stdio import NAMES, Streams
+from workyard.worker.task.stdio import NAMES, StandardStreams
 
 if TYPE_CHECKING:
     from workyard.worker.task.runner import Clock
@@ -80,7 +80,7 @@ class FunctionRunner(TaskRunner):
         self._cwd_path = b""
         self._task = 0
         self._watch = CallWatch()
-        self._streams: Streams | None = None
+        self._streams: StandardStreams | None = None
         self._interpreter: Interpreter
         self._limit_mb = self._share_mb = 0
         self._measured_at = -math.inf
@@ -113,7 +113,7 @@ class FunctionRunner(TaskRunner):
 
     def executor(self, order: Order, spec: Spec) -> Execute:
         if not (streams := self._streams):
-            streams = self._streams = Streams(self.directory, merged=spec.merge_stderr)
+            streams = self._streams = StandardStreams(self.directory, merged=spec.merge_stderr)
             self._interpreter = Interpreter(streams.files[1])
         if order.spec or spec.fresh_function:
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
@@ -219,7 +219,7 @@ class FunctionRunner(TaskRunner):
             time.tzset()
         self._variables = variables
 
-    def _take_output(self, result: Result, streams: Streams) -> None:
+    def _take_output(self, result: Result, streams: StandardStreams) -> None:
         detail = detail_of(result)
         try:
             detail.stdout, detail.stderr = map(self._take, streams.files, NAMES)

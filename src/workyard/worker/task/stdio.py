@@ -39,7 +39,7 @@ class _Text(_Lasting, io.TextIOWrapper):
         return self.buffer
 
 
-class Streams:
+class StandardStreams:
     """Sends all output to files, which no amount of it can block, a line at a time."""
 
     def __init__(self, directory: bytes, merged: bool) -> None:
