@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from workyard.pickling.generators.libraries import kind_of, load_state
-from workyard.pickling.generators.table import Table
+from workyard.pickling.generators.table import GeneratorTable
 
 Stream = tuple[int, int]
 State = tuple[bytes, bytes]
 COPY: Stream = (0, 0)
 
-_held: Table[State] = Table()
+_held: GeneratorTable[State] = GeneratorTable()
 """The generators of the functions and variables that this process has loaded, by key."""
 _held_streams: dict[bytes, Stream] = {}
 _given_streams: Iterator[Stream] = iter(())
@@ -63,7 +63,7 @@ def held(make: Callable[..., Any], args: tuple[Any, ...], state: State, key: byt
 def forget_held() -> None:
     """The next pickle that has one gives a new copy."""
     global _held
-    _held = Table()
+    _held = GeneratorTable()
 
 
 def set_attributes(generator: Any, attributes: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from workyard.model.errors import say
 from workyard.pickling.generators import arriving
 from workyard.pickling.generators.arriving import COPY, State, Stream
 from workyard.pickling.generators.libraries import Reduced, dump_state, kind_of, reduce_stateless
-from workyard.pickling.generators.table import Table
+from workyard.pickling.generators.table import GeneratorTable
 
 _STATES_KEPT = 10_000
 """For each generator. One that is put back in an older state counts as new."""
@@ -38,7 +38,7 @@ class Met(NamedTuple):
     key: bytes = b""
 
 
-_sources: Table[dict[bytes, GeneratorState]] = Table()
+_sources: GeneratorTable[dict[bytes, GeneratorState]] = GeneratorTable()
 _named: Counter[bytes] = Counter()
 _lock = threading.RLock()
 

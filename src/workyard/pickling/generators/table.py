@@ -15,7 +15,7 @@ def _references(entry: tuple[Any, Any]) -> int:
 _UNUSED = _references((object(), None))
 
 
-class Table(Generic[Value]):
+class GeneratorTable(Generic[Value]):
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[Any, Value]] = {}
         self._sweep_at = _LEAST_SWEPT
