@@ -30,7 +30,7 @@ from workyard.workqueue.api.policies import Policies
 from workyard.workqueue.api.process import debug
 from workyard.workqueue.api.stats import Stats, gather
 from workyard.workqueue.api.task import Task
-from workyard.workqueue.api.task_table import TaskTable, input_sizes
+from workyard.workqueue.api.task_table import QueueTasks, input_sizes
 
 _SPECS_KEPT = 1024
 
@@ -41,7 +41,7 @@ class QueueCore:
     def __init__(self, name: str, ports: tuple[int, int] | None, tls: tuple[bytes, bytes] | None) -> None:
         self.lock = threading.RLock()
         self.logs = Logs()
-        self.task_table = TaskTable(self.logs)
+        self.task_table = QueueTasks(self.logs)
         self.stats = Stats()
         self.admission = Admit(insecure=os.environ.get("WORKYARD_INSECURE") == "1", tls=tls)
         self.listing = Announce(name, [str(host) for host in catalog_hosts()])

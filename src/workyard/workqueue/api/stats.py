@@ -7,7 +7,7 @@ from workyard.catalog.record import RESOURCES, manager_record, task_counts
 from workyard.model.status import Snapshot, TaskCounts
 from workyard.model.units import MB
 from workyard.workqueue.api.logs import STATS_COLUMNS
-from workyard.workqueue.api.task_table import TaskTable
+from workyard.workqueue.api.task_table import QueueTasks
 
 _ALIASES = {
     **{f"total_workers_{x}": f"workers_{x}" for x in ("connected", "joined", "removed", "lost", "idled_out")},
@@ -52,7 +52,7 @@ class Stats:
         return self
 
 
-def gather(snapshot: Snapshot, task_table: TaskTable, category: str | None) -> dict[str, Any]:
+def gather(snapshot: Snapshot, task_table: QueueTasks, category: str | None) -> dict[str, Any]:
     figures = manager_record(snapshot)
     tasks, own = snapshot.tasks, sum(task_table.counts.values(), Counter[str]())
     if category is not None:

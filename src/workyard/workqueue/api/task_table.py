@@ -14,7 +14,7 @@ from workyard.workqueue.api.task import Task
 from workyard.workqueue.api.task_request import TaskRequest
 
 
-class TaskTable:
+class QueueTasks:
     def __init__(self, logs: Logs) -> None:
         self.tasks: dict[int, Task] = {}
         """Submitted, and neither returned nor cancelled. A subclass's instance may be falsy."""
