@@ -8,7 +8,7 @@ import pytest
 
 from workyard.snapshot import cpython
 from workyard.snapshot.places import CALL
-from workyard.snapshot.variables import Variable
+from workyard.snapshot.variables import PickledVariable
 
 
 class Plain:
@@ -55,7 +55,7 @@ CASES = {
 def test_a_change_is_seen(monkeypatch, is_usable, make, change, size):
     monkeypatch.setattr(cpython, "IS_USABLE", is_usable and cpython.IS_USABLE)
     value = make(size)
-    watches = [Variable((CALL, ""), value, ()).watch for _ in range(2)]
+    watches = [PickledVariable((CALL, ""), value, ()).watch for _ in range(2)]
     repr(value)
     assert all(watch.holds() for watch in watches)
     change(value)

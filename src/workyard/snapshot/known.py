@@ -8,7 +8,7 @@ from workyard.snapshot import places
 from workyard.snapshot.assignments import Assignments
 from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import LOCAL
-from workyard.snapshot.variables import Variable
+from workyard.snapshot.variables import PickledVariable
 
 _NEARBY_BYTES = 2048
 _LOCALS_KEPT = 4096
@@ -19,7 +19,7 @@ class Variables:
         self.modules = modules
         self.changed: set[Key] = set()
         """Those that were seen to change."""
-        self._known: dict[Key, Variable] = {}
+        self._known: dict[Key, PickledVariable] = {}
         self._too_large: dict[Key, int] = {}
         self._assignments: Assignments | None = None
 
@@ -39,23 +39,23 @@ class Variables:
             elif is_crowded and key[0] == LOCAL:
                 del self._known[key]
 
-    def get(self, key: Key, limit: float = float("inf")) -> Variable:
+    def get(self, key: Key, limit: float = float("inf")) -> PickledVariable:
         if known := self._known.get(key):
             if known.watch.holds():
                 return known
             self.changed.add(key)
             del self._known[key]
-        variable = Variable(key, places.read(key), self.modules.sources, limit)
+        variable = PickledVariable(key, places.read(key), self.modules.sources, limit)
         if not variable.error:
             self._known[key] = variable
         return variable
 
-    def unchanged_data(self) -> list[Variable]:
+    def unchanged_data(self) -> list[PickledVariable]:
         """The script's data that calls have taken, and that was never seen to change."""
         known = [it for key, it in self._known.items() if key[0] == SCRIPT and key not in self.changed]
         return [variable for variable in known if not variable.is_code]
 
-    def get_if_plain(self, key: Key, with_arrays: bool) -> Variable | None:
+    def get_if_plain(self, key: Key, with_arrays: bool) -> PickledVariable | None:
         """None unless it is a little data, which takes next to no time to watch."""
         value = places.read(key)
         if (

@@ -25,7 +25,7 @@ from workyard.snapshot.patches import holds_users_code, patched_members
 from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.places import ABSENT, ALL, CALL, LIBRARY, MARKED
 from workyard.snapshot.reach import Reach, compile_annotation, variables_in
-from workyard.snapshot.variables import Variable
+from workyard.snapshot.variables import PickledVariable
 from workyard.snapshot.watch import Watch
 
 _FEW_ORDERS_UP_TO = 12
@@ -37,7 +37,7 @@ class Search:
     def __init__(
         self,
         variables: Variables,
-        root: Variable,
+        root: PickledVariable,
         needs: Iterable[Key],
         base: "Search | None",
         is_spare: bool = False,
@@ -45,7 +45,7 @@ class Search:
         self.root, self._variables, self._own = root, variables, variables.modules.sources
         self._base, self._is_spare = base.found if base else {}, is_spare
         self._finds_subclasses = False
-        self.found: dict[Key, Variable] = {}
+        self.found: dict[Key, PickledVariable] = {}
         self.uses: dict[Key, list[Key]] = {}
         self.nearby: set[Key] = set()
         """Found only because code of their module runs, and so could be read from its frame."""
@@ -130,7 +130,7 @@ class Search:
         changed = self._variables.changed - self.found.keys()
         return sorted(key[1] for key in changed if key[0] == SCRIPT and not callable(places.read(key)))
 
-    def is_inherited(self, variable: Variable) -> bool:
+    def is_inherited(self, variable: PickledVariable) -> bool:
         return variable.key in self._base
 
     def _follow(self, pending: list[Key]) -> None:
@@ -182,7 +182,7 @@ class Search:
             self._assigned_by.setdefault(target, set()).add(key)
         return [*{**dict.fromkeys(variable.holds), **reach.keys, **dict.fromkeys(sorted(variable.modules))}]
 
-    def _get(self, key: Key) -> Variable:
+    def _get(self, key: Key) -> PickledVariable:
         if not self._is_spare:
             return self._variables.get(key)
         if key in self._variables.changed and not callable(places.read(key)):
@@ -192,7 +192,7 @@ class Search:
             raise Unsendable
         return variable
 
-    def _reach_of(self, variable: Variable) -> Reach:
+    def _reach_of(self, variable: PickledVariable) -> Reach:
         reach, (module, name) = Reach(self._own), variable.key
         for code, scope in variable.code:
             reach.add(code, scope)
@@ -311,11 +311,11 @@ class Search:
                     keys.update(code_key(inner, scope) for inner in inner_functions(code))
         return frozenset(keys)
 
-    def is_assigned(self, variable: Variable) -> bool:
+    def is_assigned(self, variable: PickledVariable) -> bool:
         key, variables = variable.key, self._variables
         return key in variables.changed or variables.assignments.may_be_assigned(key)
 
-    def travels(self, variable: Variable) -> bool:
+    def travels(self, variable: PickledVariable) -> bool:
         key = variable.key
         if key[0] not in self._own or variable.generators:
             return True
@@ -329,11 +329,11 @@ class Search:
         is_changed = variable.digest != digests.get(key[1], b"") or self.is_assigned(variable)
         return is_changed or self._may_match_by_chance(variable)
 
-    def _is_made_by_call(self, variable: Variable) -> bool:
+    def _is_made_by_call(self, variable: PickledVariable) -> bool:
         """Whether it cannot travel, and the call's own code makes one if it finds none."""
         return variable.key in self._assigned_by and bool(variable.resources or variable.error)
 
-    def _is_ready_flag(self, variable: Variable) -> bool:
+    def _is_ready_flag(self, variable: PickledVariable) -> bool:
         """Whether only such code uses it, as in `if not ready: link, ready = connect(), True`."""
         if variable.value is not True or not (setters := self._assigned_by.get(variable.key)):
             return False
@@ -341,7 +341,7 @@ class Search:
         made = [key for key, each in self.found.items() if self._is_made_by_call(each)]
         return users <= setters and any(setters <= self._assigned_by[key] for key in made)
 
-    def _may_match_by_chance(self, variable: Variable) -> bool:
+    def _may_match_by_chance(self, variable: PickledVariable) -> bool:
         """`list({"a", "b"})` has one order in half of all processes, so the baseline proves nothing."""
         is_ordered = type(variable.value) in (list, tuple, dict)
         if not (is_ordered and 2 <= len(variable.value) <= _FEW_ORDERS_UP_TO and len(variable.strings) >= 2):
@@ -349,7 +349,7 @@ class Search:
         code = self._variables.modules.code_of(variable.key[0])
         return bool(code and makes_sets(code))
 
-    def may_change(self, variable: Variable) -> list[Key]:
+    def may_change(self, variable: PickledVariable) -> list[Key]:
         """A variable that some code assigns belongs to that code. Other data, to all who name it."""
         key = variable.key
         return [

@@ -11,13 +11,13 @@ from workyard.pickling.definitions.homes import SCRIPT, Key, home_of, is_class, 
 from workyard.pickling.dumping import DEFINITIONS, TooLarge
 from workyard.snapshot.known import Variables
 from workyard.snapshot.search import Search, Unsendable
-from workyard.snapshot.variables import Variable
+from workyard.snapshot.variables import PickledVariable
 
 _MOST_VARIABLES = 60
 """Functions are added only while there are fewer. Classes always are."""
 
 
-def spare_keys(variables: Variables, nothing: Variable) -> frozenset[Key]:
+def spare_keys(variables: Variables, nothing: PickledVariable) -> frozenset[Key]:
     """`nothing` is a root that leads nowhere."""
     table = table_of(sys.modules[SCRIPT]).copy() if SCRIPT in sys.modules else {}
     named = [name for name, it in table.items() if is_class(it) or type(it) in DEFINITIONS]

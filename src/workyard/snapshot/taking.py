@@ -18,7 +18,7 @@ from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import CALL, LOCAL
 from workyard.snapshot.search import Search
 from workyard.snapshot.spares import spare_keys
-from workyard.snapshot.variables import Variable, dump_variables
+from workyard.snapshot.variables import PickledVariable, dump_variables
 from workyard.snapshot.watch import Watch
 
 _serials = itertools.count(1)
@@ -94,7 +94,7 @@ class FunctionSnapshot:
         encoded = msgspec.msgpack.encode(manifest)
         return [encoded if len(encoded) <= INLINE_LIMIT else self._keep([encoded]), *blobs]
 
-    def _pickle(self, members: list[Variable]) -> tuple[int, list[Data]]:
+    def _pickle(self, members: list[PickledVariable]) -> tuple[int, list[Data]]:
         replaced = frozenset(each.key for each in members if each.resources and self.search.is_assigned(each))
         cache, name = members[0].pickles, (*(each.version for each in members), replaced)
         if name not in cache:
@@ -114,7 +114,7 @@ class FunctionSnapshot:
         return describe([msgspec.msgpack.encode([values, texts])]).digest
 
 
-def _in_order(search: Search, is_afresh: bool) -> list[list[Variable]]:
+def _in_order(search: Search, is_afresh: bool) -> list[list[PickledVariable]]:
     """Groups, each after those that it holds, and where possible after those that its code uses."""
     found = search.found
     group_of = {key: [key] for key in found}
@@ -143,7 +143,7 @@ def _in_order(search: Search, is_afresh: bool) -> list[list[Variable]]:
     return [[found[key] for key in group_of[leader]] for leader in leaders]
 
 
-def _sharing(variables: list[Variable]) -> Iterator[tuple[Key, Key]]:
+def _sharing(variables: list[PickledVariable]) -> Iterator[tuple[Key, Key]]:
     """Pairs that have a changeable object in common."""
     owners: dict[int, Key] = {}
     ranked = sorted([each for each in variables if each.mutable], key=lambda each: len(each.mutable))
@@ -176,7 +176,7 @@ class Snapshots:
         self.modules = OwnModules(keep)
         self._keep, self._identify = keep, identify
         self._variables = Variables(self.modules)
-        self._nothing = Variable((CALL, ""), None, ())
+        self._nothing = PickledVariable((CALL, ""), None, ())
         self._spares: FunctionSnapshot | None = None
 
     def refresh(self) -> bool:
@@ -191,7 +191,7 @@ class Snapshots:
         root = earlier and earlier.search.root
         if not (root and root.watch.holds()):
             key = root.key if root else (CALL, str(next(_serials)))
-            root = Variable(key, function, self.modules.sources)
+            root = PickledVariable(key, function, self.modules.sources)
         return self._take(root, frozenset(), None, is_afresh)
 
     def widen(self, base: FunctionSnapshot, needs: frozenset[Key]) -> FunctionSnapshot:
@@ -199,7 +199,7 @@ class Snapshots:
         return self._take(base.search.root, needs, base.search, base.is_afresh)
 
     def _take(
-        self, root: Variable, needs: frozenset[Key], base: Search | None, is_afresh: bool
+        self, root: PickledVariable, needs: frozenset[Key], base: Search | None, is_afresh: bool
     ) -> FunctionSnapshot:
         while True:
             search = Search(self._variables, root, needs, base)

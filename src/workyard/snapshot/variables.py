@@ -27,7 +27,7 @@ def _measure(chunks: Chunks) -> Blob:
     return Blob(b"", sum(map(len, chunks)))
 
 
-class Variable:
+class PickledVariable:
     """With a `limit`, a larger value raises TooLarge."""
 
     def __init__(self, key: Key, value: Any, own: Container[str], limit: float = float("inf")) -> None:
@@ -112,7 +112,7 @@ def _annotations_in(pickler: VariablePickler) -> list[tuple[str, str | None]]:
 
 
 def dump_variables(
-    group: Sequence[Variable], own: Container[str], keep: Keep, replaced: Container[Key]
+    group: Sequence[PickledVariable], own: Container[str], keep: Keep, replaced: Container[Key]
 ) -> list[Data]:
     """Pieces that load as a dict of values by key. In `replaced`, resources are not the import's."""
     pickler = VariablePickler(own, [variable.key for variable in group])
