@@ -10,20 +10,20 @@ from workyard.model.result import Outcome, Result
 from workyard.model.task import Spec, Task
 from workyard.pickling.interpreter import log_records
 from workyard.worker.machine.workspace import Workspace
-from workyard.worker.slots.slot import Verdict
+from workyard.worker.slots.slot import KillReason
 from workyard.worker.task.fork_messages import Died
 from workyard.worker.task.outbox import Outbox
 from workyard.worker.task.sandbox import Sandbox, sandbox_path
 
 
-def crash_verdict(death: Died, spec: Spec) -> Verdict:
+def crash_verdict(death: Died, spec: Spec) -> KillReason:
     process = "the Python process that ran it" if spec.function else "the process that started it"
     hint = "The kernel does that when memory runs out." if death.exit_code == -signal.SIGKILL else ""
-    return Verdict(Outcome.CRASHED, f"{process} ended with {ending(death.exit_code)}", hint)
+    return KillReason(Outcome.CRASHED, f"{process} ended with {ending(death.exit_code)}", hint)
 
 
 def salvage(
-    workspace: Workspace, directory: bytes, spec: Spec, task: Task, result: Result, verdict: Verdict
+    workspace: Workspace, directory: bytes, spec: Spec, task: Task, result: Result, verdict: KillReason
 ) -> None:
     """Blocks on the disk."""
     outbox, detail = Outbox(directory), detail_of(result)

@@ -23,7 +23,7 @@ from workyard.worker.machine.detect import Capacity
 from workyard.worker.slots.crash_result import crash_verdict, salvage
 from workyard.worker.slots.monitor import UsageMonitor
 from workyard.worker.slots.pool import SlotPool
-from workyard.worker.slots.slot import Slot, Verdict, Watch
+from workyard.worker.slots.slot import KillReason, Slot, Watch
 from workyard.worker.slots.throttle import Throttle
 from workyard.worker.task import progress_file
 from workyard.worker.task.fork_messages import Died
@@ -233,10 +233,10 @@ class Execution:
             lasting[task.id] = run_s
         if (limit_s := known_spec.spec.timeout_s) is not None and run_s > limit_s:
             self._condemn(
-                slot, Verdict(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
+                slot, KillReason(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
             )
 
-    def _condemn(self, slot: Slot, verdict: Verdict) -> None:
+    def _condemn(self, slot: Slot, verdict: KillReason) -> None:
         """End the watched task, unless it has just ended by itself."""
         watch = slot.watch
         self._backlog.put_back(slot.stop())
@@ -288,7 +288,7 @@ class Execution:
         await threads.shared.run(disk.remove, directory)
 
 
-_Casualty = tuple[AttemptGroup, Task, Result, Verdict]
+_Casualty = tuple[AttemptGroup, Task, Result, KillReason]
 
 
 def _run_s(slot: Slot) -> float:

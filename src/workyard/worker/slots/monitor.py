@@ -16,7 +16,7 @@ from workyard.worker.machine import cgroups, disk, process_tree
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.slots.pool import SlotPool
-from workyard.worker.slots.slot import Slot, Verdict, Watch
+from workyard.worker.slots.slot import KillReason, Slot, Watch
 from workyard.worker.task import progress_file
 from workyard.worker.task.footprint import held_mb
 from workyard.worker.task.sandbox import sandbox_path
@@ -55,7 +55,7 @@ class UsageMonitor:
         capacity: Capacity,
         workspace: Workspace,
         pool: SlotPool,
-        condemn: Callable[[Slot, Verdict], None],
+        condemn: Callable[[Slot, KillReason], None],
     ) -> None:
         self._capacity, self._workspace, self._pool, self._condemn = capacity, workspace, pool, condemn
         self._due = {self._sample_memory: 0.0, self._sample_disk: 0.0}
@@ -146,7 +146,7 @@ class UsageMonitor:
                 continue
             own_mb = size - subject.left_mb if outcome is Outcome.MEMORY else size
             if 0 < (limit_mb := getattr(subject.allocation, f"{noun}_limit_mb")) < own_mb:
-                self._condemn(subject.slot, Verdict(outcome, *over_limit(noun, own_mb, limit_mb)))
+                self._condemn(subject.slot, KillReason(outcome, *over_limit(noun, own_mb, limit_mb)))
             else:
                 within.append((size - getattr(subject.allocation, f"{noun}_mb"), size, own_mb, subject))
         if not within:
@@ -158,10 +158,12 @@ class UsageMonitor:
         if common_mb + sum(entry[1] for entry in within) <= room_mb:
             return
         if own_mb < size * 3 / 4 and greediest.repeatable:
-            verdict = Verdict(Outcome.RETURNED, "earlier calls had filled its process, so it needs a new one")
+            verdict = KillReason(
+                Outcome.RETURNED, "earlier calls had filled its process, so it needs a new one"
+            )
         else:
             evidence = f"it had taken {show_size(size + common_mb)} of the worker's {show_size(room_mb)}"
-            verdict = Verdict(outcome, f"the worker ran out of {noun}", evidence)
+            verdict = KillReason(outcome, f"the worker ran out of {noun}", evidence)
         self._condemn(greediest.slot, verdict)
 
 

@@ -39,7 +39,7 @@ class Watch:
 
 
 @dataclass(slots=True)
-class Verdict:
+class KillReason:
     outcome: Outcome
     summary: str
     evidence: str = ""
@@ -64,7 +64,7 @@ class Slot:
         self.orders_done = 0
         self.watch: Watch | None = None
         self.doomed = False
-        self.verdict: Verdict | None = None
+        self.verdict: KillReason | None = None
         """Why the worker is ending the watched task."""
         self.unwanted: set[int] = set()
         """Started tasks of this order whose results are to be dropped."""
