@@ -23,7 +23,7 @@ from workyard.worker.machine.detect import Capacity
 from workyard.worker.slots.crash_result import crash_verdict, salvage
 from workyard.worker.slots.monitor import UsageMonitor
 from workyard.worker.slots.pool import SlotPool
-from workyard.worker.slots.slot import KillReason, Slot, Watch
+from workyard.worker.slots.slot import KillReason, ObservedUsage, Slot
 from workyard.worker.slots.throttle import Throttle
 from workyard.worker.task import progress_file
 from workyard.worker.task.fork_messages import Died
@@ -223,7 +223,7 @@ class Execution:
         if watch := slot.watch:
             watch.lasting = True
         else:
-            watch = slot.watch = Watch(task)
+            watch = slot.watch = ObservedUsage(task)
         run_s, known_spec = _run_s(slot), slot.group.known_spec
         if watch.lasting or run_s > _TICK_S:
             known_spec.mean_s = max(known_spec.mean_s or 0, _TICK_S)
@@ -296,7 +296,7 @@ def _run_s(slot: Slot) -> float:
     return max(0.0, time.monotonic() - progress_file.began_at(slot.progress_fd) - suspended_s)
 
 
-def _add_peaks(result: Result, watch: Watch) -> None:
+def _add_peaks(result: Result, watch: ObservedUsage) -> None:
     """A slot sees only the largest single process, and only the files that were there at the end."""
     if watch.lasting:
         usage, peak = usage_of(result), watch.peak

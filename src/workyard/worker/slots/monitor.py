@@ -16,7 +16,7 @@ from workyard.worker.machine import cgroups, disk, process_tree
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.slots.pool import SlotPool
-from workyard.worker.slots.slot import KillReason, Slot, Watch
+from workyard.worker.slots.slot import KillReason, ObservedUsage, Slot
 from workyard.worker.task import progress_file
 from workyard.worker.task.footprint import held_mb
 from workyard.worker.task.sandbox import sandbox_path
@@ -31,7 +31,7 @@ _SHARE_OF_TIME = 0.02
 
 class _Subject(NamedTuple):
     slot: Slot
-    watch: Watch
+    watch: ObservedUsage
     allocation: Allocation
     enforce: bool
     sandbox: bytes

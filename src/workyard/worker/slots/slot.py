@@ -27,7 +27,7 @@ _decode = msgspec.msgpack.Decoder(list[Result]).decode
 
 
 @dataclass(slots=True)
-class Watch:
+class ObservedUsage:
     """What the worker has seen of one task while it ran."""
 
     task: Task
@@ -62,7 +62,7 @@ class Slot:
         self.given_at = 0.0
         self.in_origin = False
         self.orders_done = 0
-        self.watch: Watch | None = None
+        self.watch: ObservedUsage | None = None
         self.doomed = False
         self.verdict: KillReason | None = None
         """Why the worker is ending the watched task."""
