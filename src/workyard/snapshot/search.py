@@ -26,7 +26,7 @@ from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.places import ABSENT, ALL, CALL, LIBRARY, MARKED
 from workyard.snapshot.reach import Reach, compile_annotation, variables_in
 from workyard.snapshot.variables import PickledVariable
-from workyard.snapshot.watch import Watch
+from workyard.snapshot.watch import ValueWatch
 
 _FEW_ORDERS_UP_TO = 12
 
@@ -55,7 +55,7 @@ class Search:
         self.imports: set[str] = set()
         self.imports_by_name = False
         self.baselines: dict[str, Baseline] = {}
-        self.watch = Watch()
+        self.watch = ValueWatch()
         """For what belongs to no variable."""
         self._reaches: dict[Key, Reach] = dict(base._reaches) if base else {}
         self._marked = {name for kind, name in needs if kind == MARKED}

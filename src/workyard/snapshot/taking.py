@@ -19,7 +19,7 @@ from workyard.snapshot.places import CALL, LOCAL
 from workyard.snapshot.search import Search
 from workyard.snapshot.spares import spare_keys
 from workyard.snapshot.variables import PickledVariable, dump_variables
-from workyard.snapshot.watch import Watch
+from workyard.snapshot.watch import ValueWatch
 
 _serials = itertools.count(1)
 
@@ -42,7 +42,7 @@ class FunctionSnapshot:
         self.generators = [met for variable in variables for met in variable.generators]
         self.size = sum(variable.size for variable in variables)
         self._hidden = search.left_behind()
-        self.watch = Watch()
+        self.watch = ValueWatch()
         self.watch.include(search.watch)
         if spares:
             self.watch.include(spares.watch)

@@ -18,7 +18,7 @@ from workyard.snapshot.fingerprints import fingerprint, scope_in, subject_of
 from workyard.snapshot.picklers import Made, VariablePickler, kind_of_resource, own_resource
 from workyard.snapshot.places import ABSENT, CALL, LOCAL
 from workyard.snapshot.reach import marked_names
-from workyard.snapshot.watch import Walk, Watch
+from workyard.snapshot.watch import ValueWatch, Walk
 
 _versions = itertools.count(1)
 
@@ -34,7 +34,7 @@ class PickledVariable:
         self.key, self.value, self.version, self._own = key, value, next(_versions), own
         self.error: Exception | None = None
         """Why it cannot be pickled."""
-        self.watch = Watch()
+        self.watch = ValueWatch()
         self._subject = subject_of(key, value, own)
         self.is_own_class = key[0] in own and is_class(value) and home_of(value) == key
         self.is_code = (

@@ -121,7 +121,7 @@ def _watch_opaque(items: list[Any], pieces: list[Any], held: Any) -> cpython.Che
     return unchanged
 
 
-class Watch:
+class ValueWatch:
     def __init__(self) -> None:
         self.bindings: list[tuple[Mapping[str, Any], str, Any]] = []
         self.functions: list[tuple[Any, ...]] = []
@@ -166,7 +166,7 @@ class Watch:
         self.nodes += nodes
         self.targets += gc.get_referents(*nodes)
 
-    def include(self, other: "Watch") -> None:
+    def include(self, other: "ValueWatch") -> None:
         for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
             mine += theirs
 
@@ -202,7 +202,7 @@ class Watch:
 class Walk:
     """Fills a watch with all that a value holds. `pickler` says which definitions are part of it."""
 
-    def __init__(self, value: Any, pickler: VariablePickler, watch: Watch) -> None:
+    def __init__(self, value: Any, pickler: VariablePickler, watch: ValueWatch) -> None:
         self.mutable: dict[int, Any] = {}
         """By id. Two variables that share one of these must be pickled together."""
         self.strings: list[str] = []
