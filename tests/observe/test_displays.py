@@ -20,12 +20,12 @@ from workyard.observe.history import RunHistory
 from workyard.observe.pace import Pace
 from workyard.observe.runs import open_run
 from workyard.observe.top import Top
-from workyard.observe.watch import Watch
+from workyard.observe.watch import RunWatch
 
 
 def test_top_follows_a_live_run_to_its_end(live):
     async def watch(run):
-        app = Top(Watch(run))
+        app = Top(RunWatch(run))
         async with app.run_test(size=(120, 40)) as pilot:
 
             async def showing(text):

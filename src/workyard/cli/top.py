@@ -16,10 +16,10 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("top needs a terminal", hint="workyard status prints the same once")
     from workyard.observe.runs import open_run
     from workyard.observe.top import Top
-    from workyard.observe.watch import Watch
+    from workyard.observe.watch import RunWatch
 
     with open_run(args.name, args.catalog) as found:
         found.snapshot(workers=False)
-        app = Top(Watch(found))
+        app = Top(RunWatch(found))
         app.run(mouse=False)
     return app.return_code or 0

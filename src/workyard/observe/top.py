@@ -13,7 +13,7 @@ from workyard.model.errors import WorkyardError, printable
 from workyard.observe.doctor.text import report_text
 from workyard.observe.text import overview_text
 from workyard.observe.view import Grid, grid
-from workyard.observe.watch import Picture, Watch
+from workyard.observe.watch import Picture, RunWatch
 from workyard.system import threads
 
 _TABLES = ("categories", "workers", "tasks", "failures")
@@ -35,7 +35,7 @@ class Top(App[None]):
         *((tab[0], f"show('{tab}')", tab.title()) for tab in (*_TABLES, "doctor")),
     ]
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: RunWatch) -> None:
         super().__init__()
         self._source = watch
 

@@ -34,7 +34,7 @@ class Picture(Struct, kw_only=True):
     notes: list[Noted]
 
 
-class Watch:
+class RunWatch:
     def __init__(self, run: ObservedRun) -> None:
         self.run = run
         self._history = RunHistory(run.directory)

@@ -13,7 +13,7 @@ from workyard.observe import explain, view
 from workyard.observe.metrics import exposition
 from workyard.observe.runs import NoSuchRun, ObservedRun, every_run, look_at, open_run
 from workyard.observe.task_history import task_histories
-from workyard.observe.watch import Picture, Watch
+from workyard.observe.watch import Picture, RunWatch
 
 _LISTING_S = 5.0
 _MOST_WATCHED = 20
@@ -42,7 +42,7 @@ class Board:
         self._only = None if name is None else open_run(name, catalog)
         self._lock = threading.RLock()
         self._seen: dict[str, tuple[ObservedRun, Snapshot]] = {}
-        self._watches: dict[str, Watch] = {}
+        self._watches: dict[str, RunWatch] = {}
         self._listed_at = -_LISTING_S
         self._look()
 
@@ -71,14 +71,14 @@ class Board:
                 list(seen), view.grid([view.run_row(run.name, it, run.state) for run, it in seen.values()])
             )
 
-    def _watch(self, key: str) -> Watch:
+    def _watch(self, key: str) -> RunWatch:
         watch = self._watches.pop(key, None)
         if watch is None or watch.run.record:
             found = self._look().get(key)
             if watch is None and found is None:
                 raise NoSuchRun(f"there is no run called {key!r}")
             if found:
-                watch = watch or Watch(found[0])
+                watch = watch or RunWatch(found[0])
                 watch.run = found[0]
         assert watch
         self._watches[key] = watch
