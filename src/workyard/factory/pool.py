@@ -18,7 +18,7 @@ from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape, Size
 from workyard.factory.view import View, Worker
-from workyard.factory.watch import Watch, with_log
+from workyard.factory.watch import JobWatch, with_log
 from workyard.model.errors import WorkyardError
 from workyard.model.status import FactoryStatus
 from workyard.model.task import Resources
@@ -45,7 +45,7 @@ class Pool:
         self.planner = Planner(backend.settings, backend.site())
         self.job_table = JobTable()
         self.pace = ClearingTime()
-        self.watch = Watch(backend, self.job_table, self._job_failed)
+        self.watch = JobWatch(backend, self.job_table, self._job_failed)
         self.refusals = Backoff(2.0)
         self.failures = Backoff(2.0)
         self.overruns = Backoff(2.0)

@@ -19,7 +19,7 @@ _LOG_INTERVAL_S = 2.0
 _LOGS_AT_ONCE = 5
 
 
-class Watch:
+class JobWatch:
     def __init__(
         self, backend: BatchBackend, job_table: JobTable, failed: Callable[[Job, str, float], None]
     ) -> None:
