@@ -17,7 +17,7 @@ from workyard.relay.engine import RelayEngine
 from workyard.wire.listen import listen, parse_ports
 from workyard.wire.requests import Admit
 from workyard.worker.connections.find_manager import ManagerFinder, Visit
-from workyard.worker.lifecycle import Worker
+from workyard.worker.lifecycle import WorkerProcess
 
 _REVIEW_S = 1.0
 
@@ -36,7 +36,7 @@ def settings_for(
 
 
 async def relay(
-    worker: Worker,
+    worker: WorkerProcess,
     settings: ManagerSettings,
     other: MakeServer,
     visit: Visit,
@@ -80,7 +80,7 @@ async def relay(
 class _Relay:
     """Offers the workers below to the manager above, as one worker, and passes their results up."""
 
-    def __init__(self, worker: Worker, manager: Downstream) -> None:
+    def __init__(self, worker: WorkerProcess, manager: Downstream) -> None:
         self._worker, self._manager = worker, manager
         self.engine = worker.engine = RelayEngine(manager, worker.core.cache, self._begin_run)
         self._offering = False

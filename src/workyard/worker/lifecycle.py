@@ -30,7 +30,7 @@ _CHECK_S = 0.02
 _CANCEL_AGAIN_S = 1.0
 
 
-class Worker:
+class WorkerProcess:
     def __init__(self, options: WorkerOptions, workspace: Workspace, fork_server: socket.socket) -> None:
         self.options, self.workspace = options, workspace
         self.capacity = detect.detect(options, workspace.root)
@@ -171,10 +171,10 @@ async def live(
     options: WorkerOptions,
     workspace: Workspace,
     fork_server: socket.socket,
-    attend: Callable[[Worker], Awaitable[None]],
+    attend: Callable[[WorkerProcess], Awaitable[None]],
 ) -> None:
     raise_file_limit()
-    worker = Worker(options, workspace, fork_server)
+    worker = WorkerProcess(options, workspace, fork_server)
     if not options.relay:
         _introduce(worker)
     worker.watch()
@@ -202,7 +202,7 @@ async def live(
         raise Unreachable("this worker never reached a manager")
 
 
-def _introduce(worker: Worker) -> None:
+def _introduce(worker: WorkerProcess) -> None:
     has = worker.capacity.resources
     amounts = [
         count(has.cores, "core"),

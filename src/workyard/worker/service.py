@@ -13,9 +13,9 @@ from workyard.worker.machine import disk, process_tree, workspace
 from workyard.worker.options import WorkerOptions
 
 if TYPE_CHECKING:
-    from workyard.worker.lifecycle import Worker
+    from workyard.worker.lifecycle import WorkerProcess
 
-Attend = Callable[["Worker"], Awaitable[None]]
+Attend = Callable[["WorkerProcess"], Awaitable[None]]
 _PROCESSES = 12
 """The fork server, one task with its slot, and threads for the disk and for looking up names."""
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from workyard.catalog.discovery import Found
     from workyard.manager.connections.accept import ManagerParts, Server
     from workyard.model.settings import ManagerSettings
-    from workyard.worker.lifecycle import Worker
+    from workyard.worker.lifecycle import WorkerProcess
 
 
 def stock_server(parts: "ManagerParts") -> "Server":
@@ -20,7 +20,9 @@ def stock_server(parts: "ManagerParts") -> "Server":
 
 
 async def attend(
-    worker: "Worker", as_relay: "ManagerSettings | None" = None, listening: Callable[[int], object] = int
+    worker: "WorkerProcess",
+    as_relay: "ManagerSettings | None" = None,
+    listening: Callable[[int], object] = int,
 ) -> None:
     """Serve managers of either protocol until the worker ends. A relay tells `listening` its port."""
     from workyard.worker.connections.find_manager import ManagerFinder
@@ -38,7 +40,7 @@ async def attend(
         return await finder.run()
 
 
-async def _visit(worker: "Worker", manager: "Found") -> None:
+async def _visit(worker: "WorkerProcess", manager: "Found") -> None:
     from workyard.workqueue.worker.visit import visit
 
     await visit(worker, manager)

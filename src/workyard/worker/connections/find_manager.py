@@ -16,19 +16,19 @@ from workyard.wire.dial import NotListening, NotNative, WrongKey, parse_address
 from workyard.wire.messages import Release
 from workyard.worker import background
 from workyard.worker.connections.native import NativeConnection
-from workyard.worker.lifecycle import Worker
+from workyard.worker.lifecycle import WorkerProcess
 
 KEEP_S = 15 * 60.0
 """How long tasks and results are kept for a manager that is away."""
 _PAUSE_S = 0.5
 _CATALOG_EAGER_S = 120.0
 _CATALOG_PAUSE_S = 5.0
-Visit = Callable[[Worker, Found], Awaitable[None]]
+Visit = Callable[[WorkerProcess, Found], Awaitable[None]]
 """Serves a manager of another protocol. Raises Refused or Unreachable if it does not take the worker."""
 
 
 class ManagerFinder:
-    def __init__(self, worker: Worker, visit: Visit, own: tuple[str, int] | None = None) -> None:
+    def __init__(self, worker: WorkerProcess, visit: Visit, own: tuple[str, int] | None = None) -> None:
         """`own` is a relay's name and port, which a pattern must not lead it to."""
         self.link = NativeConnection(worker)
         self._worker, self._options, self._visit, self._own = worker, worker.options, visit, own

@@ -18,7 +18,7 @@ from workyard.wire.dial import Address, dial, greet
 from workyard.wire.lost_workers import Inquiry
 from workyard.worker import background
 from workyard.worker.connections.transfers import TRIES, Transfers
-from workyard.worker.lifecycle import Worker
+from workyard.worker.lifecycle import WorkerProcess
 
 _BEATS = 6
 _LEASE = 2 / 3
@@ -29,7 +29,7 @@ _CLOSE_S = 0.5
 
 
 class NativeConnection:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: WorkerProcess) -> None:
         self.run = ""
         """The run whose tasks the engine holds."""
         self.name = self.peer = ""

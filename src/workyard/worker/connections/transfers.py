@@ -13,7 +13,7 @@ from workyard.wire.channel import Channel
 from workyard.wire.dial import dial, greet
 from workyard.wire.messages import Alive, AskLease, Have, JoinBulk, Serving, ToWorker
 from workyard.worker.engine import ResultLost
-from workyard.worker.lifecycle import Worker
+from workyard.worker.lifecycle import WorkerProcess
 
 if TYPE_CHECKING:
     from workyard.worker.connections.peers import Peers
@@ -23,7 +23,7 @@ _PEERS_TRIED = 3
 
 
 class Transfers:
-    def __init__(self, worker: Worker, channel: Channel, credentials: Credentials) -> None:
+    def __init__(self, worker: WorkerProcess, channel: Channel, credentials: Credentials) -> None:
         self._worker, self._channel, self._credentials = worker, channel, credentials
         self._manager = channel.transport.get_extra_info("peername")[:2]
         self._own_host = channel.transport.get_extra_info("sockname")[0]

@@ -19,7 +19,7 @@ from workyard.workqueue.options import StockParser
 from workyard.workqueue.plug_in import attend
 
 if TYPE_CHECKING:
-    from workyard.worker.lifecycle import Worker
+    from workyard.worker.lifecycle import WorkerProcess
 
 _FOREMAN_PORT = "9123"
 _TEMPORARY = ("CCTOOLS_TEMP", "_CONDOR_SCRATCH_DIR", "TMPDIR", "TEMP", "TMP")
@@ -156,7 +156,7 @@ def _foreman(args: argparse.Namespace) -> ManagerSettings | None:
     return settings_for(args.foreman_name or "", ports, args.catalog, max(0.0, args.fast_abort))
 
 
-async def _attend(worker: "Worker", args: argparse.Namespace, foreman: ManagerSettings | None) -> None:
+async def _attend(worker: "WorkerProcess", args: argparse.Namespace, foreman: ManagerSettings | None) -> None:
     has, workspace = worker.capacity.resources, os.fsdecode(worker.workspace.root)
     _print(f"creating workspace {workspace}")
     if foreman is None:
@@ -176,7 +176,7 @@ def _print(text: str) -> None:
         print(f"work_queue_worker: {text}", flush=True)
 
 
-def _watch_parent(worker: "Worker", parent: int) -> None:
+def _watch_parent(worker: "WorkerProcess", parent: int) -> None:
     if os.getppid() == parent:
         asyncio.get_running_loop().call_later(0.5, _watch_parent, worker, parent)
     else:

@@ -20,7 +20,7 @@ import msgspec
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.reports import TAIL_BYTES, ending, last_words
 from workyard.model.task import Task
-from workyard.worker.lifecycle import Worker
+from workyard.worker.lifecycle import WorkerProcess
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import MARK
 from workyard.workqueue.wire.orders import COPROCESS
@@ -159,7 +159,7 @@ class Coprocesses:
 
 
 @contextlib.asynccontextmanager
-async def serving(worker: Worker) -> AsyncIterator[None]:
+async def serving(worker: WorkerProcess) -> AsyncIterator[None]:
     """Run the worker's coprocess, and offer it as a feature."""
     options = worker.options
     copies = Coprocesses(

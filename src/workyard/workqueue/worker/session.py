@@ -15,7 +15,7 @@ from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Task
 from workyard.system import threads
-from workyard.worker.lifecycle import Worker
+from workyard.worker.lifecycle import WorkerProcess
 from workyard.workqueue.wire import orders, reports
 from workyard.workqueue.wire.reports import ResultCode
 from workyard.workqueue.wire.stream import Stream, read_chunks
@@ -37,7 +37,7 @@ class _Held:
 
 
 class StockSession:
-    def __init__(self, worker: Worker, stream: Stream[orders.Order]) -> None:
+    def __init__(self, worker: WorkerProcess, stream: Stream[orders.Order]) -> None:
         self.heard = False
         """Whether the manager has sent anything, and so has let this worker in."""
         self._worker, self._engine, self._stream = worker, worker.engine, stream

@@ -6,7 +6,7 @@ import socket
 from workyard.catalog.discovery import Found
 from workyard.model.errors import ProtocolError, Refused, Unreachable, WorkyardError
 from workyard.system import threads
-from workyard.worker.lifecycle import Worker
+from workyard.worker.lifecycle import WorkerProcess
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.lines import PROTOCOL, version_problem
 from workyard.workqueue.wire.stream import Stream, client_context
@@ -22,7 +22,7 @@ _SILENT_CLOSE = (
 )
 
 
-async def visit(worker: Worker, manager: Found) -> None:
+async def visit(worker: WorkerProcess, manager: Found) -> None:
     """Raises Refused or Unreachable if the manager did not take this worker."""
     protocol = (manager.record or {}).get("protocol", PROTOCOL)
     if isinstance(protocol, int) and (problem := version_problem(protocol)):
@@ -73,7 +73,7 @@ async def _open(stream: Stream[orders.Order], connection: socket.socket, tls: bo
     )
 
 
-async def _serve(worker: Worker, stream: Stream[orders.Order], who: str) -> None:
+async def _serve(worker: WorkerProcess, stream: Stream[orders.Order], who: str) -> None:
     session = StockSession(worker, stream)
     worker.say(f"connected to {who}")
     try:
