@@ -32,14 +32,14 @@ from workyard.worker.task.fork_messages import (
     Fork,
     Forked,
     Lease,
-    ToKeeper,
+    ToForkServer,
 )
 
 _SURVIVED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 """A batch system may signal every process of a job. The worker decides what follows."""
 _FIRST_RECHECK_S, _LAST_RECHECK_S = 0.002, 0.2
 _decode_blueprint = msgspec.msgpack.Decoder(Blueprint).decode
-_decode = msgspec.msgpack.Decoder(ToKeeper).decode
+_decode = msgspec.msgpack.Decoder(ToForkServer).decode
 
 
 class _Slot(NamedTuple):

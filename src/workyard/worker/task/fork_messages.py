@@ -49,5 +49,5 @@ class Died(_Message):
     over_process_limit: bool = False
 
 
-ToKeeper = Fork | End | EndTemplates | Lease
+ToForkServer = Fork | End | EndTemplates | Lease
 FromKeeper = Forked | Died
