@@ -25,12 +25,12 @@ from workyard.worker.task.fork_messages import (
     EndTemplates,
     Fork,
     Forked,
-    FromKeeper,
+    FromForkServer,
     Lease,
 )
 from workyard.worker.task.progress_file import Order
 
-_decode = msgspec.msgpack.Decoder(FromKeeper).decode
+_decode = msgspec.msgpack.Decoder(FromForkServer).decode
 _encode = msgspec.msgpack.encode
 _CORELESS_PER_CORE = 64
 """Tasks that ask for no core still need some bound."""

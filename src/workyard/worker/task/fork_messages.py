@@ -50,4 +50,4 @@ class Died(_Message):
 
 
 ToForkServer = Fork | End | EndTemplates | Lease
-FromKeeper = Forked | Died
+FromForkServer = Forked | Died
