@@ -13,7 +13,7 @@ from workyard.model.errors import WorkyardError, printable
 from workyard.observe.doctor.text import report_text
 from workyard.observe.text import overview_text
 from workyard.observe.view import Grid, grid
-from workyard.observe.watch import Picture, RunWatch
+from workyard.observe.watch import RunSummary, RunWatch
 from workyard.system import threads
 
 _TABLES = ("categories", "workers", "tasks", "failures")
@@ -71,7 +71,7 @@ class Top(App[None]):
                 shown = picture
             await asyncio.sleep(1)
 
-    def _show(self, picture: Picture) -> None:
+    def _show(self, picture: RunSummary) -> None:
         view, samples = picture.overview, picture.samples
         text = Text(overview_text(view))
         text.stylize("bold", 0, text.plain.index("\n"))

@@ -20,7 +20,7 @@ _SHARE_OF_TIME = 0.03
 _MOST_ROWS = 200
 
 
-class Picture(Struct, kw_only=True):
+class RunSummary(Struct, kw_only=True):
     overview: view.Overview
     doctor: DoctorReport
     at: float
@@ -39,10 +39,10 @@ class RunWatch:
         self.run = run
         self._history = RunHistory(run.directory)
         self._pace: Pace | None = None
-        self._picture: Picture | None = None
+        self._picture: RunSummary | None = None
         self._fresh_until = 0.0
 
-    def picture(self) -> Picture:
+    def picture(self) -> RunSummary:
         """The slower a run is to describe, the longer a picture of it is kept."""
         if self._picture is None or time.monotonic() >= self._fresh_until:
             began = time.monotonic()
@@ -53,11 +53,11 @@ class RunWatch:
             self._fresh_until = began + min(max(_LEAST_GAP_S, gap_s), _LONGEST_GAP_S)
         return self._picture
 
-    def _draw(self, snapshot: Snapshot, running: list[view.Row]) -> Picture:
+    def _draw(self, snapshot: Snapshot, running: list[view.Row]) -> RunSummary:
         run, history = self.run, self._history
         self._pace = self._pace or Pace(snapshot.run.started_at)
         history.catch_up(snapshot)
-        return Picture(
+        return RunSummary(
             overview=view.overview(snapshot, run.state, self._pace),
             doctor=diagnose_record(run.record)
             if run.record

@@ -13,7 +13,7 @@ from workyard.observe import explain, view
 from workyard.observe.metrics import exposition
 from workyard.observe.runs import NoSuchRun, ObservedRun, every_run, look_at, open_run
 from workyard.observe.task_history import task_histories
-from workyard.observe.watch import Picture, RunWatch
+from workyard.observe.watch import RunSummary, RunWatch
 
 _LISTING_S = 5.0
 _MOST_WATCHED = 20
@@ -30,7 +30,7 @@ class Saved(Struct):
     """The answers that a saved page has instead of a server."""
 
     listing: Listing | None
-    pictures: dict[str, Picture]
+    pictures: dict[str, RunSummary]
     tasks: dict[str, dict[str, str]]
 
 
@@ -86,7 +86,7 @@ class Board:
             self._watches.pop(next(iter(self._watches))).run.close()
         return watch
 
-    def picture(self, key: str) -> Picture:
+    def picture(self, key: str) -> RunSummary:
         with self._lock:
             return self._watch(key).picture()
 
@@ -109,7 +109,7 @@ class Board:
                 saved.tasks[key] = self._examples(self._watch(key).run, picture)
             return saved
 
-    def _examples(self, run: ObservedRun, picture: Picture) -> dict[str, str]:
+    def _examples(self, run: ObservedRun, picture: RunSummary) -> dict[str, str]:
         ids = {parse_id(group["example"]) for group in picture.failures}
         if not (ids and run.directory):
             return {}
