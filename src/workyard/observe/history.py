@@ -14,7 +14,7 @@ _MOST_DEPARTED = 5000
 _WANTED = of_kind(Began, Sampled, WorkerJoined, WorkerLeft, Noted)
 
 
-class Stay(Struct):
+class WorkerConnection(Struct):
     """One connection of one worker."""
 
     worker: str
@@ -34,12 +34,12 @@ class RunHistory:
         self._reader = self._directory.reader() if self._directory else None
         self.samples: list[Sampled] = []
         self.notes: deque[Noted] = deque(maxlen=50)
-        self._departed: deque[Stay] = deque(maxlen=_MOST_DEPARTED)
-        self._present: dict[str, Stay] = {}
+        self._departed: deque[WorkerConnection] = deque(maxlen=_MOST_DEPARTED)
+        self._present: dict[str, WorkerConnection] = {}
         self._spacing_s = self._last_at = 0.0
 
     @property
-    def stays(self) -> list[Stay]:
+    def stays(self) -> list[WorkerConnection]:
         return sorted([*self._departed, *self._present.values()], key=lambda stay: stay.joined_at)
 
     def catch_up(self, snapshot: Snapshot) -> None:
@@ -68,7 +68,9 @@ class RunHistory:
         elif isinstance(record, WorkerJoined):
             offer = record.offer
             self._leave(offer.worker, record.at, "lost")
-            self._present[offer.worker] = Stay(offer.worker, offer.host, offer.resources.cores, record.at)
+            self._present[offer.worker] = WorkerConnection(
+                offer.worker, offer.host, offer.resources.cores, record.at
+            )
         elif isinstance(record, WorkerLeft):
             self._leave(record.worker, record.at, record.why)
         elif isinstance(record, Noted):

@@ -9,7 +9,7 @@ from workyard.model.records import Noted, Sampled
 from workyard.model.status import Snapshot
 from workyard.observe import view
 from workyard.observe.doctor import DoctorReport, diagnose, diagnose_record
-from workyard.observe.history import RunHistory, Stay
+from workyard.observe.history import RunHistory, WorkerConnection
 from workyard.observe.pace import Pace
 from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import live_row
@@ -30,7 +30,7 @@ class RunSummary(Struct, kw_only=True):
     """Some of those that are running."""
     failures: list[view.Row]
     samples: list[Sampled]
-    stays: list[Stay]
+    stays: list[WorkerConnection]
     notes: list[Noted]
 
 
