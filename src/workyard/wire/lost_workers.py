@@ -22,7 +22,7 @@ from msgspec import Struct
 from workyard.system import heartbeat
 
 
-class Clues(Struct, array_like=True, frozen=True):
+class LivenessPaths(Struct, array_like=True, frozen=True):
     """Where one connection's worker should look."""
 
     heartbeat: bytes
@@ -38,8 +38,8 @@ class LostList:
         self._path = self._heartbeat.with_name(f"lost-{os.urandom(4).hex()}")
         self._numbers = itertools.count()
 
-    def clues(self) -> Clues:
-        return Clues(bytes(self._heartbeat), bytes(self._path), next(self._numbers))
+    def clues(self) -> LivenessPaths:
+        return LivenessPaths(bytes(self._heartbeat), bytes(self._path), next(self._numbers))
 
     def start(self) -> None:
         with contextlib.suppress(OSError):
@@ -47,7 +47,7 @@ class LostList:
                 earlier.unlink()
             self._path.touch()
 
-    def add(self, clues: Clues) -> None:
+    def add(self, clues: LivenessPaths) -> None:
         try:
             with open(os.open(self._path, os.O_WRONLY | os.O_APPEND), "wb") as file:
                 file.write(b"%d\n" % clues.number)
@@ -62,7 +62,7 @@ class LostList:
 class Inquiry:
     """The worker's side, for one connection that has ended."""
 
-    def __init__(self, clues: Clues) -> None:
+    def __init__(self, clues: LivenessPaths) -> None:
         self._clues = clues
         self._beat: heartbeat.LastBeat | None = None
         self._still_since = 0.0

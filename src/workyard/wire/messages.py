@@ -19,7 +19,7 @@ from workyard.model.result import Result
 from workyard.model.status import RunInfo
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
-from workyard.wire.lost_workers import Clues
+from workyard.wire.lost_workers import LivenessPaths
 from workyard.wire.requests import Query
 
 VERSION = 2
@@ -117,7 +117,7 @@ class Welcome(_Message):
     """A worker refuses a manager of the same run with an epoch lower than one that it has seen."""
     silence_s: float
     keep: list[int] = []
-    clues: Clues | None = None
+    clues: LivenessPaths | None = None
     """None if the run has no journal, and so no task of it can outlive this manager."""
 
 

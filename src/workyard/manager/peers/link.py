@@ -16,7 +16,7 @@ from workyard.model.result import Result
 from workyard.model.task import Origin, Spec
 from workyard.system.environment import names_in
 from workyard.wire.channel import Channel
-from workyard.wire.lost_workers import Clues
+from workyard.wire.lost_workers import LivenessPaths
 from workyard.wire.messages import Alive, OpenBulk, Run, Serving, ToWorker
 
 _FETCH_TRIES = 3
@@ -40,7 +40,7 @@ class WorkerLink(ABC):
         self.unacked: list[Result] = []
         self.silent_beats = 0
         self.peer: Peer | None = None
-        self.clues: Clues | None = None
+        self.clues: LivenessPaths | None = None
 
     def count_silence(self) -> int:
         """Called at each beat. Returns for how many of them in a row the worker has not been heard."""
