@@ -16,7 +16,7 @@ from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
 
 _UNUSED_KEPT = 2
-_decode = msgspec.msgpack.Decoder(process.Born).decode
+_decode = msgspec.msgpack.Decoder(process.SlotStarted).decode
 
 
 class PendingFork(NamedTuple):

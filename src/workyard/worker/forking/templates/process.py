@@ -34,7 +34,7 @@ _IMPORT_LIMIT_S = 300
 _ADOPTION_CHECK_S = 0.0005
 
 
-class Born(msgspec.Struct, array_like=True):
+class SlotStarted(msgspec.Struct, array_like=True):
     """From a new slot to the fork server."""
 
     pid: int
@@ -146,7 +146,7 @@ def _fork_slot(link: socket.socket, fork_server: int) -> None:
             os.waitid(os.P_PID, slot, os.WEXITED | os.WNOWAIT)
             os._exit(1)
         with link:
-            link.send(msgspec.msgpack.encode(Born(os.getpid(), go_between)))
+            link.send(msgspec.msgpack.encode(SlotStarted(os.getpid(), go_between)))
     except OSError:
         os._exit(1)
     while os.getppid() == go_between:
