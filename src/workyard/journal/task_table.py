@@ -53,7 +53,7 @@ class TaskTable:
         self._specs = specs
         self._count = 0
         self._places = IdTable()
-        self._shelf = _Shelf(scratch)
+        self._shelf = _PageFile(scratch)
         self._box = functools.lru_cache(_BOXES_AT_HAND)(self._shelf.read)
 
     def __len__(self) -> int:
@@ -104,7 +104,7 @@ class TaskTable:
             self._places.update(zip([line.task.id for line in box], places, strict=False))
 
 
-class _Shelf:
+class _PageFile:
     def __init__(self, scratch: Path | None) -> None:
         self._file = tempfile.SpooledTemporaryFile(_FILE_FROM_BYTES, dir=str(scratch) if scratch else None)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
