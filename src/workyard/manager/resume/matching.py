@@ -85,8 +85,8 @@ class Matcher:
         extra = task.extra or _PLAIN
         for parent in extra.parents:
             parent.id = aliases.get(parent.id, parent.id)
-        twin = self._identity_index.take(self._identity(spec, task))
-        line = None if twin is None else self._run_state.lines.get(twin)
+        earlier_id = self._identity_index.take(self._identity(spec, task))
+        line = None if earlier_id is None else self._run_state.lines.get(earlier_id)
         if line is None:
             return Verdict(None, *self._why_new(spec, task))
         self._firsts[task.id] = line.first
