@@ -37,9 +37,9 @@ class Task(TaskResults):
         """Subclasses call this."""
 
     def clone(self) -> "Task":
-        twin = copy.copy(self)
-        twin._task = self._task.clone()
-        return twin
+        duplicate = copy.copy(self)
+        duplicate._task = self._task.clone()
+        return duplicate
 
     def specify_command(self, command: str) -> None:
         self._task.command_line = text(command, "a command")

@@ -45,9 +45,9 @@ class TaskRequest:
         return self.files
 
     def clone(self) -> "TaskRequest":
-        twin = copy.copy(self)
-        twin.files, twin.report = TaskFiles(self.files), TaskRequest.report
-        return twin
+        duplicate = copy.copy(self)
+        duplicate.files, duplicate.report = TaskFiles(self.files), TaskRequest.report
+        return duplicate
 
     def shape(self) -> tuple[object, ...]:
         """Equal for orders whose `template` is equal."""
