@@ -187,20 +187,20 @@ class Bulk:
         except (BlobUnavailable, OSError) as error:
             self.channel.send(Gone(want.token, ascii(str(error))[1:-1]))
 
-    async def _stream(self, token: int, tap: BlobReader) -> None:
+    async def _stream(self, token: int, reader: BlobReader) -> None:
         loop = asyncio.get_running_loop()
         began = loop.time()
         try:
-            while not tap.ended:
+            while not reader.ended:
                 await self.channel.drain()
-                data = tap.read_from_memory(reuse=self.is_fast) or await threads.shared.finish(tap.read)
+                data = reader.read_from_memory(reuse=self.is_fast) or await threads.shared.finish(reader.read)
                 self.bytes_sent += len(data)
-                self.channel.send_with(Chunk(token, len(data), tap.ended), data)
+                self.channel.send_with(Chunk(token, len(data), reader.ended), data)
                 await asyncio.sleep(0)
         finally:
             self.busy_s += loop.time() - began
-            if tap.is_open:
-                threads.shared.run(tap.close)
+            if reader.is_open:
+                threads.shared.run(reader.close)
 
     def _on_closed(self, _: object) -> None:
         for sending in self._sending.values():
