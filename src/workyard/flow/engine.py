@@ -111,7 +111,7 @@ class FlowDriver:
         note_directories(self._graph, options, self._makeflow_resume.begun)
         note_file(self._graph, options)
         names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]
-        failed_outputs.rescue_strangers(names, self._made, self._makeflow_resume.begun)
+        failed_outputs.rescue_unowned(names, self._made, self._makeflow_resume.begun)
         if listed := list(map(os.fsencode, self._tasks.listed())):
             Provenance(options.made_in).note_listed(listed)
         if options.as_stock:

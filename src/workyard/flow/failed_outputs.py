@@ -25,7 +25,7 @@ def absolute(name: str) -> bytes:
     return os.path.join(os.getcwdb(), os.fsencode(name))
 
 
-def rescue_strangers(names: list[bytes], made: OutputOwners, stocks: Container[str]) -> None:
+def rescue_unowned(names: list[bytes], made: OutputOwners, stocks: Container[str]) -> None:
     """A file that is there when it is first listed as an output may be the user's only copy."""
     new = made.newly_listed(names)
     moved = [
