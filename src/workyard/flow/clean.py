@@ -24,7 +24,7 @@ from workyard.model.errors import BadInput, say
 _DELETABLE = (os.path.isfile, os.path.isdir, os.path.islink)
 
 
-def _family(options: FlowOptions, seen: set[str]) -> Iterator[tuple[FlowOptions, Graph]]:
+def _with_subworkflows(options: FlowOptions, seen: set[str]) -> Iterator[tuple[FlowOptions, Graph]]:
     """The workflow and its sub-workflows, as far as their files exist."""
     graph = prepare(options)
     yield options, graph
@@ -34,7 +34,7 @@ def _family(options: FlowOptions, seen: set[str]) -> Iterator[tuple[FlowOptions,
         )
         if inner.run_name not in seen and os.path.exists(child.path):
             seen.add(inner.run_name)
-            yield from _family(inner, seen)
+            yield from _with_subworkflows(inner, seen)
 
 
 def _records(options: FlowOptions) -> list[str]:
@@ -93,13 +93,16 @@ def _unlisted(options: FlowOptions, sources: Container[str]) -> list[str]:
 
 def clean(options: FlowOptions, which: str) -> list[str]:
     """`which` is all, intermediates (outputs that a rule reads) or outputs (the rest). Names what went."""
-    family = list(_family(options, set()))
-    records = [path for member, _ in family for path in _records(member)]
+    workflows = list(_with_subworkflows(options, set()))
+    records = [path for member, _ in workflows for path in _records(member)]
     # What a sub-workflow takes for a source may be its parent's output. Any other must stay.
-    made = {name for _, graph in family for name in graph.maker}
-    top = family[0][1]
-    sources = [*top.sources, *(s for _, graph in family for s in graph.sources if graph.key(s) not in made)]
-    plans = [(member, graph, Outputs(graph, sources)) for member, graph in family]
+    made = {name for _, graph in workflows for name in graph.maker}
+    top = workflows[0][1]
+    sources = [
+        *top.sources,
+        *(s for _, graph in workflows for s in graph.sources if graph.key(s) not in made),
+    ]
+    plans = [(member, graph, Outputs(graph, sources)) for member, graph in workflows]
     gone: list[str] = []
     for member, graph, outputs in reversed(plans):
         member.dry_run = options.dry_run
