@@ -126,7 +126,7 @@ class OwnModules:
         done = {*_NOT_SENT}
         while tops := tops - done:
             done.add(top := tops.pop())
-            found = self._family(top, loaded, search)
+            found = self._package_sources(top, loaded, search)
             sources |= found
             for source in found.values():
                 tops |= _imported_by(source.text)
@@ -136,7 +136,9 @@ class OwnModules:
         for name in self.sources.keys() - sources.keys():
             del self.sources[name]
 
-    def _family(self, top: str, loaded: dict[str, ModuleSpec], search: list[str]) -> dict[str, ModuleSource]:
+    def _package_sources(
+        self, top: str, loaded: dict[str, ModuleSpec], search: list[str]
+    ) -> dict[str, ModuleSource]:
         """A top-level module, or all of a package. One with compiled parts has to be installed."""
         sources: dict[str, ModuleSource] = {}
         unloaded = top not in sys.modules and top not in sys.stdlib_module_names
