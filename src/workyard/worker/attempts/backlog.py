@@ -64,12 +64,12 @@ class WorkerBacklog:
         if group and group.tasks:
             self.ready.appendleft(group)
 
-    def take(self, lanes: int) -> AttemptGroup:
+    def take(self, concurrency: int) -> AttemptGroup:
         """The next order: about 20 ms of work, and no more than one lane's share of the first group."""
         group = self.ready[0]
         mean_s, size = group.known_spec.mean_s, 1
         if mean_s and len(group.tasks) > 1:
-            share = max(math.ceil(len(group.tasks) / lanes), _LEAST_SHARE_S / mean_s)
+            share = max(math.ceil(len(group.tasks) / concurrency), _LEAST_SHARE_S / mean_s)
             size = max(1, int(min(share, _ORDER_S / mean_s, MOST_TASKS)))
         if size >= len(group.tasks):
             return self.ready.popleft()

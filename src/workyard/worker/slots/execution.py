@@ -69,7 +69,7 @@ class Execution:
                 break
             if len(pool.busy) >= self._throttle.most_tasks or self._checkup.trouble:
                 break
-            group = backlog.take(pool.lanes(first.allocation) if len(first.tasks) > 1 else 1)
+            group = backlog.take(pool.concurrency(first.allocation) if len(first.tasks) > 1 else 1)
             if now + group.known_spec.spec.expected_s > self.deadline:
                 self._refuse(group, Outcome.RETURNED, "it would not end within the worker's wall time")
             elif group.hold and group.hold.is_broken:

@@ -34,7 +34,7 @@ _decode = msgspec.msgpack.Decoder(FromForkServer).decode
 _encode = msgspec.msgpack.encode
 _CORELESS_PER_CORE = 64
 """Tasks that ask for no core still need some bound."""
-_FEW_LANES = 4
+_FEW_SLOTS = 4
 """So few slots do better to import a further library each, and keep what their calls have loaded."""
 _LIBRARY_SETS_KEPT = 64
 
@@ -78,7 +78,7 @@ class SlotPool:
             and len(self.busy) < self._total.cores * _CORELESS_PER_CORE
         )
 
-    def lanes(self, need: Allocation) -> int:
+    def concurrency(self, need: Allocation) -> int:
         """How many such tasks can run at once."""
         total = self._total
         pairs = (
@@ -184,7 +184,7 @@ class SlotPool:
         libraries = group.known_spec.spec.libraries
         for slot in reversed(self.idle.values()):
             if slot.key == key and (
-                slot.libraries.issuperset(libraries) or self.lanes(group.allocation) <= _FEW_LANES
+                slot.libraries.issuperset(libraries) or self.concurrency(group.allocation) <= _FEW_SLOTS
             ):
                 return self.idle.pop(slot.number)
         return None
