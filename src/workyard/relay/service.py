@@ -60,8 +60,8 @@ async def relay(
         listening(manager.info.port)
         address = f"{(manager.info.addresses or [manager.info.host])[0]}:{manager.info.port}"
         worker.say(f"relaying; workers join with: workyard worker {settings.name or address}")
-        seeker = ManagerFinder(worker, visit, own=(settings.name, manager.info.port))
-        jobs = [asyncio.ensure_future(job) for job in (seeker.run(), junction.review())]
+        finder = ManagerFinder(worker, visit, own=(settings.name, manager.info.port))
+        jobs = [asyncio.ensure_future(job) for job in (finder.run(), junction.review())]
         try:
             ended, _ = await asyncio.wait([*jobs, manager.loop.ended], return_when=asyncio.FIRST_COMPLETED)
         finally:
