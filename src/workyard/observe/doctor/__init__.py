@@ -7,10 +7,10 @@ and `unknowns` says so.
 from workyard.catalog.dialect import Record
 from workyard.model.status import Snapshot
 from workyard.observe.doctor import failures, record_faults, sizing, throughput, workers
-from workyard.observe.doctor.case import SEVERITIES, Case, DoctorReport, Finding
+from workyard.observe.doctor.case import SEVERITIES, Case, DoctorFinding, DoctorReport
 from workyard.observe.doctor.unknowns import unknowns
 
-__all__ = ["Finding", "DoctorReport", "diagnose", "diagnose_record"]
+__all__ = ["DoctorFinding", "DoctorReport", "diagnose", "diagnose_record"]
 
 # Within one severity, findings keep this order.
 _RULES = (*failures.RULES, *workers.RULES, *throughput.RULES, *sizing.RULES, *record_faults.RULES)

@@ -17,7 +17,7 @@ Severity = Literal["critical", "warning", "note"]
 SEVERITIES = ("critical", "warning", "note")
 
 
-class Finding(Struct):
+class DoctorFinding(Struct):
     severity: Severity
     title: str
     evidence: str
@@ -30,7 +30,7 @@ class Finding(Struct):
 class DoctorReport(Struct, kw_only=True):
     name: str
     summary: str
-    findings: list[Finding]
+    findings: list[DoctorFinding]
     """The worst first."""
     unknowns: list[str]
     """What the data cannot show."""
@@ -40,12 +40,14 @@ class DoctorReport(Struct, kw_only=True):
         return all(finding.severity == "note" for finding in self.findings)
 
 
-Findings = Iterator[Finding]
+Findings = Iterator[DoctorFinding]
 
 
-def finding(rule: str, severity: Severity, title: str, evidence: Iterable[str], next_step: str) -> Finding:
+def finding(
+    rule: str, severity: Severity, title: str, evidence: Iterable[str], next_step: str
+) -> DoctorFinding:
     """Empty lines of evidence are left out, so that a rule can list those that may not apply."""
-    return Finding(severity, title, "\n".join(filter(None, evidence)), next_step, rule)
+    return DoctorFinding(severity, title, "\n".join(filter(None, evidence)), next_step, rule)
 
 
 @dataclass(frozen=True)
