@@ -98,7 +98,8 @@ def test_failed_parent_fails_its_dependants_by_name(yard, seen):
     if seen:
         parent.exception()
     grandchild = yard.options(after=yard.submit(abs, parent)).submit(int)
-    with pytest.raises(workyard.TaskFailed, match=f"needs task {parent.handle.id}.*division by zero") as raised:
+    wording = f"needs task {parent.handle.id}.*division by zero"
+    with pytest.raises(workyard.TaskFailed, match=wording) as raised:
         grandchild.result()
     assert raised.value.cause == "parent_failed"
 

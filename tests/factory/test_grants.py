@@ -26,7 +26,8 @@ def test_a_worker_in_a_slurm_job_offers_only_the_job(slurm):
 
 
 def test_the_last_job_of_an_array_is_told_its_own_time(slurm):
-    ask = "from workyard.worker.machine.detect import *; print(time_left_s(Options()), flush=True)"
+    ask = "from workyard.worker.machine.detect import *; "
+    ask += "print(time_left_s(WorkerOptions()), flush=True)"
     script = f"until [ -e go ]; do sleep 0.1; done; {shlex.join([sys.executable, '-c', ask])}; sleep 60"
     array = output("sbatch", "--parsable", "--array=0-1", "--time=60", "--output=%a", f"--wrap={script}")
     until(lambda: Path("0").exists() and Path("1").exists())

@@ -44,7 +44,7 @@ class BlobReader:
     def read_from_memory(self, reuse: bool) -> memoryview | None:
         """The next piece, if the kernel has it at hand and it is not the last.
 
-        With `reuse`, it lasts only until the next call on any Tap.
+        With `reuse`, it lasts only until the next call on any BlobReader.
         """
         if self._descriptor is not None and self._offset + CHUNK_BYTES < self._size:
             buffer = _reused() if reuse else memoryview(bytearray(CHUNK_BYTES))

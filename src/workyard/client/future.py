@@ -160,7 +160,7 @@ class Future(concurrent.futures.Future[Value]):
 def _share_keys() -> None:
     """An attribute that a class has not met when an instance is made costs that instance a whole dict."""
     first: Future[Any] = Future()
-    for name in ("job", "owner", "_state", "_value", "_watch", "_error"):
+    for name in ("handle", "owner", "_state", "_value", "_watch", "_error"):
         setattr(first, name, None)
 
 

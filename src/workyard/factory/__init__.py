@@ -1,4 +1,4 @@
-"""Workers on demand from a batch system. `planner` decides, `pool` keeps the books, `backends` act."""
+"""Workers on demand from a batch system. `planner` decides, `pool` tracks the jobs, `backends` act."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -25,7 +25,7 @@ _STEP = 500
 _GATHER_S = 0.01
 
 Event = list[TaskHandle] | Progress | str | None
-"""Ended jobs, or a notice. The others only wake the main thread."""
+"""Ended tasks, or a notice. The others only wake the main thread."""
 
 
 class Driver:

@@ -27,7 +27,7 @@ class TaskHandle(Struct, gc=False, eq=False):
         return f"task {show_id(self.id)} ({self.spec.category})"
 
     def inherit(self) -> Result | None:
-        """Pass on the results of the parents that have ended. Gives this job's own if one has failed."""
+        """Pass on the results of the parents that have ended. Gives this task's own if one has failed."""
         assert self.task and self.task.extra
         for parent, link in zip(self.parents, self.task.extra.parents, strict=True):
             result = parent.result

@@ -164,7 +164,7 @@ class Sender:
         del self.handles[:count]
 
     def _frames(self, handles: list[TaskHandle], seen: int) -> tuple[bytes, set[int]]:
-        """The messages for these jobs, and the specs that the manager will then have."""
+        """The messages for these tasks, and the specs that the manager will then have."""
         tasks = [handle.task for handle in handles if handle.task and not handle.result]
         specs = {handle.spec.id: handle.spec for handle in handles if not handle.result}
         pieces, known = [], self._specs

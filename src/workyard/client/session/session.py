@@ -46,7 +46,7 @@ class Session:
     allows. `factory` supplies them until `close`. `admit` lets in those that have no key.
 
     The callbacks run on the session's threads. They may submit and cancel, but must not block or `ask`.
-    Without `on_results`, ended jobs wait for `results`.
+    Without `on_results`, ended tasks wait for `results`.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Session:
         self._reconnector = Reconnector(manager, greeting, catalog, on_notice)
         self._lock = threading.RLock()
         self.delivering = threading.RLock()
-        """Held from when jobs leave `unfinished` until `on_results` has returned."""
+        """Held from when tasks leave `unfinished` until `on_results` has returned."""
         self._closing = threading.Event()
         self._begun = threading.Event()
         self._requests = PendingRequests()
@@ -154,7 +154,7 @@ class Session:
         return handle
 
     def enter(self, handle: TaskHandle) -> None:
-        """Submit a job that the caller has made."""
+        """Submit a task that the caller has made."""
         sender = self._sender
         try:
             with self._lock:
@@ -170,7 +170,7 @@ class Session:
             raise
 
     def results(self, timeout_s: float | None = None) -> list[TaskHandle]:
-        """The jobs that have ended since the last call, waiting for one. Empty after the time-out."""
+        """The tasks that have ended since the last call, waiting for one. Empty after the time-out."""
         try:
             handles = self._ended.get(timeout=0 if self._over else timeout_s)
         except queue.Empty:

@@ -1,4 +1,4 @@
-"""Turn a call or a command line into a job of a session."""
+"""Turn a call or a command line into a task of a session."""
 
 import os
 import pickle
@@ -30,7 +30,7 @@ _SPECS_KEPT = 256
 
 
 class MapCalls:
-    """Makes the jobs of one `map`. All see a variable as the first to reach it did."""
+    """Makes the tasks of one `map`. All see a variable as the first to reach it did."""
 
     def __init__(
         self, call: Callable[..., TaskHandle], packed: Packed, spec: Spec, options: TaskOptions
@@ -44,7 +44,7 @@ class MapCalls:
 
 
 class Caller:
-    """Makes jobs, and leaves it to its user to enter them. Only futures of `owner` can be parents."""
+    """Makes handles, and leaves it to its user to enter them. Only futures of `owner` can be parents."""
 
     def __init__(self, session: Session, owner: object) -> None:
         self._session, self._owner = session, owner
