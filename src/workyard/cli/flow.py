@@ -6,9 +6,10 @@ import os
 from workyard.cli import network_flags, shell_flags
 from workyard.client import standby
 from workyard.factory import flags as factory_flags
-from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
+from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
 from workyard.model.errors import BadInput
 from workyard.model.settings import ManagerSettings
+from workyard.model.units import whole_number
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

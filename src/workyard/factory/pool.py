@@ -19,7 +19,7 @@ from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape, Size
 from workyard.factory.view import View, Worker
 from workyard.factory.watch import JobWatch, with_log
-from workyard.model.errors import WorkyardError
+from workyard.model.errors import SayOnce, WorkyardError
 from workyard.model.status import FactoryStatus
 from workyard.model.task import Resources
 from workyard.model.units import count, show_duration
@@ -51,8 +51,7 @@ class Pool:
         self.overruns = Backoff(2.0)
         self.needed = self.submitted = 0
         """The jobs that the last plan called for, and all that were ever submitted."""
-        self._say = say
-        self._said: set[str] = set()
+        self._say = SayOnce(say)
         self._notes: list[str] = []
         self._proven = False
         self._batch: float = math.inf
@@ -243,10 +242,7 @@ class Pool:
 
     def _say_once(self, message: str) -> None:
         """Messages that differ only in ids and counts are the same news."""
-        gist = re.sub(r"job \S+|up to |[\d,]+( jobs?| tasks?| cores?)?", "", message)
-        if gist not in self._said:
-            self._said.add(gist)
-            self._say(message)
+        self._say(message, re.sub(r"job \S+|up to |[\d,]+( jobs?| tasks?| cores?)?", "", message))
 
     def _troubles(self) -> list[tuple[Backoff, int]]:
         """Each with the number of failures in a row that ends the factory."""

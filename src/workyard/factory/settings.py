@@ -1,5 +1,6 @@
 """What a user can say about a factory, checked once, before anything is submitted."""
 
+import functools
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from workyard.model import units
 from workyard.model.errors import BadInput
 from workyard.model.units import parse_duration_s, parse_size_mb
 
@@ -106,14 +108,8 @@ def _check_together(settings: FactorySettings) -> None:
         raise BadInput(f"time is only {settings.time:g} s", hint="a bare number is seconds; try 30m or 4h")
 
 
-def whole_number(value: Any, what: str, least: int = 0) -> int:
-    if not (re.fullmatch(r"[0-9]{1,7}(\.0*)?", str(value)) and least <= float(value) <= _MOST):
-        raise BadInput(f"{what} {value!r} is not a whole number from {least} to {_MOST:,}")
-    return int(float(value))
-
-
-def _positive(value: Any, what: str) -> int:
-    return whole_number(value, what, least=1)
+whole_number = functools.partial(units.whole_number, most=_MOST)
+_positive = functools.partial(whole_number, least=1)
 
 
 def _word(value: Any, what: str) -> str:

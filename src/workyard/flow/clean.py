@@ -11,7 +11,7 @@ from workyard.flow.load import prepare
 from workyard.flow.makeflow_log import MakeflowLog, is_taken
 from workyard.flow.makeflow_resume import note_directories
 from workyard.flow.options import FlowOptions
-from workyard.flow.outputs import Outputs, remove
+from workyard.flow.outputs import Outputs
 from workyard.journal.directory import RunDirectory
 from workyard.journal.output_owners import OutputOwners, is_directory
 from workyard.journal.provenance import Provenance, unlisted_mark
@@ -19,6 +19,7 @@ from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.manager.files.preserve.products import is_as_left, say_moved
 from workyard.model.errors import BadInput, say
+from workyard.system.trees import remove
 
 # Not a device, such as /dev/null.
 _DELETABLE = (os.path.isfile, os.path.isdir, os.path.islink)

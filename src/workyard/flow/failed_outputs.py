@@ -7,7 +7,6 @@ import secrets
 from collections.abc import Container, Iterable
 
 from workyard.flow.options import FlowOptions
-from workyard.flow.outputs import remove
 from workyard.flow.rules import Rule
 from workyard.journal.directory import RunDirectory
 from workyard.journal.output_owners import OutputOwners, is_directory
@@ -17,6 +16,7 @@ from workyard.manager.files.preserve.moving import move, move_aside, move_missin
 from workyard.model.errors import say
 from workyard.model.result import Detail
 from workyard.model.units import count
+from workyard.system.trees import remove
 
 FAILED_PREFIX = "makeflow.failed."
 
@@ -112,5 +112,5 @@ def take_unfinished(names: Iterable[str], options: FlowOptions, since: float = 0
                 made.end_attempt(path)
                 keep_in_place(directory, made, [(path, os.fsencode(name))])
     if options.as_stock or not options.keep_failed_outputs:
-        remove(os.fsdecode(directory))
+        remove(directory)
     return os.path.relpath(os.fsdecode(directory)) if os.path.exists(directory) else ""

@@ -3,19 +3,13 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.model.units import parse_duration_s, parse_size_mb, whole_number
 
 if TYPE_CHECKING:
     from workyard.flow.options import FlowOptions
     from workyard.flow.rules import Format
 
 CLEANING = ("all", "intermediates", "outputs")
-
-
-def whole_number(text: str) -> int:
-    if not 0 <= (number := int(text)) < 2**31:
-        raise ValueError
-    return number
 
 
 def add_argument_flags(parser: argparse.ArgumentParser, files: list[str], defines: list[str]) -> None:

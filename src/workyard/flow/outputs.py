@@ -2,23 +2,10 @@
 
 import functools
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 
 from workyard.flow.graph import Graph
 from workyard.model.settings import RUNS
-
-
-def remove(path: str) -> bool:
-    """Whether there was anything to remove. A link goes, and not what it points to."""
-    try:
-        if os.path.isdir(path) and not os.path.islink(path):
-            shutil.rmtree(path)
-        else:
-            os.unlink(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return True
 
 
 def _ancestors(directories: Iterable[str]) -> set[str]:

@@ -2,12 +2,13 @@
 
 import contextlib
 import errno
+import math
 import os
 import re
 import signal
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import IO, Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -67,6 +68,19 @@ def say(message: str) -> None:
     except OSError as error:
         if isinstance(error, BrokenPipeError) or is_hangup(error, sys.stderr):
             silence(sys.stderr)
+
+
+class SayOnce:
+    """Passes on the first message about each topic, for `most` topics. By default the text is the topic."""
+
+    def __init__(self, say: Callable[[str], None] = say, most: float = math.inf) -> None:
+        self.topics: set[Hashable] = set()
+        self._say, self._most = say, most
+
+    def __call__(self, text: str, topic: Hashable = None) -> None:
+        if (topic := topic or text) not in self.topics and len(self.topics) < self._most:
+            self.topics.add(topic)
+            self._say(text)
 
 
 def is_hangup(error: OSError, stream: IO[Any]) -> bool:

@@ -30,6 +30,13 @@ def _is_amount(value: object) -> bool:
     return not isinstance(value, bool) and hasattr(value, "__float__") and 0 <= float(value) < _LARGEST
 
 
+def whole_number(value: object, what: str = "the value", least: int = 0, most: int = 2**31 - 1) -> int:
+    """From a flag or a file of settings."""
+    if not (re.fullmatch(r"[0-9]{1,10}(\.0*)?", str(value)) and least <= float(str(value)) <= most):
+        raise BadInput(f"{what} {value!r} is not a whole number from {least} to {most:,}")
+    return int(float(str(value)))
+
+
 def parse_size_mb(value: float | str, what: str = "size") -> int:
     """A number of MB, or text such as "8GB". Units are powers of 1024; the result is rounded up."""
     amount = value

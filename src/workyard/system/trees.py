@@ -1,6 +1,7 @@
-"""Walk directory trees. Everything here blocks on the disk."""
+"""Walk and remove directory trees. Everything here blocks on the disk."""
 
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterator
 
@@ -25,6 +26,21 @@ def ancestors(path: bytes) -> Iterator[bytes]:
     """The directories on the way to a path, nearest first."""
     while path := path.rpartition(b"/")[0]:
         yield path
+
+
+def remove(path: str | bytes) -> bool:
+    """Whether anything went. A link goes, and not what it points to. A pipe or a device stays."""
+    try:
+        mode = os.lstat(path).st_mode
+        if stat.S_ISDIR(mode):
+            shutil.rmtree(path)
+        elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            os.unlink(path)
+        else:
+            return False
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def children_of(directory: bytes) -> list[Member]:

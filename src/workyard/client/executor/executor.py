@@ -14,7 +14,7 @@ from workyard.client.executor.shutdown import Shutdown
 from workyard.client.executor.view import View
 from workyard.client.launch import WorkerSource
 from workyard.client.submission.functions import name_of
-from workyard.client.submission.options import TaskOptions, whole_number
+from workyard.client.submission.options import TaskOptions, check_whole
 from workyard.model.errors import BadInput
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
 from workyard.model.settings import RUNS, ManagerSettings, check_name
@@ -77,7 +77,7 @@ class Executor(View):
             settings.name = settings.name or f"run-{os.urandom(4).hex()}"
         cores: int | str | None = None if name or factory else "auto"
         if local_cores is not None:
-            cores = whole_number(local_cores, "local_cores", int(settings.private))
+            cores = check_whole(local_cores, "local_cores", int(settings.private))
         self._adopt(FuturesTable(settings, local_cores=cores, factory=factory, admit=admit))
 
     @classmethod
@@ -129,7 +129,7 @@ class Executor(View):
             first_guess=self._request(first_guess),
             least=self._request(least),
             most=self._request(most),
-            max_running=None if max_running is None else whole_number(max_running, "max_running", 1),
+            max_running=None if max_running is None else check_whole(max_running, "max_running", 1),
             fast_abort=None if fast_abort is None else _multiplier(fast_abort),
         )
         self._table.session.set(SetCategory(_category(category), policy), _category(category))
@@ -184,7 +184,7 @@ def _ports(port: int | tuple[int, int] | None) -> tuple[int, int] | None:
     if not port:
         return None
     low, high = port if isinstance(port, tuple | list) and len(port) == 2 else (port, port)
-    return whole_number(low, "port"), whole_number(high, "port")
+    return check_whole(low, "port"), check_whole(high, "port")
 
 
 def _catalogs(catalog: str | None) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from workyard.client.executor.futures_table import FuturesTable
 from workyard.client.executor.mapping import Feeder, MapResults
 from workyard.client.future import Future, Value
-from workyard.client.submission.options import TaskOptions, os_text, whole_number
+from workyard.client.submission.options import TaskOptions, check_whole, os_text
 from workyard.model.errors import BadInput
 from workyard.pickling.loading import CommandResult
 
@@ -42,7 +42,7 @@ class View(concurrent.futures.Executor):
     ) -> MapResults[Value]:
         """Results in order. Calls are batched by their measured time, so `chunksize` changes nothing."""
         self._table.check_open()
-        window = None if buffersize is None else whole_number(buffersize, "buffersize", 1)
+        window = None if buffersize is None else check_whole(buffersize, "buffersize", 1)
         feeder = Feeder(self._table, self._caller.map(fn, self._options), iterables, window)
         results: MapResults[Value] = MapResults(feeder, timeout)
         feeder.start()

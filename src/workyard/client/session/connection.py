@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import itertools
 import os
 import socket
 from collections.abc import Coroutine, Sequence
@@ -11,13 +10,14 @@ from typing import Any, TypeVar
 from workyard.auth.keys import credentials
 from workyard.catalog import discovery, registry
 from workyard.catalog.client import catalog_hosts
+from workyard.client.session.pending_requests import PendingRequests
 from workyard.client.session.sender import read_answer
 from workyard.model.errors import Refused, Unreachable
 from workyard.model.status import RunInfo
 from workyard.system.process_limit import start_thread
 from workyard.wire.channel import Channel
 from workyard.wire.dial import Address, dial, greet, parse_address
-from workyard.wire.messages import VERSION, Answer, Ask, Open, ToClient
+from workyard.wire.messages import VERSION, Answer, Open, ToClient
 from workyard.wire.requests import Query
 
 Target = str | RunInfo
@@ -64,8 +64,7 @@ class AsyncConnection:
         self.run = run
         self.closed = channel.closed
         self._channel = channel
-        self._tokens = itertools.count()
-        self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self._requests = PendingRequests()
         channel.serve(self._on_message)
 
     @classmethod
@@ -83,14 +82,9 @@ class AsyncConnection:
         return cls(channel, opened.run)
 
     async def ask(self, query: Query, answer_type: Any = Any, timeout_s: float = 60.0) -> Any:
-        token = next(self._tokens)
-        answer = self._answers[token] = asyncio.get_running_loop().create_future()
-        self._channel.send(Ask(token, query))
-        either: list[asyncio.Future[Any]] = [answer, self.closed]
-        try:
-            await asyncio.wait(either, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            del self._answers[token]
+        answer = asyncio.get_running_loop().create_future()
+        self._channel.send(self._requests.open(query, answer.set_result))
+        await asyncio.wait([answer, self.closed], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
         if not answer.done():
             raise Unreachable("the manager has gone" if self.closed.done() else "the manager did not answer")
         return read_answer(answer.result(), answer_type)
@@ -105,8 +99,8 @@ class AsyncConnection:
         self.close()
 
     def _on_message(self, message: ToClient) -> None:
-        if isinstance(message, Answer) and (answer := self._answers.get(message.token)):
-            answer.set_result(message)
+        if isinstance(message, Answer):
+            self._requests.answer(message)
 
 
 class Connection:

@@ -1,9 +1,7 @@
 """Requests to a manager on this host, with no event loop, whose import is a third of `workyard status`."""
 
-import itertools
 import socket
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from workyard.auth.keys import credentials
@@ -21,7 +19,6 @@ class NearbyConnection:
     def __init__(self, link: socket.socket) -> None:
         self.run: RunInfo
         self._link, self._incoming = link, receive(link)
-        self._tokens = itertools.count()
         self._asking = threading.Lock()
 
     @classmethod
@@ -36,7 +33,7 @@ class NearbyConnection:
         connection = cls(link)
         try:
             link.connect(("127.0.0.1", run.port))
-            connection.run = connection._exchange(Open(VERSION, run.name), lambda it: type(it) is Opened).run
+            connection.run = connection._exchange(Open(VERSION, run.name), Opened).run
         except (OSError, Unreachable) as error:
             link.close()
             if isinstance(error, TimeoutError):
@@ -48,20 +45,16 @@ class NearbyConnection:
         with self._asking:
             try:
                 self._link.settimeout(timeout_s)
-                token = next(self._tokens)
-                answer = self._exchange(
-                    Ask(token, query), lambda it: type(it) is Answer and it.token == token
-                )
-                return read_answer(answer, answer_type)
+                return read_answer(self._exchange(Ask(0, query), Answer), answer_type)
             except OSError:
                 raise Unreachable("the manager has gone") from None
 
     def close(self) -> None:
         self._link.close()
 
-    def _exchange(self, message: object, is_answer: Callable[[object], bool]) -> Any:
+    def _exchange(self, message: object, answer_kind: type) -> Any:
         self._link.sendall(frame(message))
         for answer, _ in self._incoming:
-            if is_answer(answer):
+            if type(answer) is answer_kind:
                 return answer
         raise Unreachable("the manager has gone, or did not answer")

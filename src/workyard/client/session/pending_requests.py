@@ -1,35 +1,35 @@
-"""What a session has asked its manager, kept so that the next manager can be asked too."""
+"""Match requests with their answers, and keep them so that the next manager can be asked too."""
 
 import itertools
-import queue
+from collections.abc import Callable
 
 from workyard.wire.messages import Answer, Ask
 from workyard.wire.requests import Query
 
-Box = queue.SimpleQueue[Answer | None]
+OnAnswer = Callable[[Answer | None], None]
 """Gets the answer, or None if there will be none."""
 
 
 class PendingRequests:
-    """The session's lock guards all of it."""
+    """It has no lock of its own."""
 
     def __init__(self) -> None:
         self._tokens = itertools.count()
-        self._open: dict[int, tuple[Ask, Box]] = {}
+        self._open: dict[int, tuple[Ask, OnAnswer]] = {}
         self._standing: dict[object, Query] = {}
 
-    def open(self, query: Query) -> tuple[Ask, Box]:
-        token = next(self._tokens)
-        self._open[token] = Ask(token, query), Box()
-        return self._open[token]
+    def open(self, query: Query, on_answer: OnAnswer) -> Ask:
+        ask = Ask(next(self._tokens), query)
+        self._open[ask.token] = ask, on_answer
+        return ask
 
     def answer(self, answer: Answer) -> None:
         if asked := self._open.pop(answer.token, None):
-            asked[1].put(answer)
+            asked[1](answer)
 
     def abandon(self) -> None:
-        for _, box in self._open.values():
-            box.put(None)
+        for _, on_answer in self._open.values():
+            on_answer(None)
 
     def unanswered(self) -> list[Ask]:
         return [ask for ask, _ in self._open.values()]

@@ -191,14 +191,14 @@ class Session:
     def post(self, message: messages.FromClient) -> None:
         self._sender.post(message)
 
-    def ask(self, query: Query, answer_type: Any = Any) -> Any:
-        """The manager answers after it has taken every task submitted so far."""
+    def ask(self, query: Query, answer_type: Any = Any, timeout_s: float | None = None) -> Any:
+        """The manager answers after it has taken every task submitted so far. A time-out raises `Empty`."""
+        box: queue.SimpleQueue[messages.Answer | None] = queue.SimpleQueue()
         with self._lock:
             if self.error:
                 raise self.error.with_traceback(None)
-            ask, box = self._requests.open(query)
-            self._sender.post(ask)
-        if (answer := box.get()) is None:
+            self._sender.post(self._requests.open(query, box.put))
+        if (answer := box.get(timeout=timeout_s)) is None:
             raise self.error or Unreachable("the manager has gone")
         return read_answer(answer, answer_type)
 
@@ -246,18 +246,15 @@ class Session:
     def await_ended(self) -> None:
         """Workers keep some results back for a moment. Those are finished work, so cancel only the rest."""
         deadline = time.monotonic() + _LAST_RESULTS_S
-        with self._lock:
-            if self.error or len(self.unfinished) <= len(self._cancelled):
-                return
-            ask, box = self._requests.open(ListTasks(state="returning", limit=_MOST_LAST_RESULTS))
-            self._sender.post(ask)
+        if len(self.unfinished) <= len(self._cancelled):
+            return
         with contextlib.suppress(queue.Empty, WorkyardError):
-            if (answer := box.get(timeout=_LAST_RESULTS_S)) is not None:
-                ended = {task.id for task in read_answer(answer, list[TaskStatus])}
-                if any(task_id in self.unfinished for task_id in ended):
-                    self.cancel([task_id for task_id in list(self.unfinished) if task_id not in ended])
-                while any(task_id in self.unfinished for task_id in ended) and time.monotonic() < deadline:
-                    time.sleep(0.01)
+            query = ListTasks(state="returning", limit=_MOST_LAST_RESULTS)
+            ended = {task.id for task in self.ask(query, list[TaskStatus], _LAST_RESULTS_S)}
+            if any(task_id in self.unfinished for task_id in ended):
+                self.cancel([task_id for task_id in list(self.unfinished) if task_id not in ended])
+            while any(task_id in self.unfinished for task_id in ended) and time.monotonic() < deadline:
+                time.sleep(0.01)
 
     def __enter__(self) -> "Session":
         return self

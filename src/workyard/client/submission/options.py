@@ -21,7 +21,7 @@ from workyard.system.trees import is_confined
 _URL = re.compile(r"(https?|ftp|file)://", re.IGNORECASE)
 
 
-def whole_number(value: Any, what: str, least: int = 0) -> int:
+def check_whole(value: Any, what: str, least: int = 0) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value < 2**31:
@@ -134,10 +134,10 @@ def _outputs(value: Any, what: str) -> list[Output]:
 
 
 _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
-    "cores": ("cores", functools.partial(whole_number, least=1)),
+    "cores": ("cores", functools.partial(check_whole, least=1)),
     "memory": ("memory_mb", parse_size_mb),
     "disk": ("disk_mb", parse_size_mb),
-    "gpus": ("gpus", whole_number),
+    "gpus": ("gpus", check_whole),
     "features": ("features", lambda value, what: tuple(sorted({_text(x, what) for x in _several(value)}))),
     "category": ("category", _text),
     "priority": ("priority", _priority),
@@ -146,10 +146,10 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "env": ("env", _environment),
     "inputs": ("inputs", _files),
     "outputs": ("outputs", _outputs),
-    "retries": ("retries", whole_number),
+    "retries": ("retries", check_whole),
     "retry_delay": ("retry_delay_s", parse_duration_s),
     "retry_on_loss": ("retry_on_loss", _flag),
-    "ok_exit": ("ok_exit", lambda value, what: tuple(whole_number(x, what, -64) for x in _several(value))),
+    "ok_exit": ("ok_exit", lambda value, what: tuple(check_whole(x, what, -64) for x in _several(value))),
     "shell": ("shell", os_text),
     "pipefail": ("pipefail", _flag),
     "after": ("after", lambda value, _: list(_several(value))),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workyard.manager.peers.link import NativeLink, WorkerLink
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
-from workyard.model.errors import printable
+from workyard.model.errors import SayOnce, printable
 from workyard.model.survey import Finding, Survey
 from workyard.scheduler import events
 from workyard.system import shared_directory, threads
@@ -27,9 +27,9 @@ class Surveys:
         pass_on: Callable[[Resolved], None] | None,
     ) -> None:
         """The last two are a relay's: see `Upstream`."""
-        self._loop, self._log, self._on_finding, self._pass_on = loop, log, on_finding, pass_on
+        self._loop, self._on_finding, self._pass_on = loop, on_finding, pass_on
         self._compared: set[tuple[str, bytes, bytes]] = set()
-        self._said: set[object] = set()
+        self._say_once = SayOnce(log.notice)
 
     def answered(self, link: WorkerLink, survey: Survey, finding: Finding) -> None:
         if (place := survey.origin) and isinstance(link, NativeLink):
@@ -41,9 +41,9 @@ class Surveys:
             link.share_environment(place, same_user)
             if finding.sees_origin and not same_user:
                 self._say_once(
-                    place,
                     f"the worker on {link.offer.host} is not known to run as you, so its tasks have its "
                     "environment, and not this program's\n  next: pass what they need with --env or env=",
+                    place,
                 )
         self._loop.tell(events.WorkerSurveyed(link.name, survey, finding))
         self._on_finding()
@@ -52,20 +52,15 @@ class Surveys:
         key = resolved.name, resolved.search_path, resolved.path
         if self._pass_on:
             self._pass_on(resolved)
-        elif key not in self._compared and len(self._said) < _MOST_NOTICES:
+        elif key not in self._compared and len(self._say_once.topics) < _MOST_NOTICES:
             self._compared.add(key)
             if ours := await threads.shared.run(_other_at_home, resolved):
                 name, theirs = resolved.name, resolved.path.decode(errors="replace")
                 self._say_once(
-                    (name, ours),
                     f"{name} is {theirs} on {resolved.host}, but {ours} here, since a worker keeps its own "
                     "PATH\n  next: to use yours, give its whole path, or --env PATH",
+                    (name, ours),
                 )
-
-    def _say_once(self, topic: object, text: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
-            self._log.notice(text)
 
 
 def _other_at_home(resolved: Resolved) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from workyard.model.task import Spec
 from workyard.model.units import show_path
-from workyard.system.trees import walk
+from workyard.system.trees import remove, walk
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _SPECIAL = (stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK)
@@ -88,11 +88,7 @@ def sweep_drafts(destination: bytes, run: str, task_id: int) -> None:
 def clear(paths: list[bytes]) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
-            mode = os.lstat(path).st_mode
-            if stat.S_ISDIR(mode):
-                shutil.rmtree(path)
-            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-                os.unlink(path)
+            remove(path)
 
 
 def say_kept(destination: bytes, kept: bytes) -> str:

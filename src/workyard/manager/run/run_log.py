@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from workyard.journal.opening import load
 from workyard.journal.run_state import RunState
@@ -11,7 +11,7 @@ from workyard.manager.files.local_disk import LocalDisk
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.open_run import OpenRun
 from workyard.manager.run.storage_failures import next_step
-from workyard.model.errors import WorkyardError
+from workyard.model.errors import SayOnce, WorkyardError
 from workyard.model.records import Noted, Record
 from workyard.model.units import show_path
 from workyard.system import threads
@@ -24,7 +24,7 @@ class RunLog:
         self.directory = run.directory
         self.listeners: list[Callable[[Record], None]] = []
         self.notices: deque[str] = deque(maxlen=100)
-        self._topics: set[Hashable] = set()
+        self.notice_once = SayOnce(self.notice)
         self.journal: Writer | None = None
         if run.info.directory:
             at_once = disk.attempt if disk.holds(os.fsencode(run.directory.path)) else None
@@ -47,12 +47,6 @@ class RunLog:
         self.notices.append(text)
         self.record(Noted(self._loop.now(), text))
         self._loop.wake()
-
-    def notice_once(self, text: str, topic: Hashable = None) -> None:
-        """As `notice`, unless the same text, or another on this topic, was given before."""
-        if (topic := topic or text) not in self._topics:
-            self._topics.add(topic)
-            self.notice(text)
 
     def commit(self, then: Callable[[], None] | None = None) -> None:
         """Write all that has been recorded, and call `then` once that is done."""

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from workyard.auth import keys
 from workyard.catalog.client import catalog_hosts
 from workyard.catalog.discovery import Found, find
-from workyard.model.errors import BadInput, ProtocolError, Refused, Unreachable, WorkyardError
+from workyard.model.errors import BadInput, ProtocolError, Refused, SayOnce, Unreachable, WorkyardError
 from workyard.model.settings import home
 from workyard.model.units import count, show_duration
 from workyard.wire.dial import NotListening, NotNative, WrongKey, parse_address
@@ -38,7 +38,7 @@ class ManagerFinder:
         addresses = [parse_address(target) for target in self._options.targets if target not in self._names]
         self._given = [Found("", (host,), port, True) for host, port in addresses]
         self._credentials: list[keys.Credentials] = []
-        self._said: set[str] = set()
+        self._say_once = SayOnce(worker.say)
         self._alone_since = time.monotonic()
         self._ask_catalogs_at = 0.0
         self._was_refused = False
@@ -131,7 +131,7 @@ class ManagerFinder:
         for manager in candidates:
             if await self._try(manager):
                 self._alone_since = time.monotonic()
-                self._said.clear()
+                self._say_once.topics.clear()
                 return True
         return False
 
@@ -195,8 +195,3 @@ class ManagerFinder:
             await asyncio.sleep(_PAUSE_S / 2)
         else:
             worker.say(f"lost the manager ({ended}); keeping {count(len(worker.engine.held()), 'task')}")
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._worker.say(message)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from workyard.client import standby
 from workyard.flow import actions
-from workyard.flow.flags import CLEANING, add_shared_flags, shared_options, whole_number
+from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
 from workyard.flow.load import prepare
 from workyard.flow.options import FlowOptions, RemoteWorkers
 from workyard.flow.rules import RuleSettings
 from workyard.model.errors import BadInput, WorkyardError, printable, say
+from workyard.model.units import whole_number
 from workyard.wire.requests import Admit
 from workyard.workqueue.options import StockParser
 

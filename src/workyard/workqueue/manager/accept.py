@@ -4,7 +4,7 @@ import asyncio
 import socket
 
 from workyard.manager.connections.accept import ManagerParts
-from workyard.model.errors import ProtocolError, Refused
+from workyard.model.errors import ProtocolError, Refused, SayOnce
 from workyard.workqueue.manager import status
 from workyard.workqueue.manager.link import StockLink
 from workyard.workqueue.manager.offer import OfferBuilder
@@ -26,7 +26,7 @@ _HOW_TO_ADMIT = (
 class StockAcceptor:
     def __init__(self, parts: ManagerParts) -> None:
         self._parts, self._admission, self._descriptors = parts, parts.admission, parts.descriptors
-        self._told: set[str] = set()
+        self._say_once = SayOnce(parts.log.notice, _NOTICE_LIMIT)
 
     async def serve(self, connection: socket.socket, opening: bytes) -> None:
         """Serve a connection to its end. `opening` is its first bytes, which are still to be read."""
@@ -84,6 +84,4 @@ class StockAcceptor:
 
     def _tell(self, host: str, verb: str, reason: str) -> None:
         """Once for each reason, since a worker that is turned away keeps trying."""
-        if reason not in self._told and len(self._told) < _NOTICE_LIMIT:
-            self._told.add(reason)
-            self._parts.log.notice(f"{verb} a Work Queue peer at {host}: {reason}")
+        self._say_once(f"{verb} a Work Queue peer at {host}: {reason}", reason)
