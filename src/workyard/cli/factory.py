@@ -33,11 +33,11 @@ def run(args: argparse.Namespace) -> int:
         print(factory.script(args.name), end="")
         return 0
 
-    from workyard.factory.link import Link
+    from workyard.factory.link import ManagerLink
     from workyard.factory.runner import Runner
 
     factory.check()
-    runner = Runner(factory.settings, Link(args.name, catalog=args.catalog))
+    runner = Runner(factory.settings, ManagerLink(args.name, catalog=args.catalog))
     if args.exit_after is not None:
         runner.exit_after_s = parse_duration_s(args.exit_after, "--exit-after")
     runner.run_in_foreground()

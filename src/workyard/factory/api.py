@@ -8,7 +8,7 @@ from typing import Any
 from workyard.catalog import registry
 from workyard.factory.backends import open_backend
 from workyard.factory.directory import root_for
-from workyard.factory.link import Link
+from workyard.factory.link import ManagerLink
 from workyard.factory.planner import Planner
 from workyard.factory.runner import Runner
 from workyard.factory.script import Launch
@@ -65,7 +65,7 @@ class Factory:
             except Exception as error:
                 failed(error)
 
-        runner = Runner(self.settings, link := Link(run.name, locate))
+        runner = Runner(self.settings, link := ManagerLink(run.name, locate))
         runner.on_unfit = link.fail_unfit
         self._running = runner, threading.Thread(target=serve, name="workyard-factory", daemon=True)
         self._running[1].start()

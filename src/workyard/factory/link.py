@@ -36,7 +36,7 @@ def ticket_for(run: RunInfo) -> str:
     return issue_ticket(run.name, [(host, run.port) for host in hosts]).text()
 
 
-class Link:
+class ManagerLink:
     def __init__(
         self, name: str, locate: Callable[[], Target] | None = None, catalog: str | None = None
     ) -> None:

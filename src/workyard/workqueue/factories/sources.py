@@ -8,7 +8,7 @@ from workyard.catalog.dialect import Record
 from workyard.catalog.reading import Reading
 from workyard.catalog.record import RESOURCES
 from workyard.factory.job_table import Phase
-from workyard.factory.link import Link
+from workyard.factory.link import ManagerLink
 from workyard.factory.planner import Want
 from workyard.factory.pool import Pool
 from workyard.factory.script import Launch
@@ -18,7 +18,7 @@ from workyard.model.status import FactoryStatus
 from workyard.workqueue.factories.config import Config
 
 
-class Native(Link):
+class Native(ManagerLink):
     def __init__(self, name: str, config: Callable[[], Config]) -> None:
         super().__init__(name)
         self._config = config
