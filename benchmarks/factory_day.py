@@ -23,7 +23,7 @@ from workyard.factory.pool import Pool
 from workyard.factory.script import Launch, Node
 from workyard.factory.settings import read_settings
 from workyard.factory.sizes import Size
-from workyard.factory.view import View, Worker
+from workyard.factory.view import View, WorkerView
 
 CORES, WALL_S, MAX_WORKERS, STEP_S = 8, 4 * 3600, 100, 5
 
@@ -129,7 +129,7 @@ class Cluster(BatchBackend):
             if burst.lengths
         ]
         workers = [
-            Worker(name, Size(CORES), Size(CORES - len(job.tasks)), frozenset(), self._left_s(job),
+            WorkerView(name, Size(CORES), Size(CORES - len(job.tasks)), frozenset(), self._left_s(job),
                    len(job.tasks), job.done, True, self.name, name)
             for name, job in self.workers.items()
         ]  # fmt: skip

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from workyard.factory.backends.base import Status
 from workyard.factory.sizes import JobShape
-from workyard.factory.view import Worker
+from workyard.factory.view import WorkerView
 
 # A job is still listed for a moment after its worker has gone.
 _LINGER_S = 10.0
@@ -37,7 +37,7 @@ class Job:
     since: float
     phase: Phase = Phase.QUEUED
     reason: str = ""
-    worker: Worker | None = None  # as last seen
+    worker: WorkerView | None = None  # as last seen
     worked: bool = False
     listed: bool = False  # the batch system has said where it stands
     missing: bool = False  # its last answer left the job out
@@ -67,7 +67,7 @@ class JobTable:
     def add(self, ids: Iterable[str], request: JobShape | None, now: float) -> None:
         self.jobs.update({job: Job(job, request, now, now) for job in ids})
 
-    def see_workers(self, workers: Mapping[str, Worker], now: float) -> list[Job]:
+    def see_workers(self, workers: Mapping[str, WorkerView], now: float) -> list[Job]:
         """Take the manager's word, and return the jobs whose workers have just left."""
         self.add(workers.keys() - self.jobs.keys(), None, now)
         for name, worker in workers.items():

@@ -17,7 +17,7 @@ from workyard.factory.planner import LAST_PART, Plan, Planner, Supply
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape, Size
-from workyard.factory.view import View, Worker
+from workyard.factory.view import View, WorkerView
 from workyard.factory.watch import JobWatch, with_log
 from workyard.model.errors import SayOnce, WorkyardError
 from workyard.model.status import FactoryStatus
@@ -203,7 +203,7 @@ class Pool:
                 self.failures.clear()
             self._judge_length(job, ours[job.id], now)
 
-    def _judge_length(self, job: Job, worker: Worker, now: float) -> None:
+    def _judge_length(self, job: Job, worker: WorkerView, now: float) -> None:
         """Judged before the job's end, because its replacement is submitted before then."""
         if worker.done:
             self.overruns.clear()

@@ -10,7 +10,7 @@ from workyard.model.status import Demand, FactoryStatus, Snapshot, WorkerStatus
 
 
 @dataclass(frozen=True)
-class Worker:
+class WorkerView:
     id: str
     size: Size
     free: Size
@@ -27,7 +27,7 @@ class Worker:
 @dataclass(frozen=True)
 class View:
     wants: Sequence[Want] = ()
-    workers: Sequence[Worker] = ()
+    workers: Sequence[WorkerView] = ()
     factories: Sequence[FactoryStatus] = ()
     submitted: int = 0
     settled: int = 0
@@ -62,11 +62,11 @@ def _want(demand: Demand) -> Want:
     )
 
 
-def _worker(status: WorkerStatus, now: float) -> Worker:
+def _worker(status: WorkerStatus, now: float) -> WorkerView:
     offer = status.offer
     size = Size.of(offer.resources)
     factory, _, job = offer.factory.partition("/")  # see script.py
-    return Worker(
+    return WorkerView(
         offer.worker,
         size,
         size.less(Size.of(status.in_use), 1),

@@ -13,7 +13,7 @@ from workyard.factory.planner import Want
 from workyard.factory.pool import Pool
 from workyard.factory.script import Launch
 from workyard.factory.sizes import UNLIMITED, Size
-from workyard.factory.view import View, Worker
+from workyard.factory.view import View, WorkerView
 from workyard.model.status import FactoryStatus
 from workyard.workqueue.factories.config import Config
 
@@ -67,13 +67,15 @@ class Recorded:
         jobs = self.pool.job_table.having(Phase.STARTING, Phase.WORKING) if self.pool else []
         factory = self.pool.backend.name if self.pool else ""
         ours = [
-            Worker(
+            WorkerView(
                 job.id, UNLIMITED, UNLIMITED, features, done=min(1, connected), factory=factory, job=job.id
             )
             for job in jobs
             if not job.missing
         ]
-        theirs = [Worker("", UNLIMITED, UNLIMITED, features)] * min(max(0, connected - len(ours)), 100_000)
+        theirs = [WorkerView("", UNLIMITED, UNLIMITED, features)] * min(
+            max(0, connected - len(ours)), 100_000
+        )
         needed = self._needed(read)
         return View([Want(Size(), needed, whole=True)] if needed else [], ours + theirs)
 
