@@ -38,9 +38,9 @@ _Stored = tuple[int, Task, str, int, _Stamps, _Stamps, Result | None, _Stamps]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[_Stored]).decode
 
-_BOX = 32
+_PAGE = 32
 """Lines are written and read this many at a time, since neighbours are usually wanted together."""
-_BOXES_AT_HAND = 64
+_PAGES_CACHED = 64
 _FILE_FROM_BYTES = 4 << 20
 
 
@@ -53,8 +53,8 @@ class TaskTable:
         self._specs = specs
         self._count = 0
         self._places = IdTable()
-        self._shelf = _PageFile(scratch)
-        self._box = functools.lru_cache(_BOXES_AT_HAND)(self._shelf.read)
+        self._pages = _PageFile(scratch)
+        self._page = functools.lru_cache(_PAGES_CACHED)(self._pages.read)
 
     def __len__(self) -> int:
         return self._count
@@ -75,7 +75,9 @@ class TaskTable:
             return line
         if (place := self._places.get(task_id, None)) is None:
             return None
-        first, task, worker, attempt, inputs, before, result, files = self._box(place // _BOX)[place % _BOX]
+        first, task, worker, attempt, inputs, before, result, files = self._page(place // _PAGE)[
+            place % _PAGE
+        ]
         return TaskEntry(first, self._specs[task.spec], task, worker, attempt, inputs, before, result, files)
 
     def to_change(self, task_id: int) -> TaskEntry | None:
@@ -95,13 +97,13 @@ class TaskTable:
 
     def put_away(self, ids: list[int]) -> None:
         lines = [line for task_id in sorted(ids) if (line := self.at_hand.pop(task_id, None))]
-        for start in range(0, len(lines), _BOX):
-            box = lines[start : start + _BOX]
+        for start in range(0, len(lines), _PAGE):
+            page = lines[start : start + _PAGE]
             stored = [
-                (a.first, a.task, a.worker, a.attempt, a.inputs, a.before, a.result, a.files) for a in box
+                (a.first, a.task, a.worker, a.attempt, a.inputs, a.before, a.result, a.files) for a in page
             ]
-            places = itertools.count(self._shelf.write(stored) * _BOX)
-            self._places.update(zip([line.task.id for line in box], places, strict=False))
+            places = itertools.count(self._pages.write(stored) * _PAGE)
+            self._places.update(zip([line.task.id for line in page], places, strict=False))
 
 
 class _PageFile:
@@ -111,11 +113,11 @@ class _PageFile:
         self._lock = threading.Lock()
         self._bounds = array("q", [0])
 
-    def write(self, box: list[_Stored]) -> int:
+    def write(self, page: list[_Stored]) -> int:
         """Gives the box's number."""
         with self._lock:
             self._file.seek(self._bounds[-1])
-            self._bounds.append(self._bounds[-1] + self._file.write(_encode(box)))
+            self._bounds.append(self._bounds[-1] + self._file.write(_encode(page)))
             return len(self._bounds) - 2
 
     def read(self, number: int) -> list[_Stored]:
