@@ -49,7 +49,11 @@ class TaskFlags:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.blake2b(ascii(parts).encode(), digest_size=3).hexdigest()
+    text = ascii(parts).encode()
+    try:
+        return hashlib.blake2b(text, digest_size=3).hexdigest()  # Stored runs are named by it.
+    except (TypeError, ValueError):  # FIPS mode
+        return hashlib.sha256(text).hexdigest()[:6]
 
 
 class RunPlan:
