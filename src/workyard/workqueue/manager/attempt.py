@@ -109,7 +109,7 @@ class StockAttempt:
 
     def guarded(self, block: bytes, tell: Callable[[bool], object]) -> Iterator[bytes]:
         """The block, once its inputs have been read from disk, unless one could not be."""
-        tell(whole := not any(shelved.error for shelved in self.inputs))
+        tell(whole := not any(cached.error for cached in self.inputs))
         if whole:
             yield block
 
@@ -166,7 +166,7 @@ class StockAttempt:
         return [w for w in self.wanted if wants_all or not w.output or w.output.when is not When.SUCCESS]
 
     def fail(self, outcome: Outcome, summary: str) -> None:
-        errors = "\n".join(shelved.error for shelved in self.inputs if shelved.error)
+        errors = "\n".join(cached.error for cached in self.inputs if cached.error)
         wording.fail(self.result, outcome, summary, errors)
         wording.detail_of(self.result).exit_code = None
 

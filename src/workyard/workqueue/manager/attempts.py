@@ -90,8 +90,8 @@ class Attempts:
         self._stream.send(orders.Kill(attempt.number))
         for name in {wanted.cached for wanted in attempt.wanted}:
             self._stream.send(orders.Unlink(name))
-        for shelved in attempt.inputs:
-            self._remote_cache.release(shelved)
+        for cached in attempt.inputs:
+            self._remote_cache.release(cached)
 
     def report(self, result: Result) -> None:
         if not self._waiting:

@@ -111,63 +111,63 @@ class RemoteCache:
             tree.digest if isinstance(tree, UnreadDirectory) else (given.entries, given.url, given.command)
         )
         key = archive.digest_of(msgspec.msgpack.encode(content)) if keep else None
-        shelved = self._kept.get(key) if key else None
-        if shelved is None or shelved.error:
-            if shelved:
-                self._forget(shelved)
-            shelved = CachedInput(b"in-%d" % next(self._numbers), key, given, self._source)
-            self._make_room(shelved.size)
-            self._send(shelved, given)
-            self._kept_bytes += shelved.size if key else 0
+        cached = self._kept.get(key) if key else None
+        if cached is None or cached.error:
+            if cached:
+                self._forget(cached)
+            cached = CachedInput(b"in-%d" % next(self._numbers), key, given, self._source)
+            self._make_room(cached.size)
+            self._send(cached, given)
+            self._kept_bytes += cached.size if key else 0
         if key:
             self._kept.pop(key, None)
-            self._kept[key] = shelved
-        shelved.users += 1
-        return shelved
+            self._kept[key] = cached
+        cached.users += 1
+        return cached
 
-    def release(self, shelved: CachedInput) -> None:
-        shelved.users -= 1
-        if not shelved.users and shelved.key is None:
-            self._unlink(shelved)
+    def release(self, cached: CachedInput) -> None:
+        cached.users -= 1
+        if not cached.users and cached.key is None:
+            self._unlink(cached)
 
     def made(self, name: bytes, size: int = 0, error: str = "") -> None:
         """The worker has tried to fetch or make an object."""
-        if shelved := self.unmade.pop(name, None):
-            shelved.error, shelved.size = error, max(0, size)
-            self._kept_bytes += shelved.size if shelved.key else 0
+        if cached := self.unmade.pop(name, None):
+            cached.error, cached.size = error, max(0, size)
+            self._kept_bytes += cached.size if cached.key else 0
 
-    def _send(self, shelved: CachedInput, given: Input) -> None:
-        if shelved.unmade:
-            self._stream.send(orders.Produce(shelved.name, _recipe(given), is_command=True))
-            self.unmade[shelved.name] = shelved
-        elif shelved.on_disk:
+    def _send(self, cached: CachedInput, given: Input) -> None:
+        if cached.unmade:
+            self._stream.send(orders.Produce(cached.name, _producing_command(given), is_command=True))
+            self.unmade[cached.name] = cached
+        elif cached.on_disk:
             self.bytes_sent += sum(blob.size for blob in archive.blobs_in(given.entries))
-            self._stream.send_from_disk(shelved.transmit(given.entries))
+            self._stream.send_from_disk(cached.transmit(given.entries))
         else:
-            self._stream.send(b"".join(shelved.transmit(given.entries)))
+            self._stream.send(b"".join(cached.transmit(given.entries)))
 
     def _make_room(self, size: int) -> None:
         excess, extra, victims = self._kept_bytes + size - self._budget, len(self._kept) - _OBJECT_LIMIT, []
-        for shelved in self._kept.values():
+        for cached in self._kept.values():
             if excess <= 0 and extra < 0:
                 break
-            if not shelved.users:
-                victims.append(shelved)
-                excess, extra = excess - shelved.size, extra - 1
-        for shelved in victims:
-            self._forget(shelved)
+            if not cached.users:
+                victims.append(cached)
+                excess, extra = excess - cached.size, extra - 1
+        for cached in victims:
+            self._forget(cached)
 
-    def _forget(self, shelved: CachedInput) -> None:
-        assert shelved.key
-        del self._kept[shelved.key]
-        self._kept_bytes -= shelved.size
-        shelved.key = None
-        if not shelved.users:
-            self._unlink(shelved)
+    def _forget(self, cached: CachedInput) -> None:
+        assert cached.key
+        del self._kept[cached.key]
+        self._kept_bytes -= cached.size
+        cached.key = None
+        if not cached.users:
+            self._unlink(cached)
 
-    def _unlink(self, shelved: CachedInput) -> None:
-        self.unmade.pop(shelved.name, None)
-        self._stream.send(orders.Unlink(shelved.name))
+    def _unlink(self, cached: CachedInput) -> None:
+        self.unmade.pop(cached.name, None)
+        self._stream.send(orders.Unlink(cached.name))
 
 
 def _size(entry: TreeEntry) -> int:
@@ -176,7 +176,7 @@ def _size(entry: TreeEntry) -> int:
     return entry.data.size if isinstance(entry.data, Blob) else len(entry.data)
 
 
-def _recipe(given: Input) -> bytes:
+def _producing_command(given: Input) -> bytes:
     """Stock would take an HTTP error page for the file, and crash if a command made none."""
     url = shlex.quote(given.url).replace("%%", "%''%").encode()
     command = given.command or b"curl -fsSL -o %% --url " + url
