@@ -112,19 +112,19 @@ class Sandbox:
             return
         # The outputs are part of what is measured, so each directory is read once for both.
         children = functools.partial(_remembered, {})
-        held = [member for member in disk.listing(self.path, children) if member[0] != _TEMP]
-        used_mb = usage_of(result).disk_mb = sum([status.st_blocks for _, status in held]) * 512 / MB
+        present = [member for member in disk.listing(self.path, children) if member[0] != _TEMP]
+        used_mb = usage_of(result).disk_mb = sum([status.st_blocks for _, status in present]) * 512 / MB
         if 0 < limit_mb < used_mb and result.outcome is not Outcome.MEMORY:
             fail(result, Outcome.DISK, *over_limit("disk", used_mb, limit_mb))
         if strays and result.outcome is Outcome.SUCCESS and spec.place is Place.AUTO and outputs != []:
             refuse_strays(result, strays)
         if outputs:
-            self._send(spec, outputs, result, held, children)
+            self._send(spec, outputs, result, present, children)
         elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
             staged = self._staged or {}
-            untouched = {name for name, status in held if staged.get(name) == _mark(status)}
-            refuse_leftovers(result, _files(held), untouched)
-        if spec.mirrors_origin and (unlisted := self._unlisted(task, held, result)):
+            untouched = {name for name, status in present if staged.get(name) == _mark(status)}
+            refuse_leftovers(result, _files(present), untouched)
+        if spec.mirrors_origin and (unlisted := self._unlisted(task, present, result)):
             self._make_links_relative(unlisted)
             detail = detail_of(result)
             detail.outputs = [*detail.outputs, self._pack_or_fail(result, b".", children, unlisted)]
@@ -205,13 +205,13 @@ class Sandbox:
                     # An input directory has brought the old output, which must not pass for a new one.
                     disk.remove(self._make_parent(output.name))
 
-    def _unlisted(self, task: Task, held: list[Member], result: Result) -> list[Member]:
+    def _unlisted(self, task: Task, present: list[Member], result: Result) -> list[Member]:
         """What the task made or changed besides its outputs, with the directories that lead there."""
         listed = {output.name for output in (task.extra and task.extra.outputs) or ()} | {_RUNS}
         if self._staged is None:
             listed.update(file.name for file in staged_inputs(task))
         staged, wanted = self._staged or {}, set[bytes]()
-        for name, status in held:
+        for name, status in present:
             if name in listed or staged.get(name) == _mark(status):
                 continue
             if stat.S_ISDIR(status.st_mode):
@@ -220,7 +220,7 @@ class Sandbox:
                 is_new = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
             if is_new and listed.isdisjoint(ancestors(name)) and b"__pycache__" not in name.split(b"/"):
                 wanted.update((name, *ancestors(name)))
-        return [(b"", os.stat(self.path)), *(one for one in held if one[0] in wanted)] if wanted else []
+        return [(b"", os.stat(self.path)), *(one for one in present if one[0] in wanted)] if wanted else []
 
     def _make_links_relative(self, members: list[Member]) -> None:
         """That of `ln -s $PWD/a b` would lead nowhere at home."""
@@ -236,9 +236,9 @@ class Sandbox:
         names = [file.name for file in inputs if _is_plain_file(file)]
         # Listing the sandbox would take three times as long as marking a file whose name is known.
         if directories or len(names) < len(inputs):
-            held = disk.listing(self.path)
-            marks = {name: _mark(status) for name, status in held if not stat.S_ISREG(status.st_mode)}
-            names = [name for name, _ in held if name not in marks]
+            present = disk.listing(self.path)
+            marks = {name: _mark(status) for name, status in present if not stat.S_ISREG(status.st_mode)}
+            names = [name for name, _ in present if name not in marks]
         for name in names:
             os.utime(path := self.path + b"/" + name, (earlier, earlier))
             marks[name] = _mark(os.stat(path))
@@ -275,16 +275,16 @@ class Sandbox:
             os.chmod(path, mode)
 
     def _send(
-        self, spec: Spec, outputs: list[Output], result: Result, held: list[Member], children: Children
+        self, spec: Spec, outputs: list[Output], result: Result, present: list[Member], children: Children
     ) -> None:
         succeeded = result.outcome is Outcome.SUCCESS
         wanted = {When.ALWAYS, When.SUCCESS if succeeded else When.FAILURE}
-        there = {name for name, status in held if stat.S_ISREG(status.st_mode)}
+        there = {name for name, status in present if stat.S_ISREG(status.st_mode)}
         unseen = (out.name for out in outputs if out.staged and out.name not in there)
         absent = {name for name in unseen if not os.path.exists(self._inside(name))}
         missing = [out.name for out in outputs if out.name in absent and out.when in wanted - {When.FAILURE}]
         if missing and (succeeded or (spec.exit_is_result and result.outcome is Outcome.EXIT)):
-            report_missing(result, missing, _files(held))
+            report_missing(result, missing, _files(present))
             wanted.add(When.FAILURE)
         sent: list[list[TreeEntry]] = []
         for output in outputs:

@@ -195,12 +195,12 @@ class StockAttempt:
             detail.outputs = []
         return result
 
-    def _add_outputs(self, outputs: list[Output], held: list[bytes] | None) -> None:
+    def _add_outputs(self, outputs: list[Output], present: list[bytes] | None) -> None:
         outcome = self.result.outcome
         absent = [w.output for w in self.wanted if w.output and w.missing]
         missing = [output.name for output in absent if output.when is not When.FAILURE]
         if missing and (outcome is Outcome.SUCCESS or self.spec.exit_is_result):
-            wording.report_missing(self.result, missing, held)
+            wording.report_missing(self.result, missing, present)
         sent = {id(wanted.output): wanted.entries for wanted in self.wanted}
         wording.detail_of(self.result).outputs = [sent.get(id(output), []) for output in outputs]
 
