@@ -26,7 +26,7 @@ _WATCH_S = 2.0
 _attempts = itertools.count(1)
 
 
-class _Held:
+class _Accepted:
     def __init__(self, block: orders.TaskBlock, store: StockFileStore) -> None:
         self.block = block
         self.attempt = next(_attempts)
@@ -44,7 +44,7 @@ class StockSession:
         self._store = StockFileStore(worker.workspace.root)
         self._specs = tasks.Specs(worker.engine)
         self._offer = worker.offer()
-        self._held: dict[int, _Held] = {}
+        self._accepted: dict[int, _Accepted] = {}
         self._results: dict[int, Result] = {}
         self._growth: dict[tuple[int, bytes], reports.Grown] = {}
         self._announced = False
@@ -65,21 +65,21 @@ class StockSession:
             return orders.EXIT if order == orders.EXIT else orders.RELEASE
         finally:
             worker.connected = False
-            self._kill(list(self._held))
+            self._kill(list(self._accepted))
             engine.retain(())
             self._store.objects.clear()
 
     def done(self, results: list[Result]) -> None:
         for result in results:
-            if (held := self._held.get(result.id)) and held.attempt == result.attempt:
-                for chore in held.chores:
+            if (accepted := self._accepted.get(result.id)) and accepted.attempt == result.attempt:
+                for chore in accepted.chores:
                     chore.cancel()
-                held.ended, held.chores = True, []
+                accepted.ended, accepted.chores = True, []
                 outputs = detail_of(result).outputs
                 if any(entries and entries[0].kind is not EntryKind.FILE for entries in outputs):
-                    self._attend(held, self._keep_on_thread(held, result))
+                    self._attend(accepted, self._keep_on_thread(accepted, result))
                 else:
-                    self._finish(held, result, self._keep(result))
+                    self._finish(accepted, result, self._keep(result))
 
     def ended(self, results: list[Result]) -> None:
         """Work Queue's protocol has no word for it."""
@@ -98,7 +98,7 @@ class StockSession:
             case orders.TaskBlock():
                 self._start(order)
             case orders.Kill(task_id):
-                self._kill(list(self._held) if task_id == -1 else [task_id])
+                self._kill(list(self._accepted) if task_id == -1 else [task_id])
             case orders.SEND_RESULTS:
                 self._send_batch()
             case orders.Get(name):
@@ -115,45 +115,45 @@ class StockSession:
 
     def _start(self, block: orders.TaskBlock) -> None:
         self._kill([block.id])
-        held = self._held[block.id] = _Held(block, self._store)
+        accepted = self._accepted[block.id] = _Accepted(block, self._store)
         allocation = tasks.allocation(block.request, self._offer)
         if allocation is None:
             self._on_offered()
-            self._refuse(held, Outcome.RETURNED, "")
+            self._refuse(accepted, Outcome.RETURNED, "")
             return
         try:
             extra = tasks.files(block, self._store.objects)
         except BadInput as error:
-            self._refuse(held, Outcome.STAGING, str(error))
+            self._refuse(accepted, Outcome.STAGING, str(error))
             return
         if block.end_time:
-            self._attend(held, self._stop_at_deadline(held))
+            self._attend(accepted, self._stop_at_deadline(accepted))
         for file in block.outputs:
             if file.flags & orders.WATCH and file.name.split() == [file.name]:
-                self._attend(held, self._watch(block.id, file.name))
-        task = Task(block.id, self._specs.id_of(block), block.command, held.attempt, extra=extra)
+                self._attend(accepted, self._watch(block.id, file.name))
+        task = Task(block.id, self._specs.id_of(block), block.command, accepted.attempt, extra=extra)
         self._engine.run([Batch(task.spec, allocation, [task])])
 
-    def _refuse(self, held: _Held, outcome: Outcome, reason: str) -> None:
-        self.done([failure(held.block.id, held.attempt, outcome, reason)])
+    def _refuse(self, accepted: _Accepted, outcome: Outcome, reason: str) -> None:
+        self.done([failure(accepted.block.id, accepted.attempt, outcome, reason)])
 
     def _kill(self, ids: list[int]) -> None:
-        for held in [self._held.pop(task_id) for task_id in ids if task_id in self._held]:
-            for chore in held.chores:
+        for accepted in [self._accepted.pop(task_id) for task_id in ids if task_id in self._accepted]:
+            for chore in accepted.chores:
                 chore.cancel()
-            self._results.pop(held.block.id, None)
-            if held.ended:
-                self._engine.ack([held.block.id], [held.attempt])
+            self._results.pop(accepted.block.id, None)
+            if accepted.ended:
+                self._engine.ack([accepted.block.id], [accepted.attempt])
             else:
-                self._engine.kill([held.block.id])
+                self._engine.kill([accepted.block.id])
 
-    def _attend(self, held: _Held, chore: Coroutine[Any, Any, None]) -> None:
-        held.chores.append(asyncio.ensure_future(chore))
+    def _attend(self, accepted: _Accepted, chore: Coroutine[Any, Any, None]) -> None:
+        accepted.chores.append(asyncio.ensure_future(chore))
 
-    async def _stop_at_deadline(self, held: _Held) -> None:
-        await asyncio.sleep(min(held.block.end_time - time.time(), 1e8))
-        self._engine.kill([held.block.id])
-        self._refuse(held, Outcome.DEADLINE, "")
+    async def _stop_at_deadline(self, accepted: _Accepted) -> None:
+        await asyncio.sleep(min(accepted.block.end_time - time.time(), 1e8))
+        self._engine.kill([accepted.block.id])
+        self._refuse(accepted, Outcome.DEADLINE, "")
 
     async def _watch(self, task_id: int, name: bytes) -> None:
         offset = 0
@@ -177,22 +177,22 @@ class StockSession:
                 kept.append(None)
         return kept
 
-    async def _keep_on_thread(self, held: _Held, result: Result) -> None:
-        self._finish(held, result, await threads.shared.finish(self._keep, result))
+    async def _keep_on_thread(self, accepted: _Accepted, result: Result) -> None:
+        self._finish(accepted, result, await threads.shared.finish(self._keep, result))
 
-    def _finish(self, held: _Held, result: Result, outputs: list[Stored | None]) -> None:
+    def _finish(self, accepted: _Accepted, result: Result, outputs: list[Stored | None]) -> None:
         objects = self._store.objects
-        for file, stored in itertools.zip_longest(held.block.outputs, outputs):
+        for file, stored in itertools.zip_longest(accepted.block.outputs, outputs):
             # An earlier task's output of that name must not pass for this one's.
             objects.pop(file.cached, None)
             if stored:
                 objects[file.cached] = stored
         if result.outcome in (Outcome.STAGING, Outcome.INPUT_MISSING):
             reason = detail_of(result).message.encode(errors="replace")
-            for source in held.inputs:
+            for source in accepted.inputs:
                 if isinstance(source, orders.Produce) and source.name.split() == [source.name]:
                     self._stream.send(reports.CacheInvalid(source.name, reason))
-        held.inputs = []
+        accepted.inputs = []
         self._results[result.id] = result
         self._announce()
 
@@ -204,7 +204,7 @@ class StockSession:
     def _send_batch(self) -> None:
         results, self._results, self._announced = self._results, {}, False
         for grown in self._growth.values():
-            if grown.id in self._held:
+            if grown.id in self._accepted:
                 self._stream.send(grown)
         self._growth.clear()
         for result in results.values():
@@ -218,7 +218,7 @@ class StockSession:
         self._stream.send(reports.END)
 
     def _count(self) -> None:
-        running = sum(not held.ended for held in self._held.values())
+        running = sum(not accepted.ended for accepted in self._accepted.values())
         self._stream.send(reports.Info(b"tasks_running", b"%d" % running))
 
     def _on_offered(self) -> None:
