@@ -27,7 +27,7 @@ from workyard.model.status import RunInfo
 from workyard.model.task import SESSION_SHIFT, STOCK_OPTIONS, Spec
 
 PUT_AWAY_EVERY = 20_000
-_SMALL_JOURNAL_BYTES, _HELD_OF_SMALL = 128 << 20, 150_000
+_SMALL_JOURNAL_BYTES, _IN_MEMORY_IF_SMALL = 128 << 20, 150_000
 """Putting tasks away and reading them back adds a fifth to a resume, so a modest run is held whole."""
 
 
@@ -61,10 +61,10 @@ class RunState:
 
     def apply_journal(self, reader: Reader, until: int | None = None) -> "RunState":
         is_small = not reader.path.exists() or reader.path.stat().st_size <= _SMALL_JOURNAL_BYTES
-        return self.apply_all(reader.read(until), _HELD_OF_SMALL if is_small else 0)
+        return self.apply_all(reader.read(until), _IN_MEMORY_IF_SMALL if is_small else 0)
 
-    def apply_all(self, records: Iterable[Record], held: int = 0) -> "RunState":
-        """Nothing is put away while there are at most `held` tasks."""
+    def apply_all(self, records: Iterable[Record], in_memory: int = 0) -> "RunState":
+        """Nothing is put away while there are at most `in_memory` tasks."""
         finished: list[int] = []
         for record in records:
             self.last_at = record.at
@@ -90,7 +90,7 @@ class RunState:
                 self.update(record)
                 if isinstance(record, Finished):
                     finished += [result.id for result in record.results]
-                    if len(finished) >= PUT_AWAY_EVERY and len(self.lines) > held:
+                    if len(finished) >= PUT_AWAY_EVERY and len(self.lines) > in_memory:
                         self.lines.put_away(finished)
                         finished.clear()
         return self
