@@ -8,7 +8,7 @@ from workyard.model.reports import TAIL_BYTES
 from workyard.worker.task.outbox import Outbox
 
 _PIPE_BYTES = 1 << 16
-_HELD_BYTES = 2 << 20
+_IN_MEMORY_BYTES = 2 << 20
 
 
 class OutputPipe:
@@ -35,7 +35,7 @@ class OutputPipe:
         self.tail = (self.tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
         self.pending.append(data)
         self._size += len(data)
-        if self._size > _HELD_BYTES:
+        if self._size > _IN_MEMORY_BYTES:
             self.spill()
 
     def spill(self) -> None:
