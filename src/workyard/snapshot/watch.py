@@ -106,12 +106,12 @@ def _probe(items: list[Any]) -> tuple[_Probe, list[Any]]:
     return probe, [b"".join(probe.sink.chunks), *probe.sink.buffers]
 
 
-def _watch_opaque(items: list[Any], pieces: list[Any], held: Any) -> cpython.Check:
-    """`held` keeps alive the objects whose addresses are in the pickle."""
+def _watch_opaque(items: list[Any], pieces: list[Any], kept: Any) -> cpython.Check:
+    """`kept` keeps alive the objects whose addresses are in the pickle."""
     digest = describe(pieces).digest if sum(map(len, pieces)) > _COPIED_BYTES else b""
     saved = [] if digest else list(map(bytearray, pieces))
 
-    def unchanged(_held: Any = held) -> bool:
+    def unchanged(_kept: Any = kept) -> bool:
         try:
             now = _probe(items)[1]
         except Exception:
