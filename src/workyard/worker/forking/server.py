@@ -142,8 +142,8 @@ class ForkServer:
         os.close(signal.set_wakeup_fd(-1))
         for number in (*_SURVIVED, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
-        held = [*(slot.progress_fd for slot in self._slots.values()), *self._templates.descriptors()]
-        for descriptor in (self._link.detach(), self._child_ended, self._alarm.descriptor, *held):
+        inherited = [*(slot.progress_fd for slot in self._slots.values()), *self._templates.descriptors()]
+        for descriptor in (self._link.detach(), self._child_ended, self._alarm.descriptor, *inherited):
             os.close(descriptor)
         return 0
 
