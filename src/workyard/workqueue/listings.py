@@ -14,10 +14,10 @@ _STOCK_STATES = {"queued": "RUNNING", "running": "RUNNING", "returning": "WAITIN
 
 
 def worker_records(snapshot: Snapshot, tasks: Sequence[TaskStatus] = ()) -> list[Record]:
-    held = defaultdict(list)
+    by_worker = defaultdict(list)
     for task in tasks:
-        held[task.worker].append(task)
-    return [_worker(worker, held[worker.offer.worker], snapshot.at) for worker in snapshot.workers]
+        by_worker[task.worker].append(task)
+    return [_worker(worker, by_worker[worker.offer.worker], snapshot.at) for worker in snapshot.workers]
 
 
 def _worker(worker: WorkerStatus, tasks: list[TaskStatus], now: float) -> Record:
