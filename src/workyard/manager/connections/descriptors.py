@@ -30,29 +30,29 @@ class DescriptorBudget:
         self._for_workers = max(3, limit * 11 // 16 - _OWN)
         self.most_connections = self._for_workers + max(4, limit // 16)
         self._workers, self._tell, self._notice_once = workers, tell, notice_once
-        self._held = 0
+        self._in_use = 0
         self._each = 0
         """What a worker may come to hold, once they have held too many between them."""
 
     @contextlib.contextmanager
     def holding(self, number: int = 1) -> Iterator[None]:
         """For as long as a worker's connection lasts."""
-        self._held += number
+        self._in_use += number
         try:
             yield
         finally:
-            self._held -= number
+            self._in_use -= number
 
     def admits(self, number: int = 1) -> bool:
         """Whether there is room for a worker that takes so many."""
-        held = max(self._held, self._each * (len(self._workers) + 1) - 1)
-        if held + number > self._for_workers:
+        in_use = max(self._in_use, self._each * (len(self._workers) + 1) - 1)
+        if in_use + number > self._for_workers:
             self.say_short()
-        return held + number <= self._for_workers
+        return in_use + number <= self._for_workers
 
     def make_room(self, keep: NativeLink) -> None:
         """A worker has opened a further connection. If that is one too many, a recent worker must wait."""
-        if self._held <= self._for_workers:
+        if self._in_use <= self._for_workers:
             return
         self._each = max(self._each, min(keep.connections, _MOST_EACH))
         self._tell(events.TooManyConnections(keep.name))
