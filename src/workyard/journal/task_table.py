@@ -1,4 +1,8 @@
-"""What a journal says of each task. Unfinished ones are in memory, and finished ones in a nameless file."""
+"""What a journal says of each task. Unfinished ones are in memory, and finished ones in a nameless file.
+
+If task 5 failed, and a resume ran it again as task 2.5, the two share one entry: `first` is 5, and the rest
+describes 2.5.
+"""
 
 import functools
 import itertools
@@ -19,7 +23,7 @@ from workyard.model.task import Spec, Task
 
 
 class TaskEntry(Struct, gc=False):
-    """The latest task of a line, in which each reran the one before."""
+    """A task and its reruns. All but `first` is about the latest of them."""
 
     first: int
     spec: Spec
@@ -39,17 +43,17 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[_Stored]).decode
 
 _PAGE = 32
-"""Lines are written and read this many at a time, since neighbours are usually wanted together."""
+"""Entries are written and read this many at a time, since neighbours are usually wanted together."""
 _PAGES_CACHED = 64
 _FILE_FROM_BYTES = 4 << 20
 
 
 class TaskTable:
-    """By the id of each line's latest task. One thread may change lines at hand while another reads."""
+    """By the id of each entry's latest task. One thread may change entries in memory while another reads."""
 
     def __init__(self, specs: Mapping[int, Spec], scratch: Path | None) -> None:
         self.at_hand: dict[int, TaskEntry] = {}
-        """The unfinished lines, and the finished ones that have not been put away."""
+        """The unfinished entries, and the finished ones that have not been put away."""
         self._specs = specs
         self._count = 0
         self._places = IdTable()
@@ -114,7 +118,7 @@ class _PageFile:
         self._bounds = array("q", [0])
 
     def write(self, page: list[_Stored]) -> int:
-        """Gives the box's number."""
+        """Gives the page's number."""
         with self._lock:
             self._file.seek(self._bounds[-1])
             self._bounds.append(self._bounds[-1] + self._file.write(_encode(page)))

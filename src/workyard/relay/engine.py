@@ -1,4 +1,9 @@
-"""A worker's engine that runs nothing: it caches each task's inputs, and gives the task to a manager."""
+"""A worker's engine that runs nothing: it caches each task's inputs, and gives the task to a manager.
+
+The manager *above* sees one large worker. The relay's own manager serves the workers *below*. So an input
+that 1,000 tasks share comes from above once. A result is kept here until the manager above acknowledges it,
+and a task that no worker below has taken within 10 s is handed back.
+"""
 
 import asyncio
 import itertools

@@ -1,4 +1,8 @@
-"""Find where a command hands text to a second interpreter, for which the first one's quotes do nothing."""
+"""Find where a command hands text to a second interpreter, for which the first one's quotes do nothing.
+
+In `cat {}`, quoting makes the value `a; rm b` one word. In `ssh node cat {}`, the first shell removes those
+quotes, and the remote one would run `rm b`. `code_in` finds such places, and `quoting` decides what to do.
+"""
 
 import itertools
 import re

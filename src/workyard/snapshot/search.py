@@ -1,4 +1,9 @@
-"""Find all the variables that one call reaches, and tell which of them the worker's import would not give."""
+"""Find all the variables that one call reaches, and tell which of them the worker's import would not give.
+
+This is a walk over a graph whose nodes are variables, each with a key such as `("lab", "SCALE")`. A variable
+leads to those that its value holds and those that its code names. The walk starts at the function, and fills
+`found` and `uses`. Then `compare` learns what a fresh import gives, and `travels` says which must be sent.
+"""
 
 import os
 import sys
@@ -66,7 +71,7 @@ class Search:
         starts = [root.key, *sorted(key for key in needs if key[0] not in (LIBRARY, MARKED))]
         self._follow(starts)
         self.needed = self._named_from(starts)
-        """Found other than as one of all the variables of a module."""
+        """Those that the call names, and does not reach only by using a whole module."""
         for key in self.needed:
             if (error := self.found[key].error) and key[0] not in self._own:
                 raise Unsendable(
@@ -146,7 +151,7 @@ class Search:
                     pending += reversed(new)
 
     def _leads_later(self, key: Key) -> list[Key]:
-        """What it leads to only because of what other variables hold."""
+        """The variables that this one leads to, given what has been found elsewhere."""
         marked = [(scope, name) for scope in self._reaches[key].scopes for name in self._marked]
         keys = [it for it in marked if places.read(it) is not ABSENT]
         if (
@@ -350,7 +355,7 @@ class Search:
         return bool(code and makes_sets(code))
 
     def may_change(self, variable: PickledVariable) -> list[Key]:
-        """A variable that some code assigns belongs to that code. Other data, to all who name it."""
+        """What calling it may change: the variables that it assigns, and mutable data that no code assigns."""
         key = variable.key
         return [
             used

@@ -1,4 +1,8 @@
-"""Take snapshots: follow a call to its variables, group them, and decide which groups travel."""
+"""Take snapshots: follow a call to its variables, group them, and decide which groups travel.
+
+After `a = []; b = {"x": a}`, two pickles would give a worker two lists. So variables that share a mutable
+object, or hold each other, are pickled as one *group*. Groups are listed in an order in which they can load.
+"""
 
 import graphlib
 import itertools

@@ -1,4 +1,9 @@
-"""`map` over a window. A thread reads the input, so that input that blocks holds up no result."""
+"""`map` over a window. A thread reads the input, so that input that blocks holds up no result.
+
+In `for x in yard.map(f, itertools.count())`, the `Feeder` submits calls and queues their futures, and
+`MapResults` takes them in order. The feeder pauses while too many tasks are unfinished, their arguments are
+too large, or too many results are unread.
+"""
 
 import contextlib
 import operator

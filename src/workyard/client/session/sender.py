@@ -1,4 +1,10 @@
-"""The client's end of its connection to a manager, on threads rather than an event loop."""
+"""The client's end of its connection to a manager, on threads rather than an event loop.
+
+`submit(f).result()` wants its task sent at once, and a million submits want few large messages. So the
+calling thread sends a lone task, or the first few of a burst, itself. The rest wait in `handles` for the
+sender thread, which sends them about once a millisecond. Ctrl-C may strike the calling thread anywhere, and
+must lose no task.
+"""
 
 import contextlib
 import io

@@ -1,4 +1,9 @@
-"""Pin, fetch and delete the data of temporary results. The scheduler decides what is needed, and when."""
+"""Pin, fetch and delete the data of temporary results. The scheduler decides what is needed, and when.
+
+Say task 2 takes the temporary result of task 1. That is pinned on its worker, and task 1's arguments are
+preserved here in case it must run again. Task 2's worker is sent to that worker, or else gets a copy through
+the manager. If the result turns out to be gone, the scheduler is told, and has task 1 run again.
+"""
 
 import asyncio
 import contextlib

@@ -1,7 +1,7 @@
 """Find the earlier task that a submission repeats, and say whether its result still stands.
 
-Identical submissions pair off with their earlier twins in order, which is what an occurrence number
-would do. This reads files, so it runs on a thread.
+Identical tasks pair off in order: if the last run submitted `f(1)` twice and this one does so three times,
+the first two take its two results, and the third is new. This reads files, so it runs on a thread.
 """
 
 import functools
@@ -139,7 +139,7 @@ class Matcher:
         return makers
 
     def _remade(self, line: TaskEntry, extra: Extra) -> bytes:
-        """A shallow output's content cannot tell that an edit, since undone, has rewritten it."""
+        """The name of a shallow output that a later task has written, which no digest would show."""
         for output in extra.outputs or ():
             if output.shallow and self._last_makers.get(output.name, 0) > line.task.id:
                 return output.name

@@ -1,4 +1,10 @@
-"""Blobs on the worker's disk, named by content, and evicted least recently used first."""
+"""Blobs on the worker's disk, named by content, and evicted least recently used first.
+
+A blob cannot be evicted while a `Hold` names it, and a hold ends when it is garbage collected:
+
+    await cache.reserve(hold := cache.hold(), [blob])   # may wait for other holds to end
+    await cache.obtain(blob, fetch)                     # now it is at cache.path(blob.digest)
+"""
 
 import asyncio
 import contextlib
@@ -49,7 +55,7 @@ class Cache:
         """What is held and has room set aside, but has not arrived."""
         self._holds: Counter[bytes] = Counter()
         self._passing: weakref.WeakSet[Hold] = weakref.WeakSet()
-        """The holds that will end with no more room being given out, so that waiting for them is safe."""
+        """The holds that will end without needing more space, so that waiting for them cannot deadlock."""
         self._unused: dict[bytes, int] = {}
         """Results that no task has read, oldest first."""
         self._unused_bytes = 0

@@ -1,4 +1,10 @@
-"""Keep the slots fed from the backlog, and follow each order to its end, however it ends."""
+"""Keep the slots fed from the backlog, and follow each order to its end, however it ends.
+
+An *order* is a run of tasks for one slot, about 20 ms of work. Most end before anyone looks. At each tick,
+the progress file of any other is read. If the third of ten tasks turns out slow, the first two are delivered,
+the last seven return to the backlog, and the third is watched for its limits. If the slot dies, only the task
+that it was running is blamed.
+"""
 
 import asyncio
 import contextlib
@@ -135,7 +141,7 @@ class Execution:
         self._deliver([failure(task.id, task.attempt, outcome, reason) for task in group.tasks], b"", None)
 
     def _free_name(self, slot: Slot, task: Task) -> None:
-        """The task's next attempt may want its numbered sandbox before this slot is buried."""
+        """The task's next attempt may want its numbered sandbox before this slot is cleaned up."""
         if slot.group and slot.group.known_spec.spec.numbered_sandbox:
             with contextlib.suppress(OSError):
                 os.rename(self._cache.workspace.numbered_sandbox(task.id), resting_path(slot.directory))
@@ -158,7 +164,7 @@ class Execution:
         return [result for result in results if result.id not in slot.unwanted] if slot.unwanted else results
 
     def _announce_started(self) -> None:
-        """Before a failure, so that the manager knows which later results are of earlier attempts."""
+        """Sent before a failure, so that the manager knows which attempts had begun by then."""
         started = [
             task.id
             for slot in self.pool.busy.values()

@@ -1,4 +1,9 @@
-"""Run functions in this process, which stays warm between them."""
+"""Run functions in this process, which stays warm between them.
+
+A spec's function is loaded at its first call, and kept. `executor` does all the set-up that an order's tasks
+share, and returns the closure that runs each one. A process that can no longer be trusted, as when it has
+outgrown its memory or a call has closed its stdout, sets `spent`, and the worker replaces it.
+"""
 
 import math
 import os

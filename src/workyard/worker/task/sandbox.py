@@ -1,4 +1,9 @@
-"""A slot's private directory: inputs in, outputs out. It is made once, and reused while it stays clean."""
+"""A slot's private directory: inputs in, outputs out. It is made once, and reused while it stays clean.
+
+For each task, `open` empties it and copies the inputs in, `collect` packs the outputs and looks for files
+that would be lost, and `close` ends the task's use of it. It lies at `fence/above/sandbox`, and `fence` is
+read-only. So `echo > ../x` is noticed afterwards, and `echo > ../../x` fails.
+"""
 
 import contextlib
 import functools
