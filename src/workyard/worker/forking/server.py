@@ -74,7 +74,7 @@ class ForkServer:
                 if descriptor == self._alarm.descriptor:
                     continue
                 if descriptor == self._child_ended:
-                    self._bury()
+                    self._clean_up()
                 elif descriptor != self._link.fileno():
                     self._templates.hear(descriptor)
                 elif events == select.POLLOUT:
@@ -93,7 +93,7 @@ class ForkServer:
             process_tree.end_descendants(spare=gentle)
             if not select.select([self._child_ended], [], [], max(0.0, until - uptime.now()))[0]:
                 return
-            self._bury()
+            self._clean_up()
 
     def _obey(self) -> bool:
         try:
@@ -170,7 +170,7 @@ class ForkServer:
                 self._signal({pid}, signal.SIGKILL)
             os.kill(pid, signal.SIGKILL)
 
-    def _bury(self) -> None:
+    def _clean_up(self) -> None:
         os.read(self._child_ended, 4096)
         dead, strays = [], False
         with contextlib.suppress(ChildProcessError):

@@ -252,12 +252,12 @@ class Execution:
             self.pool.end(slot)
 
     def _on_died(self, slot: Slot, death: Died) -> None:
-        casualty = None
+        interrupted = None
         if group := slot.group:
             rest = slot.stop()
             self._collect(slot)
             if (task := slot.current) and task.id not in slot.unwanted:
-                casualty = self._casualty(slot, group, task, death)
+                interrupted = self._interrupted(slot, group, task, death)
             elif death.over_process_limit:
                 self._slow_down()
             elif rest and not slot.orders_done and not slot.seen.started and not slot.unwanted:
@@ -269,9 +269,9 @@ class Execution:
             self._backlog.put_back(rest)
             self.pool.release(slot)
             self.dispatch()
-        background.start(self._bury(slot.directory, casualty))
+        background.start(self._clean_up(slot.directory, interrupted))
 
-    def _casualty(self, slot: Slot, group: AttemptGroup, task: Task, death: Died) -> "_Casualty":
+    def _interrupted(self, slot: Slot, group: AttemptGroup, task: Task, death: Died) -> "_Interrupted":
         result = Result(task.id, task.attempt, _run_s(slot))
         detail_of(result).exit_code = death.exit_code
         if slot.watch:
@@ -280,9 +280,9 @@ class Execution:
         self.ending[task.id] = task
         return group, task, result, slot.verdict or crash_verdict(death, group.known_spec.spec)
 
-    async def _bury(self, directory: bytes, casualty: "_Casualty | None") -> None:
-        if casualty:
-            group, task, result, verdict = casualty
+    async def _clean_up(self, directory: bytes, interrupted: "_Interrupted | None") -> None:
+        if interrupted:
+            group, task, result, verdict = interrupted
             await threads.shared.finish(
                 salvage, self._cache.workspace, directory, group.known_spec.spec, task, result, verdict
             )
@@ -294,7 +294,7 @@ class Execution:
         await threads.shared.run(disk.remove, directory)
 
 
-_Casualty = tuple[AttemptGroup, Task, Result, KillReason]
+_Interrupted = tuple[AttemptGroup, Task, Result, KillReason]
 
 
 def _run_s(slot: Slot) -> float:
