@@ -62,7 +62,7 @@ class Execution:
         self._cache, self._backlog, self._deliver, self._announce = cache, backlog, deliver, announce
         self._checkup = checkup
         self._throttle = Throttle(self.dispatch, checkup.give_up)
-        self._monitor = UsageMonitor(capacity, cache.workspace, self.pool, self._condemn)
+        self._monitor = UsageMonitor(capacity, cache.workspace, self.pool, self._kill_task)
         self._loop = asyncio.get_running_loop()
         self._ticker: asyncio.TimerHandle | None = None
         self._credited_at = 0.0
@@ -238,11 +238,11 @@ class Execution:
             watch.announced = True
             lasting[task.id] = run_s
         if (limit_s := known_spec.spec.timeout_s) is not None and run_s > limit_s:
-            self._condemn(
+            self._kill_task(
                 slot, KillReason(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
             )
 
-    def _condemn(self, slot: Slot, verdict: KillReason) -> None:
+    def _kill_task(self, slot: Slot, verdict: KillReason) -> None:
         """End the watched task, unless it has just ended by itself."""
         watch = slot.watch
         self._backlog.put_back(slot.stop())

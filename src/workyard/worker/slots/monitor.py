@@ -55,9 +55,9 @@ class UsageMonitor:
         capacity: Capacity,
         workspace: Workspace,
         pool: SlotPool,
-        condemn: Callable[[Slot, KillReason], None],
+        kill_task: Callable[[Slot, KillReason], None],
     ) -> None:
-        self._capacity, self._workspace, self._pool, self._condemn = capacity, workspace, pool, condemn
+        self._capacity, self._workspace, self._pool, self._kill_task = capacity, workspace, pool, kill_task
         self._due = {self._sample_memory: 0.0, self._sample_disk: 0.0}
         self._oom_kills = cgroups.oom_kills(Path("/"))
 
@@ -146,7 +146,7 @@ class UsageMonitor:
                 continue
             own_mb = size - subject.left_mb if outcome is Outcome.MEMORY else size
             if 0 < (limit_mb := getattr(subject.allocation, f"{noun}_limit_mb")) < own_mb:
-                self._condemn(subject.slot, KillReason(outcome, *over_limit(noun, own_mb, limit_mb)))
+                self._kill_task(subject.slot, KillReason(outcome, *over_limit(noun, own_mb, limit_mb)))
             else:
                 within.append((size - getattr(subject.allocation, f"{noun}_mb"), size, own_mb, subject))
         if not within:
@@ -164,7 +164,7 @@ class UsageMonitor:
         else:
             evidence = f"it had taken {show_size(size + common_mb)} of the worker's {show_size(room_mb)}"
             verdict = KillReason(outcome, f"the worker ran out of {noun}", evidence)
-        self._condemn(greediest.slot, verdict)
+        self._kill_task(greediest.slot, verdict)
 
 
 def _read_memory(subjects: list[_Subject], idle: dict[int, float]) -> tuple[list[_Sample], float, float]:
