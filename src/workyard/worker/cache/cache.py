@@ -66,7 +66,7 @@ class Cache:
         self._released = asyncio.Event()
         self._evictions = itertools.count()
         self._deleter = Threads(1)
-        self._line = asyncio.Lock()
+        self._reserving = asyncio.Lock()
         self._loading: weakref.WeakValueDictionary[bytes, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def __contains__(self, digest: bytes) -> bool:
@@ -114,7 +114,7 @@ class Cache:
             )
         self._passing.discard(hold)
         if self._absent(sizes):
-            async with self._line:
+            async with self._reserving:
                 while not self._make_room(sum(self._absent(sizes).values()), sizes) and self._passing:
                     self._released.clear()
                     with contextlib.suppress(asyncio.TimeoutError):
@@ -224,13 +224,13 @@ class Cache:
         self._used -= (size := self._sizes.pop(digest, 0))
         self._unused_bytes -= self._unused.pop(digest, 0)
         self._fresh.discard(digest)
-        doomed = self.path(digest)
+        path = self.path(digest)
         if size >= _SLOW_TO_DELETE_BYTES:
             with contextlib.suppress(OSError):
-                os.rename(doomed, aside := b"%s.%d" % (doomed, next(self._evictions)))
-                self._deleter.run(disk.remove, doomed := aside)
+                os.rename(path, aside := b"%s.%d" % (path, next(self._evictions)))
+                self._deleter.run(disk.remove, path := aside)
                 return
-        disk.remove(doomed)
+        disk.remove(path)
 
     def _set_aside(self, digest: bytes) -> None:
         self._fresh.remove(digest)
