@@ -146,8 +146,8 @@ class Execution:
             with contextlib.suppress(OSError):
                 os.rename(self._cache.workspace.numbered_sandbox(task.id), resting_path(slot.directory))
 
-    def _harvest(self, slot: Slot) -> list[Result]:
-        results = slot.harvest()
+    def _take_results(self, slot: Slot) -> list[Result]:
+        results = slot.take_results()
         if results and slot.watch:
             _add_peaks(results[0], slot.watch)
             slot.watch = slot.verdict = None
@@ -175,11 +175,11 @@ class Execution:
             self._announce(dict.fromkeys(started, 0.0))
 
     def _collect(self, slot: Slot) -> None:
-        if results := self._harvest(slot):
+        if results := self._take_results(slot):
             self._deliver(results, slot.directory, slot.group)
 
     def _on_idle(self, slot: Slot) -> None:
-        results, group, ended = self._harvest(slot), slot.group, slot.seen.ended
+        results, group, ended = self._take_results(slot), slot.group, slot.seen.ended
         assert group
         if ended:
             # A first task pays for the fork and the imports, so only its own time says anything.

@@ -120,7 +120,7 @@ class Slot:
         if not self._write():
             self._loop.add_writer(self._socket.fileno(), self._on_writable)
 
-    def harvest(self) -> list[Result]:
+    def take_results(self) -> list[Result]:
         """The results that have appeared since the last call."""
         before, self.seen = self.seen, progress_file.progress(self.progress_fd)
         if self.seen.ended == before.ended:
