@@ -73,7 +73,7 @@ class Cache:
         return digest in self._sizes
 
     @property
-    def is_clogged(self) -> bool:
+    def is_full_of_results(self) -> bool:
         """Whether it is full of results that the manager has yet to take."""
         return self._used > self._disk // 2 and any(digest not in self._pins for digest in self._fresh)
 

@@ -71,7 +71,7 @@ class Execution:
         backlog, pool = self._backlog, self.pool
         while backlog.ready and pool.fits((first := backlog.ready[0]).allocation):
             now = time.monotonic()
-            if (now >= self.leased_until and first.known_spec.sees_origin) or self._cache.is_clogged:
+            if (now >= self.leased_until and first.known_spec.sees_origin) or self._cache.is_full_of_results:
                 break
             if len(pool.busy) >= self._throttle.most_tasks or self._checkup.trouble:
                 break
