@@ -16,14 +16,14 @@ from workyard.worker.task.outbox import Outbox
 from workyard.worker.task.sandbox import Sandbox, sandbox_path
 
 
-def crash_verdict(death: Died, spec: Spec) -> KillReason:
+def crash_reason(death: Died, spec: Spec) -> KillReason:
     process = "the Python process that ran it" if spec.function else "the process that started it"
     hint = "The kernel does that when memory runs out." if death.exit_code == -signal.SIGKILL else ""
     return KillReason(Outcome.CRASHED, f"{process} ended with {ending(death.exit_code)}", hint)
 
 
 def salvage(
-    workspace: Workspace, directory: bytes, spec: Spec, task: Task, result: Result, verdict: KillReason
+    workspace: Workspace, directory: bytes, spec: Spec, task: Task, result: Result, kill_reason: KillReason
 ) -> None:
     """Blocks on the disk."""
     outbox, detail = Outbox(directory), detail_of(result)
@@ -33,7 +33,7 @@ def salvage(
         detail.stderr = outbox.take_stream(task.id, directory + b"/stderr")
     said = detail.stdout if spec.merge_stderr else detail.stderr
     detail.message = last_words(log_records.as_bytes(said)) if isinstance(said, bytes) else ""
-    fail(result, verdict.outcome, verdict.summary, verdict.evidence)
+    fail(result, kill_reason.outcome, kill_reason.summary, kill_reason.evidence)
     sandbox = Sandbox(workspace, directory, outbox)
     sandbox.path = sandbox_path(workspace, directory, spec, task.id)
     if os.path.isdir(sandbox.path):

@@ -26,7 +26,7 @@ from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Cache
 from workyard.worker.machine import disk
 from workyard.worker.machine.detect import Capacity
-from workyard.worker.slots.crash_result import crash_verdict, salvage
+from workyard.worker.slots.crash_result import crash_reason, salvage
 from workyard.worker.slots.monitor import UsageMonitor
 from workyard.worker.slots.pool import SlotPool
 from workyard.worker.slots.slot import KillReason, ObservedUsage, Slot
@@ -150,7 +150,7 @@ class Execution:
         results = slot.take_results()
         if results and slot.watch:
             _add_peaks(results[0], slot.watch)
-            slot.watch = slot.verdict = None
+            slot.watch = slot.kill_reason = None
         if slot.key is None and any(result.outcome is Outcome.RETURNED for result in results):
             self._slow_down()
         elif results:
@@ -242,13 +242,13 @@ class Execution:
                 slot, KillReason(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
             )
 
-    def _kill_task(self, slot: Slot, verdict: KillReason) -> None:
+    def _kill_task(self, slot: Slot, kill_reason: KillReason) -> None:
         """End the watched task, unless it has just ended by itself."""
         watch = slot.watch
         self._backlog.put_back(slot.stop())
         self._collect(slot)
         if slot.watch is watch and not slot.doomed:
-            slot.verdict = verdict
+            slot.kill_reason = kill_reason
             self.pool.end(slot)
 
     def _on_died(self, slot: Slot, death: Died) -> None:
@@ -276,15 +276,15 @@ class Execution:
         detail_of(result).exit_code = death.exit_code
         if slot.watch:
             _add_peaks(result, slot.watch)
-        detail_of(result).unconfirmed = not slot.verdict
+        detail_of(result).unconfirmed = not slot.kill_reason
         self.ending[task.id] = task
-        return group, task, result, slot.verdict or crash_verdict(death, group.known_spec.spec)
+        return group, task, result, slot.kill_reason or crash_reason(death, group.known_spec.spec)
 
     async def _clean_up(self, directory: bytes, interrupted: "_Interrupted | None") -> None:
         if interrupted:
-            group, task, result, verdict = interrupted
+            group, task, result, kill_reason = interrupted
             await threads.shared.finish(
-                salvage, self._cache.workspace, directory, group.known_spec.spec, task, result, verdict
+                salvage, self._cache.workspace, directory, group.known_spec.spec, task, result, kill_reason
             )
             self._monitor.blame_memory(result)
             if self.ending.get(task.id) is task:

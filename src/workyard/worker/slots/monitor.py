@@ -158,13 +158,13 @@ class UsageMonitor:
         if common_mb + sum(entry[1] for entry in within) <= room_mb:
             return
         if own_mb < size * 3 / 4 and greediest.repeatable:
-            verdict = KillReason(
+            kill_reason = KillReason(
                 Outcome.RETURNED, "earlier calls had filled its process, so it needs a new one"
             )
         else:
             evidence = f"it had taken {show_size(size + common_mb)} of the worker's {show_size(room_mb)}"
-            verdict = KillReason(outcome, f"the worker ran out of {noun}", evidence)
-        self._kill_task(greediest.slot, verdict)
+            kill_reason = KillReason(outcome, f"the worker ran out of {noun}", evidence)
+        self._kill_task(greediest.slot, kill_reason)
 
 
 def _read_memory(subjects: list[_Subject], idle: dict[int, float]) -> tuple[list[_Sample], float, float]:

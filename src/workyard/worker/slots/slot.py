@@ -64,7 +64,7 @@ class Slot:
         self.orders_done = 0
         self.watch: ObservedUsage | None = None
         self.doomed = False
-        self.verdict: KillReason | None = None
+        self.kill_reason: KillReason | None = None
         """Why the worker is ending the watched task."""
         self.unwanted: set[int] = set()
         """Started tasks of this order whose results are to be dropped."""
