@@ -50,7 +50,7 @@ class _RelayedTask:
     group: AttemptGroup
     """Holds its inputs in the cache."""
     since: float
-    chore: "asyncio.Task[None] | None" = None
+    pending_io: "asyncio.Task[None] | None" = None
     """Brings its inputs before it is submitted, or reads its outputs once it has ended."""
     submitted: bool = False
     announced: bool = False
@@ -191,7 +191,9 @@ class RelayEngine:
             self._end(shared, Outcome.EVICTED, "its relay lost touch with the manager")
         # The sum of an offer says nothing of which worker has what, so a task may not fit here after all.
         patience_s = _PATIENCE_S if self._manager.offers() else 0.0
-        self.recall([i for i, one in self._passing.items() if now - one.since > patience_s and not one.chore])
+        self.recall(
+            [i for i, one in self._passing.items() if now - one.since > patience_s and not one.pending_io]
+        )
         running = [
             one
             for i, one in self._passing.items()
@@ -223,18 +225,18 @@ class RelayEngine:
                 ready.append(inner)
             else:
                 passing.group = AttemptGroup(known_spec, batch.allocation, [task])
-                passing.chore = asyncio.create_task(self._stage(passing, spec))
+                passing.pending_io = asyncio.create_task(self._stage(passing, spec))
         self._submit(spec, ready)
 
     async def _stage(self, passing: _RelayedTask, spec: Spec) -> None:
         try:
             await self._stager.stage(passing.group, era=0)
         except (WorkyardError, OSError) as error:
-            passing.chore = None
+            passing.pending_io = None
             reason = f"its inputs could not be brought to the relay: {describe(error)}"
             self._end([passing.inner.id], Outcome.STAGING, reason)
         else:
-            passing.chore, passing.since = None, time.monotonic()
+            passing.pending_io, passing.since = None, time.monotonic()
             self._submit(spec, [passing.inner])
 
     async def _fetch(self, task: int, blob: Blob, path: bytes) -> None:
@@ -249,8 +251,8 @@ class RelayEngine:
     def _withdraw(self, ids: Collection[int]) -> list[_RelayedTask]:
         gone = [self._passing.pop(task_id) for task_id in ids if task_id in self._passing]
         for passing in gone:
-            if passing.chore:
-                passing.chore.cancel()
+            if passing.pending_io:
+                passing.pending_io.cancel()
         if gone:
             self._manager.cancel([passing.inner.id for passing in gone])
             self._remove([self._directory(one.inner) for one in gone if one.inner.extra])
@@ -269,7 +271,7 @@ class RelayEngine:
             if passing is None or result.attempt >> _ATTEMPT_SHIFT != passing.inner.attempt >> _ATTEMPT_SHIFT:
                 self._remove([blob.path for blob in blobs_of(result)])
             elif (extra := passing.inner.extra) and (extra.outputs or extra.unlisted_to):
-                passing.chore = asyncio.ensure_future(
+                passing.pending_io = asyncio.ensure_future(
                     self._pack(passing, replace(result, attempt=passing.attempt))
                 )
             else:

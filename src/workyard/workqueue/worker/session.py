@@ -32,7 +32,7 @@ class _Accepted:
         self.attempt = next(_attempts)
         self.inputs = [store.objects.get(file.cached) for file in block.inputs]
         """Keeps them on disk."""
-        self.chores: list[asyncio.Task[None]] = []
+        self.pending_io: list[asyncio.Task[None]] = []
         self.ended = False
 
 
@@ -72,9 +72,9 @@ class StockSession:
     def done(self, results: list[Result]) -> None:
         for result in results:
             if (accepted := self._accepted.get(result.id)) and accepted.attempt == result.attempt:
-                for chore in accepted.chores:
-                    chore.cancel()
-                accepted.ended, accepted.chores = True, []
+                for pending_io in accepted.pending_io:
+                    pending_io.cancel()
+                accepted.ended, accepted.pending_io = True, []
                 outputs = detail_of(result).outputs
                 if any(entries and entries[0].kind is not EntryKind.FILE for entries in outputs):
                     self._attend(accepted, self._keep_on_thread(accepted, result))
@@ -139,16 +139,16 @@ class StockSession:
 
     def _kill(self, ids: list[int]) -> None:
         for accepted in [self._accepted.pop(task_id) for task_id in ids if task_id in self._accepted]:
-            for chore in accepted.chores:
-                chore.cancel()
+            for pending_io in accepted.pending_io:
+                pending_io.cancel()
             self._results.pop(accepted.block.id, None)
             if accepted.ended:
                 self._engine.ack([accepted.block.id], [accepted.attempt])
             else:
                 self._engine.kill([accepted.block.id])
 
-    def _attend(self, accepted: _Accepted, chore: Coroutine[Any, Any, None]) -> None:
-        accepted.chores.append(asyncio.ensure_future(chore))
+    def _attend(self, accepted: _Accepted, pending_io: Coroutine[Any, Any, None]) -> None:
+        accepted.pending_io.append(asyncio.ensure_future(pending_io))
 
     async def _stop_at_deadline(self, accepted: _Accepted) -> None:
         await asyncio.sleep(min(accepted.block.end_time - time.time(), 1e8))
