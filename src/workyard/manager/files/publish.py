@@ -101,7 +101,7 @@ def say_kept(destination: bytes, kept: bytes) -> str:
 def publish(draft: bytes, destination: Destination, *, merge: bool) -> bytes | None:
     """Move a draft into place. Returns where an older directory was kept, if it held other files."""
     if destination.is_special:
-        _pour(draft, destination)
+        _write_to_special(draft, destination)
     elif not (stat.S_ISDIR(destination.mode) and os.path.isdir(draft)):
         os.rename(draft, destination.path)
     elif merge:
@@ -129,7 +129,7 @@ def nest(draft: bytes, outer: bytes, name: bytes) -> None:
     os.rename(draft, path)
 
 
-def _pour(draft: bytes, destination: Destination) -> None:
+def _write_to_special(draft: bytes, destination: Destination) -> None:
     if stat.S_ISSOCK(destination.mode):
         raise OSError(0, "a socket cannot take an output", destination.path)
     if os.path.isdir(draft):
