@@ -355,7 +355,7 @@ class Search:
         return bool(code and makes_sets(code))
 
     def may_change(self, variable: PickledVariable) -> list[Key]:
-        """What calling it may change: the variables that it assigns, and mutable data that no code assigns."""
+        """What a call of it may change: the variables that it assigns, and data that no code assigns."""
         key = variable.key
         return [
             used

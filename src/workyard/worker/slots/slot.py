@@ -129,7 +129,7 @@ class Slot:
 
     @property
     def current(self) -> Task | None:
-        """The task that was running at the last harvest."""
+        """The task that was running when results were last taken."""
         tasks = self.group.tasks if self.group else []
         return tasks[self.seen.ended] if self.seen.ended < min(self.seen.started, len(tasks)) else None
 

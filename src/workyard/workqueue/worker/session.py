@@ -72,8 +72,8 @@ class StockSession:
     def done(self, results: list[Result]) -> None:
         for result in results:
             if (accepted := self._accepted.get(result.id)) and accepted.attempt == result.attempt:
-                for pending_io in accepted.pending_io:
-                    pending_io.cancel()
+                for each in accepted.pending_io:
+                    each.cancel()
                 accepted.ended, accepted.pending_io = True, []
                 outputs = detail_of(result).outputs
                 if any(entries and entries[0].kind is not EntryKind.FILE for entries in outputs):
@@ -139,16 +139,16 @@ class StockSession:
 
     def _kill(self, ids: list[int]) -> None:
         for accepted in [self._accepted.pop(task_id) for task_id in ids if task_id in self._accepted]:
-            for pending_io in accepted.pending_io:
-                pending_io.cancel()
+            for each in accepted.pending_io:
+                each.cancel()
             self._results.pop(accepted.block.id, None)
             if accepted.ended:
                 self._engine.ack([accepted.block.id], [accepted.attempt])
             else:
                 self._engine.kill([accepted.block.id])
 
-    def _attend(self, accepted: _Accepted, pending_io: Coroutine[Any, Any, None]) -> None:
-        accepted.pending_io.append(asyncio.ensure_future(pending_io))
+    def _attend(self, accepted: _Accepted, work: Coroutine[Any, Any, None]) -> None:
+        accepted.pending_io.append(asyncio.ensure_future(work))
 
     async def _stop_at_deadline(self, accepted: _Accepted) -> None:
         await asyncio.sleep(min(accepted.block.end_time - time.time(), 1e8))
