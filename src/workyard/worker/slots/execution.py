@@ -206,7 +206,7 @@ class Execution:
         self._ticker = None
         lasting: dict[int, float] = {}
         for slot in list(self.pool.busy.values()):
-            if now - slot.given_at >= _TICK_S and not slot.doomed:
+            if now - slot.given_at >= _TICK_S and not slot.is_ending:
                 self._follow(slot, lasting)
         if lasting:
             self._announce(lasting)
@@ -247,7 +247,7 @@ class Execution:
         watch = slot.watch
         self._backlog.put_back(slot.stop())
         self._collect(slot)
-        if slot.watch is watch and not slot.doomed:
+        if slot.watch is watch and not slot.is_ending:
             slot.kill_reason = kill_reason
             self.pool.end(slot)
 

@@ -79,7 +79,7 @@ class UsageMonitor:
     def _subjects(self) -> list[_Subject]:
         subjects = []
         for slot in self._pool.busy.values():
-            if slot.watch and slot.watch.lasting and slot.group and slot.pid and not slot.doomed:
+            if slot.watch and slot.watch.lasting and slot.group and slot.pid and not slot.is_ending:
                 spec = slot.group.known_spec.spec
                 sandbox = sandbox_path(self._workspace, slot.directory, spec, slot.watch.task.id)
                 numbers = (progress_file.CPU_BEFORE_S, progress_file.LEFT_MB, progress_file.SHARED_MB)

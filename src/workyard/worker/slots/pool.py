@@ -122,15 +122,15 @@ class SlotPool:
         if slot.gpus:
             self._gpus = sorted([*self._gpus, *slot.gpus])
         slot.clear()
-        if not slot.doomed:
+        if not slot.is_ending:
             self.idle[slot.number] = slot
             if len(self.idle) > 2 * self._total.cores + 2:
                 self.retire(next(iter(self.idle.values())))
 
     def end(self, slot: Slot) -> None:
         """Kill a slot and its descendants. A busy one keeps its room until they are gone."""
-        if not slot.doomed:
-            slot.doomed = True
+        if not slot.is_ending:
+            slot.is_ending = True
             self.idle.pop(slot.number, None)
             self._send(End(slot.number))
 
@@ -138,8 +138,8 @@ class SlotPool:
         """Have a slot end after its order. One that ran functions runs their exit handlers first."""
         if slot.key is None:
             self.end(slot)
-        elif not slot.doomed:
-            slot.doomed = True
+        elif not slot.is_ending:
+            slot.is_ending = True
             self.idle.pop(slot.number, None)
             self._send(End(slot.number, gently=True))
             slot.hang_up()
@@ -150,11 +150,11 @@ class SlotPool:
         for slot in slots:
             self.retire(slot)
         if slots:
-            await asyncio.wait([slot.last_words for slot in slots], timeout=2 * ENDING_LIMIT_S)
+            await asyncio.wait([slot.exit_output for slot in slots], timeout=2 * ENDING_LIMIT_S)
         for slot in slots:
-            if not slot.last_words.done():
+            if not slot.exit_output.done():
                 self._send(End(slot.number))
-        return b"".join(slot.last_words.result() for slot in slots if slot.last_words.done())
+        return b"".join(slot.exit_output.result() for slot in slots if slot.exit_output.done())
 
     def end_idle(self) -> None:
         for slot in list(self.idle.values()):
@@ -239,7 +239,7 @@ class SlotPool:
             self._slots[message.number].pid = message.pid
         else:
             slot = self._slots.pop(message.number)
-            slot.doomed = True
+            slot.is_ending = True
             self.idle.pop(slot.number, None)
             slot.note_end(message.exit_code)
             self._on_died(slot, message)

@@ -63,7 +63,7 @@ class Slot:
         self.in_origin = False
         self.orders_done = 0
         self.watch: ObservedUsage | None = None
-        self.doomed = False
+        self.is_ending = False
         self.kill_reason: KillReason | None = None
         """Why the worker is ending the watched task."""
         self.unwanted: set[int] = set()
@@ -77,7 +77,7 @@ class Slot:
         self._known: set[int] = set()
         self._on_idle = on_idle
         self._loop = asyncio.get_running_loop()
-        self.last_words: asyncio.Future[bytes] = self._loop.create_future()
+        self.exit_output: asyncio.Future[bytes] = self._loop.create_future()
         """What it printed as it ended by itself."""
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
@@ -170,7 +170,7 @@ class Slot:
                     b"a process that ran functions was killed, as its exit handlers took %d s\n"
                     % ENDING_LIMIT_S
                 )
-        self.last_words.set_result(said)
+        self.exit_output.set_result(said)
 
     def close(self) -> None:
         self._loop.remove_reader(self._socket.fileno())
