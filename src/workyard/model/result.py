@@ -103,6 +103,16 @@ def failure(task_id: int, attempt: int, outcome: Outcome, message: str, run_s: f
     return Result(task_id, attempt, run_s, b"", detail)
 
 
+def why_parent_failed(parent: Result, name: str) -> str:
+    """Names the parent, and the task at the root of the failure, in a message that does not grow."""
+    assert parent.detail
+    cause = parent.detail.summary or parent.outcome.name.lower()
+    if parent.outcome is Outcome.PARENT_FAILED:
+        return f"it needs {name}, which failed because " + cause.split(", which failed because ", 1)[-1]
+    what = "was cancelled" if parent.outcome is Outcome.CANCELLED else f"failed: {cause}"
+    return f"it needs {name}, which {what}"
+
+
 def blobs_of(result: Result) -> list[Blob]:
     """The blobs of a result's value and printed output."""
     if (detail := result.detail) is None:

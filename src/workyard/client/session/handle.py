@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from workyard.model.result import Outcome, Result, failure
+from workyard.model.result import Outcome, Result, failure, why_parent_failed
 from workyard.model.task import Spec, Task, show_id
 
 
@@ -33,9 +33,6 @@ class TaskHandle(Struct, gc=False, eq=False):
             result = parent.result
             if result and result.detail and result.outcome is not Outcome.SUCCESS:
                 outcome = Outcome.HALTED if result.outcome is Outcome.HALTED else Outcome.PARENT_FAILED
-                cause = result.detail.summary
-                if result.outcome is not Outcome.PARENT_FAILED:
-                    cause = f"it needs {parent.name}, which failed: {cause}"
-                return failure(self.id, 0, outcome, cause)
+                return failure(self.id, 0, outcome, why_parent_failed(result, parent.name))
             link.result = result if link.uses_value or not result else Result(result.id, result.attempt)
         return None

@@ -13,7 +13,7 @@ from workyard.catalog.discovery import name_matcher
 from workyard.client.session.connection import Connection
 from workyard.factory.pool import Pool
 from workyard.factory.runner import Runner, set_on_signal
-from workyard.model.errors import WorkyardError, say
+from workyard.model.errors import SayOnce, WorkyardError
 from workyard.workqueue.factories.announce import announce
 from workyard.workqueue.factories.config import Config, ConfigFile
 from workyard.workqueue.factories.records import at_address, in_catalogs, own_names, tasks_waiting
@@ -49,7 +49,7 @@ class Fleet:
         self._records_at = self._heard_at = self._above_at = -math.inf
         self._above = 0
         self._address_is_ours = False
-        self._said: set[str] = set()
+        self._say_once = SayOnce()
 
     def run(self) -> None:
         set_on_signal(stopping := threading.Event())
@@ -184,8 +184,3 @@ class Fleet:
             workers["requested"] += member.told - before
         for complaint in announce(self._config, names, workers):
             self._say_once(complaint)
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            say(message)
