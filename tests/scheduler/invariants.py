@@ -19,6 +19,7 @@ from workyard.scheduler.state.task_states import (
 def check(state):
     check_counts(state)
     _check_backlog(state)
+    assert all(parents <= state.tentative.keys() for parents in state.rests_on.values())
 
 
 def check_counts(state):
@@ -27,6 +28,9 @@ def check_counts(state):
         _check_worker(state, worker)
     _check_pool(state)
     _check_temporaries(state)
+    for task_id, confirmed in state.tentative.items():
+        assert state.records[task_id].state is RETURNING
+        assert confirmed is None or task_id in state.rests_on
 
 
 def _check_temporaries(state):

@@ -25,6 +25,10 @@ class Plan:
     """How long its inputs take to arrive. Later tasks start meanwhile."""
     starts: list = field(default_factory=list)
     """The time, worker and allocation of each attempt that really started."""
+    unconfirmed: bool = False
+    """Its worker keeps its successes back for a moment."""
+    built_on: dict = field(default_factory=dict)
+    """By attempt, the latest attempt of each parent at the time."""
     result: Result | None = None
     ended_at: float | None = None
 
@@ -68,6 +72,7 @@ class SimulatedWorker:
         self.slowness = 1
         self.free = list(astuple(offer.resources))
         self.staging, self.queue, self.running, self.unacknowledged = {}, deque(), {}, {}
+        self.unconfirmed = {}
         self.link = object()
         self.alive = True
         self.busy_core_s = 0.0
@@ -154,8 +159,22 @@ class SimulatedWorker:
         self._stop(result.id)
         if result.outcome and (young := [i for i, one in self.running.items() if not one.is_announced]):
             self.tell(self.sim.tell, events.AttemptsRunning(self.name, dict.fromkeys(young, 0.0)))
-        self.send([result])
+        if attempt.plan.unconfirmed and not result.outcome:
+            self.unconfirmed[result.id] = result
+            self.tell(self._arrive_unconfirmed, result)
+            self.sim.after(0.25, self._confirm, result)
+        else:
+            self.send([result])
         self._start()
+
+    def _arrive_unconfirmed(self, result):
+        self.sim.tell(events.AttemptsUnconfirmed(self.name, [result]))
+        if self.sim.scheduler.is_awaited(self.name, result):
+            self.tell(self.sim.tell, events.AttemptsTentative(self.name, [result]), after_s=self.sim.output_s)
+
+    def _confirm(self, result):
+        if self.unconfirmed.get(result.id) is result:
+            self.send([self.unconfirmed.pop(result.id)])
 
     def send(self, results):
         self.unacknowledged.update((result.id, result) for result in results)
@@ -182,6 +201,7 @@ class SimulatedWorker:
         self._take_unstarted(ids)
         for task_id in ids:
             self.unacknowledged.pop(task_id, None)
+            self.unconfirmed.pop(task_id, None)
             if task_id in self.running:
                 self._stop(task_id)
         self._start()
@@ -201,7 +221,7 @@ class SimulatedWorker:
 
     def held(self):
         unfinished = (*self.running.values(), *self.queue, *self.staging.values())
-        ended = {result.id: result.attempt for result in self.unacknowledged.values()}
+        ended = {result.id: result.attempt for result in (self.unacknowledged | self.unconfirmed).values()}
         return {attempt.plan.id: attempt.number for attempt in unfinished} | ended
 
     def join(self):

@@ -82,7 +82,7 @@ class Simulation:
 
     def submit_plans(self, plans, spec, priority=0.0, after=(), **extra):
         def extras():
-            parents = [Parent(p.id, True, self._result_of(p)) for p in after]
+            parents = [Parent(p.id, not extra.get("starts_early"), self._result_of(p)) for p in after]
             return Extra(parents=parents, **extra) if parents or extra else None
 
         tasks = [Task(plan.id, spec.id, b"", 0, priority, extras()) for plan in plans]
@@ -135,6 +135,8 @@ class Simulation:
             task = replace(copy.deepcopy(submitted), attempt=attempt)
             for parent in task.extra.parents if task.extra else ():
                 parent.result = self._result_of(self.plans[parent.id])
+            if task.extra and task.extra.starts_early and not all(p.result for p in task.extra.parents):
+                worker, self.last_start[task_id] = "", ("", attempt)
             if plan.result is None:
                 self.tell(events.Restored(spec, task, worker))
             elif plan.result.detail and plan.result.detail.kept_on:
@@ -188,6 +190,9 @@ class Simulation:
 
     def _attempt(self, assignment, task):
         self.last_start[task.id] = assignment.worker, task.attempt
+        if task.extra and task.extra.starts_early:
+            latest = [self.last_start[parent.id][1] for parent in task.extra.parents]
+            self.plans[task.id].built_on[task.attempt] = latest
         results = [parent.result for parent in used_parents(task)]
         assert all(result and not result.outcome for result in results), f"task {task.id} lacks a parent"
         reads = [result for result in results if result.detail and result.detail.kept_on]

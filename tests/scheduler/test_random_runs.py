@@ -74,6 +74,19 @@ class RandomRun:
             spec = self.sim.spec(self.random.choice("ac"), **TEMPORARY)
             self._submit([self.sim.plan(self.scale_s / 20)], spec, self._some(self._temporaries(), 2))
 
+    def submit_rules(self):
+        random, sim, rules = self.random, self.sim, []
+        for _ in range(8):
+            plan = sim.plan(
+                random.uniform(0, min(0.2, self.scale_s)),
+                fails=random.choice(FAILURES) if random.random() < 0.05 else None,
+                unconfirmed=random.random() < 0.7,
+            )
+            spec = sim.spec(random.choice("ac"), retries=random.choice([0, 1]))
+            self._submit([plan], spec, self._some(rules[-3:], 2), starts_early=random.random() < 0.9)
+            rules.append(plan)
+        sim.after(random.random() / 2, random.choice([self.disturb_a_worker] * 4 + [self.cancel]))
+
     def _submit(self, plans, spec, after, **extra):
         self.sim.submit_plans(plans, spec, self.random.choice([0, 0, self.random.random()]), after, **extra)
         self.parents.update(dict.fromkeys(plans, after))
@@ -150,6 +163,7 @@ class RandomRun:
             self.add_worker: 3,
             self.submit: 5,
             self.submit_temporaries: 2,
+            self.submit_rules: 2,
             self.use_a_temporary: 2,
             self.disturb_a_worker: 3,
             self.outage: 0.4,
@@ -162,7 +176,7 @@ class RandomRun:
             event()
             sim.step()
             sim.advance(self.random.expovariate(4) * self.scale_s)
-        sim.advance(self.scale_s)
+        sim.advance(max(self.scale_s, 0.5))
         self.look()
         # Broken workers stay. One sound worker that fits everything is all that the rest may count on.
         while sim.scheduler.unfinished():
@@ -183,12 +197,18 @@ class RandomRun:
                 assert plan.result.detail.message
             else:
                 assert not plan.fails and plan.starts
-            if plan.starts:
+            if plan.built_on:
+                self.seen["taken back"] += len({tuple(latest) for latest in plan.built_on.values()}) > 1
+                if not plan.outcome:
+                    assert all(not p.outcome and p.ended_at <= plan.ended_at for p in parents)
+                    assert plan.built_on[plan.result.attempt] == [p.result.attempt for p in parents]
+            elif plan.starts:
                 assert all(not p.outcome and p.ended_at <= plan.starts[0][0] for p in parents)
         assert all(len(plan.starts) <= 1 for plan in self.once)
         if not self.seen["restart"] and not sim.recomputed:
             assert sim.snapshot().tasks.succeeded == sum(not plan.outcome for plan in self.parents)
         assert not sim.scheduler.state.dependants and not sim.scheduler.has_temporaries()
+        assert not sim.scheduler.state.tentative and not sim.scheduler.state.rests_on
         assert not (sim.temporaries.pinned or sim.temporaries.copies or sim.temporaries.preserved)
         self.seen.update({"recomputed": len(sim.recomputed), "held": len(sim.held)})
 
@@ -207,7 +227,7 @@ def test_every_task_gets_one_result_whatever_happens(first):
         print("seed", seed)
         seen += run_seed(seed)
 
-    assert seen.keys() == {"restart", "recomputed", "held"}
+    assert seen.keys() == {"restart", "recomputed", "held", "taken back"}
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import pytest
 from tests.scheduler.simulation import Simulation
 from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
-from workyard.model.result import Result
+from workyard.model.result import Outcome, Result
 from workyard.scheduler import events
 
 
@@ -28,3 +28,53 @@ def test_the_next_task_starts_meanwhile(cores, in_run, in_category):
 
     assert [len(assignment.tasks) for assignment in actions.assign] == [1]
     assert not actions.finished and scheduler.holds(worker.name, first, 1)
+
+
+def chain(sim, length, seconds=0.001, **extra):
+    plans = []
+    for _ in range(length):
+        plans += sim.submit_plans([sim.plan(seconds, unconfirmed=True)], sim.spec(), 0, plans[-1:], **extra)
+    sim.step()
+    return plans
+
+
+@pytest.mark.parametrize(
+    ("seconds", "starts_early", "waits"), [(0.001, True, 1), (0.001, False, 20), (2, True, 20)]
+)
+def test_a_chain_waits_once_if_its_tasks_are_brief_and_allow_it(seconds, starts_early, waits):
+    sim = Simulation()
+    sim.add_worker()
+    chain(sim, 20, seconds, starts_early=starts_early)
+
+    assert sim.run_until_idle() == pytest.approx(20 * seconds + 0.25 * waits, abs=0.02)
+
+
+def test_all_that_was_built_on_an_evicted_attempt_runs_again_wherever_it_ran():
+    sim = Simulation()
+    doomed = sim.add_worker(features=("first",))
+    sim.add_worker(features=("rest",))
+    [first] = sim.submit_plans([sim.plan(0.001, unconfirmed=True)], sim.spec(features=("first",)))
+    rest = [first]
+    for fails in (None, None, Outcome.EXIT):
+        plan = sim.plan(0.001, fails=fails)
+        rest += sim.submit_plans([plan], sim.spec(features=("rest",)), 0, rest[-1:], starts_early=True)
+    sim.step()
+    sim.advance(0.2)
+    assert all(len(plan.starts) == 1 and not plan.result for plan in rest)
+
+    sim.evict(doomed)
+    rest[-1].fails = None
+    sim.add_worker(features=("first",))
+    sim.run_until_idle()
+
+    assert [(plan.outcome, plan.result.attempt) for plan in rest] == [(Outcome.SUCCESS, 2)] * 4
+
+
+def test_cancelling_a_tentative_parent_fails_what_has_already_run_on_it():
+    sim = Simulation()
+    sim.add_worker()
+    first, *rest = chain(sim, 3, starts_early=True)
+    sim.advance(0.1)
+    sim.cancel(first)
+
+    assert [(len(plan.starts), plan.outcome) for plan in rest] == [(1, Outcome.PARENT_FAILED)] * 2

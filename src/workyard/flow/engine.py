@@ -225,7 +225,7 @@ class FlowDriver:
             for number, handle in enumerate(self._handles)
             if handle
             and not self._succeeded[number]
-            and all(self._succeeded[p] for p in graph.parents[number])
+            and (_may_have_started_early(handle) or all(self._succeeded[p] for p in graph.parents[number]))
             for name in self._tasks.own_outputs(graph.rules[number])
         )
         if kept_in := failed_outputs.take_unfinished(unfinished, self._options, self._began_at):
@@ -239,6 +239,11 @@ class FlowDriver:
 
 def _detail(handle: TaskHandle) -> Detail:
     return (handle.result and handle.result.detail) or _NOTHING_TO_SAY
+
+
+def _may_have_started_early(handle: TaskHandle) -> bool:
+    extra = handle.task and handle.task.extra
+    return bool(extra and extra.starts_early and (not handle.result or handle.result.attempt))
 
 
 def _excess(least: Resources, size: Resources) -> str:

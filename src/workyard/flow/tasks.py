@@ -185,8 +185,16 @@ class Tasks:
             inputs=inputs, outputs=outputs, label=printable(rule.outputs[0]) if rule.outputs else ""
         )
         extra.script = os.fsencode(rule.script)
-        if not self._options.as_stock:
-            self._unlisted.watch(rule, spec, extra)
+        if not self._options.as_stock and self._unlisted.watch(rule, spec, extra):
+            extra.starts_early = self._can_be_undone(rule, sandboxed)
         if spec.mirrors_origin:
             extra.directories = redirected_into(rule)
         return extra
+
+    def _can_be_undone(self, rule: Rule, sandboxed: bool) -> bool:
+        """Its outputs are cleared before each attempt, and it is given no source that it could delete."""
+        graph, containers = self._graph, self._outputs.containers
+        for name in rule.inputs:
+            if (name[0] == "/" or not sandboxed) and (name in containers or graph.key(name) in graph.sources):
+                return False
+        return bool(rule.outputs) and containers.isdisjoint(rule.outputs)

@@ -40,16 +40,22 @@ class Unlisted:
         self._env: dict[bytes, bytes | None] = {}
         self._files = CommandFiles(self._here, {}, once=True)
 
-    def watch(self, rule: Rule, spec: Spec, extra: Extra) -> None:
-        """Have the rule run again if one of them changes, or a variable that it names."""
+    def watch(self, rule: Rule, spec: Spec, extra: Extra) -> bool:
+        """Have the rule run again if one of them changes, or a variable that it names.
+
+        Says whether the command leaves all but its listed files alone, as far as it shows.
+        """
         if rule.child:
-            return
+            return False
         if spec.env != self._env:
             self._env, self._files = spec.env, CommandFiles(self._here, spec.env, once=True)
         listed = {file.name for file in (*(extra.inputs or ()), *(extra.outputs or ()))}
-        if named := self._files.named_in(os.fsencode(rule.command), listed):
-            extra.watched = list(filter(self._is_source, named))
-            leave_out_declared(extra)
+        if not (named := self._files.named_in(os.fsencode(rule.command), listed)):
+            return True
+        extra.watched = named
+        leave_out_declared(extra)
+        named, extra.watched = extra.watched, list(filter(self._is_source, extra.watched))
+        return all(isinstance(one, Named) and one.use in (Use.READ, Use.VARIABLE) for one in named)
 
     def _is_source(self, named: bytes | Named) -> bool:
         """What rules write is the workflow's to list, and so are directories, which they often share."""

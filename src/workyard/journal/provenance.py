@@ -52,6 +52,8 @@ class Provenance:
     def __init__(self, directory: bytes) -> None:
         self._project = project_of(directory)
         self._file, self._listed_in = directory + b"/products", directory + b"/listed"
+        self._added: dict[bytes, Product] = {}
+        """The unlisted files since then, which a rule's next attempt may replace."""
 
     def exists(self) -> bool:
         return os.path.exists(self._file)
@@ -59,6 +61,8 @@ class Provenance:
     def add(self, products: list[Product]) -> None:
         for product in products:
             product.path = self._key(product.path)
+            if product.maker:
+                self._added[product.path] = product
         descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             os.write(descriptor, _lines(products))
@@ -71,7 +75,7 @@ class Provenance:
             write_whole(Path(os.fsdecode(self._file)), _lines(self._products.values()))
 
     def of(self, path: bytes) -> Product | None:
-        return self._products.get(self._key(path))
+        return self._added.get(key := self._key(path)) or self._products.get(key)
 
     def unlisted(self) -> list[Product]:
         """The files that came back from sandboxes without being listed. Paths count from the project."""

@@ -34,6 +34,7 @@ from workyard.manager.outputs.receive import ResultReceiver
 from workyard.manager.peers.links import Links
 from workyard.manager.peers.sessions import Sessions
 from workyard.manager.relaying import Downstream, Upstream
+from workyard.manager.resume.early_attempts import give_up_early_attempts
 from workyard.manager.resume.requeue import requeue_unfinished
 from workyard.manager.resume.resumption import Resumption
 from workyard.manager.resume.unclaimed import UnclaimedAttempts
@@ -82,6 +83,7 @@ class Manager:
             settings.directory or b"", run_state, loop.now, log.record, loop.spawn
         )
         log.listeners += [self._markers.see, tracking.see, restarts.see, sessions.see]
+        give_up_early_attempts(run_state, log, loop.now())
 
         temporaries = self._temporaries = Temporaries(scheduler, loop.tell, directory, run_state)
         dispatcher = self._dispatcher = Dispatcher(

@@ -243,6 +243,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """What is run in place of a command's body, which stays its identity and what people are shown."""
     adopt: bool = False
     """On resume, outputs that exist count as its success if no parent has to run: another tool made them."""
+    starts_early: bool = False
+    """It may start on a parent's unconfirmed result, since a second attempt undoes all that the first did."""
     not_before: float = 0.0
     deadline: float | None = None
     """This and `not_before` are in seconds since the epoch."""

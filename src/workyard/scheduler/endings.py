@@ -26,13 +26,26 @@ from workyard.scheduler.state.entities import (
 )
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import RUNNING, SENT_AHEAD, SETTLED, check_move
-from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
+from workyard.scheduler.tasks import early_starts, lifecycle, recall, retries, shipments
 
 MOST_WINDOW = 1 << 16
 _NOT_THE_WORKERS_FAULT = (Outcome.INPUT_MISSING, Outcome.OUTPUT_STORE, Outcome.MEMORY, Outcome.DISK)
 
 
 def ended(state: State, name: str, results: list[Result]) -> None:
+    if not (state.tentative or state.rests_on):
+        _follow_up(state, name, results)
+        return
+    _follow_up(state, name, early_starts.keep_resting(state, name, results))
+    while state.rest_over:
+        if result := state.tentative.get(task_id := state.rest_over.pop()):
+            shipment = state.records[task_id].shipment
+            assert shipment
+            name = shipment.worker.name
+            _follow_up(state, name, early_starts.keep_resting(state, name, [result]))
+
+
+def _follow_up(state: State, name: str, results: list[Result]) -> None:
     worker, records, dependants = state.pool.workers.get(name), state.records, state.dependants
     deliver = (
         partial(state.temporaries.deliver, state.actions)

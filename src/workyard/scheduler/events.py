@@ -103,6 +103,13 @@ class AttemptsUnconfirmed(_Event, frozen=True):
     results: list[Result]
 
 
+class AttemptsTentative(_Event, frozen=True):
+    """The results are still unconfirmed, but their outputs are in place."""
+
+    worker: str
+    results: list[Result]
+
+
 class AttemptsEnded(_Event, frozen=True):
     worker: str
     results: list[Result]
@@ -161,6 +168,7 @@ Event = (
     | AttemptsRunning
     | AttemptReturning
     | AttemptsUnconfirmed
+    | AttemptsTentative
     | AttemptsEnded
     | TemporaryPreserved
     | TemporaryCopied

@@ -24,7 +24,7 @@ from workyard.scheduler.placement.dispatch import dispatch
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import HELD
 from workyard.scheduler.steering import steer
-from workyard.scheduler.tasks import lifecycle
+from workyard.scheduler.tasks import early_starts, lifecycle
 from workyard.scheduler.views import explain, snapshot
 
 
@@ -53,6 +53,8 @@ class Scheduler:
                 endings.returning(state, worker, task_id, attempt)
             case events.AttemptsUnconfirmed(worker, results):
                 endings.unconfirmed(state, worker, results)
+            case events.AttemptsTentative(worker, results):
+                early_starts.note_tentative(state, worker, results)
             case events.Restored(spec, task, ""):
                 breaker.submitted(state, spec)
                 lifecycle.submit(state, spec, [task])
@@ -97,6 +99,8 @@ class Scheduler:
             state.timers.fire(now)
         if state.categories_to_review or state.standings_to_review or state.draining:
             self._review()
+        if state.revoked:
+            early_starts.take_back(state)
         if state.backlog.active or state.pool.starving or state.backlog.newly_unfit:
             dispatch(state)
         state.to_top_up.clear()
@@ -142,6 +146,10 @@ class Scheduler:
     def holds(self, worker: str, task_id: int, attempt: int) -> bool:
         """Whether this is the task's current attempt, on this worker."""
         return self.state.attempt(worker, task_id, attempt) is not None
+
+    def is_awaited(self, worker: str, result: Result) -> bool:
+        """Whether a task could start on this unconfirmed result, once its outputs are in place."""
+        return early_starts.is_awaited(self.state, worker, result)
 
     def unfinished(self) -> int:
         return len(self.state.records)

@@ -251,7 +251,7 @@ class Ended(_Message):
     """Attempts that have left their room. Their results follow shortly: see `worker.attempts.results`."""
 
     results: list[Result]
-    """Bare ones, which say only for how long each ran."""
+    """A rule's success is whole, so that its dependants can start. The rest say only how long each ran."""
 
 
 class Offered(_Message):

@@ -202,7 +202,7 @@ class Core:
             for result in results:
                 if result.id in fetching_s:
                     detail_of(result).input_s += fetching_s.pop(result.id)
-        self._results.add(results, directory)
+        self._results.add(results, directory, of_rules=bool(group and group.known_spec.spec.made_in))
 
     def _on_trouble(self, trouble: str) -> None:
         say(f"{trouble}; mending that. The tasks that it harmed will run again.")

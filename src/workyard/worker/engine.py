@@ -25,7 +25,7 @@ class Listener(Protocol):
         """These attempts have started. See the Running message."""
 
     def ended(self, results: list[Result]) -> None:
-        """These attempts have left their room, and will shortly be `done`. The results are bare."""
+        """These attempts have left their room, and will shortly be `done`. See the Ended message."""
 
     async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
         """Create `path` with the blob's content, or raise WorkyardError or OSError."""

@@ -76,6 +76,7 @@ class Workers:
                 self._sessions.progress(running=list(elapsed_s))
             case m.Ended(results):
                 loop.tell(events.AttemptsUnconfirmed(link.name, results))
+                self._collector.receive_unconfirmed(link, results)
             case m.Offered(offer) if offer.worker == link.name:
                 link.offer = offer
                 loop.tell(events.WorkerChanged(offer))

@@ -55,7 +55,19 @@ class ResultReceiver:
         # Threads of its own, so that a pipe which nobody reads holds up no other file.
         self._patient = Threads(256)
 
+    def receive_unconfirmed(self, link: WorkerLink, results: list[Result]) -> None:
+        """Put in place the outputs of those on which another task could start."""
+        if awaited := [r for r in results if r.detail and self._scheduler.is_awaited(link.name, r)]:
+            link.unconfirmed.add(awaited)
+            self._take_in(link, awaited)
+
     def receive(self, link: WorkerLink, results: list[Result]) -> None:
+        if link.unconfirmed.by_id:
+            stored, results = link.unconfirmed.confirm(results)
+            self._accept(link, stored)
+        self._take_in(link, results)
+
+    def _take_in(self, link: WorkerLink, results: list[Result]) -> None:
         staged = self._staged
         if self._log.journal:
             self._tracking.take_reads(results, from_this_host=link.offer.local)
@@ -78,16 +90,20 @@ class ResultReceiver:
                 self._is_slight(small) and self._disk.attempt(lambda: self._deliver_now(link, small))
             ):
                 self._loop.spawn(self._deliver_small(link, small))
-        if results:
-            self._accept(link, results)
+        self._accept(link, results)
 
     def take_stamps(self, results: list[Result]) -> dict[int, list[Stamp]]:
         stamps = self._stamps
         return {r.id: stamps.pop(r.id) for r in results if r.id in stamps} if stamps else {}
 
     def _accept(self, link: WorkerLink, results: list[Result]) -> None:
-        self._loop.tell(events.AttemptsEnded(link.name, results))
-        self._links.acknowledge(link, results)
+        if link.unconfirmed.is_used:
+            tentative, results = link.unconfirmed.note_stored(results)
+            if tentative:
+                self._loop.tell(events.AttemptsTentative(link.name, tentative))
+        if results:
+            self._loop.tell(events.AttemptsEnded(link.name, results))
+            self._links.acknowledge(link, results)
 
     def _begin(self, link: WorkerLink, result: Result) -> AttemptOutputs | None:
         """None if there is nothing to move, or the attempt is stale and the scheduler will ignore it."""

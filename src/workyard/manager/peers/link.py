@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from workyard.auth.peer import Peer
 from workyard.blobs.bulk import Bulk
 from workyard.blobs.bulk_messages import BlobServer
+from workyard.manager.peers.unconfirmed import UnconfirmedResults
 from workyard.model.data import HASH_LIMIT, Blob
 from workyard.model.errors import Unreachable
 from workyard.model.offer import Offer
@@ -38,6 +39,7 @@ class WorkerLink(ABC):
         self.specs: dict[int, Spec] = {}
         """Those sent since the last reset."""
         self.unacked: list[Result] = []
+        self.unconfirmed = UnconfirmedResults()
         self.silent_beats = 0
         self.peer: Peer | None = None
         self.clues: LivenessPaths | None = None

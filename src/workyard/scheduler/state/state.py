@@ -4,6 +4,7 @@ import math
 from random import Random
 
 from workyard.model.policy import Policy
+from workyard.model.result import Result
 from workyard.model.survey import survey_for
 from workyard.model.task import Parent, Place, Spec, show_id
 from workyard.scheduler.actions import Actions
@@ -38,6 +39,14 @@ class State:
         self.categories: dict[str, Category] = {}
         self.records: dict[int, TaskRecord] = {}
         self.dependants: dict[int, list[tuple[TaskRecord, Parent]]] = {}
+        self.tentative: dict[int, Result | None] = {}
+        """Ended attempts that may yet be taken back, with their results if their workers have confirmed."""
+        self.rests_on: dict[int, set[int]] = {}
+        """By task, the tentative parents that no longer block it. See `tasks.early_starts`."""
+        self.rest_over: list[int] = []
+        """Tasks whose last such parent has just been settled."""
+        self.revoked: list[int] = []
+        """Tasks whose tentative attempts have ended without a success since the last step."""
         self.awaited: dict[str, dict[int, TaskRecord]] = {}
         """Restored tasks, by the worker that has yet to return."""
         self.shipments_made = 0

@@ -70,28 +70,28 @@ def admit(state: State, record: TaskRecord) -> bool:
     if extra.not_before > state.now:
         delay(state, record, extra.not_before)
     elif record.parents_left:
-        _block(record)
+        block(record)
     return record.state is READY
 
 
-def _block(record: TaskRecord) -> None:
+def block(record: TaskRecord) -> None:
     record.move(BLOCKED)
     record.category.counts.blocked += 1
 
 
 def delay(state: State, record: TaskRecord, until: float) -> None:
-    _block(record)
+    block(record)
     record.parents_left += 1
     record.ensure_history().resume_at = until
     state.timers.at(until, _resume, state, record.task.id)
 
 
 def _resume(state: State, task_id: int) -> None:
-    if (record := state.records.get(task_id)) and _unblocks(record):
+    if (record := state.records.get(task_id)) and unblocks(record):
         enqueue(state, record)
 
 
-def _unblocks(record: TaskRecord) -> bool:
+def unblocks(record: TaskRecord) -> bool:
     """One of the things that blocked the task is over. Was it the last?"""
     record.parents_left -= 1
     if record.parents_left or record.state is not BLOCKED:
@@ -195,7 +195,7 @@ def _await_recomputation(state: State, record: TaskRecord, lost: list[Parent]) -
         return
     for parent in lost:
         _depend(state, record, parent)
-    _block(record)
+    block(record)
 
 
 def _recompute(state: State, ids: list[int]) -> None:
@@ -320,14 +320,17 @@ def settle_dependants(state: State, result: Result) -> None:
     while settled:
         result = settled.pop()
         for record, parent in state.dependants.pop(result.id, ()):
-            if record.state is not BLOCKED:
+            rested = bool(state.rests_on) and stop_resting(state, record, result.id)
+            if record.state is SETTLED or not (rested or record.state is BLOCKED):
                 continue
             if result.outcome:
                 withdraw(state, record)
                 verdict = _parent_failed(record, result)
             else:
                 parent.result = result if parent.uses_value else Result(result.id)
-                if not _unblocks(record):
+                if rested and record.task.id not in state.rests_on:
+                    state.rest_over.append(record.task.id)
+                if rested or not unblocks(record):
                     continue
                 if not record.category.halts(record):
                     _ready(state, record)
@@ -335,6 +338,17 @@ def settle_dependants(state: State, result: Result) -> None:
                 verdict = _halted(record)
             _count_result(state, record, verdict)
             settled.append(verdict)
+
+
+def stop_resting(state: State, record: TaskRecord, parent_id: int) -> bool:
+    """Whether the task did rest on that parent. See `early_starts`."""
+    parents = state.rests_on.get(record.task.id)
+    if not parents or parent_id not in parents:
+        return False
+    parents.remove(parent_id)
+    if not parents:
+        del state.rests_on[record.task.id]
+    return True
 
 
 def _halted(record: TaskRecord) -> Result:

@@ -128,6 +128,9 @@ def take_off(state: State, record: TaskRecord, shipment: Shipment, ran: bool) ->
     del shipment.records[record.task.id]
     record.shipment = None
     record.move(ENDED)
+    if record.task.id in state.tentative:
+        del state.tentative[record.task.id]
+        state.revoked.append(record.task.id)
     shrink(state, shipment, 1, ran)
 
 

@@ -5,6 +5,7 @@ exit status then means nothing: a tool that traps SIGTERM, say, leaves a cut fil
 So a result that a signal could have shaped is *unconfirmed*, and is kept back for a moment. If the worker is
 told to stop meanwhile, the attempt counts as evicted, and if the worker is killed, the result dies with it.
 The manager hears at once that the attempt's room is free, so the wait delays a result but no other task.
+It is also shown a rule's success, on which the next rules may start: see `scheduler.tasks.early_starts`.
 """
 
 import asyncio
@@ -40,14 +41,14 @@ class PendingResults:
     def attempts(self) -> dict[int, int]:
         return {task: result.attempt for task, result in (self.by_id | self._unconfirmed).items()}
 
-    def add(self, results: list[Result], directory: bytes) -> None:
+    def add(self, results: list[Result], directory: bytes, *, of_rules: bool) -> None:
         """Report them, now or shortly. `directory` is that of the slot, which holds their blobs."""
         if detailed := [result for result in results if result.detail]:
             if spoiled := self._adopt_blobs(detailed, directory):
                 results = [spoiled.get(result.id, result) for result in results]
                 detailed = [result for result in detailed if result.id not in spoiled]
             if unconfirmed := [result for result in detailed if detail_of(result).unconfirmed]:
-                self._keep_back(unconfirmed)
+                self._keep_back(unconfirmed, of_rules)
                 results = [result for result in results if not (result.detail and result.detail.unconfirmed)]
         self._report(results)
 
@@ -99,9 +100,11 @@ class PendingResults:
             self.by_id.update(zip(map(_id_of, results), results, strict=True))
             self._listener().done(results)
 
-    def _keep_back(self, results: list[Result]) -> None:
+    def _keep_back(self, results: list[Result], of_rules: bool) -> None:
         self._unconfirmed.update((result.id, result) for result in results)
-        self._listener().ended([Result(result.id, result.attempt, result.run_s) for result in results])
+        self._listener().ended(
+            [it if of_rules and not it.outcome else Result(it.id, it.attempt, it.run_s) for it in results]
+        )
         terminated = any(detail_of(result).exit_code in TERMINATED for result in results)
         background.start(self._confirm(results, _TERMINATED_WAIT_S if terminated else _WAIT_S))
 

@@ -134,7 +134,8 @@ class NativeConnection:
             self._channel.send_all(lambda some: m.Done(list(some)), results)
 
     def ended(self, results: list[Result]) -> None:
-        self.send(m.Ended(results))
+        if self._channel:
+            self._channel.send_all(lambda some: m.Ended(list(some)), results)
 
     def running(self, elapsed_s: dict[int, float]) -> None:
         self.send(m.Running(elapsed_s))
