@@ -94,7 +94,6 @@ def test_directories_of_many_files_arrive_under_a_low_limit(processes):
 @pytest.mark.parametrize(("each", "most"), [(2, 13), (3, 8)])
 def test_a_worker_that_was_sent_away_is_not_let_in_to_push_out_another(monkeypatch, each, most):
     monkeypatch.setattr(descriptors, "raise_file_limit", lambda: 96)
-    monkeypatch.setattr(descriptors.maker, "share_of", lambda spare: 0)
     links = {}
     shares = descriptors.DescriptorBudget(links, MagicMock(), MagicMock())
     with shares.holding(27):

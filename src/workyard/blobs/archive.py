@@ -10,7 +10,6 @@ from blake3 import blake3
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
-from workyard.system.file_maker import FileMaker
 from workyard.system.trees import UNSAFE_PARTS, Member, path_of, walk
 
 _PACK_BYTES = 4 << 20
@@ -157,24 +156,31 @@ def unpack(
     """
     prefixes = set() if made is None else made
     file = EntryKind.FILE
-    with FileMaker(root) as maker:
-        for entry in entries:
-            name, data, mode = entry.path, entry.data, entry.mode & 0o777
-            cut = name.rfind(b"/") + 1
-            if name and (name[:cut] not in prefixes or name[cut:] in UNSAFE_PARTS or 0 in name):
-                raise ProtocolError(f"the path {os.fsdecode(name)!r} leaves its directory")
-            if entry.kind is file and isinstance(data, bytes):
-                maker.make(name, mode, data)
-                continue
-            path = path_of(root, name)
-            if entry.kind is EntryKind.DIRECTORY:
-                os.mkdir(path, mode | 0o700)
-                prefixes.add(name and name + b"/")
-            elif entry.kind is EntryKind.LINK and name and isinstance(data, bytes) and 0 not in data:
-                os.symlink(data, path)
-            elif entry.kind is not file or isinstance(data, bytes):
-                raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")
-            elif os.path.lexists(path):
-                raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
-            else:
-                place(data, path, mode)
+    for entry in entries:
+        name, data, mode = entry.path, entry.data, entry.mode & 0o777
+        cut = name.rfind(b"/") + 1
+        if name and (name[:cut] not in prefixes or name[cut:] in UNSAFE_PARTS or 0 in name):
+            raise ProtocolError(f"the path {os.fsdecode(name)!r} leaves its directory")
+        path = path_of(root, name)
+        if entry.kind is file and isinstance(data, bytes):
+            _create(path, mode, data)
+        elif entry.kind is EntryKind.DIRECTORY:
+            os.mkdir(path, mode | 0o700)
+            prefixes.add(name and name + b"/")
+        elif entry.kind is EntryKind.LINK and name and isinstance(data, bytes) and 0 not in data:
+            os.symlink(data, path)
+        elif entry.kind is not file or isinstance(data, bytes):
+            raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")
+        elif os.path.lexists(path):
+            raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
+        else:
+            place(data, path, mode)
+
+
+def _create(path: bytes, mode: int, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sized
 
 from workyard.manager.peers.link import NativeLink
 from workyard.scheduler import events
-from workyard.system import file_maker
 from workyard.system.daemon import raise_file_limit
 
 _OWN = 40
@@ -24,8 +23,7 @@ class DescriptorBudget:
         self, workers: Sized, tell: Callable[[events.Event], object], notice_once: Callable[[str], None]
     ) -> None:
         self._limit = limit = raise_file_limit()
-        for_small_files = file_maker.share_of(limit // 16)
-        self.files_in = asyncio.Semaphore(limit // 8 - for_small_files)
+        self.files_in = asyncio.Semaphore(limit // 8)
         self.files_out = asyncio.Semaphore(limit // 8)
         self._for_workers = max(3, limit * 11 // 16 - _OWN)
         self.most_connections = self._for_workers + max(4, limit // 16)
