@@ -91,10 +91,10 @@ class Core:
         self._dispatch()
 
     def kill(self, ids: Collection[int]) -> None:
-        doomed = set(ids)
-        self._stop(doomed)
-        self._results.drop(doomed)
-        for task in doomed:
+        unwanted_ids = set(ids)
+        self._stop(unwanted_ids)
+        self._results.drop(unwanted_ids)
+        for task in unwanted_ids:
             self._backlog.fetching_s.pop(task, None)
         self._active_at = time.monotonic()
         self._dispatch()
