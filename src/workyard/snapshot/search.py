@@ -66,7 +66,6 @@ class Search:
         self._marked = {name for kind, name in needs if kind == MARKED}
         self._scopes: set[str] = set()
         self._assigned_by: dict[Key, set[Key]] = {}
-        self._decided: dict[Key, bool] = {}
         variables.drop_rebound()
         starts = [root.key, *sorted(key for key in needs if key[0] not in (LIBRARY, MARKED))]
         self._follow(starts)
