@@ -4,12 +4,15 @@ import asyncio
 import os
 import socket
 import ssl
+from pathlib import Path
 
 import pytest
 import uvloop
 
 from workyard.auth import keys
 from workyard.auth.certificates import issue
+from workyard.auth.peer import WORKER_HOST
+from workyard.auth.tickets import read_ticket
 from workyard.model.errors import Unreachable
 from workyard.wire import fast_tls
 from workyard.wire.channel import Channel
@@ -22,9 +25,8 @@ SIDES = pytest.mark.parametrize(("fast_client", "fast_server"), [(True, True), (
 
 def credentials(peer, secret=OURS):
     """Signed with that secret, and trusting ours."""
-    own, _, _ = issue(secret, peer).rpartition("-----BEGIN CERTIFICATE")
-    _, begin, authority = issue(OURS, peer).rpartition("-----BEGIN CERTIFICATE")
-    return keys.Credentials(own + begin + authority)
+    shown, _ = keys.Credentials(issue(secret, peer)).split()
+    return keys.Credentials(shown + keys.Credentials(issue(OURS, peer)).split()[1])
 
 
 def echo(message, client, server, fast_client, fast_server):
@@ -62,6 +64,14 @@ def echo(message, client, server, fast_client, fast_server):
 def test_a_ticket_is_known_for_what_it_is(fast_client, fast_server):
     data = os.urandom(3_000_001)
     assert echo(data, credentials(TICKET), credentials(MANAGER), fast_client, fast_server) == (data, TICKET)
+
+
+@SIDES
+def test_a_ticket_of_the_first_release_and_a_new_worker_accept_each_other(fast_client, fast_server):
+    old = read_ticket(str(Path(__file__).parents[1] / "journal/format-1/ticket")).pem
+    pair = [keys.Credentials(pem, WORKER_HOST) for pem in (old, issue(bytes(32), TICKET))]
+    for client, server in pair, pair[::-1]:
+        assert echo(b"hello", client, server, fast_client, fast_server)[0] == b"hello"
 
 
 @SIDES

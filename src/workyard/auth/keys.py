@@ -7,6 +7,7 @@ role, and only the manager's is valid for the manager's host name, so a worker c
 import contextlib
 import hashlib
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -24,10 +25,15 @@ _SECRET_PREFIX = "workyard-secret-1 "
 
 
 class Credentials(NamedTuple):
-    """One role's key and certificate, then the authority's certificate, all in PEM."""
+    """In PEM: one role's key, its certificate and its issuer's, then any others of authorities to trust."""
 
     pem: str
     manager_host: str = MANAGER_HOST
+
+    def split(self) -> tuple[str, str]:
+        """The key with the certificates to show, and the certificates to trust."""
+        key, own, issuer, *others = re.split("(?=-----BEGIN CERTIFICATE)", self.pem)
+        return key + own + issuer, "".join(others) or issuer
 
     def context(self, *, server: bool = False) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
@@ -35,8 +41,9 @@ class Credentials(NamedTuple):
         context.verify_mode = ssl.CERT_REQUIRED
         if server:
             context.num_tickets = 0
-        context.load_verify_locations(cadata=self.pem[self.pem.rindex("-----BEGIN CERTIFICATE") :])
-        load_pem(context, self.pem)
+        shown, trusted = self.split()
+        context.load_verify_locations(cadata=trusted)
+        load_pem(context, shown)
         return context
 
 
@@ -86,7 +93,7 @@ def secret() -> bytes:
 def credentials(role: Role) -> Credentials:
     """This user's credentials for a role. They are kept in a file to save importing cryptography (40 ms)."""
     key = secret()
-    path = home() / "roles" / f"{role}-{hashlib.sha256(key).hexdigest()[:16]}.pem"
+    path = home() / "roles" / f"{role}-p256-{hashlib.sha256(key).hexdigest()[:16]}.pem"
     if not path.exists() or not path.stat().st_size:
         from workyard.auth.certificates import issue
 
@@ -96,7 +103,9 @@ def credentials(role: Role) -> Credentials:
 
 def password_credentials(password: bytes, role: Role) -> Credentials:
     """Credentials for those who share a Work Queue password instead of a home directory."""
+    from cryptography.hazmat.primitives.kdf.scrypt import Scrypt  # In FIPS mode, hashlib has none.
+
     from workyard.auth.certificates import issue
 
-    key = hashlib.scrypt(password, salt=PASSWORD_HOST.encode(), n=2**14, r=8, p=1, dklen=32)
+    key = Scrypt(PASSWORD_HOST.encode(), length=32, n=2**14, r=8, p=1).derive(password)
     return Credentials(issue(key, Peer(role)), PASSWORD_HOST)

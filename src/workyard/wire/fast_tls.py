@@ -31,15 +31,18 @@ _arrivals = memoryview(bytearray(_STEP_BYTES))
 
 @functools.lru_cache(maxsize=8)
 def _context(pem: str) -> SSL.Context:
-    own, authority = x509.load_pem_x509_certificates(pem.encode())
+    shown, trusted = map(str.encode, Credentials(pem).split())
+    own, issuer = x509.load_pem_x509_certificates(shown)
     context = SSL.Context(SSL.TLS_METHOD)
     context.set_min_proto_version(SSL.TLS1_3_VERSION)
     context.set_tls13_ciphersuites(b"TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384")
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
     context.clear_mode(_PARTIAL_WRITES)
     context.use_certificate(own)
-    context.use_privatekey(cast(Any, load_pem_private_key(pem.encode(), None)))
-    cast(crypto.X509Store, context.get_cert_store()).add_cert(crypto.X509.from_cryptography(authority))
+    context.add_extra_chain_cert(issuer)
+    context.use_privatekey(cast(Any, load_pem_private_key(shown, None)))
+    for authority in x509.load_pem_x509_certificates(trusted):
+        cast(crypto.X509Store, context.get_cert_store()).add_cert(crypto.X509.from_cryptography(authority))
     context.set_verify(SSL.VERIFY_PEER | SSL.VERIFY_FAIL_IF_NO_PEER_CERT)
     return context
 

@@ -7,7 +7,7 @@ a form in its template. For any other command, the words that hold a digit are t
 
 import functools
 import glob
-import hashlib
+import hmac
 import os
 import re
 import time
@@ -270,4 +270,4 @@ def _is_systems(mention: Mention) -> bool:
 def _digest(name: str, value: str | None) -> bytes:
     """Without the user's key, even a short password cannot be guessed from it."""
     text = os.fsencode(name if value is None else f"{name}={value}")
-    return hashlib.blake2b(text, key=keys.secret(), person=b"variable", digest_size=16).digest()
+    return hmac.digest(keys.secret(), b"variable\0" + text, "sha256")[:16]

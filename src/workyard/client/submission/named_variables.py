@@ -1,6 +1,6 @@
 """Find the environment variables among a call's strings, so that a resume notices a change to one."""
 
-import hashlib
+import hmac
 import os
 
 from workyard.auth import keys
@@ -19,4 +19,4 @@ def identity_of(snapshot: FunctionSnapshot) -> bytes:
         return snapshot.code
     # Without the user's key, even a short password cannot be guessed from it.
     values = os.fsencode("\0".join(f"{name}={os.environ[name]}" for name in sorted(named)))
-    return hashlib.blake2b(snapshot.code + values, key=keys.secret(), digest_size=32).digest()
+    return hmac.digest(keys.secret(), b"call\0" + snapshot.code + values, "sha256")

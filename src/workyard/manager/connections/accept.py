@@ -10,6 +10,7 @@ import errno
 import functools
 import gc
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from workyard.manager.peers.link import NativeLink
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
 from workyard.manager.status.monitor import RunMonitor
-from workyard.model.errors import Unreachable, WorkyardError
+from workyard.model.errors import Unreachable, WorkyardError, say
 from workyard.model.status import RunInfo
 from workyard.scheduler import Scheduler
 from workyard.wire.channel import Channel
@@ -70,7 +71,7 @@ class Acceptor:
 
     def __post_init__(self) -> None:
         self._listener: socket.socket | None = None
-        self._listening = False
+        self._listening = self._has_explained = False
         self._connections = 0
         self._ended = 0
 
@@ -128,11 +129,23 @@ class Acceptor:
                         await self._serve_native(connection, PASSWORD_HOST, opening)
                     elif self._other_server:
                         await self._other_server()(connection, opening)
+            except ssl.SSLError as error:
+                self._explain_handshake(error)
             except (OSError, WorkyardError, asyncio.TimeoutError):
                 pass
         self._connections -= 1
         self._listen()
         self._collect_now_and_then()
+
+    def _explain_handshake(self, error: ssl.SSLError) -> None:
+        """Once, if the two ends have no algorithm in common. A local worker has nobody else to tell."""
+        reason = getattr(error, "reason", None) or ""
+        if reason.startswith(("NO_SHARED", "NO_SUITABLE", "UNSUPPORTED")) and not self._has_explained:
+            self._has_explained = True
+            say(
+                f"a TLS handshake failed: {reason}\n  next: Workyard needs TLS 1.3 and ECDSA on P-256; "
+                "see what OpenSSL's configuration allows on both hosts"
+            )
 
     def _collect_now_and_then(self) -> None:
         """A connection that ends in an error leaves reference cycles, and automatic collection is rare."""

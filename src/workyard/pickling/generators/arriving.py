@@ -25,7 +25,7 @@ def _set(generator: Any, state: State, stream: Stream) -> Any:
     if stream == COPY:
         kind.restore(generator, load_state(state))
     else:
-        seed = hashlib.blake2b(b"%b %d %d" % (state[0], *stream), digest_size=16).digest()
+        seed = hashlib.sha256(b"%b %d %d" % (state[0], *stream)).digest()[:16]
         kind.seed(generator, int.from_bytes(seed, "little"))
     return generator
 

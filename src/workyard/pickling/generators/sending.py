@@ -44,7 +44,7 @@ _lock = threading.RLock()
 
 
 def _digest(content: bytes) -> bytes:
-    return hashlib.blake2b(content, digest_size=12).digest()
+    return hashlib.sha256(content).digest()[:12]
 
 
 def _source(generator: Any, state: State, needs_name: bool = False) -> GeneratorState:
