@@ -25,6 +25,7 @@ from workyard.model.data import (
     Stamp,
     TreeEntry,
 )
+from workyard.system.copying import copy_range
 from workyard.system.trees import Member, path_of, walk
 
 Value = TypeVar("Value")
@@ -128,8 +129,7 @@ class PackedInput:
     def cut(self, source: bytes, offset: int, length: int) -> None:
         path = self._new_file()
         with open(source, "rb") as whole, open(path, "wb") as piece:
-            while length > 0 and (sent := os.sendfile(piece.fileno(), whole.fileno(), offset, length)):
-                offset, length = offset + sent, length - sent
+            copy_range(whole.fileno(), piece.fileno(), offset, length)
         self.entries = [TreeEntry(b"", EntryKind.FILE, 0o644, self.add(archive.describe_file(path)))]
 
     def _new_file(self) -> bytes:

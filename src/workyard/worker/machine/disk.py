@@ -5,6 +5,7 @@ import fcntl
 import os
 import stat
 
+from workyard.system.copying import copy_range
 from workyard.system.preallocation import preallocate
 from workyard.system.trees import Children, Member, children_of, path_of
 
@@ -76,8 +77,7 @@ def copy_file(source: bytes, target: bytes, mode: int) -> bool:
             cloned = False
             preallocate(new.fileno(), os.fstat(old.fileno()).st_size)
             # shutil would truncate the new file, after which ext4 flushes it on closing.
-            while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
-                pass
+            copy_range(old.fileno(), new.fileno())
         os.fchmod(new.fileno(), mode)
     return cloned
 
