@@ -1,7 +1,9 @@
 """The per-user list of live managers: one small file each, in a home that the nodes may share."""
 
 import contextlib
+import re
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -10,6 +12,8 @@ import msgspec
 from workyard.model.settings import home, writing
 from workyard.model.status import RunInfo
 from workyard.system.atomic_write import write_whole
+from workyard.system.heartbeat import pid_space
+from workyard.system.shared_directory import boot_id
 
 
 def _directory() -> Path:
@@ -18,7 +22,8 @@ def _directory() -> Path:
 
 def _path(run: RunInfo) -> Path:
     # The host and pid keep two claims to a name apart, and let each manager remove only its own.
-    return _directory() / f"{quote(run.name, safe='')[:150]}@{quote(run.host, safe='')[:64]}@{run.pid}.json"
+    process = "-".join([str(run.pid), *re.findall(r"\[(\d+)]", run.pid_space)])
+    return _directory() / f"{quote(run.name, safe='')[:150]}@{quote(run.host, safe='')[:64]}@{process}.json"
 
 
 def register(run: RunInfo) -> None:
@@ -34,20 +39,20 @@ def unregister(run: RunInfo) -> None:
 
 def managers() -> list[RunInfo]:
     """Those listed, newest first. One on another host may have died without a word: only dialling tells."""
-    found = []
-    for path in _directory().glob("*.json"):
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            run = msgspec.json.decode(path.read_bytes(), type=RunInfo)
-            if not _is_here(run) or _is_alive(run.pid):
-                found.append(run)
-    return sorted(found, key=lambda run: -run.started_at)
+    return sorted((run for _, run in _entries() if not _has_died(run)), key=lambda run: -run.started_at)
 
 
 def sweep() -> None:
     """Remove the entries of this host's managers that were killed."""
-    for path in _directory().glob(f"*@{quote(socket.gethostname(), safe='')[:64]}@*.json"):
-        if (pid := path.stem.rpartition("@")[2]).isdecimal() and not _is_alive(int(pid)):
+    for path, run in _entries():
+        if _has_died(run):
             path.unlink(missing_ok=True)
+
+
+def _entries() -> Iterator[tuple[Path, RunInfo]]:
+    for path in _directory().glob("*.json"):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            yield path, msgspec.json.decode(path.read_bytes(), type=RunInfo)
 
 
 def addresses(run: RunInfo) -> list[tuple[str, int]]:
@@ -59,6 +64,15 @@ def addresses(run: RunInfo) -> list[tuple[str, int]]:
 
 def _is_here(run: RunInfo) -> bool:
     return run.host == socket.gethostname()
+
+
+def _has_died(run: RunInfo) -> bool:
+    """False if that cannot be told: a container may have its host's name, and process ids of its own."""
+    if not _is_here(run):
+        return False
+    if run.pid_space in ("", pid_space()):
+        return not _is_alive(run.pid)
+    return not run.pid_space.startswith(boot_id())
 
 
 def _is_alive(pid: int) -> bool:

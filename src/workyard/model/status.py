@@ -189,6 +189,8 @@ class RunInfo(Struct, kw_only=True):
     owner: str = ""
     host: str = ""
     pid: int = 0
+    pid_space: str = ""
+    """The boot and the namespace in which `pid` has its meaning."""
     port: int = 0
     addresses: list[str] = []
     private: bool = False

@@ -51,7 +51,7 @@ class LastBeat(NamedTuple):
 
     @property
     def is_from_here(self) -> bool:
-        return (self.holder.host, self.holder.pid_space) == (socket.gethostname(), _pid_space())
+        return (self.holder.host, self.holder.pid_space) == (socket.gethostname(), pid_space())
 
     @property
     def seems_alive(self) -> bool:
@@ -102,7 +102,7 @@ class Heartbeat:
         self, path: Path, on_error: Callable[[OSError], None], check: Callable[[], None] = lambda: None
     ) -> None:
         self._path, self._on_error, self._check = path, on_error, check
-        self._holder = Holder(socket.gethostname(), os.getpid(), _pid_space(), _began(os.getpid()))
+        self._holder = Holder(socket.gethostname(), os.getpid(), pid_space(), _began(os.getpid()))
         self._stopped = threading.Event()
 
     def __enter__(self) -> "Heartbeat":
@@ -142,7 +142,7 @@ class Heartbeat:
 
 
 @functools.cache
-def _pid_space() -> str:
+def pid_space() -> str:
     return f"{boot_id()} {os.readlink('/proc/self/ns/pid')}"
 
 

@@ -116,6 +116,7 @@ def _describe(settings: ManagerSettings, port: int) -> RunInfo:
         owner=_owner(),
         host=socket.gethostname(),
         pid=os.getpid(),
+        pid_space=heartbeat.pid_space(),
         port=port,
         addresses=own_addresses(settings),
         private=settings.private,
@@ -183,7 +184,7 @@ async def _is_live(other: RunInfo, info: RunInfo) -> bool:
     except (NotListening, Refused):
         return False
     except Unreachable:
-        return here  # Its process exists and its port is open, so it is only stopped or busy.
+        return here  # Its port is open, so it is only stopped or busy.
     try:
         opened = await asyncio.wait_for(greet(channel, Open(VERSION)), _PROBE_S)
     except (Unreachable, Refused, asyncio.TimeoutError):
