@@ -39,7 +39,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     """Runs on `executor`, or on a private one. Other keywords are those of `Executor.options`."""
 
     default_n_jobs = -1
-    supports_retrieve_callback = True
+    supports_retrieve_callback = supports_inner_max_num_threads = True
     MIN_IDEAL_BATCH_DURATION = 0.02
     MAX_IDEAL_BATCH_DURATION = 0.5
 
@@ -48,6 +48,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     ) -> None:
         super().__init__(nesting_level=nesting_level)
         self._executor = executor or _private_executor()
+        self._options = options
         self._view = self._executor.options(**options)
         self._least_jobs = 2 if executor is None else _GROWING_POOL_JOBS
         self._unfinished: set[Future[Any]] = set()
@@ -63,6 +64,10 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
         self.parallel = parallel
+        if self.inner_max_num_threads:
+            counts = dict.fromkeys(self.MAX_NUM_THREADS_VARS, str(self.inner_max_num_threads))
+            env = counts | dict(self._options.get("env") or {})
+            self._view = self._executor.options(**self._options | {"env": env})
         return self.effective_n_jobs(n_jobs)
 
     def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
@@ -78,6 +83,8 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         if callback:
             future.add_done_callback(callback)
         return future
+
+    apply_async = submit  # its name before joblib 1.5
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
         return out.result()

@@ -5,6 +5,7 @@ first use, under the private names through which `wait` and `as_completed` reach
 """
 
 import concurrent.futures
+import functools
 import pickle
 import threading
 from collections.abc import Callable, Iterable
@@ -205,6 +206,14 @@ def _tell(waiter: Any, future: Future[Any]) -> None:
         waiter.add_exception(future)
     else:
         waiter.add_result(future)
+        if getattr(waiter, "stop_on_exception", False):
+            # Unpickling the result may yet fail. That is tried on another thread, as this one must not block.
+            future._watched().callbacks.append(functools.partial(_wake_if_failed, waiter))
+
+
+def _wake_if_failed(waiter: Any, future: Future[Any]) -> None:
+    if future.exception() is not None:
+        waiter.event.set()
 
 
 def call_back(callbacks: Iterable[Callable[[Any], object]], future: Future[Any]) -> None:
