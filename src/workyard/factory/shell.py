@@ -15,8 +15,10 @@ CLAIM_CACHE = f'cache={CACHE} && mkdir -p -m 700 "$cache" && [ -O "$cache" ] && 
 
 # `unpack NAME COMMAND...` runs COMMAND in a new directory, once for each node and user, and sets $unpacked.
 # The link makes a copy visible only when it is whole. The lock only saves work, as a small image may lack
-# flock.
+# flock. Cleaners of /tmp remove old files one by one. So a copy's files are listed, a copy that has lost any
+# is replaced, and one that is in use is touched once a day.
 UNPACK = f"""\
+is_whole() {{ (cd "$unpacked" && [ -s .files ] && xargs -0 ls -d <.files) >/dev/null 2>&1; }}
 unpack() {{
   {CLAIM_CACHE} || {{
     echo "$cache is not a directory of yours: set WORKYARD_NODE_CACHE to another place" >&2
@@ -24,11 +26,14 @@ unpack() {{
   }}
   unpacked=$cache/$1
   shift
-  [ -d "$unpacked" ] || (
-    flock 9 2>/dev/null && [ ! -d "$unpacked" ] && rm -rf "$unpacked" "$unpacked".copy.*
-    [ -d "$unpacked" ] && exit
+  is_whole || (
+    flock 9 2>/dev/null && [ ! -L "$unpacked" ] && rm -rf "$unpacked".copy.*
+    if [ -L "$unpacked" ]; then is_whole && exit; rm -f "$unpacked"; fi
     copy=$(mktemp -d "$unpacked.copy.XXXXXX") || exit
-    cd "$copy" && "$@" 9>&- && ln -sn "$copy" "$unpacked" || rm -rf "$copy"
+    cd "$copy" && "$@" 9>&- && find . ! -type d ! -name '*.pyc' -print0 >.files &&
+      ln -sn "$copy" "$unpacked" || rm -rf "$copy"
     [ -d "$unpacked" ]
-  ) 9>"$unpacked.lock"
+  ) 9>"$unpacked.lock" || return
+  [ -z "$(find "$unpacked/.files" -mtime +0)" ] ||
+    (cd "$unpacked" && touch .files && xargs -0 touch -ac <.files) 2>/dev/null || true
 }}"""
