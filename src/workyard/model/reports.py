@@ -9,8 +9,10 @@ from workyard.model.units import show_size
 
 TAIL_BYTES = 2000
 """How much of the end of stderr goes into a message."""
-TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
-"""The exit codes of a death by SIGTERM, seen directly or through a shell."""
+TERMINATED = tuple(
+    code for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2) for code in (-number, 128 + number)
+)
+"""A death, seen directly or through a shell, by a signal that ends jobs. LSF begins with the last two."""
 _NAMES_SHOWN = 10
 
 
