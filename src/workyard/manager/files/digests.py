@@ -1,4 +1,10 @@
-"""What is in the user's files, read as seldom as is safe. Everything here runs on threads."""
+"""What is in the user's files, read as seldom as is safe. Everything here runs on threads.
+
+A file's *mark* is its size and times, which cost one `stat`. Its *digest* is a hash of its content, and is
+remembered for as long as the mark stays the same. A `Stamp` holds both: after `touch ref.fa` the mark
+differs, so the file is hashed again, and still matches. A file above HASH_LIMIT is known by its size and time
+alone.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,10 @@
-"""One ended attempt's files on their way to their places. Every method blocks on the disk."""
+"""One ended attempt's files on their way to their places. Every method blocks on the disk.
+
+Each output is built as a *draft* beside its destination, so that a rename can finish the job. For
+`out/a.txt`, `plan` and `unpack` fill `out/.workyard-RUN-7-X.part`, `judge` decides whether the attempt
+succeeded, and `commit` renames the draft. `discard` removes any draft that is left, so no reader sees half a
+file.
+"""
 
 import contextlib
 import itertools
@@ -37,7 +43,7 @@ def blobs_to_fetch(result: Result) -> list[Blob]:
 
 
 class AttemptOutputs:
-    """The steps are `plan`, `unpack`, `judge` and `commit`. The first two return what to fetch next."""
+    """`plan` and `unpack` return what to fetch next."""
 
     def __init__(
         self,
@@ -63,11 +69,11 @@ class AttemptOutputs:
         self._before = before
         sent = result.detail.outputs if result.detail else []
         self._unlisted = len(self._outputs)
-        """The index under which the files come that are no output."""
+        """Files that are not outputs come under this index, after the outputs."""
         most = self._unlisted + spec.mirrors_origin
         self._sent = {index: entries for index, entries in enumerate(sent[:most]) if entries}
         self._outer = self._find_nested() if len(self._sent) > 1 and not spec.merge_outputs else {}
-        """For an output that lies in a directory which is replaced as a whole, that one's index."""
+        """For an output inside another, which is replaced as a whole, the index of the outer one."""
         self._unwritable: OSError | None = None
         self._drafts: dict[int, bytes] = {}
         self._digests: dict[int, Digests] = {}
