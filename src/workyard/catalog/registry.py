@@ -12,7 +12,7 @@ import msgspec
 from workyard.model.settings import home, writing
 from workyard.model.status import RunInfo
 from workyard.system.atomic_write import write_whole
-from workyard.system.heartbeat import pid_space
+from workyard.system.heartbeat import pid_space, process_began
 from workyard.system.shared_directory import boot_id
 
 
@@ -71,13 +71,5 @@ def _has_died(run: RunInfo) -> bool:
     if not _is_here(run):
         return False
     if run.pid_space in ("", pid_space()):
-        return not _is_alive(run.pid)
+        return not process_began(run.pid)
     return not run.pid_space.startswith(boot_id())
-
-
-def _is_alive(pid: int) -> bool:
-    """A killed process stays in /proc, as a zombie, until its parent asks how it ended."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] not in (b"Z", b"X")
-    except OSError:
-        return False

@@ -57,7 +57,7 @@ class LastBeat(NamedTuple):
     def seems_alive(self) -> bool:
         """Without waiting. It trusts the clocks, so it will do for a display but not for a takeover."""
         if self.is_from_here:
-            return _began(self.holder.pid) == self.holder.began
+            return process_began(self.holder.pid) == self.holder.began
         return time.time() - self.touched_at < SILENCE_S
 
 
@@ -102,7 +102,7 @@ class Heartbeat:
         self, path: Path, on_error: Callable[[OSError], None], check: Callable[[], None] = lambda: None
     ) -> None:
         self._path, self._on_error, self._check = path, on_error, check
-        self._holder = Holder(socket.gethostname(), os.getpid(), pid_space(), _began(os.getpid()))
+        self._holder = Holder(socket.gethostname(), os.getpid(), pid_space(), process_began(os.getpid()))
         self._stopped = threading.Event()
 
     def __enter__(self) -> "Heartbeat":
@@ -146,7 +146,7 @@ def pid_space() -> str:
     return f"{boot_id()} {os.readlink('/proc/self/ns/pid')}"
 
 
-def _began(pid: int) -> str:
+def process_began(pid: int) -> str:
     """Empty if there is no such process, or only a zombie."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
