@@ -67,19 +67,16 @@ def empty(directory: bytes, spare: bytes = b"") -> bool:
         return False
 
 
-def copy_file(source: bytes, target: bytes, mode: int) -> bool:
-    """Create `target`, sharing the source's blocks where the filesystem can. Says whether it could."""
-    cloned = True
+def copy_file(source: bytes, target: bytes, mode: int) -> None:
+    """Create `target`, sharing the source's blocks where the filesystem can."""
     with open(source, "rb", buffering=0) as old, open(target, "xb", buffering=0) as new:
         try:
             fcntl.ioctl(new, _CLONE, old.fileno())
         except OSError:
-            cloned = False
             preallocate(new.fileno(), os.fstat(old.fileno()).st_size)
             # shutil would truncate the new file, after which ext4 flushes it on closing.
             copy_range(old.fileno(), new.fileno())
         os.fchmod(new.fileno(), mode)
-    return cloned
 
 
 def copy(source: bytes, target: bytes) -> None:

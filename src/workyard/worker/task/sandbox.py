@@ -33,7 +33,6 @@ from workyard.model.units import MB
 from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, walk
 from workyard.worker.machine import disk
 from workyard.worker.machine.workspace import Workspace, uncopied_key
-from workyard.worker.task.copies import Copies
 from workyard.worker.task.outbox import Outbox
 
 _TICK_S = 2
@@ -78,8 +77,6 @@ class Sandbox:
         self._workspace, self._directory, self._outbox = workspace, directory, outbox
         self._made_numbered: bool | None = None
         self._clean, self._spoiled = True, False
-        self._copies = Copies(directory)
-        self._is_command = False
         self._staged: dict[bytes, tuple[int, int]] | None = None
         """The marks of what the task found, if they are needed. None if it ran in another process."""
 
@@ -88,7 +85,7 @@ class Sandbox:
         # A cleaner of /tmp may have taken the empty directory.
         if self._made_numbered not in (None, spec.numbered_sandbox) or not os.access(self._rest, os.F_OK):
             self._remove()
-        self._clean, self._is_command = False, not (spec.function or spec.coprocess)
+        self._clean = False
         if self._made_numbered is None:
             os.makedirs(self._rest)
             # What goes to `..` is found afterwards. What goes to `../..` is refused.
@@ -146,7 +143,6 @@ class Sandbox:
     def clear(self) -> None:
         # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
         if not self._clean:
-            self._copies.rescue(self._rest)
             temp = _TEMP if self._made_numbered else b""
             emptied = disk.empty(self._rest, temp) and (not temp or disk.empty(self._rest + b"/" + temp))
             if self._spoiled or not emptied:
@@ -270,12 +266,7 @@ class Sandbox:
         try:
             os.link(self._workspace.cached(uncopied_key(blob.digest)), path)
         except FileNotFoundError:
-            source, (parent, _, name) = self._workspace.cached(blob.digest), path.rpartition(b"/")
-            # A warm process may still have an earlier task's copy open, and a command's processes cannot.
-            if self._is_command and parent == self.path:
-                self._copies.place(source, blob.size, parent, name, mode)
-            else:
-                disk.copy_file(source, path, mode)
+            disk.copy_file(self._workspace.cached(blob.digest), path, mode)
         else:
             os.chmod(path, mode)
 
