@@ -18,7 +18,8 @@ from workyard import BadInput, Executor
         ("run 'touch {}' ::: ran -n", "-n comes after :::"),
         ("run 'touch {}' ::: ran -j4", "-j4 comes after :::"),
         ("run 'touch {}' ::: ran --dry", "--dry comes after :::"),
-        ("run 'touch {}' --dryrun ::: ran", "--dryrun could be --dry-run"),
+        ("run 'touch {}' --dry ::: ran", "--dry could be --dry-run"),
+        ("run -n 'touch {}' ::: ran", "--dry-run prints the commands"),
         ("run --ok-exit 0-1 touch ::: ran", "not a list of exit codes"),
         ("run -f missing.txt", "workyard: missing.txt: No such file or directory\n"),
         ("flow w.jx --jx-define SIZ=2", "sets SIZ, which w.jx never uses"),
@@ -39,9 +40,9 @@ def test_a_slip_at_the_shell(line, said):
 @pytest.mark.parametrize(
     ("line", "printed"),
     [
-        ("run 'sim {}' -j2 -n ::: -1 --fast -O2", "sim -1\nsim --fast\nsim -O2\n"),
-        ("run -n 'sim x' --seed {} ::: 1", "sim x --seed 1\n"),
-        ("run -n -- sim ::: -j", "sim -j\n"),
+        ("run 'sim {}' -j2 --dry-run ::: -1 --fast -O2", "sim -1\nsim --fast\nsim -O2\n"),
+        ("run --dry-run 'sim x' --seed {} ::: 1", "sim x --seed 1\n"),
+        ("run --dry-run -- sim ::: -j", "sim -j\n"),
         ("help run", "usage: workyard run"),
     ],
 )

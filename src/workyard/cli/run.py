@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from workyard.cli import network_flags, shell_flags
+from workyard.cli import network_flags, parallel_flags, parallel_refusals, shell_flags
 from workyard.client import standby
 from workyard.factory import flags
 from workyard.model.errors import BadInput
@@ -16,7 +16,8 @@ _Part = TypeVar("_Part")
 _EPILOG = """\
 placeholders:
   {}  the value   {.}  without its extension   {/}  without its directory   {//}  its directory
-  {/.}  without either   {#}  the task's number   {2}  the second list's value   {name}  a column's
+  {/.}  without either   {#}  the task's number   {%}  its slot's   {2}  the second value
+  {name}  a column's
 
 examples:
   workyard run 'gzip -k {}' ::: *.txt
@@ -52,6 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _add_input(parser.add_argument_group("values (by default, lines of the standard input)"))
     _add_task(parser.add_argument_group("each task"))
     _add_run(parser.add_argument_group("the run"))
+    parallel_flags.configure(parser)
+    parallel_refusals.configure(parser)
     network_flags.configure(parser)
     flags.add_arguments(parser)
     parser.set_defaults(_parser=parser)
@@ -63,6 +66,7 @@ def _add_input(group: Any) -> None:
         "-f",
         "-a",
         "--file",
+        "--arg-file",
         dest="files",
         action="append",
         default=[],
@@ -134,8 +138,7 @@ def _add_run(group: Any) -> None:
     add("--to", metavar="NAME", help="use the manager that `workyard serve NAME` started")
     add("--detach", action="store_true", help="with --to: submit every task, and do not wait")
     add("--resume", action="store_true", help="reuse what succeeded last time")
-    add("-n", "--dry-run", action="store_true", help="print the commands, and run nothing")
-    add("-j", "--jobs", type=_positive, metavar="N", help="tasks at once (default: as many as fit)")
+    add("--dry-run", "--dryrun", action="store_true", help="print the commands, and run nothing")
     add("-k", "--keep-order", action="store_true", help="print output in the order of the input")
     add("-q", "--quiet", action="store_true", help="show no progress")
     add(
@@ -171,6 +174,13 @@ def run(args: argparse.Namespace) -> int:
     from workyard.run.plan import TaskFlags
 
     _sort_words(args)
+    parallel_flags.resolve_jobs(args)
+    args.shares = args.fill and (args.jobs or parallel_flags.cores_here(args))
+    if args.retry_failed:
+        # The log has whole commands, so a command line can be repeated with only this flag added.
+        args.command, args.lists, args.files, args.shares = [], [], [], 0
+        vars(args).update(dict.fromkeys(("table", "colsep", "header", "max_args", "max_replace_args")))
+        vars(args).update(dict.fromkeys(_TABLE_OPTIONS), env=[text for text in args.env if "{" not in text])
     args.table_choices = {
         name: value for name in _TABLE_OPTIONS if (value := getattr(args, name)) is not None
     }
@@ -188,7 +198,7 @@ def _option_like(word: str, known: Collection[str]) -> str | None:
     """The option that this is, or may be meant as. Taking `--dry` for a value would run every command."""
     if not word.startswith("-"):
         return None
-    name = "-j" if word.startswith("-j") and word[2:].isdecimal() else word.partition("=")[0]
+    name = "-j" if word.startswith("-j") and word[2:].strip("+%").isdecimal() else word.partition("=")[0]
     if name in known:
         return name
     letters = name.replace("-", "").replace("_", "")
@@ -203,7 +213,12 @@ def _sort_words(args: argparse.Namespace) -> None:
 
     verbatim = args.words[:1] == ["--"]
     command, args.lists = split_lists(args.words[verbatim:])
-    known = args._parser._option_string_actions
+    actions = args._parser._option_string_actions
+    known = [name for name, action in actions.items() if not isinstance(action, parallel_refusals.Refuse)]
+    if command and command[0].startswith("-") and not verbatim:
+        raise BadInput(
+            f"{command[0].partition('=')[0]} is not an option", hint="workyard run --help lists them"
+        )
     if not verbatim and len(command) > 1 and " " in command[0] and (meant := _option_like(command[1], known)):
         if not command[1].startswith(meant):
             raise BadInput(

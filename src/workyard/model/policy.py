@@ -24,6 +24,18 @@ class Policy(Struct, omit_defaults=True, kw_only=True):
     """How many results make a category's learned size steady."""
 
 
+HaltOn = Literal["fail", "success", "done"]
+
+
+class Halt(Struct, frozen=True):
+    """Start no more of a category's tasks once so many have failed, succeeded or ended."""
+
+    on: HaltOn
+    tasks: int
+    kills: bool = False
+    """Also stop those that are running."""
+
+
 class CategoryPolicy(Struct, omit_defaults=True, kw_only=True):
     sizing: Sizing = "auto"
     least: Request = Request()
@@ -33,3 +45,6 @@ class CategoryPolicy(Struct, omit_defaults=True, kw_only=True):
     max_running: int | None = None
     fast_abort: float | None = None
     """None follows the run's policy."""
+    start_gap_s: float = 0.0
+    """The least time between two of its starts."""
+    halt: Halt | None = None

@@ -67,7 +67,11 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     new_reads: Reads | None = None
     """The rest of what it read, which later calls may use too. The manager journals it and clears it."""
     host: str = ""
-    """Filled in by the scheduler for failures."""
+    """Filled in by the scheduler for failures, and by the worker under `Spec.reports_start`."""
+    started_at: float = 0.0
+    """In seconds since the epoch, under `Spec.reports_start`."""
+    slot: int = 0
+    """The number that took the place of `SLOT_MARK`."""
     read_arguments: bool = False
     """The call's process has read `sys.argv`, so a resume reuses it only under the same arguments."""
     reused: bool = False

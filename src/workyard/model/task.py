@@ -16,6 +16,8 @@ from workyard.model.result import Result
 
 SESSION_SHIFT = 40
 """A task or spec id is `session << SESSION_SHIFT | number`, so clients number their own tasks, from 1."""
+SLOT_MARK = b"\0"
+"""See `Spec.first_slot`. No command can hold it otherwise."""
 
 
 def show_id(task_id: int) -> str:
@@ -127,6 +129,10 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Large results stay on the worker, and are computed again if it is lost."""
     made_in: bytes = b""
     """A directory for `journal.output_owners`. If given, old outputs are cleared before each attempt."""
+    first_slot: int = 0
+    """If given, commands get their slot's number for `SLOT_MARK`. The manager adds to it for each worker."""
+    reports_start: bool = False
+    """A command's result says when and where it started."""
     keeps_failed: bool = False
     """A failed attempt's outputs are kept, apart from their destinations."""
     keeps_edits: bool = False
@@ -226,7 +232,7 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """What few tasks have."""
 
     parts: list[Data] = []
-    """Large arguments and buffers, to which the body refers by position."""
+    """Large arguments and buffers, to which the body refers by position; or a command's standard input."""
     parents: list[Parent] = []
     inputs: list[Input] | None = None
     outputs: list[Output] | None = None

@@ -7,6 +7,7 @@ import contextlib
 import queue
 import threading
 import time
+from collections.abc import Callable
 
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
@@ -15,6 +16,7 @@ from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.result import Outcome
 from workyard.model.status import Snapshot
 from workyard.run.plan import RunPlan
+from workyard.run.printing import FOLLOW_S
 from workyard.run.report import RunReport
 from workyard.run.tasks import TaskMaker
 from workyard.system.process_limit import start_thread
@@ -25,19 +27,21 @@ _STEP = 500
 _GATHER_S = 0.01
 
 Event = list[TaskHandle] | Progress | str | None
-"""Ended tasks, or a notice. The others only wake the main thread."""
+"""Ended tasks, running ones, a notice, or only a nudge."""
 
 
 class Driver:
-    """The session's callbacks are all `post`."""
+    """The session's callbacks are all `post`. `record` gets tasks as they end, whatever their order."""
 
     def __init__(self, plan: RunPlan, report: RunReport, keep_order: bool) -> None:
+        self.record: Callable[[list[TaskHandle]], None] | None = None
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.post = self._events.put
         self._plan, self._report, self._keep_order = plan, report, keep_order
         self._has_room = threading.Condition()
         self._early: dict[int, TaskHandle] = {}
         self._submitted = 0
+        self._halted = ""
         self._feeding, self._read_all = True, False
         self._bad_input: Exception | None = None
         self._snapshot: Snapshot | None = None
@@ -60,12 +64,13 @@ class Driver:
         make, enter = self._maker.make, self._session.enter
         try:
             for batch in self._plan.source.batches():
-                for start in range(0, len(batch), _STEP):
+                step = 1 if self._plan.blocks and len(batch) < _STEP else _STEP
+                for start in range(0, len(batch), step):
                     with self._has_room:
                         self._has_room.wait_for(self._may_feed)
                         if not self._feeding:
                             return
-                        for row in batch[start : start + _STEP]:
+                        for row in batch[start : start + step]:
                             enter(make(row, self._submitted + 1))
                             self._submitted += 1
                         self._window.expect(max(0, (self._plan.total or 0) - self._submitted))
@@ -78,6 +83,8 @@ class Driver:
 
     def _may_feed(self) -> bool:
         active = self._submitted - self._report.ended - len(self._session.held)
+        if (blocks := self._plan.blocks) and active >= blocks.window(self._window.cores):
+            return not self._feeding
         return not self._feeding or active < self._window.size
 
     def _stop_feeding(self) -> None:
@@ -86,10 +93,14 @@ class Driver:
             self._has_room.notify()
 
     def _turn(self) -> None:
-        console = self._report.console
+        console, printer = self._report.console, self._report.printer
+        most_s = FOLLOW_S if printer and printer.follows else STATUS_S
         with contextlib.suppress(queue.Empty):
-            self._on_event(self._events.get(timeout=min(STATUS_S, max(0.05, console.due_in_s))))
+            self._on_event(self._events.get(timeout=min(most_s, max(0.05, console.due_in_s))))
         self._drain()
+        if printer and printer.follows:
+            next_id = self._session.first_id + self._report.ended
+            printer.follow(self._session, next_id if self._keep_order else None)
         console.flush()
         with self._has_room:
             if self._may_feed():
@@ -109,16 +120,27 @@ class Driver:
             self._take(event)
         elif isinstance(event, str):
             self._report.console.say(event)
+        elif event and self._report.printer:
+            self._report.printer.note_running(event.running)
 
     def _take(self, handles: list[TaskHandle]) -> None:
         report, early = self._report, self._early
+        if self.record:
+            # What was lost with the session may never have started.
+            gone = self._session.error and Outcome.LOST
+            self.record([handle for handle in handles if handle.result and handle.result.outcome is not gone])
         for handle in handles:
             assert handle.result
+            if self._plan.blocks and handle.result.detail and not handle.result.outcome:
+                # A stream's output may be as endless as its input, so large pieces go once they are printed.
+                self._session.spool.adopt(handle.result.detail)
             outcome = handle.result.outcome
             if outcome is Outcome.LOST and self._session.error:
                 raise self._session.error
             if outcome is Outcome.UNFIT or (outcome is Outcome.HALTED and self._maker.has_one_category):
                 self._stop_feeding()
+            if outcome is Outcome.HALTED and self._plan.flags.halt and handle.result.detail:
+                self._halted = handle.result.detail.summary
             if outcome is Outcome.UNFIT and self._session.run.private:
                 self._bad_input = BadInput(
                     "the tasks cannot run on this machine",
@@ -142,5 +164,7 @@ class Driver:
         with contextlib.suppress(WorkyardError):
             self._drain()
         self._report.unfinished += self._submitted - self._report.ended
+        if self._halted:
+            self._report.console.say(self._halted)
         total = self._submitted if self._read_all else self._plan.total
         self._report.summarize(name, self._snapshot, None if total is None else total - self._submitted)

@@ -1,5 +1,6 @@
 """The files that `--input` and `--output` declare for each row, and those that its command names."""
 
+import itertools
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,8 @@ from workyard.client.submission.command_files import CommandFiles
 from workyard.client.submission.options import from_home, url_name
 from workyard.model.data import Named
 from workyard.model.errors import BadInput
-from workyard.run.fields import Fields, Row, Value
+from workyard.run.fields import Fields, Row, Rows, Value, shown
+from workyard.run.template import quoted
 
 CHECKED_ROWS = 100_000
 """Checks that take memory or delay the start look at no more rows than this."""
@@ -20,16 +22,22 @@ _File = tuple[Value | None, Value]
 class DeclaredFiles:
     def __init__(self, inputs: Sequence[str], outputs: Sequence[str] | None, fields: Fields) -> None:
         self.declared = bool(inputs) or outputs is not None
-        self._inputs = [_file(text, fields) for text in inputs]
-        self._outputs = None if outputs is None else [_file(text, fields) for text in outputs]
+        self._inputs = [_file(text, fields, "--input") for text in inputs]
+        self._outputs = None if outputs is None else [_file(text, fields, "--output") for text in outputs]
+        self._views = fields.views
         self._writers: dict[str, int] = {}
 
     def of(self, row: Row, number: int) -> dict[str, dict[str, str] | None]:
         """The task's `inputs` and `outputs` options."""
-        outputs = None if self._outputs is None else _named(self._outputs, row, number)
+        views = self._views(row)
+        outputs = None if self._outputs is None else _named(self._outputs, views, number)
         for path in (outputs or {}).values():
             self._claim(os.path.normpath(path), number)
-        return {"inputs": _named(self._inputs, row, number) or None, "outputs": outputs}
+        return {"inputs": _named(self._inputs, views, number) or None, "outputs": outputs}
+
+    def start_over(self) -> None:
+        """The rows will come again, perhaps in another order."""
+        self._writers.clear()
 
     def _claim(self, path: str, number: int) -> None:
         first = self._writers.get(path, number)
@@ -45,30 +53,48 @@ class DeclaredFiles:
 class MentionedFiles:
     """`template` is marked, or None if each row is a whole command. `settings` are variables that vary."""
 
-    def __init__(self, template: str | None, settings: Sequence[str], fields: Fields) -> None:
-        exports = "".join(f"export {shlex.quote(fields.marked(text))}\n" for text in settings)
-        self._text = None if template is None else exports + template
+    def __init__(
+        self, template: str | None, settings: Sequence[str], workdir: str | None, fields: Fields
+    ) -> None:
+        before = "".join(f"export {shlex.quote(fields.marked(text))}\n" for text in settings)
+        before += f"cd {shlex.quote(fields.marked(workdir))}\n" if workdir else ""
+        self._text = None if template is None else before + template
+        self._workdir = fields.plain(workdir) if workdir else None
         self._fields = fields
 
     def finder(self, env: Mapping[bytes, bytes | None]) -> Callable[[Row, int], list[bytes | Named]]:
         files = CommandFiles(os.getcwdb(), env, once=self._text is not None)
+        fields, workdir = self._fields, self._workdir
+        if self._text is None and workdir:
+            return lambda row, number: files.named_in(
+                b"cd %b; %b" % (quoted(shown(workdir(row, number))), row[0])
+            )
         if self._text is None:
             return lambda row, number: files.named_in(row[0])
         form = files.form(self._text)
-        values = list(map(self._fields.value, form.marks))
-        return lambda row, number: form.named([value(row, number) for value in values])
+        values = list(map(fields.value, form.marks))
+        if fields.rows is Rows.FIXED and not fields.uses_slot:
+            return lambda row, number: form.named([value(row, number) for value in values])
+
+        def named(row: Row, number: int) -> list[bytes | Named]:
+            given = dict.fromkeys(
+                tuple([shown(value(view, number)) for value in values]) for view in fields.views(row)
+            )
+            return list(dict.fromkeys(itertools.chain.from_iterable(map(form.named, given))))
+
+        return named
 
 
-def _file(text: str, fields: Fields) -> _File:
-    name, equals, path = text.partition("=")
+def _file(text: str, fields: Fields, option: str) -> _File:
+    name, equals, path = (marked := fields.refuse_slot(text, option)).partition("=")
     if not equals or "://" in name:
-        return None, fields.plain(text)
-    return fields.plain(name), fields.plain(path)
+        return None, fields.filled(marked)
+    return fields.filled(name), fields.filled(path)
 
 
-def _named(files: list[_File], row: Row, number: int) -> dict[str, str]:
+def _named(files: list[_File], views: list[Row], number: int) -> dict[str, str]:
     named: dict[str, str] = {}
-    for name, path in files:
+    for (name, path), row in itertools.product(files, views):
         given = from_home(os.fsdecode(path(row, number)))
         inside = os.fsdecode(name(row, number)) if name else given
         if not name and (from_url := url_name(given)):

@@ -12,14 +12,17 @@ from msgspec.structs import replace
 from workyard.client.session.session import Session
 from workyard.client.submission.options import TaskOptions
 from workyard.model.errors import BadInput, InUse, say
-from workyard.model.policy import Policy
+from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.settings import ManagerSettings, check_name
 from workyard.model.task import show_id
 from workyard.model.units import count
 from workyard.observe.console import Console
 from workyard.run import naming
 from workyard.run.driver import Driver
+from workyard.run.fields import shown
+from workyard.run.pacing import policy_for
 from workyard.run.plan import RunPlan, TaskFlags
+from workyard.run.printing import Printer
 from workyard.run.report import DryReport, RunReport
 from workyard.run.sources import rows_of
 from workyard.run.tasks import TaskMaker, read_options
@@ -56,38 +59,52 @@ class PoolFlags:
 
 
 def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
-    _check(where)
+    _check(wanted, where)
     plan = RunPlan(wanted)
-    checked = read_options(plan, options)
+    checked, pacing = read_options(plan, options), policy_for(wanted.halt, wanted.delay, plan.total)
     name = where.name or where.to or (naming.earlier_name(wanted) if where.resume else None)
     if where.resume and not name:
         say("this command has no earlier run here, so every task is new")
     if where.dry_run and not (where.resume and name and not where.to):
         return _print_commands(plan)
     if plan.total == 0:
-        say("the input is empty, so there is nothing to run")
+        say(
+            f"{'no task failed' if wanted.retry_failed else 'the input is empty'}, so there is nothing to run"
+        )
         return 0
     if where.detach:
-        _submit_and_leave(plan, checked, where)
+        _submit_and_leave(plan, checked, pacing, where)
     console = Console(progress=not (where.quiet or where.dry_run))
-    driver = Driver(plan, (DryReport if where.dry_run else RunReport)(console, plan.total), where.keep_order)
+    printer = Printer(console, plan.tag if wanted.tag else None, wanted.line_buffer)
+    report = (DryReport if where.dry_run else RunReport)(
+        console, plan.total, None if wanted.results else printer
+    )
+    driver = Driver(plan, report, where.keep_order or where.jobs == 1)
     if where.jobs and not (where.local_cores or where.name or where.factory):
         where.local_cores = where.jobs * (checked.template.request.cores or 1)
     with contextlib.ExitStack() as stack:
         # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         stack.callback(signal.signal, signal.SIGTERM, before)
+        if (wanted.joblog or wanted.results) and not where.dry_run:
+            from workyard.run.recording import Recorder
+
+            driver.record = Recorder(plan, where.resume, stack).add
         session = _open(name, where, driver) if name else _open_new(wanted, where, driver)
         stack.enter_context(session)
-        driver.start(session, TaskMaker(plan, checked, session))
+        driver.start(
+            session, TaskMaker(plan, checked, session, None if where.dry_run else pacing, bool(where.to))
+        )
         stack.callback(driver.finish, name or session.run.name)
         return int(not driver.wait())
 
 
-def _submit_and_leave(plan: RunPlan, options: TaskOptions, where: PoolFlags) -> NoReturn:
+def _submit_and_leave(
+    plan: RunPlan, options: TaskOptions, pacing: CategoryPolicy | None, where: PoolFlags
+) -> NoReturn:
     assert where.to
     with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
-        maker, number = TaskMaker(plan, options, session), 0
+        maker, number = TaskMaker(plan, options, session, pacing, is_served=True), 0
         for number, row in enumerate(rows_of(plan.source), 1):
             session.enter(maker.make(row, number))
         # The answer comes once the manager has taken every task.
@@ -100,7 +117,11 @@ def _submit_and_leave(plan: RunPlan, options: TaskOptions, where: PoolFlags) -> 
         os._exit(0)
 
 
-def _check(where: PoolFlags) -> None:
+def _check(wanted: TaskFlags, where: PoolFlags) -> None:
+    if where.detach and wanted.pipe:
+        raise BadInput(
+            "--pipe cannot go with --detach", hint="split the input into files, and give their names"
+        )
     if where.name:
         check_name(where.name)
     own = [flag for flag in ("name", "jobs", "local_cores", "on_failures") if getattr(where, flag)]
@@ -118,7 +139,7 @@ def _print_commands(plan: RunPlan) -> int:
     done = 0
     for batch in plan.source.batches():
         sys.stdout.buffer.writelines(
-            [plan.command(row, number) + b"\n" for number, row in enumerate(batch, done + 1)]
+            [shown(plan.command(row, number)) + b"\n" for number, row in enumerate(batch, done + 1)]
         )
         done += len(batch)
     return 0

@@ -13,6 +13,7 @@ from workyard.observe.console import Console
 from workyard.observe.pace import Pace
 from workyard.observe.text import failure_texts
 from workyard.observe.view import one_line
+from workyard.run.printing import Printer
 
 _NAMED_FAILURES = 20
 _REMEMBERED = 10_000
@@ -20,8 +21,9 @@ _NOTHING = Detail()
 
 
 class RunReport:
-    def __init__(self, console: Console, total: int | None) -> None:
-        self.console, self.total = console, total
+    def __init__(self, console: Console, total: int | None, printer: Printer | None) -> None:
+        """Without a `printer`, tasks' output goes elsewhere."""
+        self.console, self.total, self.printer = console, total, printer
         self.succeeded = self.reused = self.failed = self.unfinished = 0
         self._began = time.monotonic()
         self._pace = Pace(self._began)
@@ -36,20 +38,28 @@ class RunReport:
     def take(self, handle: TaskHandle) -> None:
         assert handle.result
         detail = handle.result.detail or _NOTHING
-        if detail.stdout:
-            self.console.write(detail.stdout)
+        has_stderr_shown = self._print(handle, detail)
         if detail.outcome is Outcome.SUCCESS:
             self.succeeded += 1
             self.reused += detail.reused
-            if detail.stderr:
-                self.console.write(detail.stderr, to_stderr=True)
         elif detail.outcome in (Outcome.CANCELLED, Outcome.HALTED):
             self.unfinished += 1
         else:
             self.failed += 1
-            self._failure(handle, detail)
+            self._failure(handle, detail, has_stderr_shown)
 
-    def _failure(self, handle: TaskHandle, detail: Detail) -> None:
+    def _print(self, handle: TaskHandle, detail: Detail) -> bool:
+        """Whether its stderr has been dealt with. That of a failure may be left out as a repeat."""
+        if not (printer := self.printer):
+            return False
+        if detail.outcome in (Outcome.CANCELLED, Outcome.HALTED):
+            return True
+        printer.write(handle, detail.stdout)
+        if whole := bool(detail.outcome is Outcome.SUCCESS or printer.tag or printer.follows):
+            printer.write(handle, detail.stderr, to_stderr=True)
+        return whole
+
+    def _failure(self, handle: TaskHandle, detail: Detail, has_stderr_shown: bool) -> None:
         """A failure that repeats an earlier one to the letter is only counted."""
         assert handle.task
         self._kept_in = os.path.dirname(detail.kept_in) or self._kept_in
@@ -62,7 +72,8 @@ class RunReport:
             return
         if len(self._seen) < _REMEMBERED:
             self._seen.add(kind)
-        self.console.write(detail.stderr, to_stderr=True)
+        if not has_stderr_shown:
+            self.console.write(detail.stderr, to_stderr=True)
         self._example = self._example or show_id(handle.id)
         if len(self._seen) <= _NAMED_FAILURES:
             exited = detail.outcome is Outcome.EXIT and (detail.exit_code or 0) > 0

@@ -52,12 +52,15 @@ class Listed:
 
 
 class Lines:
-    """One value for each line of a file or of "-". With `null`, values end in NUL and are taken exactly."""
+    """One value for each line of a file or of "-". With `null`, values end in NUL and are taken exactly.
+
+    With `has_cells`, blanks at the end of a line stay, since they may separate empty cells.
+    """
 
     columns: Sequence[str] = ("",)
 
-    def __init__(self, path: str, null: bool = False) -> None:
-        self._path, self._null = path, null
+    def __init__(self, path: str, null: bool = False, has_cells: bool = False) -> None:
+        self._path, self._null, self._has_cells = path, null, has_cells
         self._is_file = stat.S_ISREG(os.stat(0 if path == "-" else path).st_mode)
         self._start = os.lseek(0, 0, os.SEEK_CUR) if self._is_file and path == "-" else 0
 
@@ -68,7 +71,7 @@ class Lines:
         for lines in self._lines():
             if self._null:
                 yield [(line,) for line in lines]
-            elif self._is_file:
+            elif self._is_file and not self._has_cells:
                 yield [(line if line[-1] > 32 else _as_meant(line),) for line in lines if line.strip()]
             else:
                 yield [(line,) for line in lines if line.strip()]
@@ -133,7 +136,7 @@ class Linked:
 
     def __init__(self, left: RowSource, right: RowSource) -> None:
         self.columns: Sequence[str] = [*left.columns, *right.columns]
-        self._left, self._right = _rereadable(left), _rereadable(right)
+        self._left, self._right = rereadable(left), rereadable(right)
         self._count, other = self._left.count(), self._right.count()
         if self._count != other:
             raise BadInput(f"lists of {self._count:,} and {other:,} values cannot be linked by +")
@@ -151,7 +154,7 @@ class CrossProduct:
 
     def __init__(self, outer: RowSource, inner: RowSource) -> None:
         self.columns: Sequence[str] = [*outer.columns, *inner.columns]
-        self._outer, self._inner = outer, _rereadable(inner)
+        self._outer, self._inner = outer, rereadable(inner)
 
     def count(self) -> int | None:
         outer, inner = self._outer.count(), self._inner.count()
@@ -162,7 +165,7 @@ class CrossProduct:
             yield from in_batches(left + right for left in batch for right in rows_of(self._inner))
 
 
-def _rereadable(source: RowSource) -> RowSource:
+def rereadable(source: RowSource) -> RowSource:
     """A pipe has to be kept in memory, and a short file may as well be."""
     count = source.count()
     return Listed(list(rows_of(source)), source.columns) if count is None or count < 10_000 else source

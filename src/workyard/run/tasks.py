@@ -8,11 +8,15 @@ from workyard.client.submission.command_files import leave_out_declared
 from workyard.client.submission.named_files import program_of
 from workyard.client.submission.options import TaskOptions
 from workyard.model.errors import BadInput
-from workyard.model.task import Extra, Place, Spec, Task
-from workyard.run.fields import Row
+from workyard.model.policy import CategoryPolicy
+from workyard.model.steering import SetCategory
+from workyard.model.task import SESSION_SHIFT, Extra, Place, Spec, Task
+from workyard.run.fields import Row, shown
 from workyard.run.plan import RunPlan
 
 _MOST_CATEGORIES = 1000
+_INLINE_BLOCK_BYTES = 512
+"""A block that rides in its task stays in the journal, so only one about as small as the task does."""
 
 
 def _never_large(_: object) -> Any:
@@ -24,10 +28,30 @@ def read_options(plan: RunPlan, given: dict[str, Any]) -> TaskOptions:
 
 
 class TaskMaker:
-    def __init__(self, plan: RunPlan, options: TaskOptions, session: Session) -> None:
+    """`pacing` is for --halt and --delay, under which the run's tasks form one category.
+
+    A served manager has other clients, whose tasks must not share that category.
+    """
+
+    def __init__(
+        self,
+        plan: RunPlan,
+        options: TaskOptions,
+        session: Session,
+        pacing: CategoryPolicy | None,
+        is_served: bool,
+    ) -> None:
         self._plan, self._options, self._session = plan, options, session
         self._specs: dict[str, Spec] = {}
         title = options.template.category or plan.title.encode(errors="backslashreplace").decode()
+        if pacing:
+            title = title or "commands"
+            if is_served:
+                title += f" (client {session.first_id >> SESSION_SHIFT})"
+            session.set(SetCategory(title, pacing))
+        # A resumed run keeps its id, and so its order.
+        plan.shuffle_by(session.run.run)
+        self._uses_slot = plan.fields.uses_slot
         self._spec = self._spec_for(title) if title else None
         self._named = plan.names.finder(options.template.env)
 
@@ -36,11 +60,18 @@ class TaskMaker:
         return self._spec is not None
 
     def make(self, row: Row, number: int) -> TaskHandle:
-        command = self._plan.command(row, number)
+        block, row = (row[0], ()) if self._plan.blocks else (b"", row)
+        command, extra = self._plan.command(row, number), self._extra(row, number)
+        if block:
+            extra = extra or Extra()
+            extra.parts = [block if len(block) <= _INLINE_BLOCK_BYTES else self._session.spool.keep([block])]
+        if self._uses_slot:
+            extra = extra or Extra()
+            extra.script, command = command, shown(command)
         spec = self._spec or self._spec_of_program(row[0])
         task_id = next(self._session.ids)
-        task = Task(task_id, spec.id, command, 0, self._options.priority, self._extra(row, number))
-        return TaskHandle(task_id, spec, task)
+        task = Task(task_id, spec.id, command, 0, self._options.priority, extra)
+        return TaskHandle(task_id, spec, task, (row, number))
 
     def _spec_for(self, category: str) -> Spec:
         if category not in self._specs:
@@ -51,6 +82,8 @@ class TaskMaker:
                 origin=session.origin(),
                 program_env=session.environment(),
                 place=Place.AUTO if self._plan.files.declared else Place.ORIGIN,
+                first_slot=int(self._uses_slot),
+                reports_start=bool(self._plan.flags.joblog or self._plan.flags.results),
             )
         return self._specs[category]
 

@@ -1,22 +1,25 @@
 """Turn a command template into a function from a row to a command, in which every value is text."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Sequence
 
 from workyard.model.errors import BadInput
-from workyard.run.fields import MARK, Fields, Row, Value
+from workyard.run.fields import EACH, MARK, Fields, Row, Rows, Value
 from workyard.run.interpreters import ProgramText, code_in
 from workyard.run.quoting import Placeholder, Quoting, pieces_of, replace
+from workyard.run.repetition import Repeated, layout, repeats_in
 from workyard.shell.dialects import is_bourne
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Script
 
 _OPERATORS = frozenset({"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>>", "2>&1", ">&2"})
-_is_plain = re.compile(rb"[\w@%+=:,./\x80-\xff-]+").fullmatch
-_is_whole_number = re.compile(rb"[-+]?\d+").fullmatch
-_is_inert = re.compile(rb"[\w%+=:,./ \x80-\xff-]*").fullmatch
+# No value holds a NUL. One stands for the digits of {%}: see `SLOT_MARK`.
+_is_plain = re.compile(rb"[\w@%+=:,./\x80-\xff\0-]+").fullmatch
+_is_whole_number = re.compile(rb"[-+]?\d+|\0").fullmatch
+_is_inert = re.compile(rb"[\w%+=:,./ \x80-\xff\0-]*").fullmatch
 _has_no_command = re.compile(rb"(?:(?![<>]\()[^$`\\])*").fullmatch
 _is_plain_word = re.compile(f"(?:[\\w@%+=:,./-]|{MARK})+").fullmatch
 
@@ -43,18 +46,21 @@ _BY_VARIABLE = {
 class Template:
     """`words` are the command as typed: the first is shell text, and each other one is one argument."""
 
-    def __init__(self, words: Sequence[str], fields: Fields, shell: str | None = None) -> None:
+    def __init__(
+        self, words: Sequence[str], fields: Fields, shell: str | None = None, takes_values: bool = True
+    ) -> None:
         self._fields = fields
         self.may_refuse = False
         """Whether some values cannot be made safe where they stand."""
         first, *rest = map(fields.marked, words)
         text = " ".join([first, *map(_as_argument, rest)])
+        is_whole = fields.used or not takes_values
         if shell and not is_bourne(os.fsencode(shell)):
-            text = text if fields.used else f"{text} {fields.marked('{}')}"
+            text = text if is_whole else f"{text} {fields.marked('{}')}"
             self.script = Script(text)
             self.render: Value = self._compile_unquoted(text, shell)
         else:
-            self.script = read(text) if fields.used else _with_values_added(text, fields)
+            self.script = read(text) if is_whole else _with_values_added(text, fields)
             """With a mark for each placeholder. It has no commands if the shell's syntax is unknown."""
             self.render = self._compile(self.script)
 
@@ -68,7 +74,7 @@ class Template:
             for place, piece in enumerate(pieces)
             if isinstance(piece, Placeholder)
         }
-        return _assemble(pieces, values)
+        return self._finish(self.script, pieces, values)
 
     def _compile(self, script: Script) -> Value:
         pieces = pieces_of(script)
@@ -89,7 +95,36 @@ class Template:
                 values[extent.start] = self._compile(read(code.word.text))
             else:
                 values |= {place: self._guard_code(values[place], code) for place in inside}
-        return _assemble(pieces, values)
+        return self._finish(script, pieces, values)
+
+    def _finish(self, script: Script, pieces: list[str | Placeholder], values: dict[int, Value]) -> Value:
+        fields = self._fields
+        if fields.rows is Rows.FIXED:
+            return _assemble(pieces, values)
+        marks = {at: piece for at, piece in enumerate(pieces) if isinstance(piece, Placeholder)}
+        each = {at: piece for at, piece in marks.items() if fields.column(piece.mark) == EACH}
+        repeats = repeats_in(script, each, whole_words=fields.rows is Rows.WORDS)
+        for code in _code_in_copies(script, repeats):
+            values |= {at: self._guard_code(values[at], code) for at in each}
+
+        @functools.lru_cache(64)
+        def for_length(length: int) -> Value:
+            laid_out: list[str | Placeholder] = []
+            bound = {}
+            for item in layout(len(pieces), repeats, length):
+                if isinstance(item, str):
+                    laid_out.append(item)
+                    continue
+                at, copy = item
+                if at in marks:
+                    column = copy if at in each else fields.column(marks[at].mark)
+                    if column is not None and column >= length:
+                        continue
+                    bound[len(laid_out)] = _of_column(values[at], copy) if at in each else values[at]
+                laid_out.append(pieces[at])
+            return _assemble(laid_out, bound)
+
+        return lambda row, number: for_length(len(row))(row, number)
 
     def _slot_value(self, slot: Placeholder) -> Value:
         value = self._fields.value(slot.mark)
@@ -115,6 +150,27 @@ class Template:
             return text
 
         return checked
+
+
+def _of_column(value: Value, column: int) -> Value:
+    return lambda row, number: value((row[column],), number)
+
+
+def _code_in_copies(script: Script, repeats: list[Repeated]) -> list[ProgramText]:
+    """What becomes code only by being repeated, as the second word of `awk -v x={}` does."""
+    if not (repeats and script.commands):
+        return []
+    laid_out = layout(len(script.text), repeats, 2)
+    twice = read("".join(item if isinstance(item, str) else script.text[item[0]] for item in laid_out))
+    known = {code.word.text if code.word else None for code in code_in(script)}
+    own_scripts = {code.program for code in code_in(script) if code.language == "sh"}
+    return [
+        code
+        for code in code_in(twice)
+        if (text := code.word.text if code.word else None) not in known
+        and (text is None or re.search(MARK, text))
+        and not (code.language == "sh" and code.program in own_scripts)
+    ]
 
 
 def _as_argument(word: str) -> str:

@@ -26,7 +26,7 @@ from workyard.scheduler.state.entities import (
 )
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import RUNNING, SENT_AHEAD, SETTLED, check_move
-from workyard.scheduler.tasks import early_starts, lifecycle, recall, retries, shipments
+from workyard.scheduler.tasks import early_starts, halting, lifecycle, recall, retries, shipments
 
 MOST_WINDOW = 1 << 16
 _NOT_THE_WORKERS_FAULT = (Outcome.INPUT_MISSING, Outcome.OUTPUT_STORE, Outcome.MEMORY, Outcome.DISK)
@@ -191,9 +191,14 @@ def _judge(state: State, record: TaskRecord, shipment: Shipment, result: Result)
         breaker.succeeded(state, category)
     else:
         breaker.failed(state, record, shipment, result)
-    blameable = outcome not in _NOT_THE_WORKERS_FAULT and (
-        evidence.is_pool_forming(state, category)
-        or quarantine.could_run_elsewhere(state, shipment.queue, shipment.worker)
+    # A halt must not wait for the later tasks that would show whose fault it was.
+    blameable = (
+        outcome not in _NOT_THE_WORKERS_FAULT
+        and not category.policy.halt
+        and (
+            evidence.is_pool_forming(state, category)
+            or quarantine.could_run_elsewhere(state, shipment.queue, shipment.worker)
+        )
     )
     if blameable:
         quarantine.failed(state, shipment, result)
@@ -207,9 +212,10 @@ def _judge(state: State, record: TaskRecord, shipment: Shipment, result: Result)
         lifecycle.settle(state, record, result)
 
 
-def returning(state: State, name: str, task_id: int, attempt: int) -> None:
+def returning(state: State, name: str, task_id: int, attempt: int, outcome: Outcome) -> None:
     record = state.attempt(name, task_id, attempt)
     if record and record.shipment and not record.shipment.returning:
+        halting.note_returning(state, record, outcome)
         shipments.split_off(state, record, record.shipment, returning=True)
 
 
@@ -218,6 +224,7 @@ def unconfirmed(state: State, name: str, results: list[Result]) -> None:
     for result in results:
         record = state.attempt(name, result.id, result.attempt)
         if record and (shipment := record.shipment) and not shipment.returning:
+            halting.note_returning(state, record, result.outcome)
             _time_round_trip(state, shipment, result)
             _note_run_time(state, shipment.worker, record.category, 1, result.run_s)
             shipments.split_off(state, record, shipment, returning=True)

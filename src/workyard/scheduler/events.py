@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
-from workyard.model.result import Result
+from workyard.model.result import Outcome, Result
 from workyard.model.steering import Steering
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Spec, Task
@@ -94,6 +94,7 @@ class AttemptReturning(_Event, frozen=True):
     worker: str
     id: int
     attempt: int
+    outcome: Outcome = Outcome.SUCCESS
 
 
 class AttemptsUnconfirmed(_Event, frozen=True):

@@ -24,7 +24,7 @@ from workyard.scheduler.placement.dispatch import dispatch
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import HELD
 from workyard.scheduler.steering import steer
-from workyard.scheduler.tasks import early_starts, lifecycle
+from workyard.scheduler.tasks import early_starts, halting, lifecycle
 from workyard.scheduler.views import explain, snapshot
 
 
@@ -45,12 +45,14 @@ class Scheduler:
                 if event.spec.temporary:
                     state.temporaries.add(event.spec, event.tasks)
                 lifecycle.submit(state, event.spec, event.tasks)
+                if state.at_halt:
+                    state.categories_to_review[state.category(event.spec.category)] = None
             case events.Reused(category):
                 lifecycle.count_reused(state, category)
             case events.AttemptsRunning(worker, elapsed_s):
                 endings.running(state, worker, elapsed_s)
-            case events.AttemptReturning(worker, task_id, attempt):
-                endings.returning(state, worker, task_id, attempt)
+            case events.AttemptReturning(worker, task_id, attempt, outcome):
+                endings.returning(state, worker, task_id, attempt, outcome)
             case events.AttemptsUnconfirmed(worker, results):
                 endings.unconfirmed(state, worker, results)
             case events.AttemptsTentative(worker, results):
@@ -118,6 +120,8 @@ class Scheduler:
         quarantine.review_due(state)
         for category in list(state.categories_to_review):
             breaker.review(state, category)
+            if halt := category.policy.halt:
+                halting.review(state, category, halt)
             del state.categories_to_review[category]
         membership.dismiss_drained(state)
 

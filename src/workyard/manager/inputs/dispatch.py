@@ -194,6 +194,8 @@ class Dispatcher:
                 link.specs.clear()
                 run.reset = True
             link.specs[spec.id] = spec
+            if spec.first_slot:
+                spec = replace(spec, first_slot=spec.first_slot + self._links.slots_before(link))
             run.specs = [spec]
         link.send(run)
 

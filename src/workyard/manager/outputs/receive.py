@@ -57,7 +57,8 @@ class ResultReceiver:
 
     def receive_unconfirmed(self, link: WorkerLink, results: list[Result]) -> None:
         """Put in place the outputs of those on which another task could start."""
-        if awaited := [r for r in results if r.detail and self._scheduler.is_awaited(link.name, r)]:
+        whole = (result for result in results if result.detail and not result.outcome)
+        if awaited := [result for result in whole if self._scheduler.is_awaited(link.name, result)]:
             link.unconfirmed.add(awaited)
             self._take_in(link, awaited)
 
@@ -112,7 +113,7 @@ class ResultReceiver:
         found = self._scheduler.find(result.id)
         if not found or not self._scheduler.holds(link.name, result.id, result.attempt):
             return None
-        self._loop.tell(events.AttemptReturning(link.name, result.id, result.attempt))
+        self._loop.tell(events.AttemptReturning(link.name, result.id, result.attempt, result.outcome))
         if staged := self._staged.get(result.id):
             staged.has_ended = True
         before = staged.before if staged else []

@@ -17,6 +17,8 @@ _ACK_DELAY_S = 0.5
 _TAIL_S = 10.0
 _CHECK_S = 0.1
 _PRINTED_BYTES = 1 << 20
+_RELAY_SLOTS = 100_000
+"""A relay's cores grow as its workers join."""
 
 
 class Links(dict[str, WorkerLink]):
@@ -26,6 +28,7 @@ class Links(dict[str, WorkerLink]):
         self._loop, self._scheduler, self._journal = loop, scheduler, log.journal
         self._to_ack: set[WorkerLink] = set()
         self._acking = False
+        self._slot_ranges: dict[str, tuple[int, int]] = {}
         self._tokens = itertools.count()
         self._answers = WeakValueDictionary[tuple[WorkerLink, int], asyncio.Future[bytes]]()
 
@@ -36,6 +39,18 @@ class Links(dict[str, WorkerLink]):
     def send(self, worker: str, message: ToWorker) -> None:
         if link := self.get(worker):
             link.send(message)
+
+    def slots_before(self, link: WorkerLink) -> int:
+        """Where the worker's range of slot numbers starts. It takes the lowest that is free."""
+        ranges = self._slot_ranges
+        if link.name not in ranges:
+            for name in ranges.keys() - self.keys():
+                del ranges[name]
+            start, size = 0, _RELAY_SLOTS if link.offer.largest else link.offer.resources.cores
+            for taken, end in sorted(ranges.values()):
+                start = end if taken < start + size else start
+            ranges[link.name] = start, start + size
+        return ranges[link.name][0]
 
     def add_traffic(self, sent: int, received: int, seconds: float = 0.0) -> None:
         so_far = self.other_traffic

@@ -66,6 +66,10 @@ class State:
         self.standings_to_review: dict[int, Standing] = {}
         self.categories_to_review: dict[Category, None] = {}
         """Something has ended in them since the last step, and quarantine or the breaker must look."""
+        self.in_gap: set[Category] = set()
+        self.at_halt: set[Category] = set()
+        self.may_halt: dict[Category, set[TaskRecord]] = {}
+        """Tasks whose results, once final, would count towards a halt. See `tasks.halting`."""
         self.draining: dict[Worker, None] = {}
         self.notices_left: dict[str, int] = {}
         self.said: set[object] = set()
@@ -116,13 +120,28 @@ class State:
 
     def allowance(self, category: Category) -> float:
         """How many more of its tasks may be sent."""
+        if category in self.in_gap or category in self.at_halt:
+            return 0
         most = category.policy.max_running
         counts = category.counts
-        return math.inf if most is None else most - counts.on_workers + counts.with_results
+        room = math.inf if most is None else most - counts.on_workers + counts.with_results
+        return min(1, room) if category.policy.start_gap_s else room
+
+    def begin_gap(self, category: Category) -> None:
+        """One of its tasks has been sent, so the next waits for `start_gap_s`."""
+        self.in_gap.add(category)
+        self.update_limit(category)
+        self.timers.at(self.now + category.policy.start_gap_s, self._end_gap, category)
+
+    def _end_gap(self, category: Category) -> None:
+        self.in_gap.discard(category)
+        self.update_limit(category)
 
     def update_limit(self, category: Category) -> None:
         """Take note of a change in the category's allowance."""
-        category.limited = category.state != "open" or category.policy.max_running is not None
+        policy = category.policy
+        is_paced = policy.max_running is not None or bool(policy.start_gap_s or policy.halt)
+        category.limited = category.state != "open" or is_paced
         paused = self.allowance(category) <= 0
         if paused != category.paused:
             category.paused = paused

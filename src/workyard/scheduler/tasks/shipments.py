@@ -77,6 +77,8 @@ def _count(state: State, shipment: Shipment, number: int) -> None:
 def send(state: State, shipment: Shipment, records: list[TaskRecord]) -> None:
     category = shipment.queue.category
     category.counts.dispatched += len(records)
+    if category.policy.start_gap_s:
+        state.begin_gap(category)
     timeout_s = category.policy.timeout_s
     for spec, alike in (
         itertools.groupby(records, _SPEC) if len(records) > 1 else ((records[0].spec, records),)

@@ -118,6 +118,10 @@ def _why_waiting(state: State, queue: TaskQueue, now: float) -> str:
         return f"it fits no connected worker: {state.pool.why_unfit(shape.requirement)}"
     if category.state != "open" and not queue.stated.is_probe:
         return f"{category.name} keeps failing, so only probes are started until one succeeds"
+    if category in state.at_halt:
+        return f"{category.name} will be halted, as asked, if the results that are on their way stand"
+    if category in state.in_gap:
+        return f"{category.name} starts a task only every {show_duration(category.policy.start_gap_s)}"
     if category.paused:
         return f"{category.name} may have only {category.policy.max_running} running at once"
     if policy.max_running is not None and state.on_workers - state.with_results >= policy.max_running:

@@ -41,6 +41,8 @@ class AttemptGroup:
     hold: Hold | None = None
     in_place: bool = False
     """See `Order.in_place`."""
+    slot_index: int | None = None
+    """See `Order.slot_index`."""
 
     def part(self, tasks: list[Task]) -> "AttemptGroup":
         return AttemptGroup(self.known_spec, self.allocation, tasks, self.hold, self.in_place)

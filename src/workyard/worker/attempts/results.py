@@ -102,9 +102,7 @@ class PendingResults:
 
     def _keep_back(self, results: list[Result], of_rules: bool) -> None:
         self._unconfirmed.update((result.id, result) for result in results)
-        self._listener().ended(
-            [it if of_rules and not it.outcome else Result(it.id, it.attempt, it.run_s) for it in results]
-        )
+        self._listener().ended([it if of_rules and not it.outcome else _bare(it) for it in results])
         terminated = any(detail_of(result).exit_code in TERMINATED for result in results)
         background.start(self._confirm(results, _TERMINATED_WAIT_S if terminated else _WAIT_S))
 
@@ -119,6 +117,11 @@ class PendingResults:
             del self._unconfirmed[result.id]
             detail_of(result).unconfirmed = False
         self._report(confirmed)
+
+
+def _bare(result: Result) -> Result:
+    detail = Detail(outcome=result.outcome) if result.outcome else None
+    return Result(result.id, result.attempt, result.run_s, b"", detail)
 
 
 def _names_blobs(detail: Detail) -> bool:

@@ -155,6 +155,10 @@ class Cache:
                 if not holds:
                     del self._pins[digest]
 
+    def spend(self, digest: bytes) -> None:
+        """No later task will want this blob, so it goes as soon as none holds it."""
+        self._spent.add(digest)
+
     def weigh(self, keys: list[bytes]) -> None:
         """Account for entries that a slot may have made or changed."""
         for key in keys:

@@ -129,6 +129,9 @@ class Execution:
         self.pool.close()
 
     def _start(self, group: AttemptGroup) -> None:
+        if group.known_spec.spec.first_slot:
+            taken = {slot.group.slot_index for slot in self.pool.busy.values() if slot.group}
+            group.slot_index = min(set(range(len(taken) + 1)) - taken)
         try:
             slot = self.pool.start(group, self.era)
         except OSError as error:

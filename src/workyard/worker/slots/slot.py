@@ -115,6 +115,7 @@ class Slot:
                 if not (group.hold and blob.digest in group.hold.digests)
             ],
             share_mb,
+            group.slot_index or 0,
         )
         self._unsent = memoryview(frame(order))
         if not self._write():

@@ -4,10 +4,12 @@ import os
 import resource
 import select
 import signal
+import socket
 import sys
 import time
 from typing import TYPE_CHECKING
 
+from workyard.model.data import Data
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.reports import (
     TERMINATED,
@@ -19,8 +21,9 @@ from workyard.model.reports import (
     show_names,
 )
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
-from workyard.model.task import Spec, Task, script_of
+from workyard.model.task import SLOT_MARK, Spec, Task, script_of
 from workyard.model.units import show_duration
+from workyard.system.memory_file import memory_file
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.task import leftovers
@@ -69,17 +72,21 @@ class CommandRunner(TaskRunner):
             self._variables = task_environment(self._base, order, spec, self.workspace.root)
             self._shell = Shell(spec, self._variables)
             os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
-        limit_mb = order.allocation.memory_limit_mb
-        return lambda task: self._execute(task, spec, limit_mb)
+        return lambda task: self._execute(task, spec, order)
 
     def enter(self, path: bytes, variables: Variables) -> None:
         os.chdir(path)
         self._environment = {**self._variables, **variables, b"PWD": path}
 
-    def _execute(self, task: Task, spec: Spec, limit_mb: int) -> Result:
-        processes, began = self._processes, time.monotonic()
+    def _execute(self, task: Task, spec: Spec, order: Order) -> Result:
+        processes, began, script = self._processes, time.monotonic(), script_of(task)
+        if slot := spec.first_slot and spec.first_slot + order.slot_index:
+            script = script.replace(SLOT_MARK, b"%d" % slot)
         try:
-            processes.start(script_of(task), self._shell, self._environment)
+            if task.extra and task.extra.parts:
+                self._start_reading(script, task.extra.parts[0], order.in_place)
+            else:
+                processes.start(script, self._shell, self._environment)
         except (OSError, ValueError, WorkyardError) as error:
             process_tree.end_descendants()
             # Over the limit on processes, the worker runs fewer tasks at once. A first stage may have run.
@@ -92,7 +99,9 @@ class CommandRunner(TaskRunner):
             # What the shell that was skipped would have reported.
             exit_code = shell_status(exit_code)
         usage = Usage(processes.cpu_s, self._peak_mb())
-        detail = Detail(exit_code=exit_code, usage=usage)
+        detail = Detail(exit_code=exit_code, usage=usage, slot=slot)
+        if spec.reports_start:
+            detail.started_at, detail.host = time.time() - (time.monotonic() - began), socket.gethostname()
         result = Result(task.id, task.attempt, time.monotonic() - began, b"", detail)
         detail.unconfirmed = exit_code in TERMINATED if spec.stock_shell else not processes.shows_signals
         killed: list[leftovers.Leftover] = []
@@ -109,11 +118,26 @@ class CommandRunner(TaskRunner):
             self._report_killed(result, killed)
         for note in processes.notes:
             self._say(note)
-        if 0 < limit_mb < usage.memory_mb:
+        if 0 < (limit_mb := order.allocation.memory_limit_mb) < usage.memory_mb:
             fail(result, Outcome.MEMORY, *over_limit("memory", usage.memory_mb, limit_mb))
         if self._stdout.tail or self._stderr.tail:
             self._take_output(result, detail)
         return result
+
+    def _start_reading(self, script: bytes, stdin: Data, in_place: bool) -> None:
+        if isinstance(stdin, bytes):
+            file = memory_file("stdin")
+            os.pwrite(file, stdin, 0)
+        else:
+            file = os.open(stdin.path if in_place else self.workspace.cached(stdin.digest), os.O_RDONLY)
+        usual = os.dup(0)
+        os.dup2(file, 0)
+        try:
+            self._processes.start(script, self._shell, self._environment)
+        finally:
+            os.dup2(usual, 0)
+            os.close(usual)
+            os.close(file)
 
     def _wait(self, began: float) -> None:
         spill_at = 0.0

@@ -63,6 +63,8 @@ class Order(Struct, array_like=True):
     """The digests of the function's blobs that are likewise to be read at their own paths."""
     share_mb: int = 0
     """The part of the worker's memory that goes with the allocation's cores."""
+    slot_index: int = 0
+    """From 0, and unlike that of any other busy slot whose spec has a `first_slot`."""
 
 
 class SlotProgress(NamedTuple):

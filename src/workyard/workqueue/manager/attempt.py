@@ -91,6 +91,8 @@ class StockAttempt:
             request=Request(has.cores, has.memory_mb, has.disk_mb, has.gpus),
             env=[name + b"=" + value for name, value in spec.env.items() if value is not None],
         )
+        if spec.first_slot or (task.extra and task.extra.parts):
+            raise BadInput("a stock worker cannot give a command its slot's number or a standard input")
         if any(b"\0" in text for text in (task.body, *block.env)):
             raise BadInput("the command or a variable holds a NUL byte")
         copies = self._stage(remote_cache, block) if task.extra else []
