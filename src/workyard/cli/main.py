@@ -37,19 +37,14 @@ COMMANDS = {
 }
 
 
-def build_parser(load: Container[str], only: str = "") -> argparse.ArgumentParser:
-    """The whole command's parser, with the arguments of the subcommands in `load`.
-
-    If `only` names a subcommand, the others are left out, which saves 2 ms.
-    """
+def build_parser(load: Container[str]) -> argparse.ArgumentParser:
+    """The whole command's parser, with the arguments of the subcommands in `load`."""
     parser = argparse.ArgumentParser(
         prog="workyard", description="Run commands and functions on cluster nodes that come and go."
     )
     parser.add_argument("--version", action="version", version=f"workyard {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        if only in COMMANDS and name != only:
-            continue
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in load:
             module = importlib.import_module(f"workyard.cli.{name}")
@@ -71,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         words = [*words[1:], "--help"]
 
     def command() -> int:
-        args = build_parser(words[:1], only=words[0]).parse_args(words)
+        args = build_parser(words[:1]).parse_args(words)
         args.owns_process = argv is None
         return int(args._run(args))
 

@@ -265,10 +265,10 @@ def _first_expression(node: Node) -> Node:
     return node
 
 
-def parse_data(source: SourceText | str, *, limits: Limits = DOCUMENT) -> Any:
+def parse_data(source: SourceText | str) -> Any:
     """JSON as stock reads and writes it: comments, trailing commas, `\\'`, and the first of two like keys."""
     source = SourceText(source) if isinstance(source, str) else source
-    tree = parse_tree(source, limits)
+    tree = parse_tree(source, DOCUMENT)
     if isinstance(tree, Constant):
         return tree.value
     with source.placing_errors():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from workyard.catalog import registry
 from workyard.catalog.dialect import Record
-from workyard.client.session.nearby import NearbyConnection
+from workyard.client.session.loopback import LoopbackConnection
 from workyard.journal import directory as directories
 from workyard.journal.checksums import Damaged
 from workyard.journal.directory import RunDirectory
@@ -41,7 +41,7 @@ class ObservedRun:
     ) -> None:
         self.name, self.directory, self.record = name, directory, record
         self._target = target
-        self._connection: Connection | NearbyConnection | None = None
+        self._connection: Connection | LoopbackConnection | None = None
         self._dialled_at = -_REDIAL_S
         self._last = _snapshot_of(record) if record else None
         self._answered = False
@@ -133,9 +133,9 @@ class ObservedRun:
 
 
 # The catalog and asyncio are imported where they are used, since a look at a run on this host needs neither.
-def _connect(target: "Target") -> "Connection | NearbyConnection":
-    if isinstance(target, RunInfo) and (nearby := NearbyConnection.open(target, _DIAL_S)):
-        return nearby
+def _connect(target: "Target") -> "Connection | LoopbackConnection":
+    if isinstance(target, RunInfo) and (connection := LoopbackConnection.open(target, _DIAL_S)):
+        return connection
     from workyard.client.session.connection import Connection
 
     return Connection(target, timeout_s=_DIAL_S)

@@ -78,9 +78,9 @@ def _apply(function: Callable[..., Any], call: Any) -> Any:
     return (function(*call[2]) if len(call) > 2 else function)(*call[0], **call[1])
 
 
-def load_arguments(task: Task, find: Find = own_path) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def load_arguments(task: Task) -> tuple[tuple[Any, ...], dict[str, Any]]:
     extra = task.extra or Extra()
-    call = load(task.body, extra.parts, find, extra.parents)
+    call = load(task.body, extra.parts, own_path, extra.parents)
     return (call, {}) if type(call) is tuple else (call[0], call[1])
 
 

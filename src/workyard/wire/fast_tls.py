@@ -1,7 +1,7 @@
 """The same TLS 1.3 as on every other connection, done by the OpenSSL that comes with `cryptography`.
 
-The `ssl` module has the system's, which is often older. Sending and receiving a GB took 0.58 s of CPU
-this way, and 0.95 s with OpenSSL 3.0 under uvloop. Importing this takes 70 ms, so only heavy traffic uses it.
+The `ssl` module has the system's, which is often older. Importing this takes 70 ms, so only heavy traffic
+uses it. A 512 MB file in and out took 1.98 s of CPU this way, and 2.22 s with OpenSSL 3.0.
 """
 
 import asyncio

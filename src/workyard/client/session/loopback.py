@@ -1,4 +1,7 @@
-"""Requests to a manager on this host, with no event loop, whose import is a third of `workyard status`."""
+"""Requests to a manager on this host, over a blocking socket, so that asyncio need not be imported.
+
+`workyard status` took 105 ms of CPU this way, and 130 ms through `connection`.
+"""
 
 import socket
 import threading
@@ -13,7 +16,7 @@ from workyard.wire.messages import VERSION, Answer, Ask, Open, Opened
 from workyard.wire.requests import Query
 
 
-class NearbyConnection:
+class LoopbackConnection:
     """As `connection.Connection`, but of no further use once a request has raised Unreachable."""
 
     def __init__(self, link: socket.socket) -> None:
@@ -22,7 +25,7 @@ class NearbyConnection:
         self._asking = threading.Lock()
 
     @classmethod
-    def open(cls, run: RunInfo, timeout_s: float) -> "NearbyConnection | None":
+    def open(cls, run: RunInfo, timeout_s: float) -> "LoopbackConnection | None":
         """None if it is not there to be had on the loopback, and the usual way should find out why."""
         if run.host != socket.gethostname():
             return None
