@@ -284,9 +284,9 @@ class RelayEngine:
     async def _pack(self, passing: _RelayedTask, result: Result) -> None:
         assert passing.inner.extra
         directory = self._directory(passing.inner)
-        parcel = await threads.shared.finish(pack_outputs, result, passing.inner.extra, directory)
+        packed = await threads.shared.finish(pack_outputs, result, passing.inner.extra, directory)
         del self._passing[result.id]
-        self._returns.add(result, directory, parcel)
+        self._returns.add(result, directory, packed)
         self.listener.done([result])
 
     def _directory(self, inner: Task) -> bytes:

@@ -15,20 +15,20 @@ from workyard.model.task import Extra
 
 def pack_outputs(result: Result, extra: Extra, directory: bytes) -> PackedInput:
     """Put in the result what the relay's manager stored for it. This blocks on the disk."""
-    parcel = PackedInput(directory)
+    packed = PackedInput(directory)
 
     def describe_file(path: bytes) -> Blob:
-        return parcel.add(archive.describe_file(path))
+        return packed.add(archive.describe_file(path))
 
     paths = [output.path if output.staged else b"" for output in extra.outputs or ()]
     try:
         detail_of(result).outputs = [
-            archive.pack(path, parcel.keep, describe_file) if os.path.exists(path) else []
+            archive.pack(path, packed.keep, describe_file) if os.path.exists(path) else []
             for path in (*paths, extra.unlisted_to)
         ]
     except OSError as error:
         fail(result, Outcome.OUTPUT_STORE, "the relay cannot read an output", describe(error))
-    return parcel
+    return packed
 
 
 class UnackedResults:
@@ -37,11 +37,11 @@ class UnackedResults:
         self._files: dict[int, tuple[list[Blob], bytes, PackedInput | None]] = {}
         self._paths: defaultdict[bytes, list[bytes]] = defaultdict(list)
 
-    def add(self, result: Result, directory: bytes = b"", parcel: PackedInput | None = None) -> None:
+    def add(self, result: Result, directory: bytes = b"", packed: PackedInput | None = None) -> None:
         self.results[result.id] = result
-        if result.detail and ((blobs := blobs_of(result)) or parcel):
-            blobs += parcel.blobs.values() if parcel else ()
-            self._files[result.id] = blobs, directory, parcel
+        if result.detail and ((blobs := blobs_of(result)) or packed):
+            blobs += packed.blobs.values() if packed else ()
+            self._files[result.id] = blobs, directory, packed
             for blob in blobs:
                 self._paths[blob.digest].append(blob.path)
 

@@ -177,7 +177,7 @@ class DigestCache:
         self._scratch = scratch
         self._files: _Memo[Blob] = _Memo(100_000)
         self._trees: _Memo[bytes] = _Memo(1000)
-        self._parcels: _Memo[PackedInput] = _Memo(1000)
+        self._packed_inputs: _Memo[PackedInput] = _Memo(1000)
 
     def describe(self, path: bytes, hash_limit: int = HASH_LIMIT) -> Blob:
         seen = look(path)
@@ -196,26 +196,26 @@ class DigestCache:
             check_unchanged(blob.digest, blob.path, os.stat(blob.path))
         return digest
 
-    def parcel(
+    def packed(
         self, path: bytes, piece: tuple[int, int] | None, seen: FileState, hash_limit: int = HASH_LIMIT
     ) -> PackedInput:
-        parcel = PackedInput(self._scratch)
+        packed = PackedInput(self._scratch)
         if piece:
-            parcel.cut(path, *piece)
-            return parcel
+            packed.cut(path, *piece)
+            return packed
 
         def pack() -> PackedInput:
             members = seen.members or [(b"", seen.status)]
-            parcel.entries = archive.pack(
+            packed.entries = archive.pack(
                 path,
-                parcel.keep,
-                lambda file: parcel.add(self.describe(file, hash_limit)),
+                packed.keep,
+                lambda file: packed.add(self.describe(file, hash_limit)),
                 members,
-                parcel.digests.note,
+                packed.digests.note,
             )
-            return parcel
+            return packed
 
-        return pack() if _is_small(seen.status) else self._parcels.get(path, seen, pack)
+        return pack() if _is_small(seen.status) else self._packed_inputs.get(path, seen, pack)
 
     def stamp(
         self, path: bytes, shallow: bool = False, seen: FileState | None = None, known: Digests | None = None

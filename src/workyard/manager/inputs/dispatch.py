@@ -49,7 +49,7 @@ class Staged:
 
     task: Task
     """A copy, with its inputs' entries filled in."""
-    parcels: list[PackedInput] = field(default_factory=list)
+    packed_inputs: list[PackedInput] = field(default_factory=list)
     inputs: list[Stamp] = field(default_factory=list)
     """The states of its inputs, and then of the files that its command or arguments name."""
     before: list[Stamp] = field(default_factory=list)
@@ -146,8 +146,8 @@ class Dispatcher:
         if path := self.relocate(digest):
             return Blob(digest, os.stat(path).st_size, path)
         staged = self.staged.get(task.id)
-        for parcel in staged.parcels if staged else ():
-            if blob := parcel.blobs.get(digest):
+        for packed in staged.packed_inputs if staged else ():
+            if blob := packed.blobs.get(digest):
                 return blob
         if digest not in self._blobs.get(task.id, ()):
             self._blobs[task.id] = self._blobs_for(spec, task)
@@ -271,13 +271,13 @@ class Dispatcher:
         if seen and link and link.reads_trees and not given.piece and (entries := unread(given.path, seen)):
             return replace(given, entries=entries)
         hash_limit = link.hash_limit if link else HASH_LIMIT
-        parcel = self.contents.parcel(given.path, given.piece, seen, hash_limit) if seen else None
+        packed = self.contents.packed(given.path, given.piece, seen, hash_limit) if seen else None
         if self._log.journal:
-            known = parcel.digests if parcel else None
+            known = packed.digests if packed else None
             staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known))
         elif not seen:
             os.stat(given.path)
-        if not parcel:
+        if not packed:
             return given
-        staged.parcels.append(parcel)
-        return replace(given, entries=parcel.entries)
+        staged.packed_inputs.append(packed)
+        return replace(given, entries=packed.entries)
