@@ -10,7 +10,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from workyard.blobs import archive
 from workyard.blobs.bulk_messages import Sealed
@@ -77,9 +77,6 @@ class AttemptOutputs:
         self._unwritable: OSError | None = None
         self._drafts: dict[int, bytes] = {}
         self._digests: dict[int, Digests] = {}
-        self._made: dict[int, set[bytes]] = {}
-        self._unpacked = dict.fromkeys(self._sent, 0)
-        """How many of each output's entries are in its draft."""
         self._packs: dict[Data, bytes] = {}
         self._blobs: list[bytes] = []
         if result.detail:
@@ -116,24 +113,13 @@ class AttemptOutputs:
                     fetches.append((entry.data, self._packs[entry.data], 0o600))
         return fetches
 
-    def unpack(self, absent: Container[bytes] = ()) -> list[Fetch]:
-        """Build each output beside its destination, but for its large files.
-
-        It stops at a listing whose path is `absent`, and the next call goes on from there.
-        """
+    def unpack(self) -> list[Fetch]:
+        """Build each output beside its destination, but for its large files."""
         fetches: list[Fetch] = []
         for index, entries in self._sent.items():
-            if index not in self._drafts:
-                self._drafts[index] = self._new_draft(index)
-                self._digests[index], self._made[index] = Digests(), set()
-            rest = entries[self._unpacked[index] :]
-            if absent:
-                rest = list(itertools.takewhile(lambda entry: not self._awaits(entry, absent), rest))
-            self._unpacked[index] += len(rest)
-            expanded = itertools.chain.from_iterable(self._batches(index, rest))
-            archive.unpack(
-                expanded, self._drafts[index], lambda *fetch: fetches.append(fetch), self._made[index]
-            )
+            draft = self._drafts[index] = self._new_draft(index)
+            expanded = itertools.chain.from_iterable(self._batches(index, entries))
+            archive.unpack(expanded, draft, lambda *fetch: fetches.append(fetch))
         return fetches
 
     def judge(self, *, relist: bool = False) -> bool:
@@ -275,16 +261,13 @@ class AttemptOutputs:
             self._kept.keep_failed(self.spec, self.result, self._outputs, self._drafts, self._before)
 
     def _batches(self, index: int, entries: list[TreeEntry]) -> Iterator[list[TreeEntry]]:
-        digests = self._digests[index]
+        digests = self._digests[index] = Digests()
         for batch in archive.batches(entries, self._read_pack):
             digests.note(batch)
             if index != self._unlisted and self._outputs[index].executable:
                 for entry in batch:
                     entry.mode = 0o777
             yield batch
-
-    def _awaits(self, entry: TreeEntry, absent: Container[bytes]) -> bool:
-        return entry.kind is EntryKind.PACK and self._packs.get(entry.data) in absent
 
     def _read_pack(self, data: Data) -> bytes:
         return data if isinstance(data, bytes) else archive.read_data(Blob(b"", 0, self._packs[data]))

@@ -186,7 +186,8 @@ class ResultReceiver:
         result = delivery.result
         try:
             if not unpacked:
-                await self._fetch_all(link, result.id, await self._unpack_as_fetched(link, delivery))
+                for step in delivery.plan, delivery.unpack:
+                    await self._fetch_all(link, result.id, await threads.shared.run(step))
                 await self._checksum(result)
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
@@ -209,22 +210,6 @@ class ResultReceiver:
             is_slight = size <= _HASHED_AT_ONCE_BYTES and self._disk.holds(self._blobs)
             if not (is_slight and self._disk.attempt(lambda: name_by_digest(detail))):
                 await threads.shared.run(name_by_digest, detail)
-
-    async def _unpack_as_fetched(self, link: WorkerLink, delivery: AttemptOutputs) -> list[Fetch]:
-        """Write a directory's files while its next listings arrive. Returns the large files to fetch."""
-        on_thread, task_id = threads.shared.run, delivery.result.id
-        planned, large = await on_thread(delivery.plan), []
-        await self._fetch_all(link, task_id, planned[:1])
-        start, step = 1, 1
-        while rest := planned[start:]:
-            step = min(2 * step, _FETCHES_AT_ONCE)
-            unpacking = on_thread(delivery.unpack, {path for _, path, _ in rest})
-            try:
-                await self._fetch_all(link, task_id, rest[:step])
-            finally:
-                large += await unpacking
-            start += step
-        return large + await on_thread(delivery.unpack)
 
     async def _fetch_all(self, link: WorkerLink, task_id: int, fetches: list[Fetch]) -> None:
         async def take_turns() -> None:
