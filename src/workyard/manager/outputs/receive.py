@@ -1,4 +1,9 @@
-"""Take results in. One that has files reaches the scheduler only when they are in place."""
+"""Take results in. One that has files reaches the scheduler only when they are in place.
+
+A result takes the quickest route that it allows. A return value of 42 goes straight on. Small files came
+inside the message, and are stored in one step. A 1 GB output is fetched in the background; the attempt may be
+given up meanwhile, so it is checked again before anything is published.
+"""
 
 import asyncio
 import os
