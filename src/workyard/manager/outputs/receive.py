@@ -58,7 +58,7 @@ class ResultReceiver:
         self._unstorable = StorageFailures(os.fsencode(self._log.directory.path))
         self._kept = KeptFiles(os.fsencode(self._log.directory.path) if self._log.journal else b"", self._run)
         # Threads of its own, so that a pipe which nobody reads holds up no other file.
-        self._patient = Threads(256)
+        self._blocking_threads = Threads(256)
 
     def receive_unconfirmed(self, link: WorkerLink, results: list[Result]) -> None:
         """Put in place the outputs of those on which another task could start."""
@@ -196,7 +196,7 @@ class ResultReceiver:
                 await self._checksum(result)
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
-                run = self._patient.run if delivery.may_block else threads.shared.run
+                run = self._blocking_threads.run if delivery.may_block else threads.shared.run
                 await run(self._commit, delivery)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
