@@ -9,7 +9,7 @@ from workyard.journal.checksums import Damaged, first_damaged
 from workyard.journal.compact import compact, sweep_blobs
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import Reader
-from workyard.journal.longer import longer_run
+from workyard.journal.hidden_run import longer_run
 from workyard.journal.run_state import RunState
 from workyard.model.data import Blob
 from workyard.model.errors import say

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workyard.journal.directory import RunDirectory, runs
-from workyard.journal.longer import longer_run
+from workyard.journal.hidden_run import longer_run
 from workyard.model.errors import say
 from workyard.model.settings import RUNS
 from workyard.run.plan import TaskFlags

@@ -19,7 +19,7 @@ from workyard.auth import keys
 from workyard.catalog import registry
 from workyard.journal import opening
 from workyard.journal.directory import RunDirectory
-from workyard.journal.longer import longer_run
+from workyard.journal.hidden_run import longer_run
 from workyard.journal.opening import load as load
 from workyard.journal.run_state import RunState
 from workyard.model.errors import InUse, Refused, Unreachable, WorkyardError, say
