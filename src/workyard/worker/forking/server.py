@@ -20,7 +20,7 @@ from typing import NamedTuple
 import msgspec
 
 from workyard.worker.forking.templates.blueprint import Blueprint
-from workyard.worker.forking.templates.keeping import PendingFork, Templates
+from workyard.worker.forking.templates.table import PendingFork, Templates
 from workyard.worker.machine import disk, process_tree, uptime
 from workyard.worker.machine.workspace import MARK, Workspace
 from workyard.worker.task import process, progress_file
