@@ -10,12 +10,12 @@ from typing import Any
 
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.pickling import exception_fields, mapped_arrays
-from workyard.pickling.definitions import accessories, caches, classes, cloud, functions, homes
+from workyard.pickling.definitions import caches, classes, cloud, functions, homes, special_types
 from workyard.pickling.generators import libraries, sending
 from workyard.pickling.loading import ATOMS, SPLIT, Chunks, Keep, shared_bytes
 
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
-DEFINITIONS = {types.FunctionType, caches.CACHED, *accessories.TYPE_NAMES}
+DEFINITIONS = {types.FunctionType, caches.CACHED, *special_types.TYPE_NAMES}
 """The types, other than those of classes, whose instances `pickle` writes by name."""
 _REDUCERS: dict[type, Any] = cloud.REDUCERS | {
     types.CodeType: functions.reduce_code,
@@ -100,8 +100,8 @@ class Pickler(pickle.Pickler):
             return functions.reduce_function(item, self.code_of(item), self._scopes)
         if type(item) is caches.CACHED:
             return caches.reduce_cached(item, self.entries_of(item))
-        if type(item) in accessories.TYPE_NAMES:
-            return accessories.reduce_type_name(item)
+        if type(item) in special_types.TYPE_NAMES:
+            return special_types.reduce_type_name(item)
         if not classes.is_written_in_python(item):
             return cloud.reduce_compiled_class(item)
         self.is_copying_state = True
@@ -125,8 +125,8 @@ class Pickler(pickle.Pickler):
 
     def reduce_special(self, item: Any) -> Any:
         kind = type(item)
-        if self.is_copying_state and kind in accessories.REDUCERS:
-            return accessories.REDUCERS[kind](item)
+        if self.is_copying_state and kind in special_types.REDUCERS:
+            return special_types.REDUCERS[kind](item)
         if kind in _REDUCERS:
             return _REDUCERS[kind](item)
         if isinstance(item, BaseException):
@@ -135,10 +135,10 @@ class Pickler(pickle.Pickler):
 
     def reduce_ordinary(self, item: Any) -> Any:
         """Called only with `is_copying_state`."""
-        if type(item) in accessories.REDUCERS:
-            return accessories.REDUCERS[type(item)](item)
+        if type(item) in special_types.REDUCERS:
+            return special_types.REDUCERS[type(item)](item)
         if issubclass(type(item), property):
-            return accessories.reduce_property(item)
+            return special_types.reduce_property(item)
         if type(item) in self.whole_classes and isinstance(item, enum.Enum):
             return classes.reduce_enum_member(item, self.replaces_classes)
         if home := homes.singleton_home(item):

@@ -23,7 +23,7 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from workyard.pickling.definitions import accessories, caches, classes, functions
+from workyard.pickling.definitions import caches, classes, functions, special_types
 from workyard.pickling.definitions.bytecode import names_in
 from workyard.pickling.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
 from workyard.pickling.dumping import DEFINITIONS
@@ -69,7 +69,7 @@ _PICKLING_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__"}
 def _is_open(kind: type) -> bool:
     return (
         kind not in copyreg.dispatch_table
-        and kind not in accessories.REDUCERS
+        and kind not in special_types.REDUCERS
         and all(
             base in _OPEN or (classes.is_written_in_python(base) and _PICKLING_METHODS.isdisjoint(vars(base)))
             for base in kind.__mro__
