@@ -86,7 +86,7 @@ from workyard.catalog.discovery import Found
 from workyard.model.errors import Unreachable
 from workyard.worker.options import WorkerOptions
 from workyard.worker.service import serve
-from workyard.workqueue.worker.visit import visit
+from workyard.workqueue.worker.connect import visit
 
 async def attend(worker):
     while not worker.stopped.is_set():

@@ -41,6 +41,6 @@ async def attend(
 
 
 async def _visit(worker: "WorkerProcess", manager: "Found") -> None:
-    from workyard.workqueue.worker.visit import visit
+    from workyard.workqueue.worker.connect import visit
 
     await visit(worker, manager)
