@@ -129,7 +129,7 @@ class Unlink(Struct, gc=False):
         return line(b"unlink", self.name)
 
 
-class Signal(Struct, frozen=True, gc=False):
+class FixedOrder(Struct, frozen=True, gc=False):
     """An order that is always the same line."""
 
     text: bytes
@@ -138,13 +138,13 @@ class Signal(Struct, frozen=True, gc=False):
         return self.text + b"\n"
 
 
-CLOSE_DIRECTORY = Signal(b"end")
-SEND_RESULTS = Signal(b"send_results -1")
-CHECK = Signal(b"check")
-RELEASE = Signal(b"release")
-EXIT = Signal(b"exit")
+CLOSE_DIRECTORY = FixedOrder(b"end")
+SEND_RESULTS = FixedOrder(b"send_results -1")
+CHECK = FixedOrder(b"check")
+RELEASE = FixedOrder(b"release")
+EXIT = FixedOrder(b"exit")
 
-Order = Put | Piece | OpenDirectory | Link | Produce | TaskBlock | Get | Kill | Unlink | Signal
+Order = Put | Piece | OpenDirectory | Link | Produce | TaskBlock | Get | Kill | Unlink | FixedOrder
 
 
 class WantsPassword(ProtocolError):
@@ -173,7 +173,7 @@ def grammar() -> Grammar[None]:
             case [b"puturl" | b"putcmd" as verb, source, name, _, _]:
                 yield Produce(unescape(name), unescape(source), verb == b"putcmd")
             case [b"check" | b"release" | b"exit" as verb]:
-                yield Signal(verb)
+                yield FixedOrder(verb)
             case [b"invalidate-file" | b"tlq", _]:
                 pass
             case [b"auth", *_]:

@@ -49,7 +49,7 @@ class StockSession:
         self._growth: dict[tuple[int, bytes], reports.Grown] = {}
         self._announced = False
 
-    async def serve(self) -> orders.Signal:
+    async def serve(self) -> orders.FixedOrder:
         """Returns RELEASE or EXIT. Raises WorkyardError or OSError for any other end."""
         worker, engine = self._worker, self._engine
         engine.retain(())
