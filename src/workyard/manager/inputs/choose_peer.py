@@ -42,7 +42,7 @@ class _Copies:
         self.sending: weakref.WeakKeyDictionary[NativeLink, _Sending] = weakref.WeakKeyDictionary()
         self.sources: dict[str, NativeLink] = {}
         """By the name of each worker that is fetching from a peer."""
-        self.line = asyncio.Lock()
+        self.turn = asyncio.Lock()
         self.changed = asyncio.Event()
         self.served_at = -math.inf
 
@@ -66,7 +66,7 @@ class PeerChooser:
             spread.holders.pop(source, None)
         if not want.peers or want.nearby:
             return None
-        async with spread.line:
+        async with spread.turn:
             while True:
                 now = time.monotonic()
                 if holder := next(
