@@ -21,7 +21,6 @@ from workyard.manager.files.preserve.products import clear_outputs
 from workyard.manager.files.preserve.unlisted import directories_for
 from workyard.manager.files.tracking.journaling import TrackerJournal
 from workyard.manager.files.tracking.named import stamps_at_start
-from workyard.manager.files.unread_directory import unread
 from workyard.manager.inputs.choose_peer import PeerChooser
 from workyard.manager.inputs.temporaries import Temporaries
 from workyard.manager.inputs.watched_output import copy_back
@@ -235,12 +234,12 @@ class Dispatcher:
 
     def _stage_all(self, assignment: Assignment, batch: list[Staged]) -> None:
         spec, link = assignment.spec, self._links.get(assignment.worker)
-        link = None if self._log.journal else link
+        hash_limit = link.hash_limit if link and not self._log.journal else HASH_LIMIT
         for staged in batch:
             extra = staged.task.extra
             assert extra
             try:
-                inputs = [self._stage(given, staged, link) for given in extra.inputs or ()]
+                inputs = [self._stage(given, staged, hash_limit) for given in extra.inputs or ()]
             except OSError as error:
                 staged.error = f"cannot read the input {publish.describe(error)}"
                 continue
@@ -263,14 +262,10 @@ class Dispatcher:
             if publish.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
-    def _stage(self, given: Input, staged: Staged, link: WorkerLink | None) -> Input:
-        """`link` is given if no journal needs digests. Only as much is then read as that worker needs."""
+    def _stage(self, given: Input, staged: Staged, hash_limit: int) -> Input:
         if not given.path:
             return given
         seen = look(given.path) if given.staged else None
-        if seen and link and link.reads_trees and not given.piece and (entries := unread(given.path, seen)):
-            return replace(given, entries=entries)
-        hash_limit = link.hash_limit if link else HASH_LIMIT
         packed = self.contents.packed(given.path, given.piece, seen, hash_limit) if seen else None
         if self._log.journal:
             known = packed.digests if packed else None

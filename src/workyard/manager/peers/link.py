@@ -28,8 +28,6 @@ class WorkerLink(ABC):
 
     hash_limit = HASH_LIMIT
     """A larger input is sent without being hashed first, unless the journal wants its digest."""
-    reads_trees = False
-    """Whether it takes a directory as an `UnreadDirectory`, unless the journal wants its digest."""
 
     def __init__(self, offer: Offer, address: str) -> None:
         self.offer = offer

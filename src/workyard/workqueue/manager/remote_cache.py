@@ -10,13 +10,11 @@ import msgspec
 from workyard.blobs import archive
 from workyard.blobs.writer import check_unchanged
 from workyard.manager.files.publish import describe
-from workyard.manager.files.unread_directory import UnreadDirectory
 from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.model.data import DIGEST_BYTES, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
 from workyard.workqueue.wire import orders
-from workyard.workqueue.wire.direct import PIECE_BYTES
 from workyard.workqueue.wire.reports import Report
 from workyard.workqueue.wire.stream import CHUNK_BYTES, Stream, read_chunks
 
@@ -32,7 +30,9 @@ class CachedInput:
     def __init__(self, name: bytes, key: bytes | None, given: Input, source: Dispatcher) -> None:
         self.name, self.key, self._source = name, key, source
         self.users = 0
-        self.size = sum(_BLOCK_BYTES + _size(entry) for entry in given.entries)
+        self.size = sum(map(_size, given.entries))
+        self.sent_size = 0
+        """More than `size` for a packed directory, whose files are seen only as they are sent."""
         self.error = ""
         """Why it cannot be used. The thread that sends it may set this."""
         self.on_disk = bool(archive.blobs_in(given.entries))
@@ -43,7 +43,8 @@ class CachedInput:
         """The orders that store it. They stay well formed whatever becomes of the files meanwhile."""
         depth = 0
         try:
-            for entry in self._expand(entries):
+            for entry in archive.expand(entries, self._read):
+                self.sent_size += _size(entry)
                 level = entry.path.count(b"/") + 1 if entry.path else 0
                 if depth > level:
                     yield bytes(orders.CLOSE_DIRECTORY) * (depth - level)
@@ -62,15 +63,6 @@ class CachedInput:
         except (OSError, WorkyardError) as error:
             self.error = describe(error) if isinstance(error, OSError) else str(error)
         yield bytes(orders.CLOSE_DIRECTORY) * depth
-
-    def _expand(self, entries: list[TreeEntry]) -> Iterator[TreeEntry]:
-        if not isinstance(tree := entries[0].data, UnreadDirectory):
-            return archive.expand(entries, self._read)
-        batches = archive.read_tree(tree.path, tree.members, self._describe, PIECE_BYTES)
-        return itertools.chain.from_iterable(batch for batch, _ in batches)
-
-    def _describe(self, path: bytes) -> Blob:
-        return self._source.contents.describe(path, HASH_LIMIT)
 
     def _read(self, data: Data) -> bytes:
         if isinstance(data, bytes):
@@ -106,10 +98,7 @@ class RemoteCache:
 
     def take(self, given: Input, keep: bool) -> CachedInput:
         """The input's object, sent unless it is there. Raises BadInput if the protocol cannot name it."""
-        tree = given.entries[0].data if given.entries else None
-        content = (
-            tree.digest if isinstance(tree, UnreadDirectory) else (given.entries, given.url, given.command)
-        )
+        content = given.entries, given.url, given.command
         key = archive.digest_of(msgspec.msgpack.encode(content)) if keep else None
         cached = self._kept.get(key) if key else None
         if cached is None or cached.error:
@@ -127,6 +116,9 @@ class RemoteCache:
 
     def release(self, cached: CachedInput) -> None:
         cached.users -= 1
+        if cached.key and (more := cached.sent_size - cached.size) > 0:
+            cached.size += more
+            self._kept_bytes += more
         if not cached.users and cached.key is None:
             self._unlink(cached)
 
@@ -171,9 +163,7 @@ class RemoteCache:
 
 
 def _size(entry: TreeEntry) -> int:
-    if isinstance(entry.data, UnreadDirectory):
-        return entry.data.size + _BLOCK_BYTES * len(entry.data.members)
-    return entry.data.size if isinstance(entry.data, Blob) else len(entry.data)
+    return _BLOCK_BYTES + (entry.data.size if isinstance(entry.data, Blob) else len(entry.data))
 
 
 def _producing_command(given: Input) -> bytes:

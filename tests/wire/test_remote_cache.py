@@ -1,0 +1,23 @@
+"""What the manager counts against a stock worker's disk."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+from workyard.manager.files.digests import DigestCache, look
+from workyard.model.task import Input
+from workyard.workqueue.manager.remote_cache import RemoteCache
+from workyard.workqueue.wire import orders
+
+
+def test_the_files_inside_a_packed_directory_count_towards_eviction():
+    contents, sent = DigestCache(os.path.abspath(b"scratch")), []
+    stream = SimpleNamespace(send=sent.append, send_from_disk=list)
+    cache = RemoteCache(stream, 3 << 20, SimpleNamespace(contents=contents, relocate=lambda digest: b""))
+    for tree in (b"a", b"b"):
+        os.mkdir(tree)
+        for number in range(1000):
+            Path(tree.decode(), str(number)).write_bytes(tree)
+        packed = contents.packed(tree, None, look(tree))
+        cache.release(cache.take(Input(b"in", tree, entries=packed.entries), keep=True))
+    assert list(map(bytes, sent)) == [bytes(orders.Unlink(b"in-1"))]
