@@ -15,7 +15,7 @@ import msgspec
 
 from workyard.model.data import DIGEST_BYTES, Blob, Data
 from workyard.model.errors import WorkyardError
-from workyard.model.result import Detail
+from workyard.model.result import Detail, replace_stored
 from workyard.model.units import show_path
 
 Note = TypeVar("Note")
@@ -61,14 +61,13 @@ def lacks_digest(blob: Blob) -> bool:
 def name_by_digest(detail: Detail) -> None:
     """Add its digest to the file name of each of a result's blobs that travelled under a random name."""
 
-    def renamed(data: Data) -> Data:
-        if isinstance(data, bytes) or not lacks_digest(data):
-            return data
-        path = data.path + _DIGEST_MARK + _digest(data.path).hex().encode()
-        os.rename(data.path, path)
-        return Blob(data.digest, data.size, path)
+    def renamed(blob: Blob) -> Blob:
+        if has_digest(blob):
+            return blob
+        os.rename(blob.path, path := blob.path + _DIGEST_MARK + _digest(blob.path).hex().encode())
+        return Blob(blob.digest, blob.size, path)
 
-    detail.stdout, detail.stderr, *detail.parts = map(renamed, (detail.stdout, detail.stderr, *detail.parts))
+    replace_stored(detail, renamed)
 
 
 def first_damaged(stored: Iterable[Data | None]) -> bytes:

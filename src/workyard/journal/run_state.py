@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.task_table import TaskEntry, TaskTable
-from workyard.model.data import Blob, Data, FileHistory, Reads, Use
+from workyard.model.data import Blob, FileHistory, Reads, Use
 from workyard.model.records import (
     Began,
     Finished,
@@ -23,6 +23,7 @@ from workyard.model.records import (
     Submitted,
     WorkerJoined,
 )
+from workyard.model.result import replace_stored
 from workyard.model.status import RunInfo
 from workyard.model.task import SESSION_SHIFT, STOCK_OPTIONS, Spec
 
@@ -128,9 +129,8 @@ class RunState:
                         line.worker, line.attempt = "", result.attempt
                         continue
                     line.files, line.result = record.files.get(result.id), result
-                    if (detail := result.detail) and self._blobs:
-                        detail.stdout, detail.stderr = self._moved(detail.stdout), self._moved(detail.stderr)
-                        detail.parts = [self._moved(part) for part in detail.parts]
+                    if result.detail and self._blobs:
+                        replace_stored(result.detail, self._moved)
 
     def _count_session(self, number: int) -> None:
         """Any record shows that a number is taken, since the one that opened the session may be damaged."""
@@ -157,7 +157,5 @@ class RunState:
             self._latest[first] = task.id
             self.lines.add(TaskEntry(first, self.specs[task.spec], task))
 
-    def _moved(self, data: Data) -> Data:
-        if isinstance(data, bytes) or not data.path:
-            return data
-        return Blob(data.digest, data.size, os.path.join(self._blobs, os.path.basename(data.path)))
+    def _moved(self, blob: Blob) -> Blob:
+        return Blob(blob.digest, blob.size, os.path.join(self._blobs, os.path.basename(blob.path)))

@@ -1,5 +1,6 @@
 """How an attempt ended."""
 
+from collections.abc import Callable
 from enum import IntEnum
 
 from msgspec import Struct
@@ -122,3 +123,11 @@ def blobs_of(result: Result) -> list[Blob]:
     if (detail := result.detail) is None:
         return []
     return [data for data in (detail.stdout, detail.stderr, *detail.parts) if isinstance(data, Blob)]
+
+
+def replace_stored(detail: Detail, change: Callable[[Blob], Blob]) -> None:
+    """Change those of a result's blobs that lie in a file."""
+    detail.stdout, detail.stderr, *detail.parts = (
+        change(data) if isinstance(data, Blob) and data.path else data
+        for data in (detail.stdout, detail.stderr, *detail.parts)
+    )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
-from workyard.model.result import Detail
+from workyard.model.result import Detail, replace_stored
 from workyard.pickling.loading import Chunks, describe
 
 _OVERLAP_FROM_BYTES = 16 << 20
@@ -48,13 +48,6 @@ def _describe_meanwhile(chunks: Chunks) -> Callable[[], Blob]:
     return describing.result
 
 
-def _replace_blobs(detail: Detail, change: Callable[[Blob], Blob]) -> None:
-    detail.stdout, detail.stderr, *detail.parts = (
-        change(data) if isinstance(data, Blob) and data.path else data
-        for data in (detail.stdout, detail.stderr, *detail.parts)
-    )
-
-
 def preserve(detail: Detail, directory: bytes) -> None:
     """Give a result's files second names in `directory`, which last as long as the result is held."""
 
@@ -69,7 +62,7 @@ def preserve(detail: Detail, directory: bytes) -> None:
             return _own(blob, path, at_exit=True)
         return blob
 
-    _replace_blobs(detail, link)
+    replace_stored(detail, link)
 
 
 class Spool:
@@ -136,7 +129,7 @@ class Spool:
 
     def adopt(self, detail: Detail) -> None:
         """Take over the files of a result that no journal keeps."""
-        _replace_blobs(detail, lambda blob: _own(blob, blob.path))
+        replace_stored(detail, lambda blob: _own(blob, blob.path))
 
     def close(self) -> None:
         self._recent.clear()

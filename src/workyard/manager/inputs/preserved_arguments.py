@@ -7,7 +7,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from workyard.model.data import Blob, Data
-from workyard.model.result import Result
+from workyard.model.result import Result, replace_stored
 from workyard.model.task import Spec, Task
 
 
@@ -32,13 +32,10 @@ class PreservedArguments:
             return keep_blob(data) if isinstance(data, Blob) else data
 
         def keep_result(result: Result | None) -> Result | None:
-            if not result or not (detail := result.detail):
-                return result
-            parts = list(map(keep, detail.parts))
-            return replace(
-                result,
-                detail=replace(detail, parts=parts, stdout=keep(detail.stdout), stderr=keep(detail.stderr)),
-            )
+            if result and result.detail:
+                replace_stored(detail := replace(result.detail), keep_blob)
+                return replace(result, detail=detail)
+            return result
 
         spec = replace(
             spec, function=list(map(keep, spec.function)), modules=spec.modules and keep_blob(spec.modules)
