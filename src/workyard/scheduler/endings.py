@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from workyard.model.result import Outcome, Result, Usage
-from workyard.scheduler.health import breaker, diagnosis, evidence, quarantine
+from workyard.scheduler.health import breaker, diagnosis, evidence, quarantine, stragglers
 from workyard.scheduler.sizing.learning import LearnedSizes
 from workyard.scheduler.state.entities import (
     FIRST_WINDOW,
@@ -102,6 +102,8 @@ def _succeeded(state: State, shipment: Shipment, number: int, run_s: float, last
     worker.run_s += run_s
     worker.slow_tasks = 0
     category.successes += number
+    if category.successes - number < stragglers.LEAST_SUCCESSES:
+        stragglers.watch(state, category)
     standing.successes += number
     if shipment.number > worker.latest_success:
         worker.latest_success = shipment.number

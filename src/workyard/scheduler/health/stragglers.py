@@ -15,29 +15,32 @@ BLOCK_S = 900
 
 
 def watch(state: State, category: Category) -> None:
-    category.has_straggler_timer = True
-    state.timers.at(state.now + max((category.mean_s() or 0) / 4, LEAST_RUN_S / 4), _sweep, state, category)
+    """Look over the category's attempts now and then, from when it has a mean until it has none out."""
+    if (
+        category.successes >= LEAST_SUCCESSES
+        and _multiple(state, category)
+        and not category.has_straggler_timer
+    ):
+        category.has_straggler_timer = True
+        state.timers.at(state.now + max(category.mean_s() or 0, LEAST_RUN_S) / 4, _sweep, state, category)
+
+
+def _multiple(state: State, category: Category) -> float:
+    own = category.policy.fast_abort
+    return state.policy.fast_abort if own is None else own
 
 
 def _sweep(state: State, category: Category) -> None:
-    own = category.policy.fast_abort
-    multiple = state.policy.fast_abort if own is None else own
+    multiple, mean_s = _multiple(state, category), category.mean_s() or 0
     category.has_straggler_timer = False
     if not multiple or not category.counts.on_workers:
         return
-    if category.successes >= LEAST_SUCCESSES:
-        mean_s = category.mean_s() or 0
-        for shipment in list(shipments.shipments_of(category)):
-            for record in [record for record in shipment.records.values() if record.state is RUNNING]:
-                limit_s = max(
-                    LEAST_RUN_S, (multiple + (record.history.aborts if record.history else 0)) * mean_s
-                )
-                if (
-                    record.shipment is shipment
-                    and record.spec.retry_on_loss
-                    and state.now - shipment.started_at > limit_s
-                ):
-                    _abort(state, record, shipment, mean_s)
+    for shipment in list(shipments.shipments_of(category)):
+        for record in [record for record in shipment.records.values() if record.state is RUNNING]:
+            limit_s = max(LEAST_RUN_S, (multiple + (record.history.aborts if record.history else 0)) * mean_s)
+            is_slow = record.shipment is shipment and state.now - shipment.started_at > limit_s
+            if is_slow and record.spec.retry_on_loss:
+                _abort(state, record, shipment, mean_s)
     watch(state, category)
 
 
