@@ -1,10 +1,12 @@
-"""What must hold of the scheduler's state after every event and step, recounted from scratch."""
+"""What must hold of the scheduler's state after every event and step, recounted from scratch.
 
-from collections import Counter
+This is most of a random run's time, so each thing is visited once, in plain loops.
+"""
 
 from msgspec.structs import astuple
 
 from workyard.scheduler.health.evidence import are_tasks_scarce
+from workyard.scheduler.state.entities import Trust
 from workyard.scheduler.state.task_states import (
     AWAITED,
     BLOCKED,
@@ -15,17 +17,38 @@ from workyard.scheduler.state.task_states import (
     WAITING,
 )
 
+_TRUSTED = Trust.TRUSTED
+_NOTHING = dict.fromkeys(
+    (BLOCKED, WAITING, SENT_AHEAD, RUNNING, RETURNING, AWAITED, HELD, "with room", "with results", "trusted"),
+    0,
+)
+"""What is recounted for each category. No task may be left in another state."""
+
 
 def check(state):
     check_counts(state)
+    check_step(state)
+
+
+def check_step(state):
     _check_backlog(state)
-    assert all(parents <= state.tentative.keys() for parents in state.rests_on.values())
+    for parents in state.rests_on.values():
+        assert parents <= state.tentative.keys()
 
 
 def check_counts(state):
-    _check_tasks(state)
+    recounts = {category: _NOTHING.copy() for category in state.categories.values()}
+    shipped = 0
+    for record in state.records.values():
+        recounts[record.queue.category][record.state] += 1
+        if record.shipment is not None:
+            shipped += 1
+    assert state.on_workers == shipped
     for worker in state.pool.workers.values():
-        _check_worker(state, worker)
+        shipped -= _check_worker(state, worker, recounts)
+    assert not shipped
+    for category, recount in recounts.items():
+        _check_category(state, category, recount)
     _check_pool(state)
     _check_temporaries(state)
     for task_id, confirmed in state.tentative.items():
@@ -37,62 +60,64 @@ def _check_temporaries(state):
     table = state.temporaries
     assert table.kept_on.keys() <= state.pool.workers.keys()
     for task_id, kept in table.known.items():
-        assert (task_id in state.records) == (kept.is_recomputing or kept.result is None)
-        assert kept.has_future or kept.users or kept.heirs or task_id in state.records
+        is_unfinished = task_id in state.records
+        assert is_unfinished == (kept.is_recomputing or kept.result is None)
+        assert kept.has_future or kept.users or kept.heirs or is_unfinished
         assert not kept.worker or table.kept_on[kept.worker][task_id] is kept
         for user in kept.users:
             assert kept.is_at_hand or state.records[user].state is not WAITING
 
 
-def _check_tasks(state):
-    states = Counter((record.category, record.state) for record in state.records.values())
-    assert {name for _, name in states} <= {BLOCKED, WAITING, SENT_AHEAD, RUNNING, RETURNING, AWAITED, HELD}
-    shipments = [shipment for worker in state.pool.workers.values() for shipment in worker.shipments.values()]
-    assert state.on_workers == sum(len(shipment.records) for shipment in shipments)
-    assert state.on_workers == sum(record.shipment is not None for record in state.records.values())
-    for category in state.categories.values():
-        counts = category.counts
-        own = [shipment for shipment in shipments if shipment.queue.category is category]
-        assert counts.blocked == states[category, BLOCKED]
-        assert counts.waiting == states[category, WAITING]
-        assert counts.waiting == sum(queue.waiting for queue in category.queues.values())
-        assert counts.held == states[category, HELD]
-        assert counts.held == sum(len(s.streak.held) for s in category.in_doubt.values() if s.streak)
-        assert counts.on_workers == sum(
-            states[category, name] for name in (SENT_AHEAD, RUNNING, RETURNING, AWAITED)
-        )
-        assert counts.running == sum(shipment.with_room for shipment in own)
-        assert counts.with_results == sum(len(shipment.records) for shipment in own if shipment.returning)
-        unfinished = counts.blocked + counts.waiting + counts.on_workers + counts.held
-        assert counts.submitted == unfinished + counts.succeeded + counts.failed + counts.cancelled
-        assert counts.failed == sum(counts.failed_by_cause.values())
-        assert category.trusted_out == sum(
-            len(shipment.records) for shipment in own if shipment.standing.is_trusted
-        )
-        assert category.paused == (state.allowance(category) <= 0)
-        assert all(state.records[record.task.id] is record for record in category.retrying)
-        assert 0 <= category.enlarged <= unfinished
+def _check_category(state, category, recount):
+    counts = category.counts
+    queued = held = 0
+    for queue in category.queues.values():
+        queued += queue.waiting
+    for standing in category.in_doubt.values():
+        held += len(standing.streak.held) if standing.streak else 0
+    assert counts.blocked == recount[BLOCKED]
+    assert counts.waiting == recount[WAITING] == queued
+    assert counts.held == recount[HELD] == held
+    assert counts.on_workers == recount[SENT_AHEAD] + recount[RUNNING] + recount[RETURNING] + recount[AWAITED]
+    assert counts.running == recount["with room"]
+    assert counts.with_results == recount["with results"]
+    assert category.trusted_out == recount["trusted"]
+    unfinished = counts.blocked + queued + counts.on_workers + held
+    assert counts.submitted == unfinished + counts.succeeded + counts.failed + counts.cancelled
+    assert counts.failed == sum(counts.failed_by_cause.values())
+    assert category.paused == (state.allowance(category) <= 0)
+    for record in category.retrying:
+        assert state.records[record.task.id] is record
+    assert 0 <= category.enlarged <= unfinished
 
 
-def _check_worker(state, worker):
-    held = [0, 0, 0, 0]
+def _check_worker(state, worker, recounts):
+    """Gives the number of its tasks."""
+    records, tasks, queued = state.records, 0, 0
+    cores, memory_mb, disk_mb, gpus = astuple(worker.offer.resources)
     for shipment in worker.shipments.values():
-        assert shipment.records and 0 <= shipment.with_room <= len(shipment.records)
-        assert all(
-            state.records[task_id] is record and record.shipment is shipment
-            for task_id, record in shipment.records.items()
-        )
-        assert shipment.returning or shipment.with_room == len(shipment.records) or shipment in worker.pending
-        held = [
-            has + each * shipment.with_room
-            for has, each in zip(held, astuple(shipment.allocation), strict=False)
-        ]
-    assert tuple(held) == astuple(worker.in_use())
-    assert worker.queued == sum(
-        len(g.records) - g.with_room for g in worker.shipments.values() if not g.returning
-    )
-    assert bool(worker.pending) == bool(worker.queued)
-    assert worker.offer.queues or not worker.queued
+        size, with_room, each = len(shipment.records), shipment.with_room, shipment.allocation
+        assert size and 0 <= with_room <= size
+        for task_id, record in shipment.records.items():
+            assert records[task_id] is record and record.shipment is shipment
+        recount = recounts[shipment.queue.category]
+        tasks += size
+        recount["with room"] += with_room
+        if shipment.standing.trust is _TRUSTED:
+            recount["trusted"] += size
+        if shipment.returning:
+            recount["with results"] += size
+        elif with_room < size:
+            assert shipment in worker.pending
+            queued += size - with_room
+        cores -= each.cores * with_room
+        memory_mb -= each.memory_mb * with_room
+        disk_mb -= each.disk_mb * with_room
+        gpus -= each.gpus * with_room
+    assert (cores, memory_mb, disk_mb, gpus) == (worker.cores, worker.memory_mb, worker.disk_mb, worker.gpus)
+    assert worker.queued == queued and bool(worker.pending) == bool(queued)
+    assert worker.offer.queues or not queued
+    return tasks
 
 
 def _check_pool(state):
@@ -104,31 +129,34 @@ def _check_pool(state):
 def _check_backlog(state):
     """No task waits while a worker that may take it has room."""
     policy = state.policy
-    assert all(
-        shape.listed is shape.first() and shape.listed in state.backlog.order
-        for shape in state.backlog.active
-    )
+    for shape in state.backlog.active:
+        assert shape.listed is shape.first() and shape.listed in state.backlog.order
     if state.woken_for > state.now:
         return
     if policy.wait_for_workers or (policy.max_running is not None and state.on_workers >= policy.max_running):
         return
+    takers = [worker for worker in state.pool.workers.values() if _takes_tasks(worker)]
     for category in state.categories.values():
         for queue in category.queues.values():
+            if not (queue.waiting or queue._fifo or queue._heap):
+                continue
             assert queue.waiting == len(queue.records())
             if queue.waiting and not queue.is_paused:
                 assert queue.shape in state.backlog.active or queue.shape in state.backlog.unfit
-                for worker in state.pool.workers.values():
+                for worker in takers:
                     assert not _could_start(state, worker, queue), (
                         f"{worker.name} idles while {category.name} waits"
                     )
 
 
+def _takes_tasks(worker):
+    is_kept = worker.shipments and (worker.reserved_for or worker.is_suspect)
+    return worker.usable and not worker.pending and not is_kept
+
+
 def _could_start(state, worker, queue):
-    allocation, standing = worker.allocation(queue.shape), worker.standings.get(queue.category)
-    if not (
-        worker.usable and allocation and worker.room(allocation) and worker.has_time(queue.shape, state.now)
-    ):
+    allocation = worker.allocation(queue.shape)
+    if not (allocation and worker.room(allocation) and worker.has_time(queue.shape, state.now)):
         return False
-    if standing is not None and (standing.is_restricted or are_tasks_scarce(standing)):
-        return False
-    return not (worker.pending or (worker.shipments and (worker.is_suspect or worker.reserved_for)))
+    standing = worker.standings.get(queue.category)
+    return standing is None or not (standing.is_restricted or are_tasks_scarce(standing))

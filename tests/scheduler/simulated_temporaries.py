@@ -1,11 +1,15 @@
 """The manager's part in temporary results, and the truth about where their data is."""
 
-import copy
-
 from msgspec.structs import replace
 
 from workyard.model.data import Blob
 from workyard.scheduler import events
+
+
+def copy_of(task):
+    """The scheduler changes a task and its parents, but not their results."""
+    extra = task.extra and replace(task.extra, parents=[replace(parent) for parent in task.extra.parents])
+    return replace(task, extra=extra)
 
 
 class SimulatedTemporaries:
@@ -31,7 +35,7 @@ class SimulatedTemporaries:
 
     def preserve(self, spec, task, result=None):
         self.preserved.add(task.id)
-        self.sim.tell(events.TemporaryPreserved(spec, copy.deepcopy(task), result))
+        self.sim.tell(events.TemporaryPreserved(spec, copy_of(task), result))
 
     def exists(self, result):
         worker, link = self.pinned.get((result.id, result.attempt), (None, None))

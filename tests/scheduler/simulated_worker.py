@@ -1,10 +1,9 @@
 """A make-believe worker, and the tasks that it runs."""
 
-import copy
 from collections import deque
 from dataclasses import dataclass, field
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from workyard.model.data import Blob
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
@@ -61,6 +60,11 @@ class Attempt:
     is_announced: bool = False
 
 
+def value_of(task_id, attempt):
+    """No two attempts return the same."""
+    return b"%d.%d" % (task_id, attempt)
+
+
 class SimulatedWorker:
     """Like a real one, it starts tasks out of order: its slots race, and none waits for another's inputs."""
 
@@ -82,9 +86,11 @@ class SimulatedWorker:
 
     def tell(self, call, *arguments, after_s=None):
         """Send a message either way. It is lost if the connection ends first."""
-        link = self.link
-        delay_s = self.delay_s if after_s is None else after_s
-        self.sim.after(delay_s, lambda: link and link is self.link and call(*arguments))
+        self.sim.after(self.delay_s if after_s is None else after_s, self._arrive, self.link, call, arguments)
+
+    def _arrive(self, link, call, arguments):
+        if link and link is self.link:
+            call(*arguments)
 
     def receive(self, attempts):
         for attempt in attempts:
@@ -134,7 +140,9 @@ class SimulatedWorker:
             return result
         if plan.fails:
             return failure(plan.id, attempt, plan.fails, plan.summary, run_s)
-        return Result(plan.id, attempt, run_s, b"value", plan.uses and Detail(usage=plan.uses))
+        return Result(
+            plan.id, attempt, run_s, value_of(plan.id, attempt), plan.uses and Detail(usage=plan.uses)
+        )
 
     def _memory_for(self, plan, allocation):
         """A task may use more than it was allocated, unless that is a limit or the worker runs short."""
@@ -178,12 +186,12 @@ class SimulatedWorker:
 
     def send(self, results):
         self.unacknowledged.update((result.id, result) for result in results)
-        self.tell(self._arrive, results)
+        self.tell(self.sim.receive, self, results)
 
-    def _arrive(self, sent):
+    def hand_in(self, sent):
         sim, results = self.sim, sent
         if sim.scheduler.has_temporaries():
-            results = copy.deepcopy(sent)
+            results = [replace(one, detail=one.detail and replace(one.detail)) for one in sent]
             sim.temporaries.keep(self, results)
         if sim.output_s and len(results) == 1 and results[0].outcome is Outcome.SUCCESS:
             sim.tell(events.AttemptReturning(self.name, results[0].id, results[0].attempt))
@@ -226,8 +234,8 @@ class SimulatedWorker:
 
     def join(self):
         sim, held, self.link = self.sim, self.held(), object()
-        sim.tell(events.WorkerJoined(self.offer, "", held))
-        self.kill([key for key, number in held.items() if not sim.scheduler.holds(self.name, key, number)])
+        kept = sim.welcome(self, held)
+        self.kill([key for key in held if key not in kept])
         if self.unacknowledged:
             self.send(list(self.unacknowledged.values()))
         for attempt in self.running.values():

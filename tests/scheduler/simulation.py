@@ -1,6 +1,5 @@
 """The real scheduler, with make-believe workers, network and clock."""
 
-import copy
 import heapq
 import itertools
 import math
@@ -9,7 +8,7 @@ from random import Random
 from msgspec.structs import replace
 
 from tests.scheduler import invariants
-from tests.scheduler.simulated_temporaries import SimulatedTemporaries
+from tests.scheduler.simulated_temporaries import SimulatedTemporaries, copy_of
 from tests.scheduler.simulated_worker import Attempt, Plan, SimulatedWorker
 from workyard.model import steering
 from workyard.model.offer import Offer
@@ -18,6 +17,9 @@ from workyard.model.result import Outcome
 from workyard.model.status import RunInfo
 from workyard.model.task import Extra, Parent, Request, Resources, Spec, Task, used_parents
 from workyard.scheduler import Scheduler, events
+from workyard.scheduler.actions import Actions
+
+_NO_ACTIONS = Actions()
 
 
 class Simulation:
@@ -40,16 +42,26 @@ class Simulation:
         self.plans, self.workers = {}, {}
         self.notices, self.retried, self.held, self.dismissed, self.recomputed = [], [], [], [], []
         self.on_result = None
+        self.is_turn_due = False
+        """As in the manager, the scheduler takes a step only after an event, or at its deadline."""
         self._events, self._order, self._specs = [], itertools.count(), itertools.count(1)
 
     def after(self, delay_s, call, *arguments):
         heapq.heappush(self._events, (self.now + delay_s, next(self._order), call, arguments))
 
     def tell(self, event):
-        answer = self.scheduler.handle(event, self.now)
+        answer, self.is_turn_due = self.scheduler.handle(event, self.now), True
         if self.checked:
             invariants.check_counts(self.scheduler.state)
         return answer
+
+    def welcome(self, worker, held):
+        """Gives those of a joining worker's attempts that it is to keep."""
+        self.tell(events.WorkerJoined(worker.offer, "", held))
+        return [key for key, number in held.items() if self.scheduler.holds(worker.name, key, number)]
+
+    def receive(self, worker, results):
+        worker.hand_in(results)
 
     def add_worker(
         self, cores=1, memory_mb=8000, disk_mb=8000, gpus=0, *, away_s=2e-4, fails_in_s=None, **offer
@@ -132,7 +144,7 @@ class Simulation:
             plan, (worker, attempt) = self.plans[task_id], self.last_start.get(task_id, ("", 0))
             if resume and plan.outcome and spec.retry_on_loss:
                 plan.result, worker = None, ""
-            task = replace(copy.deepcopy(submitted), attempt=attempt)
+            task = replace(copy_of(submitted), attempt=attempt)
             for parent in task.extra.parents if task.extra else ():
                 parent.result = self._result_of(self.plans[parent.id])
             if task.extra and task.extra.starts_early and not all(p.result for p in task.extra.parents):
@@ -156,7 +168,15 @@ class Simulation:
         self.lose(worker)
 
     def step(self):
+        self.is_turn_due = False
         actions = self.scheduler.step(self.now)
+        if acted := actions != _NO_ACTIONS:
+            self.carry_out(actions)
+        if self.checked:
+            # A count that an idle step spoils stays wrong, so the next event's recount finds it.
+            (invariants.check if acted else invariants.check_step)(self.scheduler.state)
+
+    def carry_out(self, actions):
         for name, ids in actions.kill.items():
             self.workers[name].tell(self.workers[name].kill, ids)
         for name, ids in actions.recall.items():
@@ -185,8 +205,6 @@ class Simulation:
             plan.result, plan.ended_at = result, self.now
             if self.on_result:
                 self.after(0, self.on_result, plan)
-        if self.checked:
-            invariants.check(self.scheduler.state)
 
     def _attempt(self, assignment, task):
         self.last_start[task.id] = assignment.worker, task.attempt
@@ -202,19 +220,22 @@ class Simulation:
         )
 
     def _next_at(self):
-        deadline = self.scheduler.next_deadline()
-        return min(
-            self._events[0][0] if self._events else math.inf, math.inf if deadline is None else deadline
-        )
+        deadline = self.now if self.is_turn_due else self.scheduler.next_deadline()
+        at = self._events[0][0] if self._events else math.inf
+        return at if deadline is None or at < deadline else deadline
 
     def _turn(self, at):
-        until = at + self.turn_s
-        while self._events and self._events[0][0] <= until:
-            when, _, call, arguments = heapq.heappop(self._events)
-            self.now = max(self.now, when)
+        until, pending = at + self.turn_s, self._events
+        while pending and pending[0][0] <= until:
+            when, _, call, arguments = heapq.heappop(pending)
+            if when > self.now:
+                self.now = when
             call(*arguments)
-        self.now = max(self.now, until)
-        self.step()
+        if until > self.now:
+            self.now = until
+        deadline = self.now if self.is_turn_due else self.scheduler.next_deadline()
+        if deadline is not None and deadline <= self.now:
+            self.step()
 
     def advance(self, seconds):
         until = self.now + seconds

@@ -108,7 +108,7 @@ def test_a_dependant_gets_its_parents_value(sim):
     assert sim.why(child) == "it waits for task 1"
     sim.run_until_idle()
 
-    assert child.started_at > 5 and task.extra.parents[0].result.value == b"value"
+    assert child.started_at > 5 and task.extra.parents[0].result.value == b"1.1"
 
 
 def test_a_failure_runs_down_a_long_chain_naming_its_root():

@@ -1,15 +1,18 @@
 """Random runs of the whole scheduler, with the invariants checked after every event.
 
 `python -m tests.scheduler.test_random_runs 0 100000` runs that range of seeds, and names those that fail.
+Every tenth seed also runs a `ResumedRun`.
 """
 
 import sys
+import time
 import traceback
 from collections import Counter
 from random import Random
 
 import pytest
 
+from tests.scheduler.resumed_run import ResumedRun
 from tests.scheduler.simulation import Simulation
 from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
@@ -82,7 +85,10 @@ class RandomRun:
                 fails=random.choice(FAILURES) if random.random() < 0.05 else None,
                 unconfirmed=random.random() < 0.7,
             )
-            spec = sim.spec(random.choice("ac"), retries=random.choice([0, 1]))
+            # Beside these, fast abort would start a task of an hour thousands of times.
+            spec = sim.spec(
+                random.choice("ac" if self.scale_s < 1000 else "rr"), retries=random.choice([0, 1])
+            )
             self._submit([plan], spec, self._some(rules[-3:], 2), starts_early=random.random() < 0.9)
             rules.append(plan)
         sim.after(random.random() / 2, random.choice([self.disturb_a_worker] * 4 + [self.cancel]))
@@ -230,10 +236,30 @@ def test_every_task_gets_one_result_whatever_happens(first):
     assert seen.keys() == {"restart", "recomputed", "held", "taken back"}
 
 
-if __name__ == "__main__":
-    for number in range(int(sys.argv[1]), int(sys.argv[2])):
+def test_a_resume_reuses_all_finished_work_and_no_changed_work():
+    seen = Counter()
+    for seed in range(200):
+        print("seed", seed)
+        seen += ResumedRun(seed).run()
+
+    assert seen.keys() == {"reused", "run again", "taken over"}
+
+
+def main(first, last):
+    failed = 0
+    for seed in range(first, last):
         try:
-            run_seed(number)
+            run_seed(seed)
+            if seed % 10 == 0:
+                ResumedRun(seed // 10).run()
         except Exception as error:
+            failed += 1
             where = traceback.extract_tb(error.__traceback__)[-1]
-            print(f"seed {number}: {where.name}: {where.line}: {error!r}"[:300], flush=True)
+            print(f"seed {seed}: {where.name}: {where.line}: {error!r}"[:300], flush=True)
+        if seed % 1000 == 999 or seed == last - 1:
+            print(f"seeds {first} to {seed}: {failed} failed, {time.process_time():.0f} CPU s", flush=True)
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -102,7 +102,7 @@ class Manager:
             loop, scheduler, log, links, disk, tracking, temporaries, sessions, dispatcher, info.run
         )
         unclaimed = self._unclaimed = UnclaimedAttempts(
-            loop, links, dispatcher, collector, run_state, info.run, silence_s
+            loop, links, dispatcher, collector, run_state, silence_s
         )
         surveys = Surveys(loop, log, upstream.on_finding, upstream.on_resolved)
         workers = self.workers = Workers(

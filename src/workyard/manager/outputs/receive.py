@@ -27,6 +27,7 @@ from workyard.manager.run.storage_failures import MOST_IN_A_ROW, StorageFailures
 from workyard.model.data import EntryKind, Stamp
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, blobs_of
+from workyard.model.task import Task
 from workyard.model.units import show_path
 from workyard.scheduler import Scheduler, events
 from workyard.system import threads
@@ -97,6 +98,11 @@ class ResultReceiver:
             ):
                 self._loop.spawn(self._deliver_small(link, small))
         self._accept(link, results)
+
+    def sweep_drafts(self, task: Task) -> None:
+        """Remove what a killed manager was receiving of the task's outputs."""
+        for output in (task.extra and task.extra.outputs) or ():
+            publish.sweep_drafts(output.path, self._run, task.id)
 
     def take_stamps(self, results: list[Result]) -> dict[int, list[Stamp]]:
         stamps = self._stamps

@@ -6,10 +6,13 @@ Each batch of submissions is first *judged* on a thread, which finds the earlier
     the earlier task succeeded, and its files are unchanged    its result is the answer
     it is unfinished, and nothing about it has changed         it goes on, and stands in for the new one
     anything else                                              it is cancelled, and the new one is queued
+
+Time, threads, the journal and the files all come through the parts that it is given, so the simulator can
+drive it.
 """
 
-import asyncio
 from array import array
+from asyncio import TimerHandle
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
@@ -35,7 +38,6 @@ from workyard.model.steering import CancelTasks
 from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
 from workyard.model.units import count
 from workyard.scheduler import Scheduler, events
-from workyard.system import threads
 from workyard.wire.messages import Resumed
 
 _QUIET_S = 0.5
@@ -88,7 +90,7 @@ class Resumption:
         self._evidence: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """For each reason to run again, the first few files at fault."""
         self._said: Counter[str] = Counter()
-        self._summary: asyncio.TimerHandle | None = None
+        self._summary: TimerHandle | None = None
         self._finished: array[int] | None = None
 
     async def load(self) -> None:
@@ -96,7 +98,7 @@ class Resumption:
         self._session.aliases.update(run_state.reused.items(own))
         if self._reuse:
             place = (self._settings.directory or b"").decode(errors="replace")
-            self._matcher = await threads.shared.run(
+            self._matcher = await self._loop.on_thread(
                 Matcher, run_state, self._contents, self._tracker, own, place
             )
 
@@ -122,7 +124,7 @@ class Resumption:
             self._session.enqueue(runs)
             return
         work = [(spec, task) for spec, tasks in runs for task in tasks]
-        verdicts = await threads.shared.run(self._judge_all, work)
+        verdicts = await self._loop.on_thread(self._judge_all, work)
         if adopted := [(spec, task) for spec, task in work if task.id in self._adopted]:
             self._journal_adoptions(adopted)
         left = deque(zip(work, verdicts, strict=True))
@@ -135,7 +137,7 @@ class Resumption:
         if not self._said:
             if self._summary:
                 self._summary.cancel()
-            self._summary = asyncio.get_running_loop().call_later(_QUIET_S, self.say_summary)
+            self._summary = self._loop.after(_QUIET_S, self.say_summary)
 
     def _place_some(self, left: deque[tuple[tuple[Spec, Task], Verdict]]) -> None:
         while left and self._place(*left[0][0], left[0][1]):

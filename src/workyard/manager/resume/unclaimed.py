@@ -5,11 +5,10 @@ attempt, which then goes on as if this manager had started it. Until then its wo
 a result that arrives is *parked*. What nobody claims is killed.
 """
 
-import asyncio
+from asyncio import TimerHandle
 
 from workyard.journal.run_state import RunState
 from workyard.journal.task_table import TaskEntry
-from workyard.manager.files import publish
 from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.manager.outputs.receive import ResultReceiver
 from workyard.manager.peers.link import WorkerLink
@@ -29,7 +28,6 @@ class UnclaimedAttempts:
         dispatcher: Dispatcher,
         collector: ResultReceiver,
         run_state: RunState,
-        run: str,
         silence_s: float,
     ) -> None:
         self._loop, self._links, self._dispatcher, self._collector = loop, links, dispatcher, collector
@@ -40,10 +38,9 @@ class UnclaimedAttempts:
         self._local_workers = run_state.local_workers
         self._held: dict[str, set[int]] = {}
         self._parked: dict[int, Result] = {}
-        self._expiry: asyncio.TimerHandle | None = None
-        for task_id, line in self._lines.items():
-            for output in (line.task.extra and line.task.extra.outputs) or ():
-                publish.sweep_drafts(output.path, run, task_id)
+        self._expiry: TimerHandle | None = None
+        for line in self._lines.values():
+            collector.sweep_drafts(line.task)
 
     def keep(self, worker: str, held: dict[int, int]) -> list[int]:
         """Those of a returning worker's attempts that may still be claimed."""
@@ -94,7 +91,7 @@ class UnclaimedAttempts:
         if self._lines:
             if self._expiry:
                 self._expiry.cancel()
-            self._expiry = asyncio.get_running_loop().call_later(self._silence_s, self.drop)
+            self._expiry = self._loop.after(self._silence_s, self.drop)
 
     def drop(self, ids: list[int] | None = None) -> None:
         """Stop these unclaimed attempts, or all of them."""

@@ -21,6 +21,7 @@ from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.status import ManagerTimes
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Actions
+from workyard.system import threads
 
 Value = TypeVar("Value")
 
@@ -62,6 +63,13 @@ class MainLoop:
         self._after_turn.append((function, answer))
         self.wake()
         return await answer
+
+    def after(self, delay_s: float, function: Callable[[], object]) -> asyncio.TimerHandle:
+        return self._asyncio.call_later(delay_s, function)
+
+    async def on_thread(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        """With `after`, this lets a part wait without asyncio, so that the simulator can drive it."""
+        return await threads.shared.run(function, *arguments)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` in the background, until the loop ends. If it raises, so does the manager."""
