@@ -13,7 +13,7 @@ import msgspec
 
 from tests.scheduler.simulation import Simulation
 from workyard.journal.run_state import RunState
-from workyard.manager.peers.session import Session
+from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
 from workyard.manager.resume.resumption import Resumption
 from workyard.manager.resume.unclaimed import UnclaimedAttempts
@@ -128,7 +128,7 @@ class ManagedSimulation(Simulation):
     async def open(self, channel, number=None):
         """Gives what a program submits to. `number` is that of a session that carries on."""
         number = self.sessions.next_number if number is None else number
-        session = Session(self.loop, self.scheduler, self.log, None, number, channel)
+        session = ClientSession(self.loop, self.scheduler, self.log, None, number, channel)
         self.sessions.add(session)
         parts = self.loop, self.scheduler, self.log, self.sessions, self.unclaimed, self.files, None
         settings = SimpleNamespace(dry_run=False, directory=b"")

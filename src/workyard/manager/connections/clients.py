@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from workyard.journal.run_state import RunState
 from workyard.manager.connections.queries import Queries
-from workyard.manager.peers.session import Session
+from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
 from workyard.manager.resume.resumption import Resumption
 from workyard.manager.run.environments import EnvironmentStore
@@ -38,7 +38,7 @@ class Clients:
     _queries: Queries
     _environments: EnvironmentStore
     _restarts: RestartCounter
-    _resume: Callable[[Session, RunState, bool], Resumption]
+    _resume: Callable[[ClientSession, RunState, bool], Resumption]
     _info: RunInfo
     _dry_run: bool
 
@@ -80,7 +80,7 @@ class Clients:
 
     async def _serve_session(self, channel: Channel, greeting: m.Open, run_state: RunState | None) -> None:
         number = self._sessions.next_number if greeting.session is None else greeting.session
-        session = Session(self._loop, self._scheduler, self._log, self._environments, number, channel)
+        session = ClientSession(self._loop, self._scheduler, self._log, self._environments, number, channel)
         self._sessions.add(session)
         if is_owner := run_state is not None:
             self._environments.owner = number
@@ -110,7 +110,7 @@ class Clients:
             if resumption:
                 resumption.close()
 
-    async def _open(self, session: Session, greeting: m.Open, is_owner: bool) -> None:
+    async def _open(self, session: ClientSession, greeting: m.Open, is_owner: bool) -> None:
         if is_owner and greeting.session is None and self._info.epoch > 1:
             # No earlier program's task will be run from its own arguments again.
             await threads.shared.run(shutil.rmtree, self._log.directory.spool, True)
@@ -130,7 +130,7 @@ class Clients:
         self._loop.spawn(self._queries.answer(channel, message))
 
     def _on_message(
-        self, session: Session, resumption: Resumption | None, is_owner: bool, message: m.FromClient
+        self, session: ClientSession, resumption: Resumption | None, is_owner: bool, message: m.FromClient
     ) -> None:
         loop, began = self._loop, self._loop.now()
         match message:
@@ -149,7 +149,7 @@ class Clients:
                 loop.spawn(self._queries.answer(session.channel, message, session, resumption))
         loop.times.internal_s += loop.now() - began
 
-    def _close(self, session: Session, is_owner: bool) -> None:
+    def _close(self, session: ClientSession, is_owner: bool) -> None:
         self._sessions.cancel_tasks_of(session)
         self._loop.tell(events.SessionEnded(session.number))
         self._environments.forget(session.number)

@@ -7,7 +7,7 @@ import msgspec
 from workyard.manager.connections.admission import Admission
 from workyard.manager.connections.workers import Workers
 from workyard.manager.inputs.temporaries import Temporaries
-from workyard.manager.peers.session import Session
+from workyard.manager.peers.session import ClientSession
 from workyard.manager.resume.resumption import Resumption
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.status.announce import Announcer
@@ -31,7 +31,11 @@ class Queries:
     _admission: Admission
 
     async def answer(
-        self, channel: Channel, ask: Ask, session: Session | None = None, resumption: Resumption | None = None
+        self,
+        channel: Channel,
+        ask: Ask,
+        session: ClientSession | None = None,
+        resumption: Resumption | None = None,
     ) -> None:
         try:
             value = await self._carry_out(channel, ask.query, session, resumption)
@@ -44,7 +48,11 @@ class Queries:
         self._monitor.reporter_left(channel)
 
     async def _carry_out(
-        self, channel: Channel, query: requests.Query, session: Session | None, resumption: Resumption | None
+        self,
+        channel: Channel,
+        query: requests.Query,
+        session: ClientSession | None,
+        resumption: Resumption | None,
     ) -> object:
         match query:
             case requests.GetStatus(workers):

@@ -31,7 +31,7 @@ from workyard.wire.messages import Notice, Results, Submit
 _spec_of = operator.attrgetter("spec")
 
 
-class Session:
+class ClientSession:
     def __init__(
         self,
         loop: MainLoop,

@@ -7,7 +7,7 @@ A task's id begins with the number of the session that submitted it. A session t
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from workyard.manager.peers.session import Session
+from workyard.manager.peers.session import ClientSession
 from workyard.manager.run.loop import MainLoop
 from workyard.model.errors import say
 from workyard.model.records import Noted, Record
@@ -24,27 +24,27 @@ class Sessions:
         self.is_served = False
         """Whether the manager has no program of its own. Notices then go to its stderr as well."""
         self._loop, self._scheduler = loop, scheduler
-        self._sessions: dict[int, Session] = {}
-        self._claims: dict[int, Session] = {}
+        self._sessions: dict[int, ClientSession] = {}
+        self._claims: dict[int, ClientSession] = {}
 
-    def add(self, session: Session) -> None:
+    def add(self, session: ClientSession) -> None:
         """It replaces any earlier connection of the same client."""
         self.next_number = max(self.next_number, session.number + 1)
         if earlier := self._sessions.get(session.number):
             earlier.channel.abort()
         self._sessions[session.number] = session
 
-    def remove(self, session: Session) -> None:
+    def remove(self, session: ClientSession) -> None:
         if self._sessions.get(session.number) is session:
             del self._sessions[session.number]
 
     def is_connected(self, number: int) -> bool:
         return number in self._sessions
 
-    def claim(self, task_id: int, session: Session) -> None:
+    def claim(self, task_id: int, session: ClientSession) -> None:
         self._claims[task_id] = session
 
-    def awaiting(self, task_id: int) -> Session | None:
+    def awaiting(self, task_id: int) -> ClientSession | None:
         """The connected session that has claimed the task, or else the one that submitted it."""
         claimant = self._claims.get(task_id)
         if claimant and self._sessions.get(claimant.number) is claimant:
@@ -56,7 +56,7 @@ class Sessions:
         session = self.awaiting(task_id)
         return session.number if session else task_id >> SESSION_SHIFT
 
-    def cancel_tasks_of(self, session: Session) -> list[int]:
+    def cancel_tasks_of(self, session: ClientSession) -> list[int]:
         its_own = [key for key in self._scheduler.unfinished_ids() if self.awaiting(key) is session]
         self._loop.tell(CancelTasks(its_own))
         return its_own
@@ -73,7 +73,7 @@ class Sessions:
         if self.next_number == 1 and (only := self._sessions.get(0)) and only.opened:
             only.deliver(results)
             return
-        shares: defaultdict[Session, list[Result]] = defaultdict(list)
+        shares: defaultdict[ClientSession, list[Result]] = defaultdict(list)
         sessions, claims = self._sessions, self._claims
         for result in results:
             if session := sessions.get(result.id >> SESSION_SHIFT):
@@ -85,7 +85,7 @@ class Sessions:
                 session.deliver(share)
 
     def progress(self, *, running: Sequence[int] = (), held: Sequence[int] = ()) -> None:
-        shares: defaultdict[Session, Progress] = defaultdict(Progress)
+        shares: defaultdict[ClientSession, Progress] = defaultdict(Progress)
         for ids, is_held in ((running, False), (held, True)):
             for task_id in ids:
                 if (session := self.awaiting(task_id)) and session.opened:

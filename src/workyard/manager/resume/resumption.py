@@ -24,7 +24,7 @@ from workyard.journal.task_table import TaskEntry
 from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.tracking.tracker import Tracker
 from workyard.manager.outputs.assemble import stamps_of
-from workyard.manager.peers.session import Session
+from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
 from workyard.manager.resume.matching import Matcher, Verdict, why_not_whole
 from workyard.manager.resume.unclaimed import UnclaimedAttempts
@@ -76,7 +76,7 @@ class Resumption:
     _contents: DigestCache
     _tracker: Tracker
     _settings: ManagerSettings
-    _session: Session
+    _session: ClientSession
     _run_state: RunState
     _reuse: bool
     """Whether other sessions' tasks count. The session's own always do."""
