@@ -26,7 +26,7 @@ from workyard.pickling.interpreter.state import arguments_differ
 _PLAIN = Extra()
 
 
-class Verdict(NamedTuple):
+class ResumeVerdict(NamedTuple):
     line: TaskEntry | None
     reason: str = ""
     """Why the earlier task cannot stand for this one; empty if it can, whether or not it has ended."""
@@ -80,7 +80,7 @@ class Matcher:
         line = self._run_state.lines.get(task_id)
         return line.first if line else self._firsts.get(task_id, task_id)
 
-    def match(self, spec: Spec, task: Task, aliases: IdTable) -> Verdict:
+    def match(self, spec: Spec, task: Task, aliases: IdTable) -> ResumeVerdict:
         """`aliases` maps the session's ids to those of the earlier tasks that stood for them."""
         extra = task.extra or _PLAIN
         for parent in extra.parents:
@@ -88,9 +88,9 @@ class Matcher:
         earlier_id = self._identity_index.take(self._identity(spec, task))
         line = None if earlier_id is None else self._run_state.lines.get(earlier_id)
         if line is None:
-            return Verdict(None, *self._why_new(spec, task))
+            return ResumeVerdict(None, *self._why_new(spec, task))
         self._firsts[task.id] = line.first
-        return Verdict(line, *self._why_not(line, spec, task))
+        return ResumeVerdict(line, *self._why_not(line, spec, task))
 
     def _why_new(self, spec: Spec, task: Task) -> tuple[str, str]:
         label = task.extra.label if task.extra else ""

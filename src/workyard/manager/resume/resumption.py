@@ -26,7 +26,7 @@ from workyard.manager.files.tracking.tracker import Tracker
 from workyard.manager.outputs.assemble import stamps_of
 from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
-from workyard.manager.resume.matching import Matcher, Verdict, why_not_whole
+from workyard.manager.resume.matching import Matcher, ResumeVerdict, why_not_whole
 from workyard.manager.resume.unclaimed import UnclaimedAttempts
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
@@ -139,12 +139,12 @@ class Resumption:
                 self._summary.cancel()
             self._summary = self._loop.after(_QUIET_S, self.say_summary)
 
-    def _place_some(self, left: deque[tuple[tuple[Spec, Task], Verdict]]) -> None:
+    def _place_some(self, left: deque[tuple[tuple[Spec, Task], ResumeVerdict]]) -> None:
         while left and self._place(*left[0][0], left[0][1]):
             left.popleft()
         self._pass_on()
 
-    def _place(self, spec: Spec, task: Task, verdict: Verdict) -> bool:
+    def _place(self, spec: Spec, task: Task, verdict: ResumeVerdict) -> bool:
         """False if it must be tried again after a turn."""
         line, reason, evidence = verdict
         dry_run, gathered = self._settings.dry_run, self._gathered
@@ -219,23 +219,23 @@ class Resumption:
             self._session.answer(gathered.answered, gathered.earlier)
             self._session.enqueue(gathered.fresh, gathered.replaces)
 
-    def _judge_all(self, work: list[tuple[Spec, Task]]) -> list[Verdict]:
+    def _judge_all(self, work: list[tuple[Spec, Task]]) -> list[ResumeVerdict]:
         if self._matcher:
             self._matcher.begin_batch()
         return [self._judge(spec, task) for spec, task in work]
 
-    def _judge(self, spec: Spec, task: Task) -> Verdict:
+    def _judge(self, spec: Spec, task: Task) -> ResumeVerdict:
         aliases = self._session.aliases
         if own := self._run_state.lines.get(aliases.get(task.id, task.id)):
             # A temporary result is not kept here, and its client knows that.
             if own.result and not own.spec.temporary:
-                return Verdict(own, *why_not_whole(own.result))
-            return Verdict(own)
+                return ResumeVerdict(own, *why_not_whole(own.result))
+            return ResumeVerdict(own)
         if self._matcher is None:
-            return Verdict(None, "new")
+            return ResumeVerdict(None, "new")
         verdict = self._matcher.match(spec, task, aliases)
         if verdict.line and self._is_anothers(verdict.line):
-            return Verdict(None, _ANOTHERS)
+            return ResumeVerdict(None, _ANOTHERS)
         if verdict.line and not verdict.reason:
             # Noted at once, since a dependant later in this batch must find it.
             aliases[task.id] = verdict.line.task.id
