@@ -22,8 +22,8 @@ from workyard.factory.planner import Want
 from workyard.factory.pool import Pool
 from workyard.factory.script import Launch, Node
 from workyard.factory.settings import read_settings
-from workyard.factory.sizes import Size
 from workyard.factory.view import View, WorkerView
+from workyard.model.resources import Resources
 
 CORES, WALL_S, MAX_WORKERS, STEP_S = 8, 4 * 3600, 100, 5
 
@@ -122,14 +122,15 @@ class Cluster(BatchBackend):
         self.idle_core_s += STEP_S * sum(CORES - len(job.tasks) for job in self.workers.values())
 
     def view(self):
-        one = Size(cores=1)
+        one = Resources(cores=1)
         wants = [
             Want(one, len(burst.lengths), burst.running, run_s=burst.typical_s if burst.measured else None)
             for burst in self.active()
             if burst.lengths
         ]
         workers = [
-            WorkerView(name, Size(CORES), Size(CORES - len(job.tasks)), frozenset(), self._left_s(job),
+            WorkerView(name, Resources(CORES), Resources(CORES - len(job.tasks)), frozenset(),
+                   self._left_s(job),
                    len(job.tasks), job.done, True, self.name, name)
             for name, job in self.workers.items()
         ]  # fmt: skip

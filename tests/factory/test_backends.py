@@ -15,12 +15,13 @@ from tests.factory.clusters import output, program
 from tests.harness import is_alive, until
 from workyard.factory.backends.base import BatchError, Status
 from workyard.factory.script import Launch
-from workyard.factory.sizes import JobShape, Size
+from workyard.factory.sizes import JobShape
+from workyard.model.resources import Resources
 
 TICKET = "workyard-ticket-1:c2VjcmV0"
 LAUNCH = Launch.by_ticket("scan", TICKET)
-SMALL = JobShape(Size(cores=1), 600)
-LARGE = JobShape(Size(cores=4, memory_mb=8000, gpus=2), 5400)
+SMALL = JobShape(Resources(cores=1), 600)
+LARGE = JobShape(Resources(cores=4, memory_mb=8000, gpus=2), 5400)
 AWKWARD = 'it\'s $(touch pwned) `touch pwned` "%j" \\ é\n#$ -q nowhere\n#PBS -q nowhere\nEND_OF_SECRET'
 STOOD_IN = ["pbs", "sge", "lsf", "condor"]
 
@@ -185,7 +186,7 @@ def test_another_generic_resource_does_not_cost_a_slurm_job_its_gpus(slurm, back
 def test_real_grid_engine_runs_lists_and_cancels_jobs(gridengine, backend, recorder):
     system = backend("sge", wrapper=[recorder], env={"NOTE": AWKWARD}, account="lab", partition="all.q")
     system.block(["laptop", "n1.lab.test"])
-    [job] = system.submit(JobShape(Size(4, memory_mb=400), 600), 1, LAUNCH)
+    [job] = system.submit(JobShape(Resources(4, memory_mb=400), 600), 1, LAUNCH)
     [worker] = started(1)
     assert (worker["note"], worker["stdin"], f"--job={job}" in worker["argv"]) == (AWKWARD, TICKET, True)
     until(lambda: "the worker speaks" in system.log(job))
@@ -247,7 +248,7 @@ def test_slurm_grants_what_was_asked_in_one_array(slurm, backend):
     assert list(system.query()) == jobs[:1]
 
 
-@pytest.mark.parametrize("asked", [JobShape(Size(64), 600), JobShape(Size(1), 9000)])
+@pytest.mark.parametrize("asked", [JobShape(Resources(64), 600), JobShape(Resources(1), 9000)])
 def test_a_job_that_slurm_accepts_but_can_never_start_has_failed(asked, slurm, backend):
     system = backend("slurm")
     [job] = system.submit(asked, 1, LAUNCH)

@@ -13,8 +13,9 @@ from tests.harness import until, workyard
 from workyard.catalog.client import catalog_hosts, query
 from workyard.factory.backends import open_backend
 from workyard.factory.script import Launch
-from workyard.factory.sizes import JobShape, Size
+from workyard.factory.sizes import JobShape
 from workyard.model.errors import BadInput
+from workyard.model.resources import Resources
 from workyard.workqueue.commands.work_queue_factory import read_command_line
 
 # Arguments: a name or "-", a password file or "-".
@@ -241,5 +242,5 @@ def test_our_own_worker_binary_is_the_usual_worker_and_a_missing_one_is_refused(
 def test_autosize_asks_for_all_of_a_slot_and_lets_the_worker_measure_it(standin):
     standin("condor")
     settings = read_command_line(["-Tcondor", "-Mscan", "--autosize", "--cores=2"])[1].current().settings
-    text = open_backend(settings, "wy", Path()).describe(JobShape(Size(4)), 1, Launch(()))
+    text = open_backend(settings, "wy", Path()).describe(JobShape(Resources(4)), 1, Launch(()))
     assert re.findall("request_cpus = (.*)", text)[-1] == "max({2, TARGET.Cpus})" and "--cores" not in text

@@ -12,12 +12,12 @@ from workyard.factory.planner import Want
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.script import GAVE_UP, Launch
 from workyard.factory.settings import read_settings
-from workyard.factory.sizes import Site, Size
+from workyard.factory.sizes import Site
 from workyard.factory.view import View, WorkerView, view_of
+from workyard.model.resources import Resources
 from workyard.model.status import Demand, RunInfo, Snapshot, TaskCounts
-from workyard.model.task import Resources
 
-BUSY = View([Want(Size(1), 1000)])
+BUSY = View([Want(Resources(1), 1000)])
 
 
 class Story(BatchBackend):
@@ -61,7 +61,7 @@ class Story(BatchBackend):
 
     def worker(self, job, **facts):
         self.jobs[job] = Status("running")
-        return WorkerView(job, Size(4), Size(), factory="wy", job=job, **{"running": 4} | facts)
+        return WorkerView(job, Resources(4), Resources(), factory="wy", job=job, **{"running": 4} | facts)
 
     def run(self, view, seconds=1, each=lambda: None):
         for self.now in range(self.now + 1, self.now + seconds + 1):  # noqa: B020
@@ -218,7 +218,11 @@ def test_a_task_that_outlasts_the_time_given_stops_the_factory():
 
 def test_tasks_taken_for_short_get_more_workers_when_they_turn_out_long():
     story = Story()
-    stuck = View([Want(Size(1), 40, running=4, run_s=0.1)], [WorkerView("w", Size(4), Size())], settled=1)
+    stuck = View(
+        [Want(Resources(1), 40, running=4, run_s=0.1)],
+        [WorkerView("w", Resources(4), Resources())],
+        settled=1,
+    )
     story.run(stuck, 5)
     assert story.jobs == {}
     story.run(stuck, 10)

@@ -14,7 +14,7 @@ from workyard.model.errors import BadInput
         ("slrum", {}, "no back end called 'slrum'"),
         ("slurm", {"max_worker": 3}, "no setting 'max_worker'"),
         ("slurm", {"max_workers": 0}, "not a whole number from 1"),
-        ("slurm", {"cores": 2.5}, "not a whole number"),
+        ("slurm", {"cores": 2.5}, "must be a whole number"),
         ("slurm", {"min_workers": 5, "max_workers": 2}, "over max_workers"),
         ("slurm", {"time": 4}, "a bare number is seconds"),
         ("slurm", {"poll": 5}, "30 s or more"),
@@ -57,7 +57,9 @@ def test_other_commands_name_the_workers_size_apart_from_the_tasks():
     flags.add_arguments(parser)
     assert flags.from_args(parser.parse_args(["--cores=2"])) is None
     assert (
-        flags.from_args(parser.parse_args(["--on=SLURM", "--cores=2", "--worker-cores=8"])).settings.cores
+        flags.from_args(
+            parser.parse_args(["--on=SLURM", "--cores=2", "--worker-cores=8"])
+        ).settings.size.cores
         == 8
     )
     with pytest.raises(BadInput, match="only with --on"):

@@ -12,6 +12,7 @@ from workyard.flow.graph import Graph
 from workyard.flow.load import evaluate_arguments, format_of, load
 from workyard.flow.rules import RuleSettings
 from workyard.model.errors import BadInput
+from workyard.model.resources import Request
 
 
 def read(text, name="w.mf", **arguments):
@@ -46,10 +47,12 @@ def test_classic():
     assert (simulate.inputs, simulate.outputs) == (("in.dat", "sim.exe"), ("out.dat",))
     assert simulate.renamed == {"in.dat": "i", "out.dat": "o"}
     environment = (("CATEGORY", "sim"), ("LANG", "C"), ("SIZE", "10 20"))
-    assert simulate.settings == RuleSettings("sim", cores=2, memory_mb=100, environment=environment)
+    assert simulate.settings == RuleSettings("sim", request=Request(2, 100), environment=environment)
     assert total.command.split() == ["wc", "-l", "out.dat", '"café', "au", 'lait"', ">", "total"]
     assert total.inputs == ("out.dat", "café au lait")
-    assert total.settings.local and total.settings.cores is None and total.settings.category == "default"
+    assert (
+        total.settings.local and total.settings.request.cores is None and total.settings.category == "default"
+    )
     assert (sub.child.path, sub.inputs, sub.settings.local) == ("sub.mf", ("total", "sub.mf"), False)
 
 
@@ -75,7 +78,7 @@ def test_jx():
     *made, sub = read(DOCUMENT, "w.jx", N=3).rules
     assert [(rule.command, rule.outputs) for rule in made] == [(f"make {n}", (f"café{n}",)) for n in range(3)]
     environment = (("A", "top"), ("B", "big"), ("C", "2"))
-    assert made[2].settings == RuleSettings("big", cores=4, memory_mb=50, environment=environment)
+    assert made[2].settings == RuleSettings("big", request=Request(4, 50), environment=environment)
     assert (sub.child.arguments, sub.renamed, sub.settings.category) == ({"N": 3}, {"a": "b"}, "base")
     assert sub.settings.local
 

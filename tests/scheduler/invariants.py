@@ -3,8 +3,6 @@
 This is most of a random run's time, so each thing is visited once, in plain loops.
 """
 
-from msgspec.structs import astuple
-
 from workyard.scheduler.health.evidence import are_tasks_scarce
 from workyard.scheduler.state.entities import Trust
 from workyard.scheduler.state.task_states import (
@@ -94,7 +92,8 @@ def _check_category(state, category, recount):
 def _check_worker(state, worker, recounts):
     """Gives the number of its tasks."""
     records, tasks, queued = state.records, 0, 0
-    cores, memory_mb, disk_mb, gpus = astuple(worker.offer.resources)
+    free = dict.fromkeys(worker.room.free, 0)
+    free.update(worker.offer.resources.units)
     for shipment in worker.shipments.values():
         size, with_room, each = len(shipment.records), shipment.with_room, shipment.allocation
         assert size and 0 <= with_room <= size
@@ -110,11 +109,9 @@ def _check_worker(state, worker, recounts):
         elif with_room < size:
             assert shipment in worker.pending
             queued += size - with_room
-        cores -= each.cores * with_room
-        memory_mb -= each.memory_mb * with_room
-        disk_mb -= each.disk_mb * with_room
-        gpus -= each.gpus * with_room
-    assert (cores, memory_mb, disk_mb, gpus) == (worker.cores, worker.memory_mb, worker.disk_mb, worker.gpus)
+        for name, units in each.units:
+            free[name] -= units * with_room
+    assert free == worker.room.free
     assert worker.queued == queued and bool(worker.pending) == bool(queued)
     assert worker.offer.queues or not queued
     return tasks
@@ -156,7 +153,7 @@ def _takes_tasks(worker):
 
 def _could_start(state, worker, queue):
     allocation = worker.allocation(queue.shape)
-    if not (allocation and worker.room(allocation) and worker.has_time(queue.shape, state.now)):
+    if not (allocation and worker.room.count(allocation) and worker.has_time(queue.shape, state.now)):
         return False
     standing = worker.standings.get(queue.category)
     return standing is None or not (standing.is_restricted or are_tasks_scarce(standing))

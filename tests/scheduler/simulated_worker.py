@@ -1,13 +1,13 @@
 """A make-believe worker, and the tasks that it runs."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from workyard.model.data import Blob
+from workyard.model.resources import Allocation
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
-from workyard.model.task import Allocation
 from workyard.scheduler import events
 
 
@@ -74,7 +74,7 @@ class SimulatedWorker:
         """Set if it is broken: every task fails, after this long."""
         self.fails_with = Outcome.EXIT
         self.slowness = 1
-        self.free = list(astuple(offer.resources))
+        self.free = Counter(dict(offer.resources.units))
         self.staging, self.queue, self.running, self.unacknowledged = {}, deque(), {}, {}
         self.unconfirmed = {}
         self.link = object()
@@ -114,13 +114,13 @@ class SimulatedWorker:
         sim, queue = self.sim, self.queue
         while queue:
             allocation = queue[0].allocation
-            left = [has - wants for has, wants in zip(self.free, astuple(allocation), strict=False)]
-            if min(left) < 0:
+            if any(units > self.free[name] for name, units in allocation.units):
                 return
             place = sim.random.randrange(min(len(queue), self.offer.resources.cores))
             attempt = queue[place if queue[place].allocation == allocation else 0]
             queue.remove(attempt)
-            self.free, attempt.began_at = left, sim.now
+            self.free.subtract(dict(allocation.units))
+            attempt.began_at = sim.now
             attempt.plan.starts.append((sim.now, self, allocation))
             self.running[attempt.plan.id] = attempt
             result = self._outcome(attempt.plan, attempt.number, allocation)
@@ -158,7 +158,7 @@ class SimulatedWorker:
 
     def _stop(self, task_id):
         attempt = self.running.pop(task_id)
-        self.free = [has + held for has, held in zip(self.free, astuple(attempt.allocation), strict=False)]
+        self.free.update(dict(attempt.allocation.units))
         self.busy_core_s += (self.sim.now - attempt.began_at) * attempt.allocation.cores
 
     def _end(self, attempt, result):

@@ -1,13 +1,12 @@
 """Allocations: stated, guessed, learned, and by Work Queue's rules."""
 
 import pytest
-from msgspec.structs import astuple
 
 from tests.scheduler.simulation import Simulation
 from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
+from workyard.model.resources import Allocation, Request
 from workyard.model.result import Outcome, Usage
-from workyard.model.task import Allocation, Request
 
 
 @pytest.mark.parametrize(
@@ -35,7 +34,7 @@ def test_work_queues_allocation_rules(stated, policy, allocated):
     task = sim.submit(whole_worker=True, enforce=False, **stated)
     sim.run_until_idle()
 
-    assert astuple(task.allocation) == (*allocated, 0, 0)
+    assert task.allocation == Allocation(*allocated)
 
 
 def test_a_categorys_maximum_fills_gaps_and_its_minimum_raises(sim):

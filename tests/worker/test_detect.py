@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from workyard.model.resources import Request
 from workyard.worker.machine import cgroups
 from workyard.worker.machine import detect as grant
 from workyard.worker.options import WorkerOptions
@@ -26,7 +27,7 @@ def detect(tmp_path, monkeypatch):
         for name, text in (files or {}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        return grant.detect(WorkerOptions(**flags), bytes(tmp_path), env or {}, tmp_path)
+        return grant.detect(WorkerOptions(resources=Request(**flags)), bytes(tmp_path), env or {}, tmp_path)
 
     return detect
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 from workyard.catalog.dialect import Record, records_in
-from workyard.catalog.record import RESOURCES
+from workyard.model.resources import POSITIONAL, Resources
 from workyard.model.status import CategoryStatus, ManagerTimes, RunInfo, Snapshot, TaskCounts, WorkerCounts
-from workyard.model.task import Resources
 
 _LARGEST = 2**63
 _OTHER_SPELLINGS = {
@@ -27,8 +26,8 @@ _OTHER_SPELLINGS = {
     **{f"workers_{name}": (f"total_workers_{name}",) for name in ("joined", "removed", "lost", "idled_out")},
     **{f"tasks_{name}": (f"total_tasks_{name}",) for name in ("dispatched", "failed", "cancelled")},
     **{f"bytes_{name}": (f"total_bytes_{name}",) for name in ("sent", "received")},
-    **{f"{name}_total": (f"total_{name}",) for name in RESOURCES},
-    **{f"{name}_inuse": (f"committed_{name}",) for name in RESOURCES},
+    **{f"{name}_total": (f"total_{name}",) for name in POSITIONAL},
+    **{f"{name}_inuse": (f"committed_{name}",) for name in POSITIONAL},
 }
 
 
@@ -60,7 +59,7 @@ class Reading:
         return str(value) if isinstance(value, str | int | float) else ""
 
     def resources(self, view: str) -> Resources:
-        return Resources(*(self.count(f"{name}_{view}") for name in RESOURCES))
+        return Resources(*(self.count(f"{name}_{view}") for name in POSITIONAL))
 
     @property
     def blocked_hosts(self) -> list[str]:

@@ -9,10 +9,9 @@ from collections import Counter
 from msgspec.structs import replace
 
 from workyard.catalog.dialect import Record
+from workyard.model.resources import POSITIONAL, Resources
 from workyard.model.status import CategoryStatus, RunInfo, Snapshot, TaskCounts
-from workyard.model.task import Allocation, Resources
 
-RESOURCES = ("cores", "memory", "disk", "gpus")
 STOCK_PROTOCOL = 11
 INT32_MAX = 2**31 - 1
 MAX_CATEGORIES = 200
@@ -45,10 +44,9 @@ def manager_record(snapshot: Snapshot) -> Record:
     }
 
 
-def amounts(resources: Resources | Allocation) -> dict[str, int]:
-    return dict(
-        zip(RESOURCES, (resources.cores, resources.memory_mb, resources.disk_mb, resources.gpus), strict=True)
-    )
+def amounts(resources: Resources) -> dict[str, int]:
+    """As Work Queue has them, which is whole."""
+    return {name: math.ceil(resources.get(name)) for name in POSITIONAL}
 
 
 def microseconds(seconds: float) -> int:
@@ -178,7 +176,7 @@ def _demand(snapshot: Snapshot) -> Record:
     totals = Counter(amounts(snapshot.pool.in_use))
     for shape in snapshot.demand:
         totals.update({name: amount * shape.waiting for name, amount in amounts(shape.size).items()})
-    return {f"tasks_total_{name}": min(totals[name], INT32_MAX) for name in RESOURCES}
+    return {f"tasks_total_{name}": min(totals[name], INT32_MAX) for name in POSITIONAL}
 
 
 def _capacity(snapshot: Snapshot) -> Record:
@@ -198,7 +196,7 @@ def _mean_allocation(snapshot: Snapshot) -> dict[str, float]:
         for category in snapshot.categories
     ]
     total = sum(weight for _, weight in weights) or 1
-    return {name: sum(size[name] * weight for size, weight in weights) / total for name in RESOURCES}
+    return {name: sum(size[name] * weight for size, weight in weights) / total for name in POSITIONAL}
 
 
 def category_records(snapshot: Snapshot) -> list[Record]:
@@ -236,7 +234,7 @@ def _category(category: CategoryStatus) -> Record:
         "workers_able": category.workers_able,
         **{
             f"max_{name}": str(stated[name] or (f"~{peak[name]}" if peak[name] else "na"))
-            for name in RESOURCES
+            for name in POSITIONAL
         },
         "first_allocation": _allocation(first),
         "max_allocation": _allocation(amounts(category.max_allocation)),

@@ -96,7 +96,7 @@ def cores_here(args: argparse.Namespace) -> int:
     from workyard.worker.machine.detect import detect
     from workyard.worker.options import WorkerOptions
 
-    return args.local_cores or detect(WorkerOptions(), b"/").resources.cores
+    return args.local_cores or int(detect(WorkerOptions(), b"/").resources.cores)
 
 
 def resolve_jobs(args: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ from workyard.cli import network_flags, parallel_flags, parallel_refusals, shell
 from workyard.client import standby
 from workyard.factory import flags
 from workyard.model.errors import BadInput
+from workyard.model.resources import KINDS
 from workyard.model.settings import ManagerSettings
 
 _Part = TypeVar("_Part")
@@ -110,10 +111,8 @@ def _add_task(group: Any) -> None:
         help="files that it leaves are scratch",
     )
     add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="set a variable, or pass on yours")
-    add("--cores", type=_positive, metavar="N", help="cores (default 1)")
-    add("--memory", metavar="SIZE", help="memory, such as 8GB (default: learned)")
-    add("--disk", metavar="SIZE", help="disk")
-    add("--gpus", type=int, metavar="N", help="GPUs")
+    for name, kind in KINDS.items():
+        add(f"--{name}", metavar=kind.metavar, help=f"{kind.plural} (default: {kind.default})")
     add("--feature", dest="features", action="append", metavar="NAME", help="only workers with this feature")
     add("--timeout", metavar="TIME", help="fail a task that runs longer, such as 2h")
     add("--expected", metavar="TIME", help="keep it off workers with less wall time left")
@@ -149,10 +148,7 @@ def _add_run(group: Any) -> None:
 
 _TABLE_OPTIONS = ("no_header", "header_line", "section", "comments", "separator", "encoding", "commas")
 _TASK_OPTIONS = (
-    "cores",
-    "memory",
-    "disk",
-    "gpus",
+    *KINDS,
     "features",
     "timeout",
     "expected",

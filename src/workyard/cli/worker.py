@@ -4,7 +4,8 @@ import argparse
 
 from workyard.auth.password import read_password
 from workyard.model.errors import BadInput
-from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.model.resources import KINDS, Amount, Request, is_size, parse_amount
+from workyard.model.units import parse_duration_s
 from workyard.worker.options import WorkerOptions
 from workyard.workqueue.plug_in import attend
 
@@ -17,10 +18,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME|HOST:PORT",
         help="the run to join; with several, whichever answers",
     )
-    add("--cores", type=int, metavar="N", help="cores to offer (default: those granted to this job)")
-    add("--memory", metavar="SIZE", help="memory to offer, in MB or such as 8GB (default: as granted)")
-    add("--disk", metavar="SIZE", help="disk to offer (default: what is free)")
-    add("--gpus", type=int, metavar="N", help="GPUs to offer (default: as granted)")
+    for name, kind in KINDS.items():
+        add(
+            f"--{name}",
+            metavar=kind.metavar,
+            help=f"{kind.plural} to offer (default: as this job was granted)",
+        )
     add("--feature", action="append", default=[], metavar="NAME", help="a feature that tasks can ask for")
     add("--exclusive", action="store_true", help="take only tasks that ask for one of its features")
     add(
@@ -59,12 +62,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def options_from(args: argparse.Namespace) -> WorkerOptions:
     if len(args.targets) == 2 and args.targets[1].isdecimal() and not args.targets[0].isdecimal():
         raise BadInput("an address is one word", hint=f"workyard worker {':'.join(args.targets)}")
-    options = WorkerOptions(
+    return WorkerOptions(
         targets=args.targets,
-        cores=args.cores,
-        memory_mb=None if args.memory is None else parse_size_mb(args.memory, "--memory"),
-        disk_mb=None if args.disk is None else parse_size_mb(args.disk, "--disk"),
-        gpus=args.gpus,
+        resources=Request.of({name: _offered(name, vars(args)[name]) for name in KINDS}),
         features=args.feature,
         exclusive=args.exclusive,
         wall_time_s=None if args.wall_time is None else parse_duration_s(args.wall_time, "--wall-time"),
@@ -81,17 +81,13 @@ def options_from(args: argparse.Namespace) -> WorkerOptions:
         ssl=args.ssl,
         coprocess=args.coprocess,
     )
-    for flag, amount, least, most in (
-        ("--cores", options.cores, 1, 100_000),
-        ("--gpus", options.gpus, 0, 100_000),
-        ("--memory", options.memory_mb, 1, 2**40),
-        ("--disk", options.disk_mb, 1, 2**40),
-    ):
-        if amount is not None and not least <= amount <= most:
-            raise BadInput(
-                f"{flag} must be from {least} to {most:,}", hint="leave it out to offer what was granted"
-            )
-    return options
+
+
+def _offered(name: str, text: str | None) -> Amount | None:
+    amount = None if text is None else parse_amount(name, text, f"--{name}")
+    if amount is not None and is_size(name) and not 1 <= amount <= 2**40:
+        raise BadInput(f"--{name} must be from 1 to {2**40:,}", hint="leave it out to offer what was granted")
+    return amount
 
 
 def run(args: argparse.Namespace) -> int:

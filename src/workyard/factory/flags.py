@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import BadInput
+from workyard.model.resources import KINDS
 
 if TYPE_CHECKING:
     from workyard.factory.api import Factory
@@ -15,10 +16,10 @@ _FLAGS = (
     ("max_workers", "max-workers", "N", "the most workers at once (default 10)"),
     ("min_workers", "min-workers", "N", "keep this many while the manager is up, even with no tasks"),
     ("max_queued", "max-queued", "N", "the most jobs in the queue at once (default 100)"),
-    ("cores", "*cores", "N", "cores for each worker (default: to fit the tasks, about 4)"),
-    ("memory", "*memory", "SIZE", "memory for each worker, such as 16GB"),
-    ("disk", "*disk", "SIZE", "disk for each worker"),
-    ("gpus", "*gpus", "N", "GPUs for each worker (default: only for tasks that need them)"),
+    *(
+        (name, f"*{name}", kind.metavar, f"{kind.plural} for each worker (default: to fit the tasks)")
+        for name, kind in KINDS.items()
+    ),
     ("features", "*feature", "NAME+", "a feature that the workers offer"),
     ("env", "*env", "NAME=VALUE+", "a variable for the workers"),
     ("time", "time", "TIME", "each job's wall time, such as 30m (default 4h, or the partition's limit)"),

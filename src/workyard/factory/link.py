@@ -11,7 +11,6 @@ from workyard.factory.view import View, view_of
 from workyard.model.errors import Unreachable
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot
 from workyard.model.steering import Drain, FailUnfit
-from workyard.model.task import Resources
 from workyard.wire.requests import GetStatus, Query, ReportFactory
 
 
@@ -58,7 +57,7 @@ class ManagerLink:
         self._ask(Drain(worker), int)
 
     def fail_unfit(self, want: Want, message: str) -> None:
-        least = Resources(*(want.least or want.size))
+        least = want.least or want.size
         self._ask(FailUnfit(want.category, least, tuple(want.features), message), int)
 
     def close(self) -> None:

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from workyard.factory.settings import FactorySettings
-from workyard.factory.sizes import JobShape, Site, Size
+from workyard.factory.sizes import UNLIMITED, JobShape, Site
+from workyard.model.resources import Resources, combine
 from workyard.model.units import count, show_duration
 
 DEFAULT_MAX_WORKERS = 10
@@ -28,7 +29,7 @@ CLEAR_WITHIN_S = 10.0
 class Want:
     """Waiting tasks of one shape. A halted category's tasks are not among them."""
 
-    size: Size
+    size: Resources
     waiting: int
     running: int = 0
     features: frozenset[str] = frozenset()
@@ -36,12 +37,17 @@ class Want:
     category: str = ""
     whole: bool = False  # each takes a whole worker, of at least `size`
     python: str = ""
-    least: Size | None = None  # what was stated, where some of `size` is a guess
+    least: Resources | None = None  # what was stated, where some of `size` is a guess
     unfit: str = ""  # why no connected worker can take them
     never_met: bool = False  # as in Demand
 
     def __str__(self) -> str:
-        return f"{count(self.waiting, 'task')}{f' of {self.category}' if self.category else ''} ({self.size})"
+        tasks = count(self.waiting, "task") + (f" of {self.category}" if self.category else "")
+        return f"{tasks} ({self.needs})"
+
+    @property
+    def needs(self) -> str:
+        return str(self.size) or "a whole worker"
 
     def slots(self, clear_within_s: float, queue_delay_s: float) -> int:
         if self.run_s is None or not clear_within_s:
@@ -58,8 +64,8 @@ class Want:
 class Supply:
     """A worker or a queued job. `size` is None for an adopted job, which is taken to be what is wanted."""
 
-    size: Size | None
-    free: Size | None
+    size: Resources | None
+    free: Resources | None
     features: frozenset[str] = frozenset()
     left_s: float = math.inf
     job: str | None = None  # set if this factory's
@@ -72,7 +78,7 @@ class Supply:
             return False  # Another's worker. One of this factory's shows that more of them would not help.
         if want.python and self.python not in (None, want.python):
             return False
-        return want.features <= self.features and (self.size is None or self.size.holds(want.size) > 0)
+        return want.features <= self.features and (self.size is None or want.size.fits(self.size))
 
 
 @dataclass
@@ -147,9 +153,9 @@ class Planner:
     def _cut_down(self, want: Want) -> Want:
         """A guess that is more than any job can have becomes all that one can, as it does on a worker."""
         least = want.least
-        if least is None or any(node.holds(want.size) for node in self._ceilings()):
+        if least is None or any(want.size.fits(node) for node in self._ceilings()):
             return want
-        sizes = [Size(*map(min, node, want.size)) for node in self._ceilings() if node.holds(least)]
+        sizes = [combine(min, (node, want.size)) for node in self._ceilings() if least.fits(node)]
         return replace(want, size=max(sizes, default=want.size))
 
     def _pack(self, want: Want, slots: int, rooms: Sequence[Supply], used: set[str | None]) -> int:
@@ -163,9 +169,11 @@ class Planner:
                 if self._why_unfit(want):
                     continue
                 room.size = room.free = self.request_for(want, slots).size
-            fitting = int(room.free == room.size != Size()) if want.whole else room.free.holds(want.size)
+            fitting = (
+                int(room.free == room.size != Resources()) if want.whole else want.size.count_in(room.free)
+            )
             if taken := min(slots, fitting):
-                room.free = Size() if want.whole else room.free.less(want.size, taken)
+                room.free = Resources() if want.whole else room.free.minus(want.size, taken)
                 slots -= taken
                 used.add(room.job)
         return slots
@@ -188,45 +196,36 @@ class Planner:
 
     def standard_request(self) -> JobShape:
         """The job for plenty of tasks of one core."""
-        return self.request_for(Want(Size(cores=1), DEFAULT_CORES), DEFAULT_CORES)
+        return self.request_for(Want(Resources(cores=1), DEFAULT_CORES), DEFAULT_CORES)
 
     def request_for(self, want: Want, slots: int) -> JobShape:
         """What the user fixed stays. The rest is sized for as many of these tasks as suit one job."""
-        task, fixed = want.size, self._fixed()
-        largest = max(self._ceilings(), key=lambda node: node.holds(task))
-        usual = 1 if task.gpus else max(1, DEFAULT_CORES // max(1, task.cores))
-        chosen_by_user = self.settings.gpus if task.gpus else self.settings.cores
-        together = (
-            1 if want.whole else max(1, min(slots, largest.holds(task), slots if chosen_by_user else usual))
-        )
-        sized = Size(*(need * together for need in task))
-        sized = sized._replace(
-            cores=sized.cores or 1,
-            memory_mb=sized.memory_mb and min(sized.memory_mb + WORKER_MEMORY_MB, largest.memory_mb),
-        )
-        size = Size(*(mine if given is None else given for mine, given in zip(sized, fixed, strict=True)))
+        task, fixed = want.size, self.settings.size
+        largest = max(self._ceilings(), key=task.count_in)
+        if task.gpus:
+            usual = slots if fixed.gpus else Resources(gpus=task.gpus).count_in(Resources(gpus=1))
+        else:
+            usual = slots if fixed.cores else Resources(task.cores or 1).count_in(Resources(DEFAULT_CORES))
+        together = 1 if want.whole else max(1, min(slots, task.count_in(largest), usual))
+        sized = {name: math.ceil(amount) for name, amount in task.scaled(together).amounts.items()}
+        if task.memory_mb:
+            sized["memory"] = min(sized["memory"] + WORKER_MEMORY_MB, largest.memory_mb)
+        size = Resources.of({"cores": 1, **sized, **fixed.amounts})
         # In whole hours, so that a drifting estimate does not split one array into many.
         roomy_s = math.ceil(2 * (want.run_s or 0) / 3600) * 3600
         return JobShape(size, self.settings.time or min(max(self.time_s, roomy_s), self.site.time_s))
 
-    def _fixed(self) -> tuple[int | None, ...]:
-        settings = self.settings
-        return settings.cores, settings.memory or None, settings.disk or None, settings.gpus
-
-    def _ceilings(self) -> list[Size]:
+    def _ceilings(self) -> list[Resources]:
         """The largest worker on each kind of node. The batch system is the judge of what the user fixed."""
-        return [
-            Size(*(most if given is None else given for most, given in zip(node, self._fixed(), strict=True)))
-            for node in self.site.nodes
-        ]
+        fixed = self.settings.size.amounts
+        return [Resources.of({**dict(UNLIMITED.named), **node.amounts, **fixed}) for node in self.site.nodes]
 
     def _why_unfit(self, want: Want) -> str:
         if missing := sorted(want.features - self.features):
             return f"its workers lack the feature {missing[0]!r}"
-        if not any(node.holds(want.size) for node in self._ceilings()):
-            flags = zip(("cores", "memory", "disk", "gpus"), self._fixed(), want.size, strict=True)
-            short = [f"{name}={given}" for name, given, need in flags if given is not None and given < need]
-            if short:
+        if not any(want.size.fits(node) for node in self._ceilings()):
+            fixed = self.settings.size.amounts
+            if short := [f"{name}={given}" for name, given in fixed.items() if given < want.size.get(name)]:
                 return f"its workers have {', '.join(short)}"
             return f"no node{self.site.place} is that large"
         longest_s = self.settings.time or self.site.time_s

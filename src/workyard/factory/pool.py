@@ -16,12 +16,12 @@ from workyard.factory.pace import ClearingTime
 from workyard.factory.planner import LAST_PART, Plan, Planner, Supply
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
-from workyard.factory.sizes import JobShape, Size
+from workyard.factory.sizes import JobShape
 from workyard.factory.view import View, WorkerView
 from workyard.factory.watch import JobWatch, with_log
 from workyard.model.errors import SayOnce, WorkyardError
+from workyard.model.resources import Resources
 from workyard.model.status import FactoryStatus
-from workyard.model.task import Resources
 from workyard.model.units import count, show_duration
 
 # A place in the queue is worth keeping through a short pause between two rounds of tasks.
@@ -131,11 +131,11 @@ class Pool:
         return FactoryStatus(
             name=self.backend.name,
             system=self.backend.settings.on,
-            worker=Resources(*standard.size),
+            worker=standard.size,
             max_workers=self.planner.max_workers,
             pending=len(coming),
             running=len(self.job_table.having(Phase.WORKING)),
-            coming=[(Resources(*size), number) for size, number in sizes.items()],
+            coming=list(sizes.items()),
             features=self.backend.settings.features,
             pending_reasons=dict(Counter(map(_why_pending, coming))),
             errors=list(filter(None, errors)),
@@ -172,7 +172,7 @@ class Pool:
         rooms = [
             Supply(
                 each.size,
-                each.free if each.usable else Size(),
+                each.free if each.usable else Resources(),
                 each.features,
                 each.left_s,
                 job=each.job if each.factory == name else None,
@@ -183,14 +183,16 @@ class Pool:
         ]
         for report in others:
             features, rival = frozenset(report.features), report.name in rivals
-            sizes = [Size.of(size) for size, number in report.coming for _ in range(number)]
+            sizes = [size for size, number in report.coming for _ in range(number)]
             rooms += [Supply(size, size, features, queued=True, rival=rival) for size in sizes]
         for job in self.job_table.coming():
             size, time_s = job.request or (None, math.inf)
             rooms.append(Supply(size, size, self.planner.features, time_s, job.id, queued=True))
         if not self.backend.shared:
             # Its host is taken until its process has gone, which is known at once.
-            rooms += [Supply(Size(), Size(), job=job.id) for job in self.job_table.having(Phase.LEFT)]
+            rooms += [
+                Supply(Resources(), Resources(), job=job.id) for job in self.job_table.having(Phase.LEFT)
+            ]
         return rooms
 
     def _see_workers(self, view: View, before: View | None, now: float) -> None:

@@ -21,7 +21,6 @@ from workyard.factory.settings import FactorySettings
 from workyard.factory.view import View
 from workyard.model.errors import say
 from workyard.model.status import FactoryStatus
-from workyard.model.task import Resources
 from workyard.model.units import count
 
 _EAGER_FOR_S = 5.0
@@ -104,7 +103,7 @@ class Runner:
             # Announce the jobs, then look again. Of two factories with the same idea, at least one sees the
             # other and holds back. If both do, the random pause lets one go first next time.
             report = pool.report()
-            report.coming += [(Resources(*request.size), number) for request, number in plan.submit.items()]
+            report.coming += [(request.size, number) for request, number in plan.submit.items()]
             announced, plan = plan.submit, _plan(pool, self.source.exchange(report))
             if (jobs := plan.submit & announced) and not self.stopping.is_set():
                 pool.submit(jobs, self.source.launch(), time.monotonic())
@@ -119,7 +118,7 @@ class Runner:
             return
         for want, reason in plan.unfit.items():
             if now - self._unfit_since.setdefault((want.size, want.features), now) >= _UNFIT_GRACE_S:
-                self.on_unfit(want, f"no job of the factory can hold it ({want.size}): {reason}")
+                self.on_unfit(want, f"no job of the factory can hold it ({want.needs}): {reason}")
         if any(worker.factory == name for worker in view.workers):
             # The next job may start on a better node, but it could be hours in the queue.
             grace_s = _UNFIT_GRACE_S if pool.job_table.coming() else 0.0

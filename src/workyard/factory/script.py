@@ -12,6 +12,7 @@ from workyard.factory.bundle import fingerprint
 from workyard.factory.settings import FactorySettings
 from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
 from workyard.factory.sizes import JobShape
+from workyard.model.resources import KINDS
 
 # The last line of a job that gave up. The factory sees it without asking the batch system.
 GAVE_UP = "workyard job: gave up: "
@@ -25,7 +26,7 @@ _KEEP_CHANGED = r"""workyard_kept=()
 while read -r wy_name; do
   [[ ${workyard_was[$wy_name]-} = "${!wy_name+=}${!wy_name-}" ]] || workyard_kept+=("--env=$wy_name")
 done < <(compgen -e; printf '%s\n' "${!workyard_was[@]}")"""
-AMOUNTS = ("cores", "memory", "disk", "gpus")
+AMOUNTS = tuple(KINDS)
 
 
 @dataclass(frozen=True)
@@ -129,15 +130,8 @@ def _choose_worker(settings: FactorySettings, node: Node, stock: bool) -> list[s
 def _start_worker(
     settings: FactorySettings, request: JobShape, launch: Launch, node: Node, factory: str
 ) -> str:
-    size = request.size
-    amounts: dict[str, int | None] = {
-        "cores": size.cores,
-        "memory": size.memory_mb or None,
-        "disk": size.disk_mb or None,
-        "gpus": size.gpus or settings.gpus,
-    }
-    amounts |= {name: getattr(settings, name) for name in node.measured}
-    words = [f"--{name}={amount}" for name, amount in amounts.items() if amount is not None]
+    sized = {name: amount for name, amount in request.size.amounts.items() if name not in node.measured}
+    words = [f"--{name}={amount}" for name, amount in {**sized, **settings.size.amounts}.items()]
     words += [f"--feature={feature}" for feature in settings.features]
     if not launch.stock:
         # A line that gives a variable the value that it already had shows no change.

@@ -11,7 +11,8 @@ from typing import Any
 
 from workyard.model import units
 from workyard.model.errors import BadInput
-from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.model.resources import KINDS, Request, is_size, parse_amount
+from workyard.model.units import parse_duration_s
 
 BACKENDS = ("slurm", "condor", "pbs", "sge", "lsf", "kubernetes", "ssh", "local")
 _ALIASES = {"htcondor": "condor", "k8s": "kubernetes", "uge": "sge"}
@@ -41,10 +42,8 @@ class FactorySettings:
     max_workers: int | None = None
     min_workers: int = 0
     max_queued: int = 100
-    cores: int | None = None
-    memory: int | None = None
-    disk: int | None = None
-    gpus: int | None = None
+    size: Request = field(default_factory=Request)
+    """Of each worker."""
     features: tuple[str, ...] = ()
     time: float | None = None
     idle_timeout: float | None = None
@@ -87,7 +86,9 @@ def read_settings(on: str, **given: Any) -> FactorySettings:
     values = {name: _READERS[name](value, name) for name, value in given.items() if value is not None}
     if hosts := len(values.get("hosts", ())):
         values["max_workers"] = min(hosts, values.get("max_workers", hosts))
-    settings = FactorySettings(backend, **values)
+    amounts = {name: values.pop(name) for name in KINDS if name in values}
+    size = Request.of({name: amount for name, amount in amounts.items() if amount or not is_size(name)})
+    settings = FactorySettings(backend, size=size, **values)
     _check_together(settings)
     return settings
 
@@ -176,10 +177,7 @@ _READERS: dict[str, Any] = {
     "max_workers": _positive,
     "min_workers": whole_number,
     "max_queued": _positive,
-    "cores": _positive,
-    "memory": parse_size_mb,
-    "disk": parse_size_mb,
-    "gpus": whole_number,
+    **{name: functools.partial(parse_amount, name) for name in KINDS},
     "features": _texts,
     "time": parse_duration_s,
     "idle_timeout": parse_duration_s,

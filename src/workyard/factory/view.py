@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workyard.factory.planner import Want
-from workyard.factory.sizes import Size
+from workyard.model.resources import Resources
 from workyard.model.status import Demand, FactoryStatus, Snapshot, WorkerStatus
 
 
 @dataclass(frozen=True)
 class WorkerView:
     id: str
-    size: Size
-    free: Size
+    size: Resources
+    free: Resources
     features: frozenset[str] = frozenset()
     left_s: float = math.inf
     running: int = 0
@@ -48,7 +48,7 @@ def view_of(snapshot: Snapshot) -> View:
 
 def _want(demand: Demand) -> Want:
     return Want(
-        Size.of(demand.size),
+        demand.size,
         demand.waiting,
         demand.on_workers,
         frozenset(demand.features),
@@ -56,7 +56,7 @@ def _want(demand: Demand) -> Want:
         demand.category,
         demand.whole_worker,
         demand.python,
-        Size.of(demand.least or demand.size),
+        demand.least or demand.size,
         demand.unfit,
         demand.never_met,
     )
@@ -64,12 +64,12 @@ def _want(demand: Demand) -> Want:
 
 def _worker(status: WorkerStatus, now: float) -> WorkerView:
     offer = status.offer
-    size = Size.of(offer.resources)
+    size = offer.resources
     factory, _, job = offer.factory.partition("/")  # see script.py
     return WorkerView(
         offer.worker,
         size,
-        size.less(Size.of(status.in_use), 1),
+        size.minus(status.in_use),
         frozenset(offer.features),
         math.inf if status.ends_at is None else status.ends_at - now,
         status.running,

@@ -9,6 +9,7 @@ from typing import Any
 from workyard.flow.classic_text import Expander
 from workyard.flow.rules import RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
 from workyard.jx import JxError, ParseError, SourceText
+from workyard.model.resources import KINDS, Request, is_size
 from workyard.model.units import parse_duration_s, parse_size_mb
 
 # A quote or a backslash carries a statement over the end of a line.
@@ -18,13 +19,7 @@ _STATEMENT = re.compile(
 _PLAIN_RULE = re.compile(r"""([^$"'\\:=>]*):([^$"'\\:>]*)""")
 _ASSIGNMENT = re.compile(r"(@?)([\w.]+)[ \t]*(\+?)=[ \t]*")
 _KEYWORD = re.compile(r"(export|\.MAKEFLOW|\.SIZE)[ \t]+(?![ \t:])")
-_RESOURCES = {
-    "CORES": "cores",
-    "MEMORY": "memory_mb",
-    "DISK": "disk_mb",
-    "GPUS": "gpus",
-    "WALL_TIME": "wall_time_s",
-}
+_RESOURCES = {*map(str.upper, KINDS), "WALL_TIME"}
 _DIRECTIVES = {*_RESOURCES, "CATEGORY", "MPI_PROCESSES", "MODE"}
 
 # A value is kept in parts, so that appending to a long list stays cheap.
@@ -35,7 +30,7 @@ def _amount(name: str, text: str) -> int:
     text = text.strip("\"'")
     if name == "WALL_TIME":
         return math.ceil(parse_duration_s(text, name))
-    if name in ("MEMORY", "DISK"):
+    if is_size(name.lower()):
         return parse_size_mb(text, name)
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", text):
         raise ValueError(f"{name} must be a number, not {text[:40]!r}")
@@ -169,9 +164,7 @@ class _Reader:
             self._settings.clear()
 
     def _current_settings(self, local: bool) -> RuleSettings:
-        amounts = {
-            field: _amount(name, text) for name, field in _RESOURCES.items() if (text := self._value(name))
-        }
+        amounts = {name: _amount(name, text) for name in _RESOURCES if (text := self._value(name))}
         variables = {name: self._lookup(name) for name in self.exported} | {
             "CATEGORY": self._value("CATEGORY")
         }
@@ -180,7 +173,8 @@ class _Reader:
             category=environment.get("CATEGORY", "").strip("\"'") or "default",
             local=local or self._lookup("BATCH_LOCAL") == "1",
             environment=checked_environment(environment),
-            **amounts,
+            request=Request.of({name: amounts.get(name.upper()) for name in KINDS}),
+            wall_time_s=amounts.get("WALL_TIME"),
         )
 
 

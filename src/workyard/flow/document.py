@@ -13,18 +13,12 @@ from workyard import jx
 from workyard.flow.rules import Format, RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
 from workyard.jx.values import describe, scalar_text
 from workyard.model.errors import BadInput
+from workyard.model.resources import KINDS, Request, is_size
 from workyard.model.units import parse_duration_s, parse_size_mb
 
 _Path = tuple[str | int, ...]
 
-_RESOURCES = {
-    "cores": "cores",
-    "memory": "memory_mb",
-    "disk": "disk_mb",
-    "gpus": "gpus",
-    "wall-time": "wall_time_s",
-    "mpi-processes": "",
-}
+_RESOURCES = (*KINDS, "wall-time", "mpi-processes")
 _SETTINGS = frozenset({"category", "local_job", "resources", "environment"})
 _KEYS = _SETTINGS | {"command", "workflow", "args", "inputs", "outputs", "allocation"}
 _WANTED = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
@@ -50,7 +44,7 @@ def _field(holder: dict[str, Any], key: str, kind: type, default: Any) -> Any:
 def _amount(key: str, value: Any) -> int:
     if key not in _RESOURCES:
         raise ValueError(f'"{key}" is not a resource; they are {", ".join(_RESOURCES)}')
-    if type(value) is str and key in ("memory", "disk", "wall-time"):
+    if type(value) is str and (key == "wall-time" or is_size(key)):
         return math.ceil((parse_duration_s if key == "wall-time" else parse_size_mb)(value, key))
     if type(value) not in (int, float) or not 0 <= value < 2**40:
         raise ValueError(f'"{key}" must be a number, 0 or more, not {describe(value)}')
@@ -65,10 +59,9 @@ class _Layer:
         self.environment: dict[str, str] = dict(below.environment) if below else {}
         for key, value in _field(holder, "resources", dict, {}).items():
             try:
-                self.amounts[_RESOURCES.get(key, "")] = _amount(key, value)
+                self.amounts[key] = _amount(key, value)
             except ValueError as error:
                 raise _within(error, "resources", key) from None
-        self.amounts.pop("", None)
         for name, value in _field(holder, "environment", dict, {}).items():
             if isinstance(value, list | dict) or value is None:
                 raise _Fault(f"{name} must be a string, not {describe(value)}", "environment", name)
@@ -103,7 +96,9 @@ class _Reader:
         if not has_own and key in self._shared:
             return self._shared[key]
         layer = _Layer(rule, self._layers.get(key[0], self._default))
-        settings = RuleSettings(*key, environment=checked_environment(layer.environment), **layer.amounts)
+        request = Request.of({name: layer.amounts.get(name) for name in KINDS})
+        environment = checked_environment(layer.environment)
+        settings = RuleSettings(*key, request, layer.amounts.get("wall-time"), environment)
         settings = self._interned.setdefault(settings, settings)
         return settings if has_own else self._shared.setdefault(key, settings)
 

@@ -19,10 +19,10 @@ from workyard.flow.report import FlowReport
 from workyard.flow.tasks import Tasks
 from workyard.journal.output_owners import OutputOwners
 from workyard.journal.provenance import Provenance
+from workyard.model.resources import Resources, show_amount, show_number
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
 from workyard.model.steering import FailUnfit
-from workyard.model.task import Resources
 from workyard.wire.messages import Progress
 from workyard.wire.requests import GetStatus
 
@@ -247,12 +247,7 @@ def _may_have_started_early(handle: TaskHandle) -> bool:
 
 
 def _excess(least: Resources, size: Resources) -> str:
-    for field, unit in (
-        ("cores", "cores"),
-        ("memory_mb", "MB of memory"),
-        ("disk_mb", "MB of disk"),
-        ("gpus", "GPUs"),
-    ):
-        if (wanted := getattr(least, field)) > (offered := getattr(size, field)):
-            return f"it needs {wanted:,} {unit}, and local rules have {offered:,}"
+    if name := least.shortfall(size):
+        offered = show_number(name, size.get(name))
+        return f"it needs {show_amount(name, least.get(name))}, and local rules have {offered}"
     return ""

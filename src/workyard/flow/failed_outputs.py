@@ -82,12 +82,6 @@ def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], options
         path, OutputOwners(options.made_in), [(absolute(name), os.fsencode(name)) for name in names]
     )
     settings = rule.settings
-    amounts = {
-        "cores": settings.cores,
-        "memory": settings.memory_mb,
-        "disk": settings.disk_mb,
-        "gpus": settings.gpus,
-    }
     account = {
         "exit_code": detail.exit_code,
         "command": rule.command,
@@ -95,7 +89,7 @@ def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], options
         "outputs": [{"dag_name": name} for name in rule.outputs],
         "environment": dict(settings.environment),
         "category": settings.category,
-        "resources": {name: amount for name, amount in amounts.items() if amount is not None},
+        "resources": settings.request.amounts,
         "failure": detail.message,
     }
     with open(os.path.join(directory, "INFO.json"), "w", encoding="utf-8") as file:

@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from workyard.flow.rules import Format, RuleSettings
+from workyard.flow.rules import Format
 from workyard.flow.wrappers import Wrapping
 from workyard.model import settings as model
+from workyard.model.resources import Request
 from workyard.wire.requests import Admit
 
 
@@ -41,7 +42,7 @@ class FlowOptions(Struct, kw_only=True):
     arguments: dict[str, Any] = {}
     pool: RemoteWorkers | None = None
     wrapping: Wrapping = field(default_factory=Wrapping)
-    defaults: RuleSettings = RuleSettings()
+    defaults: Request = Request()
     """Resources for the rules that state none."""
     local_cores: int | None = None
     local_memory_mb: int | None = None

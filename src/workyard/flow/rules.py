@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from workyard.model.errors import BadInput
+from workyard.model.resources import Request
 
 Format = Literal["classic", "json", "jx"]
 
@@ -18,10 +19,7 @@ class RuleSettings(Struct, frozen=True, gc=False):
 
     category: str = "default"
     local: bool = False
-    cores: int | None = None
-    memory_mb: int | None = None
-    disk_mb: int | None = None
-    gpus: int | None = None
+    request: Request = Request()
     wall_time_s: int | None = None
     environment: tuple[tuple[str, str], ...] = ()
 

@@ -11,7 +11,8 @@ from workyard.flow.outputs import Outputs
 from workyard.flow.rules import Rule, RuleSettings
 from workyard.flow.unlisted import Unlisted, redirected_into
 from workyard.model.errors import printable
-from workyard.model.task import Extra, Input, Output, Place, Request, Spec
+from workyard.model.resources import Request
+from workyard.model.task import Extra, Input, Output, Place, Spec
 
 # An output written on another host may take this long to show up here.
 _REMOTE_OUTPUT_WAIT_S = 5.0
@@ -119,8 +120,8 @@ class Tasks:
         return self._specs[key]
 
     def request(self, settings: RuleSettings) -> Request:
-        fields = Request.__struct_fields__
-        return Request(*(getattr(settings, name) or getattr(self._options.defaults, name) for name in fields))
+        stated = {name: amount for name, amount in settings.request.amounts.items() if amount}
+        return Request.of(stated).filled(self._options.defaults)
 
     def _template(self, rule: Rule, sandboxed: bool) -> Spec:
         options, settings = self._options, rule.settings

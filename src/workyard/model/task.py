@@ -12,6 +12,9 @@ from msgspec import Struct, field
 
 from workyard.model.data import Blob, Data, Named, TreeEntry
 from workyard.model.errors import BadInput
+from workyard.model.resources import Allocation as Allocation
+from workyard.model.resources import Request as Request
+from workyard.model.resources import Resources as Resources
 from workyard.model.result import Result
 
 SESSION_SHIFT = 40
@@ -31,22 +34,6 @@ def parse_id(text: str) -> int:
     if not found:
         raise BadInput(f"{text!r} is not a task id", hint="give a number such as 17, or 2.17 after a resume")
     return int(found[1] or 0) << SESSION_SHIFT | int(found[2])
-
-
-class Resources(Struct, array_like=True, frozen=True, gc=False):
-    cores: int = 0
-    memory_mb: int = 0
-    disk_mb: int = 0
-    gpus: int = 0
-
-
-class Request(Struct, array_like=True, frozen=True, gc=False):
-    """What the user stated. None leaves the choice to the scheduler."""
-
-    cores: int | None = None
-    memory_mb: int | None = None
-    disk_mb: int | None = None
-    gpus: int | None = None
 
 
 class Place(IntEnum):
@@ -276,18 +263,6 @@ def used_parents(task: Task) -> list[Parent]:
 
 def script_of(task: Task) -> bytes:
     return (task.extra and task.extra.script) or task.body
-
-
-class Allocation(Struct, array_like=True, frozen=True, gc=False):
-    """What one attempt holds on its worker. Zero memory or disk reserves none."""
-
-    cores: int = 1
-    memory_mb: int = 0
-    disk_mb: int = 0
-    gpus: int = 0
-    memory_limit_mb: int = 0
-    disk_limit_mb: int = 0
-    """The worker kills an attempt that passes either limit. Zero means none."""
 
 
 class Batch(Struct, array_like=True):

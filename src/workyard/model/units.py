@@ -89,7 +89,7 @@ def show_duration(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds else "0 s"
 
 
-def count(number: int, noun: str) -> str:
+def count(number: float, noun: str) -> str:
     """ "1 task", "2,000 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

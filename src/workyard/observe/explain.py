@@ -10,8 +10,8 @@ from workyard.model.data import Data
 from workyard.model.errors import BadInput, printable
 from workyard.model.result import Detail, Outcome
 from workyard.model.status import TaskStatus
-from workyard.model.task import Allocation, Request, show_id
-from workyard.model.units import count, show_duration, show_size
+from workyard.model.task import show_id
+from workyard.model.units import show_duration, show_size
 from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import (
     PastAttempt,
@@ -90,7 +90,7 @@ def report_task_history(
         state=live.state if live else state_of(task_history.result),
         category=task_history.spec.category,
         command=command_of(task_history.spec, task_history.task),
-        asks=", ".join([*filter(None, [_amounts(task_history.spec.request)]), *task_history.spec.features]),
+        asks=", ".join([*filter(None, [str(task_history.spec.request)]), *task_history.spec.features]),
         submitted_at=task_history.submitted_at,
         why=live.why if live else "",
         attempts=[_attempt(directory, attempt, live, task_history) for attempt in task_history.attempts],
@@ -110,16 +110,6 @@ def report_task_history(
     return report
 
 
-def _amounts(size: Request | Allocation) -> str:
-    parts = [
-        size.cores and count(size.cores, "core"),
-        size.memory_mb and f"{show_size(size.memory_mb)} of memory",
-        size.disk_mb and f"{show_size(size.disk_mb)} of disk",
-        size.gpus and count(size.gpus, "GPU"),
-    ]
-    return ", ".join(part for part in parts if part)
-
-
 def _attempt(
     directory: RunDirectory, attempt: PastAttempt, live: TaskStatus | None, task_history: TaskHistory
 ) -> AttemptReport:
@@ -129,7 +119,7 @@ def _attempt(
         worker=attempt.worker,
         sent_at=attempt.sent_at,
         ended_at=attempt.ended_at,
-        given=_amounts(attempt.allocation) if attempt.allocation else "",
+        given=str(attempt.allocation) if attempt.allocation else "",
     )
     if result := attempt.result:
         detail = result.detail or Detail()

@@ -1,5 +1,6 @@
 """A run over time, folded from its journal into a size that does not grow with its tasks."""
 
+import math
 from collections import deque
 
 from msgspec import Struct
@@ -51,7 +52,11 @@ class RunHistory:
         if not self.samples or snapshot.at > self.samples[-1].at:
             tasks, pool = snapshot.tasks, snapshot.pool
             counts = tasks.unfinished - tasks.running, tasks.running, tasks.succeeded, tasks.failed
-            self._sample(Sampled(snapshot.at, *counts, pool.connected, pool.total.cores, pool.in_use.cores))
+            self._sample(
+                Sampled(
+                    snapshot.at, *counts, pool.connected, int(pool.total.cores), math.ceil(pool.in_use.cores)
+                )
+            )
         if not self._reader:
             self._compare_workers(snapshot)
 
@@ -69,7 +74,7 @@ class RunHistory:
             offer = record.offer
             self._leave(offer.worker, record.at, "lost")
             self._present[offer.worker] = WorkerConnection(
-                offer.worker, offer.host, offer.resources.cores, record.at
+                offer.worker, offer.host, int(offer.resources.cores), record.at
             )
         elif isinstance(record, WorkerLeft):
             self._leave(record.worker, record.at, record.why)

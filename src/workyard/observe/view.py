@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from workyard.model.errors import printable
+from workyard.model.resources import Resources, is_size, show_amount, show_number
 from workyard.model.status import Snapshot, TaskCounts
-from workyard.model.task import Resources, show_id
+from workyard.model.task import show_id
 from workyard.model.units import MB, count, show_duration, show_size
 from workyard.observe.pace import Pace
 
@@ -110,10 +111,12 @@ def _core_time(core_s: float) -> str:
 
 
 def _share(used: Resources, total: Resources) -> str:
-    parts = [f"{used.cores:,} of {count(total.cores, 'core')}"] if total.cores else []
-    if used.memory_mb:
-        parts.append(f"{show_size(used.memory_mb)} of {show_size(total.memory_mb)} memory")
-    return ", ".join(parts + ([f"{used.gpus:,} of {count(total.gpus, 'GPU')}"] if total.gpus else []))
+    """Sizes are shown only if some is reserved."""
+    return ", ".join(
+        f"{show_number(name, used.get(name))} of {show_amount(name, amount).replace(' of ', ' ')}"
+        for name, amount in total.amounts.items()
+        if used.get(name) or not is_size(name)
+    )
 
 
 def _counts(tasks: TaskCounts) -> Row:

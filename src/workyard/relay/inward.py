@@ -4,12 +4,13 @@ import itertools
 from collections import Counter
 from collections.abc import Collection
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from workyard.manager.files.publish import counts_direct_writes
 from workyard.model.offer import Offer
+from workyard.model.resources import POSITIONAL, Allocation, Request, Resources, combine
 from workyard.model.survey import Finding, Survey, differences
-from workyard.model.task import Allocation, Extra, Input, Output, Request, Resources, Spec, When
+from workyard.model.task import Extra, Input, Output, Spec, When
 
 _spec_ids = itertools.count(1)
 
@@ -28,18 +29,19 @@ def spec_for(spec: Spec, allocation: Allocation, largest: Resources) -> Spec:
 
 
 def _sized(spec: Spec, has: Allocation, largest: Resources) -> Spec:
+    exact = Request.of(dict.fromkeys(POSITIONAL, 0) | {**has.amounts})
     if has.memory_limit_mb or has.disk_limit_mb:
-        limits = Request(has.cores, has.memory_limit_mb, has.disk_limit_mb, has.gpus)
+        limits = replace(exact, memory_mb=has.memory_limit_mb, disk_mb=has.disk_limit_mb)
         return replace(spec, request=limits, whole_worker=False, enforce=True)
     # A share of the largest worker would fit no smaller one, so such a task gets its share of each.
-    whole = (has.cores, has.memory_mb, has.disk_mb) == astuple(largest)[:3]
+    whole = all(has.get(name) == largest.get(name) for name in ("cores", "memory", "disk"))
     if spec.whole_worker and (whole or spec.request != Request()):
         return replace(spec, enforce=False)
     if whole:
         # A stock manager does not say what was asked for, so only a worker of about this size will do.
         nearly = Request(has.cores, has.memory_mb * 9 // 10, None, has.gpus or None)
         return replace(spec, request=nearly, whole_worker=True, enforce=False)
-    return replace(spec, request=Request(*astuple(has)[:4]), whole_worker=False, enforce=False)
+    return replace(spec, request=exact, whole_worker=False, enforce=False)
 
 
 def extra_for(spec: Spec, extra: Extra, directory: bytes) -> Extra:
@@ -70,13 +72,11 @@ def _output(spec: Spec, output: Output, path: bytes) -> Output:
 
 
 def offer_for(own: Offer, below: Collection[Offer]) -> Offer:
-    totals = [astuple(offer.resources) for offer in below]
-    largest = [astuple(offer.largest or offer.resources) for offer in below]
     pythons = Counter(offer.python for offer in below if offer.python)
     return replace(
         own,
-        resources=Resources(*map(sum, zip(*totals, strict=True))),
-        largest=Resources(*map(max, zip(*largest, strict=True))),
+        resources=combine(sum, (offer.resources for offer in below)),
+        largest=combine(max, (offer.largest or offer.resources for offer in below)),
         workers=sum(offer.workers for offer in below),
         features=tuple(sorted({*own.features, *(name for offer in below for name in offer.features)})),
         python=pythons.most_common(1)[0][0] if pythons else "",

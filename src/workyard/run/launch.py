@@ -1,6 +1,7 @@
 """Start or join a manager for a plan, and see the plan through."""
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -13,6 +14,7 @@ from workyard.client.session.session import Session
 from workyard.client.submission.options import TaskOptions
 from workyard.model.errors import BadInput, InUse, say
 from workyard.model.policy import CategoryPolicy, Policy
+from workyard.model.resources import Resources
 from workyard.model.settings import ManagerSettings, check_name
 from workyard.model.task import show_id
 from workyard.model.units import count
@@ -81,7 +83,7 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
     )
     driver = Driver(plan, report, where.keep_order or where.jobs == 1)
     if where.jobs and not (where.local_cores or where.name or where.factory):
-        where.local_cores = where.jobs * (checked.template.request.cores or 1)
+        where.local_cores = math.ceil(Resources(checked.template.request.cores or 1).scaled(where.jobs).cores)
     with contextlib.ExitStack() as stack:
         # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, failure
 from workyard.model.survey import Finding, Survey, differences
-from workyard.model.task import Allocation, Spec, Task
+from workyard.model.task import Spec, Task
 from workyard.scheduler.actions import Dismissal
 from workyard.scheduler.sizing import fitness
 from workyard.scheduler.sizing.requirements import allocate
@@ -65,7 +66,7 @@ def _adopt(state: State, worker: Worker, records: list[TaskRecord]) -> None:
             min(1, worker.offer.resources.cores)
         )
         members = list(alike)
-        ahead = worker.offer.queues and bool(worker.pending or worker.room(allocation) < len(members))
+        ahead = worker.offer.queues and bool(worker.pending or worker.room.count(allocation) < len(members))
         shipment = shipments.open_shipment(state, worker, queue, allocation, members, ahead=ahead)
         if ahead:
             recall.leave_pending(state, shipment)
@@ -105,10 +106,8 @@ def change(state: State, offer: Offer) -> None:
     if (worker := state.pool.workers.get(offer.worker)) is None:
         return
     old, new = worker.offer.resources, offer.resources
-    worker.cores += new.cores - old.cores
-    worker.memory_mb += new.memory_mb - old.memory_mb
-    worker.disk_mb += new.disk_mb - old.disk_mb
-    worker.gpus += new.gpus - old.gpus
+    worker.room.take(old, 1)
+    worker.room.take(new, -1)
     state.pool.cores += new.cores - old.cores
     worker.offer = replace(offer, worker=worker.name, host=worker.offer.host)
     worker.ends_at = math.inf if offer.time_left_s is None else state.now + offer.time_left_s

@@ -13,7 +13,7 @@ from workyard import __version__
 from workyard.model.errors import Unreachable, WorkerFailed, say
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
-from workyard.model.units import count, show_duration, show_size
+from workyard.model.units import show_duration
 from workyard.pickling.loading import PYTHON
 from workyard.system import threads
 from workyard.system.daemon import raise_file_limit
@@ -203,14 +203,7 @@ async def live(
 
 
 def _introduce(worker: WorkerProcess) -> None:
-    has = worker.capacity.resources
-    amounts = [
-        count(has.cores, "core"),
-        f"{show_size(has.memory_mb)} of memory",
-        f"{show_size(has.disk_mb)} of disk",
-    ]
-    if has.gpus:
-        amounts.append(count(has.gpus, "GPU"))
+    amounts = [str(worker.capacity.resources)]
     if worker.deadline < math.inf:
         amounts.append(f"for {show_duration(max(0.0, worker.deadline - time.monotonic()))}")
     worker.say(f"worker {worker.name} offers {', '.join(amounts)}")

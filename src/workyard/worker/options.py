@@ -2,15 +2,14 @@
 
 from msgspec import Struct
 
+from workyard.model.resources import Request
+
 
 class WorkerOptions(Struct, kw_only=True):
     targets: list[str] = []
     """Names of runs, or HOST:PORT."""
-    cores: int | None = None
-    memory_mb: int | None = None
-    disk_mb: int | None = None
-    gpus: int | None = None
-    """None offers what the job was granted."""
+    resources: Request = Request()
+    """What it leaves open is offered as the job was granted it."""
     features: list[str] = []
     exclusive: bool = False
     wall_time_s: float | None = None

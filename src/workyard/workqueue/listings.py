@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from workyard.catalog.dialect import Record
-from workyard.catalog.record import RESOURCES, amounts, microseconds, pool_sizes
+from workyard.catalog.record import amounts, microseconds, pool_sizes
+from workyard.model.resources import POSITIONAL
 from workyard.model.status import Snapshot, TaskStatus, WorkerStatus
 
 _STOCK_STATES = {"queued": "RUNNING", "running": "RUNNING", "returning": "WAITING_RETRIEVAL"}
@@ -58,7 +59,7 @@ def _task(task: TaskStatus, worker: WorkerStatus | None, now: float) -> Record:
         "category": task.category,
         "command": task.command,
         "priority": f"{task.priority:g}",
-        **(amounts(task.allocation) if task.allocation else dict.fromkeys(RESOURCES, -1)),
+        **(amounts(task.allocation) if task.allocation else dict.fromkeys(POSITIONAL, -1)),
     }
     if task.label:
         record["tag"] = task.label

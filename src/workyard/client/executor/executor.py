@@ -17,10 +17,10 @@ from workyard.client.submission.functions import name_of
 from workyard.client.submission.options import TaskOptions, check_whole
 from workyard.model.errors import BadInput
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
+from workyard.model.resources import KINDS, Request
 from workyard.model.settings import RUNS, ManagerSettings, check_name
 from workyard.model.status import Snapshot
 from workyard.model.steering import Reopen, SetCategory
-from workyard.model.task import Request
 from workyard.model.units import count
 from workyard.wire.requests import Admit, GetStatus
 
@@ -159,8 +159,8 @@ class Executor(View):
         return f"<workyard.Executor {self.name or '(private)'} on port {self.port}: {unfinished}>"
 
     def _request(self, sizes: dict[str, Any] | None) -> Request:
-        if unknown := set(sizes or ()) - {"cores", "memory", "disk", "gpus"}:
-            raise BadInput(f"{unknown.pop()!r} is not one of cores, memory, disk and gpus")
+        if unknown := set(sizes or ()) - KINDS.keys():
+            raise BadInput(f"{unknown.pop()!r} is not one of {', '.join(KINDS)}")
         return self._with(sizes or {}).template.request
 
 

@@ -34,7 +34,7 @@ class Window:
         if not at_once and time.monotonic() < self._status_due:
             return None
         snapshot: Snapshot = self._session.ask(GetStatus(workers=False), Snapshot)
-        self.cores, self._status_due = max(1, snapshot.pool.total.cores), time.monotonic() + STATUS_S
+        self.cores, self._status_due = max(1, int(snapshot.pool.total.cores)), time.monotonic() + STATUS_S
         return snapshot
 
     def expect(self, tasks_left: int) -> None:

@@ -13,8 +13,9 @@ import msgspec
 
 from workyard.model.data import INLINE_LIMIT, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
-from workyard.model.task import Extra, Input, Output, Place, Request, Spec
-from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.model.resources import KINDS, Request, parse_amount
+from workyard.model.task import Extra, Input, Output, Place, Spec
+from workyard.model.units import parse_duration_s
 from workyard.pickling.loading import Keep
 from workyard.system.trees import is_confined
 
@@ -134,10 +135,7 @@ def _outputs(value: Any, what: str) -> list[Output]:
 
 
 _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
-    "cores": ("cores", functools.partial(check_whole, least=1)),
-    "memory": ("memory_mb", parse_size_mb),
-    "disk": ("disk_mb", parse_size_mb),
-    "gpus": ("gpus", check_whole),
+    **{name: (name, functools.partial(parse_amount, name)) for name in KINDS},
     "features": ("features", lambda value, what: tuple(sorted({_text(x, what) for x in _several(value)}))),
     "category": ("category", _text),
     "priority": ("priority", _priority),
@@ -157,7 +155,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "temporary": ("temporary", _flag),
     "check_versions": ("check_versions", _flag),
 }
-_OWN = {"priority", "inputs", "outputs", "after", "key", *Request.__struct_fields__}
+_OWN = {"priority", "inputs", "outputs", "after", "key", *KINDS}
 
 
 class TaskOptions:
@@ -165,7 +163,7 @@ class TaskOptions:
 
     def __init__(self, values: dict[str, Any] | None = None) -> None:
         self._values = values = values or {}
-        request = Request(*map(values.get, Request.__struct_fields__))
+        request = Request.of({name: values.get(name) for name in KINDS})
         shared = {"category": "", **{name: value for name, value in values.items() if name not in _OWN}}
         self.template = Spec(
             id=0, keeps_failed=True, request=request, category_is_chosen="category" in values, **shared

@@ -30,7 +30,7 @@ class Local(BatchBackend):
 
     def site(self) -> Site:
         cores = len(os.sched_getaffinity(0))
-        return Site(timed=False, max_workers=max(1, cores // (self.settings.cores or cores)))
+        return Site(timed=False, max_workers=max(1, cores // int(self.settings.size.cores or cores)))
 
     def node(self) -> Node:
         worker = quote([self.worker_file]) if self.worker_file else ""

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option, short_name
 from workyard.factory.script import Launch
-from workyard.factory.sizes import UNLIMITED, JobShape, Site, Size
+from workyard.factory.sizes import UNLIMITED, JobShape, Site
+from workyard.model.resources import Resources
 from workyard.model.units import parse_duration_s
 
 # These would override a job's directives, behind the back of the planner and the worker.
@@ -76,7 +77,9 @@ class Slurm(ScriptBackend):
             return unknown
         # A site that does not schedule memory leaves it at 1 MB.
         nodes = {
-            Size(int(cores), int(mb) if int(mb) > 1 else UNLIMITED.memory_mb, UNLIMITED.disk_mb, _gpus(gres))
+            Resources(
+                int(cores), int(mb) if int(mb) > 1 else UNLIMITED.memory_mb, UNLIMITED.disk_mb, _gpus(gres)
+            )
             for *_, cores, mb, gres in rows
         }
         time_s = min(_limit_s(row[2]) for row in rows) if unknown.timed else math.inf
@@ -97,7 +100,7 @@ class Slurm(ScriptBackend):
         ]
 
     def _gpus_to_ask(self, request: JobShape) -> int:
-        return 0 if self.user_sets(self.gpu_option) else request.size.gpus
+        return 0 if self.user_sets(self.gpu_option) else int(request.size.gpus)
 
     def command(self, request: JobShape, number: int) -> list[str]:
         log = self.logs / "%A_%a.log"

@@ -46,7 +46,7 @@ class Links(dict[str, WorkerLink]):
         if link.name not in ranges:
             for name in ranges.keys() - self.keys():
                 del ranges[name]
-            start, size = 0, _RELAY_SLOTS if link.offer.largest else link.offer.resources.cores
+            start, size = 0, _RELAY_SLOTS if link.offer.largest else int(link.offer.resources.cores)
             for taken, end in sorted(ranges.values()):
                 start = end if taken < start + size else start
             ranges[link.name] = start, start + size

@@ -1,6 +1,7 @@
 """Rules about numbers in a record that cannot be believed."""
 
-from workyard.catalog.record import INT32_MAX, RESOURCES
+from workyard.catalog.record import INT32_MAX
+from workyard.model.resources import POSITIONAL
 from workyard.observe.doctor.case import Case, Findings, finding, rough_time
 
 _CLOCK_SLACK_S = 300.0
@@ -9,7 +10,7 @@ _ACCOUNTING_SLACK = 0.05
 
 def overflowed_capacity(case: Case) -> Findings:
     record = case.record
-    for resource in ("tasks", "weighted", "instantaneous", *RESOURCES):
+    for resource in ("tasks", "weighted", "instantaneous", *POSITIONAL):
         key = f"capacity_{resource}"
         value = record.get(key)
         if not isinstance(value, int) or value >= -1:

@@ -1,9 +1,6 @@
 """Rules about the pool: workers that are missing, too small, lost or broken."""
 
-import operator
 from collections import Counter
-
-from msgspec.structs import astuple
 
 from workyard.model.status import Demand, FactoryStatus, WorkerStatus
 from workyard.model.task import show_id
@@ -61,7 +58,7 @@ def unfit_tasks(case: Case) -> Findings:
 def _brings(factory: FactoryStatus, shape: Demand) -> bool:
     """Whether one of its pending jobs will fit these tasks."""
     return set(shape.features) <= set(factory.features) and any(
-        all(map(operator.ge, astuple(size), astuple(shape.least or shape.size))) for size, _ in factory.coming
+        (shape.least or shape.size).fits(size) for size, _ in factory.coming
     )
 
 

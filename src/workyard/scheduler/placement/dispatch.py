@@ -12,8 +12,8 @@ task 1 ends, its four cores go to task 2.
 import heapq
 import math
 
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome
-from workyard.model.task import Allocation
 from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
 from workyard.scheduler.health.diagnosis import likeness
@@ -71,7 +71,7 @@ def _fill(state: State) -> None:
             _start(state, worker, queue, allocation, number, shape.second(rival[0] if rival else None))
             if shape.listed is entry:
                 heapq.heappush(backlog.order, entry)
-            if len(pool.workers) >= prefetch.LARGE_POOL and not passed and not worker.room(allocation):
+            if len(pool.workers) >= prefetch.LARGE_POOL and not passed and not worker.room.count(allocation):
                 prefetch.bundle(state, worker, queue)
         elif pool.able(shape) is None and pool.workers and not pool.awaits_finding(shape.requirement):
             _set_aside(state, shape)
@@ -114,12 +114,12 @@ def _seek(state: State, shape: Shape, queue: TaskQueue, starved: list[Shape]) ->
 
 def _place_on(state: State, worker: Worker, queue: TaskQueue, starved: list[Shape]) -> Opening | None:
     shape = queue.shape
-    if not worker.usable or worker.pending or not worker.room(shape.least):
+    if not worker.usable or worker.pending or not worker.room.count(shape.least):
         return None
     allocation = worker.allocation(shape)
     if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
         return None
-    number = worker.room(allocation)
+    number = worker.room.count(allocation)
     if number and (worker.health is WorkerHealth.SUSPECT or queue.category.is_set_apart):
         number = int(min(number, quarantine.trusted_with(state, worker, queue)))
     if number and starved:

@@ -76,7 +76,7 @@ def _next_queue(state: State, worker: Worker) -> tuple[TaskQueue, Rank | None] |
         standing = worker.standings.get(first[2].category)
         if standing is not None and standing.is_restricted:
             continue
-        if worker.pending and worker.room(allocation):
+        if worker.pending and worker.room.count(allocation):
             return None  # Only the queue is in this shape's way, so let it run out.
         entries.append(first)
     if not entries:
@@ -103,7 +103,7 @@ def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
     by_time = math.ceil(
         (recall.horizon_s(worker) * worker.short_cores - worker.queued_core_s) / (each_s * cores)
     )
-    fair_share = share or -(-queue.waiting * worker.offer.resources.cores // max(1, state.pool.cores))
+    fair_share = share or math.ceil(queue.waiting * worker.offer.resources.cores / max(1, state.pool.cores))
     number = min(by_time, fair_share, worker.window - worker.queued) if slots else 0
     if number <= 0:
         return False

@@ -7,10 +7,7 @@ may take two cores between them, and the other six stay free until the large tas
 
 import math
 
-from msgspec.structs import astuple
-
-from workyard.model.task import Allocation
-from workyard.scheduler.sizing.requirements import how_many
+from workyard.model.resources import Allocation, Room
 from workyard.scheduler.state.entities import Shape, Worker
 from workyard.scheduler.state.state import State
 
@@ -30,21 +27,17 @@ def spare(state: State, worker: Worker, allocation: Allocation, starved: list[Sh
             continue
         if worker.reserved_for is not shape and not _reserve(state, worker, shape, queue.waiting):
             continue
-        left = astuple(worker.offer.resources)
+        left = Room(worker.offer.resources)
         alike = sum(
             shipment.with_room for shipment in worker.shipments.values() if shipment.queue.shape is shape
         )
-        left = _less(left, theirs, min(how_many(theirs, *left), alike + queue.waiting))
+        left.take(theirs, min(left.count(theirs), alike + queue.waiting))
         for shipment in worker.shipments.values():
             record = next(iter(shipment.records.values()))
             if (-record.priority, record.task.id) > rank and shipment.queue.shape is not shape:
-                left = _less(left, shipment.allocation, shipment.with_room)
-        return how_many(allocation, *left)
+                left.take(shipment.allocation, shipment.with_room)
+        return left.count(allocation)
     return math.inf
-
-
-def _less(amounts: tuple[int, ...], allocation: Allocation, number: int) -> tuple[int, ...]:
-    return tuple(has - each * number for has, each in zip(amounts, astuple(allocation), strict=False))
 
 
 def _reserve(state: State, worker: Worker, shape: Shape, waiting: int) -> bool:

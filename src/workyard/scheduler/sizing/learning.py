@@ -8,12 +8,12 @@ around 900 MB, tasks are allocated 960 MB. Work Queue's modes choose from a hist
 import math
 from collections import deque
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from workyard.model.policy import CategoryPolicy, Sizing
+from workyard.model.resources import ALL, Request, Resources, larger
 from workyard.model.result import Usage
-from workyard.model.task import Request, Resources
-from workyard.scheduler.sizing.requirements import ALL, UNSTATED, Stated, filled
+from workyard.scheduler.sizing.requirements import UNSTATED, Stated
 
 WHOLE = Request(ALL, ALL, ALL)
 BUCKETS = (1, 250, 250)
@@ -43,7 +43,7 @@ class LearnedSizes:
         peak = self.peak
         rose = cores > peak.cores or used[1] > peak.memory_mb or used[2] > peak.disk_mb
         if rose:
-            self.peak = Resources(*map(max, used, astuple(peak)))
+            self.peak = larger(peak, Resources(*used))
         if mode == "auto":
             self._recent.append(used[1:])
             self._seen += 1
@@ -80,14 +80,16 @@ class LearnedSizes:
         """The amounts that a task must have, and guesses for the rest."""
         mode, most = policy.sizing, policy.most
         if mode == "fixed" or (mode == "auto" and stated.whole_worker):
-            return filled(stated.request, most), stated.grown
+            return stated.request.filled(most), stated.grown
         if mode == "auto" or self.steady or policy.first_guess != UNSTATED:
-            guess = filled(self.learned, policy.first_guess)
+            guess = self.learned.filled(policy.first_guess)
         else:
-            return filled(stated.request, most), UNSTATED if stated.whole_worker else WHOLE
-        pairs = zip(astuple(filled(stated.grown, guess)), astuple(most), strict=True)
-        capped = Request(*(min(amount, cap) if amount and cap else amount for amount, cap in pairs))
-        return filled(stated.request, Request(gpus=most.gpus)), filled(capped, Request(most.cores))
+            return stated.request.filled(most), UNSTATED if stated.whole_worker else WHOLE
+        guesses = stated.grown.filled(guess).amounts
+        capped = Request.of({name: min(amount, most.get(name) or ALL) for name, amount in guesses.items()})
+        return stated.request.filled(replace(most, cores=None, memory_mb=None, disk_mb=None)), capped.filled(
+            Request(most.cores)
+        )
 
 
 def _covering(peaks: list[float]) -> int | None:

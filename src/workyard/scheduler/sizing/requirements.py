@@ -8,17 +8,24 @@ Allocation   1 core, 2000 MB, 500 MB         on one worker; a guess is cut down 
 import math
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from workyard.model.offer import Offer
+from workyard.model.resources import (
+    KINDS,
+    Allocation,
+    Amount,
+    Request,
+    Resources,
+    larger,
+    show_amount,
+    show_number,
+)
 from workyard.model.survey import Survey
-from workyard.model.task import Allocation, Request, Resources
-from workyard.model.units import count, show_duration, show_size
+from workyard.model.units import show_duration
 
 UNSTATED = Request()
-ALL = 1 << 60
-"""As a guess, all that the worker has."""
-NAMES = ("cores", "memory", "disk", "GPUs")
+_SHARED = ("cores", "memory", "disk")
+"""What Work Queue gives a task its share of, whether or not it asks."""
 
 
 Kind = tuple[Request, tuple[str, ...], str]
@@ -55,7 +62,7 @@ class Stated(Struct, frozen=True, gc=False):
     def covers(self, other: "Stated") -> bool:
         """Whether a worker that fits this one fits the other too."""
         own, theirs = larger(self.request, self.floor), larger(other.request, other.floor)
-        return larger(own, theirs) == own and set(self.features) >= set(other.features)
+        return theirs.fits(own) and set(self.features) >= set(other.features)
 
 
 class Requirement(Struct, frozen=True, gc=False, kw_only=True):
@@ -63,8 +70,8 @@ class Requirement(Struct, frozen=True, gc=False, kw_only=True):
 
     request: Request
     guess: Request
-    """Fills the gaps in `request`. It is cut down to fit, so it never rules out a worker."""
-    least: Request
+    """Fills the gaps in `request`. It is cut down to fit, so it never rules out a worker. It may be `ALL`."""
+    least: Resources
     limits: Request
     features: tuple[str, ...]
     python: str
@@ -81,66 +88,47 @@ class Requirement(Struct, frozen=True, gc=False, kw_only=True):
     """Set if some worker is barred from the category, so that it cannot share a shape with others."""
 
 
-def filled(request: Request, gaps: Request) -> Request:
-    """`request`, with what it leaves unstated taken from `gaps`."""
-    pairs = zip(astuple(request), astuple(gaps), strict=True)
-    return Request(*(other if own is None else own for own, other in pairs))
-
-
-def larger(one: Request | Resources, other: Request | Resources) -> Resources:
-    return Resources(*(max(a or 0, b or 0) for a, b in zip(astuple(one), astuple(other), strict=True)))
-
-
-def least_allocation(requirement: Requirement) -> Allocation:
+def least_allocation(requirement: Requirement) -> Resources:
     """No worker would allocate less."""
-    cores, *others = astuple(larger(requirement.request, requirement.least))
-    may_lack_cores = requirement.request.cores == 0 or (requirement.whole_worker and requirement.request.gpus)
-    return Allocation(cores if cores or may_lack_cores else 1, *others)
+    request = requirement.request
+    may_lack_cores = request.cores is not None or (requirement.whole_worker and request.gpus)
+    return larger(request, requirement.least, Resources(cores=0 if may_lack_cores else 1))
 
 
 def allocate(requirement: Requirement, offer: Offer) -> Allocation | None:
     """None if the worker could not take such a task even when idle."""
     if mismatch(requirement, offer):
         return None
-    total = astuple(offer.largest or offer.resources)
-    wanted = [
-        min(guess, has) if own is None and guess is not None else own
-        for own, guess, has in zip(
-            astuple(requirement.request), astuple(requirement.guess), total, strict=True
-        )
-    ]
+    total, limits = offer.largest or offer.resources, requirement.limits
+    wanted = {name: min(guess, total.get(name)) for name, guess in requirement.guess.amounts.items()}
+    wanted.update(requirement.request.amounts)
     if requirement.whole_worker:
-        amounts = _work_queue_share(requirement, wanted, total)
-    else:
-        amounts = [amount or 0 for amount in wanted]
-        if wanted[0] is None or not any(amounts):
-            amounts[0] = 1
-    size = astuple(larger(Resources(*amounts), requirement.least))
-    if not any(size) or any(amount > has for amount, has in zip(size, total, strict=True)):
+        wanted = _work_queue_share(requirement, Resources.of(wanted), total)
+    elif "cores" not in wanted or not any(wanted.values()):
+        wanted["cores"] = 1
+    size = larger(Resources.of(wanted), requirement.least)
+    if not size.amounts or not size.fits(total):
         return None
-    cores, memory_mb, disk_mb, gpus = size
-    return Allocation(
-        cores, memory_mb, disk_mb, gpus, requirement.limits.memory_mb or 0, requirement.limits.disk_mb or 0
-    )
+    return Allocation.of(size.amounts, memory_limit_mb=limits.get("memory"), disk_limit_mb=limits.get("disk"))
 
 
-def _work_queue_share(
-    requirement: Requirement, wanted: list[int | None], total: tuple[int, ...]
-) -> list[int]:
-    own = [amount or 0 for amount in wanted]
-    if not any(own):
-        return [*total[:3], 0]
+def _work_queue_share(requirement: Requirement, own: Resources, total: Resources) -> dict[str, Amount]:
+    if not own.amounts:
+        return {name: total.get(name) for name in _SHARED}
     if requirement.proportional:
-        shares = [(amount, has) for amount, has in zip(own, total, strict=True) if amount]
+        shares = [(amount, total.get(name)) for name, amount in own.amounts.items()]
         part, whole = max(shares, key=lambda share: share[0] / share[1])
         if requirement.whole_shares:
             part, whole = 1, whole // part
-        amounts = [max(own[i], total[i] * part // whole, min(1, total[i])) for i in range(3)]
+        amounts = {
+            name: max(own.get(name), int(total.get(name) * part // whole), min(1, total.get(name)))
+            for name in _SHARED
+        }
     else:
-        amounts = [own[i] or total[i] for i in range(3)]
-    if own[3] and not own[0]:
-        amounts[0] = 0
-    return [*amounts, own[3]]
+        amounts = {name: own.get(name) or total.get(name) for name in _SHARED}
+    if own.gpus and not own.cores:
+        amounts["cores"] = 0
+    return {**own.amounts, **amounts}
 
 
 def mismatch(requirement: Requirement, offer: Offer) -> tuple[str, float, float] | None:
@@ -158,9 +146,8 @@ def mismatch(requirement: Requirement, offer: Offer) -> tuple[str, float, float]
     ):
         return "another worker", 1, 0
     wanted, total = larger(requirement.request, requirement.least), offer.largest or offer.resources
-    for name, amount, has in zip(NAMES, astuple(wanted), astuple(total), strict=True):
-        if amount > has:
-            return name, amount, has
+    if name := wanted.shortfall(total):
+        return name, wanted.get(name), total.get(name)
     if offer.time_left_s is not None and requirement.least_s > offer.time_left_s:
         return "wall time", requirement.least_s, offer.time_left_s
     return None
@@ -168,29 +155,18 @@ def mismatch(requirement: Requirement, offer: Offer) -> tuple[str, float, float]
 
 def why_unfit(requirement: Requirement, offers: list[Offer]) -> str:
     """Names what is lacking, the request and the best offer."""
+    wanted = larger(requirement.request, requirement.least).amounts
     lacks = [(mismatch(requirement, offer) or ("cores", 1, 0), offer) for offer in offers]
-    (name, amount, has), offer = max(lacks, key=lambda pair: (pair[0][2] / pair[0][1], pair[0][0] in NAMES))
+    (name, amount, has), offer = max(lacks, key=lambda pair: (pair[0][2] / pair[0][1], pair[0][0] in wanted))
     if name == "Python":
         return (
             f"it needs {requirement.python}, and {offer.host} has {offer.python or 'no Python for functions'}"
         )
-    if name in ("cores", "GPUs"):
-        return f"it needs {count(int(amount), name[:-1])}, and the best offer is {has}"
-    if name in ("memory", "disk", "wall time"):
-        show = show_duration if name == "wall time" else show_size
-        return f"it needs {show(amount)} of {name}, and the best offer is {show(has)}"
+    if name == "wall time":
+        return f"it needs {show_duration(amount)} of wall time, and the best offer is {show_duration(has)}"
+    if name in wanted or name in KINDS:
+        return f"it needs {show_amount(name, amount)}, and the best offer is {show_number(name, has)}"
     return f"it needs {name}, which no worker offers" if "the feature" in name else f"it needs {name}"
-
-
-def how_many(allocation: Allocation, cores: int, memory_mb: int, disk_mb: int, gpus: int) -> int:
-    number = cores // allocation.cores if allocation.cores else ALL
-    if allocation.memory_mb:
-        number = min(number, memory_mb // allocation.memory_mb)
-    if allocation.disk_mb:
-        number = min(number, disk_mb // allocation.disk_mb)
-    if allocation.gpus:
-        number = min(number, gpus // allocation.gpus)
-    return number if number > 0 else 0
 
 
 def coarse_s(seconds: float) -> float:

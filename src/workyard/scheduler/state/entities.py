@@ -18,15 +18,15 @@ from enum import Enum, auto
 from typing import Literal
 
 from msgspec import Struct, field
-from msgspec.structs import astuple
 
 from workyard.model.offer import Offer
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.records import Departure
+from workyard.model.resources import Allocation, Request, Resources, Room, larger
 from workyard.model.result import Result
 from workyard.model.status import FailureGroup, TaskCounts
 from workyard.model.survey import Survey
-from workyard.model.task import Allocation, Request, Resources, Spec, Task
+from workyard.model.task import Spec, Task
 from workyard.scheduler.sizing.fitness import Findings
 from workyard.scheduler.sizing.learning import LearnedSizes
 from workyard.scheduler.sizing.requirements import (
@@ -36,9 +36,6 @@ from workyard.scheduler.sizing.requirements import (
     Stated,
     allocate,
     coarse_s,
-    filled,
-    how_many,
-    larger,
     least_allocation,
 )
 from workyard.scheduler.state.ordering import Ordering, Rank
@@ -245,8 +242,7 @@ class Worker:
         self.address = address
         self.joined_at = now
         self.ends_at = math.inf if offer.time_left_s is None else now + offer.time_left_s
-        self.cores, self.memory_mb, self.disk_mb, self.gpus = astuple(offer.resources)
-        """What is free."""
+        self.room = Room(offer.resources)
         self.shipments: dict[int, Shipment] = {}
         """By `id()`, oldest first."""
         self.pending: deque[Shipment] = deque()
@@ -277,7 +273,7 @@ class Worker:
         self.round_trip_s = math.inf
         self.warm_at = math.inf
         """When its first result came. Earlier tasks also paid for starting up."""
-        self.short_cores = 0
+        self.short_cores: float = 0
         """Cores that run short tasks, and so will soon want more."""
         self.queued = 0
         self.queued_core_s = 0.0
@@ -310,25 +306,13 @@ class Worker:
         needs_s = requirement.typical_s if requirement.typical_s <= self.ends_at - self.joined_at else 0.0
         return self.ends_at - now >= max(needs_s, requirement.least_s)
 
-    def room(self, allocation: Allocation) -> int:
-        return how_many(allocation, self.cores, self.memory_mb, self.disk_mb, self.gpus)
-
     def in_use(self) -> Resources:
-        size = self.offer.resources
-        return Resources(
-            size.cores - self.cores,
-            size.memory_mb - self.memory_mb,
-            size.disk_mb - self.disk_mb,
-            size.gpus - self.gpus,
-        )
+        return self.offer.resources.minus(self.room.left())
 
     def take_room(self, shipment: Shipment, number: int) -> None:
         """For `number` more of the shipment's tasks; or fewer, if it is negative."""
         allocation = shipment.allocation
-        self.cores -= allocation.cores * number
-        self.memory_mb -= allocation.memory_mb * number
-        self.disk_mb -= allocation.disk_mb * number
-        self.gpus -= allocation.gpus * number
+        self.room.take(allocation, number)
         self.running += number
         shipment.with_room += number
         shipment.queue.category.counts.running += number
@@ -346,7 +330,7 @@ class Worker:
         while pending:
             shipment = pending[0]
             without_room = len(shipment.records) - shipment.with_room
-            if number := min(without_room, self.room(shipment.allocation)):
+            if number := min(without_room, self.room.count(shipment.allocation)):
                 self.take_room(shipment, number)
                 self.count_queued(shipment, -number)
                 shipment.started_at = now
@@ -540,11 +524,11 @@ class Category:
 
     def requirement(self, stated: Stated, policy: Policy) -> Requirement:
         request, guess = (self.sizes or _NO_SIZES).complete(stated, self.policy)
-        limits = filled(stated.request, self.policy.most) if stated.enforce else UNSTATED
+        limits = stated.request.filled(self.policy.most) if stated.enforce else UNSTATED
         return Requirement(
             request=request,
             guess=guess,
-            least=Request(*astuple(larger(self.policy.least, stated.floor))),
+            least=larger(self.policy.least, stated.floor),
             limits=Request(None, limits.memory_mb, limits.disk_mb),
             features=stated.features,
             python=stated.python,

@@ -27,7 +27,7 @@ class WorkerPool:
         self.convicted: dict[str, str] = {}
         """The hosts of quarantined workers, and why."""
         self.counts = WorkerCounts()
-        self.cores = 0
+        self.cores: float = 0
         self.grew_at = -math.inf
         """When a worker last joined that the program did not start itself."""
         self.changes = 0
@@ -152,7 +152,7 @@ class WorkerPool:
         while place < len(line):
             worker = line[place]
             if worker.place == place:
-                if worker.cores > 0 and worker.usable:
+                if worker.room.free["cores"] > 0 and worker.usable:
                     break
                 worker.passed = True
             place += 1

@@ -4,11 +4,12 @@ import math
 from random import Random
 
 from workyard.model.policy import Policy
+from workyard.model.resources import larger
 from workyard.model.result import Result
 from workyard.model.survey import survey_for
 from workyard.model.task import Parent, Place, Spec, show_id
 from workyard.scheduler.actions import Actions
-from workyard.scheduler.sizing.requirements import Stated, larger
+from workyard.scheduler.sizing.requirements import Stated
 from workyard.scheduler.state.backlog import Backlog
 from workyard.scheduler.state.entities import (
     AttemptHistory,

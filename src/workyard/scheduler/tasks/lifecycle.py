@@ -8,9 +8,10 @@ A task enters a queue only if the temporary results that it uses are at hand. Ot
 again, and it is blocked on them as on any unfinished parent.
 """
 
+from workyard.model.resources import Resources, larger
 from workyard.model.result import Outcome, Result, failure
-from workyard.model.task import Parent, Resources, Spec, Task, show_id
-from workyard.scheduler.sizing.requirements import UNSTATED, larger
+from workyard.model.task import Parent, Spec, Task, show_id
+from workyard.scheduler.sizing.requirements import UNSTATED
 from workyard.scheduler.state.entities import TaskRecord
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import (

@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
+from workyard.model.resources import ALL, Request
 from workyard.model.result import Outcome, Result
-from workyard.model.task import Request, show_id
+from workyard.model.task import show_id
 from workyard.model.units import count, show_duration, show_size
-from workyard.scheduler.sizing.requirements import ALL, UNSTATED, coarse_s
+from workyard.scheduler.sizing.requirements import UNSTATED, coarse_s
 from workyard.scheduler.state.entities import Shipment, TaskRecord
 from workyard.scheduler.state.state import State
 from workyard.scheduler.tasks import lifecycle

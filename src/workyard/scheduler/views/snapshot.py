@@ -1,12 +1,12 @@
 """The run in numbers. Nothing here visits tasks, so a snapshot is cheap however many there are."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec.structs import astuple, replace
 
 from workyard.model.records import Sampled
+from workyard.model.resources import ALL, ONE, Request, Resources, combine, larger
 from workyard.model.status import (
     CategoryStatus,
     Demand,
@@ -16,8 +16,6 @@ from workyard.model.status import (
     WorkerCounts,
     WorkerStatus,
 )
-from workyard.model.task import Request, Resources
-from workyard.scheduler.sizing.requirements import ALL, filled, larger
 from workyard.scheduler.state.entities import Category, TaskQueue, Worker, WorkerHealth
 from workyard.scheduler.state.state import State
 
@@ -27,7 +25,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
     sizes = Counter(worker.offer.largest or worker.offer.resources for worker in state.pool.workers.values())
     able = {request: _able(sizes, request) for request in {category.request for category in categories}}
     unfit = state.backlog.unfit if state.pool.workers else {}
-    largest_request = _combine(max, able)
+    largest_request = combine(max, able)
     return Snapshot(
         run=run,
         at=now,
@@ -51,16 +49,16 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
 
 
 def sample(state: State, now: float) -> Sampled:
-    counts = [category.counts for category in state.categories.values()]
+    counts, workers = [category.counts for category in state.categories.values()], state.pool.workers.values()
     return Sampled(
         at=now,
         waiting=sum(c.blocked + c.waiting + c.on_workers - c.running - c.with_results for c in counts),
         running=sum(c.running for c in counts),
         succeeded=sum(c.succeeded for c in counts),
         failed=sum(c.failed for c in counts),
-        workers=len(state.pool.workers),
-        cores=state.pool.cores,
-        cores_in_use=state.pool.cores - sum(max(0, w.cores) for w in state.pool.workers.values()),
+        workers=len(workers),
+        cores=int(state.pool.cores),
+        cores_in_use=int(state.pool.cores) - sum(max(0, w.room.free["cores"]) for w in workers) // ONE,
     )
 
 
@@ -76,40 +74,29 @@ def _total(categories: list[Category]) -> TaskCounts:
     return total
 
 
-def _combine(how: Callable[[Iterable[int]], int], sizes: Iterable[Resources]) -> Resources:
-    return Resources(*map(how, zip(*map(astuple, sizes), strict=True)))
-
-
 def _able(sizes: Counter[Resources], request: Resources) -> int:
-    return sum(
-        number
-        for size, number in sizes.items()
-        if size.cores >= request.cores
-        and size.memory_mb >= request.memory_mb
-        and size.disk_mb >= request.disk_mb
-        and size.gpus >= request.gpus
-    )
+    return sum(number for size, number in sizes.items() if request.fits(size))
 
 
 def _pool(state: State, able: int) -> WorkerCounts:
     workers = state.pool.workers.values()
     sizes = Counter([worker.offer.resources for worker in workers])
-    totals = (Resources(*(number * amount for amount in astuple(size))) for size, number in sizes.items())
+    totals = (size.scaled(number) for size, number in sizes.items())
     return replace(
         state.pool.counts,
         connected=len(workers),
         busy=sum(bool(worker.shipments) for worker in workers),
         able=able,
         quarantined=sum(worker.health is WorkerHealth.QUARANTINED for worker in workers),
-        total=_combine(sum, totals),
-        in_use=_combine(sum, (worker.in_use() for worker in workers if worker.running)),
-        smallest=_combine(min, sizes),
-        largest=_combine(max, sizes),
+        total=combine(sum, totals),
+        in_use=combine(sum, (worker.in_use() for worker in workers if worker.running)),
+        smallest=combine(min, sizes),
+        largest=combine(max, sizes),
     )
 
 
 def _category(category: Category, able: int) -> CategoryStatus:
-    first = Resources(*astuple(category.allocation)[:4]) if category.allocation else Resources()
+    first = Resources.of(category.allocation.amounts if category.allocation else {})
     return CategoryStatus(
         name=category.name,
         is_chosen=category.is_chosen,
@@ -126,9 +113,9 @@ def _category(category: Category, able: int) -> CategoryStatus:
 
 def _demand(state: State, queue: TaskQueue, unfit: str) -> Demand:
     category, requirement = queue.category, queue.shape.requirement
-    guess = Request(*(None if amount == ALL else amount for amount in astuple(requirement.guess)))
-    size = larger(filled(requirement.request, guess), requirement.least)
-    whole = (requirement.whole_worker and size == Resources()) or ALL in astuple(requirement.guess)
+    guess = Request.of({name: amount for name, amount in requirement.guess.amounts.items() if amount != ALL})
+    size = larger(requirement.request.filled(guess), requirement.least)
+    whole = (requirement.whole_worker and not size.amounts) or guess != requirement.guess
     if not whole and requirement.request.cores is None and not (requirement.whole_worker and size.gpus):
         size = larger(size, Resources(1))
     most = 0 if queue.is_paused else category.policy.max_running

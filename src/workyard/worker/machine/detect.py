@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workyard.model.errors import BadInput
-from workyard.model.task import Resources
-from workyard.model.units import MB, parse_duration_s, show_size
+from workyard.model.resources import KINDS, Resources, show_amount, show_number
+from workyard.model.units import MB, parse_duration_s
 from workyard.worker.machine import cgroups
 from workyard.worker.options import WorkerOptions
 
@@ -50,26 +50,17 @@ def detect(
     disk_mb = min([space.f_bavail * space.f_frsize // MB, *(kb // 1024 for kb in _numbers(ad.get("disk")))])
     if _is_in_memory(scratch, root):
         disk_mb = min(disk_mb, memory_mb // 2)
-    detected = Resources(cores, memory_mb - min(_RESERVE_MB, memory_mb // 10), disk_mb, len(gpus.ids))
+    granted = Resources.of({"cores": cores, "memory": memory_mb, "disk": disk_mb, "gpus": len(gpus.ids)})
+    detected = granted.minus(Resources(memory_mb=min(_RESERVE_MB, memory_mb // 10)))
     warnings = [
-        f"offering {show(asked)} {noun} as asked, though this job has only {show(has)}"
-        for asked, has, noun, show in (
-            (options.cores, cores, "cores", str),
-            (options.memory_mb, memory_mb, "of memory", show_size),
-            (options.disk_mb, disk_mb, "of disk", show_size),
-            (options.gpus, detected.gpus, "GPUs", str),
-        )
-        if asked is not None and asked > has
+        f"offering {show_amount(name, asked)} as asked, though this job has only {show_number(name, has)}"
+        for name, asked in options.resources.amounts.items()
+        if name in KINDS and asked > (has := granted.get(name))
     ]
-    offered = Resources(
-        options.cores or cores,
-        options.memory_mb or detected.memory_mb,
-        options.disk_mb or disk_mb,
-        detected.gpus if options.gpus is None else options.gpus,
-    )
+    offered = Resources.of({**detected.amounts, **options.resources.amounts})
     # More GPUs than there are means that tasks share them, never that they get another job's.
-    ids = gpus.ids or tuple(map(str, range(offered.gpus)))
-    offered_ids = tuple(ids[index % len(ids)] for index in range(offered.gpus))
+    ids = gpus.ids or tuple(map(str, range(int(offered.gpus))))
+    offered_ids = tuple(ids[index % len(ids)] for index in range(int(offered.gpus)))
     return Capacity(offered, detected, Gpus(gpus.variable, offered_ids), warnings)
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable
 
 import msgspec
 
-from workyard.model.task import SESSION_SHIFT, Allocation
+from workyard.model.resources import Allocation, Room
+from workyard.model.task import SESSION_SHIFT
 from workyard.system.memory_file import memory_file
 from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.forking.templates.blueprint import Blueprint
@@ -59,40 +60,23 @@ class SlotPool:
         self._libraries: dict[Hashable, dict[str, None]] = {}
         """All that the functions which can share a process have used so far, in order."""
         self._numbers = itertools.count(1)
-        self._cores, self._memory_mb, self._disk_mb = (
-            self._total.cores,
-            self._total.memory_mb,
-            self._total.disk_mb,
-        )
-        self._gpus = list(range(self._total.gpus))
+        self._room, self._empty = Room(self._total), Room(self._total)
+        self._most_busy = int(self._total.cores) * _CORELESS_PER_CORE
+        self._gpus = list(range(int(self._total.gpus)))
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(fork_server.fileno(), self._on_fork_server)
 
     def fits(self, need: Allocation) -> bool:
         """Whether there is room now. Anything fits an empty worker, so that nothing waits for ever."""
-        return not self.busy or (
-            need.cores <= self._cores
-            and need.memory_mb <= self._memory_mb
-            and need.disk_mb <= self._disk_mb
-            and need.gpus <= len(self._gpus)
-            and len(self.busy) < self._total.cores * _CORELESS_PER_CORE
-        )
+        return not self.busy or (self._room.count(need) > 0 and len(self.busy) < self._most_busy)
 
     def concurrency(self, need: Allocation) -> int:
         """How many such tasks can run at once."""
-        total = self._total
-        pairs = (
-            (total.cores * _CORELESS_PER_CORE, 1),
-            (total.cores, need.cores),
-            (total.memory_mb, need.memory_mb),
-            (total.disk_mb, need.disk_mb),
-            (total.gpus, need.gpus),
-        )
-        return max(1, min([has // each for has, each in pairs if each]))
+        return max(1, min(self._most_busy, self._empty.count(need)))
 
     def start(self, group: AttemptGroup, era: int) -> Slot:
         need = group.allocation
-        gpus = tuple(self._gpus[: need.gpus])
+        gpus = tuple(self._gpus[: int(need.gpus)])
         variable, ids = self._capacity.gpus
         # A GPU that is shared has several indices here, and CUDA refuses a list that names one twice.
         selection = {variable.encode(): ",".join(dict.fromkeys([ids[index] for index in gpus])).encode()}
@@ -100,8 +84,8 @@ class SlotPool:
         key = process and (process, session, need.cores, need.memory_limit_mb, gpus)
         slot = self._reuse(key, group) or self._fork(key, self._blueprint(group, selection))
         slot.session = session
-        del self._gpus[: need.gpus]
-        self._take(need, 1)
+        del self._gpus[: int(need.gpus)]
+        self._room.take(need, 1)
         if gpus:
             # A warm process keeps hold of the GPU memory that it has used.
             for other in [other for other in self.idle.values() if other.key and set(other.gpus) & set(gpus)]:
@@ -109,7 +93,7 @@ class SlotPool:
         slot.gpus = gpus
         self.busy[slot.number] = slot
         share_mb = max(
-            need.memory_mb, self._total.memory_mb * max(1, need.cores) // max(1, self._total.cores)
+            need.memory_mb, int(self._total.memory_mb * max(1, need.cores) // max(1, self._total.cores))
         )
         slot.give(group, selection, era, share_mb)
         return slot
@@ -118,7 +102,7 @@ class SlotPool:
         """Its order has ended."""
         assert slot.group
         del self.busy[slot.number]
-        self._take(slot.group.allocation, -1)
+        self._room.take(slot.group.allocation, -1)
         if slot.gpus:
             self._gpus = sorted([*self._gpus, *slot.gpus])
         slot.clear()
@@ -174,11 +158,6 @@ class SlotPool:
         self._fork_server.close()
         for slot in self._slots.values():
             slot.close()
-
-    def _take(self, need: Allocation, times: int) -> None:
-        self._cores -= need.cores * times
-        self._memory_mb -= need.memory_mb * times
-        self._disk_mb -= need.disk_mb * times
 
     def _reuse(self, key: Hashable, group: AttemptGroup) -> Slot | None:
         libraries = group.known_spec.spec.libraries

@@ -2,6 +2,7 @@
 
 import functools
 
+from workyard.model.resources import KINDS
 from workyard.model.task import Spec
 from workyard.system.environment import is_workers_own, unpack
 from workyard.worker.machine.variables import split_claims
@@ -51,14 +52,9 @@ def _merged(workers: tuple[tuple[bytes, bytes], ...], program_env: bytes) -> Var
 def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes) -> Variables:
     allocation, base = order.allocation, _merged(tuple(base.items()), spec.program_env)
     counts = (*_THREAD_COUNTS, *(name for name in _INHERITED_THREAD_COUNTS if name in base))
-    amounts = {
-        b"CORES": allocation.cores,
-        b"OMP_NUM_THREADS": allocation.cores,
-        b"MEMORY": allocation.memory_mb,
-        b"DISK": allocation.disk_mb,
-        b"GPUS": allocation.gpus,
-    }
-    sizes = {name: b"%d" % amount for name, amount in amounts.items() if amount > 0}
+    sizes = {name.upper().encode(): b"%d" % amount for name in KINDS if (amount := allocation.get(name))}
+    if allocation.cores:
+        sizes[b"OMP_NUM_THREADS"] = sizes[b"CORES"]
     shared = base | spec.inherited_env | dict.fromkeys(counts, b"%d" % max(1, allocation.cores)) | order.gpus
     if spec.size_variables:
         shared |= sizes

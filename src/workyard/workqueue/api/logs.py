@@ -31,7 +31,7 @@ _GRAMMAR = """\
 # MANAGER START|END
 # WORKER id address CONNECTION
 # WORKER id address DISCONNECTION reason
-# WORKER id RESOURCES {resources}
+# WORKER id POSITIONAL {resources}
 # CATEGORY name MAX|MIN {resources}
 # CATEGORY name FIRST mode {resources}
 # TASK id WAITING category step {resources}
@@ -107,7 +107,7 @@ class Logs:
     def worker_joined(self, record: WorkerJoined) -> None:
         sizes = amounts_of(record.offer.resources) | {"gpus": None}
         self.note(f"WORKER {record.offer.worker} {record.address} CONNECTION", record.at)
-        self.note(f"WORKER {record.offer.worker} RESOURCES {as_json(sizes)}", record.at)
+        self.note(f"WORKER {record.offer.worker} POSITIONAL {as_json(sizes)}", record.at)
 
     def worker_left(self, record: WorkerLeft, address: str) -> None:
         reason = _DEPARTURES.get(record.why, "EXPLICIT")

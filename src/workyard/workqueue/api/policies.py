@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from workyard.catalog.record import RESOURCES
 from workyard.client.session.session import Session
 from workyard.model.errors import BadInput, say
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
+from workyard.model.resources import ALL, POSITIONAL, Request
 from workyard.model.steering import SetCategory, SetPolicy
-from workyard.model.task import Request
 from workyard.workqueue.api.logs import Logs
 from workyard.workqueue.api.process import no_effect
 from workyard.workqueue.api.summary import amounts_of, as_json
@@ -44,7 +43,7 @@ _IDLE_KNOBS = {
 
 
 def request_of(amounts: Mapping[str, Any] | None) -> Request:
-    given = [(amounts or {}).get(name, -1) for name in RESOURCES]
+    given = [(amounts or {}).get(name, -1) for name in POSITIONAL]
     if not all(isinstance(amount, int | float) for amount in given):
         raise TypeError(f"each resource must be a number, not {amounts!r}")
     return Request(*(math.ceil(amount) if amount >= 0 else None for amount in given))
@@ -54,9 +53,9 @@ def _unlearned(policy: CategoryPolicy) -> CategoryPolicy:
     """Without monitoring no task outgrows a first guess, so it stands for good."""
     if policy.sizing == "fixed":
         return policy
-    pairs = zip(astuple(policy.first_guess), astuple(policy.most), strict=True)
-    sizes = (min((amount for amount in pair if amount is not None), default=None) for pair in pairs)
-    return replace(policy, sizing="fixed", most=Request(*sizes))
+    first, most = policy.first_guess.amounts, policy.most.amounts
+    sizes = {name: min(first.get(name, ALL), most.get(name, ALL)) for name in {*first, *most}}
+    return replace(policy, sizing="fixed", most=Request.of(sizes))
 
 
 class Policies:
@@ -105,7 +104,7 @@ class Policies:
         peaks: defaultdict[str, dict[str, float]] = defaultdict(dict)
         for summary in _summaries(path):
             seen = peaks[str(summary.get("category") or "default")]
-            for name in RESOURCES[:3]:
+            for name in POSITIONAL[:3]:
                 if isinstance(amount := summary.get(name), list) and isinstance(amount[0], int | float):
                     seen[name] = max(seen.get(name, 1), amount[0])
         for category, seen in peaks.items():

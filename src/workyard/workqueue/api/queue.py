@@ -5,10 +5,9 @@ import weakref
 from collections import Counter
 from typing import Any
 
-from msgspec.structs import astuple
-
 from workyard.catalog.record import amounts, category_records, manager_record
 from workyard.model.errors import BadInput
+from workyard.model.resources import Resources, Room, larger
 from workyard.model.status import TaskStatus
 from workyard.model.steering import DismissIdle
 from workyard.wire.requests import ListTasks
@@ -109,11 +108,10 @@ class WorkQueue(QueueSettings, QueueMaps):
             ):
                 return 0
             pool = engine.snapshot().pool
-            free = [has - used for has, used in zip(astuple(pool.total), astuple(pool.in_use), strict=True)]
+            room = Room(pool.total.minus(pool.in_use))
             for request, number in task_table.waiting.items():
-                wanted = (request.cores or 1, *astuple(request)[1:])
-                free = [left - number * (amount or 0) for left, amount in zip(free, wanted, strict=True)]
-            return int(min(free) >= 0)
+                room.take(larger(request, Resources(cores=1)), number)
+            return int(min(room.free.values(), default=0) >= 0)
 
     def task_state(self, taskid: int) -> int:
         self._work_queue.catch_up()

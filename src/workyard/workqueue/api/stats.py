@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from workyard.catalog.record import RESOURCES, manager_record, task_counts
+from workyard.catalog.record import manager_record, task_counts
+from workyard.model.resources import POSITIONAL
 from workyard.model.status import Snapshot, TaskCounts
 from workyard.model.units import MB
 from workyard.workqueue.api.logs import STATS_COLUMNS
@@ -60,7 +61,7 @@ def gather(snapshot: Snapshot, task_table: QueueTasks, category: str | None) -> 
         own = task_table.counts.get(category, Counter())
         figures |= task_counts(tasks)
     for view, key in _VIEWS.items():
-        figures |= {f"{view}_{name}": figures[f"{name}_{key}"] for name in RESOURCES}
+        figures |= {f"{view}_{name}": figures[f"{name}_{key}"] for name in POSITIONAL}
     # A task is done once `wait` has returned it: a loop on `tasks_done` must not end before that.
     unfinished = own["submitted"] - own["done"] - own["cancelled"] - own["finished"]
     on_workers = min(unfinished, tasks.running + tasks.with_results + tasks.held)

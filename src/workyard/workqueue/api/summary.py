@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from workyard.catalog.record import RESOURCES
-from workyard.model.task import Allocation, Request, Resources
+from workyard.model.resources import POSITIONAL, Request, Resources
 
 _AMOUNTS = """
     start end wall_time cpu_time memory virtual_memory swap_memory disk bytes_read bytes_written
@@ -40,8 +39,8 @@ class Summary:
         return f"Summary({ {name: amount for name in _AMOUNTS if (amount := getattr(self, name)) >= 0} })"
 
 
-def amounts_of(sizes: Request | Resources | Allocation | None) -> dict[str, float | None]:
-    return dict(zip(RESOURCES, astuple(sizes), strict=False)) if sizes else {}
+def amounts_of(sizes: Request | Resources | None) -> dict[str, float | None]:
+    return dict(zip(POSITIONAL, astuple(sizes), strict=False)) if sizes else {}
 
 
 def with_units(amounts: Mapping[str, float | None]) -> dict[str, Any]:

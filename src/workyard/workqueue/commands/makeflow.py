@@ -11,8 +11,8 @@ from workyard.flow import actions
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
 from workyard.flow.load import prepare
 from workyard.flow.options import FlowOptions, RemoteWorkers
-from workyard.flow.rules import RuleSettings
 from workyard.model.errors import BadInput, WorkyardError, printable, say
+from workyard.model.resources import POSITIONAL, Request
 from workyard.model.units import whole_number
 from workyard.wire.requests import Admit
 from workyard.workqueue.options import StockParser
@@ -94,13 +94,10 @@ def _parser() -> StockParser:
     return parser
 
 
-def _defaults() -> RuleSettings:
+def _defaults() -> Request:
     """Resources from the environment, where they are numbers."""
-    amounts = [
-        re.match(r"[0-9]{1,9}", os.environ.get(name, "")) for name in ("CORES", "MEMORY", "DISK", "GPUS")
-    ]
-    cores, memory_mb, disk_mb, gpus = (int(found[0]) if found else None for found in amounts)
-    return RuleSettings(cores=cores, memory_mb=memory_mb, disk_mb=disk_mb, gpus=gpus)
+    found = {name: re.match(r"[0-9]{1,9}", os.environ.get(name.upper(), "")) for name in POSITIONAL}
+    return Request.of({name: int(number[0]) for name, number in found.items() if number})
 
 
 def _configure_pool(pool: RemoteWorkers, args: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from workyard.auth.password import read_password
 from workyard.model.errors import BadInput, Refused, WorkyardError, say
+from workyard.model.resources import POSITIONAL, Request
 from workyard.model.settings import ManagerSettings
 from workyard.model.units import parse_duration_s
 from workyard.worker.options import WorkerOptions
@@ -105,10 +106,7 @@ def _options(args: argparse.Namespace) -> WorkerOptions:
     return WorkerOptions(
         targets=[args.name] if args.name else _addresses(args.where),
         regex=bool(args.name),
-        cores=_amount(args.cores, least=1),
-        memory_mb=_amount(args.memory, least=1),
-        disk_mb=_amount(args.disk, least=1),
-        gpus=_amount(args.gpus, least=0),
+        resources=Request.of({name: _amount(vars(args)[name], least=name != "gpus") for name in POSITIONAL}),
         features=args.feature,
         wall_time_s=(args.wall_time and parse_duration_s(args.wall_time, "--wall-time")) or None,
         idle_timeout_s=parse_duration_s(args.idle_timeout, "--idle-timeout"),

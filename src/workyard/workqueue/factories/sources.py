@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from workyard.catalog.dialect import Record
 from workyard.catalog.reading import Reading
-from workyard.catalog.record import RESOURCES
 from workyard.factory.job_table import Phase
 from workyard.factory.link import ManagerLink
 from workyard.factory.planner import Want
 from workyard.factory.pool import Pool
 from workyard.factory.script import Launch
-from workyard.factory.sizes import UNLIMITED, Size
+from workyard.factory.sizes import UNLIMITED
 from workyard.factory.view import View, WorkerView
+from workyard.model.resources import POSITIONAL, Resources
 from workyard.model.status import FactoryStatus
 from workyard.workqueue.factories.config import Config
 
@@ -33,7 +33,7 @@ class Native(ManagerLink):
             replace(want, waiting=math.ceil((want.waiting + want.running) / share) - want.running)
             if want.whole
             else want
-            for want in (*view.wants, Want(Size(), self.above, whole=True))
+            for want in (*view.wants, Want(Resources(), self.above, whole=True))
         ]
         return replace(view, wants=[want for want in wants if want.waiting > 0])
 
@@ -77,13 +77,13 @@ class Recorded:
             max(0, connected - len(ours)), 100_000
         )
         needed = self._needed(read)
-        return View([Want(Size(), needed, whole=True)] if needed else [], ours + theirs)
+        return View([Want(Resources(), needed, whole=True)] if needed else [], ours + theirs)
 
     def _needed(self, read: Reading) -> int:
         config = self._config()
         tasks = self.above + sum(map(read.count, ("tasks_waiting", "tasks_on_workers", "tasks_left")))
         shares = [(tasks, config.tasks_per_worker)]
-        shares += [(read.count(f"tasks_total_{name}"), getattr(config.settings, name)) for name in RESOURCES]
+        shares += [(read.count(f"tasks_total_{name}"), getattr(config.settings, name)) for name in POSITIONAL]
         return max(math.ceil(total / each) for total, each in shares if each)
 
     def launch(self) -> Launch:

@@ -17,8 +17,9 @@ from workyard.factory.directory import make_root
 from workyard.factory.link import ticket_for
 from workyard.factory.script import Launch
 from workyard.factory.settings import read_settings, split_words, whole_number
-from workyard.factory.sizes import JobShape, Size
+from workyard.factory.sizes import JobShape
 from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.resources import Resources, larger
 from workyard.model.units import count
 from workyard.workqueue.factories.config import is_insecure, stated
 from workyard.workqueue.factories.target import Target
@@ -84,7 +85,7 @@ def submit_workers(on: str, args: argparse.Namespace, directives: list[str]) -> 
     if backend.ships == "always":
         backend.worker_file = build_worker(directory.parent / "workers")
         launch = _without_shared_home(target)
-    size = Size(settings.cores or 1, settings.memory or 0, settings.disk or 0, settings.gpus or 0)
+    size = larger(settings.size, Resources(cores=1))
     for done in range(0, number, backend.most_at_once):
         backend.submit(JobShape(size), min(number - done, backend.most_at_once), launch)
     print(f"Submitted {count(number, 'worker')}. Their logs go to {backend.logs}")

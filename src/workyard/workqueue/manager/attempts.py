@@ -11,8 +11,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection
 
 from workyard.model.errors import BadInput
+from workyard.model.resources import Allocation, Resources, Room
 from workyard.model.result import Outcome, Result, failure
-from workyard.model.task import Allocation, Resources
 from workyard.model.units import show_duration
 from workyard.wire.messages import Done, FromWorker, Running
 from workyard.workqueue.manager.attempt import StockAttempt
@@ -31,7 +31,6 @@ class Attempts:
     def __init__(
         self, stream: Stream[Report], remote_cache: RemoteCache, tell: Callable[[FromWorker], None]
     ) -> None:
-        self.resources = Resources()
         self.is_foreman = False
         self.by_id: dict[int, StockAttempt] = {}
         self.by_number: dict[int, StockAttempt] = {}
@@ -45,26 +44,30 @@ class Attempts:
             tell,
         )
         self._waiting: deque[StockAttempt] = deque()
-        self._in_use = [0, 0, 0, 0]
+        self._total, self._room = Resources(), Room(Resources())
         self._shapes: Counter[Allocation] = Counter()
         self._watching = 0
         self._serials = itertools.count()
         self._results: list[Result] = []
         self._fresh: list[StockAttempt] = []
 
+    def resize(self, total: Resources) -> None:
+        self._room.take(self._total.minus(total), 1)
+        self._total = total
+
     def add(self, attempts: list[StockAttempt]) -> None:
         self._waiting += attempts
         self.advance()
 
     def advance(self) -> None:
-        while self._waiting and (not self.by_id or self._fits(self._waiting[0].allocation)):
+        while self._waiting and (not self.by_id or self._room.count(self._waiting[0].allocation)):
             self._start(self._waiting.popleft())
 
     def anticipate(self) -> None:
         """The worker has news. If that can only be of an attempt's end, fill its room before asking whose."""
         if self._waiting and self.by_id and not self.killed and not self.is_foreman and not self._watching:
             wants = self._waiting[0].allocation
-            if self._shapes.keys() == {wants} and self._fits(Allocation(0, 0, 0, 0)):
+            if self._shapes.keys() == {wants} and min(self._room.free.values()) >= 0:
                 self._start(self._waiting.popleft())
 
     def recall(self, ids: Collection[int]) -> None:
@@ -117,15 +120,6 @@ class Attempts:
             self._waiting = deque(attempt for attempt in self._waiting if attempt.task.id not in ids)
         return taken
 
-    def _fits(self, wants: Allocation) -> bool:
-        has, (cores, memory_mb, disk_mb, gpus) = self.resources, self._in_use
-        return (
-            cores + wants.cores <= has.cores
-            and memory_mb + wants.memory_mb <= has.memory_mb
-            and disk_mb + wants.disk_mb <= has.disk_mb
-            and gpus + wants.gpus <= has.gpus
-        )
-
     def _count(self, attempt: StockAttempt, sign: int) -> None:
         has, extra = attempt.allocation, attempt.task.extra
         self._shapes[has] += sign
@@ -133,8 +127,7 @@ class Attempts:
             del self._shapes[has]
         if extra and any(output.watch for output in extra.outputs or ()):
             self._watching += sign
-        for index, amount in enumerate((has.cores, has.memory_mb, has.disk_mb, has.gpus)):
-            self._in_use[index] += sign * amount
+        self._room.take(has, sign)
 
     def _start(self, attempt: StockAttempt) -> None:
         serial, number = next(self._serials), attempt.task.id

@@ -53,7 +53,7 @@ class StockLink(WorkerLink):
         self._arrivals = FileReceiver(stream, os.fsencode(self._log.directory.blobs), self._info.run)
         self._surveys = StockSurveys(self._handle)
         self._attempts = Attempts(stream, self._remote_cache, self._surveys.tell)
-        self._attempts.resources = self.offer.resources
+        self._attempts.resize(self.offer.resources)
         self._attempts.is_foreman = self.offer.largest is not None
         self._awaited: deque[tuple[StockAttempt, AwaitedFile] | None] = deque()
         """What each coming `end` closes: a listing, or for None a batch of results."""
@@ -173,7 +173,7 @@ class StockLink(WorkerLink):
 
     def _learn(self, report: reports.Report) -> None:
         if self._description.learn(report) and (offer := self._description.offer()) != self.offer:
-            self._attempts.resources = offer.resources
+            self._attempts.resize(offer.resources)
             self._handle(m.Offered(offer))
             self._attempts.advance()
 

@@ -163,7 +163,7 @@ async def serving(worker: WorkerProcess) -> AsyncIterator[None]:
     """Run the worker's coprocess, and offer it as a feature."""
     options = worker.options
     copies = Coprocesses(
-        options.coprocess, options.coprocesses or worker.capacity.resources.cores, worker.workspace.root
+        options.coprocess, options.coprocesses or int(worker.capacity.resources.cores), worker.workspace.root
     )
     try:
         name = await copies.start()

@@ -4,8 +4,7 @@ import hashlib
 import time
 from collections.abc import Collection
 
-from msgspec.structs import astuple
-
+from workyard.catalog.record import amounts
 from workyard.model.offer import Offer
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.lines import PROTOCOL, RELEASE, word
@@ -30,7 +29,7 @@ def greeting(offer: Offer) -> bytes:
 
 def update(offer: Offer, known_features: Collection[str], *, leaving: bool = False) -> bytes:
     """A manager sends nothing to a worker that stands for no workers, which is how one says it is leaving."""
-    totals, largest = astuple(offer.resources), astuple(offer.largest or offer.resources)
+    totals, largest = amounts(offer.resources).values(), amounts(offer.largest or offer.resources).values()
     said: list[Report] = [Feature(name.encode()) for name in offer.features if name not in known_features]
     said.append(ALIVE)
     if any(name.startswith(orders.COPROCESS) for name in offer.features):

@@ -9,8 +9,9 @@ from workyard.model.data import Blob, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.offer import Offer
 from workyard.model.reports import detail_of
+from workyard.model.resources import Allocation, Request
 from workyard.model.result import Outcome, Result
-from workyard.model.task import STOCK_OPTIONS, Allocation, Extra, Input, Output, Place, Request, Spec, When
+from workyard.model.task import STOCK_OPTIONS, Extra, Input, Output, Place, Spec, When
 from workyard.system.trees import is_confined
 from workyard.worker.engine import Engine
 from workyard.workqueue.wire import orders
@@ -69,11 +70,7 @@ def _spec(spec_id: int, block: orders.TaskBlock) -> Spec:
 def allocation(request: Request, offer: Offer) -> Allocation | None:
     """None if the task could never fit."""
     most = offer.largest or offer.resources
-    limits = (most.cores, most.memory_mb, most.disk_mb, most.gpus)
-    if request == Request():
-        return Allocation(*limits)
-    asked = [amount or 0 for amount in (request.cores, request.memory_mb, request.disk_mb, request.gpus)]
-    return Allocation(*asked) if all(map(int.__le__, asked, limits)) else None
+    return Allocation.of(request.amounts or most.amounts) if request.fits(most) else None
 
 
 def files(block: orders.TaskBlock, objects: Mapping[bytes, Stored | orders.Produce]) -> Extra:
