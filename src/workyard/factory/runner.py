@@ -7,7 +7,7 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 
 from msgspec.structs import replace
 
@@ -32,9 +32,10 @@ _UNFIT_GRACE_S = 15.0
 class Runner:
     def __init__(self, settings: FactorySettings, source: Source) -> None:
         self.settings = settings
+        """May be replaced between steps."""
         self.source = source
         self.stopping = threading.Event()
-        self.before_step: Callable[[Pool], None] = lambda pool: None
+        self.pool: Pool
         self.exit_after_s: float | None = None
         """Return once there has been no manager for this long."""
         self.on_unfit: Callable[[Want, str], None] = lambda want, reason: None
@@ -46,13 +47,19 @@ class Runner:
 
     def run(self) -> None:
         """Serve until `stopping` is set. Raises FactoryFailed, having cancelled its jobs either way."""
+        with contextlib.closing(self.steps()) as steps:
+            for pause_s in steps:
+                self.stopping.wait(pause_s)
+
+    def steps(self) -> Generator[float, None, None]:
+        """`run`, for a caller that does the waiting: each step yields a pause. Closing cancels the jobs."""
         with contextlib.closing(self.source):
             first = self.source.exchange(None)
             running = [report.name for report in first.factories] if first else []
             with claim(self.settings, self.source.name, running) as (name, directory):
-                pool = Pool(open_backend(self.settings, name, directory), say)
+                pool = self.pool = Pool(open_backend(self.settings, name, directory), say)
                 try:
-                    self._serve(pool)
+                    yield from self._serve(pool)
                 except FactoryFailed as error:
                     report = FactoryStatus(name=name, system=self.settings.on, errors=[error.args[0]])
                     self.source.exchange(replace(report, stopped=True))
@@ -77,13 +84,13 @@ class Runner:
             self._state, self._told_at = state, now
             say(state)
 
-    def _serve(self, pool: Pool) -> None:
+    def _serve(self, pool: Pool) -> Iterator[float]:
         began = seen = time.monotonic()
         while not self.stopping.is_set():
             asked, cpu_s = time.monotonic(), time.thread_time()
             view = self.source.exchange(pool.report())
             now = time.monotonic()
-            self.before_step(pool)
+            pool.change(self.settings)
             self._step(pool, view)
             if self._narrate:
                 self._tell_state(pool, view, now)
@@ -93,7 +100,7 @@ class Runner:
             # Quick at first, when the program is about to submit. Later, busy for about 5% of the time.
             cost_s = max(now - asked, time.thread_time() - cpu_s)
             pause_s = max(0.2 if now - began < _EAGER_FOR_S else 1.0, min(10.0, 20 * cost_s))
-            self.stopping.wait(pause_s * random.uniform(0.75, 1.25))
+            yield pause_s * random.uniform(0.75, 1.25)
 
     def _step(self, pool: Pool, view: View | None) -> None:
         plan = _plan(pool, view)

@@ -1,17 +1,16 @@
-"""work_queue_factory serves every manager that matches: a Workyard factory for each, under one limit."""
+"""work_queue_factory serves every manager that matches: a factory for each, in one loop and one limit."""
 
 import contextlib
 import math
 import os
 import threading
 import time
-from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator
+from dataclasses import dataclass, replace
 
 from workyard.catalog.dialect import Record
 from workyard.catalog.discovery import name_matcher
 from workyard.client.session.connection import Connection
-from workyard.factory.pool import Pool
 from workyard.factory.runner import Runner, set_on_signal
 from workyard.model.errors import SayOnce, WorkyardError
 from workyard.workqueue.factories.announce import announce
@@ -29,14 +28,14 @@ _SHORTEST_CYCLE_S = 2.0
 
 @dataclass
 class _Member:
+    source: Native | Recorded
     runner: Runner
-    ended: Future[None] = field(default_factory=Future)
+    steps: Generator[float, None, None]
+    due_at: float = 0.0
     pending: int = 0
     running: int = 0
-    needed: int = 0
-    submitted: int = 0
     told: int = 0
-    """How many of those submitted were counted in an earlier cycle."""
+    """How many of the jobs that it submitted were counted in an earlier cycle."""
 
 
 class Fleet:
@@ -50,42 +49,38 @@ class Fleet:
         self._above = 0
         self._address_is_ours = False
         self._say_once = SayOnce()
+        self._stopping = threading.Event()
 
     def run(self) -> None:
-        set_on_signal(stopping := threading.Event())
+        set_on_signal(self._stopping)
         seen, printed = time.monotonic(), -math.inf
         try:
-            while self._parent in (None, os.getppid()) and not stopping.is_set():
+            while self._parent in (None, os.getppid()) and not self._stopping.is_set():
                 self._config, now = self._file.current(), time.monotonic()
                 seen = now if self._muster(now) else seen
                 if now - seen > self._config.exit_after_s:
                     return
-                has_news = any(member.submitted > member.told for member in self._members.values())
+                has_news = any(each.runner.pool.submitted > each.told for each in self._members.values())
                 if now - printed >= (_SHORTEST_CYCLE_S if has_news else _CYCLE_S):
                     printed = now
                     self._tell_cycle()
-                stopping.wait(_LOOK_S)
+                self._stopping.wait(_LOOK_S)
         finally:
             for member in self._members.values():
-                member.runner.stopping.set()
-            for member in self._members.values():
-                member.ended.exception()
+                member.steps.close()
 
     def _muster(self, now: float) -> bool:
-        """Start and stop factories, and say whether there is a manager. Raises what ended one."""
+        """Start, step and stop factories, and say whether there is a manager. Raises what ended one."""
         own = self._own_managers(now)
         present = {(name, True) for name in own} | {
             (name, False) for name in self._records if name not in own
         }
         self._look_above({name for name, _ in present}, now)
         matches = name_matcher(self._config.target.pattern or ".*", regex=True)
+        self._members |= {key: self._start(*key) for key in present - self._members.keys()}
         for key, member in list(self._members.items()):
-            if not matches(key[0]):
-                member.runner.stopping.set()
-            if member.ended.done():
-                self._members.pop(key).ended.result()
-        for key in present - self._members.keys():
-            self._start(*key)
+            if not matches(key[0]) or (now >= member.due_at and not self._step(member)):
+                self._members.pop(key).steps.close()
         return bool(present)
 
     def _own_managers(self, now: float) -> set[str]:
@@ -135,39 +130,31 @@ class Fleet:
                 return {}
         return at_address(target, "--ssl" in self._config.settings.worker_options)
 
-    def _start(self, name: str, own: bool) -> None:
+    def _start(self, name: str, own: bool) -> _Member:
         def config() -> Config:
             return self._config
 
-        def share_out(pool: Pool) -> None:
-            if isinstance(source, Recorded):
-                source.pool = pool
-            source.above = self._above
-            report, settings = pool.report(), self._config.settings
-            member.pending, member.running = report.pending, report.running
-            member.needed, member.submitted = pool.needed, pool.submitted
-            others = sum(
-                each.pending + each.running for each in list(self._members.values()) if each is not member
-            )
-            most = max(0, (settings.max_workers or 0) - others)
-            pool.change(
-                replace(settings, max_workers=most, min_workers=max(0, settings.min_workers - others))
-            )
-
-        def serve() -> None:
-            try:
-                member.runner.run()
-            except Exception as error:
-                member.ended.set_exception(error)
-            else:
-                member.ended.set_result(None)
-
         source = Native(name, config) if own else Recorded(name, config, lambda: self._records.get(name))
-        member = self._members[name, own] = _Member(Runner(self._config.settings, source))
-        member.runner.before_step = share_out
+        runner = Runner(self._config.settings, source)
         # Its idle workers can serve the next manager of that name, as a pipeline's steps expect.
-        member.runner.exit_after_s = self._config.settings.idle_s
-        threading.Thread(target=serve, daemon=True).start()
+        runner.exit_after_s, runner.stopping = self._config.settings.idle_s, self._stopping
+        return _Member(source, runner, runner.steps())
+
+    def _step(self, member: _Member) -> bool:
+        """Within what the others leave of the limits. Says whether it goes on."""
+        others = sum(each.pending + each.running for each in self._members.values() if each is not member)
+        settings = self._config.settings
+        most, least = max(0, (settings.max_workers or 0) - others), max(0, settings.min_workers - others)
+        member.runner.settings = replace(settings, max_workers=most, min_workers=least)
+        member.source.above = self._above
+        if (pause_s := next(member.steps, None)) is None:
+            return False
+        if isinstance(member.source, Recorded):
+            member.source.pool = member.runner.pool
+        report = member.runner.pool.report()
+        member.pending, member.running = report.pending, report.running
+        member.due_at = time.monotonic() + pause_s
+        return True
 
     def _tell_cycle(self) -> None:
         pending = sum(member.pending for member in self._members.values())
@@ -179,8 +166,8 @@ class Fleet:
         names = sorted(name for name, _ in self._members)
         workers = {"submitted": jobs, "to_connect": pending, "needed": 0, "requested": 0}
         for member in self._members.values():
-            before, member.told = member.told, member.submitted
-            workers["needed"] += member.needed
+            before, member.told = member.told, member.runner.pool.submitted
+            workers["needed"] += member.runner.pool.needed
             workers["requested"] += member.told - before
         for complaint in announce(self._config, names, workers):
             self._say_once(complaint)
