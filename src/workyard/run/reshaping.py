@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import re
+import string
 from collections.abc import Callable, Iterator, Sequence
 
 from workyard.model.errors import BadInput
@@ -12,6 +13,9 @@ from workyard.run.sources import RowSource, in_batches, rereadable, rows_of
 
 LONGEST_COMMAND = 128 * 1024 - 1
 """What Linux takes as one argument, such as the text after `bash -c`."""
+_LETTERS_ALIKE = bytes.maketrans((string.ascii_letters + string.digits).encode(), b"0" * 62)
+"""Values that differ only in their letters and digits take the same room in a command."""
+_SHAPES_KEPT = 10_000
 
 
 class Columns:
@@ -107,6 +111,7 @@ class Grouped:
     ) -> None:
         self.columns = source.columns
         self._source, self._most, self._shares, self._render = source, most, shares, render
+        self._known: dict[bytes, tuple[int, int]] = {}
 
     def count(self) -> int | None:
         return self._source.count() and sum(map(len, self.batches()))
@@ -135,8 +140,12 @@ class Grouped:
         """That of a command without the row, and what the row adds to it."""
         if not self._render:
             return 0, 0
-        once, twice = len(self._render(row, number)), len(self._render(row + row, number))
-        return 2 * once - twice, twice - once
+        if not (known := self._known.get(shape := b"\0".join(row).translate(_LETTERS_ALIKE))):
+            if len(self._known) > _SHAPES_KEPT:
+                self._known.clear()
+            once, twice = len(self._render(row, number)), len(self._render(row + row, number))
+            known = self._known[shape] = 2 * once - twice, twice - once
+        return known
 
     def _joined(self, group: list[Row]) -> Row:
         return () if self._most == 0 else tuple(itertools.chain.from_iterable(group))
