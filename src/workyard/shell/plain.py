@@ -12,12 +12,14 @@ from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Command, Redirection, Script
 
 _ONLY_WORDS = re.compile(rb"[ \t\w@%+=:,./\x80-\xff-]*").fullmatch
-_BUILT_IN = frozenset(
+_KEYWORDS = frozenset(
+    b"case coproc do done elif else esac fi for function if in select then time until while".split()
+)
+_BUILT_IN = _KEYWORDS | frozenset(
     b". : [ alias bg bind break builtin caller cd command compgen complete compopt continue declare dirs "
     b"disown echo enable eval exec exit export fc fg getopts hash help history jobs kill let local logout "
     b"mapfile popd printf pushd pwd read readarray readonly return set shift shopt source suspend test "
-    b"times trap type typeset ulimit umask unalias unset wait "
-    b"case coproc do done elif else esac fi for function if in select then time until while".split()
+    b"times trap type typeset ulimit umask unalias unset wait".split()
 )
 """Built-in commands and keywords. A program of the same name may exist, and behave differently."""
 _OPENS = {
@@ -51,6 +53,13 @@ def programs(line: bytes) -> list[Program] | None:
     if _ONLY_WORDS(line):
         words = line.split()
         return [Program(line, words)] if words and b"=" not in words[0] else None
+    if all(map(_ONLY_WORDS, texts := line.split(b"|"))):
+        stages = [Program(text.strip(), text.split()) for text in texts]
+        if all(
+            one.arguments and b"=" not in one.arguments[0] and one.arguments[0] not in _KEYWORDS
+            for one in stages
+        ):
+            return stages
     try:
         script = read(os.fsdecode(line))
     except Unreadable:
@@ -65,6 +74,13 @@ def executable(arguments: list[bytes]) -> bytes | None:
     if name == b"echo" and not (rest := b" ".join(arguments[1:])).startswith(b"-") and b"\\" not in rest:
         return b"/bin/echo"  # Without options or escapes, every echo prints the same.
     return None if name in _BUILT_IN or not name else name
+
+
+def printed(program: Program) -> bytes | None:
+    """What it prints, if it is an `echo` that does nothing else."""
+    name, *words = program.arguments
+    is_echo = name == b"echo" and not program.redirections and executable(program.arguments)
+    return b" ".join(words) + b"\n" if is_echo else None
 
 
 def _stages(script: Script) -> list[Command]:

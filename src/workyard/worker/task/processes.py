@@ -150,6 +150,9 @@ class Processes:
         try:
             for place, program in enumerate(self.programs):
                 reader, writer = (None, None) if place == len(self.programs) - 1 else os.pipe()
+                if writer and not place and self._echo(program, writer):
+                    source = reader
+                    continue
                 ends = [(os.POSIX_SPAWN_DUP2, end, to) for to, end in enumerate((source, writer)) if end]
                 try:
                     pid = self._start_program(program, [*ends])
@@ -164,6 +167,15 @@ class Processes:
             _close(source, *(pipe for _, pipe in self._running.values()))
             self._running.clear()
             raise
+
+    def _echo(self, program: plain.Program, pipe: int) -> bool:
+        """As a shell would, do without a process for `echo`. Only so much is sure to fit in the pipe."""
+        text = None if b"echo" in self._shell.functions else plain.printed(program)
+        if text is None or len(text) > select.PIPE_BUF:
+            return False
+        os.write(pipe, text)
+        os.close(pipe)
+        return True
 
     def _start_program(self, program: plain.Program, pipes: list[_FileAction]) -> int:
         arguments = program.arguments
