@@ -2,6 +2,7 @@ import importlib
 import os
 import pickle
 import signal
+import sys
 import textwrap
 import time
 from pathlib import Path
@@ -55,6 +56,16 @@ def test_a_library_is_imported_once_for_each_environment(rig):
     ]
     rig.send(m.Release())
     until(lambda: not any(map(is_alive, (template, one, other))))
+
+
+def test_a_slot_imports_nothing_for_its_first_use_of_pandas_and_scikit_learn(rig):
+    def newly_imported():
+        before = set(sys.modules)
+        table = sys.modules["pandas"].DataFrame({"x": [0, 1], "y": [1, 2]})
+        sys.modules["sklearn.linear_model"].LinearRegression().fit(table[["x"]], table["y"])
+        return sys.modules.keys() - before
+
+    assert not value(rig.call(newly_imported, libraries=("pandas", "sklearn.linear_model")))
 
 
 def test_a_library_that_a_fork_would_break_is_imported_in_each_slot(rig):

@@ -90,7 +90,12 @@ def load_pieces(pieces: Sequence[Data], find: Find) -> Any:
 
 
 def read(data: Data, find: Find) -> bytes:
-    return data if isinstance(data, bytes) else bytes(_read(data, find, 0))
+    return bytes(view(data, find))
+
+
+def view(data: Data, find: Find) -> bytes | memoryview:
+    """Without a copy, and good only for as long as `find` is."""
+    return data if isinstance(data, bytes) else _read(data, find, 0)
 
 
 def load_result(result: Result, find: Find = own_path, map_from: int = 0) -> Any:

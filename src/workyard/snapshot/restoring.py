@@ -58,9 +58,9 @@ def restore_in_child(modules: bytes, function: Sequence[Data], paths: dict[bytes
 class Restorer:
     """`encoded` is the content of `Spec.modules`."""
 
-    def __init__(self, encoded: bytes) -> None:
+    def __init__(self, encoded: bytes | memoryview) -> None:
         modules = msgspec.msgpack.decode(encoded, type=importing.Modules)
-        self._own, self._encoded = modules.sources, encoded
+        self._own, self._modules = modules.sources, modules
         self._current: Arrived | None = None
         self._entries: dict[Key, VariableEntry] = {}
         self._serials: dict[Key, int] = {}
@@ -155,7 +155,7 @@ class Restorer:
         assert self._current
         function, find = list(self._current.function), self._current.find
         paths = {piece.digest: find(piece) for piece in function if isinstance(piece, Blob)}
-        return restore_in_child, (self._encoded, function, paths)
+        return restore_in_child, (msgspec.msgpack.encode(self._modules), function, paths)
 
     def _restore(
         self, manifest: Manifest, groups: list[VariableGroup], function: Sequence[Data], find: loading.Find

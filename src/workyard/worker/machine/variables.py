@@ -21,6 +21,9 @@ class Claims(msgspec.Struct, frozen=True):
     """It is on the program's node and in its job, so it has no variables of its own."""
 
 
+_decode = msgspec.json.Decoder(Claims).decode
+
+
 def passed_on(variables: Mapping[str, str]) -> dict[str, str]:
     """What a factory gives its jobs, with a list by which their workers can tell what the node added."""
     return {**variables, _INHERITED: " ".join(variables)}
@@ -44,4 +47,4 @@ def claim(settings: Sequence[str], *, from_factory: bool, is_local: bool) -> Non
 def split_claims(variables: Mapping[bytes, bytes]) -> tuple[Claims, dict[bytes, bytes]]:
     """A slot's variables, as the claims and the rest."""
     rest = dict(variables)
-    return msgspec.json.decode(rest.pop(_CLAIMS, b"{}"), type=Claims), rest
+    return _decode(rest.pop(_CLAIMS, b"{}")), rest

@@ -24,7 +24,7 @@ class Loaded:
         if not spec.modules:
             self.function = loading.load_pieces(spec.function, find)
             return
-        _process = _process or Restorer(loading.read(spec.modules, find))
+        _process = _process or Restorer(loading.view(spec.modules, find))
         self._arrived = Arrived(spec.function, find)
         if spec.fresh_function:
             _process.outdate_script()

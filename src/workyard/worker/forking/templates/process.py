@@ -19,7 +19,7 @@ import msgspec
 
 from workyard.system.memory_file import memory_file
 from workyard.worker.forking import launch
-from workyard.worker.forking.templates import generators, safety
+from workyard.worker.forking.templates import first_use, generators, safety
 from workyard.worker.forking.templates.blueprint import Blueprint
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
@@ -117,6 +117,7 @@ def _import(libraries: tuple[str, ...]) -> list[Callable[[], object]]:
         with generators.finding_unseeded() as reseeds:
             for name in libraries:
                 _import_if_installed(name)
+            first_use.warm_up()
     except BaseException:
         # A half-made import cannot be tried again, and the task that needs it should see the first error.
         os._exit(1)
