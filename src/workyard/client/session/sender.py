@@ -2,7 +2,7 @@
 
 `submit(f).result()` wants its task sent at once, and a million submits want few large messages. So the
 calling thread sends a lone task, or the first few of a burst, itself. The rest wait in `handles` for the
-sender thread, which sends them about once a millisecond. Ctrl-C may strike the calling thread anywhere, and
+sender thread, which sends them every 1 to 8 milliseconds. Ctrl-C may strike the calling thread anywhere, and
 must lose no task.
 """
 
@@ -32,6 +32,9 @@ _BURST_S = 0.02
 _SUSTAINED = 4
 """So many tasks in one batch show a program that is not waiting for each result."""
 _GATHER_S = 0.001
+_MOST_GATHERS = 8
+_FLAT_OUT = 16
+"""Tasks in one `_GATHER_S`."""
 _decode = msgspec.msgpack.Decoder(ToClient).decode
 
 
@@ -134,11 +137,18 @@ class Sender:
             if results:
                 self._deliver(results)
             if self._burst_left < 0 and time.monotonic() < self._burst_ends:
-                # A program that is submitting flat out would otherwise be sent a task or two at a time.
-                time.sleep(_GATHER_S)
+                self._gather()
             self.idle = True
             if self.handles and self._link:
                 self.wake()
+
+    def _gather(self) -> None:
+        """Let a batch grow for as long as the program submits flat out, within a limit."""
+        for _ in range(_MOST_GATHERS):
+            before = len(self.handles)
+            time.sleep(_GATHER_S)
+            if len(self.handles) - before < _FLAT_OUT:
+                return
 
     def _flush(self, link: socket.socket) -> None:
         messages = self._messages[:]
