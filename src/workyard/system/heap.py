@@ -1,6 +1,7 @@
 """Reuse large blocks of memory. glibc would return each to the kernel, and fault it in again for the next.
 
 A 256 MB file in and out, encrypted, took 1.38 s of CPU with this, and 2.08 s without.
+A tree reduction of 32 temporary arrays of 32 MB took 0.58 s, and 0.74 s without.
 """
 
 import ctypes

@@ -10,7 +10,6 @@ from workyard.pickling.definitions import cloud
 from workyard.system.libraries import is_installed, is_standard
 
 SCRIPT = "__main__"
-_FOUND_KEPT = 10_000
 
 Key = tuple[str, str]
 """A module's name, and a name in it that may have dots."""
@@ -59,23 +58,7 @@ def module_everywhere(name: Any) -> types.ModuleType | None:
     return module if is_importable and not cloud.is_sent_by_value(name) else None
 
 
-_found: dict[int, tuple[Any, Table, Key]] = {}
-"""Where each definition was last found, by its id. Looking there is five times as fast as finding it."""
-
-
 def home_of(item: Any, name: str = "") -> Key | None:
-    if known := _found.get(id(item)):
-        module, table, home = known
-        if table.get(home[1]) is item and sys.modules.get(home[0]) is module and not cloud.SENT_BY_VALUE:
-            return home
-    if (found := _find_home(item, name)) and is_module(module := sys.modules[found[0]]):
-        if len(_found) > _FOUND_KEPT:
-            _found.clear()
-        _found[id(item)] = module, table_of(module), found
-    return found
-
-
-def _find_home(item: Any, name: str) -> Key | None:
     name = name or getattr(item, "__qualname__", "") or getattr(item, "__name__", "")
     module = getattr(item, "__module__", None)
     found: Any = module_everywhere(module)

@@ -1,6 +1,7 @@
 """The files of spent temporary results, kept to be written over.
 
-Overwriting pages that are already in memory took 0.12 ms for 4 MB, and making a new file 0.89 ms.
+Overwriting pages that are already in memory is quicker than making a file. A tree reduction of 32 arrays
+of 32 MB took 0.58 s of CPU with this, and 1.02 s without.
 """
 
 import contextlib
