@@ -59,6 +59,7 @@ def test_several_values_stay_text(dry_run, template, form, between):
         ("--block 1M cat ::: a", "--block needs --pipe"),
         ("--retry-failed", "--retry-failed needs --joblog"),
         ("--retry-failed --joblog cut", "line 1 of cut is not a whole line"),
+        ("--retry-failed --joblog piped", "was sent input"),
         ("--workdir ... echo ::: a", "--no-outputs"),
         ("--delay 1auto echo ::: a", "not a length of time"),
         ("-j200% --name n echo ::: a", "these tasks run on workers"),
@@ -68,7 +69,8 @@ def test_several_values_stay_text(dry_run, template, form, between):
     ],
 )
 def test_what_is_refused(dry_run, line, said):
-    assert said in dry_run(*shlex.split(line), cut="1\t:\t0\t0\t0\t0\t1\t0\trm -r data")
+    logs = {"cut": "1\t:\t0\t0\t0\t0\t1\t0\trm -r data", "piped": "1\t:\t0\t0\t9\t0\t1\t0\twc\n"}
+    assert said in dry_run(*shlex.split(line), **logs)
 
 
 @pytest.mark.parametrize("inner", FOREIGN.split())

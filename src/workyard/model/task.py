@@ -232,6 +232,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """Where a relay holds the files that return under `Spec.mirrors_origin` without being outputs."""
     key: str | None = None
     label: str = ""
+    workdir: bytes = b""
+    """Where `script` runs, from the origin. It is made if need be. The body does as much by itself."""
     script: bytes = b""
     """What is run in place of a command's body, which stays its identity and what people are shown."""
     adopt: bool = False

@@ -50,8 +50,8 @@ def entry_for(result: Result, number: int, command: bytes, sent: int) -> LogEntr
     return LogEntry(number, host, started_at, result.run_s, sent, received, code, killed_by, command)
 
 
-def _read(path: str) -> Iterator[tuple[int, int, bytes]]:
-    """Each line's number, exit code (negative for a signal) and command."""
+def _read(path: str) -> Iterator[tuple[int, int, int, bytes]]:
+    """Each line's number, bytes sent, exit code (negative for a signal) and command."""
     with open(path, "rb") as file:
         for place, line in enumerate(file, 1):
             cells = line.removesuffix(b"\n").split(b"\t", 8)
@@ -60,7 +60,8 @@ def _read(path: str) -> Iterator[tuple[int, int, bytes]]:
                 try:
                     if not line.endswith(b"\n") or line.startswith(b"\t"):
                         raise ValueError
-                    yield int(cells[0]), -int(cells[7]) or int(cells[6]), cells[8].replace(b"\0", b"\n")
+                    code = -int(cells[7]) or int(cells[6])
+                    yield int(cells[0]), int(cells[4]), code, cells[8].replace(b"\0", b"\n")
                 except (ValueError, IndexError):
                     hint = "correct or remove the line, or give another --joblog"
                     raise BadInput(f"line {place} of {path} is not a whole line of a job log", hint) from None
@@ -69,7 +70,11 @@ def _read(path: str) -> Iterator[tuple[int, int, bytes]]:
 def failed_in(path: str, ok_exit: Container[int]) -> list[Row]:
     """The command and number of each task whose latest line is a failure."""
     failed: dict[int, bytes] = {}
-    for number, code, command in _read(path):
+    for number, sent, code, command in _read(path):
+        if sent:
+            raise BadInput(
+                f"task {number} of {path} was sent input, which no log holds", "give --resume instead"
+            )
         failed.pop(number, None)
         if code not in ok_exit:
             failed[number] = command
@@ -87,7 +92,7 @@ class JobLog:
         self.flush, self.close = self._file.flush, self._file.close
 
     def add(self, entry: LogEntry, row: Row, result: Result) -> None:
-        line = entry.number, -entry.signal or entry.exit_code, entry.command
+        line = entry.number, entry.sent, -entry.signal or entry.exit_code, entry.command
         if not (result.detail and result.detail.reused and hash(line) in self._known):
             command = entry.command.replace(b"\n", b"\0")
             self._file.write(b"%d\t%b\t%.3f\t%10.3f\t%d\t%d\t%d\t%d\t%b\n" % (*entry[:-1], command))

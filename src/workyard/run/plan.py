@@ -141,8 +141,9 @@ class RunPlan:
         )
         self.command = self.bare_command
         """With the change to --workdir."""
-        if wanted.workdir:
-            self.command = _entering(fields.plain(wanted.workdir), self.bare_command)
+        self.workdir = _directory(fields.plain(wanted.workdir)) if wanted.workdir else None
+        if self.workdir:
+            self.command = _entering(self.workdir, self.bare_command)
         self.names = MentionedFiles(
             template.script.text if template else None, varying, wanted.workdir, fields
         )
@@ -213,11 +214,15 @@ def _check(wanted: TaskFlags) -> None:
         raise BadInput("with --pipe, a block needs at least one line")
 
 
+def _directory(given: Value) -> Value:
+    """With ./ it is neither an option nor a name to look up in CDPATH."""
+    return lambda row, number: os.path.join(b".", from_home(given(row, number)))
+
+
 def _entering(directory: Value, command: Value) -> Value:
     def entered(row: Row, number: int) -> bytes:
-        # With ./ it is neither an option nor a name to look up in CDPATH.
-        path = quoted(os.path.join(b".", from_home(directory(row, number))))
-        return b"[ -d %b ] || mkdir -p %b; cd %b || exit; %b" % (path, path, path, command(row, number))
+        path = quoted(directory(row, number))
+        return b"mkdir -p %b && cd %b || exit; %b" % (path, path, command(row, number))
 
     return entered
 

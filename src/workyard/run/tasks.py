@@ -65,9 +65,11 @@ class TaskMaker:
         if block:
             extra = extra or Extra()
             extra.parts = [block if len(block) <= _INLINE_BLOCK_BYTES else self._session.spool.keep([block])]
-        if self._uses_slot:
-            extra = extra or Extra()
-            extra.script, command = command, shown(command)
+        if (workdir := self._plan.workdir) or self._uses_slot:
+            # The worker changes the directory itself, so that a simple command still needs no shell.
+            extra, command = extra or Extra(), shown(command)
+            extra.script = self._plan.bare_command(row, number)
+            extra.workdir = workdir(row, number) if workdir else b""
         spec = self._spec or self._spec_of_program(row[0])
         task_id = next(self._session.ids)
         task = Task(task_id, spec.id, command, 0, self._options.priority, extra)

@@ -1,5 +1,6 @@
 """Run commands: start them, collect what they print, wait, measure, and say how they ended."""
 
+import contextlib
 import os
 import resource
 import select
@@ -9,7 +10,6 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from workyard.model.data import Data
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.reports import (
     TERMINATED,
@@ -21,7 +21,7 @@ from workyard.model.reports import (
     show_names,
 )
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
-from workyard.model.task import SLOT_MARK, Spec, Task, script_of
+from workyard.model.task import SLOT_MARK, Extra, Spec, Task, script_of
 from workyard.model.units import show_duration
 from workyard.system.memory_file import memory_file
 from workyard.worker.machine import process_tree
@@ -83,8 +83,8 @@ class CommandRunner(TaskRunner):
         if slot := spec.first_slot and spec.first_slot + order.slot_index:
             script = script.replace(SLOT_MARK, b"%d" % slot)
         try:
-            if task.extra and task.extra.parts:
-                self._start_reading(script, task.extra.parts[0], order.in_place)
+            if task.extra and (task.extra.parts or task.extra.workdir):
+                self._start_with(script, task.extra, slot, order.in_place)
             else:
                 processes.start(script, self._shell, self._environment)
         except (OSError, ValueError, WorkyardError) as error:
@@ -124,20 +124,29 @@ class CommandRunner(TaskRunner):
             self._take_output(result, detail)
         return result
 
-    def _start_reading(self, script: bytes, stdin: Data, in_place: bool) -> None:
-        if isinstance(stdin, bytes):
-            file = memory_file("stdin")
-            os.pwrite(file, stdin, 0)
-        else:
-            file = os.open(stdin.path if in_place else self.workspace.cached(stdin.digest), os.O_RDONLY)
-        usual = os.dup(0)
-        os.dup2(file, 0)
-        try:
-            self._processes.start(script, self._shell, self._environment)
-        finally:
-            os.dup2(usual, 0)
-            os.close(usual)
-            os.close(file)
+    def _start_with(self, script: bytes, extra: Extra, slot: int, in_place: bool) -> None:
+        """Start it with its standard input and in its directory. This process has them only meanwhile."""
+        environment = self._environment
+        with contextlib.ExitStack() as stack:
+            if extra.parts:
+                if isinstance(stdin := extra.parts[0], bytes):
+                    file = memory_file("stdin")
+                    os.pwrite(file, stdin, 0)
+                else:
+                    file = os.open(
+                        stdin.path if in_place else self.workspace.cached(stdin.digest), os.O_RDONLY
+                    )
+                stack.callback(os.close, file)
+                stack.callback(os.close, usual := os.dup(0))
+                stack.callback(os.dup2, usual, 0)
+                os.dup2(file, 0)
+            if extra.workdir:
+                path = os.path.join(environment[b"PWD"], extra.workdir.replace(SLOT_MARK, b"%d" % slot))
+                os.makedirs(path, exist_ok=True)
+                os.chdir(path)
+                stack.callback(os.chdir, environment[b"PWD"])
+                environment = {**environment, b"PWD": os.getcwdb()}
+            self._processes.start(script, self._shell, environment)
 
     def _wait(self, began: float) -> None:
         spill_at = 0.0

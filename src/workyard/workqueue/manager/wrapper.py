@@ -56,7 +56,7 @@ def wrap(spec: Spec, task: Task, copies: Sequence[tuple[bytes, bytes]]) -> bytes
     steps = [b"unset " + b" ".join(unset)] if unset else []
     if is_bare(spec):
         return b"\n".join([*steps, task.body])
-    command = script_of(task)
+    command = task.body if task.extra and task.extra.workdir else script_of(task)
     if not spec.stock_shell:
         command = portable.for_sh(command, spec.shell, spec.pipefail, spec.ok_exit)
     steps += [b"exec 2>>" + STDERR, b"wy_run() { eval %s; }" % quote(command)]
