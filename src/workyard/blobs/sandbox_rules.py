@@ -1,8 +1,19 @@
 """Where a task runs, and which of its files are the worker's business."""
 
+import os
 from collections.abc import Sequence
 
+from workyard.model.errors import BadInput
 from workyard.model.task import Input, Output, Place, Spec, Task
+from workyard.model.units import show_path
+from workyard.system.trees import is_confined
+
+
+def confined(name: bytes) -> bytes:
+    """The plain form of a name in a sandbox."""
+    if b"\0" in name or not is_confined(plain := os.path.normpath(name)):
+        raise BadInput(f"the name {show_path(name)} leaves the sandbox")
+    return plain
 
 
 def needs_sandbox(spec: Spec, task: Task, sees_origin: bool) -> bool:

@@ -2,19 +2,16 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from copy import copy
 
 from workyard.blobs import archive
-from workyard.blobs.sandbox_rules import is_strict, staged_inputs
+from workyard.blobs.sandbox_rules import confined, is_strict, staged_inputs
 from workyard.model import reports as wording
 from workyard.model.data import Data, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, When
-from workyard.model.units import show_path
-from workyard.system.trees import is_confined
 from workyard.workqueue.manager import wrapper
 from workyard.workqueue.manager.remote_cache import CachedInput, RemoteCache
 from workyard.workqueue.wire import lines, orders
@@ -124,7 +121,7 @@ class StockAttempt:
         # A directory goes in before any input that is named inside it.
         inputs = sorted(staged_inputs(self.task), key=lambda given: given.name.count(b"/"))
         for given in inputs:
-            name, bare = _confined(given.name), wrapper.is_bare(self.spec)
+            name, bare = confined(given.name), wrapper.is_bare(self.spec)
             blobs = archive.blobs_in(given.entries)
             worth_keeping = given.cache or (
                 bool(given.path) and sum(blob.size for blob in blobs) <= _KEPT_ANYWAY
@@ -141,7 +138,7 @@ class StockAttempt:
     def _declare_outputs(self, block: orders.TaskBlock, serial: int) -> None:
         outputs = (self.task.extra and self.task.extra.outputs) or ()
         files: list[tuple[bytes, Output | None]] = [
-            (self.inside + _confined(o.name), o) for o in outputs if o.staged
+            (self.inside + confined(o.name), o) for o in outputs if o.staged
         ]
         if not wrapper.is_bare(self.spec):
             census = bool(files or self.inside)
@@ -205,12 +202,6 @@ class StockAttempt:
             wording.report_missing(self.result, missing, present)
         sent = {id(wanted.output): wanted.entries for wanted in self.wanted}
         wording.detail_of(self.result).outputs = [sent.get(id(output), []) for output in outputs]
-
-
-def _confined(name: bytes) -> bytes:
-    if not is_confined(plain := os.path.normpath(name)):
-        raise BadInput(f"the name {show_path(name)} leaves the sandbox")
-    return plain
 
 
 def _end_of(data: Data) -> bytes:

@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Mapping
 
+from workyard.blobs.sandbox_rules import confined
 from workyard.model.data import Blob, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.offer import Offer
@@ -12,7 +13,6 @@ from workyard.model.reports import detail_of
 from workyard.model.resources import Allocation, Request
 from workyard.model.result import Outcome, Result
 from workyard.model.task import STOCK_OPTIONS, Extra, Input, Output, Place, Spec, When
-from workyard.system.trees import is_confined
 from workyard.worker.engine import Engine
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.lines import show
@@ -81,14 +81,14 @@ def files(block: orders.TaskBlock, objects: Mapping[bytes, Stored | orders.Produ
     filled = {os.path.dirname(item.name) for item in inputs} | {item.name for item in inputs}
     inputs[:0] = [Input(name, entries=empty) for name in map(_name, block.directories) if name not in filled]
     outputs = [
-        Output(_name(file.name), b"", When.ALWAYS, watch=bool(file.flags & orders.WATCH))
+        Output(confined(file.name), b"", When.ALWAYS, watch=bool(file.flags & orders.WATCH))
         for file in block.outputs
     ]
     return Extra(inputs=inputs, outputs=outputs)
 
 
 def _input(file: orders.File, source: Stored | orders.Produce | None) -> Input:
-    name, cache = _name(file.name), bool(file.flags & orders.CACHE)
+    name, cache = confined(file.name), bool(file.flags & orders.CACHE)
     if source is None:
         raise BadInput(f"the input {show(name)}: {os.strerror(errno.ENOENT)}")
     if isinstance(source, Stored):
@@ -96,12 +96,6 @@ def _input(file: orders.File, source: Stored | orders.Produce | None) -> Input:
     if source.is_command:
         return Input(name, command=source.source, cache=cache)
     return Input(name, url=source.source.decode(errors="replace"), cache=cache)
-
-
-def _name(name: bytes) -> bytes:
-    if b"\0" in name or not is_confined(plain := os.path.normpath(name)):
-        raise BadInput(f"the name {show(name)} leaves the task's sandbox")
-    return plain
 
 
 def ending(result: Result) -> tuple[Ended, Blob | None]:
