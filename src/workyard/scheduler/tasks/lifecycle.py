@@ -9,7 +9,7 @@ again, and it is blocked on them as on any unfinished parent.
 """
 
 from workyard.model.resources import Resources, larger
-from workyard.model.result import Outcome, Result, failure
+from workyard.model.result import Outcome, Result, failure, why_parent_failed
 from workyard.model.task import Parent, Spec, Task, show_id
 from workyard.scheduler.sizing.requirements import UNSTATED
 from workyard.scheduler.state.entities import TaskRecord
@@ -357,15 +357,5 @@ def _halted(record: TaskRecord) -> Result:
 
 
 def _parent_failed(record: TaskRecord, parent: Result) -> Result:
-    """Names the parent, and the task at the root of the failure, in a message that does not grow."""
-    assert parent.detail
-    name, cause = show_id(parent.id), parent.detail.summary or parent.outcome.name.lower()
-    if parent.outcome is Outcome.PARENT_FAILED:
-        cause = "failed because " + cause.split(", which failed because ", 1)[-1]
-    elif parent.outcome is Outcome.CANCELLED:
-        cause = "was cancelled"
-    else:
-        cause = f"failed: {cause}"
-    return failure(
-        record.task.id, record.task.attempt, Outcome.PARENT_FAILED, f"it needs task {name}, which {cause}"
-    )
+    why = why_parent_failed(parent, f"task {show_id(parent.id)}")
+    return failure(record.task.id, record.task.attempt, Outcome.PARENT_FAILED, why)
