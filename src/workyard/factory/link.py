@@ -14,7 +14,7 @@ from workyard.model.steering import Drain, FailUnfit
 from workyard.wire.requests import GetStatus, Query, ReportFactory
 
 
-class Source(Protocol):
+class DemandSource(Protocol):
     """Where demand comes from."""
 
     name: str

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from workyard.factory.backends import open_backend
 from workyard.factory.backends.base import BatchError
 from workyard.factory.directory import claim
-from workyard.factory.link import Source
+from workyard.factory.link import DemandSource
 from workyard.factory.planner import Plan, Want
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.settings import FactorySettings
@@ -30,7 +30,7 @@ _UNFIT_GRACE_S = 15.0
 
 
 class Runner:
-    def __init__(self, settings: FactorySettings, source: Source) -> None:
+    def __init__(self, settings: FactorySettings, source: DemandSource) -> None:
         self.settings = settings
         """May be replaced between steps."""
         self.source = source
