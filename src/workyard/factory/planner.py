@@ -82,7 +82,7 @@ class Supply:
 
 
 @dataclass
-class Plan:
+class JobPlan:
     submit: Counter[JobShape] = field(default_factory=Counter)
     surplus: list[str] = field(default_factory=list)
     retire: list[str] = field(default_factory=list)
@@ -116,9 +116,9 @@ class Planner:
         rooms: Sequence[Supply],
         queue_delay_s: float = 0.0,
         clear_within_s: float = CLEAR_WITHIN_S,
-    ) -> Plan:
+    ) -> JobPlan:
         """`rooms` has this factory's queued jobs oldest first. Their `free` is used up here."""
-        plan = Plan()
+        plan = JobPlan()
         # A worker that will be gone by the time a new job could start is replaced now.
         lead_s = min(queue_delay_s, self.time_s * LAST_PART)
         lasting = [room for room in rooms if room.left_s > lead_s]
@@ -179,7 +179,7 @@ class Planner:
         return slots
 
     def _keep_minimum(
-        self, plan: Plan, ours: list[Supply], used: set[str | None], may_queue: int, rivals: int
+        self, plan: JobPlan, ours: list[Supply], used: set[str | None], may_queue: int, rivals: int
     ) -> None:
         spare = [room.job for room in reversed(ours) if room.queued and room.job and room.job not in used]
         over = len(ours) + plan.submit.total() - max(0, self.settings.min_workers - rivals)

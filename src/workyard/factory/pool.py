@@ -13,7 +13,7 @@ from workyard.factory.backoff import Backoff
 from workyard.factory.bundle import build_worker
 from workyard.factory.job_table import Job, JobTable, Phase
 from workyard.factory.pace import ClearingTime
-from workyard.factory.planner import LAST_PART, Plan, Planner, Supply
+from workyard.factory.planner import LAST_PART, JobPlan, Planner, Supply
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape
@@ -74,7 +74,7 @@ class Pool:
         self._tell_problems()
         self._stop_if_hopeless()
 
-    def plan(self, view: View | None, now: float) -> Plan:
+    def plan(self, view: View | None, now: float) -> JobPlan:
         """Cancel what has been surplus for a while, and return the rest of the plan."""
         delay_s = self.job_table.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)

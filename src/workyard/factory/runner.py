@@ -15,7 +15,7 @@ from workyard.factory.backends import open_backend
 from workyard.factory.backends.base import BatchError
 from workyard.factory.directory import claim
 from workyard.factory.link import DemandSource
-from workyard.factory.planner import Plan, Want
+from workyard.factory.planner import JobPlan, Want
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.settings import FactorySettings
 from workyard.factory.view import View
@@ -118,7 +118,7 @@ class Runner:
             if (worker := pool.job_table.jobs[job].worker) and worker.usable:
                 self.source.drain(worker.id)
 
-    def _judge_unfit(self, plan: Plan, view: View, pool: Pool) -> None:
+    def _judge_unfit(self, plan: JobPlan, view: View, pool: Pool) -> None:
         now, name = time.monotonic(), pool.backend.name
         if any(each.name != name for each in view.factories):
             self._unfit_since.clear()
@@ -141,7 +141,7 @@ def set_on_signal(stopping: threading.Event) -> None:
             signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
 
 
-def _plan(pool: Pool, view: View | None) -> Plan:
+def _plan(pool: Pool, view: View | None) -> JobPlan:
     pool.observe(view, time.monotonic())
     return pool.plan(view, time.monotonic())
 
