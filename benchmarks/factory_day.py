@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workyard.factory.backends.base import BatchBackend, Status
-from workyard.factory.planner import Want
+from workyard.factory.planner import Workload
 from workyard.factory.pool import Pool
 from workyard.factory.script import Launch, Node
 from workyard.factory.settings import read_settings
@@ -124,7 +124,9 @@ class Cluster(BatchBackend):
     def view(self):
         one = Resources(cores=1)
         wants = [
-            Want(one, len(burst.lengths), burst.running, run_s=burst.typical_s if burst.measured else None)
+            Workload(
+                one, len(burst.lengths), burst.running, run_s=burst.typical_s if burst.measured else None
+            )
             for burst in self.active()
             if burst.lengths
         ]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workyard.factory.planner import Planner, Supply, Want
+from workyard.factory.planner import Planner, Supply, Workload
 from workyard.factory.settings import read_settings
 from workyard.factory.sizes import JobShape, Site
 from workyard.model.resources import Resources
@@ -31,53 +31,53 @@ def full(job, **rest):
 
 
 def test_the_defaults_are_modest():
-    assert plan([Want(ONE, 1_000_000)]).submit == {JobShape(Resources(4), 4 * HOUR): 10}
-    assert sizes(plan([Want(ONE, 1)])) == {ONE: 1}
+    assert plan([Workload(ONE, 1_000_000)]).submit == {JobShape(Resources(4), 4 * HOUR): 10}
+    assert sizes(plan([Workload(ONE, 1)])) == {ONE: 1}
     assert plan([]).submit == {}
 
 
 def test_the_default_time_is_one_that_the_partition_allows():
-    assert plan([Want(ONE, 4)], site=Site(time_s=HOUR)).submit == {JobShape(Resources(4), HOUR): 1}
+    assert plan([Workload(ONE, 4)], site=Site(time_s=HOUR)).submit == {JobShape(Resources(4), HOUR): 1}
 
 
 def test_only_gpu_tasks_get_gpu_workers():
-    assert sizes(plan([Want(ONE, 8), Want(GPU, 3)])) == {Resources(4): 2, GPU: 3}
+    assert sizes(plan([Workload(ONE, 8), Workload(GPU, 3)])) == {Resources(4): 2, GPU: 3}
 
 
 def test_gpu_tasks_share_a_worker_whose_gpus_were_given():
-    assert sizes(plan([Want(GPU, 8)], gpus=4)) == {Resources(cores=8, gpus=4): 2}
+    assert sizes(plan([Workload(GPU, 8)], gpus=4)) == {Resources(cores=8, gpus=4): 2}
 
 
 def test_small_tasks_fill_what_large_ones_leave():
-    assert sizes(plan([Want(ONE, 8), Want(Resources(16), 1)], cores=24)) == {Resources(24): 1}
+    assert sizes(plan([Workload(ONE, 8), Workload(Resources(16), 1)], cores=24)) == {Resources(24): 1}
 
 
 def test_memory_is_asked_for_each_slot_but_never_more_than_a_node_has():
-    hungry = Want(Resources(1, 8000), 24)
+    hungry = Workload(Resources(1, 8000), 24)
     assert sizes(plan([hungry], cores=24)) == {Resources(24, 24 * 8000 + 256): 1}
     assert sizes(plan([hungry], cores=24, site=Site((Resources(24, 64000),)))) == {Resources(24, 64000): 3}
 
 
 def test_free_room_and_queued_jobs_are_counted():
     rooms = [Supply(Resources(4), Resources(2)), queued("a"), queued(None)]
-    assert plan([Want(ONE, 10)], rooms).submit == {}
+    assert plan([Workload(ONE, 10)], rooms).submit == {}
 
 
 def test_a_task_that_states_nothing_needs_an_empty_worker():
     assert sizes(
-        plan([Want(Resources(), 3, whole=True)], [Supply(Resources(4), Resources(3)), queued("a")])
+        plan([Workload(Resources(), 3, whole=True)], [Supply(Resources(4), Resources(3)), queued("a")])
     ) == {ONE: 2}
 
 
 @pytest.mark.parametrize(
     ("want", "settings", "reason"),
     [
-        (Want(Resources(32), 5), {"cores": 24}, "its workers have cores=24"),
-        (Want(GPU, 5), {"gpus": 0}, "its workers have gpus=0"),
-        (Want(ONE, 5, features=frozenset({"matlab"})), {}, "lack the feature 'matlab'"),
-        (Want(ONE, 5, run_s=5 * HOUR), {"time": "4h"}, "they take 5 h, and a job lasts 4 h"),
+        (Workload(Resources(32), 5), {"cores": 24}, "its workers have cores=24"),
+        (Workload(GPU, 5), {"gpus": 0}, "its workers have gpus=0"),
+        (Workload(ONE, 5, features=frozenset({"matlab"})), {}, "lack the feature 'matlab'"),
+        (Workload(ONE, 5, run_s=5 * HOUR), {"time": "4h"}, "they take 5 h, and a job lasts 4 h"),
         (
-            Want(GPU, 5),
+            Workload(GPU, 5),
             {"site": Site((Resources(64, 9000),), place=" of cpu")},
             "no node of cpu is that large",
         ),
@@ -90,30 +90,30 @@ def test_tasks_that_could_not_fit_get_a_reason_and_no_job(want, settings, reason
 
 
 def test_a_guess_that_no_job_can_hold_is_cut_down_and_a_stated_size_is_not():
-    guessed = Want(Resources(1, 12_000), 1, least=Resources())
+    guessed = Workload(Resources(1, 12_000), 1, least=Resources())
     assert sizes(plan([guessed], memory=8000)) == {Resources(1, 8000): 1}
     assert plan([guessed], [queued("a", Resources(1, 8000))], memory=8000).submit == {}
-    assert plan([Want(Resources(1, 12_000), 1, least=Resources(0, 9000))], memory=8000).unfit
+    assert plan([Workload(Resources(1, 12_000), 1, least=Resources(0, 9000))], memory=8000).unfit
 
 
 def test_an_idle_worker_with_another_python_is_no_room_for_functions():
-    want = Want(ONE, 1, python="cpython-3.12")
+    want = Workload(ONE, 1, python="cpython-3.12")
     assert sizes(plan([want], [Supply(Resources(4), Resources(4), python="cpython-3.10")])) == {ONE: 1}
     assert sizes(plan([want], [Supply(Resources(4), Resources(4), python="cpython-3.12")])) == {}
 
 
 def test_long_tasks_get_long_jobs():
-    assert plan([Want(ONE, 1, run_s=5 * HOUR)]).submit == {JobShape(ONE, 10 * HOUR): 1}
+    assert plan([Workload(ONE, 1, run_s=5 * HOUR)]).submit == {JobShape(ONE, 10 * HOUR): 1}
 
 
 def test_short_tasks_do_not_get_a_slot_each():
-    assert sizes(plan([Want(ONE, 8000, running=4, run_s=0.01)])) == {Resources(4): 1}
-    assert plan([Want(ONE, 3000, running=4, run_s=0.01)]).submit == {}
+    assert sizes(plan([Workload(ONE, 8000, running=4, run_s=0.01)])) == {Resources(4): 1}
+    assert plan([Workload(ONE, 3000, running=4, run_s=0.01)]).submit == {}
 
 
 def test_the_newest_queued_jobs_are_the_surplus():
     rooms = [queued("a"), queued("b"), queued("c")]
-    assert plan([Want(ONE, 3)], rooms).surplus == ["c", "b"]
+    assert plan([Workload(ONE, 3)], rooms).surplus == ["c", "b"]
 
 
 def test_the_minimum_is_kept_and_not_cancelled():
@@ -122,26 +122,26 @@ def test_the_minimum_is_kept_and_not_cancelled():
 
 
 def test_a_worker_is_replaced_one_queue_delay_before_its_end():
-    busy = [Want(ONE, 100)]
+    busy = [Workload(ONE, 100)]
     assert plan(busy, [full("a", left_s=700)], delay_s=600, max_workers=1).submit == {}
     assert sizes(plan(busy, [full("a", left_s=500)], delay_s=600, max_workers=1)) == {Resources(4): 1}
     assert plan(busy, [full("a", left_s=400), full("b")], delay_s=600, max_workers=1).retire == ["a"]
 
 
 def test_a_worker_with_too_little_time_is_no_room_for_a_long_task():
-    assert sizes(plan([Want(ONE, 1, run_s=HOUR)], [Supply(Resources(4), Resources(4), left_s=600)])) == {
+    assert sizes(plan([Workload(ONE, 1, run_s=HOUR)], [Supply(Resources(4), Resources(4), left_s=600)])) == {
         ONE: 1
     }
 
 
 def test_another_factory_counts_towards_the_limit_only_if_it_could_run_the_tasks():
     rivals = [full(None, rival=True) for _ in range(10)]
-    assert plan([Want(ONE, 1000)], rivals).submit == {}
-    assert sizes(plan([Want(GPU, 2)], rivals)) == {GPU: 2}
+    assert plan([Workload(ONE, 1000)], rivals).submit == {}
+    assert sizes(plan([Workload(GPU, 2)], rivals)) == {GPU: 2}
 
 
 def test_an_adopted_job_is_taken_to_be_what_is_wanted():
-    made = plan([Want(GPU, 2)], [queued("a", None), queued("b", None), queued("c", None)])
+    made = plan([Workload(GPU, 2)], [queued("a", None), queued("b", None), queued("c", None)])
     assert (made.submit, made.surplus) == ({}, ["c"])
 
 
@@ -151,7 +151,7 @@ shapes = st.builds(
 
 
 @given(
-    st.lists(st.builds(Want, shapes, st.integers(1, 60)), max_size=4),
+    st.lists(st.builds(Workload, shapes, st.integers(1, 60)), max_size=4),
     st.sampled_from([None, 4, 24]),
     st.sampled_from([None, 16000]),
     st.integers(1, 200),
@@ -167,7 +167,7 @@ def test_once_its_jobs_are_queued_a_plan_has_nothing_to_add_or_cancel(wants, cor
 
 
 def test_tasks_that_will_start_before_a_new_job_could_get_none():
-    planner, want = Planner(read_settings("slurm"), Site()), Want(ONE, 16, running=40, run_s=600)
+    planner, want = Planner(read_settings("slurm"), Site()), Workload(ONE, 16, running=40, run_s=600)
     assert sizes(planner.plan([want], [], queue_delay_s=180, clear_within_s=360)) == {Resources(4): 1}
     # The running tasks have turned out longer than they were taken for.
     assert sizes(planner.plan([want], [], queue_delay_s=180, clear_within_s=0)) == {Resources(4): 4}

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import factory_day
 from workyard.factory.backends.base import BatchBackend, BatchError, Status
-from workyard.factory.planner import Want
+from workyard.factory.planner import Workload
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.script import GAVE_UP, Launch
 from workyard.factory.settings import read_settings
@@ -17,7 +17,7 @@ from workyard.factory.view import View, WorkerView, view_of
 from workyard.model.resources import Resources
 from workyard.model.status import Demand, RunInfo, Snapshot, TaskCounts
 
-BUSY = View([Want(Resources(1), 1000)])
+BUSY = View([Workload(Resources(1), 1000)])
 
 
 class Story(BatchBackend):
@@ -219,7 +219,7 @@ def test_a_task_that_outlasts_the_time_given_stops_the_factory():
 def test_tasks_taken_for_short_get_more_workers_when_they_turn_out_long():
     story = Story()
     stuck = View(
-        [Want(Resources(1), 40, running=4, run_s=0.1)],
+        [Workload(Resources(1), 40, running=4, run_s=0.1)],
         [WorkerView("w", Resources(4), Resources())],
         settled=1,
     )

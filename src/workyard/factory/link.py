@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from workyard.auth.tickets import issue_ticket
 from workyard.client.session.connection import Connection, Target
-from workyard.factory.planner import Want
+from workyard.factory.planner import Workload
 from workyard.factory.script import Launch
 from workyard.factory.view import View, view_of
 from workyard.model.errors import Unreachable
@@ -56,7 +56,7 @@ class ManagerLink:
     def drain(self, worker: str) -> None:
         self._ask(Drain(worker), int)
 
-    def fail_unfit(self, want: Want, message: str) -> None:
+    def fail_unfit(self, want: Workload, message: str) -> None:
         least = want.least or want.size
         self._ask(FailUnfit(want.category, least, tuple(want.features), message), int)
 

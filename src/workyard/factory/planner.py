@@ -26,7 +26,7 @@ CLEAR_WITHIN_S = 10.0
 
 
 @dataclass(frozen=True)
-class Want:
+class Workload:
     """Waiting tasks of one shape. A halted category's tasks are not among them."""
 
     size: Resources
@@ -73,7 +73,7 @@ class Supply:
     rival: bool = False  # another factory's, on the same kind of back end
     python: str | None = None  # None if not known yet
 
-    def suits(self, want: Want) -> bool:
+    def suits(self, want: Workload) -> bool:
         if want.never_met and not (self.queued or self.job):
             return False  # Another's worker. One of this factory's shows that more of them would not help.
         if want.python and self.python not in (None, want.python):
@@ -86,7 +86,7 @@ class JobPlan:
     submit: Counter[JobShape] = field(default_factory=Counter)
     surplus: list[str] = field(default_factory=list)
     retire: list[str] = field(default_factory=list)
-    unfit: dict[Want, str] = field(default_factory=dict)
+    unfit: dict[Workload, str] = field(default_factory=dict)
     needed: int = 0
     """The jobs that it has work for or must keep, with those that it would add."""
 
@@ -112,7 +112,7 @@ class Planner:
 
     def plan(
         self,
-        wants: Sequence[Want],
+        wants: Sequence[Workload],
         rooms: Sequence[Supply],
         queue_delay_s: float = 0.0,
         clear_within_s: float = CLEAR_WITHIN_S,
@@ -150,7 +150,7 @@ class Planner:
         plan.retire = self._replaced(rooms, lead_s)
         return plan
 
-    def _cut_down(self, want: Want) -> Want:
+    def _cut_down(self, want: Workload) -> Workload:
         """A guess that is more than any job can have becomes all that one can, as it does on a worker."""
         least = want.least
         if least is None or any(want.size.fits(node) for node in self._ceilings()):
@@ -158,7 +158,7 @@ class Planner:
         sizes = [combine(min, (node, want.size)) for node in self._ceilings() if least.fits(node)]
         return replace(want, size=max(sizes, default=want.size))
 
-    def _pack(self, want: Want, slots: int, rooms: Sequence[Supply], used: set[str | None]) -> int:
+    def _pack(self, want: Workload, slots: int, rooms: Sequence[Supply], used: set[str | None]) -> int:
         """Give tasks to rooms, and return how many are left."""
         for room in rooms:
             if not slots:
@@ -196,9 +196,9 @@ class Planner:
 
     def standard_request(self) -> JobShape:
         """The job for plenty of tasks of one core."""
-        return self.request_for(Want(Resources(cores=1), DEFAULT_CORES), DEFAULT_CORES)
+        return self.request_for(Workload(Resources(cores=1), DEFAULT_CORES), DEFAULT_CORES)
 
-    def request_for(self, want: Want, slots: int) -> JobShape:
+    def request_for(self, want: Workload, slots: int) -> JobShape:
         """What the user fixed stays. The rest is sized for as many of these tasks as suit one job."""
         task, fixed = want.size, self.settings.size
         largest = max(self._ceilings(), key=task.count_in)
@@ -220,7 +220,7 @@ class Planner:
         fixed = self.settings.size.amounts
         return [Resources.of({**dict(UNLIMITED.named), **node.amounts, **fixed}) for node in self.site.nodes]
 
-    def _why_unfit(self, want: Want) -> str:
+    def _why_unfit(self, want: Workload) -> str:
         if missing := sorted(want.features - self.features):
             return f"its workers lack the feature {missing[0]!r}"
         if not any(want.size.fits(node) for node in self._ceilings()):

@@ -15,7 +15,7 @@ from workyard.factory.backends import open_backend
 from workyard.factory.backends.base import BatchError
 from workyard.factory.directory import claim
 from workyard.factory.link import DemandSource
-from workyard.factory.planner import JobPlan, Want
+from workyard.factory.planner import JobPlan, Workload
 from workyard.factory.pool import FactoryFailed, Pool
 from workyard.factory.settings import FactorySettings
 from workyard.factory.view import View
@@ -38,7 +38,7 @@ class Runner:
         self.pool: Pool
         self.exit_after_s: float | None = None
         """Return once there has been no manager for this long."""
-        self.on_unfit: Callable[[Want, str], None] = lambda want, reason: None
+        self.on_unfit: Callable[[Workload, str], None] = lambda want, reason: None
         """Told of tasks that no job can run, while there is no other factory that might serve them."""
         self._unfit_since: dict[object, float] = {}
         self._narrate = False

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workyard.factory.planner import Want
+from workyard.factory.planner import Workload
 from workyard.model.resources import Resources
 from workyard.model.status import Demand, FactoryStatus, Snapshot, WorkerStatus
 
@@ -26,7 +26,7 @@ class WorkerView:
 
 @dataclass(frozen=True)
 class View:
-    wants: Sequence[Want] = ()
+    wants: Sequence[Workload] = ()
     workers: Sequence[WorkerView] = ()
     factories: Sequence[FactoryStatus] = ()
     submitted: int = 0
@@ -46,8 +46,8 @@ def view_of(snapshot: Snapshot) -> View:
     )
 
 
-def _want(demand: Demand) -> Want:
-    return Want(
+def _want(demand: Demand) -> Workload:
+    return Workload(
         demand.size,
         demand.waiting,
         demand.on_workers,

@@ -8,7 +8,7 @@ from workyard.catalog.dialect import Record
 from workyard.catalog.reading import Reading
 from workyard.factory.job_table import Phase
 from workyard.factory.link import ManagerLink
-from workyard.factory.planner import Want
+from workyard.factory.planner import Workload
 from workyard.factory.pool import Pool
 from workyard.factory.script import Launch
 from workyard.factory.sizes import UNLIMITED
@@ -33,7 +33,7 @@ class Native(ManagerLink):
             replace(want, waiting=math.ceil((want.waiting + want.running) / share) - want.running)
             if want.whole
             else want
-            for want in (*view.wants, Want(Resources(), self.above, whole=True))
+            for want in (*view.wants, Workload(Resources(), self.above, whole=True))
         ]
         return replace(view, wants=[want for want in wants if want.waiting > 0])
 
@@ -77,7 +77,7 @@ class Recorded:
             max(0, connected - len(ours)), 100_000
         )
         needed = self._needed(read)
-        return View([Want(Resources(), needed, whole=True)] if needed else [], ours + theirs)
+        return View([Workload(Resources(), needed, whole=True)] if needed else [], ours + theirs)
 
     def _needed(self, read: Reading) -> int:
         config = self._config()
