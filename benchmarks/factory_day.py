@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from workyard.factory.backends.base import BatchBackend, Status
 from workyard.factory.planner import Workload
-from workyard.factory.pool import Pool
+from workyard.factory.pool import JobPool
 from workyard.factory.script import Launch, Node
 from workyard.factory.settings import read_settings
 from workyard.factory.view import View, WorkerView
@@ -162,7 +162,7 @@ class Cluster(BatchBackend):
 
 
 def workyard_rule(cluster):
-    pool = Pool(cluster, say=lambda message: None)
+    pool = JobPool(cluster, say=lambda message: None)
     cluster.idle_s = cluster.settings.idle_s
 
     def act():

@@ -9,7 +9,7 @@ import pytest
 from benchmarks import factory_day
 from workyard.factory.backends.base import BatchBackend, BatchError, Status
 from workyard.factory.planner import Workload
-from workyard.factory.pool import FactoryFailed, Pool
+from workyard.factory.pool import FactoryFailed, JobPool
 from workyard.factory.script import GAVE_UP, Launch
 from workyard.factory.settings import read_settings
 from workyard.factory.sizes import Site
@@ -31,7 +31,7 @@ class Story(BatchBackend):
         self.jobs = dict.fromkeys(jobs, Status("queued"))
         self.written, self.submissions, self.queries, self.said = {}, [], [], []
         self.now, self.down, self.quota, self.ids = 0, False, 1000, itertools.count()
-        self.pool = Pool(self, self.said.append)
+        self.pool = JobPool(self, self.said.append)
 
     def site(self):
         return Site()

@@ -39,7 +39,7 @@ class FactoryFailed(WorkyardError):
     """The factory cannot get workers, and has stopped trying."""
 
 
-class Pool:
+class JobPool:
     def __init__(self, backend: BatchBackend, say: Callable[[str], None]) -> None:
         self.backend = backend
         self.planner = Planner(backend.settings, backend.site())

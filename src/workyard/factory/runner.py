@@ -16,7 +16,7 @@ from workyard.factory.backends.base import BatchError
 from workyard.factory.directory import claim
 from workyard.factory.link import DemandSource
 from workyard.factory.planner import JobPlan, Workload
-from workyard.factory.pool import FactoryFailed, Pool
+from workyard.factory.pool import FactoryFailed, JobPool
 from workyard.factory.settings import FactorySettings
 from workyard.factory.view import View
 from workyard.model.errors import say
@@ -35,7 +35,7 @@ class Runner:
         """May be replaced between steps."""
         self.source = source
         self.stopping = threading.Event()
-        self.pool: Pool
+        self.pool: JobPool
         self.exit_after_s: float | None = None
         """Return once there has been no manager for this long."""
         self.on_unfit: Callable[[Workload, str], None] = lambda want, reason: None
@@ -57,7 +57,7 @@ class Runner:
             first = self.source.exchange(None)
             running = [report.name for report in first.factories] if first else []
             with claim(self.settings, self.source.name, running) as (name, directory):
-                pool = self.pool = Pool(open_backend(self.settings, name, directory), say)
+                pool = self.pool = JobPool(open_backend(self.settings, name, directory), say)
                 try:
                     yield from self._serve(pool)
                 except FactoryFailed as error:
@@ -73,7 +73,7 @@ class Runner:
         self._narrate = True
         self.run()
 
-    def _tell_state(self, pool: Pool, view: View | None, now: float) -> None:
+    def _tell_state(self, pool: JobPool, view: View | None, now: float) -> None:
         state = f"waiting for a manager named {self.source.name}"
         if view:
             report = pool.report()
@@ -84,7 +84,7 @@ class Runner:
             self._state, self._told_at = state, now
             say(state)
 
-    def _serve(self, pool: Pool) -> Iterator[float]:
+    def _serve(self, pool: JobPool) -> Iterator[float]:
         began = seen = time.monotonic()
         while not self.stopping.is_set():
             asked, cpu_s = time.monotonic(), time.thread_time()
@@ -102,7 +102,7 @@ class Runner:
             pause_s = max(0.2 if now - began < _EAGER_FOR_S else 1.0, min(10.0, 20 * cost_s))
             yield pause_s * random.uniform(0.75, 1.25)
 
-    def _step(self, pool: Pool, view: View | None) -> None:
+    def _step(self, pool: JobPool, view: View | None) -> None:
         plan = _plan(pool, view)
         if view:
             self._judge_unfit(plan, view, pool)
@@ -118,7 +118,7 @@ class Runner:
             if (worker := pool.job_table.jobs[job].worker) and worker.usable:
                 self.source.drain(worker.id)
 
-    def _judge_unfit(self, plan: JobPlan, view: View, pool: Pool) -> None:
+    def _judge_unfit(self, plan: JobPlan, view: View, pool: JobPool) -> None:
         now, name = time.monotonic(), pool.backend.name
         if any(each.name != name for each in view.factories):
             self._unfit_since.clear()
@@ -141,12 +141,12 @@ def set_on_signal(stopping: threading.Event) -> None:
             signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
 
 
-def _plan(pool: Pool, view: View | None) -> JobPlan:
+def _plan(pool: JobPool, view: View | None) -> JobPlan:
     pool.observe(view, time.monotonic())
     return pool.plan(view, time.monotonic())
 
 
-def _leave(pool: Pool) -> None:
+def _leave(pool: JobPool) -> None:
     try:
         pool.close()
     except BatchError as error:

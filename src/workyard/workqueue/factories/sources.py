@@ -9,7 +9,7 @@ from workyard.catalog.reading import Reading
 from workyard.factory.job_table import Phase
 from workyard.factory.link import ManagerLink
 from workyard.factory.planner import Workload
-from workyard.factory.pool import Pool
+from workyard.factory.pool import JobPool
 from workyard.factory.script import Launch
 from workyard.factory.sizes import UNLIMITED
 from workyard.factory.view import View, WorkerView
@@ -53,7 +53,7 @@ class Recorded:
 
     def __init__(self, name: str, config: Callable[[], Config], record: Callable[[], Record | None]) -> None:
         self.name = name
-        self.pool: Pool | None = None
+        self.pool: JobPool | None = None
         self._config = config
         self._record = record
         self.above = 0
