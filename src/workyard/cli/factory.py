@@ -34,10 +34,10 @@ def run(args: argparse.Namespace) -> int:
         return 0
 
     from workyard.factory.link import ManagerLink
-    from workyard.factory.runner import Runner
+    from workyard.factory.runner import FactoryLoop
 
     factory.check()
-    runner = Runner(factory.settings, ManagerLink(args.name, catalog=args.catalog))
+    runner = FactoryLoop(factory.settings, ManagerLink(args.name, catalog=args.catalog))
     if args.exit_after is not None:
         runner.exit_after_s = parse_duration_s(args.exit_after, "--exit-after")
     runner.run_in_foreground()

@@ -10,7 +10,7 @@ from workyard.factory.backends import open_backend
 from workyard.factory.directory import root_for
 from workyard.factory.link import ManagerLink
 from workyard.factory.planner import Planner
-from workyard.factory.runner import Runner
+from workyard.factory.runner import FactoryLoop
 from workyard.factory.script import Launch
 from workyard.factory.settings import read_settings
 from workyard.model.errors import BadInput
@@ -29,7 +29,7 @@ class Factory:
     def __init__(self, on: str, **settings: Any) -> None:
         self.settings = read_settings(on, **settings)
         self._sample = open_backend(self.settings, "wy00000000", root_for(self.settings) / "NAME")
-        self._running: tuple[Runner, threading.Thread] | None = None
+        self._running: tuple[FactoryLoop, threading.Thread] | None = None
 
     def __repr__(self) -> str:
         return f"Factory({self.settings.on!r})"
@@ -65,7 +65,7 @@ class Factory:
             except Exception as error:
                 failed(error)
 
-        runner = Runner(self.settings, link := ManagerLink(run.name, locate))
+        runner = FactoryLoop(self.settings, link := ManagerLink(run.name, locate))
         runner.on_unfit = link.fail_unfit
         self._running = runner, threading.Thread(target=serve, name="workyard-factory", daemon=True)
         self._running[1].start()

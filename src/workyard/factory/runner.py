@@ -29,7 +29,7 @@ _TELL_INTERVAL_S = 15.0
 _UNFIT_GRACE_S = 15.0
 
 
-class Runner:
+class FactoryLoop:
     def __init__(self, settings: FactorySettings, source: DemandSource) -> None:
         self.settings = settings
         """May be replaced between steps."""

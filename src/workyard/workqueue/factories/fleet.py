@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from workyard.catalog.dialect import Record
 from workyard.catalog.discovery import name_matcher
 from workyard.client.session.connection import Connection
-from workyard.factory.runner import Runner, set_on_signal
+from workyard.factory.runner import FactoryLoop, set_on_signal
 from workyard.model.errors import SayOnce, WorkyardError
 from workyard.workqueue.factories.announce import announce
 from workyard.workqueue.factories.config import Config, ConfigFile
@@ -29,7 +29,7 @@ _SHORTEST_CYCLE_S = 2.0
 @dataclass
 class _Member:
     source: Native | Recorded
-    runner: Runner
+    runner: FactoryLoop
     steps: Generator[float, None, None]
     due_at: float = 0.0
     pending: int = 0
@@ -135,7 +135,7 @@ class Fleet:
             return self._config
 
         source = Native(name, config) if own else Recorded(name, config, lambda: self._records.get(name))
-        runner = Runner(self._config.settings, source)
+        runner = FactoryLoop(self._config.settings, source)
         # Its idle workers can serve the next manager of that name, as a pipeline's steps expect.
         runner.exit_after_s, runner.stopping = self._config.settings.idle_s, self._stopping
         return _Member(source, runner, runner.steps())
