@@ -22,7 +22,7 @@ from workyard.factory.planner import Workload
 from workyard.factory.pool import JobPool
 from workyard.factory.script import Launch, Node
 from workyard.factory.settings import read_settings
-from workyard.factory.view import View, WorkerView
+from workyard.factory.view import ManagerView, WorkerView
 from workyard.model.resources import Resources
 
 CORES, WALL_S, MAX_WORKERS, STEP_S = 8, 4 * 3600, 100, 5
@@ -138,7 +138,9 @@ class Cluster(BatchBackend):
         ]  # fmt: skip
         arrived = [burst for burst in self.bursts if burst.at <= self.now]
         submitted = sum(burst.size for burst in arrived)
-        return View(wants, workers, (), submitted, submitted - sum(burst.unfinished for burst in arrived))
+        return ManagerView(
+            wants, workers, (), submitted, submitted - sum(burst.unfinished for burst in arrived)
+        )
 
     def _left_s(self, job):
         return job.starts_at + self.wall_s - self.now

@@ -13,11 +13,11 @@ from workyard.factory.pool import FactoryFailed, JobPool
 from workyard.factory.script import GAVE_UP, Launch
 from workyard.factory.settings import read_settings
 from workyard.factory.sizes import Site
-from workyard.factory.view import View, WorkerView, view_of
+from workyard.factory.view import ManagerView, WorkerView, view_of
 from workyard.model.resources import Resources
 from workyard.model.status import Demand, RunInfo, Snapshot, TaskCounts
 
-BUSY = View([Workload(Resources(1), 1000)])
+BUSY = ManagerView([Workload(Resources(1), 1000)])
 
 
 class Story(BatchBackend):
@@ -77,7 +77,7 @@ def gaps(times):
 
 def test_the_batch_system_is_asked_once_a_minute_and_not_at_all_without_jobs():
     story = Story()
-    story.run(View(), 600)
+    story.run(ManagerView(), 600)
     assert len(story.queries) == 1
     story.run(BUSY, 3600)
     assert set(gaps(story.queries[1:])) == {60}
@@ -117,7 +117,7 @@ def test_jobs_of_an_earlier_factory_are_adopted():
     assert story.jobs == {}
 
 
-@pytest.mark.parametrize("quiet", [View(), None])
+@pytest.mark.parametrize("quiet", [ManagerView(), None])
 def test_queued_jobs_outlast_a_pause_but_not_the_work(quiet):
     story = Story()
     story.run(BUSY, 10), story.run(quiet, 20), story.run(BUSY, 1), story.run(quiet, 20)
@@ -218,7 +218,7 @@ def test_a_task_that_outlasts_the_time_given_stops_the_factory():
 
 def test_tasks_taken_for_short_get_more_workers_when_they_turn_out_long():
     story = Story()
-    stuck = View(
+    stuck = ManagerView(
         [Workload(Resources(1), 40, running=4, run_s=0.1)],
         [WorkerView("w", Resources(4), Resources())],
         settled=1,
@@ -244,7 +244,7 @@ def test_blocked_hosts_reach_the_back_end_until_they_are_unblocked():
     story = Story()
     story.run(view_of(Snapshot(run=RunInfo(name="scan", run="r"), at=0, blocked_hosts=["n1"])))
     assert story.blocked == ["n1"]
-    story.run(View())
+    story.run(ManagerView())
     assert story.blocked == []
 
 

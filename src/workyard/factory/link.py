@@ -7,7 +7,7 @@ from workyard.auth.tickets import issue_ticket
 from workyard.client.session.connection import Connection, Target
 from workyard.factory.planner import Workload
 from workyard.factory.script import Launch
-from workyard.factory.view import View, view_of
+from workyard.factory.view import ManagerView, view_of
 from workyard.model.errors import Unreachable
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot
 from workyard.model.steering import Drain, FailUnfit
@@ -19,7 +19,7 @@ class DemandSource(Protocol):
 
     name: str
 
-    def exchange(self, report: FactoryStatus | None) -> View | None:
+    def exchange(self, report: FactoryStatus | None) -> ManagerView | None:
         """Tell the manager, and hear from it. None if there is no manager just now."""
 
     def launch(self) -> Launch: ...
@@ -46,7 +46,7 @@ class ManagerLink:
         self._launch = Launch(())
         self.run: RunInfo | None = None
 
-    def exchange(self, report: FactoryStatus | None) -> View | None:
+    def exchange(self, report: FactoryStatus | None) -> ManagerView | None:
         snapshot = self._ask(ReportFactory(report) if report else GetStatus(), Snapshot)
         return snapshot and view_of(snapshot)
 

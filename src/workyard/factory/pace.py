@@ -3,18 +3,18 @@
 import math
 
 from workyard.factory.planner import CLEAR_WITHIN_S
-from workyard.factory.view import View
+from workyard.factory.view import ManagerView
 
 _FED_LATELY_S = 30.0
 
 
 class ClearingTime:
     def __init__(self) -> None:
-        self._last = View()
+        self._last = ManagerView()
         self._fed_at = -math.inf
         self._moved_at = -math.inf
 
-    def see(self, view: View, now: float) -> None:
+    def see(self, view: ManagerView, now: float) -> None:
         if view.submitted != self._last.submitted:
             self._fed_at = now
         if view.settled != self._last.settled or not any(want.running for want in view.wants):

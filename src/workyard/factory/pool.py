@@ -17,7 +17,7 @@ from workyard.factory.planner import LAST_PART, JobPlan, Planner, Supply
 from workyard.factory.script import NO_PYTHON, Launch
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape
-from workyard.factory.view import View, WorkerView
+from workyard.factory.view import ManagerView, WorkerView
 from workyard.factory.watch import JobWatch, with_log
 from workyard.model.errors import SayOnce, WorkyardError
 from workyard.model.resources import Resources
@@ -56,12 +56,12 @@ class JobPool:
         self._proven = False
         self._batch: float = math.inf
         self._submitted_at = -math.inf
-        self._view: View | None = None
+        self._view: ManagerView | None = None
         self._ship = backend.settings.ship or (
             backend.ships == "always" and not backend.settings.worker_binary
         )
 
-    def observe(self, view: View | None, now: float) -> None:
+    def observe(self, view: ManagerView | None, now: float) -> None:
         """Take in the manager's view, or None if it is away. Raises FactoryFailed."""
         before, self._view = self._view, view
         if view is None:
@@ -74,7 +74,7 @@ class JobPool:
         self._tell_problems()
         self._stop_if_hopeless()
 
-    def plan(self, view: View | None, now: float) -> JobPlan:
+    def plan(self, view: ManagerView | None, now: float) -> JobPlan:
         """Cancel what has been surplus for a while, and return the rest of the plan."""
         delay_s = self.job_table.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)
@@ -165,7 +165,7 @@ class JobPool:
                 return 0 if any(job.submitted_at >= trouble.failed_at for job in alive) else 1
         return self._batch
 
-    def _rooms(self, view: View | None) -> list[Supply]:
+    def _rooms(self, view: ManagerView | None) -> list[Supply]:
         name, kind = self.backend.name, self.backend.settings.on
         others = [report for report in (view.factories if view else ()) if report.name != name]
         rivals = {report.name for report in others if report.system == kind}
@@ -195,10 +195,10 @@ class JobPool:
             ]
         return rooms
 
-    def _see_workers(self, view: View, before: View | None, now: float) -> None:
+    def _see_workers(self, view: ManagerView, before: ManagerView | None, now: float) -> None:
         ours = {each.job: each for each in view.workers if each.factory == self.backend.name and each.job}
         for job in self.job_table.see_workers(ours, now):
-            self._judge_departure(job, before or View(), now)
+            self._judge_departure(job, before or ManagerView(), now)
         for job in self.job_table.having(Phase.WORKING):
             self._proven |= job.worked
             if job.worked and job.submitted_at >= self.failures.failed_at:
@@ -214,7 +214,7 @@ class JobPool:
             if not self.planner.lengthen(time_s) and job.submitted_at >= self.overruns.failed_at:
                 self.overruns.fail(now, f"no task ends within a job of {show_duration(time_s)}: raise --time")
 
-    def _judge_departure(self, job: Job, before: View, now: float) -> None:
+    def _judge_departure(self, job: Job, before: ManagerView, now: float) -> None:
         if job.request and job.worker and job.worker.usable and not job.worked:
             asked_for = Supply(job.request.size, None, self.planner.features)
             if any(map(asked_for.suits, before.wants)):

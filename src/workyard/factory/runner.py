@@ -18,7 +18,7 @@ from workyard.factory.link import DemandSource
 from workyard.factory.planner import JobPlan, Workload
 from workyard.factory.pool import FactoryFailed, JobPool
 from workyard.factory.settings import FactorySettings
-from workyard.factory.view import View
+from workyard.factory.view import ManagerView
 from workyard.model.errors import say
 from workyard.model.status import FactoryStatus
 from workyard.model.units import count
@@ -73,7 +73,7 @@ class FactoryLoop:
         self._narrate = True
         self.run()
 
-    def _tell_state(self, pool: JobPool, view: View | None, now: float) -> None:
+    def _tell_state(self, pool: JobPool, view: ManagerView | None, now: float) -> None:
         state = f"waiting for a manager named {self.source.name}"
         if view:
             report = pool.report()
@@ -102,7 +102,7 @@ class FactoryLoop:
             pause_s = max(0.2 if now - began < _EAGER_FOR_S else 1.0, min(10.0, 20 * cost_s))
             yield pause_s * random.uniform(0.75, 1.25)
 
-    def _step(self, pool: JobPool, view: View | None) -> None:
+    def _step(self, pool: JobPool, view: ManagerView | None) -> None:
         plan = _plan(pool, view)
         if view:
             self._judge_unfit(plan, view, pool)
@@ -118,7 +118,7 @@ class FactoryLoop:
             if (worker := pool.job_table.jobs[job].worker) and worker.usable:
                 self.source.drain(worker.id)
 
-    def _judge_unfit(self, plan: JobPlan, view: View, pool: JobPool) -> None:
+    def _judge_unfit(self, plan: JobPlan, view: ManagerView, pool: JobPool) -> None:
         now, name = time.monotonic(), pool.backend.name
         if any(each.name != name for each in view.factories):
             self._unfit_since.clear()
@@ -141,7 +141,7 @@ def set_on_signal(stopping: threading.Event) -> None:
             signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
 
 
-def _plan(pool: JobPool, view: View | None) -> JobPlan:
+def _plan(pool: JobPool, view: ManagerView | None) -> JobPlan:
     pool.observe(view, time.monotonic())
     return pool.plan(view, time.monotonic())
 

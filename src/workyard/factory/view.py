@@ -25,7 +25,7 @@ class WorkerView:
 
 
 @dataclass(frozen=True)
-class View:
+class ManagerView:
     wants: Sequence[Workload] = ()
     workers: Sequence[WorkerView] = ()
     factories: Sequence[FactoryStatus] = ()
@@ -35,8 +35,8 @@ class View:
     blocked: Sequence[str] = ()
 
 
-def view_of(snapshot: Snapshot) -> View:
-    return View(
+def view_of(snapshot: Snapshot) -> ManagerView:
+    return ManagerView(
         [_want(demand) for demand in snapshot.demand if demand.waiting],
         [_worker(status, snapshot.at) for status in snapshot.workers],
         [report for report in snapshot.factories if not report.stopped],

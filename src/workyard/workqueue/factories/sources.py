@@ -12,7 +12,7 @@ from workyard.factory.planner import Workload
 from workyard.factory.pool import JobPool
 from workyard.factory.script import Launch
 from workyard.factory.sizes import UNLIMITED
-from workyard.factory.view import View, WorkerView
+from workyard.factory.view import ManagerView, WorkerView
 from workyard.model.resources import POSITIONAL, Resources
 from workyard.model.status import FactoryStatus
 from workyard.workqueue.factories.config import Config
@@ -25,7 +25,7 @@ class Native(ManagerLink):
         self.above = 0
         """For a foreman: its share of the tasks that wait at the managers above."""
 
-    def exchange(self, report: FactoryStatus | None) -> View | None:
+    def exchange(self, report: FactoryStatus | None) -> ManagerView | None:
         if (view := super().exchange(report)) is None:
             return None
         share = self._config().tasks_per_worker
@@ -58,7 +58,7 @@ class Recorded:
         self._record = record
         self.above = 0
 
-    def exchange(self, report: FactoryStatus | None) -> View | None:
+    def exchange(self, report: FactoryStatus | None) -> ManagerView | None:
         if (record := self._record()) is None:
             return None
         read = Reading(record)
@@ -77,7 +77,7 @@ class Recorded:
             max(0, connected - len(ours)), 100_000
         )
         needed = self._needed(read)
-        return View([Workload(Resources(), needed, whole=True)] if needed else [], ours + theirs)
+        return ManagerView([Workload(Resources(), needed, whole=True)] if needed else [], ours + theirs)
 
     def _needed(self, read: Reading) -> int:
         config = self._config()
