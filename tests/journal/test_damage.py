@@ -51,7 +51,9 @@ def tasks_in(record):
 
 
 def results_in(run_state):
-    return {line.task.id: (line.spec, line.task, line.result) for line in run_state.lines if line.result}
+    return {
+        entry.task.id: (entry.spec, entry.task, entry.result) for entry in run_state.entries if entry.result
+    }
 
 
 def test_a_flip_or_cut_anywhere_in_a_small_run_costs_only_its_record_and_is_reported(monkeypatch):

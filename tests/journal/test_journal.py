@@ -69,7 +69,7 @@ def test_compaction_drops_what_was_run_again_and_the_torn_tail():
 
     after = RunState().apply_all(directory.reader().read())
     assert list(after.in_order()) == list(before.in_order())
-    assert {line.task.id: line.first for line in after.in_order()} == {2: 2, AGAIN: 1}
+    assert {entry.task.id: entry.first for entry in after.in_order()} == {2: 2, AGAIN: 1}
     assert directory.journal.stat().st_size < len(WHOLE)
 
 
@@ -105,10 +105,10 @@ def test_tasks_that_are_put_away_read_back_as_they_were(monkeypatch):
     monkeypatch.setattr("workyard.journal.task_table._FILE_FROM_BYTES", 1000)
     shelved = RunState(scratch=Path()).apply_all(mixed_records(1))
 
-    assert len(shelved.lines.at_hand) < len(held.lines.at_hand) / 2
-    assert list(shelved.in_order()) == sorted(held.lines.at_hand.values(), key=lambda line: line.first)
-    assert {line.task.id: line for line in shelved.lines} == held.lines.at_hand
-    assert len(shelved.lines) == len(held.lines.at_hand)
+    assert len(shelved.entries.in_memory) < len(held.entries.in_memory) / 2
+    assert list(shelved.in_order()) == sorted(held.entries.in_memory.values(), key=lambda entry: entry.first)
+    assert {entry.task.id: entry for entry in shelved.entries} == held.entries.in_memory
+    assert len(shelved.entries) == len(held.entries.in_memory)
 
 
 def test_a_finished_task_takes_little_memory_however_large_it_is(monkeypatch):
@@ -122,6 +122,6 @@ def test_a_finished_task_takes_little_memory_however_large_it_is(monkeypatch):
     tracemalloc.start()
     try:
         run_state = RunState(scratch=Path()).apply_all(records())
-        assert tracemalloc.get_traced_memory()[0] < 40 * len(run_state.lines)
+        assert tracemalloc.get_traced_memory()[0] < 40 * len(run_state.entries)
     finally:
         tracemalloc.stop()

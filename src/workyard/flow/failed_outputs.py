@@ -46,16 +46,16 @@ def open_provenance(options: FlowOptions) -> Provenance:
         from workyard.manager.run.open_run import load
 
         products = []
-        for line in load(run, run.path).in_order():
+        for entry in load(run, run.path).in_order():
             if (
-                line.result
-                and line.files
-                and line.spec.origin
-                and line.task.extra
-                and line.task.extra.outputs
+                entry.result
+                and entry.files
+                and entry.spec.origin
+                and entry.task.extra
+                and entry.task.extra.outputs
             ):
-                for product in products_of(line.task.extra.outputs, line.files, line.result.run_s):
-                    product.path = product.path.removeprefix(line.spec.origin.path + b"/")
+                for product in products_of(entry.task.extra.outputs, entry.files, entry.result.run_s):
+                    product.path = product.path.removeprefix(entry.spec.origin.path + b"/")
                     products.append(product)
         provenance.add(products)
     return provenance

@@ -24,7 +24,7 @@ _ALWAYS_UP_TO_BYTES = 1 << 20
 def _is_worth_sifting(run_state: RunState, length: int) -> bool:
     """A note of a reuse takes about a fortieth of the room of a task."""
     waste = run_state.superseded + run_state.reuses // 40
-    return length <= _ALWAYS_UP_TO_BYTES or waste > len(run_state.lines) // 4
+    return length <= _ALWAYS_UP_TO_BYTES or waste > len(run_state.entries) // 4
 
 
 def compact(directory: RunDirectory, run_state: RunState, length: int = 0) -> None:
@@ -42,7 +42,7 @@ def compact(directory: RunDirectory, run_state: RunState, length: int = 0) -> No
                 with directory.journal.open("rb") as old:
                     shutil.copyfileobj(old, file, 1 << 20)
                 file.truncate(length)
-            if run_state.lines:
+            if run_state.entries:
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(directory.journal)
@@ -53,35 +53,35 @@ def compact(directory: RunDirectory, run_state: RunState, length: int = 0) -> No
 def sweep_blobs(directory: RunDirectory, run_state: RunState) -> None:
     """Delete the blobs that no current result names."""
     if unnamed := set(map(os.fsencode, directory.blobs.glob("*"))):
-        results = (line.result for line in run_state.lines if line.result)
+        results = (entry.result for entry in run_state.entries if entry.result)
         unnamed.difference_update(blob.path for result in results for blob in blobs_of(result))
     for path in unnamed:
         os.unlink(path)
 
 
 def _current(records: Iterable[Record], run_state: RunState) -> Iterator[Record]:
-    lines = run_state.lines
+    entries = run_state.entries
     copies = SpecCopies()
     wanted_reads = _reads_in_use(run_state) if run_state.reads else set()
     for record in records:
         if isinstance(record, Submitted):
-            if tasks := [task for task in record.tasks if task.id in lines]:
+            if tasks := [task for task in record.tasks if task.id in entries]:
                 specs = [run_state.specs[key] for key in {task.spec for task in tasks} if copies.is_due(key)]
-                replaces = {new: first for new, first in record.replaces.items() if new in lines}
+                replaces = {new: first for new, first in record.replaces.items() if new in entries}
                 yield Submitted(record.at, specs, tasks, replaces)
         elif isinstance(record, Started):
-            if kept := [pair for pair in zip(record.ids, record.attempts, strict=True) if pair[0] in lines]:
+            if kept := [pair for pair in zip(record.ids, record.attempts, strict=True) if pair[0] in entries]:
                 yield replace(
                     record,
                     ids=[task_id for task_id, _ in kept],
                     attempts=[attempt for _, attempt in kept],
-                    inputs={key: stamps for key, stamps in record.inputs.items() if key in lines},
-                    outputs={key: stamps for key, stamps in record.outputs.items() if key in lines},
+                    inputs={key: stamps for key, stamps in record.inputs.items() if key in entries},
+                    outputs={key: stamps for key, stamps in record.outputs.items() if key in entries},
                 )
         elif isinstance(record, Finished):
-            if results := [result for result in record.results if result.id in lines]:
+            if results := [result for result in record.results if result.id in entries]:
                 yield Finished(
-                    record.at, results, {key: s for key, s in record.files.items() if key in lines}
+                    record.at, results, {key: s for key, s in record.files.items() if key in entries}
                 )
         elif isinstance(record, Observed):
             histories = [
@@ -91,7 +91,7 @@ def _current(records: Iterable[Record], run_state: RunState) -> Iterator[Record]
             if histories or reads:
                 yield Observed(record.at, histories, reads)
         elif isinstance(record, Retried):
-            if results := [result for result in record.results if result.id in lines]:
+            if results := [result for result in record.results if result.id in entries]:
                 yield Retried(record.at, results)
         elif not isinstance(record, Reused) or _may_be_asked_for(record, run_state):
             yield record
@@ -100,10 +100,10 @@ def _current(records: Iterable[Record], run_state: RunState) -> Iterator[Record]
 def _reads_in_use(run_state: RunState) -> set[int]:
     """A running call's result may yet refer to any of them."""
     tokens: set[int] = set()
-    for line in run_state.lines:
-        if line.worker and not line.result and line.worker not in run_state.local_workers:
+    for entry in run_state.entries:
+        if entry.worker and not entry.result and entry.worker not in run_state.local_workers:
             return set(run_state.reads)
-        token = line.result.reads if line.result else 0
+        token = entry.result.reads if entry.result else 0
         while token not in tokens and token in run_state.reads:
             tokens.add(token)
             token = run_state.reads[token].previous

@@ -83,17 +83,17 @@ def damaged_arguments(directory: RunDirectory, run_state: RunState) -> dict[int,
     """
     damage_in = functools.cache(lambda blob: first_damaged([blob]))
     found = {}
-    for task_id, line in run_state.lines.at_hand.items():
-        if line.result:
+    for task_id, entry in run_state.entries.in_memory.items():
+        if entry.result:
             continue
-        if line.spec.env_file and not (line.spec.program_env or line.spec.inherited_env):
-            found[task_id] = os.fsencode(directory.environments / line.spec.env_file)
-        needs = [*line.spec.function, line.spec.modules]
-        if extra := line.task.extra:
+        if entry.spec.env_file and not (entry.spec.program_env or entry.spec.inherited_env):
+            found[task_id] = os.fsencode(directory.environments / entry.spec.env_file)
+        needs = [*entry.spec.function, entry.spec.modules]
+        if extra := entry.task.extra:
             needs += extra.parts
             needs += [entry.data for given in extra.inputs or () for entry in given.entries]
             for parent in extra.parents:
-                earlier = run_state.lines.get(parent.id)
+                earlier = run_state.entries.get(parent.id)
                 if parent.uses_value and (result := parent.result or (earlier.result if earlier else None)):
                     needs += blobs_of(result)
         if path := next(filter(None, (damage_in(it) for it in needs if isinstance(it, Blob))), b""):

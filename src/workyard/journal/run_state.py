@@ -48,7 +48,7 @@ class RunState:
         self.directories: dict[int, str] = {}
         """By spec, where the journal lay when its tasks were submitted."""
         self.specs: dict[int, Spec] = {}
-        self.lines = TaskTable(self.specs, scratch)
+        self.entries = TaskTable(self.specs, scratch)
         self.superseded = 0
         self.reuses = 0
         self.reused = IdTable()
@@ -91,44 +91,44 @@ class RunState:
                 self.update(record)
                 if isinstance(record, Finished):
                     finished += [result.id for result in record.results]
-                    if len(finished) >= PUT_AWAY_EVERY and len(self.lines) > in_memory:
-                        self.lines.put_away(finished)
+                    if len(finished) >= PUT_AWAY_EVERY and len(self.entries) > in_memory:
+                        self.entries.put_away(finished)
                         finished.clear()
         return self
 
-    def sessions_with_lines(self) -> set[int]:
+    def sessions_with_entries(self) -> set[int]:
         return self._latest.sessions()
 
     def in_order(self, session: int | None = None) -> Iterator[TaskEntry]:
         """The lines that began in one session or in any, as their first tasks were submitted."""
-        return filter(None, (self.lines.get(latest) for _, latest in self._latest.items(session)))
+        return filter(None, (self.entries.get(latest) for _, latest in self._latest.items(session)))
 
     def has_temporaries(self) -> bool:
         return any(spec.temporary for spec in self.specs.values())
 
     def update(self, record: Record) -> None:
         """Take in what a record says about the tasks that are already here."""
-        at_hand, find = self.lines.at_hand.get, self.lines.to_change
+        in_memory, find = self.entries.in_memory.get, self.entries.to_change
         if isinstance(record, Started):
             for task_id, attempt in zip(record.ids, record.attempts, strict=True):
-                if line := at_hand(task_id) or find(task_id):
-                    line.worker, line.attempt = record.worker, attempt
-                    line.inputs, line.before = record.inputs.get(task_id), record.outputs.get(task_id)
+                if entry := in_memory(task_id) or find(task_id):
+                    entry.worker, entry.attempt = record.worker, attempt
+                    entry.inputs, entry.before = record.inputs.get(task_id), record.outputs.get(task_id)
         elif isinstance(record, Observed):
             self.histories.update(((one.path, one.use), one) for one in record.histories)
             self.reads.update((one.token, one) for one in record.reads)
         elif isinstance(record, Retried):
             for result in record.results:
-                if (line := find(result.id)) and line.attempt == result.attempt:
-                    line.worker = ""
+                if (entry := find(result.id)) and entry.attempt == result.attempt:
+                    entry.worker = ""
         elif isinstance(record, Finished):
             for result in record.results:
-                if line := at_hand(result.id) or find(result.id):
-                    if result.attempt > line.attempt and line.task.extra and not result.outcome:
+                if entry := in_memory(result.id) or find(result.id):
+                    if result.attempt > entry.attempt and entry.task.extra and not result.outcome:
                         # The record of its start is damaged, so nothing says what its files were like.
-                        line.worker, line.attempt = "", result.attempt
+                        entry.worker, entry.attempt = "", result.attempt
                         continue
-                    line.files, line.result = record.files.get(result.id), result
+                    entry.files, entry.result = record.files.get(result.id), result
                     if result.detail and self._blobs:
                         replace_stored(result.detail, self._moved)
 
@@ -153,9 +153,9 @@ class RunState:
             first = record.replaces.get(task.id, task.id)
             if first != task.id:
                 self.superseded += 1
-                self.lines.discard(self._latest.get(first, first))
+                self.entries.discard(self._latest.get(first, first))
             self._latest[first] = task.id
-            self.lines.add(TaskEntry(first, self.specs[task.spec], task))
+            self.entries.add(TaskEntry(first, self.specs[task.spec], task))
 
     def _moved(self, blob: Blob) -> Blob:
         return Blob(blob.digest, blob.size, os.path.join(self._blobs, os.path.basename(blob.path)))

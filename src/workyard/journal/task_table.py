@@ -52,7 +52,7 @@ class TaskTable:
     """By the id of each entry's latest task. One thread may change entries in memory while another reads."""
 
     def __init__(self, specs: Mapping[int, Spec], scratch: Path | None) -> None:
-        self.at_hand: dict[int, TaskEntry] = {}
+        self.in_memory: dict[int, TaskEntry] = {}
         """The unfinished entries, and the finished ones that have not been put away."""
         self._specs = specs
         self._count = 0
@@ -64,19 +64,19 @@ class TaskTable:
         return self._count
 
     def __contains__(self, task_id: int) -> bool:
-        return task_id in self.at_hand or task_id in self._places
+        return task_id in self.in_memory or task_id in self._places
 
     def __iter__(self) -> Iterator[TaskEntry]:
         """In no set order."""
-        at_hand = self.at_hand.copy()
-        yield from at_hand.values()
+        in_memory = self.in_memory.copy()
+        yield from in_memory.values()
         for task_id, _ in self._places.items():
-            if task_id not in at_hand and (line := self.get(task_id)):
-                yield line
+            if task_id not in in_memory and (entry := self.get(task_id)):
+                yield entry
 
     def get(self, task_id: int) -> TaskEntry | None:
-        if line := self.at_hand.get(task_id):
-            return line
+        if entry := self.in_memory.get(task_id):
+            return entry
         if (place := self._places.get(task_id, None)) is None:
             return None
         first, task, worker, attempt, inputs, before, result, files = self._page(place // _PAGE)[
@@ -85,29 +85,29 @@ class TaskTable:
         return TaskEntry(first, self._specs[task.spec], task, worker, attempt, inputs, before, result, files)
 
     def to_change(self, task_id: int) -> TaskEntry | None:
-        if line := self.get(task_id):
-            self.at_hand[task_id] = line
-        return line
+        if entry := self.get(task_id):
+            self.in_memory[task_id] = entry
+        return entry
 
-    def add(self, line: TaskEntry) -> None:
-        task_id = line.task.id
-        self._count += not (task_id in self.at_hand or task_id in self._places)
-        self.at_hand[task_id] = line
+    def add(self, entry: TaskEntry) -> None:
+        task_id = entry.task.id
+        self._count += not (task_id in self.in_memory or task_id in self._places)
+        self.in_memory[task_id] = entry
 
     def discard(self, task_id: int) -> None:
         self._count -= task_id in self
-        self.at_hand.pop(task_id, None)
+        self.in_memory.pop(task_id, None)
         self._places.discard(task_id)
 
     def put_away(self, ids: list[int]) -> None:
-        lines = [line for task_id in sorted(ids) if (line := self.at_hand.pop(task_id, None))]
-        for start in range(0, len(lines), _PAGE):
-            page = lines[start : start + _PAGE]
+        entries = [entry for task_id in sorted(ids) if (entry := self.in_memory.pop(task_id, None))]
+        for start in range(0, len(entries), _PAGE):
+            page = entries[start : start + _PAGE]
             stored = [
                 (a.first, a.task, a.worker, a.attempt, a.inputs, a.before, a.result, a.files) for a in page
             ]
             places = itertools.count(self._pages.write(stored) * _PAGE)
-            self._places.update(zip([line.task.id for line in page], places, strict=False))
+            self._places.update(zip([entry.task.id for entry in page], places, strict=False))
 
 
 class _PageFile:

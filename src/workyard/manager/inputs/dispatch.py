@@ -102,11 +102,11 @@ class Dispatcher:
             for start in range(0, len(tasks), _PLAIN_BATCH):
                 self._start(assignment, tasks[start : start + _PLAIN_BATCH], [], now)
 
-    def expect(self, task: Task, line: TaskEntry) -> None:
+    def expect(self, task: Task, entry: TaskEntry) -> None:
         """An earlier manager dispatched this task, whose result may yet come."""
         if has_files(task):
-            self.staged[task.id] = Staged(task, before=line.before or [])
-            self._tracking.tracker.expect(task, stamps_at_start(line))
+            self.staged[task.id] = Staged(task, before=entry.before or [])
+            self._tracking.tracker.expect(task, stamps_at_start(entry))
 
     def forget(self, results: list[Result]) -> None:
         self._tracking.on_finished(results)

@@ -62,15 +62,17 @@ class Temporaries:
         self._pinned: dict[int, _Pinned] = {}
         self._recomputing: dict[int, asyncio.Future[Result | None]] = {}
         """Those that a client waits for."""
-        lines = (
-            [line for line in run_state.lines if line.spec.temporary] if run_state.has_temporaries() else []
+        entries = (
+            [entry for entry in run_state.entries if entry.spec.temporary]
+            if run_state.has_temporaries()
+            else []
         )
-        for line in sorted(lines, key=lambda line: line.task.id):
-            if line.result and line.result.detail and line.result.detail.kept_on:
-                for parent in used_parents(line.task):
-                    if not parent.result and (made := run_state.lines.get(parent.id)):
+        for entry in sorted(entries, key=lambda entry: entry.task.id):
+            if entry.result and entry.result.detail and entry.result.detail.kept_on:
+                for parent in used_parents(entry.task):
+                    if not parent.result and (made := run_state.entries.get(parent.id)):
                         parent.result = made.result
-                self._preserve(line.spec, replace(line.task, attempt=line.attempt), line.result)
+                self._preserve(entry.spec, replace(entry.task, attempt=entry.attempt), entry.result)
 
     def keep(self, link: WorkerLink, results: list[Result]) -> None:
         """Leave the parts of these results on their worker, where that was asked for and it has room."""

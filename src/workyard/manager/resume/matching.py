@@ -27,7 +27,7 @@ _PLAIN = Extra()
 
 
 class ResumeVerdict(NamedTuple):
-    line: TaskEntry | None
+    entry: TaskEntry | None
     reason: str = ""
     """Why the earlier task cannot stand for this one; empty if it can, whether or not it has ended."""
     evidence: str = ""
@@ -51,11 +51,11 @@ class Matcher:
         taken = IdTable((earlier, new) for new, earlier in run_state.reused.items(own))
         # Oldest first, but a client that started afresh comes before all that preceded it.
         for session in sorted(
-            run_state.sessions_with_lines(), key=lambda n: -n if n in run_state.afresh else n
+            run_state.sessions_with_entries(), key=lambda n: -n if n in run_state.afresh else n
         ):
-            for line in run_state.in_order(session):
-                if line.task.id >> SESSION_SHIFT != own and line.task.id not in taken:
-                    self._identity_index.add(self._identity(line.spec, line.task), line.task.id)
+            for entry in run_state.in_order(session):
+                if entry.task.id >> SESSION_SHIFT != own and entry.task.id not in taken:
+                    self._identity_index.add(self._identity(entry.spec, entry.task), entry.task.id)
 
     def begin_batch(self) -> None:
         """Files may have changed since the last submissions."""
@@ -65,7 +65,7 @@ class Matcher:
 
     @functools.cached_property
     def _labelled(self) -> dict[str, int]:
-        tasks = (line.task for line in self._run_state.in_order())
+        tasks = (entry.task for entry in self._run_state.in_order())
         return {task.extra.label: task.id for task in tasks if task.extra and task.extra.label}
 
     def _identity(self, spec: Spec, task: Task) -> bytes:
@@ -77,8 +77,8 @@ class Matcher:
         return identity.of_task(spec, self._specs[spec.id], task, parents)
 
     def _first(self, task_id: int) -> int:
-        line = self._run_state.lines.get(task_id)
-        return line.first if line else self._firsts.get(task_id, task_id)
+        entry = self._run_state.entries.get(task_id)
+        return entry.first if entry else self._firsts.get(task_id, task_id)
 
     def match(self, spec: Spec, task: Task, aliases: IdTable) -> ResumeVerdict:
         """`aliases` maps the session's ids to those of the earlier tasks that stood for them."""
@@ -86,15 +86,15 @@ class Matcher:
         for parent in extra.parents:
             parent.id = aliases.get(parent.id, parent.id)
         earlier_id = self._identity_index.take(self._identity(spec, task))
-        line = None if earlier_id is None else self._run_state.lines.get(earlier_id)
-        if line is None:
+        entry = None if earlier_id is None else self._run_state.entries.get(earlier_id)
+        if entry is None:
             return ResumeVerdict(None, *self._why_new(spec, task))
-        self._firsts[task.id] = line.first
-        return ResumeVerdict(line, *self._why_not(line, spec, task))
+        self._firsts[task.id] = entry.first
+        return ResumeVerdict(entry, *self._why_not(entry, spec, task))
 
     def _why_new(self, spec: Spec, task: Task) -> tuple[str, str]:
         label = task.extra.label if task.extra else ""
-        earlier = self._run_state.lines.get(self._labelled.get(label, 0)) if label else None
+        earlier = self._run_state.entries.get(self._labelled.get(label, 0)) if label else None
         if earlier is None:
             return "new or changed", ""
         if earlier.task.body != task.body:
@@ -103,45 +103,45 @@ class Matcher:
             return "environment changed", ""
         return "inputs, outputs or parents changed", ""
 
-    def _why_not(self, line: TaskEntry, spec: Spec, task: Task) -> tuple[str, str]:
-        result, extra = line.result, task.extra or _PLAIN
+    def _why_not(self, entry: TaskEntry, spec: Spec, task: Task) -> tuple[str, str]:
+        result, extra = entry.result, task.extra or _PLAIN
         if result and result.outcome is not Outcome.SUCCESS:
             return "unfinished" if result.outcome in (
                 Outcome.CANCELLED,
                 Outcome.HALTED,
             ) else "failed before", ""
-        if extra is not _PLAIN or line.files or line.inputs:
-            earlier = (line.task.extra or _PLAIN).parents
+        if extra is not _PLAIN or entry.files or entry.inputs:
+            earlier = (entry.task.extra or _PLAIN).parents
             if [parent.id for parent in earlier] != [parent.id for parent in extra.parents]:
                 return "a parent runs again", ""
-            if (result or line.worker) and (name := self._changed_input(line, extra)):
+            if (result or entry.worker) and (name := self._changed_input(entry, extra)):
                 return "an input changed", show_path(name)
             if result and (
-                name := self._changed_output(line.files or [], extra) or self._remade(line, extra)
+                name := self._changed_output(entry.files or [], extra) or self._remade(entry, extra)
             ):
                 return "an output is missing or changed", show_path(name)
-            if (result or line.worker) and (reason := self._named.why_not(line, task)):
+            if (result or entry.worker) and (reason := self._named.why_not(entry, task)):
                 return reason
         if result and (result.reads or result.detail):
             read_arguments = result.detail and result.detail.read_arguments
-            if read_arguments and arguments_differ(line.spec.interpreter, spec.interpreter):
+            if read_arguments and arguments_differ(entry.spec.interpreter, spec.interpreter):
                 return "the program's arguments changed", ""
-            return self._read.why_not(line) or why_not_whole(result)
+            return self._read.why_not(entry) or why_not_whole(result)
         return "", ""
 
     @functools.cached_property
     def _last_makers(self) -> dict[bytes, int]:
         makers: dict[bytes, int] = {}
-        for line in self._run_state.lines:
-            for output in (line.worker and line.task.extra and line.task.extra.outputs) or ():
+        for entry in self._run_state.entries:
+            for output in (entry.worker and entry.task.extra and entry.task.extra.outputs) or ():
                 if output.shallow:
-                    makers[output.name] = max(line.task.id, makers.get(output.name, 0))
+                    makers[output.name] = max(entry.task.id, makers.get(output.name, 0))
         return makers
 
-    def _remade(self, line: TaskEntry, extra: Extra) -> bytes:
+    def _remade(self, entry: TaskEntry, extra: Extra) -> bytes:
         """The name of a shallow output that a later task has written, which no digest would show."""
         for output in extra.outputs or ():
-            if output.shallow and self._last_makers.get(output.name, 0) > line.task.id:
+            if output.shallow and self._last_makers.get(output.name, 0) > entry.task.id:
                 return output.name
         return b""
 
@@ -153,8 +153,8 @@ class Matcher:
             self._confirmed[path] = stamp.mark
         return matches
 
-    def _changed_input(self, line: TaskEntry, extra: Extra) -> bytes:
-        stamps = iter(line.inputs or ())
+    def _changed_input(self, entry: TaskEntry, extra: Extra) -> bytes:
+        stamps = iter(entry.inputs or ())
         for given in extra.inputs or ():
             if given.path and not (
                 (stamp := next(stamps, None)) and self._matches(given.path, stamp, given.shallow)

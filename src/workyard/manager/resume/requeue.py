@@ -25,21 +25,21 @@ def requeue_unfinished(
 ) -> None:
     unclaimed.drop(_fail_damaged(run_state, log, loop.now()))
     named = NamedFiles(run_state, tracker)
-    for task_id, line in sorted(run_state.lines.at_hand.items()):
-        if line.result:
+    for task_id, entry in sorted(run_state.entries.in_memory.items()):
+        if entry.result:
             continue
-        for parent in line.task.extra.parents if line.task.extra else ():
+        for parent in entry.task.extra.parents if entry.task.extra else ():
             if parent.result is None and scheduler.find(parent.id) is None:
-                earlier = run_state.lines.get(parent.id)
+                earlier = run_state.entries.get(parent.id)
                 parent.result = (earlier and earlier.result) or failure(
                     parent.id, 0, Outcome.PARENT_FAILED, "it did not succeed before the restart"
                 )
-        if line.spec.retry_on_loss and named.why_not(line, line.task):
+        if entry.spec.retry_on_loss and named.why_not(entry, entry.task):
             unclaimed.drop([task_id])
         if unclaimed.can_claim(task_id, same_program=True):
-            unclaimed.claim(line.spec, line.task)
+            unclaimed.claim(entry.spec, entry.task)
         else:
-            loop.tell(events.Restored(line.spec, replace(line.task, attempt=line.attempt)))
+            loop.tell(events.Restored(entry.spec, replace(entry.task, attempt=entry.attempt)))
 
 
 def _fail_damaged(run_state: RunState, log: RunLog, now: float) -> list[int]:

@@ -110,17 +110,23 @@ class Resumption:
         run_state = self._run_state
         if self._finished is None:
             others = (
-                line for line in run_state.in_order() if line.task.id >> SESSION_SHIFT != self._session.number
+                entry
+                for entry in run_state.in_order()
+                if entry.task.id >> SESSION_SHIFT != self._session.number
             )
             self._finished = array(
                 "q",
-                (line.task.id for line in others if line.result and line.result.outcome is Outcome.SUCCESS),
+                (
+                    entry.task.id
+                    for entry in others
+                    if entry.result and entry.result.outcome is Outcome.SUCCESS
+                ),
             )
-        lines = map(run_state.lines.get, self._finished[offset : offset + _PAGE])
-        return [(line.spec, line.task, line.result) for line in lines if line and line.result]
+        entries = map(run_state.entries.get, self._finished[offset : offset + _PAGE])
+        return [(entry.spec, entry.task, entry.result) for entry in entries if entry and entry.result]
 
     async def submit(self, runs: list[tuple[Spec, list[Task]]]) -> None:
-        if not (self._run_state.lines or self._settings.dry_run or any(map(_any_adopts, runs))):
+        if not (self._run_state.entries or self._settings.dry_run or any(map(_any_adopts, runs))):
             self._session.enqueue(runs)
             return
         work = [(spec, task) for spec, tasks in runs for task in tasks]
@@ -131,7 +137,7 @@ class Resumption:
         while left:
             # A task that has just finished is in the run state as unfinished until its turn.
             await self._loop.after_turn(lambda: self._place_some(left))
-        if self._reuse and any(verdict.line is None for verdict in verdicts):
+        if self._reuse and any(verdict.entry is None for verdict in verdicts):
             self._unclaimed.drop_unsandboxed()
         self._unclaimed.expire_later()
         if not self._said:
@@ -146,26 +152,26 @@ class Resumption:
 
     def _place(self, spec: Spec, task: Task, verdict: ResumeVerdict) -> bool:
         """False if it must be tried again after a turn."""
-        line, reason, evidence = verdict
+        entry, reason, evidence = verdict
         dry_run, gathered = self._settings.dry_run, self._gathered
         if task.id in self._adopted:
             gathered.answered.append(self._reused(spec, Result(task.id, detail=_ADOPTED)))
             return True
-        known = task.id in self._run_state.lines or task.id in self._run_state.reused
-        if line and not known and self._is_anothers(line):
+        known = task.id in self._run_state.entries or task.id in self._run_state.reused
+        if entry and not known and self._is_anothers(entry):
             # That client claimed it while this batch was being judged.
             self._session.aliases.discard(task.id)
-            line, reason = None, _ANOTHERS
-        if line and not (spec.retry_on_loss or known or dry_run) and self._was_cut_short(line, reason):
-            return self._refuse_second_start(task, line)
-        if line and not reason:
-            if line.result and (known or line.result.outcome is Outcome.SUCCESS):
-                gathered.answered.append(line.result if known else self._reused(spec, line.result))
-                gathered.earlier[task.id] = line.task.id
+            entry, reason = None, _ANOTHERS
+        if entry and not (spec.retry_on_loss or known or dry_run) and self._was_cut_short(entry, reason):
+            return self._refuse_second_start(task, entry)
+        if entry and not reason:
+            if entry.result and (known or entry.result.outcome is Outcome.SUCCESS):
+                gathered.answered.append(entry.result if known else self._reused(spec, entry.result))
+                gathered.earlier[task.id] = entry.task.id
                 return True
             if not dry_run:
                 self._pass_on()  # Its parents may be among them.
-                self._carry_on(spec, task, line, known)
+                self._carry_on(spec, task, entry, known)
                 return True
         reason = reason or "unfinished"
         self._counts[reason] += 1
@@ -178,37 +184,37 @@ class Resumption:
         if not gathered.fresh or gathered.fresh[-1][0] is not spec:
             gathered.fresh.append((spec, []))
         gathered.fresh[-1][1].append(task)
-        if line:
-            gathered.replaces[task.id] = line.first
-            self._supersede(line)
+        if entry:
+            gathered.replaces[task.id] = entry.first
+            self._supersede(entry)
         return True
 
-    def _is_anothers(self, line: TaskEntry) -> bool:
-        return not line.result and self._sessions.awaiting(line.task.id) is not None
+    def _is_anothers(self, entry: TaskEntry) -> bool:
+        return not entry.result and self._sessions.awaiting(entry.task.id) is not None
 
-    def _is_running(self, line: TaskEntry, *, same_program: bool) -> bool:
-        earlier = line.task.id
+    def _is_running(self, entry: TaskEntry, *, same_program: bool) -> bool:
+        earlier = entry.task.id
         live = self._scheduler.find(earlier) is not None
         return live or self._unclaimed.can_claim(earlier, same_program=same_program)
 
-    def _was_cut_short(self, line: TaskEntry, reason: str) -> bool:
+    def _was_cut_short(self, entry: TaskEntry, reason: str) -> bool:
         """Whether an attempt was started that neither ended by itself nor can be taken over."""
-        if not line.worker:
+        if not entry.worker:
             return False
-        if line.result:
-            return line.result.outcome in (Outcome.CANCELLED, Outcome.LOST, Outcome.EVICTED)
-        return bool(reason) or not self._is_running(line, same_program=False)
+        if entry.result:
+            return entry.result.outcome in (Outcome.CANCELLED, Outcome.LOST, Outcome.EVICTED)
+        return bool(reason) or not self._is_running(entry, same_program=False)
 
-    def _refuse_second_start(self, task: Task, line: TaskEntry) -> bool:
-        is_live = not line.result and self._scheduler.find(line.task.id) is not None
-        self._supersede(line)
+    def _refuse_second_start(self, task: Task, entry: TaskEntry) -> bool:
+        is_live = not entry.result and self._scheduler.find(entry.task.id) is not None
+        self._supersede(entry)
         if is_live:
             return False  # It ends as cancelled in the next turn, which would overwrite the result below.
-        result = failure(line.task.id, line.attempt, Outcome.LOST, _STARTED_BEFORE)
+        result = failure(entry.task.id, entry.attempt, Outcome.LOST, _STARTED_BEFORE)
         self._log.record(Finished(self._loop.now(), [result]))
-        self._session.aliases[task.id] = line.task.id
+        self._session.aliases[task.id] = entry.task.id
         self._gathered.answered.append(result)
-        self._gathered.earlier[task.id] = line.task.id
+        self._gathered.earlier[task.id] = entry.task.id
         self._counts["refused"] += 1
         return True
 
@@ -226,7 +232,7 @@ class Resumption:
 
     def _judge(self, spec: Spec, task: Task) -> ResumeVerdict:
         aliases = self._session.aliases
-        if own := self._run_state.lines.get(aliases.get(task.id, task.id)):
+        if own := self._run_state.entries.get(aliases.get(task.id, task.id)):
             # A temporary result is not kept here, and its client knows that.
             if own.result and not own.spec.temporary:
                 return ResumeVerdict(own, *why_not_whole(own.result))
@@ -234,20 +240,22 @@ class Resumption:
         if self._matcher is None:
             return ResumeVerdict(None, "new")
         verdict = self._matcher.match(spec, task, aliases)
-        if verdict.line and self._is_anothers(verdict.line):
+        if verdict.entry and self._is_anothers(verdict.entry):
             return ResumeVerdict(None, _ANOTHERS)
-        if verdict.line and not verdict.reason:
+        if verdict.entry and not verdict.reason:
             # Noted at once, since a dependant later in this batch must find it.
-            aliases[task.id] = verdict.line.task.id
-        elif verdict.line is None and task.extra and task.extra.adopt:
+            aliases[task.id] = verdict.entry.task.id
+        elif verdict.entry is None and task.extra and task.extra.adopt:
             self._try_adopting(spec, task)
         return verdict
 
     def _try_adopting(self, spec: Spec, task: Task) -> None:
         extra, contents = task.extra, self._contents
         assert extra
-        lines = self._run_state.lines
-        if all(p.id in self._adopted or ((line := lines.get(p.id)) and line.result) for p in extra.parents):
+        entries = self._run_state.entries
+        if all(
+            p.id in self._adopted or ((entry := entries.get(p.id)) and entry.result) for p in extra.parents
+        ):
             files = stamps_of(extra, contents)
             if all(stamp.mark for stamp in files):
                 paths = [given.path for given in extra.inputs or () if given.path]
@@ -270,21 +278,21 @@ class Resumption:
         self._loop.tell(events.Reused(spec.category))
         return replace(result, detail=replace(result.detail, reused=True) if result.detail else _REUSED)
 
-    def _carry_on(self, spec: Spec, task: Task, line: TaskEntry, known: bool) -> None:
+    def _carry_on(self, spec: Spec, task: Task, entry: TaskEntry, known: bool) -> None:
         """The earlier task is unfinished and nothing about it has changed, so it goes on as this one."""
-        earlier = line.task.id
-        running = self._is_running(line, same_program=known)
+        earlier = entry.task.id
+        running = self._is_running(entry, same_program=known)
         if not known:
-            self._counts["still running" if running and line.worker else "unfinished"] += 1
+            self._counts["still running" if running and entry.worker else "unfinished"] += 1
         if task.id != earlier:
             self._session.standing_in[earlier] = task.id
             self._sessions.claim(earlier, self._session)
             if not known:
                 self._log.record(Reused(self._loop.now(), {task.id: earlier}))
-        if line.result:
-            self._session.answer([line.result], {task.id: earlier})
+        if entry.result:
+            self._session.answer([entry.result], {task.id: earlier})
         elif self._scheduler.find(earlier) is None:
-            task = replace(task, id=earlier, attempt=line.attempt)
+            task = replace(task, id=earlier, attempt=entry.attempt)
             self._session.link_parents(task)
             if running:
                 self._unclaimed.claim(spec, task)
@@ -293,14 +301,14 @@ class Resumption:
                 self._loop.tell(events.Restored(spec, task))
         self._loop.wake()
 
-    def _supersede(self, line: TaskEntry) -> None:
-        if not line.result:
-            self._unclaimed.drop([line.task.id])
-            self._loop.tell(CancelTasks([line.task.id]))
+    def _supersede(self, entry: TaskEntry) -> None:
+        if not entry.result:
+            self._unclaimed.drop([entry.task.id])
+            self._loop.tell(CancelTasks([entry.task.id]))
 
     def say_summary(self) -> None:
         counts = self._counts
-        if not self._reuse or not self._run_state.lines or counts == self._said or self._settings.dry_run:
+        if not self._reuse or not self._run_state.entries or counts == self._said or self._settings.dry_run:
             return
         self._said = counts.copy()
         parts = [f"resume: reused {counts['reused']:,} of {count(counts.total(), 'task')}"]

@@ -33,21 +33,23 @@ class UnclaimedAttempts:
         self._loop, self._links, self._dispatcher, self._collector = loop, links, dispatcher, collector
         self._silence_s = silence_s
         self._lines = {
-            key: line for key, line in run_state.lines.at_hand.items() if line.worker and not line.result
+            key: entry
+            for key, entry in run_state.entries.in_memory.items()
+            if entry.worker and not entry.result
         }
         self._local_workers = run_state.local_workers
         self._held: dict[str, set[int]] = {}
         self._parked: dict[int, Result] = {}
         self._expiry: TimerHandle | None = None
-        for line in self._lines.values():
-            collector.sweep_drafts(line.task)
+        for entry in self._lines.values():
+            collector.sweep_drafts(entry.task)
 
     def keep(self, worker: str, held: dict[int, int]) -> list[int]:
         """Those of a returning worker's attempts that may still be claimed."""
         mine = {
             task_id
             for task_id, attempt in held.items()
-            if (line := self._lines.get(task_id)) and (line.worker, line.attempt) == (worker, attempt)
+            if (entry := self._lines.get(task_id)) and (entry.worker, entry.attempt) == (worker, attempt)
         }
         if mine:
             self._held[worker] = mine
@@ -67,24 +69,24 @@ class UnclaimedAttempts:
 
     def can_claim(self, task_id: int, *, same_program: bool) -> bool:
         """Whether the attempt may be alive. A program's own worker ended with the program."""
-        line = self._lines.get(task_id)
-        return line is not None and (same_program or line.worker not in self._local_workers)
+        entry = self._lines.get(task_id)
+        return entry is not None and (same_program or entry.worker not in self._local_workers)
 
     def claim(self, spec: Spec, task: Task) -> None:
         """Give the scheduler a task, under the earlier task's id, as already running that attempt."""
-        line = self._lines.pop(task.id)
-        task.attempt = line.attempt
-        self._dispatcher.expect(task, line)
-        self._loop.tell(events.Restored(spec, task, line.worker))
-        if link := self._links.get(line.worker):
-            if task.id not in self._held.get(line.worker, ()):
+        entry = self._lines.pop(task.id)
+        task.attempt = entry.attempt
+        self._dispatcher.expect(task, entry)
+        self._loop.tell(events.Restored(spec, task, entry.worker))
+        if link := self._links.get(entry.worker):
+            if task.id not in self._held.get(entry.worker, ()):
                 lost = failure(
                     task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart"
                 )
-                self._loop.tell(events.AttemptsEnded(line.worker, [lost]))
+                self._loop.tell(events.AttemptsEnded(entry.worker, [lost]))
             elif result := self._parked.pop(task.id, None):
                 self._collector.receive(link, [result])
-            self._held.get(line.worker, set()).discard(task.id)
+            self._held.get(entry.worker, set()).discard(task.id)
 
     def expire_later(self) -> None:
         """A program is submitting. What it has not claimed after a pause, it no longer wants."""
@@ -96,18 +98,18 @@ class UnclaimedAttempts:
     def drop(self, ids: list[int] | None = None) -> None:
         """Stop these unclaimed attempts, or all of them."""
         for task_id in list(self._lines) if ids is None else ids:
-            if (line := self._lines.pop(task_id, None)) and task_id in self._held.get(line.worker, ()):
-                self._held[line.worker].remove(task_id)
+            if (entry := self._lines.pop(task_id, None)) and task_id in self._held.get(entry.worker, ()):
+                self._held[entry.worker].remove(task_id)
                 self._parked.pop(task_id, None)
-                self._links.send(line.worker, Kill([task_id]))
+                self._links.send(entry.worker, Kill([task_id]))
 
     def drop_unsandboxed(self) -> None:
         """The program has changed, so an old attempt could be writing the very file that a new task will."""
         self.drop(
-            [key for key, line in self._lines.items() if key not in self._parked and _writes_in_place(line)]
+            [key for key, entry in self._lines.items() if key not in self._parked and _writes_in_place(entry)]
         )
 
 
-def _writes_in_place(line: TaskEntry) -> bool:
-    extra = line.task.extra
+def _writes_in_place(entry: TaskEntry) -> bool:
+    extra = entry.task.extra
     return not (extra and extra.outputs and all(output.staged for output in extra.outputs))

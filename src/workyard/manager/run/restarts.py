@@ -28,9 +28,9 @@ class RestartCounter:
         self._due: dict[int, bool] = {}
         """Tasks whose next start counts, and whether the last attempt surely began. It may have only
         been queued at its worker when an earlier manager ended."""
-        for line in earlier.lines.at_hand.values():
-            if line.worker and (not line.result or line.result.outcome in _CUT_SHORT):
-                self._due[line.first] = self._due[line.task.id] = False
+        for entry in earlier.entries.in_memory.values():
+            if entry.worker and (not entry.result or entry.result.outcome in _CUT_SHORT):
+                self._due[entry.first] = self._due[entry.task.id] = False
 
     def see(self, record: Record) -> None:
         if type(record) is Retried:

@@ -19,13 +19,13 @@ Reason = tuple[str, str]
 """Why a task runs again, and the file or variable at fault."""
 
 
-def stamps_at_start(line: TaskEntry) -> list[Stamp]:
-    inputs = (line.task.extra and line.task.extra.inputs) or ()
-    return (line.inputs or [])[sum(bool(given.path) for given in inputs) :]
+def stamps_at_start(entry: TaskEntry) -> list[Stamp]:
+    inputs = (entry.task.extra and entry.task.extra.inputs) or ()
+    return (entry.inputs or [])[sum(bool(given.path) for given in inputs) :]
 
 
-def _stamps_at_end(line: TaskEntry) -> list[Stamp]:
-    return (line.files or [])[len((line.task.extra and line.task.extra.outputs) or ()) :]
+def _stamps_at_end(entry: TaskEntry) -> list[Stamp]:
+    return (entry.files or [])[len((entry.task.extra and entry.task.extra.outputs) or ()) :]
 
 
 class NamedFiles:
@@ -39,28 +39,28 @@ class NamedFiles:
         """Look at each file again."""
         self._looked_at.clear()
 
-    def why_not(self, line: TaskEntry, task: Task) -> Reason | None:
-        """`task` is the submission that `line` might answer. An unfinished attempt goes by how it began."""
-        stamps = _stamps_at_end(line) if line.result else stamps_at_start(line)
+    def why_not(self, entry: TaskEntry, task: Task) -> Reason | None:
+        """`task` is the submission that `entry` might answer. An unfinished attempt goes by how it began."""
+        stamps = _stamps_at_end(entry) if entry.result else stamps_at_start(entry)
         if not stamps:
             return None
-        named, written = named_by(task), _only_written(line)
+        named, written = named_by(task), _only_written(entry)
         for stamp in stamps:
             if stamp.use is Use.VARIABLE:
                 if any(one.path == stamp.path and one.digest != stamp.mark for one in named):
                     return "a variable changed", f"${stamp.path.decode()}"
-            elif line.result or (stamp.mark and stamp.use not in (Use.WRITE, Use.APPEND)):
+            elif entry.result or (stamp.mark and stamp.use not in (Use.WRITE, Use.APPEND)):
                 if written and self._tracker.absolute(stamp.path) in written:
                     continue
                 if reason := self._check(
-                    line, stamp if stamp.at else self._from_old_journal(line, stamp), named
+                    entry, stamp if stamp.at else self._from_old_journal(entry, stamp), named
                 ):
                     return reason
         return None
 
-    def place_now(self, line: TaskEntry, path: bytes, named: Sequence[Named] = ()) -> bytes:
+    def place_now(self, entry: TaskEntry, path: bytes, named: Sequence[Named] = ()) -> bytes:
         """Where a journaled path is, as the tracker stores it. The run may have been moved or copied."""
-        tracker, spec_id = self._tracker, line.spec.id
+        tracker, spec_id = self._tracker, entry.spec.id
         if spec_id not in self._bases:
             directory = os.fsencode(self._run_state.directories.get(spec_id, ""))
             self._bases[spec_id] = os.path.join(os.path.dirname(os.path.dirname(directory)), b"")
@@ -69,12 +69,12 @@ class NamedFiles:
         then = os.path.join(base, path)
         return tracker.stored(then) if any(one.path == then for one in named) else then.removeprefix(base)
 
-    def _check(self, line: TaskEntry, stamp: Stamp, named: list[Named]) -> Reason | None:
+    def _check(self, entry: TaskEntry, stamp: Stamp, named: list[Named]) -> Reason | None:
         tracker = self._tracker
-        path = self.place_now(line, stamp.path, named)
+        path = self.place_now(entry, stamp.path, named)
         if stamp.use is Use.GROUP:
             tracker.add_group(
-                path, lambda: [tracker.absolute(self.place_now(line, one)) for one in line.spec.watched]
+                path, lambda: [tracker.absolute(self.place_now(entry, one)) for one in entry.spec.watched]
             )
         if stamp.use is Use.PROGRAM and Named(tracker.absolute(path), Use.PROGRAM) not in named:
             # PATH or HOME may now lead to a copy of it.
@@ -88,7 +88,7 @@ class NamedFiles:
         if stamp.mark == tracked.mark and stamp.change is not Change.REWRITTEN:
             return None
         with tracked.lock:
-            if tracked.still_is(stamp, kind_of(line.spec, named_by(line.task)) + stamp.use):
+            if tracked.still_is(stamp, kind_of(entry.spec, named_by(entry.task)) + stamp.use):
                 return None
         reason = "a file that it names changed" if tracked.mark else "a file that it names is missing"
         return reason, show_path(self._newest_in(key) if stamp.use is Use.GROUP else path)
@@ -101,25 +101,25 @@ class NamedFiles:
             self._newest[key] = self._tracker.stored(missing[0] if missing else max(times)[1])
         return self._newest[key]
 
-    def _from_old_journal(self, line: TaskEntry, stamp: Stamp) -> Stamp:
+    def _from_old_journal(self, entry: TaskEntry, stamp: Stamp) -> Stamp:
         """0.1.0 kept no histories. A file that tasks changed must be as the last of them left it."""
-        if not line.result or stamp in stamps_at_start(line):
+        if not entry.result or stamp in stamps_at_start(entry):
             return stamp
         return replace(stamp, mark=self._last_written[stamp.path], change=Change.GREW)
 
     @functools.cached_property
     def _last_written(self) -> dict[bytes, bytes]:
         last: dict[bytes, bytes] = {}
-        for line in self._run_state.lines:
-            for stamp in set(_stamps_at_end(line)).difference(stamps_at_start(line)):
+        for entry in self._run_state.entries:
+            for stamp in set(_stamps_at_end(entry)).difference(stamps_at_start(entry)):
                 if not stamp.at:
                     last[stamp.path] = max(stamp.mark, last.get(stamp.path, b""), key=marks.time_of)
         return last
 
 
-def _only_written(line: TaskEntry) -> set[bytes]:
+def _only_written(entry: TaskEntry) -> set[bytes]:
     """The files that a call was seen to write, and not to read."""
-    own = line.result and line.result.detail and line.result.detail.own_files
+    own = entry.result and entry.result.detail and entry.result.detail.own_files
     if not own:
         return set()
     read = {stamp.path for stamp in own.stamps if stamp.use is not Use.APPEND}

@@ -41,10 +41,10 @@ class ReadFiles:
             self._up_to, self._listings = {}, {}
             self._checking_s, self._checked_at = 0.0, time.monotonic()
 
-    def why_not(self, line: TaskEntry) -> Reason | None:
-        result = line.result
+    def why_not(self, entry: TaskEntry) -> Reason | None:
+        result = entry.result
         assert result
-        if (own := result.detail and result.detail.own_files) and (reason := self._check(line, own)):
+        if (own := result.detail and result.detail.own_files) and (reason := self._check(entry, own)):
             return reason
         if not result.reads:
             return None
@@ -52,12 +52,12 @@ class ReadFiles:
             return _UNKNOWN
         began = time.monotonic()
         # The latest are often the call's own, which a call just before it may have made again.
-        reason = self._check(line, latest) if len(latest.stamps) <= _FEW else None
-        reason = reason or self._check_back_from(line, result.reads)
+        reason = self._check(entry, latest) if len(latest.stamps) <= _FEW else None
+        reason = reason or self._check_back_from(entry, result.reads)
         self._checking_s += time.monotonic() - began
         return reason
 
-    def _check_back_from(self, line: TaskEntry, token: int) -> Reason | None:
+    def _check_back_from(self, entry: TaskEntry, token: int) -> Reason | None:
         unchecked = []
         while token and token not in self._up_to:
             if (reads := self._run_state.reads.get(token)) is None:
@@ -67,13 +67,13 @@ class ReadFiles:
                 token = reads.previous
         reason = self._up_to.get(token)
         for reads in reversed(unchecked):
-            reason = self._up_to[reads.token] = reason or self._check(line, reads)
+            reason = self._up_to[reads.token] = reason or self._check(entry, reads)
         return reason
 
-    def _check(self, line: TaskEntry, reads: Reads) -> Reason | None:
+    def _check(self, entry: TaskEntry, reads: Reads) -> Reason | None:
         for stamp in reads.stamps:
             if stamp.use is not Use.APPEND:
-                path = self._named.place_now(line, stamp.path)
+                path = self._named.place_now(entry, stamp.path)
                 if not self._stands(stamp, self._tracker.absolute(path), reads.session):
                     return "a file that it read changed", show_path(path)
         return None
@@ -111,10 +111,10 @@ class ReadFiles:
     def _written(self) -> dict[bytes, Stamp]:
         """How the last call to write each file left it."""
         written: dict[bytes, Stamp] = {}
-        for line in self._run_state.lines:
-            if own := line.result and line.result.detail and line.result.detail.own_files:
+        for entry in self._run_state.entries:
+            if own := entry.result and entry.result.detail and entry.result.detail.own_files:
                 for stamp in own.stamps:
-                    path = self._tracker.absolute(self._named.place_now(line, stamp.path))
+                    path = self._tracker.absolute(self._named.place_now(entry, stamp.path))
                     if stamp.use in _WRITES and (path not in written or written[path].at < stamp.at):
                         written[path] = replace(stamp, session=own.session)
         return written
