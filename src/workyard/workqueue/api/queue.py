@@ -13,7 +13,7 @@ from workyard.model.steering import DismissIdle
 from workyard.wire.requests import ListTasks
 from workyard.workqueue import listings
 from workyard.workqueue.api import constants as wq
-from workyard.workqueue.api.engine import QueueCore
+from workyard.workqueue.api.core import QueueCore
 from workyard.workqueue.api.process import integer, label, no_effect, specify_debug_log, specify_port_range
 from workyard.workqueue.api.queue_maps import QueueMaps
 from workyard.workqueue.api.queue_settings import QueueSettings

@@ -7,7 +7,7 @@ from typing import Any
 
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.workqueue.api import constants as wq
-from workyard.workqueue.api.engine import QueueCore
+from workyard.workqueue.api.core import QueueCore
 from workyard.workqueue.api.function_tasks import PythonTask, RemoteTask
 from workyard.workqueue.api.task import Task
 

@@ -10,7 +10,7 @@ from workyard.model.errors import BadInput, say
 from workyard.model.steering import Block, Drain
 from workyard.model.task import Request
 from workyard.wire.requests import Expect
-from workyard.workqueue.api.engine import QueueCore
+from workyard.workqueue.api.core import QueueCore
 from workyard.workqueue.api.policies import LIVENESS, MODES, request_of
 from workyard.workqueue.api.process import integer, label, no_effect, text
 from workyard.workqueue.api.task import PLACEMENT
