@@ -40,7 +40,7 @@ def test_a_stock_workers_reports_are_read():
     assert read[0] == reports.Hello(11, b"node1", b"Linux", b"x86_64", b"7.16.4")
     assert reports.Feature(b"big mem") in read
     assert reports.Resource(b"cores", 2, 2, 2) in read
-    assert reports.Ended(1, 0, 0, 3212, 3, b"ok\n") in read
+    assert reports.TaskEnded(1, 0, 0, 3212, 3, b"ok\n") in read
     assert reports.ListedFile(b"o1/a  b ", 2, b"1\n") in read
 
 
@@ -81,7 +81,7 @@ any_report = st.one_of(
     st.builds(reports.Tag, counts),
     st.builds(reports.CacheUpdate, words, counts, counts),
     st.builds(reports.CacheInvalid, words, bodies),
-    st.builds(lambda n, data: reports.Ended(n, 0, -1, n, len(data), data), counts, bodies),
+    st.builds(lambda n, data: reports.TaskEnded(n, 0, -1, n, len(data), data), counts, bodies),
     st.builds(lambda n, name, data: reports.Grown(n, name, n, len(data), data), counts, words, bodies),
     st.builds(lambda path, data: reports.ListedFile(path, len(data), data), paths, bodies),
     st.builds(reports.ListedDirectory, paths),

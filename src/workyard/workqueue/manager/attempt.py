@@ -15,7 +15,7 @@ from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, 
 from workyard.workqueue.manager import wrapper
 from workyard.workqueue.manager.remote_cache import CachedInput, RemoteCache
 from workyard.workqueue.wire import lines, orders
-from workyard.workqueue.wire.reports import Ended, ResultCode
+from workyard.workqueue.wire.reports import ResultCode, TaskEnded
 
 _ARGUMENT_LIMIT = 120_000
 _SCRIPT = wrapper.PREFIX + b"script"
@@ -152,7 +152,7 @@ class StockAttempt:
                 block.outputs.append(orders.File(cached[name], name, watch))
             self.wanted.append(AwaitedFile(cached[name], name, output))
 
-    def ended(self, report: Ended, stdout: Data) -> list[AwaitedFile]:
+    def ended(self, report: TaskEnded, stdout: Data) -> list[AwaitedFile]:
         """Note how it ended, and return what to fetch."""
         self.result.run_s = max(0, report.run_us) / 1e6
         self.result.detail = Detail(exit_code=report.exit_code, stdout=stdout)

@@ -117,7 +117,7 @@ class StockLink(WorkerLink):
             await self._on_signal(report)
         elif isinstance(report, reports.Info):
             self._on_info(report)
-        elif isinstance(report, reports.Ended) and awaited and awaited[0] is None:
+        elif isinstance(report, reports.TaskEnded) and awaited and awaited[0] is None:
             await self._on_ended(report)
         elif isinstance(report, reports.Grown):
             wanted, offset = (
@@ -177,7 +177,7 @@ class StockLink(WorkerLink):
             self._handle(m.Offered(offer))
             self._attempts.advance()
 
-    async def _on_ended(self, report: reports.Ended) -> None:
+    async def _on_ended(self, report: reports.TaskEnded) -> None:
         attempt = self._attempts.by_number.get(report.id)
         if attempt is None:
             await self._stream.skip(report)

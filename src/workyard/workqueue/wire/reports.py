@@ -87,7 +87,7 @@ class CacheInvalid(Struct, gc=False):
         return line(b"cache-invalid", self.name, len(self.reason)) + self.reason
 
 
-class Ended(Struct, gc=False):
+class TaskEnded(Struct, gc=False):
     """A task's result. The body is its stdout and stderr, merged."""
 
     id: int
@@ -177,7 +177,7 @@ END = Signal(b"end")
 
 Greeting = Hello | Info | Feature | Resource | Tag
 Listed = ListedDirectory | ListedFile | ListedFiles | Missing
-Report = Greeting | Listed | CacheUpdate | CacheInvalid | Ended | Grown | Piece | Signal | StatusRequest
+Report = Greeting | Listed | CacheUpdate | CacheInvalid | TaskEnded | Grown | Piece | Signal | StatusRequest
 
 
 class OffersPassword(ProtocolError):
@@ -212,7 +212,9 @@ def grammar() -> Grammar[None]:
             case [b"info", key, value, *more]:
                 yield Info(key, b" ".join([value, *more]))
             case [b"result", code, exit_code, size, run_us, task_id]:
-                ended = Ended(number(task_id), number(code), number(exit_code), number(run_us), length(size))
+                ended = TaskEnded(
+                    number(task_id), number(code), number(exit_code), number(run_us), length(size)
+                )
                 yield from lines.with_body(ended)
             case [b"dir", _, *_, _]:
                 yield ListedDirectory(_path(text))

@@ -16,7 +16,7 @@ from workyard.model.task import STOCK_OPTIONS, Extra, Input, Output, Place, Spec
 from workyard.worker.engine import Engine
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.lines import show
-from workyard.workqueue.wire.reports import Ended, ResultCode
+from workyard.workqueue.wire.reports import ResultCode, TaskEnded
 from workyard.workqueue.worker.store import Stored
 
 _SPEC_LIMIT = 1000
@@ -98,7 +98,7 @@ def _input(file: orders.File, source: Stored | orders.Produce | None) -> Input:
     return Input(name, url=source.source.decode(errors="replace"), cache=cache)
 
 
-def ending(result: Result) -> tuple[Ended, Blob | None]:
+def ending(result: Result) -> tuple[TaskEnded, Blob | None]:
     """The report, and the blob that is its body if that is large. A missing output is not its concern."""
     detail = detail_of(result)
     if detail.outcome in _CODES:
@@ -107,7 +107,7 @@ def ending(result: Result) -> tuple[Ended, Blob | None]:
         code, exit_code = ResultCode.SUCCESS, int(detail.outcome is not Outcome.SUCCESS)
     else:
         code, exit_code = ResultCode.SUCCESS, abs(detail.exit_code)
-    ended = Ended(result.id, code, exit_code, int(result.run_s * 1e6), 0, b"")
+    ended = TaskEnded(result.id, code, exit_code, int(result.run_s * 1e6), 0, b"")
     if code is ResultCode.FORSAKEN:
         return ended, None
     if isinstance(detail.stdout, Blob):
