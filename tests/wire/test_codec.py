@@ -70,7 +70,7 @@ any_order = st.one_of(
     ),
     st.builds(orders.Get, words),
     st.builds(orders.Unlink, words),
-    st.builds(orders.Kill, st.integers(-1, 2**31)),
+    st.builds(orders.KillTask, st.integers(-1, 2**31)),
     st.sampled_from([orders.SEND_RESULTS, orders.CHECK, orders.RELEASE, orders.EXIT]),
 )
 any_report = st.one_of(

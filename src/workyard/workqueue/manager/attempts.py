@@ -90,7 +90,7 @@ class Attempts:
 
     def clear(self, attempt: StockAttempt) -> None:
         """Have the worker drop all that it holds for an attempt."""
-        self._stream.send(orders.Kill(attempt.number))
+        self._stream.send(orders.KillTask(attempt.number))
         for name in {wanted.cached for wanted in attempt.wanted}:
             self._stream.send(orders.Unlink(name))
         for cached in attempt.inputs:

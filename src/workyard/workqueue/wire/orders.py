@@ -113,7 +113,7 @@ class Get(Struct, gc=False):
         return line(b"get", self.name, 1)
 
 
-class Kill(Struct, gc=False):
+class KillTask(Struct, gc=False):
     """Stop and forget a task, or all for -1. This is also the normal end of every task."""
 
     id: int
@@ -144,7 +144,7 @@ CHECK = FixedOrder(b"check")
 RELEASE = FixedOrder(b"release")
 EXIT = FixedOrder(b"exit")
 
-Order = Put | Piece | OpenDirectory | Link | Produce | TaskBlock | Get | Kill | Unlink | FixedOrder
+Order = Put | Piece | OpenDirectory | Link | Produce | TaskBlock | Get | KillTask | Unlink | FixedOrder
 
 
 class WantsPassword(ProtocolError):
@@ -158,7 +158,7 @@ def grammar() -> Grammar[None]:
             case [b"task", task_id]:
                 yield (yield from _task(length(task_id)))
             case [b"kill", task_id]:
-                yield Kill(number(task_id))
+                yield KillTask(number(task_id))
             case [b"send_results", _]:
                 yield SEND_RESULTS
             case [b"get", name, _]:

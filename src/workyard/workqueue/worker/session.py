@@ -97,7 +97,7 @@ class StockSession:
         match order:
             case orders.TaskBlock():
                 self._start(order)
-            case orders.Kill(task_id):
+            case orders.KillTask(task_id):
                 self._kill(list(self._accepted) if task_id == -1 else [task_id])
             case orders.SEND_RESULTS:
                 self._send_batch()
