@@ -113,7 +113,7 @@ class StockLink(WorkerLink):
         awaited = self._awaited
         if isinstance(report, reports.Listed) and awaited and awaited[0]:
             await self._arrivals.listed(*awaited[0], report)
-        elif isinstance(report, reports.Signal):
+        elif isinstance(report, reports.FixedReport):
             await self._on_signal(report)
         elif isinstance(report, reports.Info):
             self._on_info(report)
@@ -141,7 +141,7 @@ class StockLink(WorkerLink):
         else:
             raise ProtocolError(f"it sent {type(report).__name__} out of turn")
 
-    async def _on_signal(self, signal: reports.Signal) -> None:
+    async def _on_signal(self, signal: reports.FixedReport) -> None:
         if signal == reports.AVAILABLE_RESULTS:
             if len(self._awaited) < 2 or self._awaited[-1] or self._awaited[-2]:
                 if None not in self._awaited:

@@ -150,7 +150,7 @@ class Missing(Struct, gc=False):
         return line(b"missing", self.path, self.errno)
 
 
-class Signal(Struct, frozen=True, gc=False):
+class FixedReport(Struct, frozen=True, gc=False):
     """A report that is always the same line."""
 
     text: bytes
@@ -169,15 +169,17 @@ class StatusRequest(Struct, gc=False):
         return b"GET /%s HTTP/1.1\r\n\r\n" % self.topic if self.http else line(self.topic)
 
 
-ALIVE = Signal(b"alive")
-AVAILABLE_RESULTS = Signal(b"available_results")
-ASK_NAME = Signal(b"name")
-END = Signal(b"end")
+ALIVE = FixedReport(b"alive")
+AVAILABLE_RESULTS = FixedReport(b"available_results")
+ASK_NAME = FixedReport(b"name")
+END = FixedReport(b"end")
 """Closes a batch of results, or a listing."""
 
 Greeting = Hello | Info | Feature | Resource | Tag
 Listed = ListedDirectory | ListedFile | ListedFiles | Missing
-Report = Greeting | Listed | CacheUpdate | CacheInvalid | TaskEnded | Grown | Piece | Signal | StatusRequest
+Report = (
+    Greeting | Listed | CacheUpdate | CacheInvalid | TaskEnded | Grown | Piece | FixedReport | StatusRequest
+)
 
 
 class OffersPassword(ProtocolError):
@@ -208,7 +210,7 @@ def grammar() -> Grammar[None]:
                 if files := (yield _SMALL_FILES):
                     yield ListedFiles(cast(Any, files))
             case [b"end" | b"available_results" | b"alive" | b"name" as verb]:
-                yield Signal(verb)
+                yield FixedReport(verb)
             case [b"info", key, value, *more]:
                 yield Info(key, b" ".join([value, *more]))
             case [b"result", code, exit_code, size, run_us, task_id]:
