@@ -58,7 +58,7 @@ class RunState:
         self.reads: dict[int, Reads] = {}
         self._blobs = blobs
         self._latest = IdTable()
-        """By the id of each line's first task."""
+        """By the id of each entry's first task."""
 
     def apply_journal(self, reader: Reader, until: int | None = None) -> "RunState":
         is_small = not reader.path.exists() or reader.path.stat().st_size <= _SMALL_JOURNAL_BYTES
@@ -100,7 +100,7 @@ class RunState:
         return self._latest.sessions()
 
     def in_order(self, session: int | None = None) -> Iterator[TaskEntry]:
-        """The lines that began in one session or in any, as their first tasks were submitted."""
+        """The entries that began in one session or in any, as their first tasks were submitted."""
         return filter(None, (self.entries.get(latest) for _, latest in self._latest.items(session)))
 
     def has_temporaries(self) -> bool:

@@ -79,7 +79,9 @@ def files(block: orders.TaskBlock, objects: Mapping[bytes, Stored | orders.Produ
     empty = [TreeEntry(b"", EntryKind.DIRECTORY, 0o777)]
     # A stock manager names a directory again when an input lies in it.
     filled = {os.path.dirname(item.name) for item in inputs} | {item.name for item in inputs}
-    inputs[:0] = [Input(name, entries=empty) for name in map(_name, block.directories) if name not in filled]
+    inputs[:0] = [
+        Input(name, entries=empty) for name in map(confined, block.directories) if name not in filled
+    ]
     outputs = [
         Output(confined(file.name), b"", When.ALWAYS, watch=bool(file.flags & orders.WATCH))
         for file in block.outputs
