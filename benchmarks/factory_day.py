@@ -123,7 +123,7 @@ class Cluster(BatchBackend):
 
     def view(self):
         one = Resources(cores=1)
-        wants = [
+        workloads = [
             Workload(
                 one, len(burst.lengths), burst.running, run_s=burst.typical_s if burst.measured else None
             )
@@ -139,7 +139,7 @@ class Cluster(BatchBackend):
         arrived = [burst for burst in self.bursts if burst.at <= self.now]
         submitted = sum(burst.size for burst in arrived)
         return ManagerView(
-            wants, workers, (), submitted, submitted - sum(burst.unfinished for burst in arrived)
+            workloads, workers, (), submitted, submitted - sum(burst.unfinished for burst in arrived)
         )
 
     def _left_s(self, job):

@@ -14,8 +14,8 @@ GPU = Resources(cores=2, gpus=1)
 HOUR = 3600
 
 
-def plan(wants, rooms=(), site=None, delay_s=0, **settings):
-    return Planner(read_settings("slurm", **settings), site or Site()).plan(wants, rooms, delay_s)
+def plan(workloads, rooms=(), site=None, delay_s=0, **settings):
+    return Planner(read_settings("slurm", **settings), site or Site()).plan(workloads, rooms, delay_s)
 
 
 def sizes(made):
@@ -83,10 +83,10 @@ def test_a_task_that_states_nothing_needs_an_empty_worker():
         ),
     ],
 )
-def test_tasks_that_could_not_fit_get_a_reason_and_no_job(want, settings, reason):
-    made = plan([want], **settings)
+def test_tasks_that_could_not_fit_get_a_reason_and_no_job(workload, settings, reason):
+    made = plan([workload], **settings)
     assert made.submit == {}
-    assert reason in made.unfit[want]
+    assert reason in made.unfit[workload]
 
 
 def test_a_guess_that_no_job_can_hold_is_cut_down_and_a_stated_size_is_not():
@@ -97,9 +97,9 @@ def test_a_guess_that_no_job_can_hold_is_cut_down_and_a_stated_size_is_not():
 
 
 def test_an_idle_worker_with_another_python_is_no_room_for_functions():
-    want = Workload(ONE, 1, python="cpython-3.12")
-    assert sizes(plan([want], [Supply(Resources(4), Resources(4), python="cpython-3.10")])) == {ONE: 1}
-    assert sizes(plan([want], [Supply(Resources(4), Resources(4), python="cpython-3.12")])) == {}
+    workload = Workload(ONE, 1, python="cpython-3.12")
+    assert sizes(plan([workload], [Supply(Resources(4), Resources(4), python="cpython-3.10")])) == {ONE: 1}
+    assert sizes(plan([workload], [Supply(Resources(4), Resources(4), python="cpython-3.12")])) == {}
 
 
 def test_long_tasks_get_long_jobs():
@@ -156,18 +156,18 @@ shapes = st.builds(
     st.sampled_from([None, 16000]),
     st.integers(1, 200),
 )
-def test_once_its_jobs_are_queued_a_plan_has_nothing_to_add_or_cancel(wants, cores, memory, most):
+def test_once_its_jobs_are_queued_a_plan_has_nothing_to_add_or_cancel(workloads, cores, memory, most):
     settings = {"cores": cores, "memory": memory, "max_workers": most}
-    first = plan(wants, **settings)
+    first = plan(workloads, **settings)
     assert first.submit.total() <= min(most, 100)
-    assert all(any(want.size.fits(size) for want in wants) for size in sizes(first))
+    assert all(any(workload.size.fits(size) for workload in workloads) for size in sizes(first))
     rooms = [queued(str(n), job.size, left_s=math.inf) for n, job in enumerate(first.submit.elements())]
-    second = plan(wants, rooms, **settings)
+    second = plan(workloads, rooms, **settings)
     assert (second.submit, second.surplus) == ({}, [])
 
 
 def test_tasks_that_will_start_before_a_new_job_could_get_none():
-    planner, want = Planner(read_settings("slurm"), Site()), Workload(ONE, 16, running=40, run_s=600)
-    assert sizes(planner.plan([want], [], queue_delay_s=180, clear_within_s=360)) == {Resources(4): 1}
+    planner, workload = Planner(read_settings("slurm"), Site()), Workload(ONE, 16, running=40, run_s=600)
+    assert sizes(planner.plan([workload], [], queue_delay_s=180, clear_within_s=360)) == {Resources(4): 1}
     # The running tasks have turned out longer than they were taken for.
-    assert sizes(planner.plan([want], [], queue_delay_s=180, clear_within_s=0)) == {Resources(4): 4}
+    assert sizes(planner.plan([workload], [], queue_delay_s=180, clear_within_s=0)) == {Resources(4): 4}

@@ -56,9 +56,9 @@ class ManagerLink:
     def drain(self, worker: str) -> None:
         self._ask(Drain(worker), int)
 
-    def fail_unfit(self, want: Workload, message: str) -> None:
-        least = want.least or want.size
-        self._ask(FailUnfit(want.category, least, tuple(want.features), message), int)
+    def fail_unfit(self, workload: Workload, message: str) -> None:
+        least = workload.least or workload.size
+        self._ask(FailUnfit(workload.category, least, tuple(workload.features), message), int)
 
     def close(self) -> None:
         if self._connection:

@@ -17,12 +17,12 @@ class ClearingTime:
     def see(self, view: ManagerView, now: float) -> None:
         if view.submitted != self._last.submitted:
             self._fed_at = now
-        if view.settled != self._last.settled or not any(want.running for want in view.wants):
+        if view.settled != self._last.settled or not any(workload.running for workload in view.workloads):
             self._moved_at = now
         self._last = view
 
     def clear_within_s(self, queue_delay_s: float, now: float) -> float:
-        expected_s = max((want.run_s or 0 for want in self._last.wants), default=0)
+        expected_s = max((workload.run_s or 0 for workload in self._last.workloads), default=0)
         if now - self._moved_at > CLEAR_WITHIN_S + 3 * expected_s:
             return 0.0  # the running tasks are not the short ones that they were taken for
         if now - self._fed_at < _FED_LATELY_S:

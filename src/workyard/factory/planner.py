@@ -73,12 +73,12 @@ class Supply:
     rival: bool = False  # another factory's, on the same kind of back end
     python: str | None = None  # None if not known yet
 
-    def suits(self, want: Workload) -> bool:
-        if want.never_met and not (self.queued or self.job):
+    def suits(self, workload: Workload) -> bool:
+        if workload.never_met and not (self.queued or self.job):
             return False  # Another's worker. One of this factory's shows that more of them would not help.
-        if want.python and self.python not in (None, want.python):
+        if workload.python and self.python not in (None, workload.python):
             return False
-        return want.features <= self.features and (self.size is None or want.size.fits(self.size))
+        return workload.features <= self.features and (self.size is None or workload.size.fits(self.size))
 
 
 @dataclass
@@ -112,7 +112,7 @@ class Planner:
 
     def plan(
         self,
-        wants: Sequence[Workload],
+        workloads: Sequence[Workload],
         rooms: Sequence[Supply],
         queue_delay_s: float = 0.0,
         clear_within_s: float = CLEAR_WITHIN_S,
@@ -125,55 +125,57 @@ class Planner:
         lasting.sort(key=lambda room: (room.queued, room.job is not None))
         ours = [room for room in lasting if room.job is not None]
         may_queue = self.settings.max_queued - sum(room.queued for room in ours)
-        wants = [self._cut_down(want) for want in wants]
+        workloads = [self._cut_down(workload) for workload in workloads]
         # In a large pool most workers are full, and need not be looked at once for each shape.
-        least_cores = min((want.size.cores for want in wants), default=0)
+        least_cores = min((workload.size.cores for workload in workloads), default=0)
         open_rooms = lasting
         rivals = [room for room in lasting if room.rival]
         used: set[str | None] = set()
         hardest_first = sorted(
-            wants, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True
+            workloads, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True
         )
-        for want in hardest_first:
+        for workload in hardest_first:
             open_rooms = [room for room in open_rooms if room.free is None or room.free.cores >= least_cores]
-            slots = self._pack(want, want.slots(clear_within_s, queue_delay_s), open_rooms, used)
-            if slots and (reason := self._why_unfit(want)):
-                plan.unfit[want] = reason
+            slots = self._pack(workload, workload.slots(clear_within_s, queue_delay_s), open_rooms, used)
+            if slots and (reason := self._why_unfit(workload)):
+                plan.unfit[workload] = reason
                 continue
-            most = min(may_queue, self.max_workers - len(ours) - sum(room.suits(want) for room in rivals))
+            most = min(may_queue, self.max_workers - len(ours) - sum(room.suits(workload) for room in rivals))
             while slots and plan.submit.total() < most:
-                request = self.request_for(want, slots)
+                request = self.request_for(workload, slots)
                 plan.submit[request] += 1
                 open_rooms.append(Supply(request.size, request.size, self.features, queued=True))
-                slots = self._pack(want, slots, open_rooms[-1:], used)
+                slots = self._pack(workload, slots, open_rooms[-1:], used)
         self._keep_minimum(plan, ours, used, may_queue, len(rivals))
         plan.retire = self._replaced(rooms, lead_s)
         return plan
 
-    def _cut_down(self, want: Workload) -> Workload:
+    def _cut_down(self, workload: Workload) -> Workload:
         """A guess that is more than any job can have becomes all that one can, as it does on a worker."""
-        least = want.least
-        if least is None or any(want.size.fits(node) for node in self._ceilings()):
-            return want
-        sizes = [combine(min, (node, want.size)) for node in self._ceilings() if least.fits(node)]
-        return replace(want, size=max(sizes, default=want.size))
+        least = workload.least
+        if least is None or any(workload.size.fits(node) for node in self._ceilings()):
+            return workload
+        sizes = [combine(min, (node, workload.size)) for node in self._ceilings() if least.fits(node)]
+        return replace(workload, size=max(sizes, default=workload.size))
 
-    def _pack(self, want: Workload, slots: int, rooms: Sequence[Supply], used: set[str | None]) -> int:
+    def _pack(self, workload: Workload, slots: int, rooms: Sequence[Supply], used: set[str | None]) -> int:
         """Give tasks to rooms, and return how many are left."""
         for room in rooms:
             if not slots:
                 break
-            if not room.suits(want) or room.left_s < (want.run_s or 0):
+            if not room.suits(workload) or room.left_s < (workload.run_s or 0):
                 continue
             if room.free is None:
-                if self._why_unfit(want):
+                if self._why_unfit(workload):
                     continue
-                room.size = room.free = self.request_for(want, slots).size
+                room.size = room.free = self.request_for(workload, slots).size
             fitting = (
-                int(room.free == room.size != Resources()) if want.whole else want.size.count_in(room.free)
+                int(room.free == room.size != Resources())
+                if workload.whole
+                else workload.size.count_in(room.free)
             )
             if taken := min(slots, fitting):
-                room.free = Resources() if want.whole else room.free.minus(want.size, taken)
+                room.free = Resources() if workload.whole else room.free.minus(workload.size, taken)
                 slots -= taken
                 used.add(room.job)
         return slots
@@ -198,21 +200,21 @@ class Planner:
         """The job for plenty of tasks of one core."""
         return self.request_for(Workload(Resources(cores=1), DEFAULT_CORES), DEFAULT_CORES)
 
-    def request_for(self, want: Workload, slots: int) -> JobShape:
+    def request_for(self, workload: Workload, slots: int) -> JobShape:
         """What the user fixed stays. The rest is sized for as many of these tasks as suit one job."""
-        task, fixed = want.size, self.settings.size
+        task, fixed = workload.size, self.settings.size
         largest = max(self._ceilings(), key=task.count_in)
         if task.gpus:
             usual = slots if fixed.gpus else Resources(gpus=task.gpus).count_in(Resources(gpus=1))
         else:
             usual = slots if fixed.cores else Resources(task.cores or 1).count_in(Resources(DEFAULT_CORES))
-        together = 1 if want.whole else max(1, min(slots, task.count_in(largest), usual))
+        together = 1 if workload.whole else max(1, min(slots, task.count_in(largest), usual))
         sized = {name: math.ceil(amount) for name, amount in task.scaled(together).amounts.items()}
         if task.memory_mb:
             sized["memory"] = min(sized["memory"] + WORKER_MEMORY_MB, largest.memory_mb)
         size = Resources.of({"cores": 1, **sized, **fixed.amounts})
         # In whole hours, so that a drifting estimate does not split one array into many.
-        roomy_s = math.ceil(2 * (want.run_s or 0) / 3600) * 3600
+        roomy_s = math.ceil(2 * (workload.run_s or 0) / 3600) * 3600
         return JobShape(size, self.settings.time or min(max(self.time_s, roomy_s), self.site.time_s))
 
     def _ceilings(self) -> list[Resources]:
@@ -220,15 +222,17 @@ class Planner:
         fixed = self.settings.size.amounts
         return [Resources.of({**dict(UNLIMITED.named), **node.amounts, **fixed}) for node in self.site.nodes]
 
-    def _why_unfit(self, want: Workload) -> str:
-        if missing := sorted(want.features - self.features):
+    def _why_unfit(self, workload: Workload) -> str:
+        if missing := sorted(workload.features - self.features):
             return f"its workers lack the feature {missing[0]!r}"
-        if not any(want.size.fits(node) for node in self._ceilings()):
+        if not any(workload.size.fits(node) for node in self._ceilings()):
             fixed = self.settings.size.amounts
-            if short := [f"{name}={given}" for name, given in fixed.items() if given < want.size.get(name)]:
+            if short := [
+                f"{name}={given}" for name, given in fixed.items() if given < workload.size.get(name)
+            ]:
                 return f"its workers have {', '.join(short)}"
             return f"no node{self.site.place} is that large"
         longest_s = self.settings.time or self.site.time_s
-        if want.run_s is not None and want.run_s > longest_s:
-            return f"they take {show_duration(want.run_s)}, and a job lasts {show_duration(longest_s)}"
+        if workload.run_s is not None and workload.run_s > longest_s:
+            return f"they take {show_duration(workload.run_s)}, and a job lasts {show_duration(longest_s)}"
         return ""

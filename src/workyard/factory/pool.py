@@ -78,9 +78,9 @@ class JobPool:
         """Cancel what has been surplus for a while, and return the rest of the plan."""
         delay_s = self.job_table.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)
-        plan = self.planner.plan(view.wants if view else (), self._rooms(view), delay_s, within_s)
+        plan = self.planner.plan(view.workloads if view else (), self._rooms(view), delay_s, within_s)
         self.needed = plan.needed
-        self._notes = [f"no job is submitted for {want}: {why}" for want, why in plan.unfit.items()]
+        self._notes = [f"no job is submitted for {workload}: {why}" for workload, why in plan.unfit.items()]
         surplus = set(plan.surplus) if view else {job.id for job in self.job_table.having(Phase.QUEUED)}
         overdue = []
         for job in self.job_table.coming():
@@ -217,7 +217,7 @@ class JobPool:
     def _judge_departure(self, job: Job, before: ManagerView, now: float) -> None:
         if job.request and job.worker and job.worker.usable and not job.worked:
             asked_for = Supply(job.request.size, None, self.planner.features)
-            if any(map(asked_for.suits, before.wants)):
+            if any(map(asked_for.suits, before.workloads)):
                 self._job_failed(job, "ran none of the tasks that were waiting for it", now)
 
     def _job_failed(self, job: Job, what: str, now: float) -> None:

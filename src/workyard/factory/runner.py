@@ -38,7 +38,7 @@ class FactoryLoop:
         self.pool: JobPool
         self.exit_after_s: float | None = None
         """Return once there has been no manager for this long."""
-        self.on_unfit: Callable[[Workload, str], None] = lambda want, reason: None
+        self.on_unfit: Callable[[Workload, str], None] = lambda workload, reason: None
         """Told of tasks that no job can run, while there is no other factory that might serve them."""
         self._unfit_since: dict[object, float] = {}
         self._narrate = False
@@ -77,7 +77,7 @@ class FactoryLoop:
         state = f"waiting for a manager named {self.source.name}"
         if view:
             report = pool.report()
-            waiting = sum(want.waiting for want in view.wants)
+            waiting = sum(workload.waiting for workload in view.workloads)
             state = f"{count(report.running, 'worker')}, {count(report.pending, 'job')} pending"
             state += f", {count(waiting, 'task')} waiting"
         if state != self._state and now - self._told_at >= _TELL_INTERVAL_S:
@@ -123,15 +123,18 @@ class FactoryLoop:
         if any(each.name != name for each in view.factories):
             self._unfit_since.clear()
             return
-        for want, reason in plan.unfit.items():
-            if now - self._unfit_since.setdefault((want.size, want.features), now) >= _UNFIT_GRACE_S:
-                self.on_unfit(want, f"no job of the factory can hold it ({want.needs}): {reason}")
+        for workload, reason in plan.unfit.items():
+            if now - self._unfit_since.setdefault((workload.size, workload.features), now) >= _UNFIT_GRACE_S:
+                self.on_unfit(workload, f"no job of the factory can hold it ({workload.needs}): {reason}")
         if any(worker.factory == name for worker in view.workers):
             # The next job may start on a better node, but it could be hours in the queue.
             grace_s = _UNFIT_GRACE_S if pool.job_table.coming() else 0.0
-            for want in view.wants:
-                if want.never_met and now - self._unfit_since.setdefault(want.category, now) >= grace_s:
-                    self.on_unfit(want, f"the factory's workers cannot run it: {want.unfit}")
+            for workload in view.workloads:
+                if (
+                    workload.never_met
+                    and now - self._unfit_since.setdefault(workload.category, now) >= grace_s
+                ):
+                    self.on_unfit(workload, f"the factory's workers cannot run it: {workload.unfit}")
 
 
 def set_on_signal(stopping: threading.Event) -> None:

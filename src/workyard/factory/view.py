@@ -26,7 +26,7 @@ class WorkerView:
 
 @dataclass(frozen=True)
 class ManagerView:
-    wants: Sequence[Workload] = ()
+    workloads: Sequence[Workload] = ()
     workers: Sequence[WorkerView] = ()
     factories: Sequence[FactoryStatus] = ()
     submitted: int = 0
@@ -37,7 +37,7 @@ class ManagerView:
 
 def view_of(snapshot: Snapshot) -> ManagerView:
     return ManagerView(
-        [_want(demand) for demand in snapshot.demand if demand.waiting],
+        [_workload(demand) for demand in snapshot.demand if demand.waiting],
         [_worker(status, snapshot.at) for status in snapshot.workers],
         [report for report in snapshot.factories if not report.stopped],
         snapshot.tasks.submitted,
@@ -46,7 +46,7 @@ def view_of(snapshot: Snapshot) -> ManagerView:
     )
 
 
-def _want(demand: Demand) -> Workload:
+def _workload(demand: Demand) -> Workload:
     return Workload(
         demand.size,
         demand.waiting,

@@ -29,13 +29,15 @@ class Native(ManagerLink):
         if (view := super().exchange(report)) is None:
             return None
         share = self._config().tasks_per_worker
-        wants = [
-            replace(want, waiting=math.ceil((want.waiting + want.running) / share) - want.running)
-            if want.whole
-            else want
-            for want in (*view.wants, Workload(Resources(), self.above, whole=True))
+        workloads = [
+            replace(
+                workload, waiting=math.ceil((workload.waiting + workload.running) / share) - workload.running
+            )
+            if workload.whole
+            else workload
+            for workload in (*view.workloads, Workload(Resources(), self.above, whole=True))
         ]
-        return replace(view, wants=[want for want in wants if want.waiting > 0])
+        return replace(view, workloads=[workload for workload in workloads if workload.waiting > 0])
 
     def launch(self) -> Launch:
         assert self.run
