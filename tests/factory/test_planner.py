@@ -14,8 +14,8 @@ GPU = Resources(cores=2, gpus=1)
 HOUR = 3600
 
 
-def plan(workloads, rooms=(), site=None, delay_s=0, **settings):
-    return Planner(read_settings("slurm", **settings), site or Site()).plan(workloads, rooms, delay_s)
+def plan(workloads, supplies=(), site=None, delay_s=0, **settings):
+    return Planner(read_settings("slurm", **settings), site or Site()).plan(workloads, supplies, delay_s)
 
 
 def sizes(made):
@@ -59,8 +59,8 @@ def test_memory_is_asked_for_each_slot_but_never_more_than_a_node_has():
 
 
 def test_free_room_and_queued_jobs_are_counted():
-    rooms = [Supply(Resources(4), Resources(2)), queued("a"), queued(None)]
-    assert plan([Workload(ONE, 10)], rooms).submit == {}
+    supplies = [Supply(Resources(4), Resources(2)), queued("a"), queued(None)]
+    assert plan([Workload(ONE, 10)], supplies).submit == {}
 
 
 def test_a_task_that_states_nothing_needs_an_empty_worker():
@@ -112,8 +112,8 @@ def test_short_tasks_do_not_get_a_slot_each():
 
 
 def test_the_newest_queued_jobs_are_the_surplus():
-    rooms = [queued("a"), queued("b"), queued("c")]
-    assert plan([Workload(ONE, 3)], rooms).surplus == ["c", "b"]
+    supplies = [queued("a"), queued("b"), queued("c")]
+    assert plan([Workload(ONE, 3)], supplies).surplus == ["c", "b"]
 
 
 def test_the_minimum_is_kept_and_not_cancelled():
@@ -161,8 +161,8 @@ def test_once_its_jobs_are_queued_a_plan_has_nothing_to_add_or_cancel(workloads,
     first = plan(workloads, **settings)
     assert first.submit.total() <= min(most, 100)
     assert all(any(workload.size.fits(size) for workload in workloads) for size in sizes(first))
-    rooms = [queued(str(n), job.size, left_s=math.inf) for n, job in enumerate(first.submit.elements())]
-    second = plan(workloads, rooms, **settings)
+    supplies = [queued(str(n), job.size, left_s=math.inf) for n, job in enumerate(first.submit.elements())]
+    second = plan(workloads, supplies, **settings)
     assert (second.submit, second.surplus) == ({}, [])
 
 

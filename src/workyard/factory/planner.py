@@ -113,41 +113,45 @@ class Planner:
     def plan(
         self,
         workloads: Sequence[Workload],
-        rooms: Sequence[Supply],
+        supplies: Sequence[Supply],
         queue_delay_s: float = 0.0,
         clear_within_s: float = CLEAR_WITHIN_S,
     ) -> JobPlan:
-        """`rooms` has this factory's queued jobs oldest first. Their `free` is used up here."""
+        """`supplies` has this factory's queued jobs oldest first. Their `free` is used up here."""
         plan = JobPlan()
         # A worker that will be gone by the time a new job could start is replaced now.
         lead_s = min(queue_delay_s, self.time_s * LAST_PART)
-        lasting = [room for room in rooms if room.left_s > lead_s]
-        lasting.sort(key=lambda room: (room.queued, room.job is not None))
-        ours = [room for room in lasting if room.job is not None]
-        may_queue = self.settings.max_queued - sum(room.queued for room in ours)
+        lasting = [supply for supply in supplies if supply.left_s > lead_s]
+        lasting.sort(key=lambda supply: (supply.queued, supply.job is not None))
+        ours = [supply for supply in lasting if supply.job is not None]
+        may_queue = self.settings.max_queued - sum(supply.queued for supply in ours)
         workloads = [self._cut_down(workload) for workload in workloads]
         # In a large pool most workers are full, and need not be looked at once for each shape.
         least_cores = min((workload.size.cores for workload in workloads), default=0)
-        open_rooms = lasting
-        rivals = [room for room in lasting if room.rival]
+        open_supplies = lasting
+        rivals = [supply for supply in lasting if supply.rival]
         used: set[str | None] = set()
         hardest_first = sorted(
             workloads, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True
         )
         for workload in hardest_first:
-            open_rooms = [room for room in open_rooms if room.free is None or room.free.cores >= least_cores]
-            slots = self._pack(workload, workload.slots(clear_within_s, queue_delay_s), open_rooms, used)
+            open_supplies = [
+                supply for supply in open_supplies if supply.free is None or supply.free.cores >= least_cores
+            ]
+            slots = self._pack(workload, workload.slots(clear_within_s, queue_delay_s), open_supplies, used)
             if slots and (reason := self._why_unfit(workload)):
                 plan.unfit[workload] = reason
                 continue
-            most = min(may_queue, self.max_workers - len(ours) - sum(room.suits(workload) for room in rivals))
+            most = min(
+                may_queue, self.max_workers - len(ours) - sum(supply.suits(workload) for supply in rivals)
+            )
             while slots and plan.submit.total() < most:
                 request = self.request_for(workload, slots)
                 plan.submit[request] += 1
-                open_rooms.append(Supply(request.size, request.size, self.features, queued=True))
-                slots = self._pack(workload, slots, open_rooms[-1:], used)
+                open_supplies.append(Supply(request.size, request.size, self.features, queued=True))
+                slots = self._pack(workload, slots, open_supplies[-1:], used)
         self._keep_minimum(plan, ours, used, may_queue, len(rivals))
-        plan.retire = self._replaced(rooms, lead_s)
+        plan.retire = self._replaced(supplies, lead_s)
         return plan
 
     def _cut_down(self, workload: Workload) -> Workload:
@@ -158,42 +162,46 @@ class Planner:
         sizes = [combine(min, (node, workload.size)) for node in self._ceilings() if least.fits(node)]
         return replace(workload, size=max(sizes, default=workload.size))
 
-    def _pack(self, workload: Workload, slots: int, rooms: Sequence[Supply], used: set[str | None]) -> int:
+    def _pack(self, workload: Workload, slots: int, supplies: Sequence[Supply], used: set[str | None]) -> int:
         """Give tasks to rooms, and return how many are left."""
-        for room in rooms:
+        for supply in supplies:
             if not slots:
                 break
-            if not room.suits(workload) or room.left_s < (workload.run_s or 0):
+            if not supply.suits(workload) or supply.left_s < (workload.run_s or 0):
                 continue
-            if room.free is None:
+            if supply.free is None:
                 if self._why_unfit(workload):
                     continue
-                room.size = room.free = self.request_for(workload, slots).size
+                supply.size = supply.free = self.request_for(workload, slots).size
             fitting = (
-                int(room.free == room.size != Resources())
+                int(supply.free == supply.size != Resources())
                 if workload.whole
-                else workload.size.count_in(room.free)
+                else workload.size.count_in(supply.free)
             )
             if taken := min(slots, fitting):
-                room.free = Resources() if workload.whole else room.free.minus(workload.size, taken)
+                supply.free = Resources() if workload.whole else supply.free.minus(workload.size, taken)
                 slots -= taken
-                used.add(room.job)
+                used.add(supply.job)
         return slots
 
     def _keep_minimum(
         self, plan: JobPlan, ours: list[Supply], used: set[str | None], may_queue: int, rivals: int
     ) -> None:
-        spare = [room.job for room in reversed(ours) if room.queued and room.job and room.job not in used]
+        spare = [
+            supply.job for supply in reversed(ours) if supply.queued and supply.job and supply.job not in used
+        ]
         over = len(ours) + plan.submit.total() - max(0, self.settings.min_workers - rivals)
         plan.surplus = spare[: max(0, over)]
         if (short := min(-over, may_queue - plan.submit.total())) > 0:
             plan.submit[self.standard_request()] += short
-        in_use = sum(room.job in used or room.free != room.size for room in ours)
+        in_use = sum(supply.job in used or supply.free != supply.size for supply in ours)
         plan.needed = max(in_use + plan.submit.total(), self.settings.min_workers - rivals)
 
-    def _replaced(self, rooms: Sequence[Supply], lead_s: float) -> list[str]:
+    def _replaced(self, supplies: Sequence[Supply], lead_s: float) -> list[str]:
         """Old workers whose replacements have arrived, and so put the pool over its limit."""
-        working = sorted((room.left_s, room.job) for room in rooms if room.job and not room.queued)
+        working = sorted(
+            (supply.left_s, supply.job) for supply in supplies if supply.job and not supply.queued
+        )
         return [job for left_s, job in working[: max(0, len(working) - self.max_workers)] if left_s <= lead_s]
 
     def standard_request(self) -> JobShape:

@@ -78,7 +78,7 @@ class JobPool:
         """Cancel what has been surplus for a while, and return the rest of the plan."""
         delay_s = self.job_table.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)
-        plan = self.planner.plan(view.workloads if view else (), self._rooms(view), delay_s, within_s)
+        plan = self.planner.plan(view.workloads if view else (), self._supplies(view), delay_s, within_s)
         self.needed = plan.needed
         self._notes = [f"no job is submitted for {workload}: {why}" for workload, why in plan.unfit.items()]
         surplus = set(plan.surplus) if view else {job.id for job in self.job_table.having(Phase.QUEUED)}
@@ -165,11 +165,11 @@ class JobPool:
                 return 0 if any(job.submitted_at >= trouble.failed_at for job in alive) else 1
         return self._batch
 
-    def _rooms(self, view: ManagerView | None) -> list[Supply]:
+    def _supplies(self, view: ManagerView | None) -> list[Supply]:
         name, kind = self.backend.name, self.backend.settings.on
         others = [report for report in (view.factories if view else ()) if report.name != name]
         rivals = {report.name for report in others if report.system == kind}
-        rooms = [
+        supplies = [
             Supply(
                 each.size,
                 each.free if each.usable else Resources(),
@@ -184,16 +184,16 @@ class JobPool:
         for report in others:
             features, rival = frozenset(report.features), report.name in rivals
             sizes = [size for size, number in report.coming for _ in range(number)]
-            rooms += [Supply(size, size, features, queued=True, rival=rival) for size in sizes]
+            supplies += [Supply(size, size, features, queued=True, rival=rival) for size in sizes]
         for job in self.job_table.coming():
             size, time_s = job.request or (None, math.inf)
-            rooms.append(Supply(size, size, self.planner.features, time_s, job.id, queued=True))
+            supplies.append(Supply(size, size, self.planner.features, time_s, job.id, queued=True))
         if not self.backend.shared:
             # Its host is taken until its process has gone, which is known at once.
-            rooms += [
+            supplies += [
                 Supply(Resources(), Resources(), job=job.id) for job in self.job_table.having(Phase.LEFT)
             ]
-        return rooms
+        return supplies
 
     def _see_workers(self, view: ManagerView, before: ManagerView | None, now: float) -> None:
         ours = {each.job: each for each in view.workers if each.factory == self.backend.name and each.job}
