@@ -70,7 +70,7 @@ def test_a_task_that_states_nothing_needs_an_empty_worker():
 
 
 @pytest.mark.parametrize(
-    ("want", "settings", "reason"),
+    ("workload", "settings", "reason"),
     [
         (Workload(Resources(32), 5), {"cores": 24}, "its workers have cores=24"),
         (Workload(GPU, 5), {"gpus": 0}, "its workers have gpus=0"),

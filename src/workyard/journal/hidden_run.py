@@ -48,11 +48,11 @@ def longer_run(latest: RunDirectory, others: Iterable[RunDirectory]) -> RunDirec
 def _progress(directory: RunDirectory) -> _Progress:
     run_state = RunState().apply_journal(directory.reader())
     successes, tasks, started = 0, set(), set()
-    for line in run_state.lines:
-        tasks.add(work := hash((line.spec.code, line.task.body)))
-        if line.attempt:
+    for entry in run_state.entries:
+        tasks.add(work := hash((entry.spec.code, entry.task.body)))
+        if entry.attempt:
             started.add(work)
-        successes += bool(line.result and line.result.outcome is Outcome.SUCCESS)
+        successes += bool(entry.result and entry.result.outcome is Outcome.SUCCESS)
     is_workflow = any(spec.made_in for spec in run_state.specs.values())
     return _Progress(
         successes, tasks, started or tasks, len(run_state.afresh) < run_state.sessions, is_workflow

@@ -9,11 +9,11 @@ from workyard.scheduler.tasks.early_starts import TAKEN_BACK
 
 def give_up_early_attempts(run_state: RunState, log: RunLog, now: float) -> None:
     """The parent may run again, so no later manager may take one of these over."""
-    unfinished = {key: line for key, line in run_state.lines.at_hand.items() if not line.result}
+    unfinished = {key: entry for key, entry in run_state.entries.in_memory.items() if not entry.result}
     if results := [
-        failure(key, line.attempt, Outcome.EVICTED, TAKEN_BACK)
-        for key, line in unfinished.items()
-        if line.worker and (extra := line.task.extra) and extra.starts_early
+        failure(key, entry.attempt, Outcome.EVICTED, TAKEN_BACK)
+        for key, entry in unfinished.items()
+        if entry.worker and (extra := entry.task.extra) and extra.starts_early
         if any(parent.id in unfinished for parent in extra.parents)
     ]:
         log.record(retried := Retried(now, results))
