@@ -12,6 +12,8 @@ from benchmarks.systems import WITH_FUTURES, on_each
 
 _SCRIPTS = Path(__file__).parent.parent / "scripts"
 _SLOTS = 32
+_WITH_GLOBALS = tuple(system for system in WITH_FUTURES if system != "parsl")
+"""Parsl sends a script's function without its globals, so such a call raises NameError there."""
 
 
 def run_as_main(name):
@@ -21,7 +23,7 @@ def run_as_main(name):
     return main
 
 
-def script_row(name, title):
+def script_row(name, title, systems=WITH_FUTURES):
     def workload(cluster, trial):
         script = run_as_main(name)
         submit = cluster.submit_once if hasattr(script, "IS_FUNCTION_DATA") else cluster.submit
@@ -33,7 +35,7 @@ def script_row(name, title):
 
         return rate(trial, batch, most=200_000)
 
-    return Row(f"everyday.{name}", title, "calls/s", on_each(WITH_FUTURES, workload), required_ratio=2)
+    return Row(f"everyday.{name}", title, "calls/s", on_each(systems, workload), required_ratio=2)
 
 
 def first_wave(executor):
@@ -70,10 +72,10 @@ def first_wave_on_forked_pool():
 ROWS = [
     script_row("module_dict", "A function of the user's module that reads a dict of 100,000 there"),
     script_row("frame_slice", "A slice of a 5,000-row DataFrame in, a Series out"),
-    script_row("global_array", "A script's function that reads a 4 MB global array"),
-    script_row("dataclass", "A script's dataclass in and out"),
+    script_row("global_array", "A script's function that reads a 4 MB global array", _WITH_GLOBALS),
+    script_row("dataclass", "A script's dataclass in and out", _WITH_GLOBALS),
     script_row("new_lambda", "A new lambda for each call"),
-    script_row("fitted_model", "A script's function that uses a fitted scikit-learn pipeline"),
+    script_row("fitted_model", "A script's function that uses a fitted scikit-learn pipeline", _WITH_GLOBALS),
     script_row("bound_method", "A method of a script's object that holds a dict of settings"),
     script_row("partial_array", "A `functools.partial` that holds an 80 KB array"),
     Row(

@@ -33,8 +33,6 @@ _SUSTAINED = 4
 """So many tasks in one batch show a program that is not waiting for each result."""
 _GATHER_S = 0.001
 _MOST_GATHERS = 8
-_FLAT_OUT = 16
-"""Tasks in one `_GATHER_S`."""
 _decode = msgspec.msgpack.Decoder(ToClient).decode
 
 
@@ -143,11 +141,11 @@ class Sender:
                 self.wake()
 
     def _gather(self) -> None:
-        """Let a batch grow for as long as the program submits flat out, within a limit."""
+        """Let a batch grow while the program is busy submitting. One that waits for results is not busy."""
         for _ in range(_MOST_GATHERS):
-            before = len(self.handles)
+            tasks, cpu_s = len(self.handles), time.process_time()
             time.sleep(_GATHER_S)
-            if len(self.handles) - before < _FLAT_OUT:
+            if len(self.handles) == tasks or time.process_time() - cpu_s < _GATHER_S / 2:
                 return
 
     def _flush(self, link: socket.socket) -> None:
