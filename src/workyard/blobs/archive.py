@@ -33,9 +33,9 @@ def describe_file(path: bytes) -> Blob:
     return Blob(hasher.digest(), size, path)
 
 
-def read_small(path: bytes, size: int, directory: int | None = None) -> bytes:
+def read_small(path: bytes, size: int) -> bytes:
     """The content of a file that should be of that size, without the buffering that makes `open` slow."""
-    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         data = os.read(descriptor, size + 1)
         return (
@@ -82,26 +82,13 @@ def read_tree(
 ) -> Iterator[tuple[list[TreeEntry], int]]:
     """The entries of these members of `root` in batches, each with its rough size when encoded."""
     entries: list[TreeEntry] = []
-    size, file = 0, EntryKind.FILE
-    directory = os.open(root, os.O_PATH) if len(members) > 1 else None
-    try:
-        for name, status in members:
-            mode, length = status.st_mode, status.st_size
-            if directory is not None and length <= INLINE_LIMIT and stat.S_ISREG(mode):
-                try:
-                    entries.append(TreeEntry(name, file, mode & 0o777, read_small(name, length, directory)))
-                except OSError as error:
-                    error.filename = path_of(root, name)
-                    raise
-            else:
-                entries.append(entry := _entry(name, path_of(root, name), status, describe))
-                length = len(entry.data if isinstance(entry.data, bytes) else entry.data.path)
-            if (size := size + 50 + len(name) + length) > batch_bytes:
-                yield entries, size
-                entries, size = [], 0
-    finally:
-        if directory is not None:
-            os.close(directory)
+    size = 0
+    for name, status in members:
+        entries.append(entry := _entry(name, path_of(root, name), status, describe))
+        size += 50 + len(name) + len(entry.data if isinstance(entry.data, bytes) else entry.data.path)
+        if size > batch_bytes:
+            yield entries, size
+            entries, size = [], 0
     if entries:
         yield entries, size
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 
 from workyard.blobs.sandbox_rules import is_strict, source_key, staged_inputs
-from workyard.model.data import Blob, EntryKind, TreeEntry
+from workyard.model.data import Blob, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.reports import (
     describe,
@@ -59,10 +59,6 @@ def _files(members: list[Member]) -> list[bytes]:
     return [name for name, status in members if not stat.S_ISDIR(status.st_mode)]
 
 
-def _is_plain_file(file: Input) -> bool:
-    return bool(file.entries) and file.entries[0].kind is EntryKind.FILE and b"/" not in file.name
-
-
 def _remembered(known: dict[bytes, list[Member]], directory: bytes) -> list[Member]:
     if directory not in known:
         known[directory] = children_of(directory)
@@ -103,7 +99,7 @@ class Sandbox:
             self._prepare_outputs(spec, task.extra)
         self._staged = {}
         if task.extra and (spec.mirrors_origin or is_strict(spec, task)):
-            self._staged = self._backdate(inputs, task.extra.directories)
+            self._staged = self._backdate()
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
@@ -231,18 +227,14 @@ class Sandbox:
                     os.unlink(path)
                     os.symlink(os.path.relpath(target, os.path.dirname(path)), path)
 
-    def _backdate(self, inputs: list[Input], directories: list[bytes]) -> dict[bytes, tuple[int, int]]:
+    def _backdate(self) -> dict[bytes, tuple[int, int]]:
         """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
         marks, earlier = {}, time.time() - _TICK_S
-        names = [file.name for file in inputs if _is_plain_file(file)]
-        # Listing the sandbox would take three times as long as marking a file whose name is known.
-        if directories or len(names) < len(inputs):
-            present = disk.listing(self.path)
-            marks = {name: _mark(status) for name, status in present if not stat.S_ISREG(status.st_mode)}
-            names = [name for name, _ in present if name not in marks]
-        for name in names:
-            os.utime(path := self.path + b"/" + name, (earlier, earlier))
-            marks[name] = _mark(os.stat(path))
+        for name, status in disk.listing(self.path):
+            if stat.S_ISREG(status.st_mode):
+                os.utime(path := self.path + b"/" + name, (earlier, earlier))
+                status = os.stat(path)
+            marks[name] = _mark(status)
         return marks
 
     def _stage(self, file: Input, task: Task, era: int) -> None:

@@ -39,7 +39,6 @@ _OWN_LIMITS = (b"disk_exhausted", b"memory_exhausted", b"disk_error")
 
 class StockLink(WorkerLink):
     hash_limit = HASH_LIMIT
-    reads_trees = True
 
     def __init__(
         self, parts: ManagerParts, stream: Stream[reports.Report], description: OfferBuilder
