@@ -1,13 +1,24 @@
 """Quarantine and the breaker, both ways: the waste that they save, and their false alarms.
 
-python -m benchmarks.failure_study [--runs 1000] [--only records|broken|honest|sound]
+python -m benchmarks.failure_study [--runs 1000] [--only records|broken|sound|delay]
 """
 
 import argparse
+import functools
 import statistics
 
 from tests.scheduler import workloads
 from workyard.model.units import show_duration
+
+POOLS = (1, 2, 4, 16)
+OWN_FAILURES = {
+    f"{failing:.0%} failing, {'in bunches' if bunched else 'at random'}": {
+        "failing": failing,
+        "bunched": bunched,
+    }
+    for failing in (0.5, 0.9)
+    for bunched in (False, True)
+}
 
 
 def describe(title, run, **options):
@@ -49,42 +60,40 @@ def broken(runs):
             print(f"| {workers} | {bad} | {when} | {number} | {max(failed)} | {over} |", flush=True)
 
 
-def honest(runs):
-    print("| Failures | Failing | Workers | Runs | False halts | False quarantines | Slower by |")
-    for bunched, failing in ((False, 0.5), (True, 0.5), (True, 0.9), (False, 0.9)):
-        for workers in (1, 2, 4, 16, 200):
-            share = 40 if workers > 50 else 4
-            outcomes = [trial(seed, workers, failing, bunched) for seed in range(max(1, runs // share))]
-            print(row(workers, failing, bunched, outcomes), flush=True)
-
-
 def sound(runs):
-    print("| Workload | Runs | False halts | False quarantines |")
-    for title, run in (("Mixed sizes", workloads.mixed), ("An outage", workloads.outage)):
-        alarms = [
-            (workloads.halted_wrongly(sim), bool(workloads.convictions(sim))) for sim in map(run, range(runs))
-        ]
-        halts, quarantines = map(sum, zip(*alarms, strict=True))
-        print(f"| {title} | {runs} | {halts} | {quarantines} |", flush=True)
+    """A halt is false if it stopped a task that would have succeeded."""
+    kinds = {"Mixed sizes": workloads.mixed, "An outage": workloads.outage}
+    kinds |= {title: functools.partial(on_any_pool, **options) for title, options in OWN_FAILURES.items()}
+    print("| Workload | Runs | False halts | False quarantines | Their seeds |")
+    for title, run in kinds.items():
+        halts, quarantines = [], []
+        for seed in range(runs):
+            sim = run(seed)
+            halts += [seed] * workloads.halted_wrongly(sim)
+            quarantines += [seed] * bool(workloads.convictions(sim))
+        print(f"| {title} | {runs} | {len(halts)} | {len(quarantines)} | {halts + quarantines} |", flush=True)
 
 
-def trial(seed, workers, failing, bunched):
-    """A halt is false if it stopped a task that would have succeeded. The first runs are also timed."""
-    sim, ratio = workloads.honest(seed, workers, failing, bunched), None
-    if seed < 20 and not workloads.halted(sim):
-        ratio = sim.now / workloads.honest(seed, workers, failing, bunched, guarded=False).now
-    return workloads.halted_wrongly(sim), bool(workloads.convictions(sim)), ratio
+def on_any_pool(seed, **options):
+    """Small pools have the least evidence, so they get most of the runs."""
+    return workloads.honest(seed, 200 if seed % 100 == 99 else POOLS[seed % len(POOLS)], **options)
 
 
-def row(workers, failing, bunched, outcomes):
-    halts, quarantines, ratios = zip(*outcomes, strict=True)
-    slower = statistics.fmean([ratio for ratio in ratios if ratio] or [1]) - 1
-    cells = ("bunched" if bunched else "random", f"{failing:.0%}", workers, len(outcomes))
-    return "| " + " | ".join(map(str, (*cells, sum(halts), sum(quarantines), f"{slower:.1%}"))) + " |"
+def delay(runs):
+    """How much longer a run takes with the guards than without."""
+    print("| Workload | " + " | ".join(f"{workers} workers" for workers in POOLS) + " |")
+    for title, options in OWN_FAILURES.items():
+        cells = []
+        for workers in POOLS:
+            run = functools.partial(workloads.honest, workers=workers, **options)
+            pairs = ((run(seed), run(seed, guarded=False)) for seed in range(min(runs, 20)))
+            ratios = [sim.now / bare.now for sim, bare in pairs if not workloads.halted(sim)]
+            cells.append(f"{statistics.fmean(ratios) - 1:.1%}")
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 def main():
-    studies = {study.__name__: study for study in (records, broken, honest, sound)}
+    studies = {study.__name__: study for study in (records, broken, sound, delay)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="for each kind of workload")
     parser.add_argument("--only", choices=studies)

@@ -75,17 +75,17 @@ def test_a_worker_that_turns_bad_fails_at_most_five_and_its_slots(cluster, task)
 def test_doomed_tasks_are_diagnosed_and_halted_and_idle_workers_released(cluster, capfd):
     # A core-hour is soon wasted on workers that claim this many cores.
     yard = cluster.executor()
-    workers = [cluster.worker(cores=2000) for _ in range(3)]
+    workers = [cluster.worker(cores=9000) for _ in range(3)]
     wait_for_workers(yard, 3)
-    doomed = "echo started >> {log}; sleep 0.5; touch model.tmp; echo no space for {n} >&2"
+    doomed = "echo started >> {log}; sleep 0.1; touch model.tmp; echo no space for {n} >&2"
     futures = [
-        yard.command(doomed.format(log=Path("ran").absolute(), n=n), cores=2000, outputs={"model": f"m{n}"})
+        yard.command(doomed.format(log=Path("ran").absolute(), n=n), cores=9000, outputs={"model": f"m{n}"})
         for n in range(100)
     ]
 
     halted = [future for future in futures if isinstance(future.exception(), workyard.CategoryHalted)]
-    # Three waves fail, and one or two more start before that is heard. Then come the probes.
-    assert len(lines("ran")) == 100 - len(halted) <= 5 * 3 + 13
+    # Seventy must fail, and the probes run two at a time.
+    assert len(lines("ran")) == 100 - len(halted) <= 71
     until(lambda: all(worker.poll() == 0 for worker in workers))
     yard.shutdown()
     said = capfd.readouterr().err

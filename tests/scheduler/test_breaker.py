@@ -37,14 +37,24 @@ def test_nine_failures_in_ten_neither_halt_nor_slow_a_long_run():
     assert not workloads.halted(guarded) and guarded.now < 1.02 * bare.now
 
 
+@pytest.mark.parametrize(("failures", "is_halted"), [(69, False), (100, True)])
+def test_work_that_has_never_succeeded_halts_only_after_seventy_failures(sim, failures, is_halted):
+    worker = sim.add_worker(fails_in_s=3600)
+    sim.after(3600 * failures, setattr, worker, "fails_in_s", None)
+    plans = sim.submit_many(100, 3600)
+    sim.run_until_idle()
+
+    assert workloads.halted(sim) == is_halted and started(plans) == (71 if is_halted else 100)
+
+
 def test_a_halt_spares_other_categories_and_can_be_undone(sim):
     other = sim.submit(10**5, category="other")
     plans = doomed(sim)
     child = sim.submit(after=[plans[-1]], category="other")
-    sim.advance(10**4)
+    sim.advance(3 * 10**4)
 
     halted = [plan for plan in plans if plan.outcome is Outcome.HALTED]
-    assert len(halted) == 100 - started(plans) > 75
+    assert len(halted) == 100 - started(plans) >= 28
     assert "workyard explain sim" in halted[0].result.detail.message
     assert child.outcome is Outcome.PARENT_FAILED and not other.result and not sim.dismissed
     assert sim.submit(cores=8).outcome is Outcome.HALTED
@@ -160,6 +170,15 @@ def test_an_attempt_that_outlives_the_failures_prevents_a_halt(sim):
     sim.run_until_idle()
 
     assert not workloads.halted(sim)
+
+
+def test_a_moment_of_delay_among_very_quick_failures_does_not_prevent_a_halt(sim):
+    sim.add_worker(100_000)
+    plans = [sim.plan(1 if index % 10 == 0 else 0.05, fails=Outcome.EXIT) for index in range(200)]
+    sim.submit_plans(plans, sim.spec(cores=50_000))
+    sim.run_until_idle()
+
+    assert workloads.halted(sim) and not sim.said("full width again")
 
 
 def test_a_category_that_breaks_after_many_successes_halts(sim):

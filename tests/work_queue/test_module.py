@@ -201,7 +201,7 @@ def test_halt_ends_the_usual_loop_but_exit_codes_never_cause_one(served):
     q = served("--cores", 100_000)
 
     def failing(category, outputs):
-        for _ in range(30):
+        for _ in range(80):
             task = wq.Task("sleep 0.01; exit 1")
             task.specify_category(category)
             for name in outputs:

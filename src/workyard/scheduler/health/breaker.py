@@ -33,7 +33,8 @@ from workyard.scheduler.state.task_states import WAITING
 from workyard.scheduler.tasks import lifecycle, recall, shipments
 
 LEAST_FAILURES = 8
-HOPELESS_FAILURES = 64
+HOPELESS_FAILURES = 70
+"""With no success ever. If nine tasks in ten fail at random, so many in a row come once in 1,600 runs."""
 LEAST_WORKERS = 3
 LEAST_CORE_S = 3600
 CORES_PER_GPU = 10
@@ -132,12 +133,12 @@ def _is_patient(state: State, category: Category, run: FailureRun) -> bool:
         return True
     if category.counts.succeeded:
         return state.now < run.paused_at + OUTAGE_S
-    return run.probing_core_s < PROBING_CORE_S
+    return run.length < HOPELESS_FAILURES or run.probing_core_s < PROBING_CORE_S
 
 
 def _survival_s(run: FailureRun) -> float:
     """An attempt that has run for this long is unlike the failures, and will probably succeed."""
-    return evidence.OUTLIVES * statistics.median(run.durations)
+    return max(evidence.OUTLIVES * statistics.median(run.durations), evidence.LEAST_SURVIVAL_S)
 
 
 def _has_survivor(state: State, category: Category, run: FailureRun) -> bool:
@@ -166,7 +167,7 @@ def _look_again(state: State, category: Category, run: FailureRun, paused_at: fl
     """No event says that a back-off is over, or that an attempt has outlived the failures."""
     if category.state == "probing" and category.failure_run is run and run.paused_at == paused_at:
         state.categories_to_review[category] = None
-        due = state.now + max(_survival_s(run) / 6, 0.1)
+        due = state.now + _survival_s(run) / 6
         state.timers.at(due, _look_again, state, category, run, paused_at)
 
 

@@ -27,6 +27,8 @@ CHANCE = 2e-5
 CHANCE_WITH_RECORD = 0.05
 """For a worker that was convicted before, or whose host was, or that fails just as a convicted one did."""
 OUTLIVES = 3
+LEAST_SURVIVAL_S = 2.0
+"""A busy node can stretch any attempt to this."""
 FORMING_S = 5.0
 REFILL_S = 1.0
 """How long a program may take to answer a result with a new task."""
@@ -137,7 +139,7 @@ def own_survival_s(state: State, standing: Standing, streak: Streak) -> float | 
 
 
 def outlives(age_s: float, streak: Streak) -> bool:
-    return age_s > max(OUTLIVES * streak.slowest_s, 2.0)
+    return age_s > max(OUTLIVES * streak.slowest_s, LEAST_SURVIVAL_S)
 
 
 def fails_slowly(category: Category, streak: Streak) -> bool:
