@@ -201,3 +201,15 @@ def test_a_retry_spent_on_a_worker_that_proves_bad_is_given_back(sim):
 
     assert sim.said("is quarantined")
     assert [worker is bad for worker in task.workers] == [True, False, False]
+
+
+@pytest.mark.parametrize("submit_at", [0, 200], ids=["before", "during"])
+def test_a_task_that_cannot_be_staged_does_not_wait_for_a_quarantined_worker(sim, submit_at):
+    sim.add_workers(2)
+    sim.add_worker(fails_in_s=0.1)
+    sim.submit_many(100, 1)
+    sim.advance(submit_at)
+    plan = sim.submit(0.1, fails=Outcome.STAGING, priority=1)
+
+    assert sim.run_until_idle() < submit_at + 100 and sim.snapshot().pool.quarantined == 1
+    assert plan.outcome is Outcome.STAGING

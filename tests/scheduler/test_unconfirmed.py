@@ -5,6 +5,7 @@ import pytest
 from tests.scheduler.simulation import Simulation
 from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
+from workyard.model.resources import Resources
 from workyard.model.result import Outcome, Result
 from workyard.scheduler import events
 
@@ -78,3 +79,19 @@ def test_cancelling_a_tentative_parent_fails_what_has_already_run_on_it():
     sim.cancel(first)
 
     assert [(len(plan.starts), plan.outcome) for plan in rest] == [(1, Outcome.PARENT_FAILED)] * 2
+
+
+@pytest.mark.parametrize("outcome", [Outcome.CANCELLED, Outcome.UNFIT])
+def test_a_task_that_is_ended_together_with_the_parent_that_it_rests_on_gets_one_result(sim, outcome):
+    worker = sim.add_worker()
+    [first] = sim.submit_plans([sim.plan(0.001, unconfirmed=True)], sim.spec(memory_mb=100))
+    [second] = sim.submit_plans([sim.plan(1)], sim.spec(memory_mb=100), 0, [first], starts_early=True)
+    sim.advance(0.1)
+    if outcome is Outcome.CANCELLED:
+        sim.cancel(first, second)
+    else:
+        sim.tell(events.WorkerLeft(worker.name))
+        sim.tell(steering.FailUnfit("work", Resources(0, 100), (), "no job is that large"))
+        sim.step()
+
+    assert second.starts and first.outcome is second.outcome is outcome

@@ -239,8 +239,7 @@ def _halt(state: State, category: Category, run: FailureRun, queues: list[TaskQu
     state.set_breaker(category, "halted")
     category.halt_message = f"{_describe_run(category, run)} The category is halted.{hint}"
     waiting = [record for queue in queues for record in queue.records()]
-    for record in waiting:
-        lifecycle.end(state, record, Outcome.HALTED, category.halt_message)
+    lifecycle.end_all(state, waiting, Outcome.HALTED, category.halt_message)
     if is_news:
         state.actions.notices.append(
             f"{_describe_run(category, run)} It is halted, with {count(len(waiting), 'task')} not started; "

@@ -361,7 +361,9 @@ def _rerun(state: State, record: TaskRecord, barred: Worker, result: Result) -> 
         return
     history = record.ensure_history()
     history.starts -= 1
-    history.unstaged_on = frozenset()
+    if history.unstaged_on:
+        # It keeps off the workers that it has tried, so it would wait for this one, and fail there again.
+        history.unstaged_on |= {barred.name}
     retries.again(state, record, result)
 
 

@@ -73,7 +73,7 @@ def _fill(state: State) -> None:
                 heapq.heappush(backlog.order, entry)
             if len(pool.workers) >= prefetch.LARGE_POOL and not passed and not worker.room.count(allocation):
                 prefetch.bundle(state, worker, queue)
-        elif pool.able(shape) is None and pool.workers and not pool.awaits_finding(shape.requirement):
+        elif _fits_none(state, shape) and pool.workers and not pool.awaits_finding(shape.requirement):
             _set_aside(state, shape)
         else:
             passed.append(entry)
@@ -83,6 +83,14 @@ def _fill(state: State) -> None:
                 starved.append(shape)
     for entry in passed:
         heapq.heappush(backlog.order, entry)
+
+
+def _fits_none(state: State, shape: Shape) -> bool:
+    """A task that avoids some workers does not wait for one that is quarantined, blocked or draining."""
+    able = state.pool.able(shape)
+    if able is None or able.usable or not shape.requirement.avoid:
+        return able is None
+    return not any(worker.usable and worker.allocation(shape) for worker in state.pool.workers.values())
 
 
 def _is_enough(state: State, passed: int) -> bool:

@@ -255,13 +255,17 @@ def end(state: State, record: TaskRecord, outcome: Outcome, message: str) -> Non
     settle(state, record, failure(record.task.id, record.task.attempt, outcome, message))
 
 
-def cancel(state: State, ids: list[int]) -> int:
-    records = {task_id: state.records[task_id] for task_id in ids if task_id in state.records}
-    # All are withdrawn first, so that one whose parent is also cancelled counts as cancelled itself.
-    for record in records.values():
+def end_all(state: State, records: list[TaskRecord], outcome: Outcome, message: str) -> None:
+    """All are withdrawn first, so that one whose parent is among them gets this outcome too."""
+    for record in records:
         withdraw(state, record)
-    for record in records.values():
-        end(state, record, Outcome.CANCELLED, "the task was cancelled")
+    for record in records:
+        end(state, record, outcome, message)
+
+
+def cancel(state: State, ids: list[int]) -> int:
+    records = [state.records[task_id] for task_id in dict.fromkeys(ids) if task_id in state.records]
+    end_all(state, records, Outcome.CANCELLED, "the task was cancelled")
     return len(records)
 
 
@@ -282,8 +286,7 @@ def fail_unfit(state: State, name: str, least: Resources, features: set[str], me
         )
         for record in queue.records()
     ]
-    for record in records:
-        end(state, record, Outcome.UNFIT, message)
+    end_all(state, records, Outcome.UNFIT, message)
     return len(records)
 
 
@@ -322,8 +325,8 @@ def settle_dependants(state: State, result: Result) -> None:
         result = settled.pop()
         for record, parent in state.dependants.pop(result.id, ()):
             rested = bool(state.rests_on) and stop_resting(state, record, result.id)
-            if record.state is SETTLED or not (rested or record.state is BLOCKED):
-                continue
+            if record.state in (READY, ENDED, SETTLED) or not (rested or record.state is BLOCKED):
+                continue  # It has its result, or has been withdrawn to be given one.
             if result.outcome:
                 withdraw(state, record)
                 verdict = _parent_failed(record, result)
