@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from workyard.journal import opening
 from workyard.journal.compact import compact
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, Reader, encode
@@ -14,6 +15,7 @@ from workyard.model.data import Stamp
 from workyard.model.errors import BadInput
 from workyard.model.records import Finished, SessionOpened, Started, Submitted
 from workyard.model.result import Outcome, Result, failure
+from workyard.model.status import RunInfo
 from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
 
 SPEC = Spec(id=1, category="c")
@@ -59,6 +61,22 @@ def test_a_reader_goes_on_as_the_file_grows():
 def test_another_kind_of_file_is_named_as_such(data, message):
     with pytest.raises(BadInput, match=message):
         list(reader_of(data).read())
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_journal_that_was_read_ahead_is_read_again_only_if_it_has_changed(grows, monkeypatch):
+    directory = RunDirectory(Path())
+    reader_of(WHOLE)
+    opening.read_ahead(directory)
+    if grows:
+        with open("journal", "ab") as file:
+            file.write(encode(Finished(6.0, [Result(AGAIN, 0)])))
+    else:
+        monkeypatch.delattr(RunState, "apply_journal")
+
+    run_state, _ = opening.open_journal(directory, RunInfo(name="a", run="b"))
+
+    assert [bool(entry.result) for entry in run_state.in_order()] == [grows, True]
 
 
 def test_compaction_drops_what_was_run_again_and_the_torn_tail():

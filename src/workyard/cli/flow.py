@@ -69,6 +69,8 @@ def run(args: argparse.Namespace) -> int:
     if args.clean:
         actions.clean(options, args.clean)
         return 0
+    if options.resume and not options.dry_run:
+        standby.expect_resume(options.directory)
     graph = prepare(options)
     if args.graph:
         from workyard.flow.drawing import draw

@@ -16,6 +16,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import msgspec
@@ -64,6 +65,10 @@ class Standby:
         self.wait()
         return False
 
+    def tell(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._link.send(data)
+
     def poll(self) -> int | None:
         if self._reaping.acquire(blocking=False):
             try:
@@ -106,6 +111,12 @@ def prepare(*, worker: bool) -> None:
             _waiting[module] = Standby(module)
 
 
+def expect_resume(directory: Path) -> None:
+    """Have the manager's copy read this run's journal while the command reads its own input."""
+    if copy := _waiting.get(MANAGER):
+        copy.tell(os.fsencode(directory))
+
+
 def start(module: str, words: Sequence[str], descriptors: Sequence[int]) -> Standby | None:
     """Run `module` in a waiting copy, if there is one.
 
@@ -136,6 +147,9 @@ def _stand_by(module: str, link: socket.socket, mask: Iterable[int]) -> NoReturn
         for need in needs:
             importlib.import_module(need)
         words, descriptors, _, _ = socket.recv_fds(link, 1 << 16, 8)
+        if words and not descriptors:
+            _read_ahead(Path(os.fsdecode(words)))
+            words, descriptors, _, _ = socket.recv_fds(link, 1 << 16, 8)
         link.close()
         if descriptors:
             os.dup2(descriptors[0], 0)
@@ -150,6 +164,14 @@ def _stand_by(module: str, link: socket.socket, mask: Iterable[int]) -> NoReturn
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(status)
+
+
+def _read_ahead(directory: Path) -> None:
+    from workyard.journal import opening
+    from workyard.journal.directory import RunDirectory
+
+    gc.disable()  # The manager turns it on again, once it has its journal.
+    opening.read_ahead(RunDirectory(directory))
 
 
 def _detach(kept: int) -> None:

@@ -1,5 +1,6 @@
 """Make a run's directory ready for a new manager, and say what was found amiss. Everything here blocks."""
 
+import contextlib
 import functools
 import os
 import secrets
@@ -12,9 +13,11 @@ from workyard.journal.format import Reader
 from workyard.journal.hidden_run import longer_run
 from workyard.journal.run_state import RunState
 from workyard.model.data import Blob
-from workyard.model.errors import say
+from workyard.model.errors import WorkyardError, say
 from workyard.model.result import blobs_of
 from workyard.model.status import RunInfo
+
+_read_ahead: dict[tuple[object, ...], tuple[Reader, RunState]] = {}
 
 
 def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> RunState:
@@ -47,10 +50,31 @@ def go_back_to_longer_run(directory: RunDirectory) -> list[str]:
     return [text]
 
 
+def read_ahead(directory: RunDirectory) -> None:
+    """For a process that may become the run's manager. It changes nothing, and so needs no lock."""
+    with contextlib.suppress(OSError, WorkyardError):
+        if version := _version_of(directory.journal):
+            _read_ahead[version] = _read(directory)
+
+
+def _version_of(journal: Path) -> tuple[object, ...]:
+    # Opening it makes an NFS client ask the server.
+    with contextlib.suppress(OSError), journal.open("rb") as file:
+        status = os.fstat(file.fileno())
+        return journal, status.st_ino, status.st_size, status.st_ctime_ns
+    return ()
+
+
+def _read(directory: RunDirectory) -> tuple[Reader, RunState]:
+    reader = directory.reader()
+    return reader, RunState(os.fsencode(directory.blobs), directory.path).apply_journal(reader)
+
+
 def open_journal(directory: RunDirectory, info: RunInfo) -> tuple[RunState, list[str]]:
     """Read it, and write it afresh for a new writer. `info` becomes that of the run's next manager."""
-    reader = directory.reader()
-    run_state = RunState(os.fsencode(directory.blobs), directory.path).apply_journal(reader)
+    already = _read_ahead.get(_version_of(directory.journal))
+    _read_ahead.clear()
+    reader, run_state = already or _read(directory)
     try:
         last, notices = directory.checked_snapshot(), []
     except Damaged as error:

@@ -19,6 +19,7 @@ from workyard.model.errors import say
 from workyard.model.units import show_path
 
 _ITSELF = b""
+_KEY_LENGTH = 32
 
 
 class _Note(msgspec.Struct):
@@ -80,7 +81,8 @@ class OutputOwners:
         """Take directories that have no note for the user's, unless a run may have left them so."""
         for directory in (os.path.dirname(self._directory), self._directory):
             os.makedirs(directory, 0o700, exist_ok=True)
-        noted, was_killed = set(os.listdir(self._directory)), os.path.exists(self._running)
+        noted = {name for name in os.listdir(self._directory) if len(name) == _KEY_LENGTH}
+        was_killed = os.path.exists(self._running)
         for path in outputs:
             has_note = bool(noted) and self._key(path) in noted
             if not is_directory(path):
@@ -148,7 +150,8 @@ class OutputOwners:
         return aside if os.path.exists(aside) else b""
 
     def _key(self, path: bytes) -> bytes:
-        return hashlib.sha256(path.removeprefix(project_of(self._directory))).hexdigest()[:32].encode()
+        digest = hashlib.sha256(path.removeprefix(project_of(self._directory)))
+        return digest.hexdigest()[:_KEY_LENGTH].encode()
 
     def _file(self, path: bytes) -> bytes:
         return os.path.join(self._directory, self._key(path))

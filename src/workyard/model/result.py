@@ -120,13 +120,15 @@ def why_parent_failed(parent: Result, name: str) -> str:
 
 def blobs_of(result: Result) -> list[Blob]:
     """The blobs of a result's value and printed output."""
-    if (detail := result.detail) is None:
+    if (detail := result.detail) is None or not (detail.stdout or detail.stderr or detail.parts):
         return []
     return [data for data in (detail.stdout, detail.stderr, *detail.parts) if isinstance(data, Blob)]
 
 
 def replace_stored(detail: Detail, change: Callable[[Blob], Blob]) -> None:
     """Change those of a result's blobs that lie in a file."""
+    if not (detail.stdout or detail.stderr or detail.parts):
+        return
     detail.stdout, detail.stderr, *detail.parts = (
         change(data) if isinstance(data, Blob) and data.path else data
         for data in (detail.stdout, detail.stderr, *detail.parts)

@@ -37,9 +37,10 @@ class Restored(_Event, frozen=True):
 
 
 class Reused(_Event, frozen=True):
-    """An earlier run's result answered a task."""
+    """An earlier run's results answered so many tasks."""
 
     category: str
+    number: int = 1
 
 
 class WorkerJoined(_Event, frozen=True):

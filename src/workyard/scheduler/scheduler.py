@@ -47,8 +47,8 @@ class Scheduler:
                 lifecycle.submit(state, event.spec, event.tasks)
                 if state.at_halt:
                     state.categories_to_review[state.category(event.spec.category)] = None
-            case events.Reused(category):
-                lifecycle.count_reused(state, category)
+            case events.Reused(category, number):
+                lifecycle.count_reused(state, category, number)
             case events.AttemptsRunning(worker, elapsed_s):
                 endings.running(state, worker, elapsed_s)
             case events.AttemptReturning(worker, task_id, attempt, outcome):

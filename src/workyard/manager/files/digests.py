@@ -243,7 +243,9 @@ class DigestCache:
         if shallow:
             return os.path.isdir(path)
         try:
-            return look(path).mark == stamp.mark or self.stamp(path).digest == stamp.digest
+            status = os.stat(path)
+            mark = look(path).mark if stat.S_ISDIR(status.st_mode) else _file_mark(status)
+            return mark == stamp.mark or self.stamp(path).digest == stamp.digest
         except OSError:
             return False
 

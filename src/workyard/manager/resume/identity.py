@@ -55,9 +55,11 @@ def _describe(spec: Spec, extra: Extra) -> object:
             given.url,
             given.command,
             given.piece,
-            [(entry.path, entry.kind, _content(entry.data)) for entry in given.entries],
+            [(entry.path, entry.kind, _content(entry.data)) for entry in given.entries]
+            if given.entries
+            else (),
         )
         for given in extra.inputs or ()
     ]
     outputs = [(output.name, output.path.removeprefix(base)) for output in extra.outputs or ()]
-    return [_content(part) for part in extra.parts], inputs, outputs, extra.key
+    return list(map(_content, extra.parts)), inputs, outputs, extra.key

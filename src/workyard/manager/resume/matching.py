@@ -174,9 +174,10 @@ class Matcher:
 
 
 def why_not_whole(result: Result) -> tuple[str, str]:
-    blobs = blobs_of(result)
+    if not (blobs := blobs_of(result)):
+        return "", ""
     if not all(blob.path for blob in blobs):
         return "the result was not kept", ""
-    if blobs and (path := first_damaged(blobs)):
+    if path := first_damaged(blobs):
         return "the stored result is damaged or gone", show_path(path)
     return "", ""

@@ -60,6 +60,8 @@ class _Gathered(Struct):
     earlier: dict[int, int] = {}
     fresh: list[tuple[Spec, list[Task]]] = []
     replaces: dict[int, int] = {}
+    reused: dict[str, int] = {}
+    """How many of each category."""
 
 
 def _any_adopts(run: tuple[Spec, list[Task]]) -> bool:
@@ -222,6 +224,8 @@ class Resumption:
         gathered = self._gathered
         if gathered.answered or gathered.fresh:
             self._gathered = _Gathered()
+            for category, number in gathered.reused.items():
+                self._loop.tell(events.Reused(category, number))
             self._session.answer(gathered.answered, gathered.earlier)
             self._session.enqueue(gathered.fresh, gathered.replaces)
 
@@ -275,7 +279,8 @@ class Resumption:
 
     def _reused(self, spec: Spec, result: Result) -> Result:
         self._counts["reused"] += 1
-        self._loop.tell(events.Reused(spec.category))
+        reused = self._gathered.reused
+        reused[spec.category] = reused.get(spec.category, 0) + 1
         return replace(result, detail=replace(result.detail, reused=True) if result.detail else _REUSED)
 
     def _carry_on(self, spec: Spec, task: Task, entry: TaskEntry, known: bool) -> None:

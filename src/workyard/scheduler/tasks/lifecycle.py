@@ -45,11 +45,11 @@ def submit(state: State, spec: Spec, tasks: list[Task]) -> None:
         state.backlog.rank(queue)
 
 
-def count_reused(state: State, category: str) -> None:
+def count_reused(state: State, category: str, number: int) -> None:
     counts = state.category(category).counts
-    counts.submitted += 1
-    counts.succeeded += 1
-    counts.reused += 1
+    counts.submitted += number
+    counts.succeeded += number
+    counts.reused += number
 
 
 def admit(state: State, record: TaskRecord) -> bool:
