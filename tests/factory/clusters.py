@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import json
 import os
+import platform
 import re
 import secrets
 import shutil
@@ -19,17 +20,16 @@ from tests.harness import Processes, need, until
 SLURM_CONF = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
-SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
+SlurmctldPort={port}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
 AuthType=auth/munge
 AuthInfo=socket={root}/munge.sock
 StateSaveLocation={root}
-SlurmdSpoolDir={root}/spool
+SlurmdSpoolDir={root}/spool-%n
 SlurmctldPidFile={root}/slurmctld.pid
-SlurmdPidFile={root}/slurmd.pid
+SlurmdPidFile={root}/slurmd-%n.pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -41,10 +41,15 @@ KillWait=5
 GresTypes=gpu,scratch
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
-NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000 Gres=gpu:2,scratch:9
+{nodes}
 PartitionName=standard Nodes=ALL Default=YES MaxTime=2:00:00 State=UP
+PartitionName=short Nodes=ALL MaxTime=1 State=UP
+PartitionName=whole Nodes=ALL OverSubscribe=EXCLUSIVE State=UP
 PartitionName=closed Nodes=ALL State=DOWN
 """
+SLURM_NODE = (
+    "NodeName={} NodeHostname={} NodeAddr=127.0.0.1 Port={} CPUs=8 RealMemory=16000 Gres=gpu:2,scratch:9"
+)
 
 
 def free_ports(number):
@@ -82,7 +87,7 @@ def servers():
 
 
 class Slurm:
-    """One node of 8 cores, 16,000 MB and 2 pretend GPUs. Jobs in the partition `closed` stay pending."""
+    """Nodes of 8 cores, 16,000 MB and 2 pretend GPUs. Jobs in the partition `closed` stay pending."""
 
     def __init__(self, conf):
         self.conf = conf
@@ -98,40 +103,55 @@ class Slurm:
         until(lambda: not self.jobs())
 
 
-_slurm = []
+_clusters = {}
 
 
-def _start_slurm(stack):
+def start_slurm(stack, names=(), amend=str):
+    """With no `names` for its nodes, it has one, named as this host. `amend` edits slurm.conf."""
     munged, slurmctld, slurmd = map(program, ("munged", "slurmctld", "slurmd"))
     root, started = stack.enter_context(servers())
-    (root / "spool").mkdir()
     (root / "key").touch(0o600)
     (root / "key").write_bytes(secrets.token_bytes(1024))
     (root / "gres.conf").write_text(
         "Name=gpu File=/dev/null\nName=gpu File=/dev/zero\nName=scratch Count=9\n"
     )
-    facts = {"host": socket.gethostname().split(".")[0], "user": getpass.getuser(), "ports": free_ports(2)}
+    host = socket.gethostname().split(".")[0]
+    port, *ports = free_ports(1 + len(names := names or [host]))
+    nodes = "\n".join(SLURM_NODE.format(name, host, own) for name, own in zip(names, ports, strict=True))
+    facts = {"host": host, "user": getpass.getuser(), "port": port, "nodes": nodes}
     cluster = Slurm(root / "slurm.conf")
-    cluster.conf.write_text(SLURM_CONF.format(root=root, **facts))
+    cluster.conf.write_text(amend(SLURM_CONF.format(root=root, **facts)))
     files = {"key-file": "key", "socket": "munge.sock", "pid-file": "munged.pid", "seed-file": "seed"}
     started.start(munged, "--foreground", *[f"--{flag}={root / name}" for flag, name in files.items()])
     until((root / "munge.sock").exists)
-    for daemon in (slurmctld, slurmd):
-        started.start(daemon, "-D", env={**os.environ, "SLURM_CONF": str(cluster.conf)})
+    for name in names:
+        (root / f"spool-{name}").mkdir()
+    for daemon in [slurmctld], *([slurmd, "-N", name] for name in names):
+        started.start(*daemon, "-D", env={**os.environ, "SLURM_CONF": str(cluster.conf)})
     until(lambda: cluster.run("sinfo", "--noheader", "--partition=standard", "--format=%t") == "idle")
     return cluster
 
 
-@pytest.fixture
-def slurm(request, monkeypatch):
-    """An idle Slurm, named by $SLURM_CONF. It starts once for each test process."""
-    if not _slurm:
+def _shared_slurm(request, monkeypatch, names):
+    if names not in _clusters:
         stack = contextlib.ExitStack()
         request.session.addfinalizer(stack.close)
-        _slurm.append(_start_slurm(stack))
-    monkeypatch.setenv("SLURM_CONF", str(_slurm[0].conf))
-    yield _slurm[0]
-    _slurm[0].clear()
+        _clusters[names] = start_slurm(stack, names)
+    monkeypatch.setenv("SLURM_CONF", str(_clusters[names].conf))
+    yield _clusters[names]
+    _clusters[names].clear()
+
+
+@pytest.fixture
+def slurm(request, monkeypatch):
+    """An idle Slurm of one node, named by $SLURM_CONF. It starts once for each test process."""
+    yield from _shared_slurm(request, monkeypatch, ())
+
+
+@pytest.fixture
+def slurm_nodes(request, monkeypatch):
+    """The same with the nodes n1, n2 and n3, which are all this host."""
+    yield from _shared_slurm(request, monkeypatch, ("n1", "n2", "n3"))
 
 
 def _amend(text, **values):
@@ -149,6 +169,8 @@ def gridengine(monkeypatch):
     with servers() as (root, started):
         for name in ("default/common", "qmaster/job_scripts", "execd", "db"):
             (root / name).mkdir(parents=True)
+        (root / "utilbin").mkdir()
+        (root / "utilbin" / f"lx-{platform.machine().replace('x86_64', 'amd64')}").symlink_to(programs)
         ports = dict(zip(("SGE_QMASTER_PORT", "SGE_EXECD_PORT"), free_ports(2), strict=True))
         libraries = f"{next(usr.glob('lib/*-linux-gnu'))}:{programs}"
         env = {"SGE_ROOT": root, "SGE_CELL": "default", "SGE_ND": 1, "LD_LIBRARY_PATH": libraries, **ports}

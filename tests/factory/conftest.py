@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.factory.clusters import gridengine, kubernetes, put_on_path, slurm, sshd  # noqa: F401
+from tests.factory.clusters import gridengine, kubernetes, put_on_path, slurm, slurm_nodes, sshd  # noqa: F401
 from workyard.factory.backends import open_backend
 from workyard.factory.settings import read_settings
 
@@ -24,6 +24,12 @@ PROGRAMS = {
 def node_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WORKYARD_NODE_CACHE", str(cache := tmp_path_factory.mktemp("node")))
     return cache
+
+
+@pytest.fixture(autouse=True)
+def _no_slurm(monkeypatch):
+    """With no configuration, Slurm's programs would look for a cluster in the DNS."""
+    monkeypatch.setenv("SLURM_CONF", os.devnull)
 
 
 @pytest.fixture

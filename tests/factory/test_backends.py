@@ -132,7 +132,7 @@ def test_a_directive_that_sizes_the_job_replaces_ours_and_the_worker_measures(on
 @pytest.mark.parametrize(
     ("on", "directive", "told", "measured"),
     [
-        ("slurm", "--gres=gpu:a100:1", "--cores=4", "--gpus"),
+        ("slurm", "--gres=gpu:a100:1", "--memory=8000", "--gpus"),
         ("condor", "Request_GPUs = 1", "--cores=4", "--gpus"),
         ("sge", "-pe mpi 32", "--gpus=2", "--cores"),
         ("kubernetes", '{"container": {"resources": {"limits": {"cpu": "1"}}}}', "--gpus=2", "--cores"),
@@ -174,7 +174,9 @@ def test_jobs_are_looked_for_where_they_were_sent(backend, monkeypatch):
     ],
 )
 def test_slurm_s_rarer_states_are_understood(listed, state, backend, monkeypatch):
-    monkeypatch.setattr(system := backend("slurm"), "call", lambda argv: f"7_0|{listed}\n")
+    monkeypatch.setattr(
+        system := backend("slurm"), "call", lambda argv: f"7_0|{listed.replace('|', '|a|')}\n"
+    )
     assert system.query()["7_0"].state == state
 
 
@@ -410,3 +412,36 @@ def test_kubernetes_takes_the_jobs_and_keeps_the_ticket_in_a_secret(kubernetes, 
     ours.cancel_all([])
     assert ours.name not in kubernetes("get", "jobs,secrets", "--output=name")
     assert list(theirs.query()) == [other]
+
+
+@pytest.mark.parametrize(
+    ("on", "directive", "lines"),
+    [
+        ("pbs", "-l ngpus=1", ["-l select=1:ncpus=4:mem=8000mb:ngpus=1"]),
+        (
+            "pbs",
+            "-lmpiprocs=4,place=excl",
+            ["-l select=1:ncpus=4:mem=8000mb:ngpus=2:mpiprocs=4", "-l place=excl"],
+        ),
+        ("lsf", '-R "span[ptile=4]"', ['-R "rusage[mem=8000MB/host]"', '-R "span[ptile=4]"']),
+        ("lsf", '-R "rusage[tmp=1:mem=9]"', ['-R "span[hosts=1]"', '-R "rusage[tmp=1:mem=9]"']),
+    ],
+)
+def test_a_directive_is_not_written_beside_one_that_the_system_would_refuse_it_with(
+    on, directive, lines, backend
+):
+    script = backend(on, directives=[directive]).describe(LARGE, 1, LAUNCH)
+    assert re.findall(r"^#\w+ (-[lR](?! walltime).*)", script, re.MULTILINE) == lines
+
+
+@pytest.mark.parametrize("on", ["slurm", "pbs", "sge", "lsf"])
+def test_a_job_can_ask_for_no_memory(on, backend):
+    assert (
+        "8000" not in (script := backend(on, memory=0).describe(LARGE, 1, LAUNCH)) and "2000M" not in script
+    )
+
+
+def test_a_pod_that_asks_for_no_gpu_offers_none(backend):
+    assert "--gpus=0" in backend("kubernetes", image="x").describe(SMALL, 1, LAUNCH)
+    theirs = '{"container": {"resources": {"limits": {"amd.com/gpu": "1"}}}}'
+    assert "--gpus" not in backend("kubernetes", image="x", directives=theirs).describe(SMALL, 1, LAUNCH)

@@ -87,7 +87,7 @@ def test_a_machine_without_the_batch_system_says_so():
         ("slurm", "-p long --time=2-0", "04:00:00"),
         ("slurm", "-p long --time=2-0", "--wall-time"),
         ("slurm", "-p long --mem-per-cpu=2G", "--mem="),
-        ("slurm", "-p long --exclusive", "--cores="),
+        ("slurm", "-p long -c 2", "--cores="),
         ("pbs", "-l select=1:ncpus=128,walltime=48:00:00", "ncpus=4"),
         ("sge", "-pe shm 4", "-pe smp"),
         ("lsf", "-W 48:00", "--wall-time"),

@@ -3,7 +3,7 @@ import pytest
 from workyard.model.errors import BadInput, printable
 from workyard.model.settings import check_name
 from workyard.model.task import parse_id, show_id
-from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.model.units import parse_duration_s, parse_size_mb, parse_wall_time_s
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,14 @@ def test_sizes_as_people_type_them(text, mb):
 )
 def test_times_as_people_type_them(text, seconds):
     assert parse_duration_s(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90:30", 5430), ("4:00:00", 14400), ("1-12", 129600), ("1-12:30", 131400), ("0-0:01:05", 65)],
+)
+def test_wall_times_as_slurm_spells_them(text, seconds):
+    assert parse_wall_time_s(text) == seconds
 
 
 @pytest.mark.parametrize("parse", [parse_size_mb, parse_duration_s])

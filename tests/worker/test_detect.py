@@ -1,9 +1,11 @@
 import os
+import re
 
 import pytest
 
+from workyard.model.errors import BadInput
 from workyard.model.resources import Request
-from workyard.worker.machine import cgroups
+from workyard.worker.machine import cgroups, gpus
 from workyard.worker.machine import detect as grant
 from workyard.worker.options import WorkerOptions
 
@@ -14,7 +16,9 @@ VERSION_1 = (
     "32 1 0:28 {0} /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
     "33 1 0:29 {0} /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpuacct,cpu\n"
 )
+NVIDIA = {"dev/nvidia4": "", "dev/nvidia6": "", "dev/nvidiactl": ""}
 SMALL = {"SLURM_MEM_PER_NODE": "500"}
+STEP = {"SLURM_CPUS_ON_NODE": "8", "SLURM_STEP_TASKS_PER_NODE": "2(x2),4", "SLURM_LOCALID": "1"}
 ALL_MAKERS = dict.fromkeys(["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"], "0,1")
 
 
@@ -36,7 +40,12 @@ def detect(tmp_path, monkeypatch):
     ("env", "files", "cores", "memory_mb"),
     [
         ({"SLURM_CPUS_ON_NODE": "8", "SLURM_MEM_PER_NODE": "1000"}, {}, 8, 900),
-        ({"SLURM_CPUS_ON_NODE": "8", "SLURM_CPUS_PER_TASK": "4", "SLURM_MEM_PER_CPU": "250"}, {}, 4, 900),
+        ({"SLURM_CPUS_ON_NODE": "8", "SLURM_CPUS_PER_TASK": "4", "SLURM_MEM_PER_CPU": "125"}, {}, 8, 900),
+        ({**STEP, "SLURM_NODEID": "1", "SLURM_MEM_PER_NODE": "2000"}, {}, 4, 900),
+        ({**STEP, "SLURM_NODEID": "2", "SLURM_MEM_PER_CPU": "500"}, {}, 2, 900),
+        ({**STEP, "SLURM_NODEID": "0", "SLURM_PTY_PORT": "1", **SMALL}, {}, 8, 450),
+        ({"OMPI_COMM_WORLD_LOCAL_RANK": "0", "OMPI_COMM_WORLD_LOCAL_SIZE": "5", **SMALL}, {}, 64, 90),
+        ({"PBS_JOBID": "2.x", "NCPUS": "1", "PBS_NODEFILE": "n", **SMALL}, {"n": f"{HOST}\nx\n" * 3}, 3, 450),
         ({"_CONDOR_MACHINE_AD": "ad"}, {"ad": "TotalCpus = 64.0\r\nCpus = 2\r\nMemory = 1000\r\n"}, 2, 900),
         ({"PBS_JOBID": "1.x", "NCPUS": "6", "SLURM_MEM_PER_NODE": "500"}, {}, 6, 450),
         (
@@ -135,11 +144,15 @@ def test_the_offer_is_the_least_that_was_granted(detect, env, files, cores, memo
         ({"LSB_JOBID": "1"}, "CUDA_VISIBLE_DEVICES", ()),
         ({"SGE_ROOT": "/", "JOB_ID": "1"}, "CUDA_VISIBLE_DEVICES", ()),
         ({"CUDA_VISIBLE_DEVICES": "10000"}, "CUDA_VISIBLE_DEVICES", ()),
+        ({"SGE_ROOT": "/", "JOB_ID": "1", "SGE_HGR_gpu": "gpu2 gpu5"}, "CUDA_VISIBLE_DEVICES", ("2", "5")),
+        ({"SGE_ROOT": "/", "JOB_ID": "1", "SGE_HGR_gpu_card": "3"}, "CUDA_VISIBLE_DEVICES", ("3",)),
+        ({"KUBERNETES_SERVICE_HOST": "x", "NVIDIA_VISIBLE_DEVICES": "all"}, "CUDA_VISIBLE_DEVICES", ()),
+        ({**STEP, "SLURM_NODEID": "0", "CUDA_VISIBLE_DEVICES": "4,5,6"}, "CUDA_VISIBLE_DEVICES", ("5",)),
         ({"ROCR_VISIBLE_DEVICES": "2,3"}, "ROCR_VISIBLE_DEVICES", ("2", "3")),
     ],
 )
 def test_inherited_gpus_are_never_renumbered(detect, env, variable, ids):
-    assert detect(env, {"dev/nvidia4": "", "dev/nvidia6": "", "dev/nvidiactl": ""}).gpus == (variable, ids)
+    assert detect(env, NVIDIA).gpus[:2] == (variable, ids)
 
 
 @pytest.mark.parametrize(
@@ -148,10 +161,68 @@ def test_inherited_gpus_are_never_renumbered(detect, env, variable, ids):
         ("dev/nvidiactl", "CUDA_VISIBLE_DEVICES"),
         ("dev/kfd", "ROCR_VISIBLE_DEVICES"),
         ("sys/module/i915", "ZE_AFFINITY_MASK"),
+        ("sys/module/xe", "ZE_AFFINITY_MASK"),
     ],
 )
 def test_tasks_are_kept_apart_by_the_variable_that_the_driver_reads(detect, driver, variable):
-    assert detect(ALL_MAKERS, {driver: ""}).gpus == (variable, ("0", "1"))
+    assert detect(ALL_MAKERS, {driver: ""}).gpus[:2] == (variable, ("0", "1"))
+    assert detect({}, gpus=2).gpus[:2] == (variable, ("0", "1"))
+
+
+@pytest.mark.parametrize(
+    ("driver", "given", "last", "none"),
+    [
+        ("dev/kfd", "ROCR=4,5 HIP=0,1", "ROCR=5 HIP=0 CUDA=0", "ROCR= HIP=-1 CUDA="),
+        ("dev/kfd", "ROCR=4,5,6 HIP=2,0", "ROCR=4 HIP=0 CUDA=0", "ROCR= HIP=-1 CUDA="),
+        ("dev/kfd", "ROCR=2,3 CUDA=2,3 GPU=2,3", "ROCR=3 CUDA=0 GPU=0", "ROCR= CUDA= GPU=-1"),
+        ("dev/kfd", "HIP=2,3", "HIP=3 CUDA=3", "HIP=-1 CUDA="),
+        ("dev/kfd", "CUDA=2,3", "CUDA=3 HIP=3", "CUDA= HIP=-1"),
+        ("sys/module/xe", "ZE=0.0,0.1", "ZE=0.1 CUDA=0.1", "ZE=10000 CUDA="),
+        ("dev/nvidiactl", "CUDA=2,3 ROCR=2,3 ZE=2,3", "CUDA=3", "CUDA="),
+    ],
+)
+def test_every_variable_that_a_runtime_reads_agrees_on_a_task_s_gpus(detect, driver, given, last, none):
+    names = {name.partition("_")[0]: name for name in gpus.VARIABLES.split("|")}
+    found = detect({names[short]: ids for short, ids in re.findall(r"(\w+)=(\S+)", given)}, {driver: ""}).gpus
+    for indices, expected in ([1], last), ([], none):
+        variables = found.selection(indices).items()
+        assert b" ".join(name.partition(b"_")[0] + b"=" + ids for name, ids in variables).decode() == expected
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        NVIDIA,
+        {"dev/kfd": "", "dev/dri/renderD1": "", "dev/dri/renderD2": ""}
+        | {f"sys/class/drm/renderD{n}/device/vendor": "0x1002\n" for n in (1, 2)},
+    ],
+)
+def test_a_job_that_is_not_told_its_gpus_does_not_guess_among_those_of_others(detect, node):
+    job = {"LSB_JOBID": "1"}
+    assert detect(job, node, gpus=2).gpus.ids == ("0", "1")
+    assert detect(job, gpus=3).gpus.ids == ("0", "1", "0")
+    with pytest.raises(BadInput, match="sees 2, and was not told which"):
+        detect(job, gpus=1)
+
+
+def test_pbs_is_asked_for_the_cores_memory_and_time_that_its_variables_leave_out(
+    detect, tmp_path, monkeypatch
+):
+    answer = (
+        "Job Id: 9.x\n    resources_used.walltime = 00:02:00\n"
+        f"    exec_host = {HOST}/0*8+other/0*4+{HOST}/1*4\n"
+        f"    exec_vnode = ({HOST}[0]:ncpus=6:mem=512000kb+{HOST}[1]:ncpus=2)+(other:nc\n\tpus=4:mem=9gb)+"
+        f"({HOST}:ncp\n\tus=4:mem=500mb)\n    Resource_List.walltime = 48:00:00\n"
+    )
+    (tmp_path / "qstat").write_text(f"#!/bin/sh\necho '{answer}'\n")
+    (tmp_path / "qstat").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    offered = detect(env := {"PBS_JOBID": "9.x", "NCPUS": "1"}).resources
+    assert (offered.cores, offered.memory_mb, grant.time_left_s(WorkerOptions(), env)) == (
+        12,
+        900,
+        48 * 3600 - 120,
+    )
 
 
 def test_an_htcondor_job_knows_its_id(tmp_path):

@@ -17,6 +17,7 @@ from workyard.client import standby
 from workyard.model.errors import WorkerFailed, WorkyardError
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo
+from workyard.system import batch_job
 from workyard.system.memory_file import memory_file
 from workyard.system.process_limit import start_thread, starting_process
 from workyard.wire.listen import listen
@@ -65,6 +66,13 @@ def unasked_cores(say: Callable[[str], None]) -> int | None:
         return None
     say(f"this looks like a login node, so the local worker takes only {LOGIN_NODE_CORES} cores")
     return LOGIN_NODE_CORES
+
+
+def point_to_allocation(say: Callable[[str], None]) -> None:
+    """For a run with no factory. One that is itself a task or one of many copies was placed on purpose."""
+    is_placed = "WORKYARD_WORKSPACE" in os.environ or os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1"
+    if (nodes := batch_job.node_count()) > 1 and not is_placed:
+        say(f'this job has {nodes} nodes: to use them all, give --on allocation, or Factory("allocation")')
 
 
 def _start(

@@ -12,22 +12,25 @@ from workyard.factory.link import ManagerLink
 from workyard.factory.planner import Planner
 from workyard.factory.runner import FactoryLoop
 from workyard.factory.script import Launch
-from workyard.factory.settings import read_settings
-from workyard.model.errors import BadInput
+from workyard.factory.settings import how_time_was_read, read_settings
+from workyard.model.errors import BadInput, say
 from workyard.model.status import RunInfo
 
 
 class Factory:
     """Workers on demand, for `Executor(factory=...)`.
 
-    `on` is slurm, condor, pbs, sge, lsf, kubernetes, ssh or local. The settings are the flags of
-    `workyard factory`: max_workers, min_workers, max_queued, cores, memory, disk, gpus, features, time,
+    `on` is slurm, condor, pbs, sge, lsf, kubernetes, ssh, local, or allocation for the nodes of the job that
+    the program is in. The settings are the flags of `workyard factory`:
+    max_workers, min_workers, max_queued, cores, memory, disk, gpus, features, time,
     idle_timeout, poll, account, partition, directives, setup, wrapper, env, worker_options, environment,
     ship, scratch, hosts, image and namespace.
     """
 
     def __init__(self, on: str, **settings: Any) -> None:
         self.settings = read_settings(on, **settings)
+        if reading := how_time_was_read(settings.get("time")):
+            say(reading)
         self._sample = open_backend(self.settings, "wy00000000", root_for(self.settings) / "NAME")
         self._running: tuple[FactoryLoop, threading.Thread] | None = None
 

@@ -22,7 +22,7 @@ _FLAGS = (
     ),
     ("features", "*feature", "NAME+", "a feature that the workers offer"),
     ("env", "*env", "NAME=VALUE+", "a variable for the workers"),
-    ("time", "time", "TIME", "each job's wall time, such as 30m (default 4h, or the partition's limit)"),
+    ("time", "time", "TIME", "each job's wall time, as 30m or 1-12 (default 4h, or the partition's limit)"),
     ("idle_timeout", "idle-timeout", "TIME", "a worker leaves after this long without a task (default 30s)"),
     ("poll", "poll", "TIME", "how often to ask the batch system about the jobs (default 60s)"),
     ("account", "account", "NAME", "the account or project to charge"),
@@ -42,7 +42,9 @@ _FLAGS = (
 def add_arguments(parser: argparse.ArgumentParser, prefix: str = "worker-") -> None:
     group = parser.add_argument_group("workers from a batch system")
     group.add_argument(
-        "--on", metavar="SYSTEM", help="slurm, condor, pbs, sge, lsf, kubernetes, ssh or local"
+        "--on",
+        metavar="SYSTEM",
+        help="slurm, condor, pbs, sge, lsf, kubernetes, ssh, local, or allocation (this job's nodes)",
     )
     for setting, flag, metavar, text in _FLAGS:
         group.add_argument(

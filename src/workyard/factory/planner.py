@@ -220,6 +220,8 @@ class Planner:
         sized = {name: math.ceil(amount) for name, amount in task.scaled(together).amounts.items()}
         if task.memory_mb:
             sized["memory"] = min(sized["memory"] + WORKER_MEMORY_MB, largest.memory_mb)
+        if self.site.whole_nodes and (nodes := list(filter(task.fits, self._ceilings()))):
+            sized = _filled(min(nodes, key=lambda node: (node.gpus, node)), task)
         size = Resources.of({"cores": 1, **sized, **fixed.amounts})
         # In whole hours, so that a drifting estimate does not split one array into many.
         roomy_s = math.ceil(2 * (workload.run_s or 0) / 3600) * 3600
@@ -244,3 +246,10 @@ class Planner:
         if workload.run_s is not None and workload.run_s > longest_s:
             return f"they take {show_duration(workload.run_s)}, and a job lasts {show_duration(longest_s)}"
         return ""
+
+
+def _filled(node: Resources, task: Resources) -> dict[str, int]:
+    """All of the node's cores, and all that it is known to have of whatever else the task needs."""
+    needs = task.scaled(min(task.count_in(node), int(node.cores))).amounts
+    known = {name: has for name, has in node.amounts.items() if has < UNLIMITED.get(name)}
+    return {name: math.ceil(known.get(name, need)) for name, need in {"cores": 1, **needs}.items()}

@@ -43,6 +43,8 @@ class JobPool:
     def __init__(self, backend: BatchBackend, say: Callable[[str], None]) -> None:
         self.backend = backend
         self.planner = Planner(backend.settings, backend.site())
+        for warning in self.planner.site.warnings:
+            say(warning)
         self.job_table = JobTable()
         self.pace = ClearingTime()
         self.watch = JobWatch(backend, self.job_table, self._job_failed)
@@ -209,7 +211,7 @@ class JobPool:
         """Judged before the job's end, because its replacement is submitted before then."""
         if worker.done:
             self.overruns.clear()
-        elif job.request and worker.running and worker.left_s < job.request.time_s * LAST_PART:
+        elif job.request and worker.running and worker.left_s < job.request.time_s * LAST_PART < math.inf:
             time_s = job.request.time_s
             if not self.planner.lengthen(time_s) and job.submitted_at >= self.overruns.failed_at:
                 self.overruns.fail(now, f"no task ends within a job of {show_duration(time_s)}: raise --time")

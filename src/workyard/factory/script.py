@@ -53,6 +53,10 @@ class Node:
     prologue: tuple[str, ...] = ()
     measured: tuple[str, ...] = ()
     """Which of the `AMOUNTS` the worker finds out for itself, unless the user fixed them."""
+    cores: str = ""
+    """The cores that were granted, where that may be more than was asked for."""
+    shows_all_gpus: bool = False
+    """A job that asked for no GPU may still see the node's."""
 
 
 def quote(words: Iterable[object]) -> str:
@@ -131,6 +135,10 @@ def _start_worker(
     settings: FactorySettings, request: JobShape, launch: Launch, node: Node, factory: str
 ) -> str:
     sized = {name: amount for name, amount in request.size.amounts.items() if name not in node.measured}
+    if node.shows_all_gpus and "gpus" not in node.measured:
+        sized.setdefault("gpus", 0)
+    if granted := node.cores * (settings.size.cores is None):
+        sized.pop("cores", None)
     words = [f"--{name}={amount}" for name, amount in {**sized, **settings.size.amounts}.items()]
     words += [f"--feature={feature}" for feature in settings.features]
     if not launch.stock:
@@ -142,6 +150,8 @@ def _start_worker(
     # A stock worker can say only which factory it is from, so the job's id rides on that.
     origin = f"--from-factory={factory}/" if settings.worker_binary else f"--factory={factory} --job="
     line = f'exec "$@" {quote(words)} {origin}"$workyard_job"'
+    if granted:
+        line += f" --cores={granted}"
     if settings.setup and not launch.stock:
         line += ' ${workyard_kept[@]+"${workyard_kept[@]}"}'
     if request.time_s < math.inf:

@@ -12,9 +12,10 @@ from typing import Any
 from workyard.model import units
 from workyard.model.errors import BadInput
 from workyard.model.resources import KINDS, Request, is_size, parse_amount
-from workyard.model.units import parse_duration_s
+from workyard.model.units import parse_duration_s, parse_wall_time_s, show_duration
+from workyard.system import batch_job
 
-BACKENDS = ("slurm", "condor", "pbs", "sge", "lsf", "kubernetes", "ssh", "local")
+BACKENDS = ("slurm", "condor", "pbs", "sge", "lsf", "kubernetes", "ssh", "local", "allocation")
 _ALIASES = {"htcondor": "condor", "k8s": "kubernetes", "uge": "sge"}
 _SITE_WORD = re.compile(r"\w[\w.,:@/+=-]*", re.ASCII)
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -29,8 +30,8 @@ _ONLY_FOR = {
     "hosts": ("ssh",),
     "image": ("kubernetes",),
     "namespace": ("kubernetes",),
-    "environment": (*_BATCH, "ssh", "local"),
-    "ship": (*_BATCH, "ssh", "local"),
+    "environment": (*_BATCH, "ssh", "local", "allocation"),
+    "ship": (*_BATCH, "ssh", "local", "allocation"),
 }
 
 
@@ -44,6 +45,8 @@ class FactorySettings:
     max_queued: int = 100
     size: Request = field(default_factory=Request)
     """Of each worker."""
+    asks_for_memory: bool = True
+    """False if the memory was given as 0. Some sites refuse any job that asks."""
     features: tuple[str, ...] = ()
     time: float | None = None
     idle_timeout: float | None = None
@@ -84,13 +87,37 @@ def read_settings(on: str, **given: Any) -> FactorySettings:
     if unknown := sorted(given.keys() - _READERS.keys()):
         raise BadInput(f"a factory has no setting {unknown[0]!r}", hint=f"choose from {', '.join(_READERS)}")
     values = {name: _READERS[name](value, name) for name, value in given.items() if value is not None}
-    if hosts := len(values.get("hosts", ())):
+    if hosts := _nodes_of_job() if backend == "allocation" else len(values.get("hosts", ())):
         values["max_workers"] = min(hosts, values.get("max_workers", hosts))
+    if backend == "allocation":
+        values.setdefault("min_workers", values["max_workers"])  # They are paid for already.
     amounts = {name: values.pop(name) for name in KINDS if name in values}
     size = Request.of({name: amount for name, amount in amounts.items() if amount or not is_size(name)})
-    settings = FactorySettings(backend, size=size, **values)
+    settings = FactorySettings(backend, size=size, asks_for_memory=amounts.get("memory") != 0, **values)
     _check_together(settings)
     return settings
+
+
+def _nodes_of_job() -> int:
+    if not (nodes := batch_job.node_count()):
+        raise BadInput(
+            "this is not inside a Slurm, PBS, LSF or Grid Engine job, so there is no allocation to use",
+            hint="put the command in a job script, or have it submit jobs with --on slurm or the like",
+        )
+    return nodes
+
+
+def how_time_was_read(value: Any) -> str:
+    """Empty unless a batch system would take it for sixty times as long."""
+    text = str(value).strip()
+    if re.fullmatch(r"\d+(\.\d*)?", text):
+        reading, advice = "seconds", f"{text}m for minutes, as sbatch"
+    elif re.fullmatch(r"\d+:\d\d", text):
+        reading, advice = "minutes:seconds", f"{text}:00 for hours:minutes, as bsub"
+    else:
+        return ""
+    length = show_duration(parse_wall_time_s(value))
+    return f"the time {text} is read as {reading}, so a job lasts {length}. Write {advice} would read it"
 
 
 def _check_together(settings: FactorySettings) -> None:
@@ -179,7 +206,7 @@ _READERS: dict[str, Any] = {
     "max_queued": _positive,
     **{name: functools.partial(parse_amount, name) for name in KINDS},
     "features": _texts,
-    "time": parse_duration_s,
+    "time": parse_wall_time_s,
     "idle_timeout": parse_duration_s,
     "poll": parse_duration_s,
     "account": _word,

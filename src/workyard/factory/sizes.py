@@ -24,3 +24,5 @@ class Site(NamedTuple):
     timed: bool = True  # jobs must say how long they will last
     max_workers: int | None = None
     place: str = ""
+    whole_nodes: bool = False  # a job is given, and charged for, all of its node
+    warnings: tuple[str, ...] = ()

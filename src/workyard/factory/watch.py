@@ -11,6 +11,9 @@ from workyard.factory.script import GAVE_UP
 from workyard.model.units import show_duration
 
 LEAST_POLL_S = 30.0
+# A request that can never be met shows as a pending reason, so a factory's first jobs are looked at early.
+_EARLY_LOOKS = 3
+_EARLY_S = 5.0
 # A job that has started but brought no worker is shown to the user, and later given up.
 _SLOW_START_S = 15.0
 _HOPELESS_START_S = 900.0
@@ -31,6 +34,7 @@ class JobWatch:
         self.slow_start = ""
         self._asked_at = -math.inf
         self._read_at = -math.inf
+        self._early_looks = _EARLY_LOOKS
 
     def look(self, now: float) -> None:
         if now - self._read_at >= _LOG_INTERVAL_S:
@@ -56,6 +60,10 @@ class JobWatch:
         if not self.errors.allows(now):
             return False
         if not self.answered or not self.backend.shared:
+            return True
+        unlisted = (job for job in self.job_table.having(Phase.QUEUED) if not job.listed)
+        if self._early_looks and any(now - job.submitted_at >= _EARLY_S for job in unlisted):
+            self._early_looks -= 1
             return True
         unexplained = any(job.phase is Phase.STARTING or not job.listed for job in self.job_table.coming())
         interval_s = LEAST_POLL_S if unexplained else self.backend.settings.poll

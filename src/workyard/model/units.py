@@ -11,7 +11,8 @@ MB = 1 << 20
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])(?:i?b)?)?")
 _SIZE_MB = {"k": 2.0**-10, "m": 1.0, "g": 2.0**10, "t": 2.0**20, "p": 2.0**30}
 _LARGEST = 2**50
-_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_CLOCK = re.compile(r"(?:(\d+)-|(?=\d+:\d+:))(\d+)(?::([0-5]\d))?(?::([0-5]\d))?")
+"""H:M:S, D-H, D-H:M or D-H:M:S."""
 _SPAN = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
 _UNIT_S = {
     word: seconds
@@ -58,6 +59,13 @@ def parse_duration_s(value: float | str, what: str = "time") -> float:
             hint="give seconds, or text such as 1h30m or 04:00:00",
         )
     return float(amount)
+
+
+def parse_wall_time_s(value: float | str, what: str = "time") -> float:
+    """As `parse_duration_s`, and also Slurm's minutes:seconds, which elsewhere could be taken for hours."""
+    if found := re.fullmatch(r"(\d+):([0-5]\d)", str(value).strip()):
+        value = f"{found[1]}m{found[2]}s"
+    return parse_duration_s(value, what)
 
 
 def _seconds_in(text: str) -> float | None:

@@ -29,6 +29,12 @@ def is_workers_own(name: bytes) -> bool:
     return bool(re.fullmatch(_NODE_AND_JOB + b"|" + _SEARCH_PATHS, name, re.VERBOSE))
 
 
+def search_paths(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that say where software is."""
+    pattern = re.compile(_SEARCH_PATHS.decode(), re.VERBOSE | re.ASCII)
+    return {name: value for name, value in variables.items() if pattern.fullmatch(name)}
+
+
 def pack(variables: Mapping[bytes, bytes]) -> bytes:
     """Never empty, since that means no environment at all."""
     return b"\0".join(map(b"=".join, variables.items())) + b"\0"

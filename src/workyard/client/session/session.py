@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from workyard.client.launch import WorkerSource
+from workyard.client.launch import WorkerSource, point_to_allocation
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.leftover_files import LeftoverFiles
 from workyard.client.session.pending_requests import PendingRequests
@@ -78,6 +78,8 @@ class Session:
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
         self._on_resumed = on_resumed or on_notice
         resume = resume or (isinstance(manager, ManagerSettings) and manager.resume)
+        if isinstance(manager, ManagerSettings) and manager.admit and not (factory or manager.dry_run):
+            point_to_allocation(on_notice)
         if admit and isinstance(manager, ManagerSettings):
             manager = msgspec.structs.replace(manager, admit=False)
         greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)

@@ -11,16 +11,18 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from workyard.factory.script import AMOUNTS, Launch, Node, interpreter, job_body, quote
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape, Site
 from workyard.model.errors import BadInput, WorkyardError
+from workyard.worker.machine import gpus
 from workyard.worker.machine.variables import passed_on
 
 CALL_TIMEOUT_S = 60
 _TAIL_BYTES = 2000
 _TAIL_LINES = 12
-_GPU_VARIABLES = "(CUDA|ROCR)_VISIBLE_DEVICES|ZE_AFFINITY_MASK"
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
@@ -39,7 +41,7 @@ class BatchBackend(ABC):
     """Every job carries the factory's `name`. That alone makes it ours to count, adopt and cancel."""
 
     programs: ClassVar[tuple[str, ...]] = ()
-    most_at_once: ClassVar[int] = 1
+    most_at_once = 1
     # There is a scheduler behind it that others use too, so it is asked rarely.
     shared: ClassVar[bool] = True
     ships: ClassVar[Literal["never", "when needed", "always"]] = "when needed"
@@ -145,7 +147,7 @@ class BatchBackend(ABC):
 
     def environment(self) -> dict[str, str]:
         """A factory inside a job must not hand that job's GPUs on."""
-        unwanted = re.compile(f"{_GPU_VARIABLES}|{self.unwanted_variables}")
+        unwanted = re.compile(f"{gpus.VARIABLES}|{self.unwanted_variables}")
         return passed_on({name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)})
 
     def call(self, argv: Sequence[str], stdin: str = "", harmless: str | None = None) -> str:
@@ -180,6 +182,7 @@ class ScriptBackend(BatchBackend):
     job_variable: ClassVar[str]
     id_pattern: ClassVar[str]
     time_option: ClassVar[str]
+    several_nodes_option: ClassVar[str] = "(?!)"
     # Whether the system would hold a job's output back until the job ends.
     spools_output: ClassVar[bool] = False
 
@@ -191,7 +194,21 @@ class ScriptBackend(BatchBackend):
         """Options that the factory depends on go here, where no directive can override them."""
 
     def site(self) -> Site:
-        return Site(timed=not self.user_sets(self.time_option))
+        waste = "a directive asks for several nodes, but only the first node of each job gets a worker"
+        warnings = [f"{waste}\n  next: leave it out, or use --on allocation inside one such job"]
+        return Site(
+            timed=not self.user_sets(self.time_option),
+            warnings=tuple(warnings * self.user_sets(self.several_nodes_option)),
+        )
+
+    def asks_for_memory(self) -> bool:
+        return self.settings.asks_for_memory
+
+    def measured(self) -> tuple[str, ...]:
+        return (*super().measured(), *["memory"] * (not self.asks_for_memory()))
+
+    def user_directives(self, request: JobShape) -> list[str]:
+        return [line.removeprefix(self.prefix).strip() for line in self.settings.directives]
 
     def node(self) -> Node:
         prologue = [self.enter_directory()]
@@ -203,8 +220,9 @@ class ScriptBackend(BatchBackend):
         return Node(self.job_variable, worker, packed, tuple(prologue), self.measured())
 
     def describe(self, request: JobShape, number: int, launch: Launch) -> str:
-        theirs = [line.removeprefix(self.prefix).strip() for line in self.settings.directives]
-        lines = [f"{self.prefix} {line}" for line in (*self.directives(request), *theirs) if line]
+        size = request.size if self.asks_for_memory() else replace(request.size, memory_mb=0)
+        ours = self.directives(request._replace(size=size))
+        lines = [f"{self.prefix} {line}" for line in (*ours, *self.user_directives(request)) if line]
         note = f"# Submitted with: {shlex.join(self.command(request, number))}"
         return "\n".join([f"#!{self.shell}", *lines, note, self.body(request, launch)])
 
@@ -239,8 +257,3 @@ def clock(seconds: float) -> str:
 def option(template: str, value: object) -> str | None:
     """A directive, if there is a value for it."""
     return template.format(value) if value else None
-
-
-def short_name(host: str) -> str:
-    """A node may be known with its domain to the worker, and without it to the batch system."""
-    return re.sub(r"\.[A-Za-z].*", "", host).lower()

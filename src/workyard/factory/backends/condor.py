@@ -4,10 +4,11 @@ import hashlib
 import json
 from collections.abc import Collection
 
-from workyard.factory.backends.base import BatchBackend, BatchError, Status, find_id, option, short_name, tail
+from workyard.factory.backends.base import BatchBackend, BatchError, Status, find_id, option, tail
 from workyard.factory.script import Launch, Node, quote
 from workyard.factory.sizes import JobShape
 from workyard.model.units import MB
+from workyard.system.batch_job import short_name
 
 # HTCondor's own defaults are a few MB, and it holds a job that goes over.
 _MEMORY_PER_CORE_MB = 1024

@@ -32,7 +32,8 @@ class Kubernetes(BatchBackend):
         theirs = [_pod_fields(directive).get("container", {}) for directive in self.settings.directives]
         # The worker reads its cgroup, which holds these two.
         resized = any("resources" in fields for fields in theirs)
-        return Node("$WORKYARD_JOB", measured=("cores", "memory") if resized else ())
+        measured = ("cores", "memory") * resized + ("gpus",) * ("/gpu" in json.dumps(theirs))
+        return Node("$WORKYARD_JOB", measured=measured, shows_all_gpus=True)
 
     def describe(self, request: JobShape, number: int, launch: Launch) -> str:
         job = self._job(request, f"{self.name}-0", f"{self.name}-script")

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from workyard.factory.backends.base import BatchBackend, Status
+from workyard.factory.backends.base import BatchBackend, BatchError, Status
 from workyard.factory.script import AMOUNTS, Launch, Node, quote
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape, Site
+from workyard.system.batch_job import short_name
 from workyard.worker.machine.variables import passed_on
 
 _GRACE_S = 10
@@ -43,12 +44,23 @@ class Local(BatchBackend):
     def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
         return [self.spawn(secrets.token_hex(3), self.describe(request, number, launch))]
 
+    def next_job(self, hosts: list[str]) -> tuple[str, str]:
+        """A host with no job, and a name for one. It moves to the end, so a bad one cannot block the rest."""
+        busy = {job.rpartition("~")[0] for job in self.query()}
+        blocked = set(map(short_name, self.blocked))
+        turn = sorted(hosts, key=lambda host: short_name(host.rpartition("@")[2]) in blocked)
+        host = next((host for host in turn if host.replace("/", "") not in busy), None)
+        if host is None:
+            raise BatchError("every host still has a worker")
+        hosts.append(hosts.pop(hosts.index(host)))
+        return host, f"{host.replace('/', '')}~{secrets.token_hex(2)}"
+
     def spawn(self, job: str, script: str, stdin: int = subprocess.DEVNULL) -> str:
         file = self.directory / f"job-{job}.sh"
         file.touch(0o600)
         file.write_text(script, errors="surrogateescape")
         alive = self._alive()
-        with (self.logs / f"{job}.log").open("wb") as log:
+        with (self.logs / f"{job}.log").open("ab") as log:
             child = subprocess.Popen(
                 [self.shell, file],
                 stdin=stdin,

@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Collection
 
-from workyard.factory.backends.base import ScriptBackend, Status, option, short_name
+from workyard.factory.backends.base import ScriptBackend, Status, option
 from workyard.factory.sizes import JobShape
+from workyard.system.batch_job import short_name
 
 _WAITING = ("PEND", "PSUSP", "WAIT", "PROV")
 
@@ -16,6 +17,7 @@ class Lsf(ScriptBackend):
     job_variable = "$LSB_JOBID"
     time_option = "-W "
     grant_option = "-n "
+    several_nodes_option = r"-nnodes|-R.*span\[(ptile|block|stripe|hosts=-1)"
     gpu_option = "-gpu "
     id_pattern = r"^Job <(\d+)> is submitted"
     spools_output = True
@@ -23,10 +25,14 @@ class Lsf(ScriptBackend):
 
     def directives(self, request: JobShape) -> list[str | None]:
         size = request.size
-        memory = f" rusage[mem={size.memory_mb}MB/host]" if size.memory_mb else ""
+        # bsub merges several -R, but refuses a second span, a second mem, and anything beside a compound one.
+        sections = [
+            None if self.user_sets(r"-R.*(span\[|\{)") else "span[hosts=1]",
+            option("rusage[mem={}MB/host]", not self.user_sets(r"-R.*(\bmem=|\{)") and size.memory_mb),
+        ]
         return [
             None if self.user_sets(self.grant_option) else f"-n {size.cores}",
-            f'-R "span[hosts=1]{memory}"',
+            option('-R "{}"', " ".join(filter(None, sections))),
             option('-R "select[{}]"', " && ".join(f"hname!='{short_name(host)}'" for host in self.blocked)),
             # A reservation does not raise the queue's default limit.
             option("-M {}MB", not self.user_sets("-M ") and size.memory_mb),
@@ -36,6 +42,9 @@ class Lsf(ScriptBackend):
             option("-P {}", self.settings.account),
             option("-q {}", self.settings.partition),
         ]
+
+    def measured(self) -> tuple[str, ...]:
+        return (*super().measured(), *["cores"] * self.user_sets(self.several_nodes_option))
 
     def command(self, request: JobShape, number: int) -> list[str]:
         return ["bsub", "-J", self.name, "-o", "/dev/null"]

@@ -7,6 +7,9 @@ from collections.abc import Collection
 from workyard.factory.backends.base import ScriptBackend, Status, clock, option
 from workyard.factory.sizes import JobShape
 
+_CHUNK_RESOURCE = re.compile(r"(?:ngpus|mpiprocs|ompthreads|vmem|host|vnode|arch|accelerator\w*)=[^,\s]+")
+_LISTS = re.compile(r"(?<!\S)-l ?(\S+)")
+
 
 class Pbs(ScriptBackend):
     programs = ("qsub", "qstat", "qdel")
@@ -15,7 +18,9 @@ class Pbs(ScriptBackend):
     job_variable = "${PBS_JOBID%%.*}"
     time_option = "walltime="
     # PBS refuses a job that has both a select statement and one of the older, job-wide requests.
-    grant_option = gpu_option = "(select|nodes|ncpus|mem)="
+    grant_option = "(select|nodes|ncpus|mem)="
+    gpu_option = "(select|nodes|ncpus|mem|ngpus)="
+    several_nodes_option = r"(select|nodes)=([2-9]|\d\d|\S*\+)"
     id_pattern = r"^(\d+)(?:\.\S+)?$"
     spools_output = True
     unwanted_variables = "PBS_DPREFIX"  # with it, qsub would pass over our directives
@@ -25,9 +30,24 @@ class Pbs(ScriptBackend):
         server = (self.settings.partition or "").partition("@")[2]
         return super().environment() | ({"PBS_DEFAULT": server} if server else {})
 
+    def user_directives(self, request: JobShape) -> list[str]:
+        """PBS refuses a chunk's resource outside our select statement, so `directives` moves it in."""
+
+        def rest(found: re.Match[str]) -> str:
+            kept = [each for each in found[1].split(",") if not _CHUNK_RESOURCE.fullmatch(each)]
+            return option("-l {}", ",".join(kept)) or ""
+
+        lines = super().user_directives(request)
+        return (
+            lines if self.user_sets(self.grant_option) else [_LISTS.sub(rest, line).strip() for line in lines]
+        )
+
     def directives(self, request: JobShape) -> list[str | None]:
         size = request.size
-        chunk = [f"ncpus={size.cores}", option("mem={}mb", size.memory_mb), option("ngpus={}", size.gpus)]
+        gpus = not self.user_sets("ngpus=") and size.gpus
+        chunk = [f"ncpus={size.cores}", option("mem={}mb", size.memory_mb), option("ngpus={}", gpus)]
+        lists = _LISTS.findall(" ".join(super().user_directives(request)))
+        chunk += [each for each in ",".join(lists).split(",") if _CHUNK_RESOURCE.fullmatch(each)]
         return [
             None if self.user_sets(self.grant_option) else f"-l select=1:{':'.join(filter(None, chunk))}",
             option("-l walltime={}", clock(request.time_s)),

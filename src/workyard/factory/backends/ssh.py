@@ -2,10 +2,8 @@
 
 import fcntl
 import os
-import secrets
 from pathlib import Path
 
-from workyard.factory.backends.base import BatchError, short_name
 from workyard.factory.backends.local import Local
 from workyard.factory.bundle import fingerprint
 from workyard.factory.script import AMOUNTS, Launch, Node, exports, quote
@@ -23,7 +21,7 @@ class Ssh(Local):
 
     def __init__(self, settings: FactorySettings, name: str, directory: Path) -> None:
         super().__init__(settings, name, directory)
-        self._turn = list(settings.hosts)  # least recently tried first, so a bad host does not block the rest
+        self._hosts = list(settings.hosts)
 
     def site(self) -> Site:
         return Site(timed=False)
@@ -35,14 +33,7 @@ class Ssh(Local):
         return Node("$1", worker, packed, (_END_WITH_CONNECTION, self.enter_directory()), measured=AMOUNTS)
 
     def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
-        busy = {job.rpartition("~")[0] for job in self.query()}
-        blocked = set(map(short_name, self.blocked))
-        turn = sorted(self._turn, key=lambda host: short_name(host.rpartition("@")[2]) in blocked)
-        host = next((host for host in turn if host.replace("/", "") not in busy), None)
-        if host is None:
-            raise BatchError("every host still has a worker")
-        self._turn.append(self._turn.pop(self._turn.index(host)))
-        job = f"{host.replace('/', '')}~{secrets.token_hex(2)}"
+        host, job = self.next_job(self._hosts)
         script = os.fsencode(self.body(request, launch))
         start = self._ssh(host, f'eval "$(head -c {len(script)})"', "workyard", job)
         # Opened for writing too, the pipe never ends for ssh, even after the factory has gone.

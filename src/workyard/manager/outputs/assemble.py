@@ -6,7 +6,6 @@ succeeded, and `commit` renames the draft. `discard` removes any draft that is l
 file.
 """
 
-import contextlib
 import itertools
 import os
 import time
@@ -26,6 +25,7 @@ from workyard.model.reports import detail_of, show_names
 from workyard.model.result import Detail, Outcome, Result, blobs_of
 from workyard.model.task import Extra, Spec, Task, When
 from workyard.model.units import show_path
+from workyard.system.nfs import revalidate
 from workyard.system.trees import ancestors
 
 Fetch = tuple[Blob, bytes, int]
@@ -122,7 +122,7 @@ class AttemptOutputs:
             archive.unpack(expanded, draft, lambda *fetch: fetches.append(fetch))
         return fetches
 
-    def judge(self, *, relist: bool = False) -> bool:
+    def judge(self) -> bool:
         """Settle whether outputs are missing. False if some are that may yet show up at their destination."""
         detail = self.result.detail or Detail()
         ran_well = detail.exit_code is None or detail.exit_code in self.spec.ok_exit
@@ -135,7 +135,7 @@ class AttemptOutputs:
         ]
         if not awaited:
             return True
-        absent = [index for index in awaited if not self._is_at_destination(index, relist)]
+        absent = [index for index in awaited if not self._has_arrived(index)]
         if not absent:
             staged = [self._outputs[index].path for index in awaited if self._outputs[index].staged]
             self.wrote_directly = staged[0] if staged else b""
@@ -272,12 +272,14 @@ class AttemptOutputs:
     def _read_pack(self, data: Data) -> bytes:
         return data if isinstance(data, bytes) else archive.read_data(Blob(b"", 0, self._packs[data]))
 
-    def _is_at_destination(self, index: int, relist: bool) -> bool:
+    def _has_arrived(self, index: int) -> bool:
+        if self._is_at_destination(index):
+            return True
+        revalidate(self._outputs[index].path)
+        return self._is_at_destination(index)
+
+    def _is_at_destination(self, index: int) -> bool:
         output = self._outputs[index]
-        if relist:
-            # An NFS client remembers that a name was missing until it looks at the directory again.
-            with contextlib.suppress(OSError), os.scandir(os.path.dirname(output.path)) as listing:
-                next(listing, None)
         if output.shallow or output.keep or (self.spec.made_in and not output.staged):
             return os.path.exists(output.path)
         return index < len(self._before) and mark_of(output.path) not in (b"", self._before[index].mark)

@@ -240,9 +240,7 @@ class ResultReceiver:
     async def _wait_for_late_outputs(self, delivery: AttemptOutputs) -> None:
         pause_s = 0.05
         deadline = self._loop.now() + delivery.spec.output_grace_s
-        while (
-            not await threads.shared.run(lambda: delivery.judge(relist=True)) and self._loop.now() < deadline
-        ):
+        while not await threads.shared.run(delivery.judge) and self._loop.now() < deadline:
             await asyncio.sleep(min(pause_s, deadline - self._loop.now()))
             pause_s = min(2 * pause_s, 1.0)
 

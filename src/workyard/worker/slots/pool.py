@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import socket
@@ -63,6 +64,7 @@ class SlotPool:
         self._room, self._empty = Room(self._total), Room(self._total)
         self._most_busy = int(self._total.cores) * _CORELESS_PER_CORE
         self._gpus = list(range(int(self._total.gpus)))
+        self._select = functools.lru_cache(256)(capacity.gpus.selection)
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(fork_server.fileno(), self._on_fork_server)
 
@@ -77,9 +79,7 @@ class SlotPool:
     def start(self, group: AttemptGroup, era: int) -> Slot:
         need = group.allocation
         gpus = tuple(self._gpus[: int(need.gpus)])
-        variable, ids = self._capacity.gpus
-        # A GPU that is shared has several indices here, and CUDA refuses a list that names one twice.
-        selection = {variable.encode(): ",".join(dict.fromkeys([ids[index] for index in gpus])).encode()}
+        selection = self._select(gpus)
         process, session = group.known_spec.process, group.tasks[0].id >> SESSION_SHIFT
         key = process and (process, session, need.cores, need.memory_limit_mb, gpus)
         slot = self._reuse(key, group) or self._fork(key, self._blueprint(group, selection))
