@@ -1,7 +1,6 @@
 """Find a running manager and put requests to it."""
 
 import asyncio
-import functools
 import os
 import socket
 from collections.abc import Coroutine, Sequence
@@ -151,14 +150,22 @@ class _Pump(asyncio.Protocol):
         self._other.close()
 
 
-@functools.cache
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+"""By process, since a fork does not copy the thread."""
+
+
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    start_thread(loop.run_forever, "workyard-network")
-    return loop
-
-
-os.register_at_fork(after_in_child=_loop.cache_clear)
+    if (pid := os.getpid()) not in _loops:
+        # Two threads may get here at once, and a connection must stay on the loop that opened it.
+        if _loops.setdefault(pid, fresh := asyncio.new_event_loop()) is not fresh:
+            fresh.close()
+        else:
+            try:
+                start_thread(fresh.run_forever, "workyard-network")
+            except BaseException:
+                _loops.pop(pid).close()
+                raise
+    return _loops[pid]
 
 
 def _wait_for(work: Coroutine[Any, Any, Value]) -> Value:
