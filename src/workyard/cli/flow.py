@@ -4,7 +4,7 @@ import argparse
 import os
 
 from workyard.cli import network_flags, shell_flags
-from workyard.client import standby
+from workyard.client import prefork
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
 from workyard.model.errors import BadInput
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.owns_process and not (args.to or args.clean or args.graph or args.check):
-        standby.prepare(worker=not (args.name or args.port or args.on or args.dry_run))
+        prefork.prepare(worker=not (args.name or args.port or args.on or args.dry_run))
     from workyard.flow import actions
     from workyard.flow.load import format_of, prepare, refuse_unused
 
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         actions.clean(options, args.clean)
         return 0
     if options.resume and not options.dry_run:
-        standby.expect_resume(options.directory)
+        prefork.expect_resume(options.directory)
     graph = prepare(options)
     if args.graph:
         from workyard.flow.drawing import draw

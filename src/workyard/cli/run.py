@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any, TypeVar
 
 from workyard.cli import network_flags, parallel_flags, parallel_refusals, shell_flags
-from workyard.client import standby
+from workyard.client import prefork
 from workyard.factory import flags
 from workyard.model.errors import BadInput
 from workyard.model.resources import KINDS
@@ -165,7 +165,7 @@ _TASK_OPTIONS = (
 
 def run(args: argparse.Namespace) -> int:
     if args.owns_process and not (args.to or args.dry_run):
-        standby.prepare(worker=bool(args.local_cores) or not (args.name or args.on))
+        prefork.prepare(worker=bool(args.local_cores) or not (args.name or args.on))
     from workyard.run.launch import PoolFlags, launch
     from workyard.run.plan import TaskFlags
 

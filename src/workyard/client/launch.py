@@ -13,7 +13,7 @@ from typing import Protocol, TypeAlias
 
 import msgspec
 
-from workyard.client import standby
+from workyard.client import prefork
 from workyard.model.errors import WorkerFailed, WorkyardError
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo
@@ -33,7 +33,7 @@ _RUN_MODULE = (
     "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
     "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
 )
-_Process: TypeAlias = "subprocess.Popen[bytes] | standby.Standby"
+_Process: TypeAlias = "subprocess.Popen[bytes] | prefork.Preforked"
 interpreter = sys.executable
 """`workyard dropin` changes this for a program whose own Python does not have Workyard."""
 
@@ -80,7 +80,7 @@ def _start(
 ) -> _Process:
     """Run `module` in a session of its own. The numbers of the `passed` descriptors follow `words`."""
     with starting_process():
-        return standby.start(module, words, [stdin, *passed]) or subprocess.Popen(
+        return prefork.start(module, words, [stdin, *passed]) or subprocess.Popen(
             module_command(module, *words, *passed),
             stdin=stdin,
             stdout=subprocess.DEVNULL,
@@ -125,7 +125,7 @@ class OwnManager:
             ours, theirs = socket.socketpair()
             with theirs:
                 passed = (listener.fileno(), theirs.fileno())
-                self._process = _start(standby.MANAGER, [], file.fileno(), passed, self._directory)
+                self._process = _start(prefork.MANAGER, [], file.fileno(), passed, self._directory)
             self.port = listener.getsockname()[1]
         return ours
 
@@ -170,7 +170,7 @@ class LocalWorker:
         theirs, ours = os.pipe()
         self._stdin = io.FileIO(ours, "w")
         with io.FileIO(theirs):
-            self._process = _start(standby.WORKER, ["worker", self._address, "--local", *self._words], theirs)
+            self._process = _start(prefork.WORKER, ["worker", self._address, "--local", *self._words], theirs)
 
     def _watch(self) -> None:
         try:

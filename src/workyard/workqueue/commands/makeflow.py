@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from workyard.client import standby
+from workyard.client import prefork
 from workyard.flow import actions
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
 from workyard.flow.load import prepare
@@ -158,7 +158,7 @@ def _act(args: argparse.Namespace) -> bool:
         if args.clean != "cache":
             actions.clean(options, args.clean)
         return True
-    standby.prepare(worker=not (options.pool or options.dry_run))
+    prefork.prepare(worker=not (options.pool or options.dry_run))
     graph = prepare(options)
     print(printable(f"{options.path} has {len(graph.rules)} rules."), flush=True)
     if options.dry_run:

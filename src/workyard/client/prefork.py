@@ -1,8 +1,9 @@
 """Forked copies of a command's process, which wait to become its manager or its local worker.
 
-A new interpreter spends 50 ms importing what the command already has. The copies are made before the
-command reads its input, so they are small, and they load the rest while it reads. A user's own program
-is never forked: it may have threads, and any amount of memory.
+A new interpreter would import again what the command already has: `workyard run` of one command took
+0.39 s of CPU with these, and 0.58 s without. The copies are made before the command reads its input, so
+they are small, and they load the rest while it reads. A user's own program is never forked: it may have
+threads, and any amount of memory.
 """
 
 import atexit
@@ -32,10 +33,10 @@ _ROLES = {
         "workyard.worker.connections.find_manager",
     ),
 }
-_waiting: dict[str, "Standby"] = {}
+_waiting: dict[str, "Preforked"] = {}
 
 
-class Standby:
+class Preforked:
     """Once started, it answers as a `subprocess.Popen` does."""
 
     def __init__(self, module: str) -> None:
@@ -50,7 +51,7 @@ class Standby:
                 self.pid = os.fork()
                 if not self.pid:
                     self._link.close()
-                    _stand_by(module, theirs, mask)
+                    _wait_to_start(module, theirs, mask)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -108,7 +109,7 @@ def prepare(*, worker: bool) -> None:
     atexit.register(_dismiss)
     with contextlib.suppress(OSError):
         for module in (WORKER, MANAGER) if worker else (MANAGER,):
-            _waiting[module] = Standby(module)
+            _waiting[module] = Preforked(module)
 
 
 def expect_resume(directory: Path) -> None:
@@ -117,7 +118,7 @@ def expect_resume(directory: Path) -> None:
         copy.tell(os.fsencode(directory))
 
 
-def start(module: str, words: Sequence[str], descriptors: Sequence[int]) -> Standby | None:
+def start(module: str, words: Sequence[str], descriptors: Sequence[int]) -> Preforked | None:
     """Run `module` in a waiting copy, if there is one.
 
     The first descriptor becomes its standard input, and the numbers of the others follow `words`.
@@ -136,7 +137,7 @@ def _dismiss() -> None:
         copy.wait()
 
 
-def _stand_by(module: str, link: socket.socket, mask: Iterable[int]) -> NoReturn:
+def _wait_to_start(module: str, link: socket.socket, mask: Iterable[int]) -> NoReturn:
     status = 1
     try:
         _detach(link.fileno())

@@ -10,12 +10,12 @@ from tests.harness import is_alive, workyard
 
 _PROGRAM = """
 import os, sys, psutil
-from workyard.client import standby
+from workyard.client import prefork
 from workyard.client.session.session import Session
 from workyard.model.settings import ManagerSettings as Settings
 from workyard.model.task import Spec
 
-standby.prepare(worker=True)
+prefork.prepare(worker=True)
 copies = {child.pid for child in psutil.Process().children()}
 {change}
 with Session(Settings(private=True), local_cores=1) as session:
