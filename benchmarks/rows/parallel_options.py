@@ -38,7 +38,7 @@ def _time_lines(trial, words, lines):
 
 
 def filled_commands(trial):
-    """With -X, the work lies in the values."""
+    """Thousands of file names for each command. Workyard also looks at each file, for a resume."""
     size = 50 * _size(trial)
     Path("values").write_text("".join(f"sample-{n}\n" for n in range(size)))
     warm_up(trial)
@@ -114,7 +114,8 @@ ROWS = [
     _short("line_buffer", "--line-buffer"),
     _short("positions", "-N 2", "/bin/echo {2} {1}", values_each=2),
     _short("groups", "-n 3", values_each=3),
-    _row("fill", "-X", filled_commands, "values/s"),
+    _short("fill", "-X -n 3", "/bin/echo x{}", values_each=3),
+    _row("fill_values", "-X", filled_commands, "values/s"),
     _short("colsep", "--colsep ,", "/bin/echo {2} {1}"),
     _short("header", "--header : --colsep ,", "/bin/echo {x}"),
     _short("link", "--link", "/bin/echo {1} {2}", "::::", "values", ":::", "a", "b"),

@@ -12,7 +12,7 @@ from workyard.run.sources import describe
 
 DEFAULT_BYTES = 1 << 20
 _MOST_OVERHANG = 1 << 30
-_WINDOW_BYTES = 128 << 20
+_WINDOW_BYTES = 64 << 20
 
 
 class Blocks:

@@ -44,8 +44,9 @@ class Headed:
     def __init__(self, source: RowSource) -> None:
         self._source, self._count = source, source.count()
         self._rest = filter(None, source.batches())
-        header, *self._begun = next(self._rest, [(b"",)])
-        self.columns: Sequence[str] = list(map(os.fsdecode, header))
+        first: list[Row] = next(self._rest, [(b"",)])
+        self._begun = first[1:]
+        self.columns: Sequence[str] = list(map(os.fsdecode, first[0]))
 
     def count(self) -> int | None:
         return self._count and self._count - 1

@@ -84,7 +84,7 @@ class Stager:
         await self._bring(group, hold, named)
         if first.extra and not group.known_spec.spec.function:
             for stdin in blobs_among(first.extra.parts):
-                self._cache.spend(stdin.digest)
+                self._cache.use_once(stdin.digest)
         if packs := _packs(first):
             await self._bring(group, hold, await threads.shared.run(self._blobs_inside, packs))
         else:

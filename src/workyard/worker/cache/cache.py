@@ -61,6 +61,7 @@ class Cache:
         self._unused_bytes = 0
         self._pins: dict[bytes, list[Hold]] = {}
         self._spent: set[bytes] = set()
+        self._single_use: set[bytes] = set()
         self._fresh: set[bytes] = set()
         """Results that are still held for the manager."""
         self._released = asyncio.Event()
@@ -155,9 +156,9 @@ class Cache:
                 if not holds:
                     del self._pins[digest]
 
-    def spend(self, digest: bytes) -> None:
+    def use_once(self, digest: bytes) -> None:
         """No later task will want this blob, so it goes as soon as none holds it."""
-        self._spent.add(digest)
+        self._single_use.add(digest)
 
     def weigh(self, keys: list[bytes]) -> None:
         """Account for entries that a slot may have made or changed."""
@@ -253,6 +254,9 @@ class Cache:
                     self._spent.remove(digest)
                     room = min(_SPARE_BYTES, self._disk // 20)
                     spare_files.offer(self._spares, self.path(digest), self._sizes.get(digest, 0), room)
+                    self._evict(digest)
+                elif digest in self._single_use:
+                    self._single_use.remove(digest)
                     self._evict(digest)
                 elif digest in self._fresh:
                     self._set_aside(digest)
