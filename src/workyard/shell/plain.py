@@ -12,6 +12,8 @@ from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Command, Redirection, Script
 
 _ONLY_WORDS = re.compile(rb"[ \t\w@%+=:,./\x80-\xff-]*").fullmatch
+_ONLY_STRINGS = re.compile(rb"(?!-)(?:[^%\\]|%s|\\[nt])*").fullmatch
+"""A format that every printf reads alike."""
 _KEYWORDS = frozenset(
     b"case coproc do done elif else esac fi for function if in select then time until while".split()
 )
@@ -73,6 +75,8 @@ def executable(arguments: list[bytes]) -> bytes | None:
     name = arguments[0]
     if name == b"echo" and not (rest := b" ".join(arguments[1:])).startswith(b"-") and b"\\" not in rest:
         return b"/bin/echo"  # Without options or escapes, every echo prints the same.
+    if name == b"printf" and len(arguments) > 1 and _ONLY_STRINGS(form := arguments[1]) and b"%s" in form:
+        return b"/usr/bin/printf"
     return None if name in _BUILT_IN or not name else name
 
 
