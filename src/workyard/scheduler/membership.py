@@ -132,10 +132,10 @@ def surveyed(state: State, name: str, survey: Survey, finding: Finding) -> None:
     if majors := differences(survey, finding, major=True):
         problem, remedy = fitness.other_versions(majors)
         text = f"the worker on {host} {problem}, so it gets none of its calls. {remedy}"
-        state.say_once(problem, text)
+        state.say_once(text, problem)
     else:
         for lesser in differences(survey, finding, major=False):
-            state.say_once(lesser, f"the worker on {host} {fitness.other_versions([lesser])[0]}")
+            state.say_once(f"the worker on {host} {fitness.other_versions([lesser])[0]}", lesser)
 
 
 def update_usable(state: State, worker: Worker) -> None:

@@ -201,7 +201,7 @@ def _warn_if_still_unfit(state: State, category: Category, kind: str) -> None:
         ):
             if objection := state.pool.objection(queue.shape.requirement):
                 # It is the same news for every category.
-                state.say_once(objection[1], f"tasks are waiting, because {why}")
+                state.say_once(f"tasks are waiting, because {why}", objection[1])
                 return
             waiting = count(queue.waiting, "task")
             text = (

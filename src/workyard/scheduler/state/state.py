@@ -3,6 +3,7 @@
 import math
 from random import Random
 
+from workyard.model.errors import SayOnce
 from workyard.model.policy import Policy
 from workyard.model.resources import larger
 from workyard.model.result import Result
@@ -73,7 +74,7 @@ class State:
         """Tasks whose results, once final, would count towards a halt. See `tasks.halting`."""
         self.draining: dict[Worker, None] = {}
         self.notices_left: dict[str, int] = {}
-        self.said: set[object] = set()
+        self.say_once = SayOnce(lambda text: self.say("differences between workers", text))
         self._last: tuple[Spec, TaskQueue] | None = None
 
     def category(self, name: str) -> Category:
@@ -163,11 +164,6 @@ class State:
             self.actions.notices.append(
                 f"more {topic} are not shown\n  next: workyard doctor {self.name}".strip()
             )
-
-    def say_once(self, gist: object, text: str) -> None:
-        if gist not in self.said:
-            self.said.add(gist)
-            self.say("differences between workers", text)
 
     def hint(self, task_id: int) -> str:
         return f"\n  next: workyard explain {self.name} {show_id(task_id)}" if self.name else ""
