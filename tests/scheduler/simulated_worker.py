@@ -126,7 +126,7 @@ class SimulatedWorker:
             result = self._outcome(attempt.plan, attempt.number, allocation)
             if attempt.is_temporary and not result.outcome:
                 result.detail = Detail(parts=[Blob(b"digest", 10**6, b"path")], usage=attempt.plan.uses)
-            sim.after(result.run_s, self._end, attempt, result)
+            sim.after(result.run_s, self.end, attempt, result)
             if result.run_s > 0.1 and sim.reports_running:
                 sim.after(0.1, self._announce, attempt)
 
@@ -161,7 +161,7 @@ class SimulatedWorker:
         self.free.update(dict(attempt.allocation.units))
         self.busy_core_s += (self.sim.now - attempt.began_at) * attempt.allocation.cores
 
-    def _end(self, attempt, result):
+    def end(self, attempt, result):
         if self.running.get(result.id) is not attempt:
             return
         self._stop(result.id)

@@ -1,5 +1,7 @@
 """Each condition for a conviction, taken away in turn from a case that has them all."""
 
+import math
+
 import pytest
 
 from workyard.scheduler.health import evidence
@@ -80,6 +82,30 @@ CASES = {
         False,
         True,
         LONE | {"standing__convictions": 1, "category__failures": 100},
+    ),
+    "a record needs no probes, even where tasks fail by themselves": (
+        True,
+        False,
+        SHORT | {"standing__convictions": 1, "queue__honest_failures": 1},
+    ),
+    "a veteran's last chance needs probes": (False, True, VETERAN | {"streak__sampled_at": math.inf}),
+    "no streak is long enough without a like success": (
+        False,
+        False,
+        {"queue__successes": 0, "standing__convictions": 1, "streak__length": 50, "category__failures": 50},
+    ),
+    "it stands out even if every peer has a streak": (True, False, {"peer__trust": Trust.DOUBTED}),
+    "failures that were discounted before it excuse none since": (
+        False,
+        False,
+        {
+            "category__successes": 10**6,
+            "streak__successes_before": 10**6 - 100,
+            "category__failures": 2017,
+            "category__discounted": 1000,
+            "streak__failures_before": 1000,
+            "streak__discounted_before": 1000,
+        },
     ),
     "like tasks often fail by themselves": (False, False, {"queue__honest_failures": 100}),
     "no like task has succeeded": (False, False, {"queue__successes": 0, "standing__convictions": 1}),

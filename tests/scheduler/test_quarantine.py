@@ -198,3 +198,16 @@ def test_only_a_worker_that_fails_quickly_is_slowed_down(sim, good_s, bad_s, is_
 
     starts = sorted(at for plan in plans for at, worker, _ in plan.starts if worker is bad)
     assert (starts[12] - starts[11] > bad_s + 0.02) == is_slowed and workloads.failed(sim) == 0
+
+
+def test_a_worker_whose_slow_failures_overlap_is_caught(sim):
+    sim.add_workers(3, 4)
+    sim.add_worker(4, fails_in_s=3)
+    sim.advance(10)
+    for _ in range(16):
+        sim.submit(10)
+        sim.advance(0.1)
+    sim.submit_many(200, 10)
+    sim.advance(100)
+
+    assert workloads.convictions(sim) == 1 and not any(plan.outcome for plan in sim.plans.values())

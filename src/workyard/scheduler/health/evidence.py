@@ -36,7 +36,8 @@ REFILL_S = 1.0
 
 def log_chance(length: int, successes: int, failures: int) -> float:
     """Of `length` failures in a row, given a record and no other knowledge of the failure rate."""
-    bad, total = max(0, failures) + 1, max(0, failures) + successes + 2
+    bad = max(0, failures) + 1
+    total = bad + successes + 1
     return math.lgamma(bad + length) - math.lgamma(bad) + math.lgamma(total) - math.lgamma(total + length)
 
 
@@ -126,8 +127,6 @@ def _log_chance_of(standing: Standing, streak: Streak, has_record: bool, discoun
 
 def own_survival_s(state: State, standing: Standing, streak: Streak) -> float | None:
     """The age of the oldest attempt that could end the streak, if any is on the worker."""
-    if not standing.on_worker:
-        return None
     own = (
         g
         for g in standing.worker.shipments.values()
@@ -144,9 +143,7 @@ def outlives(age_s: float, streak: Streak) -> bool:
 
 def fails_slowly(category: Category, streak: Streak) -> bool:
     """Such a worker takes tasks little faster than a sound one does, so there is nothing to slow down."""
-    return (
-        2 * OUTLIVES * streak.total_s > streak.length * (category.mean_s() or math.inf) > 0.1 * streak.length
-    )
+    return 2 * OUTLIVES * streak.total_s > streak.length * (category.mean_s() or 0) > 0.1 * streak.length
 
 
 def outlived_by_peers(state: State, category: Category, streak: Streak) -> bool:

@@ -45,9 +45,7 @@ QUARANTINE_S = 600.0
 
 def could_run_elsewhere(state: State, queue: TaskQueue, worker: Worker) -> bool:
     """If not, a failure of such a task says nothing about the worker, and could not be made good."""
-    shape = queue.shape
-    if shape.requirement.avoid or shape.requirement.near:
-        shape = state.backlog.shape(replace(shape.requirement, avoid=frozenset(), near=""))
+    shape = state.backlog.shape(replace(queue.shape.requirement, avoid=frozenset(), near=""))
     return any(
         other is not worker and other.usable and other.allocation(shape)
         for other in state.pool.workers.values()
@@ -85,8 +83,7 @@ def failed(state: State, shipment: Shipment, result: Result) -> None:
         _probe_failed(state, standing, streak, shipment)
     if standing.is_trusted and (worker.is_suspect or streak.length >= evidence.long_streak(category)):
         standing.move(Trust.DOUBTED)
-    if not standing.is_trusted:
-        state.standings_to_review[id(standing)] = standing
+    state.standings_to_review[id(standing)] = standing
     if not standing.is_trusted or not standing.successes:
         category.discounted += streak.length - streak.discounted
         streak.discounted = streak.length
@@ -115,11 +112,10 @@ def _probe_failed(state: State, standing: Standing, streak: Streak, shipment: Sh
 
 def hold_or_deliver(state: State, record: TaskRecord, standing: Standing, result: Result) -> None:
     streak = standing.streak
-    if standing.is_barred:
+    if streak is None:  # The worker is barred.
         _rerun(state, record, standing.worker, result)
     elif (
-        streak is None
-        or (standing.successes and standing.is_trusted)
+        (standing.successes and standing.is_trusted)
         or streak.excused_until > state.now
         or not record.spec.retry_on_loss
     ):
@@ -176,8 +172,8 @@ def trusted_with(state: State, worker: Worker, queue: TaskQueue) -> float:
         return most
     if streak.next_probe_at > state.now:
         return 0
-    if evidence.fails_slowly(category, streak):
-        return 1
+    if streak.probes < evidence.PROBES and evidence.fails_slowly(category, streak):
+        return 1  # But not for ever, since a worker is judged only while it has no attempt out.
     if (
         category.latest_success < streak.sampled_at < math.inf
         and category.counts.waiting <= category.trusted_out
@@ -211,7 +207,8 @@ def deliver_held(state: State, standing: Standing) -> None:
 
 
 def _release(state: State, standing: Standing) -> list[tuple[TaskRecord, Result]]:
-    held = list(standing.streak.held.values()) if standing.streak else []
+    assert standing.streak
+    held = list(standing.streak.held.values())
     for record, _ in held:
         lifecycle.withdraw(state, record)
     standing.category.in_doubt.pop(standing.worker, None)
