@@ -84,6 +84,10 @@ def test_the_braces_of_other_languages_stay(dry_run):
     assert dry_run("-C,", text, ":::", "a") == [f"{text} a"]
 
 
+def test_a_slot_s_number_in_a_variable_leaves_the_command_its_value(dry_run):
+    assert dry_run("--env", "GPU={%}", "train", ":::", "a") == ["export GPU='{%}'; train a"]
+
+
 def test_a_command_is_filled_only_to_what_the_system_takes(dry_run):
     values = [f"sample-{number}" for number in range(30_000)]
     commands = dry_run("-j2", "-X", "-f", "values", "echo", values="\n".join(values))

@@ -110,7 +110,8 @@ class Fields:
 
     @property
     def used(self) -> bool:
-        return bool(self._marks)
+        """`{%}` does not count, since it tells a task nothing of its row."""
+        return len(self._marks) > self.uses_slot
 
     @property
     def used_columns(self) -> list[int]:

@@ -54,7 +54,7 @@ class Template:
         """Whether some values cannot be made safe where they stand."""
         first, *rest = map(fields.marked, words)
         text = " ".join([first, *map(_as_argument, rest)])
-        is_whole = fields.used or not takes_values
+        is_whole = fields.used or re.search(MARK, text) or not takes_values
         if shell and not is_bourne(os.fsencode(shell)):
             text = text if is_whole else f"{text} {fields.marked('{}')}"
             self.script = Script(text)
