@@ -171,3 +171,15 @@ def test_tasks_that_will_start_before_a_new_job_could_get_none():
     assert sizes(planner.plan([workload], [], queue_delay_s=180, clear_within_s=360)) == {Resources(4): 1}
     # The running tasks have turned out longer than they were taken for.
     assert sizes(planner.plan([workload], [], queue_delay_s=180, clear_within_s=0)) == {Resources(4): 4}
+
+
+def test_fractions_of_a_gpu_share_a_job_and_what_is_left_on_several_devices_holds_none():
+    assert sizes(plan([Workload(Resources(0.5, gpus=0.25), 8)])) == {Resources(2, gpus=1): 2}
+    in_use = Supply(Resources(8, gpus=4), Resources(4, gpus=1.6))
+    assert sizes(plan([Workload(Resources(1, gpus=0.6), 1)], [in_use])) == {Resources(1, gpus=1): 1}
+
+
+def test_jobs_are_counted_by_the_named_resources_that_they_offer():
+    want = Workload(Resources.of({"cores": 1, "port": 0.5}), 6)
+    assert sizes(plan([want], resources="port=80,81")) == {Resources.of({"cores": 2, "port": 2}): 3}
+    assert list(plan([want]).unfit.values()) == ["its workers offer no port"]

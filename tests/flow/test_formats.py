@@ -142,8 +142,8 @@ def test_however_a_file_was_saved(name, text, save):
         ),
         (
             "w.jx",
-            '{"rules": [\n {"command": "a",\n  "resources": {"ram": n}} for n in [1]]}',
-            'w.jx:3:17: "ram"',
+            '{"rules": [\n {"command": "a",\n  "resources": {"gpu": n}} for n in [1]]}',
+            'w.jx:3:17: "gpu"',
         ),
         (
             "w.jx",

@@ -1,13 +1,16 @@
 """workyard flow FILE"""
 
 import argparse
+import math
 import os
 
-from workyard.cli import network_flags, shell_flags
+from workyard.cli import network_flags, resource_flags, shell_flags
 from workyard.client import prefork
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
+from workyard.model.amounts import parse_offered, parse_pool, worker_flags
 from workyard.model.errors import BadInput
+from workyard.model.resources import Resources
 from workyard.model.settings import ManagerSettings
 from workyard.model.units import whole_number
 
@@ -35,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--on-failures", choices=("halt", "continue"), default="halt", help="when a category keeps failing")
     add("-q", "--quiet", action="store_true", help="show no progress, and a summary only after a failure")
     add("--depth", type=whole_number, default=0, help=argparse.SUPPRESS)
+    resource_flags.configure(parser)
     shell_flags.configure(parser)
     add_shared_flags(parser)
     network_flags.configure(parser)
@@ -48,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
     from workyard.flow.load import format_of, prepare, refuse_unused
 
     factory = factory_flags.from_args(args)
-    if args.to and (args.name or args.port or args.jobs or args.password_file or args.insecure):
+    if args.to and (
+        args.name or args.port or args.jobs or args.pool_resources or args.password_file or args.insecure
+    ):
         raise BadInput("with --to, the name, port, limits and admission are those of the running manager")
     remote = bool(args.name or args.to or args.port or factory)
     options = shared_options(args, args.file, format_of(args.file), remote)
@@ -58,8 +64,13 @@ def run(args: argparse.Namespace) -> int:
     options.resume, options.dry_run, options.quiet = not args.fresh, args.dry_run, args.quiet
     options.shell, options.pipefail = args.shell or "", args.pipefail
     options.max_running, options.depth = args.jobs or None, args.depth
-    if args.depth and os.environ.get("CORES", "").isdecimal():
-        options.local_cores = int(os.environ["CORES"])  # The share of the rule that runs this workflow.
+    options.pin, options.pool_resources = (
+        args.pin,
+        Resources.of(parse_pool(args.pool_resources, "--pool-resource")),
+    )
+    options.local_resources = worker_flags(*parse_offered(args.local_resources, "--local-resource"))
+    if args.depth and (cores := os.environ.get("CORES", "")).replace(".", "", 1).isdecimal():
+        options.local_cores = math.ceil(float(cores))  # The share of the rule that runs this workflow.
     if pool := options.pool:
         pool.manager_settings, pool.admit = (
             network_flags.apply(ManagerSettings(name=args.name or ""), args),

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from workyard.cli import network_flags, parallel_flags, parallel_refusals, shell_flags
+from workyard.cli import network_flags, parallel_flags, parallel_refusals, resource_flags, shell_flags
 from workyard.client import prefork
 from workyard.factory import flags
 from workyard.model.errors import BadInput
@@ -24,6 +24,7 @@ examples:
   workyard run 'gzip -k {}' ::: *.txt
   workyard run 'sim --n {1} --seed {2}' ::: 10 100 ::: 1 2 3
   workyard run --table params.csv 'sim {n} > out/{name}.txt'
+  workyard run --table jobs.csv --cores {threads} --memory {mem} 'align -t $CORES {file}'
   workyard run -f commands.txt --on slurm
 """
 
@@ -113,6 +114,13 @@ def _add_task(group: Any) -> None:
     add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="set a variable, or pass on yours")
     for name, kind in KINDS.items():
         add(f"--{name}", metavar=kind.metavar, help=f"{kind.plural} (default: {kind.default})")
+    add(
+        "--resource",
+        dest="resources",
+        action="append",
+        metavar="NAME=N",
+        help="a named resource of a worker or of the run",
+    )
     add("--feature", dest="features", action="append", metavar="NAME", help="only workers with this feature")
     add("--timeout", metavar="TIME", help="fail a task that runs longer, such as 2h")
     add("--expected", metavar="TIME", help="keep it off workers with less wall time left")
@@ -144,14 +152,14 @@ def _add_run(group: Any) -> None:
         "--on-failures", choices=("halt", "continue"), help="when every task fails, at a cost (default: halt)"
     )
     add("--local-cores", type=_positive, metavar="N", help="start a local worker of this size")
+    resource_flags.configure(group)
 
 
 _TABLE_OPTIONS = ("no_header", "header_line", "section", "comments", "separator", "encoding", "commas")
+_NEEDS = (*KINDS, "resources", "features", "timeout", "expected")
+"""The options that take placeholders."""
 _TASK_OPTIONS = (
-    *KINDS,
-    "features",
-    "timeout",
-    "expected",
+    "pin",
     "retries",
     "retry_delay",
     "retry_on_loss",
@@ -180,6 +188,7 @@ def run(args: argparse.Namespace) -> int:
     args.table_choices = {
         name: value for name in _TABLE_OPTIONS if (value := getattr(args, name)) is not None
     }
+    args.needs = {name: value for name in _NEEDS if (value := getattr(args, name)) is not None}
     args.factory = flags.from_args(args)
     args.settings, args.admit = network_flags.apply(ManagerSettings(), args), network_flags.admission(args)
     options = {option: getattr(args, option) for option in _TASK_OPTIONS}

@@ -5,10 +5,12 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from workyard.cli import network_flags
+from workyard.cli import network_flags, resource_flags
 from workyard.journal.directory import RunDirectory
+from workyard.model.amounts import parse_pool
 from workyard.model.errors import say
 from workyard.model.policy import Policy
+from workyard.model.resources import Resources
 from workyard.model.settings import RUNS, ManagerSettings, check_name
 from workyard.model.status import RunInfo
 from workyard.system.daemon import detach
@@ -28,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="halt",
         help="when all of a category's tasks fail",
     )
+    resource_flags.add_pool_flag(parser)
     network_flags.configure(parser)
 
 
@@ -45,7 +48,8 @@ def run(args: argparse.Namespace) -> int:
     from workyard.manager.process import standalone
 
     directory = RunDirectory(Path.cwd() / RUNS / name)
-    policy = Policy(on_failures=args.on_failures)
+    pool_resources = Resources.of(parse_pool(args.pool_resources, "--pool-resource"))
+    policy = Policy(on_failures=args.on_failures, pool_resources=pool_resources)
     settings = ManagerSettings(name=name, directory=bytes(directory.path), resume=args.resume, policy=policy)
     settings, admission = network_flags.apply(settings, args), network_flags.admission(args)
     last = directory.snapshot()

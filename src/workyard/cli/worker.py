@@ -3,8 +3,9 @@
 import argparse
 
 from workyard.auth.password import read_password
+from workyard.model.amounts import parse_amount, parse_offered
 from workyard.model.errors import BadInput
-from workyard.model.resources import KINDS, Amount, Request, is_size, parse_amount
+from workyard.model.resources import KINDS, Amount, Request, is_size
 from workyard.model.units import parse_duration_s
 from workyard.worker.options import WorkerOptions
 from workyard.workqueue.plug_in import attend
@@ -24,6 +25,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
             metavar=kind.metavar,
             help=f"{kind.plural} to offer (default: as this job was granted)",
         )
+    add(
+        "--resource",
+        action="append",
+        default=[],
+        metavar="NAME=N|A,B",
+        help="another resource to offer: an amount such as fpga=2, or items such as port=7001,7002",
+    )
     add("--feature", action="append", default=[], metavar="NAME", help="a feature that tasks can ask for")
     add("--exclusive", action="store_true", help="take only tasks that ask for one of its features")
     add(
@@ -62,9 +70,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def options_from(args: argparse.Namespace) -> WorkerOptions:
     if len(args.targets) == 2 and args.targets[1].isdecimal() and not args.targets[0].isdecimal():
         raise BadInput("an address is one word", hint=f"workyard worker {':'.join(args.targets)}")
+    named, items = parse_offered(args.resource, "--resource")
+    if named and args.relay:
+        raise BadInput("a relay offers the resources of its workers", hint="give --resource to them")
     return WorkerOptions(
         targets=args.targets,
-        resources=Request.of({name: _offered(name, vars(args)[name]) for name in KINDS}),
+        resources=Request.of({name: _offered(name, vars(args)[name]) for name in KINDS} | named),
+        items=items,
         features=args.feature,
         exclusive=args.exclusive,
         wall_time_s=None if args.wall_time is None else parse_duration_s(args.wall_time, "--wall-time"),
@@ -84,7 +96,7 @@ def options_from(args: argparse.Namespace) -> WorkerOptions:
 
 
 def _offered(name: str, text: str | None) -> Amount | None:
-    amount = None if text is None else parse_amount(name, text, f"--{name}")
+    amount = None if text is None else parse_amount(name, text, f"--{name}", whole=True)
     if amount is not None and is_size(name) and not 1 <= amount <= 2**40:
         raise BadInput(f"--{name} must be from 1 to {2**40:,}", hint="leave it out to offer what was granted")
     return amount

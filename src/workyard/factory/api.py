@@ -22,7 +22,8 @@ class Factory:
 
     `on` is slurm, condor, pbs, sge, lsf, kubernetes, ssh, local, or allocation for the nodes of the job that
     the program is in. The settings are the flags of `workyard factory`:
-    max_workers, min_workers, max_queued, cores, memory, disk, gpus, features, time,
+    max_workers, min_workers, max_queued, cores, memory, disk, gpus, resources,
+    features, time,
     idle_timeout, poll, account, partition, directives, setup, wrapper, env, worker_options, environment,
     ship, scratch, hosts, image and namespace.
     """

@@ -20,6 +20,12 @@ _FLAGS = (
         (name, f"*{name}", kind.metavar, f"{kind.plural} for each worker (default: to fit the tasks)")
         for name, kind in KINDS.items()
     ),
+    (
+        "resources",
+        "*resource",
+        "NAME=N|A,B+",
+        "another resource that each worker offers: an amount, or items",
+    ),
     ("features", "*feature", "NAME+", "a feature that the workers offer"),
     ("env", "*env", "NAME=VALUE+", "a variable for the workers"),
     ("time", "time", "TIME", "each job's wall time, as 30m or 1-12 (default 4h, or the partition's limit)"),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import UNLIMITED, JobShape, Site
-from workyard.model.resources import Resources, combine
+from workyard.model.resources import KINDS, Resources, combine
 from workyard.model.units import count, show_duration
 
 DEFAULT_MAX_WORKERS = 10
@@ -125,14 +125,16 @@ class Planner:
         lasting.sort(key=lambda supply: (supply.queued, supply.job is not None))
         ours = [supply for supply in lasting if supply.job is not None]
         may_queue = self.settings.max_queued - sum(supply.queued for supply in ours)
-        workloads = [self._cut_down(workload) for workload in workloads]
+        workloads = [self._cut_down(self._as_held(workload)) for workload in workloads]
         # In a large pool most workers are full, and need not be looked at once for each shape.
         least_cores = min((workload.size.cores for workload in workloads), default=0)
         open_supplies = lasting
         rivals = [supply for supply in lasting if supply.rival]
         used: set[str | None] = set()
         hardest_first = sorted(
-            workloads, key=lambda w: (w.size.gpus, w.whole, len(w.features), w.size), reverse=True
+            workloads,
+            key=lambda w: (w.size.gpus, len(w.size.named), w.whole, len(w.features), w.size),
+            reverse=True,
         )
         for workload in hardest_first:
             open_supplies = [
@@ -153,6 +155,10 @@ class Planner:
         self._keep_minimum(plan, ours, used, may_queue, len(rivals))
         plan.retire = self._replaced(supplies, lead_s)
         return plan
+
+    def _as_held(self, workload: Workload) -> Workload:
+        """A fraction of an item takes all of it."""
+        return replace(workload, size=Resources.of(workload.size.rounded_up(self.settings.items)))
 
     def _cut_down(self, workload: Workload) -> Workload:
         """A guess that is more than any job can have becomes all that one can, as it does on a worker."""
@@ -178,6 +184,11 @@ class Planner:
                 if workload.whole
                 else workload.size.count_in(supply.free)
             )
+            if workload.size.gpus % 1 and supply.size:
+                # What is left over on several devices adds up to no task.
+                gpus = Resources(gpus=workload.size.gpus)
+                held = math.ceil(round((supply.size.gpus - supply.free.gpus) / gpus.gpus, 4))
+                fitting = max(0, min(fitting, gpus.count_in(supply.size) - held))
             if taken := min(slots, fitting):
                 supply.free = Resources() if workload.whole else supply.free.minus(workload.size, taken)
                 slots -= taken
@@ -237,6 +248,10 @@ class Planner:
             return f"its workers lack the feature {missing[0]!r}"
         if not any(workload.size.fits(node) for node in self._ceilings()):
             fixed = self.settings.size.amounts
+            if lacking := [
+                name for name, _ in workload.size.named if name not in fixed and name not in KINDS
+            ]:
+                return f"its workers offer no {lacking[0]}"
             if short := [
                 f"{name}={given}" for name, given in fixed.items() if given < workload.size.get(name)
             ]:

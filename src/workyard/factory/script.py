@@ -12,6 +12,7 @@ from workyard.factory.bundle import fingerprint
 from workyard.factory.settings import FactorySettings
 from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
 from workyard.factory.sizes import JobShape
+from workyard.model.amounts import worker_flags
 from workyard.model.resources import KINDS
 
 # The last line of a job that gave up. The factory sees it without asking the batch system.
@@ -139,7 +140,7 @@ def _start_worker(
         sized.setdefault("gpus", 0)
     if granted := node.cores * (settings.size.cores is None):
         sized.pop("cores", None)
-    words = [f"--{name}={amount}" for name, amount in {**sized, **settings.size.amounts}.items()]
+    words = worker_flags({**sized, **settings.size.amounts}, settings.items)
     words += [f"--feature={feature}" for feature in settings.features]
     if not launch.stock:
         # A line that gives a variable the value that it already had shows no change.

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from workyard.model import units
+from workyard.model.amounts import Items, parse_amount, parse_offered
 from workyard.model.errors import BadInput
-from workyard.model.resources import KINDS, Request, is_size, parse_amount
+from workyard.model.resources import KINDS, Request, is_size
 from workyard.model.units import parse_duration_s, parse_wall_time_s, show_duration
 from workyard.system import batch_job
 
@@ -44,7 +45,8 @@ class FactorySettings:
     min_workers: int = 0
     max_queued: int = 100
     size: Request = field(default_factory=Request)
-    """Of each worker."""
+    """Of each worker, with the named resources that it offers."""
+    items: Items = field(default_factory=dict)
     asks_for_memory: bool = True
     """False if the memory was given as 0. Some sites refuse any job that asks."""
     features: tuple[str, ...] = ()
@@ -91,9 +93,12 @@ def read_settings(on: str, **given: Any) -> FactorySettings:
         values["max_workers"] = min(hosts, values.get("max_workers", hosts))
     if backend == "allocation":
         values.setdefault("min_workers", values["max_workers"])  # They are paid for already.
-    amounts = {name: values.pop(name) for name in KINDS if name in values}
+    amounts, items = values.pop("resources", ({}, {}))
+    amounts |= {name: values.pop(name) for name in KINDS if name in values}
     size = Request.of({name: amount for name, amount in amounts.items() if amount or not is_size(name)})
-    settings = FactorySettings(backend, size=size, asks_for_memory=amounts.get("memory") != 0, **values)
+    settings = FactorySettings(
+        backend, size=size, items=items, asks_for_memory=amounts.get("memory") != 0, **values
+    )
     _check_together(settings)
     return settings
 
@@ -204,7 +209,8 @@ _READERS: dict[str, Any] = {
     "max_workers": _positive,
     "min_workers": whole_number,
     "max_queued": _positive,
-    **{name: functools.partial(parse_amount, name) for name in KINDS},
+    **{name: functools.partial(parse_amount, name, whole=True) for name in KINDS},
+    "resources": parse_offered,
     "features": _texts,
     "time": parse_wall_time_s,
     "idle_timeout": parse_duration_s,

@@ -9,6 +9,7 @@ from typing import Any
 from workyard.flow.classic_text import Expander
 from workyard.flow.rules import RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
 from workyard.jx import JxError, ParseError, SourceText
+from workyard.model.amounts import parse_named
 from workyard.model.resources import KINDS, Request, is_size
 from workyard.model.units import parse_duration_s, parse_size_mb
 
@@ -19,22 +20,25 @@ _STATEMENT = re.compile(
 _PLAIN_RULE = re.compile(r"""([^$"'\\:=>]*):([^$"'\\:>]*)""")
 _ASSIGNMENT = re.compile(r"(@?)([\w.]+)[ \t]*(\+?)=[ \t]*")
 _KEYWORD = re.compile(r"(export|\.MAKEFLOW|\.SIZE)[ \t]+(?![ \t:])")
-_RESOURCES = {*map(str.upper, KINDS), "WALL_TIME"}
+_NAMED = "WORKYARD_RESOURCES"
+_RESOURCES = {*map(str.upper, KINDS), "WALL_TIME", _NAMED}
 _DIRECTIVES = {*_RESOURCES, "CATEGORY", "MPI_PROCESSES", "MODE"}
 
 # A value is kept in parts, so that appending to a long list stays cheap.
 _Variables = dict[str, list[str]]
 
 
-def _amount(name: str, text: str) -> int:
+def _amount(name: str, text: str) -> Any:
     text = text.strip("\"'")
+    if name == _NAMED:
+        return parse_named(text.split(), name)
     if name == "WALL_TIME":
         return math.ceil(parse_duration_s(text, name))
     if is_size(name.lower()):
         return parse_size_mb(text, name)
-    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", text):
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?|\.[0-9]+", text):
         raise ValueError(f"{name} must be a number, not {text[:40]!r}")
-    return math.ceil(float(text))
+    return float(text) if float(text) % 1 else int(float(text))
 
 
 class _Reader:
@@ -173,7 +177,7 @@ class _Reader:
             category=environment.get("CATEGORY", "").strip("\"'") or "default",
             local=local or self._lookup("BATCH_LOCAL") == "1",
             environment=checked_environment(environment),
-            request=Request.of({name: amounts.get(name.upper()) for name in KINDS}),
+            request=Request.of({name: amounts.get(name.upper()) for name in KINDS} | amounts.get(_NAMED, {})),
             wall_time_s=amounts.get("WALL_TIME"),
         )
 

@@ -4,6 +4,7 @@ Keeping the place of every object would slow every load. So a fault names its pa
 only then is the text read again, with places, to turn that path into a line and column.
 """
 
+import difflib
 import functools
 import math
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 from workyard import jx
 from workyard.flow.rules import Format, RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
 from workyard.jx.values import describe, scalar_text
+from workyard.model.amounts import parse_named
 from workyard.model.errors import BadInput
 from workyard.model.resources import KINDS, Request, is_size
 from workyard.model.units import parse_duration_s, parse_size_mb
@@ -41,14 +43,16 @@ def _field(holder: dict[str, Any], key: str, kind: type, default: Any) -> Any:
     return value
 
 
-def _amount(key: str, value: Any) -> int:
+def _amount(key: str, value: Any) -> dict[str, Any]:
     if key not in _RESOURCES:
-        raise ValueError(f'"{key}" is not a resource; they are {", ".join(_RESOURCES)}')
+        if close := difflib.get_close_matches(key.lower(), _RESOURCES, 1, 0.8):
+            raise ValueError(f'"{key}" is not a resource; write "{close[0]}", or a name that is less like it')
+        return parse_named({key: value}, "the resource")
     if type(value) is str and (key == "wall-time" or is_size(key)):
-        return math.ceil((parse_duration_s if key == "wall-time" else parse_size_mb)(value, key))
+        value = (parse_duration_s if key == "wall-time" else parse_size_mb)(value, key)
     if type(value) not in (int, float) or not 0 <= value < 2**40:
         raise ValueError(f'"{key}" must be a number, 0 or more, not {describe(value)}')
-    return math.ceil(float(value))
+    return {key: value if key in KINDS and not is_size(key) else math.ceil(value)}
 
 
 class _Layer:
@@ -59,7 +63,7 @@ class _Layer:
         self.environment: dict[str, str] = dict(below.environment) if below else {}
         for key, value in _field(holder, "resources", dict, {}).items():
             try:
-                self.amounts[key] = _amount(key, value)
+                self.amounts |= _amount(key, value)
             except ValueError as error:
                 raise _within(error, "resources", key) from None
         for name, value in _field(holder, "environment", dict, {}).items():
@@ -96,7 +100,9 @@ class _Reader:
         if not has_own and key in self._shared:
             return self._shared[key]
         layer = _Layer(rule, self._layers.get(key[0], self._default))
-        request = Request.of({name: layer.amounts.get(name) for name in KINDS})
+        request = Request.of(
+            {name: n for name, n in layer.amounts.items() if name in KINDS or name not in _RESOURCES}
+        )
         environment = checked_environment(layer.environment)
         settings = RuleSettings(*key, request, layer.amounts.get("wall-time"), environment)
         settings = self._interned.setdefault(settings, settings)

@@ -33,6 +33,7 @@ def _settings(options: FlowOptions, resume: bool) -> ManagerSettings:
             on_failures="halt" if options.halt_doomed else "continue",
             fast_abort=options.fast_abort,
             max_running=options.max_running,
+            pool_resources=options.pool_resources,
         ),
     )
 
@@ -44,7 +45,7 @@ def _worker_flags(options: FlowOptions, feature: str) -> list[str]:
         "--catalog": options.pool and options.pool.served and options.pool.catalog,
     }
     flags = [f"{flag}={value}" for flag, value in values.items() if value]
-    return [*flags, "--feature", feature, *["--exclusive"] * bool(options.pool)]
+    return [*flags, *options.local_resources, "--feature", feature, *["--exclusive"] * bool(options.pool)]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from workyard.flow.rules import Format
 from workyard.flow.wrappers import Wrapping
 from workyard.model import settings as model
-from workyard.model.resources import Request
+from workyard.model.resources import Request, Resources
 from workyard.wire.requests import Admit
 
 
@@ -47,6 +47,10 @@ class FlowOptions(Struct, kw_only=True):
     local_cores: int | None = None
     local_memory_mb: int | None = None
     local_disk_mb: int | None = None
+    local_resources: list[str] = []
+    """As flags for the worker."""
+    pool_resources: Resources = Resources()
+    pin: bool = False
     max_running: int | None = None
     retries: int = 0
     halt_doomed: bool = True

@@ -10,8 +10,9 @@ from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.flow.rules import Rule, RuleSettings
 from workyard.flow.unlisted import Unlisted, redirected_into
-from workyard.model.errors import printable
-from workyard.model.resources import Request
+from workyard.model.amounts import parse_amount
+from workyard.model.errors import BadInput, printable
+from workyard.model.resources import POSITIONAL, Request
 from workyard.model.task import Extra, Input, Output, Place, Spec
 
 # An output written on another host may take this long to show up here.
@@ -57,7 +58,14 @@ class Tasks:
             }
         )
         self._any_sandboxed = False
+        checked: set[int] = set()
         for number, rule in enumerate(graph.rules):
+            if id(rule.settings) not in checked:
+                checked.add(id(rule.settings))
+                try:
+                    self.request(rule.settings)
+                except BadInput as error:
+                    raise graph.workflow.error(number, error.args[0], error.hint) from None
             if self._is_sandboxed(rule):
                 self._any_sandboxed = True
                 self._check(number, rule)
@@ -120,7 +128,9 @@ class Tasks:
         return self._specs[key]
 
     def request(self, settings: RuleSettings) -> Request:
-        stated = {name: amount for name, amount in settings.request.amounts.items() if amount}
+        """Stock has no fractions."""
+        amounts = settings.request.rounded_up(POSITIONAL if self._options.as_stock else ())
+        stated = {name: parse_amount(name, amount) for name, amount in amounts.items() if amount}
         return Request.of(stated).filled(self._options.defaults)
 
     def _template(self, rule: Rule, sandboxed: bool) -> Spec:
@@ -135,7 +145,7 @@ class Tasks:
             features=(self.local_feature,) if options.pool and settings.local else (),
             env={os.fsencode(name): os.fsencode(value) for name, value in settings.environment},
             inherited_env=_environment_to_send() if pool and pool.send_environment else {},
-            size_variables=True,
+            pin=options.pin,
             place=Place.SANDBOX if sandboxed else Place.ORIGIN,
             timeout_s=settings.wall_time_s or None,
             retries=options.retries,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from workyard.flow.rules import Rule, file_name
+from workyard.model.resources import variable_for
 from workyard.shell import portable
 
 
@@ -62,7 +63,8 @@ class Wrapping(Struct, frozen=True, kw_only=True):
         inner = f"sh -c {shlex.quote(command)}"
         if self.singularity:
             return f'singularity exec --home "$PWD" {options}{shlex.quote(self.singularity)} {inner}'
-        names = ["CORES", "OMP_NUM_THREADS", *(name for name, _ in rule.settings.environment)]
+        items = (variable_for(name) for name, _ in rule.settings.request.named)
+        names = ["CORES", "OMP_NUM_THREADS", *items, *(name for name, _ in rule.settings.environment)]
         passed = "".join(f"-e {shlex.quote(name)} " for name in names)
         here = '--user "$(id -u):$(id -g)" -v "$PWD:$PWD" -w "$PWD"'
         return f"docker run --rm {here} {passed}{options}{shlex.quote(self.docker)} {inner}"

@@ -12,6 +12,12 @@ class Offer(Struct, omit_defaults=True, kw_only=True):
     resources: Resources
     largest: Resources | None = None
     """A relay's largest single worker."""
+    sizes: tuple[Resources, ...] = ()
+    """Those of a relay's workers that no other one of them covers."""
+    indivisible: tuple[str, ...] = ()
+    """The resources of which it gives only whole amounts, such as those that are lists of items."""
+    pins: bool = False
+    """Whether it has a CPU for each core that it offers, and can keep tasks to them."""
     workers: int = 1
     """How many workers a relay stands for."""
     features: tuple[str, ...] = ()

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from workyard.model.resources import Resources
 from workyard.model.task import Request
 
 Sizing = Literal["auto", "fixed", "max", "min-waste", "max-throughput"]
@@ -17,6 +18,8 @@ class Policy(Struct, omit_defaults=True, kw_only=True):
     wait_for_workers: int = 0
     fixed_pool: bool = False
     """No other worker will come, so a task that fits none fails."""
+    pool_resources: Resources = Resources()
+    """The run's own, for all workers' tasks together. They are fixed for the manager's life."""
     proportional: bool = True
     whole_shares: bool = True
     """This and `proportional` adjust Work Queue's allocation rules."""

@@ -12,17 +12,17 @@ Any name will do. Those in `KINDS` also have an option, a flag and a variable of
 them have fields too, because journals store them by position.
 """
 
-import re
+import itertools
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from workyard.model.errors import BadInput
-from workyard.model.units import count, parse_size_mb, show_size
+from workyard.model.units import count, show_size
 
 
 class ResourceKind(NamedTuple):
@@ -54,14 +54,12 @@ ONE = 10_000
 """The units in one core, MB or anything else."""
 ALL = 1 << 60
 """More than there is of anything."""
-_MOST = 1_000_000
-_NUMBER = re.compile(r"[0-9]{1,9}\.?[0-9]*|\.[0-9]+")
 
 Amount = int | Annotated[float, Meta(ge=0, le=float(ALL))]
 _A = TypeVar("_A", bound="_Amounts")
 
 
-def _amount(units: int) -> Amount:
+def from_units(units: int) -> Amount:
     return units / ONE if units % ONE else units // ONE
 
 
@@ -98,6 +96,9 @@ class _Amounts(Struct, array_like=True, frozen=True, gc=False, kw_only=True):
     def fits(self, total: "Resources") -> bool:
         return self.shortfall(total) is None
 
+    def rounded_up(self, names: Collection[str]) -> dict[str, Amount]:
+        return {name: math.ceil(amount) if name in names else amount for name, amount in self.amounts.items()}
+
     def __str__(self) -> str:
         return ", ".join(show_amount(name, amount) for name, amount in self.amounts.items() if amount)
 
@@ -128,6 +129,8 @@ class Allocation(Resources, frozen=True):
     memory_limit_mb: int = 0
     disk_limit_mb: int = 0
     """The worker kills an attempt that passes either limit. Zero means none."""
+    shared_gpu: int = 0
+    """With a fraction of a GPU: a worker's attempts that have the same number here are on one device."""
 
 
 class Request(_Amounts, frozen=True):
@@ -147,37 +150,71 @@ def combine(how: Callable[[Iterable[int]], int], sizes: Iterable[_Amounts]) -> R
     """The `sum`, `min` or `max` of each amount."""
     rows = [dict(size.units) for size in sizes]
     names = {name for row in rows for name in row}
-    return Resources.of({name: _amount(how(row.get(name, 0) for row in rows)) for name in names})
+    return Resources.of({name: from_units(how(row.get(name, 0) for row in rows)) for name in names})
 
 
+@lru_cache(maxsize=4096)
 def larger(*sizes: _Amounts) -> Resources:
-    return combine(max, sizes)
+    most: dict[str, Amount] = {}
+    for size in sizes:
+        most.update({name: amount for name, amount in size.amounts.items() if amount > most.get(name, 0)})
+    return Resources.of(most)
 
 
 class Room:
-    """What is free on one worker. It goes below zero if more is taken than fits."""
+    """What is free on one worker. It goes below zero if more is taken than fits.
 
-    __slots__ = ("free",)
+    A fraction of a GPU lies on one device. Two devices with 0.4 free on each have no room for 0.5.
+    """
+
+    __slots__ = ("free", "shared_gpus")
 
     def __init__(self, total: Resources) -> None:
         self.free = defaultdict(int, total.units)
+        self.shared_gpus: dict[int, int] = {}
+        """What is free on each device that holds fractions, by `Allocation.shared_gpu`."""
 
     def count(self, need: _Amounts) -> int:
         """How many more such tasks fit."""
         number, free = ALL, self.free
         for name, each in need.units:
-            if (fitting := free[name] // each) < number:
+            if (fitting := free[name] // each if name != "gpus" else self._count_gpus(each)) < number:
+                if fitting <= 0:
+                    return 0
                 number = fitting
-        return number if number > 0 else 0
+        return number
+
+    def _count_gpus(self, each: int) -> int:
+        parts = self.shared_gpus.values()
+        whole, rest = divmod(max(0, self.free["gpus"] - sum(parts)), ONE)
+        if each >= ONE:
+            return whole * ONE // each
+        return whole * (ONE // each) + sum([part // each for part in (rest, *parts) if part > 0])
+
+    def on_one_gpu(self, need: Allocation) -> tuple[Allocation, int]:
+        """A fraction with its device, and how many such that device has room for.
+
+        It keeps the device that it has if it can. Otherwise it gets the fullest that has room, so that whole
+        devices stay free.
+        """
+        each, shared, label = round(need.gpus * ONE), self.shared_gpus, need.shared_gpu
+        if not label or shared.get(label, ONE * self._count_gpus(ONE)) < each:
+            roomy = [(part, label) for label, part in shared.items() if part >= each]
+            label = min(roomy)[1] if roomy else next(n for n in itertools.count(1) if n not in shared)
+        return replace(need, shared_gpu=label), shared.get(label, ONE) // each
 
     def take(self, need: _Amounts, number: int) -> None:
         """A negative number gives room back."""
         free = self.free
         for name, each in need.units:
             free[name] -= each * number
+            if name == "gpus" and isinstance(need, Allocation) and (label := need.shared_gpu):
+                part = self.shared_gpus.pop(label, ONE) - each * number
+                if part != ONE:
+                    self.shared_gpus[label] = part
 
     def left(self) -> Resources:
-        return Resources.of({name: _amount(units) for name, units in self.free.items()})
+        return Resources.of({name: from_units(units) for name, units in self.free.items()})
 
 
 def is_size(name: str) -> bool:
@@ -197,11 +234,6 @@ def show_number(name: str, amount: Amount) -> str:
     return show_size(amount) if is_size(name) else f"{amount:,}"
 
 
-def parse_amount(name: str, value: Any, what: str = "") -> Amount:
-    """A whole amount of a resource, as a user typed or passed it. `what` is the user's word for it."""
-    what, least = what or name, int(name == "cores")
-    if is_size(name):
-        return parse_size_mb(value, what)
-    if not (_NUMBER.fullmatch(str(value).strip()) and least <= float(value) <= _MOST) or float(value) % 1:
-        raise BadInput(f"{what} must be a whole number from {least} to {_MOST:,}, not {value!r}")
-    return int(float(value))
+def variable_for(name: str) -> str:
+    """Where a task finds its items of a named resource."""
+    return f"WORKYARD_RESOURCE_{name.upper()}"

@@ -218,6 +218,8 @@ class Snapshot(Struct, kw_only=True):
     blocked_hosts: list[str] = []
     bad_hosts: dict[str, str] = {}
     """Why each was convicted. A host stays here after its workers leave, until a task succeeds on it."""
+    pool_resources: Resources = Resources()
+    pool_resources_in_use: Resources = Resources()
     # The scheduler fills in the fields above, and the manager those below.
     tasks_left: int = 0
     """The program's estimate of what it has yet to submit."""
@@ -251,6 +253,7 @@ def after_the_end(snapshot: Snapshot) -> Snapshot:
             for each in snapshot.workers
         ],
         demand=[],
+        pool_resources_in_use=none,
     )
 
 

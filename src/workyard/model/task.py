@@ -21,6 +21,8 @@ SESSION_SHIFT = 40
 """A task or spec id is `session << SESSION_SHIFT | number`, so clients number their own tasks, from 1."""
 SLOT_MARK = b"\0"
 """See `Spec.first_slot`. No command can hold it otherwise."""
+CUT_OFF_GRACE_S = 3.0
+"""How long an attempt that holds a pool resource outlives its worker's lease."""
 
 
 def show_id(task_id: int) -> str:
@@ -93,8 +95,10 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """What other workers are sent instead: the names alone."""
     env_file: str = ""
     """What the journal has instead. See `manager.run.environments`."""
-    size_variables: bool = False
-    """Set CORES, MEMORY, DISK and GPUS to the allocation, unless `env` has them."""
+    pin: bool = False
+    """Run on CPUs that no other pinned task has."""
+    holds_pool_resource: bool = False
+    """Set by the scheduler. A worker that is cut off ends the attempt, so that another can have its turn."""
     origin: Origin | None = None
     place: Place = Place.AUTO
     timeout_s: float | None = None

@@ -27,8 +27,10 @@ _UNIT_S = {
 }
 
 
-def _is_amount(value: object) -> bool:
-    return not isinstance(value, bool) and hasattr(value, "__float__") and 0 <= float(value) < _LARGEST
+def is_amount(value: object) -> bool:
+    if isinstance(value, int):  # It may be too large for a float.
+        return not isinstance(value, bool) and 0 <= value < _LARGEST
+    return hasattr(value, "__float__") and 0 <= float(value) < _LARGEST
 
 
 def whole_number(value: object, what: str = "the value", least: int = 0, most: int = 2**31 - 1) -> int:
@@ -43,7 +45,7 @@ def parse_size_mb(value: float | str, what: str = "size") -> int:
     amount = value
     if isinstance(value, str) and (found := _SIZE.fullmatch(value.strip().lower())):
         amount = float(found[1]) * _SIZE_MB[found[2] or "m"]
-    if isinstance(amount, str) or not _is_amount(amount):
+    if isinstance(amount, str) or not is_amount(amount):
         raise BadInput(f"{what} {value!r} is not a size", hint="give a number of MB, or text such as 8GB")
     return math.ceil(amount)
 
@@ -53,7 +55,7 @@ def parse_duration_s(value: float | str, what: str = "time") -> float:
     amount = _seconds_in(value.strip().lower()) if isinstance(value, str) else value
     if hasattr(value, "total_seconds"):
         amount = value.total_seconds()
-    if amount is None or not _is_amount(amount):
+    if amount is None or not is_amount(amount):
         raise BadInput(
             f"{what} {value!r} is not a length of time",
             hint="give seconds, or text such as 1h30m or 04:00:00",

@@ -90,7 +90,12 @@ def report_task_history(
         state=live.state if live else state_of(task_history.result),
         category=task_history.spec.category,
         command=command_of(task_history.spec, task_history.task),
-        asks=", ".join([*filter(None, [str(task_history.spec.request)]), *task_history.spec.features]),
+        asks=", ".join(
+            [
+                *filter(None, [str(task_history.spec.request), "pinned CPUs" * task_history.spec.pin]),
+                *task_history.spec.features,
+            ]
+        ),
         submitted_at=task_history.submitted_at,
         why=live.why if live else "",
         attempts=[_attempt(directory, attempt, live, task_history) for attempt in task_history.attempts],

@@ -7,6 +7,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from workyard.model.errors import printable
+from workyard.model.resources import larger
 from workyard.model.status import Snapshot
 from workyard.model.units import MB
 
@@ -26,6 +27,7 @@ _HELP = {
     "cores": "Cores of the connected workers.",
     "gpus": "GPUs of the connected workers.",
     "memory_bytes": "Memory of the connected workers.",
+    "resource": "Named resources of the connected workers, and the run's own.",
     "core_seconds_total": "Allocated cores times run time, of attempts that have ended.",
     "wasted_core_seconds_total": "The core-seconds that gave no success.",
     "transfer_bytes_total": "Data sent to workers and received from them.",
@@ -64,6 +66,10 @@ def _samples(snapshot: Snapshot, live: bool) -> Iterator[_Sample]:
         yield from _by(
             "workers", "state", {it: getattr(pool, it) for it in ("connected", "busy", "quarantined")}
         )
+        for name, offered in larger(pool.total, snapshot.pool_resources).named:
+            in_use = pool.in_use.get(name) + snapshot.pool_resources_in_use.get(name)
+            yield "resource", {"name": name, "state": "offered"}, offered
+            yield "resource", {"name": name, "state": "in_use"}, in_use
         for state, amount in (("offered", pool.total), ("in_use", pool.in_use)):
             sizes = {"cores": amount.cores, "gpus": amount.gpus, "memory_bytes": amount.memory_mb * MB}
             yield from ((name, {"state": state}, size) for name, size in sizes.items())

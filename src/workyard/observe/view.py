@@ -86,6 +86,7 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
     )
     yield "Workers", ", ".join(here + gone) or "none so far"
     yield "In use", _share(pool.in_use, pool.total)
+    yield "Pool resources", _share(snapshot.pool_resources_in_use, snapshot.pool_resources)
     if tasks.core_s:
         wasted = f", {tasks.wasted_core_s / tasks.core_s:.0%} without a result" if tasks.wasted_core_s else ""
         yield "Core time", _core_time(tasks.core_s) + wasted
@@ -167,6 +168,7 @@ def worker_rows(snapshot: Snapshot) -> list[Row]:
             "cores": worker.offer.resources.cores,
             "memory_mb": worker.offer.resources.memory_mb,
             "gpus": worker.offer.resources.gpus,
+            "resources": _share(worker.in_use, Resources(named=worker.offer.resources.named)),
             "running": worker.running,
             "succeeded": worker.succeeded,
             "failed": worker.failed,
@@ -205,7 +207,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "port": ("port", str),
 }
 _NOT_SHOWN = ("message",)
-_SHOWN_IF_ANY = ("gpus", "why", "worker", "command", "owner", *_FORMATS)
+_SHOWN_IF_ANY = ("gpus", "resources", "why", "worker", "command", "owner", *_FORMATS)
 
 
 def grid(rows: list[Row], most: int | None = None) -> Grid:

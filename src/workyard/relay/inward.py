@@ -13,6 +13,7 @@ from workyard.model.survey import Finding, Survey, differences
 from workyard.model.task import Extra, Input, Output, Spec, When
 
 _spec_ids = itertools.count(1)
+_MOST_SIZES = 64
 
 
 def spec_for(spec: Spec, allocation: Allocation, largest: Resources) -> Spec:
@@ -21,6 +22,8 @@ def spec_for(spec: Spec, allocation: Allocation, largest: Resources) -> Spec:
         _sized(spec, allocation, largest),
         id=next(_spec_ids),
         retries=0,
+        # Only the manager above can say when the run's own resources are free for another attempt.
+        retry_on_loss=spec.retry_on_loss and not spec.holds_pool_resource,
         temporary=False,
         made_in=b"",
         keeps_failed=False,
@@ -77,10 +80,25 @@ def offer_for(own: Offer, below: Collection[Offer]) -> Offer:
         own,
         resources=combine(sum, (offer.resources for offer in below)),
         largest=combine(max, (offer.largest or offer.resources for offer in below)),
+        sizes=_uncovered(below),
+        indivisible=tuple(sorted({name for offer in below for name in offer.indivisible})),
+        pins=any(offer.pins for offer in below),
         workers=sum(offer.workers for offer in below),
         features=tuple(sorted({*own.features, *(name for offer in below for name in offer.features)})),
         python=pythons.most_common(1)[0][0] if pythons else "",
     )
+
+
+def _uncovered(below: Collection[Offer]) -> tuple[Resources, ...]:
+    """Nothing if there are too many to list."""
+    sizes = {size for offer in below for size in offer.sizes or [offer.largest or offer.resources]}
+    kept: list[Resources] = []
+    for size in sorted(sizes, reverse=True):
+        if not any(map(size.fits, kept)):
+            kept.append(size)
+        if len(kept) > _MOST_SIZES:
+            return ()
+    return tuple(kept)
 
 
 def best_finding(survey: Survey, below: Collection[Finding | None]) -> Finding | None:

@@ -137,11 +137,12 @@ class Driver:
             outcome = handle.result.outcome
             if outcome is Outcome.LOST and self._session.error:
                 raise self._session.error
-            if outcome is Outcome.UNFIT or (outcome is Outcome.HALTED and self._maker.has_one_category):
+            all_unfit = outcome is Outcome.UNFIT and not self._plan.needs.varies
+            if all_unfit or (outcome is Outcome.HALTED and self._maker.has_one_category):
                 self._stop_feeding()
             if outcome is Outcome.HALTED and self._plan.flags.halt and handle.result.detail:
                 self._halted = handle.result.detail.summary
-            if outcome is Outcome.UNFIT and self._session.run.private:
+            if all_unfit and self._session.run.private:
                 self._bad_input = BadInput(
                     "the tasks cannot run on this machine",
                     hint="ask for less, or bring larger workers with --on or --name",

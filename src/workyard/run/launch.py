@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from workyard.client.session.session import Session
 from workyard.client.submission.options import TaskOptions
+from workyard.model.amounts import parse_offered, parse_pool
 from workyard.model.errors import BadInput, InUse, say
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.resources import Resources
@@ -47,6 +48,8 @@ class PoolFlags:
     admit: Admit | None
     jobs: int | None
     local_cores: int | None
+    local_resources: list[str]
+    pool_resources: list[str]
     on_failures: Literal["halt", "continue"] | None
     resume: bool
     dry_run: bool
@@ -82,7 +85,7 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
         console, plan.total, None if wanted.results else printer
     )
     driver = Driver(plan, report, where.keep_order or where.jobs == 1)
-    if where.jobs and not (where.local_cores or where.name or where.factory):
+    if where.jobs and not (where.local_cores or where.name or where.factory or plan.needs.by_row("cores")):
         where.local_cores = math.ceil(Resources(checked.template.request.cores or 1).scaled(where.jobs).cores)
     with contextlib.ExitStack() as stack:
         # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
@@ -126,11 +129,20 @@ def _check(wanted: TaskFlags, where: PoolFlags) -> None:
         )
     if where.name:
         check_name(where.name)
-    own = [flag for flag in ("name", "jobs", "local_cores", "on_failures") if getattr(where, flag)]
+    own = [
+        flag
+        for flag in ("name", "jobs", "local_cores", "on_failures", "pool_resources")
+        if getattr(where, flag)
+    ]
     if where.to and own:
-        raise BadInput(f"--{own[0].replace('_', '-')} sets up a manager, but --to uses one that is running")
+        flag = own[0].replace("_", "-").replace("resources", "resource")
+        raise BadInput(f"--{flag} sets up a manager, but --to uses one that is running")
     if where.to and (where.settings.ports or where.settings.bind or where.settings.advertise or where.admit):
         raise BadInput("with --to, the network flags belong to `workyard serve`")
+    parse_pool(where.pool_resources, "--pool-resource")
+    has_worker = where.local_cores or not (where.name or where.to or where.factory)
+    if parse_offered(where.local_resources, "--local-resource")[0] and not has_worker:
+        raise BadInput("--local-resource needs a worker on this machine", hint="add --local-cores")
     if where.detach and (where.factory or not where.to):
         raise BadInput("--detach needs --to, and no --on", hint="workyard serve NAME outlives this command")
     if where.factory and not where.dry_run:
@@ -161,6 +173,7 @@ def _open(name: str, where: PoolFlags, driver: Driver) -> Session:
         name if where.to else _settings(name, where),
         resume=where.resume,
         local_cores=None if where.dry_run else cores,
+        worker_flags=[f"--resource={text}" for text in where.local_resources],
         factory=None if where.dry_run else where.factory,
         admit=where.admit,
         catalog=where.catalog,
@@ -180,6 +193,9 @@ def _settings(name: str, where: PoolFlags) -> ManagerSettings:
         dry_run=where.dry_run,
         catalogs=where.settings.catalogs if where.name or where.catalog else [],
         policy=Policy(
-            on_failures=where.on_failures or "halt", max_running=where.jobs, fixed_pool=where.is_private
+            on_failures=where.on_failures or "halt",
+            max_running=where.jobs,
+            fixed_pool=where.is_private,
+            pool_resources=Resources.of(parse_pool(where.pool_resources, "--pool-resource")),
         ),
     )

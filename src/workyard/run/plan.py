@@ -15,6 +15,7 @@ from workyard.model.errors import BadInput
 from workyard.run.blocks import DEFAULT_BYTES, Blocks
 from workyard.run.fields import MARK, Fields, Row, Rows, Value, names_in
 from workyard.run.files import CHECKED_ROWS, DeclaredFiles, MentionedFiles
+from workyard.run.needs import Given, Needs, texts_of
 from workyard.run.pacing import HaltFlag
 from workyard.run.reshaping import Columns, Grouped, Headed, Recycled, Shuffled
 from workyard.run.sources import Commands, CrossProduct, Lines, Linked, Listed, RowSource, rows_of
@@ -33,12 +34,22 @@ _NEEDED = {
 _EXCLUDED = [
     (
         "--retry-failed",
-        ("--pipe", "--input or --output", "a placeholder in --workdir"),
+        ("--pipe", "--input or --output", "a placeholder in --workdir", "a placeholder in a resource flag"),
         "give --resume instead",
     ),
     (
         "--pipe",
-        ("-X", "--colsep", "--link", "--shuf", "--table", ":::", "a second -f", "--halt with %"),
+        (
+            "-X",
+            "--colsep",
+            "--link",
+            "--shuf",
+            "--table",
+            ":::",
+            "a second -f",
+            "--halt with %",
+            "a placeholder in a resource flag",
+        ),
         "--pipe reads one stream as it comes, and takes no values from it",
     ),
     ("-n", ("-N",), "give one of them"),
@@ -64,6 +75,7 @@ class TaskFlags:
     """None leaves them undeclared, so that a task which leaves files in a private directory fails."""
     env: list[str] = field(default_factory=list)
     shell: str | None = None
+    needs: Given = field(default_factory=dict)
     ok_exit: list[int] | None = None
     max_args: int | None = None
     """This and the rest are the flags of `cli.parallel_flags`."""
@@ -149,6 +161,7 @@ class RunPlan:
         )
         if wanted.results:
             fields.refuse_slot(wanted.results, "--results")
+        self.needs = Needs(wanted.needs, fields)
         if table:
             table.used = [column for column in fields.used_columns if column < len(table.columns)]
         self._shuffled = Shuffled(self.source) if wanted.shuf else None
@@ -160,11 +173,12 @@ class RunPlan:
         if self.total is None and wanted.halt and wanted.halt.is_percent:
             self.source = Listed(list(rows_of(self.source)), self.source.columns)
             self.total = self.source.count()
-        may_refuse = wanted.outputs or (template and template.may_refuse)
+        may_refuse = wanted.outputs or self.needs.varies or (template and template.may_refuse)
         if may_refuse and self.total is not None and self.total <= CHECKED_ROWS:
             for number, row in enumerate(rows_of(self.source), 1):
                 self.command(row, number)
                 self.files.of(row, number)
+                self.needs.options(self.needs.cells(row, number), number)
             self.files.start_over()
 
     def tag(self, row: Row) -> bytes:
@@ -197,6 +211,7 @@ def _check(wanted: TaskFlags) -> None:
         "--retry-failed": wanted.retry_failed,
         "--joblog": wanted.joblog,
         "a placeholder in --workdir": "{" in (wanted.workdir or ""),
+        "a placeholder in a resource flag": any("{" in text for _, text in texts_of(wanted.needs)),
         "a command": wanted.command,
     }
     for flag, others, hint in _EXCLUDED:
@@ -245,7 +260,8 @@ def _table(wanted: TaskFlags) -> "Table | None":
 
     if not wanted.command:
         raise BadInput("--table needs a command", hint="workyard run --table params.csv 'sim {n}'")
-    names = names_in([*wanted.command, *wanted.inputs, *(wanted.outputs or ()), *wanted.env])
+    needs = [text for _, text in texts_of(wanted.needs)]
+    names = names_in([*wanted.command, *wanted.inputs, *(wanted.outputs or ()), *wanted.env, *needs])
     return Table(wanted.table, names, Choices(**wanted.table_choices))
 
 

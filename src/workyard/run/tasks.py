@@ -12,19 +12,17 @@ from workyard.model.policy import CategoryPolicy
 from workyard.model.steering import SetCategory
 from workyard.model.task import SESSION_SHIFT, Extra, Place, Spec, Task
 from workyard.run.fields import Row, shown
+from workyard.run.needs import Cells, never_large
 from workyard.run.plan import RunPlan
 
 _MOST_CATEGORIES = 1000
+_SIZES_KEPT = 4096
 _INLINE_BLOCK_BYTES = 512
 """A block that rides in its task stays in the journal, so only one about as small as the task does."""
 
 
-def _never_large(_: object) -> Any:
-    raise AssertionError("the command line gives no data of its own")
-
-
 def read_options(plan: RunPlan, given: dict[str, Any]) -> TaskOptions:
-    return TaskOptions().with_(_never_large, env=plan.env, **given)
+    return TaskOptions().with_(never_large, env=plan.env, **plan.needs.fixed, **given)
 
 
 class TaskMaker:
@@ -43,6 +41,7 @@ class TaskMaker:
     ) -> None:
         self._plan, self._options, self._session = plan, options, session
         self._specs: dict[str, Spec] = {}
+        self._sized: dict[tuple[int, Cells], Spec] = {}
         title = options.template.category or plan.title.encode(errors="backslashreplace").decode()
         if pacing:
             title = title or "commands"
@@ -71,6 +70,8 @@ class TaskMaker:
             extra.script = self._plan.bare_command(row, number)
             extra.workdir = workdir(row, number) if workdir else b""
         spec = self._spec or self._spec_of_program(row[0])
+        if self._plan.needs.varies:
+            spec = self._sized_for(spec, row, number)
         task_id = next(self._session.ids)
         task = Task(task_id, spec.id, command, 0, self._options.priority, extra)
         return TaskHandle(task_id, spec, task, (row, number))
@@ -89,6 +90,17 @@ class TaskMaker:
             )
         return self._specs[category]
 
+    def _sized_for(self, spec: Spec, row: Row, number: int) -> Spec:
+        needs = self._plan.needs
+        key = spec.id, needs.cells(row, number)
+        if key not in self._sized:
+            if len(self._sized) >= _SIZES_KEPT:
+                self._sized.clear()
+            own = self._options.with_(never_large, **needs.options(key[1], number)).template
+            fields = ("request", "features", "timeout_s", "expected_s")
+            self._sized[key] = self._session.spec(spec, **{name: getattr(own, name) for name in fields})
+        return self._sized[key]
+
     def _spec_of_program(self, command: bytes) -> Spec:
         program = program_of(command)
         is_known = program in self._specs or len(self._specs) < _MOST_CATEGORIES
@@ -100,7 +112,7 @@ class TaskMaker:
             return Extra(watched=watched) if watched else None
         files = self._plan.files.of(row, number)
         try:
-            extra = TaskOptions().with_(_never_large, **files).extra()
+            extra = TaskOptions().with_(never_large, **files).extra()
         except BadInput as error:
             raise BadInput(f"task {number}: {error.args[0]}", hint="give each file as NAME=PATH") from None
         extra.watched = watched

@@ -168,6 +168,8 @@ def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result
         retries.after_eviction(state, record, shipment, result)
         return
     if outcome is Outcome.LOST:
+        if shipment.worker.offer.largest:
+            state.presume_running(record, "", state.now)  # On a worker that the relay has lost.
         retries.after_loss(state, record, result)
         return
     record.ensure_history().starts += 1

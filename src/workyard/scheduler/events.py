@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
+from workyard.model.resources import Request
 from workyard.model.result import Outcome, Result
 from workyard.model.steering import Steering
 from workyard.model.survey import Finding, Survey
@@ -34,6 +35,13 @@ class Restored(_Event, frozen=True):
     spec: Spec
     task: Task
     worker: str = ""
+
+
+class Unclaimed(_Event, frozen=True):
+    """An earlier manager's attempt may be running, though no program has asked for it yet; or no longer."""
+
+    request: Request
+    is_running: bool
 
 
 class Reused(_Event, frozen=True):
@@ -159,6 +167,7 @@ class SessionEnded(_Event, frozen=True):
 Event = (
     Submitted
     | Restored
+    | Unclaimed
     | Reused
     | WorkerJoined
     | WorkerChanged

@@ -21,7 +21,7 @@ from workyard.model.task import Spec, Task
 from workyard.scheduler.actions import Dismissal
 from workyard.scheduler.sizing import fitness
 from workyard.scheduler.sizing.requirements import allocate
-from workyard.scheduler.state.entities import Shipment, TaskRecord, Worker, WorkerHealth
+from workyard.scheduler.state.entities import Shipment, TaskQueue, TaskRecord, Worker, WorkerHealth
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import AWAITED, SENT_AHEAD, WAITING
 from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
@@ -44,6 +44,7 @@ def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> N
             lifecycle.withdraw(state, record)
             kept.append(record)
     _give_up_on(state, worker.name)
+    state.pool_resources.worker_returned(worker.name, state.now)
     _adopt(state, worker, kept)
 
 
@@ -66,12 +67,21 @@ def _adopt(state: State, worker: Worker, records: list[TaskRecord]) -> None:
             min(1, worker.offer.resources.cores)
         )
         members = list(alike)
-        ahead = worker.offer.queues and bool(worker.pending or worker.room.count(allocation) < len(members))
-        shipment = shipments.open_shipment(state, worker, queue, allocation, members, ahead=ahead)
-        if ahead:
-            recall.leave_pending(state, shipment)
-        else:
-            worker.take_room(shipment, len(shipment.records))
+        for some in [[record] for record in members] if allocation.gpus % 1 else [members]:
+            _ship_again(state, worker, queue, allocation, some)
+
+
+def _ship_again(
+    state: State, worker: Worker, queue: TaskQueue, allocation: Allocation, records: list[TaskRecord]
+) -> None:
+    ahead = worker.offer.queues and bool(worker.pending or worker.room.count(allocation) < len(records))
+    if allocation.gpus % 1:
+        allocation = worker.room.on_one_gpu(allocation)[0]
+    shipment = shipments.open_shipment(state, worker, queue, allocation, records, ahead=ahead)
+    if ahead:
+        recall.leave_pending(state, shipment)
+    else:
+        worker.take_room(shipment, len(records))
 
 
 def restore(state: State, spec: Spec, task: Task, name: str) -> None:
@@ -88,6 +98,7 @@ def restore(state: State, spec: Spec, task: Task, name: str) -> None:
         state.timers.at(state.now + state.silence_s, _give_up_on, state, name)
     state.awaited.setdefault(name, {})[task.id] = record
     record.move(AWAITED)
+    state.pool_resources.hold(record.queue.stated.pooled, 1)
     record.ensure_history().last_worker = name
     counts.on_workers += 1
     state.update_limit(record.category)
@@ -171,6 +182,7 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
         for record in reversed(list(shipment.records.values())):
             started = record.state is not SENT_AHEAD
             shipments.take_off(state, record, shipment, ran=started)
+            state.presume_running(record, worker.name, state.now)
             _requeue_or_charge(state, record, shipment, why, started)
     lifecycle.block_users(state, temporaries)
     for category in worker.standings:

@@ -68,6 +68,8 @@ class WorkerProcess:
             worker=self.name,
             host=socket.gethostname(),
             resources=self.capacity.resources,
+            indivisible=tuple(options.items),
+            pins=self.capacity.resources.cores <= len(os.sched_getaffinity(0)),
             features=tuple(options.features),
             exclusive=options.exclusive,
             python=PYTHON,

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from workyard.model.amounts import Items
 from workyard.model.resources import Request
 
 
@@ -10,6 +11,8 @@ class WorkerOptions(Struct, kw_only=True):
     """Names of runs, or HOST:PORT."""
     resources: Request = Request()
     """What it leaves open is offered as the job was granted it."""
+    items: Items = {}
+    """For those of its named resources that are lists."""
     features: list[str] = []
     exclusive: bool = False
     wall_time_s: float | None = None

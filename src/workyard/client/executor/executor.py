@@ -3,7 +3,7 @@
 import os
 import typing
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal
 
@@ -15,9 +15,10 @@ from workyard.client.executor.view import View
 from workyard.client.launch import WorkerSource
 from workyard.client.submission.functions import name_of
 from workyard.client.submission.options import TaskOptions, check_whole
+from workyard.model.amounts import parse_offered, parse_pool, worker_flags
 from workyard.model.errors import BadInput
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
-from workyard.model.resources import KINDS, Request
+from workyard.model.resources import KINDS, Request, Resources
 from workyard.model.settings import RUNS, ManagerSettings, check_name
 from workyard.model.status import Snapshot
 from workyard.model.steering import Reopen, SetCategory
@@ -38,6 +39,8 @@ class Executor(View):
         *,
         resume: bool = False,
         local_cores: int | None = None,
+        local_resources: Mapping[str, Any] | None = None,
+        pool_resources: Mapping[str, float] | None = None,
         on_failures: Literal["halt", "continue"] = "halt",
         fast_abort: float = 0.0,
         factory: WorkerSource | None = None,
@@ -67,6 +70,7 @@ class Executor(View):
             policy=Policy(
                 on_failures=_choice(on_failures, "on_failures", ("halt", "continue")),
                 fast_abort=_multiplier(fast_abort),
+                pool_resources=Resources.of(parse_pool(pool_resources or {}, "pool_resources")),
                 fixed_pool=private and not admit,
             ),
         )
@@ -78,7 +82,12 @@ class Executor(View):
         cores: int | str | None = None if name or factory else "auto"
         if local_cores is not None:
             cores = check_whole(local_cores, "local_cores", int(settings.private))
-        self._adopt(FuturesTable(settings, local_cores=cores, factory=factory, admit=admit))
+        flags = worker_flags(*parse_offered(local_resources or {}, "local_resources"))
+        if flags and not cores:
+            raise BadInput("local_resources needs a worker on this machine", hint="give local_cores too")
+        self._adopt(
+            FuturesTable(settings, local_cores=cores, worker_flags=flags, factory=factory, admit=admit)
+        )
 
     @classmethod
     def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":

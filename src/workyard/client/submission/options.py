@@ -11,9 +11,10 @@ from typing import Any, AnyStr
 
 import msgspec
 
+from workyard.model.amounts import parse_amount, parse_named
 from workyard.model.data import INLINE_LIMIT, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
-from workyard.model.resources import KINDS, Request, parse_amount
+from workyard.model.resources import KINDS, Request
 from workyard.model.task import Extra, Input, Output, Place, Spec
 from workyard.model.units import parse_duration_s
 from workyard.pickling.loading import Keep
@@ -136,6 +137,8 @@ def _outputs(value: Any, what: str) -> list[Output]:
 
 _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     **{name: (name, functools.partial(parse_amount, name)) for name in KINDS},
+    "resources": ("resources", parse_named),
+    "pin": ("pin", _flag),
     "features": ("features", lambda value, what: tuple(sorted({_text(x, what) for x in _several(value)}))),
     "category": ("category", _text),
     "priority": ("priority", _priority),
@@ -155,7 +158,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "temporary": ("temporary", _flag),
     "check_versions": ("check_versions", _flag),
 }
-_OWN = {"priority", "inputs", "outputs", "after", "key", *KINDS}
+_OWN = {"priority", "inputs", "outputs", "after", "key", "resources", *KINDS}
 
 
 class TaskOptions:
@@ -163,7 +166,7 @@ class TaskOptions:
 
     def __init__(self, values: dict[str, Any] | None = None) -> None:
         self._values = values = values or {}
-        request = Request.of({name: values.get(name) for name in KINDS})
+        request = Request.of({name: values.get(name) for name in KINDS} | values.get("resources", {}))
         shared = {"category": "", **{name: value for name, value in values.items() if name not in _OWN}}
         self.template = Spec(
             id=0, keeps_failed=True, request=request, category_is_chosen="category" in values, **shared

@@ -42,6 +42,7 @@ class UnclaimedAttempts:
         self._parked: dict[int, Result] = {}
         self._expiry: TimerHandle | None = None
         for entry in self._lines.values():
+            self._count(entry, is_running=True)
             collector.sweep_drafts(entry.task)
 
     def keep(self, worker: str, held: dict[int, int]) -> list[int]:
@@ -75,6 +76,7 @@ class UnclaimedAttempts:
     def claim(self, spec: Spec, task: Task) -> None:
         """Give the scheduler a task, under the earlier task's id, as already running that attempt."""
         entry = self._lines.pop(task.id)
+        self._count(entry, is_running=False)
         task.attempt = entry.attempt
         self._dispatcher.expect(task, entry)
         self._loop.tell(events.Restored(spec, task, entry.worker))
@@ -98,10 +100,17 @@ class UnclaimedAttempts:
     def drop(self, ids: list[int] | None = None) -> None:
         """Stop these unclaimed attempts, or all of them."""
         for task_id in list(self._lines) if ids is None else ids:
-            if (entry := self._lines.pop(task_id, None)) and task_id in self._held.get(entry.worker, ()):
+            if entry := self._lines.pop(task_id, None):
+                self._count(entry, is_running=False)
+            if entry and task_id in self._held.get(entry.worker, ()):
                 self._held[entry.worker].remove(task_id)
                 self._parked.pop(task_id, None)
                 self._links.send(entry.worker, Kill([task_id]))
+
+    def _count(self, entry: TaskEntry, is_running: bool) -> None:
+        """It may hold some of the run's own resources."""
+        if entry.spec.request.named and entry.worker not in self._local_workers:
+            self._loop.tell(events.Unclaimed(entry.spec.request, is_running))
 
     def drop_unsandboxed(self) -> None:
         """The program has changed, so an old attempt could be writing the very file that a new task will."""

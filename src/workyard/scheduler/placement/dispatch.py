@@ -9,10 +9,10 @@ finds no room, and reserves the worker. Tasks 4 and 5 may use the two cores that
 task 1 ends, its four cores go to task 2.
 """
 
-import heapq
+import bisect
 import math
 
-from workyard.model.resources import Allocation
+from workyard.model.resources import Allocation, Resources, Room, show_amount
 from workyard.model.result import Outcome
 from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
@@ -27,6 +27,7 @@ from workyard.scheduler.tasks import lifecycle, shipments
 FEW_SHAPES = 4
 """This many of those that found no room may hold back workers."""
 MANY_SHAPES = 32
+_FEW_WORKERS = 16
 PASS_S_PER_SHAPE = 50e-6
 """A look at a shape takes about 2 µs, so full passes stay a small part of the manager's time."""
 _UNFIT_PATIENCE_S = 3.0
@@ -34,6 +35,8 @@ _UNFIT_PATIENCE_S = 3.0
 
 Opening = tuple[Worker, Allocation, int]
 """Where tasks can start, and how many."""
+Spare = dict[Worker, Room]
+"""What is left for later tasks on each reserved worker that this pass has met."""
 
 
 def dispatch(state: State) -> None:
@@ -54,35 +57,118 @@ def dispatch(state: State) -> None:
 
 
 def _fill(state: State) -> None:
-    backlog, pool, most = state.backlog, state.pool, state.policy.max_running
+    pool, order, most = state.pool, state.backlog.order, state.policy.max_running
     if most is not None:
         most += state.with_results
-    passed: list[QueueEntry] = []
+    end = pool.end_of_line() if len(order) > FEW_SHAPES else None
+    woken = pool.after_mark(_FEW_WORKERS) if end else None
+    place = 0  # The shapes before it found no room.
     starved: list[Shape] = []
-    while (entry := backlog.first()) and (most is None or state.on_workers < most):
-        queue = entry[2]
-        shape = queue.shape
-        heapq.heappop(backlog.order)
-        if found := _seek(state, shape, queue, starved):
+    spare: Spare = {}
+    while place < len(order):
+        if most is not None and state.on_workers >= most:
+            return
+        if woken is not None and (skipped := _skip(order, place, _most_cores(woken, spare))):
+            place += skipped
+            starved += [entry[2].shape for entry in order[place - skipped : min(place, FEW_SHAPES)]]
+        elif (found := _look(state, place, starved, spare)) is not None:
             worker, allocation, number = found
+            queue, passed = order[place][2], order[place - 1] if place else None
             if most is not None:
                 number = min(number, most - state.on_workers)
-            rival = backlog.first()
-            _start(state, worker, queue, allocation, number, shape.second(rival[0] if rival else None))
-            if shape.listed is entry:
-                heapq.heappush(backlog.order, entry)
-            if len(pool.workers) >= prefetch.LARGE_POOL and not passed and not worker.room.count(allocation):
+            rival = order[place + 1][0] if place + 1 < len(order) else None
+            number = _start(state, worker, queue, allocation, number, queue.shape.second(rival))
+            if left := spare.get(worker):
+                left.take(allocation, number)
+            if passed:
+                place = bisect.bisect_right(order, passed)
+            elif len(pool.workers) >= prefetch.LARGE_POOL and not worker.room.count(allocation):
                 prefetch.bundle(state, worker, queue)
-        elif _fits_none(state, shape) and pool.workers and not pool.awaits_finding(shape.requirement):
-            _set_aside(state, shape)
+            continue
+        elif _give_up(state, order[place][2]):
+            place, starved, spare = 0, [], {}
+            continue
         else:
-            passed.append(entry)
-            if len(passed) > FEW_SHAPES and _is_enough(state, len(passed)):
-                break
-            if len(starved) < FEW_SHAPES:
-                starved.append(shape)
-    for entry in passed:
-        heapq.heappush(backlog.order, entry)
+            place += 1
+        if place > FEW_SHAPES and _is_enough(state, place):
+            return
+    if end:
+        pool.set_mark(end)
+
+
+def _most_cores(workers: list[Worker], spare: Spare) -> int:
+    most = -1
+    for worker in workers:
+        cores = worker.room.free["cores"]
+        if left := spare.get(worker):
+            cores = min(cores, left.free["cores"])
+        most = max(most, cores, 0)
+    return most
+
+
+def _skip(order: list[QueueEntry], place: int, cores: int) -> int:
+    """How many shapes from this place on need no look."""
+    skipped = 0
+    for entry in order[place : place + 2 * MANY_SHAPES]:
+        shape = entry[2].shape
+        if shape.least_cores <= cores or shape.is_behind:
+            break
+        skipped += 1
+    return skipped
+
+
+def _look(state: State, place: int, starved: list[Shape], spare: Spare) -> Opening | None:
+    queue = state.backlog.order[place][2]
+    shape = queue.shape
+    allowed = _pool_allows(state, pooled, place) if (pooled := shape.requirement.pooled) else None
+    if allowed == 0:
+        shape.is_behind = True
+    elif found := _seek(state, shape, queue, starved, spare):
+        return found if allowed is None else (found[0], found[1], min(found[2], allowed))
+    elif len(starved) < FEW_SHAPES:
+        starved.append(shape)
+    return None
+
+
+def _pool_allows(state: State, pooled: Resources, place: int) -> int:
+    """Enough is kept for one task of each shape ahead, or tasks that need less would always be using some."""
+    room = state.pool_resources.room
+    if not room.count(pooled):
+        return 0
+    promised = [
+        theirs
+        for entry in state.backlog.order[:place]
+        if (theirs := (shape := entry[2].shape).requirement.pooled)
+        and (able := state.pool.able(shape))
+        and able.usable
+        and able.has_time(shape, state.now)
+    ]
+    for theirs in promised:
+        room.take(theirs, 1)
+    number = room.count(pooled)
+    for theirs in promised:
+        room.take(theirs, -1)
+    return number
+
+
+def _give_up(state: State, queue: TaskQueue) -> bool:
+    """Take the queue out of the order if it could not start even in an idle pool."""
+    pool, shape = state.pool, queue.shape
+    if (pooled := shape.requirement.pooled) and not pooled.fits(state.pool_resources.total):
+        _fail_for_pool(state, queue, pooled)
+    elif _fits_none(state, shape) and pool.workers and not pool.awaits_finding(shape.requirement):
+        _set_aside(state, shape)
+    else:
+        return False
+    return True
+
+
+def _fail_for_pool(state: State, queue: TaskQueue, pooled: Resources) -> None:
+    total = state.pool_resources.total
+    name = pooled.shortfall(total) or ""
+    message = f"it needs {show_amount(name, pooled.get(name))}, and the run has only {total.get(name):,}"
+    for record in list(queue.records()):
+        lifecycle.end(state, record, Outcome.UNFIT, message)
 
 
 def _fits_none(state: State, shape: Shape) -> bool:
@@ -107,20 +193,23 @@ def _is_enough(state: State, passed: int) -> bool:
     return True
 
 
-def _seek(state: State, shape: Shape, queue: TaskQueue, starved: list[Shape]) -> Opening | None:
+def _seek(state: State, shape: Shape, queue: TaskQueue, starved: list[Shape], spare: Spare) -> Opening | None:
     pool = state.pool
     if shape.requirement.near:
         worker = pool.workers.get(shape.requirement.near)
-        return _place_on(state, worker, queue, starved) if worker else None
+        return _place_on(state, worker, queue, starved, spare) if worker else None
     while (worker := pool.current(shape)) is not None:
-        if place := _place_on(state, worker, queue, starved):
+        if place := _place_on(state, worker, queue, starved, spare):
             return place
         worker.passed = True
         shape.cursor += 1
+    shape.is_behind = False
     return None
 
 
-def _place_on(state: State, worker: Worker, queue: TaskQueue, starved: list[Shape]) -> Opening | None:
+def _place_on(
+    state: State, worker: Worker, queue: TaskQueue, starved: list[Shape], spare: Spare
+) -> Opening | None:
     shape = queue.shape
     if not worker.usable or worker.pending or not worker.room.count(shape.least):
         return None
@@ -130,14 +219,20 @@ def _place_on(state: State, worker: Worker, queue: TaskQueue, starved: list[Shap
     number = worker.room.count(allocation)
     if number and (worker.health is WorkerHealth.SUSPECT or queue.category.is_set_apart):
         number = int(min(number, quarantine.trusted_with(state, worker, queue)))
-    if number and starved:
-        number = int(min(number, reservations.spare(state, worker, allocation, starved)))
+    is_bound = number and starved and not reservations.may_overtake(state, queue, starved[0])
+    if is_bound and (left := spare.get(worker) or reservations.spare(state, worker, starved)):
+        spare[worker] = left
+        number = min(number, left.count(allocation))
+    if number and allocation.gpus % 1:
+        allocation, on_device = worker.room.on_one_gpu(allocation)
+        number = min(number, on_device)
     return (worker, allocation, number) if number else None
 
 
 def _start(
     state: State, worker: Worker, queue: TaskQueue, allocation: Allocation, number: int, before: Rank | None
-) -> None:
+) -> int:
+    """Gives how many it has started."""
     category = queue.category
     if category.limited:
         number = int(min(number, state.allowance(category)))
@@ -159,6 +254,7 @@ def _start(
         state.pool.unreserve(worker)
     if (state.policy.fast_abort or category.policy.fast_abort) and not category.has_straggler_timer:
         stragglers.watch(state, category)
+    return len(records)
 
 
 def _is_restricted(worker: Worker, queue: TaskQueue) -> bool:

@@ -21,7 +21,7 @@ BUNDLE_S = 0.002
 LARGE_POOL = 64
 """With fewer workers than this, sharing a queue fairly already makes large batches."""
 MOST_SHAPES = 64
-"""Only the top of the heap of shapes is searched."""
+"""Only so many of the best-ranked shapes are searched."""
 OVERTAKE_EVERY_S = 0.25
 """A stream of rising priorities would otherwise recall every task before it could run."""
 
@@ -67,11 +67,12 @@ def _next_queue(state: State, worker: Worker) -> tuple[TaskQueue, Rank | None] |
     Within a priority, order gives way to the size of the batch.
     """
     entries = []
-    state.backlog.first()
     for first in state.backlog.order[:MOST_SHAPES]:
         shape = first[2].shape
-        allocation = worker.allocation(shape) if shape.listed is first else None
+        allocation = worker.allocation(shape)
         if allocation is None or not worker.has_time(shape, state.now):
+            continue
+        if (pooled := shape.requirement.pooled) and not state.pool_resources.room.count(pooled):
             continue
         standing = worker.standings.get(first[2].category)
         if standing is not None and standing.is_restricted:
@@ -81,7 +82,6 @@ def _next_queue(state: State, worker: Worker) -> tuple[TaskQueue, Rank | None] |
         entries.append(first)
     if not entries:
         return None
-    entries.sort()
     queue = entries[0][2]
     rival = queue.shape.second(entries[1][0] if len(entries) > 1 else None)
     return queue, None if rival is None else (rival[0], math.inf)
@@ -96,10 +96,12 @@ def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
     standing = worker.standings.get(category)
     if not (each_s and allocation and queue.stated.prefetch) or category.limited:
         return False
+    if allocation.gpus % 1:
+        return False  # Which device will have room is not yet known.
     if standing is None or (not standing.successes and standing.is_trusted):
         return False
     cores = allocation.cores or 1
-    slots = worker.short_cores // cores
+    slots = round(worker.short_cores, 4) >= cores
     by_time = math.ceil(
         (recall.horizon_s(worker) * worker.short_cores - worker.queued_core_s) / (each_s * cores)
     )
@@ -119,10 +121,9 @@ def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
 
 def overtake(state: State) -> None:
     """Recall prefetched tasks that a waiting one outranks."""
-    first = state.backlog.first()
-    if first is None or state.now < state.overtake_at:
+    if not state.backlog.order or state.now < state.overtake_at:
         return
-    (rank, _), _, queue = first
+    (rank, _), _, queue = state.backlog.order[0]
     if -rank <= state.lowest_prefetched:
         return
     state.overtake_at = state.now + OVERTAKE_EVERY_S

@@ -7,16 +7,28 @@ may take two cores between them, and the other six stay free until the large tas
 
 import math
 
-from workyard.model.resources import Allocation, Room
-from workyard.scheduler.state.entities import Shape, Worker
+from workyard.model.resources import Room
+from workyard.scheduler.state.entities import Shape, TaskQueue, Worker
 from workyard.scheduler.state.state import State
 
+_LARGE_POOL = 16
 PATIENCE_S = 60
 """One more worker is reserved each time the wait doubles, in case the first is busy for long."""
 
 
-def spare(state: State, worker: Worker, allocation: Allocation, starved: list[Shape]) -> float:
-    """How many such tasks the worker may start, given the shapes that rank ahead and found no room."""
+def may_overtake(state: State, queue: TaskQueue, starved: Shape) -> bool:
+    """In a large pool, a task may pass one of its priority that is ahead by fewer tasks than are running.
+
+    Room of every size comes free there by itself, so that to hold workers for each short wait is a waste.
+    """
+    if len(state.pool.workers) < _LARGE_POOL or not (starved.listed and queue.entry):
+        return False
+    (priority, task_id), (own_priority, own_id) = starved.listed[0], queue.entry[0]
+    return priority == own_priority and own_id - task_id < state.on_workers
+
+
+def spare(state: State, worker: Worker, starved: list[Shape]) -> Room | None:
+    """What later tasks may use, if the worker is reserved for a shape that ranks ahead and found no room."""
     for shape in starved:
         first, theirs = shape.first(), worker.allocation(shape)
         if first is None or theirs is None or not worker.has_time(shape, state.now):
@@ -28,16 +40,17 @@ def spare(state: State, worker: Worker, allocation: Allocation, starved: list[Sh
         if worker.reserved_for is not shape and not _reserve(state, worker, shape, queue.waiting):
             continue
         left = Room(worker.offer.resources)
-        alike = sum(
-            shipment.with_room for shipment in worker.shipments.values() if shipment.queue.shape is shape
-        )
-        left.take(theirs, min(left.count(theirs), alike + queue.waiting))
+        alike, later = queue.waiting, []
         for shipment in worker.shipments.values():
-            record = next(iter(shipment.records.values()))
-            if (-record.priority, record.task.id) > rank and shipment.queue.shape is not shape:
-                left.take(shipment.allocation, shipment.with_room)
-        return left.count(allocation)
-    return math.inf
+            if shipment.queue.shape is shape:
+                alike += shipment.with_room
+            elif (-(record := next(iter(shipment.records.values()))).priority, record.task.id) > rank:
+                later.append(shipment)
+        left.take(theirs, min(left.count(theirs), alike))
+        for shipment in later:
+            left.take(shipment.allocation, shipment.with_room)
+        return left
+    return None
 
 
 def _reserve(state: State, worker: Worker, shape: Shape, waiting: int) -> bool:
@@ -50,18 +63,18 @@ def _reserve(state: State, worker: Worker, shape: Shape, waiting: int) -> bool:
     state.pool.unreserve(worker)
     worker.reserved_for = shape
     shape.reserved[worker] = None
-    state.pool.starving[shape] = None
+    state.pool.starving[shape] = state.pool.reservations_to_check[worker] = None
     return True
 
 
 def release_unneeded(state: State) -> bool:
     """Whether any worker was released."""
-    unneeded = [
-        worker
-        for shape in state.pool.starving
-        for worker in shape.reserved
-        if shape not in state.backlog.active or not worker.shipments or not worker.has_time(shape, state.now)
-    ]
+    pool = state.pool
+    unneeded = [w for shape in pool.starving if shape not in state.backlog.active for w in shape.reserved]
+    for worker in pool.reservations_to_check:
+        if (shape := worker.reserved_for) and not (worker.shipments and worker.has_time(shape, state.now)):
+            unneeded.append(worker)
+    pool.reservations_to_check.clear()
     for worker in unneeded:
         state.pool.unreserve(worker)
     return bool(unneeded)

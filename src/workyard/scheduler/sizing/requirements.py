@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from workyard.model.offer import Offer
 from workyard.model.resources import (
-    KINDS,
     Allocation,
     Amount,
     Request,
@@ -21,7 +20,7 @@ from workyard.model.resources import (
     show_number,
 )
 from workyard.model.survey import Survey
-from workyard.model.units import show_duration
+from workyard.model.units import show_duration, some_of
 
 UNSTATED = Request()
 _SHARED = ("cores", "memory", "disk")
@@ -54,6 +53,9 @@ class Stated(Struct, frozen=True, gc=False):
     """The one worker that will do, for now."""
     is_probe: bool = False
     """The breaker picked it, so it runs while its category is paused."""
+    pin: bool = False
+    pooled: Resources | None = None
+    """What it needs of the run's own resources. `request` has the rest."""
 
     @property
     def kind(self) -> Kind:
@@ -84,8 +86,15 @@ class Requirement(Struct, frozen=True, gc=False, kw_only=True):
     typical_s: float
     avoid: frozenset[str]
     near: str
+    pin: bool
+    pooled: Resources | None
     category: str | None
     """Set if some worker is barred from the category, so that it cannot share a shape with others."""
+
+
+def needed(requirement: Requirement) -> Resources:
+    """What a worker must have, guesses apart."""
+    return larger(requirement.request, requirement.least)
 
 
 def least_allocation(requirement: Requirement) -> Resources:
@@ -100,16 +109,21 @@ def allocate(requirement: Requirement, offer: Offer) -> Allocation | None:
     if mismatch(requirement, offer):
         return None
     total, limits = offer.largest or offer.resources, requirement.limits
+    if offer.sizes and not requirement.whole_worker:
+        total = next(filter(needed(requirement).fits, offer.sizes))
     wanted = {name: min(guess, total.get(name)) for name, guess in requirement.guess.amounts.items()}
     wanted.update(requirement.request.amounts)
     if requirement.whole_worker:
         wanted = _work_queue_share(requirement, Resources.of(wanted), total)
     elif "cores" not in wanted or not any(wanted.values()):
         wanted["cores"] = 1
-    size = larger(Resources.of(wanted), requirement.least)
-    if not size.amounts or not size.fits(total):
-        return None
-    return Allocation.of(size.amounts, memory_limit_mb=limits.get("memory"), disk_limit_mb=limits.get("disk"))
+    whole = offer.indivisible + ("cores",) * requirement.pin
+    for name, amount in requirement.least.amounts.items():
+        wanted[name] = max(amount, wanted.get(name, 0))
+    for name in wanted.keys() & whole:
+        wanted[name] = math.ceil(wanted[name])
+    size = Allocation.of(wanted, memory_limit_mb=limits.get("memory"), disk_limit_mb=limits.get("disk"))
+    return size if size.amounts and size.fits(total) else None
 
 
 def _work_queue_share(requirement: Requirement, own: Resources, total: Resources) -> dict[str, Amount]:
@@ -131,42 +145,66 @@ def _work_queue_share(requirement: Requirement, own: Resources, total: Resources
     return {**own.amounts, **amounts}
 
 
-def mismatch(requirement: Requirement, offer: Offer) -> tuple[str, float, float] | None:
-    """The first thing that the worker lacks, with the amounts asked for and offered."""
+def mismatch(requirement: Requirement, offer: Offer) -> bool:
+    return bool(_other_lack(requirement, offer)) or not any(map(needed(requirement).fits, _sizes(offer)))
+
+
+def _sizes(offer: Offer) -> tuple[Resources, ...]:
+    return offer.sizes or (offer.largest or offer.resources,)
+
+
+def _other_lack(requirement: Requirement, offer: Offer) -> str:
+    """The first thing that the worker lacks, amounts apart, in words that follow "it needs"."""
     if requirement.python and requirement.python != offer.python:
-        return "Python", 1, 0
+        return f"{requirement.python}, and {offer.host} has {offer.python or 'no Python for functions'}"
     if missing := [name for name in requirement.features if name not in offer.features]:
-        return f"the feature {missing[0]}", 1, 0
+        return f"the feature {missing[0]}"
     if offer.exclusive and not requirement.features:
-        return "a worker that is not kept for a feature", 1, 0
+        return "a worker that is not kept for a feature"
     if (
         offer.worker in requirement.avoid
         or offer.host in requirement.avoid
         or requirement.near not in ("", offer.worker)
     ):
-        return "another worker", 1, 0
-    wanted, total = larger(requirement.request, requirement.least), offer.largest or offer.resources
-    if name := wanted.shortfall(total):
-        return name, wanted.get(name), total.get(name)
+        return "another worker"
+    if requirement.pin and not offer.pins:
+        return f"CPUs of its own, and the worker on {offer.host} cannot pin each core that it offers"
     if offer.time_left_s is not None and requirement.least_s > offer.time_left_s:
-        return "wall time", requirement.least_s, offer.time_left_s
-    return None
+        best = show_duration(offer.time_left_s)
+        return f"{show_duration(requirement.least_s)} of wall time, and the best offer is {best}"
+    return ""
 
 
 def why_unfit(requirement: Requirement, offers: list[Offer]) -> str:
-    """Names what is lacking, the request and the best offer."""
-    wanted = larger(requirement.request, requirement.least).amounts
-    lacks = [(mismatch(requirement, offer) or ("cores", 1, 0), offer) for offer in offers]
-    (name, amount, has), offer = max(lacks, key=lambda pair: (pair[0][2] / pair[0][1], pair[0][0] in wanted))
-    if name == "Python":
-        return (
-            f"it needs {requirement.python}, and {offer.host} has {offer.python or 'no Python for functions'}"
-        )
-    if name == "wall time":
-        return f"it needs {show_duration(amount)} of wall time, and the best offer is {show_duration(has)}"
-    if name in wanted or name in KINDS:
-        return f"it needs {show_amount(name, amount)}, and the best offer is {show_number(name, has)}"
-    return f"it needs {name}, which no worker offers" if "the feature" in name else f"it needs {name}"
+    """The request and the nearest offer. All that it says of the offer is true of one worker."""
+    wanted, features = needed(requirement), set(requirement.features)
+    if lacking := features.difference(*(offer.features for offer in offers)):
+        return f"it needs the feature {min(lacking)}, which no worker offers"
+    suitable = [offer for offer in offers if not _other_lack(requirement, offer)]
+    if not suitable:
+        nearest = max(offers, key=lambda offer: (len(features & set(offer.features)), offer.time_left_s or 0))
+        if missing := features.difference(nearest.features):
+            listed = " and ".join(sorted(features))
+            return f"it needs the features {listed}, and the nearest offer lacks {min(missing)}"
+        return f"it needs {_other_lack(requirement, nearest)}"
+    asked = wanted.amounts or {"cores": 1}
+    size, host = max(
+        ((size, offer.host) for offer in suitable for size in _sizes(offer)),
+        key=lambda pair: sum(min(1, pair[0].get(name) / amount) for name, amount in asked.items()),
+    )
+    request = " and ".join(show_amount(name, amount) for name, amount in asked.items())
+    if len(asked) > 1:
+        offered = " and ".join(show_amount(name, size.get(name)) for name in asked)
+        why = f"it needs {request}, and the nearest offer is {offered}, on {host}"
+    else:
+        [name] = asked
+        why = f"it needs {request}, and the best offer is {show_number(name, size.get(name))}"
+    if any(wanted.fits(size) for offer in offers for size in _sizes(offer)) and len(suitable) < len(offers):
+        why += ", among the workers that could otherwise take it"
+    known = sorted({name for offer in offers for name, _ in offer.resources.named})
+    if unknown := [name for name, _ in wanted.named if name not in known]:
+        why += f". No worker offers {unknown[0]}" + (f", only {some_of(known)}" if known else "")
+    return why
 
 
 def coarse_s(seconds: float) -> float:

@@ -1,13 +1,14 @@
 """All waiting tasks, grouped so that dispatch costs the same for one category as for thousands.
 
-There are two levels of heap. Each shape keeps its queues by the rank of their first tasks, and the backlog
-keeps the shapes by their first queues. An entry is never removed from the middle of a heap: a queue or shape
+There are two levels. Each shape keeps its queues in a heap, by the rank of their first tasks, and the backlog
+keeps the shapes sorted by their first queues. An entry is never removed from the middle of a heap: a queue
 remembers its current entry, and any other is dropped when it comes to the top.
 
 For example, 2,000 categories of one-core tasks are 2,000 queues but one shape. If the first task of that
 shape finds no room, dispatch has ruled out all of them with one look.
 """
 
+import bisect
 import heapq
 import itertools
 
@@ -22,7 +23,7 @@ class Backlog:
         """Shapes that no connected worker could take, and why. They cost nothing until one joins."""
         self.newly_unfit: list[TaskQueue] = []
         self.order: list[QueueEntry] = []
-        """A heap of each active shape's `listed` entry, among stale ones."""
+        """Each active shape's `listed` entry, sorted."""
         self.coreless = False
         """Whether any shape has been seen that a worker without a free core could take."""
         self._shapes: dict[Requirement, Shape] = {}
@@ -36,15 +37,6 @@ class Backlog:
             shape = self._shapes[requirement] = Shape(requirement)
             self.coreless |= not shape.least.cores
         return shape
-
-    def first(self) -> QueueEntry | None:
-        order = self.order
-        while order:
-            entry = order[0]
-            if entry[2].shape.listed is entry:
-                return entry
-            heapq.heappop(order)
-        return None
 
     def rank(self, queue: TaskQueue) -> None:
         """Put the queue where its first task belongs. Call this after any change to the queue."""
@@ -65,21 +57,26 @@ class Backlog:
     def _list(self, shape: Shape) -> None:
         first = shape.first()
         if first is None:
-            shape.listed = None
-            self.active.pop(shape, None)
+            self._unlist(shape)
             self.unfit.pop(shape, None)
         elif first is not shape.listed and shape not in self.unfit:
+            if shape.listed is None:
+                self.active[shape] = None
+                shape.is_behind = True
+            else:
+                del self.order[bisect.bisect_left(self.order, shape.listed)]
             shape.listed = first
-            self.active[shape] = None
-            heapq.heappush(self.order, first)
-            if len(self.order) > 2 * len(self.active) + 16:
-                self.order[:] = sorted({entry for entry in self.order if entry[2].shape.listed is entry})
+            bisect.insort(self.order, first)
+
+    def _unlist(self, shape: Shape) -> None:
+        if shape.listed is not None:
+            del self.active[shape], self.order[bisect.bisect_left(self.order, shape.listed)]
+            shape.listed = None
 
     def set_aside(self, shape: Shape, why: str) -> None:
-        del self.active[shape]
+        self._unlist(shape)
         self.unfit[shape] = why
         self.newly_unfit += shape.waiting_queues()
-        shape.listed = None
 
     def bring_back(self, shape: Shape) -> None:
         del self.unfit[shape]

@@ -22,7 +22,7 @@ from msgspec import Struct, field
 from workyard.model.offer import Offer
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.records import Departure
-from workyard.model.resources import Allocation, Request, Resources, Room, larger
+from workyard.model.resources import ONE, Allocation, Request, Resources, Room, larger
 from workyard.model.result import Result
 from workyard.model.status import FailureGroup, TaskCounts
 from workyard.model.survey import Survey
@@ -156,7 +156,9 @@ class Shape:
         "able",
         "able_at",
         "cursor",
+        "is_behind",
         "least",
+        "least_cores",
         "listed",
         "queues",
         "requirement",
@@ -170,8 +172,11 @@ class Shape:
         self.queues: list[QueueEntry] = []
         """A heap."""
         self.listed: QueueEntry | None = None
-        """Its current entry in the backlog's heap."""
+        """Its current entry in the backlog's order."""
         self.least = least_allocation(requirement)
+        self.least_cores = round(self.least.cores * ONE)
+        self.is_behind = True
+        """It may have yet to rule out a worker before `WorkerPool.mark`."""
         self.cursor = 0
         self.turn = -1
         """This and `cursor` are its place in the pool's line of workers."""
@@ -291,7 +296,7 @@ class Worker:
         try:
             return self.allocations[shape]
         except KeyError:
-            if len(self.allocations) >= 32:
+            if len(self.allocations) >= 256:
                 self.allocations.clear()
             requirement = shape.requirement
             found = allocate(requirement, self.offer)
@@ -541,6 +546,8 @@ class Category:
             typical_s=0.0 if stated.expected_s else self.typical_s,
             avoid=stated.avoid,
             near=stated.near,
+            pin=stated.pin,
+            pooled=stated.pooled,
             category=self.name if self.is_set_apart else None,
         )
 

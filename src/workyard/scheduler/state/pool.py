@@ -6,6 +6,9 @@ again. So an event costs each shape one look, however many workers there are and
 
 For example, a shape has passed the full workers A, B and C. A task ends on B, so the line becomes A, -, C, B.
 The shape's next look is at B, and it never looks at A or C until they too gain room.
+
+With many shapes even that look is dear. So a pass through them all leaves a mark at the end of the line, and
+the next pass skips each shape that needs more cores than any worker after the mark has free.
 """
 
 import math
@@ -37,6 +40,10 @@ class WorkerPool:
         """The distinct findings of all the workers that there have been."""
         self.starving: dict[Shape, None] = {}
         """Shapes that have workers reserved."""
+        self.reservations_to_check: dict[Worker, None] = {}
+        self.mark = 0
+        """Each waiting shape has ruled out the workers before this place, unless it `is_behind`."""
+        self._changes_at_mark = -1
         self._line: list[Worker] = []
         self._turn = 0
         self._first_free = 0
@@ -121,7 +128,26 @@ class WorkerPool:
         worker.place = len(self._line)
         self._line.append(worker)
 
+    def after_mark(self, most: int) -> list[Worker] | None:
+        """None if there are more than `most`, or if any worker has come, gone or changed since."""
+        if len(self._line) - self.mark > most or self.changes != self._changes_at_mark:
+            return None
+        return self._line[self.mark :]
+
+    def end_of_line(self) -> tuple[int, int, int]:
+        return self._turn, len(self._line), self.changes
+
+    def set_mark(self, end: tuple[int, int, int]) -> None:
+        """Each waiting shape has ruled out the workers up to what was the `end_of_line`."""
+        turn, place, changes = end
+        if turn == self._turn:
+            for at in range(self.mark, place):
+                if (worker := self._line[at]).place == at:
+                    worker.passed = True
+            self.mark, self._changes_at_mark = place, changes
+
     def _close_gaps(self) -> None:
+        self.mark = sum(w.place == place and w.connected for place, w in enumerate(self._line[: self.mark]))
         self._line = [w for place, w in enumerate(self._line) if w.place == place and w.connected]
         for place, worker in enumerate(self._line):
             worker.place = place
@@ -136,7 +162,9 @@ class WorkerPool:
             shape.turn = self._turn
             shape.cursor = 0
         cursor = shape.cursor
-        if cursor < self._first_free and shape.least.cores:
+        if cursor < self.mark and not shape.is_behind:
+            cursor = self.mark
+        if cursor < self._first_free and shape.least_cores:
             cursor = self._first_free
         while cursor < len(line):
             worker = line[cursor]

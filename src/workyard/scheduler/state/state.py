@@ -3,9 +3,11 @@
 import math
 from random import Random
 
+from msgspec.structs import replace
+
 from workyard.model.errors import SayOnce
 from workyard.model.policy import Policy
-from workyard.model.resources import larger
+from workyard.model.resources import Request, larger
 from workyard.model.result import Result
 from workyard.model.survey import survey_for
 from workyard.model.task import Parent, Place, Spec, show_id
@@ -22,6 +24,7 @@ from workyard.scheduler.state.entities import (
     Worker,
 )
 from workyard.scheduler.state.pool import WorkerPool
+from workyard.scheduler.state.pool_resources import PoolResources
 from workyard.scheduler.state.temporaries import TemporaryTable
 from workyard.scheduler.state.timers import Timers
 
@@ -36,6 +39,7 @@ class State:
         self.actions = Actions()
         self.timers = Timers()
         self.pool = WorkerPool()
+        self.pool_resources = PoolResources(policy.pool_resources, self.timers, silence_s)
         self.backlog = Backlog()
         self.temporaries = TemporaryTable()
         self.categories: dict[str, Category] = {}
@@ -100,6 +104,11 @@ class State:
         category = self.category(spec.category)
         category.is_chosen |= spec.category_is_chosen
         stated = _stated(spec, history)
+        if spec.pin or spec.request.named:
+            request, pooled = self.pool_resources.split(spec.request)
+            request = Request.of(request.rounded_up(["cores"] * spec.pin))
+            prefetch = stated.prefetch and not pooled
+            stated = replace(stated, request=request, pin=spec.pin, pooled=pooled, prefetch=prefetch)
         queue = category.queues.get(stated)
         if queue is None:
             if len(category.queues) >= category.prune_at:
@@ -110,7 +119,7 @@ class State:
                 self._last = None
             shape = self.backlog.shape(category.requirement(stated, self.policy))
             queue = category.queues[stated] = TaskQueue(category, stated, shape)
-            category.request = larger(category.request, spec.request)
+            category.request = larger(category.request, stated.request)
         if history is None:
             self._last = (spec, queue)
         return queue
@@ -148,6 +157,12 @@ class State:
         if paused != category.paused:
             category.paused = paused
             self.update_shapes(category)
+
+    def presume_running(self, record: TaskRecord, worker: str, cut_off_at: float) -> None:
+        """Its attempt is given up, on a worker that cannot be told."""
+        self.pool_resources.linger(
+            record.queue.stated.pooled, worker, cut_off_at + self.pool_resources.cut_off_s
+        )
 
     def set_breaker(self, category: Category, new: BreakerState) -> None:
         assert new != "halted" or category.state != "open", f"{category.name} was never probed"

@@ -8,11 +8,12 @@ A task enters a queue only if the temporary results that it uses are at hand. Ot
 again, and it is blocked on them as on any unfinished parent.
 """
 
-from workyard.model.resources import Resources, larger
+from workyard.model.resources import Resources
 from workyard.model.result import Outcome, Result, failure, why_parent_failed
 from workyard.model.task import Parent, Spec, Task, show_id
-from workyard.scheduler.sizing.requirements import UNSTATED
+from workyard.scheduler.sizing.requirements import UNSTATED, needed
 from workyard.scheduler.state.entities import TaskRecord
+from workyard.scheduler.state.pool_resources import KILL_S
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import (
     AWAITED,
@@ -232,13 +233,16 @@ def withdraw(state: State, record: TaskRecord) -> None:
             state.categories_to_review[record.category] = None
     elif (shipment := record.shipment) is not None:
         state.actions.kill.setdefault(shipment.worker.name, []).append(record.task.id)
+        state.pool_resources.linger(shipment.queue.stated.pooled, "", state.now + KILL_S)
         shipments.take_off(state, record, shipment, ran=record.state is not SENT_AHEAD)
     elif record.state is BLOCKED:
         record.move(READY)
         counts.blocked -= 1
     elif record.state is AWAITED:
         record.move(READY)
-        del state.awaited[record.ensure_history().last_worker][record.task.id]
+        del state.awaited[worker := record.ensure_history().last_worker][record.task.id]
+        state.pool_resources.hold(record.queue.stated.pooled, -1)
+        state.presume_running(record, worker, record.since)
         counts.on_workers -= 1
         state.update_limit(record.category)
     elif record.state is HELD:
@@ -275,11 +279,7 @@ def fail_unfit(state: State, name: str, least: Resources, features: set[str], me
     records = [
         record
         for queue in (category.queues.values() if category else ())
-        if (
-            larger(queue.shape.requirement.request, queue.shape.requirement.least),
-            set(queue.stated.features),
-        )
-        == (least, features)
+        if (needed(queue.shape.requirement), set(queue.stated.features)) == (least, features)
         and not state.pool.awaits_finding(queue.shape.requirement)
         and not any(
             each.allocation(queue.shape) and each.has_time(queue.shape, state.now) for each in workers

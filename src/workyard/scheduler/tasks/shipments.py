@@ -72,6 +72,8 @@ def _count(state: State, shipment: Shipment, number: int) -> None:
         category.trusted_out += number
     if category.limited:
         state.update_limit(category)
+    if pooled := shipment.queue.stated.pooled:
+        state.pool_resources.hold(pooled, number)
 
 
 def send(state: State, shipment: Shipment, records: list[TaskRecord]) -> None:
@@ -88,6 +90,8 @@ def send(state: State, shipment: Shipment, records: list[TaskRecord]) -> None:
             task = record.task
             task.attempt += 1
             tasks.append(task)
+        if shipment.queue.stated.pooled:
+            spec = state.pool_resources.marked(spec)
         if timeout_s is not None and spec.timeout_s is None:
             spec = replace(spec, timeout_s=timeout_s)
         # What is sent ahead, right behind the tasks that start, shares their message.
@@ -120,6 +124,8 @@ def shrink(state: State, shipment: Shipment, number: int, ran: bool) -> None:
     if not shipment.records:
         del worker.shipments[id(shipment)]
     _count(state, shipment, -number)
+    if worker.reserved_for:
+        state.pool.reservations_to_check[worker] = None
     if worker.passed and not worker.pending:
         state.pool.wake(worker)
     if standing.category.in_doubt or standing.category.limited:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
+from workyard.model.resources import show_amount
 from workyard.model.status import TaskState, TaskStatus
 from workyard.model.task import show_id
 from workyard.model.units import count, show_duration, some_of
@@ -126,6 +127,12 @@ def _why_waiting(state: State, queue: TaskQueue, now: float) -> str:
         return f"{category.name} may have only {category.policy.max_running} running at once"
     if policy.max_running is not None and state.on_workers - state.with_results >= policy.max_running:
         return f"the run may have only {policy.max_running} running at once"
+    if (pooled := queue.stated.pooled) and not state.pool_resources.room.count(pooled):
+        total, lingering = state.pool_resources.total, state.pool_resources.lingering
+        name = pooled.shortfall(state.pool_resources.room.left()) or ""
+        why = f"it waits for {show_amount(name, pooled.get(name))} of the run's {total.get(name):,}"
+        is_held = any(held.get(name) for _, held in lingering.values())
+        return why + ". Some is held until a lost or killed attempt has surely stopped" * is_held
     able = [worker for worker in able if worker.usable]
     if not able:
         return "every worker that it fits is draining, blocked or quarantined"

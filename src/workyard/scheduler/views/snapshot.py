@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import astuple, replace
 
 from workyard.model.records import Sampled
-from workyard.model.resources import ALL, ONE, Request, Resources, combine, larger
+from workyard.model.resources import ALL, ONE, Request, Resources, Room, combine, larger
 from workyard.model.status import (
     CategoryStatus,
     Demand,
@@ -16,6 +16,7 @@ from workyard.model.status import (
     WorkerCounts,
     WorkerStatus,
 )
+from workyard.scheduler.sizing.requirements import needed
 from workyard.scheduler.state.entities import Category, TaskQueue, Worker, WorkerHealth
 from workyard.scheduler.state.state import State
 
@@ -25,6 +26,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
     sizes = Counter(worker.offer.largest or worker.offer.resources for worker in state.pool.workers.values())
     able = {request: _able(sizes, request) for request in {category.request for category in categories}}
     unfit = state.backlog.unfit if state.pool.workers else {}
+    pooled_room = Room(state.pool_resources.room.left())
     largest_request = combine(max, able)
     return Snapshot(
         run=run,
@@ -34,7 +36,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
         categories=[_category(category, able[category.request]) for category in categories],
         workers=[_worker(state, worker) for worker in state.pool.workers.values()] if workers else [],
         demand=[
-            _demand(state, queue, unfit.get(queue.shape, ""))
+            _demand(state, queue, unfit.get(queue.shape, ""), pooled_room)
             for category in categories
             for queue in category.queues.values()
             if queue.on_workers or (queue.waiting and (category.state == "open" or queue.stated.is_probe))
@@ -45,6 +47,8 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
         ),
         blocked_hosts=list(state.pool.blocked),
         bad_hosts=dict(state.pool.convicted),
+        pool_resources=state.pool_resources.total,
+        pool_resources_in_use=state.pool_resources.total.minus(state.pool_resources.room.left()),
     )
 
 
@@ -111,7 +115,8 @@ def _category(category: Category, able: int) -> CategoryStatus:
     )
 
 
-def _demand(state: State, queue: TaskQueue, unfit: str) -> Demand:
+def _demand(state: State, queue: TaskQueue, unfit: str, pooled_room: Room) -> Demand:
+    """Only tasks that could start count as waiting. They use up `pooled_room`."""
     category, requirement = queue.category, queue.shape.requirement
     guess = Request.of({name: amount for name, amount in requirement.guess.amounts.items() if amount != ALL})
     size = larger(requirement.request.filled(guess), requirement.least)
@@ -119,14 +124,18 @@ def _demand(state: State, queue: TaskQueue, unfit: str) -> Demand:
     if not whole and requirement.request.cores is None and not (requirement.whole_worker and size.gpus):
         size = larger(size, Resources(1))
     most = 0 if queue.is_paused else category.policy.max_running
+    waiting = queue.waiting if most is None else max(0, min(queue.waiting, most - queue.on_workers))
+    if pooled := queue.stated.pooled:
+        waiting = min(waiting, pooled_room.count(pooled))
+        pooled_room.take(pooled, 0 if unfit else waiting)
     return Demand(
         category=category.name,
         size=size,
-        least=larger(requirement.request, requirement.least),
+        least=needed(requirement),
         whole_worker=whole,
         features=requirement.features,
         python=requirement.python,
-        waiting=queue.waiting if most is None else max(0, min(queue.waiting, most - queue.on_workers)),
+        waiting=waiting,
         on_workers=queue.on_workers,
         expected_s=queue.stated.expected_s or category.mean_s(),
         unfit=unfit,

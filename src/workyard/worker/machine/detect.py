@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from workyard.model.amounts import Items
 from workyard.model.resources import KINDS, Resources, show_amount, show_number
 from workyard.model.units import MB
 from workyard.system import batch_job
@@ -25,6 +26,7 @@ class Capacity(NamedTuple):
     detected: Resources
     gpus: Gpus
     warnings: list[str]
+    items: Items
 
 
 def detect(
@@ -49,7 +51,9 @@ def detect(
         if name in KINDS and asked > (has := granted.get(name))
     ]
     offered = Resources.of({**detected.amounts, **options.resources.amounts})
-    return Capacity(offered, detected, gpus.offered(found, int(offered.gpus), root, is_managed), warnings)
+    return Capacity(
+        offered, detected, gpus.offered(found, int(offered.gpus), root, is_managed), warnings, options.items
+    )
 
 
 def _numbers(*texts: str | None) -> Iterator[int]:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Container
 
 from workyard.model.reports import describe, detail_of, usage_of
 from workyard.model.result import Outcome, Result, failure
-from workyard.model.task import Task
+from workyard.model.task import CUT_OFF_GRACE_S, Task
 from workyard.model.units import show_duration
 from workyard.system import threads
 from workyard.worker import background
@@ -55,7 +55,7 @@ class Execution:
     ) -> None:
         self.pool = SlotPool(capacity, cache.workspace, fork_server, self._on_idle, self._on_died)
         self.era = 0
-        self.leased_until = math.inf
+        self.leased_until = self._lapses_at = math.inf
         self.deadline = math.inf
         self.ending: dict[int, Task] = {}
         """Tasks whose slots have died, while their results are put together."""
@@ -69,9 +69,12 @@ class Execution:
 
     def dispatch(self) -> None:
         backlog, pool = self._backlog, self.pool
-        while backlog.ready and pool.fits((first := backlog.ready[0]).allocation):
+        while backlog.ready and pool.fits(first := backlog.ready[0]):
             now = time.monotonic()
-            if (now >= self.leased_until and first.known_spec.sees_origin) or self._cache.is_full_of_results:
+            if (
+                now >= self.leased_until
+                and (first.known_spec.sees_origin or first.known_spec.spec.holds_pool_resource)
+            ) or self._cache.is_full_of_results:
                 break
             if len(pool.busy) >= self._throttle.most_tasks or self._checkup.trouble:
                 break
@@ -108,6 +111,8 @@ class Execution:
 
     def lease(self, until: float) -> None:
         self._credit_suspension()
+        now = time.monotonic()
+        self._lapses_at = until if until > now else min(self._lapses_at, now)
         self.leased_until = until
         self.pool.lease(until)
 
@@ -240,7 +245,10 @@ class Execution:
         if run_s >= _ANNOUNCE_S and not watch.announced:
             watch.announced = True
             lasting[task.id] = run_s
-        if (limit_s := known_spec.spec.timeout_s) is not None and run_s > limit_s:
+        if known_spec.spec.holds_pool_resource and time.monotonic() > self._lapses_at + CUT_OFF_GRACE_S:
+            reason = "its worker lost touch with the manager, and it held one of the run's resources"
+            self._kill_task(slot, KillReason(Outcome.EVICTED, reason))
+        elif (limit_s := known_spec.spec.timeout_s) is not None and run_s > limit_s:
             self._kill_task(
                 slot, KillReason(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
             )

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import os
 import socket
@@ -18,6 +17,7 @@ from workyard.worker.forking.templates.blueprint import Blueprint
 from workyard.worker.machine import uptime
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import MARK, Workspace
+from workyard.worker.slots.devices import Devices
 from workyard.worker.slots.slot import Slot
 from workyard.worker.task.environment import task_environment
 from workyard.worker.task.fork_messages import (
@@ -54,57 +54,56 @@ class SlotPool:
         self.idle: dict[int, Slot] = {}
         """Longest idle first."""
         self.on_fork_server_gone: Callable[[], None]
-        self._capacity, self._total = capacity, capacity.resources
+        self._total = capacity.resources
         self._workspace, self._fork_server = workspace, fork_server
         self._on_idle, self._on_died = on_idle, on_died
         self._slots: dict[int, Slot] = {}
         self._libraries: dict[Hashable, dict[str, None]] = {}
         """All that the functions which can share a process have used so far, in order."""
         self._numbers = itertools.count(1)
-        self._room, self._empty = Room(self._total), Room(self._total)
+        self._devices, self._empty = Devices(capacity), Room(self._total)
         self._most_busy = int(self._total.cores) * _CORELESS_PER_CORE
-        self._gpus = list(range(int(self._total.gpus)))
-        self._select = functools.lru_cache(256)(capacity.gpus.selection)
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(fork_server.fileno(), self._on_fork_server)
 
-    def fits(self, need: Allocation) -> bool:
+    def fits(self, group: AttemptGroup) -> bool:
         """Whether there is room now. Anything fits an empty worker, so that nothing waits for ever."""
-        return not self.busy or (self._room.count(need) > 0 and len(self.busy) < self._most_busy)
+        return not self.busy or (
+            self._devices.fits(group.allocation, group.known_spec.spec.pin)
+            and len(self.busy) < self._most_busy
+        )
 
     def concurrency(self, need: Allocation) -> int:
         """How many such tasks can run at once."""
         return max(1, min(self._most_busy, self._empty.count(need)))
 
     def start(self, group: AttemptGroup, era: int) -> Slot:
-        need = group.allocation
-        gpus = tuple(self._gpus[: int(need.gpus)])
-        selection = self._select(gpus)
+        need, holding = self._devices.take(group.allocation, group.known_spec.spec.pin)
+        variables = self._devices.variables(holding)
         process, session = group.known_spec.process, group.tasks[0].id >> SESSION_SHIFT
-        key = process and (process, session, need.cores, need.memory_limit_mb, gpus)
-        slot = self._reuse(key, group) or self._fork(key, self._blueprint(group, selection))
-        slot.session = session
-        del self._gpus[: int(need.gpus)]
-        self._room.take(need, 1)
-        if gpus:
-            # A warm process keeps hold of the GPU memory that it has used.
-            for other in [other for other in self.idle.values() if other.key and set(other.gpus) & set(gpus)]:
-                self.retire(other)
-        slot.gpus = gpus
+        key = process and (process, session, need.cores, need.gpus, need.memory_limit_mb, holding)
+        try:
+            slot = self._reuse(key, group) or self._fork(key, self._blueprint(group, variables))
+        except OSError:
+            self._devices.give_back(need, holding)
+            raise
+        if items := holding.items:
+            # A warm process keeps hold of the devices that it has used, and of their memory.
+            for other in list(self.idle.values()):
+                if other.key not in (None, key) and not set(items).isdisjoint(other.holding.items):
+                    self.retire(other)
+        slot.session, slot.allocation, slot.holding = session, need, holding
         self.busy[slot.number] = slot
-        share_mb = max(
-            need.memory_mb, int(self._total.memory_mb * max(1, need.cores) // max(1, self._total.cores))
-        )
-        slot.give(group, selection, era, share_mb)
+        part = (need.cores or 1) / (self._total.cores or 1)
+        share_mb = max(need.memory_mb, int(self._total.memory_mb * part))
+        slot.give(group, variables, era, share_mb, max(need.disk_mb, int(self._total.disk_mb * part)))
         return slot
 
     def release(self, slot: Slot) -> None:
         """Its order has ended."""
         assert slot.group
         del self.busy[slot.number]
-        self._room.take(slot.group.allocation, -1)
-        if slot.gpus:
-            self._gpus = sorted([*self._gpus, *slot.gpus])
+        self._devices.give_back(slot.allocation, slot.holding)
         slot.clear()
         if not slot.is_ending:
             self.idle[slot.number] = slot
@@ -168,7 +167,7 @@ class SlotPool:
                 return self.idle.pop(slot.number)
         return None
 
-    def _blueprint(self, group: AttemptGroup, gpus: dict[bytes, bytes]) -> Blueprint | None:
+    def _blueprint(self, group: AttemptGroup, devices: dict[bytes, bytes]) -> Blueprint | None:
         """None if the fork server can fork the slot itself."""
         known_spec, spec, root = group.known_spec, group.known_spec.spec, self._workspace.root
         if not spec.function:
@@ -177,7 +176,9 @@ class SlotPool:
             self._libraries.clear()
         libraries = self._libraries.setdefault(known_spec.process, {})
         libraries.update(dict.fromkeys(spec.libraries))
-        order = Order(0, spec, False, known_spec.sees_origin, group.allocation, gpus, 0, False, [])
+        # A size that is learned changes often, and no library reads it on import.
+        allocation = Allocation(group.allocation.cores, gpus=group.allocation.gpus)
+        order = Order(0, spec, False, known_spec.sees_origin, allocation, devices, 0, False, [])
         variables = task_environment({**os.environb, MARK: root}, order, spec, root)
         directory = spec.origin.path if spec.origin and known_spec.sees_origin else b"/"
         blueprint = Blueprint(tuple(sorted(variables.items())), directory, tuple(libraries))

@@ -13,11 +13,13 @@ import msgspec
 
 from workyard.blobs.sandbox_rules import needs_sandbox
 from workyard.model.data import INLINE_LIMIT
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result, Usage
 from workyard.model.task import Task
 from workyard.wire.framing import frame
 from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Hold
+from workyard.worker.slots.devices import NOTHING
 from workyard.worker.task import progress_file
 from workyard.worker.task.fork_messages import ENDING_LIMIT_S
 from workyard.worker.task.progress_file import Order, SlotProgress
@@ -57,7 +59,8 @@ class Slot:
         """Those that its template imports."""
         self.group: AttemptGroup | None = None
         """The current order, less what has been taken back."""
-        self.gpus: tuple[int, ...] = ()
+        self.allocation, self.holding = Allocation(), NOTHING
+        """As `Devices` gave them for its latest order."""
         self.seen = SlotProgress(0, 0, 0)
         self.given_at = 0.0
         self.in_origin = False
@@ -81,7 +84,9 @@ class Slot:
         """What it printed as it ended by itself."""
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
-    def give(self, group: AttemptGroup, gpus: dict[bytes, bytes], era: int, share_mb: int) -> None:
+    def give(
+        self, group: AttemptGroup, devices: dict[bytes, bytes], era: int, share_mb: int, disk_share_mb: int
+    ) -> None:
         known_spec = group.known_spec
         new = known_spec.serial not in self._known
         if forget := new and len(self._known) >= _SPECS_KEPT:
@@ -105,7 +110,7 @@ class Slot:
             forget,
             known_spec.sees_origin,
             group.allocation,
-            gpus,
+            devices,
             era,
             group.in_place,
             group.tasks,
@@ -116,6 +121,8 @@ class Slot:
             ],
             share_mb,
             group.slot_index or 0,
+            disk_share_mb,
+            self.holding.cpus,
         )
         self._unsent = memoryview(frame(order))
         if not self._write():

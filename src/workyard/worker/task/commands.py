@@ -66,7 +66,7 @@ class CommandRunner(TaskRunner):
             signal.signal(ignored, signal.SIG_DFL)
 
     def executor(self, order: Order, spec: Spec) -> Execute:
-        if (setting := (order.serial, order.allocation, order.gpus)) != self._setting:
+        if (setting := (order.serial, order.allocation, order.devices)) != self._setting:
             self._setting = setting
             os.dup2((self._stdout if spec.merge_stderr else self._stderr).writer, 2)
             self._variables = task_environment(self._base, order, spec, self.workspace.root)

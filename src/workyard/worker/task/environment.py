@@ -2,7 +2,7 @@
 
 import functools
 
-from workyard.model.resources import KINDS
+from workyard.model.resources import KINDS, POSITIONAL
 from workyard.model.task import Spec
 from workyard.system.environment import is_workers_own, unpack
 from workyard.worker.machine.variables import split_claims
@@ -49,20 +49,32 @@ def _merged(workers: tuple[tuple[bytes, bytes], ...], program_env: bytes) -> Var
     return added | programs | {name: value for name, value in own.items() if stays(name)}
 
 
+def _sizes(order: Order, spec: Spec) -> Variables:
+    """A task that states no memory or disk is told its share. Stock tells only what is reserved."""
+    amounts = dict(order.allocation.amounts)
+    if not (spec.stock_variables or spec.stock_shell):
+        shares = {"memory": order.share_mb, "disk": order.disk_share_mb}
+        amounts = dict.fromkeys(POSITIONAL, 0) | amounts
+        amounts |= {name: share for name, share in shares.items() if not spec.request.get(name)}
+    sizes = {name.upper().encode(): str(amount).encode() for name, amount in amounts.items() if name in KINDS}
+    return (
+        sizes | {b"OMP_NUM_THREADS": sizes[b"CORES"]} if spec.stock_variables and b"CORES" in sizes else sizes
+    )
+
+
 def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes) -> Variables:
     allocation, base = order.allocation, _merged(tuple(base.items()), spec.program_env)
     counts = (*_THREAD_COUNTS, *(name for name in _INHERITED_THREAD_COUNTS if name in base))
-    sizes = {name.upper().encode(): b"%d" % amount for name in KINDS if (amount := allocation.get(name))}
-    if allocation.cores:
-        sizes[b"OMP_NUM_THREADS"] = sizes[b"CORES"]
-    shared = base | spec.inherited_env | dict.fromkeys(counts, b"%d" % max(1, allocation.cores)) | order.gpus
-    if spec.size_variables:
-        shared |= sizes
+    sizes = _sizes(order, spec)
+    shared = (
+        base | spec.inherited_env | dict.fromkeys(counts, b"%d" % max(1, allocation.cores)) | order.devices
+    )
+    shared |= sizes
     if spec.stock_variables:
         shared.pop(b"DISPLAY", None)
     variables = {name: value for name, value in (shared | spec.env).items() if value is not None}
     if spec.stock_variables:
         variables |= sizes
-        variables |= order.gpus if allocation.gpus else {}
+        variables |= order.devices if allocation.gpus else {}
         variables[b"WORK_QUEUE_SANDBOX"] = workspace
     return variables

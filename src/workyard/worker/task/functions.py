@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import detail_of, fail, over_limit, report_unstored, usage_of
+from workyard.model.resources import Allocation
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.pickling import exceptions, loading
@@ -87,6 +88,7 @@ class FunctionRunner(TaskRunner):
         self._watch = CallWatch()
         self._streams: StandardStreams | None = None
         self._interpreter: Interpreter
+        self._allocation: Allocation | None = None
         self._limit_mb = self._share_mb = 0
         self._measured_at = -math.inf
         ending.disown_inherited()
@@ -120,7 +122,8 @@ class FunctionRunner(TaskRunner):
         if not (streams := self._streams):
             streams = self._streams = StandardStreams(self.directory, merged=spec.merge_stderr)
             self._interpreter = Interpreter(streams.files[1])
-        if order.spec or spec.fresh_function:
+        if order.spec or spec.fresh_function or order.allocation != self._allocation:
+            self._allocation = order.allocation
             self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
         self.began[1] = _cpu_s()
         function: Callable[..., Any] | None = None

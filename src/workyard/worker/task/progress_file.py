@@ -52,8 +52,8 @@ class Order(Struct, array_like=True):
     """Drop the specs sent before."""
     sees_origin: bool
     allocation: Allocation
-    gpus: dict[bytes, bytes]
-    """The variable that selects them."""
+    devices: dict[bytes, bytes]
+    """The variables that name its GPUs and items."""
     era: int
     """Changes from run to run, so that a URL is read afresh."""
     in_place: bool
@@ -65,6 +65,10 @@ class Order(Struct, array_like=True):
     """The part of the worker's memory that goes with the allocation's cores."""
     slot_index: int = 0
     """From 0, and unlike that of any other busy slot whose spec has a `first_slot`."""
+    disk_share_mb: int = 0
+    """As `share_mb`."""
+    cpus: tuple[int, ...] = ()
+    """If it is pinned."""
 
 
 class SlotProgress(NamedTuple):

@@ -1,5 +1,6 @@
 """What commands and functions have in common: where a task runs, and what becomes of its files."""
 
+import contextlib
 import math
 import os
 import time
@@ -34,6 +35,8 @@ class TaskRunner:
         os.mkdir(self.directory)
         self.outbox = Outbox(self.directory)
         self.sandbox = Sandbox(workspace, self.directory, self.outbox)
+        self._all_cpus = os.sched_getaffinity(0)
+        self._cpus: tuple[int, ...] = ()
         self._in_origin = False
 
     def executor(self, order: Order, spec: Spec) -> Execute:
@@ -53,7 +56,16 @@ class TaskRunner:
     def end(self) -> None:
         """No more orders will come, and the process is about to exit."""
 
+    def _pin(self, cpus: tuple[int, ...]) -> None:
+        self._cpus = cpus
+        for thread in os.listdir("/proc/self/task"):
+            # The thread may have ended, or the job's CPUs have changed.
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(int(thread), cpus or self._all_cpus)
+
     def begin(self, order: Order, spec: Spec) -> Execute:
+        if order.cpus != self._cpus:
+            self._pin(order.cpus)
         execute = absent.guarded(
             self.executor(order, spec), spec, order.sees_origin, self.sandbox, self._retire
         )

@@ -64,6 +64,7 @@ class OfferBuilder:
             resources=Resources(*(self._totals[name] for name in _RESOURCES)),
             largest=Resources(*(self._largest[name] for name in _RESOURCES)) if is_foreman else None,
             workers=self._totals[b"workers"] if is_foreman else 1,
+            indivisible=("cores", "gpus"),
             features=tuple(self._features),
             time_left_s=max(0.0, self._ends_at - time.time()) if self._ends_at else None,
             os=_text(hello.os),

@@ -1,0 +1,86 @@
+"""What is free on this worker, and which of its GPUs, items and CPUs each running order has.
+
+The manager counts amounts, and says which fractions should share a GPU. Only the worker knows the devices.
+"""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+from workyard.model.resources import Allocation, Room, variable_for
+from workyard.worker.machine.detect import Capacity
+from workyard.worker.slots.pinning import Cpus
+
+
+class Holding(NamedTuple):
+    items: tuple[tuple[str, int], ...] = ()
+    """Each resource's name, and the place of an item in its list. GPUs are among them."""
+    cpus: tuple[int, ...] = ()
+
+
+NOTHING = Holding()
+
+
+class Devices:
+    def __init__(self, capacity: Capacity, root: Path = Path("/")) -> None:
+        self._room = Room(capacity.resources)
+        self._gpus = capacity.gpus
+        self._items = {"gpus": capacity.gpus.ids, **capacity.items}
+        self._free = {name: set(range(len(items))) for name, items in self._items.items()}
+        self._shared: dict[int, int] = {}
+        """The place of each GPU that fractions share, by `Allocation.shared_gpu`."""
+        self._cpus = Cpus(capacity.gpus.variable, root)
+        self._no_gpu = self._variables(NOTHING)
+
+    def fits(self, need: Allocation, pin: bool) -> bool:
+        return self._room.count(need) > 0 and not (pin and need.cores > len(self._cpus.free))
+
+    def take(self, need: Allocation, pin: bool) -> tuple[Allocation, Holding]:
+        """Give both back together."""
+        if not (need.gpus or need.named or pin):
+            self._room.take(need, 1)
+            return need, NOTHING
+        if need.gpus % 1:
+            need = self._room.on_one_gpu(need)[0]
+        self._room.take(need, 1)
+        cpus = math.ceil(need.cores) if pin else 0
+        items = [(name, place) for name in self._items for place in self._take_items(name, need, cpus)]
+        gpus = [self._gpus.ids[place] for name, place in items if name == "gpus"]
+        return need, Holding(tuple(items), self._cpus.take(cpus, gpus) if cpus else ())
+
+    def give_back(self, need: Allocation, holding: Holding) -> None:
+        self._room.take(need, -1)
+        if holding is NOTHING:
+            return
+        self._cpus.give_back(holding.cpus)
+        is_still_shared = need.shared_gpu in self._room.shared_gpus
+        if not is_still_shared:
+            self._shared.pop(need.shared_gpu, None)
+        for name, place in holding.items:
+            if not (name == "gpus" and is_still_shared):
+                self._free[name].add(place)
+
+    def variables(self, holding: Holding) -> dict[bytes, bytes]:
+        return self._no_gpu if holding is NOTHING else self._variables(holding)
+
+    def _variables(self, holding: Holding) -> dict[bytes, bytes]:
+        places: dict[str, list[int]] = {"gpus": []}
+        for name, place in holding.items:
+            places.setdefault(name, []).append(place)
+        return self._gpus.selection(places.pop("gpus")) | {
+            variable_for(name).encode(): ",".join(self._items[name][place] for place in held).encode()
+            for name, held in places.items()
+        }
+
+    def _take_items(self, name: str, need: Allocation, cpus: int) -> list[int]:
+        label = need.shared_gpu if name == "gpus" else 0
+        if label in self._shared:
+            return [self._shared[label]]
+        free = sorted(self._free[name]) if need.get(name) else []
+        if cpus and name == "gpus":
+            free.sort(key=lambda place: self._cpus.free_near(self._gpus.ids[place]) < cpus)
+        taken = free[: math.ceil(need.get(name))]
+        self._free[name].difference_update(taken)
+        if label and taken:
+            self._shared[label] = taken[0]
+        return taken
