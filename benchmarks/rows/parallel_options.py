@@ -21,11 +21,14 @@ def _size(trial):
 
 
 def short_commands(words, trial, values_each=1):
-    """Every command prints one line."""
-    size = _size(trial)
-    Path("values").write_text("".join(f"{n},x\n" for n in range(size * values_each + ("--header" in words))))
+    """Every command prints one line. The last has one value, so that -X cannot share it out."""
+    size, saves = _size(trial), "--results" in words
+    values = (size - 1) * values_each + 1 + ("--header" in words)
+    Path("values").write_text("".join(f"{n},x\n" for n in range(values)))
     warm_up(trial)
-    return size / _time_lines(trial, words, size)
+    elapsed = _time_lines(trial, words, 0 if saves else size)
+    expect(sum(path.read_text().count("\n") for path in Path().glob("out/1/*/stdout")), size * saves)
+    return size / elapsed
 
 
 def _time_lines(trial, words, lines):

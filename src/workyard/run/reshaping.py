@@ -124,12 +124,13 @@ class Grouped:
             full = []
             for row in batch:
                 fixed, own = self._lengths(row, number)
-                if group and fixed + length + own > LONGEST_COMMAND:
+                if group and (len(group) == self._most or fixed + length + own > LONGEST_COMMAND):
                     full.append(self._joined(group))
                     group, number, length = [], number + 1, 0
                 group.append(row)
                 length += own
-                if self._most is not None and len(group) >= self._most:
+                # A full group that may be the last waits, since it would then be shared.
+                if self._most == 0 or (len(group) == self._most and self._shares == 1):
                     full.append(self._joined(group))
                     group, number, length = [], number + 1, 0
             yield full
