@@ -3,6 +3,7 @@
 This is most of a random run's time, so each thing is visited once, in plain loops.
 """
 
+from workyard.model.resources import ONE, combine
 from workyard.scheduler.health.evidence import are_tasks_scarce
 from workyard.scheduler.state.entities import Trust
 from workyard.scheduler.state.task_states import (
@@ -48,6 +49,8 @@ def check_counts(state):
     for category, recount in recounts.items():
         _check_category(state, category, recount)
     _check_pool(state)
+    if state.pool_resources.room.free:
+        _check_pool_resources(state)
     _check_temporaries(state)
     for task_id, confirmed in state.tentative.items():
         assert state.records[task_id].state is RETURNING
@@ -92,7 +95,7 @@ def _check_category(state, category, recount):
 def _check_worker(state, worker, recounts):
     """Gives the number of its tasks."""
     records, tasks, queued = state.records, 0, 0
-    free = dict.fromkeys(worker.room.free, 0)
+    free, shared_gpus = dict.fromkeys(worker.room.free, 0), {}
     free.update(worker.offer.resources.units)
     for shipment in worker.shipments.values():
         size, with_room, each = len(shipment.records), shipment.with_room, shipment.allocation
@@ -111,10 +114,27 @@ def _check_worker(state, worker, recounts):
             queued += size - with_room
         for name, units in each.units:
             free[name] -= units * with_room
-    assert free == worker.room.free
+        if each.gpus % 1 and with_room:
+            label = each.shared_gpu
+            shared_gpus[label] = shared_gpus.get(label, ONE) - round(each.gpus * ONE) * with_room
+    assert free == worker.room.free and shared_gpus == worker.room.shared_gpus
     assert worker.queued == queued and bool(worker.pending) == bool(queued)
     assert worker.offer.queues or not queued
     return tasks
+
+
+def _check_pool_resources(state):
+    held = [pooled for _, pooled in state.pool_resources.lingering.values()]
+    for record in state.records.values():
+        if record.queue.stated.pooled and (record.shipment or record.state is AWAITED):
+            held.append(record.queue.stated.pooled)
+    assert state.pool_resources.total.minus(combine(sum, held)) == state.pool_resources.room.left()
+
+
+def check_really_running(sim):
+    """Whatever the scheduler believes, the attempts on all workers keep to the run's own resources."""
+    held = [one.pooled for worker in sim.workers.values() for one in worker.running.values() if one.pooled]
+    assert combine(sum, held).fits(sim.scheduler.state.policy.pool_resources)
 
 
 def _check_pool(state):
@@ -140,10 +160,18 @@ def _check_backlog(state):
             assert queue.waiting == len(queue.records())
             if queue.waiting and not queue.is_paused:
                 assert queue.shape in state.backlog.active or queue.shape in state.backlog.unfit
-                for worker in takers:
+                for worker in takers if _has_pool_resources(state, queue) else ():
                     assert not _could_start(state, worker, queue), (
                         f"{worker.name} idles while {category.name} waits"
                     )
+
+
+def _has_pool_resources(state, queue):
+    """What is free may be promised to the first task of each other shape."""
+    if not (pooled := queue.stated.pooled):
+        return True
+    others = [shape.requirement.pooled for shape in state.backlog.active if shape is not queue.shape]
+    return combine(sum, [pooled, *filter(None, others)]).fits(state.pool_resources.room.left())
 
 
 def _takes_tasks(worker):

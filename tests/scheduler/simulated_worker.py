@@ -1,14 +1,19 @@
 """A make-believe worker, and the tasks that it runs."""
 
-from collections import Counter, deque
+from collections import deque
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tests.scheduler import invariants
 from workyard.model.data import Blob
-from workyard.model.resources import Allocation
+from workyard.model.resources import Allocation, Resources, Room
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
+from workyard.model.task import CUT_OFF_GRACE_S
 from workyard.scheduler import events
+
+CUT_OFF_S = 20 + CUT_OFF_GRACE_S
+"""The longest that a real worker takes to end a task that holds a pool resource."""
 
 
 @dataclass(eq=False, slots=True)
@@ -56,6 +61,8 @@ class Attempt:
     is_temporary: bool
     reads: list
     """Those results of its parents that are kept on workers."""
+    pooled: Resources | None = None
+    """What it holds of the run's own resources."""
     began_at: float = 0.0
     is_announced: bool = False
 
@@ -74,12 +81,31 @@ class SimulatedWorker:
         """Set if it is broken: every task fails, after this long."""
         self.fails_with = Outcome.EXIT
         self.slowness = 1
-        self.free = Counter(dict(offer.resources.units))
+        self.room = Room(offer.resources)
         self.staging, self.queue, self.running, self.unacknowledged = {}, deque(), {}, {}
         self.unconfirmed = {}
-        self.link = object()
+        self._link = self._last_link = object()
         self.alive = True
         self.busy_core_s = 0.0
+
+    @property
+    def link(self):
+        return self._link
+
+    @link.setter
+    def link(self, link):
+        if link is None and self._link and any(attempt.pooled for attempt in self.running.values()):
+            self.sim.after(CUT_OFF_S, self._end_pooled_if_still_away, self._link)
+        self._link, self._last_link = link, link or self._last_link
+
+    def _end_pooled_if_still_away(self, link):
+        if link is self._last_link:
+            self.end_pooled()
+
+    def end_pooled(self):
+        for task_id, attempt in list(self.running.items()):
+            if attempt.pooled:
+                self.end(attempt, failure(task_id, attempt.number, Outcome.EVICTED, "it was cut off"))
 
     def __repr__(self):
         return self.name
@@ -114,15 +140,21 @@ class SimulatedWorker:
         sim, queue = self.sim, self.queue
         while queue:
             allocation = queue[0].allocation
-            if any(units > self.free[name] for name, units in allocation.units):
+            if not self.room.count(allocation):
                 return
             place = sim.random.randrange(min(len(queue), self.offer.resources.cores))
             attempt = queue[place if queue[place].allocation == allocation else 0]
+            if attempt.pooled and not self.link:
+                return
             queue.remove(attempt)
-            self.free.subtract(dict(allocation.units))
+            if allocation.gpus % 1:
+                attempt.allocation = allocation = self.room.on_one_gpu(allocation)[0]
+            self.room.take(allocation, 1)
             attempt.began_at = sim.now
             attempt.plan.starts.append((sim.now, self, allocation))
             self.running[attempt.plan.id] = attempt
+            if attempt.pooled:
+                invariants.check_really_running(sim)
             result = self._outcome(attempt.plan, attempt.number, allocation)
             if attempt.is_temporary and not result.outcome:
                 result.detail = Detail(parts=[Blob(b"digest", 10**6, b"path")], usage=attempt.plan.uses)
@@ -158,7 +190,7 @@ class SimulatedWorker:
 
     def _stop(self, task_id):
         attempt = self.running.pop(task_id)
-        self.free.update(dict(attempt.allocation.units))
+        self.room.take(attempt.allocation, -1)
         self.busy_core_s += (self.sim.now - attempt.began_at) * attempt.allocation.cores
 
     def end(self, attempt, result):

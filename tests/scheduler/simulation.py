@@ -64,12 +64,25 @@ class Simulation:
         worker.hand_in(results)
 
     def add_worker(
-        self, cores=1, memory_mb=8000, disk_mb=8000, gpus=0, *, away_s=2e-4, fails_in_s=None, **offer
+        self,
+        cores=1,
+        memory_mb=8000,
+        disk_mb=8000,
+        gpus=0,
+        *,
+        away_s=2e-4,
+        fails_in_s=None,
+        named=(),
+        **offer,
     ):
         """`away_s` is the round trip."""
         name = f"w{len(self.workers) + 1}"
         offer.setdefault("host", f"node{len(self.workers) + 1}")
-        offer = Offer(worker=name, resources=Resources(cores, memory_mb, disk_mb, gpus), **offer)
+        offer = Offer(
+            worker=name,
+            resources=Resources(cores, memory_mb, disk_mb, gpus, named=tuple(sorted(dict(named).items()))),
+            **offer,
+        )
         worker = self.workers[name] = SimulatedWorker(self, offer, away_s / 2, fails_in_s)
         worker.join()
         if offer.time_left_s is not None:
@@ -80,9 +93,12 @@ class Simulation:
     def add_workers(self, number, *size, **options):
         return [self.add_worker(*size, **options) for _ in range(number)]
 
-    def spec(self, category="work", cores=None, memory_mb=None, disk_mb=None, gpus=None, **spec):
+    def spec(self, category="work", cores=None, memory_mb=None, disk_mb=None, gpus=None, named=(), **spec):
         return Spec(
-            id=next(self._specs), category=category, request=Request(cores, memory_mb, disk_mb, gpus), **spec
+            id=next(self._specs),
+            category=category,
+            request=Request(cores, memory_mb, disk_mb, gpus, named=tuple(sorted(dict(named).items()))),
+            **spec,
         )
 
     def plan(self, seconds, **behaviour):
@@ -139,6 +155,8 @@ class Simulation:
         self.scheduler = Scheduler(state.policy, name="sim", seed=self.random.randrange(1000))
         self.temporaries = SimulatedTemporaries(self)
         for worker in self.workers.values():
+            if not worker.link:
+                worker.end_pooled()  # The journal does not say what was still held for a lost worker.
             worker.link = None
         for task_id, (spec, submitted) in self.journal.items():
             plan, (worker, attempt) = self.plans[task_id], self.last_start.get(task_id, ("", 0))
@@ -215,8 +233,10 @@ class Simulation:
         assert all(result and not result.outcome for result in results), f"task {task.id} lacks a parent"
         reads = [result for result in results if result.detail and result.detail.kept_on]
         assert all(map(self.temporaries.exists, reads)), f"task {task.id} is sent to read what is gone"
+        pooled = self.scheduler.state.pool_resources.split(assignment.spec.request)[1]
+        assert assignment.spec.holds_pool_resource == bool(pooled)
         return Attempt(
-            self.plans[task.id], task.attempt, assignment.allocation, assignment.spec.temporary, reads
+            self.plans[task.id], task.attempt, assignment.allocation, assignment.spec.temporary, reads, pooled
         )
 
     def _next_at(self):

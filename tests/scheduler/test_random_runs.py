@@ -16,11 +16,14 @@ from tests.scheduler.resumed_run import ResumedRun
 from tests.scheduler.simulation import Simulation
 from workyard.model import steering
 from workyard.model.policy import CategoryPolicy, Policy
+from workyard.model.resources import Resources
 from workyard.model.result import Outcome, Usage
 from workyard.scheduler import events
 
 FAILURES = [Outcome.EXIT, Outcome.EXCEPTION, Outcome.STAGING, Outcome.INPUT_MISSING, Outcome.TIMEOUT]
 SIZES = [{}, {}, {}, {"cores": 4}, {"memory_mb": 3000}, {"gpus": 1, "cores": 0}]
+SIZES += [{"cores": 0.3, "gpus": 0.25}, {"gpus": 0.6}, {"cores": 0.5, "pin": True}, {"named": {"port": 0.5}}]
+SIZES += [{"named": {"db": 1}}, {"named": {"db": 2, "port": 1}}]
 OPTIONS = [{}, {}, {}, {"features": ("fast",)}, {"whole_worker": True}, {"retry_on_loss": False}]
 TEMPORARY = {"temporary": True, "function": [b"f"]}
 
@@ -29,6 +32,7 @@ class RandomRun:
     def __init__(self, seed):
         self.random = random = Random(seed)
         policy = Policy(fast_abort=random.choice([0, 0, 3]), max_running=random.choice([None, None, None, 5]))
+        policy.pool_resources = Resources.of({"db": 3})
         self.sim = Simulation(policy, seed)
         self.sim.output_s = random.choice([0, 0, 0.02])
         self.sim.turn_s = random.choice([0, 0.003])
@@ -43,6 +47,9 @@ class RandomRun:
             pick([1, 2, 4, 8]),
             pick([2000, 8000]),
             gpus=pick([0, 0, 2]),
+            named=pick([{}, {"port": 2}]),
+            indivisible=("port",),
+            pins=pick([True, True, False]),
             host=f"node{self.random.randrange(6)}",
             features=pick([(), ("fast",)]),
             away_s=pick([2e-4, 0.05]),
@@ -186,7 +193,7 @@ class RandomRun:
         self.look()
         # Broken workers stay. One sound worker that fits everything is all that the rest may count on.
         while sim.scheduler.unfinished():
-            sound = sim.add_worker(8, gpus=2, features=("fast",))
+            sound = sim.add_worker(8, gpus=2, features=("fast",), named={"port": 2}, pins=True)
             while sound.alive and sim.scheduler.unfinished():
                 assert sim.now < 1e4 * self.scale_s + 1e4, sim.scheduler.list_tasks(
                     None, None, None, 3, sim.now
