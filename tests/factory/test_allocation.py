@@ -97,3 +97,10 @@ def test_outside_a_job_there_is_no_allocation():
 def test_a_run_that_uses_one_node_of_several_points_to_the_flag(nodes, lines):
     env = os.environ | {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": nodes}
     assert harness.workyard("run", "true", ":::", "a", env=env).stderr.count("--on allocation") == lines
+
+
+def test_a_task_that_fits_no_node_of_the_allocation_fails(monkeypatch):
+    monkeypatch.setenv("LSB_JOBID", "1")
+    monkeypatch.setattr("workyard.factory.runner._UNFIT_GRACE_S", 0)
+    with workyard.Executor(factory=workyard.Factory("allocation")) as yard:
+        assert "9,999 cores" in str(yard.command("true", cores=9999).exception(60))

@@ -183,3 +183,20 @@ def test_jobs_are_counted_by_the_named_resources_that_they_offer():
     want = Workload(Resources.of({"cores": 1, "port": 0.5}), 6)
     assert sizes(plan([want], resources="port=80,81")) == {Resources.of({"cores": 2, "port": 2}): 3}
     assert list(plan([want]).unfit.values()) == ["its workers offer no port"]
+
+
+def test_a_run_s_limit_on_running_tasks_is_spent_only_on_those_that_can_run():
+    planner = Planner(read_settings("slurm"), Site((Resources(8, 1000, 1000),)))
+    workloads = [Workload(GPU, 9), Workload(Resources(2), 1), Workload(ONE, 40)]
+    assert sizes(planner.plan(workloads, [], startable=3)) == {Resources(2): 2}
+    assert sizes(planner.plan(workloads, [], startable=0)) == {}
+
+
+def test_an_idle_worker_that_is_too_small_makes_way_in_a_full_pool():
+    def retired(workload, max_workers):
+        supplies = [Supply(Resources(4, 500), Resources(4, 500), job="idle"), full("busy")]
+        planner = Planner(read_settings("slurm", max_workers=max_workers), Site(), ["memory"])
+        return planner.plan([workload], supplies).retire
+
+    large = Workload(Resources(1, 900), 1)
+    assert (retired(large, 2), retired(large, 3), retired(Workload(ONE, 99), 2)) == (["idle"], [], [])

@@ -25,6 +25,7 @@ class Story(BatchBackend):
 
     most_at_once = 1000
     node = describe = None
+    enlarges = ()
 
     def __init__(self, jobs=(), **settings):
         super().__init__(read_settings("slurm", **settings), "wy", Path("factory"))

@@ -4,6 +4,7 @@ import contextlib
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests import harness
 from tests.factory.clusters import output, start_slurm
 from tests.harness import until
 from workyard.factory.backends.base import Status
-from workyard.factory.planner import Planner, Want
+from workyard.factory.planner import Planner, Workload
 from workyard.factory.script import Launch
 from workyard.factory.sizes import JobShape
 from workyard.model.errors import BadInput
@@ -24,7 +25,7 @@ SHOW = ["sh", "-c", 'case "$*" in *--job=*) echo "$* $SLURM_CPUS_ON_NODE." ;; es
 
 def told(system, task):
     """What the worker of a job that was planned for one such task is told, and then the job's cores."""
-    shape = Planner(system.settings, system.site()).request_for(Want(task, 1), 1)
+    shape = Planner(system.settings, system.site()).request_for(Workload(task, 1), 1)
     [job] = system.submit(shape, 1, LAUNCH)
     return until(lambda: re.search(r".*\d\.$", system.log(job)))[0]
 
@@ -47,7 +48,7 @@ def test_a_worker_gets_all_the_cores_that_its_job_is_charged_for(slurm, backend,
 def test_whole_nodes_are_filled_before_more_are_asked_for(slurm, backend):
     system = backend("slurm", partition="whole")
     [(shape, number)] = (
-        Planner(system.settings, system.site()).plan([Want(Resources(1, 100), 9)], []).submit.items()
+        Planner(system.settings, system.site()).plan([Workload(Resources(1, 100), 9)], []).submit.items()
     )
     assert (shape.size.cores, shape.size.memory_mb, number) == (8, 16000, 2)
     assert "#SBATCH --mem=0" in system.describe(shape, 1, LAUNCH)
@@ -135,3 +136,16 @@ def test_workers_that_share_a_node_s_job_share_its_memory_and_gpus(slurm):
 def test_a_time_that_could_mean_two_things_is_explained_once(time, said):
     done = harness.workyard("factory", "scan", "--on=pbs", f"--time={time}", "--dry-run")
     assert said in done.stderr and len(done.stderr.splitlines()) == bool(said)
+
+
+def test_a_task_that_outgrows_its_job_gets_a_larger_one(slurm):
+    Path("big.py").write_text("import time; data = b'x' * 150_000_000; time.sleep(1.5); print('done')")
+    factory = workyard.Factory("slurm", partition="lean", max_workers=1)
+    slurm.run("scontrol", "create", "PartitionName=lean", "Nodes=ALL", "DefMemPerCPU=100")
+    with workyard.Executor(factory=factory) as yard:
+        assert yard.command(f"{sys.executable} big.py").result().stdout == "done\n"
+
+
+def test_a_run_of_two_tasks_at_once_asks_for_two_cores(slurm, processes):
+    processes.workyard("run", "-j2", "--on=slurm", "--partition=closed", "true", ":::", *range(40))
+    assert until(lambda: slurm.jobs("%C")) == ["2"]

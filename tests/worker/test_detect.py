@@ -243,6 +243,12 @@ def test_the_kernel_s_kills_are_counted_in_either_version(detect, tmp_path, ours
     assert cgroups.oom_kills(tmp_path) == 3
 
 
+def test_a_job_that_the_kernel_would_kill_whole_is_known(detect):
+    files = {"proc/self/cgroup": "0::/pod/box", "proc/self/mountinfo": VERSION_2}
+    assert not detect(files={**files, "sys/fs/cgroup/pod/box/memory.oom.group": "0\n"}).dies_of_oom
+    assert detect(files={"sys/fs/cgroup/pod/memory.oom.group": "1\n"}).dies_of_oom
+
+
 def test_flags_override_the_grant_with_a_warning(detect):
     found = detect({"SLURM_CPUS_ON_NODE": "2", "CUDA_VISIBLE_DEVICES": "5"}, cores=4, gpus=2)
     assert (found.resources.cores, found.gpus.ids) == (4, ("5", "5"))

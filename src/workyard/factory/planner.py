@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import UNLIMITED, JobShape, Site
-from workyard.model.resources import KINDS, Resources, combine
+from workyard.model.resources import ALL, KINDS, Resources, combine
 from workyard.model.units import count, show_duration
 
 DEFAULT_MAX_WORKERS = 10
@@ -92,9 +92,10 @@ class JobPlan:
 
 
 class Planner:
-    def __init__(self, settings: FactorySettings, site: Site) -> None:
+    def __init__(self, settings: FactorySettings, site: Site, enlargeable: Sequence[str] = ()) -> None:
         self.settings = settings
         self.site = site
+        self.enlargeable = enlargeable
         self.features = frozenset(settings.features)
         self.time_s = settings.time or (min(DEFAULT_TIME_S, site.time_s) if site.timed else math.inf)
 
@@ -110,12 +111,24 @@ class Planner:
         self.time_s = max(self.time_s, min(4 * too_short_s, self.site.time_s))
         return True
 
+    def largest(self) -> Resources:
+        """As `FactoryStatus.largest`."""
+        most = {name: max(node.get(name) for node in self.site.nodes) for name in self.enlargeable}
+        return Resources.of(
+            {
+                name: ALL if mb == UNLIMITED.get(name) else mb - WORKER_MEMORY_MB
+                for name, mb in most.items()
+                if name not in self.settings.size.amounts
+            }
+        )
+
     def plan(
         self,
         workloads: Sequence[Workload],
         supplies: Sequence[Supply],
         queue_delay_s: float = 0.0,
         clear_within_s: float = CLEAR_WITHIN_S,
+        startable: int | None = None,
     ) -> JobPlan:
         """`supplies` has this factory's queued jobs oldest first. Their `free` is used up here."""
         plan = JobPlan()
@@ -131,6 +144,7 @@ class Planner:
         open_supplies = lasting
         rivals = [supply for supply in lasting if supply.rival]
         used: set[str | None] = set()
+        allowed, left_over = ALL if startable is None else startable, []
         hardest_first = sorted(
             workloads,
             key=lambda w: (w.size.gpus, len(w.size.named), w.whole, len(w.features), w.size),
@@ -140,10 +154,12 @@ class Planner:
             open_supplies = [
                 supply for supply in open_supplies if supply.free is None or supply.free.cores >= least_cores
             ]
-            slots = self._pack(workload, workload.slots(clear_within_s, queue_delay_s), open_supplies, used)
+            wanted = min(allowed, workload.slots(clear_within_s, queue_delay_s))
+            slots = self._pack(workload, wanted, open_supplies, used)
             if slots and (reason := self._why_unfit(workload)):
                 plan.unfit[workload] = reason
                 continue
+            allowed -= wanted
             most = min(
                 may_queue, self.max_workers - len(ours) - sum(supply.suits(workload) for supply in rivals)
             )
@@ -152,8 +168,11 @@ class Planner:
                 plan.submit[request] += 1
                 open_supplies.append(Supply(request.size, request.size, self.features, queued=True))
                 slots = self._pack(workload, slots, open_supplies[-1:], used)
+            left_over += [workload] * bool(slots)
         self._keep_minimum(plan, ours, used, may_queue, len(rivals))
         plan.retire = self._replaced(supplies, lead_s)
+        if self.enlargeable and len(ours) >= self.max_workers:
+            plan.retire += _in_the_way(ours, used, left_over)
         return plan
 
     def _as_held(self, workload: Workload) -> Workload:
@@ -261,6 +280,16 @@ class Planner:
         if workload.run_s is not None and workload.run_s > longest_s:
             return f"they take {show_duration(workload.run_s)}, and a job lasts {show_duration(longest_s)}"
         return ""
+
+
+def _in_the_way(ours: list[Supply], used: set[str | None], left_over: list[Workload]) -> list[str]:
+    """Idle workers that are too small for the tasks that wait, and so only keep a larger job out."""
+    return [
+        supply.job
+        for supply in ours
+        if supply.job and supply.size and supply.free == supply.size and not supply.queued
+        if supply.job not in used and any(not workload.size.fits(supply.size) for workload in left_over)
+    ]
 
 
 def _filled(node: Resources, task: Resources) -> dict[str, int]:

@@ -42,7 +42,7 @@ class FactoryFailed(WorkyardError):
 class JobPool:
     def __init__(self, backend: BatchBackend, say: Callable[[str], None]) -> None:
         self.backend = backend
-        self.planner = Planner(backend.settings, backend.site())
+        self.planner = Planner(backend.settings, backend.site(), backend.can_enlarge())
         for warning in self.planner.site.warnings:
             say(warning)
         self.job_table = JobTable()
@@ -80,7 +80,13 @@ class JobPool:
         """Cancel what has been surplus for a while, and return the rest of the plan."""
         delay_s = self.job_table.queue_delay_s()
         within_s = self.pace.clear_within_s(delay_s, now)
-        plan = self.planner.plan(view.workloads if view else (), self._supplies(view), delay_s, within_s)
+        plan = self.planner.plan(
+            view.workloads if view else (),
+            self._supplies(view),
+            delay_s,
+            within_s,
+            view.startable if view else None,
+        )
         self.needed = plan.needed
         self._notes = [f"no job is submitted for {workload}: {why}" for workload, why in plan.unfit.items()]
         surplus = set(plan.surplus) if view else {job.id for job in self.job_table.having(Phase.QUEUED)}
@@ -141,6 +147,7 @@ class JobPool:
             features=self.backend.settings.features,
             pending_reasons=dict(Counter(map(_why_pending, coming))),
             errors=list(filter(None, errors)),
+            largest=self.planner.largest(),
         )
 
     def change(self, settings: FactorySettings) -> None:

@@ -129,11 +129,13 @@ class FactoryLoop:
         if any(worker.factory == name for worker in view.workers):
             # The next job may start on a better node, but it could be hours in the queue.
             grace_s = _UNFIT_GRACE_S if pool.job_table.coming() else 0.0
+            # In an allocation, no other node can come.
+            is_final = self.settings.on == "allocation" and pool.report().running >= pool.planner.max_workers
+            grace_s = _UNFIT_GRACE_S if is_final else grace_s
             for workload in view.workloads:
                 if (
-                    workload.never_met
-                    and now - self._unfit_since.setdefault(workload.category, now) >= grace_s
-                ):
+                    workload.never_met or (is_final and workload.unfit)
+                ) and now - self._unfit_since.setdefault(workload.category, now) >= grace_s:
                     self.on_unfit(workload, f"the factory's workers cannot run it: {workload.unfit}")
 
 

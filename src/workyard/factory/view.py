@@ -33,6 +33,7 @@ class ManagerView:
     settled: int = 0
     """How many tasks have ended."""
     blocked: Sequence[str] = ()
+    startable: int | None = None
 
 
 def view_of(snapshot: Snapshot) -> ManagerView:
@@ -43,6 +44,7 @@ def view_of(snapshot: Snapshot) -> ManagerView:
         snapshot.tasks.submitted,
         snapshot.tasks.succeeded + snapshot.tasks.failed,
         snapshot.blocked_hosts,
+        snapshot.startable,
     )
 
 

@@ -36,3 +36,7 @@ class Offer(Struct, omit_defaults=True, kw_only=True):
     factory: str = ""
     job: str = ""
     """Its id in the batch system."""
+    node: Resources | None = None
+    """The memory and disk of the whole machine, of which its job may have a part."""
+    dies_of_oom: bool = False
+    """If one task runs its job out of memory, the kernel kills all of the job."""

@@ -151,6 +151,8 @@ class FactoryStatus(Struct, kw_only=True):
     pending_reasons: dict[str, int] = {}
     errors: list[str] = []
     stopped: bool = False
+    largest: Resources = Resources()
+    """The most memory and disk that it could ask for. Zero if that is not its choice, ALL if not known."""
 
 
 class ManagerTimes(Struct, kw_only=True):
@@ -214,6 +216,8 @@ class Snapshot(Struct, kw_only=True):
     categories: list[CategoryStatus] = []
     workers: list[WorkerStatus] = []
     demand: list[Demand] = []
+    startable: int | None = None
+    """How many more tasks may run at once, if the run has a limit."""
     failures: list[FailureGroup] = []
     blocked_hosts: list[str] = []
     bad_hosts: dict[str, str] = {}

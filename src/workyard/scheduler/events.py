@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
-from workyard.model.resources import Request
+from workyard.model.resources import Request, Resources
 from workyard.model.result import Outcome, Result
 from workyard.model.steering import Steering
 from workyard.model.survey import Finding, Survey
@@ -83,6 +83,11 @@ class WorkerLeaving(_Event, frozen=True):
 
 class WorkerLeft(_Event, frozen=True):
     worker: str
+
+
+class FactoriesChanged(_Event, frozen=True):
+    largest: Resources
+    """As `FactoryStatus.largest`, over all of them."""
 
 
 class TooManyConnections(_Event, frozen=True):
@@ -175,6 +180,7 @@ Event = (
     | SurveyWanted
     | WorkerLeaving
     | WorkerLeft
+    | FactoriesChanged
     | TooManyConnections
     | AttemptsRunning
     | AttemptReturning

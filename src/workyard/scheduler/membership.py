@@ -212,6 +212,8 @@ def _requeue_or_charge(
     result = failure(record.task.id, record.task.attempt, outcome, message, state.now - shipment.started_at)
     result = retries.account(shipment, result)
     if why == "lost":
+        if worker.offer.dies_of_oom and not record.spec.whole_worker:
+            retries.suspect_memory(state, record, shipment, result)
         retries.after_loss(state, record, result)
     else:
         retries.after_eviction(state, record, shipment, result)

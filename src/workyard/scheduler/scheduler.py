@@ -77,6 +77,8 @@ class Scheduler:
                 membership.leaving(state, worker, why)
             case events.WorkerLeft(worker):
                 membership.left(state, worker)
+            case events.FactoriesChanged(largest):
+                state.pool.obtainable = largest
             case events.TooManyConnections(worker):
                 membership.evict_another(state, worker)
             case events.TemporaryPreserved(spec, task, result):

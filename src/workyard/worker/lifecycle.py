@@ -80,6 +80,8 @@ class WorkerProcess:
             version=__version__,
             factory=options.factory,
             job=options.job or detect.job_id(),
+            node=self.capacity.node,
+            dies_of_oom=self.capacity.dies_of_oom,
         )
         return self.amend(offer)
 

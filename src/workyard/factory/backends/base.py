@@ -48,6 +48,8 @@ class BatchBackend(ABC):
     # Directives that change what a job is granted, so that its worker had better measure it.
     grant_option: ClassVar[str]
     gpu_option: ClassVar[str]
+    # What a job asks for, and so can have more of for a task that outgrew the last.
+    enlarges: ClassVar[tuple[str, ...]] = ("memory",)
     # Variables of ours that would mislead its programs, or the jobs that inherit them.
     unwanted_variables: ClassVar[str] = "(?!)"
 
@@ -92,6 +94,9 @@ class BatchBackend(ABC):
     def measured(self) -> tuple[str, ...]:
         options = (self.gpu_option if name == "gpus" else self.grant_option for name in AMOUNTS)
         return tuple(name for name, option in zip(AMOUNTS, options, strict=True) if self.user_sets(option))
+
+    def can_enlarge(self) -> list[str]:
+        return [name for name in self.enlarges if name not in self.node().measured]
 
     @abstractmethod
     def node(self) -> Node: ...

@@ -23,6 +23,7 @@ class Condor(BatchBackend):
     programs = ("condor_submit", "condor_q", "condor_rm")
     most_at_once = 1000
     ships = "always"
+    enlarges = ("memory", "disk")
     grant_option = r"(?i:request_(cpus|memory))\b"
     gpu_option = r"(?i:request_gpus)\b"
 

@@ -22,6 +22,7 @@ class Kubernetes(BatchBackend):
     programs = ("kubectl",)
     most_at_once = 100
     ships = "never"
+    enlarges = ("memory", "disk")
 
     def check(self) -> None:
         super().check()

@@ -23,6 +23,7 @@ _GRACE_S = 10
 
 class Local(BatchBackend):
     shared = False
+    enlarges = ()
 
     def __init__(self, settings: FactorySettings, name: str, directory: Path) -> None:
         super().__init__(settings, name, directory)

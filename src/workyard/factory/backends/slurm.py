@@ -177,6 +177,10 @@ class Slurm(ScriptBackend):
     def measured(self) -> tuple[str, ...]:
         return (*super().measured(), *["memory"] * (self._site.whole_nodes or self._is_exclusive))
 
+    def can_enlarge(self) -> list[str]:
+        """A whole node's worker measures its memory too, but the next job can still ask for more."""
+        return ["memory"] * (self.asks_for_memory() and not self.user_sets("--mem[= -]"))
+
     def node(self) -> Node:
         node = super().node()
         return node if "cores" in node.measured else replace(node, cores='"$SLURM_CPUS_ON_NODE"')

@@ -10,9 +10,10 @@ from workyard.manager.peers.links import Links
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.restarts import RestartCounter
 from workyard.manager.run.run_log import RunLog
+from workyard.model.resources import Resources, larger
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot, TaskState, TaskStatus, after_the_end
 from workyard.model.units import count
-from workyard.scheduler import Scheduler
+from workyard.scheduler import Scheduler, events
 from workyard.system import threads
 
 _SAMPLE_S = 1.0
@@ -32,6 +33,7 @@ class RunMonitor:
     def __post_init__(self) -> None:
         self.tasks_left = 0
         self._factories: dict[object, FactoryStatus] = {}
+        self._largest = Resources()
         self._active = False
         self._sampling = False
         self._lonely_samples = 0
@@ -40,12 +42,20 @@ class RunMonitor:
     def report(self, reporter: object, status: FactoryStatus) -> None:
         self._factories.pop(status.name, None)
         self._factories[reporter] = status
+        self._tell_largest()
         self.note_activity()
 
     def reporter_left(self, reporter: object) -> None:
         """Why a factory gave up is worth keeping, until one of that name reports again."""
         if (status := self._factories.pop(reporter, None)) and status.stopped:
             self._factories[status.name] = status
+        self._tell_largest()
+
+    def _tell_largest(self) -> None:
+        largest = larger(*(factory.largest for factory in self._factories.values()))
+        if largest != self._largest:
+            self._largest = largest
+            self._loop.tell(events.FactoriesChanged(largest))
 
     def snapshot(self, *, workers: bool = True) -> Snapshot:
         now, times = self._loop.now(), self._loop.times

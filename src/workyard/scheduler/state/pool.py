@@ -14,6 +14,7 @@ the next pass skips each shape that needs more cores than any worker after the m
 import math
 
 from workyard.model.offer import Offer
+from workyard.model.resources import Resources
 from workyard.model.status import WorkerCounts
 from workyard.model.survey import Finding, Survey
 from workyard.scheduler.sizing.fitness import objection
@@ -31,6 +32,8 @@ class WorkerPool:
         """The hosts of quarantined workers, and why."""
         self.counts = WorkerCounts()
         self.cores: float = 0
+        self.obtainable = Resources()
+        """The most memory and disk that a factory could get in one job."""
         self.grew_at = -math.inf
         """When a worker last joined that the program did not start itself."""
         self.changes = 0

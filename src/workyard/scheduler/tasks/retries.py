@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from workyard.model.offer import Offer
 from workyard.model.resources import ALL, Request
 from workyard.model.result import Outcome, Result
 from workyard.model.task import show_id
@@ -11,6 +12,7 @@ from workyard.scheduler.state.entities import Shipment, TaskRecord
 from workyard.scheduler.state.state import State
 from workyard.scheduler.tasks import lifecycle
 
+_WHOLE_WORKER = Request(ALL, ALL, ALL)
 MOST_LOSSES = 5
 MOST_STAGINGS = 3
 SHUN_S = 10.0
@@ -116,17 +118,22 @@ def enlarge(state: State, record: TaskRecord, shipment: Shipment, result: Result
     if not may_repeat(record) or (limit_mb and (had_mb >= limit_mb or peak_mb >= limit_mb)):
         return False
     worker_mb = getattr(offer.largest or offer.resources, name)
+    job_mb = 0
     if had_mb >= worker_mb or peak_mb >= worker_mb:
         sizes = (w.offer.largest or w.offer.resources for w in state.pool.workers.values())
         if all(getattr(size, name) <= max(worker_mb, peak_mb) for size in sizes):
-            _explain(result, f"no connected worker has more than {show_size(max(worker_mb, peak_mb))}")
-            return False
-        history.floor = replace(history.floor, **{name: max(worker_mb, peak_mb) + 1})
+            job_mb = (
+                0 if record.spec.whole_worker else _larger_job_mb(state, offer, name, max(worker_mb, peak_mb))
+            )
+            if not job_mb:
+                _explain(result, f"no connected worker has more than {show_size(max(worker_mb, peak_mb))}")
+                return False
+        history.floor = replace(history.floor, **{name: job_mb or max(worker_mb, peak_mb) + 1})
     if record.category.policy.sizing == "auto" and not record.spec.whole_worker:
-        wanted_mb = 1 << (2 * max(had_mb, peak_mb, 128) - 1).bit_length()
+        wanted_mb = job_mb or 1 << (2 * max(had_mb, peak_mb, 128) - 1).bit_length()
         grown = replace(history.grown, **{name: wanted_mb})
     else:
-        grown = Request(ALL, ALL, ALL)
+        grown = _WHOLE_WORKER
     if getattr(record.spec.request, name) is not None:
         # It was stated but is not enforced, so only a higher floor gives the task more.
         wanted_mb = max(getattr(history.floor, name) or 0, min(worker_mb, 2 * max(had_mb, peak_mb, 128)))
@@ -135,6 +142,32 @@ def enlarge(state: State, record: TaskRecord, shipment: Shipment, result: Result
     history.grown = grown
     again(state, record, result)
     return True
+
+
+def _larger_job_mb(state: State, offer: Offer, name: str, too_little_mb: int) -> int:
+    """Twice as much, or as near to it as a factory could get. Zero if it could get no more."""
+    most_mb: int = getattr(state.pool.obtainable, name)
+    if most_mb == ALL:
+        # The batch system does not say, so go by this node, less a part for the system.
+        most_mb = getattr(offer.node, name, 0) * 9 // 10
+    wanted_mb = min(2 * too_little_mb, most_mb)
+    return wanted_mb if wanted_mb > too_little_mb else 0
+
+
+def suspect_memory(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
+    """Its worker was lost, as it would be if any one of its tasks had taken too much memory at once.
+
+    So each next runs alone, which clears the others. One that was alone gets a larger job, if there is one.
+    """
+    history, offer = record.ensure_history(), shipment.worker.offer
+    if history.grown == _WHOLE_WORKER:
+        job_mb = _larger_job_mb(state, offer, "memory_mb", offer.resources.memory_mb)
+        if job_mb and not shipment.allocation.memory_limit_mb:
+            history.floor = replace(history.floor, memory_mb=job_mb)
+    record.category.enlarged += history.grown == UNSTATED
+    history.grown = _WHOLE_WORKER
+    assert result.detail
+    result.detail.message += ". There, a task that runs out of memory ends the whole job."
 
 
 def _explain(result: Result, reason: str) -> None:

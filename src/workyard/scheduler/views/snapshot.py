@@ -28,6 +28,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
     unfit = state.backlog.unfit if state.pool.workers else {}
     pooled_room = Room(state.pool_resources.room.left())
     largest_request = combine(max, able)
+    most = state.policy.max_running
     return Snapshot(
         run=run,
         at=now,
@@ -41,6 +42,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
             for queue in category.queues.values()
             if queue.on_workers or (queue.waiting and (category.state == "open" or queue.stated.is_probe))
         ],
+        startable=None if most is None else max(0, most - state.on_workers + state.with_results),
         failures=sorted(
             (replace(g, hosts=list(g.hosts)) for c in categories for g, _ in c.groups.values()),
             key=lambda group: -group.count,

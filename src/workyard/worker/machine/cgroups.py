@@ -61,6 +61,11 @@ def oom_kills(root: Path) -> int:
     return 0
 
 
+def dies_of_oom(root: Path) -> bool:
+    """Whether the kernel kills our whole cgroup at once, as Kubernetes and HTCondor ask of version 2."""
+    return any(read(group / "memory.oom.group").strip() == "1" for group in _groups("memory", root))
+
+
 def _groups(controller: str, root: Path) -> Iterator[Path]:
     """The directories of our cgroup and of those ancestors that are mounted, nearest first."""
     ours = dict(re.findall(r"^\d+:([^:]*):(.*)$", read(root / "proc/self/cgroup"), re.MULTILINE))

@@ -27,6 +27,9 @@ class Capacity(NamedTuple):
     gpus: Gpus
     warnings: list[str]
     items: Items
+    node: Resources
+    dies_of_oom: bool
+    """These two are as in `Offer`."""
 
 
 def detect(
@@ -51,9 +54,9 @@ def detect(
         if name in KINDS and asked > (has := granted.get(name))
     ]
     offered = Resources.of({**detected.amounts, **options.resources.amounts})
-    return Capacity(
-        offered, detected, gpus.offered(found, int(offered.gpus), root, is_managed), warnings, options.items
-    )
+    devices = gpus.offered(found, int(offered.gpus), root, is_managed)
+    node = Resources(memory_mb=_machine_mb(), disk_mb=space.f_bavail * space.f_frsize // MB)
+    return Capacity(offered, detected, devices, warnings, options.items, node, cgroups.dies_of_oom(root))
 
 
 def _numbers(*texts: str | None) -> Iterator[int]:
@@ -105,9 +108,13 @@ def _slot_limits(env: Environment, may_ask: bool) -> Iterator[int]:
     return (max(1, limit // copies) for limit in limits if limit)
 
 
+def _machine_mb() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MB
+
+
 def _memory_limits_mb(env: Environment, ad: dict[str, str], root: Path, may_ask: bool) -> Iterator[int]:
     """What all of the job has on this node."""
-    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MB
+    yield _machine_mb()
     yield from _numbers(env.get("SLURM_MEM_PER_NODE"), ad.get("memory"))
     for number, each in (
         ("SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_CPU"),
