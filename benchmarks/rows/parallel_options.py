@@ -96,7 +96,7 @@ def _total(measure, things):
 
 def _row(name, option, measure, unit="commands/s"):
     systems = dict.fromkeys((SUBJECT, "parallel"), measure)
-    return Row(f"parallel.{name}", f"`run {option}`", unit, systems, required_ratio=2.0)
+    return Row(f"parallel.{name}", f"`run {option}`", unit, systems, required_ratio=2.0, timeout_s=900)
 
 
 def _short(name, option, command="/bin/echo {}", *more, values_each=1):
