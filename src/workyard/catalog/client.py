@@ -21,7 +21,7 @@ MAX_REPLY_BYTES = 1 << 29
 _PLAIN_DATAGRAM_BYTES = 1200
 _MAX_DATAGRAM_BYTES = 65507
 _STOCK_REQUEST_BYTES = 1000
-_NO_ANSWER = (OSError, EOFError, BadInput, asyncio.LimitOverrunError, asyncio.TimeoutError)
+NO_ANSWER = (OSError, EOFError, BadInput, asyncio.LimitOverrunError, asyncio.TimeoutError)
 
 
 class CatalogHost(NamedTuple):
@@ -63,7 +63,7 @@ async def _publish_to(host: CatalogHost, data: bytes, timeout_s: float) -> str:
     try:
         await asyncio.wait_for(send(host, data), timeout_s)
     except (OSError, asyncio.TimeoutError) as error:
-        return f"could not update the catalog at {host}: {_reason(error)}"
+        return f"could not update the catalog at {host}: {why_no_answer(error)}"
     return ""
 
 
@@ -108,8 +108,8 @@ async def fetch(hosts: Sequence[CatalogHost], where: str, timeout_s: float = QUE
     for host in hosts:
         try:
             return await asyncio.wait_for(_get_records(host, path), timeout_s)
-        except _NO_ANSWER as error:
-            complaints.append(f"{host}: {_reason(error)}")
+        except NO_ANSWER as error:
+            complaints.append(f"{host}: {why_no_answer(error)}")
     raise Unreachable(
         f"no catalog answered ({'; '.join(complaints)})",
         hint="check the address, or start one: workyard catalog",
@@ -125,30 +125,10 @@ async def _get_records(host: CatalogHost, path: str) -> list[Record]:
             raise BadInput(f"it said {status[:80].decode(errors='replace')!r}")
         while (await reader.readuntil()).strip():
             pass
-        return await _read_records(reader)
+        return await read_records(reader)
 
 
-async def ask_manager(
-    address: tuple[str, int], request: str, tls: ssl.SSLContext | None, timeout_s: float
-) -> list[Record]:
-    """Put a request such as `queue_status` to a manager, in Work Queue's protocol."""
-
-    async def ask() -> list[Record]:
-        reader, writer = await asyncio.open_connection(*address, ssl=tls)
-        with closing(writer):
-            writer.write(f"{request}\n".encode())
-            return await _read_records(reader)
-
-    try:
-        return await asyncio.wait_for(ask(), timeout_s)
-    except _NO_ANSWER as error:
-        raise Unreachable(
-            f"no status from the manager at {CatalogHost(*address)}: {_reason(error)}",
-            hint="one that has a password, or is another user's Workyard run, shows only in the catalog",
-        ) from None
-
-
-async def _read_records(reader: asyncio.StreamReader) -> list[Record]:
+async def read_records(reader: asyncio.StreamReader) -> list[Record]:
     body = bytearray()
     while chunk := await reader.read(1 << 20):
         body += chunk
@@ -162,7 +142,7 @@ async def _read_records(reader: asyncio.StreamReader) -> list[Record]:
     return [record for record in records if isinstance(record, dict)]
 
 
-def _reason(error: Exception) -> str:
+def why_no_answer(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno and error.errno > 0 and not isinstance(error, ssl.SSLError):
         return os.strerror(error.errno)
     return str(error) or "no answer in time"

@@ -1,4 +1,12 @@
-"""The writing side of `pickling.loading`, for anything that is more than numbers and short text."""
+"""The writing side of `pickling.loading`, for anything that is more than numbers and short text.
+
+`pickle` writes a function or class by its name, which fails for one that a worker cannot import. `Pickler`
+writes such a definition whole. It sorts each object by its type to one `reduce_*` method, and
+`snapshot.picklers` overrides those. Large buffers are never copied: each becomes a part of its own.
+
+For example, `dump((lambda x: x + 1, array), keep)` with a 1 GB array gives two parts. The first is a small
+pickle with the lambda's code. The second is the blob that `keep` wrote straight from the array's memory.
+"""
 
 import enum
 import functools
@@ -33,12 +41,12 @@ class Pieces:
     def __init__(self, limit: float) -> None:
         self.chunks: list[Any] = []
         self.buffers: list[memoryview] = []
-        self.room = limit
+        self.bytes_left = limit
 
     def write(self, chunk: Any) -> None:
         self.chunks.append(chunk.raw() if type(chunk) is pickle.PickleBuffer else chunk)
-        self.room -= len(self.chunks[-1])
-        if self.room < 0:
+        self.bytes_left -= len(self.chunks[-1])
+        if self.bytes_left < 0:
             raise TooLarge
 
     def in_band(self, buffer: pickle.PickleBuffer) -> bool:

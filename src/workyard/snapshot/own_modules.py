@@ -1,4 +1,13 @@
-"""Collect the user's own modules: all that are neither the standard library nor installed packages."""
+"""Collect the user's own modules: all that are neither the standard library nor installed packages.
+
+Workers need not see the user's files, so these travel as source text, in one blob. The set starts from what
+the program has imported or a task may import. It grows by whole top-level packages, and by what their text
+imports, until nothing is new. A package with compiled parts has to be installed, so its folder is not read.
+
+For example, a script imports `lab.fit`, and a function there says `import plots`. All of `lab` travels, and
+so does `plots.py`, which the program never loaded. A loaded module keeps the text that was first read, so
+an edit in mid-run reaches no task unless the program reloads it.
+"""
 
 import ast
 import contextlib

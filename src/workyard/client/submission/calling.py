@@ -1,4 +1,11 @@
-"""Turn a call or a command line into a task of a session."""
+"""Turn a call or a command line into a task of a session.
+
+What many tasks share goes in a `Spec`, made once for each function, options, directory and environment. The
+task holds only its arguments. Futures among those become its parents.
+
+For example, a thousand `submit(fit, n)` make one spec, and each task is a pickle of one number. An argument
+whose class the script defines needs more than `fit` reaches, so such calls share a second, *widened* spec.
+"""
 
 import os
 import pickle
@@ -234,9 +241,9 @@ def pickle_call(
 
 
 def _is_small_and_plain(values: tuple[Any, ...]) -> bool:
-    room = INLINE_LIMIT // 4
+    bytes_left = INLINE_LIMIT // 4
     for value in values:
         if type(value) not in ATOMS or (type(value) is str and "@" in value):
             return False
-        room -= 3 if type(value) in _NUMBERS else len(value)
-    return room > 0
+        bytes_left -= 3 if type(value) in _NUMBERS else len(value)
+    return bytes_left > 0

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import secrets
 import ssl
 from collections.abc import Callable
 
@@ -22,15 +21,16 @@ class Admission:
         """Until it is set, workers wait and only clients are served."""
         self.realms: dict[str, tuple[keys.Credentials, ssl.SSLContext]] = {}
         """By the name that a native peer calls the manager, which says if it has a key or a password."""
+        self.users_context: ssl.SSLContext | None = None
+        """With the user's own certificate, for peers of another protocol."""
         self._info, self._on_admit = info, on_admit
-        self._stock_context: ssl.SSLContext | None = None
 
     def add_realm(self, realm: str, credentials: keys.Credentials) -> None:
         self.realms[realm] = credentials, credentials.context(server=True)
 
     async def admit(self, terms: Admit) -> None:
-        if terms.tls:
-            self._stock_context = _stock_context(*terms.tls)
+        if terms.tls and terms.tls[0]:
+            self.users_context = _load_context(*terms.tls)
         self.realms.pop(PASSWORD_HOST, None)
         if terms.password is not None:
             credentials = await threads.shared.run(keys.password_credentials, terms.password, "manager")
@@ -43,11 +43,6 @@ class Admission:
     def begin(self) -> None:
         self.begun.set()
         self._on_admit()
-
-    def stock_context(self) -> ssl.SSLContext:
-        """For a stock Work Queue peer that speaks TLS."""
-        self._stock_context = self._stock_context or _stock_context(b"", b"")
-        return self._stock_context
 
     async def refusal(self, peer: Peer, realm: str, greeting: Greeting) -> Refusal | None:
         """Why a native peer, whose credentials TLS has checked, may not do what its greeting asks."""
@@ -70,14 +65,8 @@ class Admission:
         return None
 
 
-def _stock_context(key: bytes, certificate: bytes) -> ssl.SSLContext:
-    """With no files, a throwaway pair: stock peers check no certificate."""
+def _load_context(key: bytes, certificate: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    if not key:
-        from workyard.auth.certificates import issue
-
-        keys.load_pem(context, issue(secrets.token_bytes(32), Peer("stock")))
-        return context
     try:
         context.load_cert_chain(certificate, key, password=lambda: b"")
     except OSError as error:

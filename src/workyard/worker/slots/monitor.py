@@ -1,4 +1,12 @@
-"""Sample the memory, CPU and disk of tasks that last, and judge who has taken too much."""
+"""Sample the memory, CPU and disk of tasks that last, and judge who has taken too much.
+
+A task's memory is that of its process tree, less what the kernel can reclaim and what it shares with its
+template. A task is killed for passing its own limit, or when the worker as a whole is overfull. Then the one
+that is furthest over its allocation goes.
+
+For example, on an 8 GB worker, two tasks without limits are allocated 4 GB each. One may use 6 GB while the
+other uses 1 GB. When the second grows to 3 GB, it is the first that is killed.
+"""
 
 import signal
 import time

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import json
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from workyard.catalog import client, discovery, registry
 from workyard.catalog.dialect import Record, to_ascii
@@ -95,9 +95,22 @@ async def _direct(address: Address, view: str, tls: bool, timeout_s: float) -> l
     is_own = any(run.port == address[1] for run in registry.managers())
     records = await _native(f"{address[0]}:{address[1]}", view, timeout_s) if is_own else None
     if records is None:
-        request = _DIRECT_REQUESTS.get(view, "queue_status")
-        records = await client.ask_manager(address, request, client_context() if tls else None, timeout_s)
+        try:
+            records = await asyncio.wait_for(_stock(address, view, tls), timeout_s)
+        except client.NO_ANSWER as error:
+            why = client.why_no_answer(error)
+            raise Unreachable(
+                f"no status from the manager at {client.CatalogHost(*address)}: {why}",
+                hint="one that has a password, or is another user's Workyard run, shows only in the catalog",
+            ) from None
     return records
+
+
+async def _stock(address: Address, view: str, tls: bool) -> list[Record]:
+    reader, writer = await asyncio.open_connection(*address, ssl=client_context() if tls else None)
+    with closing(writer):
+        writer.write(f"{_DIRECT_REQUESTS.get(view, 'queue_status')}\n".encode())
+        return await client.read_records(reader)
 
 
 async def _native(target: Target, view: str, timeout_s: float) -> list[Record] | None:

@@ -1,8 +1,13 @@
 """Who gets in by protocol 11, and what the user is told about those who do not."""
 
 import asyncio
+import functools
+import secrets
 import socket
+import ssl
 
+from workyard.auth import keys
+from workyard.auth.peer import Peer
 from workyard.manager.connections.accept import ManagerParts
 from workyard.model.errors import ProtocolError, Refused, SayOnce
 from workyard.workqueue.manager import status
@@ -60,7 +65,7 @@ class StockAcceptor:
         await asyncio.get_running_loop().connect_accepted_socket(
             lambda: stream,
             socket.socket(fileno=connection.detach()),
-            ssl=self._admission.stock_context() if encrypted else None,
+            ssl=(self._admission.users_context or _throwaway_context()) if encrypted else None,
         )
         return stream
 
@@ -85,3 +90,13 @@ class StockAcceptor:
     def _tell(self, host: str, verb: str, reason: str) -> None:
         """Once for each reason, since a worker that is turned away keeps trying."""
         self._say_once(f"{verb} a Work Queue peer at {host}: {reason}", reason)
+
+
+@functools.cache
+def _throwaway_context() -> ssl.SSLContext:
+    """Stock peers check no certificate."""
+    from workyard.auth.certificates import issue
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    keys.load_pem(context, issue(secrets.token_bytes(32), Peer("stock")))
+    return context
