@@ -257,3 +257,13 @@ def test_tasks_that_may_not_start_ask_for_nothing():
     story = Story()
     story.run(view_of(snapshot), 60)
     assert story.submissions == []
+
+
+def test_a_request_that_can_never_start_ends_the_factory_within_seconds():
+    story = Story()
+
+    def refuse():
+        story.jobs = dict.fromkeys(story.jobs, Status("failed", "QOSMaxWallDurationPerJobLimit"))
+
+    with pytest.raises(FactoryFailed, match="QOSMaxWall"):
+        story.run(BUSY, 25, refuse)

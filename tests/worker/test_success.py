@@ -216,7 +216,7 @@ def start_victims(rig, number):
     return tasks, lambda: [os.kill(pid, number) for pid in pids]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGUSR2])
 def test_no_result_comes_within_200_ms_of_a_signal_to_its_task(rig, number):
     tasks, send = start_victims(rig, number)
     sent_at = time.monotonic()

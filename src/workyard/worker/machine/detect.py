@@ -27,8 +27,8 @@ class Capacity(NamedTuple):
     gpus: Gpus
     warnings: list[str]
     items: Items
-    node: Resources
-    dies_of_oom: bool
+    node: Resources | None = None
+    dies_of_oom: bool = False
     """These two are as in `Offer`."""
 
 
