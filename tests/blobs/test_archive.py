@@ -10,15 +10,19 @@ from workyard.model.data import Blob, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
 
 
+def kept(blob):
+    return Path(f"blob-{blob.digest.hex()}")
+
+
 def keep(data):
-    path = Path(f"pack-{archive.digest_of(data).hex()}")
-    path.write_bytes(data)
-    return Blob(archive.digest_of(data), len(data), bytes(path))
+    kept(blob := Blob(archive.digest_of(data), len(data))).write_bytes(data)
+    return blob
 
 
 def copy(source, target):
-    entries = archive.expand(archive.pack(source, keep), archive.read_data)
-    archive.unpack(entries, target, lambda blob, path, mode: shutil.copy(blob.path, path))
+    packed = archive.pack(source, keep, lambda path: keep(Path(os.fsdecode(path)).read_bytes()))
+    entries = archive.expand(packed, lambda blob: kept(blob).read_bytes())
+    archive.unpack(entries, target, lambda blob, path, mode: shutil.copy(kept(blob), path))
 
 
 def test_a_tree_arrives_with_its_names_modes_and_links():

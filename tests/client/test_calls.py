@@ -110,7 +110,7 @@ def test_future_of_another_executor_is_refused(yard):
 
 
 def test_large_argument_is_stored_once_and_again_when_mutated(yard):
-    array, spool = numpy.zeros(500_000), yard._table.session.spool.directory
+    array, spool = numpy.zeros(500_000), yard._table.session.store.spool_of(0)
     futures = [yard.submit(lambda a, i: a.sum() + i, array, i) for i in range(20)]
     assert sum(os.path.getsize(entry) == array.nbytes for entry in os.scandir(spool)) == 1
     array[0] = 100
@@ -143,7 +143,7 @@ def test_arguments_keep_their_identity_when_one_is_large(yard):
 def test_result_files_go_with_their_futures(yard):
     future = yard.submit(os.urandom, 1 << 20)
     assert len(future.result()) == 1 << 20
-    paths = [part.path for part in future.handle.result.detail.parts]
+    paths = [yard._table.session.store.path(part) for part in future.handle.result.detail.parts]
     assert any(map(os.path.exists, paths))
     del future
     until(lambda: gc.collect() is None or not any(map(os.path.exists, paths)))

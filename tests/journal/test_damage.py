@@ -9,6 +9,7 @@ import pytest
 
 from tests.harness import until, workyard
 from workyard import Executor
+from workyard.blobs.store import BlobStore
 from workyard.journal.checksums import Damaged, encode_note, first_damaged, name_by_digest, read_note
 from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, Reader, encode
@@ -146,11 +147,11 @@ def test_a_flip_or_cut_anywhere_in_a_note_or_a_blob_is_found():
             read_note(b"note", dict)
 
     Path("blob").write_bytes(content := bytes(range(100)))
-    name_by_digest(detail := Detail(parts=[Blob(os.urandom(16), 100, b"blob")]))
-    assert not first_damaged(detail.parts)
+    name_by_digest(store := BlobStore(b"."), detail := Detail(parts=[Blob(os.urandom(16), 100, b"blob")]))
+    assert not first_damaged(store, detail.parts)
     for _, _, harmed in flips_and_cuts(content):
-        Path(os.fsdecode(path := detail.parts[0].path)).write_bytes(harmed)
-        assert first_damaged(detail.parts) == path
+        Path(os.fsdecode(path := store.path(detail.parts[0]))).write_bytes(harmed)
+        assert first_damaged(store, detail.parts) == path
 
 
 def test_a_damaged_value_or_output_is_never_given_and_only_its_task_runs_again(capfd):

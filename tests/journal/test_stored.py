@@ -12,10 +12,13 @@ import pytest
 from tests.harness import workyard
 from workyard import Executor
 from workyard.auth.keys import write_private
+from workyard.journal.directory import RunDirectory
+from workyard.journal.format import HEADER, encode
 from workyard.journal.run_state import RunState
-from workyard.model.records import Record
+from workyard.model.data import Blob
+from workyard.model.records import Record, Submitted
 from workyard.model.settings import home
-from workyard.model.task import STOCK_OPTIONS, Spec
+from workyard.model.task import STOCK_OPTIONS, Extra, Spec, Task
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -26,6 +29,7 @@ def test_a_stored_run_is_shown_and_resumed_in_another_directory(sample):
     os.renames("run", ".workyard/kept")
     assert "2 succeeded" in workyard("status", "kept").stdout
     assert "node1" in workyard("explain", "kept", 1).stdout
+    assert workyard("logs", "kept", 2).stdout.count("long\n") == 7000
 
     again = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True, timeout=120)
 
@@ -48,6 +52,20 @@ def test_a_stored_workflow_is_up_to_date_in_another_directory_and_under_another_
     os.rename("runs", ".workyard")
     os.rename("words.makeflow", name)
     assert "2 up to date" in workyard("flow", name).stderr
+
+
+@pytest.mark.parametrize("was", [b"/old/run", b"/var/spool/blobs", b"/blobs/a\nb/spool"])
+def test_the_stored_paths_of_arguments_and_results_become_keys(was):
+    names = [b"spool/0/client-1f-2", b"blobs/3-4a"]
+    function, part = (Blob(b"digest", 1, b"%s/%s" % (was, name)) for name in names)
+    spec, task = Spec(id=1, category="a", function=[function]), Task(1, 1, was, extra=Extra(parts=[part]))
+    Path("journal").write_bytes(HEADER + encode(Submitted(0.0, [spec], [task])))
+
+    (read,) = (run := RunDirectory(Path("."))).reader().read()
+
+    blobs = *read.specs[0].function, *read.tasks[0].extra.parts
+    assert [run.store.path(blob) for blob in blobs] == [b"./" + name for name in names]
+    assert read.tasks[0].body == was
 
 
 def test_the_stored_flag_of_a_work_queue_task_becomes_its_options():

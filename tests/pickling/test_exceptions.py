@@ -78,7 +78,7 @@ def raised_by(source):
 
 def sent_home(error):
     value, detail = exceptions.dump_exception(error, loading.describe)
-    return loading.load(value, detail.parts, loading.own_path)
+    return loading.load(value, detail.parts, None)
 
 
 def places(error):

@@ -6,12 +6,12 @@ value becomes the content of its outputs.
 
 import types
 from collections import deque
-from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
 
 from tests.scheduler.simulation import Simulation
+from workyard.blobs.store import BlobStore
 from workyard.journal.run_state import RunState
 from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
@@ -70,7 +70,7 @@ class SimulatedLoop:
 class SimulatedLog:
     """Stands in for `RunLog`. What has not been committed dies with the manager."""
 
-    directory = SimpleNamespace(spool=Path("spool"))
+    directory = SimpleNamespace(store=BlobStore())
     journal = True
 
     def __init__(self, written):

@@ -55,10 +55,10 @@ class SimulatedTemporaries:
             self.sim.tell(events.TemporaryNeeded(task_id))
         elif fails:
             self.sim.tell(events.TemporaryLost(task_id, result.attempt))
-        elif not result.detail.parts[0].path:
+        elif not result.detail.parts[0].key:
             assert self.exists(result), f"task {task_id}'s result is said to be at hand"
             self.copies.add((task_id, result.attempt))
-            detail = replace(result.detail, parts=[Blob(b"digest", 10**6, b"path")])
+            detail = replace(result.detail, parts=[Blob(b"digest", 10**6, b"key")])
             self.sim.tell(events.TemporaryCopied(replace(result, detail=detail)))
 
     def carry_out(self, actions):

@@ -7,7 +7,6 @@ import pytest
 
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here
-from workyard.blobs.archive import read_data
 from workyard.model.data import EntryKind, TreeEntry
 from workyard.model.result import Outcome
 from workyard.model.task import Input, Output
@@ -31,30 +30,30 @@ def call(queue, function, *args, inputs=(), outputs=(), **spec):
     )
 
 
-def value(result):
-    return json.loads(read_data(result.detail.stdout))["Result"]
+def value(queue, *words):
+    return json.loads(queue.session.store.read(call(queue, *words).detail.stdout))["Result"]
 
 
 def test_a_call_has_its_sandbox_and_may_print_freely(queue):
     Path("in").write_text("quiet")
     call(queue, "shout", "!", inputs=[Input(b"in", here("in"))], outputs=[Output(b"out", here("out"))])
     assert Path("out").read_text() == "QUIET!"
-    assert value(call(queue, "add", "x" * 100_000, "y")) == "x" * 100_000 + "y"
+    assert value(queue, "add", "x" * 100_000, "y") == "x" * 100_000 + "y"
 
 
 def test_one_that_dies_or_overruns_is_replaced(queue):
-    first = value(call(queue, "pid"))
-    assert value(call(queue, "pid")) == first
+    first = value(queue, "pid")
+    assert value(queue, "pid") == first
     died = call(queue, "die", 7)
     assert (died.outcome, died.detail.summary) == (Outcome.CRASHED, "the coprocess ended with exit code 7")
-    second = value(call(queue, "pid"))
+    second = value(queue, "pid")
     assert call(queue, "nap", 60, timeout_s=0.2).outcome is Outcome.TIMEOUT
     until(lambda: not is_alive(second))
-    assert value(call(queue, "add", 2, 3)) == 5
+    assert value(queue, "add", 2, 3) == 5
 
 
 def test_it_does_not_outlive_a_killed_worker(queue):
-    pid = value(call(queue, "pid"))
+    pid = value(queue, "pid")
     queue.worker.kill()
     until(lambda: not is_alive(pid))
 

@@ -12,7 +12,6 @@ import pytest
 import workyard
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here, workers_of
-from workyard.blobs.archive import read_data
 from workyard.manager.files.digests import look
 from workyard.model.data import HASH_LIMIT, EntryKind, TreeEntry
 from workyard.model.result import Outcome
@@ -183,7 +182,7 @@ def test_a_large_input_that_is_not_to_be_cached_leaves_the_worker(queue, workdir
 
 def test_long_output_and_a_long_command(queue):
     result = queue.run(f": {'x' * 300_000}; seq 100000")
-    assert read_data(result.detail.stdout).split() == [b"%d" % n for n in range(1, 100_001)]
+    assert queue.session.store.read(result.detail.stdout).split() == [b"%d" % n for n in range(1, 100_001)]
 
 
 def test_a_watched_output_arrives_while_the_task_runs(queue):

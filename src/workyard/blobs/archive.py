@@ -30,7 +30,7 @@ def describe_file(path: bytes) -> Blob:
         while count := file.readinto(buffer):
             hasher.update(buffer[:count])
             size += count
-    return Blob(hasher.digest(), size, path)
+    return Blob(hasher.digest(), size)
 
 
 def read_small(path: bytes, size: int) -> bytes:
@@ -45,14 +45,6 @@ def read_small(path: bytes, size: int) -> bytes:
         )
     finally:
         os.close(descriptor)
-
-
-def read_data(data: Data) -> bytes:
-    """The content, where the manager's paths can be read."""
-    if isinstance(data, bytes):
-        return data
-    with open(data.path, "rb") as file:
-        return file.read()
 
 
 def pack(
@@ -85,7 +77,7 @@ def read_tree(
     size = 0
     for name, status in members:
         entries.append(entry := _entry(name, path_of(root, name), status, describe))
-        size += 50 + len(name) + len(entry.data if isinstance(entry.data, bytes) else entry.data.path)
+        size += 50 + len(name) + len(entry.data if isinstance(entry.data, bytes) else entry.data.digest)
         if size > batch_bytes:
             yield entries, size
             entries, size = [], 0

@@ -28,6 +28,7 @@ from workyard.blobs.bulk_messages import (
 )
 from workyard.blobs.inbox import Inbox
 from workyard.blobs.reader import BlobReader
+from workyard.blobs.store import VisibleStore
 from workyard.blobs.writer import BlobUnavailable, BlobWriter
 from workyard.model.data import DIGEST_BYTES, Blob
 from workyard.system import threads
@@ -61,8 +62,7 @@ class Bulk:
         self.busy_s = 0.0
         self.copying = 0
         """How many blobs are being read from their files, which shows as no traffic."""
-        self.seen: set[bytes] = set()
-        """The other end's directories of sealed files that this end has proved it can read."""
+        self.seen = VisibleStore()
         self._locate = locate
         self._nearby = trusted and _is_on_one_host(channel)
         self._tokens = itertools.count()
@@ -135,7 +135,7 @@ class Bulk:
         if taken:
             self.bytes_received += blob.size
             if here.sealed:
-                self.seen.add(os.path.dirname(here.path))
+                self.seen.note(blob, here.path)
         else:
             # A container or a tunnel only looks like this host.
             self._nearby = False

@@ -5,7 +5,7 @@ from workyard.model.errors import WorkyardError, printable
 from workyard.model.result import Outcome
 from workyard.model.task import show_id
 from workyard.pickling.interpreter import log_records
-from workyard.pickling.loading import CommandResult, command_result, load_result
+from workyard.pickling.loading import CommandResult, Find, command_result, load_result
 
 MAP_FROM_BYTES = 32 << 20
 """Smaller results are read, since a program may keep thousands and each mapping holds a descriptor."""
@@ -31,14 +31,14 @@ class CategoryHalted(TaskFailed):
     """The task was not run, because every recent one of its category failed."""
 
 
-def error_of(handle: TaskHandle, run_name: str) -> BaseException:
+def error_of(handle: TaskHandle, run_name: str, find: Find) -> BaseException:
     """The task's own exception if it can be rebuilt here, and otherwise TaskFailed."""
     assert handle.result and handle.result.detail
     result, detail = handle.result, handle.result.detail
     message = detail.message or detail.summary
     if result.value and detail.outcome is Outcome.EXCEPTION:
         try:
-            raised = load_result(result, map_from=MAP_FROM_BYTES)
+            raised = load_result(result, find, map_from=MAP_FROM_BYTES)
         except Exception as error:
             message += f"\n(the exception could not be rebuilt here: {error!r})"
         else:
@@ -50,7 +50,7 @@ def error_of(handle: TaskHandle, run_name: str) -> BaseException:
         hint=f"workyard explain {run_name} {show_id(handle.id)}" if run_name else "",
     )
     failed.task, failed.cause, failed.host = show_id(handle.id), detail.outcome.name.lower(), detail.host
-    ended = command_result(result)
+    ended = command_result(result, find)
     vars(failed).update({field: getattr(ended, field) for field in CommandResult.__struct_fields__})
     failed.stderr = log_records.as_text(failed.stderr)
     return failed

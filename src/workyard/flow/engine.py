@@ -107,7 +107,7 @@ class FlowDriver:
             yield number, "not run before" if reason.startswith("new") else reason
 
     def _begin(self, session: Session) -> None:
-        self._session, options = session, self._options
+        self._session, self._report.console.store, options = session, session.store, self._options
         note_directories(self._graph, options, self._makeflow_resume.begun)
         note_file(self._graph, options)
         names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]

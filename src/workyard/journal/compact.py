@@ -54,7 +54,9 @@ def sweep_blobs(directory: RunDirectory, run_state: RunState) -> None:
     """Delete the blobs that no current result names."""
     if unnamed := set(map(os.fsencode, directory.blobs.glob("*"))):
         results = (entry.result for entry in run_state.entries if entry.result)
-        unnamed.difference_update(blob.path for result in results for blob in blobs_of(result))
+        unnamed.difference_update(
+            directory.store.path(blob) for result in results for blob in blobs_of(result)
+        )
     for path in unnamed:
         os.unlink(path)
 

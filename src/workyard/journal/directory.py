@@ -13,6 +13,7 @@ from typing import IO
 
 import msgspec
 
+from workyard.blobs.store import RESULTS, SPOOL, BlobStore
 from workyard.journal.checksums import Damaged
 from workyard.journal.format import Reader
 from workyard.model.settings import RUNS
@@ -29,8 +30,8 @@ class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.journal = path / "journal"
-        self.blobs = path / "blobs"
-        self.spool = path / "spool"
+        self.store = BlobStore(os.fsencode(path))
+        self.blobs, self.spool = path / RESULTS.decode(), path / SPOOL.decode()
         self.environments = path / "environments"
         self.heartbeat = path / "alive"
         """Its manager's, for `system.heartbeat`."""

@@ -22,6 +22,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
+from workyard.blobs.store import may_have_paths, replace_blobs, with_key
 from workyard.journal.search import Sieve
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput
@@ -127,7 +128,7 @@ class Reader:
             record: Record = _decode(body)
         except msgspec.DecodeError as error:
             raise BadInput(f"{self.path} has a record that this Workyard cannot read: {error}") from None
-        return record
+        return replace_blobs(record, with_key) if may_have_paths(body) else record
 
 
 def _mapped(file: BinaryIO, size: int) -> mmap.mmap:

@@ -22,7 +22,7 @@ _read_ahead: dict[tuple[object, ...], tuple[Reader, RunState]] = {}
 
 def load(directory: RunDirectory, scratch: Path, until: int | None = None) -> RunState:
     reader = directory.reader()
-    run_state = RunState(os.fsencode(directory.blobs), scratch).apply_journal(reader, until)
+    run_state = RunState(scratch).apply_journal(reader, until)
     if reader.damage:
         say(reader.describe_damage())
     return run_state
@@ -67,7 +67,7 @@ def _version_of(journal: Path) -> tuple[object, ...]:
 
 def _read(directory: RunDirectory) -> tuple[Reader, RunState]:
     reader = directory.reader()
-    return reader, RunState(os.fsencode(directory.blobs), directory.path).apply_journal(reader)
+    return reader, RunState(directory.path).apply_journal(reader)
 
 
 def open_journal(directory: RunDirectory, info: RunInfo) -> tuple[RunState, list[str]]:
@@ -105,7 +105,7 @@ def damaged_arguments(directory: RunDirectory, run_state: RunState) -> dict[int,
 
     So are those whose spec has not been given back the environment that was stored for it.
     """
-    damage_in = functools.cache(lambda blob: first_damaged([blob]))
+    damage_in = functools.cache(lambda blob: first_damaged(directory.store, [blob]))
     found = {}
     for task_id, entry in run_state.entries.in_memory.items():
         if entry.result:

@@ -1,6 +1,5 @@
 """The state of every task, folded from a journal's records."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.task_table import TaskEntry, TaskTable
-from workyard.model.data import Blob, FileHistory, Reads, Use
+from workyard.model.data import FileHistory, Reads, Use
 from workyard.model.records import (
     Began,
     Finished,
@@ -23,7 +22,6 @@ from workyard.model.records import (
     Submitted,
     WorkerJoined,
 )
-from workyard.model.result import replace_stored
 from workyard.model.status import RunInfo
 from workyard.model.task import SESSION_SHIFT, STOCK_OPTIONS, Spec
 
@@ -33,12 +31,9 @@ _SMALL_JOURNAL_BYTES, _IN_MEMORY_IF_SMALL = 128 << 20, 150_000
 
 
 class RunState:
-    """`blobs` is the directory of the results' blobs, which may have moved since they were journaled.
+    """Finished tasks are kept in a file in `scratch`."""
 
-    Finished tasks are kept in a file in `scratch`.
-    """
-
-    def __init__(self, blobs: bytes = b"", scratch: Path | None = None) -> None:
+    def __init__(self, scratch: Path | None = None) -> None:
         self.run: RunInfo | None = None
         self.sessions = 0
         self.last_at = 0.0
@@ -56,7 +51,6 @@ class RunState:
         self.local_workers: set[str] = set()
         self.histories: dict[tuple[bytes, Use], FileHistory] = {}
         self.reads: dict[int, Reads] = {}
-        self._blobs = blobs
         self._latest = IdTable()
         """By the id of each entry's first task."""
 
@@ -129,8 +123,6 @@ class RunState:
                         entry.worker, entry.attempt = "", result.attempt
                         continue
                     entry.files, entry.result = record.files.get(result.id), result
-                    if result.detail and self._blobs:
-                        replace_stored(result.detail, self._moved)
 
     def _count_session(self, number: int) -> None:
         """Any record shows that a number is taken, since the one that opened the session may be damaged."""
@@ -156,6 +148,3 @@ class RunState:
                 self.entries.discard(self._latest.get(first, first))
             self._latest[first] = task.id
             self.entries.add(TaskEntry(first, self.specs[task.spec], task))
-
-    def _moved(self, blob: Blob) -> Blob:
-        return Blob(blob.digest, blob.size, os.path.join(self._blobs, os.path.basename(blob.path)))

@@ -118,7 +118,7 @@ class Manager:
             info,
             silence_s,
         )
-        self.downstream = Downstream(loop, scheduler, workers)
+        self.downstream = Downstream(loop, scheduler, workers, directory.store)
 
         monitor = self.monitor = RunMonitor(loop, scheduler, log, links, restarts, info)
         announcer = self._announcer = Announcer(loop, log, monitor, info, settings.catalogs)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from workyard.blobs.store import BlobStore
 from workyard.manager.connections.workers import Workers
 from workyard.manager.peers.link import NativeLink
 from workyard.manager.run.loop import MainLoop
@@ -20,7 +21,7 @@ class Upstream:
     """What the manager needs of the relay. The defaults are for a manager that is not in one."""
 
     cached_path: Callable[[bytes], bytes] = lambda digest: b""
-    """Where the relay has a blob, or nothing. The paths of the manager above mean nothing here."""
+    """Where the relay has a blob, or nothing. The keys of the manager above mean nothing here."""
     on_record: Callable[[Record], None] | None = None
     on_finding: Callable[[], None] = lambda: None
     on_resolved: Callable[[Resolved], None] | None = None
@@ -30,7 +31,8 @@ class Upstream:
 class Downstream:
     """What the relay may ask of the manager. Results come back as `Finished` records."""
 
-    def __init__(self, loop: MainLoop, scheduler: Scheduler, workers: Workers) -> None:
+    def __init__(self, loop: MainLoop, scheduler: Scheduler, workers: Workers, store: BlobStore) -> None:
+        self.store = store
         self._loop, self._scheduler, self._workers, self._links = loop, scheduler, workers, workers.links
         self.tail, self.end_processes = workers.links.tail, workers.links.end_processes
 

@@ -17,8 +17,8 @@ class Blob(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
 
     digest: bytes
     size: int
-    path: bytes = b""
-    """Where the manager and its clients read it. Workers neither use nor set this."""
+    key: bytes = b""
+    """Which copy this is, in the `BlobStore` that chose the key. Empty if no store has it."""
 
 
 Data = bytes | Blob

@@ -78,7 +78,7 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     reused: bool = False
     """The result is an earlier run's."""
     kept_on: str = ""
-    """The worker that keeps a temporary result's parts, whose blobs then have no path."""
+    """The worker that keeps a temporary result's parts, whose blobs then have no key."""
     unconfirmed: bool = False
     """A signal may have cut the attempt short. Only inside the worker: see `worker.attempts.results`."""
     input_s: float = 0.0
@@ -126,10 +126,10 @@ def blobs_of(result: Result) -> list[Blob]:
 
 
 def replace_stored(detail: Detail, change: Callable[[Blob], Blob]) -> None:
-    """Change those of a result's blobs that lie in a file."""
+    """Change those of a result's blobs that are in a store."""
     if not (detail.stdout or detail.stderr or detail.parts):
         return
     detail.stdout, detail.stderr, *detail.parts = (
-        change(data) if isinstance(data, Blob) and data.path else data
+        change(data) if isinstance(data, Blob) and data.key else data
         for data in (detail.stdout, detail.stderr, *detail.parts)
     )

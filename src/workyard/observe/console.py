@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import BinaryIO, ParamSpec
 
+from workyard.blobs.store import BlobStore
 from workyard.model.data import Data
 from workyard.model.errors import is_hangup, say, silence
 from workyard.observe.view import one_line
@@ -40,6 +41,8 @@ class Console:
     """Use it from one thread. Progress is a bar on a terminal, and otherwise a line now and then."""
 
     def __init__(self, progress: bool = True) -> None:
+        self.store = BlobStore()
+        """Has tasks' large output. Whoever opens the session sets it."""
         self._has_bar = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._shares_screen = self._has_bar and sys.stdout.isatty()
         self._gap_s = _REDRAW_S if self._has_bar else _FIRST_LINE_S
@@ -64,7 +67,7 @@ class Console:
         if isinstance(data, bytes):
             stream.write(data)
         else:
-            with open(data.path, "rb") as file:
+            with self.store.open(data) as file:
                 shutil.copyfileobj(file, stream, 1 << 20)
                 data = os.pread(file.fileno(), 1, max(0, data.size - 1))
         if on_screen and data:

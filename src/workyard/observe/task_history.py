@@ -1,13 +1,12 @@
 """Everything that a run's journal says about some of its tasks."""
 
-import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from workyard.journal.checksums import check
 from workyard.journal.directory import RunDirectory
 from workyard.journal.search import Sieve, mentioning, of_kind
-from workyard.model.data import Blob, Data
+from workyard.model.data import Data
 from workyard.model.errors import say
 from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted, WorkerJoined
 from workyard.model.result import Outcome, Result
@@ -112,10 +111,8 @@ def printed(directory: RunDirectory, data: Data, offset: int = 0) -> Iterator[by
     if isinstance(data, bytes):
         yield data[offset:]
         return
-    # The run's directory may have moved since the path was journaled.
-    path = directory.blobs / os.fsdecode(os.path.basename(data.path) or b"lost")
-    with open(path, "rb") as file:
-        check([Blob(data.digest, data.size, os.fsencode(path))])
+    with directory.store.open(data) as file:
+        check(directory.store, [data])
         file.seek(offset if offset >= 0 else max(0, data.size + offset))
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk

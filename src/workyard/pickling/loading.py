@@ -14,7 +14,6 @@ import pickle
 import sys
 import types
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -36,7 +35,6 @@ Keep = Callable[[Chunks], Blob]
 """Stores the chunks, end to end, as one blob."""
 Find = Callable[[Blob], bytes]
 """Gives the path at which this process can read a blob."""
-own_path: Find = attrgetter("path")
 
 
 class CommandResult(Struct, frozen=True):
@@ -78,9 +76,9 @@ def _apply(function: Callable[..., Any], call: Any) -> Any:
     return (function(*call[2]) if len(call) > 2 else function)(*call[0], **call[1])
 
 
-def load_arguments(task: Task) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def load_arguments(task: Task, find: Find) -> tuple[tuple[Any, ...], dict[str, Any]]:
     extra = task.extra or Extra()
-    call = load(task.body, extra.parts, own_path, extra.parents)
+    call = load(task.body, extra.parts, find, extra.parents)
     return (call, {}) if type(call) is tuple else (call[0], call[1])
 
 
@@ -98,14 +96,14 @@ def view(data: Data, find: Find) -> bytes | memoryview:
     return data if isinstance(data, bytes) else _read(data, find, 0)
 
 
-def load_result(result: Result, find: Find = own_path, map_from: int = 0) -> Any:
+def load_result(result: Result, find: Find, map_from: int = 0) -> Any:
     """A function's value or exception, or a command's CommandResult."""
     if not result.value:
         return command_result(result, find)
     return load(result.value, result.detail.parts if result.detail else (), find, (), map_from)
 
 
-def command_result(result: Result, find: Find = own_path) -> CommandResult:
+def command_result(result: Result, find: Find) -> CommandResult:
     detail = result.detail or Detail(exit_code=0)
     stdout, stderr = (
         str(_read(data, find, 0), "utf-8", "replace") for data in (detail.stdout, detail.stderr)

@@ -71,7 +71,7 @@ class RelayEngine:
         self._passing: dict[int, _RelayedTask] = {}
         self._findings: dict[Survey, tuple[Callable[[Finding], None], Finding | None]] = {}
         """What the manager above has asked, how to answer, and the last answer."""
-        self._returns = UnackedResults()
+        self._returns = UnackedResults(manager.store)
         self._serials = itertools.count(1)
         self._leaving = False
         self._lease_until = math.inf
@@ -269,7 +269,7 @@ class RelayEngine:
         for result in results:
             passing = self._passing.get(result.id)
             if passing is None or result.attempt >> _ATTEMPT_SHIFT != passing.inner.attempt >> _ATTEMPT_SHIFT:
-                self._remove([blob.path for blob in blobs_of(result)])
+                self._remove(list(map(self._manager.store.path, blobs_of(result))))
             elif (extra := passing.inner.extra) and (extra.outputs or extra.unlisted_to):
                 passing.pending_io = asyncio.ensure_future(
                     self._pack(passing, replace(result, attempt=passing.attempt))

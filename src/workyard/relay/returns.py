@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from workyard.blobs import archive
+from workyard.blobs.store import BlobStore
 from workyard.blobs.writer import BlobUnavailable
 from workyard.manager.files.digests import PackedInput
 from workyard.model.data import Blob
@@ -18,7 +19,7 @@ def pack_outputs(result: Result, extra: Extra, directory: bytes) -> PackedInput:
     packed = PackedInput(directory)
 
     def describe_file(path: bytes) -> Blob:
-        return packed.add(archive.describe_file(path))
+        return packed.add(archive.describe_file(path), path)
 
     paths = [output.path if output.staged else b"" for output in extra.outputs or ()]
     try:
@@ -32,18 +33,20 @@ def pack_outputs(result: Result, extra: Extra, directory: bytes) -> PackedInput:
 
 
 class UnackedResults:
-    def __init__(self) -> None:
+    def __init__(self, store: BlobStore) -> None:
+        self._store = store
         self.results: dict[int, Result] = {}
-        self._files: dict[int, tuple[list[Blob], bytes, PackedInput | None]] = {}
+        self._files: dict[int, tuple[list[tuple[Blob, bytes]], bytes, PackedInput | None]] = {}
         self._paths: defaultdict[bytes, list[bytes]] = defaultdict(list)
 
     def add(self, result: Result, directory: bytes = b"", packed: PackedInput | None = None) -> None:
         self.results[result.id] = result
         if result.detail and ((blobs := blobs_of(result)) or packed):
-            blobs += packed.blobs.values() if packed else ()
-            self._files[result.id] = blobs, directory, packed
-            for blob in blobs:
-                self._paths[blob.digest].append(blob.path)
+            files = [(blob, self._store.path(blob)) for blob in blobs]
+            files += packed.files.values() if packed else ()
+            self._files[result.id] = files, directory, packed
+            for blob, path in files:
+                self._paths[blob.digest].append(path)
 
     def locate(self, digest: bytes) -> bytes:
         if digest not in self._paths:
@@ -56,10 +59,10 @@ class UnackedResults:
         for task_id in ids:
             self.results.pop(task_id, None)
             if task_id in self._files:
-                blobs, directory, _ = self._files.pop(task_id)
-                unwanted += [directory, *(blob.path for blob in blobs)]
-                for blob in blobs:
-                    self._paths[blob.digest].remove(blob.path)
+                files, directory, _ = self._files.pop(task_id)
+                unwanted += [directory, *(path for _, path in files)]
+                for blob, path in files:
+                    self._paths[blob.digest].remove(path)
                     if not self._paths[blob.digest]:
                         del self._paths[blob.digest]
         return unwanted

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from workyard.blobs.store import BlobStore
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.window import STATUS_S, Window
@@ -34,7 +35,7 @@ class Driver:
     """The session's callbacks are all `post`. `record` gets tasks as they end, whatever their order."""
 
     def __init__(self, plan: RunPlan, report: RunReport, keep_order: bool) -> None:
-        self.record: Callable[[list[TaskHandle]], None] | None = None
+        self.record: Callable[[list[TaskHandle], BlobStore], None] | None = None
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.post = self._events.put
         self._plan, self._report, self._keep_order = plan, report, keep_order
@@ -128,7 +129,8 @@ class Driver:
         if self.record:
             # What was lost with the session may never have started.
             gone = self._session.error and Outcome.LOST
-            self.record([handle for handle in handles if handle.result and handle.result.outcome is not gone])
+            ended = [handle for handle in handles if handle.result and handle.result.outcome is not gone]
+            self.record(ended, self._session.store)
         for handle in handles:
             assert handle.result
             if self._plan.blocks and handle.result.detail and not handle.result.outcome:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
+from workyard.blobs.store import BlobStore
 from workyard.model.data import Data
 from workyard.model.errors import BadInput
 from workyard.model.result import Outcome, Result
@@ -91,7 +92,7 @@ class JobLog:
             self._file.write(_HEADER)
         self.flush, self.close = self._file.flush, self._file.close
 
-    def add(self, entry: LogEntry, row: Row, result: Result) -> None:
+    def add(self, entry: LogEntry, row: Row, result: Result, store: BlobStore) -> None:
         line = entry.number, entry.sent, -entry.signal or entry.exit_code, entry.command
         if not (result.detail and result.detail.reused and hash(line) in self._known):
             command = entry.command.replace(b"\n", b"\0")

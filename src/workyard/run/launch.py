@@ -96,7 +96,7 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
 
             driver.record = Recorder(plan, where.resume, stack).add
         session = _open(name, where, driver) if name else _open_new(wanted, where, driver)
-        stack.enter_context(session)
+        console.store = stack.enter_context(session).store
         driver.start(
             session, TaskMaker(plan, checked, session, None if where.dry_run else pacing, bool(where.to))
         )

@@ -1,6 +1,5 @@
 """Print what tasks wrote: at their end or with `--line-buffer` as they run, and with `--tag` labelled."""
 
-import io
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,10 +17,6 @@ from workyard.wire.requests import ReadOutput
 FOLLOW_S = 0.1
 _CHUNK_BYTES = 1 << 20
 _OVERLAP_BYTES = 64
-
-
-def opened(data: Data) -> BinaryIO:
-    return io.BytesIO(data) if isinstance(data, bytes) else open(data.path, "rb")
 
 
 def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
@@ -57,7 +52,7 @@ class Printer:
             if data:
                 self._console.write(data, to_stderr)
             return
-        with opened(data) as file:
+        with self._console.store.open(data) as file:
             checksum = 0
             for chunk in _chunks(file, printed.size if printed else 0):
                 checksum = zlib.crc32(chunk, checksum)

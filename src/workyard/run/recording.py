@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+from workyard.blobs.store import BlobStore
 from workyard.client.session.handle import TaskHandle
 from workyard.model.result import Outcome
 from workyard.model.task import SLOT_MARK
@@ -35,7 +36,7 @@ class Recorder:
             appends = wanted.joblog.startswith("+") or wanted.retry_failed
             self._keep(JobLog(wanted.joblog.removeprefix("+"), appends, self.resumes))
 
-    def add(self, handles: list[TaskHandle]) -> None:
+    def add(self, handles: list[TaskHandle], store: BlobStore) -> None:
         for handle in handles:
             result = handle.result
             assert handle.task and result
@@ -49,7 +50,7 @@ class Recorder:
                     row, number = row[:1], int(row[1])
                 entry = entry_for(result, number, command, sent)
                 for file in self._files:
-                    file.add(entry, row, result)
+                    file.add(entry, row, result, store)
         for file in self._files:
             file.flush()
 

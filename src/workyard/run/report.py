@@ -66,7 +66,7 @@ class RunReport:
         if not isinstance(stderr := detail.stderr, bytes):
             from workyard.blobs.archive import describe_file
 
-            stderr = describe_file(stderr.path).digest
+            stderr = describe_file(self.console.store.path(stderr)).digest
         kind = hash((detail.outcome, detail.exit_code, detail.summary, stderr))
         if kind in self._seen:
             return

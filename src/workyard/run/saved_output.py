@@ -11,11 +11,10 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 
-from workyard.model.data import Data
+from workyard.blobs.store import BlobStore
 from workyard.model.result import Result
 from workyard.run.fields import MARK, Fields, Row
 from workyard.run.joblog import COLUMNS, LogEntry
-from workyard.run.printing import opened
 
 TABLES = (".csv", ".tsv", ".json")
 _NAME_BYTES = 255
@@ -32,7 +31,7 @@ class ResultFiles:
         self._is_tree = not re.search(MARK, fields.refuse_slot(name, "--results"))
         self._name, self._columns = fields.plain(name), list(map(os.fsencode, columns))
 
-    def add(self, entry: LogEntry, row: Row, result: Result) -> None:
+    def add(self, entry: LogEntry, row: Row, result: Result, store: BlobStore) -> None:
         assert result.detail
         path = self._name(row, entry.number)
         if self._is_tree:
@@ -42,7 +41,7 @@ class ResultFiles:
         endings = (b"stdout", b"stderr", b"seq") if path.endswith(b"/") else (b"", b".err", b".seq")
         contents = result.detail.stdout, result.detail.stderr, b"%d" % entry.number
         for ending, data in zip(endings, contents, strict=True):
-            with opened(data) as source, open(path + ending, "wb") as file:
+            with store.open(data) as source, open(path + ending, "wb") as file:
                 shutil.copyfileobj(source, file)
 
     def _named_values(self, row: Row) -> Iterator[tuple[bytes, bytes]]:
@@ -76,14 +75,12 @@ class ResultTable:
         self._file = open(sys.stdout.fileno() if self.is_stdout else name, "wb", closefd=stem != "-")  # noqa: SIM115
         self.flush, self.close = self._file.flush, self._file.close
 
-    def add(self, entry: LogEntry, row: Row, result: Result) -> None:
+    def add(self, entry: LogEntry, row: Row, result: Result, store: BlobStore) -> None:
         assert result.detail
         facts = entry._replace(started_at=round(entry.started_at, 3), run_s=round(entry.run_s, 3))
         known = [os.fsdecode(fact) if isinstance(fact, bytes) else fact for fact in facts]
-        values, output = (
-            list(map(os.fsdecode, row)),
-            [_text(result.detail.stdout), _text(result.detail.stderr)],
-        )
+        values = list(map(os.fsdecode, row))
+        output = [os.fsdecode(store.read(data)) for data in (result.detail.stdout, result.detail.stderr)]
         if self._kind == "json":
             record = dict(zip((*COLUMNS, "V", "Stdout", "Stderr"), [*known, values, *output], strict=True))
             self._file.write(json.dumps(record).encode() + b"\n")
@@ -100,11 +97,6 @@ class ResultTable:
         cells = [*(values + [""] * last)[:last], " ".join(values[last:])] if self._columns else []
         writer.writerow([*known[:-1], *map(_as_text, [os.fsdecode(entry.command), *cells, *output])])
         self._file.write(os.fsencode(text.getvalue()))
-
-
-def _text(data: Data) -> str:
-    with opened(data) as file:
-        return os.fsdecode(file.read())
 
 
 def _as_text(cell: str) -> str:

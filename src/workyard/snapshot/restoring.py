@@ -143,7 +143,7 @@ class Restorer:
             raise AttributeError(
                 f"the script's {name!r} did not come with the task, whose code does not name it"
             )
-        self._restore(self._current.spares, groups, (), loading.own_path)
+        self._restore(self._current.spares, groups, (), self._current.find)
         # They are no part of the call's identity. This makes the script one of the files that it has read.
         with contextlib.suppress(OSError):
             open(self._current.manifest.script, "rb").close()

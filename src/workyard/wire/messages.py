@@ -323,8 +323,8 @@ FromWorker = (
 class Opened(_Message):
     run: RunInfo
     session: int = 0
-    spool: bytes = b""
-    """A directory where the client may write blobs. It deletes each when no unfinished task needs it."""
+    store: bytes = b""
+    """The root of the run's `BlobStore`. The client deletes a blob that it adds once no task needs it."""
 
 
 class Submit(_Message):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from workyard.blobs.bulk_messages import Sealed
+from workyard.blobs.store import VisibleStore
 from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError, say
@@ -159,10 +160,10 @@ class Core:
     async def end_processes(self, session: int) -> bytes:
         return await self.execution.pool.retire_session(session)
 
-    def read_in_place(self, directories: set[bytes]) -> None:
-        """Arguments under these of the manager's directories need no copy. An empty set ends that."""
-        had, self._stager.in_sight = self._stager.in_sight, set(directories)
-        if not had <= directories:
+    def read_in_place(self, store: VisibleStore) -> None:
+        """Arguments that are in sight in the manager's store need no copy. An empty store ends that."""
+        had, self._stager.in_sight = self._stager.in_sight, store
+        if had.root and had is not store:
             self._backlog.restage(self.execution.era)
 
     def locate(self, digest: bytes, checked: bool = False) -> bytes:

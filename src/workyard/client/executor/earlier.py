@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from workyard.blobs.store import BlobStore
 from workyard.client.failures import MAP_FROM_BYTES
 from workyard.client.session.session import Session
 from workyard.journal.checksums import check
@@ -18,7 +19,8 @@ from workyard.wire.requests import EarlierResults
 class EarlierResult:
     """One success. `command` is None for a function, and `args` and `kwargs` are empty for a command."""
 
-    def __init__(self, spec: Spec, task: Task, result: Result) -> None:
+    def __init__(self, spec: Spec, task: Task, result: Result, store: BlobStore) -> None:
+        self._store = store
         self._task, self._extra, self._result = task, task.extra or Extra(), result
         self.task = show_id(task.id)
         self.category = spec.category
@@ -28,8 +30,8 @@ class EarlierResult:
 
     @functools.cached_property
     def value(self) -> Any:
-        check(blobs_of(self._result))
-        return loading.load_result(self._result, map_from=MAP_FROM_BYTES)
+        check(self._store, blobs_of(self._result))
+        return loading.load_result(self._result, self._store.path, map_from=MAP_FROM_BYTES)
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -44,8 +46,8 @@ class EarlierResult:
         if self.command is not None:
             return (), {}
         try:
-            check(self._extra.parts)
-            return loading.load_arguments(self._task)
+            check(self._store, self._extra.parts)
+            return loading.load_arguments(self._task, self._store.path)
         except Exception as error:
             raise WorkyardError(
                 f"the arguments of task {self.task} cannot be read back: {error}",
@@ -60,4 +62,4 @@ def earlier_results(session: Session) -> Iterator[EarlierResult]:
     offset = 0
     while page := session.ask(EarlierResults(offset), list[tuple[Spec, Task, Result]]):
         offset += len(page)
-        yield from (EarlierResult(spec, task, result) for spec, task, result in page if not result.outcome)
+        yield from (EarlierResult(spec, task, it, session.store) for spec, task, it in page if not it.outcome)

@@ -16,7 +16,6 @@ from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
 from workyard.client.future import Future, call_back, mark_running, settle
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
-from workyard.client.session.spool import preserve
 from workyard.client.submission.calling import Caller
 from workyard.journal.checksums import check_unless_fresh
 from workyard.model.errors import WorkyardError, is_hangup, silence
@@ -89,16 +88,17 @@ class FuturesTable:
 
     def outcome_of(self, handle: TaskHandle) -> tuple[Any, BaseException | None]:
         assert handle.result
+        store, run = self.session.store, self.session.run
         try:
             if handle.result.outcome:
-                return None, error_of(handle, self.session.run.name if self.session.run.directory else "")
+                return None, error_of(handle, run.name if run.directory else "", store.path)
             result = self._located(handle.result)
             if result.outcome:
                 return self.outcome_of(TaskHandle(handle.id, handle.spec, None, result=result))
             if result.detail and not result.detail.reused:
                 for blob in blobs_of(result):
-                    check_unless_fresh(blob)
-            return loading.load_result(result, map_from=MAP_FROM_BYTES), None
+                    check_unless_fresh(store, blob)
+            return loading.load_result(result, store.path, map_from=MAP_FROM_BYTES), None
         except Exception as error:
             failed = TaskFailed(f"the result of {handle.name} cannot be loaded here: {error}")
             failed.__cause__ = error
@@ -135,7 +135,7 @@ class FuturesTable:
             with self.session.delivering:
                 for future in list(self._on_disk):
                     if future.handle.result and future.handle.result.detail and not future.was_read():
-                        preserve(future.handle.result.detail, os.fsencode(beside))
+                        self.session.spool.preserve(future.handle.result.detail, os.fsencode(beside))
         finally:
             self.session.close()
             self._callbacks.stop()
@@ -168,7 +168,7 @@ class FuturesTable:
         if detail.outcome is Outcome.CANCELLED or future.cancelled():
             return False
         if handle.spec.function and (detail.stdout or detail.stderr) and not detail.reused:
-            _show_output(handle.result)
+            _show_output(handle.result, self.session.store.path)
         if detail.kept_on:
             _when_dropped(future, self.session.post, Forget([handle.id]))
         elif blobs_of(handle.result):
@@ -187,9 +187,9 @@ def _when_dropped(future: Future[Any], action: Callable[..., None], *arguments: 
     weakref.finalize(future, action, *arguments).atexit = False
 
 
-def _show_output(result: Result) -> None:
+def _show_output(result: Result, find: loading.Find) -> None:
     with contextlib.suppress(OSError):
-        printed = loading.command_result(result)
+        printed = loading.command_result(result, find)
         _show(printed.stdout, sys.stdout)
         _show(printed.stderr, sys.stderr)
 

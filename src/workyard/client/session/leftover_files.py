@@ -19,9 +19,9 @@ class LeftoverFiles:
             self._origins[path] = make_origin(path, mark=mark)
         return self._origins[path]
 
-    def note_killed_manager(self, spool: bytes) -> None:
-        """One with no journal leaves its scratch directory, with the spool inside."""
-        self._scratch += re.findall(_MANAGER_SCRATCH, spool)
+    def note_killed_manager(self, store: bytes) -> None:
+        """One with no journal leaves its scratch directory, which is the root of its store."""
+        self._scratch += re.findall(_MANAGER_SCRATCH, store)
 
     def clear(self) -> None:
         for origin in self._origins.values():

@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from workyard.blobs.store import BlobStore
 from workyard.client.launch import WorkerSource, point_to_allocation
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.leftover_files import LeftoverFiles
@@ -111,7 +112,8 @@ class Session:
         self.first_id = opened.session << SESSION_SHIFT | 1
         self.ids = itertools.count(self.first_id)
         self._spec_ids = itertools.count(self.first_id)
-        self.spool = Spool(opened.spool)
+        self.store = BlobStore(opened.store)
+        self.spool = Spool(self.store, opened.session)
         self._sender = Sender(self._deliver)
         with self._sender.sending:
             self._sender.attach(self._reconnector.link, (), ())
@@ -339,10 +341,10 @@ class Session:
     def _recover(self) -> None:
         opened = self._reconnector.reopen(self._closing)
         earlier, self.run = self.run, opened.run
-        if opened.spool != self.spool.directory:
+        if opened.store != self.store.root:
             if self._reconnector.own_manager and not self.run.directory:
-                self._leftovers.note_killed_manager(self.spool.directory)
-            self.spool.directory = opened.spool
+                self._leftovers.note_killed_manager(self.store.root)
+            self.store.move_to(opened.store, opened.session)
         if opened.run.run != earlier.run:
             self._fail_unrepeatable()
         with self._sender.sending, self._lock:

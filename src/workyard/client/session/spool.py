@@ -1,12 +1,12 @@
-"""Blobs in the manager's spool directory, each deleted when the last reference to it goes."""
+"""The blobs that a client adds to the store or takes over, each deleted when its last reference goes."""
 
 import contextlib
-import itertools
 import os
 import weakref
 from collections import deque
 from collections.abc import Callable
 
+from workyard.blobs.store import BlobStore
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Detail, replace_stored
@@ -20,16 +20,15 @@ class _Owned(Blob, weakref=True, frozen=True, gc=True):
     pass
 
 
-def _own(blob: Blob, path: bytes, at_exit: bool = False) -> _Owned:
-    owned = _Owned(blob.digest, blob.size, path)
-    weakref.finalize(owned, _delete, path, os.getpid()).atexit = at_exit
+def _own(blob: Blob, key: bytes, store: BlobStore, at_exit: bool = False) -> _Owned:
+    owned = _Owned(blob.digest, blob.size, key)
+    weakref.finalize(owned, _delete, store, key, os.getpid()).atexit = at_exit
     return owned
 
 
-def _delete(path: bytes, owner: int) -> None:
+def _delete(store: BlobStore, key: bytes, owner: int) -> None:
     if os.getpid() == owner:
-        with contextlib.suppress(OSError):
-            os.unlink(path)
+        store.delete(key)
 
 
 def _sample(chunks: Chunks) -> bytes:
@@ -48,34 +47,15 @@ def _describe_meanwhile(chunks: Chunks) -> Callable[[], Blob]:
     return describing.result
 
 
-def preserve(detail: Detail, directory: bytes) -> None:
-    """Give a result's files second names in `directory`, which last as long as the result is held."""
-
-    def link(blob: Blob) -> Blob:
-        path = b"%s/.workyard-result-%s-%s" % (
-            directory,
-            os.urandom(8).hex().encode(),
-            os.path.basename(blob.path),
-        )
-        with contextlib.suppress(OSError):
-            os.link(blob.path, path)
-            return _own(blob, path, at_exit=True)
-        return blob
-
-    replace_stored(detail, link)
-
-
 class Spool:
-    def __init__(self, directory: bytes) -> None:
-        self.directory = directory
+    def __init__(self, store: BlobStore, session: int) -> None:
+        self._store, self._session = store, session
         self._blobs: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._sampled: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._recent: deque[_Owned] = deque(maxlen=4)
         """Spares writing an argument again for each of a series of tasks that do not overlap."""
         self._unchanging: deque[tuple[bytes, Blob]] = deque(maxlen=4)
         """Spares hashing the same `bytes` again."""
-        self._prefix = b"client-" + os.urandom(6).hex().encode()
-        self._numbers = itertools.count()
 
     def keep(self, chunks: Chunks) -> Blob:
         view = chunks[0]
@@ -93,34 +73,34 @@ class Spool:
         self._unchanging.clear()
 
     def _write(self, chunks: Chunks) -> Blob:
-        size, path = sum(map(len, chunks)), b"%s/%s-%d" % (self.directory, self._prefix, next(self._numbers))
+        size, key = sum(map(len, chunks)), self._store.new_argument_key(self._session)
         sample = _sample(chunks) if size >= _OVERLAP_FROM_BYTES else b""
         if sample and sample not in self._sampled:
             # It is new, so its digest need not be known before it is written.
             describing = _describe_meanwhile(chunks)
-            self._create(path, chunks, size)
+            self._create(key, chunks, size)
             described = describing()
         elif known := self._blobs.get((described := describe(chunks)).digest):
             return known
         else:
-            self._create(path, chunks, size)
-        blob = self._blobs.setdefault(described.digest, _own(described, path))
+            self._create(key, chunks, size)
+        blob = self._blobs.setdefault(described.digest, _own(described, key, self._store))
         self._recent.append(blob)
         if sample:
             self._sampled[sample] = blob
         return blob
 
-    def _create(self, path: bytes, chunks: Chunks, size: int) -> None:
+    def _create(self, key: bytes, chunks: Chunks, size: int) -> None:
         from workyard.system.preallocation import preallocate
 
         try:
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with self._store.create(key) as file:
                 preallocate(file.fileno(), size)
                 file.writelines(chunks)
         except OSError as error:
-            _delete(path, os.getpid())
+            self._store.delete(key)
             raise WorkyardError(
-                f"cannot write {size:,} bytes to {os.fsdecode(self.directory)}: {error.strerror}",
+                f"cannot write {size:,} bytes to {os.fsdecode(self._store.root)}: {error.strerror}",
                 hint="a client needs room in, and sight of, its manager's directory",
             ) from None
 
@@ -129,9 +109,19 @@ class Spool:
 
     def adopt(self, detail: Detail) -> None:
         """Take over the files of a result that no journal keeps."""
-        replace_stored(detail, lambda blob: _own(blob, blob.path))
+        replace_stored(detail, lambda blob: _own(blob, blob.key, self._store))
+
+    def preserve(self, detail: Detail, directory: bytes) -> None:
+        """Give a result's files second names in `directory`, which last as long as the result is held."""
+
+        def link(blob: Blob) -> Blob:
+            with contextlib.suppress(OSError):
+                return _own(blob, self._store.link_outside(blob, directory), self._store, at_exit=True)
+            return blob
+
+        replace_stored(detail, link)
 
     def close(self) -> None:
         self._recent.clear()
         for blob in list(self._blobs.values()):
-            _delete(blob.path, os.getpid())
+            _delete(self._store, blob.key, os.getpid())

@@ -118,7 +118,7 @@ class Clients:
         self._log.record(records.SessionOpened(self._loop.now(), session.number, afresh=not greeting.resume))
         if self._log.journal:
             await self._log.journal.written()
-        session.channel.send(m.Opened(self._info, session.number, session.spool))
+        session.channel.send(m.Opened(self._info, session.number, self._log.directory.store.root))
         for text in self._log.notices if is_owner else ():
             session.notice(text)
         session.opened = True

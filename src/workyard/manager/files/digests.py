@@ -118,25 +118,26 @@ class PackedInput:
 
     def __init__(self, scratch: bytes) -> None:
         self.entries: list[TreeEntry] = []
-        self.blobs: dict[bytes, Blob] = {}
+        self.files: dict[bytes, tuple[Blob, bytes]] = {}
+        """By digest, each blob and its path. A user's file is read where it is, and is in no store."""
         self.digests = Digests()
         self._scratch = scratch
 
-    def add(self, blob: Blob) -> Blob:
-        self.blobs[blob.digest] = blob
+    def add(self, blob: Blob, path: bytes) -> Blob:
+        self.files[blob.digest] = blob, path
         return blob
 
     def keep(self, data: bytes) -> Blob:
         path = self._new_file()
         with open(path, "wb") as file:
             file.write(data)
-        return self.add(Blob(archive.digest_of(data), len(data), path))
+        return self.add(Blob(archive.digest_of(data), len(data)), path)
 
     def cut(self, source: bytes, offset: int, length: int) -> None:
         path = self._new_file()
         with open(source, "rb") as whole, open(path, "wb") as piece:
             copy_range(whole.fileno(), piece.fileno(), offset, length)
-        self.entries = [TreeEntry(b"", EntryKind.FILE, 0o644, self.add(archive.describe_file(path)))]
+        self.entries = [TreeEntry(b"", EntryKind.FILE, 0o644, self.add(archive.describe_file(path), path))]
 
     def _new_file(self) -> bytes:
         os.makedirs(self._scratch, exist_ok=True)
@@ -185,15 +186,15 @@ class DigestCache:
             return self._hashed(path, seen)
         if not seen.settled:
             time.sleep(_tick_s(seen.status))
-        return Blob(name_of(path, status := os.stat(path)), status.st_size, path)
+        return Blob(name_of(path, status := os.stat(path)), status.st_size)
 
-    def digest(self, blob: Blob, sealed: bool) -> bytes:
+    def digest(self, blob: Blob, path: bytes, sealed: bool) -> bytes:
         """Raises OSError or BlobUnavailable."""
         if len(blob.digest) == DIGEST_BYTES:
             return blob.digest
-        digest = self._hashed(blob.path, look(blob.path)).digest
+        digest = self._hashed(path, look(path)).digest
         if not sealed:
-            check_unchanged(blob.digest, blob.path, os.stat(blob.path))
+            check_unchanged(blob.digest, path, os.stat(path))
         return digest
 
     def packed(
@@ -209,7 +210,7 @@ class DigestCache:
             packed.entries = archive.pack(
                 path,
                 packed.keep,
-                lambda file: packed.add(self.describe(file, hash_limit)),
+                lambda file: packed.add(self.describe(file, hash_limit), file),
                 members,
                 packed.digests.note,
             )

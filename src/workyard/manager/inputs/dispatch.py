@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, GetBlob, Lead, Sealed
+from workyard.blobs.store import checksum_of
 from workyard.blobs.writer import BlobUnavailable
-from workyard.journal.checksums import Damaged, check_unless_fresh, has_digest
+from workyard.journal.checksums import Damaged, check_unless_fresh
 from workyard.journal.task_table import TaskEntry
 from workyard.manager.files import publish
 from workyard.manager.files.digests import DigestCache, PackedInput, look, mark_of
@@ -80,9 +81,7 @@ class Dispatcher:
 
     def __post_init__(self) -> None:
         self.staged: dict[int, Staged] = {}
-        self._own_files = tuple(
-            os.fsencode(f"{path}/") for path in (self._log.directory.spool, self._log.directory.blobs)
-        )
+        self._store = self._log.directory.store
         self._blobs: dict[int, dict[bytes, Blob]] = {}
         # Threads of its own, so that reading a large input holds up no transfer.
         self._threads = Threads(4)
@@ -120,19 +119,26 @@ class Dispatcher:
         spec, task = self._task_on(link, want)
         if kept := await self._temporaries.locate(link, task, want):
             return kept
-        blob = self._blob(spec, task, want.digest)
-        sealed = blob.path.startswith(self._own_files) or bool(self.relocate(blob.digest))
-        if not want.checked and blob.path.startswith(self._own_files) and has_digest(blob):
+        blob, path = self._blob(spec, task, want.digest)
+        sealed = self._store.covers(path) or bool(self.relocate(blob.digest))
+        if not want.checked and blob.key and checksum_of(blob):
             try:
-                await self._threads.run(check_unless_fresh, blob)
+                await self._threads.run(check_unless_fresh, self._store, blob)
             except Damaged as error:
                 raise BlobUnavailable(error.args[0]) from None
-        hashed = functools.partial(self._threads.run, self.contents.digest, blob, sealed)
+        hashed = functools.partial(self._threads.run, self.contents.digest, blob, path, sealed)
         if want.digest_only:
             return await hashed()
         if blob.size >= SHARED_FROM_BYTES and (peer := await self._peer_chooser.source(link, blob, want)):
             return Lead(peer, b"" if want.checked else await hashed())
-        return Sealed(blob.path) if sealed else blob.path
+        return Sealed(path) if sealed else path
+
+    def finder(self, task_id: int) -> Callable[[Blob], bytes]:
+        """Gives the path here of each blob of a task's inputs."""
+        staged = self.staged.get(task_id)
+        return lambda blob: (
+            found[1] if (found := self._outside_store(staged, blob.digest)) else self._store.path(blob)
+        )
 
     def _task_on(self, link: WorkerLink, want: GetBlob) -> tuple[Spec, Task]:
         scheduler = self._scheduler
@@ -141,18 +147,20 @@ class Dispatcher:
             raise BlobUnavailable("the task is no longer this worker's")
         return found
 
-    def _blob(self, spec: Spec, task: Task, digest: bytes) -> Blob:
+    def _outside_store(self, staged: Staged | None, digest: bytes) -> tuple[Blob, bytes] | None:
         if path := self.relocate(digest):
-            return Blob(digest, os.stat(path).st_size, path)
-        staged = self.staged.get(task.id)
-        for packed in staged.packed_inputs if staged else ():
-            if blob := packed.blobs.get(digest):
-                return blob
+            return Blob(digest, os.stat(path).st_size), path
+        inputs = staged.packed_inputs if staged else ()
+        return next((packed.files[digest] for packed in inputs if digest in packed.files), None)
+
+    def _blob(self, spec: Spec, task: Task, digest: bytes) -> tuple[Blob, bytes]:
+        if found := self._outside_store(self.staged.get(task.id), digest):
+            return found
         if digest not in self._blobs.get(task.id, ()):
             self._blobs[task.id] = self._blobs_for(spec, task)
-        if not (blob := self._blobs[task.id].get(digest)) or not blob.path:
+        if not (blob := self._blobs[task.id].get(digest)) or not blob.key:
             raise BlobUnavailable("the manager has no such blob for the task")
-        return blob
+        return blob, self._store.path(blob)
 
     def _blobs_for(self, spec: Spec, task: Task) -> dict[bytes, Blob]:
         data: list[Data | None] = [*spec.function, spec.modules]
@@ -214,9 +222,9 @@ class Dispatcher:
         if missing:
             self._loop.tell(events.AttemptsEnded(worker, missing))
         if ready := [one for one in batch if not one.error]:
+            self.staged.update((one.task.id, one) for one in ready)
             self._start(assignment, [one.task for one in ready], ready, self._loop.now())
         for one in ready:
-            self.staged[one.task.id] = one
             self._note_sent(worker, one)
 
     def _note_sent(self, worker: str, staged: Staged) -> None:

@@ -7,7 +7,6 @@ the manager. If the result turns out to be gone, the scheduler is told, and has 
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -56,8 +55,8 @@ class Temporaries:
         run_state: RunState,
     ) -> None:
         """`tell` gives the scheduler an event, and sees that a turn follows."""
-        self._scheduler, self._tell, self._blobs = scheduler, tell, directory.blobs
-        self._lineage = PreservedArguments(os.fsencode(directory.spool / "lineage"))
+        self._scheduler, self._tell, self._store = scheduler, tell, directory.store
+        self._lineage = PreservedArguments(directory.store)
         self._preserved: dict[int, list[bytes]] = {}
         self._pinned: dict[int, _Pinned] = {}
         self._recomputing: dict[int, asyncio.Future[Result | None]] = {}
@@ -102,7 +101,7 @@ class Temporaries:
         for result in actions.discard:
             if (pinned := self._pinned.get(result.id)) and pinned.result.attempt == result.attempt:
                 self._unpin(result.id)
-            _delete(result)
+            self._delete(result)
         for task_id in actions.forget:
             self._unpin(task_id)
             self._lineage.release(self._preserved.pop(task_id, []))
@@ -118,7 +117,7 @@ class Temporaries:
                     return Lead(peer)
                 for part in _parts(await self._bring(parent.id)):
                     if part.digest == want.digest:
-                        return Sealed(part.path)
+                        return Sealed(self._store.path(part))
                 if self._scheduler.holds(link.name, task.id, attempt):
                     self._tell(events.TemporaryNeeded(parent.id, task.id))
                 raise BlobUnavailable(f"the result of task {show_id(parent.id)} was lost with its worker")
@@ -146,7 +145,7 @@ class Temporaries:
 
     def _copy_of(self, task_id: int) -> Result | None:
         result = self._scheduler.temporary_result(task_id)
-        return result if all(part.path for part in _parts(result)) else None
+        return result if all(part.key for part in _parts(result)) else None
 
     async def _bring(self, task_id: int) -> Result | None:
         """None if it is lost. Raises OSError if the manager cannot store it."""
@@ -161,17 +160,15 @@ class Temporaries:
 
     async def _copy(self, link: NativeLink, result: Result) -> None:
         assert result.detail
-        prefix = os.fsencode(self._blobs / f"{result.id}-{os.urandom(6).hex()}-")
         parts = [
-            Blob(part.digest, part.size, prefix + b"%d" % at) if isinstance(part, Blob) else part
-            for at, part in enumerate(result.detail.parts)
+            self._store.new_result(result.id, p) if isinstance(p, Blob) else p for p in result.detail.parts
         ]
         copy = replace(result, detail=replace(result.detail, parts=parts))
         try:
             for part in _parts(copy):
-                await link.fetch(result.id, part, Sealed(part.path), 0o600)
+                await link.fetch(result.id, part, Sealed(self._store.path(part)), 0o600)
         except BaseException as error:
-            _delete(copy)
+            self._delete(copy)
             if not isinstance(error, BlobUnavailable | Unreachable):
                 raise
             self._tell(events.TemporaryLost(result.id, result.attempt))
@@ -187,7 +184,6 @@ class Temporaries:
                 link.send(Ack([task_id], [pinned.result.attempt]))
             link.send(Unpin([part.digest for part in parts]))
 
-
-def _delete(result: Result) -> None:
-    if paths := [part.path for part in _parts(result) if part.path]:
-        threads.shared.run(publish.clear, paths)
+    def _delete(self, result: Result) -> None:
+        if paths := [self._store.path(part) for part in _parts(result) if part.key]:
+            threads.shared.run(publish.clear, paths)

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 
 from workyard.blobs import archive
 from workyard.blobs.bulk_messages import Sealed
+from workyard.blobs.store import BlobStore
 from workyard.journal.output_owners import OutputOwners
 from workyard.manager.files import publish
 from workyard.manager.files.digests import DigestCache, Digests, mark_of
@@ -48,7 +49,7 @@ class AttemptOutputs:
     def __init__(
         self,
         run: str,
-        private: bytes,
+        store: BlobStore,
         spec: Spec,
         task: Task,
         result: Result,
@@ -63,7 +64,7 @@ class AttemptOutputs:
         self.notices: list[str] = []
         self.may_block = False
         """An output goes to a pipe or device, so that `commit` waits for whoever reads that."""
-        self._run, self._private, self._kept = run, private, kept
+        self._run, self._store, self._kept = run, store, kept
         self._extra = task.extra or Extra()
         self._outputs = self._extra.outputs or []
         self._before = before
@@ -87,16 +88,16 @@ class AttemptOutputs:
         return [entry for entries in self._sent.values() for entry in entries]
 
     def plan(self) -> list[Fetch]:
-        """Choose places for the result's blobs, in the private directory, and for its outputs' listings."""
+        """Choose places for the result's blobs, in the store, and for its outputs' listings."""
         fetches: list[Fetch] = []
 
         def place(data: Data) -> Data:
             if isinstance(data, bytes):
                 return data
-            path = os.path.join(self._private, f"{self.result.id}-{os.urandom(6).hex()}".encode())
+            path = self._store.path(stored := self._store.new_result(self.result.id, data))
             fetches.append((data, Sealed(path), 0o600))
             self._blobs.append(path)
-            return Blob(data.digest, data.size, path)
+            return stored
 
         if detail := self.result.detail:
             detail.stdout, detail.stderr = place(detail.stdout), place(detail.stderr)
@@ -194,7 +195,7 @@ class AttemptOutputs:
         return {index: whole[way] for index, path in paths.items() for way in ancestors(path) if way in whole}
 
     def _new_draft(self, index: int) -> bytes:
-        place = self._private, self._run, self.result.id
+        place = self._store.results, self._run, self.result.id
         if index != self._unlisted:
             destination = publish.resolve(self._outputs[self._outer.get(index, index)].path)
             self.may_block |= destination.is_special
@@ -270,7 +271,7 @@ class AttemptOutputs:
             yield batch
 
     def _read_pack(self, data: Data) -> bytes:
-        return data if isinstance(data, bytes) else archive.read_data(Blob(b"", 0, self._packs[data]))
+        return data if isinstance(data, bytes) else archive.read_small(self._packs[data], data.size)
 
     def _has_arrived(self, index: int) -> bool:
         if self._is_at_destination(index):

@@ -54,7 +54,7 @@ class ResultReceiver:
     def __post_init__(self) -> None:
         self._staged = self._dispatcher.staged
         self._contents = self._dispatcher.contents if self._log.journal else None
-        self._blobs = os.fsencode(self._log.directory.blobs)
+        self._blob_store = self._log.directory.store
         self._stamps: dict[int, list[Stamp]] = {}
         self._unstorable = StorageFailures(os.fsencode(self._log.directory.path))
         self._kept = KeptFiles(os.fsencode(self._log.directory.path) if self._log.journal else b"", self._run)
@@ -128,7 +128,7 @@ class ResultReceiver:
         if staged := self._staged.get(result.id):
             staged.has_ended = True
         before = staged.before if staged else []
-        delivery = AttemptOutputs(self._run, self._blobs, *found, result, before, self._kept)
+        delivery = AttemptOutputs(self._run, self._blob_store, *found, result, before, self._kept)
         self._links.add_traffic(0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes)))
         return delivery
 
@@ -218,9 +218,9 @@ class ResultReceiver:
             and detail
             and (size := sum(it.size for it in filter(lacks_digest, blobs_of(result))))
         ):
-            is_slight = size <= _HASHED_AT_ONCE_BYTES and self._disk.holds(self._blobs)
-            if not (is_slight and self._disk.attempt(lambda: name_by_digest(detail))):
-                await threads.shared.run(name_by_digest, detail)
+            is_slight = size <= _HASHED_AT_ONCE_BYTES and self._disk.holds(self._blob_store.results)
+            if not (is_slight and self._disk.attempt(lambda: name_by_digest(self._blob_store, detail))):
+                await threads.shared.run(name_by_digest, self._blob_store, detail)
 
     async def _fetch_all(self, link: WorkerLink, task_id: int, fetches: list[Fetch]) -> None:
         async def take_turns() -> None:

@@ -9,7 +9,6 @@ the client by its own. `aliases` and `standing_in` translate.
 
 import itertools
 import operator
-import os
 from collections import deque
 from collections.abc import Sequence
 
@@ -44,7 +43,7 @@ class ClientSession:
         self.number = number
         self.channel = channel
         self.opened = False
-        self.spool = os.fsencode(log.directory.spool / str(number))
+        self.spool = log.directory.store.spool_of(number)
         self.aliases = IdTable()
         """From the client's id to the earlier task's."""
         self.standing_in: dict[int, int] = {}

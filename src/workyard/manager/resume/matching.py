@@ -5,8 +5,10 @@ the first two take its two results, and the third is new. This reads files, so i
 """
 
 import functools
+import os
 from typing import NamedTuple
 
+from workyard.blobs.store import BlobStore
 from workyard.journal.checksums import first_damaged
 from workyard.journal.ids import IdTable
 from workyard.journal.run_state import RunState
@@ -35,10 +37,16 @@ class ResumeVerdict(NamedTuple):
 
 class Matcher:
     def __init__(
-        self, run_state: RunState, contents: DigestCache, tracker: Tracker, own: int, directory: str
+        self,
+        run_state: RunState,
+        contents: DigestCache,
+        tracker: Tracker,
+        own: int,
+        directory: str,
+        store: BlobStore,
     ) -> None:
         """`own` is the submitting session, and `directory` is where the journal lies now."""
-        self._directory = directory
+        self._directory, self._store = directory, store
         self._run_state = run_state
         self._contents = contents
         self._specs: dict[int, bytes] = {}
@@ -126,7 +134,7 @@ class Matcher:
             read_arguments = result.detail and result.detail.read_arguments
             if read_arguments and arguments_differ(entry.spec.interpreter, spec.interpreter):
                 return "the program's arguments changed", ""
-            return self._read.why_not(entry) or why_not_whole(result)
+            return self._read.why_not(entry) or why_not_whole(self._store, result)
         return "", ""
 
     @functools.cached_property
@@ -173,11 +181,11 @@ class Matcher:
         return b""
 
 
-def why_not_whole(result: Result) -> tuple[str, str]:
+def why_not_whole(store: BlobStore, result: Result) -> tuple[str, str]:
     if not (blobs := blobs_of(result)):
         return "", ""
-    if not all(blob.path for blob in blobs):
+    if not all(blob.key for blob in blobs):
         return "the result was not kept", ""
-    if path := first_damaged(blobs):
-        return "the stored result is damaged or gone", show_path(path)
+    if path := first_damaged(store, blobs):
+        return "the stored result is damaged or gone", show_path(os.path.realpath(path))
     return "", ""

@@ -101,7 +101,7 @@ class Resumption:
         if self._reuse:
             place = (self._settings.directory or b"").decode(errors="replace")
             self._matcher = await self._loop.on_thread(
-                Matcher, run_state, self._contents, self._tracker, own, place
+                Matcher, run_state, self._contents, self._tracker, own, place, self._log.directory.store
             )
 
     def close(self) -> None:
@@ -239,7 +239,7 @@ class Resumption:
         if own := self._run_state.entries.get(aliases.get(task.id, task.id)):
             # A temporary result is not kept here, and its client knows that.
             if own.result and not own.spec.temporary:
-                return ResumeVerdict(own, *why_not_whole(own.result))
+                return ResumeVerdict(own, *why_not_whole(self._log.directory.store, own.result))
             return ResumeVerdict(own)
         if self._matcher is None:
             return ResumeVerdict(None, "new")

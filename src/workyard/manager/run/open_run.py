@@ -69,6 +69,7 @@ async def open_run(
             if directory.journal.exists():
                 directory = longer_run(directory, directory.runs_set_aside()) or directory
             run = OpenRun(info, RunDirectory(Path(scratch)), load(directory, Path(scratch)))
+            run.directory.blobs.symlink_to(directory.blobs.absolute())
         else:
             directory = RunDirectory(Path(os.fsdecode(settings.directory)))
             try:

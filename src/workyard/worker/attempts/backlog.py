@@ -39,14 +39,14 @@ class WorkerBacklog:
             if task.extra and needs_staging(task, self._stager.in_sight)
         ]:
             self._add(
-                AttemptGroup(known_spec, allocation, tasks[start:index], in_place=True),
+                AttemptGroup(known_spec, allocation, tasks[start:index], in_place=self._stager.in_sight),
                 era,
                 staged=bool(known_spec.blobs),
             )
             self._add(AttemptGroup(known_spec, allocation, [tasks[index]]), era, staged=True)
             start = index + 1
         self._add(
-            AttemptGroup(known_spec, allocation, tasks[start:], in_place=True),
+            AttemptGroup(known_spec, allocation, tasks[start:], in_place=self._stager.in_sight),
             era,
             staged=bool(known_spec.blobs),
         )

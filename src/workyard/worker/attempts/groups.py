@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 
+from workyard.blobs.store import VisibleStore
 from workyard.model.data import Blob, Data
 from workyard.model.task import Allocation, Spec, Task
 from workyard.worker.cache.cache import Hold
@@ -39,8 +40,8 @@ class AttemptGroup:
     allocation: Allocation
     tasks: list[Task]
     hold: Hold | None = None
-    in_place: bool = False
-    """See `Order.in_place`."""
+    in_place: VisibleStore | None = None
+    """The manager's store, if the tasks' arguments are to be read there instead of from the cache."""
     slot_index: int | None = None
     """See `Order.slot_index`."""
 

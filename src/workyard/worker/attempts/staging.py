@@ -1,11 +1,11 @@
 """Bring into the cache all that a group of tasks will read, before it takes up a slot."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Container
 
 from workyard.blobs import archive
 from workyard.blobs.sandbox_rules import source_key, staged_inputs
+from workyard.blobs.store import VisibleStore
 from workyard.model.data import Blob, TreeEntry
 from workyard.model.result import blobs_of
 from workyard.model.task import Task
@@ -18,9 +18,9 @@ Fetch = Callable[[int, Blob, bytes], Awaitable[None]]
 _AT_ONCE = 8
 
 
-def needs_staging(task: Task, in_sight: Container[bytes] = ()) -> bool:
-    """Large arguments in the directories `in_sight` need none."""
-    unseen = any(os.path.dirname(blob.path) not in in_sight for blob in _arguments(task))
+def needs_staging(task: Task, in_sight: Container[Blob] = ()) -> bool:
+    """Large arguments that are `in_sight` need none."""
+    unseen = any(blob not in in_sight for blob in _arguments(task))
     return unseen or bool(archive.blobs_in(_entries(task))) or _is_obtained(task)
 
 
@@ -36,16 +36,14 @@ def _arguments(task: Task) -> list[Blob]:
     return blobs_among(task.extra.parts) + values
 
 
-def _blobs_named(group: AttemptGroup, in_sight: Container[bytes]) -> list[Blob]:
+def _blobs_named(group: AttemptGroup) -> list[Blob]:
     first, known_spec = group.tasks[0], group.known_spec
     files = archive.blobs_in(_entries(first))
     if not group.in_place:
         return known_spec.blobs + _arguments(first) + files
     # A function is read in place as its arguments are. Modules are imported from long after their task.
     return [
-        blob
-        for blob in known_spec.blobs
-        if blob is known_spec.spec.modules or os.path.dirname(blob.path) not in in_sight
+        blob for blob in known_spec.blobs if blob is known_spec.spec.modules or blob not in group.in_place
     ] + files
 
 
@@ -58,15 +56,14 @@ class Stager:
         self._cache = cache
         self._fetch = fetch
         self._uncopied_inputs = uncopied_inputs
-        self.in_sight: set[bytes] = set()
-        """The manager's directories of arguments and results, if it is on this host."""
+        self.in_sight = VisibleStore()
 
     def hold_if_present(self, group: AttemptGroup) -> bool:
         """The quick way, for a group whose blobs are all here. Only its first task may need staging."""
         first = group.tasks[0]
         if _is_obtained(first) or _packs(first):
             return False
-        digests = [blob.digest for blob in _blobs_named(group, self.in_sight)]
+        digests = [blob.digest for blob in _blobs_named(group)]
         if present := all(digest in self._cache for digest in digests):
             group.hold = self._cache.hold(digests)
         return present
@@ -75,7 +72,7 @@ class Stager:
         """Raises WorkyardError or OSError."""
         first, hold = group.tasks[0], self._cache.hold()
         group.hold = hold
-        named = _blobs_named(group, self.in_sight)
+        named = _blobs_named(group)
         new = (
             self._uncopied_inputs.suitable(archive.blobs_in(_entries(first)), named)
             if self._uncopied_inputs

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from workyard.auth.keys import Credentials
 from workyard.blobs.bulk import Bulk
 from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, BulkMessage, GetBlob
+from workyard.blobs.store import VisibleStore
 from workyard.model.data import Blob
 from workyard.model.errors import Unreachable, WorkyardError
 from workyard.wire.channel import Channel
@@ -45,7 +46,7 @@ class Transfers:
             failed = lead.peer.worker
         if self._channel.closed.done():
             return  # The file is whole, and another try would find it in its way.
-        if bulk.seen:
+        if bulk.seen.root:
             self._worker.core.read_in_place(bulk.seen)
         if blob.size >= SHARED_FROM_BYTES:
             self.serve_peers()
@@ -90,7 +91,7 @@ class Transfers:
         if self._peers:
             self._peers.close()
         self._worker.core.cache.unpin()
-        self._worker.core.read_in_place(set())
+        self._worker.core.read_in_place(VisibleStore())
 
     def _with_peers(self) -> "Peers":
         from workyard.worker.connections.peers import Peers

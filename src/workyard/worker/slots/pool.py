@@ -178,7 +178,7 @@ class SlotPool:
         libraries.update(dict.fromkeys(spec.libraries))
         # A size that is learned changes often, and no library reads it on import.
         allocation = Allocation(group.allocation.cores, gpus=group.allocation.gpus)
-        order = Order(0, spec, False, known_spec.sees_origin, allocation, devices, 0, False, [])
+        order = Order(0, spec, False, known_spec.sees_origin, allocation, devices, 0, b"", [])
         variables = task_environment({**os.environb, MARK: root}, order, spec, root)
         directory = spec.origin.path if spec.origin and known_spec.sees_origin else b"/"
         blueprint = Blueprint(tuple(sorted(variables.items())), directory, tuple(libraries))

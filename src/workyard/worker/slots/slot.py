@@ -112,7 +112,7 @@ class Slot:
             group.allocation,
             devices,
             era,
-            group.in_place,
+            group.in_place.root if group.in_place else b"",
             group.tasks,
             [
                 blob.digest

@@ -10,6 +10,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from workyard.blobs.store import BlobStore
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.reports import (
     TERMINATED,
@@ -84,7 +85,7 @@ class CommandRunner(TaskRunner):
             script = script.replace(SLOT_MARK, b"%d" % slot)
         try:
             if task.extra and (task.extra.parts or task.extra.workdir):
-                self._start_with(script, task.extra, slot, order.in_place)
+                self._start_with(script, task.extra, slot, order.store)
             else:
                 processes.start(script, self._shell, self._environment)
         except (OSError, ValueError, WorkyardError) as error:
@@ -124,7 +125,7 @@ class CommandRunner(TaskRunner):
             self._take_output(result, detail)
         return result
 
-    def _start_with(self, script: bytes, extra: Extra, slot: int, in_place: bool) -> None:
+    def _start_with(self, script: bytes, extra: Extra, slot: int, store: bytes) -> None:
         """Start it with its standard input and in its directory. This process has them only meanwhile."""
         environment = self._environment
         with contextlib.ExitStack() as stack:
@@ -134,7 +135,8 @@ class CommandRunner(TaskRunner):
                     os.pwrite(file, stdin, 0)
                 else:
                     file = os.open(
-                        stdin.path if in_place else self.workspace.cached(stdin.digest), os.O_RDONLY
+                        BlobStore(store).path(stdin) if store else self.workspace.cached(stdin.digest),
+                        os.O_RDONLY,
                     )
                 stack.callback(os.close, file)
                 stack.callback(os.close, usual := os.dup(0))

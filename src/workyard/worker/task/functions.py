@@ -5,6 +5,7 @@ share, and returns the closure that runs each one. A process that can no longer 
 outgrown its memory or a call has closed its stdout, sets `spent`, and the worker replaces it.
 """
 
+import functools
 import math
 import os
 import pickle
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from workyard.blobs.store import BlobStore
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import detail_of, fail, over_limit, report_unstored, usage_of
 from workyard.model.resources import Allocation
@@ -59,10 +61,10 @@ class _Vanished(Exception):
     pass
 
 
-def _find_in_place(blob: Blob) -> bytes:
-    if not os.access(blob.path, os.R_OK):
-        raise _Vanished(f"one of its arguments is no longer at {os.fsdecode(blob.path)!r}")
-    return blob.path
+def _find_in_place(store: bytes, blob: Blob) -> bytes:
+    if not os.access(path := BlobStore(store).path(blob), os.R_OK):
+        raise _Vanished(f"one of its arguments is no longer at {os.fsdecode(path)!r}")
+    return path
 
 
 class Inherited(NamedTuple):
@@ -133,7 +135,7 @@ class FunctionRunner(TaskRunner):
             keep_freed_memory(128 << 20, 256 << 20)
 
         # All that follows is paid for each call, so all that it uses is local.
-        find = _find_in_place if order.in_place else self._find
+        find = functools.partial(_find_in_place, order.store) if order.store else self._find
         keep = lambda chunks: self.outbox.keep(self._task, chunks, temporary=spec.temporary)  # noqa: E731
         run_call, dump_value = loading.run_call, _dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
@@ -208,7 +210,7 @@ class FunctionRunner(TaskRunner):
 
     def _load(self, spec: Spec, order: Order) -> Loaded:
         def find(blob: Blob) -> bytes:
-            return _find_in_place(blob) if blob.digest in order.uncached else self._find(blob)
+            return _find_in_place(order.store, blob) if blob.digest in order.uncached else self._find(blob)
 
         self.began[0] = time.monotonic() + _LOADING_GRACE_S
         function = Loaded(spec, find)

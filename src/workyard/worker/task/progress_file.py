@@ -56,11 +56,11 @@ class Order(Struct, array_like=True):
     """The variables that name its GPUs and items."""
     era: int
     """Changes from run to run, so that a URL is read afresh."""
-    in_place: bool
-    """Read arguments at their own paths, which this host sees, instead of from the cache."""
+    store: bytes
+    """The root of the manager's store, if arguments are to be read there instead of from the cache."""
     tasks: list[Task]
     uncached: list[bytes] = []
-    """The digests of the function's blobs that are likewise to be read at their own paths."""
+    """The digests of the function's blobs that are likewise to be read there."""
     share_mb: int = 0
     """The part of the worker's memory that goes with the allocation's cores."""
     slot_index: int = 0

@@ -96,7 +96,7 @@ class QueueCore:
                 at, items = self._news.popleft()
                 for item in items:
                     if isinstance(item, TaskHandle):
-                        self.task_table.on_result(item, at)
+                        self.task_table.on_result(item, at, self.session.store)
                     else:
                         self.task_table.on_record(item)
 

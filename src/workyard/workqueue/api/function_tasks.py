@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import cloudpickle
 from msgspec.structs import replace
 
+from workyard.blobs.store import BlobStore
 from workyard.client.failures import MAP_FROM_BYTES
 from workyard.client.session.session import Session
 from workyard.client.submission.calling import pickle_call
@@ -101,7 +102,7 @@ class _Call(TaskRequest):
 
     def _as_command(self, session: Session, extra: Extra, parts: list[Data]) -> tuple[bytes, Extra]:
         """That Python has cloudpickle, but may not have Workyard."""
-        call = loading.load(self._body, parts, loading.own_path)
+        call = loading.load(self._body, parts, session.store.path)
         pickled = cloudpickle.dumps((self._function, *((call, {}) if type(call) is tuple else call[:2])))
         self._value_path = os.path.join(tempfile.mkdtemp(dir=process.staging_directory), "value")
         given = content(b"call.pickle", session.spool.store(pickled))
@@ -118,11 +119,11 @@ class _Call(TaskRequest):
             python = f"./poncho_package_run -e environment.tar.gz --unpack-to {unpacked} python"
         return os.fsencode(self.command_line.replace(self._call_line, f"{python} call.py")), extra
 
-    def value_of(self, result: Result) -> Any:
+    def value_of(self, result: Result, store: BlobStore) -> Any:
         try:
             if self.report.result != wq.WORK_QUEUE_RESULT_SUCCESS:
                 return PythonTaskNoResult(result.detail.message if result.detail else "")
-            return self._read_value() if self._value_path else self._load_value(result)
+            return self._read_value() if self._value_path else self._load_value(result, store)
         except Exception as error:
             self.report.outcome = Outcome.EXCEPTION
             return error
@@ -137,8 +138,8 @@ class _Call(TaskRequest):
             self.report.outcome = Outcome.EXCEPTION
         return value
 
-    def _load_value(self, result: Result) -> Any:
-        value = loading.load_result(result, map_from=MAP_FROM_BYTES)
+    def _load_value(self, result: Result, store: BlobStore) -> Any:
+        value = loading.load_result(result, store.path, map_from=MAP_FROM_BYTES)
         if self.report.outcome is not Outcome.EXCEPTION or isinstance(value, Exception):
             return value
         # On stock this ends the task's Python, so a test for Exception finds every failure.

@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from workyard.blobs.archive import read_data
+from workyard.blobs.store import BlobStore
 from workyard.model.result import Detail, Outcome, Result, Usage
 from workyard.model.task import Allocation
 from workyard.workqueue.api import constants as wq
@@ -94,7 +94,7 @@ class SubmissionReport:
         elif result.outcome is Outcome.RETURNED:
             self.starts -= 1
 
-    def end(self, result: Result, at: float) -> None:
+    def end(self, result: Result, at: float, store: BlobStore) -> None:
         detail = result.detail or _PLAIN
         self.count_attempt(result)
         self.outcome, self.usage, self.run_s = detail.outcome, detail.usage, result.run_s
@@ -104,7 +104,7 @@ class SubmissionReport:
         if self.return_status >= 0:
             if detail.exit_code is not None and detail.outcome is not Outcome.TIMEOUT:
                 self.return_status = abs(detail.exit_code)
-            printed = read_data(detail.stdout) + read_data(detail.stderr)
+            printed = store.read(detail.stdout) + store.read(detail.stderr)
             self.output = printed.partition(b"\0")[0].decode(errors="surrogateescape")
         if detail.outcome is Outcome.EXCEPTION and not result.value:
             # It could not be loaded or could not send its value, which on stock leaves no result file.

@@ -4,6 +4,7 @@ import copy
 import os
 from typing import Any
 
+from workyard.blobs.store import BlobStore
 from workyard.client.session.session import Session
 from workyard.model.result import Result
 from workyard.model.task import STOCK_OPTIONS, Extra, Place, Request, Spec
@@ -82,5 +83,5 @@ class TaskRequest:
                 extra.inputs, extra.outputs = self.files.resolve(session.spool.keep)
         return os.fsencode(self.command_line), extra
 
-    def value_of(self, result: Result) -> Any:
+    def value_of(self, result: Result, store: BlobStore) -> Any:
         """Called while the result's blobs are still there."""

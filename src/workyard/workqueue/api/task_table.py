@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict, defaultdict
 
+from workyard.blobs.store import BlobStore
 from workyard.client.session.handle import TaskHandle
 from workyard.model.data import Blob
 from workyard.model.records import Record, Retried, Started, WorkerJoined, WorkerLeft
@@ -103,7 +104,7 @@ class QueueTasks:
         elif isinstance(record, WorkerLeft) and (joined := self.workers.pop(record.worker, None)):
             self._logs.worker_left(record, joined.address)
 
-    def on_result(self, handle: TaskHandle, at: float) -> None:
+    def on_result(self, handle: TaskHandle, at: float, store: BlobStore) -> None:
         task, result = self.tasks.get(handle.id), handle.result
         if task is None or result is None:
             return
@@ -112,12 +113,12 @@ class QueueTasks:
             self.halted[handle.id] = (task, result.detail.message)
             return
         order, report = task._task, task._task.report
-        report.end(result, at)
+        report.end(result, at, store)
         if handle.task and handle.task.extra and report.outcome is not Outcome.INPUT_MISSING:
             report.outputs = tuple(
                 (out.name, size_of(out.path), False) for out in handle.task.extra.outputs or ()
             )
-        report.value, report.state = order.value_of(result), wq.WORK_QUEUE_TASK_RETRIEVED
+        report.value, report.state = order.value_of(result, store), wq.WORK_QUEUE_TASK_RETRIEVED
         self.finished[handle.id] = task
         self.counts[report.category]["finished"] += 1
         if self._logs.narrates:

@@ -7,8 +7,9 @@ from copy import copy
 
 from workyard.blobs import archive
 from workyard.blobs.sandbox_rules import confined, is_strict, staged_inputs
+from workyard.blobs.store import BlobStore
 from workyard.model import reports as wording
-from workyard.model.data import Data, EntryKind, TreeEntry
+from workyard.model.data import Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, When
@@ -41,7 +42,7 @@ class AwaitedFile:
         self.entries: list[TreeEntry] = []
         self.directories: set[bytes] = set()
         self.count = 0
-        self.draft = b""
+        self.draft: Blob | None = None
         """Where a directory of many files is built as it arrives. `entries` has what is not there yet."""
         self.made: set[bytes] = set()
         self.missing = False
@@ -113,7 +114,7 @@ class StockAttempt:
             yield block
 
     def _take(self, remote_cache: RemoteCache, given: Input, keep: bool) -> bytes:
-        self.inputs.append(remote_cache.take(given, keep))
+        self.inputs.append(remote_cache.take(self.result.id, given, keep))
         return self.inputs[-1].name
 
     def _stage(self, remote_cache: RemoteCache, block: orders.TaskBlock) -> list[tuple[bytes, bytes]]:
@@ -169,7 +170,7 @@ class StockAttempt:
         wording.fail(self.result, outcome, summary, errors)
         wording.detail_of(self.result).exit_code = None
 
-    def conclude(self, now: float) -> Result:
+    def conclude(self, now: float, store: BlobStore) -> Result:
         """The result, once the listings are in."""
         result, detail = self.result, wording.detail_of(self.result)
         if self.spec.time_transfers:
@@ -180,9 +181,9 @@ class StockAttempt:
         own = {w.name: w.entries[0].data for w in self.wanted if w.entries and not w.output}
         detail.stderr = own.get(wrapper.STDERR, b"")
         if detail.exit_code not in self.spec.ok_exit:
-            wording.report_exit(result, detail.exit_code, _end_of(detail.stderr or detail.stdout))
+            wording.report_exit(result, detail.exit_code, _end_of(store, detail.stderr or detail.stdout))
         census = own.get(wrapper.CENSUS)
-        before, after, strays = wrapper.read_census(_end_of(census)) if census else (set(), None, [])
+        before, after, strays = wrapper.read_census(_end_of(store, census)) if census else (set(), None, [])
         if strays and result.outcome is Outcome.SUCCESS:
             wording.refuse_strays(result, strays)
         if after and result.outcome is Outcome.SUCCESS and is_strict(self.spec, self.task):
@@ -204,11 +205,11 @@ class StockAttempt:
         wording.detail_of(self.result).outputs = [sent.get(id(output), []) for output in outputs]
 
 
-def _end_of(data: Data) -> bytes:
+def _end_of(store: BlobStore, data: Data) -> bytes:
     """Enough for a message. A blob has just been written, so this does not wait for the disk."""
     if isinstance(data, bytes):
         return data
-    with contextlib.suppress(OSError), open(data.path, "rb") as file:
+    with contextlib.suppress(OSError), store.open(data) as file:
         file.seek(max(0, data.size - _END_BYTES))
         return file.read()
     return b""

@@ -49,7 +49,7 @@ class StockLink(WorkerLink):
         self._handle = self._loop.guarded(functools.partial(self._workers.handle, self))
         # The worker leaves if it outgrows its disk, and its tasks need room too.
         self._remote_cache = RemoteCache(stream, self.offer.resources.disk_mb * MB // 2, parts.dispatcher)
-        self._arrivals = FileReceiver(stream, os.fsencode(self._log.directory.blobs), self._info.run)
+        self._arrivals = FileReceiver(stream, self._log.directory.store.results, self._info.run)
         self._surveys = StockSurveys(self._handle)
         self._attempts = Attempts(stream, self._remote_cache, self._surveys.tell)
         self._attempts.resize(self.offer.resources)
@@ -95,7 +95,7 @@ class StockLink(WorkerLink):
                 self._stream.send(orders.EXIT if message.exit else orders.RELEASE)
 
     async def fetch(self, task: int, blob: Blob, path: bytes, mode: int) -> None:
-        await threads.shared.run(shutil.move, os.fsdecode(blob.path), os.fsdecode(path))
+        await threads.shared.run(shutil.move, os.fsdecode(self._arrivals.store.path(blob)), os.fsdecode(path))
 
     def close(self, *, flush: bool = False) -> "asyncio.Future[Exception | None]":
         (self._stream.close if flush else self._stream.abort)()
@@ -154,7 +154,7 @@ class StockLink(WorkerLink):
                 await self._arrivals.finish(*listing)
                 listing[0].awaited -= 1
                 if not listing[0].awaited:
-                    self._attempts.report(listing[0].conclude(self._time()))
+                    self._attempts.report(listing[0].conclude(self._time(), self._arrivals.store))
             if not self._awaited:
                 self._attempts.killed.clear()
         elif signal == reports.ASK_NAME:
@@ -193,7 +193,7 @@ class StockLink(WorkerLink):
         self._attempts.advance()
         self._attempts.clear(attempt)
         if not attempt.awaited:
-            self._attempts.report(attempt.conclude(attempt.ended_at))
+            self._attempts.report(attempt.conclude(attempt.ended_at, self._arrivals.store))
 
     async def _check(self) -> None:
         stream, pause_s, silent_s = self._stream, self._silence_s / _CHECKS, 0.0

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from blake3 import blake3
 
 from workyard.blobs import archive
+from workyard.blobs.store import BlobStore
 from workyard.manager.files import publish
 from workyard.model.data import RANDOM_NAME_BYTES, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
@@ -35,7 +36,8 @@ class FileReceiver:
         """A file that has no destination waits in the directory `private`."""
         self._stream, self._private, self._run = stream, private, run
         self._waiting: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
-        """Paths, by task and attempt."""
+        """Keys in `store`, by task and attempt."""
+        self.store = BlobStore()
         self.bytes_received = 0
         self.busy_s = 0.0
 
@@ -50,13 +52,13 @@ class FileReceiver:
             await self._stream.pour(message, sink.write)
         finally:
             sink.close()
-            self._waiting[attempt.result.id, attempt.result.attempt].append(sink.path)
+            self._waiting[attempt.result.id, attempt.result.attempt].append(key := self.store.add(sink.path))
         self.bytes_received += message.size
         self.busy_s += time.monotonic() - began
         if sink.error:
             attempt.store_error = publish.describe(sink.error)
             return b""
-        return Blob(sink.name(), message.size, sink.path)
+        return Blob(sink.name(), message.size, key)
 
     async def listed(self, attempt: StockAttempt, wanted: AwaitedFile, item: reports.Listed) -> None:
         if wanted.count + len(wanted.entries) > _ENTRY_LIMIT:
@@ -82,12 +84,12 @@ class FileReceiver:
         """A listing has ended. A directory that is already on the disk is handed over as a large file is."""
         if wanted.count:
             await self._store(attempt, wanted)
-            wanted.entries = [TreeEntry(b"", EntryKind.FILE, _MODE, Blob(b"", 0, wanted.draft))]
+            wanted.entries = [TreeEntry(b"", EntryKind.FILE, _MODE, wanted.draft or b"")]
 
     def drop(self, attempts: list[tuple[int, int]] | None = None) -> None:
         """Remove what these attempts, or all, still have waiting."""
         keys = list(self._waiting) if attempts is None else attempts
-        if paths := [path for key in keys for path in self._waiting.pop(key, ())]:
+        if paths := [self.store.forget(key) for one in keys for key in self._waiting.pop(one, ())]:
             threads.shared.run(publish.clear, paths)
 
     async def _store(self, attempt: StockAttempt, wanted: AwaitedFile) -> None:
@@ -101,12 +103,12 @@ class FileReceiver:
 
         def write() -> None:
             if not wanted.draft:
-                wanted.draft = publish.new_draft(
-                    publish.resolve(wanted.output.path) if wanted.output else None, *self._place(attempt)
-                )
-                waiting.append(wanted.draft)
+                beside = publish.resolve(wanted.output.path) if wanted.output else None
+                wanted.draft = Blob(b"", 0, self.store.add(publish.new_draft(beside, *self._place(attempt))))
+                waiting.append(wanted.draft.key)
+            find = self.store.path
             archive.unpack(
-                entries, wanted.draft, lambda blob, path, _: os.rename(blob.path, path), wanted.made
+                entries, find(wanted.draft), lambda it, path, _: os.rename(find(it), path), wanted.made
             )
 
         try:

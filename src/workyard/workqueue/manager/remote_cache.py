@@ -14,6 +14,7 @@ from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.model.data import DIGEST_BYTES, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
+from workyard.pickling.loading import Find
 from workyard.workqueue.wire import orders
 from workyard.workqueue.wire.reports import Report
 from workyard.workqueue.wire.stream import CHUNK_BYTES, Stream, read_chunks
@@ -39,11 +40,15 @@ class CachedInput:
         self.unmade = not given.entries
         """The worker has yet to fetch or make it, and will say nothing while it does."""
 
-    def transmit(self, entries: list[TreeEntry]) -> Iterator[bytes]:
+    def transmit(self, entries: list[TreeEntry], find: Find) -> Iterator[bytes]:
         """The orders that store it. They stay well formed whatever becomes of the files meanwhile."""
+
+        def read(data: Data) -> bytes:
+            return data if isinstance(data, bytes) else b"".join(read_chunks(find(data), data.size))
+
         depth = 0
         try:
-            for entry in archive.expand(entries, self._read):
+            for entry in archive.expand(entries, read):
                 self.sent_size += _size(entry)
                 level = entry.path.count(b"/") + 1 if entry.path else 0
                 if depth > level:
@@ -55,7 +60,7 @@ class CachedInput:
                     depth += 1
                 elif isinstance(entry.data, Blob):
                     yield bytes(orders.Put(name, entry.data.size, entry.mode))
-                    yield from self._content(entry.data)
+                    yield from self._content(entry.data, find)
                 elif entry.kind is EntryKind.LINK:
                     yield bytes(orders.Link(name, entry.data))
                 else:
@@ -64,15 +69,10 @@ class CachedInput:
             self.error = describe(error) if isinstance(error, OSError) else str(error)
         yield bytes(orders.CLOSE_DIRECTORY) * depth
 
-    def _read(self, data: Data) -> bytes:
-        if isinstance(data, bytes):
-            return data
-        return b"".join(read_chunks(self._source.relocate(data.digest) or data.path, data.size))
-
-    def _content(self, blob: Blob) -> Iterator[bytes]:
-        path, left = self._source.relocate(blob.digest) or blob.path, blob.size
+    def _content(self, blob: Blob, find: Find) -> Iterator[bytes]:
+        left = blob.size
         try:
-            for chunk in read_chunks(path, blob.size):
+            for chunk in read_chunks(path := find(blob), blob.size):
                 left -= len(chunk)
                 yield chunk
         except OSError:
@@ -80,11 +80,11 @@ class CachedInput:
                 yield bytes(min(CHUNK_BYTES, left - start))
             raise
         if len(blob.digest) != DIGEST_BYTES:
-            if path == blob.path:
+            if not self._source.relocate(blob.digest):
                 check_unchanged(blob.digest, path, os.stat(path))
         # This reads the file again only if its size or times have changed.
         elif self._source.contents.describe(path, blob.size).digest != blob.digest:
-            raise OSError(0, "it changed while it was being sent", blob.path)
+            raise OSError(0, "it changed while it was being sent", path)
 
 
 class RemoteCache:
@@ -96,7 +96,7 @@ class RemoteCache:
         self._kept_bytes = self.bytes_sent = 0
         self.unmade: dict[bytes, CachedInput] = {}
 
-    def take(self, given: Input, keep: bool) -> CachedInput:
+    def take(self, task_id: int, given: Input, keep: bool) -> CachedInput:
         """The input's object, sent unless it is there. Raises BadInput if the protocol cannot name it."""
         content = given.entries, given.url, given.command
         key = archive.digest_of(msgspec.msgpack.encode(content)) if keep else None
@@ -106,7 +106,7 @@ class RemoteCache:
                 self._forget(cached)
             cached = CachedInput(b"in-%d" % next(self._numbers), key, given, self._source)
             self._make_room(cached.size)
-            self._send(cached, given)
+            self._send(cached, given, self._source.finder(task_id))
             self._kept_bytes += cached.size if key else 0
         if key:
             self._kept.pop(key, None)
@@ -128,15 +128,15 @@ class RemoteCache:
             cached.error, cached.size = error, max(0, size)
             self._kept_bytes += cached.size if cached.key else 0
 
-    def _send(self, cached: CachedInput, given: Input) -> None:
+    def _send(self, cached: CachedInput, given: Input, find: Find) -> None:
         if cached.unmade:
             self._stream.send(orders.Produce(cached.name, _producing_command(given), is_command=True))
             self.unmade[cached.name] = cached
         elif cached.on_disk:
             self.bytes_sent += sum(blob.size for blob in archive.blobs_in(given.entries))
-            self._stream.send_from_disk(cached.transmit(given.entries))
+            self._stream.send_from_disk(cached.transmit(given.entries, find))
         else:
-            self._stream.send(b"".join(cached.transmit(given.entries)))
+            self._stream.send(b"".join(cached.transmit(given.entries, find)))
 
     def _make_room(self, size: int) -> None:
         excess, extra, victims = self._kept_bytes + size - self._budget, len(self._kept) - _OBJECT_LIMIT, []
