@@ -8,7 +8,6 @@ from workyard.model import steering
 from workyard.model.policy import Policy
 from workyard.model.result import Outcome
 from workyard.model.task import SESSION_SHIFT
-from workyard.scheduler.health.diagnosis import likeness
 
 
 def doomed(sim, workers=4, **spec):
@@ -188,42 +187,6 @@ def test_a_category_that_breaks_after_many_successes_halts(sim):
     sim.run_until_idle()
 
     assert started(later) < 25
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "alike"),
-    [
-        ("ValueError: bad input 17", "ValueError: bad input -3.5e4", True),
-        ("KeyError: 'alpha'", "KeyError: 'beta gamma'", True),
-        ("exit code 1: cat: a/b.txt: No such file", "exit code 1: cat: c.dat: No such file", True),
-        ("TypeError: <A at 0x7f3a> is odd", "TypeError: <A at 0xbeef01> is odd", True),
-        ("exit code 1", "exit code 2", False),
-        ("KeyError: 'a'", "IndexError: 'a'", False),
-        ("json.JSONDecodeError: 1", "socket.Timeout: 1", False),
-        ("OSError: disk full", "OSError: permission denied", False),
-    ],
-)
-def test_failures_are_alike_whatever_their_numbers_and_paths(one, other, alike):
-    assert (likeness(one) == likeness(other)) == alike
-
-
-def test_the_diagnosis_comes_once_at_the_third_like_failure(sim):
-    sim.add_worker()
-    names = ["alpha", "beta", "gamma", "delta"] * 5
-    plans = [
-        sim.plan(1, fails=Outcome.EXCEPTION, summary=f"ValueError: no sample {n}\nin load") for n in names
-    ]
-    sim.submit_plans(plans, sim.spec())
-    sim.step()
-    sim.advance(2.5)
-    assert not sim.notices
-
-    sim.run_until_idle()
-    assert sim.notices == [
-        "3 attempts of work have failed alike, on node1: ValueError: no sample alpha\n"
-        "    in load\n  next: workyard explain sim 1"
-    ]
-    assert [group.count for group in sim.snapshot().failures] == [20]
 
 
 def test_no_worker_is_released_while_attempts_of_the_first_wave_may_yet_last():

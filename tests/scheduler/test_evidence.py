@@ -51,6 +51,11 @@ CASES = {
     "no peer succeeded after the probes": (False, False, {"queue__latest_success": 205}),
     "nor with any task after the first failure": (False, False, {"streak__first_task": 500}),
     "a peer succeeded amid a veteran's streak": (True, False, VETERAN),
+    "its latest success may be later, if an earlier one was seen": (
+        True,
+        False,
+        VETERAN | {"queue__latest_success": 240, "streak__first_control": 220},
+    ),
     "only after it, as when an outage ends": (False, False, VETERAN | {"queue__latest_success": 240}),
     "a newcomer is not excused by that": (True, False, {"queue__latest_success": 240}),
     "unless tasks fail by themselves": (
@@ -127,3 +132,10 @@ CASES = {
 @pytest.mark.parametrize(("verdict", "last_chance", "changes"), CASES.values(), ids=CASES)
 def test_verdict(sim, verdict, last_chance, changes):
     assert Case(sim).convicts(last_chance, changes) == verdict
+
+
+def test_a_peers_success_before_the_streak_does_not_place_one_in_its_midst(sim):
+    case = Case(sim)
+
+    assert not case.convicts(False, VETERAN | {"queue__latest_success": 190})
+    assert not case.convicts(False, {"queue__latest_success": 240})

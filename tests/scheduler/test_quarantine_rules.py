@@ -1,20 +1,16 @@
 """The questions that quarantine asks, each put to a state in which one fact at a time is changed."""
 
-import contextlib
 import math
 from unittest import mock
 
 import pytest
-from msgspec.structs import replace
 
+from tests.scheduler.scene import Scene
 from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, failure
 from workyard.scheduler.health import evidence, quarantine
 from workyard.scheduler.state.entities import (
     AttemptHistory,
-    Shipment,
-    Standing,
-    Streak,
     TaskRecord,
     Trust,
     WorkerHealth,
@@ -22,54 +18,6 @@ from workyard.scheduler.state.entities import (
 from workyard.scheduler.state.task_states import RUNNING, SENT_AHEAD
 
 SUSPECT = {"worker__health": WorkerHealth.SUSPECT}
-
-
-class Scene:
-    """At 100 s, three workers are idle. `peer` has succeeded in 10 s, and `standing` has failed 5 of 1 s."""
-
-    def __init__(self, sim):
-        sim.add_workers(3, 4)
-        self.sim, self.state = sim, sim.scheduler.state
-        self.state.now, self.pool = 100.0, self.state.pool
-        self.spec = sim.spec()
-        self.queue = self.state.queue(self.spec)
-        self.category = category = self.queue.category
-        self.counts = category.counts
-        self.worker, self.peer_worker, self.third_worker = workers = list(self.pool.workers.values())
-        for worker in workers:
-            worker.standings[category] = category.standings[worker] = Standing(worker, category)
-        self.standing, self.peer, self.third = category.standings.values()
-        self.elsewhere = Standing(self.worker, self.state.category("other"))
-        self.streak = self.standing.streak = Streak(10, 50, 90.0, 0, 0, 0, 5, total_s=5.0, slowest_s=1.0)
-        self.peer.successes = category.successes = 1
-        self.counts.good_run_s = 10.0
-
-    def ship(self, standing, number, age_s=0.0, **fields):
-        at = self.state.now - age_s
-        shipment = Shipment(standing.worker, self.queue, standing, Allocation(), {}, number, at, at)
-        shipment = replace(shipment, **{"with_room": 1} | fields)
-        standing.worker.shipments[id(shipment)] = shipment
-        standing.on_worker += 1
-        standing.category.trusted_out += standing.is_trusted
-        return shipment
-
-    def asker(self, function, *arguments):
-        """Gives a function that calls this one, with changes such as `streak__length=3` in force."""
-
-        def ask(**changes):
-            with contextlib.ExitStack() as undo:
-                for name, value in changes.items():
-                    part, _, field = name.partition("__")
-                    undo.callback(setattr, getattr(self, part), field, getattr(getattr(self, part), field))
-                    setattr(getattr(self, part), field, value)
-                return function(*arguments)
-
-        return ask
-
-    def make_tasks_scarce(self):
-        self.third.streak = replace(self.streak, first_shipment=20, length=9)
-        self.category.in_doubt = {self.worker: self.standing, self.third_worker: self.third}
-        self.streak.held[50] = None
 
 
 @pytest.fixture
@@ -200,6 +148,11 @@ def test_only_in_a_large_pool_is_a_fruitless_search_believed_for_a_second(s, mor
     assert has_prospect(category__prospect=fruitless, state__now=101.0)
     assert has_prospect(category__prospect=fruitless, pool__changes=-5)
 
+    s.category.prospect = fruitless[0], -1, 0.0
+    for worker in s.pool.workers.values():
+        worker.usable = worker is s.worker
+    assert not evidence.has_prospect(s.state, s.category, s.worker) and has_prospect()
+
 
 def test_a_barred_worker_gets_nothing_and_a_suspect_one_task_at_a_time(s):
     most = s.asker(quarantine.trusted_with, s.state, s.worker, s.queue)
@@ -226,6 +179,7 @@ def test_scarce_tasks_go_to_the_longest_streak_and_otherwise_to_a_proven_worker_
     most = s.asker(quarantine.trusted_with, s.state, s.worker, s.queue)
     s.make_tasks_scarce()
     assert most() == most(streak__length=20) == 0
+    assert most(category__in_doubt={s.worker: s.standing})
     assert most(streak__held={}) and most(counts__waiting=2)
     assert most(peer__successes=0) and most(peer__streak=s.streak) and most(peer_worker__usable=False)
     assert most(peer_worker__allocations={s.queue.shape: None})
@@ -325,7 +279,7 @@ def test_the_next_review_is_at_the_first_moment_that_could_change_the_verdict(s)
     s.category.trusted_out, s.category.succeeded_at = 1, 99.5
     s.pool.grew_at, s.streak.held_since = 96.0, 42.0
     assert wait_s() == [2.5] and wait_s(streak__began_at=0.0) == [15]
-    assert wait_s(streak__held={50: None}) == [2]
+    assert wait_s(streak__held={50: None}) == [2] and wait_s(streak__review_at=110.0) == [2.5]
     assert wait_s(category__successes=0) == [1] and wait_s(category__trusted_out=0) == [0.5]
 
 

@@ -79,9 +79,10 @@ def succeeded(state: State, category: Category) -> None:
 def submitted(state: State, spec: Spec) -> None:
     """A halt says nothing about a program that was started after it, which may have been mended."""
     category = state.categories.get(spec.category)
-    run = category.failure_run if category and category.state == "halted" else None
-    if category and run and spec.id >> SESSION_SHIFT > max(run.sessions):
-        reopen(state, category)
+    if category and category.state == "halted":
+        assert category.failure_run
+        if spec.id >> SESSION_SHIFT > max(category.failure_run.sessions):
+            reopen(state, category)
 
 
 def reopen(state: State, category: Category) -> bool:

@@ -63,7 +63,7 @@ def _near(category: Category, key: tuple[str, str]) -> tuple[str, str] | None:
     words = key[1].split()
     for other in category.groups:
         theirs = other[1].split()
-        comparable = other[0] == key[0] and len(theirs) == len(words) > 3 and theirs[:3] == words[:3]
+        comparable = other[0] == key[0] and len(theirs) == len(words) and theirs[:3] == words[:3]
         if comparable and sum(a != b for a, b in zip(words, theirs, strict=True)) == 1:
             return other
     return None

@@ -16,11 +16,7 @@ BLOCK_S = 900
 
 def watch(state: State, category: Category) -> None:
     """Look over the category's attempts now and then, from when it has a mean until it has none out."""
-    if (
-        category.successes >= LEAST_SUCCESSES
-        and _multiple(state, category)
-        and not category.has_straggler_timer
-    ):
+    if category.successes >= LEAST_SUCCESSES and _multiple(state, category):
         category.has_straggler_timer = True
         state.timers.at(state.now + max(category.mean_s() or 0, LEAST_RUN_S) / 4, _sweep, state, category)
 
