@@ -16,8 +16,8 @@ import uvloop
 from workyard.auth import keys
 from workyard.model.errors import WorkyardError
 from workyard.model.offer import Offer
+from workyard.model.resources import Resources
 from workyard.model.result import Result
-from workyard.model.task import Resources
 from workyard.pickling.loading import PYTHON
 from workyard.wire import messages as m
 from workyard.wire.dial import dial, greet

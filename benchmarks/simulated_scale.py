@@ -10,8 +10,9 @@ from random import Random
 
 from workyard.model.offer import Offer
 from workyard.model.policy import Policy
+from workyard.model.resources import Request, Resources
 from workyard.model.result import Result
-from workyard.model.task import Request, Resources, Spec, Task
+from workyard.model.task import Spec, Task
 from workyard.scheduler import Scheduler, events
 
 SPEC = Spec(id=1, category="work")

@@ -62,7 +62,7 @@ async def visit(port, number):
     """Light stand-ins for workers, each from a new host. Half say goodbye, and half just vanish."""
     from workyard.auth import keys
     from workyard.model.offer import Offer
-    from workyard.model.task import Resources
+    from workyard.model.resources import Resources
     from workyard.wire import messages as m
     from workyard.wire.dial import dial, greet
 

@@ -5,7 +5,7 @@ from workyard.catalog import dialect
 from workyard.catalog.reading import snapshot_of
 from workyard.catalog.record import manager_record, public_record
 from workyard.model import status
-from workyard.model.task import Resources
+from workyard.model.resources import Resources
 
 SAMPLE = json.loads((Path(__file__).parent.parent / "doctor/records/phytooracle-7.4.2.json").read_text())
 

@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 from workyard.model import status
 from workyard.model.offer import Offer
-from workyard.model.task import Resources
+from workyard.model.resources import Resources
 from workyard.observe.doctor import diagnose
 
 TASKS = status.TaskCounts(

@@ -5,8 +5,8 @@ import pytest
 import workyard
 from tests.harness import until
 from workyard.client.session.connection import Connection
+from workyard.model.resources import Resources
 from workyard.model.status import Demand, FactoryStatus, RunInfo, Snapshot, TaskCounts, WorkerCounts
-from workyard.model.task import Resources
 from workyard.observe.doctor import diagnose
 from workyard.wire.requests import ReportFactory
 

@@ -16,9 +16,10 @@ from workyard.journal.format import HEADER, Reader, encode
 from workyard.journal.opening import load, open_journal
 from workyard.model.data import Blob
 from workyard.model.records import Finished, Noted, Started, Submitted
+from workyard.model.resources import Allocation
 from workyard.model.result import Detail, Result
 from workyard.model.status import RunInfo
-from workyard.model.task import Allocation, Extra, Spec, Task
+from workyard.model.task import Extra, Spec, Task
 
 RUN = RunDirectory(Path(".workyard/r"))
 

@@ -14,9 +14,10 @@ from workyard.journal.run_state import RunState
 from workyard.model.data import Stamp
 from workyard.model.errors import BadInput
 from workyard.model.records import Finished, SessionOpened, Started, Submitted
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.status import RunInfo
-from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
+from workyard.model.task import SESSION_SHIFT, Spec, Task
 
 SPEC = Spec(id=1, category="c")
 AGAIN = 1 << SESSION_SHIFT | 1

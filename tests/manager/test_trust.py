@@ -110,7 +110,7 @@ def test_revoking_all_of_a_runs_tickets_spares_later_ones_and_other_runs():
 
 def test_a_ticket_is_good_for_its_own_run_only(yard, stranger):
     from workyard.model.offer import Offer
-    from workyard.model.task import Resources
+    from workyard.model.resources import Resources
     from workyard.wire.messages import Join, ToWorker
 
     async def knock(ticket, greeting, expected):

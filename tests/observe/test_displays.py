@@ -14,8 +14,8 @@ from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
 from workyard.model.offer import Offer
 from workyard.model.records import Began, Sampled, WorkerJoined, WorkerLeft
+from workyard.model.resources import Resources
 from workyard.model.status import RunInfo, Snapshot
-from workyard.model.task import Resources
 from workyard.observe.history import RunHistory
 from workyard.observe.pace import Pace
 from workyard.observe.runs import open_run

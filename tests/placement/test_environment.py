@@ -16,8 +16,8 @@ from workyard import Executor, Factory, TaskFailed, WorkyardError
 from workyard.auth.tickets import issue_ticket
 from workyard.catalog import registry
 from workyard.model.offer import Offer
+from workyard.model.resources import Resources
 from workyard.model.survey import Finding
-from workyard.model.task import Resources
 from workyard.wire import messages as m
 from workyard.wire.dial import dial
 

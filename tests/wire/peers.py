@@ -8,9 +8,10 @@ from pathlib import Path
 from tests.harness import until
 from workyard.client.session.connection import Connection
 from workyard.client.session.session import Session
+from workyard.model.resources import Request
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import Snapshot
-from workyard.model.task import STOCK_OPTIONS, Extra, Place, Request, Spec
+from workyard.model.task import STOCK_OPTIONS, Extra, Place, Spec
 from workyard.wire.requests import Admit, GetStatus
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.wire.mangle import MANAGER_SIDE, WORKER_SIDE, mangled
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput, ProtocolError, Refused
-from workyard.model.task import Request
+from workyard.model.resources import Request
 from workyard.workqueue.wire import orders, password, reports
 from workyard.workqueue.wire.lines import LINE_LIMIT, Decoder, Piece
 

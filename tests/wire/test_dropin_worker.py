@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import is_alive, until, workyard
 from tests.wire.peers import Queue
-from workyard.model.task import Resources
+from workyard.model.resources import Resources
 from workyard.workqueue.commands.work_queue_worker import main
 
 

@@ -16,7 +16,8 @@ from workyard.blobs.archive import digest_of
 from workyard.blobs.bulk import Bulk
 from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
-from workyard.model.task import Allocation, Batch, Extra, Spec, Task
+from workyard.model.resources import Allocation
+from workyard.model.task import Batch, Extra, Spec, Task
 from workyard.system.shared_directory import make_origin
 from workyard.wire import messages as m
 from workyard.wire.channel import Channel

@@ -3,8 +3,9 @@ import sys
 from pathlib import Path
 
 from tests.harness import until
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome
-from workyard.model.task import STOCK_OPTIONS, Allocation, Place
+from workyard.model.task import STOCK_OPTIONS, Place
 from workyard.wire import messages as m
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tests.harness import is_alive, until
 from tests.worker.rig import pid_in
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome
-from workyard.model.task import Allocation
 from workyard.wire import messages as m
 
 

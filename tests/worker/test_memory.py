@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from tests.harness import until
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome
-from workyard.model.task import Allocation
 
 
 def make_leak():

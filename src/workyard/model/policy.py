@@ -4,8 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workyard.model.resources import Resources
-from workyard.model.task import Request
+from workyard.model.resources import Request, Resources
 
 Sizing = Literal["auto", "fixed", "max", "min-waste", "max-throughput"]
 

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from workyard.model.data import FileHistory, Reads, Stamp
 from workyard.model.offer import Offer
+from workyard.model.resources import Allocation
 from workyard.model.result import Result
 from workyard.model.status import RunInfo
-from workyard.model.task import Allocation, Spec, Task
+from workyard.model.task import Spec, Task
 
 Departure = Literal["lost", "released", "idled_out", "evicted", "fast_aborted"]
 

@@ -9,9 +9,10 @@ from workyard.journal.search import Sieve, mentioning, of_kind
 from workyard.model.data import Data
 from workyard.model.errors import say
 from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted, WorkerJoined
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result
 from workyard.model.status import TaskStatus
-from workyard.model.task import Allocation, Spec, Task, show_id
+from workyard.model.task import Spec, Task, show_id
 
 _CHUNK_BYTES = 1 << 20
 

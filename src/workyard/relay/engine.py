@@ -21,9 +21,10 @@ from workyard.manager.relaying import Downstream
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
 from workyard.model.reports import describe
+from workyard.model.resources import Allocation, Resources
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.survey import Finding, Survey
-from workyard.model.task import Allocation, Batch, Resources, Spec, Task
+from workyard.model.task import Batch, Spec, Task
 from workyard.relay import inward
 from workyard.relay.returns import UnackedResults, pack_outputs
 from workyard.system import threads

@@ -32,10 +32,11 @@ from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
 from workyard.model.data import Stamp
 from workyard.model.records import Finished, Reused, Started, Submitted
+from workyard.model.resources import Allocation
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.settings import ManagerSettings
 from workyard.model.steering import CancelTasks
-from workyard.model.task import SESSION_SHIFT, Allocation, Spec, Task
+from workyard.model.task import SESSION_SHIFT, Spec, Task
 from workyard.model.units import count
 from workyard.scheduler import Scheduler, events
 from workyard.wire.messages import Resumed

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable, Container, Iterator
 
 from workyard.model.errors import WorkyardError
-from workyard.model.task import Allocation, Task
+from workyard.model.resources import Allocation
+from workyard.model.task import Task
 from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
 from workyard.worker.task.progress_file import MOST_TASKS

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from workyard.blobs.store import VisibleStore
 from workyard.model.data import Blob, Data
-from workyard.model.task import Allocation, Spec, Task
+from workyard.model.resources import Allocation
+from workyard.model.task import Spec, Task
 from workyard.worker.cache.cache import Hold
 
 _serials = itertools.count()

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workyard.model.reports import fail, over_limit
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result
-from workyard.model.task import Allocation
 from workyard.model.units import MB, show_size
 from workyard.system import threads
 from workyard.worker import background

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from workyard.model.task import Allocation, Spec, Task
+from workyard.model.resources import Allocation
+from workyard.model.task import Spec, Task
 from workyard.system.memory_file import memory_file
 
 STARTED = 1 << 32

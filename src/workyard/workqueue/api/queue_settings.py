@@ -7,8 +7,8 @@ from typing import Any
 from workyard.auth.password import read_password
 from workyard.catalog.client import catalog_hosts
 from workyard.model.errors import BadInput, say
+from workyard.model.resources import Request
 from workyard.model.steering import Block, Drain
-from workyard.model.task import Request
 from workyard.wire.requests import Expect
 from workyard.workqueue.api.core import QueueCore
 from workyard.workqueue.api.policies import LIVENESS, MODES, request_of

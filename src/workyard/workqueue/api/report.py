@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from workyard.blobs.store import BlobStore
+from workyard.model.resources import Allocation
 from workyard.model.result import Detail, Outcome, Result, Usage
-from workyard.model.task import Allocation
 from workyard.workqueue.api import constants as wq
 
 RESULT_NAMES = {

@@ -6,8 +6,9 @@ from typing import Any
 
 from workyard.blobs.store import BlobStore
 from workyard.client.session.session import Session
+from workyard.model.resources import Request
 from workyard.model.result import Result
-from workyard.model.task import STOCK_OPTIONS, Extra, Place, Request, Spec
+from workyard.model.task import STOCK_OPTIONS, Extra, Place, Spec
 from workyard.workqueue.api.files import TaskFiles
 from workyard.workqueue.api.report import SubmissionReport
 

@@ -6,8 +6,9 @@ from workyard.blobs.store import BlobStore
 from workyard.client.session.handle import TaskHandle
 from workyard.model.data import Blob
 from workyard.model.records import Record, Retried, Started, WorkerJoined, WorkerLeft
+from workyard.model.resources import Request
 from workyard.model.result import Outcome
-from workyard.model.task import Input, Request
+from workyard.model.task import Input
 from workyard.workqueue.api import constants as wq
 from workyard.workqueue.api.logs import Logs
 from workyard.workqueue.api.report import SubmissionReport, size_of

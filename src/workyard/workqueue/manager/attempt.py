@@ -11,8 +11,9 @@ from workyard.blobs.store import BlobStore
 from workyard.model import reports as wording
 from workyard.model.data import Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import BadInput
+from workyard.model.resources import Allocation, Request
 from workyard.model.result import Detail, Outcome, Result
-from workyard.model.task import Allocation, Input, Output, Request, Spec, Task, When
+from workyard.model.task import Input, Output, Spec, Task, When
 from workyard.workqueue.manager import wrapper
 from workyard.workqueue.manager.remote_cache import CachedInput, RemoteCache
 from workyard.workqueue.wire import lines, orders

@@ -5,7 +5,7 @@ import time
 
 from workyard.model.errors import ProtocolError, printable
 from workyard.model.offer import Offer
-from workyard.model.task import Resources
+from workyard.model.resources import Resources
 from workyard.workqueue.wire import reports
 from workyard.workqueue.wire.lines import number
 

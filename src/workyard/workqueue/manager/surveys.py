@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Callable
 
+from workyard.model.resources import Allocation
 from workyard.model.result import Outcome
 from workyard.model.survey import Finding, Survey
-from workyard.model.task import Allocation, Place, Spec, Task
+from workyard.model.task import Place, Spec, Task
 from workyard.wire.messages import Done, FromWorker, Inspected
 from workyard.workqueue.manager.attempt import StockAttempt
 

@@ -9,7 +9,7 @@ import re
 from msgspec import Struct
 
 from workyard.model.errors import ProtocolError
-from workyard.model.task import Request
+from workyard.model.resources import Request
 from workyard.system.trees import is_confined
 from workyard.workqueue.wire import lines
 from workyard.workqueue.wire.lines import LINE, Grammar, Piece, escape, length, line, number, unescape
