@@ -117,6 +117,39 @@ def test_pinned_tasks_have_cpus_of_their_own_and_later_ones_are_free_again():
         assert yard.submit(os.sched_getaffinity, 0).result() == cpus
 
 
+def test_workers_on_one_host_never_hand_out_the_same_item(processes):
+    port = "$WORKYARD_RESOURCE_PORT"
+    alone = f"mkdir {port} || exit; {STAY % port}; rmdir {port}"
+    with Executor(name="ports") as yard:
+        for _ in range(2):
+            processes.workyard("worker", "ports", "--cores", 2, "--resource", "port=7001,7002")
+        until(lambda: yard.status().pool.total.cores == 4)
+        futures = [yard.command(alone, resources={"port": 1}) for _ in range(4)]
+        assert said(2) == ["7001", "7002"]
+        until(lambda: yard.status().tasks.waiting == 0)
+        finish(futures)
+
+
+def test_pinning_more_than_there_are_cpus_never_hangs():
+    too_many = len(os.sched_getaffinity(0)) + 1
+    assert workyard("run", "--pin", "-j", too_many, "true", ":::", 1).returncode == 0
+    Path("w.mf").write_text("o:\n\ttouch o\n")
+    done = workyard("flow", "w.mf", "--pin", "--local-cores", too_many)
+    assert done.returncode == 1 and "CPUs of its own" in done.stderr and "that it wrote" not in done.stderr
+
+
+def test_a_pool_resource_that_is_too_small_or_unused_is_named():
+    pool = "--pool-resource", "db=2"
+    done = workyard("run", *pool, "--resource", "db=3", "true", ":::", 1)
+    assert done.returncode == 2 and done.stderr.startswith(
+        "workyard: each task needs 3 db, and the run has only 2"
+    )
+    Path("w.mf").write_text("o:\n\ttouch o\n")
+    for words in ("run", *pool, "true", ":::", 1), ("flow", "w.mf", *pool):
+        done = workyard(*words)
+        assert done.returncode == 0 and "no task asks for db" in done.stderr
+
+
 def test_run_sizes_each_row_and_goes_on_past_one_that_is_too_large():
     Path("t.csv").write_text("name,threads,mem,ports\na,2,1,2\nbig,999,1,\nb,0.5,2,1\nc,,3,\n")
     flags = "--cores", "{threads}", "--memory", "{mem}00M", "--resource", "port={ports}", "--resource", "db=1"

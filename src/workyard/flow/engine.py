@@ -19,6 +19,7 @@ from workyard.flow.report import FlowReport
 from workyard.flow.tasks import Tasks
 from workyard.journal.output_owners import OutputOwners
 from workyard.journal.provenance import Provenance
+from workyard.model.amounts import warn_of_unused
 from workyard.model.resources import Resources, show_amount, show_number
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
@@ -62,6 +63,9 @@ class FlowDriver:
         options, report = self._options, self._report
         has_local_rules = any(map(self._tasks.is_local, self._graph.rules))
         session = None
+        if pool := options.pool_resources.amounts:
+            asked = {name for rule in self._graph.rules for name, _ in rule.settings.request.named}
+            warn_of_unused(pool, asked, 'WORKYARD_RESOURCES="{}=1", or a JSON rule\'s resources')
         if not options.as_stock and (provenance := failed_outputs.open_provenance(options)).exists():
             provenance.compact(len(self._graph.maker))
         try:
@@ -205,8 +209,8 @@ class FlowDriver:
         for demand in snapshot.demand:
             if demand.unfit and demand.least and (feature in demand.features or not self._options.pool):
                 for worker in self._session.ask(GetStatus(), Snapshot).workers:
-                    why = _excess(demand.least, worker.offer.resources)
-                    if why and feature in worker.offer.features:
+                    why = _excess(demand.least, worker.offer.resources) or demand.unfit
+                    if feature in worker.offer.features:
                         self._session.ask(FailUnfit(demand.category, demand.least, demand.features, why))
 
     def _tidy(self) -> None:

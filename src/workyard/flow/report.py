@@ -10,7 +10,7 @@ from workyard.flow.makeflow_log import LogWriter
 from workyard.flow.options import FlowOptions
 from workyard.model.errors import printable
 from workyard.model.reports import say_kept_in
-from workyard.model.result import Detail
+from workyard.model.result import Detail, Outcome
 from workyard.model.task import show_id
 from workyard.model.units import count, show_duration, show_path
 from workyard.observe.console import Console
@@ -139,6 +139,6 @@ class FlowReport:
         ]
         message = group.detail.message.replace(f"\n{say_kept_in(group.detail.kept_in)}", "")
         lines.append(indented(message or group.detail.summary))
-        if group.kept_at:
+        if group.kept_at and group.detail.outcome is not Outcome.UNFIT:
             lines.append(f"  anything that it wrote is in {group.kept_at}/")
         return "\n".join([*lines, f"  next: workyard explain {run_name} {show_id(group.task_id)}"])

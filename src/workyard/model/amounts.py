@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
-from workyard.model.errors import BadInput
+from workyard.model.errors import BadInput, say
 from workyard.model.resources import KINDS, ONE, Amount, from_units, is_size
 from workyard.model.units import is_amount, parse_size_mb
 
@@ -53,6 +53,14 @@ def parse_pool(given: Any, what: str) -> dict[str, Amount]:
     if none := [name for name, amount in amounts.items() if not amount]:
         raise BadInput(f"{what} {none[0]} is 0, so no task that needs it could run")
     return amounts
+
+
+def warn_of_unused(pool: Iterable[str], asked: Container[str], how: str) -> None:
+    """`how` is the way to ask, with {} for the name."""
+    for name in pool:
+        if name not in asked:
+            hint = f"ask with {how.format(name)}"
+            say(f"no task asks for {name}, so --pool-resource limits nothing\n  next: {hint}")
 
 
 def parse_offered(given: Any, what: str) -> tuple[dict[str, Amount], Items]:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from workyard.client.session.session import Session
 from workyard.client.submission.options import TaskOptions
-from workyard.model.amounts import parse_offered, parse_pool
+from workyard.model.amounts import parse_offered, parse_pool, warn_of_unused
 from workyard.model.errors import BadInput, InUse, say
 from workyard.model.policy import CategoryPolicy, Policy
-from workyard.model.resources import Resources
+from workyard.model.resources import Amount, Resources, show_amount
 from workyard.model.settings import ManagerSettings, check_name
 from workyard.model.task import show_id
 from workyard.model.units import count
@@ -67,6 +67,8 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
     _check(wanted, where)
     plan = RunPlan(wanted)
     checked, pacing = read_options(plan, options), policy_for(wanted.halt, wanted.delay, plan.total)
+    if not plan.needs.by_row("resources"):
+        _check_pool(parse_pool(where.pool_resources, "--pool-resource"), dict(checked.template.request.named))
     name = where.name or where.to or (naming.earlier_name(wanted) if where.resume else None)
     if where.resume and not name:
         say("this command has no earlier run here, so every task is new")
@@ -86,7 +88,7 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
     )
     driver = Driver(plan, report, where.keep_order or where.jobs == 1)
     if where.jobs and not (where.local_cores or where.name or where.factory or plan.needs.by_row("cores")):
-        where.local_cores = math.ceil(Resources(checked.template.request.cores or 1).scaled(where.jobs).cores)
+        where.local_cores = _cores_for(where.jobs, checked)
     with contextlib.ExitStack() as stack:
         # The signal of `kill` or `timeout` ends the run as Ctrl-C does.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -102,6 +104,24 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
         )
         stack.callback(driver.finish, name or session.run.name)
         return int(not driver.wait())
+
+
+def _check_pool(pool: dict[str, Amount], asked: dict[str, Amount]) -> None:
+    for name, amount in asked.items():
+        if amount > pool.get(name, amount):
+            raise BadInput(
+                f"each task needs {show_amount(name, amount)}, and the run has only {pool[name]:,}",
+                hint="lower --resource, or raise --pool-resource",
+            )
+    warn_of_unused(pool, asked, "--resource {}=1")
+
+
+def _cores_for(jobs: int, options: TaskOptions) -> int:
+    """A pinned task takes whole CPUs, and no two take the same."""
+    each = options.template.request.cores or 1
+    if not options.template.pin:
+        return math.ceil(Resources(each).scaled(jobs).cores)
+    return min(jobs * math.ceil(each), len(os.sched_getaffinity(0)))
 
 
 def _submit_and_leave(

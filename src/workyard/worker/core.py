@@ -60,6 +60,7 @@ class Core:
         self.execution = Execution(
             capacity, self.cache, self.checkup, fork_server, self._backlog, self._deliver, self._announce
         )
+        self.execution.pool.on_room = self._dispatch
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
         self._leaving = False
         self._active_at = time.monotonic()

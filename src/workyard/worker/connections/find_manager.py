@@ -145,6 +145,7 @@ class ManagerFinder:
                 if not isinstance(problem, WrongKey):
                     break
             else:
+                self._worker.core.execution.pool.run = self.link.run
                 await self._serve()
                 return True
         if isinstance(error, NotListening):

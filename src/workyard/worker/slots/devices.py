@@ -1,14 +1,18 @@
 """What is free on this worker, and which of its GPUs, items and CPUs each running order has.
 
 The manager counts amounts, and says which fractions should share a GPU. Only the worker knows the devices.
+Workers of one run that share a host may offer the same items, so each claims an item before it uses it.
 """
 
+import hashlib
+import itertools
 import math
 from pathlib import Path
 from typing import NamedTuple
 
 from workyard.model.resources import Allocation, Room, variable_for
 from workyard.worker.machine.detect import Capacity
+from workyard.worker.slots.claims import Claims
 from workyard.worker.slots.pinning import Cpus
 
 
@@ -30,10 +34,31 @@ class Devices:
         self._shared: dict[int, int] = {}
         """The place of each GPU that fractions share, by `Allocation.shared_gpu`."""
         self._cpus = Cpus(capacity.gpus.variable, root)
+        self._claims = Claims()
+        self._claimed: dict[tuple[str, int], str] = {}
+        """The name of each item's claim."""
         self._no_gpu = self._variables(NOTHING)
 
     def fits(self, need: Allocation, pin: bool) -> bool:
         return self._room.count(need) > 0 and not (pin and need.cores > len(self._cpus.free))
+
+    def claim(self, need: Allocation, run: str) -> bool:
+        """Whether other workers have left enough items. Those not then taken are kept until `drop_claims`."""
+        self.drop_claims()
+        for name, amount in need.named:
+            free = sorted(self._free.get(name, ()))
+            wanted = min(len(free), math.ceil(amount))
+            claimed = (place for place in free if self._claim(name, place, run))
+            if len(list(itertools.islice(claimed, wanted))) < wanted:
+                self.drop_claims()
+                return False
+        return True
+
+    def drop_claims(self) -> None:
+        """On the items that no order has."""
+        for name, place in list(self._claimed):
+            if place in self._free[name]:
+                self._claims.release(self._claimed.pop((name, place)))
 
     def take(self, need: Allocation, pin: bool) -> tuple[Allocation, Holding]:
         """Give both back together."""
@@ -59,6 +84,7 @@ class Devices:
         for name, place in holding.items:
             if not (name == "gpus" and is_still_shared):
                 self._free[name].add(place)
+        self.drop_claims()
 
     def variables(self, holding: Holding) -> dict[bytes, bytes]:
         return self._no_gpu if holding is NOTHING else self._variables(holding)
@@ -72,11 +98,18 @@ class Devices:
             for name, held in places.items()
         }
 
+    def _claim(self, name: str, place: int, run: str) -> bool:
+        claim = hashlib.sha256(repr((run, name, self._items[name][place])).encode()).hexdigest()
+        if is_ours := self._claims.take(claim):
+            self._claimed[name, place] = claim
+        return is_ours
+
     def _take_items(self, name: str, need: Allocation, cpus: int) -> list[int]:
         label = need.shared_gpu if name == "gpus" else 0
         if label in self._shared:
             return [self._shared[label]]
         free = sorted(self._free[name]) if need.get(name) else []
+        free.sort(key=lambda place: (name, place) not in self._claimed)
         if cpus and name == "gpus":
             free.sort(key=lambda place: self._cpus.free_near(self._gpus.ids[place]) < cpus)
         taken = free[: math.ceil(need.get(name))]

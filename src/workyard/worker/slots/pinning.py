@@ -5,20 +5,20 @@ the others whole. Otherwise it gets them from as few domains as will do.
 """
 
 import os
-import socket
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
 from workyard.worker.machine import topology
+from workyard.worker.slots.claims import Claims
 
 
 class Cpus:
     def __init__(self, gpu_variable: str, root: Path) -> None:
         self.free = os.sched_getaffinity(0)
         self._gpu_variable, self._root = gpu_variable, root
-        self._claims: dict[int, socket.socket] = {}
+        self._claims = Claims()
 
     @cached_property
     def _domains(self) -> dict[int, int]:
@@ -38,7 +38,7 @@ class Cpus:
         while True:
             is_crowded = len(unclaimed) < number
             chosen = self._choose(self.free if is_crowded else unclaimed, number, near)
-            theirs = [cpu for cpu in chosen if not self._claim(cpu)]
+            theirs = [cpu for cpu in chosen if not self._claims.take(f"cpu-{cpu}")]
             if is_crowded or not theirs:
                 self.free.difference_update(chosen)
                 return tuple(sorted(chosen))
@@ -47,8 +47,8 @@ class Cpus:
 
     def give_back(self, cpus: Collection[int]) -> None:
         self.free.update(cpus)
-        for cpu in self._claims.keys() & cpus:
-            self._claims.pop(cpu).close()
+        for cpu in cpus:
+            self._claims.release(f"cpu-{cpu}")
 
     def _choose(self, among: set[int], number: int, near: set[int | None]) -> list[int]:
         free = defaultdict(list)
@@ -58,14 +58,3 @@ class Cpus:
             return free[min(roomy, key=lambda domain: (domain not in near, len(free[domain])))][:number]
         order = sorted(free, key=lambda domain: (domain not in near, -len(free[domain])))
         return [cpu for domain in order for cpu in free[domain]][:number]
-
-    def _claim(self, cpu: int) -> bool:
-        """Only one process on a host can bind an abstract name, and it is free again when that one dies."""
-        claim = socket.socket(socket.AF_UNIX)
-        try:
-            claim.bind(f"\0workyard-cpu-{cpu}")
-        except OSError:
-            claim.close()
-            return False
-        self._claims[cpu] = claim
-        return True

@@ -39,6 +39,7 @@ _CORELESS_PER_CORE = 64
 _FEW_SLOTS = 4
 """So few slots do better to import a further library each, and keep what their calls have loaded."""
 _LIBRARY_SETS_KEPT = 64
+_CLAIM_AGAIN_S = 0.1
 
 
 class SlotPool:
@@ -54,6 +55,11 @@ class SlotPool:
         self.idle: dict[int, Slot] = {}
         """Longest idle first."""
         self.on_fork_server_gone: Callable[[], None]
+        self.on_room: Callable[[], None]
+        """Called when an order that did not fit may do so, though none of this worker's has ended."""
+        self.run = ""
+        """The id of the run that this worker serves."""
+        self._claim_timer: asyncio.TimerHandle | None = None
         self._total = capacity.resources
         self._workspace, self._fork_server = workspace, fork_server
         self._on_idle, self._on_died = on_idle, on_died
@@ -68,10 +74,19 @@ class SlotPool:
 
     def fits(self, group: AttemptGroup) -> bool:
         """Whether there is room now. Anything fits an empty worker, so that nothing waits for ever."""
-        return not self.busy or (
-            self._devices.fits(group.allocation, group.known_spec.spec.pin)
-            and len(self.busy) < self._most_busy
+        need = group.allocation
+        has_room = not self.busy or (
+            self._devices.fits(need, group.known_spec.spec.pin) and len(self.busy) < self._most_busy
         )
+        if not (has_room and need.named):
+            return has_room
+        self._claim_timer = self._claim_timer or self._loop.call_later(_CLAIM_AGAIN_S, self._claim_again)
+        return self._devices.claim(need, self.run)
+
+    def _claim_again(self) -> None:
+        self._claim_timer = None
+        self._devices.drop_claims()
+        self.on_room()
 
     def concurrency(self, need: Allocation) -> int:
         """How many such tasks can run at once."""
@@ -150,6 +165,8 @@ class SlotPool:
 
     def close(self) -> None:
         """The fork server then ends every slot, and removes the workspace."""
+        if self._claim_timer:
+            self._claim_timer.cancel()
         for slot in self._slots.values():
             if not slot.unfinished:
                 self.retire(slot)
