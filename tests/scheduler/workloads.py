@@ -1,6 +1,7 @@
 """Runs for judging quarantine and the breaker. benchmarks/failure_study.py repeats them many times."""
 
 import math
+from contextlib import nullcontext
 from random import Random
 from unittest import mock
 
@@ -8,6 +9,7 @@ from tests.scheduler.simulation import Simulation
 from workyard.model.policy import Policy
 from workyard.model.result import Outcome
 from workyard.scheduler.health import quarantine
+from workyard.scheduler.tasks import lifecycle
 
 MINUTE = 60
 SHADHO_FAILING = 1 - 1 / 170
@@ -20,8 +22,13 @@ def _simulation(seed, guarded):
     return sim
 
 
+def _deliver(state, record, _, result):
+    lifecycle.settle(state, record, result)
+
+
 def _finish(sim, guarded):
-    with mock.patch.object(quarantine, "failed", quarantine.failed if guarded else lambda *_: None):
+    unguarded = mock.patch.multiple(quarantine, failed=lambda *_: None, hold_or_deliver=_deliver)
+    with nullcontext() if guarded else unguarded:
         sim.run_until_idle()
     return sim
 
