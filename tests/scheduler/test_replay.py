@@ -8,7 +8,7 @@ from workyard.scheduler.recording import replay
 
 
 def test_a_real_run_is_replayed_to_the_same_actions(tmp_path, monkeypatch):
-    monkeypatch.setenv("WORKYARD_RECORD_EVENTS", str(tmp_path))
+    monkeypatch.setenv("WORKYARD_RECORD_EVENTS", str(tmp_path / "new"))
     with Executor() as yard:
         assert list(yard.map(abs, range(-500, 0))) == list(range(500, 0, -1))
         large = yard.options(temporary=True).submit(bytes, 1 << 20)
@@ -21,11 +21,12 @@ def test_a_real_run_is_replayed_to_the_same_actions(tmp_path, monkeypatch):
         yard.status()
         slow[-1].cancel()
 
-    (recording,) = tmp_path.glob("*.events")
+    (recording,) = tmp_path.glob("new/*.events")
     finished = []
     for scheduler, recorded, replayed in replay(recording.read_bytes()):
         assert replayed == recorded
         invariants.check(scheduler.state)
         finished += replayed.finished
     assert len(finished) >= 525 and any(result.detail and result.detail.kept_on for result in finished)
+    assert len(list(replay(recording.read_bytes()[:-1]))) >= len(list(replay(recording.read_bytes()))) - 1
     assert recording.stat().st_mode & 0o077 == 0

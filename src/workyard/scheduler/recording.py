@@ -63,6 +63,8 @@ def replay(recording: bytes) -> Iterator[tuple[Scheduler, Actions, Actions]]:
     while end < len(recording):
         start = end + _LENGTH_BYTES
         end = start + int.from_bytes(recording[end:start], "big")
+        if end > len(recording):
+            return  # Its manager was killed as it wrote this, or is still writing.
         match decode(recording[start:end]):
             case Setup(policy, name, seed, silence_s):
                 scheduler = Scheduler(policy, name=name, seed=seed, silence_s=silence_s)

@@ -12,6 +12,7 @@ def scheduler_for(settings: ManagerSettings) -> Scheduler:
     if not (directory := os.environ.get("WORKYARD_RECORD_EVENTS")):
         return Scheduler(settings.policy, name=settings.name, silence_s=settings.silence_s)
     path = Path(directory, f"{os.getpid()}.events")
+    path.parent.mkdir(parents=True, exist_ok=True)
     # It holds the tasks' arguments and the program's environment.
     path.touch(0o600)
 
