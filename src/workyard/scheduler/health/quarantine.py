@@ -172,6 +172,9 @@ def trusted_with(state: State, worker: Worker, queue: TaskQueue) -> float:
         return most
     if streak.next_probe_at > state.now:
         return 0
+    is_new = not standing.successes and not category.honest_failures
+    if is_new and category.trusted_out and category.counts.waiting <= evidence.PROBES <= category.counts.held:
+        return 0  # There are failures enough. Only successes at the last tasks can still convict it.
     if streak.probes < evidence.PROBES and evidence.fails_slowly(category, streak):
         return 1  # But not for ever, since a worker is judged only while it has no attempt out.
     if (
