@@ -3,7 +3,6 @@
 import pytest
 
 from tests.scheduler import workloads
-from tests.scheduler.simulation import Simulation
 from workyard.model.result import Outcome
 
 
@@ -18,10 +17,8 @@ def test_bad_workers_fail_no_task(seed, workers, bad):
     assert len(sim.said("is quarantined")) == bad and "libcuda.so" in sim.said("is quarantined")[0]
 
 
-@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(("workers", "bad", "tasks"), [(2, 1, 20), (5, 4, 100)])
-def test_bad_workers_do_not_eat_a_short_run_before_a_peer_has_a_result(seed, workers, bad, tasks):
-    sim = Simulation(seed=seed)
+def test_bad_workers_do_not_eat_a_short_run_before_a_peer_has_a_result(sim, workers, bad, tasks):
     for index in range(workers):
         sim.add_worker(fails_in_s=3 if index < bad else None)
     sim.submit_many(tasks, 1500)

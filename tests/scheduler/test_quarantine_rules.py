@@ -175,6 +175,17 @@ def test_probes_go_out_one_by_one_until_there_are_enough_and_leave_the_last_task
     assert (most(), most(counts__waiting=1), most(category__latest_success=16)) == (0, 1, 1)
 
 
+def test_a_worker_that_never_succeeded_leaves_the_last_twelve_tasks_to_busy_peers(s):
+    most = s.asker(quarantine.trusted_with, s.state, s.worker, s.queue)
+    s.standing.trust, s.standing.successes, s.category.honest_failures = Trust.PROBING, 0, 0
+    s.category.counts.waiting = s.category.counts.held = 12
+    assert most()
+
+    s.ship(s.peer, 30)
+    assert not most() and most(counts__waiting=13) and most(counts__held=11)
+    assert most(standing__successes=1) and most(category__honest_failures=1)
+
+
 def test_scarce_tasks_go_to_the_longest_streak_and_otherwise_to_a_proven_worker_with_room(s):
     most = s.asker(quarantine.trusted_with, s.state, s.worker, s.queue)
     s.make_tasks_scarce()
