@@ -130,6 +130,15 @@ def test_workers_on_one_host_never_hand_out_the_same_item(processes):
         finish(futures)
 
 
+@pytest.mark.parametrize("fixed", [{}, {"gpus": 1}])
+def test_a_local_factorys_workers_divide_the_gpus(fixed, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    with Executor(factory=Factory("local", cores=1, max_workers=2, **fixed)) as yard:
+        futures = [yard.command(STAY % "$CUDA_VISIBLE_DEVICES", gpus=1) for _ in range(2)]
+        assert said(2) == ["3", "5"]
+        finish(futures)
+
+
 def test_pinning_more_than_there_are_cpus_never_hangs():
     too_many = len(os.sched_getaffinity(0)) + 1
     assert workyard("run", "--pin", "-j", too_many, "true", ":::", 1).returncode == 0

@@ -1,12 +1,14 @@
 """Workers as processes on this machine. They outlive a killed factory, as batch jobs do."""
 
 import contextlib
+import math
 import os
 import secrets
 import signal
 import subprocess
 import time
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import psutil
@@ -15,7 +17,8 @@ from workyard.factory.backends.base import BatchBackend, BatchError, Status
 from workyard.factory.script import AMOUNTS, Launch, Node, quote
 from workyard.factory.settings import FactorySettings
 from workyard.factory.sizes import JobShape, Site
-from workyard.system.batch_job import short_name
+from workyard.system.batch_job import short_name, system_of
+from workyard.worker.machine import gpus
 from workyard.worker.machine.variables import passed_on
 
 _GRACE_S = 10
@@ -29,10 +32,16 @@ class Local(BatchBackend):
         super().__init__(settings, name, directory)
         self._children: list[subprocess.Popen[bytes]] = []
         self._processes: dict[str, psutil.Process] | None = None
+        self._gpus = gpus.granted(os.environ, Path("/"), is_managed=bool(system_of()))
+        self._gpus_of: dict[str, list[int]] = {}
+        """By job, as places in the machine's list."""
 
     def site(self) -> Site:
         cores = len(os.sched_getaffinity(0))
-        return Site(timed=False, max_workers=max(1, cores // int(self.settings.size.cores or cores)))
+        most = cores // int(self.settings.size.cores or cores)
+        if self._gpus.ids and self.settings.size.gpus:
+            most = min(most, len(self._gpus.ids) // int(self.settings.size.gpus))
+        return Site(timed=False, max_workers=max(1, most))
 
     def node(self) -> Node:
         worker = quote([self.worker_file]) if self.worker_file else ""
@@ -43,7 +52,21 @@ class Local(BatchBackend):
         return f"#!{self.shell}\n{self.body(request, launch)}"
 
     def submit(self, request: JobShape, number: int, launch: Launch) -> list[str]:
-        return [self.spawn(secrets.token_hex(3), self.describe(request, number, launch))]
+        job, variables = secrets.token_hex(3), {}
+        if self._gpus.ids:
+            self._gpus_of[job] = self._choose_gpus(request)
+            chosen = self._gpus.selection(self._gpus_of[job])
+            variables = {name.decode(): value.decode() for name, value in chosen.items()}
+        return [self.spawn(job, self.describe(request, number, launch), variables=variables)]
+
+    def _choose_gpus(self, request: JobShape) -> list[int]:
+        """Those that no other worker has. They are shared only if the user fixed more than there are."""
+        users = Counter(place for job in self._alive() for place in self._gpus_of.get(job, ()))
+        places = sorted(range(len(self._gpus.ids)), key=users.__getitem__)
+        if fixed := self.settings.size.gpus:
+            return places[: int(fixed)]
+        share = len(places) / (self.settings.max_workers or self.site().max_workers or 1)
+        return [place for place in places if not users[place]][: math.ceil(max(share, request.size.gpus))]
 
     def next_job(self, hosts: list[str]) -> tuple[str, str]:
         """A host with no job, and a name for one. It moves to the end, so a bad one cannot block the rest."""
@@ -56,7 +79,9 @@ class Local(BatchBackend):
         hosts.append(hosts.pop(hosts.index(host)))
         return host, f"{host.replace('/', '')}~{secrets.token_hex(2)}"
 
-    def spawn(self, job: str, script: str, stdin: int = subprocess.DEVNULL) -> str:
+    def spawn(
+        self, job: str, script: str, stdin: int = subprocess.DEVNULL, variables: Mapping[str, str] = {}
+    ) -> str:
         file = self.directory / f"job-{job}.sh"
         file.touch(0o600)
         file.write_text(script, errors="surrogateescape")
@@ -67,7 +92,12 @@ class Local(BatchBackend):
                 stdin=stdin,
                 stdout=log,
                 stderr=log,
-                env={**passed_on(os.environ), "WORKYARD_FACTORY": self.name, "WORKYARD_JOB": job},
+                env={
+                    **passed_on(os.environ),
+                    **variables,
+                    "WORKYARD_FACTORY": self.name,
+                    "WORKYARD_JOB": job,
+                },
                 start_new_session=True,
             )
         self._children.append(child)
@@ -107,6 +137,7 @@ class Local(BatchBackend):
 
     def forget(self, job: str) -> None:
         super().forget(job)
+        self._gpus_of.pop(job, None)
         (self.directory / f"job-{job}.sh").unlink(missing_ok=True)
 
 
