@@ -1,4 +1,13 @@
-"""Submit a workflow's rules and take their results. Order, retries and reuse are the manager's."""
+"""Submit a workflow's rules and take their results. Order, retries and reuse are the manager's.
+
+Each rule becomes one task, which names the rules that make its inputs as its parents. Its priority is its
+height: the longest chain of rules that waits for it. Rules are submitted highest first, so parents go before
+their children, and a window bounds how many are out. Rules that are up to date are submitted too, and the
+manager answers them from its journal.
+
+For example, `c` needs `b`, which needs `a`. All three are submitted at once. If `a` is reused and `b` fails,
+the manager fails `c` unrun, and this file sets aside what `b` wrote.
+"""
 
 import os
 import queue
@@ -129,20 +138,20 @@ class FlowDriver:
     def _results(self) -> Iterator[TaskHandle]:
         total, window = len(self._order), Window(self._session, _WINDOW)
         while self._ended < total:
-            room = min(
+            due = min(
                 _SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended, total - self._submitted
             )
-            for number in self._order[self._submitted : self._submitted + room]:
+            for number in self._order[self._submitted : self._submitted + due]:
                 try:
                     self._submit(number)
                 except UnicodeEncodeError as error:
                     message = f"{error.object[:60]!a} cannot be written in this locale ({error.encoding})"
                     raise self._graph.workflow.error(number, message) from None
-            handles = self._session.results(0 if room else _TICK_S)
+            handles = self._session.results(0 if due else _TICK_S)
             self._ended += len(handles)
             yield from handles
             self._attend(window)
-            if not room and total - self._ended > _FEW:
+            if not due and total - self._ended > _FEW:
                 time.sleep(_GATHER_S)
 
     def _submit(self, number: int) -> None:

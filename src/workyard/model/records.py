@@ -31,7 +31,7 @@ class Began(_Record):
 class SessionOpened(_Record):
     session: int
     afresh: bool = False
-    """Whether it declined to resume, so that its tasks come before their earlier twins."""
+    """Whether it declined to resume, so that its tasks come before the same tasks of earlier sessions."""
 
 
 class SessionClosed(_Record):
@@ -44,7 +44,7 @@ class Submitted(_Record):
     specs: list[Spec]
     tasks: list[Task]
     replaces: dict[int, int] = {}
-    """For a task that reruns an earlier one, the id of the first task in that line."""
+    """For a task that reruns an earlier one, the id under which that work was first submitted."""
 
 
 class Started(_Record):

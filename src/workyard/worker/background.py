@@ -9,5 +9,5 @@ _running: set[asyncio.Task[None]] = set()
 
 
 def start(work: Coroutine[Any, Any, None]) -> None:
-    _running.add(chore := asyncio.ensure_future(work))
-    chore.add_done_callback(_running.discard)
+    _running.add(task := asyncio.ensure_future(work))
+    task.add_done_callback(_running.discard)

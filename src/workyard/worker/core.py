@@ -1,12 +1,20 @@
-"""The engine that runs tasks on this machine. `worker.engine` says what each method promises."""
+"""The engine that runs tasks on this machine. `worker.engine` says what each method promises.
+
+It only joins the parts through which an attempt passes, and an attempt is in one of them at a time:
+
+    WorkerBacklog --(inputs staged, resources free)--> Execution --> PendingResults --(ack)--> forgotten
+
+A failure first passes `Checkup`, which makes it a loss if the scratch was at fault. Nothing here
+belongs to a connection. So if the manager restarts while task 7 runs and task 6 awaits its ack, the worker
+lists both when it joins again, and `retain` keeps whichever the new manager still wants.
+"""
 
 import asyncio
 import functools
 import os
 import socket
 import time
-from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from workyard.blobs.bulk_messages import Sealed
 from workyard.blobs.store import VisibleStore
@@ -35,10 +43,9 @@ from workyard.worker.machine.workspace import Workspace, uncopied_key
 from workyard.worker.slots.execution import Execution
 from workyard.worker.task.sandbox import sandbox_path
 
-if TYPE_CHECKING:
-    from workyard.worker.attempts.coprocess_tasks import Call
-
 _TAIL_BYTES = 1 << 20
+Coprocess = Callable[[Spec, Task, int, Callable[[list[Result], bytes], None]], Awaitable[None]]
+"""Runs a staged task of some era without a slot, and delivers its result with the directory of its blobs."""
 
 
 class Core:
@@ -46,7 +53,7 @@ class Core:
     on_resolved: Callable[[Resolved], None]
 
     def __init__(self, capacity: Capacity, workspace: Workspace, fork_server: socket.socket) -> None:
-        self.coprocesses: dict[str, Call] = {}
+        self.coprocesses: dict[str, Coprocess] = {}
         """By `Spec.coprocess`."""
         self.cache = Cache(workspace, capacity.resources.disk_mb, self._dispatch)
         self._workspace = workspace
@@ -229,16 +236,12 @@ class Core:
         self._deliver([failure(task.id, task.attempt, Outcome.STAGING, reason) for task in tasks], b"")
 
     async def _call(self, group: AttemptGroup) -> None:
-        from workyard.worker.attempts.coprocess_tasks import run_in_coprocess
-
         task, spec, era = group.tasks[0], group.known_spec.spec, self.execution.era
         try:
             if spec.coprocess not in self.coprocesses:
                 raise WorkyardError(f"this worker has no coprocess {spec.coprocess!r}")
             await self._stager.stage(group, era)
-            await run_in_coprocess(
-                self.coprocesses[spec.coprocess], self._workspace, spec, task, era, self._deliver
-            )
+            await self.coprocesses[spec.coprocess](spec, task, era, self._deliver)
         except (WorkyardError, OSError) as error:
             self._on_unstaged(group.tasks, error)
         del self._calls[task.id]

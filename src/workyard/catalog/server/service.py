@@ -69,16 +69,16 @@ async def _serve(
     ]
     if https:
         servers.append(await listen(answer.handle, sock=https[0], ssl=https[1]))
-    chores = [asyncio.create_task(_tidy(store, history, intake))]
+    periodic = [asyncio.create_task(_tidy(store, history, intake))]
     if settings.upstream:
-        chores.append(asyncio.create_task(_announce(settings, sockets.port, intake)))
+        periodic.append(asyncio.create_task(_announce(settings, sockets.port, intake)))
     on_ready()
     await stop.wait()
     datagrams.close()
     for server in servers:
         server.close()
-    for chore in chores:
-        chore.cancel()
+    for task in periodic:
+        task.cancel()
 
 
 @dataclass

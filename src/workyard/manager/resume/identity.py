@@ -36,7 +36,7 @@ def _place(spec: Spec, journal_directory: str) -> str:
 
 
 def of_task(spec: Spec, spec_identity: bytes, task: Task, parents: list[int]) -> bytes:
-    """`parents` names the parents by the first task of their lines."""
+    """`parents` names the parents by the ids under which their work was first submitted."""
     extra = task.extra
     if not (extra and (parents or extra.parts or extra.inputs or extra.outputs or extra.key is not None)):
         described = spec_identity + task.body

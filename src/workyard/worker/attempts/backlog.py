@@ -66,7 +66,7 @@ class WorkerBacklog:
             self.ready.appendleft(group)
 
     def take(self, concurrency: int) -> AttemptGroup:
-        """The next order: about 20 ms of work, and no more than one lane's share of the first group."""
+        """The next order: about 20 ms of work, and no more than one slot's share of the first group."""
         group = self.ready[0]
         mean_s, size = group.known_spec.mean_s, 1
         if mean_s and len(group.tasks) > 1:

@@ -1,4 +1,12 @@
-"""The worker's slots and its share of the machine: which are busy, and what room is left."""
+"""The worker's slots and its share of the machine: which are busy, and what resources are free.
+
+A slot is a process that runs one task at a time. Any slot without a key can run any command. One that runs
+functions stays warm, so its *key* holds what a process cannot change once it has run one: its kind of
+process, its session, its size and its devices. A call reuses an idle slot with its key, or gets a new one.
+
+For example, a call on GPU 0 leaves an idle slot that still has memory there. The next like call reuses it.
+If a task with another key is given GPU 0 instead, that slot is retired.
+"""
 
 import asyncio
 import contextlib

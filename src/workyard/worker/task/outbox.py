@@ -28,7 +28,7 @@ class Outbox:
         self._directory = directory
 
     def keep(self, task: int, chunks: Chunks, *, temporary: bool = False) -> Blob:
-        """A value has no twin to be matched with, so it gets a random name, which spares hashing it."""
+        """No value is looked up by its content, so it gets a random name, which spares hashing it."""
         blob = _named(sum(map(len, chunks)))
         path = self._path(task, blob)
         if temporary:

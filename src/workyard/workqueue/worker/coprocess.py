@@ -7,6 +7,7 @@ starting directory, and answers. Both of its messages are a decimal length, a ne
 
 import asyncio
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -24,6 +25,7 @@ from workyard.worker.lifecycle import WorkerProcess
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import MARK
 from workyard.workqueue.wire.orders import COPROCESS
+from workyard.workqueue.worker.coprocess_tasks import run_in_coprocess
 
 _START_S = 600.0
 _LISTEN_S = 60.0
@@ -167,7 +169,7 @@ async def serving(worker: WorkerProcess) -> AsyncIterator[None]:
     )
     try:
         name = await copies.start()
-        worker.core.coprocesses[name] = copies.call
+        worker.core.coprocesses[name] = functools.partial(run_in_coprocess, copies.call, worker.workspace)
         options.features.append(COPROCESS + name)
         yield
     finally:
