@@ -193,7 +193,7 @@ def _is_better_spent(standing: Standing, queue: TaskQueue) -> bool:
     So they go to the longest streak, until that can be judged, and otherwise to workers that succeed.
     """
     category = standing.category
-    streaks = (other.streak for other in category.in_doubt.values() if other.streak and other.worker.usable)
+    streaks = filter(None, (other.streak for other in category.in_doubt.values() if other.worker.usable))
     if category.trusted_out and standing.streak is max(streaks, key=lambda streak: streak.length):
         return False
     proven = (other.worker for other in category.standings.values() if other.successes and not other.streak)
