@@ -169,7 +169,7 @@ def test_a_trees_digest_follows_its_content_whether_noted_in_passing_or_read():
         for name, text in files.items():
             (root / "inner" / name).write_text(text)
         passing, seen = DigestCache(b"scratch"), look(bytes(root))
-        noted = passing.stamp(bytes(root), seen=seen, known=passing.parcel(bytes(root), None, seen).digests)
+        noted = passing.stamp(bytes(root), seen=seen, known=passing.packed(bytes(root), None, seen).digests)
         assert noted == DigestCache(b"scratch").stamp(bytes(root))
         return noted.digest
 

@@ -84,6 +84,7 @@ EAGER_WORKER = """
 import contextlib, sys
 from workyard.catalog.discovery import Found
 from workyard.model.errors import Unreachable
+from workyard.model.resources import Request
 from workyard.worker.options import WorkerOptions
 from workyard.worker.service import serve
 from workyard.workqueue.worker.connect import visit
@@ -93,7 +94,7 @@ async def attend(worker):
         with contextlib.suppress(Unreachable):
             await visit(worker, Found("", ("127.0.0.1",), int(sys.argv[1]), False))
 
-serve(Options(cores=2, workdir=sys.argv[2]), attend)
+serve(WorkerOptions(resources=Request(cores=2), workdir=sys.argv[2]), attend)
 """
 
 

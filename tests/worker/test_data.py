@@ -53,18 +53,19 @@ def traffic(yard):
 
 def large_files(directory):
     return [
-        os.path.join(parent, name)
-        for parent, _, names in os.walk(directory)
-        for name in names
-        if name.isalnum() and len(name) in (32, 64) and size_of(os.path.join(parent, name)) >= MB
+        path
+        for path in (os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in names)
+        if (name := os.path.basename(path)).isalnum() and len(name) in (32, 64) and is_large_data(path)
     ]
 
 
-def size_of(path):
+def is_large_data(path):
+    """The source of all these tests travels with their functions, and is large too."""
     try:
-        return os.path.getsize(path)
+        content = Path(path).read_bytes()
     except FileNotFoundError:
-        return 0
+        return False
+    return len(content) >= MB and b"def is_large_data" not in content
 
 
 def steps():

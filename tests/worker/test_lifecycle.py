@@ -211,6 +211,6 @@ async def attend(worker):
         await asyncio.Future()
     await asyncio.Future()
 
-serve(Options(), attend)
+serve(WorkerOptions(), attend)
 """
     assert processes.python("-c", program).wait(60) == 0

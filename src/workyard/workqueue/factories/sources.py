@@ -84,8 +84,9 @@ class Recorded:
     def _needed(self, read: Reading) -> int:
         config = self._config()
         tasks = self.above + sum(map(read.count, ("tasks_waiting", "tasks_on_workers", "tasks_left")))
-        shares = [(tasks, config.tasks_per_worker)]
-        shares += [(read.count(f"tasks_total_{name}"), getattr(config.settings, name)) for name in POSITIONAL]
+        shares: list[tuple[int, float]] = [(tasks, config.tasks_per_worker)]
+        size = config.settings.size
+        shares += [(read.count(f"tasks_total_{name}"), size.get(name)) for name in POSITIONAL]
         return max(math.ceil(total / each) for total, each in shares if each)
 
     def launch(self) -> Launch:
