@@ -275,7 +275,7 @@ def test_task_runs_in_the_directory_of_its_submission(yard, tmp_path, monkeypatc
     ("options", "message"),
     [
         ({"cores": 0}, "cores must be a number from 0.02"),
-        ({"gpus": 1.5}, "gpus must be"),
+        ({"gpus": 1.5}, "lies on one device"),
         ({"gpus": float("nan")}, "gpus must be"),
         ({"memory": "lots"}, "is not a size"),
         ({"timeout": 0}, "more than zero"),
