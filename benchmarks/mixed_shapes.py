@@ -21,6 +21,8 @@ from workyard.scheduler import Scheduler, events
 
 NODE = Resources.of({"cores": 16, "memory": 64_000, "disk": 100_000, "gpus": 4, "fpga": 2, "port": 8})
 LICENCES_PER_WORKER = 2
+NODES, GROUP = 4, 16
+"""The workers that a task on several nodes takes, and those in one batch job."""
 ROUND_TRIP_S = 0.001
 _EXTRAS = [
     {},
@@ -37,13 +39,13 @@ _EXTRAS = [
 
 
 def mixed_specs(number, random):
-    """Each with its weight among the tasks. A rare kind, such as one on several nodes, is added here."""
+    """Each with its weight among the tasks. One task in 1,000 is on several nodes."""
     specs = []
     for index in range(number):
         cores = random.choice([0.25, 0.5, 0.5, 1, 1, 1, 2, 2, 4])
         amounts = {"cores": cores, "memory": int(cores * 2000) + index, **_EXTRAS[index % len(_EXTRAS)]}
         specs.append((Spec(id=index, category=f"shape{index}", request=Request.of(amounts)), 1.0))
-    return specs
+    return [*specs, (Spec(id=number, category="mpi", nodes=NODES), number / 999)]
 
 
 def simulate(workers, tasks, specs, random):
@@ -51,6 +53,7 @@ def simulate(workers, tasks, specs, random):
     scheduler = Scheduler(Policy(pool_resources=Resources.of({"licence": LICENCES_PER_WORKER * workers})))
     for index in range(workers):
         offer = Offer(worker=f"w{index}", host=f"h{index}", resources=NODE, indivisible=("port",))
+        offer.group = f"job{index // GROUP}"
         scheduler.handle(events.WorkerJoined(offer, "", {}), 0)
     chosen = random.choices([spec for spec, _ in specs], [weight for _, weight in specs], k=tasks)
     submissions = [events.Submitted(spec, [Task(n, spec.id, b"")]) for n, spec in enumerate(chosen, 1)]
@@ -63,7 +66,7 @@ def simulate(workers, tasks, specs, random):
         for assignment in assigned:
             for task in assignment.tasks:
                 run_s = random.uniform(5, 15)
-                starts.append((now, run_s, assignment.allocation.cores))
+                starts.append((now, run_s, assignment.allocation.cores * assignment.spec.nodes))
                 ended = events.AttemptsEnded(assignment.worker, [Result(task.id, task.attempt, run_s)])
                 heapq.heappush(ends, (now + run_s + ROUND_TRIP_S, task.id, ended))
         if not ends:

@@ -1,5 +1,7 @@
 # The batch systems that the factory is tested against.
 apt_install slurmctld slurmd slurm-client munge openssh-server openssh-client
+# Tasks on several nodes run a real mpirun.
+apt_install openmpi-bin
 # A real pipeline runs on Slurm while its jobs are cancelled.
 apt_install bwa samtools
 conda_env "$PEERS/kubernetes" kubernetes-server kubernetes-client etcd

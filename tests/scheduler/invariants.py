@@ -3,6 +3,8 @@
 This is most of a random run's time, so each thing is visited once, in plain loops.
 """
 
+from collections import Counter
+
 from workyard.model.resources import ONE, combine
 from workyard.scheduler.health.evidence import are_tasks_scarce
 from workyard.scheduler.state.entities import Trust
@@ -117,10 +119,38 @@ def _check_worker(state, worker, recounts):
         if each.gpus % 1 and with_room:
             label = each.shared_gpu
             shared_gpus[label] = shared_gpus.get(label, ONE) - round(each.gpus * ONE) * with_room
+    if worker.span:
+        _check_span(state, worker, worker.span)
+        for name, units in worker.span.others[worker].units if worker in worker.span.others else ():
+            free[name] -= units
+    assert worker.is_on_standby == bool(worker.span or worker.gathering)
     assert free == worker.room.free and shared_gpus == worker.room.shared_gpus
     assert worker.queued == queued and bool(worker.pending) == bool(queued)
     assert worker.offer.queues or not queued
     return tasks
+
+
+def _check_span(state, worker, span):
+    """An attempt on several nodes has them all, of one group, and to itself."""
+    record, shipment = span.record, span.record.shipment
+    nodes = [shipment.worker, *span.others]
+    assert state.records[record.task.id] is record and shipment.span is span
+    assert worker in nodes and len(set(nodes)) == record.spec.nodes
+    assert all(node.span is span and node.offer.group == worker.offer.group != "" for node in nodes)
+    assert all(node.connected for node in nodes) or (span.lost and shipment.returning)
+    assert all(other is shipment or other.returning for other in worker.shipments.values())
+
+
+def _check_multinode(state, shape):
+    """It does not wait while a group has enough idle workers that nothing is kept from."""
+    queue = shape.listed[2]
+    idle = Counter(
+        worker.offer.group
+        for worker in state.pool.workers.values()
+        if worker.offer.group and _takes_tasks(worker) and not worker.is_busy and not worker.standings
+        if _could_start(state, worker, queue)
+    )
+    assert queue.stated.pooled or max(idle.values(), default=0) < queue.stated.nodes
 
 
 def _check_pool_resources(state):
@@ -152,13 +182,17 @@ def _check_backlog(state):
         return
     if policy.wait_for_workers or (policy.max_running is not None and state.on_workers >= policy.max_running):
         return
+    for shape in state.backlog.multinode:
+        _check_multinode(state, shape)
     takers = [worker for worker in state.pool.workers.values() if _takes_tasks(worker)]
     for category in state.categories.values():
         for queue in category.queues.values():
             if not (queue.waiting or queue._fifo or queue._heap):
                 continue
             assert queue.waiting == len(queue.records())
-            if queue.waiting and not queue.is_paused:
+            if queue.waiting and not queue.is_paused and queue.stated.nodes > 1:
+                assert queue.shape in state.backlog.multinode or queue.shape in state.backlog.unfit
+            elif queue.waiting and not queue.is_paused:
                 assert queue.shape in state.backlog.active or queue.shape in state.backlog.unfit
                 for worker in takers if _has_pool_resources(state, queue) else ():
                     assert not _could_start(state, worker, queue), (
@@ -170,16 +204,26 @@ def _has_pool_resources(state, queue):
     """What is free may be promised to the first task of each other shape."""
     if not (pooled := queue.stated.pooled):
         return True
-    others = [shape.requirement.pooled for shape in state.backlog.active if shape is not queue.shape]
+    others = [
+        shape.requirement.pooled
+        for shape in (*state.backlog.active, *state.backlog.multinode)
+        if shape is not queue.shape
+    ]
     return combine(sum, [pooled, *filter(None, others)]).fits(state.pool_resources.room.left())
 
 
 def _takes_tasks(worker):
     is_kept = worker.shipments and (worker.reserved_for or worker.is_suspect)
-    return worker.usable and not worker.pending and not is_kept
+    return worker.usable and not worker.pending and not is_kept and not worker.span
 
 
 def _could_start(state, worker, queue):
+    if (
+        (gathering := worker.gathering)
+        and gathering.rank < queue.entry[0]
+        and gathering.shape is not queue.shape
+    ):
+        return False
     allocation = worker.allocation(queue.shape)
     if not (allocation and worker.room.count(allocation) and worker.has_time(queue.shape, state.now)):
         return False

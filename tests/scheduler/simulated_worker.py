@@ -33,6 +33,8 @@ class Plan:
     """Its worker keeps its successes back for a moment."""
     built_on: dict = field(default_factory=dict)
     """By attempt, the latest attempt of each parent at the time."""
+    nodes: list = field(default_factory=list)
+    """The workers of its latest attempt on several."""
     result: Result | None = None
     ended_at: float | None = None
 
@@ -62,6 +64,7 @@ class Attempt:
     reads: list
     """Those results of its parents that are kept on workers."""
     pooled: Resources | None = None
+    is_multinode: bool = False
     """What it holds of the run's own resources."""
     began_at: float = 0.0
     is_announced: bool = False
@@ -86,6 +89,7 @@ class SimulatedWorker:
         self.unconfirmed = {}
         self._link = self._last_link = object()
         self.alive = True
+        self.is_on_standby = False
         self.busy_core_s = 0.0
 
     @property
@@ -97,6 +101,20 @@ class SimulatedWorker:
         if link is None and self._link and any(attempt.pooled for attempt in self.running.values()):
             self.sim.after(CUT_OFF_S, self._end_pooled_if_still_away, self._link)
         self._link, self._last_link = link, link or self._last_link
+        if link is None:
+            self._end_multinode()
+
+    def _end_multinode(self):
+        self.is_on_standby = False
+        if ids := [one.plan.id for one in (*self.queue, *self.staging.values()) if one.is_multinode]:
+            self.recall(ids)
+        for task_id, attempt in list(self.running.items()):
+            if attempt.is_multinode:
+                self.end(attempt, failure(task_id, attempt.number, Outcome.EVICTED, "it was cut off"))
+
+    def stand_by(self, on):
+        self.is_on_standby = on
+        self.tell(self.sim.tell, events.WorkerAnswered(self.name))
 
     def _end_pooled_if_still_away(self, link):
         if link is self._last_link:

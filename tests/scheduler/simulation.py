@@ -199,6 +199,8 @@ class Simulation:
             self.workers[name].tell(self.workers[name].kill, ids)
         for name, ids in actions.recall.items():
             self.workers[name].tell(self.workers[name].recall, ids)
+        for name, on in actions.standby.items():
+            self.workers[name].tell(self.workers[name].stand_by, on)
         for result in actions.retried:
             self.last_start[result.id] = "", result.attempt
         if actions.discard or actions.forget:
@@ -235,8 +237,13 @@ class Simulation:
         assert all(map(self.temporaries.exists, reads)), f"task {task.id} is sent to read what is gone"
         pooled = self.scheduler.state.pool_resources.split(assignment.spec.request)[1]
         assert assignment.spec.holds_pool_resource == bool(pooled)
+        plan, spec = self.plans[task.id], assignment.spec
+        assert len(spec.hosts) == spec.nodes * (spec.nodes > 1)
+        if spec.hosts:
+            others = self.scheduler.state.records[task.id].shipment.span.others
+            plan.nodes = [self.workers[name] for name in (assignment.worker, *(w.name for w in others))]
         return Attempt(
-            self.plans[task.id], task.attempt, assignment.allocation, assignment.spec.temporary, reads, pooled
+            plan, task.attempt, assignment.allocation, spec.temporary, reads, pooled, spec.nodes > 1
         )
 
     def _next_at(self):

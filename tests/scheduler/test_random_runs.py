@@ -25,6 +25,7 @@ SIZES = [{}, {}, {}, {"cores": 4}, {"memory_mb": 3000}, {"gpus": 1, "cores": 0}]
 SIZES += [{"cores": 0.3, "gpus": 0.25}, {"gpus": 0.6}, {"cores": 0.5, "pin": True}, {"named": {"port": 0.5}}]
 SIZES += [{"named": {"db": 1}}, {"named": {"db": 2, "port": 1}}]
 OPTIONS = [{}, {}, {}, {"features": ("fast",)}, {"whole_worker": True}, {"retry_on_loss": False}]
+OPTIONS += [{"nodes": 2}]
 TEMPORARY = {"temporary": True, "function": [b"f"]}
 
 
@@ -54,6 +55,7 @@ class RandomRun:
             features=pick([(), ("fast",)]),
             away_s=pick([2e-4, 0.05]),
             fails_in_s=pick([None, None, None, self.scale_s / 100]),
+            group=pick(["", "job", "job", "job", "other"]),
             queues=pick([True, True, False]),
             time_left_s=pick([None, None, 20 * self.scale_s]),
         )
@@ -191,10 +193,11 @@ class RandomRun:
             sim.advance(self.random.expovariate(4) * self.scale_s)
         sim.advance(max(self.scale_s, 0.5))
         self.look()
-        # Broken workers stay. One sound worker that fits everything is all that the rest may count on.
+        # Broken workers stay. Two sound workers that fit everything are all that the rest may count on.
         while sim.scheduler.unfinished():
-            sound = sim.add_worker(8, gpus=2, features=("fast",), named={"port": 2}, pins=True)
-            while sound.alive and sim.scheduler.unfinished():
+            offer = {"features": ("fast",), "named": {"port": 2}, "pins": True, "group": f"at {sim.now}"}
+            sound = sim.add_workers(2, 8, gpus=2, **offer)
+            while all(worker.alive for worker in sound) and sim.scheduler.unfinished():
                 assert sim.now < 1e4 * self.scale_s + 1e4, sim.scheduler.list_tasks(
                     None, None, None, 3, sim.now
                 )

@@ -121,6 +121,7 @@ def _add_task(group: Any) -> None:
         metavar="NAME=N",
         help="a named resource of a worker or of the run",
     )
+    add("--nodes", metavar="N", help="give each task so many whole workers of one job or group, for MPI")
     add("--feature", dest="features", action="append", metavar="NAME", help="only workers with this feature")
     add("--timeout", metavar="TIME", help="fail a task that runs longer, such as 2h")
     add("--expected", metavar="TIME", help="keep it off workers with less wall time left")
@@ -156,7 +157,7 @@ def _add_run(group: Any) -> None:
 
 
 _TABLE_OPTIONS = ("no_header", "header_line", "section", "comments", "separator", "encoding", "commas")
-_NEEDS = (*KINDS, "resources", "features", "timeout", "expected")
+_NEEDS = (*KINDS, "nodes", "resources", "features", "timeout", "expected")
 """The options that take placeholders."""
 _TASK_OPTIONS = (
     "pin",

@@ -51,6 +51,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--workdir", metavar="DIR", help="where to keep the cache and sandboxes (default: $TMPDIR)")
     add("--catalog", metavar="HOST:PORT", help="catalogs in which to look up NAME (default: $CATALOG_HOST)")
     add("--ticket", metavar="FILE", help="a ticket, or - to read it (default: $WORKYARD_TICKET_FILE)")
+    add(
+        "--group", default="", metavar="NAME", help="workers that can be nodes of one task (default: its job)"
+    )
     add("--job", default="", metavar="ID", help="this worker's id in the batch system")
     add("--factory", default="", metavar="NAME", help="the factory that started it")
     stock = parser.add_argument_group("Work Queue").add_argument
@@ -84,6 +87,7 @@ def options_from(args: argparse.Namespace) -> WorkerOptions:
         workdir=args.workdir,
         catalog=args.catalog,
         ticket=args.ticket,
+        group=args.group,
         job=args.job,
         factory=args.factory,
         relay=args.relay,

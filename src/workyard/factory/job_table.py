@@ -39,6 +39,7 @@ class Job:
     reason: str = ""
     worker: WorkerView | None = None  # as last seen
     worked: bool = False
+    joined: int = 0  # the most workers that it has had at once
     listed: bool = False  # the batch system has said where it stands
     missing: bool = False  # its last answer left the job out
     surplus_since: float | None = None

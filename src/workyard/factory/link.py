@@ -58,7 +58,7 @@ class ManagerLink:
 
     def fail_unfit(self, workload: Workload, message: str) -> None:
         least = workload.least or workload.size
-        self._ask(FailUnfit(workload.category, least, tuple(workload.features), message), int)
+        self._ask(FailUnfit(workload.category, least, tuple(workload.features), message, workload.nodes), int)
 
     def close(self) -> None:
         if self._connection:

@@ -6,7 +6,7 @@ jobs, shaped to fit them. A queued job that received no task is surplus.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -40,6 +40,7 @@ class Workload:
     least: Resources | None = None  # what was stated, where some of `size` is a guess
     unfit: str = ""  # why no connected worker can take them
     never_met: bool = False  # as in Demand
+    nodes: int = 1
 
     def __str__(self) -> str:
         tasks = count(self.waiting, "task") + (f" of {self.category}" if self.category else "")
@@ -47,7 +48,7 @@ class Workload:
 
     @property
     def needs(self) -> str:
-        return str(self.size) or "a whole worker"
+        return str(JobShape(self.size, nodes=self.nodes)) or "a whole worker"
 
     def slots(self, clear_within_s: float, queue_delay_s: float) -> int:
         if self.run_s is None or not clear_within_s:
@@ -72,6 +73,7 @@ class Supply:
     queued: bool = False
     rival: bool = False  # another factory's, on the same kind of back end
     python: str | None = None  # None if not known yet
+    group: str = ""
 
     def suits(self, workload: Workload) -> bool:
         if workload.never_met and not (self.queued or self.job):
@@ -89,12 +91,19 @@ class JobPlan:
     unfit: dict[Workload, str] = field(default_factory=dict)
     needed: int = 0
     """The jobs that it has work for or must keep, with those that it would add."""
+    kept: int = 0
+    """Places under the limit on workers, for a job of several nodes that does not fit under it yet."""
+
+    @property
+    def workers(self) -> int:
+        return sum(request.nodes * number for request, number in self.submit.items()) + self.kept
 
 
 class Planner:
     def __init__(self, settings: FactorySettings, site: Site, enlargeable: Sequence[str] = ()) -> None:
         self.settings = settings
-        self.site = site
+        is_named = any(option.startswith("--group") for option in settings.worker_options)
+        self.site = site._replace(one_group=True) if is_named and site.most_nodes == 1 else site
         self.enlargeable = enlargeable
         self.features = frozenset(settings.features)
         self.time_s = settings.time or (min(DEFAULT_TIME_S, site.time_s) if site.timed else math.inf)
@@ -147,7 +156,7 @@ class Planner:
         allowed, left_over = ALL if startable is None else startable, []
         hardest_first = sorted(
             workloads,
-            key=lambda w: (w.size.gpus, len(w.size.named), w.whole, len(w.features), w.size),
+            key=lambda w: (w.nodes, w.size.gpus, len(w.size.named), w.whole, len(w.features), w.size),
             reverse=True,
         )
         for workload in hardest_first:
@@ -155,6 +164,10 @@ class Planner:
                 supply for supply in open_supplies if supply.free is None or supply.free.cores >= least_cores
             ]
             wanted = min(allowed, workload.slots(clear_within_s, queue_delay_s))
+            if workload.nodes > 1:
+                self._plan_nodes(plan, workload, wanted, lasting, used, may_queue)
+                allowed -= wanted * (workload not in plan.unfit)
+                continue
             slots = self._pack(workload, wanted, open_supplies, used)
             if slots and (reason := self._why_unfit(workload)):
                 plan.unfit[workload] = reason
@@ -163,17 +176,59 @@ class Planner:
             most = min(
                 may_queue, self.max_workers - len(ours) - sum(supply.suits(workload) for supply in rivals)
             )
-            while slots and plan.submit.total() < most:
+            while slots and plan.workers < most:
                 request = self.request_for(workload, slots)
                 plan.submit[request] += 1
                 open_supplies.append(Supply(request.size, request.size, self.features, queued=True))
                 slots = self._pack(workload, slots, open_supplies[-1:], used)
             left_over += [workload] * bool(slots)
         self._keep_minimum(plan, ours, used, may_queue, len(rivals))
-        plan.retire = self._replaced(supplies, lead_s)
+        plan.retire += self._replaced(supplies, lead_s)
         if self.enlargeable and len(ours) >= self.max_workers:
             plan.retire += _in_the_way(ours, used, left_over)
         return plan
+
+    def _plan_nodes(
+        self,
+        plan: JobPlan,
+        workload: Workload,
+        slots: int,
+        supplies: list[Supply],
+        used: set[str | None],
+        may_queue: int,
+    ) -> None:
+        """Give tasks on several nodes to groups of free workers, and ask for a job for each that is left."""
+        nodes, groups = workload.nodes, defaultdict(list)
+        for supply in supplies:
+            if supply.group and supply.suits(workload) and supply.left_s >= (workload.run_s or 0):
+                groups[supply.group].append(supply)
+        for group in groups.values():
+            free = [supply for supply in group if supply.free == supply.size]
+            slots -= (taken := min(slots, len(free) // nodes))
+            for supply in free[: taken * nodes]:
+                supply.free = Resources()
+                used.add(supply.job)
+        can_gather = any(len(group) >= nodes for group in groups.values())
+        if slots and (reason := self._why_unfit(workload)):
+            plan.unfit |= {} if can_gather else {workload: reason}
+            return
+        ours = [supply for supply in supplies if supply.job]
+        request = self.request_for(replace(workload, whole=True), 1)
+        room = max(nodes, self.max_workers) - len(ours) - plan.workers
+        if self.site.one_group:
+            lacking = slots * nodes - sum(s.free == s.size for s in ours if s.suits(workload))
+            number = min(lacking, room)
+        else:
+            request, number = request._replace(nodes=nodes), min(slots, room // nodes)
+        if (number := min(number, may_queue - plan.submit.total())) > 0:
+            plan.submit[request] += number
+        elif slots and room < nodes and not (can_gather or plan.kept or self.site.one_group):
+            # Otherwise jobs of one node could fill the limit for as long as there is other work.
+            single = [
+                s.job for s in ours if s.job and not s.queued and sum(o.job == s.job for o in ours) == 1
+            ]
+            plan.kept = nodes
+            plan.retire += single[: nodes - room]
 
     def _as_held(self, workload: Workload) -> Workload:
         """A fraction of an item takes all of it."""
@@ -220,7 +275,7 @@ class Planner:
         spare = [
             supply.job for supply in reversed(ours) if supply.queued and supply.job and supply.job not in used
         ]
-        over = len(ours) + plan.submit.total() - max(0, self.settings.min_workers - rivals)
+        over = len(ours) + plan.workers - max(0, self.settings.min_workers - rivals)
         plan.surplus = spare[: max(0, over)]
         if (short := min(-over, may_queue - plan.submit.total())) > 0:
             plan.submit[self.standard_request()] += short
@@ -265,6 +320,8 @@ class Planner:
     def _why_unfit(self, workload: Workload) -> str:
         if missing := sorted(workload.features - self.features):
             return f"its workers lack the feature {missing[0]!r}"
+        if workload.nodes > 1 and (reason := self._why_too_many(workload.nodes)):
+            return reason
         if not any(workload.size.fits(node) for node in self._ceilings()):
             fixed = self.settings.size.amounts
             if lacking := [
@@ -280,6 +337,15 @@ class Planner:
         if workload.run_s is not None and workload.run_s > longest_s:
             return f"they take {show_duration(workload.run_s)}, and a job lasts {show_duration(longest_s)}"
         return ""
+
+    def _why_too_many(self, nodes: int) -> str:
+        if self.settings.max_workers is not None and nodes > self.max_workers:
+            return f"it has {count(self.max_workers, 'worker')} at most"
+        if self.site.one_group or nodes <= self.site.most_nodes:
+            return ""
+        if self.site.place:
+            return f"no job{self.site.place} can have more than {count(int(self.site.most_nodes), 'node')}"
+        return "only its Slurm jobs have several nodes; elsewhere, use --on allocation inside such a job"
 
 
 def _in_the_way(ours: list[Supply], used: set[str | None], left_over: list[Workload]) -> list[str]:

@@ -31,6 +31,8 @@ _SUBMIT_INTERVAL_S = 5.0
 _TRIES_AT_FIRST = 3
 _TRIES_ONCE_PROVEN = 12
 _TRIES_OVERRUN = 2
+# How long after a job's first worker the others are still expected.
+_JOIN_S = 120.0
 _QUEUED, _STARTING = "queued", "starting"
 _ALIVE = (Phase.QUEUED, Phase.STARTING, Phase.WORKING)
 
@@ -82,7 +84,7 @@ class JobPool:
         within_s = self.pace.clear_within_s(delay_s, now)
         plan = self.planner.plan(
             view.workloads if view else (),
-            self._supplies(view),
+            self._supplies(view, now),
             delay_s,
             within_s,
             view.startable if view else None,
@@ -121,12 +123,12 @@ class JobPool:
             except BatchError as error:
                 # The site may limit how many jobs one user queues. Feel for that limit from below.
                 self._batch, self.job_table.unsure = 1, True
-                self.refusals.fail(now, f"a job ({request.size}) was refused: {error}")
+                self.refusals.fail(now, f"a job ({request}) was refused: {error}")
                 return
             self.refusals.clear()
             self._batch *= 2
         if self.backend.shared:
-            largest = max(request.size for request in jobs)
+            largest = max(jobs, key=lambda request: (request.nodes, request.size))
             sizes = f"{'up to ' * (len(jobs) > 1)}{largest}"
             self._say_once(f"submitted {count(jobs.total(), 'job')} ({sizes}) as {self.backend.name}")
 
@@ -174,7 +176,7 @@ class JobPool:
                 return 0 if any(job.submitted_at >= trouble.failed_at for job in alive) else 1
         return self._batch
 
-    def _supplies(self, view: ManagerView | None) -> list[Supply]:
+    def _supplies(self, view: ManagerView | None, now: float) -> list[Supply]:
         name, kind = self.backend.name, self.backend.settings.on
         others = [report for report in (view.factories if view else ()) if report.name != name]
         rivals = {report.name for report in others if report.system == kind}
@@ -187,6 +189,7 @@ class JobPool:
                 job=each.job if each.factory == name else None,
                 rival=each.factory in rivals,
                 python=each.python,
+                group=each.group,
             )
             for each in (view.workers if view else ())
         ]
@@ -194,9 +197,16 @@ class JobPool:
             features, rival = frozenset(report.features), report.name in rivals
             sizes = [size for size, number in report.coming for _ in range(number)]
             supplies += [Supply(size, size, features, queued=True, rival=rival) for size in sizes]
-        for job in self.job_table.coming():
-            size, time_s = job.request or (None, math.inf)
-            supplies.append(Supply(size, size, self.planner.features, time_s, job.id, queued=True))
+        joining = [job for job in self.job_table.having(Phase.WORKING) if now - job.since < _JOIN_S]
+        for job in (*self.job_table.coming(), *joining):
+            size, time_s, nodes = job.request or (None, math.inf, 1)
+            group = job.worker.group if job.worker else job.id
+            if self.planner.site.one_group:
+                group = next((each.group for each in supplies if each.job), name)
+            supplies += [
+                Supply(size, size, self.planner.features, time_s, job.id, queued=True, group=group)
+                for _ in range(nodes - job.joined * (job.phase is Phase.WORKING))
+            ]
         if not self.backend.shared:
             # Its host is taken until its process has gone, which is known at once.
             supplies += [
@@ -205,10 +215,14 @@ class JobPool:
         return supplies
 
     def _see_workers(self, view: ManagerView, before: ManagerView | None, now: float) -> None:
-        ours = {each.job: each for each in view.workers if each.factory == self.backend.name and each.job}
+        workers = [each for each in view.workers if each.factory == self.backend.name and each.job]
+        # The busiest of a job's workers stands for it.
+        ours = {each.job: each for each in sorted(workers, key=lambda each: (each.running, each.done))}
+        numbers = Counter(each.job for each in workers)
         for job in self.job_table.see_workers(ours, now):
             self._judge_departure(job, before or ManagerView(), now)
         for job in self.job_table.having(Phase.WORKING):
+            job.joined = max(job.joined, numbers[job.id])
             self._proven |= job.worked
             if job.worked and job.submitted_at >= self.failures.failed_at:
                 self.failures.clear()
@@ -226,7 +240,7 @@ class JobPool:
     def _judge_departure(self, job: Job, before: ManagerView, now: float) -> None:
         if job.request and job.worker and job.worker.usable and not job.worked:
             asked_for = Supply(job.request.size, None, self.planner.features)
-            if any(map(asked_for.suits, before.workloads)):
+            if any(asked_for.suits(each) for each in before.workloads if each.nodes <= job.request.nodes):
                 self._job_failed(job, "ran none of the tasks that were waiting for it", now)
 
     def _job_failed(self, job: Job, what: str, now: float) -> None:

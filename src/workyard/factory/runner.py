@@ -124,7 +124,7 @@ class FactoryLoop:
             self._unfit_since.clear()
             return
         for workload, reason in plan.unfit.items():
-            if now - self._unfit_since.setdefault((workload.size, workload.features), now) >= _UNFIT_GRACE_S:
+            if now - self._unfit_since.setdefault((workload.needs, workload.features), now) >= _UNFIT_GRACE_S:
                 self.on_unfit(workload, f"no job of the factory can hold it ({workload.needs}): {reason}")
         if any(worker.factory == name for worker in view.workers):
             # The next job may start on a better node, but it could be hours in the queue.

@@ -58,6 +58,8 @@ class Node:
     """The cores that were granted, where that may be more than was asked for."""
     shows_all_gpus: bool = False
     """A job that asked for no GPU may still see the node's."""
+    group: str = ""
+    """For a launcher that does not tell the worker which job it is in."""
 
 
 def quote(words: Iterable[object]) -> str:
@@ -143,6 +145,7 @@ def _start_worker(
     words = worker_flags({**sized, **settings.size.amounts}, settings.items)
     words += [f"--feature={feature}" for feature in settings.features]
     if not launch.stock:
+        words += [f"--group={node.group}"] * bool(node.group)
         # A line that gives a variable the value that it already had shows no change.
         assigned = re.findall(r"(?<![\w-])([A-Za-z_]\w*)=", "\n".join(settings.setup), re.ASCII)
         words += [f"--env={name}" for name in dict.fromkeys([*settings.env, *assigned])]

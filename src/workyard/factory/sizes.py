@@ -14,6 +14,11 @@ class JobShape(NamedTuple):
     size: Resources
     """Zero memory or disk leaves the amount to the site."""
     time_s: float = math.inf
+    nodes: int = 1
+    """Each is of that size, and has a worker."""
+
+    def __str__(self) -> str:
+        return f"{self.nodes:,} nodes of {self.size}" if self.nodes > 1 else str(self.size)
 
 
 class Site(NamedTuple):
@@ -26,3 +31,5 @@ class Site(NamedTuple):
     place: str = ""
     whole_nodes: bool = False  # a job is given, and charged for, all of its node
     warnings: tuple[str, ...] = ()
+    most_nodes: float = 1  # in one job
+    one_group: bool = False  # the workers of separate jobs can be the nodes of one task

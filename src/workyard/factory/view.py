@@ -22,6 +22,7 @@ class WorkerView:
     factory: str = ""
     job: str = ""
     python: str | None = None
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def _workload(demand: Demand) -> Workload:
         demand.least or demand.size,
         demand.unfit,
         demand.never_met,
+        demand.nodes,
     )
 
 
@@ -80,4 +82,5 @@ def _worker(status: WorkerStatus, now: float) -> WorkerView:
         factory,
         offer.job or job,
         offer.python,
+        offer.group,
     )

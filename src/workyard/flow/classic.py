@@ -21,8 +21,8 @@ _PLAIN_RULE = re.compile(r"""([^$"'\\:=>]*):([^$"'\\:>]*)""")
 _ASSIGNMENT = re.compile(r"(@?)([\w.]+)[ \t]*(\+?)=[ \t]*")
 _KEYWORD = re.compile(r"(export|\.MAKEFLOW|\.SIZE)[ \t]+(?![ \t:])")
 _NAMED = "WORKYARD_RESOURCES"
-_RESOURCES = {*map(str.upper, KINDS), "WALL_TIME", _NAMED}
-_DIRECTIVES = {*_RESOURCES, "CATEGORY", "MPI_PROCESSES", "MODE"}
+_RESOURCES = {*map(str.upper, KINDS), "WALL_TIME", "MPI_PROCESSES", _NAMED}
+_DIRECTIVES = {*_RESOURCES, "CATEGORY", "MODE"}
 
 # A value is kept in parts, so that appending to a long list stays cheap.
 _Variables = dict[str, list[str]]
@@ -179,6 +179,7 @@ class _Reader:
             environment=checked_environment(environment),
             request=Request.of({name: amounts.get(name.upper()) for name in KINDS} | amounts.get(_NAMED, {})),
             wall_time_s=amounts.get("WALL_TIME"),
+            nodes=math.ceil(amounts.get("MPI_PROCESSES") or 1),
         )
 
 

@@ -22,6 +22,7 @@ class RuleSettings(Struct, frozen=True, gc=False):
     request: Request = Request()
     wall_time_s: int | None = None
     environment: tuple[tuple[str, str], ...] = ()
+    nodes: int = 1
 
 
 class SubWorkflow(Struct, frozen=True):

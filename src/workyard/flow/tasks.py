@@ -145,6 +145,8 @@ class Tasks:
             features=(self.local_feature,) if options.pool and settings.local else (),
             env={os.fsencode(name): os.fsencode(value) for name, value in settings.environment},
             inherited_env=_environment_to_send() if pool and pool.send_environment else {},
+            # Stock runs all of a rule's processes on one node.
+            nodes=settings.nodes if pool and not options.as_stock else 1,
             pin=options.pin,
             place=Place.SANDBOX if sandboxed else Place.ORIGIN,
             timeout_s=settings.wall_time_s or None,

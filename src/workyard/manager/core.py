@@ -52,7 +52,7 @@ from workyard.model.settings import ManagerSettings
 from workyard.scheduler.actions import Actions
 from workyard.system import threads
 from workyard.wire.channel import Channel
-from workyard.wire.messages import Inspect, Kill, Open, Recall
+from workyard.wire.messages import Inspect, Kill, Open, Recall, Standby
 
 _GOODBYE_S = 2.0
 
@@ -183,6 +183,8 @@ class Manager:
             self._links.send(worker, Kill(ids))
         for worker, ids in actions.recall.items():
             self._links.send(worker, Recall(ids))
+        for worker, on in actions.standby.items():
+            self._links.send(worker, Standby(on))
         for worker, survey in actions.surveys:
             self._links.send(worker, Inspect(survey))
         if actions.retried:

@@ -95,6 +95,8 @@ class WorkerStatus(Struct, kw_only=True):
     joined_at: float = 0.0
     ends_at: float | None = None
     in_use: Resources = Resources()
+    node_of: int | None = None
+    """The task on several nodes that holds it."""
     running: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -111,6 +113,8 @@ class Demand(Struct, kw_only=True):
     least: Resources | None = None
     """`size` without the part that is guessed, and so rules out no worker."""
     whole_worker: bool = False
+    nodes: int = 1
+    """Each takes so many whole workers of one group, if above one."""
     features: tuple[str, ...] = ()
     python: str = ""
     waiting: int = 0
@@ -276,6 +280,8 @@ class TaskStatus(Struct, kw_only=True):
     attempt: int = 0
     worker: str = ""
     allocation: Allocation | None = None
+    hosts: tuple[str, ...] = ()
+    """Of an attempt on several nodes."""
     since: float = 0.0
     why: str = ""
     """Why it is not running yet."""

@@ -27,6 +27,7 @@ class FailUnfit(_Steering, frozen=True):
     least: Resources
     features: tuple[str, ...]
     message: str
+    nodes: int = 1
 
 
 class Drain(_Steering, frozen=True):

@@ -61,6 +61,11 @@ class Origin(Struct, frozen=True):
     """Its ctime, which with `inode` stands in for a marker that could not be written."""
 
 
+class Host(Struct, array_like=True, frozen=True):
+    name: str
+    cores: int
+
+
 class Spec(Struct, omit_defaults=True, kw_only=True):
     id: int
     category: str
@@ -95,6 +100,10 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """What other workers are sent instead: the names alone."""
     env_file: str = ""
     """What the journal has instead. See `manager.run.environments`."""
+    nodes: int = 1
+    """Above one, it holds so many whole workers of one group, each with at least `request`."""
+    hosts: tuple[Host, ...] = ()
+    """Those of one such attempt, its own first. The scheduler fills this in."""
     pin: bool = False
     """Run on CPUs that no other pinned task has."""
     holds_pool_resource: bool = False

@@ -54,6 +54,8 @@ class TaskReport(Struct, kw_only=True):
     asks: str = ""
     submitted_at: float | None = None
     why: str = ""
+    hosts: tuple[str, ...] = ()
+    """While it runs on several nodes."""
     note: str = ""
     attempts: list[AttemptReport] = []
 
@@ -77,7 +79,12 @@ def report_task(run: ObservedRun, task_id: int) -> TaskReport:
         return report_task_history(run.directory, task_history, task_id, live)
     assert live
     return TaskReport(
-        id=show_id(task_id), state=live.state, category=live.category, command=live.command, why=live.why
+        id=show_id(task_id),
+        state=live.state,
+        category=live.category,
+        command=live.command,
+        why=live.why,
+        hosts=live.hosts,
     )
 
 
@@ -92,12 +99,14 @@ def report_task_history(
         command=command_of(task_history.spec, task_history.task),
         asks=", ".join(
             [
+                *[f"{task_history.spec.nodes:,} nodes"] * (task_history.spec.nodes > 1),
                 *filter(None, [str(task_history.spec.request), "pinned CPUs" * task_history.spec.pin]),
                 *task_history.spec.features,
             ]
         ),
         submitted_at=task_history.submitted_at,
         why=live.why if live else "",
+        hosts=live.hosts if live else (),
         attempts=[_attempt(directory, attempt, live, task_history) for attempt in task_history.attempts],
     )
     if (
@@ -153,6 +162,7 @@ def report_text(report: TaskReport) -> str:
         "Category": report.category,
         "Asks for": report.asks,
         "Submitted": show_time(report.submitted_at) if report.submitted_at else "",
+        "Nodes": ", ".join(report.hosts),
         "Why": report.why,
         "Note": report.note,
     }

@@ -1,6 +1,7 @@
 """A snapshot in words and tables. The terminal, the dashboard and the notebook all show these."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -160,6 +161,7 @@ def category_rows(snapshot: Snapshot) -> list[Row]:
 
 
 def worker_rows(snapshot: Snapshot) -> list[Row]:
+    sizes = Counter(worker.offer.group for worker in snapshot.workers)
     return [
         {
             "worker": worker.offer.worker,
@@ -169,6 +171,8 @@ def worker_rows(snapshot: Snapshot) -> list[Row]:
             "memory_mb": worker.offer.resources.memory_mb,
             "gpus": worker.offer.resources.gpus,
             "resources": _share(worker.in_use, Resources(named=worker.offer.resources.named)),
+            "group": worker.offer.group * (sizes[worker.offer.group] > 1),
+            "node of task": "" if worker.node_of is None else show_id(worker.node_of),
             "running": worker.running,
             "succeeded": worker.succeeded,
             "failed": worker.failed,
@@ -207,7 +211,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "port": ("port", str),
 }
 _NOT_SHOWN = ("message",)
-_SHOWN_IF_ANY = ("gpus", "resources", "why", "worker", "command", "owner", *_FORMATS)
+_SHOWN_IF_ANY = ("gpus", "resources", "group", "node of task", "why", "worker", "command", "owner", *_FORMATS)
 
 
 def grid(rows: list[Row], most: int | None = None) -> Grid:

@@ -28,6 +28,8 @@ class Dismissal(Struct, frozen=True):
 class Actions(Struct, frozen=True, omit_defaults=True):
     kill: dict[str, list[int]] = {}
     recall: dict[str, list[int]] = {}
+    standby: dict[str, bool] = {}
+    """By worker, whether a task on several nodes needs it. Each is answered with `WorkerAnswered`."""
     surveys: list[tuple[str, Survey]] = []
     """What to ask, and of which worker."""
     retried: list[Result] = []

@@ -26,7 +26,7 @@ from workyard.scheduler.state.entities import (
 )
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import RUNNING, SENT_AHEAD, SETTLED, check_move
-from workyard.scheduler.tasks import early_starts, halting, lifecycle, recall, retries, shipments
+from workyard.scheduler.tasks import early_starts, halting, lifecycle, recall, retries, shipments, spans
 
 MOST_WINDOW = 1 << 16
 _NOT_THE_WORKERS_FAULT = (Outcome.INPUT_MISSING, Outcome.OUTPUT_STORE, Outcome.MEMORY, Outcome.DISK)
@@ -155,6 +155,10 @@ def _measured(state: State, shipment: Shipment, usage: Usage, run_s: float) -> N
 
 
 def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
+    if shipment.queue.stated.nodes > 1:
+        if (checked := spans.checked(state, shipment, result)) is None:
+            return
+        result = checked
     outcome, category = result.outcome, record.category
     shipments.take_off(state, record, shipment, ran=outcome is not Outcome.RETURNED)
     if outcome is Outcome.RETURNED:
@@ -214,6 +218,13 @@ def _judge(state: State, record: TaskRecord, shipment: Shipment, result: Result)
         quarantine.hold_or_deliver(state, record, shipment.standing, result)
     else:
         lifecycle.settle(state, record, result)
+
+
+def answered(state: State, name: str) -> None:
+    if (worker := state.pool.workers.get(name)) and (span := worker.span) and span.failure:
+        span.unanswered.discard(worker)
+        assert span.record.shipment
+        _failed(state, span.record, span.record.shipment, span.failure)
 
 
 def returning(state: State, name: str, task_id: int, attempt: int, outcome: Outcome) -> None:

@@ -76,6 +76,12 @@ class SurveyWanted(_Event, frozen=True):
     survey: Survey
 
 
+class WorkerAnswered(_Event, frozen=True):
+    """It has had its latest `Actions.standby`, and so is alive."""
+
+    worker: str
+
+
 class WorkerLeaving(_Event, frozen=True):
     worker: str
     why: Departure
@@ -178,6 +184,7 @@ Event = (
     | WorkerChanged
     | WorkerSurveyed
     | SurveyWanted
+    | WorkerAnswered
     | WorkerLeaving
     | WorkerLeft
     | FactoriesChanged

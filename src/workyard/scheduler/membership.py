@@ -21,7 +21,7 @@ from workyard.model.task import Spec, Task
 from workyard.scheduler.actions import Dismissal
 from workyard.scheduler.sizing import fitness
 from workyard.scheduler.sizing.requirements import allocate
-from workyard.scheduler.state.entities import Shipment, TaskQueue, TaskRecord, Worker, WorkerHealth
+from workyard.scheduler.state.entities import Shipment, Span, TaskQueue, TaskRecord, Worker, WorkerHealth
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import AWAITED, SENT_AHEAD, WAITING
 from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
@@ -175,6 +175,8 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
     state.pool.unreserve(worker)
     state.prefetching.pop(worker, None)
     worker.pending.clear()
+    if worker.span and worker in worker.span.others:
+        _lose_node(state, worker.span, worker, why)
     temporaries = list(state.temporaries.kept_on.get(worker.name, {}).values())
     for kept in temporaries:
         state.temporaries.take_off_worker(kept)
@@ -183,7 +185,7 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
             started = record.state is not SENT_AHEAD
             shipments.take_off(state, record, shipment, ran=started)
             state.presume_running(record, worker.name, state.now)
-            _requeue_or_charge(state, record, shipment, why, started)
+            _requeue_or_charge(state, record, shipment, worker, why, started)
     lifecycle.block_users(state, temporaries)
     for category in worker.standings:
         del category.standings[worker]
@@ -195,11 +197,21 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
     state.actions.recall.pop(worker.name, None)
 
 
+def _lose_node(state: State, span: Span, worker: Worker, why: Departure) -> None:
+    """That ends the attempt on all of its nodes, unless it has ended by itself and may be a success."""
+    record, shipment = span.record, span.record.shipment
+    assert shipment
+    span.lost = worker.offer.host
+    if span.failure or not shipment.returning:
+        lifecycle.withdraw(state, record)
+        _requeue_or_charge(state, record, shipment, worker, why, started=True)
+
+
 def _requeue_or_charge(
-    state: State, record: TaskRecord, shipment: Shipment, why: Departure, started: bool
+    state: State, record: TaskRecord, shipment: Shipment, worker: Worker, why: Departure, started: bool
 ) -> None:
     """Only a task that is known to have started is charged with the loss of its worker."""
-    history, worker = record.ensure_history(), shipment.worker
+    history = record.ensure_history()
     history.near = history.shunned_host = ""
     history.last_worker, history.charged = worker.name, started and why == "lost"
     if not started and record.spec.retry_on_loss:
@@ -228,7 +240,7 @@ def evict_another(state: State, name: str) -> None:
     """Disconnect one of the latest to join, which has least in its cache, and an idle one if possible."""
     recent = itertools.islice(reversed(state.pool.workers.values()), _EVICTION_CANDIDATES)
     if others := [worker for worker in recent if worker.name != name and not worker.offer.local]:
-        worker = min(others, key=lambda worker: bool(worker.shipments))
+        worker = min(others, key=lambda worker: worker.is_busy)
         _leave(state, worker, "evicted")
         state.actions.dismiss.append(Dismissal(worker.name, "evicted", "", may_return=True))
 
@@ -246,7 +258,7 @@ def drain(state: State, worker_or_host: str, undo: bool) -> int:
 
 
 def dismiss_drained(state: State) -> None:
-    for worker in [worker for worker in state.draining if not worker.shipments]:
+    for worker in [worker for worker in state.draining if not worker.is_busy]:
         del state.draining[worker]
         if worker.connected:
             dismiss(state, worker, "released", "it was drained")
@@ -254,7 +266,7 @@ def dismiss_drained(state: State) -> None:
 
 def dismiss_idle(state: State, limit: int | None, reason: str, keep: set[Worker] | None = None) -> int:
     workers = state.pool.workers.values()
-    idle = [w for w in workers if not (w.shipments or w.offer.local or w in (keep or ()))]
+    idle = [w for w in workers if not (w.is_busy or w.gathering or w.offer.local or w in (keep or ()))]
     idle = sorted(idle, key=lambda worker: worker.name in state.temporaries.kept_on)[:limit]
     for worker in idle:
         dismiss(state, worker, "released", reason)

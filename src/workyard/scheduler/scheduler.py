@@ -73,6 +73,8 @@ class Scheduler:
             case events.SurveyWanted(survey):
                 for each in state.pool.workers.values():
                     each.findings.inquire(survey)
+            case events.WorkerAnswered(worker):
+                endings.answered(state, worker)
             case events.WorkerLeaving(worker, why):
                 membership.leaving(state, worker, why)
             case events.WorkerLeft(worker):
@@ -107,7 +109,8 @@ class Scheduler:
             self._review()
         if state.revoked:
             early_starts.take_back(state)
-        if state.backlog.active or state.pool.starving or state.backlog.newly_unfit:
+        backlog = state.backlog
+        if backlog.active or state.pool.starving or backlog.newly_unfit or backlog.multinode_in_play:
             dispatch(state)
         state.to_top_up.clear()
         actions, state.actions = state.actions, Actions()

@@ -16,8 +16,8 @@ def steer(state: State, request: steering.Steering) -> int | None:
                 else [i for i, record in state.records.items() if record.spec.category == name]
             )
             return lifecycle.cancel(state, [*ids, *named])
-        case steering.FailUnfit(name, least, features, message):
-            return lifecycle.fail_unfit(state, name, least, set(features), message)
+        case steering.FailUnfit(name, least, features, message, nodes):
+            return lifecycle.fail_unfit(state, name, least, set(features), nodes, message)
         case steering.Drain(name, undo):
             return membership.drain(state, name, undo)
         case steering.Reopen(name):

@@ -19,6 +19,17 @@ def system_of(env: Environment = os.environ) -> str:
     return next((system for system, names in marks.items() if all(name in env for name in names)), "")
 
 
+def group_name(env: Environment = os.environ) -> str:
+    """The same on each node of a job, and in no other job. Empty outside one."""
+    names = {
+        "slurm": ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID"),
+        "pbs": ("PBS_JOBID",),
+        "lsf": ("LSB_JOBID", "LSB_JOBINDEX"),
+        "sge": ("JOB_ID", "SGE_TASK_ID"),
+    }.get(system := system_of(env), ())
+    return "-".join(filter(None, [system, *(env.get(name, "").removeprefix("undefined") for name in names)]))
+
+
 def slot_hosts(env: Environment = os.environ) -> list[str]:
     """The host of each slot of a PBS, LSF or Grid Engine job, in the system's order."""
     if "PBS_JOBID" in env:

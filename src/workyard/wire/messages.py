@@ -129,6 +129,12 @@ class Alive(_Message):
     """A sign of life for a worker whose bytes arrive, but no whole message that could be answered."""
 
 
+class Standby(_Message):
+    """While on, a task on several nodes needs the worker, which must not leave as idle. It is echoed."""
+
+    on: bool
+
+
 class Suspend(_Message):
     """A relay has lost its manager, or has it back. Tasks in the submitter's directory wait meanwhile."""
 
@@ -288,6 +294,7 @@ ToWorker = (
     | Refusal
     | Beat
     | Alive
+    | Standby
     | Suspend
     | Run
     | Inspect
@@ -303,6 +310,7 @@ ToWorker = (
 )
 FromWorker = (
     Beat
+    | Standby
     | Done
     | Running
     | Ended

@@ -15,7 +15,7 @@ from workyard.model.offer import Offer
 from workyard.model.records import Departure
 from workyard.model.units import show_duration
 from workyard.pickling.loading import PYTHON
-from workyard.system import threads
+from workyard.system import batch_job, threads
 from workyard.system.daemon import raise_file_limit
 from workyard.worker.core import Core
 from workyard.worker.engine import Engine
@@ -49,6 +49,8 @@ class WorkerProcess:
             time.monotonic() + left_s - min(_WALL_MARGIN_S, left_s / 10)
         )
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
+        self.needed_until = -math.inf
+        """When it was last on standby for a task on several nodes; infinite while it is."""
         self._leave_by = math.inf
         self._loop = asyncio.get_running_loop()
 
@@ -78,12 +80,17 @@ class WorkerProcess:
             os=options.os or system.sysname,
             arch=options.arch or system.machine,
             version=__version__,
+            group="" if options.relay or options.local else options.group or batch_job.group_name(),
+            node_name=os.environ.get("SLURMD_NODENAME", ""),
             factory=options.factory,
             job=options.job or detect.job_id(),
             node=self.capacity.node,
             dies_of_oom=self.capacity.dies_of_oom,
         )
         return self.amend(offer)
+
+    def stand_by(self, on: bool) -> None:
+        self.needed_until = math.inf if on else min(self.needed_until, time.monotonic())
 
     def say(self, message: str) -> None:
         if not self.options.local:
@@ -150,7 +157,10 @@ class WorkerProcess:
             self._loop.call_later(_CHECK_S, self._stop_when_empty)
 
     def _check_idle(self) -> None:
-        options, idle_s = self.options, self.engine.idle_s()
+        options, idle_s = (
+            self.options,
+            max(0.0, min(self.engine.idle_s(), time.monotonic() - self.needed_until)),
+        )
         alone_s = options.connect_timeout_s
         limit_s = options.idle_timeout_s if self.connected or alone_s is None else alone_s
         if idle_s >= limit_s and self.engine.is_empty() and not self.leaving:

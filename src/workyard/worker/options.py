@@ -23,6 +23,7 @@ class WorkerOptions(Struct, kw_only=True):
     catalog: str | None = None
     ticket: str | None = None
     """A file, or "-" for the standard input."""
+    group: str = ""
     job: str = ""
     factory: str = ""
     relay: bool = False

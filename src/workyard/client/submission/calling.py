@@ -84,6 +84,8 @@ class Caller:
 
     def _function_spec(self, packed: Packed, key: tuple[Any, ...], options: TaskOptions) -> Spec | None:
         """None if the function has to be packed again."""
+        if options.template.nodes > 1:
+            raise BadInput("only a command can run on several nodes", "call command() with mpirun or srun")
         self.has_functions = True
         if self._functions.has_moved(packed):
             return None

@@ -31,6 +31,11 @@ def check_whole(value: Any, what: str, least: int = 0) -> int:
     return operator.index(value)
 
 
+def _nodes(value: Any, what: str) -> int:
+    is_typed = isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value)
+    return check_whole(int(value) if is_typed else value, what, 1)
+
+
 def _text(value: Any, what: str) -> str:
     if not isinstance(value, str) or not value:
         raise BadInput(f"{what} must be text, not {value!r}")
@@ -139,6 +144,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     **{name: (name, functools.partial(parse_amount, name)) for name in KINDS},
     "resources": ("resources", parse_named),
     "pin": ("pin", _flag),
+    "nodes": ("nodes", _nodes),
     "features": ("features", lambda value, what: tuple(sorted({_text(x, what) for x in _several(value)}))),
     "category": ("category", _text),
     "priority": ("priority", _priority),

@@ -39,7 +39,7 @@ class Allocation(Local):
             raise BadInput(f"{launcher} is not on PATH, so the other nodes of this job cannot be reached")
 
     def site(self) -> Site:
-        return Site(timed=False)
+        return Site(timed=False, one_group=True)
 
     @cached_property
     def _hosts(self) -> list[str]:
@@ -72,7 +72,13 @@ class Allocation(Local):
         )
         # Only on the first node do LSF and Grid Engine list the slots.
         is_unlisted = launcher and batch_job.system_of() in ("lsf", "sge")
-        node = replace(self.node(), job="$1", prologue=prologue, cores=str(slots) if is_unlisted else "")
+        node = replace(
+            self.node(),
+            job="$1",
+            prologue=prologue,
+            cores=str(slots) if is_unlisted else "",
+            group=batch_job.group_name(),
+        )
         (file := self._script(job)).touch(0o600)
         file.write_text(job_body(self.settings, request, launch, node, self.name), errors="surrogateescape")
         unset = [f"unset {name}" for name in os.environ if launcher and _NOT_PASSED_ON.fullmatch(name)]

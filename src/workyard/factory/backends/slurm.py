@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from workyard.factory.backends.base import BatchError, ScriptBackend, Status, clock, option
-from workyard.factory.script import Launch, Node
+from workyard.factory.script import Launch, Node, quote
 from workyard.factory.sizes import UNLIMITED, JobShape, Site
 from workyard.model.errors import BadInput
 from workyard.model.resources import Resources
@@ -40,6 +40,7 @@ class _NodeKind(NamedTuple):
     size: Resources
     limit_s: float
     exclusive: bool
+    number: int
 
 
 class Slurm(ScriptBackend):
@@ -111,12 +112,12 @@ class Slurm(ScriptBackend):
     def _kinds(self) -> list[_NodeKind]:
         """Those of our partitions; none if Slurm does not say."""
         try:
-            answer = self.call(["sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%c|%m|%h|%G"])
+            answer = self.call(["sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%c|%m|%h|%D|%G"])
         except BatchError:
             return []
         env = self.environment()
         named = env.get("SBATCH_PARTITION") or self._theirs("-p", "--partition") or self.settings.partition
-        rows = re.findall(r"^(.+?)(\*?)\|(.+)\|(\d+)\|(\d+)\|(.*)\|(.*)$", answer, re.MULTILINE)
+        rows = re.findall(r"^(.+?)(\*?)\|(.+)\|(\d+)\|(\d+)\|(.*)\|(\d+)\|(.*)$", answer, re.MULTILINE)
         return [
             _NodeKind(
                 name,
@@ -129,14 +130,15 @@ class Slurm(ScriptBackend):
                 ),
                 _limit_s(limit),
                 sharing == "EXCLUSIVE",
+                int(number),
             )
-            for name, is_default, limit, cores, mb, sharing, gres in rows
+            for name, is_default, limit, cores, mb, sharing, number, gres in rows
             if int(cores) and (name in named.split(",") if named else is_default)
         ]
 
     def site(self) -> Site:
         """The nodes and time limit of our partition, so that the defaults are ones it will accept."""
-        site, kinds = super().site(), self._kinds
+        site, kinds = super().site()._replace(most_nodes=math.inf), self._kinds
         if not kinds:
             return site
         nodes = tuple(sorted({kind.size for kind in kinds}))
@@ -148,6 +150,7 @@ class Slurm(ScriptBackend):
             time_s=min(kind.limit_s for kind in kinds) if site.timed else math.inf,
             place=f" of partition {','.join(dict.fromkeys(kind.partition for kind in kinds))}",
             whole_nodes=whole,
+            most_nodes=max(sum(k.number for k in kinds if k.partition == kind.partition) for kind in kinds),
             warnings=site.warnings + (f"{waste} {self.settings.size.cores}",) * is_wasteful,
         )
         return self._site
@@ -192,8 +195,8 @@ class Slurm(ScriptBackend):
         memory = "0" if size.memory_mb == min(node.memory_mb for node in nodes) else f"{size.memory_mb}M"
         by_gpu = self.user_sets("--cpus-per-gpu") and (size.gpus or self.user_sets(self.gpu_option))
         return [
-            "--nodes=1",
-            "--ntasks=1",
+            f"--nodes={request.nodes}",
+            "--ntasks=1" if request.nodes == 1 else "--ntasks-per-node=1",
             None if has_all_cores or by_gpu else f"--cpus-per-task={size.cores}",
             option("--mem={}", size.memory_mb and not self.user_sets("--mem[= -]") and memory),
             option("--gres=gpu:{}", self._gpus_to_ask(request)),
@@ -202,6 +205,15 @@ class Slurm(ScriptBackend):
             option("--account={}", self.settings.account),
             option("--partition={}", self.settings.partition),
         ]
+
+    def body(self, request: JobShape, launch: Launch) -> str:
+        """In a job of several nodes, each runs that of a job of one. It has a secret, so it goes by pipe."""
+        body = super().body(request, launch)
+        if request.nodes == 1:
+            return body
+        step = "--overlap --ntasks-per-node=1 --cpu-bind=none --mpi=none --export=ALL --input=all"
+        survive = "--kill-on-bad-exit=0 --wait=0"
+        return f"printf %s {quote([body])} |\n  srun {step} {survive} {self.shell} -c 'eval \"$(cat)\"'\n"
 
     def user_directives(self, request: JobShape) -> list[str]:
         """Slurm refuses a size for each GPU in a job that has none."""

@@ -85,6 +85,8 @@ class Workers:
                     self._log.notice(f"a worker on {link.offer.host} gave its tasks back: {trouble}")
                 link.why = why
                 loop.tell(events.WorkerLeaving(link.name, why))
+            case m.Standby():
+                loop.tell(events.WorkerAnswered(link.name))
             case m.Inspected(survey, finding):
                 self._surveys.answered(link, survey, finding)
             case m.Resolved():

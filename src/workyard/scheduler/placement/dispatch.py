@@ -17,12 +17,13 @@ from workyard.model.result import Outcome
 from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
 from workyard.scheduler.health.diagnosis import likeness
-from workyard.scheduler.placement import prefetch, reservations
-from workyard.scheduler.sizing.requirements import UNSTATED
+from workyard.scheduler.placement import gathering, prefetch, reservations
+from workyard.scheduler.sizing.requirements import UNSTATED, why_no_group
 from workyard.scheduler.state.entities import Category, QueueEntry, Shape, TaskQueue, Worker, WorkerHealth
 from workyard.scheduler.state.ordering import Rank
+from workyard.scheduler.state.pool import by_group
 from workyard.scheduler.state.state import State
-from workyard.scheduler.tasks import lifecycle, shipments
+from workyard.scheduler.tasks import lifecycle, shipments, spans
 
 FEW_SHAPES = 4
 """This many of those that found no room may hold back workers."""
@@ -44,7 +45,13 @@ def dispatch(state: State) -> None:
         if len(state.pool.workers) < state.policy.wait_for_workers:
             return
         state.has_enough_workers = state.policy.wait_for_workers > 0
+    is_gathering = state.backlog.multinode_in_play and gathering.is_due(state)
+    if is_gathering:
+        _start_multinode(state, goes_first=True)
     _fill(state)
+    if is_gathering and state.backlog.multinode:
+        _start_multinode(state, goes_first=False)
+        _fill(state)
     if state.pool.starving and reservations.release_unneeded(state):
         _fill(state)
     if state.backlog.newly_unfit:
@@ -54,6 +61,46 @@ def dispatch(state: State) -> None:
             prefetch.overtake(state)
         if state.to_top_up:
             prefetch.top_up(state)
+
+
+def _start_multinode(state: State, *, goes_first: bool) -> None:
+    """Start the tasks on several nodes that find idle workers, and reserve workers for the next."""
+    pool, backlog, is_limited = state.pool, state.backlog, False
+    tried: set[Shape] = set()
+    while shape := next((shape for shape in gathering.in_order(state) if shape not in tried), None):
+        assert shape.listed
+        queue, pooled = shape.listed[2], shape.requirement.pooled
+        if pooled and not pooled.fits(state.pool_resources.total):
+            _fail_for_pool(state, queue, pooled)
+        elif not (workers := gathering.idle_nodes(state, queue)):
+            tried.add(shape)
+            _set_aside_if_no_group(state, shape)
+        elif _is_at_limit(state) or (pooled and not state.pool_resources.room.count(pooled)):
+            tried.add(shape)
+            is_limited = True
+        elif goes_first and not gathering.may_go_first(state, shape):
+            tried.add(shape)
+        else:
+            allocation = workers[0].allocation(shape)
+            assert allocation
+            _start(state, workers[0], queue, allocation, 1, None, workers)
+    if backlog.multinode_in_play:
+        gathering.reserve(state)
+    pool.groups_changed = is_limited  # The end of any task, on any worker, may lift the limit.
+
+
+def _is_at_limit(state: State) -> bool:
+    most = state.policy.max_running
+    return most is not None and state.on_workers - state.with_results >= most
+
+
+def _set_aside_if_no_group(state: State, shape: Shape) -> None:
+    pool, requirement = state.pool, shape.requirement
+    workers = (worker for worker in pool.workers.values() if worker.usable or not requirement.avoid)
+    largest = max(by_group(workers, shape), key=len, default=[])
+    if len(largest) < requirement.nodes and pool.workers and not pool.awaits_finding(requirement):
+        offers = [worker.offer for worker in largest]
+        _set_aside(state, shape, why_no_group(requirement, offers) if pool.able(shape) else "")
 
 
 def _fill(state: State) -> None:
@@ -77,7 +124,9 @@ def _fill(state: State) -> None:
             if most is not None:
                 number = min(number, most - state.on_workers)
             rival = order[place + 1][0] if place + 1 < len(order) else None
-            number = _start(state, worker, queue, allocation, number, queue.shape.second(rival))
+            number = _start(
+                state, worker, queue, allocation, number, worker.bound(queue.shape.second(rival), queue)
+            )
             if left := spare.get(worker):
                 left.take(allocation, number)
             if passed:
@@ -135,9 +184,11 @@ def _pool_allows(state: State, pooled: Resources, place: int) -> int:
     room = state.pool_resources.room
     if not room.count(pooled):
         return 0
+    order = state.backlog.order
     promised = [
         theirs
-        for entry in state.backlog.order[:place]
+        for entry in (*order[:place], *filter(None, [shape.listed for shape in state.gatherings]))
+        if entry < order[place]
         if (theirs := (shape := entry[2].shape).requirement.pooled)
         and (able := state.pool.able(shape))
         and able.usable
@@ -219,6 +270,8 @@ def _place_on(
     number = worker.room.count(allocation)
     if number and (worker.health is WorkerHealth.SUSPECT or queue.category.is_set_apart):
         number = int(min(number, quarantine.trusted_with(state, worker, queue)))
+    if number and worker.is_on_standby:
+        number = 0 if worker.span else int(min(number, gathering.may_fill_in(state, worker, queue)))
     is_bound = number and starved and not reservations.may_overtake(state, queue, starved[0])
     if is_bound and (left := spare.get(worker) or reservations.spare(state, worker, starved)):
         spare[worker] = left
@@ -230,7 +283,13 @@ def _place_on(
 
 
 def _start(
-    state: State, worker: Worker, queue: TaskQueue, allocation: Allocation, number: int, before: Rank | None
+    state: State,
+    worker: Worker,
+    queue: TaskQueue,
+    allocation: Allocation,
+    number: int,
+    before: Rank | None,
+    nodes: list[Worker] | None = None,
 ) -> int:
     """Gives how many it has started."""
     category = queue.category
@@ -242,7 +301,9 @@ def _start(
     else:
         records = queue.take(number, before)
     shipment = shipments.open_shipment(state, worker, queue, allocation, records, ahead=False)
-    if each_s := prefetch.expected_s(worker, queue):
+    if nodes:
+        spans.hold(state, shipment, records[0], nodes)
+    elif each_s := prefetch.expected_s(worker, queue):
         shipment.each_s = each_s
         state.to_top_up[worker] = None
     worker.take_room(shipment, len(records))
@@ -262,13 +323,13 @@ def _is_restricted(worker: Worker, queue: TaskQueue) -> bool:
     return standing is not None and standing.is_restricted
 
 
-def _set_aside(state: State, shape: Shape) -> None:
+def _set_aside(state: State, shape: Shape, why: str = "") -> None:
     """No connected worker could take the shape."""
     if shape.requirement.avoid or shape.requirement.near:
         for record in [record for queue in shape.waiting_queues() for record in queue.records()]:
             lifecycle.relax_or_fail(state, record)
     else:
-        state.backlog.set_aside(shape, state.pool.why_unfit(shape.requirement))
+        state.backlog.set_aside(shape, why or state.pool.why_unfit(shape.requirement))
 
 
 def _warn_of_unfit(state: State) -> None:

@@ -70,6 +70,8 @@ def _next_queue(state: State, worker: Worker) -> tuple[TaskQueue, Rank | None] |
     for first in state.backlog.order[:MOST_SHAPES]:
         shape = first[2].shape
         allocation = worker.allocation(shape)
+        if worker.gathering and first[0] > worker.gathering.rank:
+            break
         if allocation is None or not worker.has_time(shape, state.now):
             continue
         if (pooled := shape.requirement.pooled) and not state.pool_resources.room.count(pooled):
@@ -84,7 +86,7 @@ def _next_queue(state: State, worker: Worker) -> tuple[TaskQueue, Rank | None] |
         return None
     queue = entries[0][2]
     rival = queue.shape.second(entries[1][0] if len(entries) > 1 else None)
-    return queue, None if rival is None else (rival[0], math.inf)
+    return queue, worker.bound(None if rival is None else (rival[0], math.inf), queue)
 
 
 def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:

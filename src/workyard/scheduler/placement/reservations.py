@@ -34,6 +34,8 @@ def spare(state: State, worker: Worker, starved: list[Shape]) -> Room | None:
         if first is None or theirs is None or not worker.has_time(shape, state.now):
             continue
         rank, _, queue = first
+        if worker.gathering and worker.gathering.rank < rank:
+            continue
         standing = worker.standings.get(queue.category)
         if standing is not None and standing.is_restricted:
             continue

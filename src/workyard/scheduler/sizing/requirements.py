@@ -56,6 +56,7 @@ class Stated(Struct, frozen=True, gc=False):
     pin: bool = False
     pooled: Resources | None = None
     """What it needs of the run's own resources. `request` has the rest."""
+    nodes: int = 1
 
     @property
     def kind(self) -> Kind:
@@ -87,6 +88,7 @@ class Requirement(Struct, frozen=True, gc=False, kw_only=True):
     avoid: frozenset[str]
     near: str
     pin: bool
+    nodes: int
     pooled: Resources | None
     category: str | None
     """Set if some worker is barred from the category, so that it cannot share a shape with others."""
@@ -113,7 +115,9 @@ def allocate(requirement: Requirement, offer: Offer) -> Allocation | None:
         total = next(filter(needed(requirement).fits, offer.sizes))
     wanted = {name: min(guess, total.get(name)) for name, guess in requirement.guess.amounts.items()}
     wanted.update(requirement.request.amounts)
-    if requirement.whole_worker:
+    if requirement.nodes > 1:
+        wanted = dict(total.amounts)
+    elif requirement.whole_worker:
         wanted = _work_queue_share(requirement, Resources.of(wanted), total)
     elif "cores" not in wanted or not any(wanted.values()):
         wanted["cores"] = 1
@@ -205,6 +209,16 @@ def why_unfit(requirement: Requirement, offers: list[Offer]) -> str:
     if unknown := [name for name, _ in wanted.named if name not in known]:
         why += f". No worker offers {unknown[0]}" + (f", only {some_of(known)}" if known else "")
     return why
+
+
+def why_no_group(requirement: Requirement, offers: list[Offer]) -> str:
+    """`offers` are those of the largest group's workers that could each be one of the nodes."""
+    each = f" with {size} each" if (size := needed(requirement)).amounts else ""
+    if not offers:
+        best = "no worker that fits is in a batch job or was started with --group"
+    else:
+        best = f"the best offer is {len(offers):,}, in the group {offers[0].group}"
+    return f"it needs {requirement.nodes:,} nodes of one group{each}, and {best}"
 
 
 def coarse_s(seconds: float) -> float:

@@ -24,16 +24,25 @@ class Backlog:
         self.newly_unfit: list[TaskQueue] = []
         self.order: list[QueueEntry] = []
         """Each active shape's `listed` entry, sorted."""
+        self.multinode: dict[Shape, None] = {}
+        """The shapes of tasks on several nodes, which are in neither `active` nor `order`."""
+        self.multinode_changed = False
         self.coreless = False
         """Whether any shape has been seen that a worker without a free core could take."""
         self._shapes: dict[Requirement, Shape] = {}
         self._entries = itertools.count()
 
+    @property
+    def multinode_in_play(self) -> bool:
+        return self.multinode_changed or bool(self.multinode)
+
     def shape(self, requirement: Requirement) -> Shape:
         shape = self._shapes.get(requirement)
         if shape is None:
             if len(self._shapes) > 2 * (len(self.active) + len(self.unfit)) + 1024:
-                self._shapes = {kept.requirement: kept for kept in (*self.active, *self.unfit)}
+                self._shapes = {
+                    kept.requirement: kept for kept in (*self.active, *self.unfit, *self.multinode)
+                }
             shape = self._shapes[requirement] = Shape(requirement)
             self.coreless |= not shape.least.cores
         return shape
@@ -60,6 +69,9 @@ class Backlog:
             self._unlist(shape)
             self.unfit.pop(shape, None)
         elif first is not shape.listed and shape not in self.unfit:
+            if shape.requirement.nodes > 1:
+                shape.listed, self.multinode[shape], self.multinode_changed = first, None, True
+                return
             if shape.listed is None:
                 self.active[shape] = None
                 shape.is_behind = True
@@ -69,7 +81,10 @@ class Backlog:
             bisect.insort(self.order, first)
 
     def _unlist(self, shape: Shape) -> None:
-        if shape.listed is not None:
+        if shape in self.multinode:
+            del self.multinode[shape]
+            shape.listed, self.multinode_changed = None, True
+        elif shape.listed is not None:
             del self.active[shape], self.order[bisect.bisect_left(self.order, shape.listed)]
             shape.listed = None
 

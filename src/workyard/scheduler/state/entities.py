@@ -26,7 +26,7 @@ from workyard.model.resources import ONE, Allocation, Request, Resources, Room, 
 from workyard.model.result import Result
 from workyard.model.status import FailureGroup, TaskCounts
 from workyard.model.survey import Survey
-from workyard.model.task import Spec, Task
+from workyard.model.task import Host, Spec, Task
 from workyard.scheduler.sizing.fitness import Findings
 from workyard.scheduler.sizing.learning import LearnedSizes
 from workyard.scheduler.sizing.requirements import (
@@ -229,6 +229,30 @@ class Shipment(Struct, eq=False):
     recallable: bool = False
     """It was sent ahead, and has not been asked back."""
     returning: bool = False
+    span: Span | None = None
+
+
+class Span(Struct, eq=False):
+    """The nodes of an attempt that has several. See `tasks.spans`."""
+
+    record: TaskRecord
+    others: dict[Worker, Allocation]
+    hosts: tuple[Host, ...]
+    lost: str = ""
+    """The host of a node that has left."""
+    failure: Result | None = None
+    unanswered: set[Worker] = set()
+    """The nodes that have not been heard from since `failure`."""
+
+
+class Gathering(Struct, eq=False):
+    """The workers that are reserved for a shape's first task on several nodes. See `placement.gathering`."""
+
+    shape: Shape
+    rank: Rank
+    workers: list[Worker] = []
+    since: float | None = None
+    """When a later task first wanted one of them."""
 
 
 class WorkerHealth(Enum):
@@ -275,6 +299,12 @@ class Worker:
         self.passed = True
         self.reserved_for: Shape | None = None
 
+        self.span: Span | None = None
+        self.gathering: Gathering | None = None
+        self.gathered_after = 0
+        """The number of the last shipment before it was reserved for `gathering`."""
+        self.is_on_standby = False
+
         self.round_trip_s = math.inf
         self.warm_at = math.inf
         """When its first result came. Earlier tasks also paid for starting up."""
@@ -286,6 +316,10 @@ class Worker:
         self.window = FIRST_WINDOW
         """The most that `queued` may be. It grows with results, and closes when the tasks stall."""
         self.has_recall_timer = False
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.shipments or self.span)
 
     @property
     def is_suspect(self) -> bool:
@@ -310,6 +344,12 @@ class Worker:
         requirement = shape.requirement
         needs_s = requirement.typical_s if requirement.typical_s <= self.ends_at - self.joined_at else 0.0
         return self.ends_at - now >= max(needs_s, requirement.least_s)
+
+    def bound(self, before: Rank | None, queue: TaskQueue) -> Rank | None:
+        """A batch that begins ahead of the task for which this worker is gathered must end there too."""
+        if self.gathering and queue.entry and queue.entry[0] < self.gathering.rank:
+            return min(before or self.gathering.rank, self.gathering.rank)
+        return before
 
     def in_use(self) -> Resources:
         return self.offer.resources.minus(self.room.left())
@@ -547,6 +587,7 @@ class Category:
             avoid=stated.avoid,
             near=stated.near,
             pin=stated.pin,
+            nodes=stated.nodes,
             pooled=stated.pooled,
             category=self.name if self.is_set_apart else None,
         )

@@ -12,6 +12,8 @@ the next pass skips each shape that needs more cores than any worker after the m
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 
 from workyard.model.offer import Offer
 from workyard.model.resources import Resources
@@ -20,6 +22,15 @@ from workyard.model.survey import Finding, Survey
 from workyard.scheduler.sizing.fitness import objection
 from workyard.scheduler.sizing.requirements import Requirement, allocate, why_unfit
 from workyard.scheduler.state.entities import Shape, Worker, WorkerHealth
+
+
+def by_group(workers: Iterable[Worker], shape: Shape) -> list[list[Worker]]:
+    """Those that could be nodes of such a task when idle."""
+    groups = defaultdict(list)
+    for worker in workers:
+        if worker.offer.group and worker.allocation(shape):
+            groups[worker.offer.group].append(worker)
+    return list(groups.values())
 
 
 class WorkerPool:
@@ -44,6 +55,9 @@ class WorkerPool:
         self.starving: dict[Shape, None] = {}
         """Shapes that have workers reserved."""
         self.reservations_to_check: dict[Worker, None] = {}
+        self.groups_changed = False
+        """A worker has been emptied since tasks on several nodes were last looked at."""
+        self.changes_at_gathering = -1
         self.mark = 0
         """Each waiting shape has ruled out the workers before this place, unless it `is_behind`."""
         self._changes_at_mark = -1

@@ -18,6 +18,8 @@ from workyard.scheduler.state.entities import (
     AttemptHistory,
     BreakerState,
     Category,
+    Gathering,
+    Shape,
     Standing,
     TaskQueue,
     TaskRecord,
@@ -55,6 +57,7 @@ class State:
         """Tasks whose tentative attempts have ended without a success since the last step."""
         self.awaited: dict[str, dict[int, TaskRecord]] = {}
         """Restored tasks, by the worker that has yet to return."""
+        self.gatherings: dict[Shape, Gathering] = {}
         self.shipments_made = 0
         self.on_workers = 0
         self.with_results = 0
@@ -109,6 +112,8 @@ class State:
             request = Request.of(request.rounded_up(["cores"] * spec.pin))
             prefetch = stated.prefetch and not pooled
             stated = replace(stated, request=request, pin=spec.pin, pooled=pooled, prefetch=prefetch)
+        if spec.nodes > 1:
+            stated = replace(stated, nodes=spec.nodes, prefetch=False, near="")
         queue = category.queues.get(stated)
         if queue is None:
             if len(category.queues) >= category.prune_at:
@@ -163,6 +168,11 @@ class State:
         self.pool_resources.linger(
             record.queue.stated.pooled, worker, cut_off_at + self.pool_resources.cut_off_s
         )
+
+    def update_standby(self, worker: Worker) -> None:
+        on = bool(worker.span or worker.gathering)
+        if on != worker.is_on_standby and worker.connected:
+            worker.is_on_standby = self.actions.standby[worker.name] = on
 
     def set_breaker(self, category: Category, new: BreakerState) -> None:
         assert new != "halted" or category.state != "open", f"{category.name} was never probed"

@@ -12,7 +12,8 @@ from workyard.model.resources import Resources
 from workyard.model.result import Outcome, Result, failure, why_parent_failed
 from workyard.model.task import Parent, Spec, Task, show_id
 from workyard.scheduler.sizing.requirements import UNSTATED, needed
-from workyard.scheduler.state.entities import TaskRecord
+from workyard.scheduler.state.entities import Shape, TaskRecord
+from workyard.scheduler.state.pool import by_group
 from workyard.scheduler.state.pool_resources import KILL_S
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import (
@@ -273,21 +274,28 @@ def cancel(state: State, ids: list[int]) -> int:
     return len(records)
 
 
-def fail_unfit(state: State, name: str, least: Resources, features: set[str], message: str) -> int:
+def fail_unfit(
+    state: State, name: str, least: Resources, features: set[str], nodes: int, message: str
+) -> int:
     """Fail the category's waiting tasks that need just this, unless a connected worker could run them."""
-    category, workers = state.categories.get(name), state.pool.workers.values()
+    category = state.categories.get(name)
     records = [
         record
         for queue in (category.queues.values() if category else ())
         if (needed(queue.shape.requirement), set(queue.stated.features)) == (least, features)
+        and queue.stated.nodes == nodes
         and not state.pool.awaits_finding(queue.shape.requirement)
-        and not any(
-            each.allocation(queue.shape) and each.has_time(queue.shape, state.now) for each in workers
-        )
+        and not _could_run(state, queue.shape)
         for record in queue.records()
     ]
     end_all(state, records, Outcome.UNFIT, message)
     return len(records)
+
+
+def _could_run(state: State, shape: Shape) -> bool:
+    able = [w for w in state.pool.workers.values() if w.allocation(shape) and w.has_time(shape, state.now)]
+    nodes = shape.requirement.nodes
+    return any(len(group) >= nodes for group in by_group(able, shape)) if nodes > 1 else bool(able)
 
 
 def settle(state: State, record: TaskRecord, result: Result) -> None:

@@ -27,6 +27,7 @@ from workyard.scheduler.state.entities import (
 )
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import ENDED, RETURNING, RUNNING, SENT_AHEAD, check_move
+from workyard.scheduler.tasks import spans
 
 _SPEC = attrgetter("spec")
 
@@ -92,6 +93,8 @@ def send(state: State, shipment: Shipment, records: list[TaskRecord]) -> None:
             tasks.append(task)
         if shipment.queue.stated.pooled:
             spec = state.pool_resources.marked(spec)
+        if shipment.span:
+            spec = replace(spec, hosts=shipment.span.hosts)
         if timeout_s is not None and spec.timeout_s is None:
             spec = replace(spec, timeout_s=timeout_s)
         # What is sent ahead, right behind the tasks that start, shares their message.
@@ -123,6 +126,10 @@ def shrink(state: State, shipment: Shipment, number: int, ran: bool) -> None:
             worker.advance(state.now)
     if not shipment.records:
         del worker.shipments[id(shipment)]
+        if shipment.span:
+            spans.release(state, shipment, shipment.span)
+    if not worker.running and worker.offer.group:
+        state.pool.groups_changed = True
     _count(state, shipment, -number)
     if worker.reserved_for:
         state.pool.reservations_to_check[worker] = None
@@ -154,6 +161,7 @@ def split_off(state: State, record: TaskRecord, shipment: Shipment, returning: b
         returning=returning,
     )
     worker.shipments[id(own)] = own
+    shipment.span = None
     _count(state, own, 1)
     if returning:
         record.move(RETURNING)

@@ -72,6 +72,7 @@ def _describe(state: State, record: TaskRecord, reasons: dict[TaskQueue, str], n
             shipment.allocation,
             shipment.started_at,
         )
+        status.hosts = tuple(host.name for host in shipment.span.hosts) if shipment.span else ()
         if status.state == "queued":
             status.why = "it was sent ahead, and starts when its worker has room"
     elif history and record.state is AWAITED:
@@ -117,6 +118,8 @@ def _why_waiting(state: State, queue: TaskQueue, now: float) -> str:
         return "no worker has yet said whether it has the program's directory and libraries"
     if not able:
         return f"it fits no connected worker: {state.pool.why_unfit(shape.requirement)}"
+    if queue.stated.nodes > 1 and shape in state.backlog.unfit:
+        return state.backlog.unfit[shape]
     if category.state != "open" and not queue.stated.is_probe:
         return f"{category.name} keeps failing, so only probes are started until one succeeds"
     if category in state.at_halt:
@@ -139,4 +142,11 @@ def _why_waiting(state: State, queue: TaskQueue, now: float) -> str:
     if not any(worker.has_time(shape, now) for worker in able):
         needs_s = max(shape.requirement.least_s, shape.requirement.typical_s)
         return f"it needs about {show_duration(needs_s)}, and no worker has that much wall time left"
+    if queue.stated.nodes > 1:
+        reserved = state.gatherings[shape].workers if shape in state.gatherings else []
+        idle = sum(not worker.is_busy for worker in reserved)
+        why = f"it waits for {queue.stated.nodes:,} workers of one group to be free together"
+        return why + f": {len(reserved):,} are reserved, and {idle:,} of them idle" * bool(reserved)
+    if all(worker.is_on_standby for worker in able):
+        return "every worker that it fits is held or reserved for a task on several nodes"
     return f"it waits its turn for room on the {count(len(able), 'worker')} that it fits"

@@ -45,6 +45,8 @@ class NativeConnection:
         self._released: m.Release | None = None
         self._inquiry: Inquiry | None = None
         self._inquiring = self._suspended = False
+        self._multinode: list[int] = []
+        """The latest task on several nodes, which may start only while the manager holds the others."""
         self._renewed_at = 0.0
 
     async def join(self, addresses: Sequence[Address], credentials: Credentials, name: str) -> None:
@@ -183,7 +185,9 @@ class NativeConnection:
         self._channel, self._worker.connected = None, False
         self._joined.clear()
         self._transfers.close()
+        self._worker.stand_by(False)
         if self.run:
+            self._worker.engine.recall(self._multinode)
             # A manager that sees the connection end runs these tasks elsewhere at once.
             self._worker.engine.lease(0.0)
 
@@ -192,6 +196,8 @@ class NativeConnection:
         if type(message) is m.Run:
             if message.specs or message.reset:
                 engine.define(message.specs, message.reset)
+                if any(spec.hosts for spec in message.specs):
+                    self._multinode = [task.id for batch in message.batches for task in batch.tasks]
                 if any(spec.temporary for spec in message.specs):
                     self._transfers.serve_peers()
             engine.run(message.batches)
@@ -202,6 +208,9 @@ class NativeConnection:
                 self._renew(max(self._renewed_at, self._beats.popleft()))
         elif isinstance(message, m.Alive):
             pass
+        elif isinstance(message, m.Standby):
+            self._worker.stand_by(message.on)
+            self.send(message)
         elif isinstance(message, m.Suspend):
             self._suspended = message.suspended
             self._renew(self._renewed_at)

@@ -98,11 +98,23 @@ def end_descendants(spare: Container[int] = ()) -> None:
     """Kill and reap all of them, going round again for any that were forked meanwhile."""
     deadline = time.monotonic() + _PATIENCE_S
     while (found := descendants(os.getpid(), census(), spare)) and time.monotonic() < deadline:
+        _end_steps(found)
         send((process.pid for process in found if not process.zombie), signal.SIGKILL)
         time.sleep(0.001)
         for process in found:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(process.pid, os.WNOHANG)
+
+
+def _end_steps(found: list[Process]) -> None:
+    """What `srun` has started is Slurm's, and would outlive it. On SIGTERM, it has Slurm kill that."""
+    if sruns := {process.pid for process in found if read_proc(process.pid, "comm") == b"srun\n"}:
+        send((process.pid for process in found if process.pid not in sruns), signal.SIGKILL)
+        send(sruns, signal.SIGTERM)
+        send(sruns, signal.SIGCONT)
+        deadline = time.monotonic() + _PATIENCE_S / 2
+        while any(read_proc(pid, "cmdline") for pid in sruns) and time.monotonic() < deadline:
+            time.sleep(0.005)
 
 
 def has_children() -> bool:

@@ -115,6 +115,10 @@ class Execution:
         self._lapses_at = until if until > now else min(self._lapses_at, now)
         self.leased_until = until
         self.pool.lease(until)
+        for slot in list(self.pool.busy.values()) if until <= now else ():
+            if slot.group and slot.group.known_spec.spec.hosts:
+                reason = "its first worker lost touch with the manager, which no longer holds the others"
+                self._kill_task(slot, KillReason(Outcome.EVICTED, reason))
 
     def renew_slots(self, trouble: str) -> None:
         """Any slot may have lost files, so none is given another order."""
