@@ -4,14 +4,36 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.flow.helpers import flow, write
-from tests.harness import WORKYARD
+from tests.harness import WORKYARD, is_alive, until
 from workyard.journal.directory import RunDirectory
 from workyard.model.records import Submitted
 
-FILES = ("a", "b", "partaa", "c")
+FILES = ("a", "b", "c")
+
+GATED_WORKER = """
+import asyncio, os, runpy, sys
+from workyard.worker.attempts.results import PendingResults
+
+confirm, gate, held = PendingResults._confirm, os.path.abspath("confirm"), iter(range(int(sys.argv.pop(1))))
+
+async def confirm_when_told(self, results, wait_s):
+    if next(held, None) is not None:
+        while not os.path.exists(gate):
+            await asyncio.sleep(0.02)
+    await confirm(self, results, 0)
+
+PendingResults._confirm = confirm_when_told
+runpy.run_module("workyard", run_name="__main__")
+"""
+
+
+def gated_worker(processes, who, held=99):
+    """It confirms its first `held` results only once there is a file named `confirm`."""
+    return processes.python("-c", GATED_WORKER, held, "worker", "w", "--cores", "1", "--env", f"WHO={who}")
 
 
 def plain(output, inputs, command):
@@ -23,7 +45,7 @@ def evict_under_a_chain(processes, name):
     os.mkdir(name), os.chdir(name)
     write(
         plain("a", "", "echo $WHO | cat > a"),
-        plain("b", "a", "split a part; cp a b"),
+        plain("b", "a", "cp a b; true"),
         plain("c", "b", 'cp b c; [ -z "$STOP" ] || { kill $STOP; sleep 60; }'),
     )
     workflow = processes.workyard("flow", "w.json", "--name", name)
@@ -53,6 +75,66 @@ def test_an_interrupted_workflow_leaves_nothing_that_was_not_confirmed(processes
             assert not os.path.exists("b") and [*Path(".workyard").rglob("interrupted-*/b")]
             return
     pytest.fail("no rule ever started early")
+
+
+def test_a_new_manager_takes_over_neither_an_early_rule_nor_its_parent(processes):
+    """The second rule has changed its input, so the file is no longer the result of the first."""
+    a, b = map(os.path.abspath, "ab")
+    write(plain(a, "", f"echo $WHO | cat > {a}"), plain(b, a, f"echo more >> {a}; cp {a} {b}"))
+    words = "flow", "w.json", "--name", "w", "--shared-fs", os.getcwd()
+    killed = processes.workyard(*words)
+    gated_worker(processes, "first")
+    until(Path(b).exists)
+    for process in (family := [psutil.Process(killed.pid), *psutil.Process(killed.pid).children()]):
+        process.kill()
+    killed.wait()
+    until(lambda: not any(is_alive(process.pid) for process in family))
+    Path("confirm").touch()
+
+    assert processes.workyard(*words).wait(60) == 0
+    assert Path(b).read_text() == "first\nmore\n"
+
+
+@pytest.mark.parametrize("held", [1, 99], ids=["the parent", "all"])
+def test_no_unlisted_file_returns_from_a_rule_that_may_be_taken_back(processes, held):
+    """Its name can depend on a cut input, and then no later attempt replaces it."""
+    write(
+        plain("a", "", "echo $WHO | cat > a"),
+        plain("b", "a", "awk '{print > $1}' a; cp a b"),
+        plain("c", "b", "cp b c"),
+        plain("d", "c", "cp c d"),
+        # A shorter chain comes later, so its output shows that the manager has heard from `b`.
+        plain("later", "a", "cp a later; true"),
+        plain("last", "later", "cp later last"),
+    )
+    workflow = processes.workyard("flow", "w.json", "--name", "w")
+    first = gated_worker(processes, "cut", held)
+    until(Path("later").exists)
+    first.kill()
+    processes.workyard("worker", "w", "--cores", "1", "--env", "WHO=whole")
+
+    assert workflow.wait(60) == 0
+    assert Path("whole").read_text() == Path("d").read_text() == "whole\n"
+    assert not os.path.exists("cut")
+
+
+def test_a_local_rule_waits_for_a_parent_on_a_worker(processes):
+    """Workers come and go, and a rule that stays here is not expected to run twice."""
+    write(
+        plain("begun", "", "touch begun") | {"local_job": True},
+        plain("a", "begun", "echo $WHO | cat > a"),
+        plain("b", "a", """awk '{print >> "tally"}' a; cp a b""") | {"local_job": True},
+        plain("c", "a", "cp a c; sleep 0.2"),
+        plain("d", "c", "cp c d"),
+    )
+    workflow = processes.workyard("flow", "w.json", "--name", "w")
+    first = gated_worker(processes, "cut")
+    until(Path("c").exists)
+    first.kill()
+    processes.workyard("worker", "w", "--cores", "1", "--env", "WHO=whole")
+
+    assert workflow.wait(60) == 0
+    assert Path("tally").read_text() == "whole\n"
 
 
 @pytest.mark.parametrize("flags", [[], ["--sandbox"]], ids=["here", "sandbox"])

@@ -30,10 +30,12 @@ from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.task import Task
 from workyard.model.units import show_path
 from workyard.scheduler import Scheduler, events
+from workyard.scheduler.tasks import early_starts
 from workyard.system import threads
 from workyard.system.threads import Threads
 
 _FETCHES_AT_ONCE = 16
+_RESTING_POLL_S = 0.02
 _HASHED_AT_ONCE_BYTES = 1 << 19
 _NEVER_RAN = (Outcome.RETURNED, Outcome.EVICTED, Outcome.LOST, Outcome.STAGING)
 
@@ -83,12 +85,16 @@ class ResultReceiver:
             r for r in results if r.id in staged or (r.detail and (r.detail.outputs or blobs_to_fetch(r)))
         ]
         if filed:
+            state = self._scheduler.state
+            resting = {r.id for r in filed if early_starts.must_wait(state, r)} if state.rests_on else ()
             deliveries = {result.id: one for result in filed if (one := self._begin(link, result))}
             results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
             small = []
             for delivery in deliveries.values():
                 if not (has_files(delivery.task) or delivery.entries):
                     self._loop.spawn(self._deliver_value(link, delivery))
+                elif delivery.result.id in resting:
+                    self._loop.spawn(self._deliver_after_parents(link, delivery))
                 elif blobs_to_fetch(delivery.result) or archive.blobs_in(delivery.entries):
                     self._loop.spawn(self._deliver_large(link, delivery))
                 else:
@@ -189,6 +195,14 @@ class ResultReceiver:
             delivered = False
         if not delivered:
             await threads.shared.run(delivery.discard)
+        self._settle(link, [delivery])
+
+    async def _deliver_after_parents(self, link: WorkerLink, delivery: AttemptOutputs) -> None:
+        while self._is_current(link, delivery.result):
+            if delivery.result.id not in self._scheduler.state.rests_on:
+                await self._deliver_large(link, delivery)
+                return
+            await asyncio.sleep(_RESTING_POLL_S)
         self._settle(link, [delivery])
 
     async def _deliver_large(

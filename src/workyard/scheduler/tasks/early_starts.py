@@ -18,21 +18,39 @@ from workyard.scheduler.tasks import lifecycle, shipments
 LONGEST_PARENT_S = 1.0
 """After a longer task the wait matters little, and a signal is likelier to have met it."""
 _NO_VERDICT = (Outcome.RETURNED, Outcome.EVICTED, Outcome.LOST)
-TAKEN_BACK = "it was started on a parent's result that was then not confirmed"
+_TAKEN_BACK = "it was started on a parent's result that was then not confirmed"
 
 
 def is_awaited(state: State, name: str, result: Result) -> bool:
     """Whether a dependant could start on this unconfirmed result."""
     return (
         result.run_s < LONGEST_PARENT_S
-        and any(_may_start(*edge) for edge in state.dependants.get(result.id, ()))
-        and state.attempt(name, result.id, result.attempt) is not None
+        and any(_may_start(state, *edge) for edge in state.dependants.get(result.id, ()))
+        and (record := state.attempt(name, result.id, result.attempt)) is not None
+        and not _leaves_traces(record, result)
     )
 
 
-def _may_start(record: TaskRecord, parent: Parent) -> bool:
+def must_wait(state: State, result: Result) -> bool:
+    """Whether this attempt's files may be put in place only once it rests on nothing."""
+    record = state.records.get(result.id) if result.id in state.rests_on else None
+    return record is not None and _leaves_traces(record, result)
+
+
+def _leaves_traces(record: TaskRecord, result: Result) -> bool:
+    """Whether it brings files that the next attempt might not replace: unlisted, or in a shared directory."""
+    listed = (record.task.extra and record.task.extra.outputs) or ()
+    sent = result.detail.outputs if result.detail else ()
+    return any(sent[len(listed) :]) or any(output.shallow for output in listed)
+
+
+def _may_start(state: State, record: TaskRecord, parent: Parent) -> bool:
     extra = record.task.extra
-    return bool(extra and extra.starts_early) and record.state is BLOCKED and not parent.uses_value
+    if not (extra and extra.starts_early) or record.state is not BLOCKED or parent.uses_value:
+        return False
+    # A local rule is tied by a feature to a worker that stays. Another's loss must not make it run twice.
+    features, other = record.spec.features, state.records.get(parent.id)
+    return not features or (other is not None and other.spec.features == features)
 
 
 def note_tentative(state: State, name: str, results: list[Result]) -> None:
@@ -68,7 +86,7 @@ def _keep(state: State, record: TaskRecord, confirmed: Result | None) -> None:
 
 def _start_dependants(state: State, task_id: int) -> None:
     for record, parent in state.dependants.get(task_id, ()):
-        if _may_start(record, parent) and task_id not in state.rests_on.get(record.task.id, ()):
+        if _may_start(state, record, parent) and task_id not in state.rests_on.get(record.task.id, ()):
             state.rests_on.setdefault(record.task.id, set()).add(task_id)
             if lifecycle.unblocks(record):
                 lifecycle.enqueue(state, record)
@@ -83,12 +101,15 @@ def take_back(state: State) -> None:
                 record.parents_left += 1
                 if record.state is not BLOCKED:
                     _block_again(state, record)
+                    # It may have changed its input, so the parent's attempt must not come back either.
+                    if parent := state.records.get(task_id):
+                        parent.ensure_history().last_worker = ""
 
 
 def _block_again(state: State, record: TaskRecord) -> None:
     history, task = record.ensure_history(), record.task
     if record.shipment or history.last_worker:
-        state.actions.retried.append(failure(task.id, task.attempt, Outcome.EVICTED, TAKEN_BACK))
+        state.actions.retried.append(failure(task.id, task.attempt, Outcome.EVICTED, _TAKEN_BACK))
     history.last_worker = ""  # A worker that comes back must not bring this attempt with it.
     lifecycle.withdraw(state, record)
     lifecycle.block(record)
