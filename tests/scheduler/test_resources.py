@@ -2,6 +2,8 @@
 
 import pytest
 
+from benchmarks.mixed_shapes import mixed_specs
+from tests.scheduler import invariants
 from tests.scheduler.simulation import Simulation
 from workyard.model.policy import Policy
 from workyard.model.resources import Request, Resources
@@ -134,10 +136,29 @@ def test_the_limit_holds_over_a_restart(licensed):
     assert [round(plan.started_at) for plan in plans] == [0, 0, 20, 20, 40, 40]
 
 
-def test_an_attempt_that_no_program_has_claimed_holds_its_licence(licensed):
+@pytest.mark.parametrize(
+    ("worker", "news", "free_at"), [("gone", "claimed", 7), ("w1", "dropped", 8), ("gone", "dropped", 35)]
+)
+def test_an_attempt_that_no_program_has_claimed_holds_its_licence(licensed, worker, news, free_at):
     licensed.checked = False  # The recount knows only the scheduler's own tasks.
-    licensed.tell(events.Unclaimed(Request.of({"matlab": 2}), True))
-    licensed.after(7, licensed.tell, events.Unclaimed(Request.of({"matlab": 2}), False))
+    licensed.tell(events.Unclaimed(Request.of({"matlab": 2}), worker, "found"))
+    licensed.after(7, licensed.tell, events.Unclaimed(Request.of({"matlab": 2}), worker, news))
     task = licensed.submit(named=LICENCE)
     licensed.run_until_idle()
-    assert round(task.started_at) == 7
+    assert round(task.started_at) == free_at
+
+
+def test_many_shapes_keep_a_large_pool_busy_and_none_falls_far_behind():
+    sim = Simulation(Policy(pool_resources=Resources.of({"licence": 20})), checked=False)
+    for _ in range(16):
+        sim.add_worker(8, 32_000, gpus=2, named={"fpga": 2, "port": 8})
+    specs = [spec for spec, _ in mixed_specs(50, sim.random) if spec.nodes == 1]
+    plans = [sim.plan(sim.random.uniform(5, 15)) for _ in range(2000)]
+    for plan in plans:
+        sim.submit_plans([plan], sim.random.choice(specs))
+    sim.step()
+    while not plans[-1].starts:
+        sim.advance(1)
+        invariants.check(sim.scheduler.state)
+        assert plans[-1].starts or sim.now < 30 or sim.snapshot().pool.in_use.cores > 0.8 * 16 * 8
+    assert all(plan.starts for plan in plans[:1500])

@@ -87,7 +87,7 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
     )
     yield "Workers", ", ".join(here + gone) or "none so far"
     yield "In use", _share(pool.in_use, pool.total)
-    yield "Pool resources", _share(snapshot.pool_resources_in_use, snapshot.pool_resources)
+    yield "Run's own", _share(snapshot.pool_resources_in_use, snapshot.pool_resources)
     if tasks.core_s:
         wasted = f", {tasks.wasted_core_s / tasks.core_s:.0%} without a result" if tasks.wasted_core_s else ""
         yield "Core time", _core_time(tasks.core_s) + wasted

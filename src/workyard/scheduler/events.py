@@ -4,6 +4,8 @@ An event carries all that came in one message, such as a thousand results. One a
 superseded attempt is ignored.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
 from workyard.model.offer import Offer
@@ -38,10 +40,11 @@ class Restored(_Event, frozen=True):
 
 
 class Unclaimed(_Event, frozen=True):
-    """An earlier manager's attempt may be running, though no program has asked for it yet; or no longer."""
+    """News of an earlier manager's attempt that may be running, though no program had asked for it."""
 
     request: Request
-    is_running: bool
+    worker: str
+    news: Literal["found", "claimed", "dropped"]
 
 
 class Reused(_Event, frozen=True):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
-from workyard.model.resources import Allocation
+from workyard.model.resources import Allocation, Request
 from workyard.model.result import Outcome, failure
 from workyard.model.survey import Finding, Survey, differences
 from workyard.model.task import Spec, Task
@@ -22,6 +22,7 @@ from workyard.scheduler.actions import Dismissal
 from workyard.scheduler.sizing import fitness
 from workyard.scheduler.sizing.requirements import allocate
 from workyard.scheduler.state.entities import Shipment, Span, TaskQueue, TaskRecord, Worker, WorkerHealth
+from workyard.scheduler.state.pool_resources import KILL_S
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import AWAITED, SENT_AHEAD, WAITING
 from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
@@ -102,6 +103,20 @@ def restore(state: State, spec: Spec, task: Task, name: str) -> None:
     record.ensure_history().last_worker = name
     counts.on_workers += 1
     state.update_limit(record.category)
+
+
+def unclaimed(state: State, request: Request, name: str, news: str) -> None:
+    """Such an attempt holds the run's own resources like any other."""
+    resources = state.pool_resources
+    pooled = resources.split(request)[1]
+    resources.hold(pooled, 1 if news == "found" else -1)
+    if news == "found":
+        resources.restarted_at = state.now
+    elif news == "dropped":
+        is_told = name in state.pool.workers
+        resources.linger(
+            pooled, name, state.now + KILL_S if is_told else resources.restarted_at + resources.cut_off_s
+        )
 
 
 def _give_up_on(state: State, name: str) -> None:

@@ -62,8 +62,8 @@ class Scheduler:
                 lifecycle.submit(state, spec, [task])
             case events.Restored(spec, task, worker):
                 membership.restore(state, spec, task, worker)
-            case events.Unclaimed(request, is_running):
-                state.pool_resources.hold(state.pool_resources.split(request)[1], 1 if is_running else -1)
+            case events.Unclaimed(request, worker, news):
+                membership.unclaimed(state, request, worker, news)
             case events.WorkerJoined(offer, address, attempts):
                 membership.join(state, offer, address, attempts)
             case events.WorkerChanged(offer):

@@ -6,6 +6,7 @@ a result that arrives is *parked*. What nobody claims is killed.
 """
 
 from asyncio import TimerHandle
+from typing import Literal
 
 from workyard.journal.run_state import RunState
 from workyard.journal.task_table import TaskEntry
@@ -42,7 +43,7 @@ class UnclaimedAttempts:
         self._parked: dict[int, Result] = {}
         self._expiry: TimerHandle | None = None
         for entry in self._lines.values():
-            self._count(entry, is_running=True)
+            self._report(entry, "found")
             collector.sweep_drafts(entry.task)
 
     def keep(self, worker: str, held: dict[int, int]) -> list[int]:
@@ -76,7 +77,7 @@ class UnclaimedAttempts:
     def claim(self, spec: Spec, task: Task) -> None:
         """Give the scheduler a task, under the earlier task's id, as already running that attempt."""
         entry = self._lines.pop(task.id)
-        self._count(entry, is_running=False)
+        self._report(entry, "claimed")
         task.attempt = entry.attempt
         self._dispatcher.expect(task, entry)
         self._loop.tell(events.Restored(spec, task, entry.worker))
@@ -101,16 +102,16 @@ class UnclaimedAttempts:
         """Stop these unclaimed attempts, or all of them."""
         for task_id in list(self._lines) if ids is None else ids:
             if entry := self._lines.pop(task_id, None):
-                self._count(entry, is_running=False)
+                self._report(entry, "dropped")
             if entry and task_id in self._held.get(entry.worker, ()):
                 self._held[entry.worker].remove(task_id)
                 self._parked.pop(task_id, None)
                 self._links.send(entry.worker, Kill([task_id]))
 
-    def _count(self, entry: TaskEntry, is_running: bool) -> None:
+    def _report(self, entry: TaskEntry, news: Literal["found", "claimed", "dropped"]) -> None:
         """It may hold some of the run's own resources."""
         if entry.spec.request.named and entry.worker not in self._local_workers:
-            self._loop.tell(events.Unclaimed(entry.spec.request, is_running))
+            self._loop.tell(events.Unclaimed(entry.spec.request, entry.worker, news))
 
     def drop_unsandboxed(self) -> None:
         """The program has changed, so an old attempt could be writing the very file that a new task will."""

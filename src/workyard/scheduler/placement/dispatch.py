@@ -109,13 +109,15 @@ def _fill(state: State) -> None:
         most += state.with_results
     end = pool.end_of_line() if len(order) > FEW_SHAPES else None
     woken = pool.after_mark(_FEW_WORKERS) if end else None
-    place = 0  # The shapes before it found no room.
+    place = skipped = 0  # The shapes before `place` found no room.
     starved: list[Shape] = []
     spare: Spare = {}
     while place < len(order):
         if most is not None and state.on_workers >= most:
             return
-        if woken is not None and (skipped := _skip(order, place, _most_cores(woken, spare))):
+        # The shape that ended a skip needs a look.
+        skipped = 0 if woken is None or skipped else _skip(order, place, _most_cores(woken, spare))
+        if skipped:
             place += skipped
             starved += [entry[2].shape for entry in order[place - skipped : min(place, FEW_SHAPES)]]
         elif (found := _look(state, place, starved, spare)) is not None:
@@ -149,10 +151,11 @@ def _most_cores(workers: list[Worker], spare: Spare) -> int:
     most = -1
     for worker in workers:
         cores = worker.room.free["cores"]
-        if left := spare.get(worker):
+        if spare and (left := spare.get(worker)):
             cores = min(cores, left.free["cores"])
-        most = max(most, cores, 0)
-    return most
+        if cores > most:
+            most = cores
+    return 0 if most < 0 and workers else most
 
 
 def _skip(order: list[QueueEntry], place: int, cores: int) -> int:

@@ -24,6 +24,7 @@ class PoolResources:
         self.room = Room(total)
         self.cut_off_s = silence_s + CUT_OFF_GRACE_S + 2 * KILL_S
         """A worker notices within `silence_s` that it is cut off, and then waits for its grace."""
+        self.restarted_at = 0.0
         self.lingering: dict[object, tuple[str, Resources]] = {}
         """Each with the worker that may still be using it."""
         self._timers = timers

@@ -130,7 +130,7 @@ class SlotPool:
         slot.clear()
         if not slot.is_ending:
             self.idle[slot.number] = slot
-            if len(self.idle) > 2 * self._total.cores + 2:
+            if len(self.idle) * min(1, slot.allocation.cores or 1) > 2 * self._total.cores + 2:
                 self.retire(next(iter(self.idle.values())))
 
     def end(self, slot: Slot) -> None:
