@@ -13,9 +13,10 @@ from tests.scheduler.simulated_worker import Attempt, Plan, SimulatedWorker
 from workyard.model import steering
 from workyard.model.offer import Offer
 from workyard.model.policy import Policy
+from workyard.model.resources import Request, Resources
 from workyard.model.result import Outcome
 from workyard.model.status import RunInfo
-from workyard.model.task import Extra, Parent, Request, Resources, Spec, Task, used_parents
+from workyard.model.task import Extra, Parent, Spec, Task, used_parents
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Actions
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from workyard.model.task import Resources
+from workyard.model.resources import Resources
 
 
 class Offer(Struct, omit_defaults=True, kw_only=True):

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from workyard.model.offer import Offer
-from workyard.model.task import Allocation, Resources
+from workyard.model.resources import Allocation, Resources
 from workyard.model.units import count
 
 

@@ -6,7 +6,7 @@ Each docstring starts with the type of the answer.
 from msgspec import Struct
 
 from workyard.model.policy import CategoryPolicy, Policy
-from workyard.model.task import Resources
+from workyard.model.resources import Resources
 
 
 class _Steering(Struct, frozen=True, tag=True, omit_defaults=True):

@@ -3,9 +3,10 @@
 from msgspec import Struct
 
 from workyard.model.records import Departure
+from workyard.model.resources import Allocation
 from workyard.model.result import Result
 from workyard.model.survey import Survey
-from workyard.model.task import Allocation, Spec, Task
+from workyard.model.task import Spec, Task
 
 
 class Assignment(Struct, frozen=True, gc=False):

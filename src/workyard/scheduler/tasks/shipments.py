@@ -14,7 +14,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from workyard.model.task import Allocation
+from workyard.model.resources import Allocation
 from workyard.scheduler.actions import Assignment
 from workyard.scheduler.state.entities import (
     Category,
