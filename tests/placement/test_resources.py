@@ -139,6 +139,13 @@ def test_a_local_factorys_workers_divide_the_gpus(fixed, monkeypatch):
         finish(futures)
 
 
+def test_a_task_too_large_for_a_local_factorys_machine_fails(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    monkeypatch.setattr("workyard.factory.runner._UNFIT_GRACE_S", 0)
+    with Executor(factory=Factory("local")) as yard, pytest.raises(TaskFailed, match="the best offer is 2"):
+        yard.command("true", gpus=3).result(60)
+
+
 def test_pinning_more_than_there_are_cpus_never_hangs():
     too_many = len(os.sched_getaffinity(0)) + 1
     assert workyard("run", "--pin", "-j", too_many, "true", ":::", 1).returncode == 0

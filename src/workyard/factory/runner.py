@@ -129,14 +129,19 @@ class FactoryLoop:
         if any(worker.factory == name for worker in view.workers):
             # The next job may start on a better node, but it could be hours in the queue.
             grace_s = _UNFIT_GRACE_S if pool.job_table.coming() else 0.0
-            # In an allocation, no other node can come.
-            is_final = self.settings.on == "allocation" and pool.report().running >= pool.planner.max_workers
+            is_final = _has_fixed_hosts(self.settings) and pool.report().running >= pool.planner.max_workers
             grace_s = _UNFIT_GRACE_S if is_final else grace_s
             for workload in view.workloads:
                 if (
                     workload.never_met or (is_final and workload.unfit)
                 ) and now - self._unfit_since.setdefault(workload.category, now) >= grace_s:
                     self.on_unfit(workload, f"the factory's workers cannot run it: {workload.unfit}")
+
+
+def _has_fixed_hosts(settings: FactorySettings) -> bool:
+    """Whether a full pool shows all that can come: no other host, and no job with more time left."""
+    on_every_host = settings.on == "local" or (settings.on == "ssh" and settings.max_workers is None)
+    return settings.on == "allocation" or (on_every_host and not settings.time)
 
 
 def set_on_signal(stopping: threading.Event) -> None:

@@ -172,7 +172,8 @@ def _other_lack(requirement: Requirement, offer: Offer) -> str:
     ):
         return "another worker"
     if requirement.pin and not offer.pins:
-        return f"CPUs of its own, and the worker on {offer.host} cannot pin each core that it offers"
+        why = "it has fewer CPUs, or is a stock worker"
+        return f"CPUs of its own, and the worker on {offer.host} cannot pin each core that it offers ({why})"
     if offer.time_left_s is not None and requirement.least_s > offer.time_left_s:
         best = show_duration(offer.time_left_s)
         return f"{show_duration(requirement.least_s)} of wall time, and the best offer is {best}"
