@@ -12,9 +12,7 @@ from msgspec import Struct, field
 
 from workyard.model.data import Blob, Data, Named, TreeEntry
 from workyard.model.errors import BadInput
-from workyard.model.resources import Allocation as Allocation
-from workyard.model.resources import Request as Request
-from workyard.model.resources import Resources as Resources
+from workyard.model.resources import Allocation, Request
 from workyard.model.result import Result
 
 SESSION_SHIFT = 40
