@@ -51,7 +51,7 @@ def check_counts(state):
     for category, recount in recounts.items():
         _check_category(state, category, recount)
     _check_pool(state)
-    if state.pool_resources.room.free:
+    if state.pool_resources.free.units:
         _check_pool_resources(state)
     _check_temporaries(state)
     for task_id, confirmed in state.tentative.items():
@@ -97,7 +97,7 @@ def _check_category(state, category, recount):
 def _check_worker(state, worker, recounts):
     """Gives the number of its tasks."""
     records, tasks, queued = state.records, 0, 0
-    free, shared_gpus = dict.fromkeys(worker.room.free, 0), {}
+    free, shared_gpus = dict.fromkeys(worker.free.units, 0), {}
     free.update(worker.offer.resources.units)
     for shipment in worker.shipments.values():
         size, with_room, each = len(shipment.records), shipment.with_room, shipment.allocation
@@ -124,7 +124,7 @@ def _check_worker(state, worker, recounts):
         for name, units in worker.span.others[worker].units if worker in worker.span.others else ():
             free[name] -= units
     assert worker.is_on_standby == bool(worker.span or worker.gathering)
-    assert free == worker.room.free and shared_gpus == worker.room.shared_gpus
+    assert free == worker.free.units and shared_gpus == worker.free.shared_gpus
     assert worker.queued == queued and bool(worker.pending) == bool(queued)
     assert worker.offer.queues or not queued
     return tasks
@@ -158,7 +158,7 @@ def _check_pool_resources(state):
     for record in state.records.values():
         if record.queue.stated.pooled and (record.shipment or record.state is AWAITED):
             held.append(record.queue.stated.pooled)
-    assert state.pool_resources.total.minus(combine(sum, held)) == state.pool_resources.room.left()
+    assert state.pool_resources.total.minus(combine(sum, held)) == state.pool_resources.free.left()
 
 
 def check_really_running(sim):
@@ -209,7 +209,7 @@ def _has_pool_resources(state, queue):
         for shape in (*state.backlog.active, *state.backlog.multinode)
         if shape is not queue.shape
     ]
-    return combine(sum, [pooled, *filter(None, others)]).fits(state.pool_resources.room.left())
+    return combine(sum, [pooled, *filter(None, others)]).fits(state.pool_resources.free.left())
 
 
 def _takes_tasks(worker):
@@ -225,7 +225,7 @@ def _could_start(state, worker, queue):
     ):
         return False
     allocation = worker.allocation(queue.shape)
-    if not (allocation and worker.room.count(allocation) and worker.has_time(queue.shape, state.now)):
+    if not (allocation and worker.free.count(allocation) and worker.has_time(queue.shape, state.now)):
         return False
     standing = worker.standings.get(queue.category)
     return standing is None or not (standing.is_restricted or are_tasks_scarce(standing))

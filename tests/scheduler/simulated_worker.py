@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.scheduler import invariants
 from workyard.model.data import Blob
-from workyard.model.resources import Allocation, Resources, Room
+from workyard.model.resources import Allocation, FreeResources, Resources
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
 from workyard.model.task import CUT_OFF_GRACE_S
 from workyard.scheduler import events
@@ -84,7 +84,7 @@ class SimulatedWorker:
         """Set if it is broken: every task fails, after this long."""
         self.fails_with = Outcome.EXIT
         self.slowness = 1
-        self.room = Room(offer.resources)
+        self.free = FreeResources(offer.resources)
         self.staging, self.queue, self.running, self.unacknowledged = {}, deque(), {}, {}
         self.unconfirmed = {}
         self._link = self._last_link = object()
@@ -158,7 +158,7 @@ class SimulatedWorker:
         sim, queue = self.sim, self.queue
         while queue:
             allocation = queue[0].allocation
-            if not self.room.count(allocation):
+            if not self.free.count(allocation):
                 return
             place = sim.random.randrange(min(len(queue), self.offer.resources.cores))
             attempt = queue[place if queue[place].allocation == allocation else 0]
@@ -166,8 +166,8 @@ class SimulatedWorker:
                 return
             queue.remove(attempt)
             if allocation.gpus % 1:
-                attempt.allocation = allocation = self.room.on_one_gpu(allocation)[0]
-            self.room.take(allocation, 1)
+                attempt.allocation = allocation = self.free.on_one_gpu(allocation)[0]
+            self.free.take(allocation, 1)
             attempt.began_at = sim.now
             attempt.plan.starts.append((sim.now, self, allocation))
             self.running[attempt.plan.id] = attempt
@@ -208,7 +208,7 @@ class SimulatedWorker:
 
     def _stop(self, task_id):
         attempt = self.running.pop(task_id)
-        self.room.take(attempt.allocation, -1)
+        self.free.take(attempt.allocation, -1)
         self.busy_core_s += (self.sim.now - attempt.began_at) * attempt.allocation.cores
 
     def end(self, attempt, result):
@@ -277,13 +277,13 @@ class SimulatedWorker:
         self.staging = {key: attempt for key, attempt in self.staging.items() if key not in ids}
         return taken
 
-    def held(self):
+    def attempts(self):
         unfinished = (*self.running.values(), *self.queue, *self.staging.values())
         ended = {result.id: result.attempt for result in (self.unacknowledged | self.unconfirmed).values()}
         return {attempt.plan.id: attempt.number for attempt in unfinished} | ended
 
     def join(self):
-        sim, held, self.link = self.sim, self.held(), object()
+        sim, held, self.link = self.sim, self.attempts(), object()
         kept = sim.welcome(self, held)
         self.kill([key for key in held if key not in kept])
         if self.unacknowledged:

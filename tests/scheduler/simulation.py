@@ -178,7 +178,7 @@ class Simulation:
 
     def lose(self, worker):
         worker.alive = False
-        worker.kill(worker.held())
+        worker.kill(worker.attempts())
         self.cut(worker)
 
     def evict(self, worker):
@@ -214,7 +214,7 @@ class Simulation:
             worker = self.workers[dismissal.worker]
             worker.alive, worker.link = dismissal.may_return, None
             if not worker.alive:
-                worker.kill(worker.held())
+                worker.kill(worker.attempts())
             self.dismissed.append((self.now, worker))
         self.recomputed += actions.recomputed
         self.notices += actions.notices

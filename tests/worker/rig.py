@@ -140,7 +140,7 @@ class Rig:
         while not self.welcomes:
             await asyncio.sleep(0.01)
         self._channel, self._unanswered = channel, 0
-        keep = list(greeting.held) if self.keep is None else self.keep
+        keep = list(greeting.attempts) if self.keep is None else self.keep
         channel.send(m.Welcome("test", self.run_id, 1, self.silence_s, keep, self._lost.clues()))
         channel.serve(self._on_message, m.FromWorker)
         self.joins.append(greeting)

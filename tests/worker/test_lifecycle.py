@@ -137,7 +137,7 @@ def test_work_goes_on_while_the_manager_is_gone_and_results_wait_for_it(rig):
     rig.results.clear()
     rig.listen()
     assert [rig.result(task).outcome for task in (unacknowledged, running)] == [Outcome.SUCCESS] * 2
-    assert (rig.joins[1].run, rig.joins[1].held) == ("run", {unacknowledged: 1, running: 1})
+    assert (rig.joins[1].run, rig.joins[1].attempts) == ("run", {unacknowledged: 1, running: 1})
 
 
 def test_a_released_worker_serves_the_next_run_and_exits_when_told(rig):
@@ -146,7 +146,7 @@ def test_a_released_worker_serves_the_next_run_and_exits_when_told(rig):
     rig.run_id = "next"
     rig.send(m.Release())
     until(lambda: len(rig.joins) == 2 and not is_alive(pid))
-    assert rig.joins[1].held == {} and rig.command("echo hi").stdout == b"hi\n"
+    assert rig.joins[1].attempts == {} and rig.command("echo hi").stdout == b"hi\n"
     rig.send(m.Release(exit=True))
     assert rig.worker.wait(30) == 0
 

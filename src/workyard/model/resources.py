@@ -6,7 +6,7 @@
     str(node.minus(task, 4))  # "6 cores, 1 GPU"
 
 Sums are in whole ten-thousandths, so ten tenths make exactly one. A `Request` is what was stated, and may
-leave amounts open. An `Allocation` is what one attempt holds. A `Room` counts what is free on a worker.
+leave amounts open. An `Allocation` is what one attempt holds. `FreeResources` is what a worker has left.
 
 Any name will do. Those in `KINDS` also have an option, a flag and a variable of their own. The first four of
 them have fields too, because journals store them by position.
@@ -111,12 +111,12 @@ class Resources(_Amounts, frozen=True, order=True):
 
     def count_in(self, total: "Resources") -> int:
         """How many of these fit at once."""
-        return Room(total).count(self)
+        return FreeResources(total).count(self)
 
     def minus(self, other: _Amounts, times: int = 1) -> "Resources":
-        room = Room(self)
-        room.take(other, times)
-        return room.left()
+        free = FreeResources(self)
+        free.take(other, times)
+        return free.left()
 
     def scaled(self, times: int) -> "Resources":
         return Resources().minus(self, -times)
@@ -161,22 +161,22 @@ def larger(*sizes: _Amounts) -> Resources:
     return Resources.of(most)
 
 
-class Room:
+class FreeResources:
     """What is free on one worker. It goes below zero if more is taken than fits.
 
     A fraction of a GPU lies on one device. Two devices with 0.4 free on each have no room for 0.5.
     """
 
-    __slots__ = ("free", "shared_gpus")
+    __slots__ = ("shared_gpus", "units")
 
     def __init__(self, total: Resources) -> None:
-        self.free = defaultdict(int, total.units)
+        self.units = defaultdict(int, total.units)
         self.shared_gpus: dict[int, int] = {}
         """What is free on each device that holds fractions, by `Allocation.shared_gpu`."""
 
     def count(self, need: _Amounts) -> int:
         """How many more such tasks fit."""
-        number, free = ALL, self.free
+        number, free = ALL, self.units
         for name, each in need.units:
             if (fitting := free[name] // each if name != "gpus" else self._count_gpus(each)) < number:
                 if fitting <= 0:
@@ -186,7 +186,7 @@ class Room:
 
     def _count_gpus(self, each: int) -> int:
         parts = self.shared_gpus.values()
-        whole, rest = divmod(max(0, self.free["gpus"] - sum(parts)), ONE)
+        whole, rest = divmod(max(0, self.units["gpus"] - sum(parts)), ONE)
         if each >= ONE:
             return whole * ONE // each
         return whole * (ONE // each) + sum([part // each for part in (rest, *parts) if part > 0])
@@ -205,7 +205,7 @@ class Room:
 
     def take(self, need: _Amounts, number: int) -> None:
         """A negative number gives room back."""
-        free = self.free
+        free = self.units
         for name, each in need.units:
             free[name] -= each * number
             if name == "gpus" and isinstance(need, Allocation) and (label := need.shared_gpu):
@@ -214,7 +214,7 @@ class Room:
                     self.shared_gpus[label] = part
 
     def left(self) -> Resources:
-        return Resources.of({name: from_units(units) for name, units in self.free.items()})
+        return Resources.of({name: from_units(units) for name, units in self.units.items()})
 
 
 def is_size(name: str) -> bool:

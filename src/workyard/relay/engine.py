@@ -136,7 +136,7 @@ class RelayEngine:
         ]
         self._remove(self._returns.drop(settled))
 
-    def held(self) -> dict[int, int]:
+    def attempts(self) -> dict[int, int]:
         ended = {task_id: result.attempt for task_id, result in self._returns.results.items()}
         return ended | {task_id: passing.attempt for task_id, passing in self._passing.items()}
 
@@ -150,7 +150,7 @@ class RelayEngine:
         return [task_id for task_id, passing in self._passing.items() if not passing.submitted]
 
     def retain(self, keep: Collection[int]) -> list[Result]:
-        self.kill(self.held().keys() - set(keep))
+        self.kill(self.attempts().keys() - set(keep))
         self._is_stale = self._has_run and not keep
         self._findings.clear()
         return list(self._returns.results.values())

@@ -30,14 +30,14 @@ from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
 _EVICTION_CANDIDATES = 64
 
 
-def join(state: State, offer: Offer, address: str, held: Mapping[int, int]) -> None:
+def join(state: State, offer: Offer, address: str, attempts: Mapping[int, int]) -> None:
     worker = Worker(offer, address, state.now, state.pool.to_ask)
     worker.health = WorkerHealth.SUSPECT if offer.host in state.pool.convicted else WorkerHealth.SOUND
     state.pool.add(worker)
     state.pool.counts.joined += 1
     _reconsider_unfit(state, worker)
     kept = []
-    for task_id, attempt in held.items():
+    for task_id, attempt in attempts.items():
         record = state.records.get(task_id)
         if record is None or record.history is None or record.state not in (AWAITED, WAITING):
             continue
@@ -75,9 +75,9 @@ def _adopt(state: State, worker: Worker, records: list[TaskRecord]) -> None:
 def _ship_again(
     state: State, worker: Worker, queue: TaskQueue, allocation: Allocation, records: list[TaskRecord]
 ) -> None:
-    ahead = worker.offer.queues and bool(worker.pending or worker.room.count(allocation) < len(records))
+    ahead = worker.offer.queues and bool(worker.pending or worker.free.count(allocation) < len(records))
     if allocation.gpus % 1:
-        allocation = worker.room.on_one_gpu(allocation)[0]
+        allocation = worker.free.on_one_gpu(allocation)[0]
     shipment = shipments.open_shipment(state, worker, queue, allocation, records, ahead=ahead)
     if ahead:
         recall.leave_pending(state, shipment)
@@ -132,8 +132,8 @@ def change(state: State, offer: Offer) -> None:
     if (worker := state.pool.workers.get(offer.worker)) is None:
         return
     old, new = worker.offer.resources, offer.resources
-    worker.room.take(old, 1)
-    worker.room.take(new, -1)
+    worker.free.take(old, 1)
+    worker.free.take(new, -1)
     state.pool.cores += new.cores - old.cores
     worker.offer = replace(offer, worker=worker.name, host=worker.offer.host)
     worker.ends_at = math.inf if offer.time_left_s is None else state.now + offer.time_left_s

@@ -64,7 +64,7 @@ class Join(_Message):
     name: str = ""
     """The run that it looked up, in case another has since taken the port."""
     run: str = ""
-    held: dict[int, int] = {}
+    attempts: dict[int, int] = {}
     """Task id to attempt, for what it has from `run`: queued, running, or ended but not acknowledged."""
 
 

@@ -118,7 +118,7 @@ class Core:
         self._results.ack(ids, attempts)
         self._active_at = time.monotonic()
 
-    def held(self) -> dict[int, int]:
+    def attempts(self) -> dict[int, int]:
         return self._results.attempts() | {task.id: task.attempt for task in self._unfinished()}
 
     def is_empty(self) -> bool:
@@ -132,7 +132,7 @@ class Core:
         return [task.id for group in self._backlog.staging for task in group.tasks]
 
     def retain(self, keep: Collection[int]) -> list[Result]:
-        if unwanted := self.held().keys() - set(keep):
+        if unwanted := self.attempts().keys() - set(keep):
             self.kill(unwanted)
         self._sees.cache_clear()
         for slot in self.execution.pool.busy.values():

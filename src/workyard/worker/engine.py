@@ -56,11 +56,11 @@ class Engine(Protocol):
     def ack(self, ids: Sequence[int], attempts: Sequence[int]) -> None:
         """Drop these results and their blobs."""
 
-    def held(self) -> dict[int, int]:
+    def attempts(self) -> dict[int, int]:
         """Task id to attempt, for everything queued, running or not yet acknowledged."""
 
     def is_empty(self) -> bool:
-        """Whether `held` would be empty."""
+        """Whether `attempts` would be empty."""
 
     def idle_s(self) -> float:
         """For how long it has been empty."""

@@ -210,7 +210,7 @@ class Acceptor:
         if channel.closed.done():
             return
         link = NativeLink(join.offer, channel, peer, own_key and not peer.project)
-        self._workers.join(link, join.held if join.run == self._run else {})
+        self._workers.join(link, join.attempts if join.run == self._run else {})
         channel.serve(self._loop.guarded(functools.partial(self._workers.handle, link)), FromWorker)
         with self._descriptors.holding():
             await asyncio.shield(channel.closed)

@@ -44,14 +44,14 @@ class Workers:
         if self._lost:
             threads.shared.run(self._lost.start)
 
-    def join(self, link: WorkerLink, held: dict[int, int]) -> None:
-        """`held` is what the worker still has of this run: attempt numbers by task. It is sent a Welcome."""
+    def join(self, link: WorkerLink, attempts: dict[int, int]) -> None:
+        """`attempts` is what the worker still has of this run, by task id. It is sent a Welcome."""
         if earlier := self.links.get(link.name):
             self.leave(earlier)
         self.links[link.name] = link
-        self._loop.tell(events.WorkerJoined(link.offer, link.address, held))
-        keep = [key for key, attempt in held.items() if self._scheduler.holds(link.name, key, attempt)]
-        keep += self._unclaimed.keep(link.name, held)
+        self._loop.tell(events.WorkerJoined(link.offer, link.address, attempts))
+        keep = [key for key, attempt in attempts.items() if self._scheduler.holds(link.name, key, attempt)]
+        keep += self._unclaimed.keep(link.name, attempts)
         self._log.record(WorkerJoined(self._loop.now(), link.offer, link.address))
         info, link.clues = self._info, self._lost.clues() if self._lost else None
         link.send(m.Welcome(info.name, info.run, info.epoch, self._silence_s, keep, link.clues))

@@ -39,31 +39,31 @@ class UnclaimedAttempts:
             if entry.worker and not entry.result
         }
         self._local_workers = run_state.local_workers
-        self._held: dict[str, set[int]] = {}
+        self._by_worker: dict[str, set[int]] = {}
         self._parked: dict[int, Result] = {}
         self._expiry: TimerHandle | None = None
         for entry in self._lines.values():
             self._report(entry, "found")
             collector.sweep_drafts(entry.task)
 
-    def keep(self, worker: str, held: dict[int, int]) -> list[int]:
+    def keep(self, worker: str, attempts: dict[int, int]) -> list[int]:
         """Those of a returning worker's attempts that may still be claimed."""
         mine = {
             task_id
-            for task_id, attempt in held.items()
+            for task_id, attempt in attempts.items()
             if (entry := self._lines.get(task_id)) and (entry.worker, entry.attempt) == (worker, attempt)
         }
         if mine:
-            self._held[worker] = mine
+            self._by_worker[worker] = mine
         return list(mine)
 
     def worker_left(self, worker: str) -> None:
-        for task_id in self._held.pop(worker, ()):
+        for task_id in self._by_worker.pop(worker, ()):
             self._parked.pop(task_id, None)
 
     def park(self, link: WorkerLink, results: list[Result]) -> list[Result]:
         """Keep back unclaimed attempts' results, whose outputs may be unwanted. Returns the rest."""
-        mine = self._held.get(link.name)
+        mine = self._by_worker.get(link.name)
         if not mine:
             return results
         self._parked.update((result.id, result) for result in results if result.id in mine)
@@ -82,14 +82,14 @@ class UnclaimedAttempts:
         self._dispatcher.expect(task, entry)
         self._loop.tell(events.Restored(spec, task, entry.worker))
         if link := self._links.get(entry.worker):
-            if task.id not in self._held.get(entry.worker, ()):
+            if task.id not in self._by_worker.get(entry.worker, ()):
                 lost = failure(
                     task.id, task.attempt, Outcome.LOST, "its worker no longer had it after a restart"
                 )
                 self._loop.tell(events.AttemptsEnded(entry.worker, [lost]))
             elif result := self._parked.pop(task.id, None):
                 self._collector.receive(link, [result])
-            self._held.get(entry.worker, set()).discard(task.id)
+            self._by_worker.get(entry.worker, set()).discard(task.id)
 
     def expire_later(self) -> None:
         """A program is submitting. What it has not claimed after a pause, it no longer wants."""
@@ -103,8 +103,8 @@ class UnclaimedAttempts:
         for task_id in list(self._lines) if ids is None else ids:
             if entry := self._lines.pop(task_id, None):
                 self._report(entry, "dropped")
-            if entry and task_id in self._held.get(entry.worker, ()):
-                self._held[entry.worker].remove(task_id)
+            if entry and task_id in self._by_worker.get(entry.worker, ()):
+                self._by_worker[entry.worker].remove(task_id)
                 self._parked.pop(task_id, None)
                 self._links.send(entry.worker, Kill([task_id]))
 

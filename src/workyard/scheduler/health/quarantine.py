@@ -198,7 +198,7 @@ def _is_better_spent(standing: Standing, queue: TaskQueue) -> bool:
         return False
     proven = (other.worker for other in category.standings.values() if other.successes and not other.streak)
     return any(
-        worker.usable and (allocation := worker.allocation(queue.shape)) and worker.room.count(allocation)
+        worker.usable and (allocation := worker.allocation(queue.shape)) and worker.free.count(allocation)
         for worker in proven
     )
 

@@ -12,7 +12,7 @@ task 1 ends, its four cores go to task 2.
 import bisect
 import math
 
-from workyard.model.resources import Allocation, Resources, Room, show_amount
+from workyard.model.resources import Allocation, FreeResources, Resources, show_amount
 from workyard.model.result import Outcome
 from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
@@ -36,7 +36,7 @@ _UNFIT_PATIENCE_S = 3.0
 
 Opening = tuple[Worker, Allocation, int]
 """Where tasks can start, and how many."""
-Spare = dict[Worker, Room]
+Spare = dict[Worker, FreeResources]
 """What is left for later tasks on each reserved worker that this pass has met."""
 
 
@@ -75,7 +75,7 @@ def _start_multinode(state: State, *, goes_first: bool) -> None:
         elif not (workers := gathering.idle_nodes(state, queue)):
             tried.add(shape)
             _set_aside_if_no_group(state, shape)
-        elif _is_at_limit(state) or (pooled and not state.pool_resources.room.count(pooled)):
+        elif _is_at_limit(state) or (pooled and not state.pool_resources.free.count(pooled)):
             tried.add(shape)
             is_limited = True
         elif goes_first and not gathering.may_go_first(state, shape):
@@ -133,7 +133,7 @@ def _fill(state: State) -> None:
                 left.take(allocation, number)
             if passed:
                 place = bisect.bisect_right(order, passed)
-            elif len(pool.workers) >= prefetch.LARGE_POOL and not worker.room.count(allocation):
+            elif len(pool.workers) >= prefetch.LARGE_POOL and not worker.free.count(allocation):
                 prefetch.bundle(state, worker, queue)
             continue
         elif _give_up(state, order[place][2]):
@@ -150,9 +150,9 @@ def _fill(state: State) -> None:
 def _most_cores(workers: list[Worker], spare: Spare) -> int:
     most = -1
     for worker in workers:
-        cores = worker.room.free["cores"]
+        cores = worker.free.units["cores"]
         if spare and (left := spare.get(worker)):
-            cores = min(cores, left.free["cores"])
+            cores = min(cores, left.units["cores"])
         if cores > most:
             most = cores
     return 0 if most < 0 and workers else most
@@ -184,8 +184,8 @@ def _look(state: State, place: int, starved: list[Shape], spare: Spare) -> Openi
 
 def _pool_allows(state: State, pooled: Resources, place: int) -> int:
     """Enough is kept for one task of each shape ahead, or tasks that need less would always be using some."""
-    room = state.pool_resources.room
-    if not room.count(pooled):
+    free = state.pool_resources.free
+    if not free.count(pooled):
         return 0
     order = state.backlog.order
     promised = [
@@ -198,10 +198,10 @@ def _pool_allows(state: State, pooled: Resources, place: int) -> int:
         and able.has_time(shape, state.now)
     ]
     for theirs in promised:
-        room.take(theirs, 1)
-    number = room.count(pooled)
+        free.take(theirs, 1)
+    number = free.count(pooled)
     for theirs in promised:
-        room.take(theirs, -1)
+        free.take(theirs, -1)
     return number
 
 
@@ -265,12 +265,12 @@ def _place_on(
     state: State, worker: Worker, queue: TaskQueue, starved: list[Shape], spare: Spare
 ) -> Opening | None:
     shape = queue.shape
-    if not worker.usable or worker.pending or not worker.room.count(shape.least):
+    if not worker.usable or worker.pending or not worker.free.count(shape.least):
         return None
     allocation = worker.allocation(shape)
     if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
         return None
-    number = worker.room.count(allocation)
+    number = worker.free.count(allocation)
     if number and (worker.health is WorkerHealth.SUSPECT or queue.category.is_set_apart):
         number = int(min(number, quarantine.trusted_with(state, worker, queue)))
     if number and worker.is_on_standby:
@@ -280,7 +280,7 @@ def _place_on(
         spare[worker] = left
         number = min(number, left.count(allocation))
     if number and allocation.gpus % 1:
-        allocation, on_device = worker.room.on_one_gpu(allocation)
+        allocation, on_device = worker.free.on_one_gpu(allocation)
         number = min(number, on_device)
     return (worker, allocation, number) if number else None
 

@@ -74,12 +74,12 @@ def _next_queue(state: State, worker: Worker) -> tuple[TaskQueue, Rank | None] |
             break
         if allocation is None or not worker.has_time(shape, state.now):
             continue
-        if (pooled := shape.requirement.pooled) and not state.pool_resources.room.count(pooled):
+        if (pooled := shape.requirement.pooled) and not state.pool_resources.free.count(pooled):
             continue
         standing = worker.standings.get(first[2].category)
         if standing is not None and standing.is_restricted:
             continue
-        if worker.pending and worker.room.count(allocation):
+        if worker.pending and worker.free.count(allocation):
             return None  # Only the queue is in this shape's way, so let it run out.
         entries.append(first)
     if not entries:

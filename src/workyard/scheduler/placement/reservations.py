@@ -7,7 +7,7 @@ may take two cores between them, and the other six stay free until the large tas
 
 import math
 
-from workyard.model.resources import Room
+from workyard.model.resources import FreeResources
 from workyard.scheduler.state.entities import Shape, TaskQueue, Worker
 from workyard.scheduler.state.state import State
 
@@ -27,7 +27,7 @@ def may_overtake(state: State, queue: TaskQueue, starved: Shape) -> bool:
     return priority == own_priority and own_id - task_id < state.on_workers
 
 
-def spare(state: State, worker: Worker, starved: list[Shape]) -> Room | None:
+def spare(state: State, worker: Worker, starved: list[Shape]) -> FreeResources | None:
     """What later tasks may use, if the worker is reserved for a shape that ranks ahead and found no room."""
     for shape in starved:
         first, theirs = shape.first(), worker.allocation(shape)
@@ -41,7 +41,7 @@ def spare(state: State, worker: Worker, starved: list[Shape]) -> Room | None:
             continue
         if worker.reserved_for is not shape and not _reserve(state, worker, shape, queue.waiting):
             continue
-        left = Room(worker.offer.resources)
+        left = FreeResources(worker.offer.resources)
         alike, later = queue.waiting, []
         for shipment in worker.shipments.values():
             if shipment.queue.shape is shape:

@@ -22,7 +22,7 @@ from msgspec import Struct, field
 from workyard.model.offer import Offer
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.records import Departure
-from workyard.model.resources import ONE, Allocation, Request, Resources, Room, larger
+from workyard.model.resources import ONE, Allocation, FreeResources, Request, Resources, larger
 from workyard.model.result import Result
 from workyard.model.status import FailureGroup, TaskCounts
 from workyard.model.survey import Survey
@@ -271,7 +271,7 @@ class Worker:
         self.address = address
         self.joined_at = now
         self.ends_at = math.inf if offer.time_left_s is None else now + offer.time_left_s
-        self.room = Room(offer.resources)
+        self.free = FreeResources(offer.resources)
         self.shipments: dict[int, Shipment] = {}
         """By `id()`, oldest first."""
         self.pending: deque[Shipment] = deque()
@@ -352,12 +352,12 @@ class Worker:
         return before
 
     def in_use(self) -> Resources:
-        return self.offer.resources.minus(self.room.left())
+        return self.offer.resources.minus(self.free.left())
 
     def take_room(self, shipment: Shipment, number: int) -> None:
         """For `number` more of the shipment's tasks; or fewer, if it is negative."""
         allocation = shipment.allocation
-        self.room.take(allocation, number)
+        self.free.take(allocation, number)
         self.running += number
         shipment.with_room += number
         shipment.queue.category.counts.running += number
@@ -375,7 +375,7 @@ class Worker:
         while pending:
             shipment = pending[0]
             without_room = len(shipment.records) - shipment.with_room
-            if number := min(without_room, self.room.count(shipment.allocation)):
+            if number := min(without_room, self.free.count(shipment.allocation)):
                 self.take_room(shipment, number)
                 self.count_queued(shipment, -number)
                 shipment.started_at = now

@@ -197,7 +197,7 @@ class WorkerPool:
         while place < len(line):
             worker = line[place]
             if worker.place == place:
-                if worker.room.free["cores"] > 0 and worker.usable:
+                if worker.free.units["cores"] > 0 and worker.usable:
                     break
                 worker.passed = True
             place += 1

@@ -10,7 +10,7 @@ starts when task 2 ends, when that worker comes back, or 35 s later.
 
 from msgspec.structs import replace
 
-from workyard.model.resources import Request, Resources, Room
+from workyard.model.resources import FreeResources, Request, Resources
 from workyard.model.task import CUT_OFF_GRACE_S, Spec
 from workyard.scheduler.state.timers import Timers
 
@@ -21,7 +21,7 @@ _SPECS_KEPT = 1024
 class PoolResources:
     def __init__(self, total: Resources, timers: Timers, silence_s: float) -> None:
         self.total = total
-        self.room = Room(total)
+        self.free = FreeResources(total)
         self.cut_off_s = silence_s + CUT_OFF_GRACE_S + 2 * KILL_S
         """A worker notices within `silence_s` that it is cut off, and then waits for its grace."""
         self.restarted_at = 0.0
@@ -39,7 +39,7 @@ class PoolResources:
 
     def hold(self, pooled: Resources | None, number: int) -> None:
         if pooled:
-            self.room.take(pooled, number)
+            self.free.take(pooled, number)
 
     def linger(self, pooled: Resources | None, worker: str, until: float) -> None:
         if pooled:

@@ -21,12 +21,12 @@ def hold(state: State, shipment: Shipment, record: TaskRecord, workers: list[Wor
         worker.span = span
         state.update_standby(worker)
     for worker, allocation in others.items():
-        worker.room.take(allocation, 1)
+        worker.free.take(allocation, 1)
 
 
 def release(state: State, shipment: Shipment, span: Span) -> None:
     for worker, allocation in span.others.items():
-        worker.room.take(allocation, -1)
+        worker.free.take(allocation, -1)
     for worker in (shipment.worker, *span.others):
         worker.span = None
         state.update_standby(worker)

@@ -130,9 +130,9 @@ def _why_waiting(state: State, queue: TaskQueue, now: float) -> str:
         return f"{category.name} may have only {category.policy.max_running} running at once"
     if policy.max_running is not None and state.on_workers - state.with_results >= policy.max_running:
         return f"the run may have only {policy.max_running} running at once"
-    if (pooled := queue.stated.pooled) and not state.pool_resources.room.count(pooled):
+    if (pooled := queue.stated.pooled) and not state.pool_resources.free.count(pooled):
         total, lingering = state.pool_resources.total, state.pool_resources.lingering
-        name = pooled.shortfall(state.pool_resources.room.left()) or ""
+        name = pooled.shortfall(state.pool_resources.free.left()) or ""
         why = f"it waits for {show_amount(name, pooled.get(name))} of the run's {total.get(name):,}"
         is_held = any(held.get(name) for _, held in lingering.values())
         return why + ". Some is held until a lost or killed attempt has surely stopped" * is_held

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import astuple, replace
 
 from workyard.model.records import Sampled
-from workyard.model.resources import ALL, ONE, Request, Resources, Room, combine, larger
+from workyard.model.resources import ALL, ONE, FreeResources, Request, Resources, combine, larger
 from workyard.model.status import (
     CategoryStatus,
     Demand,
@@ -26,7 +26,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
     sizes = Counter(worker.offer.largest or worker.offer.resources for worker in state.pool.workers.values())
     able = {request: _able(sizes, request) for request in {category.request for category in categories}}
     unfit = state.backlog.unfit if state.pool.workers else {}
-    pooled_room = Room(state.pool_resources.room.left())
+    pooled_free = FreeResources(state.pool_resources.free.left())
     largest_request = combine(max, able)
     most = state.policy.max_running
     return Snapshot(
@@ -37,7 +37,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
         categories=[_category(category, able[category.request]) for category in categories],
         workers=[_worker(state, worker) for worker in state.pool.workers.values()] if workers else [],
         demand=[
-            _demand(state, queue, unfit.get(queue.shape, ""), pooled_room)
+            _demand(state, queue, unfit.get(queue.shape, ""), pooled_free)
             for category in categories
             for queue in category.queues.values()
             if queue.on_workers or (queue.waiting and (category.state == "open" or queue.stated.is_probe))
@@ -50,7 +50,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
         blocked_hosts=list(state.pool.blocked),
         bad_hosts=dict(state.pool.convicted),
         pool_resources=state.pool_resources.total,
-        pool_resources_in_use=state.pool_resources.total.minus(state.pool_resources.room.left()),
+        pool_resources_in_use=state.pool_resources.total.minus(state.pool_resources.free.left()),
     )
 
 
@@ -64,7 +64,7 @@ def sample(state: State, now: float) -> Sampled:
         failed=sum(c.failed for c in counts),
         workers=len(workers),
         cores=int(state.pool.cores),
-        cores_in_use=int(state.pool.cores) - sum(max(0, w.room.free["cores"]) for w in workers) // ONE,
+        cores_in_use=int(state.pool.cores) - sum(max(0, w.free.units["cores"]) for w in workers) // ONE,
     )
 
 
@@ -117,8 +117,8 @@ def _category(category: Category, able: int) -> CategoryStatus:
     )
 
 
-def _demand(state: State, queue: TaskQueue, unfit: str, pooled_room: Room) -> Demand:
-    """Only tasks that could start count as waiting. They use up `pooled_room`."""
+def _demand(state: State, queue: TaskQueue, unfit: str, pooled_free: FreeResources) -> Demand:
+    """Only tasks that could start count as waiting. They use up `pooled_free`."""
     category, requirement = queue.category, queue.shape.requirement
     guess = Request.of({name: amount for name, amount in requirement.guess.amounts.items() if amount != ALL})
     size = larger(requirement.request.filled(guess), requirement.least)
@@ -128,8 +128,8 @@ def _demand(state: State, queue: TaskQueue, unfit: str, pooled_room: Room) -> De
     most = 0 if queue.is_paused else category.policy.max_running
     waiting = queue.waiting if most is None else max(0, min(queue.waiting, most - queue.on_workers))
     if pooled := queue.stated.pooled:
-        waiting = min(waiting, pooled_room.count(pooled))
-        pooled_room.take(pooled, 0 if unfit else waiting)
+        waiting = min(waiting, pooled_free.count(pooled))
+        pooled_free.take(pooled, 0 if unfit else waiting)
     return Demand(
         category=category.name,
         size=size,

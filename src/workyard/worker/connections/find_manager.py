@@ -62,8 +62,8 @@ class ManagerFinder:
             if served and (self._options.single_shot or self._worker.stopped.is_set()):
                 return
             if self.link.run and time.monotonic() - self._alone_since > KEEP_S:
-                held = count(len(self._worker.engine.held()), "task")
-                self._worker.say(f"the manager has been away for {show_duration(KEEP_S)}; dropping {held}")
+                tasks = count(len(self._worker.engine.attempts()), "task")
+                self._worker.say(f"the manager has been away for {show_duration(KEEP_S)}; dropping {tasks}")
                 self.link.end_run()
             # The jitter keeps a crowd of workers from arriving together.
             await asyncio.sleep(
@@ -195,4 +195,4 @@ class ManagerFinder:
             worker.say(reason)
             await asyncio.sleep(_PAUSE_S / 2)
         else:
-            worker.say(f"lost the manager ({ended}); keeping {count(len(worker.engine.held()), 'task')}")
+            worker.say(f"lost the manager ({ended}); keeping {count(len(worker.engine.attempts()), 'task')}")

@@ -55,7 +55,7 @@ class NativeConnection:
         channel = await dial(addresses, credentials, m.ToWorker, min(15.0, max(3.0, self._silence_s / 2)))
         try:
             asked_at = time.monotonic()
-            greeting = m.Join(m.VERSION, worker.offer(), name, self.run, engine.held())
+            greeting = m.Join(m.VERSION, worker.offer(), name, self.run, engine.attempts())
             try:
                 welcome = await asyncio.wait_for(greet(channel, greeting), _ADMISSION_S)
             except asyncio.TimeoutError:

@@ -10,7 +10,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from workyard.model.resources import Allocation, Room, variable_for
+from workyard.model.resources import Allocation, FreeResources, variable_for
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.slots.claims import Claims
 from workyard.worker.slots.pinning import Cpus
@@ -27,10 +27,10 @@ NOTHING = Holding()
 
 class Devices:
     def __init__(self, capacity: Capacity, root: Path = Path("/")) -> None:
-        self._room = Room(capacity.resources)
+        self._free = FreeResources(capacity.resources)
         self._gpus = capacity.gpus
         self._items = {"gpus": capacity.gpus.ids, **capacity.items}
-        self._free = {name: set(range(len(items))) for name, items in self._items.items()}
+        self._free_items = {name: set(range(len(items))) for name, items in self._items.items()}
         self._shared: dict[int, int] = {}
         """The place of each GPU that fractions share, by `Allocation.shared_gpu`."""
         self._cpus = Cpus(capacity.gpus.variable, root)
@@ -40,13 +40,13 @@ class Devices:
         self._no_gpu = self._variables(NOTHING)
 
     def fits(self, need: Allocation, pin: bool) -> bool:
-        return self._room.count(need) > 0 and not (pin and need.cores > len(self._cpus.free))
+        return self._free.count(need) > 0 and not (pin and need.cores > len(self._cpus.free))
 
     def claim(self, need: Allocation, run: str) -> bool:
         """Whether other workers have left enough items. Those not then taken are kept until `drop_claims`."""
         self.drop_claims()
         for name, amount in need.named:
-            free = sorted(self._free.get(name, ()))
+            free = sorted(self._free_items.get(name, ()))
             wanted = min(len(free), math.ceil(amount))
             claimed = (place for place in free if self._claim(name, place, run))
             if len(list(itertools.islice(claimed, wanted))) < wanted:
@@ -57,33 +57,33 @@ class Devices:
     def drop_claims(self) -> None:
         """On the items that no order has."""
         for name, place in list(self._claimed):
-            if place in self._free[name]:
+            if place in self._free_items[name]:
                 self._claims.release(self._claimed.pop((name, place)))
 
     def take(self, need: Allocation, pin: bool) -> tuple[Allocation, Holding]:
         """Give both back together."""
         if not (need.gpus or need.named or pin):
-            self._room.take(need, 1)
+            self._free.take(need, 1)
             return need, NOTHING
         if need.gpus % 1:
-            need = self._room.on_one_gpu(need)[0]
-        self._room.take(need, 1)
+            need = self._free.on_one_gpu(need)[0]
+        self._free.take(need, 1)
         cpus = math.ceil(need.cores) if pin else 0
         items = [(name, place) for name in self._items for place in self._take_items(name, need, cpus)]
         gpus = [self._gpus.ids[place] for name, place in items if name == "gpus"]
         return need, Holding(tuple(items), self._cpus.take(cpus, gpus) if cpus else ())
 
     def give_back(self, need: Allocation, holding: Holding) -> None:
-        self._room.take(need, -1)
+        self._free.take(need, -1)
         if holding is NOTHING:
             return
         self._cpus.give_back(holding.cpus)
-        is_still_shared = need.shared_gpu in self._room.shared_gpus
+        is_still_shared = need.shared_gpu in self._free.shared_gpus
         if not is_still_shared:
             self._shared.pop(need.shared_gpu, None)
         for name, place in holding.items:
             if not (name == "gpus" and is_still_shared):
-                self._free[name].add(place)
+                self._free_items[name].add(place)
         self.drop_claims()
 
     def variables(self, holding: Holding) -> dict[bytes, bytes]:
@@ -108,12 +108,12 @@ class Devices:
         label = need.shared_gpu if name == "gpus" else 0
         if label in self._shared:
             return [self._shared[label]]
-        free = sorted(self._free[name]) if need.get(name) else []
+        free = sorted(self._free_items[name]) if need.get(name) else []
         free.sort(key=lambda place: (name, place) not in self._claimed)
         if cpus and name == "gpus":
             free.sort(key=lambda place: self._cpus.free_near(self._gpus.ids[place]) < cpus)
         taken = free[: math.ceil(need.get(name))]
-        self._free[name].difference_update(taken)
+        self._free_items[name].difference_update(taken)
         if label and taken:
             self._shared[label] = taken[0]
         return taken

@@ -17,7 +17,7 @@ from collections.abc import Callable, Hashable
 
 import msgspec
 
-from workyard.model.resources import Allocation, Room
+from workyard.model.resources import Allocation, FreeResources
 from workyard.model.task import SESSION_SHIFT
 from workyard.system.memory_file import memory_file
 from workyard.worker.attempts.groups import AttemptGroup
@@ -75,7 +75,7 @@ class SlotPool:
         self._libraries: dict[Hashable, dict[str, None]] = {}
         """All that the functions which can share a process have used so far, in order."""
         self._numbers = itertools.count(1)
-        self._devices, self._empty = Devices(capacity), Room(self._total)
+        self._devices, self._empty = Devices(capacity), FreeResources(self._total)
         self._most_busy = int(self._total.cores) * _CORELESS_PER_CORE
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(fork_server.fileno(), self._on_fork_server)

@@ -7,7 +7,7 @@ from typing import Any
 
 from workyard.catalog.record import amounts, category_records, manager_record
 from workyard.model.errors import BadInput
-from workyard.model.resources import Resources, Room, larger
+from workyard.model.resources import FreeResources, Resources, larger
 from workyard.model.status import TaskStatus
 from workyard.model.steering import DismissIdle
 from workyard.wire.requests import ListTasks
@@ -108,10 +108,10 @@ class WorkQueue(QueueSettings, QueueMaps):
             ):
                 return 0
             pool = engine.snapshot().pool
-            room = Room(pool.total.minus(pool.in_use))
+            free = FreeResources(pool.total.minus(pool.in_use))
             for request, number in task_table.waiting.items():
-                room.take(larger(request, Resources(cores=1)), number)
-            return int(min(room.free.values(), default=0) >= 0)
+                free.take(larger(request, Resources(cores=1)), number)
+            return int(min(free.units.values(), default=0) >= 0)
 
     def task_state(self, taskid: int) -> int:
         self._work_queue.catch_up()

@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection
 
 from workyard.model.errors import BadInput
-from workyard.model.resources import Allocation, Resources, Room
+from workyard.model.resources import Allocation, FreeResources, Resources
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.units import show_duration
 from workyard.wire.messages import Done, FromWorker, Running
@@ -44,7 +44,7 @@ class Attempts:
             tell,
         )
         self._waiting: deque[StockAttempt] = deque()
-        self._total, self._room = Resources(), Room(Resources())
+        self._total, self._free = Resources(), FreeResources(Resources())
         self._shapes: Counter[Allocation] = Counter()
         self._watching = 0
         self._serials = itertools.count()
@@ -52,7 +52,7 @@ class Attempts:
         self._fresh: list[StockAttempt] = []
 
     def resize(self, total: Resources) -> None:
-        self._room.take(self._total.minus(total), 1)
+        self._free.take(self._total.minus(total), 1)
         self._total = total
 
     def add(self, attempts: list[StockAttempt]) -> None:
@@ -60,14 +60,14 @@ class Attempts:
         self.advance()
 
     def advance(self) -> None:
-        while self._waiting and (not self.by_id or self._room.count(self._waiting[0].allocation)):
+        while self._waiting and (not self.by_id or self._free.count(self._waiting[0].allocation)):
             self._start(self._waiting.popleft())
 
     def anticipate(self) -> None:
         """The worker has news. If that can only be of an attempt's end, fill its room before asking whose."""
         if self._waiting and self.by_id and not self.killed and not self.is_foreman and not self._watching:
             wants = self._waiting[0].allocation
-            if self._shapes.keys() == {wants} and min(self._room.free.values()) >= 0:
+            if self._shapes.keys() == {wants} and min(self._free.units.values()) >= 0:
                 self._start(self._waiting.popleft())
 
     def recall(self, ids: Collection[int]) -> None:
@@ -127,7 +127,7 @@ class Attempts:
             del self._shapes[has]
         if extra and any(output.watch for output in extra.outputs or ()):
             self._watching += sign
-        self._room.take(has, sign)
+        self._free.take(has, sign)
 
     def _start(self, attempt: StockAttempt) -> None:
         serial, number = next(self._serials), attempt.task.id
