@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.harness import is_alive, need, until, workyard
@@ -201,3 +202,24 @@ def test_a_rule_asks_for_them(name, text, monkeypatch):
     done = workyard("flow", name, "--pin", "--local-resource", "port=80,", "--pool-resource", "db=1")
     assert done.returncode == 0, done.stderr
     assert Path("o").read_text().split() == ["0.5", "3", "80", "1"]
+
+
+def test_a_resumed_run_waits_for_the_licence_of_an_attempt_that_it_no_longer_wants(processes):
+    processes.workyard("worker", "lic", "--cores", 2)
+    # The lock is free once the process that holds it has gone.
+    command = "flock -n lock sh -c 'touch {}; [ {} = new ] || sleep 100'"
+    flags = "run", "--name", "lic", "--pool-resource", "db=1", "--resource", "db=1", command, ":::"
+    first = processes.workyard(*flags, "old")
+    until(Path("old").exists)
+    for process in (*psutil.Process(first.pid).children(), first):
+        process.kill()
+    first.wait()
+    done = workyard("run", "--resume", *flags[1:], "new")
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_stock_worker_is_given_whole_cores(processes, cctools):
+    with Executor(name="top", insecure=True) as yard:
+        size = "--cores=2", "--memory=1000", "--disk=1000", "-s", Path.cwd()
+        processes.start(cctools / "bin/work_queue_worker", *size, "127.0.0.1", yard.port)
+        assert yard.command("echo $CORES", cores=0.5, outputs={}).result(60).stdout == "1\n"
