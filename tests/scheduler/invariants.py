@@ -228,4 +228,9 @@ def _could_start(state, worker, queue):
     if not (allocation and worker.free.count(allocation) and worker.has_time(queue.shape, state.now)):
         return False
     standing = worker.standings.get(queue.category)
-    return standing is None or not (standing.is_restricted or are_tasks_scarce(standing))
+    if standing is None:
+        return True
+    # If it was passed over while tasks were scarce, it is looked at again with its held failures.
+    streak, may_be_passed = standing.streak, queue.category.is_set_apart and not standing.successes
+    awaits_review = may_be_passed and streak and streak.held and streak.review_at > state.now
+    return not (standing.is_restricted or awaits_review or are_tasks_scarce(standing))
