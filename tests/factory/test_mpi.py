@@ -47,6 +47,12 @@ def test_the_factory_gets_a_job_in_which_mpirun_and_srun_use_just_the_tasks_node
         assert sorted(three.command(f"srun {NODE}").result().stdout.split()) == ["n1", "n2", "n3"]
         assert slurm_nodes.jobs("%D") == ["3"]
 
+        one = yard.options(nodes=1).command(
+            f"echo $WORKYARD_NODES; cat $WORKYARD_HOSTFILE; mpirun {NODE}; srun {NODE}"
+        )
+        count, *names = one.result().stdout.split()
+        assert count == "1" and len(names) == 3 and len(set(names)) == 1
+
         launchers = [f"{words} {NODE} | sort | xargs" for words in ("srun", "srun -n4", "mpirun")]
         hang = "srun sh -c 'touch rank.$$; exec sleep 600'"
         task = two.command(
@@ -56,7 +62,7 @@ def test_the_factory_gets_a_job_in_which_mpirun_and_srun_use_just_the_tasks_node
         pids = ranks(2)
         workers = {worker.offer.node_name: worker for worker in status(yard.name).workers}
         held = sorted(name for name, worker in workers.items() if worker.node_of)
-        assert f"Nodes      {', '.join(held)}" in harness.workyard("explain", yard.name, 2).stdout
+        assert f"Nodes      {', '.join(held)}" in harness.workyard("explain", yard.name, 3).stdout
 
         # Left to itself, Slurm would go on using the first two nodes of the job.
         os.kill(pid_of(workers.pop(held[0])), signal.SIGKILL)

@@ -179,7 +179,7 @@ class _Reader:
             environment=checked_environment(environment),
             request=Request.of({name: amounts.get(name.upper()) for name in KINDS} | amounts.get(_NAMED, {})),
             wall_time_s=amounts.get("WALL_TIME"),
-            nodes=math.ceil(amounts.get("MPI_PROCESSES") or 1),
+            nodes=math.ceil(amounts.get("MPI_PROCESSES") or 0),
         )
 
 

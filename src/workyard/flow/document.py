@@ -104,7 +104,7 @@ class _Reader:
             {name: n for name, n in layer.amounts.items() if name in KINDS or name not in _RESOURCES}
         )
         environment = checked_environment(layer.environment)
-        nodes = math.ceil(layer.amounts.get("mpi-processes") or 1)
+        nodes = math.ceil(layer.amounts.get("mpi-processes") or 0)
         settings = RuleSettings(*key, request, layer.amounts.get("wall-time"), environment, nodes)
         settings = self._interned.setdefault(settings, settings)
         return settings if has_own else self._shared.setdefault(key, settings)

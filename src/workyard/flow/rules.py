@@ -22,7 +22,8 @@ class RuleSettings(Struct, frozen=True, gc=False):
     request: Request = Request()
     wall_time_s: int | None = None
     environment: tuple[tuple[str, str], ...] = ()
-    nodes: int = 1
+    nodes: int = 0
+    """Zero if it is not stated."""
 
 
 class SubWorkflow(Struct, frozen=True):

@@ -136,6 +136,7 @@ class Tasks:
     def _template(self, rule: Rule, sandboxed: bool) -> Spec:
         options, settings = self._options, rule.settings
         pool = None if settings.local else options.pool
+        nodes = settings.nodes if pool and not options.as_stock else 0
         wait_s = _REMOTE_OUTPUT_WAIT_S if pool else 0.0
         return Spec(
             id=0,
@@ -146,7 +147,8 @@ class Tasks:
             env={os.fsencode(name): os.fsencode(value) for name, value in settings.environment},
             inherited_env=_environment_to_send() if pool and pool.send_environment else {},
             # Stock runs all of a rule's processes on one node.
-            nodes=settings.nodes if pool and not options.as_stock else 1,
+            nodes=nodes or 1,
+            states_nodes=bool(nodes),
             pin=options.pin,
             place=Place.SANDBOX if sandboxed else Place.ORIGIN,
             timeout_s=settings.wall_time_s or None,

@@ -100,6 +100,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """What the journal has instead. See `manager.run.environments`."""
     nodes: int = 1
     """Above one, it holds so many whole workers of one group, each with at least `request`."""
+    states_nodes: bool = False
+    """`nodes` was given, so a command is told its nodes even if there is just one."""
     hosts: tuple[Host, ...] = ()
     """Those of one such attempt, its own first. The scheduler fills this in."""
     pin: bool = False

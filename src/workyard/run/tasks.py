@@ -97,7 +97,7 @@ class TaskMaker:
             if len(self._sized) >= _SIZES_KEPT:
                 self._sized.clear()
             own = self._options.with_(never_large, **needs.options(key[1], number)).template
-            fields = ("request", "nodes", "features", "timeout_s", "expected_s")
+            fields = ("request", "nodes", "states_nodes", "features", "timeout_s", "expected_s")
             self._sized[key] = self._session.spec(spec, **{name: getattr(own, name) for name in fields})
         return self._sized[key]
 

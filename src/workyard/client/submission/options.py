@@ -174,6 +174,7 @@ class TaskOptions:
         self._values = values = values or {}
         request = Request.of({name: values.get(name) for name in KINDS} | values.get("resources", {}))
         shared = {"category": "", **{name: value for name, value in values.items() if name not in _OWN}}
+        shared["states_nodes"] = "nodes" in values
         self.template = Spec(
             id=0, keeps_failed=True, request=request, category_is_chosen="category" in values, **shared
         )

@@ -7,7 +7,7 @@ from workyard.model.task import Spec
 from workyard.system.environment import is_workers_own, unpack
 from workyard.worker.machine.variables import split_claims
 from workyard.worker.machine.workspace import MARK
-from workyard.worker.task.hosts import with_hosts
+from workyard.worker.task.hosts import this_host, with_hosts
 from workyard.worker.task.progress_file import Order
 
 Variables = dict[bytes, bytes]
@@ -73,6 +73,8 @@ def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes
     shared |= sizes
     if spec.hosts:
         shared = with_hosts(shared, spec.hosts, workspace) | dict.fromkeys(counts, b"1")
+    elif spec.states_nodes and not spec.function:
+        shared = with_hosts(shared, (this_host(allocation.cores),), workspace)
     if spec.stock_variables:
         shared.pop(b"DISPLAY", None)
     variables = {name: value for name, value in (shared | spec.env).items() if value is not None}

@@ -14,11 +14,15 @@ _OF_THE_WORKERS_STEP = re.compile(
 )
 
 
+def this_host(cores: float) -> Host:
+    return Host(os.environ.get("SLURMD_NODENAME") or os.uname().nodename, max(1, int(cores)))
+
+
 def with_hosts(
     variables: dict[bytes, bytes], hosts: tuple[Host, ...], workspace: bytes
 ) -> dict[bytes, bytes]:
-    """Its files go under `workspace`, whose worker has no other task meanwhile."""
-    os.makedirs(folder := os.path.join(os.fsdecode(workspace), "nodes"), exist_ok=True)
+    """Its files go in a folder of this slot's own, under `workspace`."""
+    os.makedirs(folder := os.path.join(os.fsdecode(workspace), f"nodes-{os.getpid()}"), exist_ok=True)
 
     def listing(name: str, lines: list[str]) -> str:
         with open(path := os.path.join(folder, name), "w", errors="surrogateescape") as file:
