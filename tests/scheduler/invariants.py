@@ -220,7 +220,8 @@ def _takes_tasks(worker):
 def _could_start(state, worker, queue):
     if (
         (gathering := worker.gathering)
-        and gathering.rank < queue.entry[0]
+        # Once it has turned a task away, earlier ones may have to wait for its next review too.
+        and (gathering.rank < queue.entry[0] or gathering.since is not None)
         and gathering.shape is not queue.shape
     ):
         return False

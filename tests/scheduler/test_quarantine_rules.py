@@ -239,7 +239,7 @@ def test_a_worker_that_is_put_on_probes_hands_back_what_was_sent_ahead(s):
 
 @pytest.mark.parametrize("change", ["probes end", "hold ends", "reminder", "failure"])
 def test_dispatch_looks_again_at_a_worker_whose_standing_may_have_changed(s, change):
-    s.worker.passed, s.category.in_doubt = True, {s.worker: s.standing}
+    s.worker.passed, s.pool.groups_changed, s.category.in_doubt = True, False, {s.worker: s.standing}
     s.standing.trust = Trust.PROBING if change == "probes end" else Trust.TRUSTED
     {
         "probes end": lambda: quarantine._set_probing(s.state, s.standing, False),
@@ -248,7 +248,7 @@ def test_dispatch_looks_again_at_a_worker_whose_standing_may_have_changed(s, cha
         "failure": lambda: quarantine.failed(s.state, s.ship(s.standing, 1), None),
     }[change]()
 
-    assert not s.worker.passed
+    assert not s.worker.passed and (s.pool.groups_changed or change == "failure")
 
 
 def test_a_reminder_lapses_with_the_doubt(s):

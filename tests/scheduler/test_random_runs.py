@@ -4,6 +4,7 @@
 Every tenth seed also runs a `ResumedRun`.
 """
 
+import signal
 import sys
 import time
 import traceback
@@ -255,9 +256,15 @@ def test_a_resume_reuses_all_finished_work_and_no_changed_work():
     assert seen.keys() == {"reused", "run again", "taken over"}
 
 
+def give_up(*_):
+    raise TimeoutError("it has taken 10 CPU-seconds")
+
+
 def main(first, last):
     failed = 0
+    signal.signal(signal.SIGVTALRM, give_up)
     for seed in range(first, last):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 10)
         try:
             run_seed(seed)
             if seed % 10 == 0:

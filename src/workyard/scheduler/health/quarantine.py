@@ -107,7 +107,13 @@ def _probe_failed(state: State, standing: Standing, streak: Streak, shipment: Sh
     if not evidence.fails_slowly(standing.category, streak):
         back_off_s = FIRST_BACK_OFF_S * 2 ** min(streak.probes, 30)
         streak.next_probe_at = state.now + min(back_off_s, MOST_BACK_OFF_S)
-        state.timers.at(streak.next_probe_at, state.pool.wake, standing.worker)
+        state.timers.at(streak.next_probe_at, _wake, state, standing.worker)
+
+
+def _wake(state: State, worker: Worker) -> None:
+    """It may be trusted with a task that it was refused, whether on one node or on several."""
+    state.pool.wake(worker)
+    state.pool.groups_changed = True
 
 
 def hold_or_deliver(state: State, record: TaskRecord, standing: Standing, result: Result) -> None:
@@ -216,7 +222,7 @@ def _release(state: State, standing: Standing) -> list[tuple[TaskRecord, Result]
         lifecycle.withdraw(state, record)
     standing.category.in_doubt.pop(standing.worker, None)
     _set_probing(state, standing, False)
-    state.pool.wake(standing.worker)
+    _wake(state, standing.worker)
     return held
 
 
@@ -230,7 +236,7 @@ def _set_probing(state: State, standing: Standing, is_probing: bool) -> None:
         recall.ask_back(state, standing.worker)
     elif not is_probing and standing.trust is Trust.PROBING:
         standing.move(Trust.DOUBTED)
-        state.pool.wake(standing.worker)
+        _wake(state, standing.worker)
 
 
 def _set_apart(state: State, category: Category) -> None:
@@ -310,7 +316,7 @@ def _review_later(state: State, standing: Standing, streak: Streak) -> None:
 
 def _remind(state: State, standing: Standing) -> None:
     if standing.worker in standing.category.in_doubt:
-        state.pool.wake(standing.worker)
+        _wake(state, standing.worker)
         state.standings_to_review[id(standing)] = standing
 
 
