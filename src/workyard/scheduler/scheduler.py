@@ -110,7 +110,13 @@ class Scheduler:
         if state.revoked:
             early_starts.take_back(state)
         backlog = state.backlog
-        if backlog.active or state.pool.starving or backlog.newly_unfit or backlog.multinode_in_play:
+        if (
+            backlog.active
+            or state.pool.starving
+            or backlog.newly_unfit
+            or state.gatherings
+            or backlog.multinode_changed
+        ):
             dispatch(state)
         state.to_top_up.clear()
         actions, state.actions = state.actions, Actions()

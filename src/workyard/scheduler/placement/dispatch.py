@@ -45,7 +45,7 @@ def dispatch(state: State) -> None:
         if len(state.pool.workers) < state.policy.wait_for_workers:
             return
         state.has_enough_workers = state.policy.wait_for_workers > 0
-    is_gathering = state.backlog.multinode_in_play and gathering.is_due(state)
+    is_gathering = (state.gatherings or state.backlog.multinode_changed) and gathering.is_due(state)
     if is_gathering:
         _start_multinode(state, goes_first=True)
     _fill(state)
@@ -65,7 +65,7 @@ def dispatch(state: State) -> None:
 
 def _start_multinode(state: State, *, goes_first: bool) -> None:
     """Start the tasks on several nodes that find idle workers, and reserve workers for the next."""
-    pool, backlog, is_limited = state.pool, state.backlog, False
+    is_limited = False
     tried: set[Shape] = set()
     while shape := next((shape for shape in gathering.in_order(state) if shape not in tried), None):
         assert shape.listed
@@ -75,6 +75,7 @@ def _start_multinode(state: State, *, goes_first: bool) -> None:
         elif not (workers := gathering.idle_nodes(state, queue)):
             tried.add(shape)
             _set_aside_if_no_group(state, shape)
+            is_limited |= queue.category.is_set_apart
         elif _is_at_limit(state) or (pooled and not state.pool_resources.free.count(pooled)):
             tried.add(shape)
             is_limited = True
@@ -84,9 +85,8 @@ def _start_multinode(state: State, *, goes_first: bool) -> None:
             allocation = workers[0].allocation(shape)
             assert allocation
             _start(state, workers[0], queue, allocation, 1, None, workers)
-    if backlog.multinode_in_play:
-        gathering.reserve(state)
-    pool.groups_changed = is_limited  # The end of any task, on any worker, may lift the limit.
+    gathering.reserve(state)
+    state.pool.groups_changed = is_limited  # Any event may lift a limit, or let a probe go.
 
 
 def _is_at_limit(state: State) -> bool:
@@ -126,9 +126,7 @@ def _fill(state: State) -> None:
             if most is not None:
                 number = min(number, most - state.on_workers)
             rival = order[place + 1][0] if place + 1 < len(order) else None
-            number = _start(
-                state, worker, queue, allocation, number, worker.bound(queue.shape.second(rival), queue)
-            )
+            number = _start(state, worker, queue, allocation, number, queue.shape.second(rival))
             if left := spare.get(worker):
                 left.take(allocation, number)
             if passed:
@@ -302,7 +300,7 @@ def _start(
         records = [queue.at(state.random.random())]
         queue.remove(records[0])
     else:
-        records = queue.take(number, before)
+        records = queue.take(number, worker.bound(before, queue) if worker.gathering else before)
     shipment = shipments.open_shipment(state, worker, queue, allocation, records, ahead=False)
     if nodes:
         spans.hold(state, shipment, records[0], nodes)

@@ -32,10 +32,6 @@ class Backlog:
         self._shapes: dict[Requirement, Shape] = {}
         self._entries = itertools.count()
 
-    @property
-    def multinode_in_play(self) -> bool:
-        return self.multinode_changed or bool(self.multinode)
-
     def shape(self, requirement: Requirement) -> Shape:
         shape = self._shapes.get(requirement)
         if shape is None:
@@ -72,6 +68,9 @@ class Backlog:
             if shape.requirement.nodes > 1:
                 shape.listed, self.multinode[shape], self.multinode_changed = first, None, True
                 return
+            if self.multinode and (shape.listed is None or first < shape.listed):
+                # It may now rank ahead of the task for which a worker that it has passed is gathered.
+                shape.turn, shape.is_behind = -1, True
             if shape.listed is None:
                 self.active[shape] = None
                 shape.is_behind = True
