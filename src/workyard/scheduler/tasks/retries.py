@@ -134,8 +134,8 @@ def enlarge(state: State, record: TaskRecord, shipment: Shipment, result: Result
         grown = replace(history.grown, **{name: wanted_mb})
     else:
         grown = _WHOLE_WORKER
-    if getattr(record.spec.request, name) is not None:
-        # It was stated but is not enforced, so only a higher floor gives the task more.
+    if getattr(record.spec.request, name) is not None or grown == history.grown:
+        # It was stated but is not enforced, or this guess gave too little. Only a higher floor gives more.
         wanted_mb = max(getattr(history.floor, name) or 0, min(worker_mb, 2 * max(had_mb, peak_mb, 128)))
         history.floor = replace(history.floor, **{name: wanted_mb})
     record.category.enlarged += history.grown == UNSTATED
