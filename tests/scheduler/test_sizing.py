@@ -118,9 +118,10 @@ def test_a_first_guess_skips_warm_up_and_the_maximum_is_a_limit(sim):
 
 
 def test_a_share_that_no_guess_enlarges_still_grows_until_no_worker_is_larger(sim):
-    sim.add_worker(8, named={"port": 2})
-    sim.submit(100, whole_worker=True, named={"port": 0.5}, uses=Usage(memory_mb=7000))
-    plan = sim.submit(whole_worker=True, named={"port": 0.5}, uses=Usage(memory_mb=9000))
+    sim.tell(steering.SetCategory("work", CategoryPolicy(sizing="max")))
+    sim.add_worker(8)
+    sim.submit(100, whole_worker=True, cores=2, uses=Usage(memory_mb=7000))
+    plan = sim.submit(whole_worker=True, cores=2, uses=Usage(memory_mb=9000))
     sim.run_until_idle()
 
     assert plan.outcome is Outcome.MEMORY and len(plan.starts) < 10
