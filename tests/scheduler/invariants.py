@@ -220,8 +220,7 @@ def _takes_tasks(worker):
 def _could_start(state, worker, queue):
     if (
         (gathering := worker.gathering)
-        # Once it has turned a task away, earlier ones may have to wait for its next review too.
-        and (gathering.rank < queue.entry[0] or gathering.since is not None)
+        and gathering.rank < queue.entry[0]
         and gathering.shape is not queue.shape
     ):
         return False

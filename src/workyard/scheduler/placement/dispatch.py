@@ -50,8 +50,10 @@ def dispatch(state: State) -> None:
         _start_multinode(state, goes_first=True)
     _fill(state)
     if is_gathering and state.backlog.multinode:
+        before = state.pool.end_of_line()
         _start_multinode(state, goes_first=False)
-        _fill(state)
+        if state.pool.end_of_line() != before:
+            _fill(state)
     if state.pool.starving and reservations.release_unneeded(state):
         _fill(state)
     if state.backlog.newly_unfit:
@@ -75,7 +77,6 @@ def _start_multinode(state: State, *, goes_first: bool) -> None:
         elif not (workers := gathering.idle_nodes(state, queue)):
             tried.add(shape)
             _set_aside_if_no_group(state, shape)
-            is_limited |= queue.category.is_set_apart
         elif _is_at_limit(state) or (pooled and not state.pool_resources.free.count(pooled)):
             tried.add(shape)
             is_limited = True
@@ -86,7 +87,7 @@ def _start_multinode(state: State, *, goes_first: bool) -> None:
             assert allocation
             _start(state, workers[0], queue, allocation, 1, None, workers)
     gathering.reserve(state)
-    state.pool.groups_changed = is_limited  # Any event may lift a limit, or let a probe go.
+    state.pool.groups_changed = is_limited  # The end of any task may lift the limit.
 
 
 def _is_at_limit(state: State) -> bool:

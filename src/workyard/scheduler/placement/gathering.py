@@ -92,6 +92,8 @@ def reserve(state: State) -> None:
         gathering = state.gatherings.setdefault(shape, Gathering(shape, _rank(shape)))
         if gathering.rank != _rank(shape):
             gathering.rank, gathering.since = _rank(shape), None
+            for worker in gathering.workers:
+                pool.wake(worker)
         _set_workers(state, gathering, _choose(state, gathering))
 
 
