@@ -52,20 +52,21 @@ def test_a_chain_waits_once_if_its_tasks_are_brief_and_allow_it(seconds, starts_
 
 def test_all_that_was_built_on_an_evicted_attempt_runs_again_wherever_it_ran():
     sim = Simulation()
-    doomed = sim.add_worker(features=("first",))
-    sim.add_worker(features=("rest",))
-    [first] = sim.submit_plans([sim.plan(0.001, unconfirmed=True)], sim.spec(features=("first",)))
+    # Only the first worker has the memory for the first task, and only the second the cores for the rest.
+    doomed = sim.add_worker(cores=1, memory_mb=8000)
+    sim.add_worker(cores=2, memory_mb=1000)
+    [first] = sim.submit_plans([sim.plan(0.001, unconfirmed=True)], sim.spec(memory_mb=4000))
     rest = [first]
     for fails in (None, None, Outcome.EXIT):
         plan = sim.plan(0.001, fails=fails)
-        rest += sim.submit_plans([plan], sim.spec(features=("rest",)), 0, rest[-1:], starts_early=True)
+        rest += sim.submit_plans([plan], sim.spec(cores=2), 0, rest[-1:], starts_early=True)
     sim.step()
     sim.advance(0.2)
     assert all(len(plan.starts) == 1 and not plan.result for plan in rest)
 
     sim.evict(doomed)
     rest[-1].fails = None
-    sim.add_worker(features=("first",))
+    sim.add_worker(cores=1, memory_mb=8000)
     sim.run_until_idle()
 
     assert [(plan.outcome, plan.result.attempt) for plan in rest] == [(Outcome.SUCCESS, 2)] * 4

@@ -12,12 +12,16 @@ from workyard.workqueue.wire import orders
 
 def test_the_files_inside_a_packed_directory_count_towards_eviction():
     contents, sent = DigestCache(os.path.abspath(b"scratch")), []
+
+    def find(blob):
+        return packed.files[blob.digest][1]
+
     stream = SimpleNamespace(send=sent.append, send_from_disk=list)
-    cache = RemoteCache(stream, 3 << 20, SimpleNamespace(contents=contents, relocate=lambda digest: b""))
+    cache = RemoteCache(stream, 3 << 20, SimpleNamespace(contents=contents, finder=lambda task: find))
     for tree in (b"a", b"b"):
         os.mkdir(tree)
         for number in range(1000):
             Path(tree.decode(), str(number)).write_bytes(tree)
         packed = contents.packed(tree, None, look(tree))
-        cache.release(cache.take(Input(b"in", tree, entries=packed.entries), keep=True))
+        cache.release(cache.take(1, Input(b"in", tree, entries=packed.entries), keep=True))
     assert list(map(bytes, sent)) == [bytes(orders.Unlink(b"in-1"))]
