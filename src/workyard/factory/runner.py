@@ -128,10 +128,10 @@ class FactoryLoop:
                 self.on_unfit(workload, f"no job of the factory can hold it ({workload.needs}): {reason}")
         if any(worker.factory == name for worker in view.workers):
             # The next job may start on a better node, but it could be hours in the queue.
-            grace_s = _UNFIT_GRACE_S if pool.job_table.coming() else 0.0
+            is_coming = bool(pool.job_table.coming())
             is_final = _has_fixed_hosts(self.settings) and pool.report().running >= pool.planner.max_workers
-            grace_s = _UNFIT_GRACE_S if is_final else grace_s
             for workload in view.workloads:
+                grace_s = 0.0 if workload.never_met and not is_coming else _UNFIT_GRACE_S
                 if (
                     workload.never_met or (is_final and workload.unfit)
                 ) and now - self._unfit_since.setdefault(workload.category, now) >= grace_s:
