@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from workyard.factory.planner import Planner, Supply, Workload
@@ -155,6 +155,9 @@ shapes = st.builds(
     st.sampled_from([None, 4, 24]),
     st.sampled_from([None, 16000]),
     st.integers(1, 200),
+)
+@example(
+    [Workload(Resources(cores, mb, 0, 2), 1) for cores, mb in [(1, 9000), (2, 0), (2, 9000)]], 4, None, 3
 )
 def test_once_its_jobs_are_queued_a_plan_has_nothing_to_add_or_cancel(workloads, cores, memory, most):
     settings = {"cores": cores, "memory": memory, "max_workers": most}

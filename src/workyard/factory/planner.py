@@ -168,7 +168,7 @@ class Planner:
                 self._plan_nodes(plan, workload, wanted, lasting, used, may_queue)
                 allowed -= wanted * (workload not in plan.unfit)
                 continue
-            slots = self._pack(workload, wanted, open_supplies, used)
+            slots = self._pack(workload, wanted, self._in_order(open_supplies, workload, used), used)
             if slots and (reason := self._why_unfit(workload)):
                 plan.unfit[workload] = reason
                 continue
@@ -187,6 +187,16 @@ class Planner:
         if self.enlargeable and len(ours) >= self.max_workers:
             plan.retire += _in_the_way(ours, used, left_over)
         return plan
+
+    def _in_order(self, supplies: list[Supply], workload: Workload, used: set[str | None]) -> list[Supply]:
+        """A queued job comes last if it has a kind of resource that these tasks do not need."""
+        needed = {*workload.size.amounts, *self.settings.size.amounts, "cores"}
+
+        def is_for_others(supply: Supply) -> bool:
+            is_unclaimed = supply.queued and supply.job is not None and supply.job not in used
+            return is_unclaimed and supply.size is not None and not needed >= supply.size.amounts.keys()
+
+        return sorted(supplies, key=is_for_others)
 
     def _plan_nodes(
         self,
