@@ -1,6 +1,6 @@
 # Libraries that the examples use, and real Work Queue programs. Parsl's tests need an older pytest.
-pip install -q dask optuna pandas pyarrow scikit-learn torch==2.13.0
+in_background pip install -q dask optuna pandas pyarrow scikit-learn torch==2.13.0
 python -m venv "$PEERS/clients"
-"$PEERS/clients/bin/pip" install -q -e . 'parsl[monitoring]==2026.11.30' 'pytest<9' \
+in_background "$PEERS/clients/bin/pip" install -q -e . 'parsl[monitoring]==2026.11.30' 'pytest<9' \
     shadho==0.4.5 pyrameter==0.3.5.post3 pygam==0.12.0
 export WORKYARD_TEST_CLIENTS="$PEERS/clients"
