@@ -247,6 +247,11 @@ def test_every_task_gets_one_result_whatever_happens(first):
     assert seen.keys() == {"restart", "recomputed", "held", "taken back"}
 
 
+def test_a_licence_that_a_task_on_several_nodes_gives_up_is_used_at_once():
+    """The invariants assert it. In this run another task is waiting for the licence."""
+    run_seed(48201)
+
+
 def test_a_resume_reuses_all_finished_work_and_no_changed_work():
     seen = Counter()
     for seed in range(200):

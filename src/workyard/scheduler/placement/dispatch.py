@@ -50,9 +50,9 @@ def dispatch(state: State) -> None:
         _start_multinode(state, goes_first=True)
     _fill(state)
     if is_gathering and state.backlog.multinode:
-        before = state.pool.end_of_line()
+        before = _kept_for_multinode(state)
         _start_multinode(state, goes_first=False)
-        if state.pool.end_of_line() != before:
+        if _kept_for_multinode(state) != before:
             _fill(state)
     if state.pool.starving and reservations.release_unneeded(state):
         _fill(state)
@@ -63,6 +63,11 @@ def dispatch(state: State) -> None:
             prefetch.overtake(state)
         if state.to_top_up:
             prefetch.top_up(state)
+
+
+def _kept_for_multinode(state: State) -> object:
+    """It changes when such tasks give up a worker, or a claim on the run's own resources."""
+    return state.pool.end_of_line(), [shape.listed for shape in state.gatherings]
 
 
 def _start_multinode(state: State, *, goes_first: bool) -> None:
