@@ -1,5 +1,6 @@
 """A call sees the program's values as they were when it was submitted, whatever ran before it."""
 
+import ctypes
 import functools
 import http.server
 import os
@@ -241,3 +242,16 @@ def test_own_modules_and_files_reach_a_worker_that_cannot_see_them(program):
             worker.terminate(); worker.wait()
     """)
     assert Path("project/out").read_text() == "a\nb\n"
+
+
+@pytest.mark.parametrize("name", [None, "journaled"])
+def test_a_call_that_changes_directory_leaves_the_next_where_it_should_be(name):
+    def leave_from_c():
+        return ctypes.CDLL(None).chdir(b"/")
+
+    def step(number):
+        return os.getcwd() if number % 2 else os.chdir("/") if number % 4 else leave_from_c()
+
+    with workyard.Executor(name, local_cores=1) as yard:
+        futures = [yard.submit(step, number) for number in range(400)]
+        assert {future.result() for future in futures[1::2]} == {os.getcwd()}

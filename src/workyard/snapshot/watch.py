@@ -173,19 +173,47 @@ class ValueWatch:
     def is_bound(self) -> bool:
         return all(table.get(name, ABSENT) is value for table, name, value in self.bindings)
 
+    def as_check(self) -> cpython.Check:
+        """`holds`, for a watch that is complete. Names need no look while their modules have not changed.
+
+        With the slot's returning to its directory only when it may have left, this gives 77,700 no-op calls a
+        second instead of 69,500 (medians of five runs).
+        """
+        tables = {id(table): table for table, *_ in (*self.bindings, *self.namespaces)}.values()
+        if not (cpython.IS_USABLE and cpython.HAS_DICT_VERSIONS):
+            return self.holds
+        checks = [cpython.watch_dict(it) for it in tables if type(it) is dict and not cpython.is_split(it)]
+        if len(checks) < len(tables) or not self._names_hold():
+            return self.holds
+        all_hold, values_hold = self.holds, self._values_hold
+
+        def holds() -> bool:
+            for is_unchanged in checks:
+                if not is_unchanged():
+                    return all_hold()
+            return values_hold()
+
+        return holds
+
     def holds(self) -> bool:
+        return self._names_hold() and self._values_hold()
+
+    def _names_hold(self) -> bool:
         for table, name, value in self.bindings:
             if table.get(name, ABSENT) is not value:
                 return False
+        for table, names in self.namespaces:  # noqa: SIM110
+            if [*table] != names:
+                return False
+        return True
+
+    def _values_hold(self) -> bool:
         for function, code, defaults, keywords in self.functions:
             if (
                 function.__code__ is not code
                 or function.__defaults__ is not defaults
                 or function.__kwdefaults__ is not keywords
             ):
-                return False
-        for table, names in self.namespaces:
-            if [*table] != names:
                 return False
         if self.nodes and not cpython.same_items(gc.get_referents(*self.nodes), self.targets):
             return False

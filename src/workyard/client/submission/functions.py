@@ -50,7 +50,7 @@ class Packed:
     def __init__(self, name: str, snapshot: FunctionSnapshot, identify: bool) -> None:
         self._pieces = _Pieces(snapshot.function)
         self._pieces.may_return = snapshot.search.may_return()
-        self.name, self.snapshot, self.holds = name, snapshot, snapshot.watch.holds
+        self.name, self.snapshot, self.holds = name, snapshot, snapshot.watch.as_check()
         self.generators = snapshot.generators
         self.files = _files_in(snapshot) if identify else []
         """Those that the strings which it can see name."""

@@ -114,6 +114,7 @@ class FunctionRunner(TaskRunner):
         directory = os.open(path, os.O_PATH | os.O_DIRECTORY)
         os.dup2(directory, self._cwd, inheritable=False)
         os.close(directory)
+        self._opened.may_have_moved = True
         if path != self._cwd_path:
             self._cwd_path = os.environb[b"PWD"] = path
             os.environb.update(variables)
@@ -139,12 +140,14 @@ class FunctionRunner(TaskRunner):
         keep = lambda chunks: self.outbox.keep(self._task, chunks, temporary=spec.temporary)  # noqa: E731
         run_call, dump_value = loading.run_call, _dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
-        stdout, stderr = streams.stdout, streams.stderr
+        stdout, stderr, opened = streams.stdout, streams.stderr, self._opened
 
         def execute(task: Task) -> Result:
             nonlocal function
             self._task = task.id
-            return_to(cwd)
+            if opened.may_have_moved:
+                return_to(cwd)
+                opened.may_have_moved = not opened.is_hooked
             began, context = clock(), "the function could not be loaded"
             try:
                 if function is None:
@@ -166,6 +169,7 @@ class FunctionRunner(TaskRunner):
                 detail_of(result).unconfirmed = isinstance(error, KeyboardInterrupt)
             if result.run_s > _TOUCHES_SYSTEM_S or sys.stdout is not stdout or sys.stderr is not stderr:
                 streams.restore()
+                opened.may_have_moved = True  # Compiled code can change it unseen.
             try:
                 stdout.flush()
                 stderr.flush()

@@ -54,12 +54,14 @@ class OpenedFiles:
         self._listed: dict[bytes, bytes] = {}
         self._written: dict[bytes, float] = {}
         self._busy = threading.local()
-        self._is_hooked = False
+        self.is_hooked = False
+        self.may_have_moved = True
+        """Set whenever Python changes the working directory, once it `is_hooked`."""
 
     def noting(self, execute: Execute) -> Execute:
         """A hook cannot be removed, so none is added until a journaled call comes."""
-        if not self._is_hooked:
-            self._is_hooked = True
+        if not self.is_hooked:
+            self.is_hooked = True
             self._hook()
 
         def run(task: Task) -> Result:
@@ -93,7 +95,9 @@ class OpenedFiles:
         }
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers and not getattr(busy, "now", False):
+            if event == "os.chdir":
+                self.may_have_moved = True
+            elif event in handlers and not getattr(busy, "now", False):
                 busy.now = True
                 try:
                     # An error here would be raised in the user's code, whose own call will report a bad path.
