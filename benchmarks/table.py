@@ -24,6 +24,8 @@ ENTRIES = [
     Entry("calls", "small", "ray parsl"),
     Entry("round_trip", "small", "parsl ray"),
     Entry("submit.records", "small", "ray parsl", is_new=True),
+    Entry("everyday.motif_search", "small", "ray dask", is_new=True),
+    Entry("everyday.dated_readings", "small", "ray dask", is_new=True),
     Entry("submit.large", "large", "parsl ray"),
     Entry("submit.closures", "large", "taskvine ray"),
     Entry("submit.json", "large", "parsl dask", is_new=True),

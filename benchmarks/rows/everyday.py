@@ -78,6 +78,8 @@ ROWS = [
     script_row("fitted_model", "A script's function that uses a fitted scikit-learn pipeline", _WITH_GLOBALS),
     script_row("bound_method", "A method of a script's object that holds a dict of settings"),
     script_row("partial_array", "A `functools.partial` that holds an 80 KB array"),
+    script_row("motif_search", "`submit`, a script's pattern on 2 KB of text", _WITH_GLOBALS),
+    script_row("dated_readings", "`submit`, a dict of 24 dates", _WITH_GLOBALS),
     Row(
         "first_wave.time",
         "The first 32 one-second calls that use pandas and scikit-learn",
