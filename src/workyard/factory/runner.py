@@ -131,10 +131,10 @@ class FactoryLoop:
             is_coming = bool(pool.job_table.coming())
             is_final = _has_fixed_hosts(self.settings) and pool.report().running >= pool.planner.max_workers
             for workload in view.workloads:
+                if not (workload.never_met or (is_final and workload.unfit)):
+                    continue
                 grace_s = 0.0 if workload.never_met and not is_coming else _UNFIT_GRACE_S
-                if (
-                    workload.never_met or (is_final and workload.unfit)
-                ) and now - self._unfit_since.setdefault(workload.category, now) >= grace_s:
+                if now - self._unfit_since.setdefault(workload.category, now) >= grace_s:
                     self.on_unfit(workload, f"the factory's workers cannot run it: {workload.unfit}")
 
 

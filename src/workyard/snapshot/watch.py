@@ -179,9 +179,9 @@ class ValueWatch:
         With the slot's returning to its directory only when it may have left, this gives 77,700 no-op calls a
         second instead of 69,500 (medians of five runs).
         """
-        tables = {id(table): table for table, *_ in (*self.bindings, *self.namespaces)}.values()
         if not (cpython.IS_USABLE and cpython.HAS_DICT_VERSIONS):
             return self.holds
+        tables = {id(table): table for table, *_ in (*self.bindings, *self.namespaces)}.values()
         checks = [cpython.watch_dict(it) for it in tables if type(it) is dict and not cpython.is_split(it)]
         if len(checks) < len(tables) or not self._names_hold():
             return self.holds
