@@ -16,6 +16,7 @@ _HOMES = {
     "CategoryHalted": "client.failures",
     "WorkyardError": "model.errors",
     "BadInput": "model.errors",
+    "current_task": "worker.task.current",
     "Factory": "factory",
     "progress": "observe.notebook",
 }

@@ -22,6 +22,7 @@ from workyard.manager.connections.admission import Admission
 from workyard.manager.connections.clients import Clients
 from workyard.manager.connections.descriptors import DescriptorBudget
 from workyard.manager.connections.queries import Queries
+from workyard.manager.connections.requests import TaskRequests
 from workyard.manager.connections.surveys import Surveys
 from workyard.manager.connections.workers import Workers
 from workyard.manager.files.digests import DigestCache
@@ -53,6 +54,7 @@ from workyard.scheduler.actions import Actions
 from workyard.system import threads
 from workyard.wire.channel import Channel
 from workyard.wire.messages import Inspect, Kill, Open, Recall, Standby
+from workyard.wire.task_requests import Report
 
 _GOODBYE_S = 2.0
 
@@ -105,6 +107,8 @@ class Manager:
             loop, links, dispatcher, collector, run_state, silence_s
         )
         surveys = Surveys(loop, log, upstream.on_finding, upstream.on_resolved)
+        task_requests = TaskRequests(loop, scheduler, unclaimed, upstream.on_request)
+        task_requests.handlers[Report] = lambda link, message: None
         workers = self.workers = Workers(
             loop,
             scheduler,
@@ -114,6 +118,7 @@ class Manager:
             collector,
             unclaimed,
             surveys,
+            task_requests,
             peer_chooser,
             info,
             silence_s,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from workyard.blobs.store import BlobStore
+from workyard.manager.connections.requests import Handler
 from workyard.manager.connections.workers import Workers
 from workyard.manager.peers.link import NativeLink
 from workyard.manager.run.loop import MainLoop
@@ -26,6 +27,8 @@ class Upstream:
     on_finding: Callable[[], None] = lambda: None
     on_resolved: Callable[[Resolved], None] | None = None
     """Takes a worker's report of a program that it found, since the submitter's PATH is not here."""
+    on_request: Handler | None = None
+    """Takes every request of a running task, in place of this manager's own handlers."""
 
 
 class Downstream:

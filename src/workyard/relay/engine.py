@@ -10,13 +10,16 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from workyard.blobs.sandbox_rules import needs_sandbox
+from workyard.manager.connections.requests import Handler
 from workyard.manager.files import publish
+from workyard.manager.peers.link import WorkerLink
 from workyard.manager.relaying import Downstream
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
@@ -28,7 +31,7 @@ from workyard.model.task import Batch, Spec, Task
 from workyard.relay import inward
 from workyard.relay.returns import UnackedResults, pack_outputs
 from workyard.system import threads
-from workyard.wire.messages import Resolved
+from workyard.wire.messages import FromTask, Resolved
 from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
 from workyard.worker.cache.cache import Cache
@@ -63,6 +66,8 @@ class RelayEngine:
 
     def __init__(self, manager: Downstream, cache: Cache, on_new_run: Callable[[], None]) -> None:
         self.largest = Resources()
+        self.handlers: dict[type, Handler] = {}
+        """For the requests of tasks that cannot be passed up as they are."""
         self._on_new_run = on_new_run
         self._has_run = self._is_stale = False
         self._manager, self._cache = manager, cache
@@ -177,6 +182,14 @@ class RelayEngine:
 
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
         return self._returns.locate(digest)
+
+    def on_request(self, link: WorkerLink, message: FromTask) -> object:
+        return self.handlers.get(type(message.request), self.pass_up)(link, message)
+
+    def pass_up(self, link: WorkerLink, message: FromTask) -> Awaitable[Raw] | None:
+        if not (passing := self._passing.get(message.id)):
+            raise WorkyardError("this attempt of the task is no longer wanted")
+        return self.listener.request(replace(message, attempt=passing.attempt))
 
     def review(self) -> None:
         """Called about once a second."""

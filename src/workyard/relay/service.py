@@ -53,6 +53,7 @@ async def relay(
         on_record=lambda record: junction.on_record(record),
         on_finding=lambda: junction.engine.report_findings(),
         on_resolved=lambda program: junction.engine.on_resolved(program),
+        on_request=lambda link, message: junction.engine.on_request(link, message),
     )
     async with running(settings, listen(settings), other, upstream=upstream) as manager:
         junction: _Relay = _Relay(worker, manager.downstream)

@@ -1,8 +1,9 @@
 """The native protocol. Each message is one frame of MessagePack; docs/architecture.md tells the story."""
 
+from collections.abc import Awaitable
 from typing import TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, msgpack
 
 from workyard.model.errors import (
     BadInput,
@@ -21,6 +22,7 @@ from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
 from workyard.wire.lost_workers import LivenessPaths
 from workyard.wire.requests import Query
+from workyard.wire.task_requests import TaskRequest
 
 VERSION = 2
 
@@ -51,6 +53,21 @@ class Problem(_Message):
 
     def error(self, prefix: str = "") -> WorkyardError:
         return _ERRORS.get(self.kind, Refused)(prefix + self.reason, self.hint)
+
+
+class Answer(_Message):
+    """To a client's Ask, or to a FromTask."""
+
+    token: int
+    value: Raw = Raw()
+    error: Problem | None = None
+
+    @classmethod
+    async def of(cls, token: int, value: Awaitable[object]) -> "Answer":
+        try:
+            return cls(token, Raw(msgpack.encode(await value)))
+        except (WorkyardError, OSError) as error:
+            return cls(token, error=Problem.of(error))
 
 
 # The first message on a connection says what the connection is for.
@@ -289,6 +306,16 @@ class Leaving(_Message):
     """What is wrong with the worker, if that is why."""
 
 
+class FromTask(_Message):
+    """A running attempt's request."""
+
+    id: int
+    attempt: int
+    request: TaskRequest
+    token: int = 0
+    """Zero if it wants no Answer."""
+
+
 ToWorker = (
     Welcome
     | Refusal
@@ -307,6 +334,7 @@ ToWorker = (
     | Tail
     | EndProcesses
     | Release
+    | Answer
 )
 FromWorker = (
     Beat
@@ -322,6 +350,7 @@ FromWorker = (
     | ProcessesEnded
     | Inspected
     | Resolved
+    | FromTask
 )
 
 
@@ -366,12 +395,6 @@ class Close(_Message):
 class Ask(_Message):
     token: int
     query: Query
-
-
-class Answer(_Message):
-    token: int
-    value: Raw = Raw()
-    error: Problem | None = None
 
 
 class Results(_Message):

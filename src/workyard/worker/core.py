@@ -41,6 +41,7 @@ from workyard.worker.machine import surveyor
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace, uncopied_key
 from workyard.worker.slots.execution import Execution
+from workyard.worker.slots.requests import SlotRequests
 from workyard.worker.task.sandbox import sandbox_path
 
 _TAIL_BYTES = 1 << 20
@@ -68,6 +69,8 @@ class Core:
             capacity, self.cache, self.checkup, fork_server, self._backlog, self._deliver, self._announce
         )
         self.execution.pool.on_room = self._dispatch
+        self.requests = SlotRequests(lambda: self.listener)
+        self.execution.pool.on_connection = self.requests.accept
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
         self._leaving = False
         self._active_at = time.monotonic()

@@ -1,14 +1,16 @@
 """The seam between what runs tasks and whichever connection brings them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Protocol
+
+from msgspec import Raw
 
 from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.result import Result
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec
-from workyard.wire.messages import Resolved
+from workyard.wire.messages import FromTask, Resolved
 
 
 class ResultLost(BlobUnavailable):
@@ -26,6 +28,9 @@ class Listener(Protocol):
 
     def ended(self, results: list[Result]) -> None:
         """These attempts have left their room, and will shortly be `done`. See the Ended message."""
+
+    def request(self, message: FromTask) -> Awaitable[Raw] | None:
+        """Pass on a task's request. Gives its answer, which may raise WorkyardError, if it wants one."""
 
     async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
         """Create `path` with the blob's content, or raise WorkyardError or OSError."""

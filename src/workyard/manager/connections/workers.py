@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from workyard.auth import tickets
+from workyard.manager.connections.requests import TaskRequests
 from workyard.manager.connections.surveys import Surveys
 from workyard.manager.inputs.choose_peer import PeerChooser
 from workyard.manager.outputs.receive import ResultReceiver
@@ -34,6 +35,7 @@ class Workers:
     _collector: ResultReceiver
     _unclaimed: UnclaimedAttempts
     _surveys: Surveys
+    _requests: TaskRequests
     _peer_chooser: PeerChooser
     _info: RunInfo
     _silence_s: float
@@ -77,6 +79,8 @@ class Workers:
             case m.Ended(results):
                 loop.tell(events.AttemptsUnconfirmed(link.name, results))
                 self._collector.receive_unconfirmed(link, results)
+            case m.FromTask():
+                self._requests.handle(link, message)
             case m.Offered(offer) if offer.worker == link.name:
                 link.offer = offer
                 loop.tell(events.WorkerChanged(offer))

@@ -57,6 +57,9 @@ class UnclaimedAttempts:
             self._by_worker[worker] = mine
         return list(mine)
 
+    def is_kept(self, worker: str, task_id: int) -> bool:
+        return task_id in self._by_worker.get(worker, ())
+
     def worker_left(self, worker: str) -> None:
         for task_id in self._by_worker.pop(worker, ()):
             self._parked.pop(task_id, None)

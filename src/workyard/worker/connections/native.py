@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
+from msgspec import Raw
+
 from workyard.auth.keys import Credentials
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, Unreachable
@@ -17,6 +19,7 @@ from workyard.wire.channel import Channel
 from workyard.wire.dial import Address, dial, greet
 from workyard.wire.lost_workers import Inquiry
 from workyard.worker import background
+from workyard.worker.connections.requests import PendingRequests
 from workyard.worker.connections.transfers import TRIES, Transfers
 from workyard.worker.lifecycle import WorkerProcess
 
@@ -41,6 +44,7 @@ class NativeConnection:
         self._channel: Channel | None = None
         self._joined = asyncio.Event()
         self._transfers: Transfers
+        self._requests = PendingRequests()
         self._beats: deque[float] = deque()
         self._released: m.Release | None = None
         self._inquiry: Inquiry | None = None
@@ -84,6 +88,7 @@ class NativeConnection:
             worker.on_offered()
         if worker.leaving:
             self._on_leaving(worker.leaving)
+        self._requests.connect(channel.send)
         if kept:
             self.done(kept)
         if stranded:
@@ -142,6 +147,9 @@ class NativeConnection:
     def running(self, elapsed_s: dict[int, float]) -> None:
         self.send(m.Running(elapsed_s))
 
+    def request(self, message: m.FromTask) -> "asyncio.Future[Raw] | None":
+        return self._requests.request(message)
+
     def send(self, message: m.FromWorker) -> None:
         if self._channel:
             self._channel.send(message)
@@ -184,6 +192,7 @@ class NativeConnection:
         channel.abort()
         self._channel, self._worker.connected = None, False
         self._joined.clear()
+        self._requests.disconnect()
         self._transfers.close()
         self._worker.stand_by(False)
         if self.run:
@@ -206,6 +215,8 @@ class NativeConnection:
         elif isinstance(message, m.Beat):
             if self._beats:
                 self._renew(max(self._renewed_at, self._beats.popleft()))
+        elif isinstance(message, m.Answer):
+            self._requests.answered(message)
         elif isinstance(message, m.Alive):
             pass
         elif isinstance(message, m.Standby):

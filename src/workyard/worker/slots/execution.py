@@ -142,7 +142,7 @@ class Execution:
             taken = {slot.group.slot_index for slot in self.pool.busy.values() if slot.group}
             group.slot_index = min(set(range(len(taken) + 1)) - taken)
         try:
-            slot = self.pool.start(group, self.era)
+            slot = self.pool.start(group, self.era, self.deadline)
         except OSError as error:
             self._refuse(group, Outcome.STAGING, f"the worker cannot start a process: {describe(error)}")
             return

@@ -65,6 +65,8 @@ class SlotPool:
         self.on_fork_server_gone: Callable[[], None]
         self.on_room: Callable[[], None]
         """Called when an order that did not fit may do so, though none of this worker's has ended."""
+        self.on_connection: Callable[[Slot, socket.socket], None]
+        """A slot has opened a connection for its task's requests."""
         self.run = ""
         """The id of the run that this worker serves."""
         self._claim_timer: asyncio.TimerHandle | None = None
@@ -100,7 +102,7 @@ class SlotPool:
         """How many such tasks can run at once."""
         return max(1, min(self._most_busy, self._empty.count(need)))
 
-    def start(self, group: AttemptGroup, era: int) -> Slot:
+    def start(self, group: AttemptGroup, era: int, deadline: float) -> Slot:
         need, holding = self._devices.take(group.allocation, group.known_spec.spec.pin)
         variables = self._devices.variables(holding)
         process, session = group.known_spec.process, group.tasks[0].id >> SESSION_SHIFT
@@ -119,7 +121,8 @@ class SlotPool:
         self.busy[slot.number] = slot
         part = (need.cores or 1) / (self._total.cores or 1)
         share_mb = max(need.memory_mb, int(self._total.memory_mb * part))
-        slot.give(group, variables, era, share_mb, max(need.disk_mb, int(self._total.disk_mb * part)))
+        disk_share_mb = max(need.disk_mb, int(self._total.disk_mb * part))
+        slot.give(group, variables, era, share_mb, disk_share_mb, deadline)
         return slot
 
     def release(self, slot: Slot) -> None:
@@ -217,7 +220,9 @@ class SlotPool:
                 file = stack.enter_context(open(memory_file("blueprint"), "wb", buffering=0))
                 file.write(_encode(blueprint))
                 more = [file.fileno()]
-            slot = self._slots[number] = Slot(number, key, self._workspace.slot(number), self._on_idle)
+            slot = self._slots[number] = Slot(
+                number, key, self._workspace.slot(number), self._on_idle, self.on_connection
+            )
             slot.libraries = frozenset(blueprint.libraries if blueprint else ())
             with slot.far_end, contextlib.suppress(ConnectionError):
                 request = _encode(Fork(number, functions=key is not None))

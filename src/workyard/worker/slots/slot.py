@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from workyard.worker.task.fork_messages import ENDING_LIMIT_S
 from workyard.worker.task.progress_file import Order, SlotProgress
 
 _SPECS_KEPT = 32
+_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _decode = msgspec.msgpack.Decoder(list[Result]).decode
 
 
@@ -49,7 +51,12 @@ class KillReason:
 
 class Slot:
     def __init__(
-        self, number: int, key: Hashable, directory: bytes, on_idle: Callable[["Slot"], None]
+        self,
+        number: int,
+        key: Hashable,
+        directory: bytes,
+        on_idle: Callable[["Slot"], None],
+        on_connection: Callable[["Slot", socket.socket], None],
     ) -> None:
         self.number, self.key, self.directory = number, key, directory
         self.pid = 0
@@ -78,14 +85,20 @@ class Slot:
         self._unsent = memoryview(b"")
         self._stopped = False
         self._known: set[int] = set()
-        self._on_idle = on_idle
+        self._on_idle, self._on_connection = on_idle, on_connection
         self._loop = asyncio.get_running_loop()
         self.exit_output: asyncio.Future[bytes] = self._loop.create_future()
         """What it printed as it ended by itself."""
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
     def give(
-        self, group: AttemptGroup, devices: dict[bytes, bytes], era: int, share_mb: int, disk_share_mb: int
+        self,
+        group: AttemptGroup,
+        devices: dict[bytes, bytes],
+        era: int,
+        share_mb: int,
+        disk_share_mb: int,
+        deadline: float,
     ) -> None:
         known_spec = group.known_spec
         new = known_spec.serial not in self._known
@@ -123,6 +136,7 @@ class Slot:
             group.slot_index or 0,
             disk_share_mb,
             self.holding.cpus,
+            deadline,
         )
         self._unsent = memoryview(frame(order))
         if not self._write():
@@ -144,6 +158,12 @@ class Slot:
     @property
     def unfinished(self) -> list[Task]:
         return self.group.tasks[self.seen.ended :] if self.group else []
+
+    def is_running(self, task_id: int, attempt: int) -> bool:
+        """At this moment, which may be after `current` has ended."""
+        now = progress_file.progress(self.progress_fd)
+        running = self.group.tasks[now.ended : now.started] if self.group else []
+        return any(task.id == task_id and task.attempt == attempt for task in running)
 
     def stop(self) -> AttemptGroup | None:
         """Let no further task start, and take back those that have not."""
@@ -206,12 +226,15 @@ class Slot:
 
     def _on_readable(self) -> None:
         try:
-            rang = self._socket.recv(1)
+            rang, attached, _, _ = self._socket.recvmsg(1, _ONE_DESCRIPTOR, socket.MSG_CMSG_CLOEXEC)
         except BlockingIOError:
             return
         except ConnectionError:
             rang = b""
-        if rang:
+        if rang == b".":
             self._on_idle(self)
+        elif rang:
+            for _, _, descriptor in attached:
+                self._on_connection(self, socket.socket(fileno=int.from_bytes(descriptor, sys.byteorder)))
         else:
             self._loop.remove_reader(self._socket.fileno())

@@ -28,7 +28,7 @@ from workyard.system.memory_file import memory_file
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.task import leftovers
-from workyard.worker.task.environment import Variables, task_environment
+from workyard.worker.task.environment import Variables, attempt_variables, deadline_of, task_environment
 from workyard.worker.task.processes import Processes, Shell, shell_status
 from workyard.worker.task.progress_file import Order, mapped_files
 from workyard.worker.task.runner import Execute, TaskRunner
@@ -81,6 +81,7 @@ class CommandRunner(TaskRunner):
 
     def _execute(self, task: Task, spec: Spec, order: Order) -> Result:
         processes, began, script = self._processes, time.monotonic(), script_of(task)
+        self._environment |= attempt_variables(task, deadline_of(order, spec, began))
         if slot := spec.first_slot and spec.first_slot + order.slot_index:
             script = script.replace(SLOT_MARK, b"%d" % slot)
         try:

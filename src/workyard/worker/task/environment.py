@@ -1,9 +1,11 @@
 """A task's environment: the program's or else the worker's, adjusted to the task's share of the machine."""
 
 import functools
+import math
+import time
 
 from workyard.model.resources import KINDS, POSITIONAL
-from workyard.model.task import Spec
+from workyard.model.task import Spec, Task, show_id
 from workyard.system.environment import is_workers_own, unpack
 from workyard.worker.machine.variables import split_claims
 from workyard.worker.machine.workspace import MARK
@@ -63,6 +65,18 @@ def _sizes(order: Order, spec: Spec) -> Variables:
     )
 
 
+def deadline_of(order: Order, spec: Spec, began: float) -> float:
+    """In Unix seconds, for an attempt that began at that monotonic time. Infinite if it has none."""
+    return min(order.deadline, began + (spec.timeout_s or math.inf)) - time.monotonic() + time.time()
+
+
+def attempt_variables(task: Task, deadline: float) -> Variables:
+    variables = {b"WORKYARD_TASK": show_id(task.id).encode(), b"WORKYARD_ATTEMPT": b"%d" % task.attempt}
+    if deadline < math.inf:
+        variables[b"WORKYARD_DEADLINE"] = b"%d" % deadline
+    return variables
+
+
 def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes) -> Variables:
     allocation, base = order.allocation, _merged(tuple(base.items()), spec.program_env)
     counts = (*_THREAD_COUNTS, *(name for name in _INHERITED_THREAD_COUNTS if name in base))
@@ -75,6 +89,8 @@ def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes
         shared = with_hosts(shared, spec.hosts, workspace) | dict.fromkeys(counts, b"1")
     elif spec.states_nodes and not spec.function:
         shared = with_hosts(shared, (this_host(allocation.cores),), workspace)
+    for name in (b"WORKYARD_TASK", b"WORKYARD_ATTEMPT", b"WORKYARD_DEADLINE"):
+        shared.pop(name, None)  # The program or the worker may itself be a task.
     if spec.stock_variables:
         shared.pop(b"DISPLAY", None)
     variables = {name: value for name, value in (shared | spec.env).items() if value is not None}

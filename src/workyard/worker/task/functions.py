@@ -26,7 +26,7 @@ from workyard.pickling import exceptions, loading
 from workyard.system.heap import keep_freed_memory
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
-from workyard.worker.task import ending
+from workyard.worker.task import current, ending
 from workyard.worker.task.environment import Variables, task_environment
 from workyard.worker.task.footprint import Footprint, Peak
 from workyard.worker.task.imports import SandboxImports
@@ -86,7 +86,9 @@ class FunctionRunner(TaskRunner):
         self._opened = OpenedFiles(workspace.root)
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
-        self._task = 0
+        self._task = Task(0, 0, b"")
+        self._order: tuple[Order, Spec]
+        self._current: current.CurrentTask | None = None
         self._watch = CallWatch()
         self._streams: StandardStreams | None = None
         self._interpreter: Interpreter
@@ -107,6 +109,12 @@ class FunctionRunner(TaskRunner):
     def end(self) -> None:
         ending.end()
 
+    def current_task(self) -> current.CurrentTask:
+        if not self._current or self._current._task is not self._task:
+            order, spec = self._order
+            self._current = current.CurrentTask(self._task, spec, order, min(self.began[0], time.monotonic()))
+        return self._current
+
     def forget(self) -> None:
         self._functions.clear()
 
@@ -122,7 +130,9 @@ class FunctionRunner(TaskRunner):
                 vars(tempfile)["tempdir"] = None
 
     def executor(self, order: Order, spec: Spec) -> Execute:
+        self._order = order, spec
         if not (streams := self._streams):
+            current.source = self.current_task
             streams = self._streams = StandardStreams(self.directory, merged=spec.merge_stderr)
             self._interpreter = Interpreter(streams.files[1])
         if order.spec or spec.fresh_function or order.allocation != self._allocation:
@@ -137,14 +147,14 @@ class FunctionRunner(TaskRunner):
 
         # All that follows is paid for each call, so all that it uses is local.
         find = functools.partial(_find_in_place, order.store) if order.store else self._find
-        keep = lambda chunks: self.outbox.keep(self._task, chunks, temporary=spec.temporary)  # noqa: E731
+        keep = lambda chunks: self.outbox.keep(self._task.id, chunks, temporary=spec.temporary)  # noqa: E731
         run_call, dump_value = loading.run_call, _dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
         stdout, stderr, opened = streams.stdout, streams.stderr, self._opened
 
         def execute(task: Task) -> Result:
             nonlocal function
-            self._task = task.id
+            self._task = task
             if opened.may_have_moved:
                 return_to(cwd)
                 opened.may_have_moved = not opened.is_hooked
@@ -244,7 +254,7 @@ class FunctionRunner(TaskRunner):
     def _take(self, stream: int, name: bytes) -> Data:
         data: Data = os.pread(stream, INLINE_LIMIT + 1, 0)
         if isinstance(data, bytes) and len(data) > INLINE_LIMIT:
-            data = self.outbox.add(self._task, self.directory + name, private=False)
+            data = self.outbox.add(self._task.id, self.directory + name, private=False)
         if data:
             os.ftruncate(stream, 0)
         return data

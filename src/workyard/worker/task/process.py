@@ -16,6 +16,7 @@ from workyard.model.result import Result
 from workyard.model.task import Spec, Task
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
+from workyard.worker.task import current
 from workyard.worker.task.progress_file import (
     ENDED,
     HEADER_BYTES,
@@ -74,6 +75,7 @@ class _Slot:
     ) -> None:
         self._orders, self._progress_fd = orders, progress_fd
         self._view = memoryview(mmap.mmap(progress_fd, MAPPED_BYTES))
+        current.orders_fd = orders
         self._runner = kind(workspace, number, self._view[:NUMBERS_BYTES].cast("d"))
         self._specs: dict[int, Spec] = {}
         self._forked = False

@@ -10,6 +10,7 @@ claims, and tells it exactly how many were made. So whenever a task is slow or t
 results can be read, later tasks can be taken back, and the one between is known.
 """
 
+import math
 import os
 import struct
 from typing import NamedTuple
@@ -70,6 +71,8 @@ class Order(Struct, array_like=True):
     """As `share_mb`."""
     cpus: tuple[int, ...] = ()
     """If it is pinned."""
+    deadline: float = math.inf
+    """The monotonic time at which the worker's wall time is up."""
 
 
 class SlotProgress(NamedTuple):

@@ -15,6 +15,7 @@ from workyard.model.reports import describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Batch, Task
 from workyard.system import threads
+from workyard.wire.messages import FromTask
 from workyard.worker.lifecycle import WorkerProcess
 from workyard.workqueue.wire import orders, reports
 from workyard.workqueue.wire.reports import ResultCode
@@ -86,6 +87,10 @@ class StockSession:
 
     def running(self, elapsed_s: dict[int, float]) -> None:
         self._count()
+
+    def request(self, message: FromTask) -> None:
+        if message.token:
+            raise WorkyardError("a Work Queue manager answers no task")
 
     async def fetch(self, task: int, blob: Blob, path: bytes) -> None:
         raise BlobUnavailable("a Work Queue manager sends no blobs")

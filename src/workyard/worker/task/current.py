@@ -1,0 +1,56 @@
+"""What a running function knows about its task, and its line to the worker. Both are made on first use."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from workyard.model.task import Spec, Task, show_id
+from workyard.worker.task.environment import deadline_of
+from workyard.worker.task.progress_file import Order
+
+if TYPE_CHECKING:
+    from workyard.wire.task_requests import TaskRequest
+
+source: "Callable[[], CurrentTask | None]" = lambda: None  # noqa: E731
+"""Set in a slot that runs functions."""
+orders_fd = -1
+"""The slot's connection to the worker, over which it opens others."""
+
+
+def current_task() -> "CurrentTask | None":
+    """The task whose function is running in this process, or None outside a task."""
+    return source()
+
+
+class CurrentTask:
+    def __init__(self, task: Task, spec: Spec, order: Order, began: float) -> None:
+        self._task, self._spec, self._order = task, spec, order
+        self.id = show_id(task.id)
+        """As the commands show it and take it."""
+        self.attempt = task.attempt
+        """From 1."""
+        deadline = deadline_of(order, spec, began)
+        self.deadline = deadline if deadline < math.inf else None
+        """In Unix seconds: the earlier of its time limit and its worker's wall time."""
+        self.cores = order.allocation.cores
+        # The first variable has the worker's own ids.
+        self.gpus = next(iter(order.devices.values())).decode().split(",") if order.allocation.gpus else []
+        """Device ids."""
+
+    def __repr__(self) -> str:
+        return f"<CurrentTask {self.id}, attempt {self.attempt}>"
+
+    def tell(self, request: "TaskRequest") -> None:
+        """Returns once the worker has it. Raises WorkyardError if this attempt is no longer running."""
+        self._send(request, wants_answer=False)
+
+    def ask(self, request: "TaskRequest", answer_type: Any = None) -> Any:
+        """Wait for the answer, and raise it if it is an error. It is asked again if a connection is cut."""
+        return msgspec.msgpack.decode(self._send(request, wants_answer=True), type=answer_type)
+
+    def _send(self, request: "TaskRequest", *, wants_answer: bool) -> msgspec.Raw:
+        from workyard.worker.task import requests
+
+        return requests.send(orders_fd, self._task, request, wants_answer=wants_answer)
