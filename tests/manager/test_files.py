@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import workyard
 from workyard import Executor, TaskFailed
-from workyard.manager.files import publish
+from workyard.blobs import publish
 from workyard.manager.files.digests import DigestCache, look
 
 

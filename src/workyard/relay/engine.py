@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from msgspec import Raw
 from msgspec.structs import replace
 
+from workyard.blobs import publish
 from workyard.blobs.sandbox_rules import needs_sandbox
 from workyard.manager.connections.requests import Handler
-from workyard.manager.files import publish
 from workyard.manager.peers.link import WorkerLink
 from workyard.manager.relaying import Downstream
 from workyard.model.data import Blob

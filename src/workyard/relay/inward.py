@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from workyard.manager.files.publish import counts_direct_writes
+from workyard.blobs.publish import counts_direct_writes
 from workyard.model.offer import Offer
 from workyard.model.resources import POSITIONAL, Allocation, Request, Resources, combine
 from workyard.model.survey import Finding, Survey, differences

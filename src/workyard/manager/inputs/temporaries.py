@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from workyard.blobs import publish
 from workyard.blobs.bulk_messages import GetBlob, Lead, Sealed
 from workyard.blobs.writer import BlobUnavailable
 from workyard.journal.directory import RunDirectory
 from workyard.journal.run_state import RunState
-from workyard.manager.files import publish
 from workyard.manager.inputs.preserved_arguments import PreservedArguments
 from workyard.manager.peers.link import NativeLink, WorkerLink
 from workyard.model.data import Blob

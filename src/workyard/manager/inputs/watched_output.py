@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from workyard.manager.files import publish
+from workyard.blobs import publish
 from workyard.manager.peers.links import Links
 from workyard.model.task import Output
 from workyard.system import threads

@@ -11,11 +11,10 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 
-from workyard.blobs import archive
+from workyard.blobs import archive, publish
 from workyard.blobs.bulk_messages import Sealed
 from workyard.blobs.store import BlobStore
 from workyard.journal.output_owners import OutputOwners
-from workyard.manager.files import publish
 from workyard.manager.files.digests import DigestCache, Digests, mark_of
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move

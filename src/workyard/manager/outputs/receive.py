@@ -9,9 +9,8 @@ import asyncio
 import os
 from dataclasses import dataclass
 
-from workyard.blobs import archive
+from workyard.blobs import archive, publish
 from workyard.journal.checksums import lacks_digest, name_by_digest
-from workyard.manager.files import publish
 from workyard.manager.files.local_disk import LocalDisk
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.tracking.journaling import TrackerJournal

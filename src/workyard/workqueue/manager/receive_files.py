@@ -11,9 +11,8 @@ from typing import BinaryIO
 
 from blake3 import blake3
 
-from workyard.blobs import archive
+from workyard.blobs import archive, publish
 from workyard.blobs.store import BlobStore
-from workyard.manager.files import publish
 from workyard.model.data import RANDOM_NAME_BYTES, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
 from workyard.system import threads

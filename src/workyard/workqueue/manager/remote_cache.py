@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import msgspec
 
 from workyard.blobs import archive
+from workyard.blobs.publish import describe
 from workyard.blobs.writer import check_unchanged
-from workyard.manager.files.publish import describe
 from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.model.data import DIGEST_BYTES, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import WorkyardError

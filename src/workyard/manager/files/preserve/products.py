@@ -10,9 +10,9 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
+from workyard.blobs import publish
 from workyard.journal.output_owners import OutputOwners, is_directory
 from workyard.journal.provenance import Product, Provenance
-from workyard.manager.files import publish
 from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.model.data import Stamp
