@@ -116,6 +116,33 @@ def time_limits(q):
     return list(map(ending, run(q, task("echo so far; sleep 50", running_time_max=1), late)))
 
 
+@gives(["END_TIME", 9])
+def end_time_while_running(q):
+    run(q, task("true"))
+    (t,) = run(q, task("sleep 50", end_time=int((time.time() + 3) * 1e6)))
+    return [t.result_str, t.return_status]
+
+
+@gives([[1, 1000, 1000], [8, 8000, 8000]] * 2)
+def first_share_in_bucketing_modes(q):
+    shares = []
+    for name in ("GREEDY", "EXHAUSTIVE"):
+        q.specify_category_mode(name, getattr(wq, f"WORK_QUEUE_ALLOCATION_MODE_{name}_BUCKETING"))
+        for t in run(q, task("true", category=name), task("true", category=name, cores=6)):
+            shares.append(
+                [t.resources_allocated.cores, t.resources_allocated.memory, t.resources_allocated.disk]
+            )
+    return shares
+
+
+@gives([False, True, {}])
+def unset_key_and_task_table(q):
+    number = q.submit(t := task("true"))
+    is_listed = q._task_table == {number: t}
+    drain(q)
+    return [bool(wq.WorkQueue(port=0, ssl=(None, None)).using_ssl), is_listed, q._task_table]
+
+
 @gives(["one two three 234 five six\n", [], "tree\n", True, "tree\n"])
 def file_kinds(q):
     Path("dir/sub").mkdir(parents=True)

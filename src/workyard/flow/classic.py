@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from workyard.flow.classic_text import Expander
-from workyard.flow.rules import RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
+from workyard.flow.rules import RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment, file_name
 from workyard.jx import JxError, ParseError, SourceText
 from workyard.model.amounts import parse_named
 from workyard.model.resources import KINDS, Request, is_size
-from workyard.model.units import parse_duration_s, parse_size_mb
+from workyard.model.units import parse_duration_s, parse_size_bytes, parse_size_mb
 
 # A quote or a backslash carries a statement over the end of a line.
 _STATEMENT = re.compile(
@@ -47,6 +47,8 @@ class _Reader:
         self.offsets = array("q")
         self.exported = exported
         self.exported_late = False
+        self.wanted: set[str] = set()
+        self.sizes: dict[str, int] = {}
         self._environment = environment
         self._defaults: _Variables = {}
         self._category = self._defaults
@@ -113,6 +115,10 @@ class _Reader:
     def _assign(self, name: str, value: str, append: bool = False) -> None:
         if name in _RESOURCES and value:
             _amount(name, value)
+        if name in ("MAKEFLOW_INPUTS", "MAKEFLOW_OUTPUTS"):
+            # Quotes may be around each name or around the list, so both readings count.
+            names = re.findall(r"""[^\s"']+""", value) + re.findall(r"""["']([^"']+)["']""", value)
+            self.wanted.update(map(file_name, names))
         if name == "CATEGORY" and not self._files:
             self._category = self._categories.setdefault(value.strip("\"'"), {})
         scope = self._own if self._files else self._category
@@ -131,6 +137,12 @@ class _Reader:
                 raise ValueError(f".MAKEFLOW takes one of {', '.join(sorted(_DIRECTIVES))}, then a value")
             if name != "MODE":
                 self._assign(name, value)
+        elif keyword == ".SIZE":
+            match self._expander.words(rest):
+                case [str(name), str(size)]:
+                    self.sizes[file_name(name)] = parse_size_bytes(size, ".SIZE")
+                case _:
+                    raise ValueError(".SIZE takes a file's name, then its size")
         elif keyword == "export":
             assignment = _ASSIGNMENT.match(rest)
             names = {assignment[2]} if assignment else set(self._expander.command(rest).split())
@@ -205,4 +217,5 @@ def read_classic(source: SourceText, environment: Mapping[str, str]) -> Workflow
             reader = _Reader(environment, reader.exported)
             reader.read(source.text)
     offsets = reader.offsets
-    return Workflow(source.name, reader.found.rules, lambda number: source.place(offsets[number]))
+    place = lambda number: source.place(offsets[number])  # noqa: E731
+    return Workflow(source.name, reader.found.rules, place, frozenset(reader.wanted), reader.sizes)

@@ -14,7 +14,7 @@ from workyard import jx
 from workyard.flow.rules import Format, RuleList, RuleSettings, SubWorkflow, Workflow, checked_environment
 from workyard.jx.values import describe, scalar_text
 from workyard.model.amounts import parse_named
-from workyard.model.errors import BadInput
+from workyard.model.errors import BadInput, SayOnce
 from workyard.model.resources import KINDS, Request, is_size
 from workyard.model.units import parse_duration_s, parse_size_mb
 
@@ -73,8 +73,9 @@ class _Layer:
 
 
 class _Reader:
-    def __init__(self, top: dict[str, Any]) -> None:
+    def __init__(self, top: dict[str, Any], as_stock: bool) -> None:
         self.found = RuleList()
+        self._warn = SayOnce() if as_stock else None
         self._default_name: str = _field(top, "default_category", str, "default")
         categories = _field(top, "categories", dict, {})
         self._default = _Layer({"environment": top.get("environment", {})}, None)
@@ -114,7 +115,10 @@ class _Reader:
         for key in rule.keys() - _KEYS:
             meant = key.lower().rstrip("s")
             if known := [name for name in _KEYS if name.rstrip("s") == meant and name not in rule]:
-                raise _Fault(f'"{key}" would be ignored; write "{known[0]}"', key)
+                if not self._warn:
+                    raise _Fault(f'"{key}" would be ignored; write "{known[0]}"', key)
+                where = f"rule {len(self.found.rules)}"
+                self._warn(f'"{key}" is ignored, in {where} and any other; write "{known[0]}"', key)
 
     def add(self, rule: Any) -> None:
         if not isinstance(rule, dict):
@@ -143,10 +147,10 @@ def _renamed(file: Any, key: str) -> tuple[str, str]:
     raise _Fault(f'a file is a string or {{"dag_name": ..., "task_name": ...}}, not {describe(file)}', key)
 
 
-def _read(top: Any) -> RuleList:
+def _read(top: Any, as_stock: bool) -> RuleList:
     if not isinstance(top, dict) or "rules" not in top:
         raise _Fault('a workflow is an object with "rules"')
-    reader = _Reader(top)
+    reader = _Reader(top, as_stock)
     for number, rule in enumerate(_field(top, "rules", list, [])):
         try:
             reader.add(rule)
@@ -166,7 +170,10 @@ def _offset(value: Any, path: _Path) -> int:
     return offset
 
 
-def read_document(source: jx.SourceText, form: Format, arguments: dict[str, Any]) -> Workflow:
+def read_document(
+    source: jx.SourceText, form: Format, arguments: dict[str, Any], as_stock: bool = False
+) -> Workflow:
+    """With `as_stock`, a misspelt key is only warned of."""
     located: Callable[[], Any] = functools.cache(lambda: jx.parse(source, locate=True).evaluate(arguments))
 
     def place(path: _Path) -> str:
@@ -174,7 +181,7 @@ def read_document(source: jx.SourceText, form: Format, arguments: dict[str, Any]
 
     top = jx.parse_data(source) if form == "json" else jx.parse(source).evaluate(arguments)
     try:
-        rules = _read(top).rules
+        rules = _read(top, as_stock).rules
     except ValueError as error:
         raise BadInput(f"{place(getattr(error, 'path', ()))}: {error}") from None
     return Workflow(source.name, rules, lambda number: place(("rules", number)))

@@ -25,10 +25,20 @@ def _short(text: str) -> str:
     return text if len(text) <= _LABEL else text[: _LABEL - 3] + "..."
 
 
-def _boxes(graph: Graph) -> tuple[list[_Box], list[tuple[int, int]]]:
+def dot_string(text: str) -> str:
+    return '"{}"'.format(printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
+
+
+def depths_of(graph: Graph) -> list[int]:
+    """For each rule, the length of the longest chain of rules that it waits for."""
     depths = [0] * len(graph.rules)
     for number in graph.order:
         depths[number] = 1 + max((depths[parent] for parent in graph.parents[number]), default=-1)
+    return depths
+
+
+def _boxes(graph: Graph) -> tuple[list[_Box], list[tuple[int, int]]]:
+    depths = depths_of(graph)
     categories = [rule.settings.category for rule in graph.rules]
     keys: list[object] = list(range(len(graph.rules)))
     if len(keys) > _MOST_BOXES:
@@ -60,8 +70,8 @@ def _boxes(graph: Graph) -> tuple[list[_Box], list[tuple[int, int]]]:
 def _dot(boxes: list[_Box], edges: list[tuple[int, int]]) -> list[str]:
     lines = ["digraph workflow {", '  node [shape=box, style="rounded,filled", fontname=monospace];']
     for number, box in enumerate(boxes):
-        label = "\\n".join(line.replace("\\", "\\\\").replace('"', '\\"') for line in box.lines)
-        lines.append(f'  r{number} [label="{label}", fillcolor="{box.colour}"];')
+        label = dot_string("\n".join(box.lines))
+        lines.append(f'  r{number} [label={label}, fillcolor="{box.colour}"];')
     return [*lines, *(f"  r{parent} -> r{child};" for parent, child in edges), "}"]
 
 

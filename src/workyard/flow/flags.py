@@ -29,10 +29,9 @@ def add_argument_flags(parser: argparse.ArgumentParser, files: list[str], define
         )
 
 
-def add_shared_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def add_format_flags(parser: argparse.ArgumentParser) -> None:
     for form in ("classic", "json", "jx"):
-        add(
+        parser.add_argument(
             f"--{form}",
             dest="format",
             action="store_const",
@@ -40,6 +39,15 @@ def add_shared_flags(parser: argparse.ArgumentParser) -> None:
             help=f"the file is in the {form} format",
         )
     add_argument_flags(parser, ["--jx-args", "--jx-context"], ["--jx-define"])
+
+
+def chosen_format(args: argparse.Namespace, default: "Format") -> "Format":
+    return "jx" if args.arguments and args.format != "classic" else args.format or default
+
+
+def add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_format_flags(parser)
     add("--local-cores", type=whole_number, metavar="N", help="cores for rules that run on this machine")
     add("--local-memory", metavar="SIZE", help="memory for them")
     add("--local-disk", metavar="SIZE", help="disk for them")
@@ -95,7 +103,7 @@ def shared_options(args: argparse.Namespace, path: str, form: "Format", remote: 
     wait = args.wait_for_files_upto
     return FlowOptions(
         path=path,
-        format="jx" if args.arguments and args.format != "classic" else args.format or form,
+        format=chosen_format(args, form),
         arguments=evaluate_arguments(args.arguments),
         pool=pool if remote else None,
         wrapping=Wrapping(

@@ -53,6 +53,9 @@ class Workflow(Struct):
     rules: list[Rule]
     # FILE:LINE:COLUMN of a rule, by its number. May be slow: it is for errors.
     place: Callable[[int], str]
+    # For `flow.storage`: the files never to delete, and the bytes that files are said to take.
+    wanted: frozenset[str] = frozenset()
+    sizes: dict[str, int] = {}
 
     def error(self, number: int, message: str, hint: str = "") -> BadInput:
         return BadInput(f"{self.place(number)}: {message}", hint)

@@ -61,8 +61,14 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], text)
 
 
+message_listeners: list[Callable[[str], None]] = []
+"""Each gets a copy of what `say` shows."""
+
+
 def say(message: str) -> None:
     """A message that cannot be shown is dropped, since it must not end the work that it is about."""
+    for listener in message_listeners:
+        listener(message)
     try:
         print(f"workyard: {printable(message)}", file=sys.stderr, flush=True)
     except OSError as error:

@@ -50,6 +50,13 @@ def parse_size_mb(value: float | str, what: str = "size") -> int:
     return math.ceil(amount)
 
 
+def parse_size_bytes(text: str, what: str = "size") -> int:
+    """For CCTools' flags and files, in which a number with no unit is bytes."""
+    if len(text) > 30 or not (found := _SIZE.fullmatch(text.strip().lower())):
+        raise BadInput(f"{what} {text!r} is not a size", hint="give a number of bytes, or text such as 8GB")
+    return math.ceil(float(found[1]) * (_SIZE_MB[found[2]] * MB if found[2] else 1))
+
+
 def parse_duration_s(value: float | str, what: str = "time") -> float:
     """A number of seconds, a timedelta, or text such as "2h", "1h30m", "04:00:00" or "1-12:00:00"."""
     amount = _seconds_in(value.strip().lower()) if isinstance(value, str) else value

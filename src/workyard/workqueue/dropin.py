@@ -17,6 +17,7 @@ from workyard.model.settings import home
 from workyard.system.atomic_write import write_whole
 from workyard.workqueue import commands
 from workyard.workqueue.mark import MARK, is_ours
+from workyard.workqueue.options import StockParser
 
 _MODULES = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
 _ALIASES = {
@@ -25,6 +26,7 @@ _ALIASES = {
     "ndcctools/cwork_queue.py": "api",
     "ndcctools/work_queue_dask.py": "api.dask",
 }
+_OTHER_NAMES = {f"vine_{name}": f"work_queue_{name}" for name in ("worker", "factory", "status")}
 _ALIAS = """{mark}
 import importlib.util
 import site
@@ -55,10 +57,11 @@ def _files() -> dict[str, str]:
         files[f"{_MODULES}/{path}"] = _ALIAS.format(
             mark=MARK, version=sys.version_info[:2], sites=sites, python=sys.executable, module=module
         )
-    for command in pkgutil.iter_modules(commands.__path__):
-        if not command.name.startswith("_"):
-            line = shlex.join(module_command("workyard.workqueue.dropin", command.name))
-            files[f"bin/{command.name}"] = f'#!/bin/sh\n{MARK}\nexec {line} "$@"\n'
+    for name in (*(command.name for command in pkgutil.iter_modules(commands.__path__)), *_OTHER_NAMES):
+        line = shlex.join(module_command("workyard.workqueue.dropin", name))
+        files[f"bin/{name}"] = f'#!/bin/sh\n{MARK}\nexec {line} "$@"\n'
+    # Programs send this one to their workers, so it must run with no Workyard.
+    files["bin/poncho_package_run"] = (Path(__file__).parent / "poncho_package_run.bash").read_text()
     return files
 
 
@@ -89,9 +92,8 @@ def search_paths(prefix: Path) -> dict[str, str]:
 
 
 def run_command(name: str, argv: list[str]) -> int:
-    return exit_status(
-        lambda: importlib.import_module(f"{commands.__name__}.{name}").main(argv), 1, f"{name}: "
-    )
+    StockParser.command, module = [name, *argv], f"{commands.__name__}.{_OTHER_NAMES.get(name, name)}"
+    return exit_status(lambda: importlib.import_module(module).main(argv), 1, f"{name}: ")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from workyard.catalog.client import catalog_hosts
 from workyard.client.failures import CategoryHalted
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
-from workyard.model.errors import BadInput, WorkyardError, say
+from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.records import Record
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import Snapshot, TaskStatus
@@ -27,7 +27,6 @@ from workyard.wire.requests import Admit, Announce, GetStatus
 from workyard.workqueue.api import constants as wq
 from workyard.workqueue.api.logs import Logs
 from workyard.workqueue.api.policies import Policies
-from workyard.workqueue.api.process import debug
 from workyard.workqueue.api.stats import Stats, gather
 from workyard.workqueue.api.task import Task
 from workyard.workqueue.api.task_table import QueueTasks, input_sizes
@@ -64,7 +63,7 @@ class QueueCore:
             admit=False,
             policy=self.policies.run,
         )
-        self.session = Session(settings, on_results=self._hear, on_records=self._hear, on_notice=_notice)
+        self.session = Session(settings, on_results=self._hear, on_records=self._hear)
 
     def submit(self, task: Task) -> int:
         if not isinstance(task, Task):
@@ -221,9 +220,3 @@ class QueueCore:
         )
         vars(error)["tasks"] = [self.task_table.cancel(task_id) for task_id, _ in halted]
         return error
-
-
-def _notice(text: str) -> None:
-    say(text)
-    if debug.on and debug.path:
-        debug.write(text)

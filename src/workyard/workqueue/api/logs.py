@@ -10,10 +10,10 @@ from workyard.catalog.record import microseconds
 from workyard.model.errors import printable, say
 from workyard.model.records import WorkerJoined, WorkerLeft
 from workyard.model.units import MB
-from workyard.workqueue.api.process import debug
 from workyard.workqueue.api.report import RESULT_NAMES
 from workyard.workqueue.api.summary import amounts_of, as_json, with_units
 from workyard.workqueue.api.task_request import TaskRequest
+from workyard.workqueue.debug_log import debug
 
 STATS_COLUMNS = """
     workers_connected workers_init workers_idle workers_busy workers_able workers_joined workers_removed

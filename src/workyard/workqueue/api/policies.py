@@ -18,6 +18,8 @@ from workyard.workqueue.api.process import no_effect
 from workyard.workqueue.api.summary import amounts_of, as_json
 
 MODES: tuple[Sizing, ...] = ("fixed", "max", "min-waste", "max-throughput", "min-waste", "min-waste")
+# What a category in a bucketing mode starts with, as on stock.
+_FIRST_BUCKET = Request(1, 1000, 1000)
 LIVENESS = "a worker that is silent for 30 s is lost"
 _POLICY_KNOBS = {
     "category-steady-n-tasks": ("steady_tasks", lambda value: max(1, int(value))),
@@ -64,6 +66,7 @@ class Policies:
         self.hunger = {"hungry-minimum": 10.0, "hungry-minimum-factor": 2.0}
         self._logs = logs
         self._categories: dict[str, CategoryPolicy] = {}
+        self.bucketing: set[str] = set()
         self._learning = False
 
     def tune(self, session: Session, name: str, value: float) -> int:
@@ -83,6 +86,8 @@ class Policies:
     def change(self, session: Session, category: str, **changes: Any) -> None:
         policy = replace(self._categories.get(category) or CategoryPolicy(sizing="fixed"), **changes)
         self._categories[category] = policy
+        if category in self.bucketing:
+            policy = replace(policy, first_guess=policy.first_guess.filled(policy.most).filled(_FIRST_BUCKET))
         session.set(SetCategory(category, policy if self._learning else _unlearned(policy)), category)
         if "sizing" in changes:
             mode = policy.sizing.upper().replace("-", "_")

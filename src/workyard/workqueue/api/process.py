@@ -1,15 +1,14 @@
 """What the Work Queue module keeps for the whole process: debugging, the port range, scratch space."""
 
-import contextlib
 import functools
 import os
 import shutil
-import sys
 import tempfile
 import time
 import weakref
 
-from workyard.model.errors import printable, say
+from workyard.model.errors import say
+from workyard.workqueue.debug_log import debug
 from workyard.workqueue.options import STOCK_VERSION
 
 __all__ = [
@@ -29,29 +28,6 @@ __all__ = [
 _QUIET_FLAGS = """
     notice info error debug tcp dns ssl http batch rmon jx process remote auth cache makeflow chirp
 """
-
-
-class _Debug:
-    """With "all" or "wq" set, each transaction goes to the debug file, or to stderr."""
-
-    def __init__(self) -> None:
-        self.on = False
-        self.name = "work_queue_python"
-        self.path: str | None = None
-        self.limit = 0
-
-    def write(self, text: str) -> None:
-        line = f"{time.strftime('%Y/%m/%d %H:%M:%S')} {self.name}[{os.getpid()}] wq: {printable(text)}\n"
-        if self.path is None:
-            sys.stderr.write(line)
-            return
-        with contextlib.suppress(OSError), open(self.path, "a", encoding="utf-8") as file:
-            file.write(line)
-            if self.limit and file.tell() > self.limit:
-                os.replace(self.path, f"{self.path}.old")
-
-
-debug = _Debug()
 staging_directory = tempfile.mkdtemp(prefix="wq-py-staging-", dir=os.environ.get("CCTOOLS_TEMP"))
 
 
@@ -79,9 +55,7 @@ def cctools_debug_config(name: str) -> None:
 
 
 def cctools_debug_config_file(path: str | None) -> None:
-    debug.path = None if path in (None, ":stderr", ":stdout") else os.path.abspath(path or "")
-    if debug.path:
-        open(debug.path, "a").close()
+    debug.send_to(os.fspath(path or ":stderr"))
 
 
 def cctools_debug_config_file_size(size: int) -> None:

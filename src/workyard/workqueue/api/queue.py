@@ -72,6 +72,11 @@ class WorkQueue(QueueSettings, QueueMaps):
         return int(self._work_queue.admission.tls is not None)
 
     @property
+    def _task_table(self) -> dict[int, Task]:
+        """The tasks that `wait` has yet to return, by id. Programs read it, though stock calls it private."""
+        return self._work_queue.task_table.tasks
+
+    @property
     def stats(self) -> Stats:
         return self._work_queue.stats.refresh(self._work_queue.figures())
 
@@ -186,5 +191,9 @@ def _ports(port: object) -> tuple[int, int] | None:
 def _tls(ssl: bool | tuple[str, str] | None) -> tuple[bytes, bytes] | None:
     if not ssl or ssl is True:
         return (b"", b"") if ssl else None
+    if not any(ssl):
+        return None
+    if not all(ssl):
+        raise BadInput(f"ssl needs both a key and a certificate, not {ssl!r}")
     key, certificate = (os.fsencode(os.path.abspath(path)) for path in ssl)
     return key, certificate

@@ -101,8 +101,10 @@ class QueueSettings:
         if not 0 <= integer(mode, "a mode") < len(MODES):
             say(f"{mode} is not an allocation mode")
             return 0
+        self._work_queue.policies.bucketing.discard(category)
         if MODES.index(MODES[mode]) != mode:
-            no_effect("a bucketing allocation mode", "MIN_WASTE is used")
+            self._work_queue.policies.bucketing.add(category)
+            no_effect("a bucketing allocation mode", "after the first share, MIN_WASTE is used")
         _change(self._work_queue, category, sizing=MODES[mode])
         return 1
 

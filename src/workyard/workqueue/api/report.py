@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 from typing import Any
 
 from workyard.blobs.store import BlobStore
@@ -101,6 +102,8 @@ class SubmissionReport:
         self.input_s, self.output_s = detail.input_s, detail.output_s
         self.ended_at = max(at, self.dispatched_at + self.transfer_s + result.run_s)
         self.result, self.return_status = _ENDINGS.get(detail.outcome, _UNFINISHED)
+        if detail.outcome is Outcome.DEADLINE and self.state == wq.WORK_QUEUE_TASK_RUNNING:
+            self.return_status = signal.SIGKILL.value
         if self.return_status >= 0:
             if detail.exit_code is not None and detail.outcome is not Outcome.TIMEOUT:
                 self.return_status = abs(detail.exit_code)

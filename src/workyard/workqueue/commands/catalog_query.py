@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
         "-p", "--output", action="append", default=[], metavar="JX", help="print this as a column"
     )
     parser.add_argument("-t", "--timeout", default="60", metavar="TIME")
-    parser.ignore("-O", "--debug-rotate-max")
+    parser.add_debug_limit("-O", "--debug-rotate-max")
     args = parser.parse_args(argv)
     try:
         columns = [jx.parse(text, limits=jx.FILTER) for text in args.output]

@@ -51,7 +51,7 @@ def _parser() -> StockParser:
     add("-K", "--ssl-key", metavar="FILE")
     parser.ignore("-m", "--max-jobs")
     parser.ignore("-M", "--server-size")
-    parser.ignore("-O", "--debug-rotate-max")
+    parser.add_debug_limit("-O", "--debug-rotate-max")
     parser.ignore("-S", "--single", takes_value=False)
     return parser
 

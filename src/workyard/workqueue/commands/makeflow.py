@@ -11,7 +11,7 @@ from workyard.flow import actions
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
 from workyard.flow.load import prepare
 from workyard.flow.options import FlowOptions, RemoteWorkers
-from workyard.model.errors import BadInput, WorkyardError, printable, say
+from workyard.model.errors import WorkyardError, printable, say
 from workyard.model.resources import POSITIONAL, Request
 from workyard.model.units import whole_number
 from workyard.wire.requests import Admit
@@ -22,7 +22,7 @@ _DEFAULT_RETRIES = 5
 _BATCH_SYSTEMS = {"uge": "sge", "torque": "pbs", "moab": "pbs", "k8s": "kubernetes"}
 _IGNORED_WITH_VALUE = (
     "-L --batch-log,-t --keepalive-timeout,-u --keepalive-interval,-W --schedule,-S --submission-timeout,"
-    "--preferred-connection --work-queue-preferred-connection,--debug-rotate-max,--cache-mode,--allocation,"
+    "--preferred-connection --work-queue-preferred-connection,--cache-mode,--allocation,"
     "--gc-size,-G --gc-count,--monitor-interval,--monitor-log-fmt,--file-status-interval"
 )
 _IGNORED = (
@@ -47,7 +47,7 @@ def _parser() -> StockParser:
         "-T",
         "--batch-type",
         default=given("MAKEFLOW_BATCH_QUEUE_TYPE", "local"),
-        help="local, wq, slurm, ...",
+        help="local, wq, vine, slurm, ...",
     )
     add("-B", "--batch-options", default=given("BATCH_OPTIONS"), help="a directive for the batch system")
     add("-c", "--clean", choices=[*CLEANING, "cache"], help="delete what the workflow made")
@@ -84,6 +84,7 @@ def _parser() -> StockParser:
     add("--ssl-key", metavar="FILE")
     add("--ssl-cert", metavar="FILE")
     add_shared_flags(parser)
+    parser.add_debug_limit("--debug-rotate-max")
     for flags in _IGNORED_WITH_VALUE.split(","):
         parser.ignore(*flags.split())
     for flags in _IGNORED.split(","):
@@ -114,7 +115,7 @@ def _configure_pool(pool: RemoteWorkers, args: argparse.Namespace) -> None:
         pool.admit = Admit(Path(args.password).read_bytes() if args.password else None, args.insecure)
         if args.ssl_key or args.ssl_cert:
             pool.admit.tls = os.fsencode(args.ssl_key or ""), os.fsencode(args.ssl_cert or "")
-    if args.batch_type == "wq":
+    if args.batch_type in ("wq", "vine"):
         pool.whole_worker = True
         port = _DEFAULT_PORT if args.port is None and not args.project_name else args.port
         pool.manager_settings.ports = (port, port) if port and not pool.port_file else None
@@ -129,8 +130,6 @@ def _configure_pool(pool: RemoteWorkers, args: argparse.Namespace) -> None:
 
 
 def _options(args: argparse.Namespace) -> FlowOptions:
-    if args.batch_type == "vine":
-        raise BadInput("TaskVine workers cannot join", hint="use -T wq")
     options = shared_options(args, args.file, "classic", args.batch_type not in ("local", "dryrun"))
     options.as_stock, options.dry_run, options.log = True, args.batch_type == "dryrun", args.makeflow_log
     options.retries, options.fast_abort, options.defaults = (

@@ -9,7 +9,7 @@ from workyard.workqueue.factories.config import ConfigFile, join_values
 from workyard.workqueue.factories.fleet import Fleet
 from workyard.workqueue.options import StockParser
 
-_UNSUPPORTED = ("--runos", "--amazon-config")
+_UNSUPPORTED = ("--runos", "--amazon-config", "--tls-sni")
 
 
 def build_parser() -> StockParser:
@@ -41,11 +41,12 @@ def build_parser() -> StockParser:
     add("--poncho-env", "--python-env", "--python-package", metavar="FILE")
     add("--k8s-image")
     add("--k8s-worker-image")
-    for flags in (*zip(_UNSUPPORTED), ("-O", "--debug-file-size")):
-        parser.ignore(*flags)
+    parser.add_debug_limit("-O", "--debug-file-size")
+    for flag in (*_UNSUPPORTED, "--factory-period"):
+        parser.ignore(flag)
     for flags in (
         ("-c", "--capacity"),
-        *zip(("--run-factory-as-manager", "--disable-afs-check")),
+        *zip(("--run-factory-as-manager", "--disable-afs-check", "--debug-workers", "--condor-spool")),
     ):
         parser.ignore(*flags, takes_value=False)
     return parser

@@ -45,7 +45,8 @@ def _parser() -> StockParser:
     add("-C", "--catalog", metavar="HOST:PORT", help="list this catalog alone")
     add("-t", "--timeout", default="30", metavar="TIME")
     add("--ssl", action="store_true", help="use TLS to a stock manager")
-    parser.ignore("-O", "--debug-rotate-max")
+    parser.ignore("--tls-sni")
+    parser.add_debug_limit("-O", "--debug-rotate-max")
     return parser
 
 

@@ -16,6 +16,7 @@ from workyard.model.settings import ManagerSettings
 from workyard.model.units import parse_duration_s
 from workyard.worker.options import WorkerOptions
 from workyard.worker.service import serve
+from workyard.workqueue.debug_log import debug
 from workyard.workqueue.options import StockParser
 from workyard.workqueue.plug_in import attend
 
@@ -25,12 +26,16 @@ if TYPE_CHECKING:
 _FOREMAN_PORT = "9123"
 _TEMPORARY = ("CCTOOLS_TEMP", "_CONDOR_SCRATCH_DIR", "TMPDIR", "TEMP", "TMP")
 _IGNORED = """-i --min-backoff, -b --max-backoff, -w --tcp-window-size, -z --disk-threshold, -p,
-    --memory-threshold, --debug-rotate-max, --tlq, --bandwidth, --specify-log, --volatility,
-    --coprocess-cores, --coprocess-memory, --coprocess-disk, --coprocess-gpus"""
-_IGNORED_SWITCHES = "-a --advertise, -c --measure-capacity, --disable-symlinks, --disk-allocation"
+    --memory-threshold, --tlq, --bandwidth, --specify-log, --volatility,
+    --coprocess-cores, --coprocess-memory, --coprocess-disk, --coprocess-gpus,
+    --disk-percent, --transfer-port, --contact-hostport, --max-transfer-procs, --tls-sni"""
+_IGNORED_SWITCHES = (
+    "-a --advertise, -c --measure-capacity, --disable-symlinks, --disk-allocation, --keep-workspace"
+)
 _MISSED = (
     *("bandwidth", "specify_log", "volatility", "disk_allocation"),
     *("coprocess_cores", "coprocess_memory", "coprocess_disk", "coprocess_gpus"),
+    *("keep_workspace", "disk_percent", "transfer_port", "contact_hostport", "tls_sni"),
 )
 """Flags without effect whose absence a user would notice."""
 
@@ -76,7 +81,7 @@ def _parser() -> StockParser:
     add("--wall-time", metavar="TIME", help="leave before this time is up")
     add("--single-shot", action="store_true", help="leave after the first manager")
     add("--parent-death", action="store_true", help="leave when the parent process ends")
-    add("-s", "--workdir", metavar="DIR", help="where to keep the cache and sandboxes")
+    add("-s", "--workdir", "--workspace", metavar="DIR", help="where to keep the cache and sandboxes")
     add("-A", "--arch", default="", help="the architecture to report")
     add("-O", "--os", default="", help="the system to report")
     add("--from-factory", "--factory", default="", metavar="NAME")
@@ -89,6 +94,7 @@ def _parser() -> StockParser:
     add("--foreman-port", metavar="LOW[:HIGH]", help=f"default: {_FOREMAN_PORT}")
     add("-Z", "--foreman-port-file", metavar="FILE", help="take any free port, and write it here")
     add("-F", "--fast-abort", type=float, default=0.0, metavar="TIMES", help="rerun a foreman's slow tasks")
+    parser.add_debug_limit("--debug-rotate-max")
     for flags in _IGNORED.split(","):
         parser.ignore(*flags.split())
     for flags in _IGNORED_SWITCHES.split(","):
@@ -171,7 +177,7 @@ async def _attend(worker: "WorkerProcess", args: argparse.Namespace, foreman: Ma
 
 def _print(text: str) -> None:
     with contextlib.suppress(OSError):
-        print(f"work_queue_worker: {text}", flush=True)
+        print(f"{debug.name}: {text}", flush=True)
 
 
 def _watch_parent(worker: "WorkerProcess", parent: int) -> None:
