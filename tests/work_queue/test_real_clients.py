@@ -1,5 +1,6 @@
 """Released programs that were written for Work Queue, run with no edit."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import need
+from tests.harness import need, workyard
+from tests.work_queue.packages import conda_variables, specification
 
 
 @pytest.fixture
@@ -81,3 +83,51 @@ def test_shadho_search_with_a_worker_that_finds_it_by_name(dropin, tmp_path, mon
     Path("objective.py").write_text("import shadho_worker\nshadho_worker.run(lambda p: float(p['x'] ** 2))")
     Path("search.py").write_text(SEARCH)
     assert int(re.search(r"right: (\d+)", dropin("python", "search.py"))[1]) >= 6
+
+
+ANALYSIS = """
+import os, subprocess
+import numpy, uproot
+from coffea import processor
+from coffea.nanoevents import BaseSchema
+
+class Total(processor.ProcessorABC):
+    def process(self, events):
+        packed = subprocess.check_output("where", text=True).strip() == os.environ["CONDA_PREFIX"]
+        return {"sum": int(numpy.sum(events.x)), "packed": int(packed)}
+
+    def postprocess(self, accumulator):
+        pass
+
+with uproot.recreate("events.root") as file:
+    file["Events"] = {"x": numpy.arange(1000)}
+subprocess.run(["poncho_package_create", "spec.json", "env.tar.gz"], check=True)
+executor = processor.WorkQueueExecutor(
+    manager_name="analysis", port=[9123, 9623], environment_file="env.tar.gz", ssl=(None, None),
+    debug_log="debug.log", transactions_log="tr.log", stats_log="stats.log", tasks_accum_log="tasks.log",
+    resource_monitor="measure", resources_mode="auto", split_on_exhaustion=True, fast_terminate_workers=0,
+    retries=0, treereduction=10, verbose=True, filepath=".",
+)
+worker = subprocess.Popen("exec work_queue_worker --cores 2 -M analysis", shell=True)
+try:
+    runner = processor.Runner(executor, schema=BaseSchema, chunksize=500)
+    total = runner({"sample": ["events.root"]}, "Events", Total())
+finally:
+    worker.terminate()
+    worker.wait()
+print("total:", total["sum"], total["packed"])
+"""
+
+
+def test_coffea_with_a_packed_environment_as_topeft_runs_it(monkeypatch):
+    prefix = need(os.environ.get("WORKYARD_TEST_COFFEA"), "coffea 0.7 in $WORKYARD_TEST_COFFEA")
+    Path("spec.json").write_text(json.dumps(specification()))
+    Path("analysis.py").write_text(ANALYSIS)
+    for name, value in (conda_variables() | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}).items():
+        monkeypatch.setenv(name, value)
+    # It was installed with no bytecode, and each task imports it anew.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    ended = workyard("dropin", "python", "analysis.py", timeout=170)
+    assert "total: 499500 2" in ended.stdout, ended.stdout + ended.stderr
+    categories = [line.split(",")[1] for line in Path("tasks.log").read_text().splitlines()[1:]]
+    assert sorted(categories) == ["accumulating", "preprocessing", "processing", "processing"]

@@ -34,7 +34,7 @@ class _Pip(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Conda(msgspec.Struct, forbid_unknown_fields=True):
-    channels: list[_Word] = ["conda-forge"]
+    channels: tuple[_Word, ...] = ("conda-forge",)
     dependencies: list[_Word | _Pip] = []
     packages: list[_Word | _Pip] = []
     """The older name for `dependencies`."""
