@@ -13,8 +13,9 @@ from workyard.journal.format import HEADER, Reader, encode
 from workyard.journal.run_state import RunState
 from workyard.model.data import Stamp
 from workyard.model.errors import BadInput
-from workyard.model.records import Finished, SessionOpened, Started, Submitted
-from workyard.model.resources import Allocation
+from workyard.model.offer import Offer
+from workyard.model.records import Finished, Retried, SessionOpened, Started, Submitted, WorkerJoined
+from workyard.model.resources import Allocation, Resources
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.status import RunInfo
 from workyard.model.task import SESSION_SHIFT, Spec, Task
@@ -78,6 +79,13 @@ def test_a_journal_that_was_read_ahead_is_read_again_only_if_it_has_changed(grow
     run_state, _ = opening.open_journal(directory, RunInfo(name="a", run="b"))
 
     assert [bool(entry.result) for entry in run_state.in_order()] == [grows, True]
+
+
+def test_an_attempt_that_a_worker_comes_back_with_is_running_again():
+    lost = Retried(3.0, [failure(task_id, 1, Outcome.LOST, "cut off") for task_id in (1, 2)])
+    back = WorkerJoined(4.0, Offer(worker="w", host="node", resources=Resources(1)), "", kept={1: 1})
+    entries = RunState().apply_all([*RECORDS[:3], lost, back]).entries
+    assert (entries.get(1).worker, entries.get(2).worker) == ("w", "")
 
 
 def test_compaction_drops_what_was_run_again_and_the_torn_tail():

@@ -33,7 +33,7 @@ class Simulation:
         self.temporaries = SimulatedTemporaries(self)
         self.disk_full_chance = 0.0
         """That a worker has no room to keep a temporary result."""
-        self.journal, self.last_start = {}, {}
+        self.journal, self.last_start, self.lingering = {}, {}, []
         self.now = 0.0
         self.output_s = 0.0
         """How long the outputs of a success take to arrive."""
@@ -59,7 +59,9 @@ class Simulation:
     def welcome(self, worker, held):
         """Gives those of a joining worker's attempts that it is to keep."""
         self.tell(events.WorkerJoined(worker.offer, "", held))
-        return [key for key, number in held.items() if self.scheduler.holds(worker.name, key, number)]
+        kept = [key for key, number in held.items() if self.scheduler.holds(worker.name, key, number)]
+        self.last_start.update((key, (worker.name, held[key])) for key in kept)
+        return kept
 
     def receive(self, worker, results):
         worker.hand_in(results)
@@ -156,9 +158,10 @@ class Simulation:
         self.scheduler = Scheduler(state.policy, name="sim", seed=self.random.randrange(1000))
         self.temporaries = SimulatedTemporaries(self)
         for worker in self.workers.values():
-            if not worker.link:
-                worker.end_pooled()  # The journal does not say what was still held for a lost worker.
             worker.link = None
+        self.lingering = [one for one in self.lingering if one.until > self.now]
+        for lingering in self.lingering:
+            self.tell(events.StillHeld(lingering))
         for task_id, (spec, submitted) in self.journal.items():
             plan, (worker, attempt) = self.plans[task_id], self.last_start.get(task_id, ("", 0))
             if resume and plan.outcome and spec.retry_on_loss:
@@ -216,6 +219,7 @@ class Simulation:
             if not worker.alive:
                 worker.kill(worker.attempts())
             self.dismissed.append((self.now, worker))
+        self.lingering += actions.lingering
         self.recomputed += actions.recomputed
         self.notices += actions.notices
         self.retried += actions.retried

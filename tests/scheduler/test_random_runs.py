@@ -247,9 +247,18 @@ def test_every_task_gets_one_result_whatever_happens(first):
     assert seen.keys() == {"restart", "recomputed", "held", "taken back"}
 
 
-def test_a_licence_that_a_task_on_several_nodes_gives_up_is_used_at_once():
-    """The invariants assert it. In this run another task is waiting for the licence."""
-    run_seed(48201)
+RARE_RUNS = {
+    "a task on several nodes gives up a licence that another is waiting for": 48201,
+    "a start pauses the category for which a licence was kept": 98938,
+    "the manager restarts while a licence is held for a lost attempt": 89989,
+    "the manager restarts after a worker came back with its attempt": 91580,
+}
+
+
+@pytest.mark.parametrize("what_happens", RARE_RUNS)
+def test_a_licence_is_neither_overused_nor_left_idle_when(what_happens):
+    """The invariants assert it."""
+    run_seed(RARE_RUNS[what_happens])
 
 
 def test_a_resume_reuses_all_finished_work_and_no_changed_work():

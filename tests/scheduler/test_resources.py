@@ -136,6 +136,33 @@ def test_the_limit_holds_over_a_restart(licensed):
     assert [round(plan.started_at) for plan in plans] == [0, 0, 20, 20, 40, 40]
 
 
+@pytest.mark.parametrize("give_up", ["cancel", "cut"])
+def test_a_licence_stays_with_an_attempt_that_the_last_manager_gave_up(licensed, give_up):
+    first = licensed.submit(100, named={"matlab": 2}, retry_on_loss=False)
+    licensed.advance(1)
+    licensed.cancel(first) if give_up == "cancel" else licensed.cut(first.workers[0])
+    licensed.restart()  # The order to kill is lost with the manager.
+    licensed.add_worker(4)
+    second = licensed.submit(named=LICENCE)
+    licensed.run_until_idle()
+    assert round(second.started_at) == 36
+
+
+@pytest.mark.parametrize(("is_heard", "free_at"), [(True, 2), (False, 36)])
+def test_a_cancelled_task_keeps_its_licence_until_its_worker_has_heard(licensed, is_heard, free_at):
+    first = licensed.submit(100, named={"matlab": 2})
+    licensed.advance(1)
+    licensed.cancel(first)
+    if not is_heard:
+        first.workers[0].link = None
+        licensed.after(20, licensed.tell, events.WorkerLeft(first.workers[0].name))
+        licensed.after(21, licensed.add_worker, 4)
+    licensed.advance(0 if is_heard else 22)
+    second = licensed.submit(named=LICENCE)
+    licensed.run_until_idle()
+    assert round(second.started_at) == free_at
+
+
 @pytest.mark.parametrize(
     ("worker", "news", "free_at"), [("gone", "claimed", 7), ("w1", "dropped", 8), ("gone", "dropped", 35)]
 )

@@ -1,5 +1,6 @@
 """The state of every task, folded from a journal's records."""
 
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from workyard.model.data import FileHistory, Reads, Use
 from workyard.model.records import (
     Began,
     Finished,
+    Lingering,
     Observed,
     Record,
     Retried,
@@ -49,6 +51,7 @@ class RunState:
         self.reused = IdTable()
         """The earlier task that answered each, for the sessions that may yet come back."""
         self.local_workers: set[str] = set()
+        self.lingering: list[Lingering] = []
         self.histories: dict[tuple[bytes, Use], FileHistory] = {}
         self.reads: dict[int, Reads] = {}
         self._latest = IdTable()
@@ -79,6 +82,9 @@ class RunState:
                 self._count_session(record.session)
                 self.closed.add(record.session)
                 self.reused.discard_session(record.session)
+            elif isinstance(record, Lingering):
+                if record.until > time.time() and record.worker not in self.local_workers:
+                    self.lingering.append(record)
             elif isinstance(record, WorkerJoined) and record.offer.local:
                 self.local_workers.add(record.offer.worker)
             else:
@@ -115,6 +121,10 @@ class RunState:
             for result in record.results:
                 if (entry := find(result.id)) and entry.attempt == result.attempt:
                     entry.worker = ""
+        elif isinstance(record, WorkerJoined):
+            for task_id, attempt in record.kept.items():
+                if (entry := find(task_id)) and entry.attempt == attempt:
+                    entry.worker = record.offer.worker
         elif isinstance(record, Finished):
             for result in record.results:
                 if entry := in_memory(result.id) or find(result.id):

@@ -50,6 +50,7 @@ from workyard.manager.status.announce import Announcer
 from workyard.manager.status.monitor import RunMonitor
 from workyard.model.records import Began, Finished, Retried
 from workyard.model.settings import ManagerSettings
+from workyard.scheduler import events
 from workyard.scheduler.actions import Actions
 from workyard.system import threads
 from workyard.wire.channel import Channel
@@ -86,6 +87,8 @@ class Manager:
         )
         log.listeners += [self._markers.see, tracking.see, restarts.see, sessions.see]
         give_up_early_attempts(run_state, log, loop.now())
+        for lingering in run_state.lingering:
+            loop.tell(events.StillHeld(lingering))
 
         temporaries = self._temporaries = Temporaries(scheduler, loop.tell, directory, run_state)
         dispatcher = self._dispatcher = Dispatcher(
@@ -192,6 +195,8 @@ class Manager:
             self._links.send(worker, Standby(on))
         for worker, survey in actions.surveys:
             self._links.send(worker, Inspect(survey))
+        for lingering in actions.lingering:
+            self._log.record(lingering)
         if actions.retried:
             self._log.record(Retried(now, actions.retried))
         self._dispatcher.forget(actions.finished)

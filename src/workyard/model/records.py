@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from workyard.model.data import FileHistory, Reads, Stamp
 from workyard.model.offer import Offer
-from workyard.model.resources import Allocation
+from workyard.model.resources import Allocation, Resources
 from workyard.model.result import Result
 from workyard.model.status import RunInfo
 from workyard.model.task import Spec, Task
@@ -88,11 +88,21 @@ class Observed(_Record):
 class WorkerJoined(_Record):
     offer: Offer
     address: str
+    kept: dict[int, int] = {}
+    """By task, the attempts that it came back with, and that go on."""
 
 
 class WorkerLeft(_Record):
     worker: str
     why: Departure
+
+
+class Lingering(_Record):
+    """An attempt was given up, but may be using some of the run's own resources until the given time."""
+
+    worker: str
+    held: Resources
+    until: float
 
 
 class Noted(_Record):
@@ -123,6 +133,7 @@ Record = (
     | Observed
     | WorkerJoined
     | WorkerLeft
+    | Lingering
     | Noted
     | Sampled
 )

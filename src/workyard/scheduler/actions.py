@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from workyard.model.records import Departure
+from workyard.model.records import Departure, Lingering
 from workyard.model.resources import Allocation
 from workyard.model.result import Result
 from workyard.model.survey import Survey
@@ -30,9 +30,11 @@ class Actions(Struct, frozen=True, omit_defaults=True):
     kill: dict[str, list[int]] = {}
     recall: dict[str, list[int]] = {}
     standby: dict[str, bool] = {}
-    """By worker, whether a task on several nodes needs it. Each is answered with `WorkerAnswered`."""
+    """By worker, whether a task on several nodes needs it. `WorkerAnswered` then shows that it has heard."""
     surveys: list[tuple[str, Survey]] = []
     """What to ask, and of which worker."""
+    lingering: list[Lingering] = []
+    """To be journaled, and told to the next manager as `StillHeld`."""
     retried: list[Result] = []
     """Attempts that ended, or were lost, without settling their tasks. Not those handed back unstarted."""
     finished: list[Result] = []

@@ -173,7 +173,9 @@ def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result
         return
     if outcome is Outcome.LOST:
         if shipment.worker.offer.largest:
-            state.presume_running(record, "", state.now)  # On a worker that the relay has lost.
+            state.presume_running(
+                record.queue.stated.pooled, "", state.now
+            )  # On a worker that the relay has lost.
         retries.after_loss(state, record, result)
         return
     record.ensure_history().starts += 1
@@ -221,6 +223,7 @@ def _judge(state: State, record: TaskRecord, shipment: Shipment, result: Result)
 
 
 def answered(state: State, name: str) -> None:
+    state.pool_resources.worker_heard(name, state.now)
     if (worker := state.pool.workers.get(name)) and (span := worker.span) and span.failure:
         span.unanswered.discard(worker)
         assert span.record.shipment

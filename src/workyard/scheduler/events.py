@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from workyard.model.offer import Offer
-from workyard.model.records import Departure
+from workyard.model.records import Departure, Lingering
 from workyard.model.resources import Request, Resources
 from workyard.model.result import Outcome, Result
 from workyard.model.steering import Steering
@@ -45,6 +45,12 @@ class Unclaimed(_Event, frozen=True):
     request: Request
     worker: str
     news: Literal["found", "claimed", "dropped"]
+
+
+class StillHeld(_Event, frozen=True):
+    """What an earlier manager held for an attempt that it had given up."""
+
+    lingering: Lingering
 
 
 class Reused(_Event, frozen=True):
@@ -182,6 +188,7 @@ Event = (
     Submitted
     | Restored
     | Unclaimed
+    | StillHeld
     | Reused
     | WorkerJoined
     | WorkerChanged

@@ -22,7 +22,6 @@ from workyard.scheduler.actions import Dismissal
 from workyard.scheduler.sizing import fitness
 from workyard.scheduler.sizing.requirements import allocate
 from workyard.scheduler.state.entities import Shipment, Span, TaskQueue, TaskRecord, Worker, WorkerHealth
-from workyard.scheduler.state.pool_resources import KILL_S
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import AWAITED, SENT_AHEAD, WAITING
 from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
@@ -45,7 +44,7 @@ def join(state: State, offer: Offer, address: str, attempts: Mapping[int, int]) 
             lifecycle.withdraw(state, record)
             kept.append(record)
     _give_up_on(state, worker.name)
-    state.pool_resources.worker_returned(worker.name, state.now)
+    state.pool_resources.worker_heard(worker.name, state.now)
     _adopt(state, worker, kept)
 
 
@@ -113,10 +112,7 @@ def unclaimed(state: State, request: Request, name: str, news: str) -> None:
     if news == "found":
         resources.restarted_at = state.now
     elif news == "dropped":
-        is_told = name in state.pool.workers
-        resources.linger(
-            pooled, name, state.now + KILL_S if is_told else resources.restarted_at + resources.cut_off_s
-        )
+        state.presume_running(pooled, name, resources.restarted_at)
 
 
 def _give_up_on(state: State, name: str) -> None:
@@ -199,7 +195,7 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
         for record in reversed(list(shipment.records.values())):
             started = record.state is not SENT_AHEAD
             shipments.take_off(state, record, shipment, ran=started)
-            state.presume_running(record, worker.name, state.now)
+            state.presume_running(record.queue.stated.pooled, worker.name, state.now)
             _requeue_or_charge(state, record, shipment, worker, why, started)
     lifecycle.block_users(state, temporaries)
     for category in worker.standings:
@@ -210,6 +206,7 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
     worker.allocations.clear()
     state.actions.kill.pop(worker.name, None)
     state.actions.recall.pop(worker.name, None)
+    state.actions.standby.pop(worker.name, None)
 
 
 def _lose_node(state: State, span: Span, worker: Worker, why: Departure) -> None:

@@ -64,6 +64,8 @@ class Scheduler:
                 membership.restore(state, spec, task, worker)
             case events.Unclaimed(request, worker, news):
                 membership.unclaimed(state, request, worker, news)
+            case events.StillHeld(lingering):
+                state.pool_resources.linger(lingering)
             case events.WorkerJoined(offer, address, attempts):
                 membership.join(state, offer, address, attempts)
             case events.WorkerChanged(offer):

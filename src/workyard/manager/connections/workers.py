@@ -52,9 +52,9 @@ class Workers:
             self.leave(earlier)
         self.links[link.name] = link
         self._loop.tell(events.WorkerJoined(link.offer, link.address, attempts))
-        keep = [key for key, attempt in attempts.items() if self._scheduler.holds(link.name, key, attempt)]
-        keep += self._unclaimed.keep(link.name, attempts)
-        self._log.record(WorkerJoined(self._loop.now(), link.offer, link.address))
+        kept = {key: n for key, n in attempts.items() if self._scheduler.holds(link.name, key, n)}
+        keep = [*kept, *self._unclaimed.keep(link.name, attempts)]
+        self._log.record(WorkerJoined(self._loop.now(), link.offer, link.address, kept))
         info, link.clues = self._info, self._lost.clues() if self._lost else None
         link.send(m.Welcome(info.name, info.run, info.epoch, self._silence_s, keep, link.clues))
         if not self._watching:

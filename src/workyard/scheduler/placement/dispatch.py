@@ -135,7 +135,9 @@ def _fill(state: State) -> None:
             number = _start(state, worker, queue, allocation, number, queue.shape.second(rival))
             if left := spare.get(worker):
                 left.take(allocation, number)
-            if passed:
+            if passed and queue.is_paused and state.pool_resources.free.units:
+                place, starved, spare = 0, [], {}  # What was kept for its category is free for those passed.
+            elif passed:
                 place = bisect.bisect_right(order, passed)
             elif len(pool.workers) >= prefetch.LARGE_POOL and not worker.free.count(allocation):
                 prefetch.bundle(state, worker, queue)

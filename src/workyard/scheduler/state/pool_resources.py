@@ -1,8 +1,8 @@
 """A run's own resources, such as licences, which no worker offers and every worker's tasks share.
 
 A task holds its amounts from when it is sent until it leaves its worker, so such tasks are never sent ahead.
-If it leaves without a result, its process may still be there, and the amounts *linger*: for a moment after a
-kill, or after a loss for as long as a worker that is cut off takes to end such a task by itself.
+If it leaves without a result, its process may still be there, and the amounts *linger*: until a moment after
+that worker is heard from, or else for as long as a worker that is cut off takes to end such a task by itself.
 
 For example, a run has two licences, and tasks 1 and 2 hold them. Task 1's worker is lost. Its next attempt
 starts when task 2 ends, when that worker comes back, or 35 s later.
@@ -10,6 +10,7 @@ starts when task 2 ends, when that worker comes back, or 35 s later.
 
 from msgspec.structs import replace
 
+from workyard.model.records import Lingering
 from workyard.model.resources import FreeResources, Request, Resources
 from workyard.model.task import CUT_OFF_GRACE_S, Spec
 from workyard.scheduler.state.timers import Timers
@@ -41,13 +42,13 @@ class PoolResources:
         if pooled:
             self.free.take(pooled, number)
 
-    def linger(self, pooled: Resources | None, worker: str, until: float) -> None:
-        if pooled:
+    def linger(self, lingering: Lingering) -> None:
+        if pooled := self.split(Request.of(lingering.held.amounts))[1]:
             self.hold(pooled, 1)
-            self.lingering[key := object()] = worker, pooled
-            self._timers.at(until, self._let_go, key)
+            self.lingering[key := object()] = lingering.worker, pooled
+            self._timers.at(lingering.until, self._let_go, key)
 
-    def worker_returned(self, name: str, now: float) -> None:
+    def worker_heard(self, name: str, now: float) -> None:
         """Each of its attempts is now either counted again, or killed."""
         for key, (worker, _) in self.lingering.items():
             if worker == name:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from workyard.model.errors import SayOnce
 from workyard.model.policy import Policy
-from workyard.model.resources import Request, larger
+from workyard.model.records import Lingering
+from workyard.model.resources import Request, Resources, larger
 from workyard.model.result import Result
 from workyard.model.survey import survey_for
 from workyard.model.task import Parent, Place, Spec, show_id
@@ -163,11 +164,20 @@ class State:
             category.paused = paused
             self.update_shapes(category)
 
-    def presume_running(self, record: TaskRecord, worker: str, cut_off_at: float) -> None:
-        """Its attempt is given up, on a worker that cannot be told."""
-        self.pool_resources.linger(
-            record.queue.stated.pooled, worker, cut_off_at + self.pool_resources.cut_off_s
+    def presume_running(self, pooled: Resources | None, name: str, cut_off_at: float) -> None:
+        """An attempt is given up. If its worker is connected, it has been told to kill it."""
+        if not pooled:
+            return
+        resources, worker = self.pool_resources, self.pool.workers.get(name)
+        lingering = Lingering(
+            self.now, name, pooled, (self.now if worker else cut_off_at) + resources.cut_off_s
         )
+        resources.linger(lingering)
+        self.actions.lingering.append(lingering)
+        if worker and worker.offer.queues:
+            self.actions.standby[name] = worker.is_on_standby
+        elif worker:  # A stock worker answers nothing.
+            resources.worker_heard(name, self.now)
 
     def update_standby(self, worker: Worker) -> None:
         on = bool(worker.span or worker.gathering)

@@ -14,7 +14,6 @@ from workyard.model.task import Parent, Spec, Task, show_id
 from workyard.scheduler.sizing.requirements import UNSTATED, needed
 from workyard.scheduler.state.entities import Shape, TaskRecord
 from workyard.scheduler.state.pool import by_group
-from workyard.scheduler.state.pool_resources import KILL_S
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import (
     AWAITED,
@@ -234,7 +233,7 @@ def withdraw(state: State, record: TaskRecord) -> None:
             state.categories_to_review[record.category] = None
     elif (shipment := record.shipment) is not None:
         state.actions.kill.setdefault(shipment.worker.name, []).append(record.task.id)
-        state.pool_resources.linger(shipment.queue.stated.pooled, "", state.now + KILL_S)
+        state.presume_running(shipment.queue.stated.pooled, shipment.worker.name, state.now)
         shipments.take_off(state, record, shipment, ran=record.state is not SENT_AHEAD)
     elif record.state is BLOCKED:
         record.move(READY)
@@ -243,7 +242,7 @@ def withdraw(state: State, record: TaskRecord) -> None:
         record.move(READY)
         del state.awaited[worker := record.ensure_history().last_worker][record.task.id]
         state.pool_resources.hold(record.queue.stated.pooled, -1)
-        state.presume_running(record, worker, record.since)
+        state.presume_running(record.queue.stated.pooled, worker, record.since)
         counts.on_workers -= 1
         state.update_limit(record.category)
     elif record.state is HELD:
