@@ -11,7 +11,7 @@ import pytest
 from tests.harness import workyard
 from workyard import Executor, TaskFailed
 from workyard.blobs import publish
-from workyard.manager.files.digests import DigestCache, look
+from workyard.blobs.digests import DigestCache, look
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
-from workyard.manager.files.digests import DigestCache, look
+from workyard.blobs.digests import DigestCache, look
 from workyard.model.task import Input
 from workyard.workqueue.manager.remote_cache import RemoteCache
 from workyard.workqueue.wire import orders

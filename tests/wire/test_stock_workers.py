@@ -12,7 +12,7 @@ import pytest
 import workyard
 from tests.harness import is_alive, until
 from tests.wire.peers import Queue, here, workers_of
-from workyard.manager.files.digests import look
+from workyard.blobs.digests import look
 from workyard.model.data import HASH_LIMIT, EntryKind, TreeEntry
 from workyard.model.result import Outcome
 from workyard.model.steering import DismissIdle

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Container, Iterator
 
+from workyard.blobs.digests import DigestCache
 from workyard.flow.commands import MAX_DEPTH
 from workyard.flow.failed_outputs import FAILED_PREFIX, absolute, open_provenance
 from workyard.flow.graph import Graph
@@ -15,7 +16,6 @@ from workyard.flow.outputs import Outputs
 from workyard.journal.directory import RunDirectory
 from workyard.journal.output_owners import OutputOwners, is_directory
 from workyard.journal.provenance import Provenance, unlisted_mark
-from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.manager.files.preserve.products import is_as_left, say_moved
 from workyard.model.errors import BadInput, say

@@ -17,6 +17,7 @@ import functools
 import os
 import socket
 
+from workyard.blobs.digests import DigestCache
 from workyard.manager.connections.accept import Acceptor, MakeServer, ManagerParts
 from workyard.manager.connections.admission import Admission
 from workyard.manager.connections.clients import Clients
@@ -25,7 +26,6 @@ from workyard.manager.connections.queries import Queries
 from workyard.manager.connections.requests import TaskRequests
 from workyard.manager.connections.surveys import Surveys
 from workyard.manager.connections.workers import Workers
-from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.local_disk import LocalDisk
 from workyard.manager.files.tracking.journaling import TrackerJournal
 from workyard.manager.inputs.choose_peer import PeerChooser

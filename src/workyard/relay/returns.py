@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from workyard.blobs import archive
+from workyard.blobs.digests import PackedInput
 from workyard.blobs.store import BlobStore
 from workyard.blobs.writer import BlobUnavailable
-from workyard.manager.files.digests import PackedInput
 from workyard.model.data import Blob
 from workyard.model.reports import describe, detail_of, fail
 from workyard.model.result import Outcome, Result, blobs_of

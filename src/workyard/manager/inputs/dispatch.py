@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from workyard.blobs import publish
 from workyard.blobs.bulk_messages import SHARED_FROM_BYTES, GetBlob, Lead, Sealed
+from workyard.blobs.digests import DigestCache, PackedInput, look, mark_of
 from workyard.blobs.store import checksum_of
 from workyard.blobs.writer import BlobUnavailable
 from workyard.journal.checksums import Damaged, check_unless_fresh
 from workyard.journal.task_table import TaskEntry
-from workyard.manager.files.digests import DigestCache, PackedInput, look, mark_of
 from workyard.manager.files.local_disk import LocalDisk
 from workyard.manager.files.preserve.products import clear_outputs
 from workyard.manager.files.preserve.unlisted import directories_for

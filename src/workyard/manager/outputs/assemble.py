@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping
 
 from workyard.blobs import archive, publish
 from workyard.blobs.bulk_messages import Sealed
+from workyard.blobs.digests import DigestCache, Digests, mark_of
 from workyard.blobs.store import BlobStore
 from workyard.journal.output_owners import OutputOwners
-from workyard.manager.files.digests import DigestCache, Digests, mark_of
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move
 from workyard.manager.files.preserve.products import first_few, products_of, provenance_of

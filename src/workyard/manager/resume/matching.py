@@ -8,12 +8,12 @@ import functools
 import os
 from typing import NamedTuple
 
+from workyard.blobs.digests import DigestCache
 from workyard.blobs.store import BlobStore
 from workyard.journal.checksums import first_damaged
 from workyard.journal.ids import IdTable
 from workyard.journal.run_state import RunState
 from workyard.journal.task_table import TaskEntry
-from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.tracking.named import NamedFiles
 from workyard.manager.files.tracking.reads import ReadFiles
 from workyard.manager.files.tracking.tracker import Tracker

@@ -19,9 +19,9 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
+from workyard.blobs.digests import DigestCache
 from workyard.journal.run_state import RunState
 from workyard.journal.task_table import TaskEntry
-from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.tracking.tracker import Tracker
 from workyard.manager.outputs.assemble import stamps_of
 from workyard.manager.peers.session import ClientSession

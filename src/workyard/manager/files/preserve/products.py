@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterator, Sequence
 
 from workyard.blobs import publish
+from workyard.blobs.digests import DigestCache
 from workyard.journal.output_owners import OutputOwners, is_directory
 from workyard.journal.provenance import Product, Provenance
-from workyard.manager.files.digests import DigestCache
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.model.data import Stamp
 from workyard.model.task import SESSION_SHIFT, Output, Spec
