@@ -3,6 +3,7 @@ import signal
 import socket
 import textwrap
 import time
+from concurrent.futures import wait
 from pathlib import Path
 
 import psutil
@@ -35,6 +36,16 @@ def test_results_outlive_the_executor_and_nothing_else_does():
         yard.submit(abs, 1)
 
 
+def test_running_a_cell_again_replaces_its_idle_executor():
+    first = workyard.Executor("nb", local_cores=1)
+    earlier = first.submit(bytes, 100_000)
+    wait([earlier])
+    with workyard.Executor("nb", local_cores=1) as second:
+        assert second.submit(abs, -1).result() == 1 and earlier.result() == bytes(100_000)
+        with pytest.raises(RuntimeError, match="after shutdown"):
+            first.submit(abs, -1)
+
+
 def test_bad_starts():
     with socket.create_server(("", 0)) as busy, pytest.raises(workyard.BadInput, match="is in use"):
         workyard.Executor(port=busy.getsockname()[1])
@@ -43,9 +54,10 @@ def test_bad_starts():
     with pytest.raises(NoSuchManager):
         workyard.Executor.connect("absent")
     with workyard.Executor("taken") as yard:
-        with pytest.raises(InUse, match="taken") as refusal:
+        waiting = yard.submit(abs, 1)
+        with pytest.raises(InUse, match="'taken' still has unfinished tasks"):
             workyard.Executor("taken")
-        assert refusal.value.hint == "choose another name, or end that run"
+        assert waiting.cancel()
         with Connection("taken") as connection:
             assert connection.ask(GetStatus(), Snapshot).run.port == yard.port
 

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, say
+from workyard.model.task import show_id
 from workyard.observe import view
 from workyard.observe.listing import ENDED_STATES, LIVE_STATES, json_text, matching, task_rows
 from workyard.observe.runs import ObservedRun, every_run, look_at, open_run
@@ -86,6 +87,11 @@ def _describe(found: ObservedRun, as_json: bool) -> None:
             parts.append(table_text(rows[:_SHOWN]) + more)
     parts += failure_texts(snapshot, 3)
     if found.state == "running":
+        reported = [task for task in found.tasks(state="running") if task.report][:_SHOWN]
+        if rows := [
+            {"task": show_id(it.id), "category": it.category, "report": it.report} for it in reported
+        ]:
+            parts.append(table_text(rows))
         parts += [
             view.one_line(f"{it.waiting:,} of {it.category} wait: {it.unfit}")
             for it in snapshot.demand

@@ -8,10 +8,11 @@ import concurrent.futures
 import functools
 import pickle
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
+from workyard.client.reports import Reports
 from workyard.client.session.handle import TaskHandle
 
 Value = TypeVar("Value")
@@ -103,6 +104,16 @@ class Future(concurrent.futures.Future[Value]):
                 watch.callbacks.append(fn)
                 return
         call_back([fn], self)
+
+    def reports(self, timeout: float | None = None) -> Iterator[Any]:
+        """What the task passes to `current_task().report`, until it ends. `timeout` is for each value."""
+        self.owner.check_process()
+        return reports_of(self).read(self.handle.name, self.done, timeout)
+
+    def __await__(self) -> Generator[Any, None, Value]:
+        import asyncio
+
+        return asyncio.wrap_future(self).__await__()
 
     def set_result(self, result: Any) -> NoReturn:
         raise concurrent.futures.InvalidStateError("only its task can settle this future")
@@ -197,6 +208,14 @@ def mark_running(future: Future[Any]) -> None:
     with future._condition:
         if future._state is PENDING:
             future._state = RUNNING
+
+
+def reports_of(future: Future[Any]) -> Reports:
+    watch = future._watched()
+    with watch.lock:
+        if not (reports := next((it for it in watch.waiters if type(it) is Reports), None)):
+            watch.waiters.append(reports := Reports(watch.lock))
+    return reports
 
 
 def _tell(waiter: Any, future: Future[Any]) -> None:

@@ -48,6 +48,7 @@ from workyard.manager.run.restarts import RestartCounter
 from workyard.manager.run.run_log import RunLog
 from workyard.manager.status.announce import Announcer
 from workyard.manager.status.monitor import RunMonitor
+from workyard.manager.status.progress import TaskProgress
 from workyard.model.records import Began, Finished, Retried
 from workyard.model.settings import ManagerSettings
 from workyard.scheduler import events
@@ -55,7 +56,7 @@ from workyard.scheduler.actions import Actions
 from workyard.system import threads
 from workyard.wire.channel import Channel
 from workyard.wire.messages import Inspect, Kill, Open, Recall, Standby
-from workyard.wire.task_requests import Report
+from workyard.wire.task_requests import Printed, Report
 
 _GOODBYE_S = 2.0
 
@@ -111,7 +112,8 @@ class Manager:
         )
         surveys = Surveys(loop, log, upstream.on_finding, upstream.on_resolved)
         task_requests = TaskRequests(loop, scheduler, unclaimed, upstream.on_request)
-        task_requests.handlers[Report] = lambda link, message: None
+        progress = TaskProgress(sessions, log)
+        task_requests.handlers |= {Report: progress.handle, Printed: progress.handle}
         workers = self.workers = Workers(
             loop,
             scheduler,
@@ -131,7 +133,7 @@ class Manager:
         monitor = self.monitor = RunMonitor(loop, scheduler, log, links, restarts, info)
         announcer = self._announcer = Announcer(loop, log, monitor, info, settings.catalogs)
         admission = self.admission = Admission(info, announcer.on_admit)
-        queries = Queries(loop, scheduler, workers, temporaries, monitor, announcer, admission)
+        queries = Queries(loop, scheduler, workers, temporaries, monitor, announcer, admission, progress)
         resume = functools.partial(
             Resumption, loop, scheduler, log, sessions, unclaimed, contents, tracking.tracker, settings
         )

@@ -285,3 +285,5 @@ class TaskStatus(Struct, kw_only=True):
     since: float = 0.0
     why: str = ""
     """Why it is not running yet."""
+    report: str = ""
+    """The latest that its current attempt has made."""

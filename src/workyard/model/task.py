@@ -73,6 +73,10 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """The function's snapshot (see `snapshot.manifest`); empty for commands."""
     code: bytes = b""
     """Identifies the function and the user's modules from one run of a program to the next."""
+    initializer: bytes = b""
+    """Identifies what a process calls before its first function. Only specs that agree share a process."""
+    initializer_at: int = 0
+    """Where the initializer's snapshot begins in `function`."""
     modules: Blob | None = None
     """The user's own modules, for `snapshot.importing`."""
     libraries: tuple[str, ...] = ()
@@ -133,6 +137,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """If given, commands get their slot's number for `SLOT_MARK`. The manager adds to it for each worker."""
     reports_start: bool = False
     """A command's result says when and where it started."""
+    streams_output: bool = False
+    """What it prints is sent to its program while it runs."""
     keeps_failed: bool = False
     """A failed attempt's outputs are kept, apart from their destinations."""
     keeps_edits: bool = False
@@ -269,6 +275,13 @@ class Task(Struct, array_like=True, gc=False, omit_defaults=True):
     """Raised by the scheduler at each dispatch."""
     priority: float = 0.0
     extra: Extra | None = None
+    unstarted: int = 0
+    """How many of its attempts were handed back before they began."""
+
+
+def start_number(task: Task) -> int:
+    """The attempt's number as the task itself is told it."""
+    return task.attempt - task.unstarted
 
 
 def used_parents(task: Task) -> list[Parent]:

@@ -157,6 +157,7 @@ def _row(spec: Spec, task: Task, worker: str, result: Result | None) -> dict[str
         "worker": worker,
         "run_s": result.run_s if result else 0.0,
         "why": result.detail.summary if result and result.detail else "",
+        "report": "",
     }
 
 
@@ -170,4 +171,5 @@ def live_row(task: TaskStatus, now: float) -> dict[str, object]:
         "worker": task.worker,
         "run_s": max(0.0, now - task.since) if task.state == "running" and task.since else 0.0,
         "why": task.why,
+        "report": task.report,
     }

@@ -211,7 +211,18 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "port": ("port", str),
 }
 _NOT_SHOWN = ("message",)
-_SHOWN_IF_ANY = ("gpus", "resources", "group", "node of task", "why", "worker", "command", "owner", *_FORMATS)
+_SHOWN_IF_ANY = (
+    "gpus",
+    "resources",
+    "group",
+    "node of task",
+    "why",
+    "report",
+    "worker",
+    "command",
+    "owner",
+    *_FORMATS,
+)
 
 
 def grid(rows: list[Row], most: int | None = None) -> Grid:

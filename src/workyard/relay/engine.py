@@ -27,7 +27,7 @@ from workyard.model.reports import describe
 from workyard.model.resources import Allocation, Resources
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.survey import Finding, Survey
-from workyard.model.task import Batch, Spec, Task
+from workyard.model.task import Batch, Spec, Task, start_number
 from workyard.relay import inward
 from workyard.relay.returns import UnackedResults, pack_outputs
 from workyard.system import threads
@@ -232,6 +232,7 @@ class RelayEngine:
             shared.hold = self._cache.hold(blob.digest for blob in known_spec.blobs)
         for task in batch.tasks:
             inner = Task(task.id, spec.id, task.body, first_attempt, task.priority)
+            inner.unstarted = first_attempt + 1 - start_number(task)
             passing = self._passing[task.id] = _RelayedTask(task.attempt, inner, shared, now)
             if task.extra:
                 inner.extra = inward.extra_for(known_spec.spec, task.extra, self._directory(inner))

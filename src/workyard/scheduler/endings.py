@@ -163,6 +163,7 @@ def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result
     shipments.take_off(state, record, shipment, ran=outcome is not Outcome.RETURNED)
     if outcome is Outcome.RETURNED:
         category.counts.dispatched -= 1
+        record.task.unstarted += 1
         if record.history is not None:
             record.history.near = record.history.shunned_host = ""
         lifecycle.enqueue(state, record)

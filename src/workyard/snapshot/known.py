@@ -19,6 +19,8 @@ class Variables:
         self.modules = modules
         self.changed: set[Key] = set()
         """Those that were seen to change."""
+        self.provided: set[Key] = set()
+        """Those that an initializer assigns on the worker, so that no search takes them."""
         self._known: dict[Key, PickledVariable] = {}
         self._too_large: dict[Key, int] = {}
         self._assignments: Assignments | None = None

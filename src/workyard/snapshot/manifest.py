@@ -44,3 +44,5 @@ class Manifest(msgspec.Struct, array_like=True):
     """The function carries data as an argument would, so each call loads its own copy."""
     hidden: list[str] = []
     """The script's variables of which a process may have an old value, and which the call must not see."""
+    provided: list[Key] = []
+    """The variables that the initializer's own code assigns."""

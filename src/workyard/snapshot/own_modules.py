@@ -52,7 +52,7 @@ class OwnModules:
         """The tables of those that the program has imported, in that order."""
         self.reloaded: set[str] = set()
         """Those that the last refresh found imported anew."""
-        self._keep, self._program = keep, os.urandom(8)
+        self._keep, self.program = keep, os.urandom(8)
         self._specs: dict[str, ModuleSpec] = {}
         self._wanted: set[str] = set()
         self._texts: dict[str, tuple[ModuleSpec, bytes]] = {}
@@ -61,7 +61,7 @@ class OwnModules:
 
     @property
     def content(self) -> Modules:
-        return Modules(self.sources, list(map(os.fsencode, self._search)), self._program)
+        return Modules(self.sources, list(map(os.fsencode, self._search)), self.program)
 
     def blob(self) -> Blob:
         self._blob = self._blob or self._keep([msgspec.msgpack.encode(self.content)])
@@ -110,7 +110,7 @@ class OwnModules:
         is_news = bool(reloaded) or search != self._search or specs.keys() != self._specs.keys()
         if not reloaded.isdisjoint(self._specs):
             # Even with the same text, a warm process has the old module.
-            self._program = os.urandom(8)
+            self.program = os.urandom(8)
         if is_news:
             self._build(specs, search, self._wanted)
         self.count, self._specs, self.loaded, self.reloaded = count, specs, loaded, reloaded

@@ -24,6 +24,8 @@ homeless: dict[Key, Any] = {}
 """What has a LOCAL or CALL key. In the program a class is not kept here, so that it can be freed."""
 imported: dict[Key, Any] = {}
 """On a worker: what its own import gave, for each variable of a module that a call has reached."""
+pinned: set[Key] = set()
+"""On a worker: the variables that an initializer has set, to which nothing is written."""
 
 
 def owner_of(key: Key) -> Mapping[str, Any]:
@@ -42,6 +44,8 @@ def read(key: Key) -> Any:
 
 
 def write(key: Key, value: Any) -> None:
+    if key in pinned:
+        return
     owner, _, name = key[1].rpartition(".")
     if key[0] in (LOCAL, CALL):
         homeless[key] = value

@@ -96,6 +96,24 @@ class Restorer:
         self._keep_function(arrived.manifest.function)
         self._enter(arrived)
 
+    def initialize(self, arrived: Arrived) -> None:
+        """Call an initializer that has been restored, and pin the variables that it sets or changes."""
+        from workyard.snapshot.variables import PickledVariable
+
+        manifest = arrived.manifest
+        keys = self._entries.keys() - {manifest.function}
+        watches = {key: PickledVariable(key, places.read(key), self._own).watch for key in keys}
+        tables = {name: dict(vars(sys.modules[name])) for name in (SCRIPT, *self._own) if name in sys.modules}
+        places.read(manifest.function)()
+        places.pinned.update(manifest.provided, (key for key, watch in watches.items() if not watch.holds()))
+        for module, before in tables.items():
+            bound = {
+                (module, name)
+                for name, it in vars(sys.modules[module]).items()
+                if before.get(name, ABSENT) is not it
+            }
+            places.pinned.update(bound - self._entries.keys())
+
     def _enter(self, arrived: Arrived) -> None:
         """Take away what the program has changed or undone since it was loaded."""
         self._current = arrived
@@ -169,7 +187,9 @@ class Restorer:
         for group in groups:
             keys = tuple(entry.key for entry in group.entries)
             if any(self._serials.get(key) != group.serial for key in keys):
-                if not group.serial:
+                if places.pinned.issuperset(keys):
+                    pass  # Even loading a class would reset its attributes.
+                elif not group.serial:
                     self._put_back(keys, group.can_be_copied)
                 elif not (manifest.is_afresh and manifest.function in keys):
                     self._assign(keys, group, pieces_of(group, function), find)

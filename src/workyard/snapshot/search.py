@@ -167,6 +167,9 @@ class Search:
     def _open(self, key: Key) -> list[Key]:
         """Note what it is, and give what it leads to."""
         module, name = key
+        if key in self._variables.provided:
+            self.modules |= {module} & self._own.keys()
+            return []
         if module in self._own:
             self.modules.add(module)
             if module not in sys.modules:
@@ -267,7 +270,7 @@ class Search:
         self.watch.add_names(table_of(sys.modules[module]))
         with_arrays = self._meets_packages()
         for key in ((module, name) for name in variables_in(module)):
-            if key not in self.found and (
+            if key not in self.uses and (
                 variable := self._base.get(key) or self._variables.get_if_plain(key, with_arrays)
             ):
                 self.found[key], self.uses[key], self._reaches[key] = variable, [], Reach(self._own)

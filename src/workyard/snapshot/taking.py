@@ -4,22 +4,26 @@ After `a = []; b = {"x": a}`, two pickles would give a worker two lists. So vari
 object, or hold each other, are pickled as one *group*. Groups are listed in an order in which they can load.
 """
 
+import functools
 import graphlib
+import inspect
 import itertools
 import os
 import sys
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
-from workyard.pickling.definitions.homes import SCRIPT, Key, table_of
+from workyard.pickling.definitions.homes import SCRIPT, Key, scope_of, table_of
 from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.known import Variables
 from workyard.snapshot.manifest import Manifest, VariableEntry, VariableGroup
 from workyard.snapshot.own_modules import OwnModules
-from workyard.snapshot.places import CALL, LOCAL
+from workyard.snapshot.places import CALL, LIBRARY, LOCAL
+from workyard.snapshot.reach import Reach
 from workyard.snapshot.search import Search
 from workyard.snapshot.spares import spare_keys
 from workyard.snapshot.variables import PickledVariable, dump_variables
@@ -39,7 +43,9 @@ class FunctionSnapshot:
         identify: bool,
         is_afresh: bool,
         spares: "FunctionSnapshot | None",
+        provided: Iterable[Key] = (),
     ) -> None:
+        self._provided = sorted(provided)
         self.search, self.is_afresh, self._spares = search, is_afresh, spares
         self._own, self._keep = modules.sources, keep
         variables = search.found.values()
@@ -94,6 +100,7 @@ class FunctionSnapshot:
             script,
             self.is_afresh,
             self._hidden,
+            self._provided,
         )
         encoded = msgspec.msgpack.encode(manifest)
         return [encoded if len(encoded) <= INLINE_LIMIT else self._keep([encoded]), *blobs]
@@ -182,6 +189,7 @@ class Snapshots:
         self._variables = Variables(self.modules)
         self._nothing = PickledVariable((CALL, ""), None, ())
         self._spares: FunctionSnapshot | None = None
+        self._initializer_needs = frozenset[Key]()
 
     def refresh(self) -> bool:
         """Catch up with the program's imports. True if that outdates the snapshots so far."""
@@ -196,24 +204,41 @@ class Snapshots:
         if not (root and root.watch.holds()):
             key = root.key if root else (CALL, str(next(_serials)))
             root = PickledVariable(key, function, self.modules.sources)
-        return self._take(root, frozenset(), None, is_afresh)
+        return self._take(root, self._initializer_needs, None, is_afresh)
+
+    def take_initializer(self, call: "functools.partial[Any]") -> FunctionSnapshot:
+        """Before all others. These leave out what it assigns, and reach what its objects' code may read."""
+        reach, function = Reach(self.modules.sources), inspect.unwrap(call.func)
+        if type(function := getattr(function, "__func__", function)) is types.FunctionType:
+            reach.add(function.__code__, scope_of(function))
+        provided = {key for key in reach.assigned if key[0] == SCRIPT or key[0] in self.modules.sources}
+        self._variables.provided = {key for key in provided if self._variables.get(key).error}
+        root = PickledVariable((CALL, str(next(_serials))), call, self.modules.sources)
+        search = self._search(root, frozenset(), None)
+        self._variables.provided = provided
+        libraries = {(LIBRARY, name) for name in search.libraries}
+        self._initializer_needs = search.may_return() | libraries | search.needed - {root.key}
+        return FunctionSnapshot(search, self.modules, self._keep, True, False, None, provided)
 
     def widen(self, base: FunctionSnapshot, needs: frozenset[Key]) -> FunctionSnapshot:
         """One that also reaches `needs`. It takes the rest from `base`, and watches only what it adds."""
+        needs |= self._initializer_needs
         return self._take(base.search.root, needs, base.search, base.is_afresh)
 
     def _take(
         self, root: PickledVariable, needs: frozenset[Key], base: Search | None, is_afresh: bool
     ) -> FunctionSnapshot:
+        search = self._search(root, needs, base)
+        spares = self._current_spares() if search.calls_libraries() and root is not self._nothing else None
+        return FunctionSnapshot(search, self.modules, self._keep, self._identify, is_afresh, spares)
+
+    def _search(self, root: PickledVariable, needs: frozenset[Key], base: Search | None) -> Search:
         while True:
             search = Search(self._variables, root, needs, base)
             # The code may import modules that the program has not.
             if not self.modules.want(search.imports, search.imports_by_name):
                 search.compare()
-                spares = (
-                    self._current_spares() if search.calls_libraries() and root is not self._nothing else None
-                )
-                return FunctionSnapshot(search, self.modules, self._keep, self._identify, is_afresh, spares)
+                return search
 
     def _current_spares(self) -> FunctionSnapshot | None:
         if not (self._spares and self._spares.watch.holds()) and SCRIPT in sys.modules:

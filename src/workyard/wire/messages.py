@@ -22,7 +22,7 @@ from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
 from workyard.wire.lost_workers import LivenessPaths
 from workyard.wire.requests import Query
-from workyard.wire.task_requests import TaskRequest
+from workyard.wire.task_requests import Printed, Report, TaskRequest
 
 VERSION = 2
 
@@ -407,6 +407,7 @@ class Progress(_Message):
     running: list[int] = []
     held: list[int] = []
     """Failures that wait for a verdict on their worker. They should not hold up a window of tasks."""
+    news: list[tuple[int, Report | Printed]] = []
 
 
 class Notice(_Message):

@@ -8,6 +8,8 @@ A task's requests reach the manager in order, and before its result.
 
 from msgspec import Struct
 
+SHOWN_CHARACTERS = 200
+
 
 class _Request(Struct, tag=True, omit_defaults=True):
     pass
@@ -16,9 +18,18 @@ class _Request(Struct, tag=True, omit_defaults=True):
 class Report(_Request):
     """None. A value for `Future.reports`."""
 
-    pickled: bytes
+    pieces: list[bytes]
+    """For `loading.load_pieces`."""
     shown: str
     """For status, since the manager never unpickles."""
 
 
-TaskRequest = Report
+class Printed(_Request):
+    """None. Whole lines of a task's output, which its worker sends for it."""
+
+    is_stderr: bool
+    offset: int
+    data: bytes
+
+
+TaskRequest = Report | Printed

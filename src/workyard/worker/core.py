@@ -42,6 +42,7 @@ from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace, uncopied_key
 from workyard.worker.slots.execution import Execution
 from workyard.worker.slots.requests import SlotRequests
+from workyard.worker.slots.streaming import OutputStreamer
 from workyard.worker.task.sandbox import sandbox_path
 
 _TAIL_BYTES = 1 << 20
@@ -71,6 +72,7 @@ class Core:
         self.execution.pool.on_room = self._dispatch
         self.requests = SlotRequests(lambda: self.listener)
         self.execution.pool.on_connection = self.requests.accept
+        self._streamer = OutputStreamer(self.execution.pool, self.tail, lambda: self.listener)
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
         self._leaving = False
         self._active_at = time.monotonic()
@@ -227,6 +229,7 @@ class Core:
 
     def _announce(self, elapsed_s: dict[int, float]) -> None:
         self.listener.running(elapsed_s)
+        self._streamer.follow(elapsed_s)
 
     async def _fetch(self, task: int, blob: Blob, path: bytes) -> None:
         await self.listener.fetch(task, blob, path)

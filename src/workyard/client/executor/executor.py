@@ -10,7 +10,7 @@ from typing import Any, Literal
 from workyard.auth.password import read_password
 from workyard.client.executor.earlier import EarlierResult, earlier_results
 from workyard.client.executor.futures_table import FuturesTable, on_own_thread
-from workyard.client.executor.shutdown import Shutdown
+from workyard.client.executor.shutdown import Shutdown, end_if_idle
 from workyard.client.executor.view import View
 from workyard.client.launch import WorkerSource
 from workyard.client.submission.functions import name_of
@@ -23,6 +23,7 @@ from workyard.model.settings import RUNS, ManagerSettings, check_name
 from workyard.model.status import Snapshot
 from workyard.model.steering import Reopen, SetCategory
 from workyard.model.units import count
+from workyard.pickling.loading import describe
 from workyard.wire.requests import Admit, GetStatus
 
 
@@ -50,6 +51,9 @@ class Executor(View):
         catalog: str | None = None,
         password_file: str | os.PathLike[str] | None = None,
         insecure: bool = False,
+        initializer: Callable[..., Any] | None = None,
+        initargs: Sequence[Any] = (),
+        stream_output: bool = False,
     ) -> None:
         if isinstance(name, int):
             raise BadInput("the first argument names the run", hint=f"Executor(local_cores={name})")
@@ -85,9 +89,17 @@ class Executor(View):
         flags = worker_flags(*parse_offered(local_resources or {}, "local_resources"))
         if flags and not cores:
             raise BadInput("local_resources needs a worker on this machine", hint="give local_cores too")
-        self._adopt(
-            FuturesTable(settings, local_cores=cores, worker_flags=flags, factory=factory, admit=admit)
+        # None of these options keeps a blob.
+        options = TaskOptions().with_(
+            describe, initializer=initializer, initargs=initargs, stream_output=stream_output
         )
+        if settings.directory:
+            end_if_idle(settings.directory)
+        self._adopt(
+            FuturesTable(settings, local_cores=cores, worker_flags=flags, factory=factory, admit=admit),
+            options,
+        )
+        self._shutdown.directory = settings.directory
 
     @classmethod
     def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":
@@ -96,8 +108,9 @@ class Executor(View):
         executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog))
         return executor
 
-    def _adopt(self, table: FuturesTable) -> None:
-        super().__init__(table, TaskOptions())
+    def _adopt(self, table: FuturesTable, options: TaskOptions | None = None) -> None:
+        super().__init__(table, options or TaskOptions())
+        self._choose_initializer()
         self._shutdown = Shutdown(table)
         weakref.finalize(self, self._shutdown.begin).atexit = False
 

@@ -1,7 +1,6 @@
 """Between a session and its futures: settle them, cancel them, and know when all work is done."""
 
 import contextlib
-import logging
 import os
 import sys
 import tempfile
@@ -12,19 +11,20 @@ from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED
 from typing import Any
 
 from workyard.client.executor import callbacks
+from workyard.client.executor.printing import TaskOutput, show
 from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
-from workyard.client.future import Future, call_back, mark_running, settle
+from workyard.client.future import Future, call_back, mark_running, reports_of, settle
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.submission.calling import Caller
 from workyard.journal.checksums import check_unless_fresh
-from workyard.model.errors import WorkyardError, is_hangup, silence
+from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.settings import ManagerSettings
 from workyard.pickling import loading
-from workyard.pickling.interpreter import log_records
 from workyard.wire.messages import Forget, Progress
 from workyard.wire.requests import EndCalls, Locate
+from workyard.wire.task_requests import Report
 
 FEEDER_NAME = "workyard-map"
 
@@ -44,6 +44,7 @@ class FuturesTable:
         self._turned = threading.Condition()
         self._callbacks = callbacks.Callbacks(self.next_turn)
         self._on_disk: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        self._output = TaskOutput()
         self.session = Session(manager, on_results=self._on_results, on_progress=self._on_progress, **how)
         self.caller = Caller(self.session, self)
 
@@ -117,16 +118,19 @@ class FuturesTable:
         """Wait for every task, including those that maps and callbacks have yet to submit."""
         while True:
             turn = self.turn
-            with self.session.delivering:
-                if not (self.feeders or self._callbacks.unfinished or self.session.unfinished):
-                    return
+            if self.is_idle():
+                return
             self.wait_past(turn)
+
+    def is_idle(self) -> bool:
+        with self.session.delivering:
+            return not (self.feeders or self._callbacks.unfinished or self.session.unfinished)
 
     def end_calls(self) -> None:
         """Wait for the processes that ran functions to run their exit handlers and close their files."""
         if self.caller.has_functions:
             with contextlib.suppress(WorkyardError):
-                _show(self.session.ask(EndCalls(), bytes).decode(errors="replace"), sys.stderr)
+                show(self.session.ask(EndCalls(), bytes), sys.stderr)
 
     def close(self) -> None:
         try:
@@ -153,6 +157,8 @@ class FuturesTable:
                 finished.append(future)
             else:
                 cancelled.append(future)
+        for handle in handles if self._output.shown else ():
+            self._output.shown.pop(handle.id, None)
         due = settle(finished, FINISHED)
         if cancelled:
             due += settle(cancelled, CANCELLED_AND_NOTIFIED)
@@ -167,8 +173,9 @@ class FuturesTable:
         detail = handle.result.detail
         if detail.outcome is Outcome.CANCELLED or future.cancelled():
             return False
-        if handle.spec.function and (detail.stdout or detail.stderr) and not detail.reused:
-            _show_output(handle.result, self.session.store.path)
+        is_shown = handle.spec.function or handle.spec.streams_output
+        if is_shown and (detail.stdout or detail.stderr) and not detail.reused:
+            self._output.show_rest(handle.result, self.session.store.path)
         if detail.kept_on:
             _when_dropped(future, self.session.post, Forget([handle.id]))
         elif blobs_of(handle.result):
@@ -179,36 +186,16 @@ class FuturesTable:
         for task_id in progress.running:
             if (handle := self.session.unfinished.get(task_id)) and (future := handle.tag):
                 mark_running(future)
+        for task_id, news in progress.news:
+            if (handle := self.session.unfinished.get(task_id)) and (future := handle.tag):
+                mark_running(future)
+                if isinstance(news, Report):
+                    reports_of(future).add(news.pieces)
+                else:
+                    self._output.stream(task_id, news)
         if progress.held:
             self.next_turn()
 
 
 def _when_dropped(future: Future[Any], action: Callable[..., None], *arguments: object) -> None:
     weakref.finalize(future, action, *arguments).atexit = False
-
-
-def _show_output(result: Result, find: loading.Find) -> None:
-    with contextlib.suppress(OSError):
-        printed = loading.command_result(result, find)
-        _show(printed.stdout, sys.stdout)
-        _show(printed.stderr, sys.stderr)
-
-
-def _show(text: str, stream: Any) -> None:
-    """Print what a call printed, and give what it logged to this program's handlers."""
-    for piece in log_records.split(text):
-        if isinstance(piece, str):
-            with contextlib.suppress(OSError, ValueError, AttributeError):
-                encoding = stream.encoding or "utf-8"
-                try:
-                    stream.write(piece.encode(encoding, "replace").decode(encoding))
-                    stream.flush()
-                except OSError as error:
-                    if is_hangup(error, stream):
-                        silence(stream)
-        else:
-            try:
-                logging.getLogger(piece.name).handle(piece)
-            except Exception:
-                # A faulty handler or filter must not cost the program its results.
-                sys.excepthook(*sys.exc_info())

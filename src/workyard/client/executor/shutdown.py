@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from workyard.client.executor.futures_table import FuturesTable
-from workyard.model.errors import say
+from workyard.model.errors import InUse, say
 from workyard.model.units import count
 
 _open: "set[Shutdown]" = set()
@@ -20,6 +20,8 @@ class Shutdown:
         self._lock = threading.Lock()
         self.last_looks: list[Callable[[], None]] = []
         """Called once every task has ended, while the manager can still be asked."""
+        self.directory: bytes | None = None
+        """That of the named run which it started."""
         _open.add(self)
 
     def begin(self) -> None:
@@ -71,6 +73,17 @@ class Shutdown:
                     self._table.close()
                 finally:
                     _open.discard(self)
+
+
+def end_if_idle(directory: bytes) -> None:
+    """Make way for a new executor of that run, as when a notebook's cell is run again."""
+    for ending in [it for it in list(_open) if it.directory == directory]:
+        if not ending._table.is_idle():
+            raise InUse(
+                f"this program's executor {ending._table.session.run.name!r} still has unfinished tasks",
+                hint="wait for them or cancel them, or choose another name",
+            )
+        ending.finish()
 
 
 def _leave_all() -> None:

@@ -26,7 +26,12 @@ class View(concurrent.futures.Executor):
 
     def options(self, **options: Any) -> "View":
         """A view whose tasks have these options as well. docs/python.md lists them."""
-        return View(self._table, self._with(options), self._executor or self)
+        view = View(self._table, self._with(options), self._executor or self)
+        if options.keys() & {"initializer", "initargs"}:
+            view._choose_initializer()
+        else:
+            view._caller = self._caller
+        return view
 
     def submit(self, fn: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Future[Value]:
         """Call `fn` on a worker. A future among the arguments is waited for, and replaced by its result."""
@@ -61,6 +66,12 @@ class View(concurrent.futures.Executor):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("it uses the executor, which works only in the program that made it")
+
+    def _choose_initializer(self) -> None:
+        if self._options.initializer is not None:
+            self._caller = self._table.caller.with_initializer(
+                self._options.initializer, self._options.initargs
+            )
 
     def _with(self, options: dict[str, Any]) -> TaskOptions:
         return self._options.with_(self._table.session.spool.keep, **options) if options else self._options

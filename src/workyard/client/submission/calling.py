@@ -7,9 +7,10 @@ For example, a thousand `submit(fit, n)` make one spec, and each task is a pickl
 whose class the script defines needs more than `fit` reaches, so such calls share a second, *widened* spec.
 """
 
+import functools
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from workyard.client.future import Future
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 _NUMBERS = ATOMS - {str, bytes}
 _SPECS_KEPT = 256
+_INITIALIZERS_KEPT = 32
 
 
 class MapCalls:
@@ -53,14 +55,32 @@ class MapCalls:
 class Caller:
     """Makes handles, and leaves it to its user to enter them. Only futures of `owner` can be parents."""
 
-    def __init__(self, session: Session, owner: object) -> None:
+    def __init__(self, session: Session, owner: object, functions: Functions | None = None) -> None:
         self._session, self._owner = session, owner
         self._journaled = bool(session.run.directory)
-        self._functions = Functions(session.spool.keep, self._journaled)
+        self._functions = functions or Functions(session.spool.keep, self._journaled)
+        self._initialized: dict[Hashable, Caller] = {}
         self.has_functions = False
         self._inputs = WaitingInputs()
         self._command_specs: dict[object, Spec] = {}
         self._command_files: tuple[object, CommandFiles] | None = None
+
+    def with_initializer(self, function: Callable[..., Any], args: tuple[Any, ...]) -> "Caller":
+        """One whose functions run in processes that have called this. It is reused while nothing changes."""
+        self.has_functions = True
+        key = id(function), *(repr(each) if type(each) in ATOMS - {bytes} else id(each) for each in args)
+        caller = self._initialized.pop(key, None)
+        if not caller or ((taken := caller._functions.initializer) and not taken.watch.holds()):
+            caller = Caller(
+                self._session,
+                self._owner,
+                self._functions.with_initializer(functools.partial(function, *args)),
+            )
+            caller._inputs = self._inputs
+        self._initialized[key] = caller
+        if len(self._initialized) > _INITIALIZERS_KEPT:
+            self._initialized.pop(next(iter(self._initialized)), None)
+        return caller
 
     def submit(
         self,

@@ -47,12 +47,15 @@ class _Pieces(list[Data]):
 class Packed:
     """A function as it was at one moment."""
 
-    def __init__(self, name: str, snapshot: FunctionSnapshot, identify: bool) -> None:
-        self._pieces = _Pieces(snapshot.function)
+    def __init__(
+        self, name: str, snapshot: FunctionSnapshot, identify: bool, initializer: FunctionSnapshot | None
+    ) -> None:
+        self._initializer = initializer
+        self._pieces = _Pieces([*snapshot.function, *(initializer.function if initializer else ())])
         self._pieces.may_return = snapshot.search.may_return()
         self.name, self.snapshot, self.holds = name, snapshot, snapshot.watch.as_check()
         self.generators = snapshot.generators
-        self.files = _files_in(snapshot) if identify else []
+        self.files = _files_in(snapshot, initializer) if identify else []
         """Those that the strings which it can see name."""
         self.is_plain = not (self.files or self.generators)
         self.specs: dict[Any, Spec] = {}
@@ -64,23 +67,32 @@ class Packed:
     def fields(self) -> dict[str, Any]:
         """For a Spec."""
         taken = self.snapshot
-        return {
+        fields = {
             "function": self._pieces,
             "code": identity_of(taken),
             "modules": taken.modules,
             "python": PYTHON,
             "libraries": taken.libraries,
         }
+        if self._initializer:
+            digest = identity_of(self._initializer)
+            code = fields["code"] and identity_of(taken) + digest
+            fields |= {"code": code, "initializer": digest, "initializer_at": len(taken.function)}
+        return fields
 
 
-def _files_in(snapshot: FunctionSnapshot) -> list[bytes]:
-    return named_files(snapshot.search.strings())
+def _files_in(*snapshots: FunctionSnapshot | None) -> list[bytes]:
+    return named_files([strings for each in snapshots if each for strings in each.search.strings()])
 
 
 class Functions:
     """`identify` also works out `Spec.code`, which only a journal needs."""
 
     def __init__(self, keep: Keep, identify: bool) -> None:
+        self._keep = keep
+        self._initializer_call: functools.partial[Any] | None = None
+        self.initializer: FunctionSnapshot | None = None
+        """Taken once, with the first function."""
         self._snapshots, self._identify = Snapshots(keep, identify), identify
         self._modules = self._snapshots.modules
         self.own = self._modules.sources
@@ -88,6 +100,12 @@ class Functions:
         self._packed: dict[Hashable, Packed] = {}
         """Each holds the objects whose ids are in its key."""
         self._bytes = 0
+
+    def with_initializer(self, call: "functools.partial[Any]") -> "Functions":
+        other = Functions(self._keep, self._identify)
+        # So equal initializers can share their processes.
+        other._initializer_call, other._modules.program = call, self._modules.program
+        return other
 
     def pack(self, function: Callable[..., Any], is_for_many: bool = False) -> tuple[Packed, Own]:
         """With `is_for_many`, as for a `map`, nothing is left to go with each call."""
@@ -123,6 +141,9 @@ class Functions:
             return packed
         with self._lock, _Refusing(name := name_of(function)):
             self._refresh()
+            if self._initializer_call and not self.initializer:
+                with _Refusing(name_of(self._initializer_call), "initializer"):
+                    self.initializer = self._snapshots.take_initializer(self._initializer_call)
             earlier = self._packed.get(key)
             if earlier is not None and earlier.holds():
                 return earlier
@@ -132,7 +153,7 @@ class Functions:
                     self._packed, self._bytes = {}, 0
                 self._bytes += snapshot.search.root.size
             self._drop_outdated(snapshot)
-            packed = self._packed[key] = Packed(name, snapshot, self._identify)
+            packed = self._packed[key] = Packed(name, snapshot, self._identify, self.initializer)
             return packed
 
     def _drop_outdated(self, latest: FunctionSnapshot) -> None:
@@ -151,7 +172,12 @@ class Functions:
             if packed.snapshot.search.covers(needs):
                 wide = None
             else:
-                wide = Packed(packed.name, self._snapshots.widen(packed.snapshot, needs), self._identify)
+                wide = Packed(
+                    packed.name,
+                    self._snapshots.widen(packed.snapshot, needs),
+                    self._identify,
+                    self.initializer,
+                )
             packed.wider[needs] = wide
             return wide or packed
 
@@ -174,12 +200,12 @@ class Functions:
 
 
 class _Refusing:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, kind: str = "function") -> None:
+        self._name = f"{kind} {name}"
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _frames: object) -> None:
         if isinstance(error, Exception) and not isinstance(error, WorkyardError):
-            raise BadInput(f"the function {self._name} cannot be sent to a worker: {error}") from error
+            raise BadInput(f"the {self._name} cannot be sent to a worker: {error}") from error

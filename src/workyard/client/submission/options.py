@@ -52,6 +52,18 @@ def _several(value: Any) -> Iterable[Any]:
     return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
 
 
+def _function(value: Any, what: str) -> Any:
+    if not callable(value):
+        raise BadInput(f"{what} must be a function, not {value!r:.80}", hint="give its arguments as initargs")
+    return value
+
+
+def _arguments(value: Any, what: str) -> tuple[Any, ...]:
+    if not isinstance(value, tuple | list):
+        raise BadInput(f"{what} must be a tuple, not {value!r:.80}", hint="write (x,) for one argument")
+    return tuple(value)
+
+
 def _priority(value: Any, what: str) -> float:
     if not hasattr(value, "__float__") or not math.isfinite(value):
         raise BadInput(f"{what} must be a number, not {value!r}")
@@ -163,8 +175,11 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "key": ("key", lambda value, what: _text(value if isinstance(value, str) else repr(value), what)),
     "temporary": ("temporary", _flag),
     "check_versions": ("check_versions", _flag),
+    "initializer": ("initializer", _function),
+    "initargs": ("initargs", _arguments),
+    "stream_output": ("streams_output", _flag),
 }
-_OWN = {"priority", "inputs", "outputs", "after", "key", "resources", *KINDS}
+_OWN = {"initializer", "initargs", "priority", "inputs", "outputs", "after", "key", "resources", *KINDS}
 
 
 class TaskOptions:
@@ -182,6 +197,8 @@ class TaskOptions:
         self.shape = msgspec.msgpack.encode(self.template)
         self.priority: float = values.get("priority", 0.0)
         self.after: list[Any] = values.get("after", [])
+        self.initializer: Callable[..., Any] | None = values.get("initializer")
+        self.initargs: tuple[Any, ...] = values.get("initargs", ())
         self.command_place = Place.AUTO if values.keys() & {"inputs", "outputs"} else Place.ORIGIN
         self.has_extra = bool(self.after or values.keys() & {"inputs", "outputs", "key"})
 

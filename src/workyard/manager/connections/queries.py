@@ -12,6 +12,7 @@ from workyard.manager.resume.resumption import Resumption
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.status.announce import Announcer
 from workyard.manager.status.monitor import RunMonitor
+from workyard.manager.status.progress import TaskProgress
 from workyard.model import steering
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.scheduler import Scheduler
@@ -29,6 +30,7 @@ class Queries:
     _monitor: RunMonitor
     _announcer: Announcer
     _admission: Admission
+    _progress: TaskProgress
 
     async def answer(
         self,
@@ -58,7 +60,8 @@ class Queries:
             case requests.GetStatus(workers):
                 return self._monitor.snapshot(workers=workers)
             case requests.ListTasks(ids, state, category, limit):
-                return self._scheduler.list_tasks(ids, state, category, limit, self._loop.now())
+                tasks = self._scheduler.list_tasks(ids, state, category, limit, self._loop.now())
+                return self._progress.with_reports(tasks)
             case requests.ReadOutput(task_id, stream, offset) if stream in ("stdout", "stderr"):
                 return await self._workers.links.tail(task_id, stream.encode(), offset)
             case requests.EarlierResults(offset):

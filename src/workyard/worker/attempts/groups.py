@@ -31,7 +31,7 @@ class KnownSpec:
         """Functions can share a warm process if this is equal. None for commands."""
         if spec.function:
             modules, env = spec.modules and spec.modules.digest, frozenset(spec.env.items())
-            options = spec.merge_stderr, spec.fresh_function, spec.stock_variables
+            options = spec.merge_stderr, spec.fresh_function, spec.stock_variables, spec.initializer
             self.process = (modules, spec.origin, spec.program_env, env, options)
 
 

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from workyard.model.task import Spec, Task, show_id
+from workyard.model.task import Spec, Task, show_id, start_number
 from workyard.worker.task.environment import deadline_of
 from workyard.worker.task.progress_file import Order
 
 if TYPE_CHECKING:
     from workyard.wire.task_requests import TaskRequest
+    from workyard.worker.task.reporting import Reporter
 
 source: "Callable[[], CurrentTask | None]" = lambda: None  # noqa: E731
 """Set in a slot that runs functions."""
+at_end: list[Callable[[], None]] = []
+"""Each is called once, when the current call returns or raises. It must not raise."""
 orders_fd = -1
 """The slot's connection to the worker, over which it opens others."""
 
@@ -29,7 +32,7 @@ class CurrentTask:
         self._task, self._spec, self._order = task, spec, order
         self.id = show_id(task.id)
         """As the commands show it and take it."""
-        self.attempt = task.attempt
+        self.attempt = start_number(task)
         """From 1."""
         deadline = deadline_of(order, spec, began)
         self.deadline = deadline if deadline < math.inf else None
@@ -38,9 +41,19 @@ class CurrentTask:
         # The first variable has the worker's own ids.
         self.gpus = next(iter(order.devices.values())).decode().split(",") if order.allocation.gpus else []
         """Device ids."""
+        self._reporter: Reporter | None = None
 
     def __repr__(self) -> str:
         return f"<CurrentTask {self.id}, attempt {self.attempt}>"
+
+    def report(self, value: object) -> None:
+        """Send a small value to `Future.reports` and to status. Raises BadInput if it cannot be pickled."""
+        if not self._reporter:
+            from workyard.worker.task.reporting import Reporter
+
+            self._reporter = Reporter(self.tell)
+            at_end.append(self._reporter.finish)
+        self._reporter.report(value)
 
     def tell(self, request: "TaskRequest") -> None:
         """Returns once the worker has it. Raises WorkyardError if this attempt is no longer running."""

@@ -5,7 +5,7 @@ import math
 import time
 
 from workyard.model.resources import KINDS, POSITIONAL
-from workyard.model.task import Spec, Task, show_id
+from workyard.model.task import Spec, Task, show_id, start_number
 from workyard.system.environment import is_workers_own, unpack
 from workyard.worker.machine.variables import split_claims
 from workyard.worker.machine.workspace import MARK
@@ -71,7 +71,7 @@ def deadline_of(order: Order, spec: Spec, began: float) -> float:
 
 
 def attempt_variables(task: Task, deadline: float) -> Variables:
-    variables = {b"WORKYARD_TASK": show_id(task.id).encode(), b"WORKYARD_ATTEMPT": b"%d" % task.attempt}
+    variables = {b"WORKYARD_TASK": show_id(task.id).encode(), b"WORKYARD_ATTEMPT": b"%d" % start_number(task)}
     if deadline < math.inf:
         variables[b"WORKYARD_DEADLINE"] = b"%d" % deadline
     return variables

@@ -5,6 +5,7 @@ share, and returns the closure that runs each one. A process that can no longer 
 outgrown its memory or a call has closed its stdout, sets `spent`, and the worker replaces it.
 """
 
+import contextlib
 import functools
 import math
 import os
@@ -13,7 +14,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workyard.blobs.store import BlobStore
@@ -32,7 +33,7 @@ from workyard.worker.task.footprint import Footprint, Peak
 from workyard.worker.task.imports import SandboxImports
 from workyard.worker.task.interpreter import Interpreter, WatchedArgv
 from workyard.worker.task.interruption import SPAWN_S, CallWatch
-from workyard.worker.task.loaded import Loaded
+from workyard.worker.task.loaded import Loaded, load_initializer
 from workyard.worker.task.opened import OpenedFiles
 from workyard.worker.task.progress_file import Order
 from workyard.worker.task.runner import Execute, TaskRunner
@@ -50,6 +51,7 @@ _TOUCHES_SYSTEM_S = 0.000_01
 _REVIEW_CPU_S = 0.05
 """Calls that are too short to be measured may still leak. A process that is idle or kept waiting does not."""
 _FREED_BYTES = 8 << 20
+_INITIALIZING = "the initializer failed"
 
 
 def _cpu_s() -> float:
@@ -89,6 +91,7 @@ class FunctionRunner(TaskRunner):
         self._task = Task(0, 0, b"")
         self._order: tuple[Order, Spec]
         self._current: current.CurrentTask | None = None
+        self._is_initialized = False
         self._watch = CallWatch()
         self._streams: StandardStreams | None = None
         self._interpreter: Interpreter
@@ -150,7 +153,7 @@ class FunctionRunner(TaskRunner):
         keep = lambda chunks: self.outbox.keep(self._task.id, chunks, temporary=spec.temporary)  # noqa: E731
         run_call, dump_value = loading.run_call, _dump_value
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
-        stdout, stderr, opened = streams.stdout, streams.stderr, self._opened
+        stdout, stderr, opened, at_end = streams.stdout, streams.stderr, self._opened, current.at_end
 
         def execute(task: Task) -> Result:
             nonlocal function
@@ -161,6 +164,10 @@ class FunctionRunner(TaskRunner):
             began, context = clock(), "the function could not be loaded"
             try:
                 if function is None:
+                    if spec.initializer and not self._is_initialized:
+                        context = _INITIALIZING
+                        self._initialize(spec, order)
+                        context = "the function could not be loaded"
                     function = self._activate(spec, order)
                     began = clock()
                 context = ""
@@ -177,6 +184,10 @@ class FunctionRunner(TaskRunner):
                     task.id, task.attempt, clock() - began, *exceptions.dump_exception(error, keep, context)
                 )
                 detail_of(result).unconfirmed = isinstance(error, KeyboardInterrupt)
+                if context is _INITIALIZING:
+                    detail_of(result).outcome = Outcome.STAGING  # So other workers are tried.
+            while at_end:
+                at_end.pop()()
             if result.run_s > _TOUCHES_SYSTEM_S or sys.stdout is not stdout or sys.stderr is not stderr:
                 streams.restore()
                 opened.may_have_moved = True  # Compiled code can change it unseen.
@@ -217,20 +228,31 @@ class FunctionRunner(TaskRunner):
 
     def _activate(self, spec: Spec, order: Order) -> Callable[..., Any]:
         if not ((loaded := self._functions.get(order.serial)) and loaded.is_ready()):
-            with self._interpreter.importing(spec.interpreter):
-                self._functions[order.serial] = self._load(spec, order)
+            with self._interpreter.importing(spec.interpreter), self._loading(order) as find:
+                self._functions[order.serial] = Loaded(spec, find)
         self._interpreter.adopt(spec.interpreter)
         return self._functions[order.serial].function
 
-    def _load(self, spec: Spec, order: Order) -> Loaded:
+    def _initialize(self, spec: Spec, order: Order) -> None:
+        was_spent, self.spent = self.spent, True  # If it raises, no later call finds half of its work.
+        with self._loading(order) as find:
+            with self._interpreter.importing(spec.interpreter):
+                initialize = load_initializer(spec, find)
+            self._interpreter.adopt(spec.interpreter)
+            initialize()
+        self.spent, self._is_initialized = was_spent, True
+
+    @contextlib.contextmanager
+    def _loading(self, order: Order) -> Iterator[loading.Find]:
+        """For work that is not the call's own."""
+
         def find(blob: Blob) -> bytes:
             return _find_in_place(order.store, blob) if blob.digest in order.uncached else self._find(blob)
 
         self.began[0] = time.monotonic() + _LOADING_GRACE_S
-        function = Loaded(spec, find)
+        yield find
         self.began[1] = _cpu_s()
         self.began[0] = time.monotonic()
-        return function
 
     def _set_environment(self, variables: Variables) -> None:
         """Change only what differs from the last, and so leave what libraries have set for themselves."""

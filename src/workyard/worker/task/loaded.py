@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from workyard.model.data import Blob
 from workyard.model.task import Spec
 from workyard.pickling import loading
 from workyard.snapshot import places
@@ -13,22 +14,34 @@ _process: Restorer | None = None
 """The worker sends a process only specs that have the same modules."""
 
 
+def _restorer(modules: Blob, find: loading.Find) -> Restorer:
+    global _process
+    _process = _process or Restorer(loading.view(modules, find))
+    return _process
+
+
+def load_initializer(spec: Spec, find: loading.Find) -> Callable[[], None]:
+    assert spec.modules
+    restorer, arrived = _restorer(spec.modules, find), Arrived(spec.function[spec.initializer_at :], find)
+    restorer.restore(arrived)
+    return functools.partial(restorer.initialize, arrived)
+
+
 class Loaded:
     """A spec with no modules has a plain pickle in place of a snapshot."""
 
     def __init__(self, spec: Spec, find: loading.Find) -> None:
-        global _process
         self.function: Callable[..., Any]
         self._arrived: Arrived | None = None
         self._needs_files = False
         if not spec.modules:
             self.function = loading.load_pieces(spec.function, find)
             return
-        _process = _process or Restorer(loading.view(spec.modules, find))
+        restorer = _restorer(spec.modules, find)
         self._arrived = Arrived(spec.function, find)
         if spec.fresh_function:
-            _process.outdate_script()
-        _process.restore(self._arrived)
+            restorer.outdate_script()
+        restorer.restore(self._arrived)
         manifest = self._arrived.manifest
         self.function = places.read(manifest.function)
         if manifest.is_afresh:
