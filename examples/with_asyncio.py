@@ -7,7 +7,7 @@ import workyard
 
 async def main(yard):
     power = asyncio.get_running_loop().run_in_executor(yard, pow, 2, 10)
-    greeting = asyncio.wrap_future(yard.command("echo hello"))
+    greeting = yard.command("echo hello")
     print(await power, (await greeting).stdout.strip())
 
 

@@ -1,25 +1,34 @@
-"""An Optuna search that keeps eight trials running, and asks for the next as each one ends."""
+"""An Optuna search that stops a trial early if its reports are worse than the median."""
 
-from concurrent.futures import FIRST_COMPLETED, wait
+import time
 
 import optuna
 
 import workyard
 
 
-def loss(x):
-    return (x - 2) ** 2
+def train(rate):
+    loss = 1.0
+    for epoch in range(5):
+        time.sleep(0.02)  # an epoch's work
+        loss *= 1 - rate
+        workyard.current_task().report((epoch, loss))
+    return loss
 
 
-study, running = optuna.create_study(), {}
+def objective(trial):
+    future = yard.submit(train, trial.suggest_float("rate", 0.001, 0.9, log=True))
+    for epoch, loss in future.reports():
+        trial.report(loss, epoch)
+        if trial.should_prune():
+            future.cancel()
+            raise optuna.TrialPruned
+    return future.result()
+
+
+study = optuna.create_study(pruner=optuna.pruners.MedianPruner(n_startup_trials=2))
+for rate in (0.5, 0.6, 0.7, 0.8, 0.001, 0.002):  # first guesses
+    study.enqueue_trial({"rate": rate})
 with workyard.Executor() as yard:
-    while len(study.trials) < 40 or running:
-        while len(study.trials) < 40 and len(running) < 8:
-            trial = study.ask()
-            running[yard.submit(loss, trial.suggest_float("x", -10, 10))] = trial
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            if future.exception():
-                study.tell(running.pop(future), state=optuna.trial.TrialState.FAIL)
-            else:
-                study.tell(running.pop(future), future.result())
-print(sum(trial.value == loss(trial.params["x"]) for trial in study.trials), "trials")
+    study.optimize(objective, n_trials=12, n_jobs=2)  # n_jobs trials run at once
+print(*sorted({trial.state.name for trial in study.trials}))

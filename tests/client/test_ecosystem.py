@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     [
         ("with_asyncio", "asyncio", "1024 hello"),
         ("with_dask", "dask", str(sum(number % 7 for number in range(1_000_000)))),
-        ("with_optuna", "optuna", "40 trials"),
+        ("with_optuna", "optuna", "COMPLETE PRUNED"),
         ("with_scikit_learn", "sklearn", "{'C': 1, 'kernel': 'linear'} ran on workers: True"),
     ],
 )
