@@ -25,14 +25,17 @@ from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.flow.renaming import follow_renaming, note_file
 from workyard.flow.report import FlowReport
+from workyard.flow.storage import Storage
 from workyard.flow.tasks import Tasks
 from workyard.journal.output_owners import OutputOwners
 from workyard.journal.provenance import Provenance
 from workyard.model.amounts import warn_of_unused
+from workyard.model.records import Finished, Submitted
 from workyard.model.resources import Resources, show_amount, show_number
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
 from workyard.model.steering import FailUnfit
+from workyard.model.task import Task
 from workyard.wire.messages import Progress
 from workyard.wire.requests import GetStatus
 
@@ -52,7 +55,10 @@ class FlowDriver:
         follow_renaming(graph, options)
         self._made = OutputOwners(options.made_in)
         absent = graph.missing_sources(allowed=not options.check_sources)
-        self._tasks = Tasks(graph, Outputs(graph), options, absent)
+        self._tasks = Tasks(graph, outputs := Outputs(graph), options, absent)
+        self._storage = None
+        if options.storage and not options.dry_run:
+            self._storage = Storage(graph, outputs, options.storage, self._made)
         self._makeflow_resume = pick_up(graph, options)
         self._report = FlowReport(graph, options)
         self._handles: list[TaskHandle | None] = [None] * len(graph.rules)
@@ -75,7 +81,7 @@ class FlowDriver:
         if pool := options.pool_resources.amounts:
             asked = {name for rule in self._graph.rules for name, _ in rule.settings.request.named}
             warn_of_unused(pool, asked, 'WORKYARD_RESOURCES="{}=1", or a JSON rule\'s resources')
-        if not options.as_stock and (provenance := failed_outputs.open_provenance(options)).exists():
+        if (provenance := failed_outputs.open_provenance(options)).exists():
             provenance.compact(len(self._graph.maker))
         try:
             with open_session(
@@ -128,20 +134,15 @@ class FlowDriver:
         if listed := list(map(os.fsencode, self._tasks.listed())):
             Provenance(options.made_in).note_listed(listed)
         if options.as_stock:
-            total = len(self._graph.rules)
-            self._report.log = makeflow_log.LogWriter(
-                options.log_path, total, append=self._makeflow_resume.from_stock
-            )
+            self._report.open_log(append=self._makeflow_resume.from_stock)
             if options.pool:
                 self._report.line(f"listening for workers on port {session.run.port}.")
 
     def _results(self) -> Iterator[TaskHandle]:
         total, window = len(self._order), Window(self._session, _WINDOW)
         while self._ended < total:
-            due = min(
-                _SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended, total - self._submitted
-            )
-            for number in self._order[self._submitted : self._submitted + due]:
+            due = self._take_due(min(_SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended))
+            for number in due:
                 try:
                     self._submit(number)
                 except UnicodeEncodeError as error:
@@ -150,9 +151,22 @@ class FlowDriver:
             handles = self._session.results(0 if due else _TICK_S)
             self._ended += len(handles)
             yield from handles
+            if self._storage:
+                self._free_storage(self._storage, handles)
             self._attend(window)
-            if not due and total - self._ended > _FEW:
+            if not due and self._submitted - self._ended > _FEW:
                 time.sleep(_GATHER_S)
+
+    def _take_due(self, most: int) -> list[int]:
+        if self._storage:
+            return self._storage.take_ready(most)
+        return self._order[self._submitted : self._submitted + most]
+
+    def _free_storage(self, storage: Storage, settled: list[TaskHandle]) -> None:
+        for handle in settled:
+            storage.ended(handle.tag, succeeded=bool(self._succeeded[handle.tag]))
+        for name in storage.collect():
+            self._report.collected(name)
 
     def _submit(self, number: int) -> None:
         rule, session = self._graph.rules[number], self._session
@@ -164,12 +178,18 @@ class FlowDriver:
             numbers = tuple(sorted(numbers, key=lambda parent: min(rules[parent].outputs)))
         parents = [handle for parent in numbers if (handle := self._handles[parent])]
         body, priority = os.fsencode(rule.command), self._heights[number]
-        self._handles[number] = session.submit(spec, body, number, priority, extra, parents)
+        if self._storage:
+            priority = -priority  # Finishing a chain frees its files.
+        self._handles[number] = submitted = session.submit(spec, body, number, priority, extra, parents)
+        if self._options.on_records:
+            self._options.on_records([Submitted(time.time(), [], [Task(submitted.id, spec.id, body)])])
         self._submitted += 1
 
     def _settle(self, handle: TaskHandle) -> None:
         number, detail = handle.tag, _detail(handle)
         self._adopting.discard(number)
+        if self._options.on_records and handle.result:
+            self._options.on_records([Finished(time.time(), [handle.result])])
         if detail.outcome is Outcome.SUCCESS:
             self._succeeded[number] = True
             # Children need only its number, and there may be millions.

@@ -70,6 +70,7 @@ def open_session(
         on_notice=on_notice,
         on_resumed=lambda _: None,  # A workflow's report has its own tally.
         on_progress=on_progress,
+        on_records=options.on_records,
     ) as session:
         if pool.priority and is_real:
             session.set(Announce(priority=pool.priority))

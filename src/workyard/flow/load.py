@@ -73,11 +73,13 @@ def collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-def load(path: str, form: Format, arguments: dict[str, Any] | None = None) -> Workflow:
+def load(
+    path: str, form: Format, arguments: dict[str, Any] | None = None, as_stock: bool = False
+) -> Workflow:
     with jx_errors_as_bad_input():
         source = jx.SourceText.read(path)
         if form != "classic":
-            return read_document(source, form, arguments or {})
+            return read_document(source, form, arguments or {}, as_stock)
         if source.text.lstrip().startswith("{"):
             raise BadInput(f"{path}:1:1: this looks like JSON or JX", hint="add --json or --jx")
         return read_classic(source, os.environ)
@@ -86,7 +88,7 @@ def load(path: str, form: Format, arguments: dict[str, Any] | None = None) -> Wo
 def prepare(options: FlowOptions) -> Graph:
     """The workflow's graph, with every command as it will run."""
     with collector_paused():
-        workflow = load(options.path, options.format, options.arguments)
+        workflow = load(options.path, options.format, options.arguments, options.as_stock)
         with jx_errors_as_bad_input():
             complete(workflow, options)
         return Graph(workflow)

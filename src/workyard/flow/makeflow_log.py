@@ -23,7 +23,7 @@ _RULE = re.compile(r"(\d+) (\d+) (\d) -?\d+ (\d+) (\d+) (\d+) (\d+) (\d+) (\d+)\
 _FILE = re.compile(r"# FILE (\d+) ([^\0]+) (\d) (\d+)\n")
 _PHASE = re.compile(r"# (STARTED|COMPLETED|FAILED|ABORTED) (\d+)\n")
 _RUNNING, _COMPLETE, _FAILED = 1, 2, 3
-_EXISTS, _UNNEEDED = 2, 3
+_EXISTS, _UNNEEDED, _DELETED = 2, 3, 4
 # A file server's clock stamps the files, and the submit machine's the log.
 _CLOCK_SLACK_S = 1.0
 
@@ -44,8 +44,11 @@ class MakeflowLog:
         # Waiting, running, complete, failed, aborted and total.
         self.counts: tuple[int, ...] = (0,) * 6
         self.begun: set[str] = set()
+        # Files that were deleted once no rule needed them.
+        self.collected: set[str] = set()
         self._files: dict[str, _Made] = {}
         self._rules: dict[int, _Made] = {}
+        self._unneeded: set[str] = set()
         self._starts: dict[int, float] = {}
         self._sizes: dict[str, int] = {}
 
@@ -63,6 +66,11 @@ class MakeflowLog:
 
     def _file(self, name: str, state: int, size: int) -> None:
         self.begun.add(name)
+        if state == _DELETED and name in self._unneeded:
+            self.collected.add(name)
+        else:
+            self.collected.discard(name)
+        (self._unneeded.add if state == _UNNEEDED else self._unneeded.discard)(name)
         if state != _UNNEEDED:
             self._files.pop(name, None)
         if state == _EXISTS:
@@ -79,6 +87,14 @@ class MakeflowLog:
             self._rules[number] = _Made(*times)
             self._files.update({name: _Made(*times, size) for name, size in self._sizes.items()})
         self._sizes.clear()
+
+    def made_files(self) -> dict[str, str]:
+        """Each file that a rule made, with what has happened to it since: "deleted", "modified" or ""."""
+        fates = {}
+        for name, made in self._files.items():
+            is_newer = os.path.isfile(name) and os.path.getmtime(name) > made.ended_at
+            fates[name] = "modified" if is_newer else "" if os.path.lexists(name) else "deleted"
+        return fates
 
     def finished(self, graph: Graph) -> set[int]:
         """The rules that stock finished and whose files have not changed since, known by their outputs."""
@@ -144,11 +160,14 @@ class LogWriter:
         self._file.write(f"# {word} {time.time_ns() // 1000}\n")
         self._file.flush()
 
+    def _file_state(self, name: str, state: int) -> None:
+        if "\n" not in name:
+            self._file.write(f"# FILE {time.time_ns() // 1000} {name} {state} 0\n")
+
     def _rule(self, number: int, state: int, files: Iterable[str] = ()) -> None:
-        now = time.time_ns() // 1000
         for name in files:
-            if "\n" not in name:
-                self._file.write(f"# FILE {now} {name} {_EXISTS} 0\n")
+            self._file_state(name, _EXISTS)
+        now = time.time_ns() // 1000
         counts = f"{len(self._running)} {self._complete} {self._failed}"
         waiting = self._total - len(self._running) - self._complete - self._failed
         self._file.write(f"{now} {number} {state} {number + 1} {waiting} {counts} 0 {self._total}\n")
@@ -166,6 +185,10 @@ class LogWriter:
         self._running.discard(number)
         self._failed += 1
         self._rule(number, _FAILED)
+
+    def collected(self, name: str) -> None:
+        self._file_state(name, _UNNEEDED)
+        self._file_state(name, _DELETED)
 
     def flush(self) -> None:
         self._file.flush()

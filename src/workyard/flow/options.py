@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from msgspec import Struct, field
 from workyard.flow.rules import Format
 from workyard.flow.wrappers import Wrapping
 from workyard.model import settings as model
+from workyard.model.records import Record
 from workyard.model.resources import Request, Resources
 from workyard.wire.requests import Admit
 
@@ -34,6 +36,16 @@ class RemoteWorkers(Struct, kw_only=True):
     whole_worker: bool = False
     """Whether a rule that states no resources takes a whole worker, as under Work Queue."""
     send_environment: bool = False
+
+
+class StorageOptions(Struct, kw_only=True):
+    """When intermediate files are deleted: see `flow.storage`."""
+
+    limit_bytes: int = 0
+    on_demand: bool = False
+    """Only while the working directory has too many files, or its disk too little room."""
+    most_files: int | None = None
+    least_free_bytes: int = 0
 
 
 class FlowOptions(Struct, kw_only=True):
@@ -61,6 +73,9 @@ class FlowOptions(Struct, kw_only=True):
     keep_failed_outputs: bool = True
     sandbox: bool = False
     """Run even local rules in a directory that holds only their inputs."""
+    storage: StorageOptions | None = None
+    on_records: Callable[[list[Record]], None] | None = None
+    """Hears of each rule's task and each worker, for a debug log."""
     resume: bool = True
     dry_run: bool = False
     quiet: bool = False

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from workyard.flow.graph import Graph
-from workyard.flow.makeflow_log import LogWriter
+from workyard.flow.makeflow_log import LogWriter, MakeflowLog
 from workyard.flow.options import FlowOptions
 from workyard.model.errors import printable
 from workyard.model.reports import say_kept_in
@@ -42,6 +42,7 @@ class FlowReport:
         self._done: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
         self._reused = 0
+        self._made_before: dict[str, str] = {}
         self._with_unplaced = 0
         self._unplaced_in = b""
         self._groups: dict[tuple[str, str], _Group] = {}
@@ -50,6 +51,22 @@ class FlowReport:
 
     def line(self, text: str) -> None:
         self.console.write(printable(text).encode() + b"\n")
+
+    def open_log(self, *, append: bool) -> None:
+        """Begin stock's log, with the lines that stock prints as it starts."""
+        path = self._options.log_path
+        if os.path.exists(path):
+            self.line(f"recovering from log file {path}...")
+            self._made_before = MakeflowLog(path).read().made_files()
+        else:
+            self.line(f"creating new log file {path}...")
+        self.log = LogWriter(path, len(self._rules), append=append)
+        self.line("starting workflow....")
+
+    def collected(self, name: str) -> None:
+        self.line(f"deleted {name}")
+        if self.log:
+            self.log.collected(name)
 
     def succeeded(self, number: int, detail: Detail) -> None:
         rule = self._rules[number]
@@ -81,6 +98,13 @@ class FlowReport:
 
     def _echo(self, number: int, detail: Detail) -> None:
         if self._options.as_stock:
+            for name in filter(self._made_before.__contains__, self._rules[number].outputs):
+                if fate := self._made_before[name]:
+                    self.line(
+                        f"warning: {name} was previously created by makeflow, but someone else {fate} it!"
+                    )
+                if fate != "modified":
+                    self.line(f"deleted {name}")
             self.line(f"submitting job: {self._rules[number].command}\nsubmitted job {number + 1}")
         if detail.stdout:
             self.console.write(detail.stdout)

@@ -158,7 +158,7 @@ class Tasks:
             stock_shell=options.as_stock,
             made_in=options.made_in,
             keeps_failed=options.keep_failed_outputs,
-            keeps_edits=not options.as_stock,
+            keeps_edits=True,
             mirrors_origin=sandboxed and not options.as_stock,
             output_grace_s=wait_s if options.output_wait_s is None else options.output_wait_s,
             whole_worker=bool(pool and pool.whole_worker),

@@ -49,6 +49,8 @@ class DebugLog:
 
 
 def _ending(result: Result) -> str:
+    if result.detail and result.detail.reused:
+        return "in an earlier run"
     why = f": {result.detail.message}" if result.detail and result.detail.message else ""
     return f"after {result.run_s:.3f} s with {result.outcome.name}{why}"
 
@@ -57,8 +59,6 @@ def _describe(record: records.Record) -> Iterator[str]:
     match record:
         case records.Submitted(tasks=tasks):
             yield from (f"task {show_id(task.id)} submitted: {os.fsdecode(task.body)}" for task in tasks)
-        case records.Reused(earlier=earlier):
-            yield from (f"task {show_id(new)} is answered by {show_id(old)}" for new, old in earlier.items())
         case records.Started(ids=ids, worker=worker):
             yield from (f"task {show_id(task_id)} sent to worker {worker}" for task_id in ids)
         case records.Retried(results=results):

@@ -15,4 +15,4 @@ def add_workflow_flags(parser: argparse.ArgumentParser) -> None:
 def read_workflow(args: argparse.Namespace) -> Graph:
     with collector_paused():
         form, arguments = chosen_format(args, "classic"), evaluate_arguments(args.arguments)
-        return Graph(load(args.file, form, arguments))
+        return Graph(load(args.file, form, arguments, as_stock=True))

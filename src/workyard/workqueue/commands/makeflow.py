@@ -6,24 +6,28 @@ import os
 import re
 from pathlib import Path
 
+from workyard import jx
 from workyard.client import prefork
 from workyard.flow import actions
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
-from workyard.flow.load import prepare
-from workyard.flow.options import FlowOptions, RemoteWorkers
-from workyard.model.errors import WorkyardError, printable, say
+from workyard.flow.graph import Graph
+from workyard.flow.load import jx_errors_as_bad_input, prepare
+from workyard.flow.options import FlowOptions, RemoteWorkers, StorageOptions
+from workyard.model.errors import BadInput, WorkyardError, printable, say
 from workyard.model.resources import POSITIONAL, Request
-from workyard.model.units import whole_number
+from workyard.model.units import parse_size_bytes, whole_number
 from workyard.wire.requests import Admit
+from workyard.workqueue.debug_log import debug
 from workyard.workqueue.options import StockParser
 
 _DEFAULT_PORT = 9123
 _DEFAULT_RETRIES = 5
+_NO_STORAGE_LIMIT = 3
 _BATCH_SYSTEMS = {"uge": "sge", "torque": "pbs", "moab": "pbs", "k8s": "kubernetes"}
 _IGNORED_WITH_VALUE = (
     "-L --batch-log,-t --keepalive-timeout,-u --keepalive-interval,-W --schedule,-S --submission-timeout,"
     "--preferred-connection --work-queue-preferred-connection,--cache-mode,--allocation,"
-    "--gc-size,-G --gc-count,--monitor-interval,--monitor-log-fmt,--file-status-interval"
+    "--monitor-interval,--monitor-log-fmt,--file-status-interval"
 )
 _IGNORED = (
     "-a --advertise,-A --disable-afs-check,-R --retry,--log-verbose,--verbose-jobnames,--disable-heartbeat,"
@@ -31,7 +35,6 @@ _IGNORED = (
 )
 # These ask for something that will not happen, so the user is told.
 _NOT_DONE = {
-    "-g --gc": "intermediate files are kept; `makeflow --clean=intermediates` deletes them",
     "--monitor": "usage is always measured; see `workyard status` and `workyard explain`",
     "-f --summary-log": "no summary file is written; see `workyard status --json`",
     "--file-status": "no status page is written; see `workyard dashboard`",
@@ -83,6 +86,18 @@ def _parser() -> StockParser:
     )
     add("--ssl-key", metavar="FILE")
     add("--ssl-cert", metavar="FILE")
+    add("--argv", metavar="FILE", help="a JSON object of long options and their values")
+    add("-g", "--gc", choices=["none", "ref_cnt", "on_demand", "all"], help="delete intermediate files")
+    add("-G", "--gc-count", type=whole_number, metavar="N", help="on_demand: past N files in this directory")
+    add("--gc-size", type=parse_size_bytes, default=0, metavar="BYTES", help="or with less than this free")
+    add(
+        "--storage-limit",
+        type=parse_size_bytes,
+        metavar="BYTES",
+        help="the room for the files that rules make",
+    )
+    add("--storage-type", type=int, choices=range(4), help="3 lifts that limit")
+    add("--storage-print", metavar="FILE", help="write the room that the rules need, and run nothing")
     add_shared_flags(parser)
     parser.add_debug_limit("--debug-rotate-max")
     for flags in _IGNORED_WITH_VALUE.split(","):
@@ -93,6 +108,48 @@ def _parser() -> StockParser:
         tell = lambda _, note=note: note  # noqa: E731
         add(*flags.split(), dest="notes", action="append", type=tell, metavar="X", help=note)
     return parser
+
+
+def _options_in(path: str) -> list[str]:
+    """The words that an `--argv` file stands for. An option that takes no value has null."""
+    with jx_errors_as_bad_input():
+        given = jx.parse_data(jx.SourceText.read(path))
+    if not isinstance(given, dict) or any(isinstance(value, list | dict) for value in given.values()):
+        raise BadInput(f"{path} must hold one object, of long options and their values")
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in given.items()]
+
+
+def _spell_out(argv: list[str]) -> list[str]:
+    words: list[str] = []
+    while argv:
+        # A file's options take its place, so that of two values the later counts.
+        taken = 2 if argv[0] == "--argv" and argv[1:] else 1
+        flag, _, path = "=".join(argv[:taken]).partition("=")
+        words += _options_in(path) if flag == "--argv" and path else argv[:taken]
+        argv = argv[taken:]
+    # The value of --clean is optional, and is never the next word.
+    return ["--clean=all" if word in ("-c", "--clean") else word for word in words]
+
+
+def _storage(args: argparse.Namespace) -> StorageOptions | None:
+    if args.storage_type is not None or args.storage_limit is not None:
+        return StorageOptions(
+            limit_bytes=0 if args.storage_type == _NO_STORAGE_LIMIT else args.storage_limit or 0
+        )
+    if args.gc in (None, "none"):
+        return None
+    return StorageOptions(
+        on_demand=args.gc == "on_demand", most_files=args.gc_count, least_free_bytes=args.gc_size
+    )
+
+
+def _print_storage(graph: Graph, path: str) -> None:
+    from workyard.flow.outputs import Outputs
+    from workyard.flow.storage import StoragePlan
+
+    rows = list(StoragePlan(graph, Outputs(graph)).held_bytes())
+    lines = [("Rule", "Bytes"), *rows, ("Peak", max((held for _, held in rows), default=0))]
+    Path(path).write_text("".join(f"{rule}\t{held}\n" for rule, held in lines))
 
 
 def _defaults() -> Request:
@@ -139,6 +196,7 @@ def _options(args: argparse.Namespace) -> FlowOptions:
     )
     options.halt_doomed = os.environ.get("WORKYARD_ON_FAILURES") != "continue"
     options.max_running = args.max_remote or None
+    options.storage, options.on_records = _storage(args), debug.write_records if debug.on else None
     if options.pool:
         _configure_pool(options.pool, args)
         options.local_cores = options.local_cores or args.max_local
@@ -157,6 +215,9 @@ def _act(args: argparse.Namespace) -> bool:
         if args.clean != "cache":
             actions.clean(options, args.clean)
         return True
+    if args.storage_print:
+        _print_storage(prepare(options), args.storage_print)
+        return True
     prefork.prepare(worker=not (options.pool or options.dry_run))
     graph = prepare(options)
     print(printable(f"{options.path} has {len(graph.rules)} rules."), flush=True)
@@ -167,8 +228,7 @@ def _act(args: argparse.Namespace) -> bool:
 
 
 def main(argv: list[str]) -> int:
-    # The value of --clean is optional, and is never the next word.
-    args = _parser().parse_args(["--clean=all" if word in ("-c", "--clean") else word for word in argv])
+    args = _parser().parse_args(_spell_out(argv))
     verdict = "workflow was aborted."
     with contextlib.suppress(KeyboardInterrupt):
         try:
