@@ -20,17 +20,48 @@ from tests.harness import Processes
 
 SILENCE_S = 2
 PROGRAM = f"""
-import os, sys, time, workyard
+import io, os, sys, time, workyard
+
+POWER, LOADS = None, []
+
+def load(power):
+    global POWER
+    POWER = power
+    LOADS.append(os.getpid())
 
 def work(number, parent=None):
+    assert LOADS == [os.getpid()]
     time.sleep(0.001)
-    return number * number + (parent[0] if parent else 0), os.urandom(4).hex()
+    return number**POWER + (parent[0] if parent else 0), os.urandom(4).hex()
+
+def talk(number):
+    task, (value, nonce) = workyard.current_task(), work(number)
+    for step in range(3):
+        task.report((number, nonce, step))
+        print(number, nonce, step)
+        time.sleep(0.1)
+    return value, nonce
+
+def check_talk(number, future):
+    reports, nonce = list(future.reports()), future.result()[1]
+    assert all(report[0] == number for report in reports), reports
+    steps = [step for _, its_nonce, step in reports if its_nonce == nonce]
+    assert steps == sorted(set(steps)), reports
+    printed = [line[-1] for line in sys.stdout.getvalue().splitlines() if nonce in line]
+    assert future.handle.result.detail.reused or printed == list("012"), printed
+
+sys.stdout = io.StringIO()
 
 with workyard.Executor({NAME!r}, resume=True, **{LISTEN}) as yard, open("seen", "a", buffering=1) as seen:
-    futures = []
+    futures, loaded = [], yard.options(initializer=load, initargs=(2,))
     for number in range(int(sys.argv[1])):
-        futures.append(yard.submit(work, number, futures[-1] if number % 100 == 99 else None))
+        if number % 500 == 250:
+            futures.append(loaded.options(stream_output=True).submit(talk, number))
+        else:
+            futures.append(loaded.submit(work, number, futures[-1] if number % 100 == 99 else None))
     for number, future in enumerate(futures):
+        if number % 500 == 250:
+            check_talk(number, future)
         seen.write("%d %d %s\\n" % (number, *future.result()))
     counts = yard.status().tasks
     assert counts.failed == counts.cancelled == 0, counts
