@@ -230,6 +230,13 @@ def gridengine(monkeypatch):
 @pytest.fixture
 def sshd():
     """The ssh options that reach it. The hosts `one` and `two` are this machine, and `dead` refuses."""
+    with ssh_server() as root:
+        yield f"-F {root}/ssh_config"
+
+
+@contextlib.contextmanager
+def ssh_server(wrapper=lambda root: ()):
+    """The directory that holds its `ssh_config`. `wrapper(root)` gives the words that go before sshd."""
     server = program("sshd")
     with servers() as (root, started):
         port, closed = free_ports(2)
@@ -246,10 +253,14 @@ def sshd():
             f"Host dead\nPort {closed}\nHost *\nHostName 127.0.0.1\nPort {port}\nIdentityFile {root}/user\n"
             f"IdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {root}/known_hosts\n"
         )
-        daemon = started.start(server, "-D", "-e", "-f", root / "sshd_config")
+        command = [*wrapper(root), server, "-f", root / "sshd_config"]
+        # For root it needs /run/sshd, which only its service makes.
+        checked = subprocess.run([*command, "-t"], capture_output=True, text=True, timeout=60)
+        need(checked.returncode == 0, f"an sshd that can start ({checked.stderr.strip()})")
+        daemon = started.start(*command, "-D", "-e")
         until(lambda: "Server listening" in daemon.output() or daemon.poll() is not None)
         assert daemon.poll() is None, daemon.output()
-        yield f"-F {root}/ssh_config"
+        yield root
 
 
 @pytest.fixture

@@ -75,6 +75,10 @@ def new_draft(destination: Destination | None, private: bytes, run: str, task_id
     return draft
 
 
+def is_draft(path: bytes) -> bool:
+    return (name := path.rpartition(b"/")[2]).startswith(b".workyard-") and name.endswith(b".part")
+
+
 def sweep_drafts(destination: bytes, run: str, task_id: int) -> None:
     """Remove what a killed manager was receiving."""
     clear(

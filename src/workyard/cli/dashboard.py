@@ -9,10 +9,11 @@ from pathlib import Path
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, say
+from workyard.model.settings import is_ssh
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_run(parser, optional=True)
+    add_run(parser, optional=True, runs_here=True)
     parser.add_argument("--port", type=int, default=0, help="the loopback port (default: any that is free)")
     parser.add_argument(
         "--token-file", type=Path, metavar="FILE", help="keep the token here, as for Prometheus"
@@ -24,8 +25,9 @@ def run(args: argparse.Namespace) -> int:
     from workyard.observe.dashboard.board import Board
     from workyard.observe.dashboard.page import page
     from workyard.observe.dashboard.server import serve
+    from workyard.observe.remote import open_viewer
 
-    board = Board(args.name, args.catalog)
+    board = open_viewer(Board, args.name, args.catalog)
     if args.save:
         args.save.write_text(page(board.saved()), "utf-8")
         return 0
@@ -35,8 +37,9 @@ def run(args: argparse.Namespace) -> int:
     except (OSError, OverflowError) as error:
         raise BadInput(f"cannot listen on port {args.port}: {error}", hint="leave --port out") from None
     port = listener.getsockname()[1]
-    login = f"{getpass.getuser()}@{socket.gethostname()}"
-    say(f"from another machine, first run: ssh -N -L {port}:127.0.0.1:{port} {login}")
+    if not is_ssh(args.name or ""):
+        login = f"{getpass.getuser()}@{socket.gethostname()}"
+        say(f"from another machine, first run: ssh -N -L {port}:127.0.0.1:{port} {login}")
     print(f"http://127.0.0.1:{port}/?token={token}", flush=True)
     serve(board, listener, token)
     return 0

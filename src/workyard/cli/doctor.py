@@ -18,7 +18,7 @@ from workyard.observe.runs import NoSuchRun, ObservedRun, every_run, open_run
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "target", nargs="?", metavar="NAME|FILE", help="a run, a catalog's project, or a saved record"
+        "name", nargs="?", metavar="NAME|FILE", help="a run, a catalog's project, or a saved record"
     )
     parser.add_argument(
         "--catalog", metavar="HOST:PORT", help="look the project up here, and not among your runs"
@@ -27,10 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="exit with status 1 if there is more than a note"
     )
+    parser.set_defaults(follows_name=True)
 
 
 def run(args: argparse.Namespace) -> int:
-    reports = _reports(args.target, args.catalog)
+    reports = _reports(args.name, args.catalog)
     if args.json:
         described = [{**msgspec.to_builtins(report), "healthy": report.healthy} for report in reports]
         print(json.dumps(described, indent=1))

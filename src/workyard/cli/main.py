@@ -33,6 +33,7 @@ COMMANDS = {
     "clean": "remove old runs",
     "catalog": "run a catalog server",
     "dropin": "run a Work Queue program unchanged",
+    "gateway": "the far end of ssh://HOST/NAME, which ssh starts",
     "completion": "print a shell completion script",
 }
 
@@ -68,6 +69,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     def command() -> int:
         args = build_parser(words[:1]).parse_args(words)
         args.owns_process = argv is None
+        if getattr(args, "follows_name", False):
+            from workyard.model.settings import is_ssh
+
+            if is_ssh(args.name or ""):
+                from workyard.cli import over_ssh
+
+                return over_ssh.run(words, args.name)
         return int(args._run(args))
 
     status = exit_status(command, 2)

@@ -8,18 +8,16 @@ from workyard.model.errors import BadInput
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_run(parser, optional=True)
+    add_run(parser, optional=True, runs_here=True)
 
 
 def run(args: argparse.Namespace) -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("top needs a terminal", hint="workyard status prints the same once")
-    from workyard.observe.runs import open_run
+    from workyard.observe.remote import open_viewer
     from workyard.observe.top import Top
     from workyard.observe.watch import RunWatch
 
-    with open_run(args.name, args.catalog) as found:
-        found.snapshot(workers=False)
-        app = Top(RunWatch(found))
-        app.run(mouse=False)
+    app = Top(open_viewer(RunWatch, args.name, args.catalog))
+    app.run(mouse=False)
     return app.return_code or 0

@@ -45,6 +45,11 @@ def check_name(name: str) -> str:
     return name
 
 
+def is_ssh(name: str) -> bool:
+    """Whether a run is named as ssh://HOST/NAME."""
+    return name.startswith("ssh://")
+
+
 def _silence_s() -> float:
     return max(1.0, parse_duration_s(os.environ.get("WORKYARD_SILENCE", "30"), "WORKYARD_SILENCE"))
 

@@ -1,9 +1,11 @@
 """A task's output: from its worker while it runs, and from the journal once it has ended."""
 
+import codecs
 import time
 from collections.abc import Iterator
+from typing import TextIO
 
-from workyard.model.errors import say
+from workyard.model.errors import printable, say
 from workyard.model.result import Detail
 from workyard.observe.explain import find_task
 from workyard.observe.runs import ObservedRun
@@ -18,6 +20,22 @@ _JOURNAL_POLLS = 10
 
 Piece = tuple[str, bytes]
 """A stream's name, and more of it."""
+
+
+class OutputWriter:
+    """Writes bytes as they are, except that they cannot drive a terminal."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(self, data: bytes) -> None:
+        if self._file.isatty():
+            # A carriage return can harm nothing but its own line, and progress meters need it.
+            self._file.write("\r".join(map(printable, self._decoder.decode(data).split("\r"))))
+        else:
+            self._file.buffer.write(data)
+        self._file.flush()
 
 
 class OutputReader:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from msgspec.structs import replace
 
+from workyard.client.opening import open_session
 from workyard.client.session.session import Session
 from workyard.client.submission.options import TaskOptions
 from workyard.model.amounts import parse_offered, parse_pool, warn_of_unused
@@ -128,7 +129,9 @@ def _submit_and_leave(
     plan: RunPlan, options: TaskOptions, pacing: CategoryPolicy | None, where: PoolFlags
 ) -> NoReturn:
     assert where.to
-    with Session(where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None) as session:
+    with open_session(
+        where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None
+    ) as session:
         maker, number = TaskMaker(plan, options, session, pacing, is_served=True), 0
         for number, row in enumerate(rows_of(plan.source), 1):
             session.enter(maker.make(row, number))
@@ -189,7 +192,7 @@ def _open_new(wanted: TaskFlags, where: PoolFlags, driver: Driver) -> Session:
 
 def _open(name: str, where: PoolFlags, driver: Driver) -> Session:
     cores = where.local_cores or (None if where.name or where.to or where.factory else "auto")
-    return Session(
+    return open_session(
         name if where.to else _settings(name, where),
         resume=where.resume,
         local_cores=None if where.dry_run else cores,

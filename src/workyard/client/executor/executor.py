@@ -103,7 +103,7 @@ class Executor(View):
 
     @classmethod
     def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":
-        """Use the manager that `workyard serve` started, given its name or HOST:PORT."""
+        """Use the manager that `workyard serve` started, given its name, HOST:PORT or ssh://HOST/NAME."""
         executor = cls.__new__(cls)
         executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog))
         return executor

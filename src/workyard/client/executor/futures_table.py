@@ -14,8 +14,8 @@ from workyard.client.executor import callbacks
 from workyard.client.executor.printing import TaskOutput, show
 from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
 from workyard.client.future import Future, call_back, mark_running, reports_of, settle
+from workyard.client.opening import open_session
 from workyard.client.session.handle import TaskHandle
-from workyard.client.session.session import Session
 from workyard.client.submission.calling import Caller
 from workyard.journal.checksums import check_unless_fresh
 from workyard.model.errors import WorkyardError
@@ -45,7 +45,9 @@ class FuturesTable:
         self._callbacks = callbacks.Callbacks(self.next_turn)
         self._on_disk: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._output = TaskOutput()
-        self.session = Session(manager, on_results=self._on_results, on_progress=self._on_progress, **how)
+        self.session = open_session(
+            manager, on_results=self._on_results, on_progress=self._on_progress, **how
+        )
         self.caller = Caller(self.session, self)
 
     def check_open(self) -> None:

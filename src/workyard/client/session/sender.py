@@ -36,21 +36,27 @@ _MOST_GATHERS = 8
 _decode = msgspec.msgpack.Decoder(ToClient).decode
 
 
-def _reader(link: socket.socket) -> BinaryIO:
+def reader(link: socket.socket) -> BinaryIO:
     if type(link) is socket.socket:
         return open(link.fileno(), "rb", _READ_BYTES, closefd=False)
     # This reads through TLS, but runs Python code for each read.
     return io.BufferedReader(link.makefile("rb", 0), _READ_BYTES)
 
 
+def bodies(stream: BinaryIO) -> Iterator[bytes]:
+    """Those of the whole frames."""
+    while len(header := stream.read(4)) == 4:
+        size = int.from_bytes(header, "big")
+        if len(body := stream.read(size)) < size:
+            return
+        yield body
+
+
 def receive(link: socket.socket) -> Iterator[tuple[ToClient, int]]:
     """Each message and its size, until the connection ends."""
-    with contextlib.suppress(OSError), _reader(link) as stream:
-        while len(header := stream.read(4)) == 4:
-            size = int.from_bytes(header, "big")
-            if len(body := stream.read(size)) < size:
-                return
-            yield _decode(body), size
+    with contextlib.suppress(OSError), reader(link) as stream:
+        for body in bodies(stream):
+            yield _decode(body), len(body)
 
 
 def read_answer(answer: Answer, answer_type: Any) -> Any:

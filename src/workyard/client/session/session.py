@@ -84,7 +84,7 @@ class Session:
         if admit and isinstance(manager, ManagerSettings):
             manager = msgspec.structs.replace(manager, admit=False)
         greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)
-        self._reconnector = Reconnector(manager, greeting, catalog, on_notice)
+        self._reconnector = self._new_reconnector(manager, greeting, catalog)
         self._lock = threading.RLock()
         self.delivering = threading.RLock()
         """Held from when tasks leave `unfinished` until `on_results` has returned."""
@@ -107,12 +107,20 @@ class Session:
             self.close()
             raise
 
+    def _new_reconnector(
+        self, manager: ManagerSettings | str, greeting: messages.Open, catalog: str | None
+    ) -> Reconnector:
+        return Reconnector(manager, greeting, catalog, self._on_notice)
+
+    def _new_store(self, root: bytes) -> BlobStore:
+        return BlobStore(root)
+
     def _begin(self, opened: messages.Opened) -> None:
         self.run = opened.run
         self.first_id = opened.session << SESSION_SHIFT | 1
         self.ids = itertools.count(self.first_id)
         self._spec_ids = itertools.count(self.first_id)
-        self.store = BlobStore(opened.store)
+        self.store = self._new_store(opened.store)
         self.spool = Spool(self.store, opened.session)
         self._sender = Sender(self._deliver)
         with self._sender.sending:

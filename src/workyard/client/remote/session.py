@@ -1,0 +1,167 @@
+"""A session with a manager that shares no file, variable or key with this program."""
+
+import contextlib
+import glob
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from workyard.blobs import publish
+from workyard.blobs.store import BlobStore
+from workyard.client.remote.address import SshAddress
+from workyard.client.remote.bridge import Bridge
+from workyard.client.remote.link import Link, LinkLost
+from workyard.client.session.handle import TaskHandle
+from workyard.client.session.reconnect import Reconnector
+from workyard.client.session.session import Session
+from workyard.model.data import Named, Use
+from workyard.model.errors import BadInput, Unreachable
+from workyard.model.result import Outcome, Result, failure
+from workyard.model.task import Extra, Origin, Place, Spec
+from workyard.model.units import show_path
+from workyard.system.environment import names_in
+from workyard.wire.messages import Open, Opened
+
+
+class RemoteSession(Session):
+    def __init__(self, manager: str, **how: Any) -> None:
+        self._address = SshAddress.parse(manager)
+        if not self._address.name:
+            raise BadInput(f"{manager} names no run", hint=f"workyard status {manager} lists them")
+        if how.get("factory"):
+            raise BadInput(
+                "workers cannot be started from this end of ssh",
+                hint=f"on {self._address.host}: workyard factory {self._address.name}",
+            )
+        if how.get("local_cores"):
+            raise BadInput(
+                "a worker on this machine cannot join a run over ssh",
+                hint="leave out --local-cores, and a workflow's LOCAL marks",
+            )
+        super().__init__(manager, **how)
+
+    def _new_reconnector(self, manager: Any, greeting: Open, catalog: str | None) -> Reconnector:
+        self._bridge = Bridge(self.unfinished.get, self._on_notice)
+        self._ssh = _SshReconnector(self._address, self._bridge, greeting, catalog, self._on_notice)
+        return self._ssh
+
+    def _new_store(self, root: bytes) -> BlobStore:
+        return self._bridge.transfers.store
+
+    def origin(self, path: bytes | None = None) -> Origin:
+        """No worker takes this for a directory that it sees, even if it has one with the same path."""
+        return Origin(path or os.getcwdb(), "", 0, 0)
+
+    def spec(self, template: Spec, **changes: Any) -> Spec:
+        spec = super().spec(template, **changes)
+        if spec.function and spec.program_env:
+            spec.withheld_env = names_in(spec.program_env)
+        spec.program_env = b""
+        if spec.place is Place.ORIGIN:
+            spec.place = Place.AUTO
+        return spec
+
+    def enter(self, handle: TaskHandle) -> None:
+        if (task := handle.task) and task.extra:
+            if not handle.spec.function:
+                self._refuse_what_stays_here(handle.spec, task.extra)
+            try:
+                self._bridge.files.translate(handle.spec, task, task.extra)
+            except OSError as error:
+                self.unfinished[task.id], why = handle, f"cannot read the input {publish.describe(error)}"
+                self._deliver([failure(task.id, 0, Outcome.INPUT_MISSING, why)])
+                return
+        super().enter(handle)
+
+    def _refuse_what_stays_here(self, spec: Spec, extra: Extra) -> None:
+        """Without a file or a variable that it names, a command may well succeed with a wrong answer."""
+        assert spec.origin
+        host, declares = self._address.host, extra.inputs is not None or extra.outputs is not None
+        for named in (Named(one) if isinstance(one, bytes) else one for one in extra.watched):
+            path = named.path
+            if named.use is Use.VARIABLE:
+                if path in os.environb and path not in spec.env and path not in self._ssh.variables:
+                    name = path.decode()
+                    raise BadInput(
+                        f"the command uses ${name}, which is set here and not on {host}",
+                        hint=f"send it with --env {name}, or the option env=",
+                    )
+            elif not declares and _is_under(named, spec.origin.path):
+                raise BadInput(
+                    f"the command names {show_path(os.path.relpath(path))}, which is here and not on {host}",
+                    hint="declare its files with --input and --output, or inputs= and outputs=; "
+                    "if it needs none, say --no-outputs or inputs=[]",
+                )
+
+    def _deliver(self, results: list[Result]) -> None:
+        for detail in (result.detail for result in results if result.detail and result.detail.parts):
+            detail.parts = list(map(self._bridge.transfers.store.while_held, detail.parts))
+        if (files := self._bridge.files).inputs or files.outputs:
+            for result in results:
+                files.inputs.pop(result.id, None)
+                files.outputs.pop(result.id, None)
+        super()._deliver(results)
+
+
+def _is_under(named: Named, directory: bytes) -> bool:
+    """Whether it is a file that exists there."""
+    if not named.path.startswith(directory + b"/"):
+        return False
+    return bool(glob.glob(named.path)) if named.use is Use.PATTERN else os.path.exists(named.path)
+
+
+class _SshReconnector(Reconnector):
+    """A link outlasts its manager, so a manager's restart asks for no second password."""
+
+    def __init__(
+        self,
+        address: SshAddress,
+        bridge: Bridge,
+        greeting: Open,
+        catalog: str | None,
+        say: Callable[[str], None],
+    ) -> None:
+        super().__init__(address.text, greeting, catalog, say)
+        self.variables: set[bytes] = set()
+        """The names of those that a login there has, such as HOME."""
+        self._address, self._bridge = address, bridge
+        self._ssh: Link | None = None
+        self._closing: threading.Event | None = None
+
+    def reopen(self, closing: threading.Event) -> Opened:
+        self._closing = closing
+        if self._ssh and self._ssh.lost.done():
+            self.link.close()
+            with contextlib.suppress(Unreachable):
+                self._connect()
+                return self._greet()
+        return super().reopen(closing)
+
+    def release(self) -> None:
+        super().release()
+        self._end()
+
+    def _end(self) -> None:
+        if self._ssh:
+            self._ssh.close()
+        self._bridge.close()
+
+    def _connect(self) -> None:
+        address = self._address
+        if not self._ssh:
+            self._ssh = Link(address)
+        elif self._closing and self._ssh.lost.done():
+            self._ssh = Link.again(address, self._say, self._closing)
+        try:
+            self._greeting.name, variables = self._ssh.call("dial", address.name, self._catalog)
+        except BaseException as error:
+            if not self._closing:
+                self._end()
+            if isinstance(error, Unreachable) and not isinstance(error, LinkLost):
+                listed = address.text.replace(f"/{address.name}", "")
+                raise Unreachable(
+                    f"on {address.host}, {error.args[0]}", f"workyard status {listed}"
+                ) from None
+            raise
+        self.variables, self.link = set(variables), self._bridge.join(self._ssh)

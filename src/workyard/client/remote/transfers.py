@@ -1,0 +1,222 @@
+"""Move files through whichever link is up. One that a lost link cuts short goes on from where it was.
+
+On the far side they lie under the run's directory:
+
+    spool/SESSION/      large arguments, and files that are on their way
+    remote/blobs/       the large files of inputs, by digest
+    remote/inputs/      each input, under a digest of all its content, so that it never changes
+    remote/outputs/     each output, under a digest of its task
+"""
+
+import contextlib
+import functools
+import os
+import tempfile
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from blake3 import blake3
+
+from workyard.blobs import archive, publish
+from workyard.blobs.digests import DigestCache, PackedInput
+from workyard.blobs.store import BlobStore, checksum_of
+from workyard.client.remote.link import Link, LinkLost
+from workyard.model.data import Blob, Data, TreeEntry
+from workyard.model.errors import SayOnce, WorkyardError
+from workyard.model.units import show_path
+
+_CHUNK_BYTES = 1 << 19
+_CHUNKS_AHEAD = 4
+"""They fill the 2 MB that OpenSSH lets be on its way."""
+
+
+class Transfers:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.store = RemoteStore(self)
+        self.contents = DigestCache(self.store.root + b"/packs")
+        self.far = BlobStore()
+        """Gives paths on the far side."""
+        self._session = 0
+        self._say = SayOnce(say, 20)
+        self._link: Link | None = None
+        self._is_closed = False
+        self._changed = threading.Condition()
+        self._sizes: dict[bytes, int] | None = None
+        """What the far side has, once this link has asked."""
+
+    def use(self, link: Link, root: bytes, session: int) -> None:
+        with self._changed:
+            self._link, self.far.root, self._session, self._sizes = link, root, session, None
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def far_path(self, directory: bytes, name: bytes = b"") -> bytes:
+        return b"%s/remote/%s/%s" % (self.far.root, directory, name)
+
+    # Sending waits for no reply, since the gateway takes the task only after its files. After a lost link,
+    # the session submits the task again. If a file fails to arrive, the manager fails the task.
+
+    def send_argument(self, link: Link, blob: Blob) -> None:
+        if self.far.path(blob).startswith(self.far.spool_of(self._session) + b"/"):
+            self._send(link, blob, self.store.copy_of(blob.key), self.far.path(blob), "an argument")
+
+    def send_input(self, link: Link, path: bytes, packed: PackedInput, source: bytes) -> None:
+        if path not in (sizes := self._far_sizes(link)):
+            blobs = self.far_path(b"blobs")
+            for blob, file in packed.files.values():
+                self._send(link, blob, file, blobs + blob.digest.hex().encode(), show_path(file))
+            self._post(link, show_path(source), "place", path, packed.entries, blobs)
+            sizes[path] = 0
+
+    def send_deletions(self, link: Link) -> None:
+        if deleted := self.store.deleted:
+            paths = [self.far.path(Blob(b"", 0, deleted.popleft())) for _ in range(len(deleted))]
+            link.start("delete", paths)
+            for path in paths if self._sizes else ():
+                self._far_sizes(link).pop(path, None)
+
+    def _far_sizes(self, link: Link) -> dict[bytes, int]:
+        if (sizes := self._sizes) is None:
+            directories = self.far.spool_of(self._session), self.far_path(b"blobs")
+            asked = [link.start("sizes", directory) for directory in directories]
+            sizes = self._sizes = asked[0].result() | asked[1].result()
+        return sizes
+
+    def _send(self, link: Link, blob: Blob, source: bytes, path: bytes, what: str) -> None:
+        if path in (sizes := self._far_sizes(link)):
+            return
+        part = b"%s/%s.part" % (self.far.spool_of(self._session), blob.digest.hex().encode())
+        try:
+            with open(source, "rb") as file:
+                for offset in range(sizes.pop(part, 0), blob.size, _CHUNK_BYTES):
+                    if link.lost.done():
+                        return
+                    data = os.pread(file.fileno(), min(_CHUNK_BYTES, blob.size - offset), offset)
+                    self._post(link, what, "write", part, offset, data)
+        except OSError as error:
+            self._say(f"cannot send {what} to {link.address.host}: {error.strerror}", what)
+        else:
+            self._post(link, what, "finish", part, blob.digest, path)
+            sizes[path] = blob.size
+
+    def _post(self, link: Link, what: str, method: str, *arguments: object) -> None:
+        def check(reply: Future[None]) -> None:
+            if (error := reply.exception()) and not isinstance(error, LinkLost):
+                self._say(f"cannot send {what} to {link.address.host}: {error}", what)
+                self._sizes = None
+
+        link.start(method, *arguments).add_done_callback(check)
+
+    # Fetching waits for a link if there is none. It raises OSError or WorkyardError.
+
+    def fetch(self, source: bytes, blob: Blob, path: bytes, mode: int = 0o600) -> None:
+        hasher, done = blake3(), 0
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            while done < blob.size:
+                link = self._live_link()
+                asked: deque[Future[bytes]] = deque()
+                with contextlib.suppress(LinkLost):
+                    for offset in range(done, blob.size + _CHUNKS_AHEAD * _CHUNK_BYTES, _CHUNK_BYTES):
+                        if offset < blob.size:
+                            asked.append(link.start("read", source, offset, _CHUNK_BYTES))
+                        if asked and (len(asked) == _CHUNKS_AHEAD or offset >= blob.size):
+                            file.write(data := asked.popleft().result())
+                            hasher.update(data)
+                            done += _CHUNK_BYTES
+            if file.tell() != blob.size or checksum_of(blob) not in (b"", hasher.digest()):
+                raise WorkyardError(f"{show_path(source)} is damaged, or changed while it was read")
+
+    def fetch_tree(self, source: bytes, draft: bytes, unless: bytes) -> bool:
+        """False if there is no need, since `unless` is the digest of its stamp."""
+        kind = tuple[list[TreeEntry], dict[bytes, bytes]] | None
+        listing = self._call("listing", source, self.far.spool_of(self._session), unless, returns=kind)
+        if listing is None:
+            return False
+        entries, paths = listing
+
+        def place(blob: Blob, path: bytes, mode: int = 0o600) -> None:
+            self.fetch(paths[blob.digest], blob, path, mode)
+
+        def read(data: Data) -> bytes:
+            if isinstance(data, bytes):
+                return data
+            with tempfile.TemporaryDirectory(dir=self.store.root) as directory:
+                place(data, directory + b"/pack")
+                return archive.read_small(directory + b"/pack", data.size)
+
+        archive.unpack(archive.expand(entries, read), draft, place)
+        return True
+
+    def _call(self, method: str, *arguments: object, returns: Any) -> Any:
+        while True:
+            with contextlib.suppress(LinkLost):
+                return self._live_link().call(method, *arguments, returns=returns)
+
+    def _live_link(self) -> Link:
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or (self._link and not self._link.lost.done()))
+            if self._is_closed or not self._link:
+                raise WorkyardError("it is on the cluster, and the connection to that has been closed")
+            return self._link
+
+
+class RemoteStore(BlobStore):
+    """Copies of some of the far store's blobs, in a temporary directory. The rest come when asked for."""
+
+    def __init__(self, transfers: Transfers) -> None:
+        super().__init__(tempfile.mkdtemp(prefix=b"workyard-remote-"))
+        self.deleted: deque[bytes] = deque()
+        """Keys that the far side has yet to hear of. A finalizer may add one."""
+        self._transfers = transfers
+        self.remove = weakref.finalize(self, _remove, self.root, os.getpid())
+
+    def copy_of(self, key: bytes) -> bytes:
+        return self._path(key)
+
+    def path(self, blob: Blob) -> bytes:
+        path = super().path(blob)
+        if path and not os.path.exists(path):
+            draft = publish.new_draft(publish.resolve(path), b"", "blob", 0)
+            try:
+                self._transfers.fetch(self._transfers.far.path(blob), blob, draft)
+                os.rename(draft, path)
+            finally:
+                publish.clear([draft])
+        return path
+
+    def create(self, key: bytes) -> Any:
+        os.makedirs(os.path.dirname(self._path(key)), exist_ok=True)
+        return super().create(key)
+
+    def link_outside(self, blob: Blob, directory: bytes) -> bytes:
+        """The directory is the far side's, and this root lasts as long as the store does."""
+        return super().link_outside(blob, self.root)
+
+    def delete(self, key: bytes) -> None:
+        super().delete(key)
+        self.deleted.append(key)
+
+    def while_held(self, data: Data) -> Data:
+        """The same, but the copy here goes when this does."""
+        if isinstance(data, bytes) or not data.key:
+            return data
+        held = _Held(data.digest, data.size, data.key)
+        weakref.finalize(held, functools.partial(_remove, self._path(data.key), os.getpid()))
+        return held
+
+
+class _Held(Blob, weakref=True, frozen=True, gc=True):
+    pass
+
+
+def _remove(path: bytes, owner: int) -> None:
+    if os.getpid() == owner:
+        publish.clear([path])

@@ -1,0 +1,92 @@
+"""`Executor.connect("ssh://HOST/NAME")`"""
+
+import importlib
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+import workyard
+from tests.harness import until
+
+
+@pytest.fixture
+def yard(cluster):
+    with workyard.Executor.connect(cluster.address) as yard:
+        yield yard
+
+
+def test_functions_modules_and_large_values_travel(cluster, yard, monkeypatch):
+    Path("laptop_only.py").write_text("def flip(data):\n    print('flipping')\n    return data[::-1]\n")
+    monkeypatch.syspath_prepend(os.getcwd())
+    flip, data, here = importlib.import_module("laptop_only").flip, os.urandom(3_000_000), os.getcwd()
+
+    flipped = yard.submit(flip, data)
+
+    assert yard.submit(flip, flipped).result() == data
+    assert flipped.result() == data[::-1]
+    assert list(yard.map(lambda n: n * n, range(500))) == [n * n for n in range(500)]
+    with pytest.raises(ZeroDivisionError):
+        yard.submit(divmod, 1, 0).result()
+    assert cluster.shell(f"ls .workyard; test -e {here} || echo unseen").split() == ["scan", "unseen"]
+    assert not os.listdir(cluster.files)
+
+
+def test_inputs_go_out_and_outputs_come_home(yard):
+    Path("data/sub").mkdir(parents=True)
+    Path("data/sub/large").write_bytes(large := os.urandom(1_500_000))
+    Path("data/run.sh").write_text("#!/bin/sh\ncp -r data/sub out && echo hello > out/note\n")
+    Path("data/run.sh").chmod(0o755)
+
+    first = yard.command("data/run.sh", inputs=["data"], outputs=["out"])
+    second = yard.command("wc -c < out/note > size", inputs=["out/note"], outputs=["size"], after=[first])
+
+    assert second.result().exit_code == 0
+    assert Path("size").read_text() == "6\n"
+    assert Path("out/large").read_bytes() == large
+    assert sorted(os.listdir()) == ["data", "out", "size"]
+
+
+def test_what_would_not_travel_is_an_error(yard, monkeypatch):
+    Path("samples.txt").write_text("a\n")
+    monkeypatch.setenv("THRESHOLD", "5")
+
+    with pytest.raises(ValueError, match=r"names 'samples\.txt', which is here and not on one"):
+        yard.command("cat samples.txt || true")
+    with pytest.raises(ValueError, match=r"uses \$THRESHOLD, which is set here and not on one"):
+        yard.command("echo $THRESHOLD")
+    with pytest.raises(workyard.TaskFailed, match=r"cannot read the input .*absent"):
+        yard.command("true", inputs=["absent"]).result()
+    with pytest.raises(workyard.TaskFailed, match=r"thrown away: 'made'"):
+        yard.command("touch made").result()
+    with pytest.raises(workyard.WorkyardError, match=r"looked for .samples\.txt"):
+        yard.submit(lambda: os.path.exists("samples.txt")).result()
+    assert yard.command("echo $THRESHOLD", env={"THRESHOLD": "5"}).result().stdout == "5\n"
+
+
+def test_a_dropped_link_loses_nothing_and_repeats_nothing(cluster, yard):
+    log, gate = cluster.files / "started", cluster.files / "gate"
+
+    def work(number, data):
+        with log.open("a") as file:
+            print(number, file=file)
+        while not gate.exists():
+            time.sleep(0.01)
+        Path("out").write_bytes(data)
+        return data * 2
+
+    def submit(number):
+        return yard.options(outputs={"out": f"out.{number}"}).submit(work, number, contents[number])
+
+    contents = [os.urandom(200_000) for _ in range(8)]
+    futures = [submit(number) for number in range(4)]
+    until(lambda: yard.status().tasks.running == 2)
+
+    with cluster.unreachable():
+        futures += [submit(number) for number in range(4, 8)]
+        cluster.shell(f"touch {gate}; until [ $(wc -l < {log}) = 4 ]; do sleep 0.05; done")
+
+    assert [future.result() for future in futures] == [data * 2 for data in contents]
+    assert [Path(f"out.{number}").read_bytes() for number in range(8)] == contents
+    assert sorted(cluster.shell(f"cat {log}").split()) == list("01234567")
