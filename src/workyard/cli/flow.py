@@ -1,10 +1,11 @@
-"""workyard flow FILE"""
+"""workyard flow FILE [TARGET...]"""
 
 import argparse
 import math
 import os
+from typing import Any
 
-from workyard.cli import network_flags, resource_flags, shell_flags
+from workyard.cli import network_flags, resource_flags, shell_flags, table_flags
 from workyard.client import prefork
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
@@ -18,6 +19,8 @@ from workyard.model.units import whole_number
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="a workflow: .json, .jx, or else the classic syntax")
+    # With "*", argparse would take no target that follows an option.
+    add("targets", metavar="TARGET", nargs="+", default=[], help="make only these files").required = False
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--check", action="store_true", help="only look for faults in the workflow")
     instead("--graph", metavar="OUT", help="only draw it, to a .svg or .dot file, or as DOT to -")
@@ -27,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fresh", action="store_true", help="run every rule, even those that are up to date")
     add("--name", metavar="NAME", help="run on the workers that join with `workyard worker NAME`")
     add("--to", metavar="NAME", help="run on a manager started by `workyard serve`")
+    add("--in-place", action="store_true", help="run rules in this directory, on workers that see it")
     add("-j", "--jobs", type=whole_number, metavar="N", help="run at most this many rules at once")
     add(
         "--retries",
@@ -38,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--on-failures", choices=("halt", "continue"), default="halt", help="when a category keeps failing")
     add("-q", "--quiet", action="store_true", help="show no progress, and a summary only after a failure")
     add("--depth", type=whole_number, default=0, help=argparse.SUPPRESS)
+    table_flags.configure(parser.add_argument_group("a table"), "a CSV or TSV table, for JX to use as `rows`")
     resource_flags.configure(parser)
     shell_flags.configure(parser)
     add_shared_flags(parser)
@@ -45,7 +50,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
     factory_flags.add_arguments(parser)
 
 
+def _refuse_conflicts(args: argparse.Namespace) -> None:
+    if args.targets and (args.clean or args.graph):
+        raise BadInput("--clean and --graph are for a whole workflow, and take no target")
+    if args.targets and args.fresh:
+        raise BadInput(
+            "--fresh forgets what every rule has made, and takes no target",
+            hint="to make one file again, delete it and name it",
+        )
+    if args.in_place and args.sandbox:
+        raise BadInput("--in-place runs rules in this directory, and --sandbox elsewhere; choose one")
+
+
+def _table_names(args: argparse.Namespace) -> dict[str, Any]:
+    choices = table_flags.chosen(args)
+    if args.table is None:
+        for name in choices:
+            raise BadInput(f"--{name.replace('_', '-')} needs --table FILE")
+        return {}
+    if args.format == "classic":
+        raise BadInput("--table is for a JX workflow")
+    from workyard.flow.table import read_rows
+
+    args.format = "jx"
+    defines = [text for kind, text in args.arguments if kind == "define"]
+    return {"rows": read_rows(args.table, choices, args.file, defines)}
+
+
 def run(args: argparse.Namespace) -> int:
+    _refuse_conflicts(args)
     if args.owns_process and not (args.to or args.clean or args.graph or args.check):
         prefork.prepare(worker=not (args.name or args.port or args.on or args.dry_run))
     from workyard.flow import actions
@@ -57,7 +90,8 @@ def run(args: argparse.Namespace) -> int:
     ):
         raise BadInput("with --to, the name, port, limits and admission are those of the running manager")
     remote = bool(args.name or args.to or args.port or factory)
-    options = shared_options(args, args.file, format_of(args.file), remote)
+    options = shared_options(args, args.file, format_of(args.file), remote, _table_names(args))
+    options.targets = args.targets
     if not args.depth:
         refuse_unused(args.file, args.arguments)
     options.retries, options.halt_doomed = args.retries, args.on_failures == "halt"
@@ -77,6 +111,7 @@ def run(args: argparse.Namespace) -> int:
             network_flags.admission(args),
         )
         pool.served, pool.catalog, pool.factory = args.to or "", args.catalog, factory
+        pool.in_place = args.in_place
     if args.clean:
         actions.clean(options, args.clean)
         return 0

@@ -32,7 +32,7 @@ def dry_run(graph: Graph, options: FlowOptions) -> None:
     for number, reason in FlowDriver(graph, options).explain():
         would_run += 1
         print(printable(f"rule {number}: {graph.rules[number].title()}  # {reason}"))
-    say(f"{would_run:,} of {count(len(graph.rules), 'rule')} would run")
+    say(f"{would_run:,} of {count(len(graph.needed), 'rule')} would run")
 
 
 def check(graph: Graph, options: FlowOptions) -> None:

@@ -66,7 +66,7 @@ class FlowDriver:
         self._submitted = self._ended = 0
         # The longest chain starts first. A parent is always higher than its child, so it also comes first.
         self._heights = graph.heights()
-        self._order = sorted(range(len(graph.rules)), key=self._heights.__getitem__, reverse=True)
+        self._order = sorted(graph.needed, key=self._heights.__getitem__, reverse=True)
         self._heard: queue.SimpleQueue[str | Progress] = queue.SimpleQueue()
         self._adopting = set(self._makeflow_resume.finished)
         self._is_log_taken = not self._makeflow_resume.from_stock
@@ -76,7 +76,7 @@ class FlowDriver:
     def run(self) -> bool:
         """Whether every rule succeeded. An interruption stops the rules and is raised again."""
         options, report = self._options, self._report
-        has_local_rules = any(map(self._tasks.is_local, self._graph.rules))
+        has_local_rules = any(self._tasks.is_local(self._graph.rules[number]) for number in self._order)
         session = None
         if pool := options.pool_resources.amounts:
             asked = {name for rule in self._graph.rules for name, _ in rule.settings.request.named}
@@ -100,7 +100,10 @@ class FlowDriver:
                 report.finish(
                     options.pool.served if options.pool and options.pool.served else options.run_name
                 )
-        return all(self._succeeded)
+        return self._have_all_succeeded()
+
+    def _have_all_succeeded(self) -> bool:
+        return self._succeeded.count(True) == len(self._order)
 
     def explain(self) -> Iterator[tuple[int, str]]:
         """For a dry run: the rules that would run, in the order in which they would start, and why."""
@@ -129,7 +132,8 @@ class FlowDriver:
         self._session, self._report.console.store, options = session, session.store, self._options
         note_directories(self._graph, options, self._makeflow_resume.begun)
         note_file(self._graph, options)
-        names = [os.fsencode(name) for rule in self._graph.rules for name in self._tasks.own_outputs(rule)]
+        rules = map(self._graph.rules.__getitem__, self._graph.needed)
+        names = [os.fsencode(name) for rule in rules for name in self._tasks.own_outputs(rule)]
         failed_outputs.rescue_unowned(names, self._made, self._makeflow_resume.begun)
         if listed := list(map(os.fsencode, self._tasks.listed())):
             Provenance(options.made_in).note_listed(listed)
@@ -245,7 +249,7 @@ class FlowDriver:
     def _tidy(self) -> None:
         """Everything has stopped. Whatever was cut short may have left half an output."""
         graph = self._graph
-        for handle in self._handles if self._ended < len(self._handles) or not all(self._succeeded) else ():
+        for handle in () if self._have_all_succeeded() else self._handles:
             if (
                 handle
                 and not self._succeeded[handle.tag]

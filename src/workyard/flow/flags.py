@@ -1,7 +1,7 @@
 """The flags that `workyard flow` and `makeflow` spell alike."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workyard.model.units import parse_duration_s, parse_size_mb, whole_number
 
@@ -90,8 +90,10 @@ def add_shared_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def shared_options(args: argparse.Namespace, path: str, form: "Format", remote: bool) -> "FlowOptions":
-    """`form` is the format unless the flags say another."""
+def shared_options(
+    args: argparse.Namespace, path: str, form: "Format", remote: bool, names: dict[str, Any] | None = None
+) -> "FlowOptions":
+    """`form` is the format unless the flags say another. `names` are for JX, before those of the flags."""
     from workyard.flow.load import evaluate_arguments
     from workyard.flow.options import FlowOptions, RemoteWorkers
     from workyard.flow.wrappers import Wrapping
@@ -104,7 +106,7 @@ def shared_options(args: argparse.Namespace, path: str, form: "Format", remote: 
     return FlowOptions(
         path=path,
         format=chosen_format(args, form),
-        arguments=evaluate_arguments(args.arguments),
+        arguments=evaluate_arguments(args.arguments, names),
         pool=pool if remote else None,
         wrapping=Wrapping(
             wrappers=tuple(args.wrapper),

@@ -1,19 +1,20 @@
 """Which rules wait for which. Nothing here recurses, so a chain may be as long as the workflow."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
-from workyard.flow.rules import Workflow
+from workyard.flow.rules import Workflow, file_name
 from workyard.model.errors import BadInput
 from workyard.model.units import count
 
 _SHOWN = 8
+_MOST_COMPARED = 20_000
 
 
 class Graph:
     """Rules are known by their numbers. Refuses a file with two makers, and a cycle."""
 
-    def __init__(self, workflow: Workflow) -> None:
+    def __init__(self, workflow: Workflow, targets: Collection[str] = ()) -> None:
         self.workflow = workflow
         self.rules = workflow.rules
         self.maker: dict[str, int] = {}
@@ -24,11 +25,27 @@ class Graph:
         self._find_makers()
         self._link()
         # Parents before their children, and otherwise as written.
-        self.order = self._sort()
+        self.order = self._sort(range(len(self.rules)))
+        self.targets = set(map(self._target, targets))
+        # The rules that the targets need, as written. With no targets, all.
+        self.needed: Sequence[int] = (
+            sorted(self._sort([self.maker[name] for name in self.targets]))
+            if targets
+            else range(len(self.rules))
+        )
 
     def key(self, name: str) -> str:
         """A file in this directory is one file, whether it is named absolutely or not."""
         return name.removeprefix(self._here)
+
+    def _target(self, typed: str) -> str:
+        if (name := typed and self.key(file_name(typed))) not in self.maker:
+            import difflib
+
+            close = difflib.get_close_matches(name, list(self.maker)[:_MOST_COMPARED], 1)
+            hint = f"did you mean {close[0]}?" if close else "a target is one of a rule's outputs"
+            raise BadInput(f"no rule of {self.workflow.path} makes {typed!r}", hint)
+        return name
 
     def _find_makers(self) -> None:
         maker, here = self.maker, self._here
@@ -49,11 +66,12 @@ class Graph:
                     parents.append(parent)
             self.parents.append(tuple(dict.fromkeys(parents) if len(parents) > 1 else parents))
 
-    def _sort(self) -> list[int]:
+    def _sort(self, last: Sequence[int]) -> list[int]:
+        """These rules and all that they wait for."""
         order: list[int] = []
         new, open_, placed = 0, 1, 2
         state = bytearray(len(self.rules))
-        for first in range(len(self.rules)):
+        for first in last:
             if state[first]:
                 continue
             state[first] = open_
@@ -83,6 +101,9 @@ class Graph:
 
     def missing_sources(self, *, allowed: bool) -> set[str]:
         missing = [name for name in self.sources if not os.path.exists(name)]
+        if missing and self.targets:
+            read = {name for number in self.needed for name in self.rules[number].inputs}
+            missing = [name for name in missing if name in read]
         if missing and not allowed:
             shown = ", ".join(missing[:_SHOWN]) + ", ..." * (len(missing) > _SHOWN)
             message = f"{count(len(missing), 'source file')} missing, and made by no rule: {shown}"

@@ -30,9 +30,11 @@ def format_of(path: str) -> Format:
     return "json" if extension == ".json" else "jx" if extension == ".jx" else "classic"
 
 
-def evaluate_arguments(given: Iterable[tuple[str, str]]) -> dict[str, Any]:
+def evaluate_arguments(
+    given: Iterable[tuple[str, str]], known: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """`("file", PATH)` and `("define", "NAME=EXPRESSION")`, in order. Each sees the earlier ones."""
-    arguments: dict[str, Any] = {}
+    arguments = known or {}
     for kind, text in given:
         name, equals, expression = text.partition("=")
         if kind == "define" and not (equals and name.strip().isidentifier()):
@@ -91,4 +93,4 @@ def prepare(options: FlowOptions) -> Graph:
         workflow = load(options.path, options.format, options.arguments, options.as_stock)
         with jx_errors_as_bad_input():
             complete(workflow, options)
-        return Graph(workflow)
+        return Graph(workflow, options.targets)

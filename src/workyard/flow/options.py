@@ -52,6 +52,8 @@ class FlowOptions(Struct, kw_only=True):
     path: str
     format: Format
     arguments: dict[str, Any] = {}
+    targets: list[str] = []
+    """The files to make. If there are none, every rule is wanted."""
     pool: RemoteWorkers | None = None
     wrapping: Wrapping = field(default_factory=Wrapping)
     defaults: Request = Request()

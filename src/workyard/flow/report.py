@@ -38,7 +38,7 @@ class FlowReport:
         self.console = Console(progress=not options.quiet and not options.dry_run and not options.depth)
         self.log: LogWriter | None = None
         self._rules, self._options = graph.rules, options
-        self._totals = Counter(rule.settings.category for rule in graph.rules)
+        self._totals = Counter(graph.rules[number].settings.category for number in graph.needed)
         self._done: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
         self._reused = 0
@@ -123,8 +123,8 @@ class FlowReport:
         self._pace.note(time.monotonic(), ended - self._reused)
         unfinished = [name for name, total in self._totals.items() if self._done[name] < total]
         parts = [self._category(name) for name in unfinished[:_CATEGORIES_SHOWN]]
-        words = self._pace.words(len(self._rules) - ended)
-        self.console.progress(", ".join([*parts, *words]), ended / max(1, len(self._rules)))
+        words = self._pace.words(self._totals.total() - ended)
+        self.console.progress(", ".join([*parts, *words]), ended / max(1, self._totals.total()))
 
     def _category(self, name: str) -> str:
         failed = f" ({self._failed[name]:,} failed)" if self._failed[name] else ""
@@ -132,7 +132,7 @@ class FlowReport:
 
     def finish(self, run_name: str) -> bool:
         """Whether every rule succeeded."""
-        say, total = self.console.say, len(self._rules)
+        say, total = self.console.say, self._totals.total()
         done, failed = self._done.total(), self._failed.total()
         groups = sorted(self._groups.values(), key=lambda group: -len(group.numbers))
         for group in groups[:_GROUPS_SHOWN]:

@@ -59,7 +59,8 @@ class Tasks:
         )
         self._any_sandboxed = False
         checked: set[int] = set()
-        for number, rule in enumerate(graph.rules):
+        for number in graph.needed:
+            rule = graph.rules[number]
             if id(rule.settings) not in checked:
                 checked.add(id(rule.settings))
                 try:
