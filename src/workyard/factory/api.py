@@ -50,6 +50,10 @@ class Factory:
         """Raise BadInput if this machine cannot submit such jobs."""
         self._sample.check()
 
+    def longest_job_s(self) -> float:
+        """The most wall time that it can ask for."""
+        return self.settings.time or self._sample.site().time_s
+
     def start(self, run: RunInfo, failed: Callable[[Exception], None]) -> None:
         """Serve this run until `stop`. If the factory gives up, `failed` is called from its thread.
 

@@ -25,7 +25,7 @@ def disown_inherited() -> None:
         finalizer.atexit = False
 
 
-def end() -> None:
+def end(status: int = 0) -> None:
     """The interpreter's own finalization would leave open whatever this stack still refers to."""
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
@@ -38,7 +38,7 @@ def end() -> None:
     for stream in (sys.stdout, sys.stderr):
         _attempt(stream.flush)
     # C and Fortran libraries close their files here.
-    ctypes.PyDLL(None).exit(0)
+    ctypes.PyDLL(None).exit(status)
 
 
 def _finalize(objects: list[Any]) -> None:

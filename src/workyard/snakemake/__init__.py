@@ -1,0 +1,1 @@
+"""The executor plug-in for Snakemake. docs/snakemake.md is the manual."""
