@@ -17,6 +17,7 @@ _HOMES = {
     "WorkyardError": "model.errors",
     "BadInput": "model.errors",
     "current_task": "worker.task.current",
+    "Interrupted": "worker.task.grace",
     "Factory": "factory",
     "progress": "observe.notebook",
 }

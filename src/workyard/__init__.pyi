@@ -9,5 +9,7 @@ from workyard.model.errors import BadInput as BadInput
 from workyard.model.errors import WorkyardError as WorkyardError
 from workyard.observe.notebook import progress as progress
 from workyard.pickling.loading import CommandResult as CommandResult
+from workyard.worker.task.current import current_task as current_task
+from workyard.worker.task.grace import Interrupted as Interrupted
 
 __version__: str

@@ -44,10 +44,15 @@ class Cluster:
         self.workers.append(worker)
         return worker
 
+    def signal_job(self, worker, number):
+        """As a batch system does: the worker and all that it started."""
+        family = [psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)]
+        _signal(family, number)
+        return family
+
     def freeze(self, worker):
         """As when its node hangs: the worker and all that it started. Gives the function that thaws them."""
-        family = [psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)]
-        _signal(family, signal.SIGSTOP)
+        family = self.signal_job(worker, signal.SIGSTOP)
         self._closing.callback(_signal, family, signal.SIGCONT)
         return lambda: _signal(family, signal.SIGCONT)
 

@@ -199,7 +199,7 @@ class Simulation:
             (invariants.check if acted else invariants.check_step)(self.scheduler.state)
 
     def carry_out(self, actions):
-        for name, ids in actions.kill.items():
+        for name, ids in (*actions.kill.items(), *actions.interrupt.items()):
             self.workers[name].tell(self.workers[name].kill, ids)
         for name, ids in actions.recall.items():
             self.workers[name].tell(self.workers[name].recall, ids)

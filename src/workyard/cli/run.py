@@ -125,6 +125,7 @@ def _add_task(group: Any) -> None:
     add("--feature", dest="features", action="append", metavar="NAME", help="only workers with this feature")
     add("--timeout", metavar="TIME", help="fail a task that runs longer, such as 2h")
     add("--expected", metavar="TIME", help="keep it off workers with less wall time left")
+    add("--grace", metavar="TIME", help="how long a task has to stop after SIGTERM (default: 3s)")
     add("--retries", type=int, metavar="N", help="run a failed task up to N more times")
     add("--retry-delay", metavar="TIME", help="wait this long before a retry")
     add(
@@ -161,6 +162,7 @@ _NEEDS = (*KINDS, "nodes", "resources", "features", "timeout", "expected")
 """The options that take placeholders."""
 _TASK_OPTIONS = (
     "pin",
+    "grace",
     "retries",
     "retry_delay",
     "retry_on_loss",

@@ -20,6 +20,7 @@ import socket
 from workyard.blobs.digests import DigestCache
 from workyard.manager.connections.accept import Acceptor, MakeServer, ManagerParts
 from workyard.manager.connections.admission import Admission
+from workyard.manager.connections.cancelled import CancelledAttempts
 from workyard.manager.connections.clients import Clients
 from workyard.manager.connections.descriptors import DescriptorBudget
 from workyard.manager.connections.queries import Queries
@@ -110,6 +111,7 @@ class Manager:
         unclaimed = self._unclaimed = UnclaimedAttempts(
             loop, links, dispatcher, collector, run_state, silence_s
         )
+        cancelled = CancelledAttempts(loop, log, links)
         surveys = Surveys(loop, log, upstream.on_finding, upstream.on_resolved)
         task_requests = TaskRequests(loop, scheduler, unclaimed, upstream.on_request)
         progress = TaskProgress(sessions, log)
@@ -122,6 +124,7 @@ class Manager:
             sessions,
             collector,
             unclaimed,
+            cancelled,
             surveys,
             task_requests,
             peer_chooser,
@@ -138,7 +141,17 @@ class Manager:
             Resumption, loop, scheduler, log, sessions, unclaimed, contents, tracking.tracker, settings
         )
         clients = self._clients = Clients(
-            loop, scheduler, log, sessions, queries, environments, restarts, resume, info, settings.dry_run
+            loop,
+            scheduler,
+            log,
+            sessions,
+            queries,
+            environments,
+            restarts,
+            cancelled,
+            resume,
+            info,
+            settings.dry_run,
         )
         descriptors = DescriptorBudget(links, loop.tell, log.notice_once)
         parts = ManagerParts(loop, log, workers, dispatcher, monitor, admission, descriptors, info, silence_s)
@@ -191,6 +204,8 @@ class Manager:
     def _carry_out(self, actions: Actions, now: float) -> None:
         for worker, ids in actions.kill.items():
             self._links.send(worker, Kill(ids))
+        for worker, ids in actions.interrupt.items():
+            self.workers.cancelled.interrupt(worker, ids)
         for worker, ids in actions.recall.items():
             self._links.send(worker, Recall(ids))
         for worker, on in actions.standby.items():

@@ -1,6 +1,6 @@
 """The two faces between a relay and its own manager, which serves the workers below the relay."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
 from workyard.blobs.store import BlobStore
@@ -44,7 +44,12 @@ class Downstream:
 
     def cancel(self, ids: list[int]) -> None:
         """The ids may be submitted again at once. Attempt numbers then tell the results apart."""
+        self._loop.tell(CancelTasks(ids, at_once=True))
+
+    def interrupt(self, ids: list[int]) -> Awaitable[None]:
+        """Cancel them, and wait for their grace. What they printed comes back as `Retried` records."""
         self._loop.tell(CancelTasks(ids))
+        return self._workers.cancelled.stopped(ids)
 
     def waiting(self, ids: Collection[int]) -> list[int]:
         listed = self._scheduler.list_tasks(ids, "waiting", None, len(ids), self._loop.now())

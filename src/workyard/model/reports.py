@@ -37,6 +37,14 @@ def fail(result: Result, outcome: Outcome, summary: str, evidence: str = "") -> 
     result.value, detail.parts = b"", []
 
 
+def cut_short(result: Result, outcome: Outcome, summary: str) -> Result:
+    """The result of an interrupted attempt, however it ended. Only what it printed and used is kept."""
+    was = result.detail or Detail()
+    detail = Detail(exit_code=was.exit_code, stdout=was.stdout, stderr=was.stderr, usage=was.usage)
+    fail(cut := Result(result.id, result.attempt, result.run_s, b"", detail), outcome, summary)
+    return cut
+
+
 def report_exit(result: Result, exit_code: int, printed: bytes, stage: str = "") -> None:
     """`stage` is the text of the pipeline's stage that ended so."""
     said = last_words(printed)

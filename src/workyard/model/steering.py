@@ -18,6 +18,8 @@ class CancelTasks(_Steering, frozen=True):
 
     ids: list[int] = []
     category: str | None = None
+    at_once: bool = False
+    """Allow no grace, since another attempt is about to use the same files."""
 
 
 class FailUnfit(_Steering, frozen=True):

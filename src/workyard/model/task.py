@@ -19,6 +19,7 @@ SESSION_SHIFT = 40
 """A task or spec id is `session << SESSION_SHIFT | number`, so clients number their own tasks, from 1."""
 SLOT_MARK = b"\0"
 """See `Spec.first_slot`. No command can hold it otherwise."""
+DEFAULT_GRACE_S = 3.0
 CUT_OFF_GRACE_S = 3.0
 """How long an attempt that holds a pool resource outlives its worker's lease."""
 
@@ -117,6 +118,10 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     timeout_s: float | None = None
     expected_s: float = 0.0
     """Keeps the task off workers with less wall time left."""
+    grace_s: float | None = None
+    """How long an interrupted attempt has to stop. See `grace_of`."""
+    checkpoint: bool = False
+    """It has a directory that follows it from one attempt to the next."""
     retries: int = 0
     retry_delay_s: float = 0.0
     retry_on_loss: bool = True
@@ -172,6 +177,13 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """What 0.1.0 journaled in place of `STOCK_OPTIONS`. `RunState` replaces it, and nothing else reads it."""
     coprocess: str = ""
     """The body names a function of this coprocess."""
+
+
+def grace_of(spec: Spec) -> float:
+    """Work Queue kills a task at once."""
+    if spec.grace_s is None:
+        return 0.0 if spec.stock_shell else DEFAULT_GRACE_S
+    return spec.grace_s
 
 
 STOCK_OPTIONS: dict[str, Any] = {

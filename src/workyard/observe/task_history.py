@@ -101,7 +101,9 @@ def _scan(directory: RunDirectory, ids: Collection[int]) -> tuple[dict[int, Task
 def _ended(task_history: TaskHistory, result: Result, record: Retried | Finished) -> None:
     if isinstance(record, Finished):
         task_history.result = result
-    if task_history.attempts and task_history.attempts[-1].result is None:
+    # What a cancelled attempt printed comes after the task's result.
+    is_late = isinstance(record, Retried) and result.outcome is Outcome.CANCELLED
+    if task_history.attempts and (is_late or task_history.attempts[-1].result is None):
         task_history.attempts[-1].result, task_history.attempts[-1].ended_at = result, record.at
         if result.outcome is Outcome.RETURNED:
             task_history.attempts.pop()

@@ -10,8 +10,9 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from workyard.manager.peers.link import WorkerLink
 from workyard.manager.relaying import Downstream
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError
-from workyard.model.reports import describe
+from workyard.model.reports import cut_short, describe
 from workyard.model.resources import Allocation, Resources
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.survey import Finding, Survey
@@ -32,6 +33,7 @@ from workyard.relay import inward
 from workyard.relay.returns import UnackedResults, pack_outputs
 from workyard.system import threads
 from workyard.wire.messages import FromTask, Resolved
+from workyard.worker import background
 from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
 from workyard.worker.cache.cache import Cache
@@ -58,6 +60,8 @@ class _RelayedTask:
     """Brings its inputs before it is submitted, or reads its outputs once it has ended."""
     submitted: bool = False
     announced: bool = False
+    last_words: Result | None = None
+    """Set once it is interrupted: the result so far."""
 
 
 class RelayEngine:
@@ -127,6 +131,36 @@ class RelayEngine:
         self._withdraw(ids)
         self._remove(self._returns.drop(ids))
 
+    def cancel(self, ids: Collection[int]) -> Awaitable[None]:
+        self.kill([task_id for task_id in ids if not self._is_below(task_id)])
+        return self._interrupt(ids, Outcome.CANCELLED, "the task was cancelled")
+
+    def is_in_grace(self, connected: bool) -> bool:
+        return connected and any(passing.last_words for passing in self._passing.values())
+
+    def _is_below(self, task_id: int) -> bool:
+        passing = self._passing.get(task_id)
+        return bool(passing and (passing.last_words or self._manager.is_on_worker(task_id)))
+
+    async def _end_after(
+        self, stopped: Awaitable[None], tasks: list[_RelayedTask], outcome: Outcome, reason: str
+    ) -> None:
+        await stopped
+        wanted = self._withdraw([one.inner.id for one in tasks if self._passing.get(one.inner.id) is one])
+        self._give_back([cut_short(one.last_words, outcome, reason) for one in wanted if one.last_words])
+
+    def _interrupt(self, ids: Collection[int], outcome: Outcome, reason: str) -> Coroutine[Any, Any, None]:
+        tasks = [self._passing[task_id] for task_id in ids if task_id in self._passing]
+        for passing in tasks:
+            passing.last_words = passing.last_words or Result(passing.inner.id, passing.attempt)
+        stopped = self._manager.interrupt([passing.inner.id for passing in tasks])
+        return self._end_after(stopped, tasks, outcome, reason)
+
+    def on_retried(self, results: list[Result]) -> None:
+        for result in results:
+            if (passing := self._passing.get(result.id)) and passing.last_words:
+                passing.last_words = replace(result, attempt=passing.attempt)
+
     def recall(self, ids: Collection[int]) -> None:
         here = [task_id for task_id in ids if task_id in self._passing]
         unsent = [task_id for task_id in here if not self._passing[task_id].submitted]
@@ -164,7 +198,9 @@ class RelayEngine:
         self._leaving = True
         self.recall(list(self._passing))
         if evict:
-            self._end(list(self._passing), Outcome.EVICTED, "its relay was told to stop")
+            why = Outcome.EVICTED, "its relay was told to stop"
+            self._end([task_id for task_id in self._passing if not self._is_below(task_id)], *why)
+            background.start(self._interrupt(list(self._passing), *why))
 
     def lease(self, until: float) -> None:
         self._lease_until = until or min(self._lease_until, time.monotonic())
@@ -274,7 +310,10 @@ class RelayEngine:
         return gone
 
     def _end(self, ids: Collection[int], outcome: Outcome, reason: str) -> None:
-        if results := [failure(one.inner.id, one.attempt, outcome, reason) for one in self._withdraw(ids)]:
+        self._give_back([failure(one.inner.id, one.attempt, outcome, reason) for one in self._withdraw(ids)])
+
+    def _give_back(self, results: list[Result]) -> None:
+        if results:
             for result in results:
                 self._returns.add(result)
             self.listener.done(results)
@@ -285,6 +324,8 @@ class RelayEngine:
             passing = self._passing.get(result.id)
             if passing is None or result.attempt >> _ATTEMPT_SHIFT != passing.inner.attempt >> _ATTEMPT_SHIFT:
                 self._remove(list(map(self._manager.store.path, blobs_of(result))))
+            elif passing.last_words:
+                continue
             elif (extra := passing.inner.extra) and (extra.outputs or extra.unlisted_to):
                 passing.pending_io = asyncio.ensure_future(
                     self._pack(passing, replace(result, attempt=passing.attempt))

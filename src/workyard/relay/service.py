@@ -10,7 +10,7 @@ from workyard.manager.connections.accept import MakeServer
 from workyard.manager.process import running
 from workyard.manager.relaying import Downstream, Upstream
 from workyard.model.policy import Policy
-from workyard.model.records import Finished, Noted, Record, WorkerJoined, WorkerLeft
+from workyard.model.records import Finished, Noted, Record, Retried, WorkerJoined, WorkerLeft
 from workyard.model.settings import ManagerSettings, check_name
 from workyard.relay import inward
 from workyard.relay.engine import RelayEngine
@@ -101,6 +101,8 @@ class _Relay:
     def on_record(self, record: Record) -> None:
         if isinstance(record, Finished):
             self.engine.on_finished(record.results)
+        elif isinstance(record, Retried):
+            self.engine.on_retried(record.results)
         elif isinstance(record, Noted):
             self._worker.say(record.text)
         elif isinstance(record, WorkerJoined | WorkerLeft) and not self._offering:

@@ -28,6 +28,8 @@ class Dismissal(Struct, frozen=True):
 
 class Actions(Struct, frozen=True, omit_defaults=True):
     kill: dict[str, list[int]] = {}
+    interrupt: dict[str, list[int]] = {}
+    """As `kill`, but these cancelled tasks get their grace."""
     recall: dict[str, list[int]] = {}
     standby: dict[str, bool] = {}
     """By worker, whether a task on several nodes needs it. `WorkerAnswered` then shows that it has heard."""

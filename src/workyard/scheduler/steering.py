@@ -9,13 +9,13 @@ from workyard.scheduler.tasks import lifecycle
 
 def steer(state: State, request: steering.Steering) -> int | None:
     match request:
-        case steering.CancelTasks(ids, name):
+        case steering.CancelTasks(ids, name, at_once):
             named = (
                 []
                 if name is None
                 else [i for i, record in state.records.items() if record.spec.category == name]
             )
-            return lifecycle.cancel(state, [*ids, *named])
+            return lifecycle.cancel(state, [*ids, *named], at_once)
         case steering.FailUnfit(name, least, features, message, nodes):
             return lifecycle.fail_unfit(state, name, least, set(features), nodes, message)
         case steering.Drain(name, undo):

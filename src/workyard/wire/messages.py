@@ -192,6 +192,17 @@ class Kill(_Message):
     ids: list[int]
 
 
+class Interrupt(_Message):
+    """As Kill, but those that have started get their grace, and then a CANCELLED result. Stopped follows."""
+
+    token: int
+    ids: list[int]
+
+
+class Stopped(_Message):
+    token: int
+
+
 class Recall(_Message):
     """Hand back, as RETURNED results, those that have not started."""
 
@@ -326,6 +337,7 @@ ToWorker = (
     | Run
     | Inspect
     | Kill
+    | Interrupt
     | Recall
     | Ack
     | OpenBulk
@@ -347,6 +359,7 @@ FromWorker = (
     | Have
     | Leaving
     | Tailed
+    | Stopped
     | ProcessesEnded
     | Inspected
     | Resolved

@@ -21,7 +21,7 @@ from workyard.blobs.store import VisibleStore
 from workyard.blobs.writer import BlobUnavailable
 from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError, WorkyardError, say
-from workyard.model.reports import describe, detail_of
+from workyard.model.reports import cut_short, describe, detail_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import Batch, Spec, Task
@@ -40,7 +40,7 @@ from workyard.worker.engine import Listener, ResultLost
 from workyard.worker.machine import surveyor
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace, uncopied_key
-from workyard.worker.slots.execution import Execution
+from workyard.worker.slots.execution import CANCELLED, EVICTED, Execution
 from workyard.worker.slots.requests import SlotRequests
 from workyard.worker.slots.streaming import OutputStreamer
 from workyard.worker.task.sandbox import sandbox_path
@@ -113,6 +113,16 @@ class Core:
         self._active_at = time.monotonic()
         self._dispatch()
 
+    def cancel(self, ids: Collection[int]) -> Awaitable[None]:
+        self.execution.take_back(wanted := set(ids))
+        running = wanted.intersection(task.id for task in self.execution.tasks())
+        self.execution.interrupt(running, CANCELLED)
+        self.kill(wanted - running)
+        return self.execution.until_ended(running)
+
+    def is_in_grace(self, connected: bool) -> bool:
+        return self.execution.is_in_grace()
+
     def recall(self, ids: Collection[int]) -> None:
         wanted = set(ids)
         self.execution.take_back(wanted)
@@ -152,9 +162,13 @@ class Core:
     def hand_back(self, evict: bool) -> None:
         self._leaving = True
         self.recall(unfinished := {task.id for task in self._unfinished()})
-        if evict and (stopped := self._stop(unfinished) + self._results.take_unconfirmed()):
-            reason = "the worker was told to stop, or reached its wall time"
-            self._deliver([failure(r.id, r.attempt, Outcome.EVICTED, reason, r.run_s) for r in stopped], b"")
+        if not evict:
+            return
+        why = EVICTED.outcome, EVICTED.summary
+        if stopped := self._stop(unfinished if self.checkup.fatal else set(self._calls)):
+            self._deliver([cut_short(result, *why) for result in stopped], b"")
+        self.execution.interrupt(unfinished, EVICTED)
+        self._results.overrule(*why)
 
     def lease(self, until: float) -> None:
         self.execution.lease(until)

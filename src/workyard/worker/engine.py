@@ -55,6 +55,12 @@ class Engine(Protocol):
     def kill(self, ids: Collection[int]) -> None:
         """Stop and forget these tasks. No result follows."""
 
+    def cancel(self, ids: Collection[int]) -> Awaitable[None]:
+        """Begin at once to do as the Interrupt message says. The awaitable tells when they have stopped."""
+
+    def is_in_grace(self, connected: bool) -> bool:
+        """Whether an interrupted attempt may yet end by itself, or its checkpoint reach the manager."""
+
     def recall(self, ids: Collection[int]) -> None:
         """End as RETURNED those that have not started."""
 
@@ -77,7 +83,7 @@ class Engine(Protocol):
         """Kill every other task, and return the results that are left. Keeping nothing ends the run."""
 
     def hand_back(self, evict: bool) -> None:
-        """Return what has not started, now and from now on. With `evict`, end the rest as EVICTED."""
+        """Return what has not started, now and from now on. With `evict`, interrupt the rest too."""
 
     def lease(self, until: float) -> None:
         """Tasks in the submitter's directory may run until this monotonic time, and are then suspended."""

@@ -13,6 +13,7 @@ from workyard import __version__
 from workyard.model.errors import Unreachable, WorkerFailed, say
 from workyard.model.offer import Offer
 from workyard.model.records import Departure
+from workyard.model.task import DEFAULT_GRACE_S
 from workyard.model.units import show_duration
 from workyard.pickling.loading import PYTHON
 from workyard.system import batch_job, threads
@@ -25,7 +26,9 @@ from workyard.worker.options import WorkerOptions
 
 _HAND_BACK_S = 3.5
 """How long an evicted worker waits for the manager to take its results, so that it is gone within 5 s."""
-_WALL_MARGIN_S = 5.0
+_AFTER_GRACE_S = 2.0
+"""How long it waits after the last grace."""
+_WALL_MARGIN_S = DEFAULT_GRACE_S + _AFTER_GRACE_S
 _CHECK_S = 0.02
 _CANCEL_AGAIN_S = 1.0
 
@@ -45,9 +48,10 @@ class WorkerProcess:
         self.leaving: Departure | None = None
         self.stopped = asyncio.Event()
         left_s = detect.time_left_s(options)
-        self.deadline = self.core.execution.deadline = (
-            time.monotonic() + left_s - min(_WALL_MARGIN_S, left_s / 10)
-        )
+        ends_at, execution = time.monotonic() + left_s, self.core.execution
+        self.deadline = execution.deadline = ends_at - min(_WALL_MARGIN_S, left_s / 10)
+        execution.graces_end = ends_at - min(_AFTER_GRACE_S, left_s / 10)
+        execution.on_out_of_time = self._run_out_of_time
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
         self.needed_until = -math.inf
         """When it was last on standby for a task on several nodes; infinite while it is."""
@@ -149,8 +153,14 @@ class WorkerProcess:
     def _drain(self) -> None:
         self.leave("evicted", "got SIGUSR1; the tasks that have started will finish first", evict=False)
 
+    def _run_out_of_time(self) -> None:
+        """A task's grace has to begin. The others may use the time that is left."""
+        self.leave("evicted", "" if self.leaving else "the wall time is nearly up", evict=False)
+
     def _stop_when_empty(self) -> None:
-        hopeless = self._leave_by < math.inf and not self.connected
+        if in_grace := self.engine.is_in_grace(self.connected):
+            self._leave_by = max(self._leave_by, time.monotonic() + _AFTER_GRACE_S)
+        hopeless = self._leave_by < math.inf and not self.connected and not in_grace
         if self.engine.is_empty() or hopeless or time.monotonic() >= self._leave_by:
             self.stop()
         else:

@@ -162,6 +162,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "priority": ("priority", _priority),
     "timeout": ("timeout_s", _timeout),
     "expected": ("expected_s", parse_duration_s),
+    "grace": ("grace_s", parse_duration_s),
     "env": ("env", _environment),
     "inputs": ("inputs", _files),
     "outputs": ("outputs", _outputs),

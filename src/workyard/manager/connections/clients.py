@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workyard.journal.run_state import RunState
+from workyard.manager.connections.cancelled import CancelledAttempts
 from workyard.manager.connections.queries import Queries
 from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
@@ -38,6 +39,7 @@ class Clients:
     _queries: Queries
     _environments: EnvironmentStore
     _restarts: RestartCounter
+    _cancelled: CancelledAttempts
     _resume: Callable[[ClientSession, RunState, bool], Resumption]
     _info: RunInfo
     _dry_run: bool
@@ -160,11 +162,15 @@ class Clients:
                 "file is still there."
             )
         if is_owner:
-            self._loop.stop(release=True)
+            self._loop.spawn(self._end_run())
         else:
             part = functools.partial(_part, session.channel, None)
             self._loop.spawn(self._loop.after_turn(lambda: self._log.commit(part)))
         threads.shared.run(shutil.rmtree, session.spool, True)
+
+    async def _end_run(self) -> None:
+        await self._cancelled.stopped()
+        self._loop.stop(release=True)
 
     def _follow(self, channel: Channel, greeting: m.Open) -> None:
         if greeting.follow:

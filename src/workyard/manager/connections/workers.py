@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from workyard.auth import tickets
+from workyard.manager.connections.cancelled import CancelledAttempts
 from workyard.manager.connections.requests import TaskRequests
 from workyard.manager.connections.surveys import Surveys
 from workyard.manager.inputs.choose_peer import PeerChooser
@@ -34,6 +35,7 @@ class Workers:
     _sessions: Sessions
     _collector: ResultReceiver
     _unclaimed: UnclaimedAttempts
+    cancelled: CancelledAttempts
     _surveys: Surveys
     _requests: TaskRequests
     _peer_chooser: PeerChooser
@@ -68,7 +70,8 @@ class Workers:
         match message:
             case m.Done():
                 began = loop.now()
-                self._collector.receive(link, self._unclaimed.park(link, message.results))
+                results = self.cancelled.take_results(link, message.results)
+                self._collector.receive(link, self._unclaimed.park(link, results))
                 loop.times.receive_s += loop.now() - began
             case m.Beat():
                 link.send(message)
@@ -101,6 +104,8 @@ class Workers:
                 self._peer_chooser.note(link, digest)
             case m.ProcessesEnded(token, data) | m.Tailed(token, data):
                 self.links.answered(link, token, data)
+            case m.Stopped(token):
+                self.links.answered(link, token, b"")
         loop.wake()
 
     def leave(self, link: WorkerLink, *, flush: bool = False) -> None:

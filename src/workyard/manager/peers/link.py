@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -112,6 +113,10 @@ class NativeLink(WorkerLink):
     @property
     def is_open(self) -> bool:
         return not self._channel.transport.is_closing()
+
+    async def while_open(self, answer: "asyncio.Future[Any]") -> None:
+        """Wait for the answer, or for the end of the connection."""
+        await asyncio.wait([answer, self._channel.closed], return_when=asyncio.FIRST_COMPLETED)
 
     @property
     def connections(self) -> int:

@@ -15,7 +15,6 @@ from workyard.wire.messages import Ack, EndProcesses, Tail, ToWorker
 
 _ACK_DELAY_S = 0.5
 _TAIL_S = 10.0
-_CHECK_S = 0.1
 _PRINTED_BYTES = 1 << 20
 _RELAY_SLOTS = 100_000
 """A relay's cores grow as its workers join."""
@@ -62,21 +61,19 @@ class Links(dict[str, WorkerLink]):
         if link is None:
             return None
         try:
-            return await asyncio.wait_for(
-                self._ask(link, lambda n: Tail(n, task_id, source, offset)), _TAIL_S
-            )
+            return await asyncio.wait_for(self.ask(link, lambda n: Tail(n, task_id, source, offset)), _TAIL_S)
         except asyncio.TimeoutError:
             return b""
 
     async def end_processes(self, session: int) -> bytes:
         """End those that ran a session's functions, so that their files are whole. Returns their output."""
         native = [link for link in self.values() if isinstance(link, NativeLink)]
-        asked = {link: self._ask(link, lambda token: EndProcesses(token, session)) for link in native}
-        while awaited := [answer for link, answer in asked.items() if link.is_open and not answer.done()]:
-            await asyncio.wait(awaited, timeout=_CHECK_S)
+        asked = {link: self.ask(link, lambda token: EndProcesses(token, session)) for link in native}
+        for link, answer in asked.items():
+            await link.while_open(answer)
         return b"".join(answer.result() for answer in asked.values() if answer.done())[-_PRINTED_BYTES:]
 
-    def _ask(self, link: WorkerLink, question: Callable[[int], ToWorker]) -> asyncio.Future[bytes]:
+    def ask(self, link: WorkerLink, question: Callable[[int], ToWorker]) -> asyncio.Future[bytes]:
         token = next(self._tokens)
         answer = self._answers[link, token] = asyncio.get_running_loop().create_future()
         link.send(question(token))

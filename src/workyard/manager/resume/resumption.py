@@ -310,7 +310,7 @@ class Resumption:
     def _supersede(self, entry: TaskEntry) -> None:
         if not entry.result:
             self._unclaimed.drop([entry.task.id])
-            self._loop.tell(CancelTasks([entry.task.id]))
+            self._loop.tell(CancelTasks([entry.task.id], at_once=True))
 
     def say_summary(self) -> None:
         counts = self._counts

@@ -57,6 +57,9 @@ class Stated(Struct, frozen=True, gc=False):
     pooled: Resources | None = None
     """What it needs of the run's own resources. `request` has the rest."""
     nodes: int = 1
+    grace_s: float = 0.0
+    checkpoint: bool = False
+    """It can be done in parts, so the time that the whole takes keeps it off no worker."""
 
     @property
     def kind(self) -> Kind:

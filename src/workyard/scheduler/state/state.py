@@ -27,7 +27,7 @@ from workyard.scheduler.state.entities import (
     Worker,
 )
 from workyard.scheduler.state.pool import WorkerPool
-from workyard.scheduler.state.pool_resources import PoolResources
+from workyard.scheduler.state.pool_resources import KILL_S, PoolResources
 from workyard.scheduler.state.temporaries import TemporaryTable
 from workyard.scheduler.state.timers import Timers
 
@@ -113,6 +113,11 @@ class State:
             request = Request.of(request.rounded_up(["cores"] * spec.pin))
             prefetch = stated.prefetch and not pooled
             stated = replace(stated, request=request, pin=spec.pin, pooled=pooled, prefetch=prefetch)
+        if spec.grace_s or spec.checkpoint:
+            expected_s = stated.expected_s if not spec.checkpoint else history.needs_s if history else 0.0
+            stated = replace(
+                stated, expected_s=expected_s, grace_s=spec.grace_s or 0.0, checkpoint=spec.checkpoint
+            )
         if spec.nodes > 1:
             stated = replace(stated, nodes=spec.nodes, prefetch=False, near="")
         queue = category.queues.get(stated)
@@ -164,13 +169,18 @@ class State:
             category.paused = paused
             self.update_shapes(category)
 
-    def presume_running(self, pooled: Resources | None, name: str, cut_off_at: float) -> None:
+    def presume_running(
+        self, pooled: Resources | None, name: str, cut_off_at: float, grace_s: float = 0.0
+    ) -> None:
         """An attempt is given up. If its worker is connected, it has been told to kill it."""
         if not pooled:
             return
         resources, worker = self.pool_resources, self.pool.workers.get(name)
         lingering = Lingering(
-            self.now, name, pooled, (self.now if worker else cut_off_at) + resources.cut_off_s
+            self.now,
+            name,
+            pooled,
+            (self.now if worker else cut_off_at) + max(resources.cut_off_s, grace_s + KILL_S),
         )
         resources.linger(lingering)
         self.actions.lingering.append(lingering)

@@ -10,7 +10,7 @@ again, and it is blocked on them as on any unfinished parent.
 
 from workyard.model.resources import Resources
 from workyard.model.result import Outcome, Result, failure, why_parent_failed
-from workyard.model.task import Parent, Spec, Task, show_id
+from workyard.model.task import Parent, Spec, Task, grace_of, show_id
 from workyard.scheduler.sizing.requirements import UNSTATED, needed
 from workyard.scheduler.state.entities import Shape, TaskRecord
 from workyard.scheduler.state.pool import by_group
@@ -223,7 +223,7 @@ def _depend(state: State, record: TaskRecord, parent: Parent) -> None:
     state.dependants.setdefault(parent.id, []).append((record, parent))
 
 
-def withdraw(state: State, record: TaskRecord) -> None:
+def withdraw(state: State, record: TaskRecord, *, with_grace: bool = False) -> None:
     """Take the task out of wherever it is, killing its attempt if it has one."""
     counts = record.category.counts
     if record.state is WAITING:
@@ -232,8 +232,11 @@ def withdraw(state: State, record: TaskRecord) -> None:
         if record.category.in_doubt:
             state.categories_to_review[record.category] = None
     elif (shipment := record.shipment) is not None:
-        state.actions.kill.setdefault(shipment.worker.name, []).append(record.task.id)
-        state.presume_running(shipment.queue.stated.pooled, shipment.worker.name, state.now)
+        name, grace_s = shipment.worker.name, grace_of(record.spec) if with_grace else 0.0
+        (state.actions.interrupt if grace_s else state.actions.kill).setdefault(name, []).append(
+            record.task.id
+        )
+        state.presume_running(shipment.queue.stated.pooled, name, state.now, grace_s)
         shipments.take_off(state, record, shipment, ran=record.state is not SENT_AHEAD)
     elif record.state is BLOCKED:
         record.move(READY)
@@ -267,8 +270,10 @@ def end_all(state: State, records: list[TaskRecord], outcome: Outcome, message: 
         end(state, record, outcome, message)
 
 
-def cancel(state: State, ids: list[int]) -> int:
+def cancel(state: State, ids: list[int], at_once: bool = False) -> int:
     records = [state.records[task_id] for task_id in dict.fromkeys(ids) if task_id in state.records]
+    for record in () if at_once else records:
+        withdraw(state, record, with_grace=True)
     end_all(state, records, Outcome.CANCELLED, "the task was cancelled")
     return len(records)
 

@@ -13,8 +13,8 @@ from collections.abc import Callable, Container, Sequence
 from operator import attrgetter
 
 from workyard.model.data import Blob
-from workyard.model.reports import TERMINATED, describe, detail_of
-from workyard.model.result import Detail, Result
+from workyard.model.reports import TERMINATED, cut_short, describe, detail_of
+from workyard.model.result import Detail, Outcome, Result
 from workyard.worker import background
 from workyard.worker.attempts.checkup import Checkup, lost
 from workyard.worker.cache.cache import Cache, Hold
@@ -52,12 +52,10 @@ class PendingResults:
                 results = [result for result in results if not (result.detail and result.detail.unconfirmed)]
         self._report(results)
 
-    def take_unconfirmed(self) -> list[Result]:
-        """They will not be reported."""
+    def overrule(self, outcome: Outcome, summary: str) -> None:
+        """Report the unconfirmed results as interrupted."""
         taken, self._unconfirmed = self._unconfirmed, {}
-        for task in taken:
-            self._holds.pop(task, None)
-        return list(taken.values())
+        self._report([cut_short(result, outcome, summary) for result in taken.values()])
 
     def ack(self, ids: Sequence[int], attempts: Sequence[int]) -> None:
         by_id = self.by_id

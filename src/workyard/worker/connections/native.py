@@ -46,6 +46,7 @@ class NativeConnection:
         self._transfers: Transfers
         self._requests = PendingRequests()
         self._beats: deque[float] = deque()
+        self._stopping: set[asyncio.Future[None]] = set()
         self._released: m.Release | None = None
         self._inquiry: Inquiry | None = None
         self._inquiring = self._suspended = False
@@ -221,7 +222,8 @@ class NativeConnection:
             pass
         elif isinstance(message, m.Standby):
             self._worker.stand_by(message.on)
-            self.send(message)
+            # The echo also says that cancelled tasks have let go of the run's own resources.
+            self._send_after(list(self._stopping), message)
         elif isinstance(message, m.Suspend):
             self._suspended = message.suspended
             self._renew(self._renewed_at)
@@ -229,6 +231,11 @@ class NativeConnection:
             engine.inspect(message.survey, lambda finding: self.send(m.Inspected(message.survey, finding)))
         elif isinstance(message, m.Kill):
             engine.kill(message.ids)
+        elif isinstance(message, m.Interrupt):
+            stopping = asyncio.ensure_future(engine.cancel(message.ids))
+            self._stopping.add(stopping)
+            stopping.add_done_callback(self._stopping.remove)
+            self._send_after([stopping], m.Stopped(message.token))
         elif isinstance(message, m.Recall):
             engine.recall(message.ids)
         elif isinstance(message, m.OpenBulk):
@@ -247,6 +254,15 @@ class NativeConnection:
             self._channel.abort()
         else:
             raise ProtocolError(f"an unexpected {type(message).__name__}")
+
+    def _send_after(self, awaited: "list[asyncio.Future[None]]", message: m.FromWorker) -> None:
+        """On this connection or none."""
+        assert self._channel
+        send = self._channel.send
+        if awaited:
+            asyncio.gather(*awaited, return_exceptions=True).add_done_callback(lambda _: send(message))
+        else:
+            send(message)
 
     def _on_leaving(self, why: Departure) -> None:
         self.send(m.Leaving(why, self._worker.core.checkup.trouble))

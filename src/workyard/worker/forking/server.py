@@ -32,11 +32,13 @@ from workyard.worker.task.fork_messages import (
     Fork,
     Forked,
     Lease,
+    Terminate,
     ToForkServer,
 )
 
 _SURVIVED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 """A batch system may signal every process of a job. The worker decides what follows."""
+_JUST_NOW_S = 2.0
 _FIRST_RECHECK_S, _LAST_RECHECK_S = 0.002, 0.2
 _decode_blueprint = msgspec.msgpack.Decoder(Blueprint).decode
 _decode = msgspec.msgpack.Decoder(ToForkServer).decode
@@ -62,6 +64,8 @@ class ForkServer:
         self._templates = Templates(workspace, self._poller, self._fork, self._on_born)
         self._ending: dict[int, bool] = {}
         """The slots that are to end, by number, and whether gently."""
+        self._terminated_at = -math.inf
+        signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def serve(self) -> None:
         """Until the worker has gone."""
@@ -114,6 +118,8 @@ class ForkServer:
             self._start(request, message.functions, blueprint)
         elif isinstance(message, EndTemplates):
             self._templates.end_idle()
+        elif isinstance(message, Terminate):
+            self._terminate(message)
         else:
             self._end(message)
         return True
@@ -160,8 +166,28 @@ class ForkServer:
         self._ending.pop(request.number, None)
         self._tell(Died(request.number, 0, reason, over_process_limit))
 
+    def _on_sigterm(self, *_: object) -> None:
+        self._terminated_at = uptime.now()
+
+    def _pid_of(self, number: int) -> int:
+        return next((pid for pid, slot in self._slots.items() if slot.number == number), 0)
+
+    def _terminate(self, request: Terminate) -> None:
+        """If this process has had the signal, so has the whole job. A second one could abort a save."""
+        if not (pid := self._pid_of(request.number)) or uptime.now() < self._terminated_at + _JUST_NOW_S:
+            return
+        if request.functions:
+            os.kill(pid, signal.SIGTERM)
+            return
+        # A shell runs its trap only after its child, so no child may start unseen.
+        stopped = process_tree.stop_at_once([pid])
+        below = [process.pid for process in process_tree.descendants(pid, process_tree.census())]
+        process_tree.send(below, signal.SIGTERM)
+        if pid not in self._suspended:
+            process_tree.send({*stopped, *below}, signal.SIGCONT)
+
     def _end(self, request: End) -> None:
-        pid = next((pid for pid, slot in self._slots.items() if slot.number == request.number), 0)
+        pid = self._pid_of(request.number)
         if pid or self._templates.awaits(request.number):
             self._ending[request.number] = request.gently
         if pid and not request.gently:

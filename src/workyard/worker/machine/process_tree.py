@@ -86,12 +86,13 @@ def send(targets: Iterable[int], number: signal.Signals) -> None:
             os.kill(pid, number)
 
 
-def stop_at_once(roots: Iterable[int]) -> None:
+def stop_at_once(roots: Iterable[int]) -> list[int]:
     """Stop these and most of their descendants, without the wait for a census, which finds the rest."""
     found = list(roots)
     for pid in found:
         send([pid], signal.SIGSTOP)
         found.extend(map(int, read_proc(pid, f"task/{pid}/children").split()))
+    return found
 
 
 def end_descendants(spare: Container[int] = ()) -> None:

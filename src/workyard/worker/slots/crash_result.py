@@ -37,6 +37,7 @@ def salvage(
     sandbox = Sandbox(workspace, directory, outbox)
     sandbox.path = sandbox_path(workspace, directory, spec, task.id)
     if os.path.isdir(sandbox.path):
-        with contextlib.suppress(OSError, WorkyardError):
-            sandbox.collect(spec, task, result)
+        if result.outcome not in (Outcome.EVICTED, Outcome.CANCELLED):
+            with contextlib.suppress(OSError, WorkyardError):
+                sandbox.collect(spec, task, result)
         sandbox.close()

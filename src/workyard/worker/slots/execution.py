@@ -4,19 +4,24 @@ An *order* is a run of tasks for one slot, about 20 ms of work. Most end before 
 the progress file of any other is read. If the third of ten tasks turns out slow, the first two are delivered,
 the last seven return to the backlog, and the third is watched for its limits. If the slot dies, only the task
 that it was running is blamed.
+
+A task that has to stop is *interrupted*: it is signalled, and killed only once its grace is over. Either way
+its slot dies (see `worker.task.grace`), and its result is made from what the slot left.
 """
 
 import asyncio
 import contextlib
 import math
 import os
+import signal
 import socket
 import time
 from collections.abc import Callable, Container
+from dataclasses import dataclass
 
-from workyard.model.reports import describe, detail_of, usage_of
+from workyard.model.reports import cut_short, describe, detail_of, usage_of
 from workyard.model.result import Outcome, Result, failure
-from workyard.model.task import CUT_OFF_GRACE_S, Task
+from workyard.model.task import CUT_OFF_GRACE_S, Spec, Task, grace_of
 from workyard.model.units import show_duration
 from workyard.system import threads
 from workyard.worker import background
@@ -38,6 +43,22 @@ from workyard.worker.task.sandbox import resting_path
 _TICK_S = 0.025
 """How often a busy slot's progress file is read, and so how long a slow task can hold up its neighbours."""
 _ANNOUNCE_S = 0.1
+_BROADCAST_S = 0.05
+"""How long a batch system may take to signal every process of a job, which then need no signal from here."""
+CANCELLED = KillReason(Outcome.CANCELLED, "the task was cancelled")
+EVICTED = KillReason(Outcome.EVICTED, "the worker was told to stop, or reached its wall time")
+
+
+@dataclass(slots=True)
+class Ending:
+    """An attempt whose slot has died, while its result is put together."""
+
+    group: AttemptGroup
+    task: Task
+    result: Result
+    reason: KillReason
+    stopped_in_grace: bool
+    overruled_by: KillReason | None = None
 
 
 class Execution:
@@ -56,9 +77,11 @@ class Execution:
         self.pool = SlotPool(capacity, cache.workspace, fork_server, self._on_idle, self._on_died)
         self.era = 0
         self.leased_until = self._lapses_at = math.inf
-        self.deadline = math.inf
-        self.ending: dict[int, Task] = {}
-        """Tasks whose slots have died, while their results are put together."""
+        self.deadline = self.graces_end = math.inf
+        """When the wall time stops the tasks, and when those that state a grace must have had it."""
+        self.on_out_of_time: Callable[[], None] = lambda: None
+        """Called before a task is interrupted ahead of the deadline."""
+        self.ending: dict[int, Ending] = {}
         self._cache, self._backlog, self._deliver, self._announce = cache, backlog, deliver, announce
         self._checkup = checkup
         self._throttle = Throttle(self.dispatch, checkup.give_up)
@@ -79,7 +102,8 @@ class Execution:
             if len(pool.busy) >= self._throttle.most_tasks or self._checkup.trouble:
                 break
             group = backlog.take(pool.concurrency(first.allocation) if len(first.tasks) > 1 else 1)
-            if now + group.known_spec.spec.expected_s > self.deadline:
+            spec = group.known_spec.spec
+            if now + (0.0 if spec.checkpoint else spec.expected_s) > self._deadline_for(spec):
                 self._refuse(group, Outcome.RETURNED, "it would not end within the worker's wall time")
             elif group.hold and group.hold.is_broken:
                 self._refuse(group, Outcome.RETURNED, "")
@@ -97,7 +121,7 @@ class Execution:
 
     def kill(self, ids: Container[int]) -> list[Result]:
         """End these, after `take_back`. Returns bare results, which say for how long each had run."""
-        killed = [Result(task.id, task.attempt) for task in self.ending.values() if task.id in ids]
+        killed = [Result(task, one.task.attempt) for task, one in self.ending.items() if task in ids]
         for result in killed:
             del self.ending[result.id]
         for slot in self.pool.busy.values():
@@ -108,6 +132,22 @@ class Execution:
                     self.pool.end(slot)
                     self._free_name(slot, task)
         return killed
+
+    def interrupt(self, ids: Container[int], reason: KillReason) -> None:
+        """Give these their grace, after `take_back`. Each then ends with a result for that reason."""
+        for ending in self.ending.values():
+            if ending.task.id in ids and detail_of(ending.result).unconfirmed:
+                ending.overruled_by = reason
+        for slot in self.pool.busy.values():
+            if any(task.id in ids for task in slot.unfinished):
+                self._interrupt(slot, reason)
+
+    async def until_ended(self, ids: Container[int]) -> None:
+        while any(task.id in ids for task in self.tasks()):
+            await asyncio.sleep(_TICK_S / 5)
+
+    def is_in_grace(self) -> bool:
+        return any(slot.grace and not slot.is_ending for slot in self.pool.busy.values())
 
     def lease(self, until: float) -> None:
         self._credit_suspension()
@@ -128,7 +168,7 @@ class Execution:
     def tasks(self) -> list[Task]:
         slots = self.pool.busy.values()
         running = [task for slot in slots for task in slot.unfinished if task.id not in slot.unwanted]
-        return running + list(self.ending.values())
+        return running + [ending.task for ending in self.ending.values()]
 
     def close(self) -> None:
         if self._ticker:
@@ -142,12 +182,15 @@ class Execution:
             taken = {slot.group.slot_index for slot in self.pool.busy.values() if slot.group}
             group.slot_index = min(set(range(len(taken) + 1)) - taken)
         try:
-            slot = self.pool.start(group, self.era, self.deadline)
+            slot = self.pool.start(group, self.era, self._deadline_for(group.known_spec.spec))
         except OSError as error:
             self._refuse(group, Outcome.STAGING, f"the worker cannot start a process: {describe(error)}")
             return
         if group.known_spec.spec.modules and not slot.modules:
             slot.modules = self._cache.hold([group.known_spec.spec.modules.digest], lasting=True)
+
+    def _deadline_for(self, spec: Spec) -> float:
+        return min(self.deadline, self.graces_end - spec.grace_s) if spec.grace_s else self.deadline
 
     def _refuse(self, group: AttemptGroup, outcome: Outcome, reason: str) -> None:
         self._deliver([failure(task.id, task.attempt, outcome, reason) for task in group.tasks], b"", None)
@@ -162,6 +205,9 @@ class Execution:
         results = slot.take_results()
         if results and slot.watch:
             _add_peaks(results[0], slot.watch)
+        if results and slot.grace and (reason := slot.kill_reason):
+            results[-1] = cut_short(results[-1], reason.outcome, reason.summary)  # It was just then ending.
+        if results and slot.watch:
             slot.watch = slot.kill_reason = None
         if slot.key is None and any(result.outcome is Outcome.RETURNED for result in results):
             self._slow_down()
@@ -252,27 +298,55 @@ class Execution:
         if known_spec.spec.holds_pool_resource and time.monotonic() > self._lapses_at + CUT_OFF_GRACE_S:
             reason = "its worker lost touch with the manager, and it held one of the run's resources"
             self._kill_task(slot, KillReason(Outcome.EVICTED, reason))
+        elif slot.grace:
+            pass
         elif (limit_s := known_spec.spec.timeout_s) is not None and run_s > limit_s:
-            self._kill_task(
-                slot, KillReason(Outcome.TIMEOUT, f"ran past its time limit of {show_duration(limit_s)}")
-            )
+            if self._is_still_running(slot):
+                reason = f"ran past its time limit of {show_duration(limit_s)}"
+                self._interrupt(slot, KillReason(Outcome.TIMEOUT, reason))
+        elif known_spec.spec.grace_s and time.monotonic() > self._deadline_for(known_spec.spec):
+            self.on_out_of_time()
+            if slot.watch is watch and self._is_still_running(slot):
+                self._interrupt(slot, EVICTED)
+        elif progress_file.read(slot.progress_fd, progress_file.INTERRUPTED) and self._is_still_running(slot):
+            self._interrupt(slot, None)
 
-    def _kill_task(self, slot: Slot, kill_reason: KillReason) -> None:
-        """End the watched task, unless it has just ended by itself."""
+    def _is_still_running(self, slot: Slot) -> bool:
+        """Whether the watched task has yet to end. No later task starts in its slot."""
         watch = slot.watch
         self._backlog.put_back(slot.stop())
         self._collect(slot)
-        if slot.watch is watch and not slot.is_ending:
-            slot.kill_reason = kill_reason
+        return slot.watch is watch and not slot.is_ending
+
+    def _kill_task(self, slot: Slot, kill_reason: KillReason) -> None:
+        """End the watched task, unless it has just ended by itself."""
+        if self._is_still_running(slot):
+            slot.kill_reason = slot.kill_reason or kill_reason
+            self.pool.end(slot)
+
+    def _interrupt(self, slot: Slot, reason: KillReason | None) -> None:
+        """With no reason, another process has signalled the slot. The first reason stands."""
+        assert slot.group
+        slot.kill_reason = slot.kill_reason or reason
+        if slot.grace:
+            return
+        progress_file.write(slot.progress_fd, progress_file.INTERRUPTED, True)
+        has_begun = progress_file.began_at(slot.progress_fd) <= time.monotonic()
+        grace_s = grace_of(slot.group.known_spec.spec) * has_begun
+        delay_s = _BROADCAST_S if reason is EVICTED else 0.0
+        slot.grace = self._loop.call_later(delay_s + grace_s, self.pool.end, slot)
+        if grace_s:
+            self._loop.call_later(delay_s, self.pool.terminate, slot)
+        else:
             self.pool.end(slot)
 
     def _on_died(self, slot: Slot, death: Died) -> None:
-        interrupted = None
+        ending = None
         if group := slot.group:
             rest = slot.stop()
             self._collect(slot)
             if (task := slot.current) and task.id not in slot.unwanted:
-                interrupted = self._interrupted(slot, group, task, death)
+                ending = self.ending[task.id] = _ending_of(slot, group, task, death)
             elif death.over_process_limit:
                 self._slow_down()
             elif rest and not slot.orders_done and not slot.seen.started and not slot.unwanted:
@@ -284,32 +358,36 @@ class Execution:
             self._backlog.put_back(rest)
             self.pool.release(slot)
             self.dispatch()
-        background.start(self._clean_up(slot.directory, interrupted))
+        background.start(self._clean_up(slot.directory, ending))
 
-    def _interrupted(self, slot: Slot, group: AttemptGroup, task: Task, death: Died) -> "_Interrupted":
-        result = Result(task.id, task.attempt, _run_s(slot))
-        detail_of(result).exit_code = death.exit_code
-        if slot.watch:
-            _add_peaks(result, slot.watch)
-        detail_of(result).unconfirmed = not slot.kill_reason
-        self.ending[task.id] = task
-        return group, task, result, slot.kill_reason or crash_reason(death, group.known_spec.spec)
-
-    async def _clean_up(self, directory: bytes, interrupted: "_Interrupted | None") -> None:
-        if interrupted:
-            group, task, result, kill_reason = interrupted
+    async def _clean_up(self, directory: bytes, ending: Ending | None) -> None:
+        if ending:
+            task, result, spec = ending.task, ending.result, ending.group.known_spec.spec
             await threads.shared.finish(
-                salvage, self._cache.workspace, directory, group.known_spec.spec, task, result, kill_reason
+                salvage, self._cache.workspace, directory, spec, task, result, ending.reason
             )
             self._monitor.blame_memory(result)
-            if self.ending.get(task.id) is task:
+            if reason := ending.overruled_by:
+                result = cut_short(result, reason.outcome, reason.summary)
+            if self.ending.get(task.id) is ending:
                 del self.ending[task.id]
-                self._deliver([result], directory, group)
+                self._deliver([result], directory, ending.group)
         self._checkup.forget(directory)
         await threads.shared.run(disk.remove, directory)
 
 
-_Interrupted = tuple[AttemptGroup, Task, Result, KillReason]
+def _ending_of(slot: Slot, group: AttemptGroup, task: Task, death: Died) -> Ending:
+    was_interrupted = bool(progress_file.read(slot.progress_fd, progress_file.INTERRUPTED))
+    in_grace = death.exit_code >= 0 or death.exit_code == -signal.SIGTERM
+    if was_interrupted and not slot.kill_reason:
+        death = Died(death.number, -signal.SIGTERM)
+    result = Result(task.id, task.attempt, _run_s(slot))
+    detail_of(result).exit_code = death.exit_code
+    if slot.watch:
+        _add_peaks(result, slot.watch)
+    detail_of(result).unconfirmed = not slot.kill_reason
+    reason = slot.kill_reason or crash_reason(death, group.known_spec.spec)
+    return Ending(group, task, result, reason, was_interrupted and in_grace)
 
 
 def _run_s(slot: Slot) -> float:

@@ -37,6 +37,7 @@ from workyard.worker.task.fork_messages import (
     Forked,
     FromForkServer,
     Lease,
+    Terminate,
 )
 from workyard.worker.task.progress_file import Order
 
@@ -131,6 +132,9 @@ class SlotPool:
         del self.busy[slot.number]
         self._devices.give_back(slot.allocation, slot.holding)
         slot.clear()
+        if slot.grace:
+            slot.grace.cancel()
+            self.end(slot)
         if not slot.is_ending:
             self.idle[slot.number] = slot
             if len(self.idle) * min(1, slot.allocation.cores or 1) > 2 * self._total.cores + 2:
@@ -142,6 +146,9 @@ class SlotPool:
             slot.is_ending = True
             self.idle.pop(slot.number, None)
             self._send(End(slot.number))
+
+    def terminate(self, slot: Slot) -> None:
+        self._send(Terminate(slot.number, functions=slot.key is not None))
 
     def retire(self, slot: Slot) -> None:
         """Have a slot end after its order. One that ran functions runs their exit handlers first."""
@@ -231,7 +238,7 @@ class SlotPool:
                 )
         return slot
 
-    def _send(self, message: End | EndTemplates | Lease) -> None:
+    def _send(self, message: End | Terminate | EndTemplates | Lease) -> None:
         with contextlib.suppress(OSError):
             self._fork_server.send(_encode(message))
 

@@ -76,6 +76,8 @@ class Slot:
         self.is_ending = False
         self.kill_reason: KillReason | None = None
         """Why the worker is ending the watched task."""
+        self.grace: asyncio.TimerHandle | None = None
+        """Once its task is interrupted: kills it, unless it has ended by then."""
         self.unwanted: set[int] = set()
         """Started tasks of this order whose results are to be dropped."""
         self.modules: Hold | None = None

@@ -27,10 +27,10 @@ from workyard.model.units import show_duration
 from workyard.system.memory_file import memory_file
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
-from workyard.worker.task import leftovers
+from workyard.worker.task import grace, leftovers
 from workyard.worker.task.environment import Variables, attempt_variables, deadline_of, task_environment
 from workyard.worker.task.processes import Processes, Shell, shell_status
-from workyard.worker.task.progress_file import Order, mapped_files
+from workyard.worker.task.progress_file import INTERRUPTED, Order, mapped_files
 from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.streams import OutputPipe
 
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 _STOCK_GRACE_S = 0.25
 _SPILL_AFTER_MS = 20
+_CRASHES = [128 + number for number in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)]
 
 
 class CommandRunner(TaskRunner):
@@ -65,6 +66,7 @@ class CommandRunner(TaskRunner):
         os.dup2(self._stdout.writer, 1)
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, signal.SIG_DFL)
+        grace.SigtermHandler(began, CommandRunner._execute.__code__, raises=False).install()
 
     def executor(self, order: Order, spec: Spec) -> Execute:
         if (setting := (order.serial, order.allocation, order.devices)) != self._setting:
@@ -95,6 +97,8 @@ class CommandRunner(TaskRunner):
             again = isinstance(error, BlockingIOError) and (spec.retry_on_loss or len(processes.programs) < 2)
             outcome = Outcome.RETURNED if again else Outcome.STAGING
             return failure(task.id, task.attempt, outcome, f"cannot start it: {describe(error)}")
+        if self.began[INTERRUPTED]:
+            processes.terminate()  # It has missed the signal.
         self._wait(began)
         exit_code = processes.exit_code
         if spec.exit_is_result and processes.programs:
@@ -107,12 +111,16 @@ class CommandRunner(TaskRunner):
         result = Result(task.id, task.attempt, time.monotonic() - began, b"", detail)
         detail.unconfirmed = exit_code in TERMINATED if spec.stock_shell else not processes.shows_signals
         killed: list[leftovers.Leftover] = []
-        if process_tree.has_children():
+        if process_tree.has_children() and not self.began[INTERRUPTED]:
             if spec.stock_shell:
                 self._end_leftovers_as_stock(detail)
             else:
                 killed = leftovers.settle(self._idle, self._say)
                 detail.unconfirmed, result.run_s = True, time.monotonic() - began
+        if spec.checkpoint and detail.unconfirmed:
+            grace.await_notice(self.began)
+        if self.began[INTERRUPTED]:
+            self._stop()
         while ready := self._poller.poll(0):
             self._pump(ready)
         self._judge(result, detail, spec.ok_exit)
@@ -125,6 +133,17 @@ class CommandRunner(TaskRunner):
         if self._stdout.tail or self._stderr.tail:
             self._take_output(result, detail)
         return result
+
+    def _stop(self) -> None:
+        """The command was interrupted. Its shell may have died at once, while a program is still saving."""
+        while True:
+            is_last_round = not process_tree.has_children()
+            has_more = bool(ready := self._poller.poll(0 if is_last_round else _SPILL_AFTER_MS))
+            self._pump(ready)
+            self._stdout.spill()
+            self._stderr.spill()
+            if is_last_round and not has_more:
+                grace.die(in_order=shell_status(self._processes.exit_code) not in _CRASHES)
 
     def _start_with(self, script: bytes, extra: Extra, slot: int, store: bytes) -> None:
         """Start it with its standard input and in its directory. This process has them only meanwhile."""

@@ -26,6 +26,13 @@ class End(_Message):
     """The slot has been told to end by itself, so wait for that even if the worker goes."""
 
 
+class Terminate(_Message):
+    """Send SIGTERM to a slot's task: the slot itself if it runs functions, and else all its descendants."""
+
+    number: int
+    functions: bool
+
+
 class EndTemplates(_Message):
     pass
 
@@ -49,5 +56,5 @@ class Died(_Message):
     over_process_limit: bool = False
 
 
-ToForkServer = Fork | End | EndTemplates | Lease
+ToForkServer = Fork | End | Terminate | EndTemplates | Lease
 FromForkServer = Forked | Died

@@ -27,15 +27,15 @@ from workyard.pickling import exceptions, loading
 from workyard.system.heap import keep_freed_memory
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
-from workyard.worker.task import current, ending
+from workyard.worker.task import current, ending, grace
 from workyard.worker.task.environment import Variables, task_environment
 from workyard.worker.task.footprint import Footprint, Peak
 from workyard.worker.task.imports import SandboxImports
 from workyard.worker.task.interpreter import Interpreter, WatchedArgv
-from workyard.worker.task.interruption import SPAWN_S, CallWatch
+from workyard.worker.task.interruption import SPAWN_S, CallWatch, has_handler
 from workyard.worker.task.loaded import Loaded, load_initializer
 from workyard.worker.task.opened import OpenedFiles
-from workyard.worker.task.progress_file import Order
+from workyard.worker.task.progress_file import INTERRUPTED, Order
 from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.stdio import NAMES, StandardStreams
 
@@ -92,7 +92,8 @@ class FunctionRunner(TaskRunner):
         self._order: tuple[Order, Spec]
         self._current: current.CurrentTask | None = None
         self._is_initialized = False
-        self._watch = CallWatch()
+        (handler := grace.SigtermHandler(began, loading.run_call.__code__, raises=True)).install()
+        self._watch = CallWatch(handler)
         self._streams: StandardStreams | None = None
         self._interpreter: Interpreter
         self._allocation: Allocation | None = None
@@ -155,6 +156,8 @@ class FunctionRunner(TaskRunner):
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
         stdout, stderr, opened, at_end = streams.stdout, streams.stderr, self._opened, current.at_end
 
+        header, replaced = self.began, self._watch.replaced
+
         def execute(task: Task) -> Result:
             nonlocal function
             self._task = task
@@ -191,6 +194,8 @@ class FunctionRunner(TaskRunner):
             if result.run_s > _TOUCHES_SYSTEM_S or sys.stdout is not stdout or sys.stderr is not stderr:
                 streams.restore()
                 opened.may_have_moved = True  # Compiled code can change it unseen.
+                if header[INTERRUPTED] or replaced or spec.checkpoint:
+                    self._after_signals(spec)
             try:
                 stdout.flush()
                 stderr.flush()
@@ -222,6 +227,20 @@ class FunctionRunner(TaskRunner):
         if spec.fresh_function:
             return execute_afresh
         return self._opened.noting(execute) if spec.code else execute
+
+    def _after_signals(self, spec: Spec) -> None:
+        """End if the call was interrupted, and else take back any handler that it has set."""
+        replaced = self._watch.replaced
+        if spec.checkpoint and (replaced or has_handler()):
+            grace.await_notice(self.began)
+        if self.began[INTERRUPTED]:
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+            process_tree.libc.fflush(None)
+            grace.die()
+        if replaced:
+            signal.signal(signal.SIGTERM, replaced.pop())
 
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)

@@ -9,7 +9,10 @@ import functools
 import os
 import resource
 import signal
+import sys
 from typing import Any
+
+from workyard.worker.task.grace import SigtermHandler
 
 _BRIEF_S = 0.01
 SPAWN_S = 0.0005
@@ -43,16 +46,21 @@ def was_brief(elapsed_s: float, used: resource.struct_rusage) -> bool:
 class CallWatch:
     """The same question about the calls that run in this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, usual: SigtermHandler) -> None:
+        self.replaced: list[Any] = []
+        """The handler for SIGTERM that a call has replaced, and that the next call should have again."""
         self._child_faults = 0
-        self._set_handler = _has_handler()
+        self._set_handler = has_handler()
         set_handler = signal.signal
 
         # Libraries put the old handler back before they return, so looking afterwards is not enough.
         @functools.wraps(set_handler)
         def noting(signalnum: int, handler: Any) -> Any:
             self._set_handler |= signalnum in _ENDING
-            return set_handler(signalnum, handler)
+            earlier = set_handler(signalnum, handler)
+            if signalnum == signal.SIGTERM and not self.replaced and usual.is_in_task(sys._getframe()):
+                self.replaced.append(earlier or usual)
+            return earlier
 
         signal.signal = noting
 
@@ -64,12 +72,13 @@ class CallWatch:
         )
         had_handler = self._set_handler
         if had_handler:
-            self._set_handler = _has_handler()
+            self._set_handler = has_handler()
         return had_handler or self._child_faults != before or _has_child()
 
 
-def _has_handler() -> bool:
-    return any(callable(signal.getsignal(number)) for number in _ENDING)
+def has_handler() -> bool:
+    handlers = map(signal.getsignal, _ENDING)
+    return any(callable(handler) and not isinstance(handler, SigtermHandler) for handler in handlers)
 
 
 def _has_child() -> bool:

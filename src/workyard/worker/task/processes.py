@@ -110,6 +110,10 @@ class Processes:
                 self._note_end(*stage, os.waitstatus_to_exitcode(status))
         return not self._running
 
+    def terminate(self) -> None:
+        for pid in self._running:
+            os.killpg(pid, signal.SIGTERM)
+
     def read_reports(self) -> None:
         self._reported += os.read(self.reports, 1 << 16)
 

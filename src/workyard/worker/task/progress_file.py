@@ -37,8 +37,10 @@ SHARED_MB = 3
 """The memory of its template's libraries."""
 MAPS_FILES = 4
 """Set by the worker once it has seen that much of the task's resident memory is the pages of files."""
-NUMBERS_BYTES = 40
-HEADER_BYTES = 48
+INTERRUPTED = 5
+"""See `grace`."""
+NUMBERS_BYTES = 48
+HEADER_BYTES = 56
 MAPPED_BYTES = 1 << 20
 """The slot ends an order early once its results pass this."""
 
