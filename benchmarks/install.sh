@@ -6,7 +6,8 @@ peers=${1:-${WORKYARD_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/workyard-peers}}
 mkdir -p "$peers"
 
 [ -x "$peers/venv/bin/pip" ] || python3 -m venv "$peers/venv"
-"$peers/venv/bin/pip" install --quiet 'dask[distributed]' parsl ray pandas scikit-learn
+"$peers/venv/bin/pip" install --quiet 'dask[distributed]' parsl ray pandas scikit-learn onnxruntime huggingface_hub
+"$peers/venv/bin/hf" download --quiet Xenova/all-MiniLM-L6-v2 onnx/model.onnx --local-dir "$peers/minilm"
 
 conda_env() {
     folder=$peers/$1

@@ -23,8 +23,12 @@ class Ray(Cluster):
 
 
 @contextmanager
-def start(trial):
+def start(trial, **offered):
     with ray.init(
-        num_cpus=trial.cores, include_dashboard=False, log_to_driver=False, _node_ip_address="127.0.0.1"
+        num_cpus=trial.cores,
+        include_dashboard=False,
+        log_to_driver=False,
+        _node_ip_address="127.0.0.1",
+        **offered,
     ):
         yield Ray()
