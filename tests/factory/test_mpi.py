@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,16 @@ from workyard.model.resources import Resources
 
 SLURM = Site(most_nodes=8, place=" of partition p")
 NODE = "printenv SLURMD_NODENAME"
+ALLREDUCE = """
+from ctypes import CDLL, RTLD_GLOBAL, byref, c_char, c_int
+mpi, rank, total = CDLL("libmpi.so.40", RTLD_GLOBAL), c_int(), c_int()
+world, integer, add = (byref(c_char.in_dll(mpi, f"ompi_mpi_{name}")) for name in ("comm_world", "int", "op_sum"))
+mpi.MPI_Init(None, None)
+mpi.MPI_Comm_rank(world, byref(rank))
+mpi.MPI_Allreduce(byref(rank), byref(total), 1, integer, add, world)
+print(total.value)
+mpi.MPI_Finalize()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +58,11 @@ def test_the_factory_gets_a_job_in_which_mpirun_and_srun_use_just_the_tasks_node
         assert sorted(three.command(f"srun {NODE}").result().stdout.split()) == ["n1", "n2", "n3"]
         assert slurm_nodes.jobs("%D") == ["3"]
 
+        Path("allreduce.py").write_text(ALLREDUCE)
+        over_tcp = "--mca btl self,tcp --mca btl_tcp_if_include lo"
+        summed = two.command(f"mpirun {over_tcp} {sys.executable} allreduce.py").result()
+        assert summed.stdout.split() == [str(0 + 1 + 2 + 3)] * 4
+
         one = yard.options(nodes=1).command(
             f"echo $WORKYARD_NODES; cat $WORKYARD_HOSTFILE; mpirun {NODE}; srun {NODE}"
         )
@@ -62,7 +78,7 @@ def test_the_factory_gets_a_job_in_which_mpirun_and_srun_use_just_the_tasks_node
         pids = ranks(2)
         workers = {worker.offer.node_name: worker for worker in status(yard.name).workers}
         held = sorted(name for name, worker in workers.items() if worker.node_of)
-        assert f"Nodes      {', '.join(held)}" in harness.workyard("explain", yard.name, 3).stdout
+        assert f"Nodes      {', '.join(held)}" in harness.workyard("explain", yard.name, 4).stdout
 
         # Left to itself, Slurm would go on using the first two nodes of the job.
         os.kill(pid_of(workers.pop(held[0])), signal.SIGKILL)
