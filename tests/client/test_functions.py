@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from workyard.client.submission.functions import Functions
+from workyard.client.submission.strings import strings_in
 from workyard.model.data import Blob
 from workyard.pickling import loading
 
@@ -109,3 +110,28 @@ def test_identity_survives_a_new_seed_and_directory_but_no_edit(program, monkeyp
     assert identity("4", helper="def g(x): return -x") != first
     assert identity("6", helper="# a comment\n\ndef g(x):\n return x") == first
     assert identity("5", lazy="VALUE = 1") != first
+
+
+def test_closures_over_slices_share_one_snapshot_and_each_sees_its_own(yard, functions):
+    def summing(rows):
+        return lambda: sum(rows)
+
+    table = list(range(1000))
+    assert len({functions.pack(summing(table[at:]))[0] for at in range(20)}) == 2
+    futures = [yard.submit(summing(table[at:])) for at in range(20)]
+    assert [future.result(60) for future in futures] == [sum(table[at:]) for at in range(20)]
+
+    # A list that comes again is watched, and no longer goes with each call.
+    assert [functions.pack(summing(table))[1] is None for _ in range(3)] == [False, True, True]
+    for number in range(3):
+        table[0] = number
+        assert yard.submit(summing(table)).result(60) == sum(table)
+
+
+def test_the_walk_for_strings_ends_on_values_that_repeat_or_hold_themselves():
+    doubled, loop = ("leaf",), ["ring"]
+    for _ in range(100):
+        doubled = doubled, doubled
+    loop.append({"key": loop})
+    assert set(strings_in([doubled, loop, [[0.5] * 50_000] * 50_000])) == {"leaf", "ring", "key"}
+    assert strings_in([types.SimpleNamespace(file=Path("data"))]) == ["data"]

@@ -24,7 +24,8 @@ NODE = "printenv SLURMD_NODENAME"
 ALLREDUCE = """
 from ctypes import CDLL, RTLD_GLOBAL, byref, c_char, c_int
 mpi, rank, total = CDLL("libmpi.so.40", RTLD_GLOBAL), c_int(), c_int()
-world, integer, add = (byref(c_char.in_dll(mpi, f"ompi_mpi_{name}")) for name in ("comm_world", "int", "op_sum"))
+names = "comm_world", "int", "op_sum"
+world, integer, add = (byref(c_char.in_dll(mpi, f"ompi_mpi_{name}")) for name in names)
 mpi.MPI_Init(None, None)
 mpi.MPI_Comm_rank(world, byref(rank))
 mpi.MPI_Allreduce(byref(rank), byref(total), 1, integer, add, world)

@@ -84,6 +84,20 @@ def test_a_file_that_an_argument_names_is_watched():
         size()
 
 
+@pytest.mark.parametrize("path", ["data", "./data", "in/../data", "~/data", Path("data")])
+def test_a_file_that_only_the_last_of_many_rows_names_is_watched(path, monkeypatch):
+    def size(rows):
+        return subprocess.getoutput(f"wc -c < {rows[-1]['file']}")
+
+    monkeypatch.setenv("HOME", os.getcwd())
+    os.mkdir("in")
+    rows = [*({"file": f"gene{n}", "n": n} for n in range(20_000)), {"file": path}]
+    for text in ("a", "abc"):
+        Path("data").write_text(text)
+        with resumed() as yard:
+            assert yard.submit(size, rows).result(60) == str(len(text))
+
+
 def test_a_failure_is_run_again_and_its_dependant_with_it():
     def chain():
         with resumed() as yard:

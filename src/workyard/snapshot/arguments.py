@@ -71,7 +71,8 @@ def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) ->
         body, parts = dump(call, keep, pickler=pickler)
     except TooLarge:
         values = [value for value in (*args, *kwargs.values(), *rest) if type(value) is not int]
-        large = [value for value in values if _is_large(_Pickler(own, refer, INLINE_LIMIT // 2), value)]
+        half = INLINE_LIMIT // 2
+        large = [it for it in values if len(values) == 1 or _is_large(_Pickler(own, refer, half), it)]
         body, parts = dump(call, keep, large, pickler := _Pickler(own, refer))
     else:
         if pickle.EMPTY_SET + pickle.MEMOIZE in body or pickle.FROZENSET + pickle.MEMOIZE in body:

@@ -4,12 +4,14 @@
         submit(lambda i=i: model.predict(i))
 
 makes a thousand functions. All have the same code, and the same `model` in a cell. That much is the
-*template*, which is sent once. Defaults, and cells that hold small constants, go with the arguments.
+*template*, which is sent once. Defaults, and cells that hold small constants, go with the arguments. So does
+a cell that holds another long list each time, such as a slice of a table.
 """
 
 import functools
+import sys
+import threading
 import types
-from collections.abc import Hashable
 from typing import Any
 
 from workyard.pickling.definitions import functions
@@ -18,10 +20,15 @@ from workyard.pickling.definitions.homes import home_of
 from workyard.pickling.loading import ATOMS
 
 _SHORT = 1000
+_LONG = 64
+_KEPT = 256
+_CONTAINERS = {list, tuple, dict, set, frozenset}
 _NUMBERS = ATOMS - {str, bytes}
 
 Own = tuple[Any, ...] | None
 """The arguments with which a template makes the function. None if it is the function."""
+Split = tuple[tuple[Any, ...], Own]
+"""The template's key, and the rest. The key ends with the id of each cell's value, or 0 if not shared."""
 
 
 def _is_small_constant(value: Any) -> bool:
@@ -31,33 +38,69 @@ def _is_small_constant(value: Any) -> bool:
     return kind in _NUMBERS or (kind in ATOMS and len(value) < _SHORT)
 
 
-def split(function: types.FunctionType) -> tuple[Hashable, Own] | None:
-    """What tells its template from others, and the rest. None if it must stay whole."""
-    shared, constants, code = [], [], function.__code__
-    if function.__dict__:
-        return None
-    if cells := function.__closure__:
-        if names_in(code).rebinds_closure:
+def _references(table: dict[int, Any]) -> list[int]:
+    return list(map(sys.getrefcount, table.values()))
+
+
+_ONLY_IN_TABLE = _references({0: []})[0]
+
+
+class Splitter:
+    def __init__(self) -> None:
+        self._cells: set[tuple[types.CodeType, int]] = set()
+        self._containers: dict[int, Any] = {}
+        """By id, the long ones that cells have held and the program still has."""
+        self._lock = threading.RLock()
+
+    def split(self, function: types.FunctionType) -> Split | None:
+        """None if it must stay whole."""
+        shared, varying, code = list[int](), [], function.__code__
+        if function.__dict__:
             return None
-        for cell in cells:
-            if not (contents := functions.cell_contents(cell)):
+        if cells := function.__closure__:
+            if names_in(code).rebinds_closure:
                 return None
-            if _is_small_constant(value := contents[0]):
-                constants.append(value)
-                shared.append(0)
-            elif type(value) is types.FunctionType and value.__closure__ and not home_of(value):
-                # The two may share a cell.
-                return None
-            else:
-                shared.append(id(value))
-    defaults, keywords = function.__defaults__, function.__kwdefaults__
-    own = (defaults, keywords, *constants) if defaults or keywords or constants else None
-    return (id(code), id(function.__globals__), function.__qualname__, own is None, *shared), own
+            for cell in cells:
+                if not (contents := functions.cell_contents(cell)):
+                    return None
+                value = contents[0]
+                if _is_small_constant(value) or (
+                    type(value) in _CONTAINERS and self._is_another(value, (code, len(shared)))
+                ):
+                    varying.append(value)
+                    shared.append(0)
+                elif type(value) is types.FunctionType and value.__closure__ and not home_of(value):
+                    # The two may share a cell.
+                    return None
+                else:
+                    shared.append(id(value))
+        defaults, keywords = function.__defaults__, function.__kwdefaults__
+        own = (defaults, keywords, *varying) if defaults or keywords or varying else None
+        return (id(code), id(function.__globals__), function.__qualname__, own is None, *shared), own
+
+    def _is_another(self, container: Any, cell: tuple[types.CodeType, int]) -> bool:
+        """Whether it is long and new, in a cell that has held others. Watching it would be wasted."""
+        if len(container) < _LONG or id(container) in self._containers:
+            return False
+        with self._lock:
+            counted = zip(_references(self._containers), self._containers.items(), strict=True)
+            self._containers = dict([entry for count, entry in counted if count > _ONLY_IN_TABLE][-_KEPT:])
+            self._containers[id(container)] = container
+            if cell in self._cells:
+                return True
+            if len(self._cells) > _KEPT:
+                self._cells.clear()
+            self._cells.add(cell)
+            return False
 
 
-def template_of(function: types.FunctionType, own: Own) -> Any:
-    values = [cell.cell_contents for cell in function.__closure__ or ()]
-    cells = [types.CellType() if _is_small_constant(value) else types.CellType(value) for value in values]
+def template_of(function: types.FunctionType, parts: Split) -> Any:
+    key, own = parts
+    given = function.__closure__ or ()
+    cells = [
+        types.CellType(cell.cell_contents) if is_shared else types.CellType()
+        for cell, is_shared in zip(given, key[len(key) - len(given) :], strict=True)
+    ]
     template = types.FunctionType(function.__code__, function.__globals__, None, None, tuple(cells) or None)
     for name, value in functions.attributes_of(function).items():
         if name not in ("__defaults__", "__kwdefaults__"):

@@ -5,10 +5,10 @@ leads to those that its value holds and those that its code names. The walk star
 `found` and `uses`. Then `compare` learns what a fresh import gives, and `travels` says which must be sent.
 """
 
+import itertools
 import os
 import sys
 from collections.abc import Iterable
-from typing import Any
 
 from workyard.model.data import INLINE_LIMIT
 from workyard.pickling.definitions.bytecode import inner_functions, makes_sets, names_in
@@ -303,11 +303,11 @@ class Search:
             variable.value is reader for variable in self.found.values() for reader in readers.values()
         )
 
-    def strings(self) -> list[Any]:
-        """A list of the strings in each variable that it names, and a set of those in each piece of code."""
+    def strings(self) -> Iterable[str]:
+        """Those in the variables that it names, and in their code."""
         variables = [variable for key, variable in self.found.items() if key not in self.nearby]
         constants = [names_in(code).strings for variable in variables for code, _ in variable.code]
-        return [*constants, *(variable.strings for variable in variables)]
+        return itertools.chain(*constants, *(variable.strings for variable in variables))
 
     def may_return(self) -> frozenset[Key]:
         """What a task needs that is given the result: the classes, and the code of inner functions."""

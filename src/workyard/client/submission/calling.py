@@ -20,6 +20,7 @@ from workyard.client.submission import interpreter
 from workyard.client.submission.functions import Functions, Packed
 from workyard.client.submission.named_files import as_watched, is_group, named_files, program_of
 from workyard.client.submission.options import TaskOptions
+from workyard.client.submission.strings import strings_in
 from workyard.client.submission.waiting_inputs import WaitingInputs
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput, WorkyardError
@@ -152,7 +153,8 @@ class Caller:
                 packed.generators, given.generators
             )
         if self._journaled:
-            extra.watched = [*named_files((*args, *kwargs.values(), own)), *as_watched(spec, packed.files)]
+            files = named_files(strings_in((*args, *kwargs.values(), own)))
+            extra.watched = [*files, *as_watched(spec, packed.files)]
         order = [*used, *(key for key in parents if key not in used)] if parents else ()
         return self._make(spec, options, given.body, extra, [parents[key] for key in order], len(used))
 

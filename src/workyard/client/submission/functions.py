@@ -1,6 +1,7 @@
 """Keep a snapshot of each function, and take another whenever anything that it reaches has changed."""
 
 import functools
+import itertools
 import reprlib
 import sys
 import threading
@@ -82,7 +83,7 @@ class Packed:
 
 
 def _files_in(*snapshots: FunctionSnapshot | None) -> list[bytes]:
-    return named_files([strings for each in snapshots if each for strings in each.search.strings()])
+    return named_files([*itertools.chain(*(each.search.strings() for each in snapshots if each))])
 
 
 class Functions:
@@ -100,6 +101,7 @@ class Functions:
         self._packed: dict[Hashable, Packed] = {}
         """Each holds the objects whose ids are in its key."""
         self._bytes = 0
+        self._splitter = closures.Splitter()
 
     def with_initializer(self, call: "functools.partial[Any]") -> "Functions":
         other = Functions(self._keep, self._identify)
@@ -109,7 +111,8 @@ class Functions:
 
     def pack(self, function: Callable[..., Any], is_for_many: bool = False) -> tuple[Packed, Own]:
         """With `is_for_many`, as for a `map`, nothing is left to go with each call."""
-        packed = self._packed.get(key := id(function))
+        key: Hashable = id(function)
+        packed = self._packed.get(key)
         if (
             packed is not None
             and not packed.snapshot.is_afresh
@@ -118,10 +121,9 @@ class Functions:
         ):
             return packed, None
         if type(function) is types.FunctionType:
-            if not is_for_many and not home_of(function) and (parts := closures.split(function)):
-                return self._current(
-                    parts[0], function, lambda: closures.template_of(function, parts[1])
-                ), parts[1]
+            if not is_for_many and not home_of(function) and (parts := self._splitter.split(function)):
+                key, own = parts
+                return self._current(key, function, lambda: closures.template_of(function, parts)), own
         elif not callable(function):
             raise BadInput(
                 f"{reprlib.repr(function)} is not a function",

@@ -1,23 +1,16 @@
 """Find the files and directories among a call's strings, so that a resume notices a change to one."""
 
-import functools
 import itertools
 import os
 import re
 import stat
-import types
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from workyard.model.data import Named, Use
 from workyard.model.task import Spec
 from workyard.system import marks
 
-_PLAIN = frozenset({int, float, bool, complex, bytes, type(None)})
-_COLLECTIONS = (list, tuple, set, frozenset)
-_CODE = (types.FunctionType, types.ModuleType, type)
-_ITEM_LIMIT = 10_000
-_SAMPLE = 100
+_FEW = 32
 _MOST_REPEATED = 8
 _PATH_LIMIT = 4096
 _PROGRAM = re.compile(rb"[\s({]*(?:\w+=\S*\s+)*['\"]?([^\s;|&<>()'\"]*)")
@@ -28,23 +21,26 @@ def program_of(line: bytes) -> str:
     return os.path.basename(found[1] if found else b"").decode(errors="replace") or "command"
 
 
-def named_files(values: Iterable[Any]) -> list[bytes]:
-    """Looks into containers and plain objects. Past 10,000 items, only into those that begin with a path."""
-    items, files, seen = list(values), set(), set()
-    for item in items:
-        if _is_path(type(item)):
-            if path := _path_in(item):
-                files.add(path)
-        elif type(item) not in _PLAIN and id(item) not in seen:
-            seen.add(id(item))
-            for inside in _inside(item):
-                if len(items) + len(inside) > _ITEM_LIMIT:
-                    sample = itertools.islice(inside, _SAMPLE)
-                    if any(_is_path(type(one)) and _path_in(one) for one in sample):
-                        items += inside
-                elif not _PLAIN.issuperset(map(type, inside)):
-                    items += inside
-    return sorted(files)
+def named_files(strings: list[str]) -> list[bytes]:
+    """The files and directories that they name, as whole paths."""
+    if len(strings) > _FEW:
+        strings = _likely_paths(strings)
+    return sorted(set(filter(None, map(_path_in, strings)))) if strings else []
+
+
+def _likely_paths(strings: list[str]) -> list[str]:
+    """Leaves out those that begin with no entry of this directory. One listing is quicker than many looks."""
+    try:
+        with os.scandir() as entries:
+            names = {entry.name for entry in itertools.islice(entries, len(strings))}
+    except OSError:
+        return strings
+    if len(names) == len(strings):
+        return list(set(strings))
+    names |= {"", ".", "..", "~"}
+    if "/" not in "".join(strings):
+        return list(names.intersection(strings))
+    return [text for text in set(strings) if text.partition("/")[0] in names]
 
 
 def is_group(paths: Sequence[bytes]) -> bool:
@@ -57,29 +53,8 @@ def as_watched(spec: Spec, paths: Sequence[bytes]) -> list[Named]:
     return [Named(b"", Use.GROUP)] if spec.watched else list(map(Named, paths))
 
 
-_is_path: Callable[[type], bool] = functools.lru_cache(1024)(lambda kind: issubclass(kind, str | os.PathLike))
-"""Asking an abstract class takes a microsecond."""
-
-
-def _inside(item: Any) -> list[Collection[Any]]:
-    if isinstance(item, _COLLECTIONS):
-        return [item]
-    if isinstance(item, dict):
-        return [item.keys(), item.values()]
-    if isinstance(item, functools.partial):
-        return [[item.func, *item.args, *item.keywords.values()]]
-    if isinstance(item, types.MethodType):
-        return [[item.__self__]]
-    if isinstance(item, _CODE) or hasattr(type(item), "add_done_callback"):
-        return []
-    if fields := getattr(type(item), "__dataclass_fields__", None):
-        return [[getattr(item, name, None) for name in fields]]
-    return [getattr(item, "__dict__", {}).values()]
-
-
-def _path_in(text: "str | os.PathLike[Any]") -> bytes:
+def _path_in(path: str) -> bytes:
     try:
-        path = os.fspath(text)
         if path[:2] == "~/":
             path = os.path.expanduser(path)
         # `access` first, since most text names nothing and it raises nothing.

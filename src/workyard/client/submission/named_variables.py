@@ -14,7 +14,7 @@ def identity_of(snapshot: FunctionSnapshot) -> bytes:
         return snapshot.code
     # A shell sets `_` to the path of each program that it starts.
     present = {name for name in os.environ if name != "_" and not is_workers_own(os.fsencode(name))}
-    named = {name for strings in snapshot.search.strings() for name in present.intersection(strings)}
+    named = present.intersection(snapshot.search.strings())
     if not named:
         return snapshot.code
     # Without the user's key, even a short password cannot be guessed from it.
