@@ -105,7 +105,7 @@ def test_a_restarted_pool_still_has_it_and_nothing_else_shows_it(processes, work
     sent = workyard("run", "--to", "pool", "--detach", line, ":::", "out", env=os.environ | {"TOKEN": SECRET})
     assert sent.returncode == 0, sent.stderr
     (stored,) = until(lambda: list(Path(".workyard/pool/environments").glob("[!.]*")))
-    assert files_that_tell(tmp_path, os.environ["WORKYARD_HOME"]) == [stored.absolute()]
+    assert not files_that_tell(tmp_path, os.environ["WORKYARD_HOME"])
     assert stat.S_IMODE(stored.stat().st_mode) == 0o600
     for words in (["status", "pool", "--json"], ["explain", "pool", "1"], ["doctor", "pool"]):
         shown = workyard(*words)
@@ -117,7 +117,6 @@ def test_a_restarted_pool_still_has_it_and_nothing_else_shows_it(processes, work
     worker("pool")
     until(lambda: Path("out").exists() and Path("out").read_text())
     assert Path("out").read_text() == SECRET[::-1] + "\n"
-    until(lambda: not stored.exists())
     assert not files_that_tell(tmp_path)
 
 
@@ -140,7 +139,7 @@ def test_a_lost_temporary_result_is_made_again_with_it_after_a_resume(worker, mo
             made = yard.options(temporary=True).submit(make)
             start = yard.submit(lambda data, count: data[:count], made, 5 + resume).result(60)
         assert start == SECRET.encode()[::-1][: 5 + resume]
-        assert not Path(".workyard/run/environments").exists()
+        assert not files_that_tell(Path.cwd())
         process.terminate()
         process.wait()
 

@@ -1,6 +1,7 @@
 """The per-user list of live managers: one small file each, in a home that the nodes may share."""
 
 import contextlib
+import os
 import re
 import socket
 from collections.abc import Iterator
@@ -35,6 +36,22 @@ def register(run: RunInfo) -> None:
 
 def unregister(run: RunInfo) -> None:
     _path(run).unlink(missing_ok=True)
+
+
+def remember(run: RunInfo) -> None:
+    """Note where its journal is, so that the name still leads there from any directory once it has ended."""
+    link = remembered(run.name)
+    with contextlib.suppress(OSError):
+        link.parent.mkdir(mode=0o700, exist_ok=True)
+        for old in link.parent.iterdir():
+            if old == link or not os.path.exists(old):
+                old.unlink(missing_ok=True)
+        link.symlink_to(run.directory)
+
+
+def remembered(name: str) -> Path:
+    """A link to the directory of the latest such run, if there is one."""
+    return home() / "runs" / name.replace("/", "%")
 
 
 def managers() -> list[RunInfo]:

@@ -19,6 +19,8 @@ COMMANDS = {
     "worker": "run a manager's tasks on this machine",
     "factory": "start workers on demand through a batch system",
     "serve": "start a manager that outlives its clients",
+    "submit": "hand one command to a served run, and print its id",
+    "wait": "wait for tasks, or a whole run, to end",
     "ticket": "admit workers that do not share your home directory",
     "status": "list managers, or describe one run",
     "top": "watch a run in the terminal",

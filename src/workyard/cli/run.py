@@ -5,11 +5,10 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from workyard.cli import network_flags, parallel_flags, parallel_refusals, resource_flags, shell_flags
+from workyard.cli import network_flags, parallel_flags, parallel_refusals, resource_flags, task_flags
 from workyard.client import prefork
 from workyard.factory import flags
 from workyard.model.errors import BadInput
-from workyard.model.resources import KINDS
 from workyard.model.settings import ManagerSettings
 
 _Part = TypeVar("_Part")
@@ -41,19 +40,12 @@ def _separator(text: str) -> str:
     return character
 
 
-def _exit_codes(text: str) -> list[int]:
-    try:
-        return [int(code) for code in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of exit codes, such as 0,1") from None
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] [COMMAND] [::: VALUE... | :::: FILE...]..."
     parser.epilog, parser.formatter_class = _EPILOG, argparse.RawDescriptionHelpFormatter
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     _add_input(parser.add_argument_group("values (by default, lines of the standard input)"))
-    _add_task(parser.add_argument_group("each task"))
+    task_flags.configure(parser.add_argument_group("each task"))
     _add_run(parser.add_argument_group("the run"))
     parallel_flags.configure(parser)
     parallel_refusals.configure(parser)
@@ -87,60 +79,6 @@ def _add_input(group: Any) -> None:
     add("--commas", choices=("decimal", "thousands", "text"), help="what a comma in a table's number means")
 
 
-def _add_task(group: Any) -> None:
-    add = group.add_argument
-    add(
-        "--input",
-        dest="inputs",
-        action="append",
-        default=[],
-        metavar="[NAME=]PATH",
-        help="send this file, directory or URL",
-    )
-    add(
-        "--output",
-        dest="outputs",
-        action="append",
-        metavar="[NAME=]PATH",
-        help="bring this file or directory back",
-    )
-    add(
-        "--no-outputs",
-        dest="outputs",
-        action="store_const",
-        const=[],
-        help="files that it leaves are scratch",
-    )
-    add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="set a variable, or pass on yours")
-    for name, kind in KINDS.items():
-        add(f"--{name}", metavar=kind.metavar, help=f"{kind.plural} (default: {kind.default})")
-    add(
-        "--resource",
-        dest="resources",
-        action="append",
-        metavar="NAME=N",
-        help="a named resource of a worker or of the run",
-    )
-    add("--nodes", metavar="N", help="give each task so many whole workers of one job or group, for MPI")
-    add("--feature", dest="features", action="append", metavar="NAME", help="only workers with this feature")
-    add("--timeout", metavar="TIME", help="fail a task that runs longer, such as 2h")
-    add("--expected", metavar="TIME", help="keep it off workers with less wall time left")
-    add("--grace", metavar="TIME", help="how long a task has to stop after SIGTERM (default: 3s)")
-    add("--retries", type=int, metavar="N", help="run a failed task up to N more times")
-    add("--retry-delay", metavar="TIME", help="wait this long before a retry")
-    add(
-        "--no-retry-on-loss",
-        dest="retry_on_loss",
-        action="store_const",
-        const=False,
-        help="never start a task twice",
-    )
-    add("--ok-exit", type=_exit_codes, metavar="0,1", help="the exit codes that mean success")
-    shell_flags.configure(group)
-    add("--category", metavar="NAME", help="a name for these tasks (default: the command)")
-    add("--priority", type=float, metavar="N", help="with --to: higher runs first")
-
-
 def _add_run(group: Any) -> None:
     add = group.add_argument
     add("--name", help="wait for `workyard worker NAME`, and start no local worker")
@@ -158,20 +96,6 @@ def _add_run(group: Any) -> None:
 
 
 _TABLE_OPTIONS = ("no_header", "header_line", "section", "comments", "separator", "encoding", "commas")
-_NEEDS = (*KINDS, "nodes", "resources", "features", "timeout", "expected")
-"""The options that take placeholders."""
-_TASK_OPTIONS = (
-    "pin",
-    "grace",
-    "retries",
-    "retry_delay",
-    "retry_on_loss",
-    "ok_exit",
-    "shell",
-    "pipefail",
-    "category",
-    "priority",
-)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -191,10 +115,10 @@ def run(args: argparse.Namespace) -> int:
     args.table_choices = {
         name: value for name in _TABLE_OPTIONS if (value := getattr(args, name)) is not None
     }
-    args.needs = {name: value for name in _NEEDS if (value := getattr(args, name)) is not None}
+    args.needs = {name: value for name in task_flags.NEEDS if (value := getattr(args, name)) is not None}
     args.factory = flags.from_args(args)
     args.settings, args.admit = network_flags.apply(ManagerSettings(), args), network_flags.admission(args)
-    options = {option: getattr(args, option) for option in _TASK_OPTIONS}
+    options = {option: getattr(args, option) for option in task_flags.OPTIONS}
     return launch(_part(TaskFlags, args), _part(PoolFlags, args), options)
 
 

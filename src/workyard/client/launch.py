@@ -1,5 +1,7 @@
 """Start the processes that belong to a program: its manager and its local worker."""
 
+import contextlib
+import functools
 import io
 import os
 import shutil
@@ -9,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from typing import IO, Protocol, TypeAlias, runtime_checkable
 
 import msgspec
 
@@ -51,6 +53,14 @@ class WorkerSource(Protocol):
         """Take the workers away. Called before the manager stops."""
 
 
+@runtime_checkable
+class Detachable(Protocol):
+    """A `WorkerSource` that can outlive its program."""
+
+    def detach(self) -> None:
+        """Go on in a process of its own, until the run ends."""
+
+
 def module_command(module: str, *words: object) -> list[str]:
     return [interpreter, "-c", _RUN_MODULE, module, *map(str, words)]
 
@@ -76,7 +86,12 @@ def point_to_allocation(say: Callable[[str], None]) -> None:
 
 
 def _start(
-    module: str, words: list[str], stdin: int, passed: Sequence[int] = (), cwd: str | None = None
+    module: str,
+    words: list[str],
+    stdin: int,
+    passed: Sequence[int] = (),
+    cwd: str | None = None,
+    stderr: int | None = None,
 ) -> _Process:
     """Run `module` in a session of its own. The numbers of the `passed` descriptors follow `words`."""
     with starting_process():
@@ -84,6 +99,7 @@ def _start(
             module_command(module, *words, *passed),
             stdin=stdin,
             stdout=subprocess.DEVNULL,
+            stderr=stderr,
             cwd=cwd,
             pass_fds=passed,
             start_new_session=True,
@@ -104,6 +120,18 @@ def _reap(process: _Process) -> int:
         time.sleep(0.0005 + waited_s / 20)
     process.kill()
     return process.wait()
+
+
+def reap_later(process: _Process) -> None:
+    """For one that may outlive this program."""
+    start_thread(process.wait, "workyard-detached")
+
+
+def _pass_on_errors(pipe: IO[bytes]) -> None:
+    with pipe:
+        while data := os.read(pipe.fileno(), 1 << 16):
+            with contextlib.suppress(OSError):
+                os.write(2, data)
 
 
 class OwnManager:
@@ -136,13 +164,24 @@ class OwnManager:
     def wait(self) -> int | None:
         return _reap(self._process) if self._process else None
 
+    def detach(self) -> None:
+        if self._process:
+            reap_later(self._process)
+
 
 class LocalWorker:
     """A worker that exits with this process, and is replaced if it is killed."""
 
     def __init__(
-        self, locate: Callable[[], str], words: list[str], give_up: Callable[[Exception], None]
+        self,
+        locate: Callable[[], str],
+        words: list[str],
+        give_up: Callable[[Exception], None],
+        may_detach: bool,
     ) -> None:
+        """If it `may_detach`, it does not hold this process's stderr, whose reader would wait for it."""
+        self._stderr = subprocess.PIPE if may_detach else None
+        self._passing: threading.Thread | None = None
         self._locate, self._words, self._give_up = locate, words, give_up
         self._lock = threading.Lock()
         self._stopped = False
@@ -162,6 +201,12 @@ class LocalWorker:
             self._stopped = True
         self.let_go()
 
+    def detach(self) -> None:
+        """It ends with the run instead, and is no longer replaced."""
+        with self._lock, contextlib.suppress(OSError, ValueError):
+            self._stopped = True
+            self._stdin.write(b".")
+
     def wait(self) -> None:
         _reap(self._process)
 
@@ -170,12 +215,17 @@ class LocalWorker:
         theirs, ours = os.pipe()
         self._stdin = io.FileIO(ours, "w")
         with io.FileIO(theirs):
-            self._process = _start(prefork.WORKER, ["worker", self._address, "--local", *self._words], theirs)
+            words = ["worker", self._address, "--local", *self._words]
+            self._process = _start(prefork.WORKER, words, theirs, stderr=self._stderr)
+        if pipe := self._process.stderr:
+            self._passing = start_thread(functools.partial(_pass_on_errors, pipe), "workyard-local-errors")
 
     def _watch(self) -> None:
         try:
             self._replace_until_stopped()
         except (WorkyardError, OSError) as error:
+            if self._passing:
+                self._passing.join(1)
             self._give_up(error)
 
     def _replace_until_stopped(self) -> None:

@@ -39,6 +39,8 @@ _waiting: dict[str, "Preforked"] = {}
 class Preforked:
     """Once started, it answers as a `subprocess.Popen` does."""
 
+    stderr = None
+
     def __init__(self, module: str) -> None:
         self._surroundings = _surroundings()
         self._status: int | None = None

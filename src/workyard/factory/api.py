@@ -1,19 +1,21 @@
 """`workyard.Factory`: a factory that runs beside a program, on a thread."""
 
 import atexit
+import pickle
+import subprocess
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from workyard.catalog import registry
+from workyard.client.launch import module_command, reap_later
 from workyard.factory.backends import open_backend
 from workyard.factory.directory import root_for
-from workyard.factory.link import ManagerLink
+from workyard.factory.link import ManagerLink, follow
 from workyard.factory.planner import Planner
-from workyard.factory.runner import FactoryLoop
+from workyard.factory.runner import FactoryLoop, Handover
 from workyard.factory.script import Launch
 from workyard.factory.settings import how_time_was_read, read_settings
-from workyard.model.errors import BadInput, say
+from workyard.model.errors import BadInput, WorkyardError, say
 from workyard.model.status import RunInfo
 
 
@@ -63,9 +65,7 @@ class Factory:
             raise BadInput("this Factory already serves an Executor", hint="make one for each")
         self.check()
 
-        def locate() -> RunInfo:
-            # A manager that was restarted may have another port.
-            return next((each for each in registry.managers() if each.run == run.run), run)
+        self._run = run
 
         def serve() -> None:
             try:
@@ -73,11 +73,31 @@ class Factory:
             except Exception as error:
                 failed(error)
 
-        runner = FactoryLoop(self.settings, link := ManagerLink(run.name, locate))
+        runner = FactoryLoop(self.settings, link := ManagerLink(run.name, follow(run)))
         runner.on_unfit = link.fail_unfit
         self._running = runner, threading.Thread(target=serve, name="workyard-factory", daemon=True)
         self._running[1].start()
         atexit.register(self.stop)
+
+    def detach(self) -> None:
+        """Hand the jobs over to a process of its own, which serves the run until it ends."""
+        assert self._running
+        runner = self._running[0]
+        runner.hands_over = True
+        self.stop()
+        process = subprocess.Popen(
+            module_command("workyard.factory.detached"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        reap_later(process)
+        assert process.stdin and process.stdout
+        with process.stdin as handover:
+            pickle.dump(Handover(self.settings, runner.directory, self._run), handover)
+        with process.stdout as ready:
+            if not ready.read():
+                raise WorkyardError("the factory could not go on without this program")
 
     def stop(self) -> None:
         """Cancel this factory's jobs."""

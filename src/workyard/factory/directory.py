@@ -44,8 +44,17 @@ def make_root(settings: FactorySettings) -> Path:
 
 
 @contextlib.contextmanager
-def claim(settings: FactorySettings, manager: str, running: Container[str]) -> Iterator[tuple[str, Path]]:
-    """`running` names the factories that the manager hears from, as a lock may not span hosts."""
+def claim(
+    settings: FactorySettings, manager: str, running: Container[str], adopted: Path | None = None
+) -> Iterator[tuple[str, Path]]:
+    """`running` names the factories that the manager hears from, as a lock may not span hosts.
+
+    `adopted` is the directory of one that has just handed its jobs over.
+    """
+    if adopted:
+        with RunDirectory(adopted).lock():
+            yield _name_in(adopted), adopted
+        return
     root = make_root(settings)
     for number in itertools.count(1):
         directory = root / f"{quote(manager, safe='').replace('%', '=')[:150]}-{settings.on}-{number}"

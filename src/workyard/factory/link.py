@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from workyard.auth.tickets import issue_ticket
+from workyard.catalog import registry
 from workyard.client.session.connection import Connection, Target
 from workyard.factory.planner import Workload
 from workyard.factory.script import Launch
@@ -35,6 +36,11 @@ def ticket_for(run: RunInfo) -> str:
     return issue_ticket(run.name, [(host, run.port) for host in hosts]).text()
 
 
+def follow(run: RunInfo) -> Callable[[], RunInfo]:
+    """A manager that was restarted may have another port."""
+    return lambda: next((each for each in registry.managers() if each.run == run.run), run)
+
+
 class ManagerLink:
     def __init__(
         self, name: str, locate: Callable[[], Target] | None = None, catalog: str | None = None
@@ -45,6 +51,10 @@ class ManagerLink:
         self._connection: Connection | None = None
         self._launch = Launch(())
         self.run: RunInfo | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
 
     def exchange(self, report: FactoryStatus | None) -> ManagerView | None:
         snapshot = self._ask(ReportFactory(report) if report else GetStatus(), Snapshot)

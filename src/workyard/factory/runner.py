@@ -8,25 +8,37 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from workyard.client.session.connection import Connection
 from workyard.factory.backends import open_backend
 from workyard.factory.backends.base import BatchError
 from workyard.factory.directory import claim
-from workyard.factory.link import DemandSource
+from workyard.factory.link import DemandSource, follow
 from workyard.factory.planner import JobPlan, Workload
 from workyard.factory.pool import FactoryFailed, JobPool
 from workyard.factory.settings import FactorySettings
 from workyard.factory.view import ManagerView
-from workyard.model.errors import say
-from workyard.model.status import FactoryStatus
+from workyard.model.errors import Unreachable, say
+from workyard.model.status import FactoryStatus, RunInfo, Snapshot
 from workyard.model.units import count
+from workyard.wire.requests import GetStatus, Stop
 
 _EAGER_FOR_S = 5.0
 _TELL_INTERVAL_S = 15.0
 # Long enough for a worker or a factory that was started with the program to turn up.
 _UNFIT_GRACE_S = 15.0
+
+
+class Handover(NamedTuple):
+    """What a factory passes to the process that goes on with its jobs."""
+
+    settings: FactorySettings
+    directory: Path | None
+    run: RunInfo
 
 
 class FactoryLoop:
@@ -40,6 +52,10 @@ class FactoryLoop:
         """Return once there has been no manager for this long."""
         self.on_unfit: Callable[[Workload, str], None] = lambda workload, reason: None
         """Told of tasks that no job can run, while there is no other factory that might serve them."""
+        self.directory: Path | None = None
+        """Its own, once it has one. Set it beforehand to go on with the jobs of the factory that had it."""
+        self.hands_over = False
+        """Leave the jobs and the directory on stopping, for another factory."""
         self._unfit_since: dict[object, float] = {}
         self._narrate = False
         self._state = ""
@@ -56,16 +72,19 @@ class FactoryLoop:
         with contextlib.closing(self.source):
             first = self.source.exchange(None)
             running = [report.name for report in first.factories] if first else []
-            with claim(self.settings, self.source.name, running) as (name, directory):
+            with claim(self.settings, self.source.name, running, self.directory) as (name, directory):
+                self.directory = directory
                 pool = self.pool = JobPool(open_backend(self.settings, name, directory), say)
                 try:
                     yield from self._serve(pool)
                 except FactoryFailed as error:
+                    self.hands_over = False
                     report = FactoryStatus(name=name, system=self.settings.on, errors=[error.args[0]])
                     self.source.exchange(replace(report, stopped=True))
                     raise
                 finally:
-                    _leave(pool)
+                    if not self.hands_over:
+                        _leave(pool)
 
     def run_in_foreground(self) -> None:
         """Run until a signal, keeping the user posted."""
@@ -136,6 +155,17 @@ class FactoryLoop:
                 grace_s = 0.0 if workload.never_met and not is_coming else _UNFIT_GRACE_S
                 if now - self._unfit_since.setdefault(workload.category, now) >= grace_s:
                     self.on_unfit(workload, f"the factory's workers cannot run it: {workload.unfit}")
+
+
+def stop_if_stranded(run: RunInfo, error: Exception) -> None:
+    """A factory with no program has given up. Unless there are other workers, stop the run for a resume."""
+    say(str(error))
+    with contextlib.suppress(Unreachable), Connection(follow(run)()) as connection:
+        if not connection.ask(GetStatus(workers=False), Snapshot).pool.connected:
+            say(
+                f"no worker is left, so the run stops\n  next: workyard serve {run.name} --resume --on SYSTEM"
+            )
+            connection.ask(Stop())
 
 
 def _has_fixed_hosts(settings: FactorySettings) -> bool:

@@ -33,10 +33,13 @@ class RunDirectory:
         self.store = BlobStore(os.fsencode(path))
         self.blobs, self.spool = path / RESULTS.decode(), path / SPOOL.decode()
         self.environments = path / "environments"
+        self.log = path / "log"
+        """The messages of a run that has no terminal."""
         self.heartbeat = path / "alive"
         """Its manager's, for `system.heartbeat`."""
         self._status = path / "status.json"
         self._lock = path / "lock"
+        self._companions = path / "companions"
 
     def reader(self) -> Reader:
         return Reader(self.journal)
@@ -74,6 +77,18 @@ class RunDirectory:
                     break
                 time.sleep(0.01)
             yield free
+
+    @contextlib.contextmanager
+    def accompany(self) -> Iterator[None]:
+        """For a detached process that has work to do after the manager's end, such as cancelling jobs."""
+        with self._companions.open("a+") as file:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_SH)
+            yield
+
+    def await_companions(self) -> None:
+        with contextlib.suppress(OSError), self._companions.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
 
     def in_use(self) -> bool:
         """Whether a manager has it, on any node. Of one that died on another, that takes seconds to tell."""

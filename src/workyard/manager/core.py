@@ -23,6 +23,8 @@ from workyard.manager.connections.admission import Admission
 from workyard.manager.connections.cancelled import CancelledAttempts
 from workyard.manager.connections.clients import Clients
 from workyard.manager.connections.descriptors import DescriptorBudget
+from workyard.manager.connections.detaching import Detaching
+from workyard.manager.connections.outcomes import OutcomeQueries
 from workyard.manager.connections.queries import Queries
 from workyard.manager.connections.requests import TaskRequests
 from workyard.manager.connections.surveys import Surveys
@@ -79,9 +81,7 @@ class Manager:
         log = self._log = RunLog(loop, run, disk, lambda record: environments.without_secrets(record))
         links = self._links = Links(loop, scheduler, log)
         sessions = self._sessions = Sessions(loop, scheduler, run_state.sessions)
-        environments: EnvironmentStore = EnvironmentStore(
-            directory.environments, run_state.specs.values(), self._may_have_tasks, log.notice
-        )
+        environments: EnvironmentStore = EnvironmentStore(directory, run_state.specs.values(), log.notice)
         self._environments, self._markers = environments, MarkerCleanup(run_state.specs.values())
         restarts = RestartCounter(run_state, scheduler.find, sessions.number_for)
         tracking = self._tracking = TrackerJournal(
@@ -136,7 +136,20 @@ class Manager:
         monitor = self.monitor = RunMonitor(loop, scheduler, log, links, restarts, info)
         announcer = self._announcer = Announcer(loop, log, monitor, info, settings.catalogs)
         admission = self.admission = Admission(info, announcer.on_admit)
-        queries = Queries(loop, scheduler, workers, temporaries, monitor, announcer, admission, progress)
+        outcomes = OutcomeQueries(log, sessions, info.name)
+        detaching = Detaching(loop, scheduler, log, links, sessions, environments, self._markers, info)
+        queries = Queries(
+            loop,
+            scheduler,
+            workers,
+            temporaries,
+            monitor,
+            announcer,
+            admission,
+            progress,
+            outcomes,
+            detaching,
+        )
         resume = functools.partial(
             Resumption, loop, scheduler, log, sessions, unclaimed, contents, tracking.tracker, settings
         )
@@ -193,10 +206,9 @@ class Manager:
         if (journal := self._log.journal) and not journal.failed:
             await self._tracking.settle()
             self.monitor.sample()
-            await asyncio.gather(journal.sync(), self.monitor.save())
+            await asyncio.gather(journal.sync(), self.monitor.save(), self._environments.settle())
             if not self._scheduler.unfinished() and not self.loop.error:
                 await threads.shared.run(self._markers.remove, self._sessions.is_connected)
-                await threads.shared.run(self._environments.remove)
         await self._announcer.finish()
         await self._clients.part(_GOODBYE_S)
         await self.workers.part(_GOODBYE_S)
@@ -234,6 +246,3 @@ class Manager:
             self._sessions.deliver(results)
         self._log.commit()
         self.monitor.note_activity()
-
-    def _may_have_tasks(self, session: int) -> bool:
-        return bool(self._scheduler.unfinished()) or self._sessions.is_connected(session)

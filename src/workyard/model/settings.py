@@ -62,6 +62,8 @@ class ManagerSettings(Struct, kw_only=True):
     directory: bytes | None = None
     """Where to keep the journal. Without one, nothing outlives the manager."""
     resume: bool = False
+    served: bool = False
+    """It has no program of its own."""
     dry_run: bool = False
     """Run and write nothing. Each task gets its reused result, or CANCELLED saying why it would run."""
     bind: str = ""

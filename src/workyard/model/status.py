@@ -210,6 +210,8 @@ class RunInfo(Struct, kw_only=True):
     """How stock Work Queue peers get in."""
     priority: int = 0
     preferred_connection: str = "by_ip"
+    lifetime: Literal["program", "served", "detached"] = "program"
+    """What its manager ends with: its program, a request to stop, or its last task."""
 
 
 class Snapshot(Struct, kw_only=True):
@@ -287,3 +289,22 @@ class TaskStatus(Struct, kw_only=True):
     """Why it is not running yet."""
     report: str = ""
     """The latest that its current attempt has made."""
+
+
+Ending = Literal["unfinished", "succeeded", "failed", "cancelled"]
+
+
+class TaskTally(Struct):
+    """Unlike `TaskCounts`, it spans a run's managers, and counts a task once however often it was resumed."""
+
+    counts: dict[Ending, int] = {}
+    failed: list[int] = []
+    """The first few."""
+    is_damaged: bool = False
+    """The journal is, so it may lack some tasks."""
+
+
+class KeyedTask(Struct):
+    id: int
+    category: str
+    is_function: bool

@@ -213,7 +213,10 @@ def _own(name: str) -> ObservedRun | None:
     if ":" in name:
         return ObservedRun(name, name)
     listed = [_of_manager(run) for run in registry.managers() if run.name == name]
-    return next((run for run in listed if run.live), journaled or next(iter(listed), None))
+    if found := next((run for run in listed if run.live), journaled or next(iter(listed), None)):
+        return found
+    elsewhere = RunDirectory(registry.remembered(name).resolve())
+    return ObservedRun(name, directory=elsewhere) if os.path.exists(elsewhere.journal) else None
 
 
 def _obvious(catalog: str | None) -> ObservedRun:

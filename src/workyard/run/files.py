@@ -3,7 +3,7 @@
 import itertools
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from workyard.client.submission.command_files import CommandFiles
 from workyard.client.submission.options import from_home, url_name
@@ -86,20 +86,33 @@ class MentionedFiles:
 
 
 def _file(text: str, fields: Fields, option: str) -> _File:
-    name, equals, path = (marked := fields.refuse_slot(text, option)).partition("=")
-    if not equals or "://" in name:
-        return None, fields.filled(marked)
-    return fields.filled(name), fields.filled(path)
+    name, path = split_name(fields.refuse_slot(text, option))
+    return None if name is None else fields.filled(name), fields.filled(path)
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """Read [NAME=]PATH."""
+    name, equals, path = text.partition("=")
+    return (name, path) if equals and "://" not in name else (None, text)
 
 
 def _named(files: list[_File], views: list[Row], number: int) -> dict[str, str]:
+    pairs = (
+        (os.fsdecode(name(row, number)) if name else None, os.fsdecode(path(row, number)))
+        for (name, path), row in itertools.product(files, views)
+    )
+    return by_name(pairs, number)
+
+
+def by_name(files: Iterable[tuple[str | None, str]], number: int) -> dict[str, str]:
+    """From each name in the directory of the task with this number, to its path or URL."""
     named: dict[str, str] = {}
-    for (name, path), row in itertools.product(files, views):
-        given = from_home(os.fsdecode(path(row, number)))
-        inside = os.fsdecode(name(row, number)) if name else given
-        if not name and (from_url := url_name(given)):
+    for name, path in files:
+        given = from_home(path)
+        inside = given if name is None else name
+        if name is None and (from_url := url_name(given)):
             inside = from_url
-        elif not name and os.path.normpath(given).startswith(("/", "../")):
+        elif name is None and os.path.normpath(given).startswith(("/", "../")):
             inside = os.path.basename(given.rstrip("/"))
         if named.setdefault(inside, given) != given:
             raise BadInput(f"task {number} has two files named {inside!r}", hint="give each as NAME=PATH")

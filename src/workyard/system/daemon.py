@@ -12,6 +12,13 @@ def raise_file_limit() -> int:
     return most
 
 
+def write_to(log: Path) -> None:
+    """Let go of the standard streams, for which a terminal, a pipe's reader or a logout would wait."""
+    with open(os.devnull) as nothing, log.open("a") as file:
+        for stream, replacement in enumerate((nothing, file, file)):
+            os.dup2(replacement.fileno(), stream)
+
+
 def detach(failure_status: int) -> Callable[[Path], None]:
     """Go on as a child in a new session, which keeps the terminal for its errors until it is ready.
 
@@ -25,9 +32,7 @@ def detach(failure_status: int) -> Callable[[Path], None]:
     os.setsid()
 
     def release(log: Path) -> None:
-        with open(os.devnull) as nothing, log.open("a") as file:
-            for stream, replacement in enumerate((nothing, file, file)):
-                os.dup2(replacement.fileno(), stream)
+        write_to(log)
         os.write(writer, b".")
         os.close(writer)
 

@@ -88,6 +88,37 @@ class Stop(_Query):
     """None. End the manager, leaving unfinished tasks resumable."""
 
 
+class Persist(_Query):
+    """None, once all that was submitted is on the disk, and the run can be found by name after its end."""
+
+
+class Detach(_Query):
+    """None. As Persist, for a client that then leaves its tasks to go on. Its own manager goes on too."""
+
+
+class GetEndings(_Query):
+    """list[tuple[int, Ending]]: for each, the task that now stands for it, and how that has ended."""
+
+    ids: list[int]
+
+
+class GetTally(_Query):
+    """TaskTally."""
+
+
+class FindKey(_Query):
+    """KeyedTask."""
+
+    key: str
+
+
+class Follow(_Query):
+    """None. Send this session the results of tasks that FindKey gave: first, if they have ended."""
+
+    ids: list[int]
+
+
+AboutOutcomes = GetEndings | GetTally | FindKey | Follow
 Query = (
     GetStatus
     | ListTasks
@@ -102,4 +133,7 @@ Query = (
     | CheckTickets
     | EndCalls
     | Stop
+    | Persist
+    | Detach
+    | AboutOutcomes
 )

@@ -181,8 +181,13 @@ class WorkerProcess:
 
     def _watch_stdin(self) -> None:
         def read() -> None:
-            if not os.read(0, 4096):
-                self._loop.remove_reader(0)
+            self._loop.remove_reader(0)
+            if os.read(0, 4096):
+                # The program has detached, so this worker ends with the run, or 15 minutes after its manager.
+                options = self.options
+                options.connect_timeout_s, options.idle_timeout_s = options.idle_timeout_s, math.inf
+                self._check_idle()
+            else:
                 self.stop()
 
         try:

@@ -5,16 +5,17 @@ import typing
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from workyard.auth.password import read_password
 from workyard.client.executor.earlier import EarlierResult, earlier_results
 from workyard.client.executor.futures_table import FuturesTable, on_own_thread
 from workyard.client.executor.shutdown import Shutdown, end_if_idle
 from workyard.client.executor.view import View
+from workyard.client.future import Future
 from workyard.client.launch import WorkerSource
 from workyard.client.submission.functions import name_of
-from workyard.client.submission.options import TaskOptions, check_whole
+from workyard.client.submission.options import TaskOptions, check_whole, key_text
 from workyard.model.amounts import parse_offered, parse_pool, worker_flags
 from workyard.model.errors import BadInput
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
@@ -103,9 +104,14 @@ class Executor(View):
 
     @classmethod
     def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":
-        """Use the manager that `workyard serve` started, given its name, HOST:PORT or ssh://HOST/NAME."""
+        """Use a served or detached run, given its name, HOST:PORT or ssh://HOST/NAME.
+
+        If the run has ended, `future` and `status` answer from its journal.
+        """
         executor = cls.__new__(cls)
-        executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog))
+        executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog, reads_journal=True))
+        if executor._table.session.run.ended_at is not None:
+            executor._caller = typing.cast(Any, _NoCaller(executor.name))
         return executor
 
     def _adopt(self, table: FuturesTable, options: TaskOptions | None = None) -> None:
@@ -125,6 +131,17 @@ class Executor(View):
     def status(self) -> Snapshot:
         """The run's counters, as `workyard status` shows them, without the list of workers."""
         return self._table.session.ask(GetStatus(workers=False), Snapshot)  # type: ignore[no-any-return]
+
+    def future(self, key: object) -> Future[Any]:
+        """The future of the run's latest task with this `key`, whichever program submitted it."""
+        self._table.check_process()
+        return self._table.future_of(key_text(key, "key"))
+
+    def detach(self) -> None:
+        """Return once every task is in the journal, and leave the run to go on without this program."""
+        if on_own_thread():
+            raise BadInput("detach cannot be called from a callback, or from a map's input")
+        self._shutdown.detach()
 
     def on_drained(self, callback: Callable[[], None]) -> None:
         """Call this at shutdown, once every task has ended and while `status` still answers."""
@@ -184,6 +201,18 @@ class Executor(View):
         if unknown := set(sizes or ()) - KINDS.keys():
             raise BadInput(f"{unknown.pop()!r} is not one of {', '.join(KINDS)}")
         return self._with(sizes or {}).template.request
+
+
+class _NoCaller:
+    """Refuses every task, before anything is written for it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, _: str) -> NoReturn:
+        from workyard.client.session.ended_run import has_ended
+
+        raise has_ended(self._name)
 
 
 def _category(category: str | Callable[..., Any]) -> str:

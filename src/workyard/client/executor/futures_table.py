@@ -21,9 +21,11 @@ from workyard.journal.checksums import check_unless_fresh
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.settings import ManagerSettings
+from workyard.model.status import KeyedTask
+from workyard.model.task import Spec
 from workyard.pickling import loading
 from workyard.wire.messages import Forget, Progress
-from workyard.wire.requests import EndCalls, Locate
+from workyard.wire.requests import EndCalls, FindKey, Follow, Locate
 from workyard.wire.task_requests import Report
 
 FEEDER_NAME = "workyard-map"
@@ -68,6 +70,22 @@ class FuturesTable:
         except WorkyardError:
             handle.tag = None
             raise
+        return future
+
+    def future_of(self, key: str) -> Future[Any]:
+        session = self.session
+        found: KeyedTask = session.ask(FindKey(key), KeyedTask)
+        with session.delivering:
+            known = session.unfinished.get(found.id) or session.followed.get(found.id)
+            if known:
+                return known.tag  # type: ignore[no-any-return]
+            # All that is asked of this spec is its name, and whether it has a function.
+            spec = Spec(id=0, category=found.category, function=[b""] * found.is_function)
+            future: Future[Any] = Future()
+            future.handle, future.owner = TaskHandle(found.id, spec, None, future), self
+            session.followed[found.id] = future.handle
+        # If the task has ended, its result comes before the answer.
+        session.ask(Follow([found.id]))
         return future
 
     def unfinished(self, ids: Iterable[int] | None = None) -> list[Future[Any]]:
@@ -133,6 +151,12 @@ class FuturesTable:
         if self.caller.has_functions:
             with contextlib.suppress(WorkyardError):
                 show(self.session.ask(EndCalls(), bytes), sys.stderr)
+
+    def detach(self) -> None:
+        self.session.check_detachable()
+        for feeder in list(self.feeders):
+            feeder.submit_rest()
+        self.session.detach()
 
     def close(self) -> None:
         try:

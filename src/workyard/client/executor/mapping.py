@@ -40,7 +40,7 @@ class Feeder:
     ) -> None:
         self.unread: deque[Future[Any]] = deque()
         self.error: BaseException | None = None
-        self.ended = self.closed = False
+        self.ended = self.closed = self._is_unbounded = False
         self.wanted = threading.Event()
         """Set when the reader has something to take. It clears this before it waits."""
         self.wanted.set()
@@ -94,6 +94,18 @@ class Feeder:
             self.closed = True
         self.error = CancelledError("the executor was shut down before the map's input ended")
         self._end()
+
+    def submit_rest(self) -> None:
+        """Return once the whole input is submitted, whatever the window. Raises what reading it raised."""
+        self._is_unbounded = True
+        self._table.next_turn()
+        while True:
+            turn = self._table.turn
+            if self.ended:
+                break
+            self._table.wait_past(turn)
+        if self.error:
+            raise self.error
 
     def drop_results(self) -> None:
         self.unread = deque(maxlen=0)
@@ -160,6 +172,9 @@ class Feeder:
         table, unfinished, window = self._table, self._table.session.unfinished, self._window
         while not self.closed:
             turn, self.crowded = table.turn, True
+            if self._is_unbounded:
+                self._bytes = 0
+                return window.size
             with self._lock:
                 self._in_flight = {key: size for key, size in self._in_flight.items() if key in unfinished}
             self._bytes = sum(self._in_flight.values())

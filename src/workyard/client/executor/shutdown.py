@@ -8,8 +8,10 @@ from collections.abc import Callable
 from workyard.client.executor.futures_table import FuturesTable
 from workyard.model.errors import InUse, say
 from workyard.model.units import count
+from workyard.system.process_limit import start_thread
 
 _open: "set[Shutdown]" = set()
+_exiting = threading.Event()
 
 
 class Shutdown:
@@ -41,9 +43,26 @@ class Shutdown:
                 self.last_looks.pop()()
         except BaseException:
             self.cancel(running=True)
-            raise
-        finally:
             self._close()
+            raise
+        if self._table.session.followed and not self.directory and not _exiting.is_set():
+            start_thread(self._close_once_followed_end, "workyard-shutdown")
+        else:
+            self._close()
+
+    def detach(self) -> None:
+        self._table.detach()
+        self._table.draining = True
+        self._close()
+
+    def _close_once_followed_end(self) -> None:
+        """Nothing waits for other programs' tasks, but their futures work for as long as this one runs."""
+        while True:
+            turn = self._table.turn
+            if not self._table.session.followed:
+                break
+            self._table.wait_past(turn)
+        self._close()
 
     def leave(self, error: BaseException | None) -> None:
         """Ctrl-C and a failing `sys.exit` stop the tasks. Any other way out waits for them."""
@@ -87,6 +106,7 @@ def end_if_idle(directory: bytes) -> None:
 
 
 def _leave_all() -> None:
+    _exiting.set()
     interactive = hasattr(sys, "ps1")
     for ending in list(_open):
         ending.leave(KeyboardInterrupt() if interactive else getattr(sys, "last_value", None))

@@ -32,7 +32,7 @@ from workyard.client.remote.protocol import (
     Reply,
     framed,
 )
-from workyard.client.session.connection import tunnel
+from workyard.client.session.ended_run import Fallback, reach
 from workyard.client.session.sender import bodies, reader
 from workyard.model.data import Blob, Data, TreeEntry
 from workyard.model.errors import BadInput, WorkyardError
@@ -71,9 +71,9 @@ class Gateway:
         if self._command:
             self._command.terminate()
 
-    def dial(self, name: str, catalog: str | None) -> tuple[str, list[bytes]]:
+    def dial(self, name: str, catalog: str | None, fallback: Fallback) -> tuple[str, list[bytes]]:
         """The name to greet the manager with, and the names of this login's variables."""
-        name, self._manager = tunnel(name, catalog)
+        name, self._manager = reach(name, catalog, fallback)
         start_thread(functools.partial(self._pass_messages, self._manager))
         return name, list(os.environb)
 

@@ -154,7 +154,9 @@ class _SshReconnector(Reconnector):
         elif self._closing and self._ssh.lost.done():
             self._ssh = Link.again(address, self._say, self._closing)
         try:
-            self._greeting.name, variables = self._ssh.call("dial", address.name, self._catalog)
+            self._greeting.name, variables = self._ssh.call(
+                "dial", address.name, self._catalog, self._fallback
+            )
         except BaseException as error:
             if not self._closing:
                 self._end()

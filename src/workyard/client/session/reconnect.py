@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from workyard.client.launch import LocalWorker, OwnManager, unasked_cores
 from workyard.client.session.sender import receive
@@ -30,6 +31,8 @@ class Reconnector:
         self.worker: LocalWorker | None = None
         self.restarts = 0
         """Since the last sign that the manager can do its work."""
+        self.reads_journal = False
+        """Whether a run's journal may stand in for a manager that has ended."""
         self._target = manager if isinstance(manager, str) else ""
         self._greeting, self._catalog, self._say = greeting, catalog, say
 
@@ -48,8 +51,9 @@ class Reconnector:
                 cores = unasked_cores(self._say) if local_cores == "auto" else local_cores
                 flags = [*flags, "--cores", str(cores)] if cores else flags
                 locate = self.own_manager.address if self.own_manager else lambda: self._target
-                self.worker = LocalWorker(locate, list(flags), give_up)
-            return self._greet()
+                may_detach = not self.own_manager or bool(self.own_manager.settings.directory)
+                self.worker = LocalWorker(locate, list(flags), give_up, may_detach)
+            return self._greet_or_read_journal()
         except BaseException:
             self.release()
             raise
@@ -90,6 +94,14 @@ class Reconnector:
         if self.worker:
             self.worker.wait()
 
+    def detach(self) -> None:
+        """Leave the manager and the local worker running."""
+        if self.worker:
+            self.worker.detach()
+        if self.own_manager:
+            self.own_manager.detach()
+        self.worker = self.own_manager = None
+
     def disown(self) -> None:
         """A forked child's copies would keep the manager and the worker alive after the program's end."""
         self.link.close()
@@ -100,9 +112,24 @@ class Reconnector:
         if self.own_manager:
             self.link = self.own_manager.start()
         else:
-            from workyard.client.session.connection import tunnel
+            from workyard.client.session.ended_run import reach
 
-            self._greeting.name, self.link = tunnel(self._target, self._catalog)
+            self._greeting.name, self.link = reach(self._target, self._catalog, self._fallback)
+
+    @property
+    def _fallback(self) -> Literal["none", "finished", "any"]:
+        return "none" if not self.reads_journal else "any" if self._greeting.session is None else "finished"
+
+    def _greet_or_read_journal(self) -> Opened:
+        """A detached run may end between taking the connection and answering."""
+        try:
+            return self._greet()
+        except Unreachable:
+            if not self.reads_journal:
+                raise
+        self.link.close()
+        self._connect()
+        return self._greet()
 
     def _greet(self) -> Opened:
         with contextlib.suppress(OSError):

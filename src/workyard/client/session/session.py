@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from workyard.blobs.store import BlobStore
-from workyard.client.launch import WorkerSource, point_to_allocation
+from workyard.client.launch import Detachable, WorkerSource, point_to_allocation
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.leftover_files import LeftoverFiles
 from workyard.client.session.pending_requests import PendingRequests
@@ -25,14 +25,14 @@ from workyard.client.session.reconnect import Reconnector
 from workyard.client.session.sender import Sender, read_answer
 from workyard.client.session.spool import Spool
 from workyard.client.session.surroundings import Surroundings
-from workyard.model.errors import Unreachable, WorkyardError, say
+from workyard.model.errors import BadInput, Unreachable, WorkyardError, say
 from workyard.model.records import Record
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo, Snapshot, TaskStatus
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
 from workyard.wire import messages
-from workyard.wire.requests import Admit, GetStatus, ListTasks, Query
+from workyard.wire.requests import Admit, Detach, Follow, GetStatus, ListTasks, Query
 
 _UNREPORTED_BYTES = 1 << 18
 _LAST_RESULTS_S = 1.0
@@ -60,6 +60,7 @@ class Session:
         factory: WorkerSource | None = None,
         admit: Admit | None = None,
         catalog: str | None = None,
+        reads_journal: bool = False,
         on_results: Callable[[list[TaskHandle]], None] | None = None,
         on_notice: Callable[[str], None] = say,
         on_resumed: Callable[[str], None] | None = None,
@@ -68,12 +69,14 @@ class Session:
     ) -> None:
         self.run: RunInfo
         self.unfinished: dict[int, TaskHandle] = {}
+        self.followed: dict[int, TaskHandle] = {}
+        """Other programs' unfinished tasks, whose results this one wants. Closing leaves them running."""
         self.held: set[int] = set()
         """Unfinished tasks that have failed, and wait until it is known whether their worker is to blame."""
         self.error: WorkyardError | None = None
         """Why the session can take no more tasks."""
         self.forked = False
-        self._over = False
+        self._over = self._is_detached = False
         self._ended: queue.SimpleQueue[list[TaskHandle]] = queue.SimpleQueue()
         self._on_results = on_results or self._ended.put
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
@@ -85,6 +88,7 @@ class Session:
             manager = msgspec.structs.replace(manager, admit=False)
         greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)
         self._reconnector = self._new_reconnector(manager, greeting, catalog)
+        self._reconnector.reads_journal = reads_journal
         self._lock = threading.RLock()
         self.delivering = threading.RLock()
         """Held from when tasks leave `unfinished` until `on_results` has returned."""
@@ -196,9 +200,36 @@ class Session:
     def cancel(self, ids: Iterable[int]) -> None:
         """Each that is unfinished ends as CANCELLED, unless its result is already on the way."""
         with self._lock:
-            if wanted := [task_id for task_id in ids if task_id in self.unfinished]:
+            if wanted := [
+                task_id for task_id in ids if task_id in self.unfinished or task_id in self.followed
+            ]:
                 self._cancelled.update(wanted)
                 self._sender.post(messages.Cancel(wanted))
+
+    def check_detachable(self) -> None:
+        if not self.run.directory:
+            raise BadInput("only a named run can go on without its program", hint='Executor(name="...")')
+        if others := [each for each in self._factories if not isinstance(each, Detachable)]:
+            raise BadInput(f"{others[0]!r} cannot go on without this program", hint="use workyard.Factory")
+
+    def detach(self) -> None:
+        """Leave the tasks to go on, and what was started here with them. Unfinished handles end as LOST."""
+        self.check_detachable()
+        self.ask(Detach())
+        for factory in self._factories:
+            assert isinstance(factory, Detachable)
+            factory.detach()
+        self._factories.clear()
+        self.spool.leave()
+        with self._lock:
+            self._is_detached = True
+            self.error = self.error or WorkyardError(
+                "this program has detached from the run, where its tasks go on",
+                hint=f"Executor.connect({self.run.name!r}).future(KEY)",
+            )
+        self._reconnector.detach()
+        self._reconnector.cut()
+        self._reader.join()
 
     def post(self, message: messages.FromClient) -> None:
         self._sender.post(message)
@@ -334,7 +365,7 @@ class Session:
             for result in results:
                 if adopt and result.detail:
                     self.spool.adopt(result.detail)
-                if handle := take(result.id, None):
+                if handle := take(result.id, None) or self.followed.pop(result.id, None):
                     # Sharing the id's object saves 32 MB for a million futures.
                     handle.result, handle.parents, result.id = result, (), handle.id
                     handles.append(handle)
@@ -359,6 +390,8 @@ class Session:
             self._sender.attach(
                 self._reconnector.link, self._requests.settings(), list(self.unfinished.values())
             )
+            if self.followed:
+                self._sender.post(messages.Ask(-1, Follow(list(self.followed))))
             for ask in self._requests.unanswered():
                 self._sender.post(ask)
             self.cancel(list(self._cancelled))
@@ -378,6 +411,8 @@ class Session:
         with self._sender.sending:
             self._sender.handles.clear()
         self._deliver([Result(task_id, detail=detail) for task_id in list(self.unfinished)])
+        why = f"its result can no longer reach this program: {self.error}"
+        self._deliver([failure(task_id, 0, Outcome.LOST, why) for task_id in list(self.followed)])
         self._over = True
         self._ended.put([])
 
@@ -393,7 +428,8 @@ class Session:
         finally:
             self._reconnector.release()
             self.spool.close()
-            self._leftovers.clear()
+            if not self._is_detached:
+                self._leftovers.clear()
 
     def _disown(self) -> None:
         self._lock, self.forked = threading.RLock(), True

@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
-from workyard.blobs.store import BlobStore
+from workyard.blobs.store import SPOOL, BlobStore
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Detail, replace_stored
@@ -14,6 +14,8 @@ from workyard.pickling.loading import Chunks, describe
 
 _OVERLAP_FROM_BYTES = 16 << 20
 """A larger blob is hashed while it is written. At the quickest, 256 MB then took 0.11 s, not 0.16 s."""
+_left: "weakref.WeakSet[BlobStore]" = weakref.WeakSet()
+"""Those of detached sessions, whose tasks still need their arguments."""
 
 
 class _Owned(Blob, weakref=True, frozen=True, gc=True):
@@ -27,7 +29,7 @@ def _own(blob: Blob, key: bytes, store: BlobStore, at_exit: bool = False) -> _Ow
 
 
 def _delete(store: BlobStore, key: bytes, owner: int) -> None:
-    if os.getpid() == owner:
+    if os.getpid() == owner and not (store in _left and key.startswith(SPOOL)):
         store.delete(key)
 
 
@@ -120,6 +122,10 @@ class Spool:
             return blob
 
         replace_stored(detail, link)
+
+    def leave(self) -> None:
+        """Delete no more arguments."""
+        _left.add(self._store)
 
     def close(self) -> None:
         self._recent.clear()

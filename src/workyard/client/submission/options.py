@@ -42,6 +42,10 @@ def _text(value: Any, what: str) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
+def key_text(value: Any, what: str) -> str:
+    return _text(value if isinstance(value, str) else repr(value), what)
+
+
 def _flag(value: Any, what: str) -> bool:
     if value not in (True, False):
         raise BadInput(f"{what} must be True or False, not {value!r}")
@@ -173,7 +177,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "shell": ("shell", os_text),
     "pipefail": ("pipefail", _flag),
     "after": ("after", lambda value, _: list(_several(value))),
-    "key": ("key", lambda value, what: _text(value if isinstance(value, str) else repr(value), what)),
+    "key": ("key", key_text),
     "temporary": ("temporary", _flag),
     "check_versions": ("check_versions", _flag),
     "initializer": ("initializer", _function),

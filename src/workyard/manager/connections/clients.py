@@ -77,7 +77,7 @@ class Clients:
                 self._channels.discard(channel)
                 self._followers.discard(channel)
                 self._queries.client_left(channel)
-        if is_owner:
+        if is_owner and self._info.lifetime != "detached":
             self._loop.stop()
 
     async def _serve_session(self, channel: Channel, greeting: m.Open, run_state: RunState | None) -> None:
@@ -85,7 +85,7 @@ class Clients:
         session = ClientSession(self._loop, self._scheduler, self._log, self._environments, number, channel)
         self._sessions.add(session)
         if is_owner := run_state is not None:
-            self._environments.owner = number
+            self._sessions.owner = number
         resumption = None
         try:
             if greeting.resume or greeting.session is not None or self._dry_run:
@@ -154,7 +154,6 @@ class Clients:
     def _close(self, session: ClientSession, is_owner: bool) -> None:
         self._sessions.cancel_tasks_of(session)
         self._loop.tell(events.SessionEnded(session.number))
-        self._environments.forget(session.number)
         self._log.record(records.SessionClosed(self._loop.now(), session.number))
         if restarts := self._restarts.by_session.get(session.number):
             session.notice(

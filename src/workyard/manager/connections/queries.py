@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import msgspec
 
 from workyard.manager.connections.admission import Admission
+from workyard.manager.connections.detaching import Detaching
+from workyard.manager.connections.outcomes import OutcomeQueries
 from workyard.manager.connections.workers import Workers
 from workyard.manager.inputs.temporaries import Temporaries
 from workyard.manager.peers.session import ClientSession
@@ -31,6 +33,8 @@ class Queries:
     _announcer: Announcer
     _admission: Admission
     _progress: TaskProgress
+    _outcomes: OutcomeQueries
+    _detaching: Detaching
 
     async def answer(
         self,
@@ -86,6 +90,12 @@ class Queries:
                 self._monitor.note_activity()
             case requests.Stop():
                 self._loop.stop(release=True)
+            case requests.Persist():
+                await self._detaching.persist()
+            case requests.Detach() if session:
+                await self._detaching.detach(session)
+            case _ if isinstance(query, requests.AboutOutcomes):
+                return await self._outcomes.answer(query, session)
             case _ if isinstance(query, steering.Steering):
                 return self._loop.tell(query)
             case _:

@@ -23,9 +23,12 @@ class Sessions:
         self.next_number = next_number
         self.is_served = False
         """Whether the manager has no program of its own. Notices then go to its stderr as well."""
+        self.owner: int | None = None
+        """The session of the program that started this manager."""
         self._loop, self._scheduler = loop, scheduler
         self._sessions: dict[int, ClientSession] = {}
         self._claims: dict[int, ClientSession] = {}
+        self._followers: dict[int, set[ClientSession]] = {}
 
     def add(self, session: ClientSession) -> None:
         """It replaces any earlier connection of the same client."""
@@ -40,6 +43,14 @@ class Sessions:
 
     def is_connected(self, number: int) -> bool:
         return number in self._sessions
+
+    def any_connected(self) -> bool:
+        return bool(self._sessions)
+
+    def follow(self, ids: list[int], session: ClientSession) -> None:
+        """It gets their results too, but they are not its tasks."""
+        for task_id in ids:
+            self._followers.setdefault(task_id, set()).add(session)
 
     def claim(self, task_id: int, session: ClientSession) -> None:
         self._claims[task_id] = session
@@ -80,6 +91,10 @@ class Sessions:
                 shares[session].append(result)
             if claims and (claimant := claims.pop(result.id, None)):
                 shares[claimant].append(result)
+        for result in results if self._followers else ():
+            for follower in self._followers.pop(result.id, ()):
+                if sessions.get(follower.number) is follower:
+                    shares[follower].append(result)
         for session, share in shares.items():
             if session.opened:
                 session.deliver(share)

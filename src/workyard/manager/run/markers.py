@@ -10,6 +10,8 @@ from workyard.system.shared_directory import unmark
 class MarkerCleanup:
     def __init__(self, earlier: Iterable[Spec]) -> None:
         self._sessions: dict[Origin, int] = {}
+        self.with_functions: set[int] = set()
+        """The sessions that have submitted any."""
         self._note(earlier)
 
     def see(self, record: Record) -> None:
@@ -18,11 +20,14 @@ class MarkerCleanup:
 
     def _note(self, specs: Iterable[Spec]) -> None:
         for spec in specs:
+            if spec.function:
+                self.with_functions.add(spec.id >> SESSION_SHIFT)
             if spec.origin and spec.origin.marker:
                 self._sessions[spec.origin] = spec.id >> SESSION_SHIFT
 
     def remove(self, is_connected: Callable[[int], bool]) -> None:
         """Only once no task is left to resume. A client that is still there may need its own again."""
-        for origin, session in self._sessions.items():
+        for origin, session in self._sessions.copy().items():
             if not is_connected(session):
                 unmark(origin)
+                self._sessions.pop(origin, None)

@@ -125,6 +125,7 @@ def _describe(settings: ManagerSettings, port: int) -> RunInfo:
         directory="" if settings.dry_run else _text(settings.directory or b""),
         version=__version__,
         started_at=time.time(),
+        lifetime="served" if settings.served else "program",
     )
 
 
