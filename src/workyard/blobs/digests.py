@@ -3,10 +3,11 @@
 A file's *mark* is its size and times, which cost one `stat`. Its *digest* is a hash of its content, and is
 remembered for as long as the mark stays the same. A `Stamp` holds both: after `touch ref.fa` the mark
 differs, so the file is hashed again, and still matches. A file above HASH_LIMIT is known by its size and time
-alone.
+alone. So is one above LINK_LIMIT, if it was stamped for a task that gets a link to it.
 """
 
 import contextlib
+import functools
 import os
 import secrets
 import stat
@@ -26,6 +27,7 @@ from workyard.model.data import (
     DIGEST_BYTES,
     HASH_LIMIT,
     INLINE_LIMIT,
+    LINK_LIMIT,
     Blob,
     EntryKind,
     Stamp,
@@ -36,6 +38,8 @@ from workyard.system.trees import Member, path_of, walk
 
 Value = TypeVar("Value")
 _FILE_MARK = struct.Struct("<3q")
+_UNREAD_BYTES = _FILE_MARK.size
+"""The length of a digest in which sizes and times stand for content that could have been read."""
 _COARSE_TICK_S = 2.0
 _HASHED_BYTES = 1 << 20
 
@@ -173,6 +177,10 @@ class _Memo(Generic[Value]):
             return value
 
 
+def _key(path: bytes, hash_limit: int) -> bytes:
+    return b"%d %s" % (hash_limit, path)
+
+
 class DigestCache:
     def __init__(self, scratch: bytes) -> None:
         self._scratch = scratch
@@ -216,22 +224,28 @@ class DigestCache:
             )
             return packed
 
-        return pack() if _is_small(seen.status) else self._packed_inputs.get(path, seen, pack)
+        if _is_small(seen.status):
+            return pack()
+        return self._packed_inputs.get(_key(path, hash_limit), seen, pack)
 
     def stamp(
-        self, path: bytes, shallow: bool = False, seen: FileState | None = None, known: Digests | None = None
+        self,
+        path: bytes,
+        shallow: bool = False,
+        seen: FileState | None = None,
+        known: Digests | None = None,
+        hash_limit: int = HASH_LIMIT,
     ) -> Stamp:
         """Raises OSError if `path` cannot be read."""
         if shallow:
             return Stamp(path, _file_mark(os.stat(path)))
         seen, digests = seen or look(path), known or Digests()
         if stat.S_ISDIR(seen.status.st_mode):
-            return Stamp(
-                path,
-                seen.mark,
-                self._trees.get(path, seen, lambda: self._tree_digest(path, seen.members, digests)),
-            )
-        return Stamp(path, seen.mark, self._file_digest(path, seen.status, digests.files.get(b"")))
+            compute = functools.partial(self._tree_digest, path, seen.members, digests, hash_limit)
+            return Stamp(path, seen.mark, self._trees.get(_key(path, hash_limit), seen, compute))
+        return Stamp(
+            path, seen.mark, self._file_digest(path, seen.status, digests.files.get(b""), hash_limit)
+        )
 
     def stamp_or_absent(self, path: bytes, shallow: bool = False, known: Digests | None = None) -> Stamp:
         try:
@@ -246,12 +260,17 @@ class DigestCache:
         try:
             status = os.stat(path)
             mark = look(path).mark if stat.S_ISDIR(status.st_mode) else _file_mark(status)
-            return mark == stamp.mark or self.stamp(path).digest == stamp.digest
+            if mark == stamp.mark:
+                return True
+            hash_limit = LINK_LIMIT if len(stamp.digest) == _UNREAD_BYTES else HASH_LIMIT
+            return self.stamp(path, hash_limit=hash_limit).digest == stamp.digest
         except OSError:
             return False
 
-    def _file_digest(self, path: bytes, status: os.stat_result, known: bytes | None) -> bytes:
-        if not stat.S_ISREG(status.st_mode) or status.st_size > HASH_LIMIT:
+    def _file_digest(
+        self, path: bytes, status: os.stat_result, known: bytes | None, hash_limit: int
+    ) -> bytes:
+        if not stat.S_ISREG(status.st_mode) or status.st_size > hash_limit:
             return _FILE_MARK.pack(status.st_size, status.st_mtime_ns, 0)
         if known:
             return known
@@ -262,7 +281,7 @@ class DigestCache:
     def _hashed(self, path: bytes, seen: FileState) -> Blob:
         return self._files.get(path, seen, lambda: archive.describe_file(path))
 
-    def _tree_digest(self, root: bytes, members: Sequence[Member], known: Digests) -> bytes:
+    def _tree_digest(self, root: bytes, members: Sequence[Member], known: Digests, hash_limit: int) -> bytes:
         hasher, small = blake3(), []
         for member in members:
             name, status = member
@@ -273,9 +292,13 @@ class DigestCache:
             if stat.S_ISLNK(status.st_mode):
                 hasher.update(os.readlink(path_of(root, name)) + b"\0")
             elif not stat.S_ISDIR(status.st_mode):
-                hasher.update(self._file_digest(path_of(root, name), status, known.files.get(name)))
+                hasher.update(
+                    self._file_digest(path_of(root, name), status, known.files.get(name), hash_limit)
+                )
         if (names := [name for name, _ in small]) != known.small_names:
             known = Digests()
             for entries, _ in archive.read_tree(root, small, self.describe, _HASHED_BYTES):
                 known.note(entries)
-        return blake3(hasher.digest() + known.small.digest() + b"\0".join(names)).digest(16)
+        is_unread = any(hash_limit < status.st_size <= HASH_LIMIT for _, status in members)
+        whole = blake3(hasher.digest() + known.small.digest() + b"\0".join(names))
+        return whole.digest(_UNREAD_BYTES if is_unread else 16)

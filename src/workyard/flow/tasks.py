@@ -14,9 +14,11 @@ from workyard.model.amounts import parse_amount
 from workyard.model.errors import BadInput, printable
 from workyard.model.resources import POSITIONAL, Request
 from workyard.model.task import Extra, Input, Output, Place, Spec
+from workyard.system.trees import is_confined, split_upward
 
 # An output written on another host may take this long to show up here.
 _REMOTE_OUTPUT_WAIT_S = 5.0
+_MOST_LEVELS_ABOVE = 32
 
 
 def _environment_to_send() -> dict[bytes, bytes]:
@@ -35,8 +37,18 @@ def _environment_to_send() -> dict[bytes, bytes]:
     return {name: value for name, value in os.environb.items() if not name.startswith(own)}
 
 
-def _leaves_sandbox(name: str) -> bool:
-    return name[0] == "/" or (".." in name and ".." in name.split("/"))
+def _leaves_sandbox(name: str, may_climb: bool) -> bool:
+    if ".." not in name:
+        return name[0] == "/"
+    levels, rest = split_upward(os.fsencode(name))
+    return not is_confined(rest) or levels > (_MOST_LEVELS_ABOVE if may_climb else 0)
+
+
+def _levels_above(rule: Rule) -> int:
+    """How far above its sandbox a rule's files lie."""
+    renamed = rule.renamed or {}
+    names = (renamed.get(name, name) for name in (*rule.inputs, *rule.outputs))
+    return max((split_upward(os.fsencode(name))[0] for name in names if name[0] == "."), default=0)
 
 
 class Tasks:
@@ -47,7 +59,7 @@ class Tasks:
         self._graph, self._outputs, self._options, self._absent = graph, outputs, options, absent
         self._here = os.path.join(os.getcwdb(), b"")
         self._unlisted = Unlisted(graph)
-        self._specs: dict[tuple[int, bool], Spec] = {}
+        self._specs: dict[tuple[int, bool, int], Spec] = {}
         shared = [*options.pool.shared, options.wrapping.singularity] if options.pool else []
         self._shared = tuple(
             {
@@ -99,13 +111,14 @@ class Tasks:
         error, renamed = self._graph.workflow.error, rule.renamed or {}
         for name in (*rule.inputs, *rule.outputs):
             there = renamed.get(name, name)
-            if _leaves_sandbox(there) and not (
+            if _leaves_sandbox(there, not self._options.as_stock) and not (
                 there[0] == "/" and name == there and self._is_seen(rule, name)
             ):
                 raise error(
                     number,
                     f"{there} lies outside the directory in which this rule will run",
-                    hint="rename it, or give its absolute name and --shared-fs DIR if every worker sees it",
+                    hint="rename it; or if every worker sees it, give its absolute name and --shared-fs DIR"
+                    + ", or give --in-place" * (not self._options.as_stock),
                 )
         for name in self._outputs.kept.intersection(rule.outputs) if self._outputs.kept else ():
             if name[0] != "/" or name in renamed:
@@ -119,10 +132,11 @@ class Tasks:
         return self._runs_in_place(rule) or f"{name}/".startswith(self._shared)
 
     def spec(self, session: Session, rule: Rule) -> Spec:
-        key = id(rule.settings), self._is_sandboxed(rule)
+        sandboxed = self._is_sandboxed(rule)
+        key = id(rule.settings), sandboxed, _levels_above(rule) if sandboxed else 0
         if key not in self._specs:
             template, program_env = (
-                self._template(rule, key[1]),
+                self._template(rule, *key[1:]),
                 b"" if self._options.as_stock else session.environment(),
             )
             self._specs[key] = session.spec(template, origin=session.origin(), program_env=program_env)
@@ -134,7 +148,7 @@ class Tasks:
         stated = {name: parse_amount(name, amount) for name, amount in amounts.items() if amount}
         return Request.of(stated).filled(self._options.defaults)
 
-    def _template(self, rule: Rule, sandboxed: bool) -> Spec:
+    def _template(self, rule: Rule, sandboxed: bool, levels_above: int) -> Spec:
         options, settings = self._options, rule.settings
         pool = None if settings.local else options.pool
         nodes = settings.nodes if pool and not options.as_stock else 0
@@ -161,6 +175,9 @@ class Tasks:
             keeps_failed=options.keep_failed_outputs,
             keeps_edits=True,
             mirrors_origin=sandboxed and not options.as_stock,
+            # A container need not see what a link leads to.
+            links_inputs=sandboxed and options.link_inputs and not options.wrapping.has_container,
+            levels_above=levels_above,
             output_grace_s=wait_s if options.output_wait_s is None else options.output_wait_s,
             whole_worker=bool(pool and pool.whole_worker),
             # Stock takes a local rule's size as a budget, and workflows rely on that.

@@ -27,6 +27,10 @@ class Wrapping(Struct, frozen=True, kw_only=True):
     docker: str = ""
     container_options: tuple[str, ...] = ()
 
+    @property
+    def has_container(self) -> bool:
+        return bool(self.singularity or self.docker)
+
     def apply(self, rule: Rule, number: int, shell: tuple[str, bool] | None) -> None:
         """Give a rule, whose command must be complete, its wrappers and their files.
 
@@ -45,9 +49,7 @@ class Wrapping(Struct, frozen=True, kw_only=True):
         rule.outputs = _with_files(rule, rule.outputs, self.outputs, number)
 
     def _wrapped(self, rule: Rule, number: int, for_sh: Callable[[str], str]) -> str:
-        command = (
-            self._contained(rule, for_sh(rule.command)) if self.singularity or self.docker else rule.command
-        )
+        command = self._contained(rule, for_sh(rule.command)) if self.has_container else rule.command
         for wrapper in self.wrappers:
             wrapper = wrapper.replace("%%", str(number))
             if "{}" in wrapper:

@@ -8,6 +8,8 @@ INLINE_LIMIT = 32 * 1024
 """Data up to this many bytes may ride in a message. Anything larger is a Blob."""
 HASH_LIMIT = 256 << 20
 """A larger file is not read just to be recognised later: its size and times stand for it."""
+LINK_LIMIT = 16 << 20
+"""A larger input of a rule is linked into its sandbox where it can be, and so is not read either."""
 DIGEST_BYTES, FILE_NAME_BYTES, RANDOM_NAME_BYTES = 32, 24, 16
 """The length of a `Blob.digest` tells whether it comes from content, from a file's status, or from chance."""
 

@@ -50,6 +50,8 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     """Why it failed, for people: the traceback, the end of stderr, what the sandbox did hold."""
     summary: str = ""
     """The message in one line, such as the exception. Failures are grouped by it."""
+    warning: str = ""
+    """What casts doubt on a success."""
     exit_code: int | None = None
     """Negative for a signal."""
     stdout: Data = b""

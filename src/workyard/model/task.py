@@ -150,6 +150,10 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """With `made_in`: an old output that is not as its task left it is moved aside, and not cleared."""
     mirrors_origin: bool = False
     """With `made_in`: a sandbox has the origin's directories above its outputs, and all new files return."""
+    links_inputs: bool = False
+    """A sandbox has links to the large inputs that its worker sees. See `worker.task.linked_inputs`."""
+    levels_above: int = 0
+    """The names of files in a sandbox may start with `../` this many times."""
     output_grace_s: float = 0.0
     """How long to wait for an output that the task may have written straight to its destination."""
 
@@ -235,6 +239,8 @@ class Output(Struct, omit_defaults=True):
     """As for an input. It is never cleared."""
     keep: bool = False
     """Nothing at the destination is the task's to clear, and it is enough that something is there."""
+    deleted: bool = False
+    """It is gone and nobody needs it, so a resume takes it to be as the task left it."""
 
 
 class Parent(Struct, array_like=True):
@@ -269,6 +275,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """What is run in place of a command's body, which stays its identity and what people are shown."""
     adopt: bool = False
     """On resume, outputs that exist count as its success if no parent has to run: another tool made them."""
+    remakes: list[int] = []
+    """Earlier tasks that are up to date but for deleted outputs, which this one runs only to make again."""
     starts_early: bool = False
     """It may start on a parent's unconfirmed result, since a second attempt undoes all that the first did."""
     not_before: float = 0.0

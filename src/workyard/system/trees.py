@@ -18,6 +18,14 @@ def is_confined(name: bytes) -> bool:
     return b"\0" not in name and UNSAFE_PARTS.isdisjoint(name.split(b"/"))
 
 
+def split_upward(name: bytes) -> tuple[int, bytes]:
+    """How many times a name starts with `../`, and the rest."""
+    levels = 0
+    while name.startswith(b"../", 3 * levels):
+        levels += 1
+    return levels, name[3 * levels :]
+
+
 def path_of(root: bytes, name: bytes) -> bytes:
     return root + b"/" + name if name else root
 

@@ -29,10 +29,11 @@ from workyard.manager.peers.link import NativeLink, WorkerLink
 from workyard.manager.peers.links import Links
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
-from workyard.model.data import HASH_LIMIT, Blob, Data, Stamp
+from workyard.model.data import HASH_LIMIT, LINK_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, blobs_of, failure
 from workyard.model.task import Batch, Input, Spec, Task
+from workyard.model.units import show_path
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Assignment
 from workyard.system.threads import Threads
@@ -55,14 +56,26 @@ class Staged:
     before: list[Stamp] = field(default_factory=list)
     """What was at each output's destination."""
     error: str = ""
-    aside: list[str] = field(default_factory=list)
-    """Notices of old outputs that were moved aside."""
+    notices: list[str] = field(default_factory=list)
     has_ended: bool = False
     """Its outputs are being put in place."""
 
 
 def has_files(task: Task) -> bool:
     return bool((extra := task.extra) and (extra.inputs or extra.outputs or extra.watched))
+
+
+def _say_changed(earlier: Staged, staged: Staged) -> list[str]:
+    """A worker that is lost cannot say that its attempt wrote through a link."""
+    large = [
+        path for one in earlier.packed_inputs for blob, path in one.files.values() if blob.size > LINK_LIMIT
+    ]
+    return [
+        f"the input {show_path(new.path)} has changed since its rule's last attempt began. Check it: "
+        "a large input is a link to the original, and the rule may have written to that"
+        for old, new in zip(earlier.inputs, staged.inputs, strict=False)
+        if old.digest != new.digest and any(path.startswith(new.path) for path in large)
+    ]
 
 
 @dataclass(eq=False)
@@ -213,7 +226,7 @@ class Dispatcher:
 
     def _send_staged(self, assignment: Assignment, batch: list[Staged]) -> None:
         worker = assignment.worker
-        for notice in (notice for one in batch for notice in one.aside):
+        for notice in (notice for one in batch for notice in one.notices):
             self._log.notice(notice)
         batch = [one for one in batch if self._scheduler.holds(worker, one.task.id, one.task.attempt)]
         missing = [
@@ -243,6 +256,8 @@ class Dispatcher:
     def _stage_all(self, assignment: Assignment, batch: list[Staged]) -> None:
         spec, link = assignment.spec, self._links.get(assignment.worker)
         hash_limit = link.hash_limit if link and not self._log.journal else HASH_LIMIT
+        if spec.links_inputs and link and link.is_at_home(spec.origin):
+            hash_limit = LINK_LIMIT
         for staged in batch:
             extra = staged.task.extra
             assert extra
@@ -251,6 +266,8 @@ class Dispatcher:
             except OSError as error:
                 staged.error = f"cannot read the input {publish.describe(error)}"
                 continue
+            if spec.links_inputs and (earlier := self.staged.get(staged.task.id)):
+                staged.notices += _say_changed(earlier, staged)
             if extra.watched and self._log.journal:
                 staged.inputs += self._tracking.tracker.begin(spec, staged.task)
             if inputs:
@@ -259,7 +276,7 @@ class Dispatcher:
             try:
                 if spec.made_in:
                     again = staged.task.id in self.staged
-                    staged.aside = clear_outputs(spec, outputs, self.contents, again=again)
+                    staged.notices += clear_outputs(spec, outputs, self.contents, again=again)
             except OSError as error:
                 staged.error = f"cannot clear the old output {publish.describe(error)}"
                 continue
@@ -276,8 +293,8 @@ class Dispatcher:
         seen = look(given.path) if given.staged else None
         packed = self.contents.packed(given.path, given.piece, seen, hash_limit) if seen else None
         if self._log.journal:
-            known = packed.digests if packed else None
-            staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known))
+            known, limit = (packed.digests, hash_limit) if packed else (None, HASH_LIMIT)
+            staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known, limit))
         elif not seen:
             os.stat(given.path)
         if not packed:

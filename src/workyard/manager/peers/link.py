@@ -48,6 +48,10 @@ class WorkerLink(ABC):
         self.silent_beats += 1
         return self.silent_beats
 
+    def is_at_home(self, origin: Origin | None) -> bool:
+        """Whether it is known to run as the user, and to see the program's directory."""
+        return False
+
     @abstractmethod
     def send(self, message: ToWorker) -> None:
         """Queue a message, without blocking."""
@@ -99,12 +103,11 @@ class NativeLink(WorkerLink):
             self._trusted_with ^= {origin}
             self.specs = {key: spec for key, spec in self.specs.items() if spec.origin != origin}
 
+    def is_at_home(self, origin: Origin | None) -> bool:
+        return origin in self._trusted_with or (self.offer.local and self.has_own_key)
+
     def _as_allowed(self, spec: Spec) -> Spec:
-        if (
-            not spec.program_env
-            or spec.origin in self._trusted_with
-            or (self.offer.local and self.has_own_key)
-        ):
+        if not spec.program_env or self.is_at_home(spec.origin):
             return spec
         return replace(
             spec, program_env=b"", withheld_env=names_in(spec.program_env) if spec.function else ()

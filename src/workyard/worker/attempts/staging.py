@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable, Container
 from workyard.blobs import archive
 from workyard.blobs.sandbox_rules import source_key, staged_inputs
 from workyard.blobs.store import VisibleStore
-from workyard.model.data import Blob, TreeEntry
+from workyard.model.data import Blob, Data, TreeEntry
 from workyard.model.result import blobs_of
 from workyard.model.task import Task
 from workyard.system import threads
 from workyard.worker.attempts.groups import AttemptGroup, blobs_among
 from workyard.worker.cache.cache import Cache, Hold
 from workyard.worker.cache.uncopied_inputs import UncopiedInputs
+from workyard.worker.task.linked_inputs import visible_blobs
 
 Fetch = Callable[[int, Blob, bytes], Awaitable[None]]
 _AT_ONCE = 8
@@ -72,7 +73,7 @@ class Stager:
         """Raises WorkyardError or OSError."""
         first, hold = group.tasks[0], self._cache.hold()
         group.hold = hold
-        named = _blobs_named(group)
+        named = await self._less_linked(group, _blobs_named(group))
         new = (
             self._uncopied_inputs.suitable(archive.blobs_in(_entries(first)), named)
             if self._uncopied_inputs
@@ -83,7 +84,8 @@ class Stager:
             for stdin in blobs_among(first.extra.parts):
                 self._cache.use_once(stdin.digest)
         if packs := _packs(first):
-            await self._bring(group, hold, await threads.shared.run(self._blobs_inside, packs))
+            inside = await threads.shared.run(self._blobs_inside, packs)
+            await self._bring(group, hold, await self._less_linked(group, inside, self._cache.workspace.read))
         else:
             for blob in new:
                 self._cache.give(hold, blob.digest)
@@ -93,6 +95,15 @@ class Stager:
             self._cache.extend(hold, keys)
             # A slot fetches URLs and runs commands itself, so their sizes are known only afterwards.
             self._cache.after(hold, self._cache.weigh, keys)
+
+    async def _less_linked(
+        self, group: AttemptGroup, blobs: list[Blob], read: Callable[[Data], bytes] | None = None
+    ) -> list[Blob]:
+        """Less those that the sandbox will link to. With `read`, files that are listed in packs count too."""
+        if not (group.known_spec.spec.links_inputs and group.known_spec.sees_origin):
+            return blobs
+        linked = await threads.shared.run(visible_blobs, staged_inputs(group.tasks[0]), read)
+        return [blob for blob in blobs if blob not in linked]
 
     async def _bring(self, group: AttemptGroup, hold: Hold, blobs: list[Blob]) -> None:
         async def fetch(blob: Blob, path: bytes) -> None:

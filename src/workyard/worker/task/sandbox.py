@@ -2,7 +2,8 @@
 
 For each task, `open` empties it and copies the inputs in, `collect` packs the outputs and looks for files
 that would be lost, and `close` ends the task's use of it. It lies at `fence/above/sandbox`, and `fence` is
-read-only. So `echo > ../x` is noticed afterwards, and `echo > ../../x` fails.
+read-only. So `echo > ../x` is noticed afterwards, and `echo > ../../x` fails. For a task that lists
+`../../x`, it is moved one level down for as long as that runs.
 """
 
 import contextlib
@@ -30,13 +31,14 @@ from workyard.model.result import Outcome, Result
 from workyard.model.settings import RUNS
 from workyard.model.task import Extra, Input, Output, Place, Spec, Task, When
 from workyard.model.units import MB
-from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, walk
+from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, split_upward, walk
 from workyard.worker.machine import disk
 from workyard.worker.machine.workspace import Workspace, uncopied_key
+from workyard.worker.task.linked_inputs import LinkedInputs
 from workyard.worker.task.outbox import Outbox
 
 _TICK_S = 2
-_NAME = b"sandbox"
+_ABOVE, _NAME = b"/fence/above", b"sandbox"
 _RUNS = RUNS.encode()
 _TEMP = b".workyard-tmp"
 """The TMPDIR that lies inside a numbered sandbox."""
@@ -44,11 +46,13 @@ _TEMP = b".workyard-tmp"
 
 def sandbox_path(workspace: Workspace, directory: bytes, spec: Spec, task: int) -> bytes:
     """Where a task's sandbox is while it runs in the slot with that directory."""
-    return workspace.numbered_sandbox(task) if spec.numbered_sandbox else resting_path(directory)
+    if spec.numbered_sandbox:
+        return workspace.numbered_sandbox(task)
+    return directory + _ABOVE + b"/above" * (spec.levels_above - 1) + b"/" + _NAME
 
 
 def resting_path(directory: bytes) -> bytes:
-    return directory + b"/fence/above/" + _NAME
+    return directory + _ABOVE + b"/" + _NAME
 
 
 def _mark(status: os.stat_result) -> tuple[int, int]:
@@ -71,6 +75,8 @@ class Sandbox:
         self._above = os.path.dirname(self._rest)
         self.variables: dict[bytes, bytes] = {}
         self._workspace, self._directory, self._outbox = workspace, directory, outbox
+        self._links = LinkedInputs(directory + b"/links")
+        self._levels_above = 0
         self._made_numbered: bool | None = None
         self._clean, self._spoiled = True, False
         self._staged: dict[bytes, tuple[int, int]] | None = None
@@ -91,10 +97,14 @@ class Sandbox:
                 os.mkdir(self._rest + b"/" + _TEMP)
         if spec.numbered_sandbox:
             self._take_name(self._workspace.numbered_sandbox(task.id))
+        elif spec.levels_above > 1:
+            self.path = sandbox_path(self._workspace, self._directory, spec, task.id)
+            os.renames(self._rest, self.path)
+        self._levels_above, self._spoiled = spec.levels_above, bool(spec.levels_above)
         inputs = staged_inputs(task)
         # A directory goes in before any input that is named inside it.
         for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
-            self._stage(file, task, era)
+            self._stage(file, task, era, spec.links_inputs)
         if task.extra:
             self._prepare_outputs(spec, task.extra)
         self._staged = {}
@@ -103,8 +113,14 @@ class Sandbox:
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
+        self._levels_above = spec.levels_above
+        self._collect(spec, task, result, limit_mb)
+        if spec.links_inputs:
+            self._links.check(result)
+
+    def _collect(self, spec: Spec, task: Task, result: Result, limit_mb: int) -> None:
         outputs = task.extra.outputs if task.extra else None
-        strays = [] if spec.numbered_sandbox else self._strays()
+        strays = [] if spec.numbered_sandbox else self._strays(task)
         if not outputs and not strays and self._is_empty():
             self._clean = not self._spoiled
             return
@@ -116,6 +132,14 @@ class Sandbox:
             fail(result, Outcome.DISK, *over_limit("disk", used_mb, limit_mb))
         if strays and result.outcome is Outcome.SUCCESS and spec.place is Place.AUTO and outputs != []:
             refuse_strays(result, strays)
+        elif strays and result.outcome is Outcome.SUCCESS and spec.levels_above:
+            summary = f"left files that would have been thrown away: {show_names(strays)}"
+            fail(
+                result,
+                Outcome.LEFTOVERS,
+                summary,
+                "Above its sandbox, only a rule's listed outputs come back.",
+            )
         if outputs:
             self._send(spec, outputs, result, present, children)
         elif result.outcome is Outcome.SUCCESS and is_strict(spec, task):
@@ -123,7 +147,7 @@ class Sandbox:
             untouched = {name for name, status in present if staged.get(name) == _mark(status)}
             refuse_leftovers(result, _files(present), untouched)
         if spec.mirrors_origin and (unlisted := self._unlisted(task, present, result)):
-            self._make_links_relative(unlisted)
+            self._mend_links(unlisted)
             detail = detail_of(result)
             detail.outputs = [*detail.outputs, self._pack_or_fail(result, b".", children, unlisted)]
 
@@ -137,6 +161,7 @@ class Sandbox:
                 self._clean = False
 
     def clear(self) -> None:
+        self._links.clear()
         # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
         if not self._clean:
             temp = _TEMP if self._made_numbered else b""
@@ -149,14 +174,20 @@ class Sandbox:
         disk.remove(os.path.dirname(self._above))
         self._made_numbered = None
 
-    def _strays(self) -> list[bytes]:
-        """The files that the task wrote beside its directory."""
+    def _strays(self, task: Task) -> list[bytes]:
+        """The files that the task wrote beside its directory, and does not list."""
         with contextlib.suppress(OSError):
             if os.listdir(self._above) == [_NAME]:
                 return []
         self._spoiled = True
+        outputs = (task.extra and task.extra.outputs) or ()
+        own = {self.path, *(os.path.normpath(self.path + b"/" + one.name) for one in staged_inputs(task))}
+        own.update(os.path.normpath(self.path + b"/" + one.name) for one in outputs)
+        paths = (self._above + b"/" + name for name in _files(disk.listing(self._above)))
         return [
-            b"../" + name for name in _files(disk.listing(self._above)) if name.partition(b"/")[0] != _NAME
+            os.path.relpath(path, self.path)
+            for path in paths
+            if own.isdisjoint((path, *ancestors(path))) and b"/__pycache__/" not in path
         ]
 
     def _take_name(self, path: bytes) -> None:
@@ -177,14 +208,18 @@ class Sandbox:
             return False
 
     def _inside(self, name: bytes) -> bytes:
-        if not (is_confined(plain := name) or is_confined(plain := os.path.normpath(name))):
+        if is_confined(name):
+            return self.path + b"/" + name
+        levels, rest = split_upward(os.path.normpath(name))
+        if levels > self._levels_above or not is_confined(rest):
             raise WorkyardError(f"the name {show_names([name])} leaves the sandbox")
-        return self.path + b"/" + plain
+        return self.path.rsplit(b"/", levels)[0] + b"/" + rest
 
     def _make_parent(self, name: bytes) -> bytes:
         target = self._inside(name)
         if (parent := target.rpartition(b"/")[0]) != self.path:
-            if not (os.path.realpath(parent) + b"/").startswith(self.path + b"/"):
+            top = self._above if self._levels_above else self.path
+            if not (os.path.realpath(parent) + b"/").startswith(top + b"/"):
                 raise WorkyardError(f"{show_names([name])} lies behind a link")
             os.makedirs(parent, exist_ok=True)
         return target
@@ -219,13 +254,17 @@ class Sandbox:
                 wanted.update((name, *ancestors(name)))
         return [(b"", os.stat(self.path)), *(one for one in present if one[0] in wanted)] if wanted else []
 
-    def _make_links_relative(self, members: list[Member]) -> None:
-        """That of `ln -s $PWD/a b` would lead nowhere at home."""
+    def _mend_links(self, members: list[Member]) -> None:
+        """That of `ln -s $PWD/a b` would lead nowhere at home, nor would a linked input that was moved."""
         for path in (self.path + b"/" + name for name, status in members if stat.S_ISLNK(status.st_mode)):
             if (target := os.readlink(path)).startswith(self.path + b"/"):
+                mended = os.path.relpath(target, os.path.dirname(path))
+            else:
+                mended = self._links.original(target)
+            if mended:
                 with contextlib.suppress(PermissionError):
                     os.unlink(path)
-                    os.symlink(os.path.relpath(target, os.path.dirname(path)), path)
+                    os.symlink(mended, path)
 
     def _backdate(self) -> dict[bytes, tuple[int, int]]:
         """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
@@ -237,14 +276,18 @@ class Sandbox:
             marks[name] = _mark(status)
         return marks
 
-    def _stage(self, file: Input, task: Task, era: int) -> None:
+    def _stage(self, file: Input, task: Task, era: int, may_link: bool) -> None:
         from workyard.blobs import archive
+
+        def place(blob: Blob, path: bytes, mode: int) -> None:
+            if not (may_link and self._links.add(file, path[len(target) + 1 :], blob, path)):
+                self._place(blob, path, mode)
 
         target = self._make_parent(file.name)
         if b"/" in file.name:
             disk.remove(target)  # The directory that holds it may be an input too.
         if file.entries:
-            archive.unpack(archive.expand(file.entries, self._workspace.read), target, self._place)
+            archive.unpack(archive.expand(file.entries, self._workspace.read), target, place)
         elif file.url or file.command:
             from workyard.worker.task.sources import obtain
 

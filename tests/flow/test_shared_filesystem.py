@@ -1,0 +1,106 @@
+"""Rules on a worker that sees the workflow's directory."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.flow.helpers import flow, ran, rule, write
+from workyard.blobs import archive
+from workyard.blobs.digests import DigestCache, look
+from workyard.model.data import LINK_LIMIT
+from workyard.model.task import Input
+from workyard.worker.task.linked_inputs import visible_blobs
+
+
+def sparse(name, size=LINK_LIMIT + 1):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("head")
+    os.truncate(name, size)
+
+
+@pytest.fixture
+def remote(processes):
+    def run(*words, **options):
+        worker = processes.workyard("worker", "shared", "--cores", 2, cwd="/")
+        done = flow("--name", "shared", *words, **options)
+        worker.terminate()
+        worker.wait()
+        return done
+
+    return run
+
+
+def test_large_inputs_are_linked_and_a_change_is_noticed(remote):
+    sparse("huge", 100 << 30)
+    sparse("index/large")
+    for number in range(1000):  # So many that their entries are packed.
+        Path(f"index/{number}").write_text("small")
+    scratch = "test -L {0} && head -c4 {0} > tmp && mv tmp {1}"
+    write(
+        rule("a", "huge", command=scratch.format("huge", "a")),
+        rule("b", "index", command="test ! -L index/7 && " + scratch.format("index/large", "b")),
+        rule("c", "index/large", command="tar cf c index/large"),
+        rule("d", "huge", command="head -c1 huge > d && mv huge moved"),
+    )
+    said = remote().stderr
+    assert (Path("a").read_text(), Path("b").read_text(), sorted(ran())) == ("head", "head", list("abcd"))
+    assert said.count("never read through its link") == 1
+    assert "link to 'index/large'" in said
+    assert os.path.samefile("moved", "huge")
+
+    os.chmod("index/large", 0o600)
+    assert "0 of 4" in flow("-n").stderr
+    with open("index/large", "r+") as file:
+        file.write("edit")
+    assert [line[:6] for line in flow("-n").stdout.splitlines()] == ["rule 1", "rule 2"]
+
+
+def test_a_rule_that_writes_through_a_link_fails_and_is_not_tried_again():
+    for name in ("one", "two"):
+        sparse(name)
+    write(
+        rule("a", "one", command="echo >> one; touch a"),
+        rule("b", "two", command="echo >> two; sleep 60", resources={"wall-time": 1}),
+    )
+    said = flow("--sandbox", "--retries", 2, status=1).stderr
+    assert (sorted(ran()), os.path.exists("a")) == (["a", "b"], False)
+    assert "2 rules of default failed" in said
+    assert "' changed while it ran" in said
+    size = os.path.getsize("one")
+    flow("a", "--sandbox", "--copy-inputs")
+    assert os.path.getsize("one") == size
+
+
+def test_only_the_managers_own_file_is_linked(monkeypatch):
+    sparse("large")
+    path, contents = os.path.abspath(b"large"), DigestCache(b"scratch")
+    monkeypatch.delattr(archive, "describe_file")  # Nothing may be hashed.
+    packed = contents.packed(path, None, look(path), LINK_LIMIT)
+    assert contents.stamp(path, known=packed.digests, hash_limit=LINK_LIMIT).digest
+    given = Input(b"large", path, entries=packed.entries)
+    assert len(visible_blobs([given], None)) == 1
+    os.utime("large", (0, 0))
+    assert not visible_blobs([given], None)
+
+
+def test_files_above_the_directory_and_rules_in_place(remote, tmp_path, monkeypatch):
+    sparse("data/large")
+    Path("top/project").mkdir(parents=True)
+    Path("top/near").write_text("near")
+    monkeypatch.chdir("top/project")
+    os.mkdir("../results")
+    rules = [
+        rule("a", "../near", "../../data/large", command="(cat ../near; head -c4 ../../data/large) > a"),
+        rule("../results/b", "a", command="cp a ../results/b"),
+        rule("c", command="ls -A .. > c"),
+        rule("../results/d", command="touch ../results/d ../results/d.index"),
+    ]
+    write(*rules)
+    assert "thrown away: '../results/d.index'" in remote(status=1).stderr
+    assert (Path("../results/b").read_text(), Path("c").read_text()) == ("nearhead", "sandbox\n")
+    ran()
+    write(*rules, rule("where", str(tmp_path / "top/near"), command="pwd > where"))
+    remote("--in-place")
+    assert sorted(ran()) == ["../results/d", "where"]
+    assert Path("where").read_text() == f"{os.getcwd()}\n"
