@@ -122,6 +122,18 @@ def test_output_is_streamed_once(yard, capsys):
     assert printed() == ["early\npartly\n", "one\ntwo\n"]
 
 
+def test_an_initializer_is_heard_and_takes_none_of_the_time_limit(yard, capsys):
+    def load():
+        print("loading", workyard.current_task().attempt)
+        wait_for("gate")
+
+    future = yard.options(initializer=load, stream_output=True, timeout=500).submit(facts)
+    until(lambda: capsys.readouterr().out == "loading 1\n")
+    loaded_at = time.time()
+    Path("gate").touch()
+    assert future.result()[2] >= loaded_at + 500
+
+
 def test_futures_can_be_awaited(yard):
     async def main():
         assert await asyncio.gather(yard.submit(pow, 2, 10), yard.submit(abs, -1)) == [1024, 1]

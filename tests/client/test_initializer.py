@@ -54,6 +54,53 @@ def test_what_it_sets_outlasts_the_programs_changes(program):
     ]
 
 
+def test_the_usual_ways_to_write_one(program):
+    source = """
+        import os, signal, sqlite3, sys, workyard
+
+        class Service:
+            model = None
+            def load(self):
+                self.model = 7
+
+        def connect():
+            global DB
+            DB = sqlite3.connect(":memory:")
+
+        def settle():
+            os.chdir("/usr")
+            sys.stdout = open(os.devnull, "w")
+            os.dup2(sys.stdout.fileno(), 2)
+            signal.signal(signal.SIGTERM, print)
+
+        def look():
+            print("noise"), os.write(2, b"noise")
+            return os.getcwd() == "/usr", signal.getsignal(signal.SIGTERM) is print
+
+        def twice(initializer, function, **options):
+            view = yard.options(initializer=initializer, **options)
+            print(view.submit(function).result(), view.submit(function).result())
+
+        service = Service()
+        connect()
+        with workyard.Executor(local_cores=1) as yard:
+            twice(service.load, lambda: service.model)
+            twice(lambda: connect(), lambda: DB.execute("select 1").fetchone())
+            twice(lambda: globals().update(SIZE=3), lambda: SIZE)
+            twice(settle, look)
+            twice(settle, look, inputs={"in": b""})
+    """
+    done = program(source)
+    assert done.stdout.splitlines() == [
+        "7 7",
+        "(1,) (1,)",
+        "3 3",
+        "(True, True) (True, True)",
+        "(False, True) (False, True)",
+    ]
+    assert not done.stderr
+
+
 def remember(value):
     global REMEMBERED
     REMEMBERED = value

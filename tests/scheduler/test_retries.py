@@ -139,6 +139,23 @@ def test_staging_is_tried_on_three_workers_at_most(sim, workers, starts):
     assert len(task.starts) == len(set(task.workers)) == starts and task.outcome is Outcome.STAGING
 
 
+def test_an_initializer_that_fails_everywhere_is_given_up(sim):
+    sim.add_workers(10)
+    tasks = sim.submit_many(20, fails=Outcome.STAGING, initializer=b"load")
+    sim.run_until_idle()
+
+    assert all(task.outcome is Outcome.STAGING for task in tasks)
+    assert sum(len(task.starts) for task in tasks) <= 3 * 20 + 10
+
+
+def test_a_task_whose_initializer_keeps_failing_tries_each_worker_that_has_not_failed(sim):
+    workers = sim.add_workers(6)
+    task = sim.submit(fails=Outcome.STAGING, initializer=b"load")
+    sim.run_until_idle()
+
+    assert len(task.starts) == 6 and set(task.workers) == set(workers)
+
+
 def test_nothing_starts_that_is_declared_not_to_fit_the_wall_time(sim):
     sim.add_worker(time_left_s=100)
     task = sim.submit(10, expected_s=200)

@@ -23,6 +23,7 @@ from typing import Any
 import msgspec
 
 from workyard.model.data import Blob, Data
+from workyard.model.errors import WorkyardError
 from workyard.pickling import loading
 from workyard.pickling.definitions.functions import import_module
 from workyard.pickling.definitions.homes import SCRIPT, Key, is_library
@@ -101,8 +102,10 @@ class Restorer:
         from workyard.snapshot.variables import PickledVariable
 
         manifest = arrived.manifest
-        keys = self._entries.keys() - {manifest.function}
-        watches = {key: PickledVariable(key, places.read(key), self._own).watch for key in keys}
+        watches = {}
+        for key in self._entries.keys() - {manifest.function}:
+            with contextlib.suppress(WorkyardError):  # It holds a MissingValue.
+                watches[key] = PickledVariable(key, places.read(key), self._own).watch
         tables = {name: dict(vars(sys.modules[name])) for name in (SCRIPT, *self._own) if name in sys.modules}
         places.read(manifest.function)()
         places.pinned.update(manifest.provided, (key for key, watch in watches.items() if not watch.holds()))
@@ -112,7 +115,7 @@ class Restorer:
                 for name, it in vars(sys.modules[module]).items()
                 if before.get(name, ABSENT) is not it
             }
-            places.pinned.update(bound - self._entries.keys())
+            places.pinned.update(bound - watches.keys())
 
     def _enter(self, arrived: Arrived) -> None:
         """Take away what the program has changed or undone since it was loaded."""

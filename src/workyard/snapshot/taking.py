@@ -6,24 +6,22 @@ object, or hold each other, are pickled as one *group*. Groups are listed in an 
 
 import functools
 import graphlib
-import inspect
 import itertools
 import os
 import sys
-import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
-from workyard.pickling.definitions.homes import SCRIPT, Key, scope_of, table_of
+from workyard.pickling.definitions.homes import SCRIPT, Key, table_of
 from workyard.pickling.loading import Keep, describe
+from workyard.snapshot.initializers import assignments_of, holders_of_instance
 from workyard.snapshot.known import Variables
 from workyard.snapshot.manifest import Manifest, VariableEntry, VariableGroup
 from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import CALL, LIBRARY, LOCAL
-from workyard.snapshot.reach import Reach
 from workyard.snapshot.search import Search
 from workyard.snapshot.spares import spare_keys
 from workyard.snapshot.variables import PickledVariable, dump_variables
@@ -208,16 +206,15 @@ class Snapshots:
 
     def take_initializer(self, call: "functools.partial[Any]") -> FunctionSnapshot:
         """Before all others. These leave out what it assigns, and reach what its objects' code may read."""
-        reach, function = Reach(self.modules.sources), inspect.unwrap(call.func)
-        if type(function := getattr(function, "__func__", function)) is types.FunctionType:
-            reach.add(function.__code__, scope_of(function))
-        provided = {key for key in reach.assigned if key[0] == SCRIPT or key[0] in self.modules.sources}
-        self._variables.provided = {key for key in provided if self._variables.get(key).error}
+        own, reached = assignments_of(call.func, self.modules.sources)
+        unsendable = {key for key in reached if self._variables.get(key).error}
+        self._variables.provided, provided = unsendable, own | unsendable
         root = PickledVariable((CALL, str(next(_serials))), call, self.modules.sources)
-        search = self._search(root, frozenset(), None)
+        holders = holders_of_instance(call.func, self.modules.sources)
+        search = self._search(root, holders, None)
         self._variables.provided = provided
         libraries = {(LIBRARY, name) for name in search.libraries}
-        self._initializer_needs = search.may_return() | libraries | search.needed - {root.key}
+        self._initializer_needs = search.may_return() | libraries | search.needed - holders - {root.key}
         return FunctionSnapshot(search, self.modules, self._keep, True, False, None, provided)
 
     def widen(self, base: FunctionSnapshot, needs: frozenset[Key]) -> FunctionSnapshot:

@@ -86,12 +86,8 @@ def after_failure(state: State, record: TaskRecord, shipment: Shipment, result: 
     history, spec, outcome = record.ensure_history(), record.spec, result.outcome
     if not may_repeat(record):
         return False
-    if (
-        outcome is Outcome.STAGING
-        and len(history.unstaged_on) + 1 < MOST_STAGINGS
-        and len(state.pool.workers) > 1
-    ):
-        history.unstaged_on |= {shipment.worker.name}
+    if outcome is Outcome.STAGING and (avoided := _avoided_next(state, record, shipment)):
+        history.unstaged_on = avoided
         history.result = result
         again(state, record, result, shun=shipment.worker.offer.host)
         return True
@@ -106,6 +102,20 @@ def after_failure(state: State, record: TaskRecord, shipment: Shipment, result: 
     history.unstaged_on = frozenset()
     again(state, record, result, shun=shipment.worker.offer.host, delay_s=spec.retry_delay_s)
     return True
+
+
+def _avoided_next(state: State, record: TaskRecord, shipment: Shipment) -> frozenset[str]:
+    """The workers that a task which could not be staged is to keep off. Empty if it is to try no other."""
+    tried, workers = record.ensure_history().unstaged_on | {shipment.worker.name}, state.pool.workers
+    if len(record.ensure_history().unstaged_on) + 1 < MOST_STAGINGS:
+        return tried if len(workers) > 1 else frozenset()
+    if not record.spec.initializer or shipment.standing.successes:
+        return frozenset()
+    # An initializer is the same for every task, so any worker that has not been failing may get past it.
+    standings = record.category.standings.values()
+    tried |= {standing.worker.name for standing in standings if standing.streak or standing.is_barred}
+    others = (worker for name, worker in workers.items() if name not in tried and worker.usable)
+    return tried if any(worker.allocation(shipment.queue.shape) for worker in others) else frozenset()
 
 
 def enlarge(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> bool:

@@ -285,6 +285,8 @@ class Execution:
         if not (task := slot.current) or not slot.group:
             return
         if watch := slot.watch:
+            if slot.group.known_spec.spec.initializer and not (watch.lasting or slot.orders_done):
+                lasting[task.id] = 0.0  # Its run time starts after the initializer, which may take minutes.
             watch.lasting = True
         else:
             watch = slot.watch = ObservedUsage(task)

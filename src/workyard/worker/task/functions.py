@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from workyard.blobs.sandbox_rules import needs_sandbox
 from workyard.blobs.store import BlobStore
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import detail_of, fail, over_limit, report_unstored, usage_of
@@ -31,6 +32,7 @@ from workyard.worker.task import current, ending, grace
 from workyard.worker.task.environment import Variables, task_environment
 from workyard.worker.task.footprint import Footprint, Peak
 from workyard.worker.task.imports import SandboxImports
+from workyard.worker.task.initialized import ProcessSettings
 from workyard.worker.task.interpreter import Interpreter, WatchedArgv
 from workyard.worker.task.interruption import SPAWN_S, CallWatch, has_handler
 from workyard.worker.task.loaded import Loaded, load_initializer
@@ -91,7 +93,7 @@ class FunctionRunner(TaskRunner):
         self._task = Task(0, 0, b"")
         self._order: tuple[Order, Spec]
         self._current: current.CurrentTask | None = None
-        self._is_initialized = False
+        self._initialized: ProcessSettings | None = None
         (handler := grace.SigtermHandler(began, loading.run_call.__code__, raises=True)).install()
         self._watch = CallWatch(handler)
         self._streams: StandardStreams | None = None
@@ -152,7 +154,10 @@ class FunctionRunner(TaskRunner):
         # All that follows is paid for each call, so all that it uses is local.
         find = functools.partial(_find_in_place, order.store) if order.store else self._find
         keep = lambda chunks: self.outbox.keep(self._task.id, chunks, temporary=spec.temporary)  # noqa: E731
-        run_call, dump_value = loading.run_call, _dump_value
+        run_call, dump_value = (
+            self._run_initialized_call if spec.initializer else loading.run_call,
+            _dump_value,
+        )
         clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
         stdout, stderr, opened, at_end = streams.stdout, streams.stderr, self._opened, current.at_end
 
@@ -167,7 +172,7 @@ class FunctionRunner(TaskRunner):
             began, context = clock(), "the function could not be loaded"
             try:
                 if function is None:
-                    if spec.initializer and not self._is_initialized:
+                    if spec.initializer and not self._initialized:
                         context = _INITIALIZING
                         self._initialize(spec, order)
                         context = "the function could not be loaded"
@@ -258,8 +263,17 @@ class FunctionRunner(TaskRunner):
             with self._interpreter.importing(spec.interpreter):
                 initialize = load_initializer(spec, find)
             self._interpreter.adopt(spec.interpreter)
+            settings = ProcessSettings()
             initialize()
-        self.spent, self._is_initialized = was_spent, True
+        settings.keep_changes()
+        os.fchdir(self._cwd)
+        self._current = None  # Its deadline moves, since the time limit starts only now.
+        self.spent, self._initialized = was_spent, settings
+
+    def _run_initialized_call(self, function: Callable[..., Any], task: Task, find: loading.Find) -> Any:
+        assert self._initialized
+        self._initialized.apply(with_directory=not needs_sandbox(self._order[1], task, sees_origin=True))
+        return loading.run_call(function, task, find)
 
     @contextlib.contextmanager
     def _loading(self, order: Order) -> Iterator[loading.Find]:
