@@ -17,7 +17,11 @@ from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.reach import marked_names
 
-_has_mark = re.compile(rb"@[A-Za-z_\xc2-\xf4]").search
+_CHARACTER = rb"(?:[\x00-\x7f]|[\xc2-\xf4][\x80-\xbf]{1,3})"
+_has_mark = re.compile(
+    rb"@(?=[A-Za-z_\xc2-\xf4])(?:%b{16}|%b{1,15}%b)" % (_CHARACTER, _CHARACTER, pickle.MEMOIZE)
+).search
+"""Finds `@name` in a pickled string, which ends with MEMOIZE. The bytes of numbers seldom look like it."""
 
 Refer = Callable[[Future[Any]], int]
 """Makes a future a parent of the task, and gives its position among them."""

@@ -13,11 +13,10 @@ from typing import Any
 
 from workyard.pickling.loading import ATOMS
 
-_NOT_TEXT = ATOMS - {str}
 _COLLECTIONS = (list, tuple, set, frozenset)
 _BUILT_IN = {*_COLLECTIONS, dict}
 _CODE = (types.FunctionType, types.ModuleType, type)
-_SHORT_ROW = 32
+_SHORT = 32
 
 
 def strings_in(values: Iterable[Any]) -> list[str]:
@@ -25,21 +24,24 @@ def strings_in(values: Iterable[Any]) -> list[str]:
     found: list[str] = []
     seen: dict[int, Any] = {}
     level = list(values)
-    while (kinds := set(map(type, level))) - _NOT_TEXT:
-        if kinds == {str}:
-            return found + level
-        if not kinds.isdisjoint(ATOMS):
-            found += [item for item in level if type(item) is str]
-            level = [item for item in level if type(item) not in ATOMS]
-            kinds -= ATOMS
-        is_built_in = kinds <= _BUILT_IN
-        if is_built_in and sum(map(len, level)) <= _SHORT_ROW * len(level):
-            inside = _inside_built_in(level, kinds)
-            # Short rows that hold nothing further cost less to open twice than to remember.
-            if not gc.get_referents(*inside):
-                return [*found, *filter(str.__instancecheck__, inside)]
-        level = [seen.setdefault(id(item), item) for item in level if id(item) not in seen]
-        level = _inside_built_in(level, kinds) if is_built_in else [*itertools.chain(*map(_inside, level))]
+    while level:
+        if len(level) > _SHORT:
+            kinds = set(map(type, level))
+            if kinds <= ATOMS:
+                return found + [item for item in level if type(item) is str] if str in kinds else found
+            if kinds <= _BUILT_IN and sum(map(len, level)) <= _SHORT * len(level):
+                inside = _inside_built_in(level, kinds)
+                # Short rows that hold nothing further cost less to open twice than to remember.
+                if not gc.get_referents(*inside):
+                    return [*found, *filter(str.__instancecheck__, inside)]
+        items, level = level, []
+        for item in items:
+            kind: Any = type(item)
+            if kind is str:
+                found.append(item)
+            elif kind not in ATOMS and id(item) not in seen:
+                seen[id(item)] = item
+                level += _opener(kind)(item)
     return found
 
 
@@ -50,26 +52,28 @@ def _inside_built_in(level: list[Any], kinds: set[type]) -> list[Any]:
     return [*itertools.chain(*level, *map(dict.values, tables))]
 
 
-_is_path: Callable[[type], bool] = functools.lru_cache(1024)(lambda kind: issubclass(kind, str | os.PathLike))
-"""Asking an abstract class takes a microsecond."""
+@functools.lru_cache(1024)
+def _opener(kind: type) -> Callable[[Any], Iterable[Any]]:
+    """Gives what an instance holds."""
+    if issubclass(kind, _COLLECTIONS):
+        return iter
+    if issubclass(kind, dict):
+        return lambda table: [*table.keys(), *table.values()]
+    if issubclass(kind, str | os.PathLike):
+        return _as_text
+    if issubclass(kind, functools.partial):
+        return lambda call: [call.func, *call.args, *call.keywords.values()]
+    if kind is types.MethodType:
+        return lambda method: [method.__self__]
+    if issubclass(kind, _CODE) or hasattr(kind, "add_done_callback"):
+        return lambda _: ()
+    if fields := getattr(kind, "__dataclass_fields__", None):
+        return lambda item: [getattr(item, name, None) for name in fields]
+    return lambda item: getattr(item, "__dict__", {}).values()
 
 
-def _inside(item: Any) -> Iterable[Any]:
-    if isinstance(item, _COLLECTIONS):
-        return item
-    if isinstance(item, dict):
-        return [*item.keys(), *item.values()]
-    if _is_path(type(item)):
-        try:
-            return [str.__str__(os.fsdecode(item))]
-        except (OSError, ValueError):
-            return ()
-    if isinstance(item, functools.partial):
-        return [item.func, *item.args, *item.keywords.values()]
-    if isinstance(item, types.MethodType):
-        return [item.__self__]
-    if isinstance(item, _CODE) or hasattr(type(item), "add_done_callback"):
-        return ()
-    if fields := getattr(type(item), "__dataclass_fields__", None):
-        return [getattr(item, name, None) for name in fields]
-    return [*getattr(item, "__dict__", {}).values()]
+def _as_text(path: Any) -> list[str]:
+    try:
+        return [str.__str__(os.fsdecode(path))]
+    except (OSError, ValueError):
+        return []
