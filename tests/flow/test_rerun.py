@@ -33,7 +33,7 @@ def test_contents_and_environment_count_but_times_and_resources_do_not():
 
     os.utime("one")
     Path("two").write_text("3\n")
-    os.remove("d")
+    Path("d").write_text("edited")
     bigger = rule("a", "one", resources={"memory": 200})
     write(bigger, rule("b", "two"), rule("c", environment={"X": "2"}), rule("d"), rule("e", "d"))
     explained = flow("-n").stdout
@@ -73,6 +73,7 @@ def test_a_long_chain_runs_and_resumes():
     Path("f0").touch()
     assert "1,200 ran" in flow().stderr
     os.remove("f1190")
+    Path("f1190").write_text("edited")
     assert "11 ran, 1,189 up to date" in flow().stderr
 
 

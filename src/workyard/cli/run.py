@@ -5,7 +5,14 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from workyard.cli import network_flags, parallel_flags, parallel_refusals, resource_flags, task_flags
+from workyard.cli import (
+    network_flags,
+    parallel_flags,
+    parallel_refusals,
+    resource_flags,
+    table_flags,
+    task_flags,
+)
 from workyard.client import prefork
 from workyard.factory import flags
 from workyard.model.errors import BadInput
@@ -32,12 +39,6 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**31:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
     return int(text)
-
-
-def _separator(text: str) -> str:
-    if len(character := "\t" if text in ("tab", "\\t") else text) != 1 or character in '" \r\n':
-        raise argparse.ArgumentTypeError(f"{text!r} cannot separate cells; give one character, or tab")
-    return character
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,15 +69,7 @@ def _add_input(group: Any) -> None:
         help="a value on each line; with no COMMAND, a command on each",
     )
     add("-0", "--null", action="store_true", help="values end in NUL, as from find -print0")
-    add("--table", metavar="FILE", help="a CSV or TSV table whose header names the columns")
-    header = group.add_mutually_exclusive_group().add_argument
-    header("--no-header", action="store_const", const=True, help="every row of the table is a task")
-    header("--header-line", type=_positive, metavar="N", help="the line that names the table's columns")
-    add("--section", metavar="NAME", help="read only what is under [NAME] in the table's file")
-    add("--comments", choices=("skip", "rows"), help="what the table's lines that start with # are")
-    add("--separator", type=_separator, metavar="CHAR", help="what is between the table's cells, or tab")
-    add("--encoding", help="the table's encoding, if it is not UTF-8")
-    add("--commas", choices=("decimal", "thousands", "text"), help="what a comma in a table's number means")
+    table_flags.configure(group, "a CSV or TSV table whose header names the columns")
 
 
 def _add_run(group: Any) -> None:
@@ -95,9 +88,6 @@ def _add_run(group: Any) -> None:
     resource_flags.configure(group)
 
 
-_TABLE_OPTIONS = ("no_header", "header_line", "section", "comments", "separator", "encoding", "commas")
-
-
 def run(args: argparse.Namespace) -> int:
     if args.owns_process and not (args.to or args.dry_run):
         prefork.prepare(worker=bool(args.local_cores) or not (args.name or args.on))
@@ -111,10 +101,10 @@ def run(args: argparse.Namespace) -> int:
         # The log has whole commands, so a command line can be repeated with only this flag added.
         args.command, args.lists, args.files, args.shares = [], [], [], 0
         vars(args).update(dict.fromkeys(("table", "colsep", "header", "max_args", "max_replace_args")))
-        vars(args).update(dict.fromkeys(_TABLE_OPTIONS), env=[text for text in args.env if "{" not in text])
-    args.table_choices = {
-        name: value for name in _TABLE_OPTIONS if (value := getattr(args, name)) is not None
-    }
+        vars(args).update(
+            dict.fromkeys(table_flags.CHOICES), env=[text for text in args.env if "{" not in text]
+        )
+    args.table_choices = table_flags.chosen(args)
     args.needs = {name: value for name in task_flags.NEEDS if (value := getattr(args, name)) is not None}
     args.factory = flags.from_args(args)
     args.settings, args.admit = network_flags.apply(ManagerSettings(), args), network_flags.admission(args)

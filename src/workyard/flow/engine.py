@@ -12,12 +12,13 @@ the manager fails `c` unrun, and this file sets aside what `b` wrote.
 import os
 import queue
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.window import Window
 from workyard.flow import failed_outputs, makeflow_log
+from workyard.flow.deleted import DeletedFiles, absent_outputs
 from workyard.flow.graph import Graph
 from workyard.flow.launch import open_session
 from workyard.flow.makeflow_resume import note_directories, pick_up
@@ -35,13 +36,15 @@ from workyard.model.resources import Resources, show_amount, show_number
 from workyard.model.result import Detail, Outcome, Result
 from workyard.model.status import Snapshot
 from workyard.model.steering import FailUnfit
-from workyard.model.task import Task
+from workyard.model.task import Extra, Parent, Spec, Task
 from workyard.wire.messages import Progress
-from workyard.wire.requests import GetStatus
+from workyard.wire.requests import GetStatus, PreviewResume
 
 # The most rules that the manager holds at once, which bounds its memory and ours.
 _WINDOW = 200_000
 _SUBMITTED_AT_ONCE = 2000
+_FIRST_PREVIEW_ID = 1 << 62
+"""Above the id of any task."""
 _TICK_S = 0.25
 # Waking for each result would take the processor from the rules.
 _GATHER_S, _FEW = 0.01, 20
@@ -53,6 +56,7 @@ class FlowDriver:
     def __init__(self, graph: Graph, options: FlowOptions) -> None:
         self._graph, self._options = graph, options
         follow_renaming(graph, options)
+        self._has_run_before = options.directory.exists()
         self._made = OutputOwners(options.made_in)
         absent = graph.missing_sources(allowed=not options.check_sources)
         self._tasks = Tasks(graph, outputs := Outputs(graph), options, absent)
@@ -144,14 +148,11 @@ class FlowDriver:
 
     def _results(self) -> Iterator[TaskHandle]:
         total, window = len(self._order), Window(self._session, _WINDOW)
+        deleted = DeletedFiles(self._graph, self._may_stay_deleted(), self._preview)
         while self._ended < total:
             due = self._take_due(min(_SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended))
             for number in due:
-                try:
-                    self._submit(number)
-                except UnicodeEncodeError as error:
-                    message = f"{error.object[:60]!a} cannot be written in this locale ({error.encoding})"
-                    raise self._graph.workflow.error(number, message) from None
+                self._submit(number, deleted)
             handles = self._session.results(0 if due else _TICK_S)
             self._ended += len(handles)
             yield from handles
@@ -172,16 +173,49 @@ class FlowDriver:
         for name in storage.collect():
             self._report.collected(name)
 
-    def _submit(self, number: int) -> None:
-        rule, session = self._graph.rules[number], self._session
-        spec = self._tasks.spec(session, rule)
-        extra = self._tasks.extra(rule, spec)
-        extra.adopt = number in self._adopting
+    def _describe(self, number: int, deleted: set[str]) -> tuple[Spec, bytes, Extra]:
+        rule = self._graph.rules[number]
+        try:
+            spec = self._tasks.spec(self._session, rule)
+            return spec, os.fsencode(rule.command), self._tasks.extra(rule, spec, deleted)
+        except UnicodeEncodeError as error:
+            message = f"{error.object[:60]!a} cannot be written in this locale ({error.encoding})"
+            raise self._graph.workflow.error(number, message) from None
+
+    def _parents(self, number: int) -> Sequence[int]:
+        """In an order that does not depend on how the file is written."""
         numbers, rules = self._graph.parents[number], self._graph.rules
-        if len(numbers) > 1:
-            numbers = tuple(sorted(numbers, key=lambda parent: min(rules[parent].outputs)))
-        parents = [handle for parent in numbers if (handle := self._handles[parent])]
-        body, priority = os.fsencode(rule.command), self._heights[number]
+        return sorted(numbers, key=lambda parent: min(rules[parent].outputs)) if len(numbers) > 1 else numbers
+
+    def _may_stay_deleted(self) -> set[str]:
+        """Stock makes again whatever is missing. So does a sub-workflow, whose rule may list any file."""
+        is_resumed = self._has_run_before and self._makeflow_resume.resume
+        return (
+            absent_outputs(self._graph)
+            if is_resumed and not (self._options.as_stock or self._options.depth)
+            else set()
+        )
+
+    def _preview(self, deleted: set[str]) -> dict[int, list[int]]:
+        up_to_date = {}
+        for start in range(0, len(self._order), _SUBMITTED_AT_ONCE):
+            specs, tasks = {}, []
+            for number in self._order[start : start + _SUBMITTED_AT_ONCE]:
+                spec, body, extra = self._describe(number, deleted)
+                specs[spec.id] = spec
+                extra.parents = [Parent(_FIRST_PREVIEW_ID + parent) for parent in self._parents(number)]
+                tasks.append(Task(_FIRST_PREVIEW_ID + number, spec.id, body, extra=extra))
+            answer = self._session.ask(PreviewResume(list(specs.values()), tasks), dict[int, list[int]])
+            up_to_date.update({task_id - _FIRST_PREVIEW_ID: ids for task_id, ids in answer.items()})
+        return up_to_date
+
+    def _submit(self, number: int, deleted: DeletedFiles) -> None:
+        session, priority = self._session, self._heights[number]
+        spec, body, extra = self._describe(number, deleted.unneeded)
+        extra.adopt = number in self._adopting
+        if number in deleted.remakes:
+            extra.remakes = deleted.remakes[number]
+        parents = [handle for parent in self._parents(number) if (handle := self._handles[parent])]
         if self._storage:
             priority = -priority  # Finishing a chain frees its files.
         self._handles[number] = submitted = session.submit(spec, body, number, priority, extra, parents)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 
 from workyard.client.session.session import Session
 from workyard.flow.graph import Graph
@@ -184,7 +184,7 @@ class Tasks:
             enforce=bool(pool) or not options.as_stock,
         )
 
-    def extra(self, rule: Rule, spec: Spec) -> Extra:
+    def extra(self, rule: Rule, spec: Spec, deleted: Collection[str]) -> Extra:
         sandboxed, renamed, here = spec.place is Place.SANDBOX, rule.renamed or {}, self._here
         containers = self._outputs.containers
         inputs, outputs = [], []
@@ -212,6 +212,7 @@ class Tasks:
                     staged=sandboxed and there[0] != "/",
                     shallow=name in containers,
                     keep=name in self._outputs.kept or bool(rule.child and not sandboxed),
+                    deleted=bool(deleted) and self._graph.key(name) in deleted,
                 )
             )
         extra = Extra(

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from workyard.model.status import FactoryStatus, TaskState
 from workyard.model.steering import Steering
+from workyard.model.task import Spec, Task
 
 
 class _Query(Struct, tag=True, omit_defaults=True):
@@ -38,6 +39,16 @@ class EarlierResults(_Query):
     """list[tuple[Spec, Task, Result]]: a page of what earlier sessions finished. Empty after the last."""
 
     offset: int = 0
+
+
+class PreviewResume(_Query):
+    """dict[int, list[int]]: the tasks that would be reused, each with its `Extra.remakes`.
+
+    Ask before submitting anything. A task may name as parents those of earlier previews.
+    """
+
+    specs: list[Spec]
+    tasks: list[Task]
 
 
 class Locate(_Query):
@@ -124,6 +135,7 @@ Query = (
     | ListTasks
     | ReadOutput
     | EarlierResults
+    | PreviewResume
     | Locate
     | Steering
     | Expect

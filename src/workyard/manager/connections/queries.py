@@ -70,6 +70,8 @@ class Queries:
                 return await self._workers.links.tail(task_id, stream.encode(), offset)
             case requests.EarlierResults(offset):
                 return resumption.earlier_results(offset) if resumption else []
+            case requests.PreviewResume():
+                return await resumption.preview(query) if resumption else {}
             case requests.ReportFactory(status):
                 if not channel.closed.done():
                     self._monitor.report(channel, status)

@@ -55,6 +55,8 @@ class Matcher:
         self._read = ReadFiles(run_state, tracker, self._named)
         self._confirmed: dict[bytes, bytes] = {}
         """The marks that files were found to match. Good only for one batch of submissions."""
+        self._deleted: dict[bytes, Stamp] = {}
+        """How the outputs that may stay deleted were left."""
         self._firsts = IdTable()
         taken = IdTable((earlier, new) for new, earlier in run_state.reused.items(own))
         # Oldest first, but a client that started afresh comes before all that preceded it.
@@ -120,8 +122,9 @@ class Matcher:
             ) else "failed before", ""
         if extra is not _PLAIN or entry.files or entry.inputs:
             earlier = (entry.task.extra or _PLAIN).parents
-            if [parent.id for parent in earlier] != [parent.id for parent in extra.parents]:
-                return "a parent runs again", ""
+            for old, new in zip(earlier, extra.parents, strict=True):
+                if old.id != new.id and not self._has_remade(new.id, old.id):
+                    return "a parent runs again", ""
             if (result or entry.worker) and (name := self._changed_input(entry, extra)):
                 return "an input changed", show_path(name)
             if result and (
@@ -136,6 +139,11 @@ class Matcher:
                 return "the program's arguments changed", ""
             return self._read.why_not(entry) or why_not_whole(self._store, result)
         return "", ""
+
+    def _has_remade(self, task_id: int, earlier_id: int) -> bool:
+        """If so, what was made from the earlier task's outputs stands as long as the new ones are alike."""
+        entry = self._run_state.entries.get(task_id)
+        return bool(entry and entry.result and entry.task.extra and earlier_id in entry.task.extra.remakes)
 
     @functools.cached_property
     def _last_makers(self) -> dict[bytes, int]:
@@ -157,6 +165,8 @@ class Matcher:
         # One task's output is the next one's input, and many tasks share an input.
         if self._confirmed.get(path) == stamp.mark:
             return True
+        if left := self._deleted.get(path):
+            return shallow or left.mark == stamp.mark or left.digest == stamp.digest
         if (matches := self._contents.matches(path, stamp, shallow)) and not shallow:
             self._confirmed[path] = stamp.mark
         return matches
@@ -174,7 +184,9 @@ class Matcher:
         stamps = iter(files)
         for output in extra.outputs or ():
             stamp = next(stamps, None)
-            if output.when is not When.FAILURE and not (
+            if output.deleted and stamp:
+                self._deleted[output.path] = stamp
+            elif output.when is not When.FAILURE and not (
                 stamp and self._matches(output.path, stamp, output.shallow)
             ):
                 return output.name or output.path

@@ -27,6 +27,7 @@ from workyard.manager.outputs.assemble import stamps_of
 from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
 from workyard.manager.resume.matching import Matcher, ResumeVerdict, why_not_whole
+from workyard.manager.resume.preview import ResumePreview
 from workyard.manager.resume.unclaimed import UnclaimedAttempts
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
@@ -40,6 +41,7 @@ from workyard.model.task import SESSION_SHIFT, Spec, Task
 from workyard.model.units import count
 from workyard.scheduler import Scheduler, events
 from workyard.wire.messages import Resumed
+from workyard.wire.requests import PreviewResume
 
 _QUIET_S = 0.5
 _PAGE = 1000
@@ -87,6 +89,7 @@ class Resumption:
     def __post_init__(self) -> None:
         self._log.listeners.append(self._run_state.update)
         self._matcher: Matcher | None = None
+        self._preview: ResumePreview | None = None
         self._adopted: dict[int, tuple[list[Stamp], list[Stamp]]] = {}
         self._gathered = _Gathered()
         self._counts: Counter[str] = Counter()
@@ -100,10 +103,17 @@ class Resumption:
         run_state, own = self._run_state, self._session.number
         self._session.aliases.update(run_state.reused.items(own))
         if self._reuse:
-            place = (self._settings.directory or b"").decode(errors="replace")
-            self._matcher = await self._loop.on_thread(
-                Matcher, run_state, self._contents, self._tracker, own, place, self._log.directory.store
-            )
+            self._matcher = await self._loop.on_thread(self._new_matcher)
+
+    def _new_matcher(self) -> Matcher:
+        place, own = (self._settings.directory or b"").decode(errors="replace"), self._session.number
+        return Matcher(self._run_state, self._contents, self._tracker, own, place, self._log.directory.store)
+
+    async def preview(self, query: PreviewResume) -> dict[int, list[int]]:
+        if not self._reuse:
+            return {}
+        self._preview = self._preview or ResumePreview(await self._loop.on_thread(self._new_matcher))
+        return await self._loop.on_thread(self._preview.answer, query)
 
     def close(self) -> None:
         self.say_summary()
@@ -129,6 +139,7 @@ class Resumption:
         return [(entry.spec, entry.task, entry.result) for entry in entries if entry and entry.result]
 
     async def submit(self, runs: list[tuple[Spec, list[Task]]]) -> None:
+        self._preview = None
         if not (self._run_state.entries or self._settings.dry_run or any(map(_any_adopts, runs))):
             self._session.enqueue(runs)
             return
