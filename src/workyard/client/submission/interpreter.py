@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -84,11 +85,20 @@ def _take(loaded: dict[str, libraries.Library]) -> tuple[bytes, bytes]:
         _loggers(),
         logging.root.manager.disable,
         {name: _pickle(name, values) for name, values in changed.items()},
+        _umask(),
     )
     # A filter changes an answer only by raising, or by coming before one that would.
     deciding = filters[: max((at + 1 for at, one in enumerate(filters) if one.action == "error"), default=0)]
     counted = (changed, repr(deciding))
     return state.encode(taken), fingerprint(counted) if changed or deciding else b""
+
+
+def _umask() -> int | None:
+    # `os.umask` reads it only by setting it, which other threads would see.
+    try:
+        return int(Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2][:5], 8)
+    except (OSError, ValueError):
+        return None
 
 
 def _pattern(pattern: Any) -> Any:

@@ -34,6 +34,7 @@ class InterpreterState(msgspec.Struct, array_like=True):
     logging_disabled: int
     settings: dict[str, bytes]
     """By library, those that differ from its defaults."""
+    umask: int | None = None
 
 
 def encode(state: InterpreterState) -> bytes:

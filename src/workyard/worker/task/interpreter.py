@@ -122,6 +122,8 @@ class Interpreter:
         sys.setrecursionlimit(max(wanted.recursion_limit, _LEAST_RECURSION_LIMIT))
         if wanted.int_digits is not None and hasattr(sys, "set_int_max_str_digits"):
             sys.set_int_max_str_digits(wanted.int_digits)
+        if wanted.umask is not None:
+            os.umask(wanted.umask)
         # With a handler on the root, a module's `basicConfig` does not open the program's log a second time.
         self._set_logging(wanted)
 
