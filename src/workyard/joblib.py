@@ -62,12 +62,13 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         cores = self._executor.status().pool.total.cores or joblib.cpu_count()
         return max(self._least_jobs, int(cores) + 1 + (n_jobs or -1))
 
-    def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         self.parallel = parallel
+        options = self._options | {name: given[name] for name in ("initializer", "initargs") if name in given}
         if self.inner_max_num_threads:
             counts = dict.fromkeys(self.MAX_NUM_THREADS_VARS, str(self.inner_max_num_threads))
-            env = counts | dict(self._options.get("env") or {})
-            self._view = self._executor.options(**self._options | {"env": env})
+            options["env"] = counts | dict(options.get("env") or {})
+        self._view = self._executor.options(**options)
         return self.effective_n_jobs(n_jobs)
 
     def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:

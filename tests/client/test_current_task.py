@@ -122,6 +122,24 @@ def test_output_is_streamed_once(yard, capsys):
     assert printed() == ["early\npartly\n", "one\ntwo\n"]
 
 
+def test_a_streamed_task_can_be_cancelled(program):
+    source = """
+        import time, workyard
+
+        def talk(seconds):
+            print("begun")
+            time.sleep(seconds)
+
+        with workyard.Executor(local_cores=1, stream_output=True) as yard:
+            future = yard.submit(talk, 1000)
+            while not future.running():
+                time.sleep(0.01)
+            future.cancel()
+            yard.submit(time.sleep, 0.3).result()
+    """
+    assert program(source).stderr == ""
+
+
 def test_an_initializer_is_heard_and_takes_none_of_the_time_limit(yard, capsys):
     def load():
         print("loading", workyard.current_task().attempt)

@@ -38,13 +38,15 @@ def test_joblib_finds_the_back_end_and_gets_errors_and_generators(program):
     assert program(source).stdout == f"{sum(range(3000))}\n"
 
 
-def test_joblib_limits_inner_threads_and_finds_the_method_of_its_older_releases(program):
+def test_joblib_takes_its_options_and_finds_the_method_of_its_older_releases(program):
     program("""
         import os, workyard.joblib
         from joblib import Parallel, delayed, parallel_config
         del workyard.joblib.Backend.submit  # Its base class then does as joblib 1.4 did.
         with parallel_config(backend="workyard", inner_max_num_threads=3, env={"A": "b"}):
             assert Parallel()(map(delayed(os.getenv), ["OMP_NUM_THREADS", "A"])) == ["3", "b"]
+            parallel = Parallel(initializer=os.chdir, initargs=("/usr",))
+            assert parallel([delayed(os.getcwd)()]) == ["/usr"] != Parallel()([delayed(os.getcwd)()])
     """)
 
 

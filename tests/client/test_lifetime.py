@@ -40,6 +40,7 @@ def test_running_a_cell_again_replaces_its_idle_executor():
     first = workyard.Executor("nb", local_cores=1)
     earlier = first.submit(bytes, 100_000)
     wait([earlier])
+    first.submit(time.sleep, 1000).cancel()
     with workyard.Executor("nb", local_cores=1) as second:
         assert second.submit(abs, -1).result() == 1 and earlier.result() == bytes(100_000)
         with pytest.raises(RuntimeError, match="after shutdown"):

@@ -29,6 +29,8 @@ class Plan:
     """How long its inputs take to arrive. Later tasks start meanwhile."""
     starts: list = field(default_factory=list)
     """The time, worker and allocation of each attempt that really started."""
+    start_number: int = 0
+    """What its latest attempt was told."""
     unconfirmed: bool = False
     """Its worker keeps its successes back for a moment."""
     built_on: dict = field(default_factory=dict)

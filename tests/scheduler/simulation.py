@@ -16,7 +16,7 @@ from workyard.model.policy import Policy
 from workyard.model.resources import Request, Resources
 from workyard.model.result import Outcome
 from workyard.model.status import RunInfo
-from workyard.model.task import Extra, Parent, Spec, Task, used_parents
+from workyard.model.task import Extra, Parent, Spec, Task, start_number, used_parents
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Actions
 
@@ -247,6 +247,7 @@ class Simulation:
         if spec.hosts:
             others = self.scheduler.state.records[task.id].shipment.span.others
             plan.nodes = [self.workers[name] for name in (assignment.worker, *(w.name for w in others))]
+        plan.start_number = start_number(task)
         return Attempt(
             plan, task.attempt, assignment.allocation, spec.temporary, reads, pooled, spec.nodes > 1
         )

@@ -63,7 +63,7 @@ def test_a_task_stuck_behind_a_slow_one_moves_only_once_it_is_handed_back(sim):
     second = sim.add_worker()
     sim.run_until_idle()
     assert (slow.workers, stuck.workers) == ([first], [second])
-    assert stuck.ended_at < 0.3 and not sim.retried
+    assert stuck.ended_at < 0.3 and not sim.retried and stuck.start_number == 1
 
 
 def test_a_higher_priority_overtakes_what_was_sent_ahead(sim):

@@ -138,13 +138,10 @@ class FuturesTable:
         """Wait for every task, including those that maps and callbacks have yet to submit."""
         while True:
             turn = self.turn
-            if self.is_idle():
-                return
+            with self.session.delivering:
+                if not (self.feeders or self._callbacks.unfinished or self.session.unfinished):
+                    return
             self.wait_past(turn)
-
-    def is_idle(self) -> bool:
-        with self.session.delivering:
-            return not (self.feeders or self._callbacks.unfinished or self.session.unfinished)
 
     def end_calls(self) -> None:
         """Wait for the processes that ran functions to run their exit handlers and close their files."""

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from workyard.client.executor.futures_table import FuturesTable
+from workyard.client.executor.futures_table import FuturesTable, on_own_thread
 from workyard.model.errors import InUse, say
 from workyard.model.units import count
 from workyard.system.process_limit import start_thread
@@ -97,9 +97,11 @@ class Shutdown:
 def end_if_idle(directory: bytes) -> None:
     """Make way for a new executor of that run, as when a notebook's cell is run again."""
     for ending in [it for it in list(_open) if it.directory == directory]:
-        if not ending._table.is_idle():
+        table = ending._table
+        # A callback cannot wait for the end of its own executor.
+        if table.feeders or on_own_thread() or not all(future.done() for future in table.unfinished()):
             raise InUse(
-                f"this program's executor {ending._table.session.run.name!r} still has unfinished tasks",
+                f"this program's executor {table.session.run.name!r} still has unfinished tasks",
                 hint="wait for them or cancel them, or choose another name",
             )
         ending.finish()

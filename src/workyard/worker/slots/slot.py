@@ -163,8 +163,10 @@ class Slot:
 
     def is_running(self, task_id: int, attempt: int) -> bool:
         """At this moment, which may be after `current` has ended."""
+        if not self.group or self._socket.fileno() < 0:
+            return False
         now = progress_file.progress(self.progress_fd)
-        running = self.group.tasks[now.ended : now.started] if self.group else []
+        running = self.group.tasks[now.ended : now.started]
         return any(task.id == task_id and task.attempt == attempt for task in running)
 
     def stop(self) -> AttemptGroup | None:
