@@ -90,3 +90,13 @@ def test_a_dropped_link_loses_nothing_and_repeats_nothing(cluster, yard):
     assert [future.result() for future in futures] == [data * 2 for data in contents]
     assert [Path(f"out.{number}").read_bytes() for number in range(8)] == contents
     assert sorted(cluster.shell(f"cat {log}").split()) == list("01234567")
+
+
+def test_a_directory_is_read_with_what_later_tasks_put_in_it(cluster, yard):
+    with cluster.unreachable():
+        made = yard.command("mkdir out; echo 1 > out/a; echo old > out/b", outputs=["out"])
+        added = yard.command("echo 2 > out/b; echo 3 > out/c", outputs=["out/b", "out/c"], after=[made])
+        read = yard.command("cat out/*", inputs=["out"], after=[added])
+
+    assert read.result().stdout.split() == ["1", "2", "3"]
+    assert [path.read_text() for path in sorted(Path("out").iterdir())] == ["1\n", "2\n", "3\n"]

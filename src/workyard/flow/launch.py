@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from workyard.client.session.session import Session
 from workyard.flow.options import FlowOptions, RemoteWorkers
+from workyard.model.errors import BadInput
 from workyard.model.policy import Policy
-from workyard.model.settings import ManagerSettings, check_name
+from workyard.model.settings import ManagerSettings, check_name, is_ssh
 from workyard.system.atomic_write import write_whole
 from workyard.wire.messages import Progress
 from workyard.wire.requests import Announce
@@ -59,7 +60,17 @@ def open_session(
 ) -> Iterator[Session]:
     """With a `local_feature`, a worker that has it is started on this machine."""
     pool, is_real = options.pool or RemoteWorkers(), not options.dry_run
-    with Session(
+    kind: type[Session] = Session
+    if is_ssh(pool.served):
+        from workyard.flow.over_ssh import RemoteFlowSession
+
+        kind = RemoteFlowSession
+        if local_feature or pool.in_place:
+            raise BadInput(
+                "LOCAL rules, sub-workflows and --in-place need this directory, which is not seen over ssh",
+                hint="do without them, or run the workflow on the cluster",
+            )
+    with kind(
         pool.served or _settings(options, resume),
         resume=resume,
         local_cores=(options.local_cores or "auto") if local_feature and is_real else None,

@@ -91,10 +91,14 @@ class Gateway:
         errors.join()
         return command.wait()
 
-    def sizes(self, directory: bytes) -> dict[bytes, int]:
-        """Of its files, by path. It is made if need be."""
-        os.makedirs(directory, 0o700, exist_ok=True)
-        return {entry.path: entry.stat().st_size for entry in os.scandir(directory)}
+    def sizes(self, directories: list[bytes]) -> dict[bytes, int]:
+        """Of their files, by path. They are made if need be."""
+        for directory in directories:
+            os.makedirs(directory, 0o700, exist_ok=True)
+        return {entry.path: entry.stat().st_size for one in directories for entry in os.scandir(one)}
+
+    def exists(self, path: bytes) -> bool:
+        return os.path.lexists(path)
 
     def write(self, part: bytes, offset: int, data: bytes) -> None:
         with open(os.open(part, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:

@@ -7,20 +7,22 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from workyard.blobs import publish
+from workyard.blobs.publish import describe
 from workyard.blobs.store import BlobStore
 from workyard.client.remote.address import SshAddress
 from workyard.client.remote.bridge import Bridge
+from workyard.client.remote.downloads import Drafts, publish_outputs
 from workyard.client.remote.link import Link, LinkLost
+from workyard.client.remote.task_paths import TaskFiles
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.reconnect import Reconnector
 from workyard.client.session.session import Session
 from workyard.model.data import Named, Use
 from workyard.model.errors import BadInput, Unreachable
-from workyard.model.result import Outcome, Result, failure
+from workyard.model.reports import detail_of
+from workyard.model.result import Outcome, Result, failure, replace_stored
 from workyard.model.task import Extra, Origin, Place, Spec
 from workyard.model.units import show_path
-from workyard.system.environment import names_in
 from workyard.wire.messages import Open, Opened
 
 
@@ -37,12 +39,12 @@ class RemoteSession(Session):
         if how.get("local_cores"):
             raise BadInput(
                 "a worker on this machine cannot join a run over ssh",
-                hint="leave out --local-cores, and a workflow's LOCAL marks",
+                hint="leave out --local-cores",
             )
         super().__init__(manager, **how)
 
     def _new_reconnector(self, manager: Any, greeting: Open, catalog: str | None) -> Reconnector:
-        self._bridge = Bridge(self.unfinished.get, self._on_notice)
+        self._bridge = Bridge(self._is_awaited, self._is_wanted, self._publish, self._on_notice)
         self._ssh = _SshReconnector(self._address, self._bridge, greeting, catalog, self._on_notice)
         return self._ssh
 
@@ -53,23 +55,23 @@ class RemoteSession(Session):
         """No worker takes this for a directory that it sees, even if it has one with the same path."""
         return Origin(path or os.getcwdb(), "", 0, 0)
 
-    def spec(self, template: Spec, **changes: Any) -> Spec:
-        spec = super().spec(template, **changes)
-        if spec.function and spec.program_env:
-            spec.withheld_env = names_in(spec.program_env)
-        spec.program_env = b""
-        if spec.place is Place.ORIGIN:
-            spec.place = Place.AUTO
-        return spec
+    def _publish(self, files: TaskFiles, drafts: Drafts, result: Result) -> list[str]:
+        return publish_outputs(drafts)
+
+    def _is_awaited(self, task_id: int) -> bool:
+        return task_id in self.unfinished or task_id in self.followed
+
+    def _is_wanted(self, task_id: int) -> bool:
+        return task_id not in self._cancelled and not self._closing.is_set()
 
     def enter(self, handle: TaskHandle) -> None:
         if (task := handle.task) and task.extra:
             if not handle.spec.function:
                 self._refuse_what_stays_here(handle.spec, task.extra)
             try:
-                self._bridge.files.translate(handle.spec, task, task.extra)
+                handle.task = self._bridge.paths.translate(handle.spec, task, task.extra)
             except OSError as error:
-                self.unfinished[task.id], why = handle, f"cannot read the input {publish.describe(error)}"
+                self.unfinished[task.id], why = handle, f"cannot read the input {describe(error)}"
                 self._deliver([failure(task.id, 0, Outcome.INPUT_MISSING, why)])
                 return
         super().enter(handle)
@@ -77,7 +79,7 @@ class RemoteSession(Session):
     def _refuse_what_stays_here(self, spec: Spec, extra: Extra) -> None:
         """Without a file or a variable that it names, a command may well succeed with a wrong answer."""
         assert spec.origin
-        host, declares = self._address.host, extra.inputs is not None or extra.outputs is not None
+        host = self._address.host
         for named in (Named(one) if isinstance(one, bytes) else one for one in extra.watched):
             path = named.path
             if named.use is Use.VARIABLE:
@@ -87,7 +89,7 @@ class RemoteSession(Session):
                         f"the command uses ${name}, which is set here and not on {host}",
                         hint=f"send it with --env {name}, or the option env=",
                     )
-            elif not declares and _is_under(named, spec.origin.path):
+            elif spec.place is Place.ORIGIN and _is_under(named, spec.origin.path):
                 raise BadInput(
                     f"the command names {show_path(os.path.relpath(path))}, which is here and not on {host}",
                     hint="declare its files with --input and --output, or inputs= and outputs=; "
@@ -95,12 +97,10 @@ class RemoteSession(Session):
                 )
 
     def _deliver(self, results: list[Result]) -> None:
-        for detail in (result.detail for result in results if result.detail and result.detail.parts):
-            detail.parts = list(map(self._bridge.transfers.store.while_held, detail.parts))
-        if (files := self._bridge.files).inputs or files.outputs:
-            for result in results:
-                files.inputs.pop(result.id, None)
-                files.outputs.pop(result.id, None)
+        for result in [one for one in results if one.detail]:
+            replace_stored(detail_of(result), self._bridge.transfers.store.while_held)
+        for result in results if (with_files := self._bridge.paths.unfinished) else ():
+            with_files.pop(result.id, None)
         super()._deliver(results)
 
 

@@ -6,6 +6,7 @@ On the far side they lie under the run's directory:
     remote/blobs/       the large files of inputs, by digest
     remote/inputs/      each input, under a digest of all its content, so that it never changes
     remote/outputs/     each output, under a digest of its task
+    remote/unlisted/    likewise, what a workflow's rule makes besides
 """
 
 import contextlib
@@ -40,6 +41,7 @@ class Transfers:
         self.contents = DigestCache(self.store.root + b"/packs")
         self.far = BlobStore()
         """Gives paths on the far side."""
+        self.sent_bytes = 0
         self._session = 0
         self._say = SayOnce(say, 20)
         self._link: Link | None = None
@@ -64,15 +66,18 @@ class Transfers:
     # Sending waits for no reply, since the gateway takes the task only after its files. After a lost link,
     # the session submits the task again. If a file fails to arrive, the manager fails the task.
 
-    def send_argument(self, link: Link, blob: Blob) -> None:
-        if self.far.path(blob).startswith(self.far.spool_of(self._session) + b"/"):
-            self._send(link, blob, self.store.copy_of(blob.key), self.far.path(blob), "an argument")
+    def send_argument(self, link: Link, blob: Blob, is_wanted: Callable[[], bool]) -> None:
+        if (path := self.far.path(blob)).startswith(self.far.spool_of(self._session) + b"/"):
+            self._send(link, blob, self.store.copy_of(blob.key), path, "an argument", is_wanted)
 
-    def send_input(self, link: Link, path: bytes, packed: PackedInput, source: bytes) -> None:
-        if path not in (sizes := self._far_sizes(link)):
-            blobs = self.far_path(b"blobs")
-            for blob, file in packed.files.values():
-                self._send(link, blob, file, blobs + blob.digest.hex().encode(), show_path(file))
+    def send_input(
+        self, link: Link, path: bytes, packed: PackedInput, source: bytes, is_wanted: Callable[[], bool]
+    ) -> None:
+        sizes, blobs = self._far_sizes(link), self.far_path(b"blobs")
+        if path not in sizes and all(
+            self._send(link, blob, file, blobs + blob.digest.hex().encode(), show_path(file), is_wanted)
+            for blob, file in packed.files.values()
+        ):
             self._post(link, show_path(source), "place", path, packed.entries, blobs)
             sizes[path] = 0
 
@@ -85,27 +90,38 @@ class Transfers:
 
     def _far_sizes(self, link: Link) -> dict[bytes, int]:
         if (sizes := self._sizes) is None:
-            directories = self.far.spool_of(self._session), self.far_path(b"blobs")
-            asked = [link.start("sizes", directory) for directory in directories]
-            sizes = self._sizes = asked[0].result() | asked[1].result()
+            directories = [self.far.spool_of(self._session), *map(self.far_path, (b"blobs", b"inputs"))]
+            try:
+                sizes = link.call("sizes", directories, returns=dict[bytes, int])
+            except LinkLost:
+                raise
+            except WorkyardError as error:
+                self._say(f"cannot send files to {link.address.host}: {error}")
+                sizes = {}
+            self._sizes = sizes
         return sizes
 
-    def _send(self, link: Link, blob: Blob, source: bytes, path: bytes, what: str) -> None:
+    def _send(
+        self, link: Link, blob: Blob, source: bytes, path: bytes, what: str, is_wanted: Callable[[], bool]
+    ) -> bool:
+        """Whether all of it is on its way."""
         if path in (sizes := self._far_sizes(link)):
-            return
+            return True
         part = b"%s/%s.part" % (self.far.spool_of(self._session), blob.digest.hex().encode())
         try:
             with open(source, "rb") as file:
                 for offset in range(sizes.pop(part, 0), blob.size, _CHUNK_BYTES):
-                    if link.lost.done():
-                        return
+                    if link.lost.done() or not is_wanted():
+                        return False
                     data = os.pread(file.fileno(), min(_CHUNK_BYTES, blob.size - offset), offset)
                     self._post(link, what, "write", part, offset, data)
+                    self.sent_bytes += len(data)
         except OSError as error:
             self._say(f"cannot send {what} to {link.address.host}: {error.strerror}", what)
-        else:
-            self._post(link, what, "finish", part, blob.digest, path)
-            sizes[path] = blob.size
+            return False
+        self._post(link, what, "finish", part, blob.digest, path)
+        sizes[path] = blob.size
+        return True
 
     def _post(self, link: Link, what: str, method: str, *arguments: object) -> None:
         def check(reply: Future[None]) -> None:
@@ -154,6 +170,9 @@ class Transfers:
 
         archive.unpack(archive.expand(entries, read), draft, place)
         return True
+
+    def exists(self, path: bytes) -> bool:
+        return bool(self._call("exists", path, returns=bool))
 
     def _call(self, method: str, *arguments: object, returns: Any) -> Any:
         while True:
@@ -204,12 +223,10 @@ class RemoteStore(BlobStore):
         super().delete(key)
         self.deleted.append(key)
 
-    def while_held(self, data: Data) -> Data:
+    def while_held(self, blob: Blob) -> Blob:
         """The same, but the copy here goes when this does."""
-        if isinstance(data, bytes) or not data.key:
-            return data
-        held = _Held(data.digest, data.size, data.key)
-        weakref.finalize(held, functools.partial(_remove, self._path(data.key), os.getpid()))
+        held = _Held(blob.digest, blob.size, blob.key)
+        weakref.finalize(held, functools.partial(_remove, self._path(blob.key), os.getpid()))
         return held
 
 

@@ -18,10 +18,10 @@ from workyard.blobs.store import BlobStore
 from workyard.journal.output_owners import OutputOwners
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move
-from workyard.manager.files.preserve.products import first_few, products_of, provenance_of
+from workyard.manager.files.preserve.products import products_of, provenance_of
 from workyard.manager.files.preserve.unlisted import Merger
 from workyard.model.data import Blob, Data, EntryKind, Stamp, TreeEntry
-from workyard.model.reports import detail_of, show_names
+from workyard.model.reports import detail_of
 from workyard.model.result import Detail, Outcome, Result, blobs_of
 from workyard.model.task import Extra, Spec, Task, When
 from workyard.model.units import show_path
@@ -208,8 +208,10 @@ class AttemptOutputs:
 
     def _publish(self, succeeded: bool) -> None:
         spec, drafts, outputs = self.spec, self._drafts, self._outputs
-        if self._extra.unlisted_to and self._unlisted in drafts:
-            move(drafts.pop(self._unlisted), self._extra.unlisted_to)
+        if unlisted_to := self._extra.unlisted_to:
+            publish.clear([unlisted_to])  # An earlier attempt's.
+            if self._unlisted in drafts:
+                move(drafts.pop(self._unlisted), unlisted_to)
         unwanted = When.FAILURE if succeeded else When.SUCCESS
         due = [index for index in drafts if index != self._unlisted and outputs[index].when is not unwanted]
         if due and self._unwritable:
@@ -239,22 +241,11 @@ class AttemptOutputs:
         shared = [i for i in places if self._outputs[i].shallow and os.path.isdir(drafts[i])]
         if not (shared or self._unlisted in drafts):
             return
-        assert spec.origin
-        apart = self._kept.of(spec, self.result, b"unplaced")
-        merger = Merger(spec, self.task, apart)
+        merger = Merger(spec, self.task, self._kept.of(spec, self.result, b"unplaced"))
+        own = [(drafts[index], self._outputs[index].path) for index in shared]
+        self.notices += merger.merge_all(own, drafts.get(self._unlisted, b""), self.result)
         for index in shared:
-            os.makedirs(places[index].path, exist_ok=True)
-            merger.merge(drafts[index], self._outputs[index].path, is_own=True)
             del places[index]
-        if self._unlisted in drafts and os.path.isdir(drafts[self._unlisted]):
-            merger.merge(drafts[self._unlisted], spec.origin.path, is_own=False)
-        self.notices += first_few(spec, merger.notices)
-        if merger.displaced:
-            detail = detail_of(self.result)
-            names = [os.path.relpath(path, spec.origin.path) for path in merger.displaced]
-            detail.kept_in = apart
-            note = f"the place of {show_names(names)} was not free, so that is in {show_path(apart)}"
-            detail.message = "\n".join(filter(None, (detail.message, note)))
 
     def _keep_failed(self) -> None:
         if self.spec.keeps_failed and (self._drafts or self._outputs):

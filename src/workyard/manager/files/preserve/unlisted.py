@@ -10,23 +10,29 @@ home directory, unless one of the rule's listed files lies that way. Everything 
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from blake3 import blake3
 
 from workyard.journal.output_owners import is_directory
 from workyard.journal.provenance import Product, unlisted_mark
 from workyard.manager.files.preserve.moving import inside, move, move_aside
-from workyard.manager.files.preserve.products import provenance_of, say_moved
+from workyard.manager.files.preserve.products import first_few, provenance_of, say_moved
+from workyard.model.reports import detail_of, show_names
+from workyard.model.result import Result
 from workyard.model.task import Extra, Output, Spec, Task
+from workyard.model.units import show_path
 from workyard.system.trees import ancestors
 
 # Two rules may return a file of one name at the same moment.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def directories_for(spec: Spec, outputs: Sequence[Output]) -> list[bytes]:
-    """The directories above a rule's outputs that it would find here, but for those that it is to make."""
+def directories_for(spec: Spec, outputs: Sequence[Output], coming: Container[bytes] = ()) -> list[bytes]:
+    """The directories above a rule's outputs that it would find here, but for those that it is to make.
+
+    `coming` names those that other rules have yet to make.
+    """
     if not (nested := [one.name for one in outputs if one.staged and b"/" in one.name]) or not spec.origin:
         return []
     own = {output.name for output in outputs}
@@ -34,7 +40,8 @@ def directories_for(spec: Spec, outputs: Sequence[Output]) -> list[bytes]:
     return [
         name
         for name in sorted(above)
-        if own.isdisjoint(ancestors(name)) and os.path.isdir(spec.origin.path + b"/" + name)
+        if own.isdisjoint(ancestors(name))
+        and (os.path.isdir(spec.origin.path + b"/" + name) or name in coming)
     ]
 
 
@@ -43,9 +50,10 @@ class Merger:
 
     def __init__(self, spec: Spec, task: Task, apart: bytes) -> None:
         assert spec.origin
-        self.displaced: list[bytes] = []
+        self._spec = spec
+        self._displaced: list[bytes] = []
         """The paths for which a file was held apart."""
-        self.notices: list[str] = []
+        self._notices: list[str] = []
         extra = task.extra or Extra()
         self._apart, self._origin = apart, spec.origin.path + b"/"
         self._provenance = provenance_of(spec)
@@ -58,7 +66,22 @@ class Merger:
         self._ways = {way for path in listed for way in (path, *ancestors(path))}
         self._placed: list[Product] = []
 
-    def merge(self, draft: bytes, directory: bytes, *, is_own: bool) -> None:
+    def merge_all(self, own: Sequence[tuple[bytes, bytes]], unlisted: bytes, result: Result) -> list[str]:
+        """`own` has the drafts and paths of listed directories that hold others' files too. Gives notices."""
+        for draft, directory in own:
+            os.makedirs(os.path.realpath(directory), exist_ok=True)
+            self._merge_tree(draft, directory, is_own=True)
+        if os.path.isdir(unlisted):
+            self._merge_tree(unlisted, self._origin[:-1], is_own=False)
+        if self._displaced:
+            detail = detail_of(result)
+            names = [os.path.relpath(path, self._origin) for path in self._displaced]
+            detail.kept_in = self._apart
+            note = f"the place of {show_names(names)} was not free, so that is in {show_path(self._apart)}"
+            detail.message = "\n".join(filter(None, (detail.message, note)))
+        return first_few(self._spec, self._notices)
+
+    def _merge_tree(self, draft: bytes, directory: bytes, *, is_own: bool) -> None:
         """`is_own` says that the directory is a listed output, in which only listed files are others'."""
         with _ONE_AT_A_TIME:
             self._merge(draft, directory, is_own, is_open=True)
@@ -75,7 +98,7 @@ class Merger:
                 self._merge(source, path, is_own, is_free and _make_directory(path))
             elif not (is_free and self._place(source, path, is_own)) and not _are_alike(source, path):
                 move(source, inside(self._apart, path.removeprefix(self._origin)))
-                self.displaced.append(path)
+                self._displaced.append(path)
 
     def _may_use(self, path: bytes, is_own: bool) -> bool:
         if path in self._ways:
@@ -100,7 +123,7 @@ class Merger:
             if not (may_replace and (os.path.isfile(path) or os.path.islink(path))):
                 return False
             if not (is_as_left or _are_alike(source, path)):
-                self.notices.append(say_moved(path, move_aside(path)))
+                self._notices.append(say_moved(path, move_aside(path)))
         # An index must not look older than the file that it describes, which may have arrived later.
         os.utime(source, follow_symlinks=False)
         try:
