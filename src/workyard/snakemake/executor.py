@@ -88,7 +88,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             try:
                 options = self._needs.of(job)
             except BadInput as error:
-                self.report_job_error(SubmittedJobInfo(job), f"workyard: {error}\n")
+                self._fail(SubmittedJobInfo(job), f"workyard: {error}", [])
                 continue
             log = f"{self._logs}/{options['category'][:60]}/{self._run}-{job.jobid}-{job.attempt}.log"
             call = Job([*general, *self._arguments(job)], log, python, installation, precommand)
@@ -119,7 +119,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             if not self.wait:
                 break  # The jobs were cancelled, and stay marked as incomplete.
             if why := self._pool.failure_of(task):
-                self.report_job_error(info, f"{why}\n", aux_logs=[log] if os.path.exists(log) else [])
+                self._fail(info, why, [log] if os.path.exists(log) else [])
                 continue
             if not self.executor_settings.keep_successful_logs:
                 with contextlib.suppress(OSError):
@@ -127,6 +127,12 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             self.report_job_success(info)
         return
         yield
+
+    def _fail(self, info: Any, why: str, logs: list[str]) -> None:
+        if info.job.is_group():
+            # Snakemake leaves the reason out of its message for a group.
+            self.logger.error(f"Group {info.job.groupid}: {why}")
+        self.report_job_error(info, f"{why}\n", aux_logs=logs)
 
     async def sleep(self) -> None:
         """`check_active_jobs` does the waiting."""

@@ -56,7 +56,8 @@ def run(job: Job) -> None:
             lambda most_s: time.sleep(min(most_s, _REAP_EVERY_S)), lambda text: print(text, file=log)
         )
     if status:
-        raise JobFailed(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
+        how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+        raise JobFailed(f"its Snakemake {how}")
     if unfinished := [leftover.name for leftover in killed if leftover.files]:
         raise JobFailed(f"it left {unfinished[0]} writing to a file, and that was killed")
 

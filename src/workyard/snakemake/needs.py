@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from snakemake.resources import Resources
-
 from workyard.model.errors import BadInput
 
 Options = dict[str, Any]
@@ -80,8 +78,10 @@ def _amount(given: Any, name: str) -> int:
 
 def _states(job: Any, size: str) -> bool:
     """False where Snakemake made the size up, as it does 50 GB of disk for a job with no input."""
-    stated = job.rule.resources.get(f"{size}_mb")
-    return stated is not None and stated.raw != Resources.DEFAULTS["full"][size]
+    stated = job.rule.resources.get(name := f"{size}_mb")
+    default = job.dag.workflow.resource_settings._parsed_default_resources.get(name)
+    # Of the defaults, only the user's keep the text that they were read from.
+    return bool(stated != default or stated.raw is not None)
 
 
 def _gpus(given: dict[str, Any]) -> int:

@@ -99,7 +99,7 @@ class Pool:
                 admit=self._admit,
                 catalog=self._args.catalog,
                 on_results=self._on_ended,
-                on_notice=lambda text: self._warn(f"workyard: {text}"),
+                on_notice=lambda text: self._warn(f"workyard: {_plain(text)}"),
             )
         return self._session
 
@@ -145,13 +145,17 @@ class Pool:
         assert task.result
         if not (task.result.outcome and (detail := task.result.detail)):
             return ""
-        why = (detail.summary or detail.message).removeprefix(f"{job.__name__}.{job.JobFailed.__name__}: ")
+        why = _plain(detail.summary or detail.message)
         return printable(f"The job failed{f' on {detail.host}' if detail.host else ''}: {why}")
 
     def close(self) -> None:
         """Cancel the jobs that are unfinished, and the workers' batch jobs."""
         if self._session:
             self._session.close()
+
+
+def _plain(text: str) -> str:
+    return text.replace(f"{job.__name__}.{job.JobFailed.__name__}: ", "")
 
 
 def _encoded(variables: dict[str, str]) -> dict[bytes, bytes]:
