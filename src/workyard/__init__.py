@@ -18,6 +18,7 @@ _HOMES = {
     "BadInput": "model.errors",
     "current_task": "worker.task.current",
     "Interrupted": "worker.task.grace",
+    "current_executor": "nested.executor",
     "Factory": "factory",
     "progress": "observe.notebook",
 }

@@ -85,6 +85,11 @@ def read_tree(
         yield entries, size
 
 
+def listing(root: bytes, members: Sequence[Member], describe: Callable[[bytes], Blob]) -> list[TreeEntry]:
+    """All the entries, with no packs."""
+    return [entry for entries, _ in read_tree(root, members, describe, _PACK_BYTES) for entry in entries]
+
+
 def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> TreeEntry:
     mode = status.st_mode & 0o777
     if stat.S_ISDIR(status.st_mode):

@@ -65,6 +65,9 @@ class BlobStore:
     def new_argument_key(self, session: int) -> bytes:
         return b"%s/%d/client-%s" % (SPOOL, session, _random_name(8))
 
+    def spool_key(self, session: int, name: bytes) -> bytes:
+        return b"%s/%d/%s" % (SPOOL, session, name)
+
     def lineage_key(self, digest: bytes) -> bytes:
         return b"%s/lineage/%s" % (SPOOL, digest.hex().encode())
 

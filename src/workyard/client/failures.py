@@ -31,6 +31,12 @@ class CategoryHalted(TaskFailed):
     """The task was not run, because every recent one of its category failed."""
 
 
+def unloadable(handle: TaskHandle, error: Exception) -> TaskFailed:
+    failed = TaskFailed(f"the result of {handle.name} cannot be loaded here: {error}")
+    failed.__cause__ = error
+    return failed
+
+
 def error_of(handle: TaskHandle, run_name: str, find: Find) -> BaseException:
     """The task's own exception if it can be rebuilt here, and otherwise TaskFailed."""
     assert handle.result and handle.result.detail

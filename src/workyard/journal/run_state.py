@@ -25,7 +25,7 @@ from workyard.model.records import (
     WorkerJoined,
 )
 from workyard.model.status import RunInfo
-from workyard.model.task import SESSION_SHIFT, STOCK_OPTIONS, Spec
+from workyard.model.task import CHILD, SESSION_SHIFT, STOCK_OPTIONS, Spec
 
 PUT_AWAY_EVERY = 20_000
 _SMALL_JOURNAL_BYTES, _IN_MEMORY_IF_SMALL = 128 << 20, 150_000
@@ -38,6 +38,8 @@ class RunState:
     def __init__(self, scratch: Path | None = None) -> None:
         self.run: RunInfo | None = None
         self.sessions = 0
+        self.children = 0
+        """The highest number among the ids of children and of their specs."""
         self.last_at = 0.0
         """The time of the last record."""
         self.afresh: set[int] = set()
@@ -149,6 +151,8 @@ class RunState:
                 self.directories.setdefault(spec.id, self.run.directory)
         if record.tasks:
             self._count_session(record.tasks[0].id >> SESSION_SHIFT)
+            if (last := record.tasks[-1]).id & CHILD:
+                self.children = max(self.children, last.id % CHILD, last.spec % CHILD)
         for task in record.tasks:
             if task.spec not in self.specs:
                 continue  # It was in a damaged record.

@@ -18,6 +18,7 @@ import os
 import socket
 
 from workyard.blobs.digests import DigestCache
+from workyard.manager.children.service import Children, stop_earlier_children
 from workyard.manager.connections.accept import Acceptor, MakeServer, ManagerParts
 from workyard.manager.connections.admission import Admission
 from workyard.manager.connections.cancelled import CancelledAttempts
@@ -39,6 +40,7 @@ from workyard.manager.peers.links import Links
 from workyard.manager.peers.sessions import Sessions
 from workyard.manager.relaying import Downstream, Upstream
 from workyard.manager.resume.early_attempts import give_up_early_attempts
+from workyard.manager.resume.matching import Matcher
 from workyard.manager.resume.requeue import requeue_unfinished
 from workyard.manager.resume.resumption import Resumption
 from workyard.manager.resume.unclaimed import UnclaimedAttempts
@@ -89,6 +91,7 @@ class Manager:
         )
         log.listeners += [self._markers.see, tracking.see, restarts.see, sessions.see]
         give_up_early_attempts(run_state, log, loop.now())
+        stop_earlier_children(run_state, log, loop.now())
         for lingering in run_state.lingering:
             loop.tell(events.StillHeld(lingering))
 
@@ -116,6 +119,16 @@ class Manager:
         task_requests = TaskRequests(loop, scheduler, unclaimed, upstream.on_request)
         progress = TaskProgress(sessions, log)
         task_requests.handlers |= {Report: progress.handle, Printed: progress.handle}
+        place = (settings.directory or b"").decode(errors="replace")
+        children = self._children = Children(
+            loop,
+            scheduler,
+            log,
+            run_state,
+            sessions.number_for,
+            lambda earlier: Matcher(earlier, contents, tracking.tracker, -1, place, directory.store),
+        )
+        task_requests.handlers |= children.handlers
         workers = self.workers = Workers(
             loop,
             scheduler,
@@ -243,6 +256,9 @@ class Manager:
         self._clients.update_followers()
         if results := actions.finished:
             self._log.record(Finished(now, results, self._collector.take_stamps(results)))
+        if self._children.tree.nodes:
+            results = self._children.tree.carry_out(results, actions.families_ended)
+        if results:
             self._sessions.deliver(results)
         self._log.commit()
         self.monitor.note_activity()

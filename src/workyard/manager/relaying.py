@@ -51,6 +51,13 @@ class Downstream:
         self._loop.tell(CancelTasks(ids))
         return self._workers.cancelled.stopped(ids)
 
+    def lend(self, task_id: int) -> None:
+        self._loop.tell(events.ParentWaits(task_id))
+
+    def take_back(self, worker: str, task_id: int, attempt: int) -> None:
+        if self._scheduler.holds(worker, task_id, attempt):
+            self._loop.tell(events.ParentResumes(task_id))
+
     def waiting(self, ids: Collection[int]) -> list[int]:
         listed = self._scheduler.list_tasks(ids, "waiting", None, len(ids), self._loop.now())
         return [task.id for task in listed]

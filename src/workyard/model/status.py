@@ -15,7 +15,9 @@ class TaskCounts(Struct, kw_only=True):
 
     submitted: int = 0
     blocked: int = 0
-    """Waiting for a parent or a start time."""
+    """Waiting for another task or a start time."""
+    with_children: int = 0
+    """Those of them that have started, and have lent their cores to wait for their children."""
     waiting: int = 0
     on_workers: int = 0
     """Dispatched: prefetched, running, or sending outputs."""
@@ -248,7 +250,10 @@ def after_the_end(snapshot: Snapshot) -> Snapshot:
 
     def stopped(tasks: TaskCounts) -> TaskCounts:
         return replace(
-            tasks, waiting=tasks.waiting + tasks.on_workers, on_workers=0, running=0, with_results=0
+            tasks,
+            waiting=tasks.waiting + tasks.on_workers + tasks.with_children,
+            blocked=tasks.blocked - tasks.with_children,
+            **dict.fromkeys(("on_workers", "running", "with_results", "with_children"), 0),
         )
 
     pool, none = snapshot.pool, Resources()
@@ -282,6 +287,8 @@ class TaskStatus(Struct, kw_only=True):
     attempt: int = 0
     worker: str = ""
     allocation: Allocation | None = None
+    parent: int | None = None
+    """The task that submitted it."""
     hosts: tuple[str, ...] = ()
     """Of an attempt on several nodes."""
     since: float = 0.0

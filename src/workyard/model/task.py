@@ -17,6 +17,8 @@ from workyard.model.result import Result
 
 SESSION_SHIFT = 40
 """A task or spec id is `session << SESSION_SHIFT | number`, so clients number their own tasks, from 1."""
+CHILD = 1 << (SESSION_SHIFT - 1)
+"""Set in the number of a task that a task submitted, and of its spec. The manager counts those."""
 SLOT_MARK = b"\0"
 """See `Spec.first_slot`. No command can hold it otherwise."""
 DEFAULT_GRACE_S = 3.0
@@ -25,16 +27,21 @@ CUT_OFF_GRACE_S = 3.0
 
 
 def show_id(task_id: int) -> str:
-    """ "17" for task 17 of a run's first client, "2.17" for that of session 2."""
+    """ "17" for task 17 of a run's first client, "2.17" for that of session 2, and "c17" for a child."""
     session, number = divmod(task_id, 1 << SESSION_SHIFT)
-    return f"{session}.{number}" if session else str(number)
+    shown = f"c{number - CHILD}" if number & CHILD else str(number)
+    return f"{session}.{shown}" if session else shown
+
+
+def child_id(parent_id: int, number: int) -> int:
+    return parent_id >> SESSION_SHIFT << SESSION_SHIFT | CHILD | number
 
 
 def parse_id(text: str) -> int:
-    found = re.fullmatch(r"(?:(\d{1,6})\.)?(\d{1,12})", text.strip())
+    found = re.fullmatch(r"(?:(\d{1,6})\.)?(c?)(\d{1,12})", text.strip())
     if not found:
         raise BadInput(f"{text!r} is not a task id", hint="give a number such as 17, or 2.17 after a resume")
-    return int(found[1] or 0) << SESSION_SHIFT | int(found[2])
+    return int(found[1] or 0) << SESSION_SHIFT | CHILD * bool(found[2]) | int(found[3])
 
 
 class Place(IntEnum):
@@ -179,6 +186,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Its result says how long its inputs and outputs took."""
     flagged: bool = field(default=False, name="work_queue")
     """What 0.1.0 journaled in place of `STOCK_OPTIONS`. `RunState` replaces it, and nothing else reads it."""
+    depth: int = 0
+    """How many tasks lie above its own: 1 for those that a program's tasks submit."""
     coprocess: str = ""
     """The body names a function of this coprocess."""
 
@@ -282,6 +291,8 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     not_before: float = 0.0
     deadline: float | None = None
     """This and `not_before` are in seconds since the epoch."""
+    lineage: bytes = b""
+    """Of a journaled child: its parent's name and then its own, which are the same in a resumed run."""
     streams: bytes = b""
     """The stream that each of a call's random generators draws from. See `pickling.generators`."""
 

@@ -77,7 +77,9 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
     yield "Ended", ", ".join(ended + _some(cancelled=tasks.cancelled))
     yield "Causes", ", ".join(_some(**tasks.failed_by_cause))
     queued = tasks.waiting + tasks.on_workers - tasks.running
-    to_come = _some(running=tasks.running, waiting=queued, blocked=tasks.blocked, held=tasks.held)
+    parents = {"waiting for children": tasks.with_children}
+    blocked = tasks.blocked - tasks.with_children
+    to_come = _some(running=tasks.running, **parents, waiting=queued, blocked=blocked, held=tasks.held)
     yield "Unfinished", ", ".join(to_come + _some(not_yet_submitted=snapshot.tasks_left))
     here = _some(
         connected=pool.connected, busy=pool.busy, quarantined=pool.quarantined if pool.connected else 0

@@ -5,7 +5,8 @@ Otherwise the body is SPLIT and a count: that many parts are pickles that share 
 giving the object, and the rest are their out-of-band buffers.
 
 A task's object is `args`, or `[args, kwargs]`, or `[args, kwargs, own]`. In the last, the spec's function
-makes the one to call, from `own`: so a new lambda for each call needs no new spec.
+makes the one to call, from `own`: so a new lambda for each call needs no new spec. A child brings its own
+function, as `[args, kwargs, None, function]`.
 """
 
 import io
@@ -73,7 +74,9 @@ def run_call(function: Callable[..., Any], task: Task, find: Find) -> Any:
 def _apply(function: Callable[..., Any], call: Any) -> Any:
     if type(call) is tuple:
         return function(*call)
-    return (function(*call[2]) if len(call) > 2 else function)(*call[0], **call[1])
+    if len(call) > 2:
+        function = call[3] if len(call) > 3 else function(*call[2])
+    return function(*call[0], **call[1])
 
 
 def load_arguments(task: Task, find: Find) -> tuple[tuple[Any, ...], dict[str, Any]]:

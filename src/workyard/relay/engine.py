@@ -33,6 +33,7 @@ from workyard.relay import inward
 from workyard.relay.returns import UnackedResults, pack_outputs
 from workyard.system import threads
 from workyard.wire.messages import FromTask, Resolved
+from workyard.wire.task_requests import Exchange, has_unfinished
 from workyard.worker import background
 from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
@@ -60,6 +61,8 @@ class _RelayedTask:
     """Brings its inputs before it is submitted, or reads its outputs once it has ended."""
     submitted: bool = False
     announced: bool = False
+    wait: FromTask | None = None
+    """Its latest for children."""
     last_words: Result | None = None
     """Set once it is interrupted: the result so far."""
 
@@ -70,7 +73,7 @@ class RelayEngine:
 
     def __init__(self, manager: Downstream, cache: Cache, on_new_run: Callable[[], None]) -> None:
         self.largest = Resources()
-        self.handlers: dict[type, Handler] = {}
+        self.handlers: dict[type, Handler] = {Exchange: self._pass_up_exchange}
         """For the requests of tasks that cannot be passed up as they are."""
         self._on_new_run = on_new_run
         self._has_run = self._is_stale = False
@@ -226,6 +229,22 @@ class RelayEngine:
         if not (passing := self._passing.get(message.id)):
             raise WorkyardError("this attempt of the task is no longer wanted")
         return self.listener.request(replace(message, attempt=passing.attempt))
+
+    def _pass_up_exchange(self, link: WorkerLink, message: FromTask) -> Awaitable[Raw] | None:
+        answer = self.pass_up(link, message)
+        if answer is None or not isinstance(message.request, Exchange) or message.request.seen is None:
+            return answer
+        passing = self._passing[message.id]
+        passing.wait = message
+        self._manager.lend(message.id)
+
+        async def until_answered() -> Raw:
+            outcomes = await answer
+            if passing.wait is message and not has_unfinished(outcomes):
+                self._manager.take_back(link.name, message.id, message.attempt)
+            return outcomes
+
+        return until_answered()
 
     def review(self) -> None:
         """Called about once a second."""

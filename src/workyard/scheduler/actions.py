@@ -47,6 +47,8 @@ class Actions(Struct, frozen=True, omit_defaults=True):
     """Temporary results whose data nothing needs any more."""
     forget: list[int] = []
     """Tasks with temporary results that will never run again."""
+    families_ended: list[int] = []
+    """Parents whose children have been stopped. One may have started another family since."""
     held: list[int] = []
     assign: list[Assignment] = []
     dismiss: list[Dismissal] = []

@@ -159,7 +159,7 @@ def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result
         if (checked := spans.checked(state, shipment, result)) is None:
             return
         result = checked
-    outcome, category = result.outcome, record.category
+    outcome, category, family = result.outcome, record.category, state.families.get(result.id)
     shipments.take_off(state, record, shipment, ran=outcome is not Outcome.RETURNED)
     if outcome is Outcome.RETURNED:
         category.counts.dispatched -= 1
@@ -187,7 +187,16 @@ def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result
             _measured(state, shipment, result.detail.usage, result.run_s)
         if retries.enlarge(state, record, shipment, result):
             return
-    _judge(state, record, shipment, result)
+    if family and family.has_failure and outcome is Outcome.EXCEPTION:
+        _pass_on_failure(state, record, shipment, result)
+    else:
+        _judge(state, record, shipment, result)
+
+
+def _pass_on_failure(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
+    """It raised after a child had failed, which says nothing about its category or its worker."""
+    if not retries.after_failure(state, record, shipment, result):
+        lifecycle.settle(state, record, result)
 
 
 def _judge(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
@@ -267,6 +276,7 @@ def running(state: State, name: str, elapsed_s: Mapping[int, float]) -> None:
             or (shipment := record.shipment) is None
             or shipment.worker is not worker
             or shipment.returning
+            or shipment.lent_at is not None
         ):
             continue
         if record.state is SENT_AHEAD:

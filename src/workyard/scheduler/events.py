@@ -31,6 +31,32 @@ class Submitted(_Event, frozen=True):
     tasks: list[Task]
 
 
+class FamilyStarted(_Event, frozen=True):
+    """A running task is about to submit children. Any that its attempt has already are stopped."""
+
+    parent: int
+
+
+class ChildrenSubmitted(_Event, frozen=True):
+    """As `Submitted`, for a task that has a family."""
+
+    parent: int
+    spec: Spec
+    tasks: list[Task]
+
+
+class ParentWaits(_Event, frozen=True):
+    """It lends its cores until its last child is settled."""
+
+    parent: int
+
+
+class ParentResumes(_Event, frozen=True):
+    """For a relay, which does not see the children."""
+
+    parent: int
+
+
 class Restored(_Event, frozen=True):
     """A task that an earlier manager left unfinished, and the worker that may still have its attempt."""
 
@@ -186,6 +212,10 @@ class SessionEnded(_Event, frozen=True):
 
 Event = (
     Submitted
+    | FamilyStarted
+    | ChildrenSubmitted
+    | ParentWaits
+    | ParentResumes
     | Restored
     | Unclaimed
     | StillHeld

@@ -191,7 +191,7 @@ def _leave(state: State, worker: Worker, why: Departure) -> None:
     temporaries = list(state.temporaries.kept_on.get(worker.name, {}).values())
     for kept in temporaries:
         state.temporaries.take_off_worker(kept)
-    for shipment in list(worker.shipments.values()):
+    for shipment in [*worker.shipments.values(), *worker.lending.values()]:
         for record in reversed(list(shipment.records.values())):
             started = record.state is not SENT_AHEAD
             shipments.take_off(state, record, shipment, ran=started)

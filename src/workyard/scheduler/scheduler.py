@@ -24,7 +24,7 @@ from workyard.scheduler.placement.dispatch import dispatch
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import HELD
 from workyard.scheduler.steering import steer
-from workyard.scheduler.tasks import early_starts, halting, lifecycle
+from workyard.scheduler.tasks import early_starts, families, halting, lifecycle
 from workyard.scheduler.views import explain, snapshot
 
 
@@ -47,6 +47,15 @@ class Scheduler:
                 lifecycle.submit(state, event.spec, event.tasks)
                 if state.at_halt:
                     state.categories_to_review[state.category(event.spec.category)] = None
+            case events.ChildrenSubmitted(parent, spec, tasks):
+                breaker.submitted(state, spec)
+                families.submit(state, parent, spec, tasks)
+            case events.ParentWaits(parent):
+                families.wait(state, parent)
+            case events.FamilyStarted(parent):
+                families.start(state, parent)
+            case events.ParentResumes(parent):
+                families.resume(state, parent)
             case events.Reused(category, number):
                 lifecycle.count_reused(state, category, number)
             case events.AttemptsRunning(worker, elapsed_s):
@@ -112,7 +121,9 @@ class Scheduler:
         if state.revoked:
             early_starts.take_back(state)
         backlog = state.backlog
-        if (
+        if state.families or state.family_of:
+            self._dispatch_among_families()
+        elif (
             backlog.active
             or state.pool.starving
             or backlog.newly_unfit
@@ -129,6 +140,16 @@ class Scheduler:
                 i for i in actions.held if i in state.records and state.records[i].state is HELD
             ]
         return actions
+
+    def _dispatch_among_families(self) -> None:
+        """Dispatch can settle a child, which gives a parent its cores back or stops other children."""
+        state = self.state
+        seen = families.follow(state, 0)
+        dispatch(state)
+        while seen < len(state.actions.finished):
+            seen = families.follow(state, seen)
+            self._review()
+            dispatch(state)
 
     def _review(self) -> None:
         state = self.state
@@ -165,6 +186,10 @@ class Scheduler:
     def holds(self, worker: str, task_id: int, attempt: int) -> bool:
         """Whether this is the task's current attempt, on this worker."""
         return self.state.attempt(worker, task_id, attempt) is not None
+
+    def has_family(self, task_id: int) -> bool:
+        """False from the moment that its attempt is given up, even if its worker then brings that back."""
+        return task_id in self.state.families
 
     def is_awaited(self, worker: str, result: Result) -> bool:
         """Whether a task could start on this unconfirmed result, once its outputs are in place."""

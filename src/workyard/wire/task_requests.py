@@ -6,9 +6,13 @@ Each of the last three has `handlers`, by type of request. The first two pass on
 A task's requests reach the manager in order, and before its result.
 """
 
-from msgspec import Struct
+from msgspec import Raw, Struct, msgpack
+
+from workyard.model.children import Step
+from workyard.model.data import Blob
 
 SHOWN_CHARACTERS = 200
+PIECE_BYTES = 4 << 20
 
 
 class _Request(Struct, tag=True, omit_defaults=True):
@@ -32,4 +36,49 @@ class Printed(_Request):
     data: bytes
 
 
-TaskRequest = Report | Printed
+class Exchange(_Request):
+    """Outcomes. What a task has done about its children, and perhaps a wait for their results."""
+
+    token: int
+    """Random. A new one stops the children that were submitted under another."""
+    first: int
+    """How many steps came before these."""
+    steps: list[Step]
+    seen: int | None
+    """How many results the task has had, if it waits for more."""
+
+
+class _Unfinished(Struct, array_like=True):
+    """The start of `Outcomes`."""
+
+    has_unfinished: bool = False
+
+
+def has_unfinished(outcomes: Raw) -> bool:
+    return msgpack.decode(outcomes, type=_Unfinished).has_unfinished
+
+
+class ChildUpload(_Request):
+    """None. A piece of a child's argument or input. The blob's key is a random name."""
+
+    blob: Blob
+    offset: int
+    data: bytes
+
+
+class ChildDownload(_Request):
+    """bytes, or None if the manager has forgotten the child. A piece of its result or outputs."""
+
+    key: bytes
+    digest: bytes
+    offset: int
+
+
+class ChildOutputs(_Request):
+    """list[list[TreeEntry]], or None likewise."""
+
+    key: bytes
+    number: int
+
+
+TaskRequest = Exchange | ChildUpload | ChildDownload | ChildOutputs | Report | Printed

@@ -28,6 +28,7 @@ from workyard.model.task import Batch, Spec, Task
 from workyard.system import shared_directory, threads
 from workyard.system.trees import is_confined
 from workyard.wire.messages import Resolved
+from workyard.wire.task_requests import Exchange
 from workyard.worker import background
 from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
@@ -41,6 +42,7 @@ from workyard.worker.machine import surveyor
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace, uncopied_key
 from workyard.worker.slots.execution import CANCELLED, EVICTED, Execution
+from workyard.worker.slots.lending import pass_on_exchange
 from workyard.worker.slots.requests import SlotRequests
 from workyard.worker.slots.streaming import OutputStreamer
 from workyard.worker.task.sandbox import sandbox_path
@@ -72,6 +74,9 @@ class Core:
         self.execution.pool.on_room = self._dispatch
         self.requests = SlotRequests(lambda: self.listener)
         self.execution.pool.on_connection = self.requests.accept
+        self.requests.handlers[Exchange] = functools.partial(
+            pass_on_exchange, self.execution, self.requests.pass_on
+        )
         self._streamer = OutputStreamer(self.execution.pool, self.tail, lambda: self.listener)
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
         self._leaving = False

@@ -1,16 +1,13 @@
 """The methods that submit work, bound to one set of options."""
 
 import concurrent.futures
-import os
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from workyard.client.executor.futures_table import FuturesTable
 from workyard.client.executor.mapping import Feeder, MapResults
 from workyard.client.future import Future, Value
-from workyard.client.submission.options import TaskOptions, check_whole, os_text
-from workyard.model.errors import BadInput
+from workyard.client.submission.options import TaskOptions, check_whole, command_line
 from workyard.pickling.loading import CommandResult
 
 
@@ -55,17 +52,13 @@ class View(concurrent.futures.Executor):
 
     def command(self, command: str | bytes | Sequence[Any], /, **options: Any) -> Future[CommandResult]:
         """Run a shell command line, or a list of words that no shell will interpret."""
-        if isinstance(command, list | tuple):
-            words = [str(word) if isinstance(word, int | float) else word for word in command]
-            command = shlex.join(os.fsdecode(os_text(word, "a command's word")) for word in words)
-        elif isinstance(command, os.PathLike):
-            command = shlex.quote(os.fsdecode(command))
-        if not (line := os_text(command, "a command")).strip():
-            raise BadInput("the command is empty")
-        return self._table.enter(self._caller.command(line, self._with(options)))
+        return self._table.enter(self._caller.command(command_line(command), self._with(options)))
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("it uses the executor, which works only in the program that made it")
+        raise TypeError(
+            "it uses the executor, which works only in the program that made it; "
+            "a task submits through workyard.current_executor()"
+        )
 
     def _choose_initializer(self) -> None:
         if self._options.initializer is not None:

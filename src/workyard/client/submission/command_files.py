@@ -93,12 +93,14 @@ class Form:
     named nothing is looked up again, since a program may make files between its commands.
     """
 
-    def __init__(self, text: str, variable: Callable[[str], str | None], here: bytes, once: bool) -> None:
+    def __init__(
+        self, text: str, variable: Callable[[str], str | None], here: bytes, once: bool, has_key: bool
+    ) -> None:
         found, self._here, self._once = Mentions(_read(text), variable), here, once
         self._variables = [
             Named(name.encode(), Use.VARIABLE, _digest(name, variable(name)))
             for name in sorted(found.variables)
-            if name not in ("PWD", "OLDPWD", "SHLVL", "_") and not is_workers_own(name.encode())
+            if has_key and name not in ("PWD", "OLDPWD", "SHLVL", "_") and not is_workers_own(name.encode())
         ]
         self._read_with = functools.partial(Mentions, _read(text), variable) if found.needs_values else None
         self._words = _words_of(found)
@@ -206,12 +208,15 @@ class _Word:
 class CommandFiles:
     """For commands that run in `here`, with these changes to the present environment."""
 
-    def __init__(self, here: bytes, env: Mapping[bytes, bytes | None], *, once: bool = False) -> None:
-        self._here, self._env, self._once = here, env, once
+    def __init__(
+        self, here: bytes, env: Mapping[bytes, bytes | None], *, once: bool = False, has_key: bool = True
+    ) -> None:
+        """Variables are noted only with the user's key, which a task may lack."""
+        self._here, self._env, self._once, self._has_key = here, env, once, has_key
         self._forms: dict[tuple[bytes, ...], tuple[Form, list[int]]] = {}
 
     def form(self, text: str) -> Form:
-        return Form(text, self._variable, self._here, self._once)
+        return Form(text, self._variable, self._here, self._once, self._has_key)
 
     def named_in(self, line: bytes, ignored: Container[bytes] = ()) -> list[bytes | Named]:
         may_vary = len(line) <= _LONGEST_FORM and b"<<" not in line and b"((" not in line

@@ -6,7 +6,8 @@ import math
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, AnyStr
 
 import msgspec
@@ -85,6 +86,17 @@ def os_text(value: Any, what: str) -> bytes:
     if not isinstance(value, str | bytes | os.PathLike) or b"\0" in (encoded := os.fsencode(value)):
         raise BadInput(f"{what} must be text without a NUL character, not {value!r}")
     return encoded
+
+
+def command_line(command: str | bytes | Sequence[Any]) -> bytes:
+    if isinstance(command, list | tuple):
+        words = [str(word) if isinstance(word, int | float) else word for word in command]
+        command = shlex.join(os.fsdecode(os_text(word, "a command's word")) for word in words)
+    elif isinstance(command, os.PathLike):
+        command = shlex.quote(os.fsdecode(command))
+    if not (line := os_text(command, "a command")).strip():
+        raise BadInput("the command is empty")
+    return line
 
 
 def _environment(value: Any, what: str) -> dict[bytes, bytes | None]:
@@ -201,6 +213,7 @@ class TaskOptions:
         """For `Session.spec`. The category is empty unless the user gave one."""
         self.shape = msgspec.msgpack.encode(self.template)
         self.priority: float = values.get("priority", 0.0)
+        self.states_priority = "priority" in values
         self.after: list[Any] = values.get("after", [])
         self.initializer: Callable[..., Any] | None = values.get("initializer")
         self.initargs: tuple[Any, ...] = values.get("initargs", ())

@@ -19,6 +19,7 @@ from workyard.manager.files.tracking.reads import ReadFiles
 from workyard.manager.files.tracking.tracker import Tracker
 from workyard.manager.resume import identity
 from workyard.manager.resume.identity_index import IdentityIndex
+from workyard.model.children import KEY_BYTES, root_name
 from workyard.model.data import Stamp
 from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.task import SESSION_SHIFT, Extra, Spec, Task, When
@@ -58,13 +59,17 @@ class Matcher:
         self._deleted: dict[bytes, Stamp] = {}
         """How the outputs that may stay deleted were left."""
         self._firsts = IdTable()
+        self._children: dict[bytes, dict[bytes, int]] = {}
+        """The latest task of each name, by its parent's name. See `Extra.lineage`."""
         taken = IdTable((earlier, new) for new, earlier in run_state.reused.items(own))
         # Oldest first, but a client that started afresh comes before all that preceded it.
         for session in sorted(
             run_state.sessions_with_entries(), key=lambda n: -n if n in run_state.afresh else n
         ):
             for entry in run_state.in_order(session):
-                if entry.task.id >> SESSION_SHIFT != own and entry.task.id not in taken:
+                if entry.spec.depth:
+                    self._note_child(entry.task)
+                elif entry.task.id >> SESSION_SHIFT != own and entry.task.id not in taken:
                     self._identity_index.add(self._identity(entry.spec, entry.task), entry.task.id)
 
     def begin_batch(self) -> None:
@@ -72,6 +77,37 @@ class Matcher:
         self._confirmed.clear()
         self._named.forget()
         self._read.forget()
+
+    def children_of(self, parent: bytes, names: list[bytes]) -> list[Result | None]:
+        """For each, the earlier result if that still stands, or says that it must not start again."""
+        self.begin_batch()
+        known, results = self._children.get(parent, {}), []
+        for name in names:
+            entry = self._run_state.entries.get(known.get(name, 0))
+            stands = entry and (
+                not self._why_not(entry, entry.spec, entry.task)[0]
+                or (entry.result and entry.result.outcome and not entry.spec.retry_on_loss)
+            )
+            results.append(entry.result if entry and stands else None)
+        return results
+
+    def _note_child(self, task: Task) -> None:
+        lineage = task.extra.lineage if task.extra else b""
+        self._children.setdefault(lineage[:KEY_BYTES], {})[lineage[KEY_BYTES:]] = task.id
+
+    def _why_not_below(self, entry: TaskEntry) -> tuple[str, str] | None:
+        """A result also rests on the files that the task's descendants read."""
+        lineage = entry.task.extra.lineage if entry.task.extra else b""
+        parents = [lineage[KEY_BYTES:] or root_name(entry.first)]
+        while parents:
+            for name, task_id in self._children.get(parents.pop(), {}).items():
+                parents.append(name)
+                child = self._run_state.entries.get(task_id)
+                if child and child.result and not child.result.outcome:
+                    reason = self._named.why_not(child, child.task) or self._read.why_not(child)
+                    if reason:
+                        return reason
+        return None
 
     @functools.cached_property
     def _labelled(self) -> dict[str, int]:
@@ -133,6 +169,8 @@ class Matcher:
                 return "an output is missing or changed", show_path(name)
             if (result or entry.worker) and (reason := self._named.why_not(entry, task)):
                 return reason
+        if result and self._children and (reason := self._why_not_below(entry)):
+            return reason
         if result and (result.reads or result.detail):
             read_arguments = result.detail and result.detail.read_arguments
             if read_arguments and arguments_differ(entry.spec.interpreter, spec.interpreter):

@@ -125,7 +125,7 @@ class Resumption:
             others = (
                 entry
                 for entry in run_state.in_order()
-                if entry.task.id >> SESSION_SHIFT != self._session.number
+                if entry.task.id >> SESSION_SHIFT != self._session.number and not entry.spec.depth
             )
             self._finished = array(
                 "q",

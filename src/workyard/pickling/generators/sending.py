@@ -127,6 +127,15 @@ class Series:
         return next(self._streams[source])
 
 
+def table_for_child(own: bytes, given: Sequence[Met], key: bytes) -> bytes:
+    """`Extra.streams` for a task's child. `own` is the task's, and `key` tells its children apart."""
+    branch = int.from_bytes(_digest(own + key), "big")
+    held = dict.fromkeys(pickle.loads(own)[0] if own else (), (0, branch))
+    numbers = {source: next(source.numbers) for source in dict.fromkeys(met.source for met in given)}
+    streams = [(number, branch) if (number := numbers[met.source]) else COPY for met in given]
+    return pickle.dumps((held, streams), 5)
+
+
 @functools.cache
 def _announce() -> None:
     say(

@@ -17,7 +17,7 @@ from workyard.model.result import Outcome
 from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
 from workyard.scheduler.health.diagnosis import likeness
-from workyard.scheduler.placement import gathering, prefetch, reservations
+from workyard.scheduler.placement import gathering, prefetch, reservations, stalls
 from workyard.scheduler.sizing.requirements import UNSTATED, why_no_group
 from workyard.scheduler.state.entities import Category, QueueEntry, Shape, TaskQueue, Worker, WorkerHealth
 from workyard.scheduler.state.ordering import Rank
@@ -56,6 +56,8 @@ def dispatch(state: State) -> None:
             _fill(state)
     if state.pool.starving and reservations.release_unneeded(state):
         _fill(state)
+    if state.stalled:
+        _end_stall(state)
     if state.backlog.newly_unfit:
         _warn_of_unfit(state)
     if state.backlog.active:
@@ -63,6 +65,23 @@ def dispatch(state: State) -> None:
             prefetch.overtake(state)
         if state.to_top_up:
             prefetch.top_up(state)
+
+
+def _end_stall(state: State) -> None:
+    """See `stalls`. The run's own resources are never shared, so a child that lacks those fails."""
+    for queue in stalls.stalled_children(state):
+        pooled, resources = queue.stated.pooled, state.pool_resources
+        if _is_at_limit(state) or not queue.entry:
+            continue
+        if pooled and not resources.free.count(pooled):
+            if not (state.on_workers or resources.lingering):
+                name = pooled.shortfall(resources.free.left()) or ""
+                why = f"it needs the run's {name}, which is held by tasks that wait for their children"
+                lifecycle.end(state, queue.head(), Outcome.UNFIT, why)
+        elif place := stalls.place_for(state, queue):
+            worker, allocation = place
+            allocation = worker.free.on_one_gpu(allocation)[0] if allocation.gpus % 1 else allocation
+            _start(state, worker, queue, allocation, 1, None)
 
 
 def _kept_for_multinode(state: State) -> object:
@@ -277,6 +296,8 @@ def _place_on(
     if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
         return None
     number = worker.free.count(allocation)
+    if worker.lending and shape.requirement.has_children:
+        number = min(number, worker.room_for_parents(shape.requirement.depth))
     if number and (worker.health is WorkerHealth.SUSPECT or queue.category.is_set_apart):
         number = int(min(number, quarantine.trusted_with(state, worker, queue)))
     if number and worker.is_on_standby:

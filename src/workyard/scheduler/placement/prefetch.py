@@ -98,6 +98,8 @@ def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
     standing = worker.standings.get(category)
     if not (each_s and allocation and queue.stated.prefetch) or category.limited:
         return False
+    if queue.shape.requirement.has_children:
+        return False
     if allocation.gpus % 1:
         return False  # Which device will have room is not yet known.
     if standing is None or (not standing.successes and standing.is_trusted):

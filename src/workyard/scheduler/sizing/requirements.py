@@ -57,6 +57,7 @@ class Stated(Struct, frozen=True, gc=False):
     pooled: Resources | None = None
     """What it needs of the run's own resources. `request` has the rest."""
     nodes: int = 1
+    depth: int = 0
     grace_s: float = 0.0
     checkpoint: bool = False
     """It can be done in parts, so the time that the whole takes keeps it off no worker."""
@@ -93,6 +94,9 @@ class Requirement(Struct, frozen=True, gc=False, kw_only=True):
     pin: bool
     nodes: int
     pooled: Resources | None
+    depth: int
+    has_children: bool
+    """Tasks of its category and depth have been seen to submit some."""
     category: str | None
     """Set if some worker is barred from the category, so that it cannot share a shape with others."""
 

@@ -44,6 +44,7 @@ from workyard.scheduler.state.task_states import READY, WrongMove, check_move
 PROBES_TO_HALT = 13
 """Of each kind of task. Spread evenly, so many leave out no tenth of a queue."""
 FIRST_WINDOW = 16
+WAITING_PER_CORE = 4
 _DEFAULT_POLICY = CategoryPolicy()
 _NO_SIZES = LearnedSizes()
 
@@ -80,6 +81,8 @@ class AttemptHistory(Struct, gc=False):
     held_by: Standing | None = None
     is_probe: bool = False
     resume_at: float = 0.0
+    has_gained: bool = False
+    """Its last attempt was waiting when it ended, and left finished children for the next."""
 
 
 class TaskRecord(Struct, gc=False, eq=False):
@@ -230,6 +233,18 @@ class Shipment(Struct, eq=False):
     """It was sent ahead, and has not been asked back."""
     returning: bool = False
     span: Span | None = None
+    lent_at: float | None = None
+    """Set while its one task waits for children. It is then in `Worker.lending`, and counts as blocked."""
+
+
+class Family(Struct, eq=False):
+    """The children of one attempt. See `tasks.families`."""
+
+    parent: TaskRecord
+    unfinished: set[int] = set()
+    has_failure: bool = False
+    has_success: bool = False
+    """Among all of the attempt's descendants."""
 
 
 class Span(Struct, eq=False):
@@ -274,6 +289,9 @@ class Worker:
         self.free = FreeResources(offer.resources)
         self.shipments: dict[int, Shipment] = {}
         """By `id()`, oldest first."""
+        self.lending: dict[int, Shipment] = {}
+        """Likewise, those that have lent their cores."""
+        self.lending_by_depth: dict[int, int] = {}
         self.pending: deque[Shipment] = deque()
         """Those that have more tasks than room."""
         self.standings: dict[Category, Standing] = {}
@@ -319,7 +337,7 @@ class Worker:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.shipments or self.span)
+        return bool(self.shipments or self.span or self.lending)
 
     @property
     def is_suspect(self) -> bool:
@@ -338,6 +356,11 @@ class Worker:
                 self.findings.inquire(requirement.survey)
             found = self.allocations[shape] = found if self.findings.allow(requirement) else None
             return found
+
+    def room_for_parents(self, depth: int) -> int:
+        """Each is a process, so they cannot all be started while their children are slow to end."""
+        most = WAITING_PER_CORE * math.ceil(self.offer.resources.cores or 1)
+        return max(0, most - self.lending_by_depth.get(depth, 0))
 
     def has_time(self, shape: Shape, now: float) -> bool:
         """A worker whose whole life is shorter than a typical task still tries for the shorter ones."""
@@ -506,6 +529,7 @@ class Category:
         self.allocation: Allocation | None = None
         """The latest that was given to a first attempt."""
         self.enlarged = 0
+        self.depths_with_children: set[int] = set()
         self.sizes: LearnedSizes | None = None
         self.paused = False
         """It has as many tasks out as it may, so its queues are out of the backlog."""
@@ -589,6 +613,8 @@ class Category:
             pin=stated.pin,
             nodes=stated.nodes,
             pooled=stated.pooled,
+            depth=stated.depth,
+            has_children=stated.depth in self.depths_with_children,
             category=self.name if self.is_set_apart else None,
         )
 

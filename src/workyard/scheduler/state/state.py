@@ -19,6 +19,7 @@ from workyard.scheduler.state.entities import (
     AttemptHistory,
     BreakerState,
     Category,
+    Family,
     Gathering,
     Shape,
     Standing,
@@ -58,6 +59,14 @@ class State:
         """Tasks whose tentative attempts have ended without a success since the last step."""
         self.awaited: dict[str, dict[int, TaskRecord]] = {}
         """Restored tasks, by the worker that has yet to return."""
+        self.families: dict[int, Family] = {}
+        """By parent."""
+        self.family_of: dict[int, Family] = {}
+        """By unfinished child."""
+        self.orphans: list[int] = []
+        """Children whose families have ended since the last step."""
+        self.stalled: dict[Worker, None] = {}
+        """Workers that may have nothing but tasks that wait for children."""
         self.gatherings: dict[Shape, Gathering] = {}
         self.shipments_made = 0
         self.on_workers = 0
@@ -118,6 +127,8 @@ class State:
             stated = replace(
                 stated, expected_s=expected_s, grace_s=spec.grace_s or 0.0, checkpoint=spec.checkpoint
             )
+        if spec.depth:
+            stated = replace(stated, depth=spec.depth)
         if spec.nodes > 1:
             stated = replace(stated, nodes=spec.nodes, prefetch=False, near="")
         queue = category.queues.get(stated)
@@ -134,6 +145,12 @@ class State:
         if history is None:
             self._last = (spec, queue)
         return queue
+
+    def end_family(self, parent_id: int) -> Family | None:
+        if family := self.families.pop(parent_id, None):
+            self.orphans += sorted(family.unfinished)
+            self.actions.families_ended.append(parent_id)
+        return family
 
     def update_shapes(self, category: Category) -> None:
         """Take note of a change in what the category's tasks need."""

@@ -8,6 +8,8 @@ A task enters a queue only if the temporary results that it uses are at hand. Ot
 again, and it is blocked on them as on any unfinished parent.
 """
 
+import math
+
 from workyard.model.resources import Resources
 from workyard.model.result import Outcome, Result, failure, why_parent_failed
 from workyard.model.task import Parent, Spec, Task, grace_of, show_id
@@ -34,9 +36,11 @@ def submit(state: State, spec: Spec, tasks: list[Task]) -> None:
     category = queue.category
     category.counts.submitted += len(tasks)
     is_open = category.state == "open"
-    plain = []
+    plain, depth = [], spec.depth
     for task in tasks:
-        record = records[task.id] = TaskRecord(task, spec, queue, now, task.priority)
+        # The least step up for each level makes a tree run depth first, so that few parents wait at once.
+        priority = task.priority + depth * math.ulp(task.priority) if depth else task.priority
+        record = records[task.id] = TaskRecord(task, spec, queue, now, priority)
         if task.extra is None and is_open:
             plain.append(record)
         elif admit(state, record):

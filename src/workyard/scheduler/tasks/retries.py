@@ -56,7 +56,8 @@ def again(state: State, record: TaskRecord, result: Result, shun: str = "", dela
 def after_loss(state: State, record: TaskRecord, result: Result) -> None:
     history = record.ensure_history()
     history.starts += 1
-    history.losses += 1
+    history.losses = 1 if history.has_gained else history.losses + 1
+    history.has_gained = False
     if history.losses >= MOST_LOSSES and record.spec.max_attempts is None:
         _explain(result, f"{count(history.losses, 'worker')} were lost while running it")
         lifecycle.settle(state, record, result)
@@ -67,7 +68,8 @@ def after_loss(state: State, record: TaskRecord, result: Result) -> None:
 def after_eviction(state: State, record: TaskRecord, shipment: Shipment, result: Result) -> None:
     """It costs the task nothing, but shows how much wall time the task needs at the least."""
     history, worker = record.ensure_history(), shipment.worker
-    if worker.offer.time_left_s is not None:
+    has_gained, history.has_gained = history.has_gained, False
+    if worker.offer.time_left_s is not None and not has_gained:
         history.needs_s = max(history.needs_s, coarse_s(0.9 * result.run_s))
         history.evictions += result.run_s > 0.7 * (worker.ends_at - worker.joined_at)
         if history.evictions == 3 and "wall time" not in record.category.warned:

@@ -113,6 +113,8 @@ def send(state: State, shipment: Shipment, records: list[TaskRecord]) -> None:
 def shrink(state: State, shipment: Shipment, number: int, ran: bool) -> None:
     """Account for tasks just taken out of `shipment.records`. Those that `ran` were the ones holding room."""
     worker, standing = shipment.worker, shipment.standing
+    if shipment.lent_at is not None:
+        take_back(state, shipment)
     if shipment.returning:
         standing.category.counts.with_results -= number
         state.with_results -= number
@@ -128,6 +130,8 @@ def shrink(state: State, shipment: Shipment, number: int, ran: bool) -> None:
         del worker.shipments[id(shipment)]
         if shipment.span:
             spans.release(state, shipment, shipment.span)
+    if worker.lending:
+        state.stalled[worker] = None
     if not worker.running and worker.offer.group:
         state.pool.groups_changed = True
     _count(state, shipment, -number)
@@ -139,7 +143,41 @@ def shrink(state: State, shipment: Shipment, number: int, ran: bool) -> None:
         state.categories_to_review[standing.category] = None
 
 
+def lend(state: State, shipment: Shipment) -> None:
+    """Its one task waits for children, and counts towards no limit on running tasks."""
+    _count_lending(state, shipment, 1)
+    shrink(state, shipment, 1, ran=True)
+    shipment.worker.lending[id(shipment)] = shipment.worker.shipments.pop(id(shipment))
+    shipment.lent_at, state.stalled[shipment.worker] = state.now, None
+
+
+def take_back(state: State, shipment: Shipment) -> None:
+    """Even if other tasks have those cores now."""
+    worker = shipment.worker
+    assert shipment.lent_at is not None
+    shipment.started_at += state.now - shipment.lent_at
+    shipment.lent_at = None
+    worker.shipments[id(shipment)] = worker.lending.pop(id(shipment))
+    worker.take_room(shipment, 1)
+    _count_lending(state, shipment, -1)
+    _count(state, shipment, 1)
+    state.pool.wake(worker)  # It may take one more parent.
+
+
+def _count_lending(state: State, shipment: Shipment, number: int) -> None:
+    worker, stated, counts = shipment.worker, shipment.queue.stated, shipment.queue.category.counts
+    worker.free.take(replace(shipment.allocation, cores=0), number)
+    if stated.pooled:
+        state.pool_resources.hold(stated.pooled, number)
+    counts.blocked += number
+    counts.with_children += number
+    if left := worker.lending_by_depth.pop(stated.depth, 0) + number:
+        worker.lending_by_depth[stated.depth] = left
+
+
 def take_off(state: State, record: TaskRecord, shipment: Shipment, ran: bool) -> None:
+    if state.families and (family := state.end_family(record.task.id)):
+        record.ensure_history().has_gained = family.has_success and shipment.lent_at is not None
     del shipment.records[record.task.id]
     record.shipment = None
     record.move(ENDED)
@@ -152,6 +190,8 @@ def take_off(state: State, record: TaskRecord, shipment: Shipment, ran: bool) ->
 def split_off(state: State, record: TaskRecord, shipment: Shipment, returning: bool) -> Shipment:
     """Move a task to a shipment of its own: it has turned out to be slow, or has ended."""
     worker = shipment.worker
+    if shipment.lent_at is not None:
+        take_back(state, shipment)
     own = replace(
         shipment,
         records={record.task.id: record},

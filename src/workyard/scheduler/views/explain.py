@@ -48,10 +48,14 @@ def list_tasks(
     chosen = (
         record
         for record in records
-        if category in (None, record.spec.category) and wanted in (None, _SHOWN[record.state])
+        if category in (None, record.spec.category) and wanted in (None, _shown(record))
     )
     reasons: dict[TaskQueue, str] = {}
     return [_describe(state, record, reasons, now) for record in itertools.islice(chosen, max(0, limit))]
+
+
+def _shown(record: TaskRecord) -> TaskState:
+    return "blocked" if record.shipment and record.shipment.lent_at is not None else _SHOWN[record.state]
 
 
 def _describe(state: State, record: TaskRecord, reasons: dict[TaskQueue, str], now: float) -> TaskStatus:
@@ -59,13 +63,15 @@ def _describe(state: State, record: TaskRecord, reasons: dict[TaskQueue, str], n
     status = TaskStatus(
         id=task.id,
         category=record.spec.category,
-        state=_SHOWN[record.state],
+        state=_shown(record),
         command="" if record.spec.function else task.body.decode(errors="replace"),
         label=task.extra.label if task.extra else "",
         priority=task.priority,
         attempt=task.attempt,
         since=record.since,
     )
+    if family := state.family_of.get(task.id):
+        status.parent = family.parent.task.id
     if shipment is not None:
         status.worker, status.allocation, status.since = (
             shipment.worker.name,
@@ -75,6 +81,8 @@ def _describe(state: State, record: TaskRecord, reasons: dict[TaskQueue, str], n
         status.hosts = tuple(host.name for host in shipment.span.hosts) if shipment.span else ()
         if status.state == "queued":
             status.why = "it was sent ahead, and starts when its worker has room"
+        elif status.state == "blocked":
+            status.why = _why_lending(state, record)
     elif history and record.state is AWAITED:
         status.worker = history.last_worker
         status.why = "the manager restarted, and waits for the worker that was running it"
@@ -88,6 +96,12 @@ def _describe(state: State, record: TaskRecord, reasons: dict[TaskQueue, str], n
             reasons[record.queue] = _why_waiting(state, record.queue, now)
         status.why = reasons[record.queue]
     return status
+
+
+def _why_lending(state: State, record: TaskRecord) -> str:
+    family = state.families.get(record.task.id)
+    children = some_of(map(show_id, sorted(family.unfinished))) if family else "known to the manager above"
+    return f"it has lent its cores, and waits for its children: {children}"
 
 
 def _why_blocked(record: TaskRecord, now: float) -> str:
@@ -149,4 +163,6 @@ def _why_waiting(state: State, queue: TaskQueue, now: float) -> str:
         return why + f": {len(reserved):,} are reserved, and {idle:,} of them idle" * bool(reserved)
     if all(worker.is_on_standby for worker in able):
         return "every worker that it fits is held or reserved for a task on several nodes"
+    if shape.requirement.has_children and not any(w.room_for_parents(queue.stated.depth) for w in able):
+        return "every worker that it fits has its fill of tasks that wait for their children"
     return f"it waits its turn for room on the {count(len(able), 'worker')} that it fits"

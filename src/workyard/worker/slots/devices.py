@@ -7,6 +7,7 @@ Workers of one run that share a host may offer the same items, so each claims an
 import hashlib
 import itertools
 import math
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Devices:
         self._free_items = {name: set(range(len(items))) for name, items in self._items.items()}
         self._shared: dict[int, int] = {}
         """The place of each GPU that fractions share, by `Allocation.shared_gpu`."""
+        self._holders: Counter[tuple[str, int]] = Counter()
         self._cpus = Cpus(capacity.gpus.variable, root)
         self._claims = Claims()
         self._claimed: dict[tuple[str, int], str] = {}
@@ -41,6 +43,10 @@ class Devices:
 
     def fits(self, need: Allocation, pin: bool) -> bool:
         return self._free.count(need) > 0 and not (pin and need.cores > len(self._cpus.free))
+
+    def lend(self, held: Allocation, number: int) -> None:
+        """Free its cores alone, or with -1 take them back."""
+        self._free.take(Allocation(held.cores), -number)
 
     def claim(self, need: Allocation, run: str) -> bool:
         """Whether other workers have left enough items. Those not then taken are kept until `drop_claims`."""
@@ -70,6 +76,7 @@ class Devices:
         self._free.take(need, 1)
         cpus = math.ceil(need.cores) if pin else 0
         items = [(name, place) for name in self._items for place in self._take_items(name, need, cpus)]
+        self._holders.update(items)
         gpus = [self._gpus.ids[place] for name, place in items if name == "gpus"]
         return need, Holding(tuple(items), self._cpus.take(cpus, gpus) if cpus else ())
 
@@ -78,11 +85,11 @@ class Devices:
         if holding is NOTHING:
             return
         self._cpus.give_back(holding.cpus)
-        is_still_shared = need.shared_gpu in self._free.shared_gpus
-        if not is_still_shared:
+        if need.shared_gpu not in self._free.shared_gpus:
             self._shared.pop(need.shared_gpu, None)
+        self._holders.subtract(holding.items)
         for name, place in holding.items:
-            if not (name == "gpus" and is_still_shared):
+            if not self._holders[name, place]:
                 self._free_items[name].add(place)
         self.drop_claims()
 
@@ -112,6 +119,10 @@ class Devices:
         free.sort(key=lambda place: (name, place) not in self._claimed)
         if cpus and name == "gpus":
             free.sort(key=lambda place: self._cpus.free_near(self._gpus.ids[place]) < cpus)
+        if len(free) < need.get(name):
+            # It is a child, and shares with tasks that wait for their children.
+            held = set(range(len(self._items[name]))) - set(free)
+            free += sorted(held, key=lambda place: self._holders[name, place])
         taken = free[: math.ceil(need.get(name))]
         self._free_items[name].difference_update(taken)
         if label and taken:

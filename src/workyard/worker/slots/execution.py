@@ -43,6 +43,8 @@ from workyard.worker.task.sandbox import resting_path
 _TICK_S = 0.025
 """How often a busy slot's progress file is read, and so how long a slow task can hold up its neighbours."""
 _ANNOUNCE_S = 0.1
+_LENDER_GAP_S = 0.001
+"""Between looks at slots that wait for children, of which a deep tree has a thousand."""
 _BROADCAST_S = 0.05
 """How long a batch system may take to signal every process of a job, which then need no signal from here."""
 CANCELLED = KillReason(Outcome.CANCELLED, "the task was cancelled")
@@ -88,7 +90,7 @@ class Execution:
         self._monitor = UsageMonitor(capacity, cache.workspace, self.pool, self._kill_task)
         self._loop = asyncio.get_running_loop()
         self._ticker: asyncio.TimerHandle | None = None
-        self._credited_at = 0.0
+        self._credited_at = self._lenders_due = 0.0
 
     def dispatch(self) -> None:
         backlog, pool = self._backlog, self.pool
@@ -99,7 +101,7 @@ class Execution:
                 and (first.known_spec.sees_origin or first.known_spec.spec.holds_pool_resource)
             ) or self._cache.is_full_of_results:
                 break
-            if len(pool.busy) >= self._throttle.most_tasks or self._checkup.trouble:
+            if pool.running >= self._throttle.most_tasks or self._checkup.trouble:
                 break
             group = backlog.take(pool.concurrency(first.allocation) if len(first.tasks) > 1 else 1)
             spec = group.known_spec.spec
@@ -111,6 +113,13 @@ class Execution:
                 self._start(group)
         if pool.busy and not self._ticker:
             self._ticker = self._loop.call_later(_TICK_S, self._tick)
+
+    def lend(self, slot: Slot, wait: object) -> None:
+        """Its task waits for children, so the rest of its order must not wait for it."""
+        self._backlog.put_back(slot.stop())
+        self._collect(slot)
+        self.pool.lend(slot, wait)
+        self.dispatch()
 
     def take_back(self, ids: Container[int]) -> None:
         """Move to the backlog the unstarted tasks of each order that has one of these."""
@@ -247,7 +256,7 @@ class Execution:
         if ended < len(group.tasks):
             self._backlog.put_back(group.part(group.tasks[ended:]))
         self.pool.release(slot)
-        if self._checkup.doubts(slot.directory) or len(self.pool.busy) >= self._throttle.most_tasks:
+        if self._checkup.doubts(slot.directory) or self.pool.running >= self._throttle.most_tasks:
             self.pool.retire(slot)
         if results:
             self._deliver(results, slot.directory, group)
@@ -255,7 +264,7 @@ class Execution:
 
     def _slow_down(self) -> None:
         """A task could not start, for the limit on processes."""
-        self._throttle.on_refused(len(self.pool.busy))
+        self._throttle.on_refused(self.pool.running)
         self.pool.end_idle()
 
     def _tick(self) -> None:
@@ -263,7 +272,13 @@ class Execution:
         self._credit_suspension()
         self._ticker = None
         lasting: dict[int, float] = {}
-        for slot in list(self.pool.busy.values()):
+        slots = list(self.pool.busy.values())
+        if lending := self.pool.lending:
+            if now < self._lenders_due:
+                slots = [slot for slot in slots if slot not in lending]
+            else:
+                self._lenders_due = now + len(lending) * _LENDER_GAP_S
+        for slot in slots:
             if now - slot.given_at >= _TICK_S and not slot.is_ending:
                 self._follow(slot, lasting)
         if lasting:

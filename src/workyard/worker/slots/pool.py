@@ -49,6 +49,7 @@ _FEW_SLOTS = 4
 """So few slots do better to import a further library each, and keep what their calls have loaded."""
 _LIBRARY_SETS_KEPT = 64
 _CLAIM_AGAIN_S = 0.1
+_LEVELS_KEPT = 24
 
 
 class SlotPool:
@@ -63,6 +64,9 @@ class SlotPool:
         self.busy: dict[int, Slot] = {}
         self.idle: dict[int, Slot] = {}
         """Longest idle first."""
+        self.lending: dict[Slot, object] = {}
+        """The busy ones that have lent their cores, each with its latest wait."""
+        self._most_lending = 0
         self.on_fork_server_gone: Callable[[], None]
         self.on_room: Callable[[], None]
         """Called when an order that did not fit may do so, though none of this worker's has ended."""
@@ -83,11 +87,27 @@ class SlotPool:
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(fork_server.fileno(), self._on_fork_server)
 
+    @property
+    def running(self) -> int:
+        return len(self.busy) - len(self.lending)
+
+    def lend(self, slot: Slot, wait: object) -> None:
+        if slot not in self.lending:
+            self._devices.lend(slot.allocation, 1)
+        self.lending[slot] = wait
+        self._most_lending = max(self._most_lending, len(self.lending))
+
+    def take_back(self, slot: Slot) -> None:
+        del self.lending[slot]
+        self._devices.lend(slot.allocation, -1)
+
     def fits(self, group: AttemptGroup) -> bool:
         """Whether there is room now. Anything fits an empty worker, so that nothing waits for ever."""
         need = group.allocation
-        has_room = not self.busy or (
-            self._devices.fits(need, group.known_spec.spec.pin) and len(self.busy) < self._most_busy
+        spec, running = group.known_spec.spec, len(self.busy) - len(self.lending)
+        # For a child, a worker whose tasks all wait for children is as good as empty.
+        has_room = not (running if spec.depth else self.busy) or (
+            self._devices.fits(need, spec.pin) and running < self._most_busy
         )
         if not (has_room and need.named):
             return has_room
@@ -130,6 +150,8 @@ class SlotPool:
         """Its order has ended."""
         assert slot.group
         del self.busy[slot.number]
+        if self.lending and slot in self.lending:
+            self.take_back(slot)
         self._devices.give_back(slot.allocation, slot.holding)
         slot.clear()
         if slot.grace:
@@ -137,7 +159,9 @@ class SlotPool:
             self.end(slot)
         if not slot.is_ending:
             self.idle[slot.number] = slot
-            if len(self.idle) * min(1, slot.allocation.cores or 1) > 2 * self._total.cores + 2:
+            # A tree needs a slot for each level again and again.
+            spare = self._most_lending and min(self._most_lending, _LEVELS_KEPT * self._total.cores)
+            if len(self.idle) * min(1, slot.allocation.cores or 1) > 2 * self._total.cores + 2 + spare:
                 self.retire(next(iter(self.idle.values())))
 
     def end(self, slot: Slot) -> None:

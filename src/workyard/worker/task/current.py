@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
@@ -18,8 +18,16 @@ source: "Callable[[], CurrentTask | None]" = lambda: None  # noqa: E731
 """Set in a slot that runs functions."""
 at_end: list[Callable[[], None]] = []
 """Each is called once, when the current call returns or raises. It must not raise."""
+children: "Children | None" = None
+"""Set while the current call has an executor, which also puts something in `at_end`."""
+scratch = b""
+"""The slot's own directory."""
 orders_fd = -1
 """The slot's connection to the worker, over which it opens others."""
+
+
+class Children(Protocol):
+    def drain(self) -> None: ...
 
 
 def current_task() -> "CurrentTask | None":
@@ -42,6 +50,8 @@ class CurrentTask:
         self.gpus = next(iter(order.devices.values())).decode().split(",") if order.allocation.gpus else []
         """Device ids."""
         self._reporter: Reporter | None = None
+        self._waited_s = 0.0
+        """For children, with its cores lent."""
 
     def __repr__(self) -> str:
         return f"<CurrentTask {self.id}, attempt {self.attempt}>"

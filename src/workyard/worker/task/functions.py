@@ -138,7 +138,7 @@ class FunctionRunner(TaskRunner):
     def executor(self, order: Order, spec: Spec) -> Execute:
         self._order = order, spec
         if not (streams := self._streams):
-            current.source = self.current_task
+            current.source, current.scratch = self.current_task, self.directory
             streams = self._streams = StandardStreams(self.directory, merged=spec.merge_stderr)
             self._interpreter = Interpreter(streams.files[1])
         if order.spec or spec.fresh_function or order.allocation != self._allocation:
@@ -180,6 +180,8 @@ class FunctionRunner(TaskRunner):
                     began = clock()
                 context = ""
                 value = run_call(function, task, find)
+                if at_end and current.children:
+                    current.children.drain()
                 context = "its result could not be pickled"
                 pickled, parts = dump_value(value, keep)
                 result = Result(task.id, task.attempt, clock() - began, pickled)
@@ -319,6 +321,8 @@ class FunctionRunner(TaskRunner):
         usage, cpu_s, peak = usage_of(result), _cpu_s(), self._measure_memory()
         usage.cpu_s, self.began[1] = cpu_s - self.began[1], cpu_s
         usage.memory_mb = peak.needed_mb
+        if self._current and self._current._task is self._task and (waited_s := self._current._waited_s):
+            result.run_s = max(result.run_s - waited_s, min(result.run_s, usage.cpu_s))
         if 0 < self._limit_mb < peak.own_mb:
             fail(result, Outcome.MEMORY, *over_limit("memory", peak.needed_mb, self._limit_mb))
 

@@ -1,0 +1,1 @@
+"""Tasks that submit tasks: take their children, and give them their results."""
