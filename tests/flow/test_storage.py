@@ -63,3 +63,14 @@ def test_a_restart_names_what_it_replaces_and_loses_no_edit():
     ]
     assert ran() == ["a", "b", "c"]
     assert [path.read_text() for path in Path(".workyard-replaced").iterdir()] == ["mine"]
+
+
+def test_a_collected_file_is_made_again_only_for_a_rule_that_must_run():
+    write(rule("a"), rule("b", "a"), rule("x"), rule("y", "x"))
+    dropin("makeflow --json w.json -g all")
+    assert len(ran()) == 4
+    dropin("makeflow --json w.json")
+    assert ran() == []
+    os.remove("b")
+    dropin("makeflow --json w.json -g all")
+    assert ran() == ["a", "b"] and listing() == ["b", "y"]

@@ -142,7 +142,7 @@ class FlowDriver:
         if listed := list(map(os.fsencode, self._tasks.listed())):
             Provenance(options.made_in).note_listed(listed)
         if options.as_stock:
-            self._report.open_log(append=self._makeflow_resume.from_stock)
+            self._report.open_log(self._makeflow_resume.log, append=self._makeflow_resume.from_stock)
             if options.pool:
                 self._report.line(f"listening for workers on port {session.run.port}.")
 
@@ -188,13 +188,13 @@ class FlowDriver:
         return sorted(numbers, key=lambda parent: min(rules[parent].outputs)) if len(numbers) > 1 else numbers
 
     def _may_stay_deleted(self) -> set[str]:
-        """Stock makes again whatever is missing. So does a sub-workflow, whose rule may list any file."""
-        is_resumed = self._has_run_before and self._makeflow_resume.resume
-        return (
-            absent_outputs(self._graph)
-            if is_resumed and not (self._options.as_stock or self._options.depth)
-            else set()
-        )
+        """None in a sub-workflow, whose rule may list any file. For stock, only what `-g` deleted."""
+        if not (self._has_run_before and self._makeflow_resume.resume) or self._options.depth:
+            return set()
+        if not self._options.as_stock:
+            return absent_outputs(self._graph)
+        log = self._makeflow_resume.log
+        return absent_outputs(self._graph) & log.collected if log and log.collected else set()
 
     def _preview(self, deleted: set[str]) -> dict[int, list[int]]:
         up_to_date = {}

@@ -20,6 +20,8 @@ class MakeflowResume(NamedTuple):
     finished: set[int]
     begun: Collection[str] = ()
     """The outputs that stock has set about making."""
+    log: MakeflowLog | None = None
+    """What `makeflow` logged last time, whether stock's or ours."""
 
 
 def pick_up(graph: Graph, options: FlowOptions) -> MakeflowResume:
@@ -27,7 +29,9 @@ def pick_up(graph: Graph, options: FlowOptions) -> MakeflowResume:
     if not os.path.exists(path):
         return MakeflowResume(options.resume and not options.as_stock, False, set())
     if is_taken(path):
-        return MakeflowResume(options.resume, False, set())
+        return MakeflowResume(
+            options.resume, False, set(), log=MakeflowLog(path).read() if options.as_stock else None
+        )
     log = MakeflowLog(path).read()
     finished = log.finished(graph) if options.resume else set()
     if finished and os.path.getmtime(options.path) > os.path.getmtime(path):
@@ -38,7 +42,7 @@ def pick_up(graph: Graph, options: FlowOptions) -> MakeflowResume:
         say(f"{doubt}; as in Makeflow, a rule that it finished counts as finished")
     if finished:
         say(f"picking up {count(len(finished), 'finished rule')} from {path}")
-    return MakeflowResume(options.resume, True, finished, log.begun)
+    return MakeflowResume(options.resume, True, finished, log.begun, log)
 
 
 def note_directories(graph: Graph, options: FlowOptions, begun: Collection[str]) -> None:

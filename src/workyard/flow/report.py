@@ -43,6 +43,7 @@ class FlowReport:
         self._failed: Counter[str] = Counter()
         self._reused = 0
         self._made_before: dict[str, str] = {}
+        self._collected_before: set[str] = set()
         self._with_unplaced = self._warned = 0
         self._unplaced_in = b""
         self._groups: dict[tuple[str, str], _Group] = {}
@@ -52,15 +53,18 @@ class FlowReport:
     def line(self, text: str) -> None:
         self.console.write(printable(text).encode() + b"\n")
 
-    def open_log(self, *, append: bool) -> None:
+    def open_log(self, earlier: MakeflowLog | None, *, append: bool) -> None:
         """Begin stock's log, with the lines that stock prints as it starts."""
         path = self._options.log_path
-        if os.path.exists(path):
+        if earlier:
             self.line(f"recovering from log file {path}...")
-            self._made_before = MakeflowLog(path).read().made_files()
+            self._made_before = earlier.made_files()
+            self._collected_before = earlier.collected
         else:
             self.line(f"creating new log file {path}...")
         self.log = LogWriter(path, len(self._rules), append=append)
+        for name in self._collected_before:
+            self.log.collected(name)
         self.line("starting workflow....")
 
     def collected(self, name: str) -> None:
@@ -85,7 +89,8 @@ class FlowReport:
                 if self._with_unplaced <= _UNPLACED_SHOWN:
                     self.console.say(f"rule {number} ({rule.title()}): {detail.message}")
         if self.log:
-            self.log.succeeded(number, rule.outputs)
+            gone = self._collected_before if detail.reused else ()
+            self.log.succeeded(number, (name for name in rule.outputs if name not in gone))
 
     def failed(self, number: int, task_id: int, detail: Detail, kept_at: str) -> None:
         rule = self._rules[number]
