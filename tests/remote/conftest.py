@@ -15,6 +15,12 @@ from tests.harness import Processes
 _ISOLATE = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && shift 2 && exec "$@"'
 
 
+def _line(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline())
+    return ""
+
+
 class Cluster:
     """Its run `scan` has a worker of two cores. Only a login shell has `workyard` on its PATH."""
 
@@ -36,6 +42,11 @@ class Cluster:
     def shell(self, command):
         return subprocess.check_output([*self.ssh, "two", f"cd {self.files}; {command}"], text=True)
 
+    def is_running(self, *words):
+        """Whether the server has a process whose command line ends so."""
+        (server,) = [it for it in psutil.Process().children() if str(self.root / "sshd_config") in _line(it)]
+        return any(_line(process).endswith(" ".join(words)) for process in server.children(recursive=True))
+
     @contextlib.contextmanager
     def unreachable(self, pid=None):
         """Break the links of that process, and refuse new ones meanwhile."""
@@ -43,7 +54,7 @@ class Cluster:
         path.write_text(config.replace("Host dead", "Host dead one"))
         try:
             children = psutil.Process(pid).children()
-            links = [child for child in children if child.name() == "ssh" and "-Tx" in child.cmdline()]
+            links = [child for child in children if " -Tx " in _line(child)]
             assert links
             for link in links:
                 link.kill()

@@ -4,6 +4,7 @@ import argparse
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, say
+from workyard.model.settings import is_ssh
 from workyard.model.task import parse_id, show_id
 from workyard.model.units import count
 from workyard.observe.runs import open_run
@@ -12,7 +13,7 @@ from workyard.observe.waiting import Waiter
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The exit status is 0 if all succeeded, and otherwise 1."
-    add_run(parser)
+    add_run(parser, runs_here=True)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help="task ids (default: the whole run)")
     parser.add_argument(
         "--poll",
@@ -26,6 +27,11 @@ def run(args: argparse.Namespace) -> int:
     ids = [parse_id(task) for task in args.tasks]
     if args.poll and not ids:
         raise BadInput("--poll needs task ids", hint=f"workyard status {args.name} describes the whole run")
+    if is_ssh(args.name):
+        from workyard.cli import over_ssh
+
+        flags = ["--poll"] * args.poll + [f"--catalog={args.catalog}"] * bool(args.catalog)
+        return over_ssh.wait(["wait", *flags, args.name, *args.tasks], args.name, ids, args.catalog)
     with open_run(args.name, args.catalog) as found:
         waiter = Waiter(found)
         if args.poll:

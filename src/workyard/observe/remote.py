@@ -13,6 +13,7 @@ from workyard.client.remote.gateway import Gateway, call_with
 from workyard.client.remote.link import Link, LinkLost
 from workyard.model.errors import Refused, WorkyardError
 from workyard.model.settings import is_ssh
+from workyard.observe import remote_outputs
 from workyard.observe.dashboard.board import Board
 from workyard.observe.runs import open_run
 from workyard.observe.watch import RunWatch
@@ -33,6 +34,9 @@ def open_viewer(kind: type[Viewer], name: str | None, catalog: str | None) -> Vi
 
 
 class ViewingGateway(Gateway):
+    describe_run = staticmethod(remote_outputs.describe_run)
+    succeeded = staticmethod(remote_outputs.succeeded)
+
     def open_viewer(self, kind: str, name: str | None, catalog: str | None) -> None:
         self._viewer = open_viewer(Board if kind == Board.__name__ else RunWatch, name, catalog)  # type: ignore[type-var]
 

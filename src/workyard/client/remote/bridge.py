@@ -17,9 +17,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from workyard.blobs import publish
 from workyard.blobs.store import replace_blobs
-from workyard.client.remote.downloads import Downloads, Drafts, Publish
+from workyard.client.remote.downloads import Downloads, Drafts, Publish, say_why_not
 from workyard.client.remote.link import Link, LinkLost
 from workyard.client.remote.protocol import MANAGER, Passed, framed
 from workyard.client.remote.task_paths import TaskFiles, TaskPaths
@@ -165,11 +164,10 @@ class Bridge:
                     self._say(notice)
                 self.paths.note_arrived(files)
         except (OSError, WorkyardError) as error:
-            why = publish.describe(error) if isinstance(error, OSError) else error.args[0]
             fail(
                 result,
                 Outcome.OUTPUT_STORE,
-                f"cannot bring a result or output from {link.address.host}: {why}",
+                say_why_not(link.address.host, error),
                 "  next: mend that, and resume. What the task made is kept there",
             )
             detail_of(result).stdout = detail_of(result).stderr = b""

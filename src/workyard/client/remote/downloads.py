@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from workyard.blobs import publish
 from workyard.client.remote.task_paths import TaskFiles
 from workyard.client.remote.transfers import Transfers
+from workyard.model.errors import WorkyardError
 from workyard.model.result import Result, blobs_of
 from workyard.model.task import Output
 from workyard.system.process_limit import start_thread, threads_to_spare
@@ -43,6 +44,11 @@ def publish_outputs(drafts: Drafts) -> list[str]:
         for output, draft in outputs
         if (kept := publish.publish(draft, publish.resolve(output.path), merge=False))
     ]
+
+
+def say_why_not(host: str, error: OSError | WorkyardError) -> str:
+    why = publish.describe(error) if isinstance(error, OSError) else error.args[0]
+    return f"cannot bring a result or output from {host}: {why}"
 
 
 class Downloads:

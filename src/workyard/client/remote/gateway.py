@@ -144,6 +144,7 @@ class Gateway:
         if unless and DigestCache(scratch).stamp(path).digest == unless:
             return None
         paths = {}
+        os.makedirs(scratch, 0o700, exist_ok=True)
 
         def describe(file: bytes) -> Blob:
             paths[(blob := archive.describe_file(file)).digest] = file

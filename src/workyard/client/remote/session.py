@@ -10,6 +10,7 @@ from typing import Any
 from workyard.blobs.publish import describe
 from workyard.blobs.store import BlobStore
 from workyard.client.remote.address import SshAddress
+from workyard.client.remote.awaited_outputs import AwaitedOutputs
 from workyard.client.remote.bridge import Bridge
 from workyard.client.remote.downloads import Drafts, publish_outputs
 from workyard.client.remote.link import Link, LinkLost
@@ -24,6 +25,9 @@ from workyard.model.result import Outcome, Result, failure, replace_stored
 from workyard.model.task import Extra, Origin, Place, Spec
 from workyard.model.units import show_path
 from workyard.wire.messages import Open, Opened
+from workyard.wire.requests import FindKey, Query
+
+_MAY_YET_COME = Outcome.LOST, Outcome.OUTPUT_STORE
 
 
 class RemoteSession(Session):
@@ -42,6 +46,10 @@ class RemoteSession(Session):
                 hint="leave out --local-cores",
             )
         super().__init__(manager, **how)
+
+    @property
+    def _awaited(self) -> AwaitedOutputs:
+        return AwaitedOutputs(self.run.run)
 
     def _new_reconnector(self, manager: Any, greeting: Open, catalog: str | None) -> Reconnector:
         self._bridge = Bridge(self._is_awaited, self._is_wanted, self._publish, self._on_notice)
@@ -74,7 +82,22 @@ class RemoteSession(Session):
                 self.unfinished[task.id], why = handle, f"cannot read the input {describe(error)}"
                 self._deliver([failure(task.id, 0, Outcome.INPUT_MISSING, why)])
                 return
+            if task.extra.key is not None and (files := self._bridge.paths.unfinished.get(task.id)):
+                self._awaited.add(files)
         super().enter(handle)
+
+    def ask(self, query: Query, answer_type: Any = Any, timeout_s: float | None = None) -> Any:
+        answer = super().ask(query, answer_type, timeout_s)
+        if isinstance(query, FindKey) and (note := self._awaited.of_key(query.key)) and answer.id in note.ids:
+            self._bridge.paths.unfinished.setdefault(answer.id, note.files(answer.id))
+        return answer
+
+    def detach(self) -> None:
+        with self.delivering:
+            for files in list(self._bridge.paths.unfinished.values()):
+                if (extra := files.task.extra) and extra.key is None:
+                    self._awaited.add(files)
+        super().detach()
 
     def _refuse_what_stays_here(self, spec: Spec, extra: Extra) -> None:
         """Without a file or a variable that it names, a command may well succeed with a wrong answer."""
@@ -99,9 +122,11 @@ class RemoteSession(Session):
     def _deliver(self, results: list[Result]) -> None:
         for result in [one for one in results if one.detail]:
             replace_stored(detail_of(result), self._bridge.transfers.store.while_held)
-        for result in results if (with_files := self._bridge.paths.unfinished) else ():
-            with_files.pop(result.id, None)
-        super()._deliver(results)
+        with self.delivering:
+            for result in results if (with_files := self._bridge.paths.unfinished) else ():
+                if (files := with_files.pop(result.id, None)) and result.outcome not in _MAY_YET_COME:
+                    self._awaited.remove(files)
+            super()._deliver(results)
 
 
 def _is_under(named: Named, directory: bytes) -> bool:
