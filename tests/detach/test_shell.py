@@ -51,3 +51,26 @@ def test_submitted_commands_run_on_a_served_factory_and_are_waited_for(command, 
     ]:
         status, printed, said = command(*words)
         assert (status, printed) == (2, "") and why in said and said.count("workyard:") == 1
+
+
+def test_a_detached_list_returns_at_once_and_ends_by_itself(command):
+    refused = workyard("run", "--detach", "--cores", "many", "echo", ":::", "a")
+    assert (refused.returncode, refused.stdout) == (2, "") and "many" in refused.stderr
+    assert not os.listdir()
+    started = workyard("run", "--detach", "--on", "local", "-k", f"{GATED}; echo {{}}", input="a\nb\n")
+    assert started.returncode == 0, started.stderr
+    (name,) = started.stdout.split()
+    assert command("wait", name, "2", "--poll")[1] in ("waiting\n", "running\n")
+    Path("gate").touch()
+    assert command("wait", name) == (0, "", "")
+    assert not registry.managers() and Path(".workyard", name, "output").read_text() == "a\nb\n"
+    assert "2 succeeded" in Path(".workyard", name, "log").read_text()
+
+
+def test_waiting_for_a_detached_workflow_judges_its_latest_version(command):
+    for last, status in (("c:\n\tfalse\n", 1), ("d: a\n\tcp a d\n", 0)):
+        Path("w.makeflow").write_text(f"a:\n\t{GATED}; echo x > a\n{last}")
+        assert workyard("flow", "w.makeflow", "--detach").stdout == "w.makeflow\n"
+        Path("gate").touch()
+        assert command("wait", "w.makeflow")[0] == status
+    assert Path("d").read_text() == "x\n"

@@ -22,7 +22,7 @@ from msgspec.structs import asdict, replace
 
 from workyard.model.data import DIGEST_BYTES, Blob, Data
 
-RESULTS, SPOOL = b"blobs", b"spool"
+RESULTS, SPOOL, REPLAY = b"blobs", b"spool", b"replay"
 _CHECKSUM_MARK = b".blake3-"
 
 
@@ -70,6 +70,15 @@ class BlobStore:
 
     def lineage_key(self, digest: bytes) -> bytes:
         return b"%s/lineage/%s" % (SPOOL, digest.hex().encode())
+
+    def replay_key(self, digest: bytes) -> bytes:
+        return b"%s/%s" % (REPLAY, digest.hex().encode())
+
+    def keep_for_replay(self, blobs: list[Blob]) -> None:
+        """Give arguments second names, which outlast their session. One that cannot have it does without."""
+        for blob in blobs:
+            with contextlib.suppress(OSError):
+                self.link(blob, self.replay_key(blob.digest))
 
     def create(self, key: bytes) -> BinaryIO:
         with self._moving:

@@ -9,6 +9,7 @@ from workyard.cli import network_flags, resource_flags, shell_flags, table_flags
 from workyard.client import prefork
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
+from workyard.journal.directory import RunDirectory
 from workyard.model.amounts import parse_offered, parse_pool, worker_flags
 from workyard.model.errors import BadInput
 from workyard.model.resources import Resources
@@ -27,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     instead("--clean", action="store_const", const="all", help="delete all that it made, and its journal")
     instead("--clean-only", dest="clean", choices=CLEANING[1:], help="those that a rule reads, or the rest")
     add("-n", "--dry-run", action="store_true", help="say what would run, and why")
+    add("--detach", action="store_true", help="go on in the background, even after a logout")
     add("--fresh", action="store_true", help="run every rule, even those that are up to date")
     add("--name", metavar="NAME", help="run on the workers that join with `workyard worker NAME`")
     add("--to", metavar="NAME", help="run on a manager started by `workyard serve`")
@@ -80,6 +82,11 @@ def _table_names(args: argparse.Namespace) -> dict[str, Any]:
 
 def run(args: argparse.Namespace) -> int:
     _refuse_conflicts(args)
+    background = None
+    if args.detach and not (args.clean or args.graph or args.check or args.dry_run):
+        from workyard.client.background import Background
+
+        background = Background()
     if args.owns_process and not (args.to or args.clean or args.graph or args.check):
         prefork.prepare(worker=not (args.name or args.port or args.on or args.dry_run))
     from workyard.flow import actions
@@ -113,6 +120,9 @@ def run(args: argparse.Namespace) -> int:
         )
         pool.served, pool.catalog, pool.factory = args.to or "", args.catalog, factory
         pool.in_place = args.in_place
+    if background:
+        name, directory = args.to or args.name or options.run_name, RunDirectory(options.directory)
+        options.on_submitted = lambda session: background.release(session, name, directory, bool(factory))
     if args.clean:
         actions.clean(options, args.clean)
         return 0

@@ -27,6 +27,7 @@ COMMANDS = {
     "dashboard": "watch a run in a browser",
     "explain": "say why a task waits, or how its attempts went",
     "logs": "show a task's output",
+    "replay": "run one task again here, to debug it",
     "doctor": "say what is wrong with a run",
     "cancel": "cancel tasks",
     "drain": "let a worker finish its tasks and leave",

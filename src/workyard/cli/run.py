@@ -76,7 +76,7 @@ def _add_run(group: Any) -> None:
     add = group.add_argument
     add("--name", help="wait for `workyard worker NAME`, and start no local worker")
     add("--to", metavar="NAME", help="use the manager that `workyard serve NAME` started")
-    add("--detach", action="store_true", help="with --to: submit every task, and do not wait")
+    add("--detach", action="store_true", help="submit every task, and leave the run to go on")
     add("--resume", action="store_true", help="reuse what succeeded last time")
     add("--dry-run", "--dryrun", action="store_true", help="print the commands, and run nothing")
     add("-k", "--keep-order", action="store_true", help="print output in the order of the input")
@@ -89,12 +89,21 @@ def _add_run(group: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.background = None
+    # Options may follow the command. Sorting them out imports much that the forked copies need not wait for.
+    if may_detach := args.detach or "--detach" in args.words:
+        _sort_words(args)
+    if args.detach and not (args.to or args.dry_run):
+        from workyard.client.background import Background
+
+        args.background = Background()
     if args.owns_process and not (args.to or args.dry_run):
         prefork.prepare(worker=bool(args.local_cores) or not (args.name or args.on))
     from workyard.run.launch import PoolFlags, launch
     from workyard.run.plan import TaskFlags
 
-    _sort_words(args)
+    if not may_detach:
+        _sort_words(args)
     parallel_flags.resolve_jobs(args)
     args.shares = args.fill and (args.jobs or parallel_flags.cores_here(args))
     if args.retry_failed:

@@ -1,5 +1,7 @@
 """What a future raises when its task did not succeed."""
 
+import shlex
+
 from workyard.client.session.handle import TaskHandle
 from workyard.model.errors import WorkyardError, printable
 from workyard.model.result import Outcome
@@ -9,6 +11,7 @@ from workyard.pickling.loading import CommandResult, Find, command_result, load_
 
 MAP_FROM_BYTES = 32 << 20
 """Smaller results are read, since a program may keep thousands and each mapping holds a descriptor."""
+_NOTE_START = "Raised by Workyard "
 
 
 class TaskFailed(WorkyardError):
@@ -37,6 +40,19 @@ def unloadable(handle: TaskHandle, error: Exception) -> TaskFailed:
     return failed
 
 
+def _add_note(error: BaseException, handle: TaskHandle, run_name: str) -> None:
+    """Not by `add_note`, which Python 3.10 lacks and a frozen exception refuses."""
+    assert handle.result and handle.result.detail
+    note = f"{_NOTE_START}{handle.name} on {handle.result.detail.host}"
+    if run_name:
+        note += f". To run it again here: workyard replay {shlex.quote(run_name)} {show_id(handle.id)}"
+    if isinstance(notes := vars(error).setdefault("__notes__", []), list):
+        # Of the tasks that it came up through, the first and the last are enough.
+        if [isinstance(it, str) and it.startswith(_NOTE_START) for it in notes[-2:]] == [True, True]:
+            notes.pop()
+        notes.append(printable(note))
+
+
 def error_of(handle: TaskHandle, run_name: str, find: Find) -> BaseException:
     """The task's own exception if it can be rebuilt here, and otherwise TaskFailed."""
     assert handle.result and handle.result.detail
@@ -49,6 +65,7 @@ def error_of(handle: TaskHandle, run_name: str, find: Find) -> BaseException:
             message += f"\n(the exception could not be rebuilt here: {error!r})"
         else:
             if isinstance(raised, BaseException):
+                _add_note(raised, handle, run_name)
                 return raised
     kind = CategoryHalted if detail.outcome is Outcome.HALTED else TaskFailed
     failed = kind(
@@ -59,4 +76,6 @@ def error_of(handle: TaskHandle, run_name: str, find: Find) -> BaseException:
     ended = command_result(result, find)
     vars(failed).update({field: getattr(ended, field) for field in CommandResult.__struct_fields__})
     failed.stderr = log_records.as_text(failed.stderr)
+    if run_name and result.attempt:
+        _add_note(failed, handle, run_name)
     return failed

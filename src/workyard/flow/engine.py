@@ -153,6 +153,9 @@ class FlowDriver:
             due = self._take_due(min(_SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended))
             for number in due:
                 self._submit(number, deleted)
+            if self._options.on_submitted and (not due or self._submitted == total):
+                self._options.on_submitted(self._session)
+                self._options.on_submitted = None
             handles = self._session.results(0 if due else _TICK_S)
             self._ended += len(handles)
             yield from handles

@@ -83,6 +83,8 @@ class FlowOptions(Struct, kw_only=True):
     resume: bool = True
     dry_run: bool = False
     quiet: bool = False
+    on_submitted: Callable[[Any], None] | None = None
+    """Called with the session, the first time that no more rules can be submitted."""
     log: str = ""
     """Stock's log, if not FILE.makeflowlog."""
     shell: str = ""

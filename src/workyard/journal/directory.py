@@ -13,7 +13,7 @@ from typing import IO
 
 import msgspec
 
-from workyard.blobs.store import RESULTS, SPOOL, BlobStore
+from workyard.blobs.store import REPLAY, RESULTS, SPOOL, BlobStore
 from workyard.journal.checksums import Damaged
 from workyard.journal.format import Reader
 from workyard.model.settings import RUNS
@@ -35,6 +35,8 @@ class RunDirectory:
         self.environments = path / "environments"
         self.log = path / "log"
         """The messages of a run that has no terminal."""
+        self.output = path / "output"
+        """What the tasks of such a run have printed."""
         self.heartbeat = path / "alive"
         """Its manager's, for `system.heartbeat`."""
         self._status = path / "status.json"
@@ -136,7 +138,8 @@ class RunDirectory:
             aside.path.rmdir()
 
     def _move_parts(self, target: Path) -> None:
-        for part in (self.blobs, self.spool, self.environments, self._status, self.journal):
+        kept = self.path / REPLAY.decode(), self.environments, self.log, self.output
+        for part in (self.blobs, self.spool, *kept, self._status, self.journal):
             with contextlib.suppress(FileNotFoundError):
                 os.rename(part, target / part.name)
 

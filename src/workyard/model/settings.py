@@ -14,6 +14,8 @@ from workyard.model.units import parse_duration_s
 
 RUNS = ".workyard"
 """The directory, under the working directory, that holds one directory for each run."""
+DEBUGGER_VARIABLE = b"WORKYARD_DEBUGGER"
+"""Among a call's `env`, the socket over which `workyard replay --pdb` lends its terminal."""
 
 
 def home() -> Path:

@@ -5,6 +5,7 @@ One thread reads the input, which may be a slow pipe. The main thread does all t
 
 import contextlib
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -36,6 +37,8 @@ class Driver:
 
     def __init__(self, plan: RunPlan, report: RunReport, keep_order: bool) -> None:
         self.record: Callable[[list[TaskHandle], BlobStore], None] | None = None
+        self.on_submitted: Callable[[], None] | None = None
+        """If given, the whole input is submitted with no window, and then this is called."""
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.post = self._events.put
         self._plan, self._report, self._keep_order = plan, report, keep_order
@@ -48,11 +51,18 @@ class Driver:
         self._snapshot: Snapshot | None = None
 
     def start(self, session: Session, maker: TaskMaker) -> None:
-        self._session, self._maker, self._window = session, maker, Window(session)
+        self._session, self._maker = session, maker
+        self._window = Window(session, sys.maxsize if self.on_submitted else None)
         start_thread(self._feed, "workyard-input")
 
     def wait(self) -> bool:
         """Whether every task succeeded. Bad input is raised once the tasks before it have ended."""
+        if self.on_submitted:
+            while self._feeding:
+                self._turn()
+            if self._bad_input:
+                raise self._bad_input
+            self.on_submitted()
         while self._feeding or self._report.ended < self._submitted:
             self._turn()
         if self._report.failed > 1:

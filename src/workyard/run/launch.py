@@ -1,12 +1,13 @@
 """Start or join a manager for a plan, and see the plan through."""
 
 import contextlib
+import functools
 import math
 import os
 import signal
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
@@ -30,9 +31,10 @@ from workyard.run.printing import Printer
 from workyard.run.report import DryReport, RunReport
 from workyard.run.sources import rows_of
 from workyard.run.tasks import TaskMaker, read_options
-from workyard.wire.requests import Admit, GetStatus
+from workyard.wire.requests import Admit
 
 if TYPE_CHECKING:
+    from workyard.client.background import Background
     from workyard.factory.api import Factory
 
 
@@ -57,6 +59,8 @@ class PoolFlags:
     keep_order: bool
     quiet: bool
     detach: bool
+    background: "Background | None"
+    """For --detach without --to."""
 
     @property
     def is_private(self) -> bool:
@@ -80,8 +84,9 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
             f"{'no task failed' if wanted.retry_failed else 'the input is empty'}, so there is nothing to run"
         )
         return 0
-    if where.detach:
+    if where.detach and where.to:
         _submit_and_leave(plan, checked, pacing, where)
+        return 0
     console = Console(progress=not (where.quiet or where.dry_run))
     printer = Printer(console, plan.tag if wanted.tag else None, wanted.line_buffer)
     report = (DryReport if where.dry_run else RunReport)(
@@ -100,6 +105,11 @@ def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
             driver.record = Recorder(plan, where.resume, stack).add
         session = _open(name, where, driver) if name else _open_new(wanted, where, driver)
         console.store = stack.enter_context(session).store
+        if where.background:
+            directory, has_factory = naming.directory_of(session.run.name), bool(where.factory)
+            driver.on_submitted = functools.partial(
+                where.background.release, session, session.run.name, directory, has_factory
+            )
         driver.start(
             session, TaskMaker(plan, checked, session, None if where.dry_run else pacing, bool(where.to))
         )
@@ -127,7 +137,7 @@ def _cores_for(jobs: int, options: TaskOptions) -> int:
 
 def _submit_and_leave(
     plan: RunPlan, options: TaskOptions, pacing: CategoryPolicy | None, where: PoolFlags
-) -> NoReturn:
+) -> None:
     assert where.to
     with open_session(
         where.to, resume=where.resume, catalog=where.catalog, on_results=lambda _: None
@@ -135,14 +145,11 @@ def _submit_and_leave(
         maker, number = TaskMaker(plan, options, session, pacing, is_served=True), 0
         for number, row in enumerate(rows_of(plan.source), 1):
             session.enter(maker.make(row, number))
-        # The answer comes once the manager has taken every task.
-        session.ask(GetStatus(workers=False))
+        session.detach()
         say(
             f"{where.to} has taken {count(number, 'task')}, from {show_id(session.first_id)} on\n"
             "  next: the same command with --resume in place of --detach collects their output"
         )
-        # Closing the session would cancel the tasks. A connection that just ends cancels nothing.
-        os._exit(0)
 
 
 def _check(wanted: TaskFlags, where: PoolFlags) -> None:
@@ -166,8 +173,8 @@ def _check(wanted: TaskFlags, where: PoolFlags) -> None:
     has_worker = where.local_cores or not (where.name or where.to or where.factory)
     if parse_offered(where.local_resources, "--local-resource")[0] and not has_worker:
         raise BadInput("--local-resource needs a worker on this machine", hint="add --local-cores")
-    if where.detach and (where.factory or not where.to):
-        raise BadInput("--detach needs --to, and no --on", hint="workyard serve NAME outlives this command")
+    if where.detach and where.to and where.factory:
+        raise BadInput("with --to and --detach, --on belongs to `workyard serve`")
     if where.factory and not where.dry_run:
         where.factory.check()
 

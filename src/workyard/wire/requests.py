@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from workyard.model.data import Blob
 from workyard.model.status import FactoryStatus, TaskState
 from workyard.model.steering import Steering
 from workyard.model.task import Spec, Task
@@ -129,6 +130,12 @@ class Follow(_Query):
     ids: list[int]
 
 
+class KeepForReplay(_Query):
+    """None. Keep these arguments of tasks that have ended."""
+
+    blobs: list[Blob]
+
+
 AboutOutcomes = GetEndings | GetTally | FindKey | Follow
 Query = (
     GetStatus
@@ -147,5 +154,6 @@ Query = (
     | Stop
     | Persist
     | Detach
+    | KeepForReplay
     | AboutOutcomes
 )

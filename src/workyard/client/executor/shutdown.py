@@ -51,9 +51,10 @@ class Shutdown:
             self._close()
 
     def detach(self) -> None:
-        self._table.detach()
-        self._table.draining = True
-        self._close()
+        if self in _open:
+            self._table.detach()
+            self._table.draining = True
+            self._close()
 
     def _close_once_followed_end(self) -> None:
         """Nothing waits for other programs' tasks, but their futures work for as long as this one runs."""

@@ -20,8 +20,9 @@ from workyard.blobs.store import BlobStore
 from workyard.client.launch import Detachable, WorkerSource, point_to_allocation
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.leftover_files import LeftoverFiles
-from workyard.client.session.pending_requests import PendingRequests
+from workyard.client.session.pending_requests import OnAnswer, PendingRequests
 from workyard.client.session.reconnect import Reconnector
+from workyard.client.session.replay_blobs import ReplayBlobs
 from workyard.client.session.sender import Sender, read_answer
 from workyard.client.session.spool import Spool
 from workyard.client.session.surroundings import Surroundings
@@ -126,6 +127,7 @@ class Session:
         self._spec_ids = itertools.count(self.first_id)
         self.store = self._new_store(opened.store)
         self.spool = Spool(self.store, opened.session)
+        self._replay_blobs = ReplayBlobs(self._request) if self.run.directory else None
         self._sender = Sender(self._deliver)
         with self._sender.sending:
             self._sender.attach(self._reconnector.link, (), ())
@@ -237,13 +239,18 @@ class Session:
     def ask(self, query: Query, answer_type: Any = Any, timeout_s: float | None = None) -> Any:
         """The manager answers after it has taken every task submitted so far. A time-out raises `Empty`."""
         box: queue.SimpleQueue[messages.Answer | None] = queue.SimpleQueue()
+        self._request(query, box.put)
+        if (answer := box.get(timeout=timeout_s)) is None:
+            raise (self.error or Unreachable("the manager has gone")).with_traceback(None)
+        return read_answer(answer, answer_type)
+
+    def _request(self, query: Query, on_answer: OnAnswer) -> None:
+        """As `ask`, for a thread that must not wait."""
         with self._lock:
             if self.error:
-                raise self.error.with_traceback(None)
-            self._sender.post(self._requests.open(query, box.put))
-        if (answer := box.get(timeout=timeout_s)) is None:
-            raise self.error or Unreachable("the manager has gone")
-        return read_answer(answer, answer_type)
+                on_answer(None)
+            else:
+                self._sender.post(self._requests.open(query, on_answer))
 
     def set(self, query: Query, subject: object = None) -> None:
         """Ask for a setting, and again of any later manager. It replaces one of that type and subject."""
@@ -275,6 +282,8 @@ class Session:
                 self._factories.pop().stop()
             if threading.current_thread() is not self._reader:
                 self.await_ended()
+                if self._replay_blobs:
+                    self._replay_blobs.settle()
         finally:
             with self._lock:
                 self.error = self.error or WorkyardError("the session is closed")
@@ -369,6 +378,8 @@ class Session:
                     # Sharing the id's object saves 32 MB for a million futures.
                     handle.result, handle.parents, result.id = result, (), handle.id
                     handles.append(handle)
+            if self._replay_blobs and self.spool.has_blobs():
+                self._replay_blobs.see(handles)
             if not self.unfinished:
                 self.spool.rest()
             for ids in (self._cancelled, self.held):

@@ -70,6 +70,9 @@ class Spool:
             self._unchanging.append(known := (content, self._write(chunks)))
         return known[1]
 
+    def has_blobs(self) -> bool:
+        return bool(self._blobs)
+
     def rest(self) -> None:
         """No task is unfinished, so keep none of the program's objects alive."""
         self._unchanging.clear()

@@ -44,7 +44,7 @@ class Detaching:
         await self._environments.stored()
         if not await self._log.journal.sync():
             raise self._loop.error or WorkyardError("the journal cannot be written")
-        if not self._is_remembered:
+        if self._info.name and not self._is_remembered:
             self._is_remembered = True
             await threads.shared.run(registry.remember, self._info)
 

@@ -92,6 +92,8 @@ class Queries:
                 self._monitor.note_activity()
             case requests.Stop():
                 self._loop.stop(release=True)
+            case requests.KeepForReplay(blobs) if session:
+                await session.keep_for_replay(blobs)
             case requests.Persist():
                 await self._detaching.persist()
             case requests.Detach() if session:

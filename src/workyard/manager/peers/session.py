@@ -7,8 +7,10 @@ On a resume, an earlier run's task can stand in for a new one. The manager then 
 the client by its own. `aliases` and `standing_in` translate.
 """
 
+import asyncio
 import itertools
 import operator
+import os
 from collections import deque
 from collections.abc import Sequence
 
@@ -19,6 +21,7 @@ from workyard.journal.specs import SpecCopies
 from workyard.manager.run.environments import EnvironmentStore
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
+from workyard.model.data import Blob
 from workyard.model.errors import ProtocolError
 from workyard.model.records import Reused, Submitted
 from workyard.model.result import Outcome, Result, failure
@@ -52,6 +55,7 @@ class ClientSession:
         self._specs: dict[int, Spec] = {}
         self._journaled_specs = SpecCopies()
         self._program_env = b""
+        self._keeping = asyncio.Lock()
         self._sent = 0
         self._unsent: deque[list[Result]] = deque()
         self._unseen: deque[tuple[int, list[Result]]] = deque()
@@ -145,6 +149,13 @@ class ClientSession:
             renamed = [replace(r, id=names.pop(r.id)) if r.id in names else r for r in results]
         self._sent += self.channel.send_all(_results, renamed)
         self._unseen.append((self._sent, results))
+
+    async def keep_for_replay(self, blobs: list[Blob]) -> None:
+        """In turn, so that the answer to one request stands for the earlier ones too."""
+        store = self._log.directory.store
+        own = [blob for blob in blobs if os.path.dirname(store.path(blob)) == self.spool]
+        async with self._keeping:
+            await self._loop.on_thread(store.keep_for_replay, own)
 
     def notice(self, text: str) -> None:
         self.channel.send(Notice(text))

@@ -23,6 +23,7 @@ from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.reports import detail_of, fail, over_limit, report_unstored, usage_of
 from workyard.model.resources import Allocation
 from workyard.model.result import Detail, Outcome, Result, failure
+from workyard.model.settings import DEBUGGER_VARIABLE
 from workyard.model.task import Spec, Task
 from workyard.pickling import exceptions, loading
 from workyard.system.heap import keep_freed_memory
@@ -194,6 +195,8 @@ class FunctionRunner(TaskRunner):
                     task.id, task.attempt, clock() - began, *exceptions.dump_exception(error, keep, context)
                 )
                 detail_of(result).unconfirmed = isinstance(error, KeyboardInterrupt)
+                if DEBUGGER_VARIABLE in spec.env:
+                    _debug(error)
                 if context is _INITIALIZING:
                     detail_of(result).outcome = Outcome.STAGING  # So other workers are tried.
             while at_end:
@@ -330,6 +333,12 @@ class FunctionRunner(TaskRunner):
         peak, self._measured_at = self._footprint.measure(), time.process_time()
         self.spent = self.spent or self._footprint.is_outgrown(self._limit_mb, self._share_mb)
         return peak
+
+
+def _debug(error: BaseException) -> None:
+    from workyard.worker.task import debugger
+
+    debugger.post_mortem(error)
 
 
 def _dump_value(value: object, keep: loading.Keep) -> tuple[bytes, list[Data]]:
