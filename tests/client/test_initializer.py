@@ -101,6 +101,34 @@ def test_the_usual_ways_to_write_one(program):
     assert not done.stderr
 
 
+def test_its_settings_outlast_the_programs_changes(program):
+    source = """
+        import decimal, logging, os, sys, warnings, workyard
+
+        def load():
+            import csv
+            csv.field_size_limit(7)
+            decimal.getcontext().prec = 5
+            logging.basicConfig(filename="own.log", level=logging.INFO, force=True)
+            warnings.simplefilter("error")
+            sys.setrecursionlimit(5000)
+            os.umask(0o027)
+
+        def look():
+            logging.info("heard")
+            context, limit = decimal.getcontext(), sys.modules["csv"].field_size_limit()
+            own = limit, context.prec, warnings.filters[0][0], sys.getrecursionlimit(), os.umask(0o027)
+            return *own, context.rounding, len(open("own.log").readlines())
+
+        with workyard.Executor(local_cores=1, initializer=load) as yard:
+            print(*yard.submit(look).result())
+            decimal.setcontext(decimal.Context(9, decimal.ROUND_UP))
+            print(*yard.submit(look).result())
+    """
+    lines = program(source).stdout.splitlines()
+    assert lines == ["7 5 error 5000 23 ROUND_HALF_EVEN 1", "7 5 error 5000 23 ROUND_UP 2"]
+
+
 def remember(value):
     global REMEMBERED
     REMEMBERED = value

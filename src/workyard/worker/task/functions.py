@@ -269,7 +269,8 @@ class FunctionRunner(TaskRunner):
                 initialize = load_initializer(spec, find)
             self._interpreter.adopt(spec.interpreter)
             settings = ProcessSettings()
-            initialize()
+            with self._interpreter.keeping_changes():
+                initialize()
         settings.keep_changes()
         os.fchdir(self._cwd)
         self._current = None  # Its deadline moves, since the time limit starts only now.

@@ -1,6 +1,7 @@
 """Give this process the program's arguments, logging, warning filters and settings of libraries.
 
 They are set again only when the program's have changed, so what a call changes stays, as in any pool.
+What an initializer changes is never set again.
 """
 
 import builtins
@@ -68,6 +69,20 @@ class Interpreter:
         self._loggers: set[str] = set()
         self._settings: dict[str, bytes] = {}
         self._finding = False
+        self._own: dict[tuple[str, str], Any] = {}
+        """What the initializer changed, by library and name."""
+        self._own_filters: list[Any] = []
+
+    @contextlib.contextmanager
+    def keeping_changes(self) -> Iterator[None]:
+        before, filters = _current_settings(), list(warnings.filters)
+        yield
+        for name, library in libraries.loaded().items():
+            # One that has only now been imported began with these.
+            first = library.defaults() | self._programs_settings(name)
+            before = {(name, setting): value for setting, value in first.items()} | before
+        self._own = {key: now for key, now in _current_settings().items() if now != before.get(key)}
+        self._own_filters = [it for it in warnings.filters if not any(it is old for old in filters)]
 
     def adopt(self, data: bytes) -> None:
         """Take a `Spec.interpreter`, unless that is the last one taken."""
@@ -119,11 +134,12 @@ class Interpreter:
 
     def _set_for_imports(self, wanted: state.InterpreterState) -> None:
         sys.argv = WatchedArgv(map(os.fsdecode, wanted.arguments))
-        sys.setrecursionlimit(max(wanted.recursion_limit, _LEAST_RECURSION_LIMIT))
+        if ("sys", "recursion_limit") not in self._own:
+            sys.setrecursionlimit(max(wanted.recursion_limit, _LEAST_RECURSION_LIMIT))
         if wanted.int_digits is not None and hasattr(sys, "set_int_max_str_digits"):
-            sys.set_int_max_str_digits(wanted.int_digits)
+            sys.set_int_max_str_digits(self._own.get(("sys", "int_digits"), wanted.int_digits))
         if wanted.umask is not None:
-            os.umask(wanted.umask)
+            os.umask(self._own.get(("os", "umask"), wanted.umask))
         # With a handler on the root, a module's `basicConfig` does not open the program's log a second time.
         self._set_logging(wanted)
 
@@ -135,24 +151,47 @@ class Interpreter:
         if self._settings and self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         warnings.resetwarnings()
-        vars(warnings)["filters"] += map(_filter, wanted.filters)
+        vars(warnings)["filters"] += [*self._own_filters, *map(_filter, wanted.filters)]
         logging.captureWarnings(wanted.logs_warnings)
 
     def _set_library(self, name: str, library: libraries.Library) -> None:
         with warnings.catch_warnings():
             # The program has been told if a setting is deprecated.
             warnings.simplefilter("ignore")
-            library.adopt(pickle.loads(self._settings[name]) if name in self._settings else {})
+            own = {setting: value for (owner, setting), value in self._own.items() if owner == name}
+            library.adopt(self._programs_settings(name) | own)
+
+    def _programs_settings(self, library: str) -> libraries.Values:
+        return pickle.loads(self._settings[library]) if library in self._settings else {}
 
     def _set_logging(self, wanted: state.InterpreterState) -> None:
         for name in self._loggers | wanted.loggers.keys():
+            if ("logger", name) in self._own:
+                continue
             logger, theirs = logging.getLogger(name), wanted.loggers.get(name) or state.Logger()
             logger.level, logger.propagate = theirs.level, theirs.propagates
             logger.removeHandler(self._forwarder)
             if theirs.has_handlers:
                 logger.handlers = [self._forwarder]
         self._loggers = set(wanted.loggers)
-        logging.disable(wanted.logging_disabled)  # This also empties the loggers' caches of levels.
+        # This also empties the loggers' caches of levels.
+        logging.disable(self._own.get(("logging", "disabled"), wanted.logging_disabled))
+
+
+def _current_settings() -> dict[tuple[str, str], Any]:
+    os.umask(umask := os.umask(0o077))
+    settings: dict[tuple[str, str], Any] = {
+        ("sys", "recursion_limit"): sys.getrecursionlimit(),
+        ("sys", "int_digits"): getattr(sys, "get_int_max_str_digits", int)(),
+        ("os", "umask"): umask,
+        ("logging", "disabled"): logging.root.manager.disable,
+    }
+    for name, logger in {**logging.root.manager.loggerDict, "": logging.root}.items():
+        if isinstance(logger, logging.Logger) and (logger.level or logger.handlers or not logger.propagate):
+            settings["logger", name] = logger.level, logger.propagate, logger.handlers[:]
+    for name, library in libraries.loaded().items():
+        settings |= {(name, setting): value for setting, value in library.read().items()}
+    return settings
 
 
 def _filter(given: state.WarningFilter) -> tuple[Any, ...]:
