@@ -5,7 +5,7 @@ import math
 import os
 from typing import Any
 
-from workyard.cli import network_flags, resource_flags, shell_flags, table_flags
+from workyard.cli import checkpoint_flags, network_flags, resource_flags, shell_flags, table_flags
 from workyard.client import prefork
 from workyard.factory import flags as factory_flags
 from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
@@ -14,7 +14,7 @@ from workyard.model.amounts import parse_offered, parse_pool, worker_flags
 from workyard.model.errors import BadInput
 from workyard.model.resources import Resources
 from workyard.model.settings import ManagerSettings
-from workyard.model.units import whole_number
+from workyard.model.units import parse_duration_s, whole_number
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--depth", type=whole_number, default=0, help=argparse.SUPPRESS)
     table_flags.configure(parser.add_argument_group("a table"), "a CSV or TSV table, for JX to use as `rows`")
     resource_flags.configure(parser)
+    checkpoint_flags.configure(parser)
     shell_flags.configure(parser)
     add_shared_flags(parser)
     network_flags.configure(parser)
@@ -105,6 +106,8 @@ def run(args: argparse.Namespace) -> int:
     options.retries, options.halt_doomed = args.retries, args.on_failures == "halt"
     options.resume, options.dry_run, options.quiet = not args.fresh, args.dry_run, args.quiet
     options.shell, options.pipefail = args.shell or "", args.pipefail
+    options.checkpoint = args.checkpoint
+    options.grace_s = None if args.grace is None else parse_duration_s(args.grace, "--grace")
     options.max_running, options.depth = args.jobs or None, args.depth
     options.pin, options.pool_resources = (
         args.pin,

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from workyard.cli import shell_flags
+from workyard.cli import checkpoint_flags, shell_flags
 from workyard.model.resources import KINDS
 
 NEEDS = (*KINDS, "nodes", "resources", "features", "timeout", "expected")
@@ -11,6 +11,7 @@ NEEDS = (*KINDS, "nodes", "resources", "features", "timeout", "expected")
 OPTIONS = (
     "pin",
     "grace",
+    "checkpoint",
     "retries",
     "retry_delay",
     "retry_on_loss",
@@ -67,7 +68,7 @@ def configure(group: Any) -> None:
     add("--feature", dest="features", action="append", metavar="NAME", help="only workers with this feature")
     add("--timeout", metavar="TIME", help="fail a task that runs longer, such as 2h")
     add("--expected", metavar="TIME", help="keep it off workers with less wall time left")
-    add("--grace", metavar="TIME", help="how long a task has to stop after SIGTERM (default: 3s)")
+    checkpoint_flags.configure(group)
     add("--retries", type=int, metavar="N", help="run a failed task up to N more times")
     add("--retry-delay", metavar="TIME", help="wait this long before a retry")
     add(

@@ -167,6 +167,8 @@ class Tasks:
             pin=options.pin,
             place=Place.SANDBOX if sandboxed else Place.ORIGIN,
             timeout_s=settings.wall_time_s or None,
+            grace_s=options.grace_s,
+            checkpoint=options.checkpoint,
             retries=options.retries,
             shell=os.fsencode(options.shell),
             pipefail=options.pipefail,

@@ -14,7 +14,16 @@ from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
 from workyard.journal.run_state import RunState
 from workyard.journal.specs import SpecCopies
-from workyard.model.records import Finished, Observed, Record, Retried, Reused, Started, Submitted
+from workyard.model.records import (
+    Checkpointed,
+    Finished,
+    Observed,
+    Record,
+    Retried,
+    Reused,
+    Started,
+    Submitted,
+)
 from workyard.model.result import blobs_of
 from workyard.model.task import SESSION_SHIFT
 
@@ -51,12 +60,14 @@ def compact(directory: RunDirectory, run_state: RunState, length: int = 0) -> No
 
 
 def sweep_blobs(directory: RunDirectory, run_state: RunState) -> None:
-    """Delete the blobs that no current result names."""
+    """Delete the blobs that no current result or checkpoint names."""
     if unnamed := set(map(os.fsencode, directory.blobs.glob("*"))):
         results = (entry.result for entry in run_state.entries if entry.result)
         unnamed.difference_update(
             directory.store.path(blob) for result in results for blob in blobs_of(result)
         )
+        saved = (one.blob for one in run_state.checkpoints.values())
+        unnamed.difference_update(directory.store.path(blob) for blob in saved if blob)
     for path in unnamed:
         os.unlink(path)
 
@@ -92,6 +103,9 @@ def _current(records: Iterable[Record], run_state: RunState) -> Iterator[Record]
             reads = [one for one in record.reads if one.token in wanted_reads]
             if histories or reads:
                 yield Observed(record.at, histories, reads)
+        elif isinstance(record, Checkpointed):
+            if record.id in entries and run_state.checkpoints.get(record.id) == record:
+                yield record
         elif isinstance(record, Retried):
             if results := [result for result in record.results if result.id in entries]:
                 yield Retried(record.at, results)

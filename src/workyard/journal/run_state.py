@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from workyard.journal.checkpoints import CheckpointTable
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.task_table import TaskEntry, TaskTable
@@ -56,6 +57,7 @@ class RunState:
         self.lingering: list[Lingering] = []
         self.histories: dict[tuple[bytes, Use], FileHistory] = {}
         self.reads: dict[int, Reads] = {}
+        self.checkpoints = CheckpointTable()
         self._latest = IdTable()
         """By the id of each entry's first task."""
 
@@ -110,6 +112,7 @@ class RunState:
 
     def update(self, record: Record) -> None:
         """Take in what a record says about the tasks that are already here."""
+        self.checkpoints.see(record)
         in_memory, find = self.entries.in_memory.get, self.entries.to_change
         if isinstance(record, Started):
             for task_id, attempt in zip(record.ids, record.attempts, strict=True):
@@ -159,6 +162,7 @@ class RunState:
             first = record.replaces.get(task.id, task.id)
             if first != task.id:
                 self.superseded += 1
-                self.entries.discard(self._latest.get(first, first))
+                self.entries.discard(earlier := self._latest.get(first, first))
+                self.checkpoints.pop(earlier, None)
             self._latest[first] = task.id
             self.entries.add(TaskEntry(first, self.specs[task.spec], task))

@@ -32,6 +32,7 @@ from workyard.manager.connections.surveys import Surveys
 from workyard.manager.connections.workers import Workers
 from workyard.manager.files.local_disk import LocalDisk
 from workyard.manager.files.tracking.journaling import TrackerJournal
+from workyard.manager.inputs.checkpoints import Checkpoints
 from workyard.manager.inputs.choose_peer import PeerChooser
 from workyard.manager.inputs.dispatch import Dispatcher
 from workyard.manager.inputs.temporaries import Temporaries
@@ -61,7 +62,7 @@ from workyard.scheduler.actions import Actions
 from workyard.system import threads
 from workyard.wire.channel import Channel
 from workyard.wire.messages import Inspect, Kill, Open, Recall, Standby
-from workyard.wire.task_requests import Printed, Report
+from workyard.wire.task_requests import Printed, Report, SaveCheckpoint
 
 _GOODBYE_S = 2.0
 
@@ -96,6 +97,7 @@ class Manager:
             loop.tell(events.StillHeld(lingering))
 
         temporaries = self._temporaries = Temporaries(scheduler, loop.tell, directory, run_state)
+        checkpoints = Checkpoints(loop, log, run_state, lambda *request: task_requests.is_wanted(*request))
         dispatcher = self._dispatcher = Dispatcher(
             loop,
             scheduler,
@@ -105,6 +107,7 @@ class Manager:
             tracking,
             temporaries,
             peer_chooser,
+            checkpoints,
             contents,
             upstream.cached_path,
         )
@@ -116,7 +119,7 @@ class Manager:
         )
         cancelled = CancelledAttempts(loop, log, links)
         surveys = Surveys(loop, log, upstream.on_finding, upstream.on_resolved)
-        task_requests = TaskRequests(loop, scheduler, unclaimed, upstream.on_request)
+        task_requests: TaskRequests = TaskRequests(loop, scheduler, unclaimed, cancelled, upstream.on_request)
         progress = TaskProgress(sessions, log)
         task_requests.handlers |= {Report: progress.handle, Printed: progress.handle}
         place = (settings.directory or b"").decode(errors="replace")
@@ -129,6 +132,7 @@ class Manager:
             lambda earlier: Matcher(earlier, contents, tracking.tracker, -1, place, directory.store),
         )
         task_requests.handlers |= children.handlers
+        task_requests.handlers[SaveCheckpoint] = checkpoints.save
         workers = self.workers = Workers(
             loop,
             scheduler,

@@ -58,6 +58,9 @@ class Downstream:
         if self._scheduler.holds(worker, task_id, attempt):
             self._loop.tell(events.ParentResumes(task_id))
 
+    def note_checkpoint(self, task_id: int, attempt: int) -> None:
+        self._loop.tell(events.CheckpointAdvanced(task_id, attempt))
+
     def waiting(self, ids: Collection[int]) -> list[int]:
         listed = self._scheduler.list_tasks(ids, "waiting", None, len(ids), self._loop.now())
         return [task.id for task in listed]

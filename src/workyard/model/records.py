@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workyard.model.data import FileHistory, Reads, Stamp
+from workyard.model.data import Blob, FileHistory, Reads, Stamp
 from workyard.model.offer import Offer
 from workyard.model.resources import Allocation, Resources
 from workyard.model.result import Result
@@ -78,6 +78,19 @@ class Finished(_Record):
     """A success's outputs and watched files."""
 
 
+class Checkpointed(_Record):
+    """A task's checkpoint, in place of any earlier one. Without a blob, it has none."""
+
+    id: int
+    blob: Blob | None = None
+    content: bytes = b""
+    """A digest that tells whether the task has got further."""
+    inputs: list[Stamp] = []
+    """Those of the attempt that saved it, as in `Started`."""
+    taken_from: int | None = None
+    """The earlier task that this one runs again."""
+
+
 class Observed(_Record):
     """What a resume must know of files that tasks share. Each item replaces any earlier one like it."""
 
@@ -130,6 +143,7 @@ Record = (
     | Started
     | Retried
     | Finished
+    | Checkpointed
     | Observed
     | WorkerJoined
     | WorkerLeft

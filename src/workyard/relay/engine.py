@@ -13,6 +13,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -33,11 +34,11 @@ from workyard.relay import inward
 from workyard.relay.returns import UnackedResults, pack_outputs
 from workyard.system import threads
 from workyard.wire.messages import FromTask, Resolved
-from workyard.wire.task_requests import Exchange, has_unfinished
+from workyard.wire.task_requests import Exchange, SaveCheckpoint, has_unfinished
 from workyard.worker import background
 from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
-from workyard.worker.cache.cache import Cache
+from workyard.worker.cache.cache import Cache, Hold
 from workyard.worker.core import read_from
 from workyard.worker.engine import Listener
 
@@ -63,6 +64,8 @@ class _RelayedTask:
     announced: bool = False
     wait: FromTask | None = None
     """Its latest for children."""
+    checkpoint: tuple[Hold, bytes] | None = None
+    """Keeps the latest in the cache, for an attempt on another worker below. With its content's digest."""
     last_words: Result | None = None
     """Set once it is interrupted: the result so far."""
 
@@ -73,7 +76,10 @@ class RelayEngine:
 
     def __init__(self, manager: Downstream, cache: Cache, on_new_run: Callable[[], None]) -> None:
         self.largest = Resources()
-        self.handlers: dict[type, Handler] = {Exchange: self._pass_up_exchange}
+        self.handlers: dict[type, Handler] = {
+            Exchange: self._pass_up_exchange,
+            SaveCheckpoint: self._save_checkpoint,
+        }
         """For the requests of tasks that cannot be passed up as they are."""
         self._on_new_run = on_new_run
         self._has_run = self._is_stale = False
@@ -85,6 +91,9 @@ class RelayEngine:
         self._findings: dict[Survey, tuple[Callable[[Finding], None], Finding | None]] = {}
         """What the manager above has asked, how to answer, and the last answer."""
         self._returns = UnackedResults(manager.store)
+        self._saving = WeakValueDictionary[int, asyncio.Lock]()
+        self._uploading = WeakValueDictionary[bytes, Hold]()
+        """The checkpoints that the manager above may fetch."""
         self._serials = itertools.count(1)
         self._leaving = False
         self._lease_until = math.inf
@@ -220,7 +229,7 @@ class RelayEngine:
         return await self._manager.end_processes(session)
 
     def locate(self, digest: bytes, checked: bool = False) -> bytes:
-        return self._returns.locate(digest)
+        return self._cache.path(digest) if digest in self._uploading else self._returns.locate(digest)
 
     def on_request(self, link: WorkerLink, message: FromTask) -> object:
         return self.handlers.get(type(message.request), self.pass_up)(link, message)
@@ -245,6 +254,24 @@ class RelayEngine:
             return outcomes
 
         return until_answered()
+
+    async def _save_checkpoint(self, link: WorkerLink, message: FromTask) -> None:
+        request, passing = message.request, self._passing.get(message.id)
+        assert isinstance(request, SaveCheckpoint)
+        if not (passing and passing.inner.extra):
+            raise WorkyardError("this attempt of the task is no longer wanted")
+        blob, hold = Blob(request.blob.digest, request.blob.size), self._cache.hold(lasting=True)
+        async with self._saving.setdefault(message.id, asyncio.Lock()):
+            # Not `reserve`, which would wait for the room that this task's own inputs hold.
+            self._cache.extend(hold, [blob.digest])
+            await self._cache.obtain(blob, lambda _, path: link.fetch(message.id, blob, path, 0o600))
+            self._cache.use_once(blob.digest)
+            if request.content != (passing.checkpoint[1] if passing.checkpoint else b""):
+                self._manager.note_checkpoint(message.id, message.attempt)
+            passing.checkpoint, passing.inner.extra.checkpoint = (hold, request.content), blob
+            self._uploading[blob.digest] = hold
+            if answer := self.pass_up(link, message):
+                await answer
 
     def review(self) -> None:
         """Called about once a second."""

@@ -166,6 +166,13 @@ class AttemptsTentative(_Event, frozen=True):
     results: list[Result]
 
 
+class CheckpointAdvanced(_Event, frozen=True):
+    """The attempt has saved a checkpoint that differs from the last."""
+
+    id: int
+    attempt: int
+
+
 class AttemptsEnded(_Event, frozen=True):
     worker: str
     results: list[Result]
@@ -233,6 +240,7 @@ Event = (
     | AttemptReturning
     | AttemptsUnconfirmed
     | AttemptsTentative
+    | CheckpointAdvanced
     | AttemptsEnded
     | TemporaryPreserved
     | TemporaryCopied

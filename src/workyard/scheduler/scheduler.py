@@ -24,7 +24,7 @@ from workyard.scheduler.placement.dispatch import dispatch
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import HELD
 from workyard.scheduler.steering import steer
-from workyard.scheduler.tasks import early_starts, families, halting, lifecycle
+from workyard.scheduler.tasks import early_starts, families, halting, lifecycle, retries
 from workyard.scheduler.views import explain, snapshot
 
 
@@ -66,6 +66,8 @@ class Scheduler:
                 endings.unconfirmed(state, worker, results)
             case events.AttemptsTentative(worker, results):
                 early_starts.note_tentative(state, worker, results)
+            case events.CheckpointAdvanced(task_id, attempt):
+                retries.after_checkpoint(state, task_id, attempt)
             case events.Restored(spec, task, ""):
                 breaker.submitted(state, spec)
                 lifecycle.submit(state, spec, [task])

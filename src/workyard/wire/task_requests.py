@@ -81,4 +81,30 @@ class ChildOutputs(_Request):
     number: int
 
 
-TaskRequest = Exchange | ChildUpload | ChildDownload | ChildOutputs | Report | Printed
+class TakeCheckpoint(_Request):
+    """None. The worker copies the task's checkpoint directory, and begins to send it."""
+
+
+class AwaitCheckpoint(_Request):
+    """None, once the manager holds what was last taken. The worker answers it."""
+
+
+class SaveCheckpoint(_Request):
+    """None, once the manager has fetched and journaled it. The worker sends it for the task."""
+
+    blob: Blob
+    content: bytes
+    """See `checkpoint_file.write`."""
+
+
+TaskRequest = (
+    Exchange
+    | ChildUpload
+    | ChildDownload
+    | ChildOutputs
+    | Report
+    | Printed
+    | TakeCheckpoint
+    | AwaitCheckpoint
+    | SaveCheckpoint
+)

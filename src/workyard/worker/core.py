@@ -28,7 +28,7 @@ from workyard.model.task import Batch, Spec, Task
 from workyard.system import shared_directory, threads
 from workyard.system.trees import is_confined
 from workyard.wire.messages import Resolved
-from workyard.wire.task_requests import Exchange
+from workyard.wire.task_requests import AwaitCheckpoint, Exchange, TakeCheckpoint
 from workyard.worker import background
 from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
@@ -41,6 +41,7 @@ from workyard.worker.engine import Listener, ResultLost
 from workyard.worker.machine import surveyor
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace, uncopied_key
+from workyard.worker.slots.checkpoints import CheckpointSender
 from workyard.worker.slots.execution import CANCELLED, EVICTED, Execution
 from workyard.worker.slots.lending import pass_on_exchange
 from workyard.worker.slots.requests import SlotRequests
@@ -77,6 +78,9 @@ class Core:
         self.requests.handlers[Exchange] = functools.partial(
             pass_on_exchange, self.execution, self.requests.pass_on
         )
+        sender = CheckpointSender(self.cache, capacity.resources.disk_mb, lambda: self.listener)
+        self.requests.handlers |= {TakeCheckpoint: sender.on_take, AwaitCheckpoint: sender.on_await}
+        self.execution.send_checkpoint = sender.send_last
         self._streamer = OutputStreamer(self.execution.pool, self.tail, lambda: self.listener)
         self._calls: dict[int, tuple[Task, asyncio.Task[None]]] = {}
         self._leaving = False
@@ -126,7 +130,8 @@ class Core:
         return self.execution.until_ended(running)
 
     def is_in_grace(self, connected: bool) -> bool:
-        return self.execution.is_in_grace()
+        endings = self.execution.ending.values()
+        return self.execution.is_in_grace() or (connected and any(one.saves_checkpoint for one in endings))
 
     def recall(self, ids: Collection[int]) -> None:
         wanted = set(ids)

@@ -179,6 +179,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "timeout": ("timeout_s", _timeout),
     "expected": ("expected_s", parse_duration_s),
     "grace": ("grace_s", parse_duration_s),
+    "checkpoint": ("checkpoint", _flag),
     "env": ("env", _environment),
     "inputs": ("inputs", _files),
     "outputs": ("outputs", _outputs),

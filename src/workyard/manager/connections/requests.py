@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
+from workyard.manager.connections.cancelled import CancelledAttempts
 from workyard.manager.peers.link import WorkerLink
 from workyard.manager.resume.unclaimed import UnclaimedAttempts
 from workyard.manager.run.loop import MainLoop
 from workyard.model.errors import WorkyardError
 from workyard.scheduler import Scheduler
 from workyard.wire.messages import Answer, FromTask, Problem
+from workyard.wire.task_requests import SaveCheckpoint
 
 Handler = Callable[[WorkerLink, FromTask], Any]
 """Gives the answer or an awaitable of it, or raises WorkyardError. A request may come twice after a cut."""
@@ -21,10 +23,16 @@ _DEFERRED_KEPT = 10_000
 
 class TaskRequests:
     def __init__(
-        self, loop: MainLoop, scheduler: Scheduler, unclaimed: UnclaimedAttempts, pass_up: Handler | None
+        self,
+        loop: MainLoop,
+        scheduler: Scheduler,
+        unclaimed: UnclaimedAttempts,
+        cancelled: CancelledAttempts,
+        pass_up: Handler | None,
     ) -> None:
         self.handlers: dict[type, Handler] = {}
         self._loop, self._scheduler, self._unclaimed, self._pass_up = loop, scheduler, unclaimed, pass_up
+        self._cancelled = cancelled
         self._deferred: dict[int, list[tuple[WorkerLink, FromTask]]] = {}
         """By task: those of attempts that outlived the last manager, until a program claims them."""
 
@@ -37,9 +45,11 @@ class TaskRequests:
                 deferred.append((link, message))
             return
         try:
-            if not self._scheduler.holds(link.name, message.id, message.attempt):
+            if not self.is_wanted(link, message):
                 raise WorkyardError("this attempt of the task is no longer wanted")
-            value = (self._pass_up or self.handlers[type(message.request)])(link, message)
+            if not (handler := self._pass_up or self.handlers.get(type(message.request))):
+                raise WorkyardError("that request is for the task's worker")
+            value = handler(link, message)
         except (WorkyardError, OSError) as error:
             _reply(link, Answer(message.token, error=Problem.of(error)))
             return
@@ -47,6 +57,14 @@ class TaskRequests:
             self._loop.spawn(_reply_later(link, message.token, value))
         else:
             _reply(link, Answer(message.token, msgspec.Raw(msgspec.msgpack.encode(value))))
+
+    def is_wanted(self, link: WorkerLink, message: FromTask) -> bool:
+        if (
+            isinstance(message.request, SaveCheckpoint)
+            and self._cancelled.links_by_task.get(message.id) is link
+        ):
+            return True
+        return self._scheduler.holds(link.name, message.id, message.attempt)
 
     def _retry(self) -> None:
         deferred, self._deferred = self._deferred, {}

@@ -22,6 +22,7 @@ from workyard.manager.files.preserve.products import clear_outputs
 from workyard.manager.files.preserve.unlisted import directories_for
 from workyard.manager.files.tracking.journaling import TrackerJournal
 from workyard.manager.files.tracking.named import stamps_at_start
+from workyard.manager.inputs.checkpoints import Checkpoints
 from workyard.manager.inputs.choose_peer import PeerChooser
 from workyard.manager.inputs.temporaries import Temporaries
 from workyard.manager.inputs.watched_output import copy_back
@@ -32,7 +33,7 @@ from workyard.manager.run.run_log import RunLog
 from workyard.model.data import HASH_LIMIT, LINK_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, blobs_of, failure
-from workyard.model.task import Batch, Input, Spec, Task
+from workyard.model.task import Batch, Extra, Input, Spec, Task
 from workyard.model.units import show_path
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Assignment
@@ -57,6 +58,8 @@ class Staged:
     """What was at each output's destination."""
     error: str = ""
     notices: list[str] = field(default_factory=list)
+    why_start_over: str = ""
+    """Why it cannot use its checkpoint."""
     has_ended: bool = False
     """Its outputs are being put in place."""
 
@@ -88,6 +91,7 @@ class Dispatcher:
     _tracking: TrackerJournal
     _temporaries: Temporaries
     _peer_chooser: PeerChooser
+    _checkpoints: Checkpoints
     contents: DigestCache
     relocate: Callable[[bytes], bytes]
     """See `Upstream.cached_path`."""
@@ -102,6 +106,10 @@ class Dispatcher:
     def dispatch(self, assignments: list[Assignment], now: float) -> None:
         for assignment in assignments:
             tasks = assignment.tasks
+            if assignment.spec.checkpoint:
+                copies = [Staged(replace(task, extra=task.extra or Extra())) for task in tasks]
+                self._loop.spawn(self._stage_and_send(assignment, copies))
+                continue
             if filed := [task for task in tasks if task.extra is not None and has_files(task)]:
                 tasks = [task for task in tasks if not has_files(task)]
                 for start in range(0, len(filed), _FILED_BATCH):
@@ -176,7 +184,7 @@ class Dispatcher:
         return blob, self._store.path(blob)
 
     def _blobs_for(self, spec: Spec, task: Task) -> dict[bytes, Blob]:
-        data: list[Data | None] = [*spec.function, spec.modules]
+        data: list[Data | None] = [*spec.function, spec.modules, self._checkpoints.blob_of(task.id)]
         if extra := task.extra:
             data += extra.parts
             data += [entry.data for given in extra.inputs or () for entry in given.entries]
@@ -235,6 +243,8 @@ class Dispatcher:
         if missing:
             self._loop.tell(events.AttemptsEnded(worker, missing))
         if ready := [one for one in batch if not one.error]:
+            for one in ready if assignment.spec.checkpoint else ():
+                self._checkpoints.attach(one.task, one.inputs, one.why_start_over)
             self.staged.update((one.task.id, one) for one in ready)
             self._start(assignment, [one.task for one in ready], ready, self._loop.now())
         for one in ready:
@@ -270,6 +280,8 @@ class Dispatcher:
                 staged.notices += _say_changed(earlier, staged)
             if extra.watched and self._log.journal:
                 staged.inputs += self._tracking.tracker.begin(spec, staged.task)
+            if spec.checkpoint:
+                staged.why_start_over = self._checkpoints.why_stale(staged.task, staged.inputs)
             if inputs:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()

@@ -8,6 +8,8 @@ import functools
 import os
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from workyard.blobs.digests import DigestCache
 from workyard.blobs.store import BlobStore
 from workyard.journal.checksums import first_damaged
@@ -137,6 +139,12 @@ class Matcher:
             return ResumeVerdict(None, *self._why_new(spec, task))
         self._firsts[task.id] = entry.first
         return ResumeVerdict(entry, *self._why_not(entry, spec, task))
+
+    def why_start_over(self, entry: TaskEntry, inputs: list[Stamp], spec: Spec, task: Task) -> str:
+        """Why `task` cannot go on from a checkpoint of `entry`, whose attempt began with these inputs."""
+        as_then = replace(entry, worker="any", inputs=inputs, result=None, files=None)
+        reason, evidence = self._why_not(as_then, spec, task)
+        return f"{reason} ({evidence})" if evidence else reason
 
     def _why_new(self, spec: Spec, task: Task) -> tuple[str, str]:
         label = task.extra.label if task.extra else ""

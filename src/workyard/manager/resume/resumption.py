@@ -23,6 +23,7 @@ from workyard.blobs.digests import DigestCache
 from workyard.journal.run_state import RunState
 from workyard.journal.task_table import TaskEntry
 from workyard.manager.files.tracking.tracker import Tracker
+from workyard.manager.inputs import checkpoints
 from workyard.manager.outputs.assemble import stamps_of
 from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
@@ -91,6 +92,8 @@ class Resumption:
         self._matcher: Matcher | None = None
         self._preview: ResumePreview | None = None
         self._adopted: dict[int, tuple[list[Stamp], list[Stamp]]] = {}
+        self._starting_over: dict[int, str] = {}
+        """By new task, why it cannot use the checkpoint of the one that it repeats."""
         self._gathered = _Gathered()
         self._counts: Counter[str] = Counter()
         self._evidence: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -178,6 +181,8 @@ class Resumption:
             entry, reason = None, _ANOTHERS
         if entry and not (spec.retry_on_loss or known or dry_run) and self._was_cut_short(entry, reason):
             return self._refuse_second_start(task, entry)
+        if entry and self._run_state.checkpoints and not (known or dry_run):
+            self._hand_on_checkpoint(entry, task, is_rerun=bool(reason))
         if entry and not reason:
             if entry.result and (known or entry.result.outcome is Outcome.SUCCESS):
                 gathered.answered.append(entry.result if known else self._reused(spec, entry.result))
@@ -202,6 +207,16 @@ class Resumption:
             gathered.replaces[task.id] = entry.first
             self._supersede(entry)
         return True
+
+    def _hand_on_checkpoint(self, entry: TaskEntry, task: Task, *, is_rerun: bool) -> None:
+        earlier, now = entry.task.id, self._loop.now()
+        why_not = self._starting_over.pop(task.id, "")
+        if not (saved := self._run_state.checkpoints.get(earlier)):
+            return
+        if why_not:
+            checkpoints.drop(self._log, now, earlier, why_not)
+        elif is_rerun:
+            self._log.record(replace(saved, at=now, id=task.id, taken_from=earlier))
 
     def _is_anothers(self, entry: TaskEntry) -> bool:
         return not entry.result and self._sessions.awaiting(entry.task.id) is not None
@@ -258,6 +273,10 @@ class Resumption:
         verdict = self._matcher.match(spec, task, aliases)
         if verdict.entry and self._is_anothers(verdict.entry):
             return ResumeVerdict(None, _ANOTHERS)
+        if verdict.entry and (saved := self._run_state.checkpoints.get(verdict.entry.task.id)):
+            self._starting_over[task.id] = self._matcher.why_start_over(
+                verdict.entry, saved.inputs, spec, task
+            )
         if verdict.entry and not verdict.reason:
             # Noted at once, since a dependant later in this batch must find it.
             aliases[task.id] = verdict.entry.task.id

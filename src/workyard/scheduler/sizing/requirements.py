@@ -89,6 +89,7 @@ class Requirement(Struct, frozen=True, gc=False, kw_only=True):
     whole_shares: bool
     least_s: float
     typical_s: float
+    checkpoint: bool = False
     avoid: frozenset[str]
     near: str
     pin: bool
@@ -178,6 +179,8 @@ def _other_lack(requirement: Requirement, offer: Offer) -> str:
         or requirement.near not in ("", offer.worker)
     ):
         return "another worker"
+    if requirement.checkpoint and not offer.python:
+        return f"a worker that can keep checkpoints, and the one on {offer.host} is a stock worker"
     if requirement.pin and not offer.pins:
         why = "it has fewer CPUs, or is a stock worker"
         return f"CPUs of its own, and the worker on {offer.host} cannot pin each core that it offers ({why})"

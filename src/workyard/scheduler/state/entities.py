@@ -82,7 +82,7 @@ class AttemptHistory(Struct, gc=False):
     is_probe: bool = False
     resume_at: float = 0.0
     has_gained: bool = False
-    """Its last attempt was waiting when it ended, and left finished children for the next."""
+    """Its last attempt left the next a new checkpoint, or else was waiting and left finished children."""
 
 
 class TaskRecord(Struct, gc=False, eq=False):
@@ -611,6 +611,7 @@ class Category:
             avoid=stated.avoid,
             near=stated.near,
             pin=stated.pin,
+            checkpoint=stated.checkpoint,
             nodes=stated.nodes,
             pooled=stated.pooled,
             depth=stated.depth,

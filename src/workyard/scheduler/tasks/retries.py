@@ -53,6 +53,14 @@ def again(state: State, record: TaskRecord, result: Result, shun: str = "", dela
         lifecycle.enqueue(state, record)
 
 
+def after_checkpoint(state: State, task_id: int, attempt: int) -> None:
+    """The task is getting somewhere, so what happened to its earlier attempts no longer counts against it."""
+    if (record := state.records.get(task_id)) and record.task.attempt == attempt:
+        history = record.ensure_history()
+        history.losses = history.evictions = 0
+        history.needs_s, history.has_gained = 0.0, True
+
+
 def after_loss(state: State, record: TaskRecord, result: Result) -> None:
     history = record.ensure_history()
     history.starts += 1

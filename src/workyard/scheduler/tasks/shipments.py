@@ -177,7 +177,7 @@ def _count_lending(state: State, shipment: Shipment, number: int) -> None:
 
 def take_off(state: State, record: TaskRecord, shipment: Shipment, ran: bool) -> None:
     if state.families and (family := state.end_family(record.task.id)):
-        record.ensure_history().has_gained = family.has_success and shipment.lent_at is not None
+        record.ensure_history().has_gained |= family.has_success and shipment.lent_at is not None
     del shipment.records[record.task.id]
     record.shipment = None
     record.move(ENDED)

@@ -140,7 +140,7 @@ def _demand(state: State, queue: TaskQueue, unfit: str, pooled_free: FreeResourc
         python=requirement.python,
         waiting=waiting,
         on_workers=queue.on_workers,
-        expected_s=queue.stated.expected_s or category.mean_s(),
+        expected_s=queue.stated.expected_s or (None if queue.stated.checkpoint else category.mean_s()),
         unfit=unfit,
         never_met=bool(unfit and state.pool.never_met(requirement)),
     )

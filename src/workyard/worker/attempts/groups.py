@@ -32,7 +32,7 @@ class KnownSpec:
         if spec.function:
             modules, env = spec.modules and spec.modules.digest, frozenset(spec.env.items())
             options = spec.merge_stderr, spec.fresh_function, spec.stock_variables, spec.initializer
-            self.process = (modules, spec.origin, spec.program_env, env, options)
+            self.process = (modules, spec.origin, spec.program_env, env, options, spec.checkpoint)
 
 
 @dataclass(slots=True, eq=False)

@@ -22,7 +22,11 @@ _AT_ONCE = 8
 def needs_staging(task: Task, in_sight: Container[Blob] = ()) -> bool:
     """Large arguments that are `in_sight` need none."""
     unseen = any(blob not in in_sight for blob in _arguments(task))
-    return unseen or bool(archive.blobs_in(_entries(task))) or _is_obtained(task)
+    return unseen or bool(_files(task)) or _is_obtained(task)
+
+
+def _files(task: Task) -> list[Blob]:
+    return archive.blobs_in(_entries(task)) + blobs_among([task.extra.checkpoint] if task.extra else [])
 
 
 def _entries(task: Task) -> list[TreeEntry]:
@@ -39,7 +43,7 @@ def _arguments(task: Task) -> list[Blob]:
 
 def _blobs_named(group: AttemptGroup) -> list[Blob]:
     first, known_spec = group.tasks[0], group.known_spec
-    files = archive.blobs_in(_entries(first))
+    files = _files(first)
     if not group.in_place:
         return known_spec.blobs + _arguments(first) + files
     # A function is read in place as its arguments are. Modules are imported from long after their task.
@@ -80,6 +84,8 @@ class Stager:
             else []
         )
         await self._bring(group, hold, named)
+        if first.extra and first.extra.checkpoint:
+            self._cache.use_once(first.extra.checkpoint.digest)
         if first.extra and not group.known_spec.spec.function:
             for stdin in blobs_among(first.extra.parts):
                 self._cache.use_once(stdin.digest)

@@ -25,8 +25,9 @@ class PendingRequests:
         self._send = send
         while self._unsent:
             send(self._unsent.popleft())
-        for message, _ in self._asked.values():
-            send(message)
+        for message, answer in self._asked.values():
+            if not answer.done():
+                send(message)
 
     def disconnect(self) -> None:
         self._send = None

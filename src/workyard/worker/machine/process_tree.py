@@ -86,12 +86,25 @@ def send(targets: Iterable[int], number: signal.Signals) -> None:
             os.kill(pid, number)
 
 
+def family(root: int) -> list[int]:
+    """The process and most of its descendants, without the wait for a census."""
+    found = [root]
+    for pid in found:
+        found.extend(_first_children(pid))
+    return found
+
+
+def _first_children(pid: int) -> list[int]:
+    """Those of its first thread."""
+    return list(map(int, read_proc(pid, f"task/{pid}/children").split()))
+
+
 def stop_at_once(roots: Iterable[int]) -> list[int]:
     """Stop these and most of their descendants, without the wait for a census, which finds the rest."""
     found = list(roots)
     for pid in found:
         send([pid], signal.SIGSTOP)
-        found.extend(map(int, read_proc(pid, f"task/{pid}/children").split()))
+        found.extend(_first_children(pid))
     return found
 
 

@@ -16,9 +16,10 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Container
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 
+from workyard.model.errors import WorkyardError
 from workyard.model.reports import cut_short, describe, detail_of, usage_of
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import CUT_OFF_GRACE_S, Spec, Task, grace_of
@@ -29,14 +30,14 @@ from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
 from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Cache
-from workyard.worker.machine import disk
+from workyard.worker.machine import disk, process_tree
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.slots.crash_result import crash_reason, salvage
 from workyard.worker.slots.monitor import UsageMonitor
 from workyard.worker.slots.pool import SlotPool
 from workyard.worker.slots.slot import KillReason, ObservedUsage, Slot
 from workyard.worker.slots.throttle import Throttle
-from workyard.worker.task import progress_file
+from workyard.worker.task import checkpoint, progress_file
 from workyard.worker.task.fork_messages import Died
 from workyard.worker.task.sandbox import resting_path
 
@@ -59,7 +60,8 @@ class Ending:
     task: Task
     result: Result
     reason: KillReason
-    stopped_in_grace: bool
+    saves_checkpoint: bool
+    """It has one, and stopped within its grace."""
     overruled_by: KillReason | None = None
 
 
@@ -83,6 +85,7 @@ class Execution:
         """When the wall time stops the tasks, and when those that state a grace must have had it."""
         self.on_out_of_time: Callable[[], None] = lambda: None
         """Called before a task is interrupted ahead of the deadline."""
+        self.send_checkpoint: Callable[[bytes, AttemptGroup, Task], Awaitable[None]]
         self.ending: dict[int, Ending] = {}
         self._cache, self._backlog, self._deliver, self._announce = cache, backlog, deliver, announce
         self._checkup = checkup
@@ -353,9 +356,20 @@ class Execution:
         delay_s = _BROADCAST_S if reason is EVICTED else 0.0
         slot.grace = self._loop.call_later(delay_s + grace_s, self.pool.end, slot)
         if grace_s:
-            self._loop.call_later(delay_s, self.pool.terminate, slot)
+            background.start(self._terminate(slot, slot.group.known_spec.spec, delay_s))
         else:
             self.pool.end(slot)
+
+    async def _terminate(self, slot: Slot, spec: Spec, delay_s: float) -> None:
+        await asyncio.sleep(delay_s)
+        # A function's process watches its own writes.
+        if spec.checkpoint and not spec.function and slot.pid:
+            watch = checkpoint.WriteWatch(slot.directory, grace_of(spec))
+            while watch.should_wait(process_tree.family(slot.pid)):
+                await asyncio.sleep(checkpoint.LOOK_S)
+            if watch.is_writing and slot.group:
+                progress_file.write(slot.progress_fd, progress_file.WAS_WRITING, True)
+        self.pool.terminate(slot)
 
     def _on_died(self, slot: Slot, death: Died) -> None:
         ending = None
@@ -386,6 +400,11 @@ class Execution:
             self._monitor.blame_memory(result)
             if reason := ending.overruled_by:
                 result = cut_short(result, reason.outcome, reason.summary)
+            if ending.saves_checkpoint and self.ending.get(task.id) is ending:
+                try:
+                    await self.send_checkpoint(directory, ending.group, task)
+                except WorkyardError as error:
+                    _say_unsaved(result, error.args[0])
             if self.ending.get(task.id) is ending:
                 del self.ending[task.id]
                 self._deliver([result], directory, ending.group)
@@ -404,7 +423,13 @@ def _ending_of(slot: Slot, group: AttemptGroup, task: Task, death: Died) -> Endi
         _add_peaks(result, slot.watch)
     detail_of(result).unconfirmed = not slot.kill_reason
     reason = slot.kill_reason or crash_reason(death, group.known_spec.spec)
-    return Ending(group, task, result, reason, was_interrupted and in_grace)
+    return Ending(
+        group, task, result, reason, group.known_spec.spec.checkpoint and was_interrupted and in_grace
+    )
+
+
+def _say_unsaved(result: Result, why: str) -> None:
+    detail_of(result).message += f"\nIts last checkpoint was not kept: {why}"
 
 
 def _run_s(slot: Slot) -> float:

@@ -25,7 +25,7 @@ from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.slots.pool import SlotPool
 from workyard.worker.slots.slot import KillReason, ObservedUsage, Slot
-from workyard.worker.task import progress_file
+from workyard.worker.task import checkpoint, progress_file
 from workyard.worker.task.footprint import held_mb
 from workyard.worker.task.sandbox import sandbox_path
 
@@ -131,7 +131,8 @@ class UsageMonitor:
     async def _sample_disk(self, subjects: list[_Subject]) -> None:
         def read() -> tuple[list[float], float]:
             began = time.thread_time()
-            return [disk.bytes_used(subject.sandbox) / MB for subject in subjects], time.thread_time() - began
+            places = ((subject.sandbox, checkpoint.path_in(subject.slot.directory)) for subject in subjects)
+            return [sum(map(disk.bytes_used, paths)) / MB for paths in places], time.thread_time() - began
 
         sizes, cost_s = await threads.shared.run(read)
         self._due[self._sample_disk] = time.monotonic() + max(2 * _LEAST_GAP_S, cost_s / _SHARE_OF_TIME)

@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -78,6 +78,8 @@ class Slot:
         """Why the worker is ending the watched task."""
         self.grace: asyncio.TimerHandle | None = None
         """Once its task is interrupted: kills it, unless it has ended by then."""
+        self.upload: Awaitable[object] | None = None
+        """Of the checkpoint that its task last took."""
         self.unwanted: set[int] = set()
         """Started tasks of this order whose results are to be dropped."""
         self.modules: Hold | None = None

@@ -30,7 +30,7 @@ from workyard.worker.machine.workspace import Workspace
 from workyard.worker.task import grace, leftovers
 from workyard.worker.task.environment import Variables, attempt_variables, deadline_of, task_environment
 from workyard.worker.task.processes import Processes, Shell, shell_status
-from workyard.worker.task.progress_file import INTERRUPTED, Order, mapped_files
+from workyard.worker.task.progress_file import INTERRUPTED, WAS_WRITING, Order, mapped_files
 from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.streams import OutputPipe
 
@@ -73,6 +73,7 @@ class CommandRunner(TaskRunner):
             self._setting = setting
             os.dup2((self._stdout if spec.merge_stderr else self._stderr).writer, 2)
             self._variables = task_environment(self._base, order, spec, self.workspace.root)
+            self._variables |= self.checkpoint_variables(spec)
             self._shell = Shell(spec, self._variables)
             os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
         return lambda task: self._execute(task, spec, order)
@@ -143,7 +144,12 @@ class CommandRunner(TaskRunner):
             self._stdout.spill()
             self._stderr.spill()
             if is_last_round and not has_more:
-                grace.die(in_order=shell_status(self._processes.exit_code) not in _CRASHES)
+                break
+        status = shell_status(self._processes.exit_code)
+        if self.began[WAS_WRITING] and status == 128 + signal.SIGTERM:
+            self._say(grace.HALF_WRITTEN)
+            grace.die(in_order=False)
+        grace.die(in_order=status not in _CRASHES)
 
     def _start_with(self, script: bytes, extra: Extra, slot: int, store: bytes) -> None:
         """Start it with its standard input and in its directory. This process has them only meanwhile."""

@@ -1,12 +1,17 @@
 """What a running function knows about its task, and its line to the worker. Both are made on first use."""
 
 import math
+import os
+import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from workyard.model.errors import BadInput
 from workyard.model.task import Spec, Task, show_id, start_number
+from workyard.worker.task import checkpoint
 from workyard.worker.task.environment import deadline_of
 from workyard.worker.task.progress_file import Order
 
@@ -64,6 +69,25 @@ class CurrentTask:
             self._reporter = Reporter(self.tell)
             at_end.append(self._reporter.finish)
         self._reporter.report(value)
+
+    @property
+    def checkpoint_dir(self) -> Path | None:
+        """The directory that follows the task to its next attempt. None without `checkpoint=True`."""
+        return Path(os.fsdecode(checkpoint.path_in(scratch))) if self._spec.checkpoint else None
+
+    def save_checkpoint(self) -> None:
+        """Copy `checkpoint_dir`, and return once the manager holds the copy. Raises WorkyardError."""
+        from workyard.wire.task_requests import AwaitCheckpoint, TakeCheckpoint
+
+        if not self._spec.checkpoint:
+            raise BadInput("this task has no checkpoint", hint="submit it with options(checkpoint=True)")
+        # A handler or a `finally` could write to the directory while it is being copied.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        try:
+            self.ask(TakeCheckpoint())
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self.ask(AwaitCheckpoint())
 
     def tell(self, request: "TaskRequest") -> None:
         """Returns once the worker has it. Raises WorkyardError if this attempt is no longer running."""

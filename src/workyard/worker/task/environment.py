@@ -89,7 +89,7 @@ def task_environment(base: Variables, order: Order, spec: Spec, workspace: bytes
         shared = with_hosts(shared, spec.hosts, workspace) | dict.fromkeys(counts, b"1")
     elif spec.states_nodes and not spec.function:
         shared = with_hosts(shared, (this_host(allocation.cores),), workspace)
-    for name in (b"WORKYARD_TASK", b"WORKYARD_ATTEMPT", b"WORKYARD_DEADLINE"):
+    for name in (b"WORKYARD_TASK", b"WORKYARD_ATTEMPT", b"WORKYARD_DEADLINE", b"WORKYARD_CHECKPOINT"):
         shared.pop(name, None)  # The program or the worker may itself be a task.
     if spec.stock_variables:
         shared.pop(b"DISPLAY", None)

@@ -24,12 +24,13 @@ from workyard.model.reports import detail_of, fail, over_limit, report_unstored,
 from workyard.model.resources import Allocation
 from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.settings import DEBUGGER_VARIABLE
-from workyard.model.task import Spec, Task
+from workyard.model.task import Spec, Task, grace_of
 from workyard.pickling import exceptions, loading
 from workyard.system.heap import keep_freed_memory
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.task import current, ending, grace
+from workyard.worker.task.checkpoint import WriteWatch
 from workyard.worker.task.environment import Variables, task_environment
 from workyard.worker.task.footprint import Footprint, Peak
 from workyard.worker.task.imports import SandboxImports
@@ -38,7 +39,7 @@ from workyard.worker.task.interpreter import Interpreter, WatchedArgv
 from workyard.worker.task.interruption import SPAWN_S, CallWatch, has_handler
 from workyard.worker.task.loaded import Loaded, load_initializer
 from workyard.worker.task.opened import OpenedFiles
-from workyard.worker.task.progress_file import INTERRUPTED, Order
+from workyard.worker.task.progress_file import INTERRUPTED, WAS_WRITING, Order
 from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.stdio import NAMES, StandardStreams
 
@@ -95,8 +96,9 @@ class FunctionRunner(TaskRunner):
         self._order: tuple[Order, Spec]
         self._current: current.CurrentTask | None = None
         self._initialized: ProcessSettings | None = None
-        (handler := grace.SigtermHandler(began, loading.run_call.__code__, raises=True)).install()
-        self._watch = CallWatch(handler)
+        self._handler = grace.SigtermHandler(began, loading.run_call.__code__, raises=True)
+        self._handler.install()
+        self._watch = CallWatch(self._handler)
         self._streams: StandardStreams | None = None
         self._interpreter: Interpreter
         self._allocation: Allocation | None = None
@@ -144,7 +146,10 @@ class FunctionRunner(TaskRunner):
             self._interpreter = Interpreter(streams.files[1])
         if order.spec or spec.fresh_function or order.allocation != self._allocation:
             self._allocation = order.allocation
-            self._set_environment(task_environment(self._base, order, spec, self.workspace.root))
+            variables = task_environment(self._base, order, spec, self.workspace.root)
+            self._set_environment(variables | self.checkpoint_variables(spec))
+        if spec.checkpoint:
+            self._handler.watch_writes = lambda: WriteWatch(self.directory, grace_of(spec))
         self.began[1] = _cpu_s()
         function: Callable[..., Any] | None = None
         self._limit_mb, self._share_mb = order.allocation.memory_limit_mb, order.share_mb
@@ -245,10 +250,12 @@ class FunctionRunner(TaskRunner):
             grace.await_notice(self.began)
         if self.began[INTERRUPTED]:
             with contextlib.suppress(OSError, ValueError):
+                if self.began[WAS_WRITING]:
+                    print(f"workyard: {grace.HALF_WRITTEN}", file=sys.stderr)
                 sys.stdout.flush()
                 sys.stderr.flush()
             process_tree.libc.fflush(None)
-            grace.die()
+            grace.die(in_order=not self.began[WAS_WRITING])
         if replaced:
             signal.signal(signal.SIGTERM, replaced.pop())
 

@@ -9,14 +9,20 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NoReturn
 
-from workyard.worker.task.progress_file import INTERRUPTED
+from workyard.worker.task.checkpoint import LOOK_S, WriteWatch
+from workyard.worker.task.progress_file import INTERRUPTED, WAS_WRITING
 
 if TYPE_CHECKING:
     from workyard.worker.task.runner import Clock
 
+HALF_WRITTEN = (
+    "the task was stopped while it wrote to its checkpoint directory, so its last saved checkpoint stands. "
+    "Give it a longer grace."
+)
 _NOTICE_S = 0.25
 
 
@@ -29,6 +35,9 @@ class SigtermHandler:
 
     def __init__(self, header: "Clock", running: CodeType, *, raises: bool) -> None:
         self._header, self._running, self._raises = header, running, raises
+        self.watch_writes: Callable[[], WriteWatch] | None = None
+        """Set if the tasks have checkpoints."""
+        self._writes: WriteWatch | None = None
         self._has_fired = False
         self._forking = threading.local()
 
@@ -48,7 +57,14 @@ class SigtermHandler:
             return  # It must not cut short a `finally`.
         if not self.is_in_task(frame):
             die()
-        self._has_fired, self._header[INTERRUPTED] = True, 1.0
+        self._header[INTERRUPTED] = 1.0
+        if self.watch_writes:
+            self._writes = self._writes or self.watch_writes()
+            if self._writes.should_wait([os.getpid()]):
+                threading.Timer(LOOK_S, signal.pthread_kill, (threading.get_ident(), number)).start()
+                return
+            self._header[WAS_WRITING] = float(self._writes.is_writing)
+        self._has_fired = True
         if self._raises:
             raise Interrupted("the task was told to stop")
 

@@ -39,8 +39,10 @@ MAPS_FILES = 4
 """Set by the worker once it has seen that much of the task's resident memory is the pages of files."""
 INTERRUPTED = 5
 """See `grace`."""
-NUMBERS_BYTES = 48
-HEADER_BYTES = 56
+WAS_WRITING = 6
+"""The task was interrupted although it was still writing a file of its checkpoint."""
+NUMBERS_BYTES = 56
+HEADER_BYTES = 64
 MAPPED_BYTES = 1 << 20
 """The slot ends an order early once its results pass this."""
 

@@ -1,6 +1,7 @@
 """What commands and functions have in common: where a task runs, and what becomes of its files."""
 
 import contextlib
+import functools
 import math
 import os
 import time
@@ -13,7 +14,7 @@ from workyard.model.reports import describe, detail_of, fail
 from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import Spec, Task
 from workyard.worker.machine.workspace import Workspace
-from workyard.worker.task import absent
+from workyard.worker.task import absent, checkpoint
 from workyard.worker.task.outbox import Outbox
 from workyard.worker.task.progress_file import Order
 from workyard.worker.task.sandbox import Sandbox
@@ -87,7 +88,24 @@ class TaskRunner:
             except (OSError, WorkyardError) as error:
                 return failure(task.id, task.attempt, Outcome.STAGING, describe(error))
 
-        return run
+        return functools.partial(self._run_with_checkpoint, run) if spec.checkpoint else run
+
+    def checkpoint_variables(self, spec: Spec) -> dict[bytes, bytes]:
+        return {checkpoint.VARIABLE: checkpoint.path_in(self.directory)} if spec.checkpoint else {}
+
+    def _run_with_checkpoint(self, run: Execute, task: Task) -> Result:
+        self.began[0] = math.inf
+        try:
+            checkpoint.restore(self.workspace, self.directory, task.extra.checkpoint if task.extra else None)
+        except (OSError, WorkyardError) as error:
+            self.spent = True  # Whatever was unpacked goes with its directory.
+            reason = f"its checkpoint could not be unpacked: {describe(error)}"
+            return failure(task.id, task.attempt, Outcome.STAGING, reason)
+        self.began[0] = time.monotonic()
+        result = run(task)
+        self.began[0] = math.inf
+        checkpoint.remove(self.directory)
+        return result
 
     def tidy(self) -> None:
         """Work that can wait until the results are out."""

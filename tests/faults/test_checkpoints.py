@@ -1,0 +1,179 @@
+"""A checkpoint directory follows its task from one attempt to the next."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.faults.cluster import LISTEN, NAME, lines, manager
+from tests.harness import until, workyard
+from workyard import BadInput, Executor, TaskFailed, WorkyardError, current_task
+from workyard.catalog import registry
+
+LARGE = 100_000
+
+
+def stored():
+    return [path for path in Path(".workyard", NAME, "blobs").iterdir() if path.stat().st_size >= LARGE]
+
+
+def found_so_far():
+    return sorted(path.name for path in current_task().checkpoint_dir.iterdir())
+
+
+def crashes_its_worker(times):
+    task, found = current_task(), found_so_far()
+    if len(found) == times:
+        return found
+    (task.checkpoint_dir / f"saved {len(found)}").write_bytes(bytes(LARGE))
+    task.save_checkpoint()
+    (task.checkpoint_dir / "unsaved").touch()
+    Path(f"kill {len(found)}").touch()
+    return time.sleep(600)
+
+
+def waits_once(place):
+    """Its first attempt saves one file, and writes another as it is interrupted."""
+    task = current_task()
+    if "last" in (found := found_so_far()):
+        return found
+    (task.checkpoint_dir / "first").write_bytes(bytes(LARGE))
+    task.save_checkpoint()
+    try:
+        Path(place, "waiting").touch()
+        time.sleep(600)
+    finally:
+        (task.checkpoint_dir / "last").touch()
+
+
+WAITS_ONCE = """
+cd "$WORKYARD_CHECKPOINT"; cat saved 2> /dev/null && exit
+trap 'echo {word} > saved' TERM; sleep 600 & touch {place}/{word}; wait
+"""
+
+
+def test_a_task_that_keeps_saving_outlasts_any_number_of_lost_workers(cluster, monkeypatch):
+    monkeypatch.setenv("WORKYARD_SILENCE", "4")
+    yard = cluster.executor()
+    future = yard.options(checkpoint=True).submit(crashes_its_worker, 6)
+    for number in range(6):
+        worker = cluster.worker()
+        until(Path(f"kill {number}").exists)
+        until(lambda: len(stored()) == 1)
+        if number == 2:
+            os.kill(manager().pid, signal.SIGKILL)
+        cluster.signal_job(worker, signal.SIGKILL)
+    cluster.worker()
+
+    assert future.result(60) == [f"saved {number}" for number in range(6)]
+    until(lambda: not stored())
+
+
+@pytest.mark.parametrize("stopped", ["the worker", "every process", "a worker below a relay", "the relay"])
+def test_what_a_task_writes_within_its_grace_reaches_the_next_worker(cluster, monkeypatch, stopped):
+    monkeypatch.setenv("WORKYARD_ALWAYS_STREAM", "1")
+    yard = cluster.executor().options(checkpoint=True, grace=60, inputs=[])
+    futures = [yard.submit(waits_once, os.getcwd())]
+    futures.append(yard.command(WAITS_ONCE.format(word="trapped", place=os.getcwd())))
+    target = NAME
+    if "relay" in stopped:
+        relay = cluster.processes.workyard(
+            "worker",
+            NAME,
+            "--relay",
+        )
+        target = f"{NAME}-relay"
+        until(lambda: any(run.name == target for run in registry.managers()))
+
+    def start_worker(target):
+        return cluster.processes.workyard("worker", target, "--cores", 2, "--workdir", cluster.workdir)
+
+    worker = start_worker(target)
+    until(lambda: Path("waiting").exists() and Path("trapped").exists())
+    if stopped == "every process":
+        cluster.signal_job(worker, signal.SIGTERM)
+    else:
+        (relay if stopped == "the relay" else worker).terminate()
+    start_worker(NAME if stopped == "the relay" else target)
+
+    assert futures[0].result(60) == ["first", "last"]
+    assert futures[1].result(60).stdout == "trapped\n"
+
+
+def test_a_resume_goes_on_from_a_checkpoint_unless_an_input_or_the_script_has_changed():
+    Path("job.sh").write_text(WAITS_ONCE.format(word="$1", place=os.getcwd()))
+    Path("other.sh").write_text(Path("job.sh").read_text())
+    Path("data").write_text("old")
+    kinds = {"same": {}, "input": {"inputs": ["data", "job.sh"]}, "script": {}}
+
+    def submit(yard, **options):
+        return [
+            yard.options(checkpoint=True, **kinds[kind], **options).command(
+                f"bash {'other' if kind == 'script' else 'job'}.sh {kind}"
+            )
+            for kind in kinds
+        ]
+
+    with pytest.raises(KeyboardInterrupt), Executor(NAME, local_cores=3, **LISTEN) as yard:
+        submit(yard, grace=60)
+        until(lambda: all(map(os.path.exists, kinds)))
+        raise KeyboardInterrupt
+    Path("data").write_text("new")
+    Path("other.sh").write_text("ls $WORKYARD_CHECKPOINT; echo afresh")
+    os.unlink("input")
+    with Executor(NAME, local_cores=3, resume=True, **LISTEN) as yard:
+        same, changed, edited = submit(yard)
+        assert same.result().stdout == "same\n"
+        assert edited.result().stdout == "afresh\n"
+        until(Path("input").exists)
+        changed.cancel()
+
+
+def test_run_and_flow_go_on_after_a_time_out():
+    Path("job.sh").write_text(WAITS_ONCE.format(word="$1", place=os.getcwd()))
+    options = ["--checkpoint", "--grace", "1m", "--retries", 1]
+    assert workyard("run", *options, "--timeout", 0.5, "bash job.sh", ":::", "a").stdout == "a\n"
+    Path("flow.mf").write_text("WALL_TIME=1\nout: job.sh\n\tbash job.sh b > out\n")
+    assert workyard("flow", "flow.mf", *options).returncode == 0
+    assert lines("out") == ["b"]
+
+
+def writes_slowly(pieces):
+    task = current_task()
+    if (state := task.checkpoint_dir / "state").exists():
+        return state.read_text()
+    state.write_text("saved")
+    task.save_checkpoint()
+    with open(state, "w") as file:
+        for _ in range(pieces):
+            print("x", end="", file=file, flush=True)
+            time.sleep(0.02)
+    return time.sleep(600)
+
+
+def saves(size_mb):
+    with open(current_task().checkpoint_dir / "sparse", "wb") as file:
+        file.truncate(size_mb << 20)
+    current_task().save_checkpoint()
+
+
+def test_half_a_file_or_too_large_a_checkpoint_is_never_kept_and_harms_no_other_task(cluster):
+    yard = cluster.executor(on_failures="continue")
+    cluster.worker("--disk", "50MB", cores=4)
+    kept = yard.options(checkpoint=True)
+    finishes = kept.options(timeout=0.5, retries=1, grace=60).submit(writes_slowly, 40)
+    never_does = kept.options(timeout=0.5, retries=1, grace=0.6).submit(writes_slowly, 100_000)
+    neighbour = yard.command("until [ -e over ]; do sleep 0.05; done")
+
+    with pytest.raises(WorkyardError, match="the checkpoint takes 60 MB, and the worker has 50 MB of disk"):
+        kept.submit(saves, 60).result()
+    assert (finishes.result(), never_does.result()) == ("x" * 40, "saved")
+    with pytest.raises(TaskFailed, match="ran out of disk"):
+        kept.command("head -c 60M /dev/zero > $WORKYARD_CHECKPOINT/large; sleep 600").result()
+    with pytest.raises(BadInput, match="checkpoint=True"):
+        yard.submit(lambda: current_task().save_checkpoint()).result()
+    assert kept.submit(found_so_far).result() == []
+    Path("over").touch()
+    assert neighbour.result().exit_code == 0
