@@ -194,3 +194,11 @@ def test_a_stage_that_fails_in_silence_is_named():
     done = workyard("run", "echo {} | LC_ALL=C false | cat", ":::", "a")
     assert done.returncode == 1 and "exit code 1 from false, in a pipeline" in done.stderr
     assert workyard("run", "--no-pipefail", "echo {} | false | cat", ":::", "a").returncode == 0
+
+
+def test_a_dry_run_leaves_the_large_results_that_it_would_reuse():
+    words = ["head -c {} /dev/zero", ":::", 100_000]
+    assert workyard("run", *words).returncode == 0
+    (stored,) = Path(".workyard").glob("*/blobs/*")
+    assert workyard("run", "--resume", "--dry-run", *words).stdout == ""
+    assert stored.exists()

@@ -43,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
     parts = ", ".join(f"{number:,} {ending}" for ending, number in sorted(tally.counts.items(), reverse=True))
     text = f"{count(sum(tally.counts.values()), 'task')}: {parts}"
     if "unfinished" in tally.counts:
-        text += f". The run has stopped.\n  next: workyard status {args.name}, and then resume it"
+        log = found.directory and found.directory.log
+        look = f"see why in {log}" if log and log.exists() else f"workyard status {args.name}"
+        text += f". The run has stopped.\n  next: {look}, and then resume it"
     elif tally.failed:
         text += f"\n  next: workyard explain {args.name} {show_id(tally.failed[0])}"
     say(text)

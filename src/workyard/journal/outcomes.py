@@ -16,7 +16,7 @@ from workyard.model.errors import BadInput, say
 from workyard.model.records import Began, Finished, Record, Reused, SessionOpened, Submitted
 from workyard.model.result import Outcome, Result
 from workyard.model.status import Ending, KeyedTask, TaskTally
-from workyard.model.task import SESSION_SHIFT, show_id
+from workyard.model.task import CHILD, SESSION_SHIFT, show_id
 
 _UNFINISHED = 255
 _ENDINGS: dict[int, Ending] = {
@@ -90,6 +90,8 @@ class Outcomes:
         reused = IdTable((earlier, 1) for new, earlier in self._reused.items() if new >= since)
         tally = TaskTally(is_damaged=self._is_damaged)
         for task_id, outcome in self._outcomes.items():
+            if task_id & CHILD:
+                continue  # Its parent decides what its failure means.
             if (task_id >= since or task_id in reused) and self._latest_of(task_id) == task_id:
                 ending = _ENDINGS.get(outcome, "failed")
                 tally.counts[ending] = tally.counts.get(ending, 0) + 1
@@ -98,7 +100,7 @@ class Outcomes:
         return tally
 
     def find(self, key: str) -> KeyedTask:
-        """The latest that was given this key."""
+        """The latest that was given this key, by a program rather than by a task if any was."""
         if found := self._keys.get(key):
             return found
         close = difflib.get_close_matches(key, list(self._keys)[:_KEYS_SUGGESTED_FROM], 1)
@@ -124,5 +126,8 @@ class Outcomes:
             self._first[new], self._latest[first] = first, new
         for task in record.tasks:
             if task.extra and task.extra.key is not None and (kind := self._kinds.get(task.spec)):
+                known = self._keys.get(task.extra.key)
+                if known and task.id & CHILD and not known.id & CHILD:
+                    continue
                 self._keys[task.extra.key] = KeyedTask(task.id, kind.category, kind.is_function)
                 self._results[task.id] = None

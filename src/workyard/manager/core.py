@@ -153,7 +153,7 @@ class Manager:
         monitor = self.monitor = RunMonitor(loop, scheduler, log, links, restarts, info)
         announcer = self._announcer = Announcer(loop, log, monitor, info, settings.catalogs)
         admission = self.admission = Admission(info, announcer.on_admit)
-        outcomes = OutcomeQueries(log, sessions, info.name)
+        outcomes = OutcomeQueries(loop, scheduler, log, sessions, info.name)
         detaching = Detaching(loop, scheduler, log, links, sessions, environments, self._markers, info)
         queries = Queries(
             loop,

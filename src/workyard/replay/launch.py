@@ -20,7 +20,7 @@ from workyard.model.policy import Policy
 from workyard.model.resources import KINDS
 from workyard.model.result import Outcome, Result
 from workyard.model.settings import DEBUGGER_VARIABLE, ManagerSettings
-from workyard.model.task import SESSION_SHIFT, Spec, Task, show_id
+from workyard.model.task import CHILD, Spec, Task, show_id
 from workyard.model.units import show_duration
 from workyard.observe.explain import find_task
 from workyard.observe.logs import OutputReader, OutputWriter
@@ -77,7 +77,7 @@ def _for_one_attempt(spec: Spec, task: Task) -> tuple[Spec, Task]:
     spec = replace(spec, nodes=1, expected_s=0.0, retries=0, max_attempts=1, retry_on_loss=False, pin=False)
     spec = replace(spec, made_in=b"", mirrors_origin=False, keeps_failed=False, output_grace_s=0.0)
     spec = replace(spec, temporary=False, streams_output=False, env_file="")
-    return spec, Task(task.id % (1 << SESSION_SHIFT), spec.id, task.body, extra=extra)
+    return spec, Task(task.id % CHILD, spec.id, task.body, extra=extra)
 
 
 def _origin_of(spec: Spec) -> bytes:

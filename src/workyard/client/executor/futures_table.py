@@ -76,8 +76,7 @@ class FuturesTable:
         session = self.session
         found: KeyedTask = session.ask(FindKey(key), KeyedTask)
         with session.delivering:
-            known = session.unfinished.get(found.id) or session.followed.get(found.id)
-            if known:
+            if known := self._awaited(found.id):
                 return known.tag  # type: ignore[no-any-return]
             # All that is asked of this spec is its name, and whether it has a function.
             spec = Spec(id=0, category=found.category, function=[b""] * found.is_function)
@@ -167,6 +166,9 @@ class FuturesTable:
             self.session.close()
             self._callbacks.stop()
 
+    def _awaited(self, task_id: int) -> TaskHandle | None:
+        return self.session.unfinished.get(task_id) or self.session.followed.get(task_id)
+
     def _located(self, result: Result) -> Result:
         kept_on_worker = result.detail and result.detail.kept_on
         return self.session.ask(Locate(result.id), Result) if kept_on_worker else result
@@ -207,10 +209,10 @@ class FuturesTable:
 
     def _on_progress(self, progress: Progress) -> None:
         for task_id in progress.running:
-            if (handle := self.session.unfinished.get(task_id)) and (future := handle.tag):
+            if (handle := self._awaited(task_id)) and (future := handle.tag):
                 mark_running(future)
         for task_id, news in progress.news:
-            if (handle := self.session.unfinished.get(task_id)) and (future := handle.tag):
+            if (handle := self._awaited(task_id)) and (future := handle.tag):
                 mark_running(future)
                 if isinstance(news, Report):
                     reports_of(future).add(news.pieces)

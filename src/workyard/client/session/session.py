@@ -77,6 +77,7 @@ class Session:
         self.error: WorkyardError | None = None
         """Why the session can take no more tasks."""
         self.forked = False
+        self._is_dry_run = isinstance(manager, ManagerSettings) and manager.dry_run
         self._over = self._is_detached = False
         self._ended: queue.SimpleQueue[list[TaskHandle]] = queue.SimpleQueue()
         self._on_results = on_results or self._ended.put
@@ -126,7 +127,7 @@ class Session:
         self.ids = itertools.count(self.first_id)
         self._spec_ids = itertools.count(self.first_id)
         self.store = self._new_store(opened.store)
-        self.spool = Spool(self.store, opened.session)
+        self.spool = Spool(self.store, opened.session, adopts=not self._is_dry_run)
         self._replay_blobs = ReplayBlobs(self._request) if self.run.directory else None
         self._sender = Sender(self._deliver)
         with self._sender.sending:

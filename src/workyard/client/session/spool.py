@@ -50,8 +50,9 @@ def _describe_meanwhile(chunks: Chunks) -> Callable[[], Blob]:
 
 
 class Spool:
-    def __init__(self, store: BlobStore, session: int) -> None:
-        self._store, self._session = store, session
+    def __init__(self, store: BlobStore, session: int, adopts: bool = True) -> None:
+        """A dry run's `adopts` nothing, since its results' files are those of the real run."""
+        self._store, self._session, self._adopts = store, session, adopts
         self._blobs: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._sampled: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._recent: deque[_Owned] = deque(maxlen=4)
@@ -114,7 +115,8 @@ class Spool:
 
     def adopt(self, detail: Detail) -> None:
         """Take over the files of a result that no journal keeps."""
-        replace_stored(detail, lambda blob: _own(blob, blob.key, self._store))
+        if self._adopts:
+            replace_stored(detail, lambda blob: _own(blob, blob.key, self._store))
 
     def preserve(self, detail: Detail, directory: bytes) -> None:
         """Give a result's files second names in `directory`, which last as long as the result is held."""

@@ -6,17 +6,22 @@ from dataclasses import dataclass
 from workyard.journal.outcomes import Outcomes
 from workyard.manager.peers.session import ClientSession
 from workyard.manager.peers.sessions import Sessions
+from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
 from workyard.model.errors import BadInput
 from workyard.model.records import Record
+from workyard.scheduler import Scheduler
 from workyard.system import threads
 from workyard.wire import requests
+from workyard.wire.messages import Progress
 
 
 @dataclass(eq=False)
 class OutcomeQueries:
     """The journal is read at the first such request, so a run that gets none pays nothing."""
 
+    _loop: MainLoop
+    _scheduler: Scheduler
     _log: RunLog
     _sessions: Sessions
     _name: str
@@ -40,7 +45,10 @@ class OutcomeQueries:
                 answer = outcomes.find(key)
             case requests.Follow(ids) if session:
                 ended = {task_id: result for task_id in ids if (result := outcomes.result(task_id))}
-                self._sessions.follow([task_id for task_id in ids if task_id not in ended], session)
+                self._sessions.follow(left := [task_id for task_id in ids if task_id not in ended], session)
+                live = self._scheduler.list_tasks(left, None, None, len(left), self._loop.now())
+                if running := [task.id for task in live if task.state == "running"]:
+                    session.channel.send(Progress(running=running))
                 if ended:
                     session.deliver(list(ended.values()))
         # As with a result, nobody hears of an ending that a killed manager could forget.

@@ -52,6 +52,9 @@ class Sessions:
         for task_id in ids:
             self._followers.setdefault(task_id, set()).add(session)
 
+    def followers(self, task_id: int) -> list[ClientSession]:
+        return [it for it in self._followers.get(task_id, ()) if self._sessions.get(it.number) is it]
+
     def claim(self, task_id: int, session: ClientSession) -> None:
         self._claims[task_id] = session
 
@@ -92,9 +95,9 @@ class Sessions:
             if claims and (claimant := claims.pop(result.id, None)):
                 shares[claimant].append(result)
         for result in results if self._followers else ():
-            for follower in self._followers.pop(result.id, ()):
-                if sessions.get(follower.number) is follower:
-                    shares[follower].append(result)
+            for follower in self.followers(result.id):
+                shares[follower].append(result)
+            self._followers.pop(result.id, None)
         for session, share in shares.items():
             if session.opened:
                 session.deliver(share)
@@ -106,6 +109,9 @@ class Sessions:
                 if (session := self.awaiting(task_id)) and session.opened:
                     share = shares[session].held if is_held else shares[session].running
                     share.append(session.standing_in.get(task_id, task_id))
+        for task_id in running if self._followers else ():
+            for follower in self.followers(task_id):
+                shares[follower].running.append(task_id)
         for session, message in shares.items():
             session.channel.send(message)
 

@@ -24,9 +24,14 @@ class TaskProgress:
             self._latest[message.id] = request.shown[:SHOWN_CHARACTERS]
             if self._see not in self._log.listeners:
                 self._log.listeners.append(self._see)
-        session = self._sessions.awaiting(message.id)
-        if session and session.opened and session.channel.transport.get_write_buffer_size() < _UNSENT_BYTES:
-            session.channel.send(Progress(news=[(session.standing_in.get(message.id, message.id), request)]))
+        for session in (self._sessions.awaiting(message.id), *self._sessions.followers(message.id)):
+            if (
+                session
+                and session.opened
+                and session.channel.transport.get_write_buffer_size() < _UNSENT_BYTES
+            ):
+                task_id = session.standing_in.get(message.id, message.id)
+                session.channel.send(Progress(news=[(task_id, request)]))
 
     def with_reports(self, tasks: list[TaskStatus]) -> list[TaskStatus]:
         for task in tasks if self._latest else ():
