@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness import WORKYARD, until
+from tests.harness import WORKYARD, need, until
 from workyard.cli.main import main
 
 WAIT = "until [ -e go ]; do sleep 0.05; done"
@@ -59,3 +60,44 @@ def live(processes, cli):
     until(Path("begun").exists)
     until(lambda: cli("status", "live", "--state", "running", "--json"))
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = need(shutil.which("chromium"), "chromium")
+    with sync_playwright() as playwright:
+        # Nothing but loopback can be reached, whatever the browser itself would like to fetch.
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        )
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on any script error, blocked content, or request to another server."""
+    page, troubles, places = browser.new_page(), [], set()
+    page.set_default_timeout(60_000)
+    page.on("pageerror", troubles.append)
+    page.on("console", lambda message: "Content Security Policy" in message.text and troubles.append(message))
+    page.on(
+        "request", lambda request: request.url.startswith("http") and places.add(request.url.split("/")[2])
+    )
+    yield page
+    page.close()
+    assert not troubles
+    assert len(places) <= 1
+
+
+@pytest.fixture
+def dashboard(processes):
+    def start(*words):
+        server = processes.workyard("dashboard", *words)
+        return until(lambda: re.search(r"http://127\.0\.0\.1:\S+(?=\n)", server.output()))[0]
+
+    return start
+
+
+def shows(page, part, text):
+    page.locator(part, has_text=text).first.wait_for()

@@ -1,55 +1,18 @@
 """The dashboard in a real browser, and its metrics."""
 
+import itertools
 import json
 import os
-import re
 import shutil
 import socket
 import urllib.error
 import urllib.request
 from pathlib import Path
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness import need, until, workyard
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = need(shutil.which("chromium"), "chromium")
-    with sync_playwright() as playwright:
-        # Nothing but loopback can be reached, whatever the browser itself would like to fetch.
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on any script error, blocked content, or request to another server."""
-    page, troubles, places = browser.new_page(), [], set()
-    page.set_default_timeout(60_000)
-    page.on("pageerror", troubles.append)
-    page.on("console", lambda message: "Content Security Policy" in message.text and troubles.append(message))
-    page.on(
-        "request", lambda request: request.url.startswith("http") and places.add(request.url.split("/")[2])
-    )
-    yield page
-    page.close()
-    assert not troubles
-    assert len(places) <= 1
-
-
-@pytest.fixture
-def dashboard(processes):
-    def start(*words):
-        server = processes.workyard("dashboard", *words)
-        return until(lambda: re.search(r"http://127\.0\.0\.1:\S+(?=\n)", server.output()))[0]
-
-    return start
+from tests.harness import until, workyard
+from tests.observe.conftest import shows
 
 
 def get(address, **headers):
@@ -61,10 +24,6 @@ def get(address, **headers):
         return error.code
 
 
-def shows(page, part, text):
-    page.locator(part, has_text=text).first.wait_for()
-
-
 def check_finished_run(page):
     shows(page, "#overview", "5 of 5 tasks ended, 3 failed")
     shows(page, "#categories", "<b>fit</b>")
@@ -72,35 +31,74 @@ def check_finished_run(page):
     shows(page, "#plot-tasks .legend", "2 succeeded")
     assert page.locator("#timeline rect").count() == 1
     assert page.locator("#doctor").inner_text()
-    page.locator("#failures a").click()
+    page.get_by_role("link", name="task 3").click()
     shows(page, "#task", "Attempt 2 on")
     assert page.title() == "scan · Workyard" and not page.locator("img").count()
 
 
 def test_a_finished_run_is_shown_as_text_and_saved_as_one_file(finished, dashboard, page, cli):
+    workyard("run", "--name", "other", "--local-cores", 1, "echo private {} >&2; exit 1", ":::", "word")
     page.goto(dashboard())
     page.get_by_role("link", name="scan").click()
     check_finished_run(page)
-    page.get_by_label("Task id").fill("77")
-    page.get_by_role("button", name="Show").click()
-    shows(page, "#task", "scan has no task 77")
+    page.keyboard.press("Escape")
     with page.expect_download() as download:
         page.get_by_role("link", name="Save as one file").click()
-    download.value.save_as("all.html")
+    assert download.value.suggested_filename == "scan.html"
+    download.value.save_as("scan.html")
+    page.evaluate("location.hash = 'run=scan&task=77'")
+    shows(page, "#task", "scan has no task 77")
+    page.evaluate("location.hash = 'run=absent'")
+    shows(page, "#trouble", "there is no run called 'absent'")
+    assert not page.locator("main:visible").count() and not page.locator("#name").inner_text()
     cli("dashboard", "scan", "--save", "one.html")
+    cli("dashboard", "--save", "latest.html")
+    assert "private word" in Path("latest.html").read_text() and "fit" not in Path("latest.html").read_text()
     shutil.rmtree(".workyard")
-    for address in ("one.html", "all.html#run=scan"):
-        page.goto(f"{Path.cwd().as_uri()}/{address}")
+    for name in ("one.html", "scan.html"):
+        assert "private word" not in Path(name).read_text()
+        page.goto(Path(name).absolute().as_uri())
+        shows(page, "#copy", "A copy, saved at 20")
         check_finished_run(page)
 
 
-def test_a_live_run_is_followed_to_its_end(live, dashboard, page):
+def test_a_live_run_is_followed_to_its_end_and_holds_still(live, dashboard, page):
     page.goto(dashboard("live"))
     shows(page, "#tasks", "echo begun a")
     shows(page, "#workers", "active")
+    link = page.locator("#tasks a").element_handle()
+    link.focus()
+    page.locator("#categories td").first.evaluate("cell => getSelection().selectAllChildren(cell)")
     Path("go").touch()
     shows(page, "#state", "finished")
     shows(page, "#overview", "100%")
+    assert link.evaluate("link => link === document.activeElement && !!link.closest('.outdated')")
+    assert page.evaluate("getSelection().toString()") == "wait" and page.locator(".paused").count() == 1
+    page.locator("#name").click()
+    page.locator("#tasks a, .paused").first.wait_for(state="detached")
+
+
+def test_rows_keep_focus_and_scroll_position_in_any_new_order(finished, dashboard, page):
+    page.goto(dashboard("scan"))
+    orders = ["".join(order) for size in (3, 4) for order in itertools.permutations("abcd", size)]
+    seen = page.evaluate(
+        """(orders) => {
+          const row = (key) => html("pre", { "data-key": key, tabindex: 0 }, key + "\\n".repeat(99));
+          const list = document.body.appendChild(html("div", { id: "rows" }));
+          const draw = (order) => update("rows", order, () => [...order].map(row));
+          draw("abcd");
+          const focused = list.children[1];
+          focused.focus();
+          focused.scrollTop = 50;
+          return orders.map((order) => {
+            draw(order);
+            const keys = [...list.querySelectorAll(":not(.outdated)")].map((each) => each.dataset.key);
+            return [keys.join(""), focused === document.activeElement, focused.scrollTop];
+          });
+        }""",
+        orders,
+    )
+    assert seen == [[order, True, 50] for order in orders]
 
 
 def test_a_catalog_is_shown_with_the_doctor_s_findings(processes, dashboard, page):

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--token-file", type=Path, metavar="FILE", help="keep the token here, as for Prometheus"
     )
-    parser.add_argument("--save", type=Path, metavar="FILE", help="write the page as one HTML file, and exit")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write one run as an HTML file, and exit")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
 
     board = open_viewer(Board, args.name, args.catalog)
     if args.save:
-        args.save.write_text(page(board.saved()), "utf-8")
+        args.save.write_text(page(board.saved("")), "utf-8")
         return 0
     token = _token(args.token_file)
     try:

@@ -17,7 +17,6 @@ from workyard.observe.watch import RunSummary, RunWatch
 
 _LISTING_S = 5.0
 _MOST_WATCHED = 20
-_MOST_SAVED = 200
 
 
 class Listing(Struct):
@@ -27,11 +26,11 @@ class Listing(Struct):
 
 
 class Saved(Struct):
-    """The answers that a saved page has instead of a server."""
+    """The answers that a saved page has instead of a server. They are about one run."""
 
-    listing: Listing | None
-    pictures: dict[str, RunSummary]
-    tasks: dict[str, dict[str, str]]
+    at: float
+    picture: RunSummary
+    tasks: dict[str, str]
 
 
 class Board:
@@ -101,13 +100,12 @@ class Board:
                 for key, (run, snapshot) in self._look().items()
             )
 
-    def saved(self) -> Saved:
+    def saved(self, key: str) -> Saved:
+        """Of several runs, an empty key means the only live one, or else the latest."""
         with self._lock:
-            saved = Saved(self.listing(), {}, {})
-            for key in list(self._seen)[:_MOST_SAVED]:
-                picture = saved.pictures[key] = self.picture(key)
-                saved.tasks[key] = self._examples(self._watch(key).run, picture)
-            return saved
+            watch = self._watch(key) if key or self._only else RunWatch(open_run(None, self._catalog))
+            picture = watch.picture()
+            return Saved(time.time(), picture, self._examples(watch.run, picture))
 
     def _examples(self, run: ObservedRun, picture: RunSummary) -> dict[str, str]:
         ids = {parse_id(group["example"]) for group in picture.failures}

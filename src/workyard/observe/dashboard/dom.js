@@ -14,24 +14,15 @@ function fill(node, children) {
   return node;
 }
 
-function html(tag, properties, ...children) {
-  return fill(Object.assign(document.createElement(tag), properties), children);
-}
-
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+// A function is an event handler. `false` and `undefined` leave an attribute out.
+function element(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node[name] = (node.handlers ??= {})[name] = value;
+    else if (value !== false && value !== undefined) node.setAttribute(name, value === true ? "" : value);
+  }
   return fill(node, children);
 }
 
-// Draws only what has changed, and keeps open what the reader opened.
-function update(id, data, draw) {
-  const node = byId(id);
-  const key = JSON.stringify([data, innerWidth]);
-  if (node.drawn === key) return;
-  node.drawn = key;
-  const open = new Map([...node.querySelectorAll("details")].map((each) => [each.key, each.open]));
-  fill(node, ["…"]); // An empty section is hidden, and so has no width to draw to.
-  fill(node, [draw(data, node.clientWidth)]);
-  for (const each of node.querySelectorAll("details")) each.open = open.get(each.key) ?? each.open;
-}
+const html = (tag, attributes, ...children) => element(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  element(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);

@@ -9,7 +9,7 @@ import msgspec
 
 from workyard.observe.dashboard.board import Saved
 
-_SCRIPTS = ("dom.js", "plots.js", "app.js")
+_SCRIPTS = ("dom", "update", "address", "widgets", "plots", "overview", "task", "app")
 
 
 def _read(name: str) -> str:
@@ -26,7 +26,7 @@ def json_of(value: object) -> str:
 
 
 def page(saved: Saved | None = None) -> str:
-    script, style = "\n".join(map(_read, _SCRIPTS)), _read("style.css")
+    script, style = "\n".join(_read(f"{name}.js") for name in _SCRIPTS), _read("style.css")
     # The browser itself then refuses any other script, and any request that leaves this server.
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "

@@ -2,7 +2,7 @@ const TIME_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7
 const DEPARTURES = { lost: "bad", fast_aborted: "bad", evicted: "warn", "": "busy" };
 
 function legend(entries) {
-  return html("div", { className: "legend" }, entries.map(([tone, text]) => html("span", { className: tone }, text)));
+  return html("div", { class: "legend" }, entries.map(([tone, text]) => html("span", { class: tone }, text)));
 }
 
 function timeAxis(first, last, left, right, bottom) {
@@ -48,11 +48,13 @@ function stackedPlot(samples, width, layers) {
     return svg("polygon", { class: `area ${tone}`, points: [...edge(layer), ...edge(layer - 1).reverse()].join(" ") });
   });
   const values = (sample) => legend(layers.map(([tone, name, value]) => [tone, `${number(value(sample))} ${name}`]));
-  const key = html("div", {}, values(samples.at(-1)));
-  const plot = svg("svg", { height: bottom + 20, role: "img" }, marks, scale, areas);
-  plot.onmousemove = (event) => fill(key, [values(samples.findLast(({ at }) => x(at) <= event.offsetX) ?? samples[0])]);
-  plot.onmouseleave = () => fill(key, [values(samples.at(-1))]);
-  return [plot, key];
+  const showValues = (event, sample) => fill(event.currentTarget.nextSibling, [values(sample)]);
+  const onmousemove = (event) => showValues(event, samples.findLast(({ at }) => x(at) <= event.offsetX) ?? samples[0]);
+  const onmouseleave = (event) => showValues(event, samples.at(-1));
+  return [
+    svg("svg", { height: bottom + 20, role: "img", "aria-label": "A plot over time", onmousemove, onmouseleave }, marks, scale, areas),
+    html("div", {}, values(samples.at(-1))),
+  ];
 }
 
 // A few workers get a named lane each. Many share lanes, a newcomer taking one that was vacated.

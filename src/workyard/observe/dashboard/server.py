@@ -1,8 +1,10 @@
 """Serve a board on loopback, to those who have the token."""
 
 import hmac
+import re
 import socket
 from collections.abc import Callable
+from urllib.parse import quote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -21,15 +23,25 @@ _HEADERS = {
 _JSON = "application/json"
 
 
-def _route(answer: Callable[[web.Request], str | bytes], content_type: str) -> Handler:
+def _attachment(name: str) -> dict[str, str]:
+    plain = re.sub(r"[^\w.-]+", "_", name)
+    return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(plain)}"}
+
+
+def _route(
+    answer: Callable[[web.Request], str | bytes],
+    content_type: str,
+    file_name: Callable[[web.Request], str] | None = None,
+) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
+            headers = _attachment(await threads.shared.run(file_name, request)) if file_name else {}
             body = await threads.shared.run(answer, request)
         except (WorkyardError, OSError) as error:
             return web.Response(status=404, text=json_of(str(error)), content_type=_JSON, headers=_HEADERS)
         body = body.encode() if isinstance(body, str) else body
         response = web.Response(
-            body=body, headers={**_HEADERS, "Content-Type": f"{content_type}; charset=utf-8"}
+            body=body, headers={**_HEADERS, **headers, "Content-Type": f"{content_type}; charset=utf-8"}
         )
         response.enable_compression()
         return response
@@ -51,9 +63,12 @@ def application(board: Board, token: str) -> web.Application:
     def run(request: web.Request) -> str:
         return request.query.get("run", "")
 
+    def named(ending: str) -> Callable[[web.Request], str]:
+        return lambda request: board.picture(run(request)).overview.name + ending
+
     routes = {
         "/": _route(lambda _: page(), "text/html"),
-        "/saved": _route(lambda _: page(board.saved()), "text/html"),
+        "/saved": _route(lambda request: page(board.saved(run(request))), "text/html", named(".html")),
         "/listing": _route(lambda _: json_of(board.listing()), _JSON),
         "/picture": _route(lambda request: json_of(board.picture(run(request))), _JSON),
         "/task": _route(

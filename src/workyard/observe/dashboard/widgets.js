@@ -1,0 +1,45 @@
+// What several views draw.
+
+const TONES = {
+  running: "busy", listed: "busy", finished: "good", stopped: "warn", died: "bad", silent: "bad",
+  halted: "bad", probing: "warn", quarantined: "bad", suspect: "warn", draining: "warn", blocked: "warn",
+  critical: "bad", warning: "warn",
+};
+const LONGEST_CELL = 90;
+
+const pill = (word) => html("span", { class: `pill ${TONES[word] ?? "soft"}` }, word);
+const facts = (pairs) => html("dl", {}, pairs.map(
+  ([label, text]) => [html("dt", { "data-key": label }, label), html("dd", { "data-key": label }, text)]));
+
+function taskLink(id, text = id) {
+  return saved && !saved.tasks[id] ? text : html("a", { href: changedAddress({ task: id }) }, text);
+}
+
+// A saved copy has no list of tasks to go to.
+const tasksLink = (filters, text) => (saved ? text : html("a", { href: viewAddress("tasks", filters) }, text));
+
+// Commands that are alike at the start often differ at the end.
+function shortened(text) {
+  const half = LONGEST_CELL / 2;
+  return text.length > LONGEST_CELL ? `${text.slice(0, half)} … ${text.slice(-half)}` : text;
+}
+
+// The first column names each row, and `first` draws it. A reason goes under its row's state.
+function table({ columns, numeric, rows, more }, first = (text) => text) {
+  if (!rows.length) return null;
+  const why = columns.indexOf("why");
+  const content = (cells, column, row) => {
+    const text = cells[column];
+    if (columns[column] === "state") return [pill(text), cells[why] && html("div", { class: "why" }, cells[why])];
+    if (columns[column] === "command") return html("code", {}, shortened(text));
+    return column ? text : first(text, row);
+  };
+  const line = (tag, key, draw) => html("tr", { "data-key": key }, columns.map((name, column) => column !== why &&
+    html(tag, { "data-key": name, class: numeric[column] && "number" }, draw(column))));
+  return [
+    html("table", {},
+      line("th", "", (column) => columns[column]),
+      rows.map((cells, row) => line("td", cells[0], (column) => content(cells, column, row)))),
+    more && html("p", { class: "soft" }, `and ${number(more)} more`),
+  ];
+}
