@@ -1,6 +1,7 @@
 """What GNU parallel's flags do that it cannot show: keep values as text, resume, and work on workers."""
 
 import csv
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -172,3 +173,29 @@ def test_lines_of_an_attempt_that_failed_are_not_spliced_to_the_next_s(processes
     Path("go").touch()
     assert run.wait(60) == 0
     assert "ran again, and all of its new output follows\nsecond try\n" in run.output()
+
+
+def test_a_resume_notices_a_change_among_the_many_files_of_a_filled_command(monkeypatch):
+    os.mkdir("project")
+    monkeypatch.chdir("project")
+    names = [f"in{number}" for number in range(900)]
+    for name in names:
+        Path(name).write_text("x")
+    values = [*names[:299], "..", *names[300:]]
+
+    def run(*more):
+        done = workyard(
+            "run", "-X", "-n", 300, "-j1", *more, "ls -d {} >/dev/null; touch {}.out", ":::", *values
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    run()
+    Path("../unrelated").touch()
+    assert "reused 3 of 3" in run("--resume")
+    Path("in400").write_text("y")
+    os.remove("in700.out")
+    os.rename("../project", "../moved")
+    said = run("--resume")
+    assert "reused 1 of 3" in said
+    assert "among 'in300' to 'in599'" in said

@@ -55,6 +55,7 @@ class Use(IntEnum):
     LISTING = 7  # only the names that a wildcard matches
     GROUP = 8  # all of `Spec.watched`
     COMMAND = 9  # a name that only PATH can turn into a program
+    FILES = 10  # a directory, then many arguments that may be paths from it, with a NUL before each
 
 
 class Named(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):

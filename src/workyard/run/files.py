@@ -77,10 +77,11 @@ class MentionedFiles:
             return lambda row, number: form.named([value(row, number) for value in values])
 
         def named(row: Row, number: int) -> list[bytes | Named]:
-            given = dict.fromkeys(
-                tuple([shown(value(view, number)) for value in values]) for view in fields.views(row)
-            )
-            return list(dict.fromkeys(itertools.chain.from_iterable(map(form.named, given))))
+            views = fields.views(row)
+            columns = [[value(view, number) for view in views] for value in values]
+            if fields.uses_slot:
+                columns = [list(map(shown, column)) for column in columns]
+            return form.named_by_many(list(dict.fromkeys(zip(*columns, strict=True))) or [()])
 
         return named
 

@@ -29,6 +29,8 @@ _OPENS = {
     ">": (1, os.O_WRONLY | os.O_CREAT | os.O_TRUNC),
     ">>": (1, os.O_WRONLY | os.O_CREAT | os.O_APPEND),
 }
+_MOST_WORDS_READ = 1000
+"""Reading more takes longer than starting a shell."""
 _STANDARD = ("0", "1", "2")
 
 
@@ -62,6 +64,8 @@ def programs(line: bytes) -> list[Program] | None:
             for one in stages
         ):
             return stages
+    if line.count(b" ") > _MOST_WORDS_READ:
+        return None
     try:
         script = read(os.fsdecode(line))
     except Unreadable:

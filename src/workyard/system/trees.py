@@ -1,9 +1,11 @@
 """Walk and remove directory trees. Everything here blocks on the disk."""
 
+import itertools
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import AnyStr
 
 UNSAFE_PARTS = frozenset((b"", b".", b".."))
 
@@ -34,6 +36,24 @@ def ancestors(path: bytes) -> Iterator[bytes]:
     """The directories on the way to a path, nearest first."""
     while path := path.rpartition(b"/")[0]:
         yield path
+
+
+def likely_paths(directory: AnyStr, texts: Sequence[AnyStr]) -> list[AnyStr]:
+    """Leaves out those that begin with no entry of the directory. One listing is quicker than many looks."""
+    try:
+        with os.scandir(directory) as entries:
+            names = {entry.name for entry in itertools.islice(entries, len(texts))}
+    except OSError:
+        return list(set(texts))
+    if len(names) == len(texts):
+        return list(set(texts))
+    if isinstance(directory, str):
+        slash, names = "/", names | {"", ".", "..", "~"}
+    else:
+        slash, names = b"/", names | {b"", b".", b".."}
+    if slash not in directory[:0].join(texts):
+        return list(names.intersection(texts))
+    return [text for text in set(texts) if text.partition(slash)[0] in names]
 
 
 def remove(path: str | bytes) -> bool:

@@ -8,6 +8,8 @@ a form in its template. For any other command, the words that hold a digit are t
 import functools
 import glob
 import hmac
+import itertools
+import operator
 import os
 import re
 import time
@@ -36,6 +38,7 @@ _VARYING = re.compile(
 _looks_like_path = re.compile(rb"(?!.*://)(?=.*(?:/|\.[A-Za-z]))[^\0\n;${]{1,4000}").fullmatch
 _SYSTEM = (b"/bin/", b"/sbin/", b"/usr/bin/", b"/usr/sbin/")
 _FORMS_KEPT = 256
+_SET_FROM = 256
 _FRESH_S = 0.5
 
 
@@ -138,6 +141,30 @@ class Form:
             return list(self._variables)
         return [*self._variables, *(Named(path, use) if use else path for path, use in named.items())]
 
+    def named_by_many(self, rows: Sequence[Sequence[bytes]]) -> list[bytes | Named]:
+        """For a command that repeats its words for each of these sets of values.
+
+        Thousands of arguments are watched as one set, which spares looking any of them up here.
+        """
+        varying = [word for word in self._words if word.marks]
+        sets: list[bytes | Named] = []
+        if len(rows) >= _SET_FROM and not self._read_with and all(word.is_argument for word in varying):
+            alone = {0}
+            for word in varying:
+                texts, start = word.texts(rows), os.path.join(self._here, word.filled(rows[0])[0], b"")
+                odd = {at for at, text in enumerate(texts) if text[:1] in b"/." or text[-1:] in b"/."}
+                odd = {at for at in odd if self._may_be_no_data(start, texts[at])}
+                kept = [text for at, text in enumerate(texts) if at not in odd] if odd else texts
+                sets += [Named(b"\0".join([start, *kept]), Use.FILES)] if kept else []
+                alone |= odd
+            rows = [rows[at] for at in sorted(alone)]
+        return [*dict.fromkeys(itertools.chain.from_iterable(map(self.named, rows))), *sets]
+
+    def _may_be_no_data(self, start: bytes, text: bytes) -> bool:
+        """Whether it could be the like of `..`, `/tmp` or `/dev/stdin`, which do not count."""
+        path = os.path.normpath(text if text[:1] == b"/" else start + text)
+        return path.count(b"/") < 3 or self._here.startswith(path) or not marks.is_stored(path)
+
     def _resolve(
         self, word: "_Word", directory: bytes, text: bytes, search: bytes
     ) -> tuple[bytes, Use] | None:
@@ -184,6 +211,17 @@ class _Word:
             self._forms.append((form, slice(first, len(self.marks))))
         self._fixed = None if self.marks else [form % () for form, _ in self._forms]
         self._is_bare = not mention.directory and self.marks == [mention.text] and self.use is not Use.PATTERN
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether it is a plain one, whose directory is the same in every command."""
+        return self.use is Use.ARGUMENT and not self._secrets and not self._forms[0][1].stop
+
+    def texts(self, rows: Sequence[Sequence[bytes]]) -> list[bytes]:
+        form, part = self._forms[1]
+        if not (places := self.places[part]):
+            return [form % ()] * len(rows)
+        return list(map(form.__mod__, map(operator.itemgetter(*places), rows)))
 
     def shows_no_secret(self, start: bytes, text: bytes) -> bool:
         """Whether the variables in a path that does not exist only spell a directory that does."""

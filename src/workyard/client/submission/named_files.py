@@ -1,6 +1,5 @@
 """Find the files and directories among a call's strings, so that a resume notices a change to one."""
 
-import itertools
 import os
 import re
 import stat
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from workyard.model.data import Named, Use
 from workyard.model.task import Spec
 from workyard.system import marks
+from workyard.system.trees import likely_paths
 
 _FEW = 32
 _MOST_REPEATED = 8
@@ -24,23 +24,8 @@ def program_of(line: bytes) -> str:
 def named_files(strings: list[str]) -> list[bytes]:
     """The files and directories that they name, as whole paths."""
     if len(strings) > _FEW:
-        strings = _likely_paths(strings)
+        strings = likely_paths(".", strings)
     return sorted(set(filter(None, map(_path_in, strings)))) if strings else []
-
-
-def _likely_paths(strings: list[str]) -> list[str]:
-    """Leaves out those that begin with no entry of this directory. One listing is quicker than many looks."""
-    try:
-        with os.scandir() as entries:
-            names = {entry.name for entry in itertools.islice(entries, len(strings))}
-    except OSError:
-        return strings
-    if len(names) == len(strings):
-        return list(set(strings))
-    names |= {"", ".", "..", "~"}
-    if "/" not in "".join(strings):
-        return list(names.intersection(strings))
-    return [text for text in set(strings) if text.partition("/")[0] in names]
 
 
 def is_group(paths: Sequence[bytes]) -> bool:

@@ -61,7 +61,7 @@ class LocalDisk:
                         paths.append(given.path)
                 paths += [output.path for output in extra.outputs or ()]
                 for named in named_by(task):
-                    if named.use in (Use.PATTERN, Use.GROUP):
+                    if named.use in (Use.PATTERN, Use.GROUP, Use.FILES):
                         return False
                     if named.use is not Use.VARIABLE:
                         paths.append(named.path)

@@ -91,6 +91,9 @@ class NamedFiles:
             if tracked.still_is(stamp, kind_of(entry.spec, named_by(entry.task)) + stamp.use):
                 return None
         reason = "a file that it names changed" if tracked.mark else "a file that it names is missing"
+        if stamp.use is Use.FILES:
+            names = path.split(b"\0")[1:]
+            return reason, f"among {show_path(names[0])} to {show_path(names[-1])}"
         return reason, show_path(self._newest_in(key) if stamp.use is Use.GROUP else path)
 
     def _newest_in(self, key: Key) -> bytes:

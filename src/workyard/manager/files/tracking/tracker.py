@@ -17,10 +17,11 @@ from workyard.manager.files.tracking.wildcards import Wildcards
 from workyard.model.data import Change, FileHistory, Named, Stamp, Use
 from workyard.model.task import Spec, Task
 from workyard.system import marks
+from workyard.system.trees import likely_paths
 
 Key = tuple[bytes, Use]
 _IDLE_KEPT = 10_000
-_SETS = (Use.PATTERN, Use.GROUP)
+_SETS = (Use.PATTERN, Use.GROUP, Use.FILES)
 
 
 class _Hold(NamedTuple):
@@ -197,6 +198,9 @@ class Tracker:
         path, use = key
         if use is Use.GROUP:
             return self._groups.get(path, ())
+        if use is Use.FILES:
+            directory, *names = self.absolute(path).split(b"\0")
+            return [name if name[:1] == b"/" else directory + name for name in likely_paths(directory, names)]
         return self.wildcards.matches(self.absolute(path)) if use is Use.PATTERN else [self.absolute(path)]
 
     def _key(self, spec: Spec, named: Named) -> Key:
