@@ -68,7 +68,7 @@ def measure(work, trial):
 
     def supply():
         while not done.is_set():
-            words = ["worker", "bench", "--cores", "1", "--wall-time", str(wall_s), "--single-shot"]
+            words = ["worker", "bench", "--cores", "1", "--wall-time", str(wall_s)]
             workers.append(subprocess.Popen([*WORKYARD, *words], stdin=subprocess.DEVNULL))
             workers[-1].wait()
 
@@ -80,6 +80,7 @@ def measure(work, trial):
             took_s = time.perf_counter() - began
         finally:
             done.set()
+    workers[-1].terminate()
     expect(history, [str(step) for step in range(1, steps + 1)])
     expect(len(workers) > work_s // wall_s, True)
     return took_s / work_s

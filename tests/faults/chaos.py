@@ -42,6 +42,28 @@ def talk(number):
         time.sleep(0.1)
     return value, nonce
 
+def persist(number):
+    # The two files must always agree, and a save that has returned must never be undone.
+    task, saved = workyard.current_task(), "saved-%d" % number
+    count, padding = task.checkpoint_dir / "count", task.checkpoint_dir / "padding"
+    step = int(count.read_text()) if count.exists() else 0
+    assert step >= (os.path.getsize(saved) if os.path.exists(saved) else 0), "a save was lost"
+    assert not step or padding.read_bytes() == bytes([step]) * 50_000, "a checkpoint is not whole"
+    def write():
+        padding.write_bytes(bytes([step]) * 50_000)
+        count.write_text(str(step))
+    try:
+        while step < 10:
+            time.sleep(0.05)
+            step += 1
+            write()
+            task.save_checkpoint()
+            with open(saved, "ab") as file:
+                file.truncate(step)
+    finally:
+        write()
+    return work(number)
+
 def check_talk(number, future):
     reports, nonce = list(future.reports()), future.result()[1]
     assert all(report[0] == number for report in reports), reports
@@ -57,6 +79,8 @@ with workyard.Executor({NAME!r}, resume=True, **{LISTEN}) as yard, open("seen", 
     for number in range(int(sys.argv[1])):
         if number % 500 == 250:
             futures.append(loaded.options(stream_output=True).submit(talk, number))
+        elif number % 500 == 350:
+            futures.append(loaded.options(checkpoint=True).submit(persist, number))
         else:
             futures.append(loaded.submit(work, number, futures[-1] if number % 100 == 99 else None))
     for number, future in enumerate(futures):

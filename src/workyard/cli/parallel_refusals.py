@@ -65,7 +65,7 @@ _NEAREST = {
     "--memfree --memsuspend --noswap": "say what each task needs with --memory",
     "--load --limit": "limit the tasks with -j, --cores or --memory",
     "--nice": "start the command with nice",
-    "--term-seq --termseq": "start the command with timeout -s SIGNAL -k TIME",
+    "--term-seq --termseq": "--grace TIME sets the time between SIGTERM and SIGKILL",
     "--tmpdir --tempdir": "set TMPDIR",
     "--tty -o --open-tty": "use a loop in the shell: tasks have no terminal",
     "--number-of-cpus --numberofcpus --number-of-cores --numberofcores --number-of-sockets --numberofsockets "

@@ -35,7 +35,8 @@ def _sweep(state: State, category: Category) -> None:
         for record in [record for record in shipment.records.values() if record.state is RUNNING]:
             limit_s = max(LEAST_RUN_S, (multiple + (record.history.aborts if record.history else 0)) * mean_s)
             is_slow = record.shipment is shipment and state.now - shipment.started_at > limit_s
-            if is_slow and record.spec.retry_on_loss:
+            # With checkpoints, the mean is only that of the tasks' last parts.
+            if is_slow and record.spec.retry_on_loss and not record.spec.checkpoint:
                 _abort(state, record, shipment, mean_s)
     watch(state, category)
 
