@@ -36,6 +36,9 @@ def test_it_is_made_again_only_for_a_rule_that_needs_it_or_when_it_is_named():
     flow()
     assert sorted(ran()) == ["a", "b", "c", "end", "x"]
     assert Path("end").read_text() == "x\nc\nb\na\n2\n"
+    remove("a")
+    flow("a")
+    assert "0 of 5" in flow("-n").stderr
 
 
 def test_what_was_made_from_it_runs_again_if_it_comes_out_differently():

@@ -56,7 +56,6 @@ class FlowDriver:
     def __init__(self, graph: Graph, options: FlowOptions) -> None:
         self._graph, self._options = graph, options
         follow_renaming(graph, options)
-        self._has_run_before = options.directory.exists()
         self._made = OutputOwners(options.made_in)
         absent = graph.missing_sources(allowed=not options.check_sources)
         self._tasks = Tasks(graph, outputs := Outputs(graph), options, absent)
@@ -64,6 +63,7 @@ class FlowDriver:
         if options.storage and not options.dry_run:
             self._storage = Storage(graph, outputs, options.storage, self._made)
         self._makeflow_resume = pick_up(graph, options)
+        self._absent = self._may_stay_deleted()
         self._report = FlowReport(graph, options)
         self._handles: list[TaskHandle | None] = [None] * len(graph.rules)
         self._succeeded = bytearray(len(graph.rules))
@@ -148,7 +148,7 @@ class FlowDriver:
 
     def _results(self) -> Iterator[TaskHandle]:
         total, window = len(self._order), Window(self._session, _WINDOW)
-        deleted = DeletedFiles(self._graph, self._may_stay_deleted(), self._preview)
+        deleted = DeletedFiles(self._graph, self._absent, self._preview)
         while self._ended < total:
             due = self._take_due(min(_SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended))
             for number in due:
@@ -192,7 +192,7 @@ class FlowDriver:
 
     def _may_stay_deleted(self) -> set[str]:
         """None in a sub-workflow, whose rule may list any file. For stock, only what `-g` deleted."""
-        if not (self._has_run_before and self._makeflow_resume.resume) or self._options.depth:
+        if not (self._options.directory.exists() and self._makeflow_resume.resume) or self._options.depth:
             return set()
         if not self._options.as_stock:
             return absent_outputs(self._graph)

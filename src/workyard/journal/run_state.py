@@ -70,7 +70,15 @@ class RunState:
         finished: list[int] = []
         for record in records:
             self.last_at = record.at
-            if isinstance(record, Submitted):
+            if isinstance(record, Started):
+                self.update(record)
+            elif isinstance(record, Finished):
+                self.update(record)
+                finished += [result.id for result in record.results]
+                if len(finished) >= PUT_AWAY_EVERY and len(self.entries) > in_memory:
+                    self.entries.put_away(finished)
+                    finished.clear()
+            elif isinstance(record, Submitted):
                 self._submitted(record)
             elif isinstance(record, Reused):
                 self._count_session(next(iter(record.earlier)) >> SESSION_SHIFT)
@@ -93,11 +101,6 @@ class RunState:
                 self.local_workers.add(record.offer.worker)
             else:
                 self.update(record)
-                if isinstance(record, Finished):
-                    finished += [result.id for result in record.results]
-                    if len(finished) >= PUT_AWAY_EVERY and len(self.entries) > in_memory:
-                        self.entries.put_away(finished)
-                        finished.clear()
         return self
 
     def sessions_with_entries(self) -> set[int]:

@@ -45,6 +45,19 @@ def of_task(spec: Spec, spec_identity: bytes, task: Task, parents: list[int]) ->
     return blake3(described + extra.streams if extra else described).digest(16)
 
 
+def is_plainly_same(spec: Spec, task: Task, other_spec: Spec, other: Task) -> bool:
+    """If so, and their specs have one identity, so have they. If not, they may have one all the same."""
+    one, two = task.extra, other.extra
+    if task.body != other.body or one is None or two is None:
+        return task.body == other.body and one is two
+    return (
+        (one.inputs, one.outputs, one.parts, one.key, one.streams)
+        == (two.inputs, two.outputs, two.parts, two.key, two.streams)
+        and (spec.origin and spec.origin.path) == (other_spec.origin and other_spec.origin.path)
+        and [parent.id for parent in one.parents] == [parent.id for parent in two.parents]
+    )
+
+
 def _describe(spec: Spec, extra: Extra) -> object:
     # Paths count from the submitter's directory, so that a run can be moved and then resumed.
     base = spec.origin.path + b"/" if spec.origin else b""

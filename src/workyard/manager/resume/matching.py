@@ -5,7 +5,9 @@ the first two take its two results, and the third is new. This reads files, so i
 """
 
 import functools
+import itertools
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -49,7 +51,7 @@ class Matcher:
         store: BlobStore,
     ) -> None:
         """`own` is the submitting session, and `directory` is where the journal lies now."""
-        self._directory, self._store = directory, store
+        self._own, self._directory, self._store = own, directory, store
         self._run_state = run_state
         self._contents = contents
         self._specs: dict[int, bytes] = {}
@@ -63,16 +65,22 @@ class Matcher:
         self._firsts = IdTable()
         self._children: dict[bytes, dict[bytes, int]] = {}
         """The latest task of each name, by its parent's name. See `Extra.lineage`."""
-        taken = IdTable((earlier, new) for new, earlier in run_state.reused.items(own))
-        # Oldest first, but a client that started afresh comes before all that preceded it.
-        for session in sorted(
-            run_state.sessions_with_entries(), key=lambda n: -n if n in run_state.afresh else n
-        ):
-            for entry in run_state.in_order(session):
+        if any(spec.depth for spec in run_state.specs.values()):
+            for entry in self._oldest_first():
                 if entry.spec.depth:
                     self._note_child(entry.task)
-                elif entry.task.id >> SESSION_SHIFT != own and entry.task.id not in taken:
-                    self._identity_index.add(self._identity(entry.spec, entry.task), entry.task.id)
+        taken = IdTable((earlier, new) for new, earlier in run_state.reused.items(own))
+        self._unindexed = (
+            entry
+            for entry in self._oldest_first()
+            if not entry.spec.depth and entry.task.id >> SESSION_SHIFT != own and entry.task.id not in taken
+        )
+
+    def _oldest_first(self) -> Iterator[TaskEntry]:
+        """But a client that started afresh comes before all that preceded it."""
+        afresh, sessions = self._run_state.afresh, self._run_state.sessions_with_entries()
+        ordered = sorted(sessions, key=lambda number: -number if number in afresh else number)
+        return itertools.chain.from_iterable(map(self._run_state.in_order, ordered))
 
     def begin_batch(self) -> None:
         """Files may have changed since the last submissions."""
@@ -116,26 +124,48 @@ class Matcher:
         tasks = (entry.task for entry in self._run_state.in_order())
         return {task.extra.label: task.id for task in tasks if task.extra and task.extra.label}
 
-    def _identity(self, spec: Spec, task: Task) -> bytes:
+    def _spec_identity(self, spec: Spec) -> bytes:
         if spec.id not in self._specs:
             self._specs[spec.id] = identity.of_spec(
                 spec, self._run_state.directories.get(spec.id, self._directory)
             )
+        return self._specs[spec.id]
+
+    def _identity(self, spec: Spec, task: Task) -> bytes:
         parents = [self._first(parent.id) for parent in task.extra.parents] if task.extra else []
-        return identity.of_task(spec, self._specs[spec.id], task, parents)
+        return identity.of_task(spec, self._spec_identity(spec), task, parents)
+
+    def _take(self, spec: Spec, task: Task) -> TaskEntry | None:
+        """Tasks mostly come as they came before. For as long as they do, none needs hashing."""
+        if entry := next(self._unindexed, None):
+            if identity.is_plainly_same(entry.spec, entry.task, spec, task) and self._spec_identity(
+                entry.spec
+            ) == self._spec_identity(spec):
+                return entry
+            for other in itertools.chain([entry], self._unindexed):
+                self._identity_index.add(self._identity(other.spec, other.task), other.task.id)
+        earlier_id = self._identity_index.take(self._identity(spec, task))
+        return None if earlier_id is None else self._run_state.entries.get(earlier_id)
 
     def _first(self, task_id: int) -> int:
-        entry = self._run_state.entries.get(task_id)
-        return entry.first if entry else self._firsts.get(task_id, task_id)
+        if entry := self._run_state.entries.get(task_id):
+            return entry.first
+        if task_id >> SESSION_SHIFT < self._own:
+            return self._firsts_of_remade.get(task_id, task_id)
+        return self._firsts.get(task_id, task_id)
+
+    @functools.cached_property
+    def _firsts_of_remade(self) -> dict[int, int]:
+        """What was made from such a task's outputs still names it as a parent."""
+        entries = self._run_state.entries
+        return {old: entry.first for entry in entries for old in (entry.task.extra or _PLAIN).remakes}
 
     def match(self, spec: Spec, task: Task, aliases: IdTable) -> ResumeVerdict:
         """`aliases` maps the session's ids to those of the earlier tasks that stood for them."""
         extra = task.extra or _PLAIN
         for parent in extra.parents:
             parent.id = aliases.get(parent.id, parent.id)
-        earlier_id = self._identity_index.take(self._identity(spec, task))
-        entry = None if earlier_id is None else self._run_state.entries.get(earlier_id)
-        if entry is None:
+        if (entry := self._take(spec, task)) is None:
             return ResumeVerdict(None, *self._why_new(spec, task))
         self._firsts[task.id] = entry.first
         return ResumeVerdict(entry, *self._why_not(entry, spec, task))
