@@ -131,6 +131,24 @@ def test_a_resume_goes_on_from_a_checkpoint_unless_an_input_or_the_script_has_ch
         changed.cancel()
 
 
+def logs_and_waits(log, data):
+    with open(log, "a") as file:
+        print(len(found := found_so_far()), file=file)
+    (current_task().checkpoint_dir / str(len(found))).touch()
+    time.sleep(600)
+
+
+def test_a_named_file_counts_as_an_input_unless_the_task_writes_it():
+    Path("data").write_text("old")
+    for session in range(4):
+        if session == 3:
+            Path("data").write_text("newer")
+        with Executor(NAME, local_cores=1, resume=True, **LISTEN) as yard:
+            future = yard.options(checkpoint=True, timeout=0.3).submit(logs_and_waits, "log", "data")
+            assert future.exception().cause == "timeout"
+    assert lines("log") == ["0", "1", "2", "0"]
+
+
 def test_run_and_flow_go_on_after_a_time_out():
     Path("job.sh").write_text(WAITS_ONCE.format(word="$1", place=os.getcwd()))
     options = ["--checkpoint", "--grace", "1m", "--retries", 1]

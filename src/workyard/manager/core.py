@@ -97,7 +97,9 @@ class Manager:
             loop.tell(events.StillHeld(lingering))
 
         temporaries = self._temporaries = Temporaries(scheduler, loop.tell, directory, run_state)
-        checkpoints = Checkpoints(loop, log, run_state, lambda *request: task_requests.is_wanted(*request))
+        checkpoints = Checkpoints(
+            loop, log, run_state, tracking.tracker, lambda *request: task_requests.is_wanted(*request)
+        )
         dispatcher = self._dispatcher = Dispatcher(
             loop,
             scheduler,

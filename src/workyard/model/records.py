@@ -86,7 +86,7 @@ class Checkpointed(_Record):
     content: bytes = b""
     """A digest that tells whether the task has got further."""
     inputs: list[Stamp] = []
-    """Those of the attempt that saved it, as in `Started`."""
+    """Those of the attempt that saved it, as in `Started`. A file that the task writes has no mark."""
     taken_from: int | None = None
     """The earlier task that this one runs again."""
 

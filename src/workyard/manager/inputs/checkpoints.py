@@ -15,6 +15,7 @@ from workyard.blobs.bulk_messages import Sealed
 from workyard.journal.checkpoints import CheckpointTable
 from workyard.journal.checksums import Damaged, check_unless_fresh
 from workyard.journal.run_state import RunState
+from workyard.manager.files.tracking.tracker import Tracker
 from workyard.manager.peers.link import WorkerLink
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
@@ -30,6 +31,8 @@ from workyard.system import marks, threads
 from workyard.wire.messages import FromTask
 from workyard.wire.task_requests import SaveCheckpoint
 
+_ONLY_READ = (Use.READ, Use.PROGRAM)
+
 
 class Checkpoints:
     """`is_wanted` says whether a request's attempt may still save."""
@@ -39,9 +42,11 @@ class Checkpoints:
         loop: MainLoop,
         log: RunLog,
         earlier: RunState,
+        tracker: Tracker,
         is_wanted: Callable[[WorkerLink, FromTask], bool],
     ) -> None:
         self._loop, self._log, self._store, self._is_wanted = loop, log, log.directory.store, is_wanted
+        self._tracker = tracker
         self._latest = CheckpointTable(earlier.checkpoints)
         self._inputs = {
             key: entry.inputs or []
@@ -64,7 +69,7 @@ class Checkpoints:
             if then.digest != now.digest:
                 return f"{show_path(now.path)} has changed"
         # The task itself may write to any other file that it names.
-        code = {it.path: it.mark for it in saved.inputs[declared:] if it.use in (Use.READ, Use.PROGRAM)}
+        code = {it.path: it.mark for it in saved.inputs[declared:] if it.use in _ONLY_READ}
         for now in inputs[declared:]:
             if now.path in code and not marks.same(code[now.path], now.mark):
                 return f"{show_path(now.path)} has changed"
@@ -90,13 +95,23 @@ class Checkpoints:
             if task_id not in self._inputs or not (before or request.content):
                 return
             if not (before and before.blob and before.blob.digest == request.blob.digest):
+                inputs = await threads.shared.run(self._less_own_files, self._inputs[task_id], before)
                 stored = await self._fetch(link, message, request.blob)
-                inputs = self._inputs[task_id]
                 self._log.record(Checkpointed(self._loop.now(), task_id, stored, request.content, inputs))
                 if not before or before.content != request.content:
                     self._loop.tell(events.CheckpointAdvanced(task_id, message.attempt))
             if self._log.journal and not await self._log.journal.sync():
                 raise WorkyardError("the manager cannot write its journal")
+
+    def _less_own_files(self, inputs: list[Stamp], before: Checkpointed | None) -> list[Stamp]:
+        """A named file that has appeared or changed while the task ran, such as its log, is not its input."""
+        own = {stamp.path for stamp in before.inputs if not stamp.mark} if before else set()
+
+        def is_own(stamp: Stamp) -> bool:
+            may_be = stamp.at and stamp.use not in (*_ONLY_READ, Use.VARIABLE)
+            return bool(may_be) and (stamp.path in own or not self._tracker.is_unchanged(stamp))
+
+        return [replace(stamp, mark=b"") if is_own(stamp) else stamp for stamp in inputs]
 
     async def _fetch(self, link: WorkerLink, message: FromTask, blob: Blob) -> Blob:
         path = self._store.path(stored := self._store.new_result(message.id, blob))

@@ -166,6 +166,10 @@ class Tracker:
             tracked.look_to_judge(self.session, self._clock())
         return tracked
 
+    def is_unchanged(self, stamp: Stamp) -> bool:
+        """For a stamp that `begin` gave. This look counts for no history."""
+        return marks.same(stamp.mark, self._scan(key_of(stamp.path, stamp.use)))
+
     def take_revised(self) -> list[FileHistory]:
         """What the journal lacks."""
         if not self._revised:
