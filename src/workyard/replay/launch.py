@@ -40,7 +40,7 @@ def replay(run: ObservedRun, task_id: int, debug: bool) -> bool:
     spec, task = history.spec, history.task
     if debug and not spec.function:
         raise BadInput(f"task {show_id(task_id)} is a command, and --pdb is for a Python function")
-    outputs = RedirectedOutputs(spec, task)
+    outputs = RedirectedOutputs(task)
     rebuild.restore_environment(run.directory, spec)
     rebuild.fill_in_parents(run.directory, task)
     with contextlib.ExitStack() as stack:
@@ -50,14 +50,14 @@ def replay(run: ObservedRun, task_id: int, debug: bool) -> bool:
         scratch = os.fsencode(stack.enter_context(tempfile.TemporaryDirectory(prefix="workyard-replay-")))
         kept = stack.enter_context(_outputs_directory(outputs)) if outputs else b""
         session = stack.enter_context(_open_session(spec, scratch + b"/run"))
+        spec, task = rebuild.carry_blobs(spec, task, run.directory.store, session.store)
         spec, task = _for_one_attempt(spec, task)
-        origin = outputs.redirect(_origin_of(spec), scratch + b"/shadow", kept)
+        origin = outputs.redirect(task, _origin_of(spec), scratch + b"/shadow", kept)
         # One that came over ssh is no directory of this machine.
         if spec.origin and spec.origin.boot_id:
             spec.origin = session.origin(origin)
         if debug:
             stack.enter_context(_lend_terminal(spec, scratch + b"/terminal"))
-        spec, task = rebuild.carry_blobs(spec, task, run.directory.store, session.store)
         spec.id = task.spec = session.first_id
         session.enter(TaskHandle(task.id, spec, task))
         result = _await_result(session, task.id)
@@ -73,10 +73,10 @@ def _for_one_attempt(spec: Spec, task: Task) -> tuple[Spec, Task]:
         if spec.mirrors_origin:
             extra.directories += [above for it in extra.outputs or () if (above := os.path.dirname(it.name))]
         extra.adopt = extra.starts_early = False
-        extra.not_before, extra.deadline = 0.0, None
+        extra.not_before, extra.deadline, extra.lineage = 0.0, None, b""
     spec = replace(spec, nodes=1, expected_s=0.0, retries=0, max_attempts=1, retry_on_loss=False, pin=False)
     spec = replace(spec, made_in=b"", mirrors_origin=False, keeps_failed=False, output_grace_s=0.0)
-    spec = replace(spec, temporary=False, streams_output=False, env_file="")
+    spec = replace(spec, temporary=False, streams_output=False, env_file="", depth=0)
     return spec, Task(task.id % CHILD, spec.id, task.body, extra=extra)
 
 

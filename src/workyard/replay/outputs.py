@@ -11,32 +11,33 @@ import shutil
 from pathlib import PurePosixPath
 
 from workyard.model.errors import BadInput
-from workyard.model.task import Output, Spec, Task, script_of
+from workyard.model.task import Output, Task, script_of
 from workyard.model.units import show_path
 
 
 class RedirectedOutputs:
-    def __init__(self, spec: Spec, task: Task) -> None:
+    def __init__(self, task: Task) -> None:
         self._outputs = (task.extra and task.extra.outputs) or []
         self._moves: list[tuple[bytes, bytes]] = []
         for output in self._outputs:
-            is_absolute = os.path.isabs(output.name) or (not spec.function and output.path in script_of(task))
+            is_absolute = os.path.isabs(output.name) or output.path in script_of(task)
             if is_absolute or (not output.staged and (output.keep or output.shallow)):
                 how = "by its absolute name" if is_absolute else "in place, among other tasks' files"
                 raise BadInput(
                     f"this task writes {show_path(output.path)} {how}, so a replay would change it",
-                    hint="workyard explain shows its command, which you can edit and run",
+                    hint="run its command or function yourself, with another name for that file",
                 )
 
     def __bool__(self) -> bool:
         return bool(self._outputs)
 
-    def redirect(self, origin: bytes, shadow: bytes, kept: bytes) -> bytes:
+    def redirect(self, task: Task, origin: bytes, shadow: bytes, kept: bytes) -> bytes:
         """Change the task's outputs, and give the directory that now stands for `origin`."""
-        in_place = [output for output in self._outputs if not output.staged]
+        outputs = (task.extra and task.extra.outputs) or []
+        in_place = [output for output in outputs if not output.staged]
         if in_place:
             _build_shadow(shadow, origin, {os.path.normpath(output.path) for output in in_place})
-        for output in self._outputs:
+        for output in outputs:
             final = os.path.join(kept, _confined(output))
             output.path = final if output.staged else shadow + os.path.normpath(output.path)
             output.watch = output.keep = output.shallow = False

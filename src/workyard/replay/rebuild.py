@@ -13,7 +13,7 @@ from workyard.journal.environments import Environments
 from workyard.model.data import Blob
 from workyard.model.errors import WorkyardError, say
 from workyard.model.result import Result
-from workyard.model.task import Spec, Task, show_id
+from workyard.model.task import CHILD, Spec, Task, show_id
 from workyard.observe.task_history import task_histories
 from workyard.system.environment import pack
 
@@ -53,7 +53,9 @@ def _carrier(task: Task, source: BlobStore, target: BlobStore) -> Callable[[Blob
             if not (whole := next((it for it in copies if not first_damaged(source, [it])), None)):
                 raise WorkyardError(
                     f"the run no longer has the large arguments or the code of task {show_id(task.id)}",
-                    hint="a run keeps those of the first 100 tasks that fail, and 64 MB of the others'",
+                    hint="replay the task that submitted it"
+                    if task.id & CHILD
+                    else "a run keeps those of the first 100 tasks that fail, and 64 MB of the others'",
                 )
             carried[blob.digest] = Blob(blob.digest, blob.size, target.new_argument_key(0))
             shutil.copyfile(source.path(whole), target.path(carried[blob.digest]))

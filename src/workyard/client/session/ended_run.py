@@ -108,6 +108,8 @@ class _EndedRun:
                 return self._outcomes.find(key)
             case requests.Follow(ids):
                 self._deliver([self._outcomes.result(key) or self._unfinished(key) for key in ids])
+            case requests.Locate():
+                raise WorkyardError("it was temporary, and went with the run's workers")
             case requests.EndCalls():
                 return b""
             case requests.Detach():

@@ -24,20 +24,26 @@ class ReplayBlobs:
         self._answered = threading.Event()
         self._answered.set()
 
-    def see(self, handles: list[TaskHandle]) -> None:
-        """Call this with tasks that have ended, before they let go of their blobs."""
+    def see(self, handles: list[TaskHandle], written: int) -> None:
+        """Call this before tasks that have ended let go of their blobs. `written` counts the session's."""
+        if written == len(self._kept):
+            return
         chosen: list[Blob] = []
         for handle in handles:
             result = handle.result
             if result and result.detail and result.detail.outcome and result.attempt and self._failures_left:
                 self._failures_left -= 1
                 chosen += self._keep(self._new_blobs(handle))
+            elif handle.task and handle.task.extra and handle.task.extra.parts and not handle.spec.function:
+                pass  # A piece of a stream, which may be endless.
             elif self._bytes_left > 0 and (
                 handle.spec.id != self._last_spec or ((task := handle.task) and task.extra and _own(task))
             ):
                 self._last_spec, blobs = handle.spec.id, self._new_blobs(handle)
-                self._bytes_left -= sum(blob.size for blob in blobs)
-                chosen += self._keep(blobs) if self._bytes_left >= 0 else ()
+                # One huge task does not use up the others' room.
+                if (size := sum(blob.size for blob in blobs)) <= _OTHER_BYTES:
+                    self._bytes_left -= size
+                    chosen += self._keep(blobs) if self._bytes_left >= 0 else ()
         if chosen:
             self._answered = answered = threading.Event()
             # The request holds the blobs, so their files stay until it is answered.

@@ -379,8 +379,8 @@ class Session:
                     # Sharing the id's object saves 32 MB for a million futures.
                     handle.result, handle.parents, result.id = result, (), handle.id
                     handles.append(handle)
-            if self._replay_blobs and self.spool.has_blobs():
-                self._replay_blobs.see(handles)
+            if self._replay_blobs:
+                self._replay_blobs.see(handles, self.spool.written)
             if not self.unfinished:
                 self.spool.rest()
             for ids in (self._cancelled, self.held):

@@ -53,6 +53,7 @@ class Spool:
     def __init__(self, store: BlobStore, session: int, adopts: bool = True) -> None:
         """A dry run's `adopts` nothing, since its results' files are those of the real run."""
         self._store, self._session, self._adopts = store, session, adopts
+        self.written = 0
         self._blobs: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._sampled: weakref.WeakValueDictionary[bytes, _Owned] = weakref.WeakValueDictionary()
         self._recent: deque[_Owned] = deque(maxlen=4)
@@ -70,9 +71,6 @@ class Spool:
         if known is None:
             self._unchanging.append(known := (content, self._write(chunks)))
         return known[1]
-
-    def has_blobs(self) -> bool:
-        return bool(self._blobs)
 
     def rest(self) -> None:
         """No task is unfinished, so keep none of the program's objects alive."""
@@ -92,6 +90,7 @@ class Spool:
             self._create(key, chunks, size)
         blob = self._blobs.setdefault(described.digest, _own(described, key, self._store))
         self._recent.append(blob)
+        self.written += 1
         if sample:
             self._sampled[sample] = blob
         return blob
