@@ -64,6 +64,15 @@ def persist(number):
         write()
     return work(number)
 
+def branch(number, depth):
+    """Its value is that of one leaf, and each other leaf must agree."""
+    if not depth:
+        return work(number)
+    children = [workyard.current_executor().submit(branch, number, depth - 1) for _ in range(3)]
+    values, nonces = zip(*(child.result() for child in children))
+    assert len(set(values)) == 1 and len(set(nonces)) == 3, (values, nonces)
+    return children[0].result()
+
 def check_talk(number, future):
     reports, nonce = list(future.reports()), future.result()[1]
     assert all(report[0] == number for report in reports), reports
@@ -77,7 +86,9 @@ sys.stdout = io.StringIO()
 with workyard.Executor({NAME!r}, resume=True, **{LISTEN}) as yard, open("seen", "a", buffering=1) as seen:
     futures, loaded = [], yard.options(initializer=load, initargs=(2,))
     for number in range(int(sys.argv[1])):
-        if number % 500 == 250:
+        if number % 250 == 125:
+            futures.append(loaded.submit(branch, number, 2))
+        elif number % 500 == 250:
             futures.append(loaded.options(stream_output=True).submit(talk, number))
         elif number % 500 == 350:
             futures.append(loaded.options(checkpoint=True).submit(persist, number))
@@ -88,7 +99,7 @@ with workyard.Executor({NAME!r}, resume=True, **{LISTEN}) as yard, open("seen", 
             check_talk(number, future)
         seen.write("%d %d %s\\n" % (number, *future.result()))
     counts = yard.status().tasks
-    assert counts.failed == counts.cancelled == 0, counts
+    assert counts.failed == counts.unfinished == 0, counts
 """
 
 

@@ -22,7 +22,7 @@ _TRUSTED = Trust.TRUSTED
 _NOTHING = dict.fromkeys(
     (BLOCKED, WAITING, SENT_AHEAD, RUNNING, RETURNING, AWAITED, HELD, "with room", "with results", "trusted"),
     0,
-)
+) | {"lending": 0}
 """What is recounted for each category. No task may be left in another state."""
 
 
@@ -35,16 +35,28 @@ def check_step(state):
     _check_backlog(state)
     for parents in state.rests_on.values():
         assert parents <= state.tentative.keys()
+    _check_families(state)
+
+
+def _check_families(state):
+    """No child outlives its parent's attempt, and a parent has its cores back once its children have ended."""
+    for child, family in state.family_of.items():
+        assert child in state.records and child in family.unfinished
+        assert state.families[family.parent.task.id] is family
+    for parent, family in state.families.items():
+        shipment = state.records[parent].shipment
+        assert shipment and (family.unfinished or shipment.lent_at is None)
 
 
 def check_counts(state):
     recounts = {category: _NOTHING.copy() for category in state.categories.values()}
-    shipped = 0
+    shipped = lending = 0
     for record in state.records.values():
-        recounts[record.queue.category][record.state] += 1
-        if record.shipment is not None:
-            shipped += 1
-    assert state.on_workers == shipped
+        is_lending = record.shipment is not None and record.shipment.lent_at is not None
+        recounts[record.queue.category]["lending" if is_lending else record.state] += 1
+        shipped += record.shipment is not None
+        lending += is_lending
+    assert state.on_workers == shipped - lending
     for worker in state.pool.workers.values():
         shipped -= _check_worker(state, worker, recounts)
     assert not shipped
@@ -78,7 +90,7 @@ def _check_category(state, category, recount):
         queued += queue.waiting
     for standing in category.in_doubt.values():
         held += len(standing.streak.held) if standing.streak else 0
-    assert counts.blocked == recount[BLOCKED]
+    assert counts.blocked - recount[BLOCKED] == counts.with_children == recount["lending"]
     assert counts.waiting == recount[WAITING] == queued
     assert counts.held == recount[HELD] == held
     assert counts.on_workers == recount[SENT_AHEAD] + recount[RUNNING] + recount[RETURNING] + recount[AWAITED]
@@ -99,6 +111,15 @@ def _check_worker(state, worker, recounts):
     records, tasks, queued = state.records, 0, 0
     free, shared_gpus = dict.fromkeys(worker.free.units, 0), {}
     free.update(worker.offer.resources.units)
+    for shipment in worker.lending.values():
+        [record] = shipment.records.values()
+        assert record.shipment is shipment and record.state is RUNNING and not shipment.with_room
+        tasks, each = tasks + 1, shipment.allocation
+        for name, units in each.units:
+            free[name] -= units * (name != "cores")
+        if each.gpus % 1:
+            shared_gpus[each.shared_gpu] = shared_gpus.get(each.shared_gpu, ONE) - round(each.gpus * ONE)
+    assert len(worker.lending) == sum(worker.lending_by_depth.values())
     for shipment in worker.shipments.values():
         size, with_room, each = len(shipment.records), shipment.with_room, shipment.allocation
         assert size and 0 <= with_room <= size
@@ -226,6 +247,8 @@ def _could_start(state, worker, queue):
         return False
     allocation = worker.allocation(queue.shape)
     if not (allocation and worker.free.count(allocation) and worker.has_time(queue.shape, state.now)):
+        return False
+    if queue.shape.requirement.has_children and not worker.room_for_parents(queue.stated.depth):
         return False
     standing = worker.standings.get(queue.category)
     if standing is None:

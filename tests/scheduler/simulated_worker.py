@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tests.scheduler import invariants
+from tests.scheduler.simulated_parents import SimulatedParent
 from workyard.model.data import Blob
 from workyard.model.resources import Allocation, FreeResources, Resources
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
@@ -37,6 +38,10 @@ class Plan:
     """By attempt, the latest attempt of each parent at the time."""
     nodes: list = field(default_factory=list)
     """The workers of its latest attempt on several."""
+    children: tuple = ()
+    """For each, its seconds, the rest of its plan, and a spec with its options."""
+    path: tuple = ()
+    """Of a child: its root's id, and its place among its siblings at each level."""
     result: Result | None = None
     ended_at: float | None = None
 
@@ -70,6 +75,8 @@ class Attempt:
     """What it holds of the run's own resources."""
     began_at: float = 0.0
     is_announced: bool = False
+    parent: SimulatedParent | None = None
+    is_lending: bool = False
 
 
 def value_of(task_id, attempt):
@@ -160,9 +167,10 @@ class SimulatedWorker:
         sim, queue = self.sim, self.queue
         while queue:
             allocation = queue[0].allocation
-            if not self.free.count(allocation):
+            is_stalled = queue[0].plan.path and all(one.is_lending for one in self.running.values())
+            if not (is_stalled or self.free.count(allocation)):
                 return
-            place = sim.random.randrange(min(len(queue), self.offer.resources.cores))
+            place = 0 if is_stalled else sim.random.randrange(min(len(queue), self.offer.resources.cores))
             attempt = queue[place if queue[place].allocation == allocation else 0]
             if attempt.pooled and not self.link:
                 return
@@ -178,7 +186,11 @@ class SimulatedWorker:
             result = self._outcome(attempt.plan, attempt.number, allocation)
             if attempt.is_temporary and not result.outcome:
                 result.detail = Detail(parts=[Blob(b"digest", 10**6, b"path")], usage=attempt.plan.uses)
-            sim.after(result.run_s, self.end, attempt, result)
+            if attempt.plan.children and self.fails_in_s is None:
+                attempt.parent = SimulatedParent(self, attempt, result)
+                sim.after(result.run_s / 2, attempt.parent.begin)
+            else:
+                sim.after(result.run_s, self.end, attempt, result)
             if result.run_s > 0.1 and sim.reports_running:
                 sim.after(0.1, self._announce, attempt)
 
@@ -208,8 +220,14 @@ class SimulatedWorker:
             elapsed_s = {attempt.plan.id: self.sim.now - attempt.began_at}
             self.tell(self.sim.tell, events.AttemptsRunning(self.name, elapsed_s))
 
+    def lend(self, attempt, is_lending):
+        self.free.take(Allocation(attempt.allocation.cores), attempt.is_lending - is_lending)
+        attempt.is_lending = is_lending
+        if is_lending:
+            self._start()
+
     def _stop(self, task_id):
-        attempt = self.running.pop(task_id)
+        self.lend(attempt := self.running.pop(task_id), False)
         self.free.take(attempt.allocation, -1)
         self.busy_core_s += (self.sim.now - attempt.began_at) * attempt.allocation.cores
 
@@ -290,6 +308,8 @@ class SimulatedWorker:
         self.kill([key for key in held if key not in kept])
         if self.unacknowledged:
             self.send(list(self.unacknowledged.values()))
-        for attempt in self.running.values():
+        for attempt in list(self.running.values()):
             if attempt.is_announced:
                 self._announce(attempt)
+            if attempt.parent:
+                attempt.parent.ask(attempt.parent.request)

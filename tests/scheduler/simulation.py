@@ -3,11 +3,13 @@
 import heapq
 import itertools
 import math
+from collections import Counter
 from random import Random
 
 from msgspec.structs import replace
 
 from tests.scheduler import invariants
+from tests.scheduler.simulated_parents import SimulatedChildren
 from tests.scheduler.simulated_temporaries import SimulatedTemporaries, copy_of
 from tests.scheduler.simulated_worker import Attempt, Plan, SimulatedWorker
 from workyard.model import steering
@@ -31,6 +33,7 @@ class Simulation:
         self.checked = checked
         self.random = Random(seed)
         self.temporaries = SimulatedTemporaries(self)
+        self.children, self.seen = SimulatedChildren(self), Counter()
         self.disk_full_chance = 0.0
         """That a worker has no room to keep a temporary result."""
         self.journal, self.last_start, self.lingering = {}, {}, []
@@ -156,7 +159,7 @@ class Simulation:
         """
         state = self.scheduler.state
         self.scheduler = Scheduler(state.policy, name="sim", seed=self.random.randrange(1000))
-        self.temporaries = SimulatedTemporaries(self)
+        self.temporaries, self.children = SimulatedTemporaries(self), self.children.restarted()
         for worker in self.workers.values():
             worker.link = None
         self.lingering = [one for one in self.lingering if one.until > self.now]
@@ -224,6 +227,8 @@ class Simulation:
         self.notices += actions.notices
         self.retried += actions.retried
         self.held += actions.held
+        if self.children.tree.nodes:
+            self.children.tree.carry_out(actions.finished, actions.families_ended)
         for result in actions.finished:
             plan = self.plans[result.id]
             assert plan.result is None, f"task {plan.id} has a second result"

@@ -41,7 +41,8 @@ class RandomRun:
         self.sim.disk_full_chance = 0.1
         self.scale_s = random.choice([0.01, 0.01, 1, 1, 1000])
         self.once, self.parents, self.forgotten = [], {}, []
-        self.seen = Counter()
+        self.seen = self.sim.seen
+        self.has_trees = seed % 3 == 0 and seed not in RARE_RUNS.values()
 
     def add_worker(self):
         pick = self.random.choice
@@ -102,6 +103,21 @@ class RandomRun:
             self._submit([plan], spec, self._some(rules[-3:], 2), starts_early=random.random() < 0.9)
             rules.append(plan)
         sim.after(random.random() / 2, random.choice([self.disturb_a_worker] * 4 + [self.cancel]))
+
+    def submit_tree(self):
+        sim, pick = self.sim, self.random.choice
+
+        def children(depth):
+            return tuple(child(depth - 1) for _ in range(pick([1, 2, 3]) if depth else 0))
+
+        def child(depth):
+            fails = pick(FAILURES) if self.random.random() < 0.04 else None
+            spec = sim.spec(pick("act"), **pick([{}, pick(SIZES)]), **pick([{}, {}, {"retries": 1}]))
+            return self.scale_s * pick([0.02, 0.2]), {"fails": fails, "children": children(depth)}, spec
+
+        spec = sim.spec(pick("at"), function=[b"f"], **pick([{}, pick(SIZES)]), retries=pick([0, 1]))
+        roots = [sim.plan(self.scale_s / 20, children=children(pick([1, 2]))) for _ in range(pick([1, 2]))]
+        self._submit(roots, spec, [])
 
     def _submit(self, plans, spec, after, **extra):
         self.sim.submit_plans(plans, spec, self.random.choice([0, 0, self.random.random()]), after, **extra)
@@ -180,6 +196,7 @@ class RandomRun:
             self.submit: 5,
             self.submit_temporaries: 2,
             self.submit_rules: 2,
+            self.submit_tree: 1.2 * self.has_trees,
             self.use_a_temporary: 2,
             self.disturb_a_worker: 3,
             self.outage: 0.4,
@@ -223,7 +240,9 @@ class RandomRun:
                 assert all(not p.outcome and p.ended_at <= plan.starts[0][0] for p in parents)
         assert all(len(plan.starts) <= 1 for plan in self.once)
         if not self.seen["restart"] and not sim.recomputed:
-            assert sim.snapshot().tasks.succeeded == sum(not plan.outcome for plan in self.parents)
+            counts = sim.snapshot().tasks
+            assert counts.succeeded - counts.reused == sum(not plan.outcome for plan in sim.plans.values())
+        assert not (sim.scheduler.state.families or sim.children.tree.nodes)
         assert not sim.scheduler.state.dependants and not sim.scheduler.has_temporaries()
         assert not sim.scheduler.state.tentative and not sim.scheduler.state.rests_on
         assert not (sim.temporaries.pinned or sim.temporaries.copies or sim.temporaries.preserved)
@@ -244,7 +263,7 @@ def test_every_task_gets_one_result_whatever_happens(first):
         print("seed", seed)
         seen += run_seed(seed)
 
-    assert seen.keys() == {"restart", "recomputed", "held", "taken back"}
+    assert seen.keys() == {"restart", "recomputed", "held", "taken back", "forgotten", "child reused"}
 
 
 RARE_RUNS = {

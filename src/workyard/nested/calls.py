@@ -4,6 +4,7 @@ A child runs under the snapshot of the task at the top of its tree, which has al
 from there. So its body names its function, or holds it whole if it is a lambda or a closure.
 """
 
+import os
 import pickle
 import reprlib
 import types
@@ -24,7 +25,7 @@ from workyard.client.submission.strings import strings_in
 from workyard.model.children import KEY_BYTES, MOST_DEPTH, Call
 from workyard.model.data import Blob
 from workyard.model.errors import BadInput, WorkyardError
-from workyard.model.task import Extra, Parent, Spec, Task
+from workyard.model.task import Extra, Parent, Spec
 from workyard.nested.conversation import Conversation
 from workyard.nested.futures import ChildFuture
 from workyard.nested.transfers import pieces_of
@@ -32,6 +33,7 @@ from workyard.pickling.definitions.homes import home_of
 from workyard.pickling.dumping import ResultPickler, dump
 from workyard.pickling.generators import sending
 from workyard.pickling.loading import ATOMS, parent_value
+from workyard.worker.task.current import CurrentTask
 
 _NUMBERS = ATOMS - {str, bytes}
 _MOST_INLINE_BYTES = 64 << 20
@@ -55,11 +57,13 @@ class _Pickler(ResultPickler):
 
 
 class ChildCaller:
-    """`spec` and `task` are the parent's."""
-
-    def __init__(self, conversation: Conversation, spec: Spec, task: Task) -> None:
-        self._conversation, self._spec = conversation, spec
-        self._streams = task.extra.streams if task.extra else b""
+    def __init__(self, conversation: Conversation, parent: CurrentTask) -> None:
+        self._conversation, self._spec = conversation, parent._spec
+        self._streams = parent._task.extra.streams if parent._task.extra else b""
+        # A task that goes on from a checkpoint does not repeat its calls, so an equal one is a new child.
+        self._salt = (
+            os.urandom(8) if self._spec.checkpoint and os.listdir(parent.checkpoint_dir or "") else b""
+        )
         self._equal_calls: Counter[bytes] = Counter()
 
     def submit(
@@ -130,7 +134,7 @@ class ChildCaller:
         generators: list[sending.Met] | None = None,
     ) -> ChildFuture[Any]:
         call.priority = options.priority if options.states_priority else None
-        content = call.body + options.shape
+        content = call.body + options.shape + self._salt
         if extra := call.extra:
             if self._conversation.transfers.size_of(call) > _MOST_INLINE_BYTES:
                 raise BadInput("a child's inputs have too many small files", hint="give it an archive")

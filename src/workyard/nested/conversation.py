@@ -34,6 +34,19 @@ from workyard.worker.task.current import CurrentTask
 _FLUSH_S = 0.001
 _MOST_STEPS = 1000
 _MOST_BYTES = 32 << 20
+_FRAMES_KEPT = 30
+
+
+def _with_short_traceback(error: BaseException) -> BaseException:
+    """Keep the innermost frames, or each parent of a deep tree would add its own and copy all the rest."""
+    frames, frame = [], error.__traceback__
+    while frame:
+        if frame.tb_frame.f_globals.get("__name__") != Future.__module__:
+            frames.append(frame)
+        frame = frame.tb_next
+    for outer in reversed(frames[-_FRAMES_KEPT:]):
+        outer.tb_next, frame = frame, outer
+    return BaseException.with_traceback(error, frame)
 
 
 class _Flusher:
@@ -110,7 +123,7 @@ class Conversation:
         with self.transfers.reading(handle.result) as find:
             try:
                 if handle.result.outcome:
-                    return None, error_of(handle, "", find)
+                    return None, _with_short_traceback(error_of(handle, "", find))
                 return load_result(handle.result, find, MAP_FROM_BYTES), None
             except Exception as error:
                 return None, unloadable(handle, error)

@@ -36,7 +36,7 @@ def current_executor() -> "ChildExecutor":
 class _Children:
     def __init__(self, task: current.CurrentTask) -> None:
         self._conversation = conversation = Conversation(task)
-        self.executor = ChildExecutor(conversation, ChildCaller(conversation, task._spec, task._task))
+        self.executor = ChildExecutor(conversation, ChildCaller(conversation, task))
         self._task = task
         current.at_end.append(self._close)
 

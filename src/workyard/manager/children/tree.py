@@ -190,13 +190,14 @@ class Tree:
             self._enqueue(conversation, chosen[-1], batch)
 
     def _earlier_result(self, node: Node, spec: Spec) -> Result | None:
-        result = node.result
+        if not node.task_id:
+            return None
+        result = node.result = node.result or self._scheduler.unreported_result(node.task_id)
         if result and not result.outcome:
             self._tell(events.Reused(spec.category))
             return replace(result, detail=replace(result.detail or Detail(), reused=True))
-        if spec.retry_on_loss or not node.task_id:
+        if spec.retry_on_loss:
             return None
-        result = result or self._scheduler.unreported_result(node.task_id)
         found = self._scheduler.find(node.task_id)
         if result and result.outcome is not Outcome.CANCELLED:
             return result

@@ -59,6 +59,8 @@ def idle_nodes(state: State, queue: TaskQueue) -> list[Worker]:
     """Where the queue's first task can start now, if anywhere. The command runs on the first."""
     number = queue.stated.nodes
     idle = (w for w in state.pool.workers.values() if not (w.running or w.pending or w.span))
+    if not queue.stated.depth:
+        idle = (worker for worker in idle if not worker.lending)
     for group in sorted(_candidates(state, queue, idle), key=len):
         if len(group) >= number:
             group.sort(key=lambda worker: (not worker.gathering, worker.offer.node_name, worker.offer.host))

@@ -29,9 +29,10 @@ def stalled_children(state: State) -> Iterator[TaskQueue]:
 def place_for(state: State, queue: TaskQueue) -> tuple[Worker, Allocation] | None:
     able = [
         (worker, allocation)
-        for worker in state.stalled
+        for worker in state.pool.workers.values()
         if worker.usable and not worker.shipments and not worker.span
         if (allocation := worker.allocation(queue.shape)) and worker.has_time(queue.shape, state.now)
-        if queue.stated.depth > max(worker.lending_by_depth) and quarantine.trusted_with(state, worker, queue)
+        if queue.stated.depth > max(worker.lending_by_depth, default=0)
+        if quarantine.trusted_with(state, worker, queue)
     ]
     return max(able, key=lambda pair: pair[0].free.units["memory"], default=None)
