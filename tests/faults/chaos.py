@@ -65,7 +65,6 @@ def persist(number):
     return work(number)
 
 def branch(number, depth):
-    """Its value is that of one leaf, and each other leaf must agree."""
     if not depth:
         return work(number)
     children = [workyard.current_executor().submit(branch, number, depth - 1) for _ in range(3)]

@@ -232,3 +232,20 @@ def test_a_mistake_is_refused_where_it_is_made(yard, mistake, words):
 def test_there_is_no_executor_outside_a_task():
     with pytest.raises(workyard.WorkyardError, match="only in a function that is running as a task"):
         workyard.current_executor()
+
+
+def test_endless_recursion_gets_one_short_error(yard):
+    def endless():
+        from workyard.nested import calls
+
+        calls.MOST_DEPTH = 35  # The real limit takes a thousand processes.
+        try:
+            return workyard.current_executor().submit(endless).result()
+        finally:
+            calls.MOST_DEPTH = 1000
+
+    with pytest.raises(RecursionError, match="nested 35 deep, which is the limit") as raised:
+        run(yard, endless)
+
+    assert len(raised.traceback) < 40 and len(raised.value.__notes__) == 2
+    assert run(yard, fib, 2) == 1

@@ -39,7 +39,7 @@ def check_step(state):
 
 
 def _check_families(state):
-    """No child outlives its parent's attempt, and a parent has its cores back once its children have ended."""
+    """No child outlives its parent's attempt, and a parent has its cores back once they have ended."""
     for child, family in state.family_of.items():
         assert child in state.records and child in family.unfinished
         assert state.families[family.parent.task.id] is family
@@ -160,6 +160,7 @@ def _check_span(state, worker, span):
     assert all(node.span is span and node.offer.group == worker.offer.group != "" for node in nodes)
     assert all(node.connected for node in nodes) or (span.lost and shipment.returning)
     assert all(other is shipment or other.returning for other in worker.shipments.values())
+    assert not worker.lending
 
 
 def _check_multinode(state, shape):
@@ -234,7 +235,7 @@ def _has_pool_resources(state, queue):
 
 
 def _takes_tasks(worker):
-    is_kept = worker.shipments and (worker.reserved_for or worker.is_suspect)
+    is_kept = (worker.shipments and worker.is_suspect) or (worker.is_busy and worker.reserved_for)
     return worker.usable and not worker.pending and not is_kept and not worker.span
 
 

@@ -235,6 +235,8 @@ class Snapshot(Struct, kw_only=True):
     # The scheduler fills in the fields above, and the manager those below.
     tasks_left: int = 0
     """The program's estimate of what it has yet to submit."""
+    tasks_as_clients: list[int] = []
+    """Running tasks that have connected to this run as a program would, and so keep their cores."""
     factories: list[FactoryStatus] = []
     restarts: Restarts = Restarts()
     notices: list[str] = []

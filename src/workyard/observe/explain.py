@@ -56,6 +56,8 @@ class TaskReport(Struct, kw_only=True):
     why: str = ""
     hosts: tuple[str, ...] = ()
     """While it runs on several nodes."""
+    parent: str = ""
+    """The task that submitted it, while it is unfinished."""
     note: str = ""
     attempts: list[AttemptReport] = []
 
@@ -85,6 +87,7 @@ def report_task(run: ObservedRun, task_id: int) -> TaskReport:
         command=live.command,
         why=live.why,
         hosts=live.hosts,
+        parent=show_id(live.parent) if live.parent else "",
     )
 
 
@@ -107,6 +110,7 @@ def report_task_history(
         submitted_at=task_history.submitted_at,
         why=live.why if live else "",
         hosts=live.hosts if live else (),
+        parent=show_id(live.parent) if live and live.parent else "",
         attempts=[_attempt(directory, attempt, live, task_history) for attempt in task_history.attempts],
     )
     if (
@@ -160,6 +164,7 @@ def report_text(report: TaskReport) -> str:
     facts = {
         "Command": report.command,
         "Category": report.category,
+        "Child of": report.parent,
         "Asks for": report.asks,
         "Submitted": show_time(report.submitted_at) if report.submitted_at else "",
         "Nodes": ", ".join(report.hosts),

@@ -113,6 +113,8 @@ class Open(_Message):
     """The run that `session` belongs to."""
     follow: bool = False
     """Also send the Started, Retried, WorkerJoined and WorkerLeft records."""
+    task: str = ""
+    """The id of the task in which the client runs, if any. It may be another run's."""
 
 
 class Refusal(Problem):

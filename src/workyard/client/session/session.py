@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -89,6 +90,7 @@ class Session:
         if admit and isinstance(manager, ManagerSettings):
             manager = msgspec.structs.replace(manager, admit=False)
         greeting = messages.Open(messages.VERSION, submits=True, resume=resume, follow=on_records is not None)
+        greeting.task = _enclosing_task()
         self._reconnector = self._new_reconnector(manager, greeting, catalog)
         self._reconnector.reads_journal = reads_journal
         self._lock = threading.RLock()
@@ -449,6 +451,13 @@ class Session:
             "a Workyard client cannot be used in a forked child", hint="make a new one in the child"
         )
         self._reconnector.disown()
+
+
+def _enclosing_task() -> str:
+    """Only a process that runs functions has this module."""
+    current = sys.modules.get("workyard.worker.task.current")
+    task = current and current.current_task()
+    return str(task.id) if task else os.environ.get("WORKYARD_TASK", "")
 
 
 def _disown_all() -> None:

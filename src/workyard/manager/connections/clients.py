@@ -70,6 +70,8 @@ class Clients:
                 channel.send(m.Refusal("it was started afresh, and knows nothing of this program's tasks"))
                 channel.close()
             else:
+                if greeting.task and not is_owner:
+                    self._queries.client_is_task(channel, greeting.task)
                 await self._serve_session(channel, greeting, owners_run_state)
             await asyncio.shield(channel.closed)
         finally:

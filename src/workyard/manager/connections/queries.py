@@ -50,7 +50,11 @@ class Queries:
         else:
             channel.send(Answer(ask.token, msgspec.Raw(msgspec.msgpack.encode(value))))
 
+    def client_is_task(self, channel: Channel, task: str) -> None:
+        self._monitor.clients_in_tasks[channel] = task
+
     def client_left(self, channel: Channel) -> None:
+        self._monitor.clients_in_tasks.pop(channel, None)
         self._monitor.reporter_left(channel)
 
     async def _carry_out(

@@ -12,6 +12,7 @@ from workyard.manager.run.restarts import RestartCounter
 from workyard.manager.run.run_log import RunLog
 from workyard.model.resources import Resources, larger
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot, TaskState, TaskStatus, after_the_end
+from workyard.model.task import show_id
 from workyard.model.units import count
 from workyard.scheduler import Scheduler, events
 from workyard.system import threads
@@ -32,6 +33,8 @@ class RunMonitor:
 
     def __post_init__(self) -> None:
         self.tasks_left = 0
+        self.clients_in_tasks: dict[object, str] = {}
+        """By connection, the id of the task that says it made it."""
         self._factories: dict[object, FactoryStatus] = {}
         self._largest = Resources()
         self._active = False
@@ -61,6 +64,9 @@ class RunMonitor:
         now, times = self._loop.now(), self._loop.times
         snapshot = self._scheduler.snapshot(replace(self._info), now, workers)
         snapshot.tasks_left = self.tasks_left
+        if named := set(self.clients_in_tasks.values()):
+            running = self.list_tasks("running", snapshot.tasks.on_workers)
+            snapshot.tasks_as_clients = [task.id for task in running if show_id(task.id) in named]
         snapshot.factories = list(self._factories.values())
         snapshot.restarts = self._restarts.restarts
         snapshot.notices = list(self._log.notices)

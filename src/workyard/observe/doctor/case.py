@@ -100,7 +100,9 @@ class Case:
             parts = [f"{self.ended_tasks:,} ended"]
         if self.is_over:
             return f"{product}, ended; {', '.join(parts)}"
-        parts += [f"{tasks.on_workers:,} on workers", f"{tasks.waiting + tasks.blocked:,} waiting"]
+        waiting = tasks.waiting + tasks.blocked - tasks.with_children
+        parts += [f"{tasks.on_workers:,} on workers", f"{waiting:,} waiting"]
+        parts += [f"{tasks.with_children:,} waiting for children"] * bool(tasks.with_children)
         return f"{product}; {', '.join(parts)}; {count(self.run.pool.connected, 'worker')}"
 
 

@@ -2,7 +2,8 @@
 
 import math
 
-from workyard.model.units import MB, count, show_size
+from workyard.model.task import show_id
+from workyard.model.units import MB, count, show_size, some_of
 from workyard.observe.doctor.case import Case, Findings, finding, percent, rough_time, roughly
 
 _LEAST_UPTIME_S = 30.0
@@ -157,4 +158,41 @@ def more_workers(case: Case) -> Findings:
     )
 
 
-RULES = (time_in_application, transfers, more_workers, searching_for_workers)
+def waiting_parents(case: Case) -> Findings:
+    tasks = case.run.tasks
+    if tasks.with_children and tasks.waiting and not tasks.on_workers and not case.is_over:
+        yield finding(
+            "parents",
+            "note",
+            f"{count(tasks.with_children, 'task')} cannot go on until a child starts",
+            [f"Nothing runs, and {tasks.waiting:,} wait. Each parent keeps its process and its memory."],
+            f"`{case.command('status', '--tasks')}` says what each waits for.",
+        )
+
+
+def tasks_as_clients(case: Case) -> Findings:
+    tasks, clients = case.run.tasks, case.run.tasks_as_clients
+    if clients and not case.is_over:
+        is_stuck = len(clients) >= tasks.on_workers and tasks.waiting > 0
+        yield finding(
+            "task-as-client",
+            "critical" if is_stuck else "note",
+            "Every running task is a client of this run, which may be deadlocked"
+            if is_stuck
+            else f"{count(len(clients), 'running task')} connected to this run as a program would",
+            [
+                f"Such a task keeps its cores while it waits: {some_of(map(show_id, clients))}.",
+                f"{count(tasks.waiting, 'task')} cannot start until one of them ends." * is_stuck,
+            ],
+            "In a function, submit through workyard.current_executor(), which lends the task's cores.",
+        )
+
+
+RULES = (
+    tasks_as_clients,
+    waiting_parents,
+    time_in_application,
+    transfers,
+    more_workers,
+    searching_for_workers,
+)

@@ -67,6 +67,7 @@ def lost_workers(case: Case) -> Findings:
     if pool.lost < _LEAST_LOST or not pool.joined or pool.lost < _LOST_SHARE * pool.joined:
         return
     repeated = tasks.dispatched - (case.ended_tasks - tasks.reused) - tasks.on_workers - tasks.cancelled
+    repeated -= tasks.with_children
     yield finding(
         "lost-workers",
         "warning",
