@@ -12,7 +12,7 @@ from typing import Any
 
 from workyard.client.executor import callbacks
 from workyard.client.executor.printing import TaskOutput, show
-from workyard.client.failures import MAP_FROM_BYTES, TaskFailed, error_of
+from workyard.client.failures import MAP_FROM_BYTES, error_of, unloadable
 from workyard.client.future import Future, call_back, mark_running, reports_of, settle
 from workyard.client.opening import open_session
 from workyard.client.session.handle import TaskHandle
@@ -120,9 +120,7 @@ class FuturesTable:
                     check_unless_fresh(store, blob)
             return loading.load_result(result, store.path, map_from=MAP_FROM_BYTES), None
         except Exception as error:
-            failed = TaskFailed(f"the result of {handle.name} cannot be loaded here: {error}")
-            failed.__cause__ = error
-            return None, failed
+            return None, unloadable(handle, error)
 
     def next_turn(self) -> None:
         with self._turned:
