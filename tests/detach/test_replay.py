@@ -58,7 +58,7 @@ def test_a_command_is_replayed_during_its_run_and_its_output_is_left_alone(tmp_p
         yard.command("cat in | tee out", inputs=["in"], outputs=["out"]).result(60)
         yard.command(f"echo > {tmp_path}/abs", outputs={"abs": "abs"}).exception(60)
         with pytest.raises(TaskFailed) as raised:
-            yard.command("false | true").result(60)
+            yard.command("false | cat").result(60)
         assert raised.value.__notes__[0].endswith("workyard replay jobs 3")
         Path("in").write_text("second")
         again = workyard("replay", "jobs", 1)
