@@ -161,14 +161,23 @@ def test_run_and_flow_go_on_after_a_time_out():
 def writes_slowly(pieces):
     task = current_task()
     if (state := task.checkpoint_dir / "state").exists():
-        return state.read_text()
+        return state.stat().st_size
     state.write_text("saved")
     task.save_checkpoint()
     with open(state, "w") as file:
         for _ in range(pieces):
-            print("x", end="", file=file, flush=True)
+            file.write("x" * LARGE)
             time.sleep(0.02)
     return time.sleep(600)
+
+
+def keeps_a_log_open():
+    if found := found_so_far():
+        return found
+    with open(current_task().checkpoint_dir / "log", "w") as log:
+        while True:
+            print("a step", file=log, flush=True)
+            time.sleep(0.02)
 
 
 def saves(size_mb):
@@ -182,12 +191,14 @@ def test_half_a_file_or_too_large_a_checkpoint_is_never_kept_and_harms_no_other_
     cluster.worker("--disk", "50MB", cores=4)
     kept = yard.options(checkpoint=True)
     finishes = kept.options(timeout=0.5, retries=1, grace=60).submit(writes_slowly, 40)
-    never_does = kept.options(timeout=0.5, retries=1, grace=0.6).submit(writes_slowly, 100_000)
+    never_does = kept.options(timeout=0.5, retries=1, grace=1).submit(writes_slowly, 100_000)
+    logs = kept.options(timeout=0.5, retries=1, grace=1).submit(keeps_a_log_open)
     neighbour = yard.command("until [ -e over ]; do sleep 0.05; done")
 
     with pytest.raises(WorkyardError, match="the checkpoint takes 60 MB, and the worker has 50 MB of disk"):
         kept.submit(saves, 60).result()
-    assert (finishes.result(), never_does.result()) == ("x" * 40, "saved")
+    assert (finishes.result(), never_does.result()) == (40 * LARGE, len("saved"))
+    assert logs.result() == ["log"]
     with pytest.raises(TaskFailed, match="ran out of disk"):
         kept.command("head -c 60M /dev/zero > $WORKYARD_CHECKPOINT/large; sleep 600").result()
     with pytest.raises(BadInput, match="checkpoint=True"):

@@ -127,7 +127,8 @@ class RunState:
             self.reads.update((one.token, one) for one in record.reads)
         elif isinstance(record, Retried):
             for result in record.results:
-                if (entry := find(result.id)) and entry.attempt == result.attempt:
+                # A cancelled attempt ends after its task, which stays on record as cut short.
+                if (entry := find(result.id)) and entry.attempt == result.attempt and not entry.result:
                     entry.worker = ""
         elif isinstance(record, WorkerJoined):
             for task_id, attempt in record.kept.items():

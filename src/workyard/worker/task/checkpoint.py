@@ -11,7 +11,9 @@ from workyard.worker.machine.workspace import Workspace
 
 VARIABLE = b"WORKYARD_CHECKPOINT"
 LOOK_S = 0.01
-_STILL_S = 0.25
+_PATIENCE_S = 0.5
+_SAVING_BYTES_A_SECOND = 500_000
+"""A file that stays open and grows more slowly, such as a log or a database, is not in the midst of a save."""
 
 
 def path_in(directory: bytes) -> bytes:
@@ -42,21 +44,20 @@ class WriteWatch:
     def __init__(self, directory: bytes, grace_s: float) -> None:
         self.is_writing = False
         self._prefix = os.path.realpath(path_in(directory)) + b"/"
-        self._changed_at = time.monotonic()
-        self._until = self._changed_at + grace_s / 2
-        self._marks: set[tuple[int, int, int]] = set()
+        self._began, self._most_s = time.monotonic(), grace_s / 2
+        self._first_sizes: dict[int, int] = {}
 
     def should_wait(self, pids: Iterable[int]) -> bool:
-        """For half of the grace at most. A file that is open but does not change is not being written."""
-        now, marks = time.monotonic(), {mark for pid in pids for mark in self._open_for_writing(pid)}
-        if marks != self._marks:
-            self._marks, self._changed_at = marks, now
-        self.is_writing = bool(marks) and now < self._changed_at + _STILL_S
-        return self.is_writing and now < self._until
+        """For half of the grace at most."""
+        sizes = {inode: size for pid in pids for inode, size in self._open_for_writing(pid)}
+        grown = sum(size - self._first_sizes.setdefault(inode, size) for inode, size in sizes.items())
+        waited_s = time.monotonic() - self._began
+        self.is_writing = grown > waited_s * _SAVING_BYTES_A_SECOND
+        return bool(sizes) and waited_s < self._most_s and (self.is_writing or waited_s < _PATIENCE_S)
 
-    def _open_for_writing(self, pid: int) -> list[tuple[int, int, int]]:
-        """A file that is only appended to is of use at any length."""
-        marks = []
+    def _open_for_writing(self, pid: int) -> list[tuple[int, int]]:
+        """Inodes and sizes. A file that is only appended to is of use at any length."""
+        files = []
         with contextlib.suppress(OSError):
             for number in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(OSError, IndexError):
@@ -64,5 +65,5 @@ class WriteWatch:
                         flags = int(process_tree.read_proc(pid, f"fdinfo/{number}").split()[3], 8)
                         if flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_APPEND:
                             status = os.stat(link)
-                            marks.append((status.st_ino, status.st_size, status.st_mtime_ns))
-        return marks
+                            files.append((status.st_ino, status.st_size))
+        return files
