@@ -13,7 +13,7 @@ VARIABLE = b"WORKYARD_CHECKPOINT"
 LOOK_S = 0.01
 _PATIENCE_S = 0.5
 _SAVING_BYTES_A_SECOND = 500_000
-"""A file that stays open and grows more slowly, such as a log or a database, is not in the midst of a save."""
+"""A file that stays open and grows more slowly, such as a log or a database, is not being saved."""
 
 
 def path_in(directory: bytes) -> bytes:

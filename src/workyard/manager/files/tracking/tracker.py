@@ -168,7 +168,9 @@ class Tracker:
 
     def is_unchanged(self, stamp: Stamp) -> bool:
         """For a stamp that `begin` gave. This look counts for no history."""
-        return marks.same(stamp.mark, self._scan(key_of(stamp.path, stamp.use)))
+        key = key_of(stamp.path, stamp.use)
+        mark = marks.of_file(self.absolute(stamp.path), stamp.mark) if key[1] is Use.ARGUMENT else None
+        return marks.same(stamp.mark, self._scan(key) if mark is None else mark)
 
     def take_revised(self) -> list[FileHistory]:
         """What the journal lacks."""
