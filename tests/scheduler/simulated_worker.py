@@ -1,5 +1,6 @@
 """A make-believe worker, and the tasks that it runs."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -42,6 +43,12 @@ class Plan:
     """For each, its seconds, the rest of its plan, and a spec with its options."""
     path: tuple = ()
     """Of a child: its root's id, and its place among its siblings at each level."""
+    stops_in_s: float = 0.0
+    """How long it takes to end once it is interrupted."""
+    saves_every_s: float = math.inf
+    saved_s: float = 0.0
+    """The work that its checkpoint at the manager holds."""
+    losses_since_save: int = 0
     result: Result | None = None
     ended_at: float | None = None
 
@@ -75,6 +82,11 @@ class Attempt:
     """What it holds of the run's own resources."""
     began_at: float = 0.0
     is_announced: bool = False
+    grace_s: float = 0.0
+    from_s: float | None = None
+    """The work that its checkpoint spares it, if it has one."""
+    stops_at: float = 0.0
+    """Set once it is interrupted."""
     parent: SimulatedParent | None = None
     is_lending: bool = False
 
@@ -123,7 +135,8 @@ class SimulatedWorker:
 
     def stand_by(self, on):
         self.is_on_standby = on
-        self.tell(self.sim.tell, events.WorkerAnswered(self.name))
+        wait_s = max(0, *(one.stops_at - self.sim.now for one in self.running.values()), 0)
+        self.tell(self.sim.tell, events.WorkerAnswered(self.name), after_s=self.delay_s + wait_s)
 
     def _end_pooled_if_still_away(self, link):
         if link is self._last_link:
@@ -183,7 +196,7 @@ class SimulatedWorker:
             self.running[attempt.plan.id] = attempt
             if attempt.pooled:
                 invariants.check_really_running(sim)
-            result = self._outcome(attempt.plan, attempt.number, allocation)
+            result = self._outcome(attempt.plan, attempt.number, allocation, attempt.from_s or 0.0)
             if attempt.is_temporary and not result.outcome:
                 result.detail = Detail(parts=[Blob(b"digest", 10**6, b"path")], usage=attempt.plan.uses)
             if attempt.plan.children and self.fails_in_s is None:
@@ -191,13 +204,43 @@ class SimulatedWorker:
                 sim.after(result.run_s / 2, attempt.parent.begin)
             else:
                 sim.after(result.run_s, self.end, attempt, result)
+            if attempt.from_s is not None and attempt.plan.saves_every_s < result.run_s:
+                sim.after(attempt.plan.saves_every_s, self._keep_saving, attempt)
             if result.run_s > 0.1 and sim.reports_running:
                 sim.after(0.1, self._announce, attempt)
 
-    def _outcome(self, plan, attempt, allocation):
+    def _keep_saving(self, attempt):
+        if self.running.get(attempt.plan.id) is attempt and not attempt.stops_at:
+            self._save(attempt)
+            self.sim.after(attempt.plan.saves_every_s, self._keep_saving, attempt)
+
+    def _save(self, attempt):
+        done_s = attempt.from_s + (self.sim.now - attempt.began_at) / self.slowness
+        self.tell(self.sim.save, self, attempt, min(done_s, attempt.plan.seconds))
+
+    def interrupt(self, ids, outcome=Outcome.CANCELLED):
+        """Gives the time until the last of them has stopped."""
+        slow = [one for one in self.running.values() if one.plan.id in ids and one.plan.stops_in_s]
+        self.kill([key for key in ids if key not in {one.plan.id for one in slow}])
+        for attempt in slow:
+            if not attempt.stops_at:
+                wait_s = min(attempt.plan.stops_in_s, attempt.grace_s)
+                attempt.stops_at = self.sim.now + wait_s + 1e-9
+                self.sim.after(wait_s, self._end_grace, attempt, outcome)
+        return max((one.stops_at - self.sim.now for one in slow), default=0)
+
+    def _end_grace(self, attempt, outcome):
+        plan = attempt.plan
+        if self.running.get(plan.id) is attempt:
+            if attempt.from_s is not None and plan.stops_in_s < attempt.grace_s:
+                self._save(attempt)
+            run_s = self.sim.now - attempt.began_at
+            self.end(attempt, failure(plan.id, attempt.number, outcome, "it was interrupted", run_s))
+
+    def _outcome(self, plan, attempt, allocation, from_s):
         if self.fails_in_s is not None:
             return failure(plan.id, attempt, self.fails_with, "libcuda.so: not found", self.fails_in_s)
-        run_s = plan.seconds * self.slowness
+        run_s = (plan.seconds - from_s) * self.slowness
         if plan.uses and (most_mb := self._memory_for(plan, allocation)) < plan.uses.memory_mb:
             result = failure(plan.id, attempt, Outcome.MEMORY, f"it took {most_mb + 1} MB", run_s / 2)
             result.detail.usage = Usage(memory_mb=most_mb + 1)
@@ -232,7 +275,7 @@ class SimulatedWorker:
         self.busy_core_s += (self.sim.now - attempt.began_at) * attempt.allocation.cores
 
     def end(self, attempt, result):
-        if self.running.get(result.id) is not attempt:
+        if self.running.get(result.id) is not attempt or (attempt.stops_at and not result.outcome):
             return
         self._stop(result.id)
         if result.outcome and (young := [i for i, one in self.running.items() if not one.is_announced]):

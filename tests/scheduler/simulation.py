@@ -18,7 +18,7 @@ from workyard.model.policy import Policy
 from workyard.model.resources import Request, Resources
 from workyard.model.result import Outcome
 from workyard.model.status import RunInfo
-from workyard.model.task import Extra, Parent, Spec, Task, start_number, used_parents
+from workyard.model.task import Extra, Parent, Spec, Task, grace_of, start_number, used_parents
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Actions
 
@@ -190,7 +190,18 @@ class Simulation:
     def evict(self, worker):
         if worker.link:
             self.tell(events.WorkerLeaving(worker.name, "evicted"))
-        self.lose(worker)
+        if not any(one.plan.stops_in_s for one in worker.running.values()):
+            self.lose(worker)
+            return
+        worker.recall(list(worker.attempts()))
+        slow = [key for key, one in worker.running.items() if one.plan.stops_in_s]
+        self.after(worker.interrupt(slow, Outcome.EVICTED) + 3 * worker.delay_s, self.lose, worker)
+
+    def save(self, worker, attempt, done_s):
+        plan = attempt.plan
+        if self.scheduler.holds(worker.name, plan.id, attempt.number) and done_s != plan.saved_s:
+            plan.saved_s, plan.losses_since_save = done_s, 0
+            self.tell(events.CheckpointAdvanced(plan.id, attempt.number))
 
     def step(self):
         self.is_turn_due = False
@@ -202,14 +213,17 @@ class Simulation:
             (invariants.check if acted else invariants.check_step)(self.scheduler.state)
 
     def carry_out(self, actions):
-        for name, ids in (*actions.kill.items(), *actions.interrupt.items()):
+        for name, ids in actions.kill.items():
             self.workers[name].tell(self.workers[name].kill, ids)
+        for name, ids in actions.interrupt.items():
+            self.workers[name].tell(self.workers[name].interrupt, ids)
         for name, ids in actions.recall.items():
             self.workers[name].tell(self.workers[name].recall, ids)
         for name, on in actions.standby.items():
             self.workers[name].tell(self.workers[name].stand_by, on)
         for result in actions.retried:
             self.last_start[result.id] = "", result.attempt
+            self.plans[result.id].losses_since_save += result.outcome is Outcome.LOST
         if actions.discard or actions.forget:
             self.temporaries.carry_out(actions)
         for assignment in actions.assign:
@@ -253,9 +267,12 @@ class Simulation:
             others = self.scheduler.state.records[task.id].shipment.span.others
             plan.nodes = [self.workers[name] for name in (assignment.worker, *(w.name for w in others))]
         plan.start_number = start_number(task)
-        return Attempt(
+        assert self.workers[assignment.worker].offer.python or not spec.checkpoint, "a stock worker got it"
+        attempt = Attempt(
             plan, task.attempt, assignment.allocation, spec.temporary, reads, pooled, spec.nodes > 1
         )
+        attempt.grace_s, attempt.from_s = grace_of(spec), plan.saved_s if spec.checkpoint else None
+        return attempt
 
     def _next_at(self):
         deadline = self.now if self.is_turn_due else self.scheduler.next_deadline()

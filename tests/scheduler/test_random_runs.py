@@ -20,6 +20,7 @@ from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.resources import Resources
 from workyard.model.result import Outcome, Usage
 from workyard.scheduler import events
+from workyard.scheduler.tasks.retries import MOST_LOSSES
 
 FAILURES = [Outcome.EXIT, Outcome.EXCEPTION, Outcome.STAGING, Outcome.INPUT_MISSING, Outcome.TIMEOUT]
 SIZES = [{}, {}, {}, {"cores": 4}, {"memory_mb": 3000}, {"gpus": 1, "cores": 0}]
@@ -43,6 +44,7 @@ class RandomRun:
         self.once, self.parents, self.forgotten = [], {}, []
         self.seen = self.sim.seen
         self.has_trees = seed % 3 == 0 and seed not in RARE_RUNS.values()
+        self.has_long_work, self.long = seed % 4 == 3 and seed not in RARE_RUNS.values(), []
 
     def add_worker(self):
         pick = self.random.choice
@@ -60,6 +62,7 @@ class RandomRun:
             group=pick(["", "job", "job", "job", "other"]),
             queues=pick([True, True, False]),
             time_left_s=pick([None, None, 20 * self.scale_s]),
+            python=pick(["", "python", "python"]) if self.has_long_work else "",
         )
 
     def submit(self):
@@ -82,6 +85,22 @@ class RandomRun:
         soon = sim.now + 3 * self.scale_s
         extra = pick([{}, {}, {}, {}, {"deadline": soon}, {"not_before": soon}])
         self._submit(plans, spec, self._some(self.parents, pick([0, 0, 0, 2])), **extra)
+
+    def submit_long_work(self):
+        pick, scale_s = self.random.choice, self.scale_s
+        spec = self.sim.spec(
+            "long", **pick(SIZES), checkpoint=pick([True, True, False]), grace_s=pick([None, 0, scale_s])
+        )
+        plans = [
+            self.sim.plan(
+                scale_s * pick([1, 5, 30] if spec.checkpoint else [1]),
+                stops_in_s=pick([0, scale_s / 10, scale_s * 10]),
+                saves_every_s=scale_s * pick([0.2, 3, 100]),
+            )
+            for _ in range(pick([1, 3]))
+        ]
+        self._submit(plans, spec, [])
+        self.long += plans * spec.checkpoint
 
     def submit_temporaries(self):
         for _ in range(3):
@@ -205,6 +224,8 @@ class RandomRun:
             self.steer: 0.4,
             self.look: 0.4,
         }
+        if self.has_long_work:
+            weights |= {self.submit_long_work: 4, self.disturb_a_worker: 6, self.cancel: 1.5}
         for event in self.random.choices(list(weights), list(weights.values()), k=20):
             event()
             sim.step()
@@ -214,7 +235,7 @@ class RandomRun:
         # Broken workers stay. Two sound workers that fit everything are all that the rest may count on.
         while sim.scheduler.unfinished():
             offer = {"features": ("fast",), "named": {"port": 2}, "pins": True, "group": f"at {sim.now}"}
-            sound = sim.add_workers(2, 8, gpus=2, **offer)
+            sound = sim.add_workers(2, 8, gpus=2, python="python", **offer)
             while all(worker.alive for worker in sound) and sim.scheduler.unfinished():
                 assert sim.now < 1e4 * self.scale_s + 1e4, sim.scheduler.list_tasks(
                     None, None, None, 3, sim.now
@@ -238,6 +259,9 @@ class RandomRun:
                     assert plan.built_on[plan.result.attempt] == [p.result.attempt for p in parents]
             elif plan.starts:
                 assert all(not p.outcome and p.ended_at <= plan.starts[0][0] for p in parents)
+        for plan in self.long:
+            assert plan.outcome is not Outcome.LOST or plan.losses_since_save >= MOST_LOSSES - 1
+            self.seen["went on from a checkpoint"] += not plan.outcome and plan.result.run_s < plan.seconds
         assert all(len(plan.starts) <= 1 for plan in self.once)
         if not self.seen["restart"] and not sim.recomputed:
             counts = sim.snapshot().tasks
@@ -263,7 +287,15 @@ def test_every_task_gets_one_result_whatever_happens(first):
         print("seed", seed)
         seen += run_seed(seed)
 
-    assert seen.keys() == {"restart", "recomputed", "held", "taken back", "forgotten", "child reused"}
+    assert seen.keys() == {
+        "restart",
+        "recomputed",
+        "held",
+        "taken back",
+        "went on from a checkpoint",
+        "forgotten",
+        "child reused",
+    }
 
 
 RARE_RUNS = {
