@@ -59,7 +59,7 @@ def guarded(
     def watched(task: Task) -> Result:
         _watch.errors, _watch.variables = [], variables
         if directory and not needs_sandbox(spec, task, sees_origin=True):
-            _watch.directory, _watch.sandbox = directory, os.path.realpath(os.fsdecode(sandbox.path))
+            _watch.directory, _watch.sandbox = directory, _real_path(sandbox.path)
         try:
             result = execute(task)
         finally:
@@ -71,6 +71,12 @@ def guarded(
         return result
 
     return watched
+
+
+@functools.lru_cache(1)
+def _real_path(sandbox: bytes) -> str:
+    """Finding it anew took half of the time of a call that does nothing."""
+    return os.path.realpath(os.fsdecode(sandbox))
 
 
 def _callers() -> Iterator[str]:
@@ -126,9 +132,9 @@ def _exists(path: str) -> bool:
 
 
 def _is_incidental() -> bool:
-    """Whether it is a library that looks as it is imported, or Python for the source lines of a traceback."""
+    """Whether it is a library that looks as it is imported, or Python for a traceback or its debugger."""
     for file in _callers():
-        if file.startswith("<frozen importlib") or file.endswith("/linecache.py"):
+        if file.startswith("<frozen importlib") or file.endswith(("/linecache.py", "/pdb.py")):
             return True
         if is_users(file):
             return False
