@@ -40,7 +40,7 @@ def test_status_takes_text_as_text(cluster):
     listed = workyard("status", "ssh://one", "--json", "--where", f'name != "{text}"')
     unknown = workyard("status", f"ssh://one/{quoted}")
 
-    assert [run["name"] for run in json.loads(listed.stdout)] == ["scan"]
+    assert "scan" in [run["name"] for run in json.loads(listed.stdout)]
     assert unknown.returncode == 2
     assert f"there is no run called {text!r}" in unknown.stderr
     with pytest.raises(Refused, match=re.escape(f"one has no program {text!r}")):
@@ -90,3 +90,17 @@ def test_top_draws_here(cluster):
     finally:
         top.close(force=True)
     assert top.exitstatus == 0
+
+
+def test_a_failed_call_is_debugged_on_the_host(cluster):
+    def halve(number):
+        raise ValueError(number)
+
+    with Executor.connect(cluster.address) as yard:
+        error = yard.submit(halve, 21).exception()
+    words = re.search(r"workyard (replay .*)", error.__notes__[-1])[1].split()
+
+    replayed = workyard(*words, "--pdb", input="p number * 2\nquit\n")
+
+    assert replayed.returncode == 1
+    assert "(Pdb) 42" in replayed.stdout

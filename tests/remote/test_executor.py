@@ -9,6 +9,7 @@ import pytest
 
 import workyard
 from tests.harness import until
+from workyard.client.remote.link import Link
 
 
 @pytest.fixture
@@ -90,6 +91,28 @@ def test_a_dropped_link_loses_nothing_and_repeats_nothing(cluster, yard):
     assert [future.result() for future in futures] == [data * 2 for data in contents]
     assert [Path(f"out.{number}").read_bytes() for number in range(8)] == contents
     assert sorted(cluster.shell(f"cat {log}").split()) == list("01234567")
+
+
+def test_a_file_goes_on_from_where_the_link_was_cut(cluster, yard, monkeypatch):
+    Path("large").write_bytes(data := os.urandom(5 << 20))
+    start, offsets = Link.start, {"write": [], "read": []}
+
+    def cut_once_each_way(link, method, *arguments, **how):
+        if method in offsets:
+            offsets[method].append(arguments[1])
+        reply = start(link, method, *arguments, **how)
+        if method in offsets and arguments[1] == 4 << 20 and offsets[method].count(4 << 20) == 1:
+            if method == "write":
+                reply.result()
+            link.close()
+        return reply
+
+    monkeypatch.setattr(Link, "start", cut_once_each_way)
+
+    yard.command("cp large copy", inputs=["large"], outputs=["copy"]).result()
+
+    assert Path("copy").read_bytes() == data
+    assert offsets["write"].count(0) == offsets["read"].count(0) == 1
 
 
 def test_a_directory_is_read_with_what_later_tasks_put_in_it(cluster, yard):

@@ -45,3 +45,22 @@ def test_wait_outlasts_a_link_and_brings_the_outputs(cluster, processes):
     assert waiting.wait(60) == 0
     assert "connected to one again" in waiting.output()
     assert Path("out").read_text() == "2\n"
+
+
+def test_a_program_outlasts_its_manager_and_a_result_outlasts_both(cluster):
+    address, data = "ssh://one/brief", os.urandom(100_000)
+    assert workyard("serve", address, "--detach", "--bind=127.0.0.1").returncode == 0
+    try:
+        with Executor.connect(address) as yard:
+            future = yard.options(key="flip").submit(lambda data: data[::-1], data)
+            cluster.shell(f"kill -KILL {yard.status().run.pid}")
+            until(
+                lambda: workyard("serve", address, "--detach", "--resume", "--bind=127.0.0.1").returncode == 0
+            )
+            cluster.start("worker", "brief", "--cores", "1")
+            assert future.result() == data[::-1]
+    finally:
+        workyard("serve", address, "--stop")
+
+    with Executor.connect(address) as yard:
+        assert yard.future("flip").result() == data[::-1]

@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             if is_ssh(args.name or ""):
                 from workyard.cli import over_ssh
 
-                return over_ssh.run(words, args.name)
+                return over_ssh.run(words, args.name, getattr(args, "pdb", False))
         return int(args._run(args))
 
     status = exit_status(command, 2)

@@ -39,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     resource_flags.add_pool_flag(parser)
     network_flags.configure(parser)
     factory_flags.add_arguments(parser)
+    parser.set_defaults(follows_name=True)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -53,6 +53,7 @@ class Gateway:
         os.dup2(2, 1)
         self._sending = threading.Lock()
         self._manager: socket.socket | None = None
+        self._input = os.pipe()
         self._command: subprocess.Popen[bytes] | None = None
 
     def serve(self) -> None:
@@ -77,11 +78,11 @@ class Gateway:
         start_thread(functools.partial(self._pass_messages, self._manager))
         return name, list(os.environb)
 
-    def run(self, words: list[bytes], columns: int) -> int:
+    def run(self, words: list[bytes], columns: int, reads_input: bool) -> int:
         """Run a `workyard` command, and pass on what it prints."""
         self._command = command = subprocess.Popen(
             [sys.executable, "-m", "workyard", *words],
-            stdin=subprocess.DEVNULL,
+            stdin=self._input[0] if reads_input else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=os.environ | {"COLUMNS": str(columns), "PYTHONSAFEPATH": "1"},
@@ -90,6 +91,13 @@ class Gateway:
         self._pass_output(STDOUT, command.stdout)
         errors.join()
         return command.wait()
+
+    def feed(self, data: bytes) -> None:
+        """Add to that command's input, or with no data, end it."""
+        if data:
+            os.write(self._input[1], data)
+        else:
+            os.close(self._input[1])
 
     def sizes(self, directories: list[bytes]) -> dict[bytes, int]:
         """Of their files, by path. They are made if need be."""

@@ -6,6 +6,7 @@ import os
 import re
 import select
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -48,6 +49,8 @@ def _command(address: SshAddress) -> list[str]:
         ssh = shlex.split(os.environ.get("WORKYARD_SSH", "")) or ["ssh"]
     except ValueError as error:
         raise BadInput(f"WORKYARD_SSH is not a command: {error}") from None
+    if not shutil.which(ssh[0]):
+        raise Refused(f"there is no program {ssh[0]!r} here", hint="install OpenSSH, or mend WORKYARD_SSH")
     home = "~/" * address.program.startswith("~/")
     program = home + shlex.quote(address.program.removeprefix(home))
     remote = f"sh -c {shlex.quote(_FIND)} {program} {shlex.quote(_START)}"
@@ -66,10 +69,11 @@ class Link:
         self._tokens = itertools.count()
         self._calls: dict[int, tuple[Future[Any], Any]] = {}
         self._sending = threading.Lock()
+        command = _command(address)
         self._socket, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as errors:
             self._ssh = subprocess.Popen(
-                _command(address), stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=errors
+                command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=errors
             )
             theirs.close()
             try:
@@ -140,8 +144,6 @@ class Link:
         if status == _SSH_FAILED or status < 0:
             kind = Refused if _REFUSALS.search(errors) else Unreachable
             return kind(f"cannot log in to {host}: {reason}", hint=f"see that `ssh {host}` works")
-        if status in _NOT_FOUND and reason.startswith("workyard: ") and "exec" in reason:
-            return Refused(f"cannot start ssh: {reason.removeprefix('workyard: ')}", hint="install OpenSSH")
         if status in _NOT_FOUND:
             return Refused(
                 f"{host} has no program {self.address.program!r}",

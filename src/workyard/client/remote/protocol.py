@@ -27,7 +27,7 @@ class Reply(msgspec.Struct, tag=True, array_like=True):
 
 
 class Passed(msgspec.Struct, tag=True, array_like=True):
-    """One message to or from the manager, or some of a command's output. Nothing marks the manager's end."""
+    """One message to or from the manager, or some of a command's output. Empty at the manager's end."""
 
     stream: int
     data: bytes

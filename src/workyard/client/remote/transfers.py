@@ -16,9 +16,9 @@ import tempfile
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 from blake3 import blake3
 
@@ -31,8 +31,17 @@ from workyard.model.errors import SayOnce, WorkyardError
 from workyard.model.units import show_path
 
 _CHUNK_BYTES = 1 << 19
-_CHUNKS_AHEAD = 4
-"""They fill the 2 MB that OpenSSH lets be on its way."""
+_AHEAD_BYTES = 2 << 20
+"""As much as OpenSSH lets be on its way."""
+_Range = tuple[bytes, int, int]
+"""A far path, an offset and a size."""
+
+
+class _File(NamedTuple):
+    source: bytes
+    blob: Blob
+    path: bytes
+    mode: int = 0o600
 
 
 class Transfers:
@@ -133,22 +142,40 @@ class Transfers:
 
     # Fetching waits for a link if there is none. It raises OSError or WorkyardError.
 
-    def fetch(self, source: bytes, blob: Blob, path: bytes, mode: int = 0o600) -> None:
-        hasher, done = blake3(), 0
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            while done < blob.size:
-                link = self._live_link()
-                asked: deque[Future[bytes]] = deque()
+    def fetch(self, files: Sequence[_File]) -> None:
+        chunks = self._read_ahead(
+            (file.source, offset, min(_CHUNK_BYTES, file.blob.size - offset))
+            for file in files
+            for offset in range(0, file.blob.size, _CHUNK_BYTES)
+        )
+        for source, blob, path, mode in files:
+            hasher = blake3()
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                for _ in range(0, blob.size, _CHUNK_BYTES):
+                    file.write(data := next(chunks))
+                    hasher.update(data)
+                if file.tell() != blob.size or checksum_of(blob) not in (b"", hasher.digest()):
+                    raise WorkyardError(f"{show_path(source)} is damaged, or changed while it was read")
+
+    def _read_ahead(self, wanted: Iterable[_Range]) -> Iterator[bytes]:
+        """Their contents in order, with enough of them on the way to fill the link."""
+        asked: deque[tuple[_Range, Future[bytes]]] = deque()
+
+        def take() -> bytes:
+            while True:
                 with contextlib.suppress(LinkLost):
-                    for offset in range(done, blob.size + _CHUNKS_AHEAD * _CHUNK_BYTES, _CHUNK_BYTES):
-                        if offset < blob.size:
-                            asked.append(link.start("read", source, offset, _CHUNK_BYTES))
-                        if asked and (len(asked) == _CHUNKS_AHEAD or offset >= blob.size):
-                            file.write(data := asked.popleft().result())
-                            hasher.update(data)
-                            done += _CHUNK_BYTES
-            if file.tell() != blob.size or checksum_of(blob) not in (b"", hasher.digest()):
-                raise WorkyardError(f"{show_path(source)} is damaged, or changed while it was read")
+                    asked[0][1].result()
+                    return asked.popleft()[1].result()
+                link = self._live_link()
+                for one, _ in [asked.popleft() for _ in range(len(asked))]:
+                    asked.append((one, link.start("read", *one)))
+
+        for one in wanted:
+            asked.append((one, self._live_link().start("read", *one)))
+            while sum(size for (_, _, size), _ in asked) >= _AHEAD_BYTES:
+                yield take()
+        while asked:
+            yield take()
 
     def fetch_tree(self, source: bytes, draft: bytes, unless: bytes) -> bool:
         """False if there is no need, since `unless` is the digest of its stamp."""
@@ -158,17 +185,20 @@ class Transfers:
             return False
         entries, paths = listing
 
-        def place(blob: Blob, path: bytes, mode: int = 0o600) -> None:
-            self.fetch(paths[blob.digest], blob, path, mode)
+        files: list[_File] = []
+
+        def note(blob: Blob, path: bytes, mode: int) -> None:
+            files.append(_File(paths[blob.digest], blob, path, mode))
 
         def read(data: Data) -> bytes:
             if isinstance(data, bytes):
                 return data
             with tempfile.TemporaryDirectory(dir=self.store.root) as directory:
-                place(data, directory + b"/pack")
+                self.fetch([_File(paths[data.digest], data, directory + b"/pack")])
                 return archive.read_small(directory + b"/pack", data.size)
 
-        archive.unpack(archive.expand(entries, read), draft, place)
+        archive.unpack(archive.expand(entries, read), draft, note)
+        self.fetch(files)
         return True
 
     def exists(self, path: bytes) -> bool:
@@ -205,7 +235,7 @@ class RemoteStore(BlobStore):
         if path and not os.path.exists(path):
             draft = publish.new_draft(publish.resolve(path), b"", "blob", 0)
             try:
-                self._transfers.fetch(self._transfers.far.path(blob), blob, draft)
+                self._transfers.fetch([_File(self._transfers.far.path(blob), blob, draft)])
                 os.rename(draft, path)
             finally:
                 publish.clear([draft])

@@ -208,7 +208,7 @@ class AttemptOutputs:
 
     def _publish(self, succeeded: bool) -> None:
         spec, drafts, outputs = self.spec, self._drafts, self._outputs
-        if unlisted_to := self._extra.unlisted_to:
+        if spec.mirrors_origin and (unlisted_to := self._extra.unlisted_to):
             publish.clear([unlisted_to])  # An earlier attempt's.
             if self._unlisted in drafts:
                 move(drafts.pop(self._unlisted), unlisted_to)
