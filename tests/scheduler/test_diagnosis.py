@@ -2,8 +2,9 @@
 
 import pytest
 
+from workyard.model.failure_kinds import likeness
 from workyard.model.result import Outcome, failure
-from workyard.scheduler.health.diagnosis import likeness, note
+from workyard.scheduler.health.diagnosis import note
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,11 @@ def ending(exit_code: int) -> str:
 
 
 def last_words(output: bytes) -> str:
-    return output[-TAIL_BYTES:].decode(errors="replace").strip()
+    """Its end. If that may not be all, it starts with a line that says so, and then a whole line."""
+    said = output[-TAIL_BYTES:].decode(errors="replace").strip()
+    if len(output) < TAIL_BYTES or not said:
+        return said
+    return "[the start is left out]\n" + (said.partition("\n")[2] or said)
 
 
 def show_names(names: Sequence[bytes]) -> str:

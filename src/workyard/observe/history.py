@@ -24,6 +24,7 @@ class WorkerConnection(Struct):
     joined_at: float
     left_at: float | None = None
     why: str = ""
+    quarantined_for: str = ""
 
 
 class RunHistory:
@@ -59,6 +60,16 @@ class RunHistory:
             )
         if not self._reader:
             self._compare_workers(snapshot)
+        self._mark_quarantined(snapshot)
+
+    def _mark_quarantined(self, snapshot: Snapshot) -> None:
+        """Of a worker that left unseen, only its host's record tells."""
+        workers = {worker.offer.worker: worker for worker in snapshot.workers}
+        for stay in self.stays:
+            if worker := workers.get(stay.worker):
+                stay.quarantined_for = worker.reason if worker.state == "quarantined" else ""
+            else:
+                stay.quarantined_for = stay.quarantined_for or snapshot.bad_hosts.get(stay.host, "")
 
     def _compare_workers(self, snapshot: Snapshot) -> None:
         workers = {worker.offer.worker: worker for worker in snapshot.workers}

@@ -1,6 +1,6 @@
 """Everything that a run's journal says about some of its tasks."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from workyard.journal.checksums import check
@@ -15,6 +15,9 @@ from workyard.model.status import TaskStatus
 from workyard.model.task import Spec, Task, show_id
 
 _CHUNK_BYTES = 1 << 20
+
+RecordSource = Callable[[Collection[int]], Iterable[Record]]
+"""Gives at least the records about these tasks, their specs and their workers."""
 
 
 @dataclass
@@ -50,11 +53,15 @@ def command_of(spec: Spec, task: Task) -> str:
     return "" if spec.function else task.body.decode(errors="replace")
 
 
-def task_histories(directory: RunDirectory, ids: Collection[int]) -> dict[int, TaskHistory]:
+def task_histories(
+    directory: RunDirectory, ids: Collection[int], source: RecordSource | None = None
+) -> dict[int, TaskHistory]:
     """By the id asked for. One that reused an earlier result gets that task's story."""
-    found, aliases = _scan(directory, ids)
+    # Only specs have a category, and only a worker that joins has an offer.
+    source = source or (lambda ids: _read(directory, mentioning([*ids, "category", "offer"])))
+    found, aliases = _scan(source, ids)
     if aliases:
-        earlier, _ = _scan(directory, set(aliases.values()))
+        earlier, _ = _scan(source, set(aliases.values()))
         found |= {asked: earlier[other] for asked, other in aliases.items() if other in earlier}
     return found
 
@@ -66,13 +73,12 @@ def _read(directory: RunDirectory, sieve: Sieve) -> Iterator[Record]:
         say(reader.describe_damage())
 
 
-def _scan(directory: RunDirectory, ids: Collection[int]) -> tuple[dict[int, TaskHistory], dict[int, int]]:
+def _scan(source: RecordSource, ids: Collection[int]) -> tuple[dict[int, TaskHistory], dict[int, int]]:
     found: dict[int, TaskHistory] = {}
     aliases: dict[int, int] = {}
     specs: dict[int, Spec] = {}
     hosts: dict[str, str] = {}
-    # Only specs have a category, and only a worker that joins has an offer.
-    for record in _read(directory, mentioning([*ids, "category", "offer"])):
+    for record in source(ids):
         if isinstance(record, Submitted):
             specs.update((spec.id, spec) for spec in record.specs)
             for task in record.tasks:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from workyard.blobs.store import BlobStore
 from workyard.model.result import Result
+from workyard.model.spreadsheet import as_text
 from workyard.run.fields import MARK, Fields, Row
 from workyard.run.joblog import COLUMNS, LogEntry
 
@@ -90,16 +91,10 @@ class ResultTable:
         if not self._has_header:
             self._columns += [""] * (len(row) - len(self._columns))
             names = [name or f"V{place}" for place, name in enumerate(self._columns, 1)]
-            writer.writerow([*COLUMNS, *map(_as_text, names), "Stdout", "Stderr"])
+            writer.writerow([*COLUMNS, *map(as_text, names), "Stdout", "Stderr"])
             self._has_header = True
         # Rows may differ in length, and the output must stay under its own heading.
         last = len(self._columns) - 1
         cells = [*(values + [""] * last)[:last], " ".join(values[last:])] if self._columns else []
-        writer.writerow([*known[:-1], *map(_as_text, [os.fsdecode(entry.command), *cells, *output])])
+        writer.writerow([*known[:-1], *map(as_text, [os.fsdecode(entry.command), *cells, *output])])
         self._file.write(os.fsencode(text.getvalue()))
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a formula, unless an apostrophe comes first. Numbers are left as they are."""
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+\d\s.,eE]*", cell)
-    return "'" + cell if is_formula else cell

@@ -278,9 +278,11 @@ class Core:
 
 
 def read_from(path: bytes, offset: int) -> bytes:
+    """A negative offset counts from the end."""
     try:
         # A task may have made a pipe of that name, which must not hold up a thread.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return os.pread(file.fileno(), _TAIL_BYTES, offset)
+            start = offset if offset >= 0 else max(0, os.fstat(file.fileno()).st_size + offset)
+            return os.pread(file.fileno(), _TAIL_BYTES, start)
     except OSError:
         return b""

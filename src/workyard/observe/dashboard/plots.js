@@ -6,7 +6,7 @@ function legend(entries) {
 }
 
 function timeAxis(first, last, left, right, bottom) {
-  const span = Math.max(last - first, 1);
+  const span = Math.max(last - first, 0.001);
   const x = (at) => left + ((at - first) / span) * (right - left);
   const least = (span * 70) / (right - left);
   const step = TIME_STEPS_S.find((each) => each >= least) ?? 86400 * Math.ceil(least / 86400);
@@ -82,14 +82,15 @@ function timeline({ stays, first, now, live }, width) {
   const labels = [...names].map(([lane, host]) => svg("text", { x: 0, y: 18 + lane * pitch }, host.slice(0, 18)));
   const bars = stays.map((stay, index) => {
     const ended = stay.left_at ? `${stay.why.replace("_", " ")} at ${clock(stay.left_at)}` : "stayed";
+    const fault = stay.quarantined_for && `; quarantined: ${stay.quarantined_for}`;
     return svg("rect", {
-      class: `area ${DEPARTURES[stay.why] ?? "idle"}`,
+      class: `area ${fault ? "faulty" : DEPARTURES[stay.why] ?? "idle"}`,
       x: x(stay.joined_at),
       y: 8 + lanes[index] * pitch,
       width: Math.max(1, x(stay.left_at ?? now) - x(stay.joined_at) - 1),
       height: pitch * (pitch > 2 ? 0.75 : 1),
-    }, svg("title", {}, `${stay.worker}, ${stay.cores} cores: joined ${clock(stay.joined_at)}, ${ended}`));
+    }, svg("title", {}, `${stay.worker}, ${stay.cores} cores: joined ${clock(stay.joined_at)}, ${ended}${fault}`));
   });
-  const kinds = [["busy", live ? "connected" : "stayed to the end"], ["idle", "left"], ["warn", "evicted"], ["bad", "lost"]];
+  const kinds = [["busy", live ? "connected" : "stayed to the end"], ["idle", "left"], ["warn", "evicted"], ["bad", "lost"], ["faulty", "quarantined"]];
   return [svg("svg", { height: bottom + 20, role: "img" }, marks, labels, bars), legend(kinds)];
 }

@@ -12,7 +12,7 @@ For example, peers have had 40 successes and no failure. Then 17 failures in a r
 
 import math
 
-from workyard.scheduler.health.diagnosis import likeness
+from workyard.model.failure_kinds import likeness
 from workyard.scheduler.state.entities import Category, Standing, Streak, TaskQueue, Worker
 from workyard.scheduler.state.state import State
 from workyard.scheduler.tasks import shipments

@@ -16,11 +16,11 @@ import math
 
 from msgspec.structs import replace
 
+from workyard.model.failure_kinds import likeness
 from workyard.model.result import Result
 from workyard.model.units import count, show_duration
 from workyard.scheduler import membership
 from workyard.scheduler.health import evidence
-from workyard.scheduler.health.diagnosis import likeness
 from workyard.scheduler.state.entities import (
     Category,
     Shipment,

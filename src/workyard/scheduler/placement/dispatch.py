@@ -12,11 +12,11 @@ task 1 ends, its four cores go to task 2.
 import bisect
 import math
 
+from workyard.model.failure_kinds import likeness
 from workyard.model.resources import Allocation, FreeResources, Resources, show_amount
 from workyard.model.result import Outcome
 from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
-from workyard.scheduler.health.diagnosis import likeness
 from workyard.scheduler.placement import gathering, prefetch, reservations, stalls
 from workyard.scheduler.sizing.requirements import UNSTATED, why_no_group
 from workyard.scheduler.state.entities import Category, QueueEntry, Shape, TaskQueue, Worker, WorkerHealth
