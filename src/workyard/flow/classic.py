@@ -19,6 +19,7 @@ _STATEMENT = re.compile(
 )
 _PLAIN_RULE = re.compile(r"""([^$"'\\:=>]*):([^$"'\\:>]*)""")
 _ASSIGNMENT = re.compile(r"(@?)([\w.]+)[ \t]*(\+?)=[ \t]*")
+_MAKES_ASSIGNMENT = re.compile(r"[\w.]+[ \t]*[:?]=")
 _KEYWORD = re.compile(r"(export|\.MAKEFLOW|\.SIZE)[ \t]+(?![ \t:])")
 _NAMED = "WORKYARD_RESOURCES"
 _RESOURCES = {*map(str.upper, KINDS), "WALL_TIME", "MPI_PROCESSES", _NAMED}
@@ -91,7 +92,7 @@ class _Reader:
             self._directive(keyword[1], self._rest(line, keyword.end()))
         elif self._files:
             raise ValueError("expected the command of the rule above, on an indented line")
-        elif re.match(r"[\w.]+[ \t]*[:?]=", line):
+        elif "=" in line and _MAKES_ASSIGNMENT.match(line):
             raise ValueError("an assignment is NAME=VALUE or NAME+=VALUE; Make's := and ?= do not exist here")
         else:
             self.offsets.append(self._at)

@@ -220,7 +220,8 @@ class Tasks:
         extra = Extra(
             inputs=inputs, outputs=outputs, label=printable(rule.outputs[0]) if rule.outputs else ""
         )
-        extra.script = os.fsencode(rule.script)
+        if rule.script:
+            extra.script = os.fsencode(rule.script)
         if not self._options.as_stock and self._unlisted.watch(rule, spec, extra):
             extra.starts_early = self._can_be_undone(rule, sandboxed)
         if spec.mirrors_origin:
