@@ -12,6 +12,7 @@ from workyard.model.errors import BadInput
 
 def test_targets_are_made_with_what_they_need_and_nothing_else():
     write(rule("a"), rule("b", "a"), rule("c", "b"), rule("d", "not here yet"), rule("mine"))
+    write(rule("out/a"), rule("out/deep/b"), rule("outer"), rule("../x"), name="more.json")
     Path("mine").write_text("the only copy")
     assert "2 of 2 rules would run" in flow("-n", "./b").stderr
     assert "2 rules: 2 ran" in flow("-j", 2, os.path.abspath("b")).stderr
@@ -19,6 +20,7 @@ def test_targets_are_made_with_what_they_need_and_nothing_else():
     assert Path("mine").read_text() == "the only copy"
     assert "1 ran, 2 up to date" in flow("c", "a").stderr
     assert ran() == ["c"]
+    assert "3 of 3 rules would run" in flow("-n", "out/", "../outside/../x", name="more.json").stderr
     assert "not here yet" in flow("d", status=2).stderr
     assert "did you mean mine?" in flow("mien", status=2).stderr
     assert "takes no target" in flow("c", "--fresh", status=2).stderr

@@ -72,6 +72,17 @@ def test_a_rule_that_writes_through_a_link_fails_and_is_not_tried_again():
     assert os.path.getsize("one") == size
 
 
+def test_a_linked_intermediate_that_is_made_again_alike_reruns_nothing():
+    write(
+        rule("a", command=f"truncate -s {LINK_LIMIT + 1} a"),
+        rule("b", "a", command="test -L a && head -c1 a > b"),
+    )
+    flow("--sandbox")
+    os.remove("a")
+    flow("a")
+    assert "0 of 2" in flow("-n").stderr
+
+
 def test_only_the_managers_own_file_is_linked(monkeypatch):
     sparse("large")
     path, contents = os.path.abspath(b"large"), DigestCache(b"scratch")

@@ -185,6 +185,8 @@ class DigestCache:
     def __init__(self, scratch: bytes) -> None:
         self._scratch = scratch
         self._files: _Memo[Blob] = _Memo(100_000)
+        self._large: dict[bytes, Stamp] = {}
+        """Files above LINK_LIMIT that were hashed anyway, as outputs are. Linked ones can go by that."""
         self._trees: _Memo[bytes] = _Memo(1000)
         self._packed_inputs: _Memo[PackedInput] = _Memo(1000)
 
@@ -243,9 +245,21 @@ class DigestCache:
         if stat.S_ISDIR(seen.status.st_mode):
             compute = functools.partial(self._tree_digest, path, seen.members, digests, hash_limit)
             return Stamp(path, seen.mark, self._trees.get(_key(path, hash_limit), seen, compute))
-        return Stamp(
+        if (
+            hash_limit < seen.status.st_size
+            and (hashed := self._large.get(path))
+            and hashed.mark == seen.mark
+        ):
+            return hashed
+        stamp = Stamp(
             path, seen.mark, self._file_digest(path, seen.status, digests.files.get(b""), hash_limit)
         )
+        self._note_if_large(path, stamp, seen.status)
+        return stamp
+
+    def _note_if_large(self, path: bytes, stamp: Stamp, status: os.stat_result) -> None:
+        if status.st_size > LINK_LIMIT and len(stamp.digest) != _UNREAD_BYTES:
+            self._large[path] = Stamp(path, stamp.mark, stamp.digest)
 
     def stamp_or_absent(self, path: bytes, shallow: bool = False, known: Digests | None = None) -> Stamp:
         try:
@@ -261,6 +275,7 @@ class DigestCache:
             status = os.stat(path)
             mark = look(path).mark if stat.S_ISDIR(status.st_mode) else _file_mark(status)
             if mark == stamp.mark:
+                self._note_if_large(path, stamp, status)
                 return True
             hash_limit = LINK_LIMIT if len(stamp.digest) == _UNREAD_BYTES else HASH_LIMIT
             return self.stamp(path, hash_limit=hash_limit).digest == stamp.digest

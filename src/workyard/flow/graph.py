@@ -1,5 +1,6 @@
 """Which rules wait for which. Nothing here recurses, so a chain may be as long as the workflow."""
 
+import functools
 import os
 from collections.abc import Collection, Iterator, Sequence
 
@@ -26,7 +27,7 @@ class Graph:
         self._link()
         # Parents before their children, and otherwise as written.
         self.order = self._sort(range(len(self.rules)))
-        self.targets = set(map(self._target, targets))
+        self.targets = {name for typed in targets for name in self._outputs_meant_by(typed)}
         # The rules that the targets need, as written. With no targets, all.
         self.needed: Sequence[int] = (
             sorted(self._sort([self.maker[name] for name in self.targets]))
@@ -38,14 +39,22 @@ class Graph:
         """A file in this directory is one file, whether it is named absolutely or not."""
         return name.removeprefix(self._here)
 
-    def _target(self, typed: str) -> str:
-        if (name := typed and self.key(file_name(typed))) not in self.maker:
-            import difflib
+    def _outputs_meant_by(self, target: str) -> list[str]:
+        """A target may spell its path in any way, and a directory stands for the outputs in it."""
+        if target and (name := self.key(file_name(target))) in self.maker:
+            return [name]
+        prefix = os.path.join(os.path.abspath(target), "")
+        if target and (found := [name for name, path in self._output_paths if path.startswith(prefix)]):
+            return found
+        import difflib
 
-            close = difflib.get_close_matches(name, list(self.maker)[:_MOST_COMPARED], 1)
-            hint = f"did you mean {close[0]}?" if close else "a target is one of a rule's outputs"
-            raise BadInput(f"no rule of {self.workflow.path} makes {typed!r}", hint)
-        return name
+        close = difflib.get_close_matches(target, list(self.maker)[:_MOST_COMPARED], 1)
+        hint = f"did you mean {close[0]}?" if close else "a target is one of a rule's outputs"
+        raise BadInput(f"no rule of {self.workflow.path} makes {target!r}", hint)
+
+    @functools.cached_property
+    def _output_paths(self) -> list[tuple[str, str]]:
+        return [(name, os.path.normpath(os.path.join(self._here, name)) + "/") for name in self.maker]
 
     def _find_makers(self) -> None:
         maker, here = self.maker, self._here

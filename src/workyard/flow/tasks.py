@@ -14,7 +14,7 @@ from workyard.model.amounts import parse_amount
 from workyard.model.errors import BadInput, printable
 from workyard.model.resources import POSITIONAL, Request
 from workyard.model.task import Extra, Input, Output, Place, Spec
-from workyard.system.trees import is_confined, split_upward
+from workyard.system.trees import is_within, split_upward
 
 # An output written on another host may take this long to show up here.
 _REMOTE_OUTPUT_WAIT_S = 5.0
@@ -40,8 +40,7 @@ def _environment_to_send() -> dict[bytes, bytes]:
 def _leaves_sandbox(name: str, may_climb: bool) -> bool:
     if ".." not in name:
         return name[0] == "/"
-    levels, rest = split_upward(os.fsencode(name))
-    return not is_confined(rest) or levels > (_MOST_LEVELS_ABOVE if may_climb else 0)
+    return not is_within(os.fsencode(name), _MOST_LEVELS_ABOVE if may_climb else 0)
 
 
 def _levels_above(rule: Rule) -> int:
@@ -225,7 +224,7 @@ class Tasks:
         if not self._options.as_stock and self._unlisted.watch(rule, spec, extra):
             extra.starts_early = self._can_be_undone(rule, sandboxed)
         if spec.mirrors_origin:
-            extra.directories = redirected_into(rule)
+            extra.directories = redirected_into(rule, spec.levels_above)
         return extra
 
     def _can_be_undone(self, rule: Rule, sandboxed: bool) -> bool:

@@ -9,10 +9,10 @@ from workyard.model.data import Named, Use
 from workyard.model.task import Extra, Spec
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
-from workyard.system.trees import is_confined
+from workyard.system.trees import is_within
 
 
-def redirected_into(rule: Rule) -> list[bytes]:
+def redirected_into(rule: Rule, levels_above: int) -> list[bytes]:
     """The directories here that a sandbox needs for the like of `2> logs/a.log`."""
     # Most rules redirect only to listed files, and need not be read.
     tails = (tail.split(None, 1)[:1] for tail in rule.command.split(">")[1:])
@@ -30,7 +30,7 @@ def redirected_into(rule: Rule) -> list[bytes]:
     return [
         name
         for name in sorted(names)
-        if is_confined(name) and os.path.isdir(name) and not (name + b"/").startswith(own)
+        if is_within(name, levels_above) and os.path.isdir(name) and not (name + b"/").startswith(own)
     ]
 
 

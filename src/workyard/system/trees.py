@@ -28,6 +28,12 @@ def split_upward(name: bytes) -> tuple[int, bytes]:
     return levels, name[3 * levels :]
 
 
+def is_within(name: bytes, levels_above: int) -> bool:
+    """Whether a relative name is confined, but for starting with `../` that many times at most."""
+    levels, rest = split_upward(name)
+    return levels <= levels_above and is_confined(rest)
+
+
 def path_of(root: bytes, name: bytes) -> bytes:
     return root + b"/" + name if name else root
 

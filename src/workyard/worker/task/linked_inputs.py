@@ -100,6 +100,9 @@ class LinkedInputs:
                 "A large input is a link to the original, so this rule or another may have written to that. "
                 f"Check the file before you go on. {_COPY_INSTEAD}",
             )
+        elif unread and result.outcome is Outcome.EXIT:
+            note = f"{show_names(list(unread))} was a link, which some programs refuse. {_COPY_INSTEAD}"
+            detail_of(result).message += f"\n{note}"
         elif unread and self._shows_access and not result.outcome:
             detail_of(result).warning = (
                 f"it never read through its link to {show_names(list(unread))}. The like of tar and find "

@@ -31,7 +31,7 @@ from workyard.model.result import Outcome, Result
 from workyard.model.settings import RUNS
 from workyard.model.task import Extra, Input, Output, Place, Spec, Task, When
 from workyard.model.units import MB
-from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, split_upward, walk
+from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, is_within, walk
 from workyard.worker.machine import disk
 from workyard.worker.machine.workspace import Workspace, uncopied_key
 from workyard.worker.task.linked_inputs import LinkedInputs
@@ -210,10 +210,9 @@ class Sandbox:
     def _inside(self, name: bytes) -> bytes:
         if is_confined(name):
             return self.path + b"/" + name
-        levels, rest = split_upward(os.path.normpath(name))
-        if levels > self._levels_above or not is_confined(rest):
+        if not is_within(plain := os.path.normpath(name), self._levels_above):
             raise WorkyardError(f"the name {show_names([name])} leaves the sandbox")
-        return self.path.rsplit(b"/", levels)[0] + b"/" + rest
+        return os.path.normpath(self.path + b"/" + plain)
 
     def _make_parent(self, name: bytes) -> bytes:
         target = self._inside(name)
