@@ -8,6 +8,7 @@ import sys
 import time
 from typing import NamedTuple, NoReturn
 
+from workyard.model.reports import TAIL_BYTES
 from workyard.worker.forking.templates.safety import fork
 from workyard.worker.task import ending, leftovers
 
@@ -56,10 +57,18 @@ def run(job: Job) -> None:
             lambda most_s: time.sleep(min(most_s, _REAP_EVERY_S)), lambda text: print(text, file=log)
         )
     if status:
+        _repeat_end(job.log)
         how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
         raise JobFailed(f"its Snakemake {how}")
     if unfinished := [leftover.name for leftover in killed if leftover.files]:
         raise JobFailed(f"it left {unfinished[0]} writing to a file, and that was killed")
+
+
+def _repeat_end(log: str) -> None:
+    """As the task's own output, for `workyard logs` and `explain`."""
+    with contextlib.suppress(OSError), open(log, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+        sys.stderr.buffer.write(file.read())
 
 
 def _become(job: Job, log: int, is_forked: bool) -> NoReturn:
