@@ -1,10 +1,14 @@
 """Every example in the manual runs as printed. tests/docs/pages.py says how to write one."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 from tests.docs.pages import PAGES, Step, steps_of
 from tests.docs.reader import Reader, matches
 from tests.factory.clusters import slurm  # noqa: F401
+from tests.harness import need
 
 
 @pytest.fixture
@@ -14,6 +18,8 @@ def follow(request, processes, tmp_path_factory, monkeypatch):
         if not steps:
             return
         text = repr(steps)
+        if "snakemake" in text:
+            need(Path(sys.executable).with_name("snakemake").exists(), "Snakemake, and so Python 3.11")
         if "slurm" in text:
             request.getfixturevalue("slurm")
         if "CCTOOLS" in text:
