@@ -20,7 +20,7 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _NOTE = re.compile(r"<!--\s*(save as|not run|test):\s*(\S.*?)\s*-->\s*", re.DOTALL)
 
 
