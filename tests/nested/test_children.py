@@ -249,3 +249,11 @@ def test_endless_recursion_gets_one_short_error(yard):
 
     assert len(raised.traceback) < 40 and len(raised.value.__notes__) == 2
     assert run(yard, fib, 2) == 1
+
+
+def test_a_parent_reads_its_childs_reports(yard):
+    def child():
+        for step in range(3):
+            workyard.current_task().report(step)
+
+    assert run(yard, lambda: list(workyard.current_executor().submit(child).reports())) == [0, 1, 2]

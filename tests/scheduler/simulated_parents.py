@@ -90,7 +90,7 @@ class SimulatedParent:
             sim.seen["forgotten"] += 1
             self.begin()
             return
-        for key, child in outcomes.results:
+        for key, child in ((news.key, news.result) for news in outcomes.news):
             assert self.unfinished.pop(key) and sim.plans[child.id].path[-1] == int(key)
             sim.seen["child reused"] += bool(child.detail and child.detail.reused)
             if child.outcome:
@@ -99,7 +99,7 @@ class SimulatedParent:
         if not outcomes.has_unfinished:
             self.worker.lend(self.attempt, False)
         if self.unfinished:
-            seen = request.seen + len(outcomes.results)
+            seen = request.seen + len(outcomes.news)
             self.ask(Exchange(request.token, request.first + len(request.steps), [], seen))
         else:
             sim.after(result.run_s / 2, self.worker.end, self.attempt, result)

@@ -122,8 +122,6 @@ class Manager:
         cancelled = CancelledAttempts(loop, log, links)
         surveys = Surveys(loop, log, upstream.on_finding, upstream.on_resolved)
         task_requests: TaskRequests = TaskRequests(loop, scheduler, unclaimed, cancelled, upstream.on_request)
-        progress = TaskProgress(sessions, log)
-        task_requests.handlers |= {Report: progress.handle, Printed: progress.handle}
         place = (settings.directory or b"").decode(errors="replace")
         children = self._children = Children(
             loop,
@@ -133,7 +131,8 @@ class Manager:
             sessions.number_for,
             lambda earlier: Matcher(earlier, contents, tracking.tracker, -1, place, directory.store),
         )
-        task_requests.handlers |= children.handlers
+        progress = TaskProgress(sessions, log, children.tree.report)
+        task_requests.handlers |= {Report: progress.handle, Printed: progress.handle, **children.handlers}
         task_requests.handlers[SaveCheckpoint] = checkpoints.save
         workers = self.workers = Workers(
             loop,

@@ -45,11 +45,19 @@ class Release(_Step):
 Step = Call | Cancel | Release
 
 
+class News(Struct, array_like=True):
+    """A child's result, or else one of its reports."""
+
+    key: bytes
+    result: Result | None
+    report: list[bytes] = []
+
+
 class Outcomes(Struct, array_like=True):
     has_unfinished: bool = False
     is_forgotten: bool = False
     """The manager has stopped these children, as it took their parent for lost or was itself restarted."""
-    results: list[tuple[bytes, Result]] = []
+    news: list[News] = []
 
 
 def root_name(first_id: int) -> bytes:

@@ -19,9 +19,9 @@ from typing import Any
 from workyard.client.executor.callbacks import Callbacks
 from workyard.client.executor.printing import TaskOutput
 from workyard.client.failures import MAP_FROM_BYTES, error_of, unloadable
-from workyard.client.future import Future, call_back, settle
+from workyard.client.future import Future, call_back, reports_of, settle
 from workyard.client.session.handle import TaskHandle
-from workyard.model.children import Call, Cancel, Outcomes, Step
+from workyard.model.children import Call, Cancel, News, Outcomes, Step
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, failure
 from workyard.nested.futures import ChildFuture
@@ -92,7 +92,7 @@ class Conversation:
     def _begin(self, steps: list[Step]) -> None:
         self._token, self._steps = int.from_bytes(os.urandom(7), "big"), steps
         self._arrived = self._sent = self._seen = 0
-        """Counts of steps, of which `_steps` lacks those that have arrived; and of results."""
+        """Counts of steps, of which `_steps` lacks those that have arrived; and of news."""
 
     def check_process(self) -> None:
         if os.getpid() != self._pid:
@@ -216,8 +216,8 @@ class Conversation:
         try:
             outcomes: Outcomes = self._task.ask(request, Outcomes)
             is_current = not outcomes.is_forgotten and self._note_arrival(request)
-            if is_current and outcomes.results:
-                is_current = self._take(request, outcomes.results)
+            if is_current and outcomes.news:
+                is_current = self._take(request, outcomes.news)
         except WorkyardError as error:
             self._fail_all(Outcome.LOST, str(error))
             return
@@ -246,17 +246,18 @@ class Conversation:
             self._begin([*(call for _, call in self._unfinished.values()), *cancelled])
         _flusher.add(self)
 
-    def _take(self, request: Exchange, results: list[tuple[bytes, Result]]) -> bool:
+    def _take(self, request: Exchange, news: list[News]) -> bool:
         """False if the manager forgot them before their blobs were here."""
-        for key, result in results:
-            if key in self._unfinished and not self._is_closed:
-                future, call = self._unfinished[key]
-                if not (future.cancelled() or self.transfers.download(call, result)):
+        for item in news:
+            if (entry := self._unfinished.get(item.key)) and not entry[0].cancelled():
+                if not item.result:
+                    reports_of(entry[0]).add(item.report)
+                elif not self.transfers.download(entry[1], item.result):
                     return False
         with self._changed:
             if request.token == self._token:
-                self._seen += len(results)
-            self._settle(results)
+                self._seen += len(news)
+            self._settle([(item.key, item.result) for item in news if item.result])
         return True
 
     def _fail_all(self, outcome: Outcome, reason: str) -> None:

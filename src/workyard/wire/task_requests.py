@@ -45,7 +45,7 @@ class Exchange(_Request):
     """How many steps came before these."""
     steps: list[Step]
     seen: int | None
-    """How many results the task has had, if it waits for more."""
+    """How much news the task has had, if it waits for more."""
 
 
 class _Unfinished(Struct, array_like=True):

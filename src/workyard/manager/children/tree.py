@@ -17,7 +17,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from workyard.manager.children import specs
-from workyard.model.children import KEY_BYTES, MOST_DEPTH, Call, Cancel, Outcomes
+from workyard.model.children import KEY_BYTES, MOST_DEPTH, Call, Cancel, News, Outcomes
 from workyard.model.data import Blob
 from workyard.model.errors import Refused
 from workyard.model.result import Detail, Outcome, Result, failure
@@ -26,8 +26,10 @@ from workyard.model.task import Extra, Parent, Spec, Task, child_id
 from workyard.scheduler import Scheduler, events
 from workyard.wire.task_requests import Exchange
 
-_MOST_RESULTS = 2000
-"""In one answer, which keeps it far below the limit on a message."""
+_MOST_NEWS = 1000
+"""In one answer, which keeps it below the limit on a message."""
+_MOST_REPORTED_BYTES = 64 << 20
+"""Reports that a parent has not taken, each counted as 4 KB at the least."""
 _STARTED_BEFORE = "an earlier attempt of its parent started it and was cut short, and retry_on_loss is off"
 
 
@@ -64,7 +66,8 @@ class Conversation:
     unfinished: int = 0
     seen: int = 0
     sent: int = 0
-    unseen: list[tuple[bytes, Result]] = field(default_factory=list)
+    unseen: list[News] = field(default_factory=list)
+    reported_bytes: int = 0
     waiting: list[Callable[[Outcomes], None]] = field(default_factory=list)
 
 
@@ -110,7 +113,7 @@ class Tree:
         return node
 
     def exchange(self, parent_id: int, request: Exchange, answer: Callable[[Outcomes], None]) -> None:
-        """`answer` is called once. If the parent waits, that is when it has a new result."""
+        """`answer` is called once. If the parent waits, that is when it has news."""
         node = self.node_of(parent_id)
         if not (conversation := self._conversation(parent_id, request)):
             answer(Outcomes(is_forgotten=True))
@@ -127,13 +130,27 @@ class Tree:
         if request.seen is None:
             answer(Outcomes())
             return
-        del conversation.unseen[: max(0, request.seen - conversation.seen)]
+        taken = max(0, request.seen - conversation.seen)
+        if conversation.reported_bytes:
+            conversation.reported_bytes -= sum(_size_of(it.report) for it in conversation.unseen[:taken])
+        del conversation.unseen[:taken]
         conversation.seen = max(conversation.seen, request.seen)
         conversation.waiting.append(answer)
         if conversation.unseen or not conversation.unfinished:
             self._answer(conversation)
         else:
             self._tell(events.ParentWaits(parent_id))
+
+    def report(self, task_id: int, pieces: list[bytes]) -> bool:
+        """False if the task is no child."""
+        node = self.nodes.get(task_id)
+        if not (node and (conversation := node.owed_to)):
+            return False
+        if conversation.reported_bytes + _size_of(pieces) <= _MOST_REPORTED_BYTES:
+            conversation.reported_bytes += _size_of(pieces)
+            conversation.unseen.append(News(node.key, None, pieces))
+            self._answer(conversation)
+        return True
 
     def carry_out(self, finished: list[Result], ended: list[int]) -> list[Result]:
         """`ended` is `Actions.families_ended`. Gives the results that are not children's."""
@@ -177,7 +194,7 @@ class Tree:
                 batch = []
             node = parent.child(call.key)
             if result := self._earlier_result(node, spec):
-                conversation.unseen.append((call.key, result))
+                conversation.unseen.append(News(call.key, result))
                 continue
             if node.result:
                 self._keeper.drop(node)
@@ -239,20 +256,24 @@ class Tree:
         if conversation is None or self._conversations.get(conversation.parent_id) is not conversation:
             return None
         conversation.unfinished -= 1
-        conversation.unseen.append((node.key, result))
+        conversation.unseen.append(News(node.key, result))
         return conversation
 
     def _answer(self, conversation: Conversation) -> None:
         if conversation.waiting:
-            results = conversation.unseen[:_MOST_RESULTS]
-            conversation.sent = conversation.seen + len(results)
+            news = conversation.unseen[:_MOST_NEWS]
+            conversation.sent = conversation.seen + len(news)
             waiting, conversation.waiting = conversation.waiting, []
             for answer in waiting:
-                answer(Outcomes(bool(conversation.unfinished), results=results))
+                answer(Outcomes(bool(conversation.unfinished), news=news))
 
     def _end(self, conversation: Conversation) -> None:
-        for answer in conversation.waiting:
-            answer(Outcomes(is_forgotten=True))
+        while conversation.waiting:
+            conversation.waiting.pop()(Outcomes(is_forgotten=True))
+
+
+def _size_of(report: list[bytes]) -> int:
+    return max(4096, sum(map(len, report))) if report else 0
 
 
 def _below(node: Node) -> Iterator[Node]:

@@ -1,5 +1,7 @@
 """Pass what running tasks report and print to their programs, and keep each one's latest report."""
 
+from collections.abc import Callable
+
 from workyard.manager.peers.link import WorkerLink
 from workyard.manager.peers.sessions import Sessions
 from workyard.manager.run.run_log import RunLog
@@ -13,8 +15,9 @@ _UNSENT_BYTES = 64 << 20
 
 
 class TaskProgress:
-    def __init__(self, sessions: Sessions, log: RunLog) -> None:
-        self._sessions, self._log = sessions, log
+    def __init__(self, sessions: Sessions, log: RunLog, to_parent: Callable[[int, list[bytes]], bool]) -> None:
+        """`to_parent` takes a report if the task is a child."""
+        self._sessions, self._log, self._to_parent = sessions, log, to_parent
         self._latest: dict[int, str] = {}
 
     def handle(self, link: WorkerLink, message: FromTask) -> None:
@@ -24,6 +27,8 @@ class TaskProgress:
             self._latest[message.id] = request.shown[:SHOWN_CHARACTERS]
             if self._see not in self._log.listeners:
                 self._log.listeners.append(self._see)
+            if self._to_parent(message.id, request.pieces):
+                return
         for session in (self._sessions.awaiting(message.id), *self._sessions.followers(message.id)):
             if (
                 session
