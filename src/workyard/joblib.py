@@ -59,7 +59,9 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             raise ValueError("n_jobs cannot be 0")
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
-        cores = self._executor.status().pool.total.cores or joblib.cpu_count()
+        # A task's own executor cannot ask for status.
+        known = isinstance(self._executor, Executor) and self._executor.status().pool.total.cores
+        cores = known or joblib.cpu_count()
         return max(self._least_jobs, int(cores) + 1 + (n_jobs or -1))
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:

@@ -3,12 +3,17 @@
 import asyncio
 import concurrent.futures
 import dataclasses
+import itertools
 import os
 import queue
 import random
+import subprocess
+import sys
+import textwrap
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -22,12 +27,25 @@ def yard(tmp_path_factory):
         patch.setenv("WORKYARD_HOME", str(tmp_path_factory.mktemp("home")))
         resources = {"local_resources": {"fpga": ["f7"]}, "pool_resources": {"licence": 1}}
         executor = workyard.Executor(local_cores=1, **resources)
+        executor.home = os.environ["WORKYARD_HOME"]
     yield executor
     executor.shutdown(cancel_futures=True)
 
 
+@pytest.fixture(autouse=True)
+def _same_processes(yard, monkeypatch):
+    """Calls share processes only if they have one directory and environment."""
+    monkeypatch.setenv("WORKYARD_HOME", yard.home)
+    monkeypatch.chdir(yard.home)
+
+
 def run(yard, function, *args, **options):
-    return yard.options(**options).submit(function, *args).result(timeout=100)
+    return submit(yard, function, *args, **options).result(timeout=100)
+
+
+def submit(yard, function, *args, **options):
+    with mock.patch.dict(os.environ, PYTEST_CURRENT_TEST=""):
+        return yard.options(**options).submit(function, *args)
 
 
 def fib(n):
@@ -146,7 +164,7 @@ def above_sleeper(path, depth):
 
 
 def test_status_counts_waiting_parents_apart_and_cancelling_one_stops_all_below(yard, tmp_path):
-    future = yard.submit(above_sleeper, tmp_path / "pid", 1)
+    future = submit(yard, above_sleeper, tmp_path / "pid", 1)
     until((tmp_path / "pid").exists)
     status = yard.status()
 
@@ -166,7 +184,7 @@ def test_a_parent_stops_its_child_when_it(yard, tmp_path, ending):
         assert ending == "cancels"
         return child.cancel()
 
-    assert yard.submit(parent).exception(100) is None or ending == "raises"
+    assert submit(yard, parent).exception(100) is None or ending == "raises"
     until(lambda: not is_alive(int((tmp_path / "pid").read_text())))
 
 
@@ -257,3 +275,41 @@ def test_a_parent_reads_its_childs_reports(yard):
             workyard.current_task().report(step)
 
     assert run(yard, lambda: list(workyard.current_executor().submit(child).reports())) == [0, 1, 2]
+
+
+def test_a_map_with_a_buffer_reads_no_further_than_it_must(yard):
+    def parent():
+        return next(workyard.current_executor().map(abs, itertools.count(5), buffersize=2))
+
+    assert run(yard, parent) == 5
+
+
+def test_a_variable_that_a_parent_has_changed_is_not_silently_lost():
+    Path("program.py").write_text(
+        textwrap.dedent("""
+            import workyard
+
+            SCALE, CONFIG, MODEL = 1, {"rate": 1}, None
+
+            def model():
+                global MODEL
+                MODEL = MODEL or len
+                return MODEL
+
+            def scaled():
+                return SCALE
+
+            def parent():
+                global SCALE
+                yard, SCALE, CONFIG["rate"] = workyard.current_executor(), 5, model()("ab")
+                print(yard.submit(lambda: model()("a") * CONFIG["rate"]).exception())
+                yard.submit(scaled)
+
+            print(workyard.Executor(local_cores=1).submit(parent).exception())
+        """)
+    )
+
+    ended = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True, timeout=100)
+
+    assert ended.stdout.startswith("None\na task has changed SCALE, but its child scaled would see")
+    assert "has changed CONFIG" in ended.stderr and "MODEL" not in ended.stderr

@@ -26,6 +26,7 @@ from workyard.model.children import KEY_BYTES, MOST_DEPTH, Call
 from workyard.model.data import Blob
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Extra, Parent, Spec
+from workyard.nested import variables
 from workyard.nested.conversation import Conversation
 from workyard.nested.futures import ChildFuture
 from workyard.nested.transfers import pieces_of
@@ -79,6 +80,7 @@ class ChildCaller:
         if options.template.nodes > 1:
             raise BadInput("only a command can run on several nodes", "call command() with mpirun or srun")
         call, name = [args, kwargs, None, function], name_of(function)
+        variables.check(function, name)
         is_plain = not (kwargs or options.has_extra or self._streams or self._spec.watched)
         is_named = type(function) is types.FunctionType and home_of(function)
         if is_plain and is_named and _NUMBERS.issuperset(map(type, args)):

@@ -1,14 +1,17 @@
 """`workyard.current_executor()`. docs/long-work.md is the manual."""
 
 import concurrent.futures
+import itertools
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
 from workyard.client.future import Future, Value
 from workyard.client.submission.named_files import program_of
-from workyard.client.submission.options import TaskOptions, command_line
+from workyard.client.submission.options import TaskOptions, check_whole, command_line
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.nested.calls import ChildCaller
 from workyard.nested.conversation import Conversation
@@ -31,6 +34,19 @@ def current_executor() -> "ChildExecutor":
         if not isinstance(current.children, _Children):
             current.children = _Children(task)
         return current.children.executor
+
+
+def _in_order(
+    futures: deque[Future[Value]], later: Iterator[Future[Value]], deadline: float | None
+) -> Iterator[Value]:
+    try:
+        while futures:
+            futures[0].exception(deadline and deadline - time.monotonic())
+            futures.extend(itertools.islice(later, 1))
+            yield futures.popleft().result()
+    finally:
+        if futures:
+            futures[0].owner.cancel(futures)
 
 
 class _Children:
@@ -66,6 +82,20 @@ class ChildExecutor(concurrent.futures.Executor):
     def submit(self, fn: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Future[Value]:
         """Call `fn` on a worker. A future among the arguments is waited for, and replaced by its result."""
         return self._caller.submit(fn, self._options, args, kwargs)
+
+    def map(
+        self,
+        fn: Callable[..., Value],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[Value]:
+        """Results in order. Without `buffersize`, all the calls are submitted before this returns."""
+        window = None if buffersize is None else check_whole(buffersize, "buffersize", 1)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        calls = (self.submit(fn, *args) for args in zip(*iterables, strict=False))
+        return _in_order(deque(itertools.islice(calls, window)), calls, deadline)
 
     def command(self, command: str | bytes | Sequence[Any], /, **options: Any) -> Future[CommandResult]:
         """Run a shell command line, or a list of words that no shell will interpret."""

@@ -78,6 +78,10 @@ class Restorer:
         vars(sys.modules[SCRIPT])["__getattr__"] = self._find_spare
         children.prepare_with(self._for_child)
 
+    @property
+    def manifest(self) -> Manifest | None:
+        return self._current.manifest if self._current else None
+
     def return_to(self, arrived: Arrived) -> bool:
         """False if the process no longer has its variables."""
         entries, serials = self._entries, self._serials

@@ -15,7 +15,9 @@ _UNSENT_BYTES = 64 << 20
 
 
 class TaskProgress:
-    def __init__(self, sessions: Sessions, log: RunLog, to_parent: Callable[[int, list[bytes]], bool]) -> None:
+    def __init__(
+        self, sessions: Sessions, log: RunLog, to_parent: Callable[[int, list[bytes]], bool]
+    ) -> None:
         """`to_parent` takes a report if the task is a child."""
         self._sessions, self._log, self._to_parent = sessions, log, to_parent
         self._latest: dict[int, str] = {}

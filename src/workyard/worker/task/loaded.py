@@ -8,6 +8,7 @@ from workyard.model.data import Blob
 from workyard.model.task import Spec
 from workyard.pickling import loading
 from workyard.snapshot import places
+from workyard.snapshot.manifest import Manifest
 from workyard.snapshot.restoring import Arrived, Restorer, pieces_of
 
 _process: Restorer | None = None
@@ -18,6 +19,11 @@ def _restorer(modules: Blob, find: loading.Find) -> Restorer:
     global _process
     _process = _process or Restorer(loading.view(modules, find))
     return _process
+
+
+def manifest() -> Manifest | None:
+    """That of the function which was last made ready."""
+    return _process.manifest if _process else None
 
 
 def load_initializer(spec: Spec, find: loading.Find) -> Callable[[], None]:
