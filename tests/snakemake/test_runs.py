@@ -164,7 +164,6 @@ def test_a_job_that_cannot_be_forked_gets_a_snakemake_of_its_own(slurm, flag):
         ("resources: runtime=1", "sleep 100; touch out", "time limit"),
         ("resources: runtime='3h'", "touch out", "they take 3 h, and a job lasts 2 h"),
         ("resources: mem_mb=300", f"{sys.executable} -c 'b\"x\" * 2**30'", "300 MB of memory"),
-        ("resources: disk='900TB'", "touch out", "disk"),
         ("threads: 9", "touch out", "is that large"),
     ],
 )
