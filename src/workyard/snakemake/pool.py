@@ -5,7 +5,6 @@ import math
 import os
 import pickle
 import shlex
-import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -23,6 +22,8 @@ from workyard.snakemake.needs import Options
 from workyard.system.environment import pack, search_paths
 
 _QUEUES = ("slurm", "condor", "pbs", "sge", "lsf")
+_UNLIMITED_WORKERS = 100_000
+"""For `--jobs unlimited`."""
 _USABLE_PART = 0.8
 """Of a worker's wall time. Some has always passed when it is offered a task."""
 
@@ -69,9 +70,9 @@ class Pool:
         self._args = args = _read_flags(workflow.executor_settings)
         self._directory = os.fsencode(workflow.workdir_init)
         self._on_ended, self._warn = on_ended, warn
-        if args.on in _QUEUES and args.factory_max_workers is None and workflow.nodes < sys.maxsize:
+        if args.on in _QUEUES and args.factory_max_workers is None:
             # `--jobs` is the limit that Snakemake's users set.
-            args.factory_max_workers = workflow.nodes
+            args.factory_max_workers = min(workflow.nodes, _UNLIMITED_WORKERS)
         self._factory = factory_flags.from_args(args)
         if self._factory:
             self._factory.check()
