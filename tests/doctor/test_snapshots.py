@@ -15,7 +15,7 @@ def worker(host, **state):
     return status.WorkerStatus(offer=Offer(worker=host, host=host, resources=Resources(4)), **state)
 
 
-def findings(tasks=TASKS, category=None, **changes):
+def findings(tasks=TASKS, category=None, state="running", **changes):
     healthy = status.Snapshot(
         run=status.RunInfo(name="scan", run="r"),
         at=1000,
@@ -27,7 +27,7 @@ def findings(tasks=TASKS, category=None, **changes):
         workers=[worker("a", succeeded=50), worker("b", succeeded=50)],
         times=status.ManagerTimes(internal_s=1, polling_s=999),
     )
-    report = diagnose(replace(healthy, **changes))
+    report = diagnose(replace(healthy, **changes), state)
     return {each.rule: f"{each.title}\n{each.evidence}\n{each.next_step}" for each in report.findings}
 
 
@@ -97,8 +97,8 @@ def test_failures_come_with_their_cause_and_a_task_to_look_at():
 
 def test_a_run_that_ended_early_can_be_resumed():
     assert (
-        "8 tasks unfinished"
-        in findings(run=status.RunInfo(name="scan", run="r", ended_at=1000))["unfinished"]
+        "8 tasks not done"
+        in findings(state="stopped", run=status.RunInfo(name="scan", run="r", ended_at=1000))["unfinished"]
     )
 
 

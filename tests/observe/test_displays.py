@@ -4,7 +4,6 @@ import asyncio
 import itertools
 from pathlib import Path
 
-import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from textual.widgets import DataTable, Static
 
@@ -17,7 +16,6 @@ from workyard.model.records import Began, Sampled, WorkerJoined, WorkerLeft
 from workyard.model.resources import Resources
 from workyard.model.status import RunInfo, Snapshot
 from workyard.observe.history import RunHistory
-from workyard.observe.pace import Pace
 from workyard.observe.runs import open_run
 from workyard.observe.top import Top
 from workyard.observe.watch import RunWatch
@@ -61,17 +59,6 @@ def test_the_notebook_display_follows_an_executor(monkeypatch):
     assert options["update"] and options["transient"] == shown[0][1]["transient"]
     assert "(finished): 2 of 2 tasks ended" in page["text/html"]
     assert "&lt;b&gt;" in page["text/html"] and "'<b>'" not in page["text/html"]
-
-
-def test_the_time_left_follows_a_change_of_speed_and_not_each_wave():
-    sped_up, waves = Pace(0), Pace(0)
-    for second in range(1, 1001):
-        sped_up.note(second, second + 9 * max(0, second - 700))
-    for second in range(1, 7001):
-        waves.note(second, 100 * (second // 600))
-    assert sped_up.left_s(1000) == pytest.approx(100)
-    assert waves.left_s(100) == pytest.approx(600, rel=0.3)
-    assert Pace(0).left_s(5) is None
 
 
 def test_a_long_history_stays_small_and_knows_how_workers_left():

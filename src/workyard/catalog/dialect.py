@@ -9,6 +9,7 @@ import math
 import re
 import zlib
 from typing import Any
+from urllib.parse import unquote
 
 from workyard.model.errors import BadInput
 
@@ -19,6 +20,7 @@ COMPRESSED = b"\x1a"
 
 _ESCAPE = re.compile(rb"\\(?:uffffff([0-9a-fA-F]{2})|(')|.)", re.DOTALL)
 _UNREADABLE = re.compile(rb"[\0\x80-\xff]")
+_ENCODED = re.compile(r"%[C-F][0-9A-F](?:%[89AB][0-9A-F])+")
 
 
 def _standard_escape(found: re.Match[bytes]) -> bytes:
@@ -60,6 +62,11 @@ def to_ascii(text: str) -> str:
     if text.isascii() and "\0" not in text:
         return text
     return _UNREADABLE.sub(lambda found: b"%%%02X" % found[0][0], text.encode(errors="replace")).decode()
+
+
+def from_ascii(text: str) -> str:
+    """The reverse of `to_ascii`, for showing to people."""
+    return _ENCODED.sub(lambda found: unquote(found[0]), text)
 
 
 def dumps(value: Any) -> bytes:

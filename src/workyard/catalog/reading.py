@@ -1,12 +1,23 @@
 """Read a manager's record from any release, trusting none of its types. The reverse of `record`."""
 
-from typing import Any
+from typing import Any, Literal
 
-from workyard.catalog.dialect import Record, records_in
+from workyard.catalog.dialect import Record, from_ascii, records_in
 from workyard.model.resources import POSITIONAL, Resources
-from workyard.model.status import CategoryStatus, ManagerTimes, RunInfo, Snapshot, TaskCounts, WorkerCounts
+from workyard.model.status import (
+    CategoryStatus,
+    Forecast,
+    ManagerTimes,
+    RunInfo,
+    Snapshot,
+    TaskCounts,
+    WorkerCounts,
+)
 
 _LARGEST = 2**63
+_OVERDUE_S = 150.0
+"""Workyard's managers and Work Queue's report once a minute."""
+_HELD_BACK: tuple[Literal["probing", "halted"], ...] = ("probing", "halted")
 _OTHER_SPELLINGS = {
     "workers_connected": ("total_workers_connected", "workers"),
     "workers_idle": ("workers_ready",),
@@ -56,7 +67,7 @@ class Reading:
 
     def text(self, key: str) -> str:
         value = self.get(key)
-        return str(value) if isinstance(value, str | int | float) else ""
+        return from_ascii(str(value)) if isinstance(value, str | int | float) else ""
 
     def resources(self, view: str) -> Resources:
         return Resources(*(self.count(f"{name}_{view}") for name in POSITIONAL))
@@ -94,10 +105,16 @@ class Reading:
         return None
 
 
+def is_overdue(record: Record, now: float) -> bool:
+    """Whether a manager that has not said that it ended has missed two reports."""
+    return "endtime" not in record and now - Reading(record).count("lastheardfrom") > _OVERDUE_S
+
+
 def snapshot_of(record: Record) -> Snapshot:
     """As much of a run as its catalog record shows. What the record lacks is zero or empty."""
     read = Reading(record)
     cores_each = read.each_task_holds("cores") or 1.0
+    tasks, tasks_left = _tasks(read, cores_each), read.count("tasks_left")
     return Snapshot(
         run=RunInfo(
             name=read.text("project"),
@@ -111,18 +128,22 @@ def snapshot_of(record: Record) -> Snapshot:
             ended_at=read.number("endtime"),
         ),
         at=read.count("lastheardfrom"),
-        tasks=_tasks(read, cores_each),
+        tasks=tasks,
         pool=_pool(read),
         categories=[
             CategoryStatus(
                 name=each.text("category"),
+                state=next((state for state in _HELD_BACK if state == each.text("state")), "open"),
                 tasks=_tasks(each, cores_each),
                 workers_able=each.count("workers_able"),
             )
             for each in read.categories
         ],
         blocked_hosts=read.blocked_hosts,
-        tasks_left=read.count("tasks_left"),
+        tasks_left=tasks_left,
+        tasks_abandoned=max(0, read.count("tasks_expected") - tasks.submitted - tasks_left),
+        is_total_known=read.get("tasks_expected") != -1,
+        forecast=Forecast(per_s=read.number("tasks_per_second"), left_s=read.number("seconds_left")),
         times=ManagerTimes(
             send_s=read.seconds("time_send"),
             receive_s=read.seconds("time_receive"),

@@ -35,6 +35,7 @@ def manager_record(snapshot: Snapshot) -> Record:
         **task_counts(snapshot.tasks),
         "tasks_complete": snapshot.tasks.succeeded,
         "tasks_left": snapshot.tasks_left,
+        **_progress(snapshot),
         **_times(snapshot),
         "bytes_sent": snapshot.bytes_sent,
         "bytes_received": snapshot.bytes_received,
@@ -152,6 +153,15 @@ def task_counts(tasks: TaskCounts) -> Record:
         "core_hours_measured": round(tasks.measured_core_s / 3600, 6),
         "cpu_hours": round(tasks.cpu_s / 3600, 6),
     }
+
+
+def _progress(snapshot: Snapshot) -> Record:
+    figures = {
+        "tasks_expected": snapshot.total if snapshot.is_total_known else -1,
+        "tasks_per_second": snapshot.forecast.per_s,
+        "seconds_left": snapshot.forecast.left_s,
+    }
+    return {key: round(value, 6) for key, value in figures.items() if value is not None}
 
 
 def _times(snapshot: Snapshot) -> Record:

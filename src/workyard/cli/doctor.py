@@ -62,7 +62,4 @@ def _is_saved_record(target: str) -> bool:
 
 def _of_run(source: ObservedRun) -> DoctorReport:
     with source:
-        if source.record:
-            return diagnose_record(source.record)
-        snapshot = source.snapshot()
-        return diagnose(snapshot, died=source.state == "died")
+        return diagnose(source.snapshot(), source.state, source.record)

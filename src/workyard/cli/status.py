@@ -92,9 +92,8 @@ def _describe(found: ObservedRun, as_json: bool) -> None:
             {"task": show_id(it.id), "category": it.category, "report": it.report} for it in reported
         ]:
             parts.append(table_text(rows))
-        parts += [
-            view.one_line(f"{it.waiting:,} of {it.category} wait: {it.unfit}")
-            for it in snapshot.demand
-            if it.unfit
-        ][:3]
+        unfit = [f"{it.waiting:,} of {it.category} wait: {it.unfit}" for it in snapshot.demand if it.unfit]
+        parts += map(view.one_line, unfit[:_SHOWN])
+        if len(unfit) > _SHOWN:
+            parts.append(f"and {len(unfit) - _SHOWN:,} more kinds fit no worker (--state waiting)")
     print("\n\n".join(parts))

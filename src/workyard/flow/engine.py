@@ -153,6 +153,7 @@ class FlowDriver:
             due = self._take_due(min(_SUBMITTED_AT_ONCE, window.size - self._submitted + self._ended))
             for number in due:
                 self._submit(number, deleted)
+            window.expect(total - self._submitted)
             if self._options.on_submitted and (not due or self._submitted == total):
                 self._options.on_submitted(self._session)
                 self._options.on_submitted = None
@@ -259,8 +260,7 @@ class FlowDriver:
             self._is_log_taken = True
             makeflow_log.mark_taken(self._options.log_path)
         if self._ended < len(self._order) and (snapshot := window.poll()):
-            if len(self._order) > window.size:
-                window.expect(len(self._order) - self._submitted)
+            self._report.forecast = snapshot.forecast
             self._fail_what_cannot_fit(snapshot)
 
     def _listen(self) -> None:

@@ -11,10 +11,11 @@ from workyard.flow.options import FlowOptions
 from workyard.model.errors import printable
 from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail, Outcome
+from workyard.model.status import Forecast
 from workyard.model.task import show_id
 from workyard.model.units import count, show_duration, show_path
 from workyard.observe.console import Console
-from workyard.observe.pace import Pace
+from workyard.observe.progress import forecast_words
 from workyard.observe.text import indented
 
 _GROUPS_SHOWN = 10
@@ -48,7 +49,7 @@ class FlowReport:
         self._unplaced_in = b""
         self._groups: dict[tuple[str, str], _Group] = {}
         self._began = time.monotonic()
-        self._pace = Pace(self._began)
+        self.forecast = Forecast()
 
     def line(self, text: str) -> None:
         self.console.write(printable(text).encode() + b"\n")
@@ -129,10 +130,9 @@ class FlowReport:
         if self.console.due_in_s:
             return
         ended = self._done.total() + self._failed.total()
-        self._pace.note(time.monotonic(), ended - self._reused)
         unfinished = [name for name, total in self._totals.items() if self._done[name] < total]
         parts = [self._category(name) for name in unfinished[:_CATEGORIES_SHOWN]]
-        words = self._pace.words(self._totals.total() - ended)
+        words = forecast_words(self.forecast)
         self.console.progress(", ".join([*parts, *words]), ended / max(1, self._totals.total()))
 
     def _category(self, name: str) -> str:

@@ -39,7 +39,7 @@ class Usage(Struct, array_like=True, gc=False):
     cpu_s: float = 0.0
     memory_mb: float = 0.0
     disk_mb: float = 0.0
-    """Memory and disk are peaks."""
+    """Memory and disk are peaks. Memory is zero if the task was too brief and small to be measured."""
 
 
 class Detail(Struct, omit_defaults=True, kw_only=True):

@@ -9,6 +9,8 @@ from workyard.model.offer import Offer
 from workyard.model.resources import Allocation, Resources
 from workyard.model.units import count
 
+_NEVER_STARTED = ("parent_failed", "unfit")
+
 
 class TaskCounts(Struct, kw_only=True):
     """submitted = blocked + waiting + on_workers + held + succeeded + failed + cancelled."""
@@ -52,12 +54,29 @@ class TaskCounts(Struct, kw_only=True):
     def unfinished(self) -> int:
         return self.blocked + self.waiting + self.on_workers + self.held
 
+    @property
+    def halted(self) -> int:
+        """The failures that were never started, since their category was halted."""
+        return self.failed_by_cause.get("halted", 0)
+
+    @property
+    def done(self) -> int:
+        """Those that have a result of their own, good or bad."""
+        return self.succeeded + self.failed - self.halted
+
+    @property
+    def ran(self) -> int:
+        """Those of `done` that took a worker's time under this manager."""
+        return self.done - self.reused - sum(self.failed_by_cause.get(cause, 0) for cause in _NEVER_STARTED)
+
 
 class WorkerCounts(Struct, kw_only=True):
     connected: int = 0
     busy: int = 0
     able: int = 0
     """Large enough for the largest request so far."""
+    unusable: int = 0
+    """Draining, blocked or quarantined."""
     quarantined: int = 0
     joined: int = 0
     """joined = connected + released + idled_out + evicted + fast_aborted + lost."""
@@ -188,6 +207,16 @@ class Restarts(Struct, frozen=True):
         return f"{how_many} {'was' if self.tasks == 1 else 'were'} started again in place"
 
 
+class Forecast(Struct, frozen=True, kw_only=True):
+    """What is not known is None."""
+
+    per_s: float | None = None
+    """Tasks that end in a second: of late, or over the whole run once it has ended."""
+    left_s: float | None = None
+    obstacle: str = ""
+    """Why some tasks cannot run as things stand."""
+
+
 class RunInfo(Struct, kw_only=True):
     name: str
     run: str
@@ -235,6 +264,11 @@ class Snapshot(Struct, kw_only=True):
     # The scheduler fills in the fields above, and the manager those below.
     tasks_left: int = 0
     """The program's estimate of what it has yet to submit."""
+    tasks_abandoned: int = 0
+    """Those that it had meant to submit, when it stopped reading their input."""
+    is_total_known: bool = True
+    """False while an input of unknown length is not read to its end."""
+    forecast: Forecast = Forecast()
     tasks_as_clients: list[int] = []
     """Running tasks that have connected to this run as a program would, and so keep their cores."""
     factories: list[FactoryStatus] = []
@@ -245,6 +279,10 @@ class Snapshot(Struct, kw_only=True):
     bytes_received: int = 0
     transfer_s: float = 0.0
     """Summed over transfers, which may overlap."""
+
+    @property
+    def total(self) -> int:
+        return self.tasks.submitted + self.tasks_left + self.tasks_abandoned
 
 
 def after_the_end(snapshot: Snapshot) -> Snapshot:
@@ -259,7 +297,7 @@ def after_the_end(snapshot: Snapshot) -> Snapshot:
         )
 
     pool, none = snapshot.pool, Resources()
-    pool = replace(pool, connected=0, busy=0, able=0, released=pool.released + pool.connected)
+    pool = replace(pool, connected=0, busy=0, able=0, unusable=0, released=pool.released + pool.connected)
     return replace(
         snapshot,
         tasks=stopped(snapshot.tasks),
@@ -270,6 +308,7 @@ def after_the_end(snapshot: Snapshot) -> Snapshot:
             for each in snapshot.workers
         ],
         demand=[],
+        forecast=snapshot.forecast if snapshot.run.ended_at else Forecast(),
         pool_resources_in_use=none,
     )
 

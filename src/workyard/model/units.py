@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Iterable
 
 from workyard.model.errors import BadInput
@@ -104,6 +105,10 @@ def show_duration(seconds: float) -> str:
         if seconds >= least:
             return f"{seconds / scale:.1f}".removesuffix(".0") + f" {unit}"
     return f"{seconds * 1000:.3g} ms" if seconds else "0 s"
+
+
+def show_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(min(max(at, 0), 2**35)))
 
 
 def count(number: float, noun: str) -> str:

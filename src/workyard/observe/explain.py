@@ -11,7 +11,7 @@ from workyard.model.errors import BadInput, printable
 from workyard.model.result import Detail, Outcome
 from workyard.model.status import TaskStatus
 from workyard.model.task import show_id
-from workyard.model.units import show_duration, show_size
+from workyard.model.units import show_duration, show_size, show_time
 from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import (
     PastAttempt,
@@ -22,7 +22,7 @@ from workyard.observe.task_history import (
     task_histories,
 )
 from workyard.observe.text import indented
-from workyard.observe.view import one_line, show_time
+from workyard.observe.view import one_line
 from workyard.pickling.interpreter import log_records
 
 _TAIL_BYTES = 4000

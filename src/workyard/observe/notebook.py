@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from workyard.model.errors import WorkyardError
 from workyard.model.status import Snapshot, after_the_end
 from workyard.observe.console import Console
-from workyard.observe.pace import Pace
+from workyard.observe.progress import RunState, ending_of
 from workyard.observe.text import failure_texts, overview_text
 from workyard.observe.view import Overview, overview
 
@@ -24,7 +24,7 @@ _REFRESH_S = 0.5
 def progress(yard: "Executor") -> None:
     """Show the executor's progress in this cell or on stderr, until the executor is shut down."""
     display = _Display(yard)
-    yard.on_drained(lambda: display.refresh("finished"))
+    yard.on_drained(lambda: display.refresh(is_over=True))
     threading.Thread(target=display.follow, name="workyard-progress", daemon=True).start()
 
 
@@ -33,24 +33,25 @@ class _Display:
         # A display must not keep alive an executor that the notebook has dropped.
         self._yard = weakref.ref(yard)
         self._lock = threading.Lock()
-        self._shown, self._state = yard.status(), "running"
-        self._pace = Pace(self._shown.run.started_at)
+        self._shown = yard.status()
+        self._state: RunState = "running"
         in_ipython = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
         self._place = _Cell() if in_ipython else _Terminal()
-        self._place.show(self._shown, self._state, self._pace)
+        self._place.show(self._shown, self._state)
 
     def follow(self) -> None:
         while self._state == "running":
             time.sleep(_REFRESH_S)
-            self.refresh("running")
+            self.refresh(is_over=False)
 
-    def refresh(self, state: str) -> None:
+    def refresh(self, is_over: bool) -> None:
         with self._lock:
             if self._state != "running":
                 return
             latest = self._latest()
-            self._shown, self._state = latest or self._shown, state if latest else "stopped"
-            self._place.show(self._shown, self._state, self._pace)
+            self._shown = latest or self._shown
+            self._state = "gone" if not latest else ending_of(latest) if is_over else "running"
+            self._place.show(self._shown, self._state)
 
     def _latest(self) -> Snapshot | None:
         with contextlib.suppress(WorkyardError):
@@ -65,31 +66,31 @@ class _Cell:
         self._handle = DisplayHandle()
         self._drawn: object = None
 
-    def show(self, snapshot: Snapshot, state: str, pace: Pace) -> None:
-        if self._drawn != (now := (snapshot.tasks, snapshot.pool, state)):
+    def show(self, snapshot: Snapshot, state: RunState) -> None:
+        if self._drawn != (now := (snapshot.tasks, snapshot.pool, snapshot.forecast.left_s is None, state)):
             draw = self._handle.update if self._drawn else self._handle.display
             self._drawn = now
-            draw(_bundle(snapshot, state, pace), raw=True)
+            draw(_bundle(snapshot, state), raw=True)
 
 
 class _Terminal:
     def __init__(self) -> None:
         self._console = Console()
 
-    def show(self, snapshot: Snapshot, state: str, pace: Pace) -> None:
-        view = _overview(snapshot, state, pace)
+    def show(self, snapshot: Snapshot, state: RunState) -> None:
+        view = _overview(snapshot, state)
         if state == "running":
-            self._console.progress(view.headline, (view.succeeded + view.failed) / max(1, view.total))
+            self._console.progress(view.headline, None if view.percent is None else view.percent / 100)
         else:
             self._console.say(view.headline)
 
 
-def _overview(snapshot: Snapshot, state: str, pace: Pace) -> Overview:
-    return overview(snapshot if state == "running" else after_the_end(snapshot), state, pace)
+def _overview(snapshot: Snapshot, state: RunState) -> Overview:
+    return overview(snapshot if state == "running" else after_the_end(snapshot), state)
 
 
-def _bundle(snapshot: Snapshot, state: str, pace: Pace) -> dict[str, str]:
-    view = _overview(snapshot, state, pace)
+def _bundle(snapshot: Snapshot, state: RunState) -> dict[str, str]:
+    view = _overview(snapshot, state)
     failures = list(failure_texts(snapshot, 3, messages=False))
     return {"text/plain": "\n".join([overview_text(view), *failures]), "text/html": _html(view, failures)}
 

@@ -16,12 +16,15 @@ from workyard.journal.directory import RunDirectory
 from workyard.model.errors import BadInput, Refused, Unreachable, say
 from workyard.model.settings import RUNS
 from workyard.model.status import RunInfo, Snapshot, TaskStatus, after_the_end
+from workyard.observe.progress import RunState, ending_of
 from workyard.wire.requests import GetStatus, ListTasks, Query
 
 if TYPE_CHECKING:
     from workyard.client.session.connection import Connection, Target
+    from workyard.observe.listed import ListedRun
 
-_DIAL_S = 5.0
+_PATIENCE_S = 5.0
+"""A manager that takes longer to connect or to give its status is silent."""
 _REDIAL_S = 2.0
 
 
@@ -37,15 +40,20 @@ class ObservedRun:
         name: str,
         target: "Target | None" = None,
         directory: RunDirectory | None = None,
-        record: Record | None = None,
+        listed: "ListedRun | None" = None,
     ) -> None:
-        self.name, self.directory, self.record = name, directory, record
+        self.name, self.directory, self.listed = name, directory, listed
         self._target = target
         self._connection: Connection | LoopbackConnection | None = None
         self._dialled_at = -_REDIAL_S
-        self._last = _snapshot_of(record) if record else None
-        self._answered = False
+        self._last: Snapshot | None = None
+        self._answered = self._timed_out = False
         self._trouble: Exception | None = None
+
+    @property
+    def record(self) -> Record | None:
+        """Its catalog record, if that is all there is to go by."""
+        return self.listed.record if self.listed and not self._target else None
 
     @property
     def live(self) -> bool:
@@ -56,54 +64,65 @@ class ObservedRun:
     def _dial(self) -> None:
         listed = _manager_of(self.directory) if self.directory else None
         if target := listed or self._target:
+            began = time.monotonic()
             try:
                 self._connection = _connect(target)
             except (Unreachable, Refused) as error:
-                self._trouble = error
+                self._note_trouble(error, began)
             else:
                 self.name, self._target = self._connection.run.name or self.name, target
                 self.directory = _directory_of(self._connection.run) or self.directory
         self._dialled_at = time.monotonic()
 
-    def ask(self, query: Query, answer_type: Any = Any) -> Any:
+    def _note_trouble(self, error: Exception, asked_at: float) -> None:
+        """The host of a manager that has gone says so at once. A frozen one leaves the caller waiting."""
+        self._trouble, self._timed_out = error, time.monotonic() - asked_at >= _PATIENCE_S
+
+    def ask(self, query: Query, answer_type: Any = Any, timeout_s: float = 20.0) -> Any:
         if not self.live or not self._connection:
             raise Unreachable(f"{self.name} is not running{self._why_not()}", hint="workyard status")
+        began = time.monotonic()
         try:
-            return self._connection.ask(query, answer_type, timeout_s=20)
+            return self._connection.ask(query, answer_type, timeout_s)
         except Unreachable as error:
-            self._trouble = error
+            self._note_trouble(error, began)
             self.close()
             raise
 
     def _why_not(self) -> str:
         return f" ({self._trouble.args[0]})" if self._trouble else ""
 
-    def ask_if_live(self, query: Query, answer_type: Any) -> Any:
+    def ask_if_live(self, query: Query, answer_type: Any, timeout_s: float = 20.0) -> Any:
         with contextlib.suppress(Unreachable):
-            return self.ask(query, answer_type)
+            return self.ask(query, answer_type, timeout_s)
         return None
 
     def snapshot(self, workers: bool = True) -> Snapshot:
-        answer = self.ask_if_live(GetStatus(workers), Snapshot)
+        answer = self.ask_if_live(GetStatus(workers), Snapshot, _PATIENCE_S)
         self._answered = answer is not None
-        self._last = answer or (self.directory and self.directory.checked_snapshot()) or self._last
+        self._last = answer or self._newest_left()
         if self._last is None:
             raise Unreachable(f"{self.name} does not answer{self._why_not()}, and has saved no status")
         return after_the_end(self._last) if self.state in ("died", "gone") else self._last
 
+    def _newest_left(self) -> Snapshot | None:
+        if self.listed and self.record:
+            return self.listed.snapshot()
+        saved, last = self.directory.checked_snapshot() if self.directory else None, self._last
+        return last if last and (not saved or saved.at < last.at) else saved
+
     @property
-    def state(self) -> str:
+    def state(self) -> RunState:
         """As of the last snapshot."""
         if self._answered:
             return "running"
         if self._last and self._last.run.ended_at is not None:
-            tasks = self._last.tasks
-            return "finished" if tasks.succeeded + tasks.failed == tasks.submitted else "stopped"
-        if self.record:
-            return "listed"
+            return ending_of(self._last)
+        if self.listed and self.record:
+            return self.listed.state
         if self.directory:
             return "silent" if self.directory.seems_in_use() else "died"
-        return "gone"
+        return "silent" if self._timed_out else "gone"
 
     def tasks(self, **which: Any) -> list[TaskStatus]:
         """The unfinished tasks of a live run, chosen as by ListTasks."""
@@ -134,27 +153,17 @@ class ObservedRun:
 
 # The catalog and asyncio are imported where they are used, since a look at a run on this host needs neither.
 def _connect(target: "Target") -> "Connection | LoopbackConnection":
-    if isinstance(target, RunInfo) and (connection := LoopbackConnection.open(target, _DIAL_S)):
+    if isinstance(target, RunInfo) and (connection := LoopbackConnection.open(target, _PATIENCE_S)):
         return connection
     from workyard.client.session.connection import Connection
 
-    return Connection(target, timeout_s=_DIAL_S)
+    return Connection(target, timeout_s=_PATIENCE_S)
 
 
-def _snapshot_of(record: Record) -> Snapshot:
-    from workyard.catalog.reading import snapshot_of
+def _in_catalogs(catalog: str | None, name: str | None = None) -> list["ListedRun"]:
+    from workyard.observe.listed import listed_runs
 
-    return snapshot_of(record)
-
-
-def _in_catalogs(catalog: str | None, name: str, regex: bool = False) -> list[Record]:
-    import asyncio
-
-    from workyard.catalog.client import catalog_hosts
-    from workyard.catalog.discovery import manager_records
-
-    hosts = catalog_hosts(catalog)
-    return asyncio.run(manager_records(hosts, name, regex=regex)) if hosts else []
+    return listed_runs(catalog, name)
 
 
 def _manager_of(directory: RunDirectory) -> RunInfo | None:
@@ -170,6 +179,10 @@ def _directory_of(run: RunInfo) -> RunDirectory | None:
     return directory if run.directory and os.path.exists(directory.journal) else None
 
 
+def _place(run: ObservedRun) -> str | None:
+    return os.path.realpath(run.directory.path) if run.directory else None
+
+
 def _of_manager(run: RunInfo) -> ObservedRun:
     return ObservedRun(run.name or f"{run.host}:{run.port}", run, _directory_of(run))
 
@@ -178,8 +191,8 @@ def _of_directory(directory: RunDirectory) -> ObservedRun:
     return ObservedRun(directory.path.name, directory=directory)
 
 
-def _of_record(record: Record) -> ObservedRun:
-    return ObservedRun(str(record.get("project")), record=record)
+def _of_listed(listed: "ListedRun") -> ObservedRun:
+    return ObservedRun(listed.name, listed=listed)
 
 
 def open_run(name: str | None, catalog: str | None = None) -> ObservedRun:
@@ -194,15 +207,15 @@ def open_run(name: str | None, catalog: str | None = None) -> ObservedRun:
         return run
     from workyard.catalog.discovery import from_record
 
-    records = _in_catalogs(catalog, name)
-    if not records:
+    listed = next(iter(_in_catalogs(catalog, name)), None)
+    if not listed:
         where = "the catalog" if catalog else f"your live runs or in {RUNS}/ here"
         raise NoSuchRun(f"there is no run called {name!r} in {where}", hint="workyard status lists the runs")
-    found = from_record(records[0])
-    for host, port in found.addresses if found and found.native and "endtime" not in records[0] else ():
-        if (run := ObservedRun(name, f"{host}:{port}")).live:
+    found = from_record(listed.record)
+    for host, port in found.addresses if found and found.native and "endtime" not in listed.record else ():
+        if (run := ObservedRun(name, f"{host}:{port}", listed=listed)).live:
             return run
-    return _of_record(records[0])
+    return _of_listed(listed)
 
 
 def _own(name: str) -> ObservedRun | None:
@@ -213,6 +226,7 @@ def _own(name: str) -> ObservedRun | None:
     if ":" in name:
         return ObservedRun(name, name)
     listed = [_of_manager(run) for run in registry.managers() if run.name == name]
+    listed = [run for run in listed if not (journaled and _place(run) == _place(journaled))]
     if found := next((run for run in listed if run.live), journaled or next(iter(listed), None)):
         return found
     elsewhere = RunDirectory(registry.remembered(name).resolve())
@@ -238,20 +252,21 @@ def every_run(catalog: str | None = None, with_catalog: bool = True) -> list[Obs
     managers = [] if catalog else registry.managers()
     if not catalog:
         runs = [_of_manager(run) for run in managers]
-        places = {os.path.realpath(run.directory.path) for run in runs if run.directory}
+        places = set(map(_place, runs))
         runs += [
             _of_directory(it) for it in directories.runs(Path()) if os.path.realpath(it.path) not in places
         ]
     if with_catalog:
         try:
-            records = _in_catalogs(catalog, ".*", regex=True)
+            listed = _in_catalogs(catalog)
         except Unreachable as error:
             if catalog:
                 raise
             say(str(error))
-            records = []
-        own = {(run.name, str(run.port)) for run in managers}
-        runs += [_of_record(it) for it in records if (it.get("project"), str(it.get("port"))) not in own]
+            listed = []
+        saved = (run.directory.snapshot() for run in runs if listed and run.directory)
+        own = [*managers, *(last.run for last in saved if last)]
+        runs += [_of_listed(it) for it in listed if not any(map(it.is_or_precedes, own))]
     return runs
 
 

@@ -25,7 +25,10 @@ def table_text(rows: list[Row]) -> str:
 
 def overview_text(view: Overview) -> str:
     facts = (f"  {label:<11} {text}" for label, text in view.facts)
-    return "\n".join([f"{view.name} ({view.state}): {view.headline}", *facts])
+    warning = textwrap.wrap(
+        view.warning, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+    )
+    return "\n".join([f"{view.name} ({view.state}): {view.headline}", *warning, *facts])
 
 
 def indented(text: str, depth: int = 4) -> str:

@@ -80,7 +80,8 @@ class Top(App[None]):
                 style = "red" if finding.severity == "critical" else "yellow"
                 text.append(f"\n  {'Doctor':<11} {printable(finding.title)}", style)
         self.query_one("#overview", Static).update(text)
-        self.query_one(ProgressBar).update(total=view.total or 1, progress=view.succeeded + view.failed)
+        self.query_one(ProgressBar).update(total=100, progress=view.percent or 0)
+        self.query_one(ProgressBar).display = view.percent is not None
         self.query_one(Sparkline).data = [0, *(sample.cores_in_use for sample in samples)]
         grids = (picture.categories, picture.workers, picture.tasks, grid(picture.failures))
         for tab, table in zip(_TABLES, grids, strict=True):

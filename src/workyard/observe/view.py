@@ -1,6 +1,5 @@
 """A snapshot in words and tables. The terminal, the dashboard and the notebook all show these."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,8 +10,8 @@ from workyard.model.errors import printable
 from workyard.model.resources import Resources, is_size, show_amount, show_number
 from workyard.model.status import Snapshot, TaskCounts
 from workyard.model.task import show_id
-from workyard.model.units import MB, count, show_duration, show_size
-from workyard.observe.pace import Pace
+from workyard.model.units import MB, count, show_duration, show_size, show_time
+from workyard.observe.progress import RunState, forecast_words, percent_done, show_age, trouble
 
 Row = dict[str, Any]
 """Plain values under the names that `--json` prints and `--where` takes."""
@@ -32,6 +31,9 @@ class Overview(Struct, kw_only=True):
     name: str
     state: str
     headline: str
+    percent: int | None
+    warning: str
+    """Why the figures are not those of a live or a finished run, and what to do."""
     total: int
     succeeded: int
     failed: int
@@ -44,26 +46,24 @@ def one_line(text: str) -> str:
     return printable(cut).replace("\n", "\\n").replace("\t", " ")
 
 
-def show_time(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(at, 0), 2**35)))
-
-
-def overview(snapshot: Snapshot, state: str, pace: Pace | None = None) -> Overview:
-    """`pace` carries what earlier snapshots showed. Without it, the rate is the whole run's."""
-    tasks = snapshot.tasks
-    total, ended = tasks.submitted + snapshot.tasks_left, tasks.succeeded + tasks.failed + tasks.cancelled
-    pace = pace if pace and state == "running" else Pace(snapshot.run.started_at)
-    pace.note(snapshot.run.ended_at or snapshot.at, tasks.succeeded + tasks.failed - tasks.reused)
-    words = [f"{ended:,} of {count(total, 'task')} ended", *_some(failed=tasks.failed)]
+def overview(snapshot: Snapshot, state: RunState) -> Overview:
+    tasks, total = snapshot.tasks, count(snapshot.total, "task")
+    failed = tasks.failed - tasks.halted
+    words = [f"{tasks.done:,} of {'' if snapshot.is_total_known else 'at least '}{total} ended"]
+    words += _some(failed=failed, halted=tasks.halted, cancelled=tasks.cancelled)
+    words += [] if state in ("silent", "overdue") else forecast_words(snapshot.forecast)
+    found = trouble(snapshot, state)
     return Overview(
         name=one_line(snapshot.run.name or "Workyard"),
         state=state,
-        headline=", ".join(words + pace.words(total - ended if state == "running" else 0)),
-        total=total,
+        headline=", ".join(words),
+        percent=percent_done(snapshot),
+        warning=printable(f"{found.title}. {found.evidence} {found.next_step}") if found else "",
+        total=snapshot.total,
         succeeded=tasks.succeeded,
-        failed=tasks.failed + tasks.cancelled,
+        failed=failed,
         running=tasks.running if state in ("running", "listed") else 0,
-        facts=[(label, one_line(text)) for label, text in _facts(snapshot) if text],
+        facts=[(label, one_line(text)) for label, text in _facts(snapshot, state) if text],
     )
 
 
@@ -71,8 +71,9 @@ def _some(**counts: int) -> list[str]:
     return [f"{number:,} {word.replace('_', ' ')}" for word, number in counts.items() if number]
 
 
-def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
+def _facts(snapshot: Snapshot, state: RunState) -> Iterable[tuple[str, str]]:
     run, tasks, pool = snapshot.run, snapshot.tasks, snapshot.pool
+    yield "Record", f"from {show_age(snapshot)}" if state == "listed" else ""
     ended = _some(succeeded=tasks.succeeded, of_them_reused=tasks.reused, failed=tasks.failed)
     yield "Ended", ", ".join(ended + _some(cancelled=tasks.cancelled))
     yield "Causes", ", ".join(_some(**tasks.failed_by_cause))
@@ -80,7 +81,8 @@ def _facts(snapshot: Snapshot) -> Iterable[tuple[str, str]]:
     parents = {"waiting for children": tasks.with_children}
     blocked = tasks.blocked - tasks.with_children
     to_come = _some(running=tasks.running, **parents, waiting=queued, blocked=blocked, held=tasks.held)
-    yield "Unfinished", ", ".join(to_come + _some(not_yet_submitted=snapshot.tasks_left))
+    to_come += _some(not_submitted=snapshot.tasks_left + snapshot.tasks_abandoned)
+    yield "Unfinished", ", ".join(to_come)
     here = _some(
         connected=pool.connected, busy=pool.busy, quarantined=pool.quarantined if pool.connected else 0
     )
@@ -129,6 +131,7 @@ def _counts(tasks: TaskCounts) -> Row:
         "running": tasks.running,
         "succeeded": tasks.succeeded,
         "failed": tasks.failed,
+        "cancelled": tasks.cancelled,
     }
 
 
@@ -142,6 +145,7 @@ def run_row(name: str, snapshot: Snapshot, state: str) -> Row:
         "host": run.host,
         "port": run.port,
         **_counts(snapshot.tasks),
+        "running": snapshot.tasks.running * live,
         "workers": pool.connected * live,
         "cores": pool.total.cores * live,
         "started_at": run.started_at,
@@ -156,7 +160,7 @@ def category_rows(snapshot: Snapshot) -> list[Row]:
             **_counts(tasks := category.tasks),
             "mean_s": tasks.good_run_s / max(1, tasks.succeeded - tasks.reused),
             "cpu_use": tasks.cpu_s / tasks.measured_core_s if tasks.measured_core_s else None,
-            "peak_memory_mb": category.peak.memory_mb,
+            "peak_memory_mb": category.peak.memory_mb or None,
         }
         for category in snapshot.categories
     ]
@@ -214,6 +218,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 _NOT_SHOWN = ("message",)
 _SHOWN_IF_ANY = (
+    "cancelled",
     "gpus",
     "resources",
     "group",
@@ -243,5 +248,5 @@ def grid(rows: list[Row], most: int | None = None) -> Grid:
 
 def _cell(key: str, value: Any) -> str:
     if key in _FORMATS:
-        return _FORMATS[key][1](value) if value else "-"
+        return "-" if value is None or (key != "cpu_use" and not value) else _FORMATS[key][1](value)
     return one_line(value) if isinstance(value, str) else f"{value:,}"

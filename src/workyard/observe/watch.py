@@ -8,9 +8,8 @@ from workyard.model.errors import printable
 from workyard.model.records import Noted, Sampled
 from workyard.model.status import Snapshot
 from workyard.observe import view
-from workyard.observe.doctor import DoctorReport, diagnose, diagnose_record
+from workyard.observe.doctor import DoctorReport, diagnose
 from workyard.observe.history import RunHistory, WorkerConnection
-from workyard.observe.pace import Pace
 from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import live_row
 
@@ -20,10 +19,18 @@ _SHARE_OF_TIME = 0.03
 _MOST_ROWS = 200
 
 
+class TimeZone(Struct):
+    """That of the times in a summary's texts, so that a browser elsewhere can use it too."""
+
+    name: str
+    offset_s: int
+
+
 class RunSummary(Struct, kw_only=True):
     overview: view.Overview
     doctor: DoctorReport
     at: float
+    zone: TimeZone
     categories: view.Grid
     workers: view.Grid
     tasks: view.Grid
@@ -38,7 +45,6 @@ class RunWatch:
     def __init__(self, run: ObservedRun) -> None:
         self.run = run
         self._history = RunHistory(run.directory)
-        self._pace: Pace | None = None
         self._picture: RunSummary | None = None
         self._fresh_until = 0.0
 
@@ -47,21 +53,20 @@ class RunWatch:
         if self._picture is None or time.monotonic() >= self._fresh_until:
             began = time.monotonic()
             snapshot = self.run.snapshot()
-            running = self.run.tasks(state="running", limit=_MOST_ROWS)
-            gap_s = (time.monotonic() - began) / _SHARE_OF_TIME if self._picture else 0
+            is_live = self.run.state == "running"
+            running = self.run.tasks(state="running", limit=_MOST_ROWS) if is_live else []
+            gap_s = (time.monotonic() - began) / _SHARE_OF_TIME if self._picture and is_live else 0
             self._picture = self._draw(snapshot, [live_row(task, snapshot.at) for task in running])
             self._fresh_until = began + min(max(_LEAST_GAP_S, gap_s), _LONGEST_GAP_S)
         return self._picture
 
     def _draw(self, snapshot: Snapshot, running: list[view.Row]) -> RunSummary:
-        run, history = self.run, self._history
-        self._pace = self._pace or Pace(snapshot.run.started_at)
+        run, history, now = self.run, self._history, time.localtime()
         history.catch_up(snapshot)
         return RunSummary(
-            overview=view.overview(snapshot, run.state, self._pace),
-            doctor=diagnose_record(run.record)
-            if run.record
-            else diagnose(snapshot, died=run.state == "died"),
+            overview=view.overview(snapshot, run.state),
+            doctor=diagnose(snapshot, run.state, run.record),
+            zone=TimeZone(now.tm_zone, now.tm_gmtoff),
             at=snapshot.run.ended_at or snapshot.at,
             categories=view.grid(view.category_rows(snapshot), _MOST_ROWS),
             workers=view.grid(view.worker_rows(snapshot) if run.state == "running" else [], _MOST_ROWS),

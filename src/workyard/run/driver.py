@@ -84,8 +84,10 @@ class Driver:
                         for row in batch[start : start + step]:
                             enter(make(row, self._submitted + 1))
                             self._submitted += 1
-                        self._window.expect(max(0, (self._plan.total or 0) - self._submitted))
+                        total = self._plan.total
+                        self._window.expect(None if total is None else max(0, total - self._submitted))
             self._read_all = True
+            self._window.expect(0)
         except Exception as error:
             self._bad_input = error
         finally:
@@ -172,7 +174,7 @@ class Driver:
         self._keep_order = False
         for _, handle in sorted(self._early.items()):
             self._report.take(handle)
-        self._window.expect(0)
+        self._window.abandon()
         self._session.close()
         with contextlib.suppress(WorkyardError):
             self._drain()

@@ -10,7 +10,7 @@ from workyard.model.status import Snapshot
 from workyard.model.task import show_id
 from workyard.model.units import count, show_duration, show_path
 from workyard.observe.console import Console
-from workyard.observe.pace import Pace
+from workyard.observe.progress import forecast_words
 from workyard.observe.text import failure_texts
 from workyard.observe.view import one_line
 from workyard.run.printing import Printer
@@ -26,7 +26,6 @@ class RunReport:
         self.console, self.total, self.printer = console, total, printer
         self.succeeded = self.reused = self.failed = self.unfinished = 0
         self._began = time.monotonic()
-        self._pace = Pace(self._began)
         self._seen: set[int] = set()
         self._example = ""
         self._kept_in = b""
@@ -83,12 +82,12 @@ class RunReport:
             self.console.say(f"task {show_id(handle.id)} failed ({why}): {command}{kept}")
 
     def show_progress(self, snapshot: Snapshot) -> None:
-        self._pace.note(time.monotonic(), self.succeeded + self.failed - self.reused)
-        words = [f"{self.ended:,}{'' if self.total is None else f' of {self.total:,}'} ended"]
+        done = self.succeeded + self.failed
+        words = [f"{done:,}{'' if self.total is None else f' of {self.total:,}'} ended"]
         words += [f"{self.failed:,} failed"] if self.failed else []
-        words += self._pace.words((self.total or self.ended) - self.ended)
-        words.append(f"{snapshot.tasks.running:,} running" if snapshot.pool.connected else "no worker")
-        self.console.progress(", ".join(words), self.ended / self.total if self.total else None)
+        words += forecast_words(snapshot.forecast)
+        words += [f"{snapshot.tasks.running:,} running"] if snapshot.pool.connected else []
+        self.console.progress(", ".join(words), done / self.total if self.total else None)
 
     def summarize(self, name: str, snapshot: Snapshot | None, not_submitted: int | None) -> None:
         """`not_submitted` is None if the input was left unread, and its length is unknown."""

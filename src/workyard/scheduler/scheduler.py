@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from workyard.model.policy import Policy
 from workyard.model.records import Sampled
 from workyard.model.result import Result
-from workyard.model.status import RunInfo, Snapshot, TaskState, TaskStatus
+from workyard.model.status import RunInfo, Snapshot, TaskCounts, TaskState, TaskStatus
 from workyard.model.survey import Finding, Survey
 from workyard.model.task import SESSION_SHIFT, Spec, Task
 from workyard.scheduler import endings, events, membership
@@ -224,6 +224,9 @@ class Scheduler:
 
     def snapshot(self, run: RunInfo, now: float, workers: bool = True) -> Snapshot:
         return snapshot.snapshot(self.state, run, now, workers)
+
+    def counts(self) -> TaskCounts:
+        return snapshot.counts(self.state)
 
     def sample(self, now: float) -> Sampled:
         return snapshot.sample(self.state, now)

@@ -61,7 +61,10 @@ class Locate(_Query):
 class Expect(_Query):
     """None. The program has about this many tasks yet to submit."""
 
-    tasks_left: int
+    tasks_left: int | None
+    """None if there are more, and it does not know how many."""
+    abandoned: int = 0
+    """So many that it had announced will not come after all."""
 
 
 class ReportFactory(_Query):

@@ -138,17 +138,19 @@ class Feeder:
                 room -= 1
                 self._bytes += size
                 if room <= 0 or self._bytes > _WINDOW_BYTES:
-                    self._window.expect(min(map(operator.length_hint, self._inputs)))
+                    left = min(operator.length_hint(each, -1) for each in self._inputs)
+                    self._window.expect(None if left < 0 else left)
                     self._primed.set()
                     self.check(stops="input")
                     if not (room := self._wait_for_room()):
                         return
                     self.check(starts="input")
+            self._window.expect(0)
         except BaseException as error:
             self.error = error
         finally:
             self._finish_watch()
-            self._window.expect(0)
+            self._window.abandon()
             self._end()
 
     def _finish_watch(self) -> None:

@@ -23,7 +23,7 @@ class Window:
         self.fixed = fixed
         self._session = session
         self._status_due = time.monotonic() + STATUS_S / 5
-        self._left = 0
+        self._left: int | None = 0
 
     @property
     def size(self) -> int:
@@ -37,8 +37,17 @@ class Window:
         self.cores, self._status_due = max(1, int(snapshot.pool.total.cores)), time.monotonic() + STATUS_S
         return snapshot
 
-    def expect(self, tasks_left: int) -> None:
-        """Tell the manager what lies beyond the window, so that its total and its time left are right."""
-        if tasks_left or self._left:
+    def expect(self, tasks_left: int | None) -> None:
+        """Tell the manager what lies beyond the window, so that its total and its time left are right.
+
+        None says that there is more, of unknown length.
+        """
+        if tasks_left != self._left:
             self._left = tasks_left
             self._session.post(Ask(-1, Expect(tasks_left)))
+
+    def abandon(self) -> None:
+        """What was expected will not be submitted. It stays in the total, as not done."""
+        if self._left or (self._left is None and self._session.run.lifetime == "served"):
+            self._session.post(Ask(-1, Expect(0, abandoned=self._left or 0)))
+            self._left = 0

@@ -88,9 +88,8 @@ class Queries:
                 return await self._workers.drop_revoked()
             case requests.Admit():
                 await self._admission.admit(query)
-            case requests.Expect(tasks_left):
-                self._monitor.tasks_left = tasks_left
-                self._monitor.note_activity()
+            case requests.Expect():
+                self._monitor.expect(query)
             case requests.Announce():
                 self._announcer.change(query)
                 self._monitor.note_activity()

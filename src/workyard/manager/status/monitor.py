@@ -10,12 +10,14 @@ from workyard.manager.peers.links import Links
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.restarts import RestartCounter
 from workyard.manager.run.run_log import RunLog
+from workyard.manager.status.pace import Pace
 from workyard.model.resources import Resources, larger
 from workyard.model.status import FactoryStatus, RunInfo, Snapshot, TaskState, TaskStatus, after_the_end
 from workyard.model.task import show_id
 from workyard.model.units import count
 from workyard.scheduler import Scheduler, events
 from workyard.system import threads
+from workyard.wire.requests import Expect
 
 _SAMPLE_S = 1.0
 _SAMPLES_A_SAVE = 5
@@ -32,7 +34,9 @@ class RunMonitor:
     _info: RunInfo
 
     def __post_init__(self) -> None:
-        self.tasks_left = 0
+        self._tasks_left: int | None = 0
+        self._tasks_abandoned = 0
+        self._pace = Pace(self._loop.now())
         self.clients_in_tasks: dict[object, str] = {}
         """By connection, the id of the task that says it made it."""
         self._factories: dict[object, FactoryStatus] = {}
@@ -41,6 +45,11 @@ class RunMonitor:
         self._sampling = False
         self._lonely_samples = 0
         self._said_with_factory: bool | None = None
+
+    def expect(self, request: Expect) -> None:
+        self._tasks_left = request.tasks_left
+        self._tasks_abandoned += request.abandoned
+        self.note_activity()
 
     def report(self, reporter: object, status: FactoryStatus) -> None:
         self._factories.pop(status.name, None)
@@ -63,7 +72,9 @@ class RunMonitor:
     def snapshot(self, *, workers: bool = True) -> Snapshot:
         now, times = self._loop.now(), self._loop.times
         snapshot = self._scheduler.snapshot(replace(self._info), now, workers)
-        snapshot.tasks_left = self.tasks_left
+        snapshot.tasks_left, snapshot.tasks_abandoned = self._tasks_left or 0, self._tasks_abandoned
+        snapshot.is_total_known = self._tasks_left is not None
+        snapshot.forecast = self._pace.forecast(snapshot)
         if named := set(self.clients_in_tasks.values()):
             running = self.list_tasks("running", snapshot.tasks.on_workers)
             snapshot.tasks_as_clients = [task.id for task in running if show_id(task.id) in named]
@@ -102,6 +113,7 @@ class RunMonitor:
 
     async def _sample_while_active(self) -> None:
         samples = 0
+        self._note_pace()
         while self._active:
             self._active = False
             if samples % _SAMPLES_A_SAVE == 0:
@@ -109,10 +121,15 @@ class RunMonitor:
             await asyncio.sleep(_SAMPLE_S)
             samples += 1
             self.sample()
+            self._note_pace()
             self._check_for_workers()
             if not self._active:
                 await self.save()
         self._sampling = False
+
+    def _note_pace(self) -> None:
+        tasks = self._scheduler.counts()
+        self._pace.note(self._loop.now(), tasks.ran, is_busy=tasks.on_workers > 0)
 
     def _check_for_workers(self) -> None:
         if self._has_workers() or not self._scheduler.unfinished():

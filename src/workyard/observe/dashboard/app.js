@@ -30,6 +30,7 @@ async function refresh(isCurrent) {
   const view = isList && !run ? "list" : Object.hasOwn(VIEWS, wanted) ? wanted : "overview";
   const answer = await ask(view === "list" ? "listing" : "picture");
   if (!isCurrent()) return;
+  Object.assign(zone, answer.zone);
   showHeader(answer.overview, view);
   if (view === "list") update("runs", answer, showList);
   else await Promise.all([VIEWS[view].show(answer, isCurrent), task && showTask(task, isCurrent)]);
@@ -54,6 +55,7 @@ function followAddress() {
 }
 
 byId("home").toggleAttribute("inert", Boolean(saved));
+Object.assign(zone, saved?.picture.zone);
 fill(byId("copy"), [saved && `A copy, saved at ${clock(saved.at)}. It does not update.`]);
 byId("dialog").onclose = () => chosen().task && location.replace(changedAddress({ task: "" }));
 byId("close").onclick = () => byId("dialog").close();

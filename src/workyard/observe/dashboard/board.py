@@ -1,12 +1,10 @@
 """The runs that one dashboard shows. Every method blocks, and they take turns."""
 
-import contextlib
 import threading
 import time
 
 from msgspec import Struct
 
-from workyard.model.errors import Unreachable
 from workyard.model.status import Snapshot
 from workyard.model.task import parse_id
 from workyard.observe import explain, view
@@ -46,11 +44,9 @@ class Board:
         self._look()
 
     def _look(self) -> dict[str, tuple[ObservedRun, Snapshot]]:
-        if time.monotonic() - self._listed_at < (0 if self._only and not self._only.record else _LISTING_S):
+        if time.monotonic() - self._listed_at < (0 if self._only else _LISTING_S):
             return self._seen
         if self._only:
-            with contextlib.suppress(Unreachable):
-                self._only = open_run(self._only.name, self._catalog) if self._only.record else self._only
             self._seen = {"": (self._only, self._only.snapshot(workers=False))}
         else:
             self._seen = {}
@@ -72,14 +68,10 @@ class Board:
 
     def _watch(self, key: str) -> RunWatch:
         watch = self._watches.pop(key, None)
-        if watch is None or watch.run.record:
-            found = self._look().get(key)
-            if watch is None and found is None:
+        if watch is None:
+            if not (found := self._look().get(key)):
                 raise NoSuchRun(f"there is no run called {key!r}")
-            if found:
-                watch = watch or RunWatch(found[0])
-                watch.run = found[0]
-        assert watch
+            watch = RunWatch(found[0])
         self._watches[key] = watch
         if len(self._watches) > _MOST_WATCHED:
             self._watches.pop(next(iter(self._watches))).run.close()

@@ -5,7 +5,9 @@ const CONTROL = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 const byId = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en-US");
-const clock = (at) => new Date(at * 1000).toLocaleString("sv-SE");
+// The server's zone, which the times in its texts are in too.
+const zone = { name: "UTC", offset_s: 0 };
+const clock = (at) => `${new Date((at + zone.offset_s) * 1000).toISOString().slice(0, 19).replace("T", " ")} ${zone.name}`;
 const spelled = (text) => text.replace(CONTROL, (char) => `\\x${char.charCodeAt(0).toString(16).padStart(2, "0")}`);
 
 function fill(node, children) {

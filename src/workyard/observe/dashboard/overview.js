@@ -1,6 +1,6 @@
 // The first view of a run.
 
-function overview({ total, succeeded, failed, running, headline, facts: pairs }) {
+function overview({ total, succeeded, failed, running, percent, warning, headline, facts: pairs }) {
   let sum = 0;
   const parts = [["good", succeeded], ["bad", failed], ["busy", running]].map(([tone, count]) => {
     const [x, width] = [sum, count].map((part) => `${(100 * part) / (total || 1)}%`);
@@ -8,8 +8,9 @@ function overview({ total, succeeded, failed, running, headline, facts: pairs })
     return svg("rect", { class: tone, x, width, height: "100%" });
   });
   return [
-    html("div", { class: "lead" }, html("b", {}, `${Math.floor((100 * (succeeded + failed)) / (total || 1))}%`),
+    html("div", { class: "lead" }, percent !== null && html("b", {}, `${percent}%`),
       html("span", {}, saved && `As of ${clock(saved.at)}: `, headline)),
+    warning && html("p", { class: "warning" }, warning),
     svg("svg", { class: "bar", "aria-hidden": "true" }, parts),
     facts(pairs),
   ];

@@ -1,7 +1,7 @@
 // What several views draw.
 
 const TONES = {
-  running: "busy", listed: "busy", finished: "good", stopped: "warn", died: "bad", silent: "bad",
+  running: "busy", listed: "busy", finished: "good", stopped: "warn", died: "bad", silent: "bad", overdue: "bad", gone: "bad",
   halted: "bad", probing: "warn", quarantined: "bad", suspect: "warn", draining: "warn", blocked: "warn",
   critical: "bad", warning: "warn",
 };

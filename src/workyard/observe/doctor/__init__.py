@@ -5,10 +5,13 @@ and `unknowns` says so.
 """
 
 from workyard.catalog.dialect import Record
+from workyard.catalog.reading import Reading, snapshot_of
+from workyard.catalog.record import manager_record
 from workyard.model.status import Snapshot
 from workyard.observe.doctor import failures, record_faults, sizing, throughput, workers
 from workyard.observe.doctor.case import SEVERITIES, Case, DoctorFinding, DoctorReport
 from workyard.observe.doctor.unknowns import unknowns
+from workyard.observe.progress import RunState, ending_of
 
 __all__ = ["DoctorFinding", "DoctorReport", "diagnose", "diagnose_record"]
 
@@ -16,13 +19,16 @@ __all__ = ["DoctorFinding", "DoctorReport", "diagnose", "diagnose_record"]
 _RULES = (*failures.RULES, *workers.RULES, *throughput.RULES, *sizing.RULES, *record_faults.RULES)
 
 
-def diagnose(snapshot: Snapshot, *, died: bool = False) -> DoctorReport:
-    """`died` says that the manager was killed, and that this is the last snapshot that it saved."""
-    return _examine(Case.of_run(snapshot, died))
+def diagnose(snapshot: Snapshot, state: RunState = "running", record: Record | None = None) -> DoctorReport:
+    """`record` is what the snapshot was made from, if the run is known only from a catalog."""
+    reading = Reading(record or manager_record(snapshot))
+    return _examine(Case(snapshot, reading, is_detailed=not record, state=state))
 
 
 def diagnose_record(record: Record) -> DoctorReport:
-    return _examine(Case.of_record(record))
+    """Of a saved record, as of the time when it was made."""
+    snapshot = snapshot_of(record)
+    return diagnose(snapshot, "listed" if snapshot.run.ended_at is None else ending_of(snapshot), record)
 
 
 def _examine(case: Case) -> DoctorReport:

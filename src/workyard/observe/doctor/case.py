@@ -7,14 +7,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workyard.catalog.dialect import Record
-from workyard.catalog.reading import Reading, snapshot_of
-from workyard.catalog.record import manager_record
+from workyard.catalog.reading import Reading
 from workyard.model.status import Snapshot
 from workyard.model.units import count, show_duration
+from workyard.observe.progress import RunState
 
 Severity = Literal["critical", "warning", "note"]
 SEVERITIES = ("critical", "warning", "note")
+_FEW = 5
 
 
 class DoctorFinding(Struct):
@@ -57,15 +57,7 @@ class Case:
     run: Snapshot
     record: Reading
     is_detailed: bool
-    died: bool = False
-
-    @classmethod
-    def of_run(cls, snapshot: Snapshot, died: bool) -> "Case":
-        return cls(snapshot, Reading(manager_record(snapshot)), is_detailed=True, died=died)
-
-    @classmethod
-    def of_record(cls, record: Record) -> "Case":
-        return cls(snapshot_of(record), Reading(record), is_detailed=False)
+    state: RunState
 
     @property
     def is_stock(self) -> bool:
@@ -73,7 +65,7 @@ class Case:
 
     @property
     def is_over(self) -> bool:
-        return self.died or self.run.run.ended_at is not None
+        return self.state in ("finished", "stopped", "died", "gone")
 
     @property
     def ended_tasks(self) -> int:
@@ -104,6 +96,10 @@ class Case:
         parts += [f"{tasks.on_workers:,} on workers", f"{waiting:,} waiting"]
         parts += [f"{tasks.with_children:,} waiting for children"] * bool(tasks.with_children)
         return f"{product}; {', '.join(parts)}; {count(self.run.pool.connected, 'worker')}"
+
+
+def first_few(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _FEW + 1 else [*lines[:_FEW], f"And {len(lines) - _FEW:,} more."]
 
 
 def rounded(value: float) -> float:

@@ -1,6 +1,5 @@
 """Rules about tasks that fail, and work that was left undone."""
 
-import time
 from collections.abc import Iterator
 
 from workyard.model.task import show_id
@@ -15,6 +14,7 @@ from workyard.observe.doctor.case import (
     rough_time,
     roughly,
 )
+from workyard.observe.progress import trouble
 
 _SHOWN_GROUPS = 5
 _FAST_FAILURE_FACTOR = 10
@@ -202,27 +202,13 @@ def outgrown_allocations(case: Case) -> Findings:
         )
 
 
-def unfinished_work(case: Case) -> Findings:
-    tasks = case.run.tasks
-    left = tasks.unfinished
-    resume = "Start it again with --resume, or resume=True, to run only what is left."
-    if case.died:
-        saved = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(case.run.at))
-        evidence = [
-            f"It last saved its status at {saved}, with {count(left, 'task')} unfinished. This report stops "
-            "there.",
-            f"It ran on {case.run.run.host}: look there for a reboot, or a limit on memory or processor "
-            "time.",
-        ]
-        yield finding("died", "critical", "The manager was killed", evidence, resume)
-    elif case.is_over and left:
+def run_state(case: Case) -> Findings:
+    if found := trouble(case.run, case.state):
+        is_stopped = case.state == "stopped"
+        rule = "unfinished" if is_stopped else case.state
         yield finding(
-            "unfinished",
-            "warning",
-            f"The run ended with {count(left, 'task')} unfinished",
-            [f"{tasks.submitted:,} were submitted and {case.ended_tasks:,} finished."],
-            resume,
+            rule, "warning" if is_stopped else "critical", found.title, [found.evidence], found.next_step
         )
 
 
-RULES = (failed_tasks, repeated_attempts, stopped_categories, outgrown_allocations, unfinished_work)
+RULES = (run_state, failed_tasks, repeated_attempts, stopped_categories, outgrown_allocations)

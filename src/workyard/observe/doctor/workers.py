@@ -5,7 +5,7 @@ from collections import Counter
 from workyard.model.status import Demand, FactoryStatus, WorkerStatus
 from workyard.model.task import show_id
 from workyard.model.units import count, some_of
-from workyard.observe.doctor.case import Case, Findings, finding, percent
+from workyard.observe.doctor.case import Case, Findings, finding, first_few, percent
 
 _LOST_SHARE = 0.2
 _LEAST_LOST = 2
@@ -30,6 +30,18 @@ def no_workers(case: Case) -> Findings:
     )
 
 
+def no_usable_workers(case: Case) -> Findings:
+    pool, waiting = case.run.pool, case.run.tasks.waiting
+    if case.state == "running" and waiting and 0 < pool.connected == pool.unusable:
+        yield finding(
+            "no-usable-workers",
+            "warning" if case.run.factories else "critical",
+            f"No worker takes tasks, with {count(waiting, 'task')} waiting",
+            ["Every connected worker is draining, blocked or quarantined."],
+            f"Start another, or see which it is with: {case.command('status', '--workers')}",
+        )
+
+
 def unfit_tasks(case: Case) -> Findings:
     if case.is_over or not case.run.pool.connected:
         return
@@ -50,7 +62,7 @@ def unfit_tasks(case: Case) -> Findings:
             "unfit",
             "warning" if case.run.tasks.on_workers else "critical",
             f"No connected worker fits {count(sum(waiting for waiting, _ in unfit), 'waiting task')}",
-            [f"{waiting:,} of {why}" for waiting, why in sorted(unfit, reverse=True)[:5]],
+            first_few([f"{waiting:,} of {why}" for waiting, why in sorted(unfit, reverse=True)]),
             "Start a worker that offers what they ask for, or cancel them and ask for less.",
         )
 
@@ -106,7 +118,7 @@ def bad_hosts(case: Case) -> Findings:
             "bad-hosts",
             "warning",
             f"Tasks fail on {count(len(reasons), 'bad host')}: {some_of(reasons)}",
-            [f"{host}: {reason}" for host, reason in list(reasons.items())[:5]],
+            first_few([f"{host}: {reason}" for host, reason in reasons.items()]),
             "Tell the cluster's administrators, and exclude them from your jobs."
             + ("" if case.is_over else f" For now: {case.command('block', next(iter(reasons)))}"),
         )
@@ -147,7 +159,7 @@ def bad_workers(case: Case) -> Findings:
             "bad-workers",
             "warning",
             f"Tasks fail on {count(len(odd), 'worker')}, though not on others of the same host",
-            [f"{worker.offer.worker}: {worker.reason}" for worker in odd[:5]],
+            first_few([f"{worker.offer.worker}: {worker.reason}" for worker in odd]),
             "Compare how they were started: the environment, the modules loaded, the GPU granted.",
         )
     elif case.run.pool.quarantined and not case.run.workers:
@@ -212,6 +224,7 @@ def troubled_factories(case: Case) -> Findings:
 RULES = (
     troubled_factories,
     no_workers,
+    no_usable_workers,
     unfit_tasks,
     bad_hosts,
     bad_workers,

@@ -55,17 +55,21 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
 
 
 def sample(state: State, now: float) -> Sampled:
-    counts, workers = [category.counts for category in state.categories.values()], state.pool.workers.values()
+    parts, workers = [category.counts for category in state.categories.values()], state.pool.workers.values()
     return Sampled(
         at=now,
-        waiting=sum(c.blocked + c.waiting + c.on_workers - c.running - c.with_results for c in counts),
-        running=sum(c.running for c in counts),
-        succeeded=sum(c.succeeded for c in counts),
-        failed=sum(c.failed for c in counts),
+        waiting=sum(c.blocked + c.waiting + c.on_workers - c.running - c.with_results for c in parts),
+        running=sum(c.running for c in parts),
+        succeeded=sum(c.succeeded for c in parts),
+        failed=sum(c.failed for c in parts),
         workers=len(workers),
         cores=int(state.pool.cores),
         cores_in_use=int(state.pool.cores) - sum(max(0, w.free.units["cores"]) for w in workers) // ONE,
     )
+
+
+def counts(state: State) -> TaskCounts:
+    return _total(list(state.categories.values()))
 
 
 def _total(categories: list[Category]) -> TaskCounts:
@@ -93,6 +97,7 @@ def _pool(state: State, able: int) -> WorkerCounts:
         connected=len(workers),
         busy=sum(worker.is_busy for worker in workers),
         able=able,
+        unusable=sum(not worker.usable for worker in workers),
         quarantined=sum(worker.health is WorkerHealth.QUARANTINED for worker in workers),
         total=combine(sum, totals),
         in_use=combine(sum, (worker.in_use() for worker in workers if worker.running or worker.span)),

@@ -18,7 +18,6 @@ _PATIENCE_S = 3.0
 """A process stuck in the kernel, say on a dead file server, cannot be waited for."""
 
 libc = ctypes.CDLL(None)
-PAGE_MB = os.sysconf("SC_PAGE_SIZE") / (1 << 20)
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 
 

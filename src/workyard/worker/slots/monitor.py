@@ -94,6 +94,8 @@ class UsageMonitor:
                 before_s, left_mb, shared_mb = (
                     progress_file.read(slot.progress_fd, number) for number in numbers
                 )
+                if progress_file.began_at(slot.progress_fd) > time.monotonic():
+                    before_s = float("inf")  # Imports and the initializer are not the call's own work.
                 subjects.append(
                     _Subject(
                         slot,

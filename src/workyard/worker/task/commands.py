@@ -210,13 +210,11 @@ class CommandRunner(TaskRunner):
         self._stderr.spill()
 
     def _peak_mb(self) -> float:
-        # The kernel counts this process's size in a child's peak. Below that, the worker's samples tell.
+        # The kernel counts this process's size in a child's peak. Below that, only the worker's samples tell.
         peak_kb = self._processes.peak_kb
         if peak_kb > self._own_kb:
             self._own_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
-        if not mapped_files(self.began) and peak_kb > self._own_kb:
-            return peak_kb / 1024
-        return min(self._processes.page_faults * process_tree.PAGE_MB, 1.0)
+        return peak_kb / 1024 if not mapped_files(self.began) and peak_kb > self._own_kb else 0.0
 
     def _judge(self, result: Result, detail: Detail, ok_exit: tuple[int, ...]) -> None:
         if stage := self._processes.failed_stage(ok_exit):

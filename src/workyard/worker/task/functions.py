@@ -39,7 +39,7 @@ from workyard.worker.task.interpreter import Interpreter, WatchedArgv
 from workyard.worker.task.interruption import SPAWN_S, CallWatch, has_handler
 from workyard.worker.task.loaded import Loaded, load_initializer
 from workyard.worker.task.opened import OpenedFiles
-from workyard.worker.task.progress_file import INTERRUPTED, WAS_WRITING, Order
+from workyard.worker.task.progress_file import CPU_BEFORE_S, INTERRUPTED, WAS_WRITING, Order
 from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.stdio import NAMES, StandardStreams
 
@@ -48,6 +48,8 @@ if TYPE_CHECKING:
 
 _MEASURED_FROM_S = 0.005
 """Measuring takes about 60 microseconds, and a shorter call cannot have used much."""
+_CPU_MARK_S = 0.000_25
+"""A measured call is charged with at most this much of earlier calls. Reading it for each would slow them."""
 _LOADING_GRACE_S = 120.0
 """Imports are not run time, but one that hangs should still meet the time limit."""
 _TOUCHES_SYSTEM_S = 0.000_01
@@ -150,7 +152,7 @@ class FunctionRunner(TaskRunner):
             self._set_environment(variables | self.checkpoint_variables(spec))
         if spec.checkpoint:
             self._handler.watch_writes = lambda: WriteWatch(self.directory, grace_of(spec))
-        self.began[1] = _cpu_s()
+        self.began[CPU_BEFORE_S] = _cpu_s()
         function: Callable[..., Any] | None = None
         self._limit_mb, self._share_mb = order.allocation.memory_limit_mb, order.share_mb
         if spec.temporary and not self._limit_mb:
@@ -168,9 +170,10 @@ class FunctionRunner(TaskRunner):
         stdout, stderr, opened, at_end = streams.stdout, streams.stderr, self._opened, current.at_end
 
         header, replaced = self.began, self._watch.replaced
+        mark_due = clock() + _CPU_MARK_S
 
         def execute(task: Task) -> Result:
-            nonlocal function
+            nonlocal function, mark_due
             self._task = task
             if opened.may_have_moved:
                 return_to(cwd)
@@ -184,6 +187,8 @@ class FunctionRunner(TaskRunner):
                         context = "the function could not be loaded"
                     function = self._activate(spec, order)
                     began = clock()
+                if began > mark_due:
+                    header[CPU_BEFORE_S], mark_due = _cpu_s(), began + _CPU_MARK_S
                 context = ""
                 value = run_call(function, task, find)
                 if at_end and current.children:
@@ -297,7 +302,7 @@ class FunctionRunner(TaskRunner):
 
         self.began[0] = time.monotonic() + _LOADING_GRACE_S
         yield find
-        self.began[1] = _cpu_s()
+        self.began[CPU_BEFORE_S] = _cpu_s()
         self.began[0] = time.monotonic()
 
     def _set_environment(self, variables: Variables) -> None:
@@ -330,7 +335,7 @@ class FunctionRunner(TaskRunner):
     def _measure(self, result: Result) -> None:
         process_tree.libc.fflush(None)
         usage, cpu_s, peak = usage_of(result), _cpu_s(), self._measure_memory()
-        usage.cpu_s, self.began[1] = cpu_s - self.began[1], cpu_s
+        usage.cpu_s, self.began[CPU_BEFORE_S] = cpu_s - self.began[CPU_BEFORE_S], cpu_s
         usage.memory_mb = peak.needed_mb
         if self._current and self._current._task is self._task and (waited_s := self._current._waited_s):
             result.run_s = max(result.run_s - waited_s, min(result.run_s, usage.cpu_s))

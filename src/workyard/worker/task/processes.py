@@ -84,7 +84,7 @@ class Processes:
         """The stages whose status 1 may be the shell's, for a file that it could not open."""
         self._reported = b""
         self._failed: list[tuple[int, FailedStage]] = []
-        self.exit_code, self.cpu_s, self.peak_kb, self.page_faults = 0, 0.0, 0, 0
+        self.exit_code, self.cpu_s, self.peak_kb = 0, 0.0, 0
         self.shows_signals = not shell.is_stock
         """A signal to any of them would have shown in how it ended. For stock's shell, nobody asks."""
         self.notes: list[str] = []
@@ -106,7 +106,6 @@ class Processes:
                 self.shows_signals &= interruption.was_brief(elapsed_s, used)
                 self.cpu_s += used.ru_utime + used.ru_stime
                 self.peak_kb = max(self.peak_kb, used.ru_maxrss)
-                self.page_faults += used.ru_minflt
                 self._note_end(*stage, os.waitstatus_to_exitcode(status))
         return not self._running
 

@@ -125,7 +125,8 @@ class SubmissionReport:
         if not (usage := self.usage):
             return times
         busy = usage.cpu_s / self.run_s if self.run_s else 0.0
-        sizes = {"memory": math.ceil(usage.memory_mb), "disk": math.ceil(usage.disk_mb)}
+        # Work Queue's programs expect some memory of every monitored task.
+        sizes = {"memory": math.ceil(usage.memory_mb) or 1, "disk": math.ceil(usage.disk_mb)}
         return times | sizes | {"cpu_time": usage.cpu_s, "cores": round(busy, 3), "cores_avg": round(busy, 3)}
 
     def exceeded(self) -> dict[str, float | None]:
