@@ -12,6 +12,7 @@ from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Command, Redirection, Script
 
 _ONLY_WORDS = re.compile(rb"[ \t\w@%+=:,./\x80-\xff-]*").fullmatch
+_PLAIN_BYTES = bytes(byte for byte in range(256) if _ONLY_WORDS(bytes([byte])))
 _ONLY_STRINGS = re.compile(rb"(?!-)(?:[^%\\]|%s|\\[nt])*").fullmatch
 """A format that every printf reads alike."""
 _KEYWORDS = frozenset(
@@ -64,8 +65,20 @@ def programs(line: bytes) -> list[Program] | None:
             for one in stages
         ):
             return stages
-    if line.count(b" ") > _MOST_WORDS_READ:
+    return _read_programs(line) if line.count(b" ") <= _MOST_WORDS_READ else _programs_of_long(line)
+
+
+def _programs_of_long(line: bytes) -> list[Program] | None:
+    """Plain words at its end, but for the first two, can only be further arguments of the last stage."""
+    tail = b"".join(line[len(line.rstrip(_PLAIN_BYTES)) :].split(None, 2)[2:])
+    head = line.removesuffix(tail)
+    if head.count(b" ") > _MOST_WORDS_READ or not (found := _read_programs(head)):
         return None
+    text, arguments, redirections = found.pop()
+    return [*found, Program(text + b" " + tail, arguments + tail.split(), redirections)]
+
+
+def _read_programs(line: bytes) -> list[Program] | None:
     try:
         script = read(os.fsdecode(line))
     except Unreadable:

@@ -9,7 +9,8 @@ from workyard.scheduler.sizing.requirements import Requirement, allocate
 
 _DECLARE_FILES = (
     "Declare its files with --input and --output (in Python, inputs= and outputs=), or say that it needs "
-    "none with --no-outputs (outputs={}); or start a worker that shares the directory"
+    "none with --no-outputs (outputs={}); or start a worker that shares the directory. For a workflow, "
+    "leave out --in-place"
 )
 _MATCH_VERSIONS = "Install the same major version on both, or give the option check_versions=False"
 _FINDINGS_KEPT = 4096
