@@ -43,8 +43,8 @@ def test_every_route_serves_the_record(catalog):
     assert catalog.get("/query.text")[1].endswith("port 7\nowner ada\nsizes [1,2]\n\n")
     assert 'owner="ada";\nsizes=[1,2];\n]\n' in catalog.get("/query.newclassads")[1]
     assert f'href="/detail/{key}"' in catalog.get("/")[1]
-    assert "<td>ada</td>" in catalog.get("/query.html")[1]
-    assert "<th>owner</th><td>ada</td>" in catalog.get(f"/detail/{key}")[1]
+    assert ">ada</td>" in catalog.get("/query.html")[1]
+    assert ">owner</th><td>ada</td>" in catalog.get(f"/detail/{key}")[1]
     assert catalog.get("/detail/unknown")[0] == 200
     assert [catalog.get(path)[0] for path in ("/other", "/query.json?x=1", "/history/x")] == [404] * 3
 

@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workyard import jx
+from workyard.catalog.dialect import key_of
 from workyard.catalog.filters import RecordFilter
 from workyard.catalog.server.changes import ChangeLog
-from workyard.catalog.server.entry import admit, key_of
+from workyard.catalog.server.entry import admit
 from workyard.catalog.server.history import CatalogHistory
 from workyard.catalog.server.store import RecordStore
 from workyard.model.errors import BadInput

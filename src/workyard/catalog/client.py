@@ -104,6 +104,11 @@ async def fetch(hosts: Sequence[CatalogHost], where: str, timeout_s: float = QUE
     encoded = base64.b64encode(where.encode(errors="replace")).decode()
     # A stock catalog cuts the filter at its first slash, and refuses long request lines.
     path = "/query.json" if "/" in encoded or len(encoded) > _STOCK_REQUEST_BYTES else f"/query/{encoded}"
+    return await get(hosts, path, timeout_s)
+
+
+async def get(hosts: Sequence[CatalogHost], path: str, timeout_s: float) -> list[Record]:
+    """The list of objects at that path, from the first catalog that has it."""
     complaints = []
     for host in hosts:
         try:

@@ -105,6 +105,13 @@ def decode_update(data: bytes) -> Record:
     return record
 
 
+def key_of(record: Record) -> str:
+    """A record replaces the last one with the same key."""
+    port = record.get("port")
+    key = f"{record.get('address')}:{port if type(port) is int else 0}:{record.get('name')}"
+    return f"{key}:{record['uuid']}" if isinstance(record.get("uuid"), str) else key
+
+
 def records_in(listed: Any) -> list[Record]:
     """The objects of a field that ought to be a list of them."""
     return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []

@@ -4,6 +4,7 @@ These structs and those inside them are the journal's format: a new field needs 
 goes last in an array-like struct. Times are seconds since the epoch.
 """
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from workyard.model.data import Blob, FileHistory, Reads, Stamp
 from workyard.model.offer import Offer
 from workyard.model.resources import Allocation, Resources
 from workyard.model.result import Result
-from workyard.model.status import RunInfo
+from workyard.model.status import RunInfo, Snapshot
 from workyard.model.task import Spec, Task
 
 Departure = Literal["lost", "released", "idled_out", "evicted", "fast_aborted"]
@@ -132,6 +133,12 @@ class Sampled(_Record):
     workers: int
     cores: int
     cores_in_use: int
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Sampled":
+        tasks, pool = snapshot.tasks, snapshot.pool
+        counts = tasks.unfinished - tasks.running, tasks.running, tasks.succeeded, tasks.failed
+        return cls(snapshot.at, *counts, pool.connected, int(pool.total.cores), math.ceil(pool.in_use.cores))
 
 
 Record = (

@@ -284,6 +284,10 @@ class Snapshot(Struct, kw_only=True):
     def total(self) -> int:
         return self.tasks.submitted + self.tasks_left + self.tasks_abandoned
 
+    @property
+    def is_all_done(self) -> bool:
+        return self.is_total_known and self.tasks.done == self.total
+
 
 def after_the_end(snapshot: Snapshot) -> Snapshot:
     """A last snapshot once its manager is gone: no worker is connected, and no task runs."""

@@ -1,7 +1,7 @@
 """A run over time, folded from its journal into a size that does not grow with its tasks."""
 
-import math
 from collections import deque
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -30,6 +30,7 @@ class WorkerConnection(Struct):
 class RunHistory:
     def __init__(self, directory: RunDirectory | None) -> None:
         self._directory = directory
+        self._started_at: float | None = None
         self._clear()
 
     def _clear(self) -> None:
@@ -44,20 +45,17 @@ class RunHistory:
     def stays(self) -> list[WorkerConnection]:
         return sorted([*self._departed, *self._present.values()], key=lambda stay: stay.joined_at)
 
-    def catch_up(self, snapshot: Snapshot) -> None:
-        """Without a journal, the history is that of the snapshots seen."""
+    def catch_up(self, snapshot: Snapshot, earlier: Callable[[], list[Sampled]] = list) -> None:
+        """Without a journal, the history is that of the snapshots seen, after what `earlier` gives."""
+        if not self._reader and self._started_at != snapshot.run.started_at:
+            self._clear()
+            self._started_at, self.samples = snapshot.run.started_at, earlier()
         if self._reader and self._reader.replaced():
             self._clear()
         for record in self._reader.read(sieve=_WANTED) if self._reader else ():
             self._add(record)
         if not self.samples or snapshot.at > self.samples[-1].at:
-            tasks, pool = snapshot.tasks, snapshot.pool
-            counts = tasks.unfinished - tasks.running, tasks.running, tasks.succeeded, tasks.failed
-            self._sample(
-                Sampled(
-                    snapshot.at, *counts, pool.connected, int(pool.total.cores), math.ceil(pool.in_use.cores)
-                )
-            )
+            self._sample(Sampled.of(snapshot))
         if not self._reader:
             self._compare_workers(snapshot)
         self._mark_quarantined(snapshot)

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import time
 from typing import Literal
+from urllib.parse import quote
 
 from workyard.catalog import client
-from workyard.catalog.dialect import Record
+from workyard.catalog.dialect import Record, key_of
 from workyard.catalog.discovery import manager_records
-from workyard.catalog.reading import is_overdue, snapshot_of
+from workyard.catalog.reading import Reading, is_overdue, snapshot_of
 from workyard.model.errors import Unreachable
+from workyard.model.records import Sampled
 from workyard.model.status import RunInfo, Snapshot
 
 _FRESH_S = 5.0
@@ -41,6 +43,14 @@ class ListedRun:
             self._take(max(same, key=lambda record: snapshot_of(record).run.started_at))
         else:
             self._has_expired = True
+
+    def samples(self) -> list[Sampled]:
+        """Its history. Work Queue's own catalog gives none."""
+        path = f"/samples/{quote(key_of(self.record), safe=':')}"
+        with contextlib.suppress(Unreachable):
+            rows = asyncio.run(client.get(self._hosts, path, _FRESH_S))
+            return [Sampled(*map(Reading(row).count, Sampled.__struct_fields__)) for row in rows]
+        return []
 
     @property
     def state(self) -> Literal["listed", "overdue", "gone"]:

@@ -20,7 +20,7 @@ class Trouble(NamedTuple):
 
 def ending_of(snapshot: Snapshot) -> RunState:
     """Of a run whose manager ended in order."""
-    return "finished" if snapshot.is_total_known and snapshot.tasks.done == snapshot.total else "stopped"
+    return "finished" if snapshot.is_all_done else "stopped"
 
 
 def percent_done(snapshot: Snapshot) -> int | None:

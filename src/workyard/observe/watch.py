@@ -62,7 +62,7 @@ class RunWatch:
 
     def _draw(self, snapshot: Snapshot, running: list[view.Row]) -> RunSummary:
         run, history, now = self.run, self._history, time.localtime()
-        history.catch_up(snapshot)
+        history.catch_up(snapshot, run.listed.samples if run.listed else list)
         return RunSummary(
             overview=view.overview(snapshot, run.state),
             doctor=diagnose(snapshot, run.state, run.record),

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from workyard.catalog import dialect
-from workyard.catalog.dialect import Record, interfaces_in
+from workyard.catalog.dialect import Record, interfaces_in, key_of
 from workyard.model.errors import BadInput
 
 MAX_NESTING = 32
@@ -26,12 +26,6 @@ class StoredRecord(msgspec.Struct, gc=False):
     def of(cls, record: Record, json: bytes, expires: float) -> "StoredRecord":
         key = key_of(record)
         return cls(key, record, json, expires, (record["name"].lower(), key))
-
-
-def key_of(record: Record) -> str:
-    port = record.get("port")
-    key = f"{record['address']}:{port if type(port) is int else 0}:{record['name']}"
-    return f"{key}:{record['uuid']}" if isinstance(record.get("uuid"), str) else key
 
 
 def admit(sent: Record, address: str, name: str | None, now: float, lifetime_s: float) -> StoredRecord:

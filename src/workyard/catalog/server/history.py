@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from workyard.catalog.dialect import Record
 from workyard.catalog.server.entry import StoredRecord
 from workyard.model.errors import BadInput
 from workyard.model.units import MB
@@ -102,6 +103,24 @@ class CatalogHistory:
 
     async def at(self, moment: float) -> list[StoredRecord]:
         return [entry async for page in self.between(moment, moment) for _, entry in page]
+
+    def latest(self, key: str, moment: float) -> StoredRecord | None:
+        """One record as it last was at or before `moment`, even if it had expired by then."""
+        row = self._db.execute(
+            "SELECT record, until FROM versions WHERE key = ? AND since <= ? "
+            "ORDER BY until DESC, id DESC LIMIT 1",
+            (key, moment),
+        ).fetchone()
+        return _entry(zlib.decompress(row[0]), row[1]) if row else None
+
+    async def versions(self, key: str, start: float, most: int) -> AsyncIterator[Record]:
+        """Those of one record from `start` on, in order. Past `most` they are thinned, but for the last."""
+        found = self._db.execute("SELECT id FROM versions WHERE key = ? AND until > ?", (key, start))
+        ids = sorted(row[0] for row in found)
+        for chosen in [*ids[: -1 : 1 + len(ids) // most], *ids[-1:]]:
+            for (blob,) in self._db.execute("SELECT record FROM versions WHERE id = ?", (chosen,)).fetchall():
+                yield msgspec.json.decode(zlib.decompress(blob))
+            await asyncio.sleep(0)
 
     def close(self) -> None:
         self._db.commit()

@@ -9,17 +9,25 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import unquote
 
+from msgspec.structs import asdict
+
+from workyard.catalog.dialect import dumps
 from workyard.catalog.filters import RecordFilter
-from workyard.catalog.server import render
+from workyard.catalog.reading import Reading, snapshot_of
+from workyard.catalog.server import pages, render
 from workyard.catalog.server.changes import ChangeLog
+from workyard.catalog.server.entry import StoredRecord
 from workyard.catalog.server.history import CatalogHistory
 from workyard.catalog.server.store import MAX_FILTER_CPU_S, RecordStore
 from workyard.model.errors import BadInput
+from workyard.model.records import Sampled
 
 MAX_PAST_QUERIES = 2
 _ORIGIN = re.compile(r"https?://[^/]*")
 _HISTORY = re.compile(r"/history/([0-9]{1,11})(/.*)?")
 _UPDATES = re.compile(r"/updates/([0-9]{1,11})/([0-9]{1,11})/(.+)")
+_ONE_RECORD = re.compile(r"/(detail|samples)/(.*)")
+_MOST_SAMPLES = 300
 _LISTINGS = {
     "/query.json": render.as_json,
     "/query.text": render.as_text,
@@ -56,26 +64,40 @@ class Routes:
                 # Times are whole seconds, so "as of T" takes in all of that second.
                 moment = min(int(found[1]) + 0.999999, now)
                 past = RecordStore(await self.history.at(moment))
-                return self._from_store(past, found[2] or "/", f"/history/{found[1]}", moment)
+                return await self._from_store(past, found[2] or "/", f"/history/{found[1]}", moment)
             if found := _UPDATES.fullmatch(path):
                 wanted = RecordFilter(_filter_in(found[3]))
                 return Reply(self._changes(int(found[1]), min(int(found[2]) + 0.999999, now), wanted))
-            return self._from_store(self.store, path or "/", "", now)
+            return await self._from_store(self.store, path or "/", "", now)
         except BadInput as error:
             return refusal(HTTPStatus.BAD_REQUEST, str(error))
 
-    def _from_store(self, store: RecordStore, path: str, prefix: str, now: float) -> Reply:
+    async def _from_store(self, store: RecordStore, path: str, prefix: str, now: float) -> Reply:
         if path.startswith("/query/"):
             return Reply(render.as_json(store.select(_filter_in(path.removeprefix("/query/")), now)))
         if path in _LISTINGS:
             return Reply(_LISTINGS[path](store.select("true", now)))
         if path in ("/", "/query.html"):
-            page = render.as_table(store.select("true", now), f"Catalog on {self.name}", prefix, now)
+            page = pages.front(store.select("true", now), f"Catalog on {self.name}", prefix, now)
             return Reply(page, "text/html")
-        if path.startswith("/detail/"):
-            key = unquote(path.removeprefix("/detail/"))
-            return Reply(render.as_detail(store.get(key, now), key), "text/html")
+        if found := _ONE_RECORD.fullmatch(path):
+            key = unquote(found[2])
+            entry = store.get(key, now) or self.history.latest(key, now)
+            samples = await self._samples(entry) if entry else []
+            if found[1] == "samples":
+                return Reply([dumps(list(map(asdict, samples)))])
+            return Reply(pages.detail(key, entry, samples, prefix, now), "text/html")
         return refusal(HTTPStatus.NOT_FOUND, "no such page; try / or /query.json")
+
+    async def _samples(self, entry: StoredRecord) -> list[Sampled]:
+        """One manager's history. An earlier or later one on its port has the same key, and is left out."""
+        read = Reading(entry.record)
+        start = min(read.count("starttime"), read.count("lastheardfrom"))
+        return [
+            Sampled.of(snapshot_of(record))
+            async for record in self.history.versions(entry.key, start, _MOST_SAMPLES)
+            if record.get("starttime") == read.get("starttime")
+        ]
 
     async def _changes(self, start: int, end: float, wanted: RecordFilter) -> AsyncIterator[bytes]:
         log = ChangeLog(start)
