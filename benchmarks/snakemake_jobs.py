@@ -57,16 +57,21 @@ def _cpu_s() -> float:
     return total
 
 
+def _wrap(directory: Path, name: str, first: str) -> None:
+    (directory / name).write_text(f'#!/bin/sh\n{first}\nexec {program(name)} "$@"\n')
+    (directory / name).chmod(0o755)
+
+
 def measure(side: str, directory: Path) -> Figures:
     (directory / "Snakefile").write_text(SNAKEFILE)
     (calls := directory / "calls").touch()
-    (counter := directory / "sbatch").write_text(
-        f'#!/bin/sh\necho >> {shlex.quote(str(calls))}\nexec {program("sbatch")} "$@"\n'
-    )
-    counter.chmod(0o755)
     # The daemons' logs are printed when they stop.
     with contextlib.redirect_stdout(None), contextlib.ExitStack() as stack:
         cluster = start_slurm(stack, ("n1", "n2", "n3"))
+        _wrap(directory, "sbatch", f"echo >> {shlex.quote(str(calls))}")
+        # Inside a job, the Slurm plug-in unsets every variable that starts with SLURM_.
+        for name in ("srun", "scontrol"):
+            _wrap(directory, name, f"export SLURM_CONF={cluster.conf}")
         environment = {
             **os.environ,
             "PATH": os.pathsep.join([str(directory), str(Path(sys.executable).parent), os.environ["PATH"]]),
