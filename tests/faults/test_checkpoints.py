@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.cluster import LISTEN, NAME, lines, manager
-from tests.harness import until, workyard
+from tests.harness import WORKYARD, until, workyard
 from workyard import BadInput, Executor, TaskFailed, WorkyardError, current_task
 from workyard.catalog import registry
 
@@ -156,6 +156,13 @@ def test_run_and_flow_go_on_after_a_time_out():
     Path("flow.mf").write_text("WALL_TIME=1\nout: job.sh\n\tbash job.sh b > out\n")
     assert workyard("flow", "flow.mf", *options).returncode == 0
     assert lines("out") == ["b"]
+
+
+def test_a_command_can_save_while_it_runs():
+    save = " ".join([*WORKYARD, "checkpoint"])
+    command = f"cd $WORKYARD_CHECKPOINT; ls; [ -e saved ] && exit; touch saved; {save}; touch unsaved; exit 1"
+    assert workyard("run", "--checkpoint", "--retries", 1, command + " # {}", ":::", 1).stdout == "saved\n"
+    assert "no task with a checkpoint" in workyard("checkpoint").stderr
 
 
 def writes_slowly(pieces):

@@ -21,6 +21,7 @@ COMMANDS = {
     "serve": "start a manager that outlives its clients",
     "submit": "hand one command to a served run, and print its id",
     "wait": "wait for tasks, or a whole run, to end",
+    "checkpoint": "inside a command, save its $WORKYARD_CHECKPOINT now",
     "ticket": "admit workers that do not share your home directory",
     "status": "list managers, or describe one run",
     "top": "watch a run in the terminal",

@@ -139,6 +139,12 @@ class KeepForReplay(_Query):
     blobs: list[Blob]
 
 
+class AwaitStopped(_Query):
+    """None, once these cancelled tasks have had their grace."""
+
+    ids: list[int]
+
+
 AboutOutcomes = GetEndings | GetTally | FindKey | Follow
 Query = (
     GetStatus
@@ -154,6 +160,7 @@ Query = (
     | Admit
     | CheckTickets
     | EndCalls
+    | AwaitStopped
     | Stop
     | Persist
     | Detach

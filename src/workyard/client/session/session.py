@@ -34,7 +34,7 @@ from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo, Snapshot, TaskStatus
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
 from workyard.wire import messages
-from workyard.wire.requests import Admit, Detach, Follow, GetStatus, ListTasks, Query
+from workyard.wire.requests import Admit, AwaitStopped, Detach, Follow, GetStatus, ListTasks, Query
 
 _UNREPORTED_BYTES = 1 << 18
 _LAST_RESULTS_S = 1.0
@@ -79,7 +79,7 @@ class Session:
         """Why the session can take no more tasks."""
         self.forked = False
         self._is_dry_run = isinstance(manager, ManagerSettings) and manager.dry_run
-        self._over = self._is_detached = False
+        self._over = self._is_detached = self._saves_work = False
         self._ended: queue.SimpleQueue[list[TaskHandle]] = queue.SimpleQueue()
         self._on_results = on_results or self._ended.put
         self._on_notice, self._on_progress, self._on_records = on_notice, on_progress, on_records
@@ -142,6 +142,7 @@ class Session:
     def spec(self, template: Spec, **changes: Any) -> Spec:
         """A copy with an id of its own. Make one for each kind of task, not for each task."""
         spec = msgspec.structs.replace(template, id=next(self._spec_ids), **changes)
+        self._saves_work |= bool(spec.grace_s or spec.checkpoint)
         if spec.function and spec.origin and spec.check_versions and not self.run.private:
             spec.versions = self._surroundings.versions(spec.libraries)
         return spec
@@ -281,8 +282,12 @@ class Session:
         if self.forked:
             return
         try:
-            if self._factories:
-                self._factories.pop().stop()
+            try:
+                if self._saves_work and not self.error and threading.current_thread() is not self._reader:
+                    self._let_tasks_stop()
+            finally:
+                if self._factories:
+                    self._factories.pop().stop()
             if threading.current_thread() is not self._reader:
                 self.await_ended()
                 if self._replay_blobs:
@@ -297,6 +302,14 @@ class Session:
             self._reader.join(30)
             self._reconnector.cut()
             self._reader.join()
+
+    def _let_tasks_stop(self) -> None:
+        """While their workers and manager are still there, however long the grace."""
+        self.await_ended()
+        self.cancel(list(self.unfinished))
+        if self._cancelled:
+            with contextlib.suppress(WorkyardError):
+                self.ask(AwaitStopped(list(self._cancelled)))
 
     def await_ended(self) -> None:
         """Workers keep some results back for a moment. Those are finished work, so cancel only the rest."""

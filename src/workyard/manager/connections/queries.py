@@ -22,6 +22,9 @@ from workyard.wire import requests
 from workyard.wire.channel import Channel
 from workyard.wire.messages import Answer, Ask, Problem
 
+_SAY_WAITING_S = 2.0
+_WAITING = "waiting for the cancelled tasks to stop; Ctrl-C kills them"
+
 
 @dataclass(eq=False)
 class Queries:
@@ -84,6 +87,10 @@ class Queries:
                 return await self._temporaries.fetch(session.aliases.get(task_id, task_id))
             case requests.EndCalls() if session:
                 return await self._workers.links.end_processes(session.number)
+            case requests.AwaitStopped(ids) if session:
+                hint = self._loop.after(_SAY_WAITING_S, lambda: session.notice(_WAITING))
+                await self._workers.cancelled.stopped([session.aliases.get(key, key) for key in ids])
+                hint.cancel()
             case requests.CheckTickets():
                 return await self._workers.drop_revoked()
             case requests.Admit():

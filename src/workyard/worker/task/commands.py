@@ -27,7 +27,8 @@ from workyard.model.units import show_duration
 from workyard.system.memory_file import memory_file
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
-from workyard.worker.task import grace, leftovers
+from workyard.worker.task import grace, leftovers, save_socket
+from workyard.worker.task.current import CurrentTask
 from workyard.worker.task.environment import Variables, attempt_variables, deadline_of, task_environment
 from workyard.worker.task.processes import Processes, Shell, shell_status
 from workyard.worker.task.progress_file import INTERRUPTED, WAS_WRITING, Order, mapped_files
@@ -76,11 +77,24 @@ class CommandRunner(TaskRunner):
             self._variables |= self.checkpoint_variables(spec)
             self._shell = Shell(spec, self._variables)
             os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
+        if spec.checkpoint:
+            return lambda task: self._execute_with_saves(task, spec, order)
         return lambda task: self._execute(task, spec, order)
 
     def enter(self, path: bytes, variables: Variables) -> None:
         os.chdir(path)
         self._environment = {**self._variables, **variables, b"PWD": path}
+
+    def _execute_with_saves(self, task: Task, spec: Spec, order: Order) -> Result:
+        save = CurrentTask(task, spec, order, time.monotonic()).save_checkpoint
+        with save_socket.listening(self.directory) as listener:
+            self._pumps[listener.fileno()] = lambda: save_socket.answer(listener, save)
+            self._poller.register(listener, select.POLLIN)
+            try:
+                return self._execute(task, spec, order)
+            finally:
+                self._poller.unregister(listener)
+                del self._pumps[listener.fileno()]
 
     def _execute(self, task: Task, spec: Spec, order: Order) -> Result:
         processes, began, script = self._processes, time.monotonic(), script_of(task)
