@@ -1,6 +1,7 @@
 """What it costs to look at a run: in the watcher's time, and in the run's rate."""
 
 import json
+import socket
 import statistics
 import subprocess
 import threading
@@ -75,10 +76,11 @@ def watched_rate(trial):
     return statistics.median(ratios)
 
 
-def _after_a_million(trial, look):
+def _after_a_million(trial, look, prepare=lambda get: None):
     with _run(trial) as yard:
         _calls(yard, 1_000_000)
     with _dashboard() as get:
+        prepare(get)
         return timed(lambda: look(get))
 
 
@@ -87,7 +89,22 @@ def first_picture(trial):
 
 
 def one_task(trial):
-    return _after_a_million(trial, lambda get: expect("succeeded" in get("task?id=987654"), True))
+    return _after_a_million(trial, lambda get: expect(get("task?id=987654")["state"], "succeeded"))
+
+
+def _read_journal(get):
+    while get("read?") < 1:
+        pass
+
+
+def whole_journal(trial):
+    return _after_a_million(trial, _read_journal)
+
+
+def search(trial):
+    """Two words that every task has, and three filters that every task passes, is the slowest kind."""
+    query = f"tasks?text=abs+(&state=succeeded&category=abs&host={socket.gethostname()}"
+    return _after_a_million(trial, lambda get: expect(get(query)["matches"], 1_000_000), _read_journal)
 
 
 def _row(name, title, unit, measure, most):
@@ -99,4 +116,6 @@ ROWS = [
     _row("watch.cost", "No-op calls under a dashboard", "time / unwatched", watched_rate, 1.05),
     _row("watch.picture", "The dashboard of a million tasks", "s", first_picture, 1.0),
     _row("watch.task", "One task's history among a million", "s", one_task, 1.0),
+    _row("watch.search", "A search of a million tasks", "s", search, 1.0),
+    _row("watch.index", "Reading them first, once", "s", whole_journal, 10.0),
 ]

@@ -26,6 +26,8 @@ def get(address, **headers):
 
 def check_finished_run(page):
     shows(page, "#overview", "5 of 5 tasks ended, 3 failed")
+    shows(page, "#state .bad", "finished with failures")
+    shows(page, "#failures summary", f"on {socket.gethostname()}")
     shows(page, "#categories", "<b>fit</b>")
     shows(page, "#failures pre", "<img src=x onerror=document.title='ran'></script>[bold]\\x1b[31m")
     shows(page, "#plot-tasks .legend", "2 succeeded")
@@ -33,6 +35,7 @@ def check_finished_run(page):
     assert page.locator("#doctor").inner_text()
     page.get_by_role("link", name="task 3").click()
     shows(page, "#task", "Attempt 2 on")
+    shows(page, "#task .stdout", "out 3")
     assert page.title() == "scan · Workyard" and not page.locator("img").count()
 
 
@@ -53,7 +56,10 @@ def test_a_finished_run_is_shown_as_text_and_saved_as_one_file(finished, dashboa
     assert not page.locator("main:visible").count() and not page.locator("#name").inner_text()
     cli("dashboard", "scan", "--save", "one.html")
     cli("dashboard", "--save", "latest.html")
-    assert "private word" in Path("latest.html").read_text() and "fit" not in Path("latest.html").read_text()
+    assert (
+        "private word" in Path("latest.html").read_text()
+        and "markup >&2" not in Path("latest.html").read_text()
+    )
     shutil.rmtree(".workyard")
     for name in ("one.html", "scan.html"):
         assert "private word" not in Path(name).read_text()
@@ -118,7 +124,18 @@ def test_a_catalog_is_shown_with_the_doctor_s_findings(processes, dashboard, pag
 def test_metrics_and_every_other_route_need_the_token(finished, dashboard):
     root, token = dashboard("scan", "--token-file", "token").split("?token=")
     assert Path("token").read_text().strip() == token and os.stat("token").st_mode & 0o077 == 0
-    for route in ("", "metrics", "picture", "listing", "saved", "task?id=1", "?token=wrong", "?token=%C3%A9"):
+    for route in (
+        "",
+        "metrics",
+        "picture",
+        "listing",
+        "saved",
+        "task?id=1",
+        "tasks.csv",
+        "output.txt",
+        "?token=wrong",
+        "?token=%C3%A9",
+    ):
         assert get(root + route) == 403
     families = text_string_to_metric_families(get(f"{root}metrics", Authorization=f"Bearer {token}"))
     values = {

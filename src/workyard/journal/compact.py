@@ -68,6 +68,9 @@ def sweep_blobs(directory: RunDirectory, run_state: RunState) -> None:
         )
         saved = (one.blob for one in run_state.checkpoints.values())
         unnamed.difference_update(directory.store.path(blob) for blob in saved if blob)
+        for task_id, blobs in run_state.retried_blobs.items():
+            if task_id in run_state.entries:
+                unnamed.difference_update(map(directory.store.path, blobs))
     for path in unnamed:
         os.unlink(path)
 

@@ -10,7 +10,7 @@ from workyard.journal.checkpoints import CheckpointTable
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.task_table import TaskEntry, TaskTable
-from workyard.model.data import FileHistory, Reads, Use
+from workyard.model.data import Blob, FileHistory, Reads, Use
 from workyard.model.records import (
     Began,
     Finished,
@@ -25,6 +25,7 @@ from workyard.model.records import (
     Submitted,
     WorkerJoined,
 )
+from workyard.model.result import blobs_of
 from workyard.model.status import RunInfo
 from workyard.model.task import CHILD, SESSION_SHIFT, STOCK_OPTIONS, Spec
 
@@ -58,6 +59,8 @@ class RunState:
         self.histories: dict[tuple[bytes, Use], FileHistory] = {}
         self.reads: dict[int, Reads] = {}
         self.checkpoints = CheckpointTable()
+        self.retried_blobs: dict[int, list[Blob]] = {}
+        """By task, what its earlier attempts printed."""
         self._latest = IdTable()
         """By the id of each entry's first task."""
 
@@ -127,6 +130,8 @@ class RunState:
             self.reads.update((one.token, one) for one in record.reads)
         elif isinstance(record, Retried):
             for result in record.results:
+                if blobs := blobs_of(result):
+                    self.retried_blobs.setdefault(result.id, []).extend(blobs)
                 # A cancelled attempt ends after its task, which stays on record as cut short.
                 if (entry := find(result.id)) and entry.attempt == result.attempt and not entry.result:
                     entry.worker = ""

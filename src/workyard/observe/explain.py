@@ -15,6 +15,7 @@ from workyard.model.units import show_duration, show_size, show_time
 from workyard.observe.runs import ObservedRun
 from workyard.observe.task_history import (
     PastAttempt,
+    RecordSource,
     TaskHistory,
     command_of,
     printed,
@@ -62,11 +63,13 @@ class TaskReport(Struct, kw_only=True):
     attempts: list[AttemptReport] = []
 
 
-def find_task(run: ObservedRun, task_id: int) -> tuple[TaskHistory | None, TaskStatus | None]:
+def find_task(
+    run: ObservedRun, task_id: int, source: RecordSource | None = None
+) -> tuple[TaskHistory | None, TaskStatus | None]:
     """What the journal says, and what the manager says if the task is unfinished."""
     # Ask first: a task that ends in between is then found in the journal.
     live = run.tasks(ids=[task_id])
-    task_history = task_histories(run.directory, {task_id}).get(task_id) if run.directory else None
+    task_history = task_histories(run.directory, {task_id}, source).get(task_id) if run.directory else None
     if task_history and task_history.id != task_id and not task_history.result:
         live = run.tasks(ids=[task_history.id])
     if not task_history and not live:
@@ -76,9 +79,18 @@ def find_task(run: ObservedRun, task_id: int) -> tuple[TaskHistory | None, TaskS
 
 
 def report_task(run: ObservedRun, task_id: int) -> TaskReport:
-    task_history, live = find_task(run, task_id)
-    if task_history and run.directory:
-        return report_task_history(run.directory, task_history, task_id, live)
+    return report_found(task_id, *find_task(run, task_id), run.directory)
+
+
+def report_found(
+    task_id: int,
+    task_history: TaskHistory | None,
+    live: TaskStatus | None,
+    directory: RunDirectory | None = None,
+) -> TaskReport:
+    """Without the directory, it has none of the output."""
+    if task_history:
+        return _report_task_history(directory, task_history, task_id, live)
     assert live
     return TaskReport(
         id=show_id(task_id),
@@ -91,8 +103,8 @@ def report_task(run: ObservedRun, task_id: int) -> TaskReport:
     )
 
 
-def report_task_history(
-    directory: RunDirectory, task_history: TaskHistory, task_id: int, live: TaskStatus | None = None
+def _report_task_history(
+    directory: RunDirectory | None, task_history: TaskHistory, task_id: int, live: TaskStatus | None
 ) -> TaskReport:
     live = None if task_history.result else live
     report = TaskReport(
@@ -129,7 +141,7 @@ def report_task_history(
 
 
 def _attempt(
-    directory: RunDirectory, attempt: PastAttempt, live: TaskStatus | None, task_history: TaskHistory
+    directory: RunDirectory | None, attempt: PastAttempt, live: TaskStatus | None, task_history: TaskHistory
 ) -> AttemptReport:
     report = AttemptReport(
         outcome=live.state if live and live.worker and attempt is task_history.attempts[-1] else "no result",
@@ -143,7 +155,8 @@ def _attempt(
         detail = result.detail or Detail()
         report.outcome = "success" if result.outcome is Outcome.SUCCESS else result.outcome.name.lower()
         report.run_s, report.exit_code, report.message = result.run_s, detail.exit_code, detail.message
-        report.stdout, report.stderr = _tail(directory, detail.stdout), _tail(directory, detail.stderr)
+        if directory:
+            report.stdout, report.stderr = _tail(directory, detail.stdout), _tail(directory, detail.stderr)
         if usage := detail.usage:
             report.cpu_s, report.memory_mb, report.disk_mb = usage.cpu_s, usage.memory_mb, usage.disk_mb
     return report
@@ -160,7 +173,7 @@ def _tail(directory: RunDirectory, data: Data) -> str:
     return f"[the last {_TAIL_BYTES:,} of {size:,} bytes]\n{text}" if size > _TAIL_BYTES else text
 
 
-def report_text(report: TaskReport) -> str:
+def report_facts(report: TaskReport) -> list[tuple[str, str]]:
     facts = {
         "Command": report.command,
         "Category": report.category,
@@ -171,14 +184,18 @@ def report_text(report: TaskReport) -> str:
         "Why": report.why,
         "Note": report.note,
     }
+    return [(label, text) for label, text in facts.items() if text]
+
+
+def report_text(report: TaskReport) -> str:
     lines = [f"Task {report.id}: {report.state}"]
-    lines += [f"  {label:<10} {indented(text, 13).lstrip()}" for label, text in facts.items() if text]
+    lines += [f"  {label:<10} {indented(text, 13).lstrip()}" for label, text in report_facts(report)]
     for number, attempt in enumerate(report.attempts, 1):
         lines += ["", *_attempt_lines(number, attempt)]
     return "\n".join(lines)
 
 
-def _attempt_lines(number: int, attempt: AttemptReport) -> Iterator[str]:
+def attempt_summary(number: int, attempt: AttemptReport) -> Iterator[str]:
     outcome = attempt.outcome.replace("_", " ")
     if attempt.exit_code:
         code = f"exit {attempt.exit_code}" if attempt.exit_code > 0 else f"signal {-attempt.exit_code}"
@@ -196,6 +213,10 @@ def _attempt_lines(number: int, attempt: AttemptReport) -> Iterator[str]:
         yield f"  Given {attempt.given}" + (
             "; used " + ", ".join(part for part in used if part) if any(used) else ""
         )
+
+
+def _attempt_lines(number: int, attempt: AttemptReport) -> Iterator[str]:
+    yield from attempt_summary(number, attempt)
     repeats = attempt.outcome == "exit" and attempt.stderr
     for label, text in (
         ("", "" if repeats else attempt.message),

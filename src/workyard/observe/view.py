@@ -16,7 +16,7 @@ from workyard.observe.progress import RunState, forecast_words, percent_done, sh
 Row = dict[str, Any]
 """Plain values under the names that `--json` prints and `--where` takes."""
 
-_CELL_LIMIT = 300
+_CELL_LIMIT, _CELL_END = 300, 100
 
 
 class Grid(Struct):
@@ -42,7 +42,8 @@ class Overview(Struct, kw_only=True):
 
 
 def one_line(text: str) -> str:
-    cut = text if len(text) <= _CELL_LIMIT else text[:_CELL_LIMIT] + "..."
+    """Of a long text, both ends are kept: commands that begin alike often differ in their last words."""
+    cut = text if len(text) <= _CELL_LIMIT else f"{text[: _CELL_LIMIT - _CELL_END]}...{text[-_CELL_END:]}"
     return printable(cut).replace("\n", "\\n").replace("\t", " ")
 
 
@@ -198,6 +199,7 @@ def failure_rows(snapshot: Snapshot) -> list[Row]:
             "category": group.category,
             "cause": group.cause,
             "hosts": group.host_count,
+            "host_names": group.hosts,
             "example": show_id(group.example),
             "why": group.summary,
             "message": group.message,
@@ -216,7 +218,10 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "started_at": ("started", show_time),
     "port": ("port", str),
 }
-_NOT_SHOWN = ("message",)
+_NOT_SHOWN = (
+    "host_names",
+    "message",
+)
 _SHOWN_IF_ANY = (
     "cancelled",
     "gpus",

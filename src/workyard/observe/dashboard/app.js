@@ -2,10 +2,14 @@ const REFRESH_MS = 2000;
 // Each view is the element `view-NAME`. One that needs more than the run's picture asks for it.
 const VIEWS = {
   overview: { title: "Overview", show: showOverview },
+  tasks: { title: "Tasks", show: showTasks, needsServer: true },
+  time: { title: "Time", show: showTime },
 };
 let isList = saved ? false : null;
 let refreshes = 0;
 let timer;
+let shown = chosen();
+let isReading = false;
 
 function showList({ keys, table: grid }) {
   const link = (name, row) => html("a", { href: address({ run: keys[row] }) }, name);
@@ -16,7 +20,7 @@ function showList({ keys, table: grid }) {
 function showHeader(overview, view) {
   document.title = overview ? `${overview.name} · Workyard` : "Workyard";
   update("name", overview?.name, (name) => name);
-  update("state", overview, () => overview && pill(overview.state));
+  update("state", overview, () => overview && pill(saved && overview.state === "running" ? "running when saved" : overview.state, overview.failed));
   update("views", Boolean(overview), () => overview && Object.entries(VIEWS).map(([name, { title, needsServer }]) =>
     !(saved && needsServer) && html("a", { href: viewAddress(name), "aria-current": name === view && "page" }, title)));
   Object.assign(byId("save"), { hidden: Boolean(saved) || !overview, href: downloadAddress("saved") });
@@ -34,6 +38,15 @@ async function refresh(isCurrent) {
   showHeader(answer.overview, view);
   if (view === "list") update("runs", answer, showList);
   else await Promise.all([VIEWS[view].show(answer, isCurrent), task && showTask(task, isCurrent)]);
+  if (view !== "list") readJournal();
+}
+
+// The server reads the journal as soon as a run is opened, so that the first search need not wait for it.
+async function readJournal() {
+  if (saved || isReading) return;
+  isReading = true;
+  while ((await ask("read").catch(() => 1)) < 1);
+  isReading = false;
 }
 
 async function keepFresh() {
@@ -48,16 +61,24 @@ async function keepFresh() {
 }
 
 function followAddress() {
-  const dialog = byId("dialog");
-  if (chosen().task) dialog.showModal();
-  else dialog.close();
+  const [before, now] = [shown, chosen()];
+  shown = now;
+  if (now.run !== before.run) return location.reload(); // Nothing of one run may stay on another's page.
+  if (now.view !== before.view) scrollTo(0, 0);
+  if (now.task !== before.task) forgetTask();
+  if (now.task) byId("dialog").showModal();
+  else byId("dialog").close();
   keepFresh();
 }
 
 byId("home").toggleAttribute("inert", Boolean(saved));
 Object.assign(zone, saved?.picture.zone);
 fill(byId("copy"), [saved && `A copy, saved at ${clock(saved.at)}. It does not update.`]);
-byId("dialog").onclose = () => chosen().task && location.replace(changedAddress({ task: "" }));
+byId("dialog").onclose = () => {
+  if (byId("dialog").open) return;
+  history.replaceState(null, "", changedAddress({ task: "" }));
+  followAddress();
+};
 byId("close").onclick = () => byId("dialog").close();
 window.onhashchange = () => {
   getSelection().removeAllRanges();

@@ -1,34 +1,32 @@
 """The runs that one dashboard shows. Every method blocks, and they take turns."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from workyard.model.status import Snapshot
-from workyard.model.task import parse_id
-from workyard.observe import explain, view
+from workyard.observe import view
+from workyard.observe.dashboard.details import RunDetails, TimeSpent
+from workyard.observe.dashboard.saved import Saved, save
+from workyard.observe.dashboard.task_view import OutputPiece, OutputPlace, TaskView
+from workyard.observe.index.search import TaskFilter, TaskPage
+from workyard.observe.index.timeline import Window
 from workyard.observe.metrics import exposition
 from workyard.observe.runs import NoSuchRun, ObservedRun, every_run, look_at, open_run
-from workyard.observe.task_history import task_histories
 from workyard.observe.watch import RunSummary, RunWatch
 
 _LISTING_S = 5.0
 _MOST_WATCHED = 20
+_MOST_DETAILED = 2
 
 
 class Listing(Struct):
     keys: list[str]
     """For each row, what to ask for. Names alone may repeat."""
     table: view.Grid
-
-
-class Saved(Struct):
-    """The answers that a saved page has instead of a server. They are about one run."""
-
-    at: float
-    picture: RunSummary
-    tasks: dict[str, str]
 
 
 class Board:
@@ -40,6 +38,7 @@ class Board:
         self._lock = threading.RLock()
         self._seen: dict[str, tuple[ObservedRun, Snapshot]] = {}
         self._watches: dict[str, RunWatch] = {}
+        self._detailed: dict[str, RunDetails] = {}
         self._listed_at = -_LISTING_S
         self._look()
 
@@ -81,9 +80,40 @@ class Board:
         with self._lock:
             return self._watch(key).picture()
 
-    def task(self, key: str, task: str) -> str:
+    @contextlib.contextmanager
+    def _details(self, key: str) -> Iterator[RunDetails]:
+        """They take memory for each task, so only those of the last few runs are kept."""
         with self._lock:
-            return explain.report_text(explain.report_task(self._watch(key).run, parse_id(task)))
+            run = self._watch(key).run
+            details = self._detailed.pop(key) if key in self._detailed else RunDetails(run)
+            details.run, self._detailed[key] = run, details
+            if len(self._detailed) > _MOST_DETAILED:
+                del self._detailed[next(iter(self._detailed))]
+            yield details
+
+    def read_on(self, key: str) -> float:
+        with self._details(key) as details:
+            return details.read_on()
+
+    def tasks(self, key: str, wanted: TaskFilter) -> TaskPage:
+        with self._details(key) as details:
+            return details.tasks(wanted)
+
+    def csv(self, key: str, wanted: TaskFilter, start: int) -> tuple[str, int | None]:
+        with self._details(key) as details:
+            return details.csv(wanted, start)
+
+    def time_spent(self, key: str, window: Window) -> TimeSpent:
+        with self._details(key) as details:
+            return details.time_spent(window)
+
+    def task(self, key: str, task: str) -> TaskView:
+        with self._details(key) as details:
+            return details.task(task).view()
+
+    def output(self, key: str, place: OutputPlace) -> OutputPiece:
+        with self._details(key) as details:
+            return details.task(place.id).output(place)
 
     def metrics(self) -> bytes:
         with self._lock:
@@ -96,16 +126,4 @@ class Board:
         """Of several runs, an empty key means the only live one, or else the latest."""
         with self._lock:
             watch = self._watch(key) if key or self._only else RunWatch(open_run(None, self._catalog))
-            picture = watch.picture()
-            return Saved(time.time(), picture, self._examples(watch.run, picture))
-
-    def _examples(self, run: ObservedRun, picture: RunSummary) -> dict[str, str]:
-        ids = {parse_id(group["example"]) for group in picture.failures}
-        if not (ids and run.directory):
-            return {}
-        found = task_histories(run.directory, ids).items()
-        reports = [
-            explain.report_task_history(run.directory, task_history, task_id)
-            for task_id, task_history in found
-        ]
-        return {report.id: explain.report_text(report) for report in reports}
+            return save(watch.picture(), RunDetails(watch.run))

@@ -7,9 +7,9 @@ from importlib import resources
 
 import msgspec
 
-from workyard.observe.dashboard.board import Saved
+from workyard.observe.dashboard.saved import Saved
 
-_SCRIPTS = ("dom", "update", "address", "widgets", "plots", "overview", "task", "app")
+_SCRIPTS = ("dom", "update", "address", "widgets", "plots", "overview", "tasks", "time", "task", "app")
 
 
 def _read(name: str) -> str:

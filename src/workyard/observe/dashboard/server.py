@@ -1,17 +1,25 @@
 """Serve a board on loopback, to those who have the token."""
 
+import contextlib
 import hmac
 import re
 import socket
 from collections.abc import Callable
+from typing import TypeVar
 from urllib.parse import quote
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from workyard.model.errors import WorkyardError
+from workyard.model.errors import BadInput, WorkyardError
+from workyard.observe.dashboard import downloads
 from workyard.observe.dashboard.board import Board
+from workyard.observe.dashboard.downloads import Download
 from workyard.observe.dashboard.page import json_of, page
+from workyard.observe.dashboard.task_view import OutputPlace, as_text
+from workyard.observe.index.search import TaskFilter
+from workyard.observe.index.timeline import Window
 from workyard.system import threads
 
 _HEADERS = {
@@ -22,31 +30,60 @@ _HEADERS = {
 }
 _JSON = "application/json"
 
+Query = TypeVar("Query")
+
 
 def _attachment(name: str) -> dict[str, str]:
     plain = re.sub(r"[^\w.-]+", "_", name)
     return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(plain)}"}
 
 
-def _route(
-    answer: Callable[[web.Request], str | bytes],
-    content_type: str,
-    file_name: Callable[[web.Request], str] | None = None,
-) -> Handler:
+def _refusal(error: Exception) -> web.Response:
+    return web.Response(status=404, text=json_of(str(error)), content_type=_JSON, headers=_HEADERS)
+
+
+def _route(answer: Callable[[web.Request], str | bytes], content_type: str) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            headers = _attachment(await threads.shared.run(file_name, request)) if file_name else {}
             body = await threads.shared.run(answer, request)
         except (WorkyardError, OSError) as error:
-            return web.Response(status=404, text=json_of(str(error)), content_type=_JSON, headers=_HEADERS)
+            return _refusal(error)
         body = body.encode() if isinstance(body, str) else body
         response = web.Response(
-            body=body, headers={**_HEADERS, **headers, "Content-Type": f"{content_type}; charset=utf-8"}
+            body=body, headers={**_HEADERS, "Content-Type": f"{content_type}; charset=utf-8"}
         )
         response.enable_compression()
         return response
 
     return handle
+
+
+def _download(begin: Callable[[web.Request], Download], content_type: str) -> Handler:
+    """An error after the first piece breaks the connection, so that the browser keeps no partial file."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        try:
+            name, pieces = await threads.shared.run(begin, request)
+            piece = await threads.shared.run(next, pieces, None)
+        except (WorkyardError, OSError) as error:
+            return _refusal(error)
+        headers = {**_HEADERS, **_attachment(name), "Content-Type": f"{content_type}; charset=utf-8"}
+        response = web.StreamResponse(headers=headers)
+        await response.prepare(request)
+        with contextlib.suppress(ConnectionError):
+            while piece is not None:
+                await response.write(piece)
+                piece = await threads.shared.run(next, pieces, None)
+        return response
+
+    return handle
+
+
+def _given(request: web.Request, kind: type[Query]) -> Query:
+    try:
+        return msgspec.convert({name: it for name, it in request.query.items() if it}, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"the address is wrong: {error}") from None
 
 
 def application(board: Board, token: str) -> web.Application:
@@ -63,17 +100,26 @@ def application(board: Board, token: str) -> web.Application:
     def run(request: web.Request) -> str:
         return request.query.get("run", "")
 
-    def named(ending: str) -> Callable[[web.Request], str]:
-        return lambda request: board.picture(run(request)).overview.name + ending
+    def json_route(answer: Callable[[str, Query], object], kind: type[Query]) -> Handler:
+        return _route(lambda request: json_of(answer(run(request), _given(request, kind))), _JSON)
+
+    def download(begin: Callable[[Board, str, Query], Download], kind: type[Query], of_type: str) -> Handler:
+        return _download(lambda request: begin(board, run(request), _given(request, kind)), of_type)
 
     routes = {
         "/": _route(lambda _: page(), "text/html"),
-        "/saved": _route(lambda request: page(board.saved(run(request))), "text/html", named(".html")),
+        "/saved": _download(lambda request: downloads.saved_page(board, run(request)), "text/html"),
         "/listing": _route(lambda _: json_of(board.listing()), _JSON),
         "/picture": _route(lambda request: json_of(board.picture(run(request))), _JSON),
         "/task": _route(
             lambda request: json_of(board.task(run(request), request.query.get("id", ""))), _JSON
         ),
+        "/read": _route(lambda request: json_of(board.read_on(run(request))), _JSON),
+        "/tasks": json_route(board.tasks, TaskFilter),
+        "/tasks.csv": download(downloads.tasks_csv, TaskFilter, "text/csv"),
+        "/time": json_route(board.time_spent, Window),
+        "/output": json_route(lambda key, place: as_text(board.output(key, place)), OutputPlace),
+        "/output.txt": download(downloads.whole_output, OutputPlace, "text/plain"),
         "/metrics": _route(lambda _: board.metrics(), "text/plain; version=0.0.4"),
     }
     app = web.Application(middlewares=[check_token])
