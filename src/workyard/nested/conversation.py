@@ -29,6 +29,7 @@ from workyard.nested.transfers import Transfers
 from workyard.pickling.loading import load_result
 from workyard.system.process_limit import start_thread
 from workyard.wire.task_requests import Exchange
+from workyard.worker.task import requests  # noqa: F401  Or each level of a tree would import it for itself.
 from workyard.worker.task.current import CurrentTask
 
 _FLUSH_S = 0.001
