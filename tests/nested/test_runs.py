@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import workyard
@@ -14,9 +15,6 @@ from workyard.catalog import registry
 
 
 def draw(name):
-    import os
-    import time
-
     while name == "slow" and os.environ["WORKER"] == "0":
         open("slow began", "w").close()
         time.sleep(0.05)
@@ -45,6 +43,30 @@ def test_a_lost_parent_runs_again_and_reuses_what_finished_at_every_depth(cluste
     assert lines("drawn") == ["outer", "inner", "slow"]
     assert "1 running, 2 waiting for children" in status
     assert "Child of   1\n" in explained and "waits for its children: c4" in explained
+
+
+def test_a_child_keeps_its_checkpoint_when_its_parent_runs_again(cluster):
+    def train():
+        task = workyard.current_task()
+        if (state := task.checkpoint_dir / "state").exists():
+            return state.read_text()
+        try:
+            Path("training").touch()
+            time.sleep(600)
+        finally:
+            time.sleep(0.2)
+            state.write_text("saved within its grace")
+
+    def parent():
+        child = workyard.current_executor().options(checkpoint=True, grace=1).submit(train)
+        while workyard.current_task().attempt == 1 and not child.done():
+            assert not Path("training").exists()
+            time.sleep(0.01)
+        return child.result()
+
+    future = cluster.executor(local_cores=1).options(retries=1).submit(parent)
+
+    assert future.result(100) == "saved within its grace"
 
 
 def test_a_resume_reuses_children_unless_a_file_that_they_read_has_changed():

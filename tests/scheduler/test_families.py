@@ -98,3 +98,17 @@ def test_a_child_chooses_no_code_secret_or_path_at_the_manager():
     assert spec.retries == 2 and (extra.inputs, extra.outputs) == ([Input(b"a")], [Output(b"b", b"/spool/0")])
     with pytest.raises(Refused, match="stay in its directory"):
         specs.check(Call(b"key", b"", "g", False, b"", extra=Extra(inputs=[Input(b"../a")])))
+
+
+def test_recursion_stops_with_a_reason_before_it_takes_the_memory_of_other_tasks():
+    sim, children = Simulation(checked=False), ()
+    sim.add_worker(cores=2, memory_mb=900)
+    for _ in range(200):
+        children = (child(sim, 0.01, children),)
+    other, [root] = sim.submit(100), submit_parents(sim, 1, children)
+    sim.run_until_idle()
+
+    assert root.outcome is Outcome.EXCEPTION and other.outcome is Outcome.SUCCESS
+    assert (
+        "nested 150 deep, and no worker has the memory" in list(sim.plans.values())[-1].result.detail.message
+    )

@@ -130,6 +130,7 @@ class Manager:
             run_state,
             sessions.number_for,
             lambda earlier: Matcher(earlier, contents, tracking.tracker, -1, place, directory.store),
+            checkpoints,
         )
         progress = TaskProgress(sessions, log, children.tree.report)
         task_requests.handlers |= {Report: progress.handle, Printed: progress.handle, **children.handlers}

@@ -1,6 +1,7 @@
 """Answer parents' requests: the tree of children, joined to the journal and the disk."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 
 from workyard.journal.run_state import RunState
@@ -8,6 +9,7 @@ from workyard.journal.specs import SpecCopies
 from workyard.manager.children.files import ChildFiles
 from workyard.manager.children.tree import Node, Tree
 from workyard.manager.connections.requests import Handler
+from workyard.manager.inputs.checkpoints import Checkpoints
 from workyard.manager.peers.link import WorkerLink
 from workyard.manager.resume.matching import Matcher
 from workyard.manager.run.loop import MainLoop
@@ -16,10 +18,14 @@ from workyard.model.children import Call, Outcomes, root_name
 from workyard.model.errors import Refused
 from workyard.model.records import Finished, Record, Submitted
 from workyard.model.result import Outcome, failure
-from workyard.model.task import Spec, Task
+from workyard.model.task import Spec, Task, grace_of
 from workyard.scheduler import Scheduler
 from workyard.wire.messages import FromTask
 from workyard.wire.task_requests import ChildDownload, ChildOutputs, ChildUpload, Exchange
+
+_MOST_OUTPUTS = 100_000
+_SAVE_S = 1.0
+_HANDED_ON_S = 0.05
 
 
 def stop_earlier_children(run_state: RunState, log: RunLog, now: float) -> None:
@@ -42,12 +48,15 @@ class Children:
         run_state: RunState,
         session_of: Callable[[int], int],
         matcher_for: Callable[[RunState], Matcher],
+        checkpoints: Checkpoints,
     ) -> None:
         self._loop, self._scheduler, self._log = loop, scheduler, log
         self._session_of, self._matcher_for = session_of, matcher_for
         self._files = files = ChildFiles(log.directory.store)
         self.stored, self.place_of = files.stored, files.place_of
-        self.release, self.ended = files.release, files.ended
+        self.release, self._checkpoints = files.release, checkpoints
+        self._ended_at: dict[int, float] = {}
+        """For children that keep checkpoints, and may yet be repeated. Infinite until they end."""
         self.tree = Tree(scheduler, loop.tell, self, run_state.children + 1)
         self.handlers: dict[type, Handler] = {
             Exchange: self._exchange,
@@ -68,6 +77,8 @@ class Children:
         return root_name(self._firsts.get(root_id, root_id)) if self._log.journal else b""
 
     def record(self, spec: Spec, tasks: list[Task]) -> None:
+        if spec.checkpoint:
+            self._ended_at.update((task.id, math.inf) for task in tasks)
         if self._log.journal:
             specs = [spec] if self._journaled_specs.is_due(spec.id) else []
             self._log.record(Submitted(self._loop.now(), specs, tasks))
@@ -75,6 +86,20 @@ class Children:
     def drop(self, node: Node) -> None:
         if node.result:
             self._files.drop(node.result, with_blobs=not self._log.journal)
+            if not node.result.outcome:
+                self._ended_at.pop(node.task_id, None)
+
+    def ended(self, task_id: int) -> None:
+        self._files.ended(task_id)
+        if task_id in self._ended_at:
+            self._ended_at[task_id] = self._loop.now()
+
+    def hand_on(self, earlier_id: int, task_id: int, spec: Spec) -> float:
+        """The earlier one may still be saving, until its grace is over."""
+        now = self._loop.now()
+        delay_s = max(0.0, min(now, self._ended_at.pop(earlier_id, 0.0)) + grace_of(spec) + _SAVE_S - now)
+        self._loop.after(delay_s, lambda: self._checkpoints.hand_on(earlier_id, task_id))
+        return now + delay_s + _HANDED_ON_S
 
     def _see(self, record: Record) -> None:
         if type(record) is Submitted and record.replaces:
@@ -130,6 +155,3 @@ class Children:
         if not 0 <= request.number <= _MOST_OUTPUTS:
             raise Refused(f"a child may have only {_MOST_OUTPUTS:,} outputs")
         return self._files.list_outputs(child.result, request.number)
-
-
-_MOST_OUTPUTS = 100_000

@@ -85,7 +85,10 @@ class Keeper(Protocol):
     def drop(self, node: Node) -> None:
         """Nothing will ask for its result again."""
 
-    def ended(self, parent_id: int) -> None: ...
+    def ended(self, task_id: int) -> None: ...
+
+    def hand_on(self, earlier_id: int, task_id: int, spec: Spec) -> float:
+        """Give a child the checkpoint of the task that it repeats. Says when it may start."""
 
 
 class Tree:
@@ -198,11 +201,15 @@ class Tree:
                 continue
             if node.result:
                 self._keeper.drop(node)
-            node.task_id = task_id = child_id(conversation.parent_id, next(self._numbers))
+            earlier_id, task_id = node.task_id, child_id(conversation.parent_id, next(self._numbers))
+            node.task_id = task_id
             node.result, node.owed_to, self.nodes[task_id] = None, conversation, node
             conversation.unfinished += 1
             priority = found[1].priority if call.priority is None else call.priority
-            batch.append(Task(task_id, spec.id, call.body, 0, priority, self._extra(parent, node, call)))
+            extra = self._extra(parent, node, call)
+            if earlier_id and spec.checkpoint:
+                extra = replace(extra or Extra(), not_before=self._keeper.hand_on(earlier_id, task_id, spec))
+            batch.append(Task(task_id, spec.id, call.body, 0, priority, extra))
         if batch:
             self._enqueue(conversation, chosen[-1], batch)
 

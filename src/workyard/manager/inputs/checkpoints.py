@@ -24,7 +24,7 @@ from workyard.model.errors import WorkyardError
 from workyard.model.records import Checkpointed, Finished, Record
 from workyard.model.reports import describe
 from workyard.model.result import Outcome
-from workyard.model.task import Extra, Task, show_id
+from workyard.model.task import CHILD, Extra, Task, show_id
 from workyard.model.units import show_path
 from workyard.scheduler import events
 from workyard.system import marks, threads
@@ -59,6 +59,10 @@ class Checkpoints:
 
     def blob_of(self, task_id: int) -> Blob | None:
         return saved.blob if (saved := self._latest.get(task_id)) else None
+
+    def hand_on(self, earlier_id: int, task_id: int) -> None:
+        if saved := self._latest.get(earlier_id):
+            self._log.record(replace(saved, at=self._loop.now(), id=task_id, taken_from=earlier_id))
 
     def why_stale(self, task: Task, inputs: list[Stamp]) -> str:
         """Why an attempt that finds its files so cannot use the checkpoint. This blocks on the disk."""
@@ -133,9 +137,10 @@ class Checkpoints:
         unwanted = self._latest.see(record)
         if self._inputs and type(record) is Finished:
             for result in record.results:
-                # A cancelled task may yet save, for a resume.
-                if result.outcome is not Outcome.CANCELLED or not self._log.journal:
-                    self._inputs.pop(result.id, None)
+                # A cancelled task may yet save, for a resume or for its parent's next attempt.
+                if result.outcome is Outcome.CANCELLED and (self._log.journal or result.id & CHILD):
+                    continue
+                self._inputs.pop(result.id, None)
                 if not self._log.journal and result.id in self._latest:
                     unwanted.append(self._latest.pop(result.id))
         if unwanted:

@@ -89,16 +89,15 @@ class Matcher:
         self._read.forget()
 
     def children_of(self, parent: bytes, names: list[bytes]) -> list[Result | None]:
-        """For each, the earlier result if that still stands, or says that it must not start again."""
+        """For each, the earlier result, unless that is a success which no longer stands."""
         self.begin_batch()
         known, results = self._children.get(parent, {}), []
         for name in names:
             entry = self._run_state.entries.get(known.get(name, 0))
-            stands = entry and (
-                not self._why_not(entry, entry.spec, entry.task)[0]
-                or (entry.result and entry.result.outcome and not entry.spec.retry_on_loss)
-            )
-            results.append(entry.result if entry and stands else None)
+            result = entry.result if entry else None
+            if entry and result and not result.outcome and self._why_not(entry, entry.spec, entry.task)[0]:
+                result = None
+            results.append(result)
         return results
 
     def _note_child(self, task: Task) -> None:

@@ -82,6 +82,8 @@ def _end_stall(state: State) -> None:
             worker, allocation = place
             allocation = worker.free.on_one_gpu(allocation)[0] if allocation.gpus % 1 else allocation
             _start(state, worker, queue, allocation, 1, None)
+        elif why := stalls.why_hopeless(state, queue):
+            lifecycle.end(state, queue.head(), Outcome.UNFIT, why)
 
 
 def _kept_for_multinode(state: State) -> object:
@@ -296,8 +298,11 @@ def _place_on(
     if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
         return None
     number = worker.free.count(allocation)
-    if worker.lending and shape.requirement.has_children:
-        number = min(number, worker.room_for_parents(shape.requirement.depth))
+    if worker.lending:
+        if shape.requirement.depth and worker.is_full_of_parents:
+            return None
+        if shape.requirement.has_children:
+            number = min(number, worker.room_for_parents(shape.requirement.depth))
     if number and (worker.health is WorkerHealth.SUSPECT or queue.category.is_set_apart):
         number = int(min(number, quarantine.trusted_with(state, worker, queue)))
     if number and worker.is_on_standby:

@@ -34,6 +34,8 @@ def spare(state: State, worker: Worker, starved: list[Shape]) -> FreeResources |
         if first is None or theirs is None or not worker.has_time(shape, state.now):
             continue
         rank, _, queue = first
+        if shape.requirement.depth and worker.is_full_of_parents:
+            continue
         if shape.requirement.has_children and not worker.room_for_parents(queue.stated.depth):
             continue
         if worker.gathering and worker.gathering.rank < rank:

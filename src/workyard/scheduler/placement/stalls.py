@@ -30,9 +30,19 @@ def place_for(state: State, queue: TaskQueue) -> tuple[Worker, Allocation] | Non
     able = [
         (worker, allocation)
         for worker in state.pool.workers.values()
-        if worker.usable and not worker.shipments and not worker.span
+        if worker.usable and not worker.shipments and not worker.span and not worker.is_full_of_parents
         if (allocation := worker.allocation(queue.shape)) and worker.has_time(queue.shape, state.now)
         if queue.stated.depth > max(worker.lending_by_depth, default=0)
         if quarantine.trusted_with(state, worker, queue)
     ]
     return max(able, key=lambda pair: pair[0].free.units["memory"], default=None)
+
+
+def why_hopeless(state: State, queue: TaskQueue) -> str:
+    able = [worker for worker in state.pool.workers.values() if worker.allocation(queue.shape)]
+    if not (able and all(worker.is_full_of_parents for worker in able)):
+        return ""
+    return (
+        f"it is nested {queue.stated.depth:,} deep, and no worker has the memory for more waiting parents"
+        "\n  next: check that the recursion has a base case, or start workers with more memory"
+    )

@@ -45,6 +45,9 @@ PROBES_TO_HALT = 13
 """Of each kind of task. Spread evenly, so many leave out no tenth of a queue."""
 FIRST_WINDOW = 16
 WAITING_PER_CORE = 4
+WAITING_MB = 6
+"""The least that a waiting parent's process takes. It shares its pages at first, so no sample shows that."""
+_ALWAYS_WAITING = 100
 _DEFAULT_POLICY = CategoryPolicy()
 _NO_SIZES = LearnedSizes()
 
@@ -356,6 +359,11 @@ class Worker:
                 self.findings.inquire(requirement.survey)
             found = self.allocations[shape] = found if self.findings.allow(requirement) else None
             return found
+
+    @property
+    def is_full_of_parents(self) -> bool:
+        """Then it starts no child, or an endless recursion would take the memory of other tasks."""
+        return len(self.lending) >= max(_ALWAYS_WAITING, self.offer.resources.memory_mb // WAITING_MB)
 
     def room_for_parents(self, depth: int) -> int:
         """Each is a process, so they cannot all be started while their children are slow to end."""

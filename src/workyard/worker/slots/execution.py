@@ -25,6 +25,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.task import CUT_OFF_GRACE_S, Spec, Task, grace_of
 from workyard.model.units import show_duration
 from workyard.system import threads
+from workyard.system.process_limit import too_many
 from workyard.worker import background
 from workyard.worker.attempts.backlog import WorkerBacklog
 from workyard.worker.attempts.checkup import Checkup
@@ -265,6 +266,11 @@ class Execution:
             self._deliver(results, slot.directory, group)
         self.dispatch()
 
+    def _cannot_nest(self, group: AttemptGroup) -> bool:
+        """Whether it is a child that was refused again, with nothing else running that could end."""
+        is_alone = bool(self.pool.lending) and self.pool.running == 1
+        return is_alone and bool(group.known_spec.spec.depth and self._throttle.refusals)
+
     def _slow_down(self) -> None:
         """A task could not start, for the limit on processes."""
         self._throttle.on_refused(self.pool.running)
@@ -378,6 +384,9 @@ class Execution:
             self._collect(slot)
             if (task := slot.current) and task.id not in slot.unwanted:
                 ending = self.ending[task.id] = _ending_of(slot, group, task, death)
+            elif death.over_process_limit and rest and self._cannot_nest(rest):
+                self._refuse(rest, Outcome.STAGING, f"its waiting parents leave it no process: {too_many()}")
+                rest = None
             elif death.over_process_limit:
                 self._slow_down()
             elif rest and not slot.orders_done and not slot.seen.started and not slot.unwanted:
