@@ -9,6 +9,7 @@ from tests.docs.pages import PAGES, Step, steps_of
 from tests.docs.reader import Reader, matches
 from tests.factory.clusters import slurm  # noqa: F401
 from tests.harness import need
+from tests.remote.conftest import _cluster, cluster  # noqa: F401
 
 
 @pytest.fixture
@@ -22,6 +23,8 @@ def follow(request, processes, tmp_path_factory, monkeypatch):
             need(Path(sys.executable).with_name("snakemake").exists(), "Snakemake, and so Python 3.11")
         if "slurm" in text:
             request.getfixturevalue("slurm")
+        if "ssh://" in text:
+            request.getfixturevalue("cluster")
         if "CCTOOLS" in text:
             monkeypatch.setenv("CCTOOLS", str(request.getfixturevalue("cctools")))
         reader = Reader(processes, tmp_path_factory.mktemp("reader"))

@@ -30,7 +30,10 @@ class Cluster:
         self.root, self.files, self._started = root, root / "cluster", started
         self.ssh = ["ssh", "-F", str(root / "ssh_config")]
         (root / "bin").mkdir()
-        (root / "bin/workyard").write_text(f'#!/bin/sh\nexec {sys.executable} -m workyard "$@"\n')
+        # ssh starts a command in the real home directory, which the tests must leave alone.
+        (root / "bin/workyard").write_text(
+            f'#!/bin/sh\ncd {self.files} && exec {sys.executable} -m workyard "$@"\n'
+        )
         (root / "bin/workyard").chmod(0o755)
         (root / ".bash_profile").write_text(f"echo Welcome; PATH={root}/bin:$PATH\n")
 

@@ -10,6 +10,9 @@ import pytest
 import workyard
 from tests.harness import until
 from workyard.client.remote.link import Link
+from workyard.client.remote.transfers import Transfers
+from workyard.model.data import Blob
+from workyard.model.errors import ProtocolError
 
 
 @pytest.fixture
@@ -30,7 +33,7 @@ def test_functions_modules_and_large_values_travel(cluster, yard, monkeypatch):
     assert list(yard.map(lambda n: n * n, range(500))) == [n * n for n in range(500)]
     with pytest.raises(ZeroDivisionError):
         yard.submit(divmod, 1, 0).result()
-    assert cluster.shell(f"ls .workyard; test -e {here} || echo unseen").split() == ["scan", "unseen"]
+    assert cluster.shell(f"ls -d .workyard; test -e {here} || echo unseen").split() == [".workyard", "unseen"]
     assert not os.listdir(cluster.files)
 
 
@@ -113,6 +116,11 @@ def test_a_file_goes_on_from_where_the_link_was_cut(cluster, yard, monkeypatch):
 
     assert Path("copy").read_bytes() == data
     assert offsets["write"].count(0) == offsets["read"].count(0) == 1
+
+
+def test_the_far_side_cannot_name_a_file_outside_the_store():
+    with pytest.raises(ProtocolError, match="leaves the store"):
+        Transfers(print).store.path(Blob(b"", 1, b"../elsewhere"))
 
 
 def test_a_directory_is_read_with_what_later_tasks_put_in_it(cluster, yard):

@@ -13,7 +13,7 @@ from workyard.journal.directory import RunDirectory
 from workyard.model.amounts import parse_offered, parse_pool, worker_flags
 from workyard.model.errors import BadInput
 from workyard.model.resources import Resources
-from workyard.model.settings import ManagerSettings
+from workyard.model.settings import ManagerSettings, is_ssh
 from workyard.model.units import parse_duration_s, whole_number
 
 
@@ -55,6 +55,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _refuse_conflicts(args: argparse.Namespace) -> None:
+    if args.detach and is_ssh(args.to or ""):
+        raise BadInput(
+            "a workflow cannot be detached over ssh, since this machine puts its outputs in place",
+            hint="leave out --detach: it waits through a lost link. Or run it on the cluster",
+        )
     if args.targets and (args.clean or args.graph):
         raise BadInput("--clean and --graph are for a whole workflow, and take no target")
     if args.targets and args.fresh:

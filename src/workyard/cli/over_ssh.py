@@ -50,7 +50,8 @@ def _run(link: Link, words: list[str], reads_input: bool = False) -> int:
     out, errors = OutputWriter(sys.stdout), OutputWriter(sys.stderr)
     printed: queue.SimpleQueue[Passed | None] = queue.SimpleQueue()
     link.on_passed = printed.put
-    columns = shutil.get_terminal_size((0, 0)).columns
+    # The workers that `serve` starts would inherit the variable.
+    columns = 0 if words[0] == "serve" else shutil.get_terminal_size((0, 0)).columns
     status = link.start(
         "run", list(map(os.fsencode, words)), columns, reads_input, returns=int, in_order=False
     )

@@ -13,6 +13,7 @@ from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.products import clear_outputs, products_of, provenance_of
 from workyard.manager.files.preserve.unlisted import Merger, directories_for
 from workyard.model.result import Result
+from workyard.wire.requests import PreviewResume, Query
 
 
 class RemoteFlowSession(RemoteSession):
@@ -26,6 +27,10 @@ class RemoteFlowSession(RemoteSession):
             extra.directories += directories_for(handle.spec, extra.outputs, self._directories)
             self._directories.update(output.name for output in extra.outputs if output.shallow)
         super().enter(handle)
+
+    def ask(self, query: Query, answer_type: Any = Any, timeout_s: float | None = None) -> Any:
+        """No output stays deleted. The far side still has it, so it comes back without its rule running."""
+        return {} if isinstance(query, PreviewResume) else super().ask(query, answer_type, timeout_s)
 
     def _publish(self, files: TaskFiles, drafts: Drafts, result: Result) -> list[str]:
         spec, contents = files.spec, DigestCache(b"")

@@ -79,13 +79,13 @@ class Gateway:
         return name, list(os.environb)
 
     def run(self, words: list[bytes], columns: int, reads_input: bool) -> int:
-        """Run a `workyard` command, and pass on what it prints."""
+        """Run a `workyard` command as this one was started, and pass on what it prints."""
         self._command = command = subprocess.Popen(
-            [sys.executable, "-m", "workyard", *words],
+            [sys.executable, *sys.orig_argv[1:-1], *words],
             stdin=self._input[0] if reads_input else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=os.environ | {"COLUMNS": str(columns), "PYTHONSAFEPATH": "1"},
+            env=os.environ | ({"COLUMNS": str(columns)} if columns else {}),
         )
         errors = start_thread(functools.partial(self._pass_output, STDERR, command.stderr))
         self._pass_output(STDOUT, command.stdout)

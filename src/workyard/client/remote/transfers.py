@@ -27,8 +27,9 @@ from workyard.blobs.digests import DigestCache, PackedInput
 from workyard.blobs.store import BlobStore, checksum_of
 from workyard.client.remote.link import Link, LinkLost
 from workyard.model.data import Blob, Data, TreeEntry
-from workyard.model.errors import SayOnce, WorkyardError
+from workyard.model.errors import ProtocolError, SayOnce, WorkyardError
 from workyard.model.units import show_path
+from workyard.system.trees import is_confined
 
 _CHUNK_BYTES = 1 << 19
 _AHEAD_BYTES = 2 << 20
@@ -252,6 +253,11 @@ class RemoteStore(BlobStore):
     def delete(self, key: bytes) -> None:
         super().delete(key)
         self.deleted.append(key)
+
+    def _path(self, key: bytes) -> bytes:
+        if not is_confined(key):
+            raise ProtocolError(f"the key {show_path(key)} leaves the store")
+        return super()._path(key)
 
     def while_held(self, blob: Blob) -> Blob:
         """The same, but the copy here goes when this does."""
