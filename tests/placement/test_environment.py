@@ -21,7 +21,8 @@ from workyard.model.survey import Finding
 from workyard.wire import messages as m
 from workyard.wire.dial import dial
 
-SECRET = "hunter2-5f3a9c"
+SECRET = f"hunter2-{os.urandom(3).hex()}"
+"""Not a literal, since a run keeps the source of this module for replay."""
 
 
 def variables_of(yard):
