@@ -26,7 +26,7 @@ from workyard.blobs.store import may_have_paths, replace_blobs, with_key
 from workyard.journal.search import Sieve
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput
-from workyard.model.records import Record
+from workyard.model.records import Record, Started
 
 VERSION = 1
 HEADER = b"workyard journal %d\n" % VERSION
@@ -128,7 +128,9 @@ class Reader:
             record: Record = _decode(body)
         except msgspec.DecodeError as error:
             raise BadInput(f"{self.path} has a record that this Workyard cannot read: {error}") from None
-        return replace_blobs(record, with_key) if may_have_paths(body) else record
+        # A start names no blob, and is a third of a workflow's journal.
+        is_old = not isinstance(record, Started) and may_have_paths(body)
+        return replace_blobs(record, with_key) if is_old else record
 
 
 def _mapped(file: BinaryIO, size: int) -> mmap.mmap:

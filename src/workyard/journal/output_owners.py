@@ -5,6 +5,7 @@ added. With no note, it was not there when the attempt began. Everything here bl
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import secrets
@@ -32,6 +33,15 @@ class _Note(msgspec.Struct):
 def is_directory(path: bytes) -> bool:
     # Asking for access first spares an exception for each of a million absent files.
     return os.access(path + b"/", os.F_OK) and not os.path.islink(path)
+
+
+def _directories_in(parent: bytes) -> set[bytes] | None:
+    """None if it cannot be listed. One listing is quicker than a look at each of many outputs."""
+    try:
+        with os.scandir(parent + b"/") as entries:
+            return {b".", b"..", *(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))}
+    except OSError:
+        return None
 
 
 def _listing(path: bytes) -> set[bytes]:
@@ -83,9 +93,13 @@ class OutputOwners:
             os.makedirs(directory, 0o700, exist_ok=True)
         noted = {name for name in os.listdir(self._directory) if len(name) == _KEY_LENGTH}
         was_killed = os.path.exists(self._running)
+        directories_in = functools.cache(_directories_in)
         for path in outputs:
             has_note = bool(noted) and self._key(path) in noted
-            if not is_directory(path):
+            parent, _, name = path.rpartition(b"/")
+            if ((known := directories_in(parent)) is not None and name not in known) or not is_directory(
+                path
+            ):
                 if has_note:
                     self._forget(path)
             elif not has_note:
