@@ -75,11 +75,12 @@ def test_past_fifty_groups_new_failures_share_one_and_known_ones_keep_theirs(sim
 
 
 @pytest.mark.parametrize(("message", "shown"), [("", 0), ("other", 1), ("line\n" * 100, 20)])
-def test_a_diagnosis_counts_hosts_and_shows_twenty_lines_at_most(sim, message, shown):
+def test_a_diagnosis_names_hosts_and_shows_twenty_lines_at_most(sim, message, shown):
     results = [failure(1, 1, Outcome.EXIT, "no", 2.0) for _ in range(7)]
     results[0].detail.message = message
     (group,) = groups_of(sim, *results)
     heading, *lines, _ = sim.scheduler.state.actions.notices[0].splitlines()
 
     assert (group.run_s, group.host_count, len(group.hosts)) == (14, 7, 5)
-    assert heading.endswith("on 3 hosts: no") and len(lines) == shown
+    assert heading.endswith(f"on {', '.join(group.hosts[:3])}: no") and len(lines) == shown
+    assert group.host_names.endswith(f"{group.hosts[4]} and 2 more")

@@ -162,6 +162,11 @@ class FailureGroup(Struct, kw_only=True):
     host_count: int = 0
     run_s: float = 0.0
 
+    @property
+    def host_names(self) -> str:
+        others = self.host_count - len(self.hosts)
+        return ", ".join(self.hosts) + f" and {others:,} more" * (others > 0)
+
 
 class FactoryStatus(Struct, kw_only=True):
     name: str

@@ -39,7 +39,7 @@ def failure_texts(snapshot: Snapshot, most: int, messages: bool = True) -> Itera
     """Each way of failing once, the commonest first."""
     groups = sorted(snapshot.failures, key=lambda group: -group.count)
     for group in groups[:most]:
-        hosts = ", ".join(group.hosts) if group.host_count == 1 else count(group.host_count, "host")
+        hosts = group.host_names
         what = f"{count(group.count, 'attempt')} of {group.category} failed{f' on {hosts}' if hosts else ''}"
         text = f"{one_line(what)}, such as task {show_id(group.example)}: {one_line(group.summary)}"
         has_more = messages and group.message.strip() != group.summary

@@ -199,7 +199,7 @@ def failure_rows(snapshot: Snapshot) -> list[Row]:
             "category": group.category,
             "cause": group.cause,
             "hosts": group.host_count,
-            "host_names": group.hosts,
+            "host_names": group.host_names,
             "example": show_id(group.example),
             "why": group.summary,
             "message": group.message,

@@ -30,17 +30,12 @@ function doctor({ findings, unknowns }) {
   ];
 }
 
-function hostNames({ hosts, host_names: names }) {
-  const others = hosts - names.length;
-  return names.length ? `, on ${names.join(", ")}${others ? ` and ${number(others)} more` : ""}` : "";
-}
-
 function failures(groups) {
   return groups.map((group, index) => html("details", { "data-key": `${group.example} ${group.why}`, open: !index },
     html("summary", {},
       html("span", { class: "pill bad" }, `${number(group.count)} ×`),
       html("b", {}, group.why),
-      html("span", { class: "soft" }, group.category, hostNames(group)),
+      html("span", { class: "soft" }, group.category, group.host_names && `, on ${group.host_names}`),
       html("span", {}, taskLink(group.example, `task ${group.example}`)),
       !saved && tasksLink({ category: group.category, failure: `${group.cause}:${group.why.slice(0, 300)}` }, "list them all")),
     html("pre", { tabindex: 0, "aria-label": "The first one's message" }, group.message)));

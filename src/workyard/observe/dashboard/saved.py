@@ -4,8 +4,10 @@ import contextlib
 import time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workyard.model.errors import WorkyardError
+from workyard.observe import view
 from workyard.observe.dashboard.details import RunDetails, TimeSpent
 from workyard.observe.dashboard.task_view import END_BYTES, OutputPlace, OutputText, TaskView, as_text
 from workyard.observe.index.timeline import Window
@@ -27,6 +29,10 @@ class Saved(Struct):
 def save(picture: RunSummary, details: RunDetails) -> Saved:
     while details.read_on() < 1:
         pass
+    # The time that was left would be untrue whenever the file is read.
+    now = details.run.snapshot(workers=False)
+    overview = view.overview(replace(now, forecast=replace(now.forecast, left_s=None)), details.run.state)
+    picture = replace(picture, overview=overview)
     saved = Saved(time.time(), picture, details.time_spent(Window()))
     for group in picture.failures if details.run.directory else ():
         with contextlib.suppress(WorkyardError, OSError):  # The page says what it lacks.

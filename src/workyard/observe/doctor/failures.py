@@ -124,7 +124,7 @@ def _timing(case: Case) -> Iterator[str]:
 def _causes(case: Case) -> Iterator[str]:
     groups = sorted(case.run.failures, key=lambda group: -group.count)
     for group in groups[:_SHOWN_GROUPS]:
-        hosts = f" on {count(group.host_count, 'host')}" if group.host_count else ""
+        hosts = f" on {group.host_names}" if group.host_count else ""
         yield (
             f"{count(group.count, 'attempt')} of {group.category}{hosts}, such as task "
             f"{show_id(group.example)}: {group.summary or group.cause}"

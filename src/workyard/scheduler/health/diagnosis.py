@@ -3,7 +3,6 @@
 from workyard.model.failure_kinds import group_key
 from workyard.model.result import Result
 from workyard.model.status import FailureGroup
-from workyard.model.units import count
 from workyard.scheduler.state.entities import Category
 from workyard.scheduler.state.state import State
 
@@ -34,8 +33,8 @@ def note(state: State, category: Category, result: Result) -> None:
         if len(group.hosts) < 5:
             group.hosts.append(detail.host)
     if group.count == SPEAK_AT:
-        where = group.hosts[0] if group.host_count == 1 else count(group.host_count, "host")
-        heading = f"{SPEAK_AT} attempts of {category.name} have failed alike, on {where}: {group.summary}"
+        what = f"{SPEAK_AT} attempts of {category.name}"
+        heading = f"{what} have failed alike, on {group.host_names}: {group.summary}"
         state.say("kinds of failure", heading + _evidence(group) + state.hint(group.example))
 
 
