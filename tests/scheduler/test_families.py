@@ -45,6 +45,7 @@ def test_a_parent_whose_children_get_on_outlasts_any_number_of_workers(sim):
         sim.lose(worker)
 
     assert parent.outcome is Outcome.SUCCESS and len(parent.starts) == 12
+    assert sim.snapshot().is_all_done
 
 
 def test_a_child_that_kills_its_worker_each_time_is_given_up_with_its_parent(sim):

@@ -31,6 +31,8 @@ class TaskCounts(Struct, kw_only=True):
     succeeded: int = 0
     failed: int = 0
     cancelled: int = 0
+    cancelled_children: int = 0
+    """Those of them that a task submitted. It did not need them, or is itself left to do."""
     reused: int = 0
     """The successes that came from an earlier run."""
     dispatched: int = 0
@@ -287,7 +289,7 @@ class Snapshot(Struct, kw_only=True):
 
     @property
     def total(self) -> int:
-        return self.tasks.submitted + self.tasks_left + self.tasks_abandoned
+        return self.tasks.submitted - self.tasks.cancelled_children + self.tasks_left + self.tasks_abandoned
 
     @property
     def is_all_done(self) -> bool:

@@ -322,6 +322,7 @@ def _count_result(state: State, record: TaskRecord, result: Result) -> None:
     counts, outcome = record.category.counts, result.outcome
     if outcome is Outcome.CANCELLED:
         counts.cancelled += 1
+        counts.cancelled_children += record.spec.depth > 0
     else:
         counts.failed += 1
         cause = outcome.name.lower()
