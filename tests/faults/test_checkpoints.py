@@ -138,15 +138,18 @@ def logs_and_waits(log, data):
     time.sleep(600)
 
 
-def test_a_named_file_counts_as_an_input_unless_the_task_writes_it():
+def test_a_checkpoint_outlasts_changes_to_the_tasks_log_but_not_to_its_data_or_to_itself():
     Path("data").write_text("old")
-    for session in range(4):
+    for session in range(5):
         if session == 3:
             Path("data").write_text("newer")
+        if session == 4:
+            (copy,) = Path(".workyard", NAME, "blobs").iterdir()
+            copy.write_bytes(copy.read_bytes().replace(b"0", b"9", 1))
         with Executor(NAME, local_cores=1, resume=True, **LISTEN) as yard:
             future = yard.options(checkpoint=True, timeout=0.3).submit(logs_and_waits, "log", "data")
             assert future.exception().cause == "timeout"
-    assert lines("log") == ["0", "1", "2", "0"]
+    assert lines("log") == ["0", "1", "2", "0", "0"]
 
 
 def test_run_and_flow_go_on_after_a_time_out():

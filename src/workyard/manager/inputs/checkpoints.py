@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from workyard.blobs.bulk_messages import Sealed
 from workyard.journal.checkpoints import CheckpointTable
-from workyard.journal.checksums import Damaged, check_unless_fresh
+from workyard.journal.checksums import first_damaged
 from workyard.journal.run_state import RunState
 from workyard.manager.files.tracking.tracker import Tracker
 from workyard.manager.peers.link import WorkerLink
@@ -77,11 +77,8 @@ class Checkpoints:
         for now in inputs[declared:]:
             if now.path in code and not marks.same(code[now.path], now.mark):
                 return f"{show_path(now.path)} has changed"
-        try:
-            check_unless_fresh(self._store, saved.blob)
-        except (Damaged, OSError):
-            return f"{show_path(self._store.path(saved.blob))} is damaged or gone"
-        return ""
+        path = first_damaged(self._store, [saved.blob])
+        return f"{show_path(path)} is damaged or gone" if path else ""
 
     def attach(self, task: Task, inputs: list[Stamp], why_stale: str) -> None:
         """`task` is the copy that is about to be sent. In a relay, it has its checkpoint already."""
