@@ -1,5 +1,6 @@
 import json
 import socket
+import time
 import urllib.request
 from base64 import b64encode
 from urllib.error import HTTPError
@@ -8,6 +9,9 @@ import pytest
 
 from tests.harness import until
 from workyard.catalog.client import CatalogHost
+
+NAME = "café_with_a_name_as_long_as_those_of_real_pipelines"
+RECORD = {"type": "wq_master", "project": NAME, "owner": "ada", "port": 9, "starttime": 1_700_000_000}
 
 
 class Catalog:
@@ -72,6 +76,17 @@ def start_catalog(processes, tmp_path):
 @pytest.fixture
 def catalog(start_catalog):
     return start_catalog()
+
+
+@pytest.fixture
+def reported(catalog):
+    """A manager that has reported twice, on a port that an earlier one had."""
+    catalog.put(RECORD | {"project": "earlier", "starttime": 1, "tasks_done": 999})
+    for done in (10, 70):
+        catalog.send(RECORD | {"tasks_done": done, "tasks_failed": 7, "tasks_waiting": 100 - done})
+        [record] = until(lambda done=done: [it for it in catalog.records() if it["tasks_done"] == done])
+        until(lambda record=record: time.time() > record["lastheardfrom"] + 1)
+    return catalog
 
 
 @pytest.fixture

@@ -9,8 +9,6 @@ from workyard.model.offer import Offer
 from workyard.model.resources import Allocation, Resources
 from workyard.model.units import count
 
-_NEVER_STARTED = ("parent_failed", "unfit")
-
 
 class TaskCounts(Struct, kw_only=True):
     """submitted = blocked + waiting + on_workers + held + succeeded + failed + cancelled."""
@@ -57,19 +55,23 @@ class TaskCounts(Struct, kw_only=True):
         return self.blocked + self.waiting + self.on_workers + self.held
 
     @property
-    def halted(self) -> int:
-        """The failures that were never started, since their category was halted."""
-        return self.failed_by_cause.get("halted", 0)
+    def not_run(self) -> int:
+        """Those among `failed` that were given up for another task's failure, and never started."""
+        return sum(self.failed_by_cause.get(cause, 0) for cause in ("halted", "parent_failed"))
+
+    @property
+    def own_failures(self) -> int:
+        return self.failed - self.not_run
 
     @property
     def done(self) -> int:
         """Those that have a result of their own, good or bad."""
-        return self.succeeded + self.failed - self.halted
+        return self.succeeded + self.own_failures
 
     @property
     def ran(self) -> int:
         """Those of `done` that took a worker's time under this manager."""
-        return self.done - self.reused - sum(self.failed_by_cause.get(cause, 0) for cause in _NEVER_STARTED)
+        return self.done - self.reused - self.failed_by_cause.get("unfit", 0)
 
 
 class WorkerCounts(Struct, kw_only=True):

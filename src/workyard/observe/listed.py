@@ -15,6 +15,7 @@ from workyard.model.records import Sampled
 from workyard.model.status import RunInfo, Snapshot
 
 _FRESH_S = 5.0
+_TIMEOUT_S = 5.0
 
 
 class ListedRun:
@@ -38,7 +39,7 @@ class ListedRun:
         return self._snapshot
 
     def _fetch(self) -> None:
-        named = asyncio.run(manager_records(self._hosts, self.record["project"], timeout_s=_FRESH_S))
+        named = asyncio.run(manager_records(self._hosts, self.record["project"], timeout_s=_TIMEOUT_S))
         if same := [it for it in named if all(it.get(key) == self.record.get(key) for key in self._identity)]:
             self._take(max(same, key=lambda record: snapshot_of(record).run.started_at))
         else:
@@ -48,7 +49,7 @@ class ListedRun:
         """Its history. Work Queue's own catalog gives none."""
         path = f"/samples/{quote(key_of(self.record), safe=':')}"
         with contextlib.suppress(Unreachable):
-            rows = asyncio.run(client.get(self._hosts, path, _FRESH_S))
+            rows = asyncio.run(client.get(self._hosts, path, _TIMEOUT_S))
             return [Sampled(*map(Reading(row).count, Sampled.__struct_fields__)) for row in rows]
         return []
 

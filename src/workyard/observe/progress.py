@@ -48,11 +48,9 @@ def show_age(snapshot: Snapshot) -> str:
 def trouble(snapshot: Snapshot, state: RunState) -> Trouble | None:
     run, tasks = snapshot.run, snapshot.tasks
     as_of = f"These figures are from {show_age(snapshot)}."
-    resume = (
-        "Start it again with --resume, or resume=True, to run only what is left."
-        if run.directory
-        else "Start it again. If it has a journal, --resume or resume=True runs only what is left."
-    )
+    resume = "To run only what is left, start it again (`run` needs --resume, and an Executor resume=True)."
+    if not run.directory:
+        resume = "Start it again. With a journal, it can be resumed."
     match state:
         case "silent":
             look = f"Look at process {run.pid} on {run.host}: it may be suspended, swapping or cut off."

@@ -213,8 +213,9 @@ def open_run(name: str | None, catalog: str | None = None) -> ObservedRun:
         raise NoSuchRun(f"there is no run called {name!r} in {where}", hint="workyard status lists the runs")
     found = from_record(listed.record)
     for host, port in found.addresses if found and found.native and "endtime" not in listed.record else ():
-        if (run := ObservedRun(name, f"{host}:{port}", listed=listed)).live:
+        if (run := ObservedRun(name, f"{host}:{port}", listed=listed)).live and run.name == name:
             return run
+        run.close()
     return _of_listed(listed)
 
 

@@ -49,9 +49,8 @@ def one_line(text: str) -> str:
 
 def overview(snapshot: Snapshot, state: RunState) -> Overview:
     tasks, total = snapshot.tasks, count(snapshot.total, "task")
-    failed = tasks.failed - tasks.halted
     words = [f"{tasks.done:,} of {'' if snapshot.is_total_known else 'at least '}{total} ended"]
-    words += _some(failed=failed, halted=tasks.halted, cancelled=tasks.cancelled)
+    words += _some(failed=tasks.own_failures, not_run=tasks.not_run, cancelled=tasks.cancelled)
     words += [] if state in ("silent", "overdue") else forecast_words(snapshot.forecast)
     found = trouble(snapshot, state)
     return Overview(
@@ -62,7 +61,7 @@ def overview(snapshot: Snapshot, state: RunState) -> Overview:
         warning=printable(f"{found.title}. {found.evidence} {found.next_step}") if found else "",
         total=snapshot.total,
         succeeded=tasks.succeeded,
-        failed=failed,
+        failed=tasks.own_failures,
         running=tasks.running if state in ("running", "listed") else 0,
         facts=[(label, one_line(text)) for label, text in _facts(snapshot, state) if text],
     )
@@ -75,8 +74,9 @@ def _some(**counts: int) -> list[str]:
 def _facts(snapshot: Snapshot, state: RunState) -> Iterable[tuple[str, str]]:
     run, tasks, pool = snapshot.run, snapshot.tasks, snapshot.pool
     yield "Record", f"from {show_age(snapshot)}" if state == "listed" else ""
-    ended = _some(succeeded=tasks.succeeded, of_them_reused=tasks.reused, failed=tasks.failed)
-    yield "Ended", ", ".join(ended + _some(cancelled=tasks.cancelled))
+    yield "Owner", "" if run.run else run.owner  # Only a catalog's record has no id.
+    ended = _some(succeeded=tasks.succeeded, of_them_reused=tasks.reused, failed=tasks.own_failures)
+    yield "Ended", ", ".join(ended + _some(not_run=tasks.not_run, cancelled=tasks.cancelled))
     yield "Causes", ", ".join(_some(**tasks.failed_by_cause))
     queued = tasks.waiting + tasks.on_workers - tasks.running
     parents = {"waiting for children": tasks.with_children}
@@ -131,7 +131,8 @@ def _counts(tasks: TaskCounts) -> Row:
         "waiting": tasks.unfinished - tasks.running,
         "running": tasks.running,
         "succeeded": tasks.succeeded,
-        "failed": tasks.failed,
+        "failed": tasks.own_failures,
+        "not_run": tasks.not_run,
         "cancelled": tasks.cancelled,
     }
 
@@ -153,6 +154,11 @@ def run_row(name: str, snapshot: Snapshot, state: str) -> Row:
     }
 
 
+def _cpu_use(tasks: TaskCounts) -> float | None:
+    """Brief calls are not measured, and the few that were held up say nothing of the rest."""
+    return tasks.cpu_s / tasks.measured_core_s if tasks.measured_core_s > tasks.core_s / 2 else None
+
+
 def category_rows(snapshot: Snapshot) -> list[Row]:
     return [
         {
@@ -160,7 +166,7 @@ def category_rows(snapshot: Snapshot) -> list[Row]:
             "state": category.state,
             **_counts(tasks := category.tasks),
             "mean_s": tasks.good_run_s / max(1, tasks.succeeded - tasks.reused),
-            "cpu_use": tasks.cpu_s / tasks.measured_core_s if tasks.measured_core_s else None,
+            "cpu_use": _cpu_use(tasks),
             "peak_memory_mb": category.peak.memory_mb or None,
         }
         for category in snapshot.categories
@@ -223,6 +229,7 @@ _NOT_SHOWN = (
     "message",
 )
 _SHOWN_IF_ANY = (
+    "not_run",
     "cancelled",
     "gpus",
     "resources",
@@ -244,7 +251,7 @@ def grid(rows: list[Row], most: int | None = None) -> Grid:
         if key not in _NOT_SHOWN and (key not in _SHOWN_IF_ANY or any(row[key] for row in rows))
     ]
     return Grid(
-        [_FORMATS[key][0] if key in _FORMATS else key for key in keys],
+        [_FORMATS[key][0] if key in _FORMATS else key.replace("_", " ") for key in keys],
         [not isinstance(rows[0][key], str) and key != "started_at" for key in keys],
         [[_cell(key, row[key]) for key in keys] for row in rows[:most]],
         len(rows) - len(rows[:most]),

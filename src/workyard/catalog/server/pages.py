@@ -34,7 +34,8 @@ def front(entries: Sequence[StoredRecord], title: str, prefix: str, now: float) 
     formats = (_link(f"{prefix}/query.{kind}", kind) for kind in ("json", "text", "newclassads"))
     intro = f"<p>{count(len(entries), 'record')} at {_utc(now)}. As data: {', '.join(formats)}.</p>"
     columns = ("name", "state", "owner", "host", *_COUNTS, "last heard", "version")
-    table = _table(columns, (_summary(entry, prefix, now) for entry in entries))
+    by_name = sorted(entries, key=lambda entry: _name(Reading(entry.record)).lower())
+    table = _table(columns, (_summary(entry, prefix, now) for entry in by_name))
     return _page(title, itertools.chain([intro, _steps("/", prefix, now)], table))
 
 

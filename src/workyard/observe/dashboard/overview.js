@@ -16,11 +16,13 @@ function overview({ total, succeeded, failed, running, percent, warning, headlin
   ];
 }
 
-function doctor({ findings, unknowns }) {
+function doctor({ findings, unknowns, state }) {
   const bullets = (lines) => html("ul", {}, lines.map((line) => html("li", {}, line)));
   const healthy = findings.every(({ severity }) => severity === "note");
   return [
-    healthy && html("p", {}, html("span", { class: "pill good" }, "healthy"), " No problems found."),
+    healthy && (state === "listed"
+      ? html("p", {}, "Its last record shows no problem.")
+      : html("p", {}, html("span", { class: "pill good" }, "healthy"), " No problems found.")),
     findings.map((finding, index) => html("details", { "data-key": finding.rule + finding.title.replace(/\d/g, ""), open: !index },
       html("summary", {}, pill(finding.severity), html("b", {}, finding.title)),
       bullets(finding.evidence.split("\n")),
@@ -45,7 +47,7 @@ function showOverview(picture) {
   const { samples, stays, at } = picture;
   const plot = (id, layers) => update(id, samples, (data, width) => stackedPlot(data, width, layers));
   update("overview", picture.overview, overview);
-  update("doctor", picture.doctor, doctor);
+  update("doctor", { ...picture.doctor, state: picture.overview.state }, doctor);
   plot("plot-tasks", [
     ["good", "succeeded", (sample) => sample.succeeded],
     ["bad", "failed", (sample) => sample.failed],

@@ -8,14 +8,14 @@ function legend(entries) {
 function timeAxis(first, last, left, right, bottom) {
   const span = Math.max(last - first, 0.001);
   const x = (at) => left + ((at - first) / span) * (right - left);
-  const least = (span * 70) / (right - left);
+  const least = (span * 95) / (right - left);
   const step = TIME_STEPS_S.find((each) => each >= least) ?? 86400 * Math.ceil(least / 86400);
   const shown = step >= 86400 ? [5, 10] : step >= 60 ? [11, 16] : [11, 19];
   const marks = [];
   for (let at = Math.ceil(first / step) * step; at <= last; at += step) {
     marks.push(svg("line", { class: "rule", x1: x(at), x2: x(at), y1: 6, y2: bottom + 3 }));
-    const label = svg("text", { x: x(at), y: bottom + 15, "text-anchor": "middle" }, clock(at).slice(...shown));
-    if (x(at) > 20 && x(at) < right - 20) marks.push(label);
+    const label = svg("text", { x: x(at), y: bottom + 15, "text-anchor": "middle" }, `${clock(at).slice(...shown)} ${zone.name}`);
+    if (x(at) > 40 && x(at) < right - 40) marks.push(label);
   }
   return { x, marks };
 }

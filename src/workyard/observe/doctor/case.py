@@ -87,7 +87,8 @@ class Case:
     def summary(self) -> str:
         tasks, run = self.run.tasks, self.run.run
         product = f"{'Work Queue' if self.is_stock else 'Workyard'} {run.version}".strip()
-        parts = [f"{tasks.succeeded:,} succeeded", f"{tasks.failed:,} failed"]
+        parts = [f"{tasks.succeeded:,} succeeded", f"{tasks.own_failures:,} failed"]
+        parts += [f"{tasks.not_run:,} not run"] if tasks.not_run else []
         if self.record.number("tasks_failed") is None:
             parts = [f"{self.ended_tasks:,} ended"]
         if self.is_over:

@@ -28,7 +28,8 @@ def failed_tasks(case: Case) -> Findings:
     if not tasks.failed:
         return
     severity: Severity = "critical" if tasks.failed >= tasks.succeeded else "warning"
-    title = f"{tasks.failed:,} of {count(case.ended_tasks, 'finished task')} failed"
+    title = f"{tasks.own_failures:,} of {count(tasks.done, 'finished task')} failed"
+    title += f", and so {tasks.not_run:,} did not run" if tasks.not_run else ""
     if _returned_nothing(case):
         yield finding(
             "nothing-returned", severity, f"{title}, and no byte came back", _unreturned(case), _CHECK_OUTPUTS
@@ -92,6 +93,9 @@ def _mean_times(case: Case) -> tuple[float, float]:
     # Stock counts failed attempts. Workyard counts failed tasks, which may have been tried often or never.
     ran_badly = tasks.failed if case.is_stock else _fruitless_attempts(case)
     failure_s = max(0.0, tasks.run_s - tasks.good_run_s) / ran_badly if ran_badly else 0.0
+    if groups := case.run.failures:
+        # These leave out the attempts that were cancelled or lost.
+        failure_s = sum(group.run_s for group in groups) / max(1, sum(group.count for group in groups))
     return failure_s, tasks.good_run_s / ran_well if ran_well > 0 else 0.0
 
 
@@ -182,7 +186,7 @@ def stopped_categories(case: Case) -> Findings:
                 "critical",
                 f"Category {category.name} is {state} after a streak of failures",
                 [
-                    f"{category.tasks.succeeded:,} succeeded, {category.tasks.failed:,} failed and "
+                    f"{category.tasks.succeeded:,} succeeded, {category.tasks.own_failures:,} failed and "
                     f"{category.tasks.waiting:,} wait."
                 ],
                 "Mend the cause, then "

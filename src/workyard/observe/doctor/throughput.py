@@ -5,6 +5,7 @@ import math
 from workyard.model.task import show_id
 from workyard.model.units import MB, count, show_size, some_of
 from workyard.observe.doctor.case import Case, Findings, finding, percent, rough_time, roughly
+from workyard.observe.progress import forecast_words
 
 _LEAST_UPTIME_S = 30.0
 _APPLICATION_SHARE = 0.3
@@ -128,9 +129,9 @@ def more_workers(case: Case) -> Findings:
         if (case.record.number("manager_load") or 0) > _SATURATED and not case.is_stock
         else capacity - tasks.running
     )
+    pace = ", ".join(forecast_words(case.run.forecast)) or f"about {rough_time(backlog_s)} of work"
     evidence = [
-        f"Every worker is busy, with {count(waiting, 'task')} waiting: about {rough_time(backlog_s)} of "
-        "work.",
+        f"Every worker is busy, with {count(waiting, 'task')} waiting: {pace}.",
         f"A task takes about {rough_time(task_s)}, so the manager can keep about {roughly(capacity)} running."
         if capacity < math.inf
         else "",
