@@ -58,7 +58,7 @@ def test_a_time_out_interrupts_and_fails_whatever_the_task_then_does():
 def test_a_cancelled_task_has_its_grace_before_the_run_ends_and_its_output_is_kept(cluster, relayed):
     with cluster.executor(local_cores=0 if relayed else 2) as yard:
         if relayed:
-            cluster.worker("--relay")
+            cluster.processes.workyard("worker", NAME, "--relay")
             cluster.processes.workyard("worker", f"{NAME}-relay", "--cores", 2)
         patient = yard.options(grace=60)
         futures = [patient.submit(cleans_up, "a"), patient.command(TRAPS.format("b"))]

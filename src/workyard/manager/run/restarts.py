@@ -55,4 +55,5 @@ def _one_more(so_far: Restarts, task_id: int, is_sure: bool) -> Restarts:
 
 
 def _runs_in_place(spec: Spec, task: Task) -> bool:
-    return not needs_sandbox(spec, task, sees_origin=spec.origin is not None)
+    """One that keeps checkpoints is written to be started again."""
+    return not spec.checkpoint and not needs_sandbox(spec, task, sees_origin=spec.origin is not None)
