@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import dataclasses
 import itertools
+import multiprocessing
 import os
 import queue
 import random
@@ -245,6 +246,15 @@ def test_a_child_that_needs_its_parents_licence_fails_and_says_so(yard):
 def test_a_mistake_is_refused_where_it_is_made(yard, mistake, words):
     with pytest.raises(workyard.BadInput, match=words):
         run(yard, lambda: mistake(workyard.current_executor()))
+
+
+def test_a_process_that_a_task_forks_gets_no_executor(yard):
+    def parent():
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(workyard.current_executor)
+
+    with pytest.raises(workyard.WorkyardError, match="has forked"):
+        run(yard, parent)
 
 
 def test_there_is_no_executor_outside_a_task():

@@ -126,6 +126,18 @@ def test_values_and_files_travel_for_a_tickets_worker_behind_a_relay_with_no_sha
     until(lambda: not list(Path(".workyard", NAME, "spool/0").glob("*s-[0-9]*")))
 
 
+def test_a_child_does_not_wait_for_the_room_that_its_parents_arguments_take_in_the_cache(
+    cluster, processes, hidden
+):
+    def parent(data):
+        return workyard.current_executor().submit(len, data[1:]).result()
+
+    yard = cluster.executor()
+    processes.start(*hidden, *WORKYARD, "worker", NAME, "--cores", 1, "--disk", "10MB")
+
+    assert yard.submit(parent, bytes(3_000_000)).result(60) == 2_999_999
+
+
 def test_the_doctor_names_a_child_that_fits_nowhere_and_a_task_that_waits_as_a_client(cluster):
     def as_parent():
         workyard.current_executor().options(features=["rare"]).submit(int).result()

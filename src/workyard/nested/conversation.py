@@ -12,7 +12,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED
 from typing import Any
 
@@ -70,8 +70,8 @@ class _Flusher:
         while self._wanted.wait():
             time.sleep(_FLUSH_S)
             self._wanted.clear()
-            if self._due:
-                self._due.flush()
+            if due := self._due:
+                due.in_background(due.flush)
 
 
 _flusher = _Flusher()
@@ -137,7 +137,7 @@ class Conversation:
     def watch(self) -> None:
         with self._watching:
             if self._unfinished and not (self._is_watched or self._is_closed):
-                start_thread(self._keep_watch, "workyard-children")
+                start_thread(lambda: self.in_background(self._keep_watch), "workyard-children")
                 self._is_watched = True
 
     def unfinished(self) -> list[ChildFuture[Any]]:
@@ -164,6 +164,13 @@ class Conversation:
         if self._callbacks:
             self._callbacks.stop()
         self.transfers.close()
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        """No caller would hear of an error, and whatever waits for a child would wait for ever."""
+        try:
+            work()
+        except OSError as error:
+            self._fail_all(Outcome.LOST, f"its parent cannot reach its worker: {error}")
 
     def flush(self) -> None:
         while self._sent < self._arrived + len(self._steps) and not self._is_closed:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import os
 import threading
 import time
 from collections import deque
@@ -30,8 +31,11 @@ def current_executor() -> "ChildExecutor":
             "current_executor() works only in a function that is running as a task",
             hint="in the program itself, use workyard.Executor()",
         )
+    if os.getpid() != current.pid:
+        raise WorkyardError("current_executor() does not work in a process that a task has forked")
     with _starting:
-        if not isinstance(current.children, _Children):
+        # A thread of an earlier task may have asked for one after that ended.
+        if not (isinstance(current.children, _Children) and current.children.task is task):
             current.children = _Children(task)
         return current.children.executor
 
@@ -53,14 +57,14 @@ class _Children:
     def __init__(self, task: current.CurrentTask) -> None:
         self._conversation = conversation = Conversation(task)
         self.executor = ChildExecutor(conversation, ChildCaller(conversation, task))
-        self._task = task
+        self.task = task
         current.at_end.append(self._close)
 
     def drain(self) -> None:
         self._conversation.drain()
 
     def _close(self) -> None:
-        current.children, self._task._waited_s = None, self._conversation.waited_s
+        current.children, self.task._waited_s = None, self._conversation.waited_s
         self._conversation.close()
 
 

@@ -70,6 +70,7 @@ class Children:
         }
         """The calls whose children may be in the journal, with the ids under which they were first run."""
         self._matchers: dict[int, asyncio.Task[Matcher]] = {}
+        self._matching = asyncio.Lock()
         if log.journal:
             log.listeners.append(self._see)
 
@@ -125,7 +126,8 @@ class Children:
         if unknown := [child for child in named if not child.task_id]:
             matcher = await asyncio.shield(self._matcher(self._session_of(node.root.id)))
             names = [child.name for child in unknown]
-            results = await self._loop.on_thread(matcher.children_of, node.name, names)
+            async with self._matching:
+                results = await self._loop.on_thread(matcher.children_of, node.name, names)
             for child, result in zip(unknown, results, strict=True):
                 if result and not child.task_id:
                     child.task_id, child.result = result.id, result

@@ -89,6 +89,10 @@ class Cache:
             self._passing.add(hold)
         return hold
 
+    def make_lasting(self, hold: Hold) -> None:
+        """Its task now waits for others, so none may wait for it to end."""
+        self._passing.discard(hold)
+
     def after(self, hold: Hold, call: Callable[[list[bytes]], None], digests: list[bytes]) -> None:
         """Call this on the loop once the hold has gone, wherever the garbage collector noticed that."""
 

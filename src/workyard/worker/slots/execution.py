@@ -122,6 +122,8 @@ class Execution:
         """Its task waits for children, so the rest of its order must not wait for it."""
         self._backlog.put_back(slot.stop())
         self._collect(slot)
+        if slot.group and slot.group.hold:
+            self._cache.make_lasting(slot.group.hold)
         self.pool.lend(slot, wait)
         self.dispatch()
 

@@ -27,6 +27,8 @@ children: "Children | None" = None
 """Set while the current call has an executor, which also puts something in `at_end`."""
 scratch = b""
 """The slot's own directory."""
+pid = 0
+"""The slot's."""
 orders_fd = -1
 """The slot's connection to the worker, over which it opens others."""
 

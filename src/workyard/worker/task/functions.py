@@ -143,7 +143,7 @@ class FunctionRunner(TaskRunner):
     def executor(self, order: Order, spec: Spec) -> Execute:
         self._order = order, spec
         if not (streams := self._streams):
-            current.source, current.scratch = self.current_task, self.directory
+            current.source, current.scratch, current.pid = self.current_task, self.directory, os.getpid()
             streams = self._streams = StandardStreams(self.directory, merged=spec.merge_stderr)
             self._interpreter = Interpreter(streams.files[1])
         if order.spec or spec.fresh_function or order.allocation != self._allocation:
