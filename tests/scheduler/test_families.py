@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from tests.scheduler.simulation import Simulation
+from tests.scheduler.test_random_runs import run_seed
 from workyard.manager.children import specs
 from workyard.model.children import MOST_DEPTH, Call
 from workyard.model.errors import Refused
@@ -113,3 +114,8 @@ def test_recursion_stops_with_a_reason_before_it_takes_the_memory_of_other_tasks
     assert (
         "nested 150 deep, and no worker has the memory" in list(sim.plans.values())[-1].result.detail.message
     )
+
+
+def test_a_worker_that_was_reserved_for_a_stalled_child_is_filled_once_that_starts():
+    """The invariants assert it."""
+    run_seed(3774)

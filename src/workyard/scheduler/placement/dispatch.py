@@ -57,7 +57,10 @@ def dispatch(state: State) -> None:
     if state.pool.starving and reservations.release_unneeded(state):
         _fill(state)
     if state.stalled:
+        shipments_made = state.shipments_made
         _end_stall(state)
+        if state.shipments_made != shipments_made:
+            _fill(state)  # The child may have had its worker reserved.
     if state.backlog.newly_unfit:
         _warn_of_unfit(state)
     if state.backlog.active:
