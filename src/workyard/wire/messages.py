@@ -406,6 +406,9 @@ class Forget(_Message):
 class Close(_Message):
     """A clean end: cancel what is unfinished. A connection that just ends cancels nothing."""
 
+    has_waited: bool = False
+    """The client has given its cancelled tasks all the grace that it will."""
+
 
 class Ask(_Message):
     token: int

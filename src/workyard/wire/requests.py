@@ -140,9 +140,10 @@ class KeepForReplay(_Query):
 
 
 class AwaitStopped(_Query):
-    """None, once these cancelled tasks have had their grace."""
+    """None, once the session's cancelled tasks have had their grace."""
 
-    ids: list[int]
+    of_all: bool = False
+    """Those of other sessions too, such as the tasks that it took over."""
 
 
 AboutOutcomes = GetEndings | GetTally | FindKey | Follow

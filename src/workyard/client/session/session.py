@@ -37,6 +37,7 @@ from workyard.wire import messages
 from workyard.wire.requests import Admit, AwaitStopped, Detach, Follow, GetStatus, ListTasks, Query
 
 _UNREPORTED_BYTES = 1 << 18
+_SAY_WAITING_S = 2.0
 _LAST_RESULTS_S = 1.0
 _MOST_LAST_RESULTS = 100_000
 _live: "weakref.WeakSet[Session]" = weakref.WeakSet()
@@ -78,6 +79,7 @@ class Session:
         self.error: WorkyardError | None = None
         """Why the session can take no more tasks."""
         self.forked = False
+        self._has_own_manager = isinstance(manager, ManagerSettings)
         self._is_dry_run = isinstance(manager, ManagerSettings) and manager.dry_run
         self._over = self._is_detached = self._saves_work = False
         self._ended: queue.SimpleQueue[list[TaskHandle]] = queue.SimpleQueue()
@@ -281,9 +283,10 @@ class Session:
         """Stop the factory, cancel what is unfinished, and wait for what was started here to exit."""
         if self.forked:
             return
+        waits = self._saves_work and not self.error and threading.current_thread() is not self._reader
         try:
             try:
-                if self._saves_work and not self.error and threading.current_thread() is not self._reader:
+                if waits:
                     self._let_tasks_stop()
             finally:
                 if self._factories:
@@ -297,7 +300,7 @@ class Session:
                 self.error = self.error or WorkyardError("the session is closed")
                 if not self._closing.is_set():
                     self._closing.set()
-                    self._sender.post(messages.Close())
+                    self._sender.post(messages.Close(waits))
         if threading.current_thread() is not self._reader:
             self._reader.join(30)
             self._reconnector.cut()
@@ -307,9 +310,13 @@ class Session:
         """While their workers and manager are still there, however long the grace."""
         self.await_ended()
         self.cancel(list(self.unfinished))
-        if self._cancelled:
-            with contextlib.suppress(WorkyardError):
-                self.ask(AwaitStopped(list(self._cancelled)))
+        query = AwaitStopped(of_all=self._has_own_manager)
+        with contextlib.suppress(WorkyardError):
+            try:
+                self.ask(query, timeout_s=_SAY_WAITING_S)
+            except queue.Empty:
+                say("waiting for the cancelled tasks to stop; Ctrl-C ends the wait")
+                self.ask(query)
 
     def await_ended(self) -> None:
         """Workers keep some results back for a moment. Those are finished work, so cancel only the rest."""

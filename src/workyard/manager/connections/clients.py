@@ -145,15 +145,15 @@ class Clients:
                 loop.tell(CancelTasks([session.aliases.get(key, key) for key in ids]))
             case m.Forget(ids):
                 loop.tell(events.TemporariesForgotten([session.aliases.get(key, key) for key in ids]))
-            case m.Close():
+            case m.Close(has_waited):
                 if resumption:
                     resumption.say_summary()
-                self._close(session, is_owner)
+                self._close(session, is_owner, has_waited)
             case m.Ask():
                 loop.spawn(self._queries.answer(session.channel, message, session, resumption))
         loop.times.internal_s += loop.now() - began
 
-    def _close(self, session: ClientSession, is_owner: bool) -> None:
+    def _close(self, session: ClientSession, is_owner: bool, has_waited: bool) -> None:
         self._sessions.cancel_tasks_of(session)
         self._loop.tell(events.SessionEnded(session.number))
         self._log.record(records.SessionClosed(self._loop.now(), session.number))
@@ -162,7 +162,9 @@ class Clients:
                 f"{restarts}, such as {show_id(restarts.example)}. What an earlier attempt appended to a "
                 "file is still there."
             )
-        if is_owner:
+        if is_owner and has_waited:
+            self._loop.stop(release=True)
+        elif is_owner:
             self._loop.spawn(self._end_run())
         else:
             part = functools.partial(_part, session.channel, None)

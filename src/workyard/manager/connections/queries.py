@@ -17,13 +17,11 @@ from workyard.manager.status.monitor import RunMonitor
 from workyard.manager.status.progress import TaskProgress
 from workyard.model import steering
 from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.task import SESSION_SHIFT
 from workyard.scheduler import Scheduler
 from workyard.wire import requests
 from workyard.wire.channel import Channel
 from workyard.wire.messages import Answer, Ask, Problem
-
-_SAY_WAITING_S = 2.0
-_WAITING = "waiting for the cancelled tasks to stop; Ctrl-C kills them"
 
 
 @dataclass(eq=False)
@@ -87,10 +85,12 @@ class Queries:
                 return await self._temporaries.fetch(session.aliases.get(task_id, task_id))
             case requests.EndCalls() if session:
                 return await self._workers.links.end_processes(session.number)
-            case requests.AwaitStopped(ids) if session:
-                hint = self._loop.after(_SAY_WAITING_S, lambda: session.notice(_WAITING))
-                await self._workers.cancelled.stopped([session.aliases.get(key, key) for key in ids])
-                hint.cancel()
+            case requests.AwaitStopped(of_all) if session:
+                cancelled = self._workers.cancelled
+                ids = await self._loop.after_turn(lambda: list(cancelled.links_by_task))
+                await cancelled.stopped(
+                    [key for key in ids if of_all or key >> SESSION_SHIFT == session.number]
+                )
             case requests.CheckTickets():
                 return await self._workers.drop_revoked()
             case requests.Admit():
