@@ -40,7 +40,9 @@ class Catalog:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with opener.open(f"http://{self.address}{path}") as reply:
-                return reply.status, reply.read().decode("ascii")
+                return reply.status, reply.read().decode(
+                    "utf-8" if "html" in reply.headers["Content-Type"] else "ascii"
+                )
         except HTTPError as error:
             return error.code, error.read().decode()
 

@@ -42,7 +42,7 @@ def test_a_troubled_run_is_explained_live_and_finished(processes):
     assert "no such model" in live["failures"]
     assert "64" in live["unfit"]
     assert "hold 8 cores" in live["cores-idle"]
-    assert list(findings("scan")) == ["failures", "cores-idle"]
+    assert list(findings("scan")) == ["failures", "unfinished", "cores-idle"]
 
 
 def test_a_killed_manager_is_reported(processes, tmp_path):
