@@ -60,16 +60,18 @@ def mixed():
     tasks = [Task(number, 1, command) for number, command in enumerate(commands, 1)]
     again = parse_id("1.10")
     return details_of(
-        Submitted(0, [FIT, PLOT], [*tasks, Task(5, 2, b"plot 1")]),
+        Submitted(0, [FIT, PLOT], [*tasks, Task(5, 2, b"plot 1"), Task(6, 2, b"plot 2")]),
         joined("bad"),
         joined("good"),
         started(0, "bad", 1, 4),
         Retried(1, [failure(1, 1, Outcome.EXIT, "exit code 1: disk full", 1)]),
         Retried(1, [failure(4, 1, Outcome.RETURNED, "handed back")]),
+        started(1, "bad", 5),
         WorkerLeft(2, "bad-1", "lost"),
         started(1, "good", 1, 2, 3),
         Finished(5, [success(1, 4, 100)]),
         Finished(5, [failure(n, 1, Outcome.EXIT, f"@bad row {n}", 2) for n in (2, 3)]),
+        Finished(5, [failure(6, 0, Outcome.PARENT_FAILED, "it needs task 2")]),
         Submitted(6, [], [Task(again, 1, b"fit c.csv")], {again: 3}),
         started(6, "good", again),
         Finished(9, [success(again, 3, 300)]),
@@ -79,7 +81,7 @@ def mixed():
 @pytest.mark.parametrize(
     ("wanted", "ids"),
     [
-        ({}, "1 2 4 5 1.10"),
+        ({}, "1 2 4 5 6 1.10"),
         ({"text": "CAFÉ fit"}, "1"),
         ({"text": "disk full"}, "1"),
         ({"text": "5"}, "5"),
@@ -88,23 +90,24 @@ def mixed():
         ({"text": ".*"}, ""),
         ({"state": "unfinished"}, "4 5"),
         ({"state": "unfinished", "category": "plot"}, "5"),
-        ({"host": "bad"}, "1"),
+        ({"state": "not run"}, "6"),
+        ({"host": "bad"}, "1 5"),
         ({"host": "good", "state": "succeeded"}, "1 1.10"),
         ({"failure": "exit:@bad row 77"}, "2"),
         ({"failure": "exit:@bad row 77", "category": "plot"}, ""),
-        ({"skipped": 500}, "1 2 4 5 1.10"),
+        ({"skipped": 500}, "1 2 4 5 6 1.10"),
     ],
 )
 def test_filters(mixed, wanted, ids):
     page = mixed.tasks(TaskFilter(**wanted))
     assert [row[0] for row in page.table.rows] == ids.split()
-    assert (page.matches, page.total) == (len(ids.split()), 5)
+    assert (page.matches, page.total) == (len(ids.split()), 6)
 
 
 def test_the_cells_of_the_csv_stay_text(mixed):
     text, more = mixed.csv(TaskFilter(), 0)
     rows = list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
-    assert more is None and [row["id"] for row in rows] == ["1", "2", "4", "5", "'1.10"]
+    assert more is None and [row["id"] for row in rows] == ["1", "2", "4", "5", "6", "'1.10"]
     assert [row["command"] for row in rows[:3]] == ["fit Café.csv", "'=cmd|' /C calc'!A0", 'fit "d,\n4.csv"']
     assert [row["why"] for row in rows[:2]] == ["earlier: exit code 1: disk full", "'@bad row 2"]
     assert [rows[0][name] for name in ("host", "attempts", "run_s", "memory_mb")] == [
@@ -141,6 +144,8 @@ def test_many_attempts_are_drawn_as_cores_in_use_and_paged():
     )
     (lane,) = details.time_spent(Window()).timeline.lanes
     assert {(bar.task, round(bar.height, 3)) for bar in lane.bars} == {("", 0.25)}
+    (mark,) = details.time_spent(Window()).spreads[0].time.asked
+    assert (mark.place, mark.label) == (None, "limit 8 s, 8 times the most")
     assert details.time_spent(Window(10, 20)).timeline.attempts == 10
     assert details.tasks(TaskFilter(skipped=200)).table.rows[0][0] == "201"
     first, more = details.csv(TaskFilter(), 0)

@@ -78,6 +78,10 @@ def test_the_dashboard_is_served_here_and_outlasts_a_link(cluster, processes):
 
     assert json.load(opener.open(f"{base}picture{token}"))["overview"]["name"] == "scan"
     assert b'"scan"' in opener.open(f"{base}metrics{token}").read()
+    assert json.load(opener.open(f"{base}tasks{token}&text=nowhere"))["matches"] == 0
+    assert json.load(opener.open(f"{base}time{token}&start=1"))["timeline"]["start"] == 1
+    assert b"id,state,command" in opener.open(f"{base}tasks.csv{token}").read()
+    assert b'"name":"scan"' in opener.open(f"{base}saved{token}").read()
 
 
 def test_top_draws_here(cluster):

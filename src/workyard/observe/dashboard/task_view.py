@@ -7,7 +7,7 @@ from msgspec import Struct
 from workyard.journal.checksums import check
 from workyard.model.data import Data
 from workyard.model.errors import BadInput
-from workyard.model.result import Detail
+from workyard.model.result import Detail, Outcome
 from workyard.observe import explain
 from workyard.observe.index.table import TaskIndex, show_task
 from workyard.observe.logs import STREAMS
@@ -26,7 +26,7 @@ class AttemptView(Struct):
     sent_at: float
     is_running: bool
     sizes: dict[str, int | None]
-    """By stream, with None while it runs. Empty if it left no result."""
+    """By stream, with None while it runs. Empty if it was lost with its worker or its manager."""
 
 
 class TaskView(Struct):
@@ -112,6 +112,12 @@ class TaskReader:
     def _printed(self, number: int) -> dict[str, Data]:
         attempts = self._history.attempts if self._history else []
         if not (0 < number <= len(attempts) and (result := attempts[number - 1].result)):
+            return {}
+        if (
+            result.outcome is Outcome.LOST
+            and result.detail
+            and not (result.detail.stdout or result.detail.stderr)
+        ):
             return {}
         return {stream: getattr(result.detail or Detail(), stream) for stream in STREAMS}
 

@@ -2,7 +2,7 @@
 
 const PAGE_ROWS = 100;
 const TYPING_MS = 150;
-const FILTERS = { state: "Any state", category: "Any category", host: "Any host", failure: "Any failure, or none" };
+const FILTERS = { state: "State: any", category: "Category: any", host: "Host: any", failure: "Failure: any" };
 let typing;
 
 const chosenFilter = () => Object.fromEntries(["text", ...Object.keys(FILTERS)].map((name) => [name, chosen()[name] ?? ""]));

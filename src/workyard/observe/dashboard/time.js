@@ -8,9 +8,9 @@ const around = (middle, span) => ({ start: middle - span / 2, end: middle + span
 function zoomControls({ start, end, attempts, is_sliced: isSliced }) {
   const [middle, span] = [(start + end) / 2, end - start];
   const { host, start: isZoomed } = chosen();
-  const what = isSliced ? "too many to draw singly. Height shows cores in use" : "a bar for each";
+  const what = isSliced ? "too many to draw singly. Height shows the cores that ran them" : "a bar for each";
   return [
-    html("span", {}, `${number(attempts)} attempt${attempts === 1 ? "" : "s"}`, host && ` on ${host}`, attempts && `, ${what}.`),
+    html("span", {}, `${number(attempts)} attempt${attempts === 1 ? "" : "s"}`, host && ` on ${host}`, attempts && `, ${what}`, `. From ${clock(start)}.`),
     stepButton("Zoom in", span > 0.01 && around(middle, span / 3)),
     stepButton("Zoom out", isZoomed && around(middle, span * 3)),
     stepButton("Earlier", isZoomed && around(middle - span / 2, span)),
@@ -19,7 +19,7 @@ function zoomControls({ start, end, attempts, is_sliced: isSliced }) {
   ];
 }
 
-function taskTimeline({ start, end, lanes, is_sliced: isSliced }, width) {
+function taskTimeline([{ start, end, lanes, is_sliced: isSliced }, quarantined], width) {
   if (!lanes.length) return null;
   const tracks = lanes.reduce((sum, lane) => sum + lane.tracks, 0);
   const isLabelled = lanes.length <= MOST_LABELS;
@@ -28,10 +28,10 @@ function taskTimeline({ start, end, lanes, is_sliced: isSliced }, width) {
   const bottoms = lanes.map((lane) => (bottom += isLabelled ? Math.max(14, lane.tracks * pitch) + 4 : lane.tracks * pitch));
   const left = isLabelled ? Math.min(130, width / 4) : 0;
   const { x, marks } = timeAxis(start, end, left, width, bottom);
-  const drawn = lanes.map(({ hosts, title, tracks: own, bars, connected }, index) => {
+  const drawn = lanes.map(({ hosts, name: worker, cores, tracks: own, bars, connected }, index) => {
     const name = svg("text", { x: 0, y: bottoms[index] - 3 }, hosts.join(" to ").slice(0, left / 6.5));
-    return svg("g", { "data-key": title },
-      svg("title", {}, `${hosts.join(" to ")}: ${title}`),
+    return svg("g", { "data-key": worker, class: quarantined[worker] ? "faulty" : "idle" },
+      svg("title", {}, `${hosts.join(" to ")}: ${worker}, ${cores} cores`, quarantined[worker] && `; quarantined: ${quarantined[worker]}`),
       isLabelled && svg("a", { href: !saved && hosts.length === 1 && changedAddress({ host: hosts[0] }) }, name),
       connected.map(([from, to]) => svg("rect",
         { class: "connected", x: x(from), y: bottoms[index] - own * pitch, width: x(to) - x(from), height: own * pitch })),
@@ -46,13 +46,13 @@ function taskTimeline({ start, end, lanes, is_sliced: isSliced }, width) {
             x: from,
             y: bottoms[index] - (bar.bottom + bar.height) * pitch + gap,
             width: Math.max(1, to - from - gap),
-            height: Math.max(1, bar.height * pitch - gap),
+            height: bar.height * pitch - gap,
           }, svg("title", {}, bar.title)));
       }));
   });
   return [
     svg("svg", { height: bottom + 20, "aria-label": "Tasks on workers", "shape-rendering": "crispEdges" }, marks, drawn),
-    legend([...Object.entries(KIND_TONES).map(([kind, tone]) => [tone, kind]), ["idle", "connected and idle"]]),
+    legend([...Object.entries(KIND_TONES).map(([kind, tone]) => [tone, kind]), ["idle", "connected"], ["faulty", "quarantined"]]),
   ];
 }
 
@@ -73,8 +73,8 @@ function histogram(title, spread, attempts, unstated) {
     html("figcaption", {}, html("b", {}, title), measured < attempts && ` of the ${number(measured)} that were measured`, `: ${summary}`),
     svg("svg", { height: 80, role: "img", "aria-label": summary },
       svg("line", { class: "rule", x1: 0, x2: "100%", y1: 62, y2: 62 }), bars, scale,
-      asked.map(({ place }) => svg("line", { class: "asked", x1: across(place), x2: across(place), y1: 0, y2: 66 }))),
-    html("div", { class: asked.length ? "notice" : "soft" }, asked.map(({ label }) => `┆ ${label}`).join("  ") || unstated));
+      asked.map(({ place }) => place !== null && svg("line", { class: "asked", x1: across(place), x2: across(place), y1: 0, y2: 66 }))),
+    html("div", { class: asked.length ? "notice" : "soft" }, asked.map(({ place, label }) => (place === null ? label : `┆ ${label}`)).join("; ") || unstated));
 }
 
 function spreads(categories) {
@@ -86,12 +86,13 @@ function spreads(categories) {
     histogram("Memory", memory, attempts, "No memory was asked for.")));
 }
 
-async function showTime(_, isCurrent) {
+async function showTime({ stays }, isCurrent) {
   const { start = "", end = "", host = "" } = chosen();
   const spent = await askSparingly("time", { start, end, host });
   if (!isCurrent()) return;
   const notice = spent.share_read < 1 ? stillReading(spent.share_read) : !spent.is_journaled && NO_JOURNAL;
   update("zoom", [notice, spent.timeline], () => (notice ? html("span", { class: "notice" }, notice) : zoomControls(spent.timeline)));
-  update("task-timeline", spent.timeline, taskTimeline);
+  const quarantined = Object.fromEntries(stays.map((stay) => [stay.worker, stay.quarantined_for]));
+  update("task-timeline", [spent.timeline, quarantined], taskTimeline);
   update("spreads", spent.spreads, spreads);
 }

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -64,7 +64,10 @@ class TaskSearch:
         self._pending = "unfinished" if running is None else "waiting"
         # The manager was asked first, so a task may have ended since.
         self._running = {index.row_of.get(it.id, 0): it for it in running or () if index.is_unfinished(it.id)}
-        self._state_names = [self._pending, *(state.name.lower() for state in list(RowState)[1:])]
+        self._state_names = [
+            self._pending,
+            *(state.name.lower().replace("_", " ") for state in list(RowState)[1:]),
+        ]
 
     def page(self, wanted: TaskFilter, ask: Callable[[list[int]], list[TaskStatus]]) -> TaskPage:
         """`ask` says why tasks are waiting."""
@@ -110,12 +113,21 @@ class TaskSearch:
         if wanted.failure:
             rows = _among(rows, {row for kind in self._kinds(wanted) for row in kind.rows})
         if wanted.host:
-            running = (row for row, it in self._running.items() if index.host_of(it.worker) == wanted.host)
-            rows = _among(rows, {*index.rows_by_host.get(wanted.host, ()), *running})
+            unended = (row for row, host in self._unended_hosts() if host == wanted.host)
+            rows = _among(rows, {*index.rows_by_host.get(wanted.host, ()), *unended})
         if category := wanted.category:
             specs = index.specs
             rows = [row for row in rows if specs[row].category == category]
         return self._with_text(rows, wanted.text)
+
+    def _unended_hosts(self) -> Iterator[tuple[int, str]]:
+        """Rows that are running, or were on a worker when their manager died."""
+        index = self._index
+        yield from ((row, index.host_of(task.worker)) for row, task in self._running.items())
+        for task_id, placement in index.sent.items():
+            row = index.row_of.get(task_id, None)
+            if row is not None and self._state_names[index.states[row]] == "unfinished":
+                yield row, placement.worker.host
 
     def _in_state(self, state: str, span: range) -> Sequence[int]:
         if state == "running":
@@ -154,11 +166,13 @@ class TaskSearch:
         if task := self._running.get(row):
             state, host, count = "running", index.host_of(task.worker), count + 1
             run_s = round(max(0.0, self._now - task.since), 1)
+        elif state == "unfinished" and (placement := index.sent.get(index.ids[row])):
+            host, count = placement.worker.host, count + 1
         elif last != NO_ATTEMPT:
             host, run_s = index.attempts.placements[last].worker.host, round(index.attempts.run_s[last], 6)
             memory_mb = round(index.attempts.memory_mb[last], 1) or None
         why = index.whys.get(row, "")
-        why = f"earlier: {why}" if why and state != "failed" else why
+        why = f"earlier: {why}" if why and state not in ("failed", "not run") else why
         names = show_id(index.ids[row]), state, index.commands[row], index.specs[row].category, host
         return *names, count, run_s, memory_mb, why
 
@@ -172,7 +186,7 @@ class TaskSearch:
         kinds = [kind for kinds in index.failures.values() for kind in kinds.values()]
         names = {
             "category": {spec.category for spec in index.specs_by_id.values()},
-            "host": {*index.rows_by_host, *(index.host_of(it.worker) for it in self._running.values())},
+            "host": {*index.rows_by_host, *(host for _, host in self._unended_hosts())},
         }
         choices = {
             "state": [Choice(name, f"{name} ({count:,})") for name, count in counts.items() if count],

@@ -14,13 +14,14 @@ from workyard.model.units import show_duration, show_size
 from workyard.observe.index.table import TaskIndex
 
 _BINS = 30
+_FAR_OFF = 4
 _MOST_CATEGORIES = 50
 _NOT_ITS_OWN_END = (Outcome.EVICTED, Outcome.LOST, Outcome.CANCELLED)
 
 
 class Mark(Struct):
-    place: float
-    """From 0 to 1 along the axis."""
+    place: float | None
+    """From 0 to 1 along the axis. None if it is so far off that it would squeeze the rest together."""
     label: str
 
 
@@ -84,7 +85,7 @@ def _spread(
     succeeded, failed = groups
     if not (values := sorted(succeeded + failed)):
         return None
-    top = 1.04 * max([values[-1], *(amount for _, amount in asked)]) or 1
+    top = 1.04 * max([values[-1], *(amount for _, amount in asked if amount <= _FAR_OFF * values[-1])]) or 1
     edges = [top * step / _BINS for step in range(_BINS + 1)]
 
     def counts(group: list[float]) -> list[int]:
@@ -93,7 +94,12 @@ def _spread(
 
     shares = {"least": 0, "median": 0.5, "95% within": 0.95, "most": 1}
     words = [f"{word} {show(values[round(share * (len(values) - 1))])}" for word, share in shares.items()]
-    marks = [Mark(amount / top, f"{word} {show(amount)}") for word, amount in asked]
+    marks = [
+        Mark(amount / top, f"{word} {show(amount)}")
+        if amount <= top or not values[-1]
+        else Mark(None, f"{word} {show(amount)}, {amount / values[-1]:,.0f} times the most")
+        for word, amount in asked
+    ]
     return Spread(
         counts(succeeded), counts(failed), list(map(show, edges)), marks, ", ".join(words), len(values)
     )

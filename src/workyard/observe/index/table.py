@@ -41,8 +41,10 @@ class RowState(IntEnum):
     """Left by an earlier program, and not taken up since."""
     SUCCEEDED = 2
     FAILED = 3
-    CANCELLED = 4
-    REPLACED = 5
+    NOT_RUN = 4
+    """Its category was halted, or a task that it needs failed."""
+    CANCELLED = 5
+    REPLACED = 6
     """A resume ran it again as another task."""
 
 
@@ -129,7 +131,8 @@ class TaskIndex:
         self._places = RecordPlaces(directory) if directory else None
         self._placements: dict[tuple[str, Allocation], Placement] = {}
         self._joins: dict[str, WorkerJoined] = {}
-        self._sent: dict[int, Placement] = {}
+        self.sent: dict[int, Placement] = {}
+        """By task id, the attempts that have not ended."""
         self._latest_rows = IdTable()
         """By the id under which the work was first submitted."""
 
@@ -233,11 +236,11 @@ class TaskIndex:
             worker = self.workers.setdefault(record.worker, WorkerRecord(record.worker, record.worker))
             placement = self._placements[key] = Placement(worker, record.allocation)
         for task_id in record.ids:
-            self._sent[task_id] = placement
+            self.sent[task_id] = placement
 
     def _ended(self, results: list[Result], at: float, is_final: bool) -> None:
         for result in results:
-            row, placement = self.row_of.get(result.id, None), self._sent.pop(result.id, None)
+            row, placement = self.row_of.get(result.id, None), self.sent.pop(result.id, None)
             outcome = result.detail.outcome if result.detail else _SUCCESS
             if row is None or (outcome and outcome is Outcome.RETURNED):
                 continue
@@ -269,7 +272,12 @@ class TaskIndex:
 
 # Looking up a member of an enum takes as long as the rest of a row.
 _SUCCESS, _FAILED = Outcome.SUCCESS, RowState.FAILED
-_ENDINGS = {Outcome.SUCCESS: RowState.SUCCEEDED, Outcome.CANCELLED: RowState.CANCELLED}
+_ENDINGS = {
+    Outcome.SUCCESS: RowState.SUCCEEDED,
+    Outcome.CANCELLED: RowState.CANCELLED,
+    Outcome.HALTED: RowState.NOT_RUN,
+    Outcome.PARENT_FAILED: RowState.NOT_RUN,
+}
 
 
 def show_task(spec: Spec, task: Task) -> str:

@@ -5,12 +5,13 @@ or when the next on its track began, if that was earlier.
 """
 
 import bisect
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from workyard.model.result import Outcome
 from workyard.model.status import TaskStatus
@@ -25,6 +26,7 @@ _KINDS = {
     Outcome.SUCCESS: "succeeded",
     **dict.fromkeys((Outcome.EVICTED, Outcome.LOST, Outcome.CANCELLED), "interrupted"),
 }
+_Time = Annotated[float, Meta(ge=-(2**35), le=2**35)]
 
 
 class Bar(Struct):
@@ -43,7 +45,9 @@ class Bar(Struct):
 class Lane(Struct):
     hosts: list[str]
     """One, or the first and last of several."""
-    title: str
+    name: str
+    """Its worker's, or how many it has."""
+    cores: float
     tracks: int
     bars: list[Bar]
     connected: list[tuple[float, float]]
@@ -61,8 +65,8 @@ class Timeline(Struct):
 class Window(Struct, frozen=True):
     """What is not given is not limited."""
 
-    start: float | None = None
-    end: float | None = None
+    start: _Time | None = None
+    end: _Time | None = None
     host: str = ""
 
 
@@ -127,30 +131,31 @@ def timeline(index: TaskIndex, running: list[TaskStatus], now: float, window: Wi
 def _lane(workers: list[WorkerRecord], bars: list[Bar], connected: list[tuple[float, float]]) -> Lane:
     hosts = list(dict.fromkeys([workers[0].host, workers[-1].host]))
     name = workers[0].name if len(workers) == 1 else count(len(workers), "worker")
-    title = f"{name}, {count(sum(worker.cores for worker in workers), 'core')}"
-    return Lane(hosts, title, 1 + int(max((bar.bottom for bar in bars), default=0)), bars, connected)
+    tracks = 1 + int(max((bar.bottom for bar in bars), default=0))
+    return Lane(hosts, name, sum(worker.cores for worker in workers), tracks, bars, connected)
 
 
 def _bars(worker: WorkerRecord, spans: list[_Span]) -> list[Bar]:
-    """Laid out backwards, on no more tracks than the worker could use at once."""
-    most = max(
-        1, int(worker.cores / (min((span.placement.allocation.cores for span in spans), default=1) or 0.01))
-    )
-    free_until: list[float] = []
-    bars = []
-    for span in sorted(spans, key=lambda span: (span.end, span.run_s))[::-1]:
-        track = next((track for track, at in enumerate(free_until) if at >= span.end), None)
-        if track is None and len(free_until) < most:
-            track = len(free_until)
-            free_until.append(span.end)
-        elif track is None:
-            track = free_until.index(max(free_until))
-        end = min(span.end, free_until[track])
-        free_until[track] = end - span.run_s
-        task = show_id(span.task_id)
+    """Tracks are given out from the start, so that a bar keeps its own as the run goes on."""
+    bars, busy_until = [], list[float]()
+    for span in sorted(_fitted(worker, spans), key=lambda span: span.end - span.run_s):
+        start, task = span.end - span.run_s, show_id(span.task_id)
+        track = next((track for track, at in enumerate(busy_until) if at <= start), len(busy_until))
+        busy_until[track : track + 1] = [span.end]
         title = f"Task {task}: {span.kind}, {show_duration(span.run_s)}"
-        bars.append(Bar(end - span.run_s, end, span.kind, title, task, track))
-    return bars[::-1]
+        bars.append(Bar(start, span.end, span.kind, title, task, track))
+    return bars
+
+
+def _fitted(worker: WorkerRecord, spans: list[_Span]) -> Iterator[_Span]:
+    """Each moved back until no more overlap than the worker could run at once."""
+    least_cores = min((span.placement.allocation.cores for span in spans), default=1) or worker.cores / 1000
+    # Negated, since the heap must give the place that is free until latest.
+    free_until = [-math.inf] * min(len(spans), max(1, int(worker.cores / (least_cores or 1))))
+    for span in sorted(spans, key=lambda span: (span.end, span.run_s))[::-1]:
+        end = min(span.end, -free_until[0])
+        heapq.heapreplace(free_until, span.run_s - end)
+        yield span._replace(end=end)
 
 
 def _sliced(
