@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from tests.docs.pages import ROOT
@@ -43,6 +44,7 @@ def matches(shown, seen):
 
     def plain(text):
         text = re.sub(rf"\b{re.escape(socket.gethostname())}\b", "node12", text)
+        text = text.replace(time.strftime(" %Z"), " UTC")
         # Messages come on another stream than results, and so not always in the same place among them.
         lines = sorted(_WHEN_SLOW.sub("", text).splitlines(), key=lambda line: line.startswith("workyard:"))
         return " ".join(_VARIES.sub("#", " ".join(lines)).split())
