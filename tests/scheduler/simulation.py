@@ -12,6 +12,7 @@ from tests.scheduler import invariants
 from tests.scheduler.simulated_parents import SimulatedChildren
 from tests.scheduler.simulated_temporaries import SimulatedTemporaries, copy_of
 from tests.scheduler.simulated_worker import Attempt, Plan, SimulatedWorker
+from workyard.manager.children.service import stopped_child
 from workyard.model import steering
 from workyard.model.offer import Offer
 from workyard.model.policy import Policy
@@ -165,6 +166,10 @@ class Simulation:
         self.lingering = [one for one in self.lingering if one.until > self.now]
         for lingering in self.lingering:
             self.tell(events.StillHeld(lingering))
+        for task_id, record in state.records.items():
+            if record.spec.depth and (worker := self.last_start.get(task_id, ("", 0))[0]):
+                for event in stopped_child(record.spec, worker):
+                    self.scheduler.handle(event, self.now)  # The counts hold only after the last.
         for task_id, (spec, submitted) in self.journal.items():
             plan, (worker, attempt) = self.plans[task_id], self.last_start.get(task_id, ("", 0))
             if resume and plan.outcome and spec.retry_on_loss:

@@ -116,6 +116,14 @@ def test_recursion_stops_with_a_reason_before_it_takes_the_memory_of_other_tasks
     )
 
 
-def test_a_worker_that_was_reserved_for_a_stalled_child_is_filled_once_that_starts():
+RARE_RUNS = {
+    "a stalled child had reserved its worker": 3774,
+    "a stalled child takes a fraction of its parent's GPU": 11691,
+    "the manager restarts while a child holds a licence": 12939,
+}
+
+
+@pytest.mark.parametrize("what_happens", RARE_RUNS)
+def test_nothing_is_overused_or_left_idle_when(what_happens):
     """The invariants assert it."""
-    run_seed(3774)
+    run_seed(RARE_RUNS[what_happens])

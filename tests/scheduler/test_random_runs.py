@@ -280,10 +280,9 @@ def run_seed(seed):
     return run.seen
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
-def test_every_task_gets_one_result_whatever_happens(first):
+def test_every_task_gets_one_result_whatever_happens():
     seen = Counter()
-    for seed in range(first, first + 50):
+    for seed in range(300):
         print("seed", seed)
         seen += run_seed(seed)
 

@@ -92,7 +92,7 @@ class Manager:
         )
         log.listeners += [self._markers.see, tracking.see, restarts.see, sessions.see]
         give_up_early_attempts(run_state, log, loop.now())
-        stop_earlier_children(run_state, log, loop.now())
+        stop_earlier_children(run_state, log, loop)
         for lingering in run_state.lingering:
             loop.tell(events.StillHeld(lingering))
 

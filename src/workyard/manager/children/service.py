@@ -19,7 +19,7 @@ from workyard.model.errors import Refused
 from workyard.model.records import Finished, Record, Submitted
 from workyard.model.result import Outcome, failure
 from workyard.model.task import Spec, Task, grace_of
-from workyard.scheduler import Scheduler
+from workyard.scheduler import Scheduler, events
 from workyard.wire.messages import FromTask
 from workyard.wire.task_requests import ChildDownload, ChildOutputs, ChildUpload, Exchange
 
@@ -28,14 +28,27 @@ _SAVE_S = 1.0
 _HANDED_ON_S = 0.05
 
 
-def stop_earlier_children(run_state: RunState, log: RunLog, now: float) -> None:
+def stopped_child(spec: Spec, worker: str) -> list[events.Event]:
+    """Until its worker has heard, it may be using some of the run's own resources."""
+    if not spec.request.named:
+        return []
+    return [
+        events.Unclaimed(spec.request, worker, "found"),
+        events.Unclaimed(spec.request, worker, "dropped"),
+    ]
+
+
+def stop_earlier_children(run_state: RunState, log: RunLog, loop: MainLoop) -> None:
     """A new manager takes over no child. Each parent submits its own again, whether or not it starts anew."""
+    entries = [it for it in run_state.entries.in_memory.values() if it.spec.depth and not it.result]
+    for entry in entries:
+        if entry.worker and entry.worker not in run_state.local_workers:
+            for event in stopped_child(entry.spec, entry.worker):
+                loop.tell(event)
     if results := [
-        failure(key, entry.attempt, Outcome.CANCELLED, "the manager stopped")
-        for key, entry in run_state.entries.in_memory.items()
-        if entry.spec.depth and not entry.result
+        failure(it.task.id, it.attempt, Outcome.CANCELLED, "the manager stopped") for it in entries
     ]:
-        log.record(finished := Finished(now, results))
+        log.record(finished := Finished(loop.now(), results))
         run_state.update(finished)
 
 

@@ -85,6 +85,7 @@ def _end_stall(state: State) -> None:
             worker, allocation = place
             allocation = worker.free.on_one_gpu(allocation)[0] if allocation.gpus % 1 else allocation
             _start(state, worker, queue, allocation, 1, None)
+            state.pool.wake(worker)  # Other fractions fit beside it on its GPU.
         elif why := stalls.why_hopeless(state, queue):
             lifecycle.end(state, queue.head(), Outcome.UNFIT, why)
 
