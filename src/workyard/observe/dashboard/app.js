@@ -1,4 +1,5 @@
 const REFRESH_MS = 2000;
+const SHARE_FOR_READING = 0.03;
 // Each view is the element `view-NAME`. One that needs more than the run's picture asks for it.
 const VIEWS = {
   overview: { title: "Overview", show: showOverview },
@@ -9,7 +10,7 @@ let isList = saved ? false : null;
 let refreshes = 0;
 let timer;
 let shown = chosen();
-let isReading = false;
+let nextReadAt = 0;
 
 function showList({ keys, table: grid }) {
   const link = (name, row) => html("a", { href: address({ run: keys[row] }) }, name);
@@ -42,12 +43,17 @@ async function refresh(isCurrent) {
 }
 
 // The server reads the journal as soon as a run is opened, so that the first search need not wait for it.
+// From then on it reads little at a time, or it would compete with a fast run on the same machine.
 async function readJournal() {
-  if (saved || isReading) return;
-  isReading = true;
-  while ((await ask("read").catch(() => 1)) < 1);
-  isReading = false;
+  const [isFirst, began] = [!nextReadAt, performance.now()];
+  if (saved || began < nextReadAt) return;
+  nextReadAt = Infinity;
+  while ((await ask("read").catch(() => 1)) < 1 && isFirst);
+  nextReadAt = isFirst ? began : began + (performance.now() - began) / SHARE_FOR_READING;
 }
+
+// A view that says how much of the journal has been read gets further with each request.
+const isReading = () => Boolean(document.querySelector("main:not([hidden]) .reading"));
 
 async function keepFresh() {
   const mine = ++refreshes;
@@ -57,7 +63,7 @@ async function keepFresh() {
   if (!isCurrent()) return;
   if (error instanceof NotFound) showHeader();
   update("trouble", error?.message, (message) => message);
-  if (!saved && !document.hidden) timer = setTimeout(keepFresh, REFRESH_MS);
+  if (!saved && !document.hidden) timer = setTimeout(keepFresh, isReading() && !error ? 0 : REFRESH_MS);
 }
 
 function followAddress() {

@@ -24,7 +24,7 @@ function pager({ total, matches, skipped, share_read: shareRead, is_journaled: i
     html("span", {}, `${number(matches)} of ${number(total)} tasks`, shown),
     matches > PAGE_ROWS && [turn("Previous", skipped - PAGE_ROWS), turn("Next", skipped + PAGE_ROWS)],
     html("a", { href: downloadAddress("tasks.csv", chosenFilter()), download: true }, "Save as CSV"),
-    shareRead < 1 && html("span", { class: "notice" }, stillReading(shareRead)),
+    shareRead < 1 && stillReading(shareRead),
     !isJournaled && html("span", { class: "notice" }, `${NO_JOURNAL} Only unfinished tasks are listed, up to 10,000.`),
   ];
 }

@@ -90,8 +90,10 @@ async function showTime({ stays }, isCurrent) {
   const { start = "", end = "", host = "" } = chosen();
   const spent = await askSparingly("time", { start, end, host });
   if (!isCurrent()) return;
-  const notice = spent.share_read < 1 ? stillReading(spent.share_read) : !spent.is_journaled && NO_JOURNAL;
-  update("zoom", [notice, spent.timeline], () => (notice ? html("span", { class: "notice" }, notice) : zoomControls(spent.timeline)));
+  update("zoom", [spent.share_read, spent.timeline], () => {
+    if (spent.share_read < 1) return stillReading(spent.share_read);
+    return spent.is_journaled ? zoomControls(spent.timeline) : html("span", { class: "notice" }, NO_JOURNAL);
+  });
   const quarantined = Object.fromEntries(stays.map((stay) => [stay.worker, stay.quarantined_for]));
   update("task-timeline", [spent.timeline, quarantined], taskTimeline);
   update("spreads", spent.spreads, spreads);

@@ -25,7 +25,8 @@ function taskLink(id, text = id) {
 const tasksLink = (filters, text) => (saved ? text : html("a", { href: viewAddress("tasks", filters) }, text));
 
 const NO_JOURNAL = "This run has no journal that can be read here, so its ended tasks are not known.";
-const stillReading = (share) => `Only ${Math.floor(100 * share)}% of the journal has been read so far.`;
+const stillReading = (share) =>
+  html("span", { class: "notice reading" }, `Only ${Math.floor(100 * share)}% of the journal has been read so far.`);
 
 // It stays focusable when it has nothing to change, since a disabled button would lose the focus.
 function stepButton(text, changes) {
