@@ -1,28 +1,39 @@
-"""Encrypt a small secret under the user's key, so that it can lie in a directory that gets passed around.
-
-This is the SIV construction on keyed BLAKE3: a tag of the content names it, checks it, and picks its key
-stream. Importing `cryptography` for its AES-SIV would add 40 ms to the start of every run.
-"""
+"""Encrypt a small secret under the user's key, so that it can lie in a directory that gets passed around."""
 
 import hmac
+import os
+from typing import TYPE_CHECKING
 
-from blake3 import blake3
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+_NONCE_BYTES = 12
 
 
 class Sealer:
     def __init__(self, secret: bytes) -> None:
-        keys = blake3(secret, derive_key_context="workyard 2027-01-04 sealed files").digest(64)
-        self._tag_key, self._stream_key = keys[:32], keys[32:]
+        self._tag_key = hmac.digest(secret, b"names of sealed files", "sha256")
+        self._key = hmac.digest(secret, b"content of sealed files", "sha256")
 
     def tag(self, content: bytes) -> str:
-        return blake3(content, key=self._tag_key).hexdigest()
+        """A name for it, from which nobody without the key can guess it."""
+        return hmac.digest(self._tag_key, content, "sha256").hex()
 
     def seal(self, content: bytes, tag: str) -> bytes:
-        stream = blake3(tag.encode(), key=self._stream_key).digest(len(content))
-        mixed = int.from_bytes(content, "little") ^ int.from_bytes(stream, "little")
-        return mixed.to_bytes(len(content), "little")
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher().encrypt(nonce, content, tag.encode())
 
     def unseal(self, sealed: bytes, tag: str) -> bytes | None:
         """None if it is damaged, or was sealed under another key."""
-        content = self.seal(sealed, tag)
-        return content if hmac.compare_digest(self.tag(content), tag) else None
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            return self._cipher().decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], tag.encode())
+        except (InvalidTag, ValueError):
+            return None
+
+    def _cipher(self) -> "AESGCM":
+        # Imported late, since its 8 ms would hold up the start of every run.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        return AESGCM(self._key)
