@@ -30,6 +30,8 @@ class Capacity(NamedTuple):
     node: Resources | None = None
     dies_of_oom: bool = False
     """These two are as in `Offer`."""
+    granted_gpus: tuple[str, ...] = ()
+    """The ids of the devices that it found. Other workers on the host may have found them too."""
 
 
 def detect(
@@ -56,7 +58,8 @@ def detect(
     offered = Resources.of({**detected.amounts, **options.resources.amounts})
     devices = gpus.offered(found, int(offered.gpus), root, is_managed)
     node = Resources(memory_mb=_machine_mb(), disk_mb=space.f_bavail * space.f_frsize // MB)
-    return Capacity(offered, detected, devices, warnings, options.items, node, cgroups.dies_of_oom(root))
+    dies_of_oom = cgroups.dies_of_oom(root)
+    return Capacity(offered, detected, devices, warnings, options.items, node, dies_of_oom, found.ids)
 
 
 def _numbers(*texts: str | None) -> Iterator[int]:

@@ -96,6 +96,16 @@ def offered(gpus: Gpus, number: int, root: Path, is_managed: bool) -> Gpus:
     return gpus._replace(ids=tuple(ids[index % len(ids)] for index in range(number)))
 
 
+def claim_scope(env: Environment) -> str:
+    """Workers of one host that agree on this mean the same device by the same id.
+
+    A container, or a batch job or one of its tasks, may be shown only its own devices, numbered from zero.
+    """
+    job = [env.get(name) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")]
+    where = os.stat("/dev").st_dev, env.get("_CONDOR_JOB_AD"), batch_job.place_on_node(env)
+    return repr((job, where))
+
+
 def _makers(root: Path) -> list[_Maker]:
     """Those whose drivers are loaded come first."""
     return sorted(_MAKERS, key=lambda maker: not any((root / sign).exists() for sign in maker.signs))

@@ -12,7 +12,7 @@ class Claims:
     def take(self, name: str) -> bool:
         """False if another worker has it."""
         if name not in self._sockets:
-            claim = socket.socket(socket.AF_UNIX)
+            claim = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
             try:
                 claim.bind(f"\0workyard-{name}")
             except OSError:
@@ -20,6 +20,11 @@ class Claims:
                 return False
             self._sockets[name] = claim
         return True
+
+    def is_taken(self, name: str) -> bool:
+        """By any worker. Unlike a trial `take`, asking cannot make another worker's `take` fail."""
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+            return not probe.connect_ex(f"\0workyard-{name}")
 
     def release(self, name: str) -> None:
         if claim := self._sockets.pop(name, None):

@@ -10,6 +10,7 @@ If a task with another key is given GPU 0 instead, that slot is retired.
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import socket
@@ -93,13 +94,13 @@ class SlotPool:
 
     def lend(self, slot: Slot, wait: object) -> None:
         if slot not in self.lending:
-            self._devices.lend(slot.allocation, 1)
+            self._devices.lend(slot.allocation, slot.holding, 1)
         self.lending[slot] = wait
         self._most_lending = max(self._most_lending, len(self.lending))
 
     def take_back(self, slot: Slot) -> None:
         del self.lending[slot]
-        self._devices.lend(slot.allocation, -1)
+        self._devices.lend(slot.allocation, slot.holding, -1)
 
     def fits(self, group: AttemptGroup) -> bool:
         """Whether there is room now. Anything fits an empty worker, so that nothing waits for ever."""
@@ -109,10 +110,11 @@ class SlotPool:
         has_room = not (running if spec.depth else self.busy) or (
             self._devices.fits(need, spec.pin) and running < self._most_busy
         )
-        if not (has_room and need.named):
+        if not (has_room and (need.named or need.gpus)):
             return has_room
         self._claim_timer = self._claim_timer or self._loop.call_later(_CLAIM_AGAIN_S, self._claim_again)
-        return self._devices.claim(need, self.run)
+        claim = functools.partial(self._devices.claim, need, self.run, spec.pin)
+        return claim() or (spec.depth > 0 and claim(borrows=True))
 
     def _claim_again(self) -> None:
         self._claim_timer = None
