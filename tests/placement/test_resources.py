@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 from tests.harness import is_alive, need, until, workyard
-from workyard import Executor, Factory, TaskFailed
+from workyard import Executor, Factory, TaskFailed, current_executor
 
 # Each task stays until the test lets it go, so that what runs together is known, and not timed.
 STAY = 'echo "%s" >said.$$ && mv said.$$ at.$$; until [ -e go ]; do sleep 0.05; done'
@@ -165,6 +166,54 @@ def test_a_pool_resource_that_is_too_small_or_unused_is_named():
     for words in ("run", *pool, "true", ":::", 1), ("flow", "w.mf", *pool):
         done = workyard(*words)
         assert done.returncode == 0 and "no task asks for db" in done.stderr
+
+
+def test_an_executor_names_a_pool_resource_that_neither_a_task_nor_a_child_asks_for(capfd):
+    def parent():
+        return current_executor().options(resources={"db": 1}).submit(abs, -1).result()
+
+    with Executor(pool_resources={"db": 1, "matlab": 1}) as yard:
+        assert yard.submit(parent).result() == 1
+    assert re.findall(r"no task asks for (\w+)", capfd.readouterr().err) == ["matlab"]
+
+
+def test_an_amount_that_looks_like_an_item_is_pointed_out_once():
+    offers = [f"--local-resource={text}" for text in ("port=7001", "one=7001,", "mb=7001.0", "fpga=2")]
+    done = workyard("run", *offers, "--resource", "port=7001", "true", ":::", 1)
+    assert done.returncode == 0
+    assert re.findall(r"(\S+) is read as an amount", done.stderr) == ["port=7001"]
+
+
+@pytest.mark.parametrize(("flags", "gpus"), [((), 1), ((), 0.6), (("--gpus", 1), 1)])
+def test_workers_of_one_host_keep_off_each_others_gpus(processes, monkeypatch, flags, gpus):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    with Executor(name="gpus") as yard:
+        for _ in range(2):
+            processes.workyard("worker", "gpus", "--cores", 1, *flags)
+        until(lambda: yard.status().pool.connected == 2)
+        futures = [yard.command(STAY % "$CUDA_VISIBLE_DEVICES", gpus=gpus) for _ in range(2)]
+        devices = said(2)
+        finish(futures)
+    assert devices == ["3", "5"]
+
+
+def test_a_child_may_use_what_its_parent_holds_on_another_worker_of_the_host(processes, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    needs = {"gpus": 1, "resources": {"port": 1}}
+
+    def parent():
+        child = current_executor().command("echo $CUDA_VISIBLE_DEVICES $WORKYARD_RESOURCE_PORT", **needs)
+        return child.result().stdout
+
+    with Executor(name="both") as yard:
+        for _ in range(2):
+            processes.workyard("worker", "both", "--cores", 1, "--resource", "port=80,")
+        until(lambda: yard.status().pool.connected == 2)
+        future = yard.options(**needs).submit(parent)
+        try:
+            assert future.result(60) == "3 80\n"
+        finally:
+            future.cancel()
 
 
 def test_run_sizes_each_row_and_goes_on_past_one_that_is_too_large():

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
-from workyard.model.errors import BadInput, say
+from workyard.model.errors import BadInput, SayOnce, say
 from workyard.model.resources import KINDS, ONE, Amount, from_units, is_size
 from workyard.model.units import is_amount, parse_size_mb
 
@@ -16,6 +16,9 @@ LEAST_CORES = 0.02
 _MOST = 10**9
 _MOST_DEVICES = 100_000
 _MOST_NAMES = 100
+_LIKE_AN_ITEM = re.compile(r"[0-9]{4,}")
+"""Such a number may be meant as one item, such as a port, rather than as an amount."""
+_say_once = SayOnce()
 _NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e-?[0-9]+)?")
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _ITEM = re.compile(r"[^,\0\ud800-\udfff]{1,1000}")
@@ -60,13 +63,14 @@ def warn_of_unused(pool: Iterable[str], asked: Container[str], how: str) -> None
     for name in pool:
         if name not in asked:
             hint = f"ask with {how.format(name)}"
-            say(f"no task asks for {name}, so --pool-resource limits nothing\n  next: {hint}")
+            say(f"no task asks for {name}, so that pool resource limits nothing\n  next: {hint}")
 
 
 def parse_offered(given: Any, what: str) -> tuple[dict[str, Amount], Items]:
     """As `parse_named`, but a list, or text with a comma, names the items of a resource."""
     amounts, items = {}, {}
     for name, value in _pairs(given, what):
+        is_ambiguous = isinstance(value, str | int) and _LIKE_AN_ITEM.fullmatch(str(value).strip())
         if isinstance(value, str) and "," in value:
             value = value.strip().removesuffix(",").split(",")
         if isinstance(value, Iterable) and not isinstance(value, str | bytes):
@@ -80,12 +84,26 @@ def parse_offered(given: Any, what: str) -> tuple[dict[str, Amount], Items]:
             raise BadInput(
                 error.args[0], hint=f"for items, write {name}=A,B or, for just one, {name}=A,"
             ) from None
+        if is_ambiguous:
+            _say_how_read(name, amounts[name], is_text=not isinstance(given, Mapping))
     return amounts, items
+
+
+def _say_how_read(name: str, number: Amount, is_text: bool) -> None:
+    item = f"{name}={number}, with the comma" if is_text else f"[{number}]"
+    _say_once(
+        f"{name}={number} is read as an amount of {number:,}, not as one item\n"
+        f"  next: for the one item, write {item}; for the amount, {number}.0"
+    )
 
 
 def worker_flags(amounts: Mapping[str, Amount], items: Items) -> list[str]:
     """What makes `workyard worker` offer these."""
     texts = {name: ",".join(items[name]) + "," if name in items else n for name, n in amounts.items()}
+    # The user has been told how these were read, so the worker need not say it again.
+    texts |= {
+        name: f"{n}.0" for name, n in texts.items() if name not in KINDS and _LIKE_AN_ITEM.fullmatch(str(n))
+    }
     return [
         f"--{name}={text}" if name in KINDS else f"--resource={name}={text}" for name, text in texts.items()
     ]

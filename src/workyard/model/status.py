@@ -270,6 +270,8 @@ class Snapshot(Struct, kw_only=True):
     """Why each was convicted. A host stays here after its workers leave, until a task succeeds on it."""
     pool_resources: Resources = Resources()
     pool_resources_in_use: Resources = Resources()
+    pool_resources_asked: list[str] = []
+    """Those that a task has asked for since this manager started."""
     # The scheduler fills in the fields above, and the manager those below.
     tasks_left: int = 0
     """The program's estimate of what it has yet to submit."""

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from workyard.client.opening import open_session
 from workyard.client.session.session import Session
 from workyard.client.submission.options import TaskOptions
-from workyard.model.amounts import parse_offered, parse_pool, warn_of_unused
+from workyard.model.amounts import parse_offered, parse_pool, warn_of_unused, worker_flags
 from workyard.model.errors import BadInput, InUse, say
 from workyard.model.policy import CategoryPolicy, Policy
 from workyard.model.resources import Amount, Resources, show_amount
@@ -203,7 +203,7 @@ def _open(name: str, where: PoolFlags, driver: Driver) -> Session:
         name if where.to else _settings(name, where),
         resume=where.resume,
         local_cores=None if where.dry_run else cores,
-        worker_flags=[f"--resource={text}" for text in where.local_resources],
+        worker_flags=worker_flags(*parse_offered(where.local_resources, "--local-resource")),
         factory=None if where.dry_run else where.factory,
         admit=where.admit,
         catalog=where.catalog,

@@ -1,5 +1,6 @@
 """`workyard.Executor`: how one starts, is steered, and ends."""
 
+import functools
 import os
 import typing
 import weakref
@@ -16,7 +17,7 @@ from workyard.client.future import Future
 from workyard.client.launch import WorkerSource
 from workyard.client.submission.functions import name_of
 from workyard.client.submission.options import TaskOptions, check_whole, key_text
-from workyard.model.amounts import parse_offered, parse_pool, worker_flags
+from workyard.model.amounts import parse_offered, parse_pool, warn_of_unused, worker_flags
 from workyard.model.errors import BadInput
 from workyard.model.policy import CategoryPolicy, Policy, Sizing
 from workyard.model.resources import KINDS, Request, Resources
@@ -101,6 +102,8 @@ class Executor(View):
             options,
         )
         self._shutdown.directory = settings.directory
+        if pool_resources:
+            self.on_drained(functools.partial(_warn_of_unused_pool, self._table))
 
     @classmethod
     def connect(cls, manager: str, *, resume: bool = False, catalog: str | None = None) -> "Executor":
@@ -213,6 +216,15 @@ class _NoCaller:
         from workyard.client.session.ended_run import has_ended
 
         raise has_ended(self._name)
+
+
+def _warn_of_unused_pool(table: FuturesTable) -> None:
+    """Only the manager knows of children's requests, and a later one not of those that had finished."""
+    if not table.session.error:
+        status = table.session.ask(GetStatus(workers=False), Snapshot)
+        if status.tasks.submitted and status.run.epoch == 1:
+            how = 'yard.options(resources={{"{}": 1}})'
+            warn_of_unused(status.pool_resources.amounts, status.pool_resources_asked, how)
 
 
 def _category(category: str | Callable[..., Any]) -> str:

@@ -26,6 +26,7 @@ class PoolResources:
         self.cut_off_s = silence_s + CUT_OFF_GRACE_S + 2 * KILL_S
         """A worker notices within `silence_s` that it is cut off, and then waits for its grace."""
         self.restarted_at = 0.0
+        self.asked: set[str] = set()
         self.lingering: dict[object, tuple[str, Resources]] = {}
         """Each with the worker that may still be using it."""
         self._timers = timers
@@ -36,6 +37,7 @@ class PoolResources:
         ours = {name: amount for name, amount in request.named if name in self.total.amounts}
         if not ours:
             return request, None
+        self.asked.update(ours)
         return Request.of({**request.amounts, **dict.fromkeys(ours)}), Resources.of(ours)
 
     def hold(self, pooled: Resources | None, number: int) -> None:

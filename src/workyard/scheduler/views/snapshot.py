@@ -51,6 +51,7 @@ def snapshot(state: State, run: RunInfo, now: float, workers: bool) -> Snapshot:
         bad_hosts=dict(state.pool.convicted),
         pool_resources=state.pool_resources.total,
         pool_resources_in_use=state.pool_resources.total.minus(state.pool_resources.free.left()),
+        pool_resources_asked=sorted(state.pool_resources.asked),
     )
 
 
