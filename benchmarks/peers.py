@@ -12,6 +12,7 @@ _FOLDERS = {
     "dask": "venv",
     "ray": "venv",
     "parsl": "venv",
+    "mpi4py": "venv",
     "parallel": "parallel",
 }
 

@@ -21,8 +21,8 @@ class Entry(NamedTuple):
 
 
 ENTRIES = [
-    Entry("calls", "small", "ray parsl"),
-    Entry("round_trip", "small", "parsl ray"),
+    Entry("calls", "small", "mpi4py ray"),
+    Entry("round_trip", "small", "mpi4py ray"),
     Entry("submit.records", "small", "ray parsl", is_new=True),
     Entry("everyday.motif_search", "small", "ray dask", is_new=True),
     Entry("everyday.dated_readings", "small", "ray dask", is_new=True),

@@ -98,12 +98,20 @@ def _promise(name, title, unit, measure, at_most):
 
 
 ROWS = [
-    Row("calls", "`submit`, no-op calls", "calls/s", on_each(EVERY, calls), required_ratio=10),
+    Row(
+        "calls",
+        "`submit`, no-op calls",
+        "calls/s",
+        on_each((*EVERY, "mpi4py"), calls),
+        references=on_each(["bare_pool"], calls),
+        required_ratio=10,
+    ),
     Row(
         "round_trip",
         "One call's round trip",
         "ms",
-        on_each(EVERY, round_trip),
+        on_each((*EVERY, "mpi4py"), round_trip),
+        references=on_each(["bare_pool"], round_trip),
         lower_is_better=True,
         required_ratio=2,
     ),
