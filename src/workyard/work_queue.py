@@ -1,4 +1,4 @@
-"""Work Queue's Python API on Workyard. docs/work-queue.md lists the differences."""
+"""Work Queue's Python API on Workyard. docs/reference/work-queue.md lists the differences."""
 
 import sys
 

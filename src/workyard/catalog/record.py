@@ -1,4 +1,4 @@
-"""A run's snapshot as a `wq_master` record. docs/catalog.md says where a key's meaning differs from stock's.
+"""A run's snapshot as a `wq_master` record. docs/reference/catalog.md says which keys differ from stock's.
 
 The published record holds counts and sizes, and no command, output, message or secret.
 """

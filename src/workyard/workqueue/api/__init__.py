@@ -1,4 +1,4 @@
-"""Work Queue's Python API, as a face on `client.session.session`. docs/work-queue.md lists the differences.
+"""Work Queue's Python API, on `client.session.session`. docs/reference/work-queue.md lists the differences.
 
 Programs subclass these classes, so each keeps its state in one private attribute, `_task` or
 `_work_queue`, and calls none of its own public methods.
