@@ -157,6 +157,11 @@ def test_futures_can_be_awaited(yard):
         assert await asyncio.gather(yard.submit(pow, 2, 10), yard.submit(abs, -1)) == [1024, 1]
         with pytest.raises(ZeroDivisionError):
             await yard.submit(divmod, 1, 0)
+        with pytest.raises(RuntimeError, match="raised StopIteration"):
+            await asyncio.wait_for(yard.submit(next, iter([])), 30)
+        (cancelled := yard.submit(wait_for, "never")).cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await cancelled
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(slow := yard.submit(wait_for, "never"), 0.01)
         return slow

@@ -113,7 +113,19 @@ class Future(concurrent.futures.Future[Value]):
     def __await__(self) -> Generator[Any, None, Value]:
         import asyncio
 
-        return asyncio.wrap_future(self).__await__()
+        # asyncio is told only that the task has ended: its futures never finish if given a StopIteration.
+        ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+        def pass_on(_: object) -> None:
+            if self.cancelled():
+                ended.cancel()
+            elif ended.set_running_or_notify_cancel():
+                ended.set_result(None)
+
+        ended.add_done_callback(lambda _: ended.cancelled() and self.cancel())
+        self.add_done_callback(pass_on)
+        yield from asyncio.wrap_future(ended).__await__()
+        return self.result()
 
     def set_result(self, result: Any) -> NoReturn:
         raise concurrent.futures.InvalidStateError("only its task can settle this future")
