@@ -40,10 +40,14 @@ def unloadable(handle: TaskHandle, error: Exception) -> TaskFailed:
     return failed
 
 
+def _on(host: str) -> str:
+    return f" on {host}" if host else ""
+
+
 def _add_note(error: BaseException, handle: TaskHandle, run_name: str) -> None:
     """Not by `add_note`, which Python 3.10 lacks and a frozen exception refuses."""
     assert handle.result and handle.result.detail
-    note = f"{_NOTE_START}{handle.name} on {handle.result.detail.host}"
+    note = f"{_NOTE_START}{handle.name}{_on(handle.result.detail.host)}"
     if run_name:
         note += f". To run it again here: workyard replay {shlex.quote(run_name)} {show_id(handle.id)}"
     if isinstance(notes := vars(error).setdefault("__notes__", []), list):
@@ -69,7 +73,7 @@ def error_of(handle: TaskHandle, run_name: str, find: Find) -> BaseException:
                 return raised
     kind = CategoryHalted if detail.outcome is Outcome.HALTED else TaskFailed
     failed = kind(
-        printable(f"{handle.name} failed{f' on {detail.host}' if detail.host else ''}: {message}"),
+        printable(f"{handle.name} failed{_on(detail.host)}: {message}"),
         hint=f"workyard explain {run_name} {show_id(handle.id)}" if run_name else "",
     )
     failed.task, failed.cause, failed.host = show_id(handle.id), detail.outcome.name.lower(), detail.host
