@@ -121,7 +121,7 @@ def test_the_environment_counts_where_a_command_names_it_and_is_never_journaled(
         "nice sim",
         "greet",
         "echo $TOKEN.txt x/$TOKEN* > /dev/null",
-        "echo $TMPDIR $PWD",
+        "echo $TMPDIR $PWD $HOME ~",
     ]
     monkeypatch.setenv("HOME", os.path.abspath("home"))
     monkeypatch.setenv("PATH", f"{os.path.abspath('bin')}:{os.environ['PATH']}")

@@ -54,13 +54,15 @@ def _path_in(path: str) -> bytes:
 def counts(path: bytes, here: bytes) -> bool:
     """Whether a path that exists holds a task's data. `here` is the program's directory.
 
-    That directory, those above it and those open to all, such as /tmp, change for reasons of their own.
+    That directory, the home directory, those above them and those open to all, such as /tmp, change for
+    reasons of their own.
     """
     try:
         mode = os.stat(path).st_mode
     except OSError:
         return False
     if stat.S_ISDIR(mode):
-        is_above = os.path.join(here, b"").startswith(os.path.join(os.path.realpath(path), b""))
+        real, home = os.path.join(os.path.realpath(path), b""), os.path.realpath(os.path.expanduser(b"~"))
+        is_above = any(os.path.join(own, b"").startswith(real) for own in (here, home))
         return not is_above and not mode & stat.S_ISVTX and marks.is_stored(path)
     return stat.S_ISREG(mode) and marks.is_stored(path)
