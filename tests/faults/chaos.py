@@ -1,6 +1,6 @@
 """Random kills, freezes and link cuts of workers, manager and program, while one run goes on.
 
-python -m tests.faults.chaos [--tasks 100000] [--seed 0]
+python -m tests.faults.chaos [--tasks 100000] [--seed 0] [--detach]
 """
 
 import argparse
@@ -16,10 +16,10 @@ from random import Random
 import psutil
 
 from tests.faults.cluster import LISTEN, NAME, Cluster, lines, manager
-from tests.harness import Processes
+from tests.harness import Processes, is_alive, until
 
 SILENCE_S = 2
-PROGRAM = f"""
+_FUNCTIONS = """
 import io, os, sys, time, workyard
 
 POWER, LOADS = None, []
@@ -71,7 +71,8 @@ def branch(number, depth):
     values, nonces = zip(*(child.result() for child in children))
     assert len(set(values)) == 1 and len(set(nonces)) == 3, (values, nonces)
     return children[0].result()
-
+"""
+PROGRAM = f"""{_FUNCTIONS}
 def check_talk(number, future):
     reports, nonce = list(future.reports()), future.result()[1]
     assert all(report[0] == number for report in reports), reports
@@ -99,6 +100,29 @@ with workyard.Executor({NAME!r}, resume=True, **{LISTEN}) as yard, open("seen", 
         seen.write("%d %d %s\\n" % (number, *future.result()))
     counts = yard.status().tasks
     assert counts.failed == counts.unfinished == 0, counts
+"""
+DETACHES = f"""{_FUNCTIONS}
+def slowly(number, parent):
+    time.sleep(0.05)
+    return work(number, parent)
+
+yard, future = workyard.Executor({NAME!r}, initializer=load, initargs=(2,), **{LISTEN}), None
+for number in range(int(sys.argv[1])):
+    keyed = yard.options(key=number)
+    if number % 50 == 10:
+        future = keyed.submit(branch, number, 2)
+    elif number % 50 == 35:
+        future = keyed.options(checkpoint=True).submit(persist, number)
+    else:
+        future = keyed.submit(slowly, number, future if number % 100 == 99 else None)
+yard.detach()
+"""
+COLLECTS = f"""
+import sys, workyard
+
+with workyard.Executor.connect({NAME!r}) as yard, open("seen", "a", buffering=1) as seen:
+    for number in range(int(sys.argv[1])):
+        seen.write("%d %d %s\\n" % (number, *yard.future(number).result()))
 """
 
 
@@ -186,21 +210,47 @@ class Chaos:
         assert [row[:2] for row in seen] == expected
 
 
+class DetachedChaos(Chaos):
+    """The program that submitted has gone. Others collect by key, and `serve` replaces a killed manager."""
+
+    def __init__(self, cluster, tasks, seed):
+        submitter = cluster.processes.python("-c", DETACHES, tasks)
+        assert submitter.wait(60 + tasks / 200) == 0, submitter.output()
+        super().__init__(cluster, tasks, seed)
+
+    def start_program(self):
+        return self.cluster.processes.python("-c", COLLECTS, self.tasks)
+
+    def kill_manager(self):
+        if run := manager():
+            os.kill(run.pid, signal.SIGKILL)
+            until(lambda: not is_alive(run.pid))
+            listen = [f"--{name}={value}" for name, value in LISTEN.items()]
+            self.cluster.processes.workyard("serve", NAME, "--resume", *listen)
+            until(manager)
+
+    def kill_program(self):
+        self.program.kill()
+        if self.program.wait() == -signal.SIGKILL:
+            self.program = self.start_program()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=5, help="how often each of the seven faults comes")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--detach", action="store_true", help="detach, and collect the results by key")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as closing:
         os.chdir(directory)
         os.environ.update(WORKYARD_HOME=f"{directory}/home", WORKYARD_SILENCE=str(SILENCE_S), CATALOG_HOST="")
         processes, began = Processes(Path(directory)), time.monotonic()
         closing.callback(processes.end_all)
-        chaos = Chaos(
+        chaos = (DetachedChaos if options.detach else Chaos)(
             closing.enter_context(contextlib.closing(Cluster(processes))), options.tasks, options.seed
         )
-        chaos.run(options.rounds, within_s=60 + options.tasks / 200)
+        chaos.run(options.rounds, within_s=60 + options.tasks / (20 if options.detach else 200))
         chaos.check()
     took_s = time.monotonic() - began
     print(
