@@ -22,7 +22,8 @@ _ASSIGNMENT = re.compile(r"(@?)([\w.]+)[ \t]*(\+?)=[ \t]*")
 _MAKES_ASSIGNMENT = re.compile(r"[\w.]+[ \t]*[:?]=")
 _KEYWORD = re.compile(r"(export|\.MAKEFLOW|\.SIZE)[ \t]+(?![ \t:])")
 _NAMED = "WORKYARD_RESOURCES"
-_RESOURCES = {*map(str.upper, KINDS), "WALL_TIME", "MPI_PROCESSES", _NAMED}
+_GRACE, _CHECKPOINT = "WORKYARD_GRACE", "WORKYARD_KEEP_CHECKPOINT"
+_RESOURCES = {*map(str.upper, KINDS), "WALL_TIME", "MPI_PROCESSES", _NAMED, _GRACE, _CHECKPOINT}
 _DIRECTIVES = {*_RESOURCES, "CATEGORY", "MODE"}
 
 # A value is kept in parts, so that appending to a long list stays cheap.
@@ -33,6 +34,12 @@ def _amount(name: str, text: str) -> Any:
     text = text.strip("\"'")
     if name == _NAMED:
         return parse_named(text.split(), name)
+    if name == _GRACE:
+        return parse_duration_s(text, name)
+    if name == _CHECKPOINT:
+        if text not in ("0", "1"):
+            raise ValueError(f"{name} must be 0 or 1, not {text[:40]!r}")
+        return text == "1"
     if name == "WALL_TIME":
         return math.ceil(parse_duration_s(text, name))
     if is_size(name.lower()):
@@ -193,6 +200,8 @@ class _Reader:
             request=Request.of({name: amounts.get(name.upper()) for name in KINDS} | amounts.get(_NAMED, {})),
             wall_time_s=amounts.get("WALL_TIME"),
             nodes=math.ceil(amounts.get("MPI_PROCESSES") or 0),
+            grace_s=amounts.get(_GRACE),
+            checkpoint=amounts.get(_CHECKPOINT),
         )
 
 

@@ -21,7 +21,8 @@ from workyard.model.units import parse_duration_s, parse_size_mb
 _Path = tuple[str | int, ...]
 
 _RESOURCES = (*KINDS, "wall-time", "mpi-processes")
-_SETTINGS = frozenset({"category", "local_job", "resources", "environment"})
+_LAYERED = frozenset({"resources", "environment", "grace", "checkpoint"})
+_SETTINGS = _LAYERED | {"category", "local_job"}
 _KEYS = _SETTINGS | {"command", "workflow", "args", "inputs", "outputs", "allocation"}
 _WANTED = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
 
@@ -56,11 +57,20 @@ def _amount(key: str, value: Any) -> dict[str, Any]:
 
 
 class _Layer:
-    """The resources and environment of the top level, a category or a rule, over those of the layer below."""
+    """The settings of the top level, a category or a rule, over those of the layer below."""
 
     def __init__(self, holder: dict[str, Any], below: "_Layer | None") -> None:
         self.amounts: dict[str, Any] = dict(below.amounts) if below else {}
         self.environment: dict[str, str] = dict(below.environment) if below else {}
+        self.grace_s: float | None = below.grace_s if below else None
+        self.checkpoint: bool | None = below.checkpoint if below else None
+        if "grace" in holder:
+            try:
+                self.grace_s = parse_duration_s(holder["grace"], '"grace"')
+            except ValueError as error:
+                raise _within(error, "grace") from None
+        if "checkpoint" in holder:
+            self.checkpoint = _field(holder, "checkpoint", bool, False)
         for key, value in _field(holder, "resources", dict, {}).items():
             try:
                 self.amounts |= _amount(key, value)
@@ -97,7 +107,7 @@ class _Reader:
 
     def _settings(self, rule: dict[str, Any]) -> RuleSettings:
         key = _field(rule, "category", str, self._default_name), _field(rule, "local_job", bool, False)
-        has_own = "resources" in rule or "environment" in rule
+        has_own = not _LAYERED.isdisjoint(rule)
         if not has_own and key in self._shared:
             return self._shared[key]
         layer = _Layer(rule, self._layers.get(key[0], self._default))
@@ -106,7 +116,10 @@ class _Reader:
         )
         environment = checked_environment(layer.environment)
         nodes = math.ceil(layer.amounts.get("mpi-processes") or 0)
-        settings = RuleSettings(*key, request, layer.amounts.get("wall-time"), environment, nodes)
+        wall_time_s = layer.amounts.get("wall-time")
+        settings = RuleSettings(
+            *key, request, wall_time_s, environment, nodes, layer.grace_s, layer.checkpoint
+        )
         settings = self._interned.setdefault(settings, settings)
         return settings if has_own else self._shared.setdefault(key, settings)
 

@@ -24,6 +24,9 @@ class RuleSettings(Struct, frozen=True, gc=False):
     environment: tuple[tuple[str, str], ...] = ()
     nodes: int = 0
     """Zero if it is not stated."""
+    grace_s: float | None = None
+    checkpoint: bool | None = None
+    """With None, here and for the grace, the command line decides."""
 
 
 class SubWorkflow(Struct, frozen=True):
