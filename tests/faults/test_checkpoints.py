@@ -1,5 +1,6 @@
 """A checkpoint directory follows its task from one attempt to the next."""
 
+import json
 import os
 import signal
 import time
@@ -9,7 +10,7 @@ import pytest
 
 from tests.faults.cluster import LISTEN, NAME, lines, manager
 from tests.harness import WORKYARD, until, workyard
-from workyard import BadInput, Executor, TaskFailed, WorkyardError, current_task
+from workyard import BadInput, Executor, TaskFailed, WorkyardError, current_executor, current_task
 from workyard.catalog import registry
 
 LARGE = 100_000
@@ -159,6 +160,55 @@ def test_run_and_flow_go_on_after_a_time_out():
     Path("flow.mf").write_text("WALL_TIME=1\nout: job.sh\n\tbash job.sh b > out\n")
     assert workyard("flow", "flow.mf", *options).returncode == 0
     assert lines("out") == ["b"]
+
+
+def test_a_workflow_can_give_one_rule_a_checkpoint_and_a_grace():
+    Path("job.sh").write_text(WAITS_ONCE.format(word="$1", place=os.getcwd()))
+    Path("none.sh").write_text("echo ${WORKYARD_CHECKPOINT:-none}")
+    Path("flow.mf").write_text(
+        "a.out:\n@WALL_TIME=1\n@WORKYARD_GRACE=1m\n@WORKYARD_KEEP_CHECKPOINT=1\n\tbash job.sh a > a.out\n"
+        "b.out:\n\tbash none.sh > b.out\n"
+    )
+    saves = {"command": "bash job.sh c > c.out", "outputs": ["c.out"], "category": "long", "grace": "1m"}
+    plain = {"command": "bash none.sh > d.out", "outputs": ["d.out"], "category": "long", "checkpoint": False}
+    categories = {"long": {"checkpoint": True, "resources": {"wall-time": 1}}}
+    Path("flow.json").write_text(json.dumps({"categories": categories, "rules": [saves, plain]}))
+    for name in ("flow.mf", "flow.json"):
+        assert workyard("flow", name, "--grace", 0, "--retries", 1).returncode == 0
+    assert [lines(f"{name}.out") for name in "abcd"] == [["a"], ["none"], ["c"], ["none"]]
+
+
+def waits_as_a_child(place):
+    return current_executor().options(checkpoint=True, grace=60).submit(waits_once, place).result()
+
+
+@pytest.mark.parametrize("how", ["--stop", "Ctrl-C"])
+def test_stopping_a_served_manager_gives_tasks_their_grace_and_leaves_them_for_a_resume(cluster, how):
+    def serve(*words):
+        server = cluster.processes.workyard("serve", NAME, "--bind", "127.0.0.1", *words)
+        until(manager)
+        return server
+
+    server = serve()
+    cluster.worker(cores=3)
+    yard = Executor.connect(NAME)
+    yard.options(key="parent").submit(waits_as_a_child, os.getcwd())
+    saves = WAITS_ONCE.format(word="trapped", place=os.getcwd())
+    yard.options(key="command", checkpoint=True, grace=60).command(saves)
+    yard.options(key="once", retry_on_loss=False).command("[ -e once ] && exit; touch once; sleep 600")
+    yard.detach()
+    until(lambda: all(map(os.path.exists, ["waiting", "trapped", "once"])))
+    if how == "--stop":
+        assert workyard("serve", NAME, "--stop").returncode == 0
+    else:
+        server.send_signal(signal.SIGINT)
+    assert server.wait(60) == 0
+
+    serve("--resume")
+    with Executor.connect(NAME) as yard:
+        assert yard.future("parent").result(60) == ["first", "last"]
+        assert yard.future("command").result(60).stdout == "trapped\n"
+        assert yard.future("once").exception(60).cause == "lost"
 
 
 def test_a_command_can_save_while_it_runs():

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         from workyard.client.session.connection import Connection
 
         with Connection(name, catalog=args.catalog) as connection:
-            connection.ask(Stop())
+            connection.ask(Stop(), timeout_s=math.inf)  # It answers once the tasks have had their grace.
         return 0
 
     import uvloop

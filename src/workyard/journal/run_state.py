@@ -25,7 +25,7 @@ from workyard.model.records import (
     Submitted,
     WorkerJoined,
 )
-from workyard.model.result import blobs_of
+from workyard.model.result import Outcome, blobs_of
 from workyard.model.status import RunInfo
 from workyard.model.task import CHILD, SESSION_SHIFT, STOCK_OPTIONS, Spec
 
@@ -133,7 +133,10 @@ class RunState:
                 if blobs := blobs_of(result):
                     self.retried_blobs.setdefault(result.id, []).extend(blobs)
                 # A cancelled attempt ends after its task, which stays on record as cut short.
-                if (entry := find(result.id)) and entry.attempt == result.attempt and not entry.result:
+                if not (entry := find(result.id)) or entry.attempt != result.attempt or entry.result:
+                    continue
+                # So does one that a stopping manager interrupted, if it must not start twice.
+                if entry.spec.retry_on_loss or result.outcome is not Outcome.CANCELLED:
                     entry.worker = ""
         elif isinstance(record, WorkerJoined):
             for task_id, attempt in record.kept.items():

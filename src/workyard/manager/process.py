@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Callable
 from workyard.manager.connections.accept import MakeServer
 from workyard.manager.core import Manager
 from workyard.manager.relaying import Upstream
-from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.open_run import open_run
 from workyard.model.errors import WorkyardError
 from workyard.model.settings import ManagerSettings
@@ -52,7 +51,7 @@ async def embedded(
         greeting = await channel.receive()
         gc.disable()  # while the journal is read
         async with running(settings, listener, other, restarted=greeting.session is not None) as manager:
-            _own_the_process(manager.loop)
+            _own_the_process(manager)
             manager.serve_owner(channel, greeting)
             await manager.loop.ended
     except (WorkyardError, OSError) as error:
@@ -70,7 +69,7 @@ async def standalone(
 ) -> None:
     """Serve any number of clients until told to stop. Raises what ended it, if that was an error."""
     async with running(settings, listener, other) as manager:
-        _own_the_process(manager.loop)
+        _own_the_process(manager)
         manager.serve_alone()
         if admission:
             await manager.admission.admit(admission)
@@ -80,10 +79,19 @@ async def standalone(
         raise manager.loop.error
 
 
-def _own_the_process(loop: MainLoop) -> None:
+def _own_the_process(manager: Manager) -> None:
+    loop, workers = manager.loop, manager.workers
+
+    def interrupt() -> None:
+        """A second Ctrl-C does not wait for the tasks' grace."""
+        if workers.is_stopping:
+            loop.stop(release=True)
+        else:
+            loop.spawn(workers.stop_run())
+
     # SIGTERM may come from a login node's limits, so the workers keep their tasks for a resume.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, loop.stop)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: loop.stop(release=True))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Past a file size limit, writes should fail with an error that can be reported.
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

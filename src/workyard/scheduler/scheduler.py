@@ -22,7 +22,7 @@ from workyard.scheduler.actions import Actions
 from workyard.scheduler.health import breaker, quarantine
 from workyard.scheduler.placement.dispatch import dispatch
 from workyard.scheduler.state.state import State
-from workyard.scheduler.state.task_states import HELD
+from workyard.scheduler.state.task_states import HELD, RETURNING
 from workyard.scheduler.steering import steer
 from workyard.scheduler.tasks import early_starts, families, halting, lifecycle, retries
 from workyard.scheduler.views import explain, snapshot
@@ -188,6 +188,14 @@ class Scheduler:
     def holds(self, worker: str, task_id: int, attempt: int) -> bool:
         """Whether this is the task's current attempt, on this worker."""
         return self.state.attempt(worker, task_id, attempt) is not None
+
+    def unended_on(self, name: str) -> list[int]:
+        """The tasks that this worker runs, or has been sent."""
+        worker = self.state.pool.workers.get(name)
+        shipments = [*worker.shipments.values(), *worker.lending.values()] if worker else []
+        return [
+            key for it in shipments for key, record in it.records.items() if record.state is not RETURNING
+        ]
 
     def has_family(self, task_id: int) -> bool:
         """False from the moment that its attempt is given up, even if its worker then brings that back."""

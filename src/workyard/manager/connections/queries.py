@@ -101,7 +101,7 @@ class Queries:
                 self._announcer.change(query)
                 self._monitor.note_activity()
             case requests.Stop():
-                self._loop.stop(release=True)
+                await self._workers.stop_run()
             case requests.KeepForReplay(blobs) if session:
                 await session.keep_for_replay(blobs)
             case requests.Persist():
