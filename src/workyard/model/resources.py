@@ -63,7 +63,7 @@ def from_units(units: int) -> Amount:
     return units / ONE if units % ONE else units // ONE
 
 
-class _Amounts(Struct, array_like=True, frozen=True, gc=False, kw_only=True):
+class _Amounts(Struct, array_like=True, frozen=True, gc=False, kw_only=True, cache_hash=True):
     named: tuple[tuple[str, Amount], ...] = ()
     """All but the positional kinds, sorted. It is stored after every field of a subclass."""
 
@@ -189,7 +189,11 @@ class FreeResources:
         whole, rest = divmod(max(0, self.units["gpus"] - sum(parts)), ONE)
         if each >= ONE:
             return whole * ONE // each
-        return whole * (ONE // each) + sum([part // each for part in (rest, *parts) if part > 0])
+        number = whole * (ONE // each) + rest // each
+        for part in parts:
+            if part >= each:
+                number += part // each
+        return number
 
     def on_one_gpu(self, need: Allocation) -> tuple[Allocation, int]:
         """A fraction with its device, and how many such that device has room for.
@@ -201,7 +205,7 @@ class FreeResources:
         if not label or shared.get(label, ONE * self._count_gpus(ONE)) < each:
             roomy = [(part, label) for label, part in shared.items() if part >= each]
             label = min(roomy)[1] if roomy else next(n for n in itertools.count(1) if n not in shared)
-        return replace(need, shared_gpu=label), shared.get(label, ONE) // each
+        return _on_gpu(need, label), shared.get(label, ONE) // each
 
     def take(self, need: _Amounts, number: int) -> None:
         """A negative number gives room back."""
@@ -215,6 +219,11 @@ class FreeResources:
 
     def left(self) -> Resources:
         return Resources.of({name: from_units(units) for name, units in self.units.items()})
+
+
+@lru_cache(maxsize=4096)
+def _on_gpu(need: Allocation, label: int) -> Allocation:
+    return replace(need, shared_gpu=label)
 
 
 def is_size(name: str) -> bool:

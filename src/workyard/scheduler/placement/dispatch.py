@@ -19,7 +19,8 @@ from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
 from workyard.scheduler.placement import gathering, prefetch, reservations, stalls
 from workyard.scheduler.sizing.requirements import UNSTATED, why_no_group
-from workyard.scheduler.state.entities import Category, QueueEntry, Shape, TaskQueue, Worker, WorkerHealth
+from workyard.scheduler.state.backlog import Backlog
+from workyard.scheduler.state.entities import Category, Shape, TaskQueue, Worker, WorkerHealth
 from workyard.scheduler.state.ordering import Rank
 from workyard.scheduler.state.pool import by_group
 from workyard.scheduler.state.state import State
@@ -147,10 +148,11 @@ def _fill(state: State) -> None:
         if most is not None and state.on_workers >= most:
             return
         # The shape that ended a skip needs a look.
-        skipped = 0 if woken is None or skipped else _skip(order, place, _most_cores(woken, spare))
+        skipped = 0 if woken is None or skipped else _skip(state.backlog, place, _most_cores(woken, spare))
         if skipped:
             place += skipped
-            starved += [entry[2].shape for entry in order[place - skipped : min(place, FEW_SHAPES)]]
+            if place - skipped < FEW_SHAPES and place < len(order):
+                starved += [entry[2].shape for entry in order[place - skipped : min(place, FEW_SHAPES)]]
         elif (found := _look(state, place, starved, spare)) is not None:
             worker, allocation, number = found
             queue, passed = order[place][2], order[place - 1] if place else None
@@ -189,9 +191,11 @@ def _most_cores(workers: list[Worker], spare: Spare) -> int:
     return 0 if most < 0 and workers else most
 
 
-def _skip(order: list[QueueEntry], place: int, cores: int) -> int:
+def _skip(backlog: Backlog, place: int, cores: int) -> int:
     """How many shapes from this place on need no look."""
-    skipped = 0
+    order, skipped = backlog.order, 0
+    if cores < backlog.least_cores and not backlog.is_any_behind():
+        return min(len(order) - place, 2 * MANY_SHAPES)
     for entry in order[place : place + 2 * MANY_SHAPES]:
         shape = entry[2].shape
         if shape.least_cores <= cores or shape.is_behind:
@@ -205,7 +209,7 @@ def _look(state: State, place: int, starved: list[Shape], spare: Spare) -> Openi
     shape = queue.shape
     allowed = _pool_allows(state, pooled, place) if (pooled := shape.requirement.pooled) else None
     if allowed == 0:
-        shape.is_behind = True
+        state.backlog.set_behind(shape)
     elif found := _seek(state, shape, queue, starved, spare):
         return found if allowed is None else (found[0], found[1], min(found[2], allowed))
     elif len(starved) < FEW_SHAPES:
@@ -270,7 +274,7 @@ def _is_enough(state: State, passed: int) -> bool:
         if passed >= len(state.backlog.active):
             state.full_pass_at = state.now + passed * PASS_S_PER_SHAPE
         return False
-    if passed <= MANY_SHAPES and (state.pool.has_free_core() or state.backlog.coreless):
+    if passed <= MANY_SHAPES and (state.pool.has_free_core() or not state.backlog.least_cores):
         return False
     if state.woken_for < state.full_pass_at:
         state.woken_for = state.full_pass_at
@@ -296,12 +300,16 @@ def _place_on(
     state: State, worker: Worker, queue: TaskQueue, starved: list[Shape], spare: Spare
 ) -> Opening | None:
     shape = queue.shape
-    if not worker.usable or worker.pending or not worker.free.count(shape.least):
+    if not worker.usable or worker.pending or 0 < shape.least_cores > worker.free.units["cores"]:
         return None
-    allocation = worker.allocation(shape)
+    # An allocation is dear to work out, so only for a worker that may have room.
+    allocation = worker.allocations.get(shape) or (
+        worker.allocation(shape) if worker.free.count(shape.least) else None
+    )
     if allocation is None or not (worker.ends_at == math.inf or worker.has_time(shape, state.now)):
         return None
-    number = worker.free.count(allocation)
+    if not (number := worker.free.count(allocation)):
+        return None
     if worker.lending:
         if shape.requirement.depth and worker.is_full_of_parents:
             return None

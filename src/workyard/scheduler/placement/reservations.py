@@ -63,8 +63,10 @@ def _reserve(state: State, worker: Worker, shape: Shape, waiting: int) -> bool:
     if not shape.reserved:
         shape.starving_since = state.now
     doublings = int(math.log2(1 + (state.now - shape.starving_since) / PATIENCE_S))
-    usable = sum(other.usable and other.has_time(shape, state.now) for other in shape.reserved)
-    if usable >= min(waiting, 1 + len(state.pool.workers) // 4, 64) + doublings:
+    most = min(waiting, 1 + len(state.pool.workers) // 4, 64) + doublings
+    if len(shape.reserved) >= most and most <= sum(
+        other.usable and other.has_time(shape, state.now) for other in shape.reserved
+    ):
         return False
     state.pool.unreserve(worker)
     worker.reserved_for = shape
@@ -75,8 +77,11 @@ def _reserve(state: State, worker: Worker, shape: Shape, waiting: int) -> bool:
 
 def release_unneeded(state: State) -> bool:
     """Whether any worker was released."""
-    pool = state.pool
-    unneeded = [w for shape in pool.starving if shape not in state.backlog.active for w in shape.reserved]
+    pool, backlog = state.pool, state.backlog
+    unneeded: list[Worker] = []
+    while backlog.unlisted_with_reserved:
+        if (unlisted := backlog.unlisted_with_reserved.popitem()[0]) not in backlog.active:
+            unneeded += unlisted.reserved
     for worker in pool.reservations_to_check:
         if (shape := worker.reserved_for) and not (worker.shipments and worker.has_time(shape, state.now)):
             unneeded.append(worker)

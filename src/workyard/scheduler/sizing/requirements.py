@@ -6,6 +6,7 @@ Allocation   1 core, 2000 MB, 500 MB         on one worker; a guess is cut down 
 """
 
 import math
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -116,11 +117,21 @@ def least_allocation(requirement: Requirement) -> Resources:
 
 def allocate(requirement: Requirement, offer: Offer) -> Allocation | None:
     """None if the worker could not take such a task even when idle."""
-    if mismatch(requirement, offer):
+    if _other_lack(requirement, offer):
         return None
-    total, limits = offer.largest or offer.resources, requirement.limits
-    if offer.sizes and not requirement.whole_worker:
-        total = next(filter(needed(requirement).fits, offer.sizes))
+    return _allocate(requirement, offer.largest or offer.resources, offer.sizes, offer.indivisible)
+
+
+@lru_cache(maxsize=4096)
+def _allocate(
+    requirement: Requirement, total: Resources, sizes: tuple[Resources, ...], indivisible: tuple[str, ...]
+) -> Allocation | None:
+    """Workers of one size share the answer."""
+    fitting, limits = next(filter(needed(requirement).fits, sizes or (total,)), None), requirement.limits
+    if fitting is None:
+        return None
+    if not requirement.whole_worker:
+        total = fitting
     wanted = {name: min(guess, total.get(name)) for name, guess in requirement.guess.amounts.items()}
     wanted.update(requirement.request.amounts)
     if requirement.nodes > 1:
@@ -129,13 +140,19 @@ def allocate(requirement: Requirement, offer: Offer) -> Allocation | None:
         wanted = _work_queue_share(requirement, Resources.of(wanted), total)
     elif "cores" not in wanted or not any(wanted.values()):
         wanted["cores"] = 1
-    whole = offer.indivisible + ("cores",) * requirement.pin
+    whole = indivisible + ("cores",) * requirement.pin
     for name, amount in requirement.least.amounts.items():
         wanted[name] = max(amount, wanted.get(name, 0))
     for name in wanted.keys() & whole:
         wanted[name] = math.ceil(wanted[name])
     size = Allocation.of(wanted, memory_limit_mb=limits.get("memory"), disk_limit_mb=limits.get("disk"))
-    return size if size.amounts and size.fits(total) else None
+    return _canonical(size) if size.amounts and size.fits(total) else None
+
+
+@lru_cache(maxsize=4096)
+def _canonical(size: Allocation) -> Allocation:
+    """One object for equal sizes, so that finding their `units` needs no comparison of fields."""
+    return size
 
 
 def _work_queue_share(requirement: Requirement, own: Resources, total: Resources) -> dict[str, Amount]:

@@ -12,6 +12,7 @@ import bisect
 import heapq
 import itertools
 
+from workyard.model.resources import ALL
 from workyard.scheduler.sizing.requirements import Requirement
 from workyard.scheduler.state.entities import QueueEntry, Shape, TaskQueue
 
@@ -27,8 +28,12 @@ class Backlog:
         self.multinode: dict[Shape, None] = {}
         """The shapes of tasks on several nodes, which are in neither `active` nor `order`."""
         self.multinode_changed = False
-        self.coreless = False
-        """Whether any shape has been seen that a worker without a free core could take."""
+        self.unlisted_with_reserved: dict[Shape, None] = {}
+        """Shapes that have left `active` while workers were reserved for them."""
+        self.least_cores = ALL
+        """The least `Shape.least_cores` that there has been."""
+        self._behind: dict[Shape, None] = {}
+        """Every active shape that `is_behind`, and perhaps others."""
         self._shapes: dict[Requirement, Shape] = {}
         self._entries = itertools.count()
 
@@ -40,7 +45,7 @@ class Backlog:
                     kept.requirement: kept for kept in (*self.active, *self.unfit, *self.multinode)
                 }
             shape = self._shapes[requirement] = Shape(requirement)
-            self.coreless |= not shape.least.cores
+            self.least_cores = min(self.least_cores, shape.least_cores)
         return shape
 
     def rank(self, queue: TaskQueue) -> None:
@@ -70,14 +75,25 @@ class Backlog:
                 return
             if self.multinode and (shape.listed is None or first < shape.listed):
                 # It may now rank ahead of the task for which a worker that it has passed is gathered.
-                shape.turn, shape.is_behind = -1, True
+                shape.turn = -1
+                self.set_behind(shape)
             if shape.listed is None:
                 self.active[shape] = None
-                shape.is_behind = True
+                self.set_behind(shape)
             else:
                 del self.order[bisect.bisect_left(self.order, shape.listed)]
             shape.listed = first
             bisect.insort(self.order, first)
+
+    def set_behind(self, shape: Shape) -> None:
+        shape.is_behind, self._behind[shape] = True, None
+
+    def is_any_behind(self) -> bool:
+        while self._behind:
+            if (shape := self._behind.popitem()[0]).is_behind:
+                self._behind[shape] = None
+                return True
+        return False
 
     def _unlist(self, shape: Shape) -> None:
         if shape in self.multinode:
@@ -85,6 +101,9 @@ class Backlog:
             shape.listed, self.multinode_changed = None, True
         elif shape.listed is not None:
             del self.active[shape], self.order[bisect.bisect_left(self.order, shape.listed)]
+            self._behind.pop(shape, None)
+            if shape.reserved:
+                self.unlisted_with_reserved[shape] = None
             shape.listed = None
 
     def set_aside(self, shape: Shape, why: str) -> None:

@@ -32,6 +32,8 @@ from workyard.scheduler.state.pool_resources import KILL_S, PoolResources
 from workyard.scheduler.state.temporaries import TemporaryTable
 from workyard.scheduler.state.timers import Timers
 
+_RECENT_SPECS = 128
+
 
 class State:
     def __init__(self, policy: Policy, name: str, seed: int, silence_s: float) -> None:
@@ -92,7 +94,8 @@ class State:
         self.draining: dict[Worker, None] = {}
         self.notices_left: dict[str, int] = {}
         self.say_once = SayOnce(lambda text: self.say("differences between workers", text))
-        self._last: tuple[Spec, TaskQueue] | None = None
+        self._recent: dict[int, tuple[Spec, TaskQueue]] = {}
+        """By `id(spec)`, where the first attempts of the latest specs wait."""
 
     def category(self, name: str) -> Category:
         category = self.categories.get(name)
@@ -112,8 +115,8 @@ class State:
         return record if is_there else None
 
     def queue(self, spec: Spec, history: AttemptHistory | None = None) -> TaskQueue:
-        if history is None and self._last is not None and self._last[0] is spec:
-            return self._last[1]
+        if history is None and (recent := self._recent.get(id(spec))):
+            return recent[1]
         category = self.category(spec.category)
         category.is_chosen |= spec.category_is_chosen
         stated = _stated(spec, history)
@@ -138,12 +141,14 @@ class State:
                     a: old for a, old in category.queues.items() if old.waiting or old.on_workers
                 }
                 category.prune_at = 2 * len(category.queues) + 32
-                self._last = None
+                self._recent.clear()
             shape = self.backlog.shape(category.requirement(stated, self.policy))
             queue = category.queues[stated] = TaskQueue(category, stated, shape)
             category.request = larger(category.request, stated.request)
         if history is None:
-            self._last = (spec, queue)
+            if len(self._recent) >= _RECENT_SPECS:
+                self._recent.clear()
+            self._recent[id(spec)] = spec, queue
         return queue
 
     def end_family(self, parent_id: int) -> Family | None:
