@@ -100,6 +100,8 @@ FAILED_STAGES = {
     "nosuch a | gzip > /dev/null": ("nosuch a", 127),
     "seq 3 | ./fail | cat": ("./fail", 3),
     "./die | cat": ("./die", 137),
+    "./fail-late | true": ("./fail-late", 3),
+    "./fail-late 127 | true": ("./fail-late 127", 127),
     "grep x nosuch | cat": ("grep x nosuch", 2),
     "cat < nosuch | cat": ("cat < nosuch", None),
     "./fail | cat && echo on": ("./fail", 3),
@@ -150,6 +152,11 @@ EXCUSED = [
 def test_a_failed_stage_fails_the_task_unless_it_is_excused(rig, shell, prefix):
     script("fail", "exit 3")
     script("die", "kill -9 $$")
+    # It waits until its reader has left. With an argument it also has a child, which writes.
+    Path("fail-late").write_text(
+        '#!/bin/bash\nuntil read -t 0 <&1; do :; done; [ -z "$1" ] || /bin/echo >&2; exit ${1:-3}\n'
+    )
+    Path("fail-late").chmod(0o755)
     script("ignores-sigpipe", "trap '' PIPE; while echo y; do :; done; exit 1")
     found = details(rig, [prefix + command for command in [*FAILED_STAGES, *EXCUSED]], shell=shell)
     for command, (stage, status) in FAILED_STAGES.items():

@@ -7,7 +7,8 @@ branch. Instead the command's text is given watchers, which change no exit statu
 
 `watch` sets a trap that runs when `a` has ended. If `a` failed, the trap asks whether the pipe still has a
 reader. The watcher holds the pipe open meanwhile, so the reader has seen no end of file: if it has left, it
-had all that it wanted, and `a` is excused.
+had all that it wanted, and `a` is excused. But a stage that never started, or never tried to write, cannot
+have failed for want of a reader.
 
 Status 1 of `grep` is excused too. But the 1 of `grep x < missing` is the shell's, and that of
 `(cd d && grep x f)` may be `cd`'s. In such a stage `grep` reports its own 1, and only that excuses the stage.
@@ -23,6 +24,8 @@ from typing import NamedTuple
 
 from workyard.shell.tree import Command, Pipeline, Script, Stage
 
+NOT_STARTED = (126, 127)
+"""A shell's statuses for a program that it cannot run, or cannot find."""
 _ANSWERS_WITH_ONE = re.compile(rb"(?:.*/)?(?:[^/]*grep|diff|cmp)", re.DOTALL).fullmatch
 _SHOWS_THE_SHELL = ("jobs", "trap")
 _LOOPS = ("for", "while", "until", "select")
@@ -34,9 +37,14 @@ _sends_signal = re.compile(r"(?:^|[\s;&|(/])p?kill(?:all)?(?:$|\s)").search
 _READER_LEFT = (
     'if [ "${BASH_VERSION-}" ]; then builtin read -t 0 <&1; else ! (trap "" PIPE; command echo); fi'
 )
+# /proc/self/io counts the calls of `write`, failed or not, by the watcher and all that it has waited for.
 _FUNCTIONS = (
     "_wy_report() { %(report)s; }; "
-    '_wy_ended() { case $1 in 0|"$3") ;; *) case $4 in pipe) %(reader_left)s && return 0;; esac; '
+    "_wy_silent() { while read -r _wy_line; do case $_wy_line in syscw:*) break;; esac; done "
+    '</proc/self/io && [ "$_wy_line" = "syscw: 0" ]; }; '
+    "_wy_cut_off() { case $1 in 126|127) return 1;; 141) ;; *) _wy_silent && return 1;; esac; "
+    "%(reader_left)s; }; "
+    '_wy_ended() { case $1 in 0|"$3") ;; *) case $4 in pipe) _wy_cut_off "$1" && return 0;; esac; '
     '_wy_report "$1" "$2";; esac; }; '
     '_wy_watch() { set -- "$?" "$@"; '
     'trap "{ _wy_ended \\"\\$?\\" $2 $3 $4; } 2>/dev/null" EXIT; return "$1"; }; '

@@ -20,11 +20,20 @@ SPAWN_S = 0.0005
 
 _ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 _ENDING_MASK = sum(1 << (number - 1) for number in _ENDING)
-_CHILD_FAULTS, _BLOCKED, _CAUGHT = 8, 29, 31
+_CHILD_FAULTS, _BLOCKED, _IGNORED, _CAUGHT = 8, 29, 30, 31
 
 
 def shows_signals(zombie: int) -> bool:
     """Whether a process that has ended, and is not yet reaped, had no children and no handler."""
+    return _cannot_hide(zombie, _ENDING_MASK, (_BLOCKED, _CAUGHT))
+
+
+def shows_broken_pipe(zombie: int) -> bool:
+    """Whether a write to a pipe with no reader would have killed it, and could not have been a child's."""
+    return _cannot_hide(zombie, 1 << (signal.SIGPIPE - 1), (_BLOCKED, _IGNORED, _CAUGHT))
+
+
+def _cannot_hide(zombie: int, mask: int, places: tuple[int, ...]) -> bool:
     # Every short command pays for this, so it makes no file object.
     try:
         file = os.open(b"/proc/%d/stat" % zombie, os.O_RDONLY)
@@ -32,7 +41,7 @@ def shows_signals(zombie: int) -> bool:
         return False
     fields = os.read(file, 2048).rpartition(b")")[2].split()
     os.close(file)
-    return fields[_CHILD_FAULTS] == b"0" and not (int(fields[_BLOCKED]) | int(fields[_CAUGHT])) & _ENDING_MASK
+    return fields[_CHILD_FAULTS] == b"0" and not any(int(fields[place]) & mask for place in places)
 
 
 def was_brief(elapsed_s: float, used: resource.struct_rusage) -> bool:

@@ -101,12 +101,13 @@ class Processes:
         while self._running and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
             pid = ended.si_pid
             self.shows_signals = self.shows_signals and interruption.shows_signals(pid)
+            own_failure = bool(ended.si_status) and len(self.programs) > 1 and _failed_by_itself(ended)
             _, status, used = os.wait4(pid, 0)
             if stage := self._running.pop(pid, None):
                 self.shows_signals &= interruption.was_brief(elapsed_s, used)
                 self.cpu_s += used.ru_utime + used.ru_stime
                 self.peak_kb = max(self.peak_kb, used.ru_maxrss)
-                self._note_end(*stage, os.waitstatus_to_exitcode(status))
+                self._note_end(*stage, os.waitstatus_to_exitcode(status), own_failure)
         return not self._running
 
     def terminate(self) -> None:
@@ -124,8 +125,8 @@ class Processes:
             failed = [FailedStage(stage.text, status, stage.is_last) for stage, status in reports]
         return next((stage for stage in failed if not (stage.is_last and stage.exit_code in ok_exit)), None)
 
-    def _note_end(self, place: int, pipe: int | None, exit_code: int) -> None:
-        reader_left = pipe is not None and exit_code != 0 and _has_no_reader(pipe)
+    def _note_end(self, place: int, pipe: int | None, exit_code: int, own_failure: bool) -> None:
+        reader_left = pipe is not None and exit_code != 0 and not own_failure and _has_no_reader(pipe)
         if exit_code < 0 and not (reader_left and exit_code == -signal.SIGPIPE):
             self.shows_signals = False
         if pipe is None:
@@ -228,6 +229,16 @@ def _file_action(redirection: plain.FileToOpen | plain.Copy) -> _FileAction:
 def _close(*descriptors: int | None) -> None:
     for descriptor in filter(None, descriptors):
         os.close(descriptor)
+
+
+def _failed_by_itself(ended: os.waitid_result) -> bool:
+    """Whether a stage that is not yet reaped cannot have failed for want of a reader."""
+    if ended.si_code == os.CLD_EXITED:
+        if ended.si_status in stages.NOT_STARTED:
+            return True
+    elif ended.si_status == signal.SIGPIPE:
+        return False
+    return interruption.shows_broken_pipe(ended.si_pid)
 
 
 def _has_no_reader(pipe: int) -> bool:
