@@ -1,6 +1,7 @@
 """Rules on a worker that sees the workflow's directory."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,13 +41,12 @@ def test_large_inputs_are_linked_and_a_change_is_noticed(remote):
     write(
         rule("a", "huge", command=scratch.format("huge", "a")),
         rule("b", "index", command="test ! -L index/7 && " + scratch.format("index/large", "b")),
-        rule("c", "index/large", command="tar cf c index/large"),
+        rule("c", "index/large", command="tar chf c index/large"),
         rule("d", "huge", command="head -c1 huge > d && mv huge moved"),
     )
     said = remote().stderr
     assert (Path("a").read_text(), Path("b").read_text(), sorted(ran())) == ("head", "head", list("abcd"))
-    assert said.count("never read through its link") == 1
-    assert "link to 'index/large'" in said
+    assert "runs again" not in said
     assert os.path.samefile("moved", "huge")
 
     os.chmod("index/large", 0o600)
@@ -54,6 +54,36 @@ def test_large_inputs_are_linked_and_a_change_is_noticed(remote):
     with open("index/large", "r+") as file:
         file.write("edit")
     assert [line[:6] for line in flow("-n").stdout.splitlines()] == ["rule 1", "rule 2"]
+
+
+AS_WITH_COPIES = [
+    "tar cf - @/large | wc -c",
+    "stat -c %s @/large",
+    "find @ -type f | sort",
+    "cp -a @/large copy; echo $(find copy -type f); rm copy",
+    "mv @/large moved; stat -c %F moved; rm moved",
+    "gzip -1 @/large && rm @/large.gz && seq 20000",
+    "head -c1 @/large; sleep 0.03; tar cf - @ | wc -c",
+    "tar czf t.tgz @; head -c1 @/large; tar tvf t.tgz | cut -c1",
+]
+
+
+def test_a_rule_that_may_have_taken_a_link_for_its_file_runs_again_with_a_copy(remote, tmp_path):
+    rules, expected = [], {}
+    for number, command in enumerate(AS_WITH_COPIES):
+        name, command = f"d{number}", command.replace("@", f"d{number}").replace("t.tgz", f"{number}.tgz")
+        sparse(f"{name}/large")
+        expected[f"{name}.out"] = subprocess.check_output(command, shell=True, text=True)
+        Path(f"{number}.tgz").unlink(missing_ok=True)
+        sparse(f"{name}/large")
+        rules.append(rule(f"{name}.out", name, command=f"({command}) | tee {name}.out"))
+    sparse("large")
+    direct = str(tmp_path / "direct")
+    rules.append({"command": f"stat -c %s large >> {direct}", "inputs": ["large"], "outputs": [direct]})
+    write(*rules)
+    assert "a rule runs again with a copy of" in remote("--shared-fs", tmp_path).stderr
+    assert {name: Path(name).read_text() for name in expected} == expected
+    assert Path(direct).read_text() == f"{LINK_LIMIT + 1}\n"
 
 
 def test_a_rule_that_writes_through_a_link_fails_and_is_not_tried_again():

@@ -20,7 +20,7 @@ from workyard.observe.text import indented
 
 _GROUPS_SHOWN = 10
 _CATEGORIES_SHOWN = 6
-_UNPLACED_SHOWN = _WARNINGS_SHOWN = 3
+_UNPLACED_SHOWN = 3
 
 
 @dataclass
@@ -45,7 +45,7 @@ class FlowReport:
         self._reused = 0
         self._made_before: dict[str, str] = {}
         self._collected_before: set[str] = set()
-        self._with_unplaced = self._warned = 0
+        self._with_unplaced = 0
         self._unplaced_in = b""
         self._groups: dict[tuple[str, str], _Group] = {}
         self._began = time.monotonic()
@@ -80,10 +80,6 @@ class FlowReport:
             self._reused += 1
         else:
             self._echo(number, detail)
-            if detail.warning:
-                self._warned += 1
-                if self._warned <= _WARNINGS_SHOWN:
-                    self.console.say(f"rule {number} ({rule.title()}): {detail.warning}")
             if detail.kept_in:
                 self._with_unplaced += 1
                 self._unplaced_in = os.path.dirname(detail.kept_in)
@@ -152,8 +148,6 @@ class FlowReport:
         if self._with_unplaced > _UNPLACED_SHOWN:
             rules, where = count(self._with_unplaced, "rule"), show_path(self._unplaced_in)
             say(f"{rules} wrote unlisted files whose places were not free. Those are in {where}")
-        if self._warned > _WARNINGS_SHOWN:
-            say(f"{count(self._warned, 'rule')} had such a warning")
         if done < total or not (self._options.quiet or self._options.depth):
             tally = {"ran": done - self._reused, "up to date": self._reused, "failed": failed}
             tally["not run"] = total - done - failed

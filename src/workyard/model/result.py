@@ -24,7 +24,7 @@ class Outcome(IntEnum):
     STAGING = 10  # at the worker
     OUTPUT_STORE = 11
     # The attempt says nothing about the task.
-    RETURNED = 12  # handed back before it started
+    RETURNED = 12  # handed back before it started, or for `Detail.inputs_to_copy`
     EVICTED = 13  # stopped by an announced eviction or the worker's wall time
     LOST = 14
     # The scheduler's verdicts.
@@ -50,8 +50,8 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     """Why it failed, for people: the traceback, the end of stderr, what the sandbox did hold."""
     summary: str = ""
     """The message in one line, such as the exception. Failures are grouped by it."""
-    warning: str = ""
-    """What casts doubt on a success."""
+    inputs_to_copy: list[bytes] = []
+    """The names of the inputs whose links the attempt may have taken for files. It is then RETURNED."""
     exit_code: int | None = None
     """Negative for a signal."""
     stdout: Data = b""

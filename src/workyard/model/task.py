@@ -226,6 +226,8 @@ class Input(Struct, omit_defaults=True):
     """Whether a worker may keep what a URL or command gave, or a stock worker a large file."""
     shallow: bool = False
     """A directory that other tasks write into, so that a resume asks only whether it is there."""
+    copied: bool = False
+    """Set by the manager, if a link will not do in spite of `Spec.links_inputs`."""
 
 
 class When(IntEnum):

@@ -62,6 +62,8 @@ class Staged:
     """Why it cannot use its checkpoint."""
     has_ended: bool = False
     """Its outputs are being put in place."""
+    misread: list[bytes] = field(default_factory=list)
+    """The paths of the inputs whose links it may have taken for files."""
 
 
 def has_files(task: Task) -> bool:
@@ -100,6 +102,8 @@ class Dispatcher:
         self.staged: dict[int, Staged] = {}
         self._store = self._log.directory.store
         self._blobs: dict[int, dict[bytes, Blob]] = {}
+        self._copied: dict[int, set[bytes]] = {}
+        """By spec, the paths of the inputs that are no longer linked, so that few tasks run twice."""
         # Threads of its own, so that reading a large input holds up no transfer.
         self._threads = Threads(4)
 
@@ -127,6 +131,19 @@ class Dispatcher:
         if has_files(task):
             self.staged[task.id] = Staged(task, before=entry.before or [])
             self._tracking.tracker.expect(task, stamps_at_start(entry))
+
+    def copy_next_time(self, link: WorkerLink, task_id: int, attempt: int, names: list[bytes]) -> None:
+        """An attempt was handed back because the inputs with these names were links."""
+        if not (self._scheduler.holds(link.name, task_id, attempt) and (staged := self.staged.get(task_id))):
+            return
+        inputs = (staged.task.extra and staged.task.extra.inputs) or ()
+        staged.misread = [given.path for given in inputs if given.name in names]
+        if staged.misread and staged.task.spec not in self._copied:
+            self._log.notice(
+                f"a rule runs again with a copy of {show_path(staged.misread[0])}, as it may have taken the "
+                "link for the file. To run such rules only once, give --copy-inputs or --in-place"
+            )
+        self._copied.setdefault(staged.task.spec, set()).update(staged.misread)
 
     def forget(self, results: list[Result]) -> None:
         self._tracking.on_finished(results)
@@ -276,12 +293,16 @@ class Dispatcher:
             except OSError as error:
                 staged.error = f"cannot read the input {publish.describe(error)}"
                 continue
-            if spec.links_inputs and (earlier := self.staged.get(staged.task.id)):
+            if copied := self._copied.get(staged.task.spec):
+                inputs = [replace(given, copied=True) if given.path in copied else given for given in inputs]
+            if earlier := self.staged.get(staged.task.id) if spec.links_inputs else None:
                 staged.notices += _say_changed(earlier, staged)
             if extra.watched and self._log.journal:
                 staged.inputs += self._tracking.tracker.begin(spec, staged.task)
             if spec.checkpoint:
                 staged.why_start_over = self._checkpoints.why_stale(staged.task, staged.inputs)
+                if earlier and earlier.misread and self._checkpoints.blob_of(staged.task.id):
+                    staged.why_start_over = f"it now has a copy of {show_path(earlier.misread[0])}"
             if inputs:
                 staged.task.extra = replace(extra, inputs=inputs)
             outputs = extra.outputs or ()

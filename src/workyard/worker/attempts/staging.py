@@ -78,11 +78,9 @@ class Stager:
         first, hold = group.tasks[0], self._cache.hold()
         group.hold = hold
         named = await self._less_linked(group, _blobs_named(group))
-        new = (
-            self._uncopied_inputs.suitable(archive.blobs_in(_entries(first)), named)
-            if self._uncopied_inputs
-            else []
-        )
+        # Such a file has a second hard link, and `gzip` in a workflow's rule would refuse it.
+        uncopied = None if group.known_spec.spec.mirrors_origin else self._uncopied_inputs
+        new = uncopied.suitable(archive.blobs_in(_entries(first)), named) if uncopied else []
         await self._bring(group, hold, named)
         if first.extra and first.extra.checkpoint:
             self._cache.use_once(first.extra.checkpoint.digest)

@@ -224,7 +224,7 @@ class Execution:
             results[-1] = cut_short(results[-1], reason.outcome, reason.summary)  # It was just then ending.
         if results and slot.watch:
             slot.watch = slot.kill_reason = None
-        if slot.key is None and any(result.outcome is Outcome.RETURNED for result in results):
+        if slot.key is None and any(map(_could_not_start, results)):
             self._slow_down()
         elif results:
             self._throttle.refusals = 0
@@ -455,3 +455,9 @@ def _add_peaks(result: Result, watch: ObservedUsage) -> None:
         usage.cpu_s = max(usage.cpu_s, peak.cpu_s)
         usage.memory_mb = max(usage.memory_mb, peak.memory_mb)
         usage.disk_mb = max(usage.disk_mb, peak.disk_mb)
+
+
+def _could_not_start(result: Result) -> bool:
+    return bool(
+        (detail := result.detail) and detail.outcome is Outcome.RETURNED and not detail.inputs_to_copy
+    )

@@ -4,33 +4,37 @@ The manager names such a file by its path, size and times (`blobs.writer.name_of
 name from that path has the same file. Any other worker fetches the blob as usual.
 
 A link has two dangers, and both are looked for once the task has ended. The task may have written through
-it, which the file's status shows. Or a program such as `tar` may have taken the link for the file. So the
-link leads through a second one, whose access time shows whether it was ever followed:
+it, which the file's status shows. Or a program such as `tar` may have taken the link for the file, and then
+the task runs again with a copy. To see that, the link leads through a second one:
 
     sandbox/ref.fa -> slot/links/0-SIZE-TIME -> /project/ref.fa
+
+Following the first link sets the access times of both, and reading its target sets only its own.
 
 Everything here blocks on the disk.
 """
 
 import contextlib
 import os
+import stat
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from workyard.blobs.writer import name_of
 from workyard.model.data import FILE_NAME_BYTES, Blob, Data
-from workyard.model.reports import detail_of, fail, show_names
+from workyard.model.reports import fail, show_names
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Input
 from workyard.system.nfs import revalidate
 from workyard.system.trees import path_of
 from workyard.worker.machine import disk
 
-_COPY_INSTEAD = "With --copy-inputs, each rule gets copies."
+_FAR_FUTURE = 2**31 - 1
 
 
 def visible_status(file: Input, member: bytes, blob: Blob) -> os.stat_result | None:
     """That of one of an input's files, if it can be read here as the manager found it."""
-    if len(blob.digest) != FILE_NAME_BYTES or not file.path or file.shallow:
+    if len(blob.digest) != FILE_NAME_BYTES or not file.path or file.shallow or file.copied:
         return None
     path = path_of(file.path, member)
     for look_again in (False, True):
@@ -53,43 +57,66 @@ def visible_blobs(files: Iterable[Input], read: Callable[[Data], bytes] | None) 
     }
 
 
+class _Link(NamedTuple):
+    path: bytes
+    input_name: bytes
+
+
 class LinkedInputs:
     """Those of one task at a time. The second links are in `directory`, where they outlast a killed slot."""
 
     def __init__(self, directory: bytes) -> None:
         self._directory = directory
-        self._input_names: dict[bytes, bytes] = {}
+        self._links: dict[bytes, _Link] = {}
         """By second link."""
-        self._shows_access = False
+        self._count = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._links)
 
     def clear(self) -> None:
-        if self._input_names:
+        if self._count:
             disk.remove(self._directory)
-            self._input_names = {}
+            self._links, self._count = {}, 0
 
-    def add(self, file: Input, member: bytes, blob: Blob, path: bytes) -> bool:
-        """Make `path` a link, if the file is visible."""
+    def add(self, file: Input, member: bytes, blob: Blob, path: bytes, mode: int) -> bool:
+        """Make `path` a link, if the file is visible. A disk that records no access gets a copy."""
         if not (status := visible_status(file, member, blob)):
             return False
-        second = b"%s/%d-%s" % (self._directory, len(self._input_names), _mark(status))
-        self._input_names[second] = file.name
+        second = b"%s/%d-%s" % (self._directory, self._count, _mark(status))
+        self._count += 1
         os.makedirs(self._directory, exist_ok=True)
         os.symlink(path_of(file.path, member), second)
-        os.symlink(second, path)
-        # A filesystem may be mounted to record no access.
         _forget_access(second)
-        os.stat(path)
-        self._shows_access = _was_followed(second)
-        _forget_access(second)
+        os.stat(second)
+        if _accessed_ns(second):
+            _forget_access(second)
+            os.symlink(second, path)
+            _forget_access(path)
+            self._links[second] = _Link(path, file.name)
+        else:
+            disk.copy_file(second, path, mode)
         return True
 
     def original(self, target: bytes) -> bytes:
         """The file that a link with this target leads to, if it is one of these. Else empty."""
-        return os.readlink(target) if target in self._input_names else b""
+        return os.readlink(target) if target in self._links else b""
 
-    def check(self, result: Result) -> None:
-        names = self._input_names
-        unread = set(names.values()) - {name for second, name in names.items() if _was_followed(second)}
+    def in_doubt(self, made: Iterable[bytes]) -> list[bytes]:
+        """The inputs whose links may have been taken for files. Ask before anything else reads them.
+
+        `made` has the paths of the files that the task has made.
+        """
+        links = self._links
+        followed = {link.input_name for second, link in links.items() if _accessed_ns(second)}
+        copied = {second for second, link in links.items() if _accessed_ns(link.path) > _accessed_ns(second)}
+        # Following a link afterwards hides that its target was read.
+        copied.update(target for path in made for target in _links_in_archive(path))
+        return sorted(
+            {name for second, (_, name) in links.items() if name not in followed or second in copied}
+        )
+
+    def check_unchanged(self, result: Result) -> None:
         seconds = os.listdir(self._directory) if os.access(self._directory, os.F_OK) else []
         originals = {os.readlink(self._directory + b"/" + name): name.partition(b"-")[2] for name in seconds}
         if changed := [os.path.normpath(path) for path, mark in originals.items() if _mark_now(path) != mark]:
@@ -98,24 +125,32 @@ class LinkedInputs:
                 Outcome.INPUT_MISSING,
                 f"its input {show_names(changed)} changed while it ran",
                 "A large input is a link to the original, so this rule or another may have written to that. "
-                f"Check the file before you go on. {_COPY_INSTEAD}",
-            )
-        elif unread and result.outcome is Outcome.EXIT:
-            note = f"{show_names(list(unread))} was a link, which some programs refuse. {_COPY_INSTEAD}"
-            detail_of(result).message += f"\n{note}"
-        elif unread and self._shows_access and not result.outcome:
-            detail_of(result).warning = (
-                f"it never read through its link to {show_names(list(unread))}. The like of tar and find "
-                f"take a link for the file, unless given -h or -L. {_COPY_INSTEAD}"
+                "Check the file before you go on. With --copy-inputs, each rule gets copies.",
             )
 
 
 def _forget_access(link: bytes) -> None:
-    os.utime(link, (0, 0), follow_symlinks=False)
+    # Under `relatime`, every access is recorded only while the modification time is later.
+    os.utime(link, (0, _FAR_FUTURE), follow_symlinks=False)
 
 
-def _was_followed(link: bytes) -> bool:
-    return os.lstat(link).st_atime > 0
+def _accessed_ns(link: bytes) -> int:
+    """0 if it was never read, or is a link no longer."""
+    try:
+        status = os.lstat(link)
+    except OSError:
+        return 0
+    return status.st_atime_ns if stat.S_ISLNK(status.st_mode) else 0
+
+
+def _links_in_archive(path: bytes) -> list[bytes]:
+    """The targets of the symbolic links in a tar file. Any other file has none."""
+    import tarfile
+
+    # Each decompressor has errors of its own.
+    with contextlib.suppress(Exception), tarfile.open(path) as archive:
+        return [os.fsencode(member.linkname) for member in archive if member.issym()]
+    return []
 
 
 def _mark(status: os.stat_result) -> bytes:

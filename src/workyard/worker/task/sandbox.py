@@ -31,6 +31,7 @@ from workyard.model.result import Outcome, Result
 from workyard.model.settings import RUNS
 from workyard.model.task import Extra, Input, Output, Place, Spec, Task, When
 from workyard.model.units import MB
+from workyard.shell.stages import NOT_STARTED
 from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, is_within, walk
 from workyard.worker.machine import disk
 from workyard.worker.machine.workspace import Workspace, uncopied_key
@@ -114,9 +115,27 @@ class Sandbox:
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
         self._levels_above = spec.levels_above
-        self._collect(spec, task, result, limit_mb)
+        if not self._return_for_copies(result):
+            self._collect(spec, task, result, limit_mb)
         if spec.links_inputs:
-            self._links.check(result)
+            self._links.check_unchanged(result)
+
+    def _return_for_copies(self, result: Result) -> bool:
+        """Hand the task back if it might have ended otherwise with files in place of links."""
+        if not self._links or result.outcome not in (Outcome.SUCCESS, Outcome.EXIT):
+            return False
+        if (detail := detail_of(result)).exit_code in NOT_STARTED:
+            return False
+        staged = self._staged or {}
+        made = (
+            self.path + b"/" + name
+            for name, status in disk.listing(self.path)
+            if stat.S_ISREG(status.st_mode) and staged.get(name) != _mark(status)
+        )
+        if names := self._links.in_doubt(made):
+            fail(result, Outcome.RETURNED, f"it needs a copy of {show_names(names)}")
+            detail.inputs_to_copy = names
+        return bool(names)
 
     def _collect(self, spec: Spec, task: Task, result: Result, limit_mb: int) -> None:
         outputs = task.extra.outputs if task.extra else None
@@ -279,7 +298,7 @@ class Sandbox:
         from workyard.blobs import archive
 
         def place(blob: Blob, path: bytes, mode: int) -> None:
-            if not (may_link and self._links.add(file, path[len(target) + 1 :], blob, path)):
+            if not (may_link and self._links.add(file, path[len(target) + 1 :], blob, path, mode)):
                 self._place(blob, path, mode)
 
         target = self._make_parent(file.name)
