@@ -1,5 +1,6 @@
 """Real workflows, on real workers."""
 
+import base64
 import os
 import re
 import shutil
@@ -95,6 +96,35 @@ def test_groups_retries_and_logs_on_a_served_pool(processes, monkeypatch):
     assert "no such column" in explained.stdout + explained.stderr
     status = workyard("status", "lab").stdout
     assert all(category in status for category in ("first+second", "last", "retried", "broken"))
+
+
+GROUP = """
+rule last:
+    input: "by-shell", "by-python"
+    output: "marks"
+    group: "all"
+    shell: "ls .snakemake/incomplete > {output}"
+
+rule by_shell:
+    output: "by-shell"
+    group: "all"
+    shell: "touch {output}"
+
+rule by_python:
+    output: "by-python"
+    group: "all"
+    run:
+        open(output[0], "w").close()
+"""
+
+
+def test_outputs_stay_incomplete_until_the_main_snakemake_has_the_result():
+    """A command that is cancelled may exit with 0, so its job cannot tell."""
+    Path("Snakefile").write_text(GROUP)
+    snakemake("--cores=2")
+    marked = {base64.urlsafe_b64decode(name) for name in Path("marks").read_text().split()}
+    assert marked == {b"by-shell", b"by-python", b"marks"}
+    assert not os.listdir(".snakemake/incomplete")
 
 
 def is_waiting():

@@ -9,6 +9,7 @@ import time
 from typing import NamedTuple, NoReturn
 
 from workyard.model.reports import TAIL_BYTES
+from workyard.snakemake import marks
 from workyard.worker.forking.templates.safety import fork
 from workyard.worker.task import ending, leftovers
 
@@ -76,6 +77,7 @@ def _become(job: Job, log: int, is_forked: bool) -> NoReturn:
     try:
         os.dup2(log, 1)
         os.dup2(log, 2)
+        os.environ[marks.VARIABLE] = "1"
         if not is_forked:
             line = f'{job.precommand or ":"} && exec "$@"'
             os.execvp("bash", ["bash", "-c", line, "bash", job.python, "-m", "snakemake", *job.arguments])

@@ -4,34 +4,18 @@ Nothing here reads a workflow, so a fork of this process is as good as a new Sna
 """
 
 import argparse
-from typing import Any
 
 import platformdirs  # noqa: F401
 import smart_open  # noqa: F401
 import yte  # noqa: F401
 from snakemake import cli
 from snakemake.exceptions import print_exception
-from snakemake.jobs import Job
+
+from workyard.snakemake import marks
 
 # This finds and imports the plug-ins.
 _parser = cli.get_argument_parser()
 _from_environment = _parser.parse_args([])
-_postprocess = Job.postprocess
-
-
-async def _keep_marks(job: Any) -> None:
-    """Stands in for recording that a job has finished."""
-
-
-async def _postprocess_safely(job: Any, **options: Any) -> None:
-    """Leave a failed job marked as incomplete, for the main Snakemake to deal with.
-
-    Snakemake drops the mark before it removes the outputs. A job that is cancelled gets SIGTERM and soon
-    SIGKILL, which between the two steps would leave half a file that passes for a whole one.
-    """
-    if options.get("error"):
-        job.dag.workflow.persistence.finished = _keep_marks
-    await _postprocess(job, **options)
 
 
 def main(arguments: list[str]) -> bool:
@@ -42,7 +26,7 @@ def main(arguments: list[str]) -> bool:
         _parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     # The limit's timer would keep the process for a second.
     args.max_jobs_per_timespan = None
-    Job.postprocess = _postprocess_safely
+    marks.keep_if_in_job()
     try:
         return bool(cli.args_to_api(args, _parser))
     except Exception as error:
