@@ -155,3 +155,8 @@ def test_the_doctor_names_a_child_that_fits_nowhere_and_a_task_that_waits_as_a_c
     until(lambda: yard.status().tasks.waiting == 2 and yard.status().tasks_as_clients)
     found = command("doctor", NAME).stdout
     assert "may be deadlocked" in found and "current_executor()" in found
+
+
+def test_an_initializer_cannot_submit():
+    with workyard.Executor(local_cores=1, initializer=workyard.current_executor) as yard:
+        assert "an initializer cannot submit" in str(yard.submit(abs, -1).exception(60))

@@ -31,6 +31,8 @@ def current_executor() -> "ChildExecutor":
             "current_executor() works only in a function that is running as a task",
             hint="in the program itself, use workyard.Executor()",
         )
+    if current.is_initializing:
+        raise WorkyardError("an initializer cannot submit tasks, since each would run it again")
     if os.getpid() != current.pid:
         raise WorkyardError("current_executor() does not work in a process that a task has forked")
     with _starting:

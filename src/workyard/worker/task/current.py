@@ -25,6 +25,8 @@ at_end: list[Callable[[], None]] = []
 """Each is called once, when the current call returns or raises. It must not raise."""
 children: "Children | None" = None
 """Set while the current call has an executor, which also puts something in `at_end`."""
+is_initializing = False
+"""Whether the initializer is running."""
 scratch = b""
 """The slot's own directory."""
 pid = 0

@@ -281,8 +281,10 @@ class FunctionRunner(TaskRunner):
                 initialize = load_initializer(spec, find)
             self._interpreter.adopt(spec.interpreter)
             settings = ProcessSettings()
+            current.is_initializing = True
             with self._interpreter.keeping_changes():
                 initialize()
+            current.is_initializing = False
         settings.keep_changes()
         os.fchdir(self._cwd)
         self._current = None  # Its deadline moves, since the time limit starts only now.
