@@ -87,3 +87,12 @@ def test_all_that_was_submitted_survives_a_manager_that_is_killed_after_the_deta
         until(lambda: yard.status().tasks.succeeded == 6)
     pool.send_signal(signal.SIGINT)
     assert pool.wait(60) == 0
+
+
+def test_what_a_task_printed_is_shown_once_however_often_it_is_looked_up(capsys):
+    with Executor("study", local_cores=1) as yard:
+        yard.options(key="k").submit(print, "a line").result()
+        capsys.readouterr()
+        with Executor.connect("study") as other:
+            assert [other.future("k").result() for _ in range(3)] == [None] * 3
+    assert capsys.readouterr().out == "a line\n"

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED
 from typing import Any
@@ -47,6 +48,8 @@ class FuturesTable:
         self._callbacks = callbacks.Callbacks(self.next_turn)
         self._on_disk: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._output = TaskOutput()
+        self._times_found: Counter[int] = Counter()
+        """By key's task. What it printed is shown only the first time."""
         self.session = open_session(
             manager, on_results=self._on_results, on_progress=self._on_progress, **how
         )
@@ -83,6 +86,7 @@ class FuturesTable:
             future: Future[Any] = Future()
             future.handle, future.owner = TaskHandle(found.id, spec, None, future), self
             session.followed[found.id] = future.handle
+            self._times_found[found.id] += 1
         # If the task has ended, its result comes before the answer.
         session.ask(Follow([found.id]))
         return future
@@ -197,7 +201,12 @@ class FuturesTable:
         if detail.outcome is Outcome.CANCELLED or future.cancelled():
             return False
         is_shown = handle.spec.function or handle.spec.streams_output
-        if is_shown and (detail.stdout or detail.stderr) and not detail.reused:
+        if (
+            is_shown
+            and (detail.stdout or detail.stderr)
+            and not detail.reused
+            and self._times_found[handle.id] < 2
+        ):
             self._output.show_rest(handle.result, self.session.store.path)
         if detail.kept_on:
             _when_dropped(future, self.session.post, Forget([handle.id]))
