@@ -22,7 +22,7 @@ class View(concurrent.futures.Executor):
         self._caller = table.caller
 
     def options(self, **options: Any) -> "View":
-        """A view whose tasks have these options as well. docs/python.md lists them."""
+        """A view whose tasks have these options as well. docs/reference/python.md lists them."""
         view = View(self._table, self._with(options), self._executor or self)
         if options.keys() & {"initializer", "initargs"}:
             view._choose_initializer()

@@ -1,4 +1,4 @@
-"""Stopping a category whose tasks cannot succeed. docs/failures.md has the rules as users meet them.
+"""Stopping a category whose tasks cannot succeed. docs/reference/failures.md has the rules.
 
 A run of failures proves little, since bad inputs come in bunches and services go down for a while. So a
 costly run only pauses the category. The breaker then samples what is waiting: it picks probes from each kind

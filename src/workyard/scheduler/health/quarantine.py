@@ -1,4 +1,4 @@
-"""Telling a bad worker from bad tasks, by comparing it with the others. docs/failures.md has the rules.
+"""Telling a bad worker from bad tasks, by comparison with others. docs/reference/failures.md has the rules.
 
 A worker's failures in a category form a streak. While the streak may be the worker's fault, and there is a
 peer to compare it with, the failures are held back from the user. The worker's standing in that category

@@ -1,4 +1,4 @@
-"""A category's size, learned from what its tasks used. docs/resources.md gives the rules.
+"""A category's size, learned from what its tasks used. docs/reference/resources.md gives the rules.
 
 What is learned is only a guess, for amounts that a task does not state. A task that outgrows a guess runs
 again with more. By default the guess is a little over the 95th percentile of recent peaks: if those lie

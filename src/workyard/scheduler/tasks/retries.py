@@ -1,4 +1,4 @@
-"""Whether an attempt that gave no success is followed by another. docs/failures.md has the table."""
+"""Whether an attempt that gave no success is followed by another. docs/reference/failures.md says."""
 
 from msgspec.structs import replace
 
