@@ -203,6 +203,7 @@ def test_stopping_a_served_manager_gives_tasks_their_grace_and_leaves_them_for_a
     else:
         server.send_signal(signal.SIGINT)
     assert server.wait(60) == 0
+    assert "its manager was stopped" in workyard("explain", NAME, 2).stdout
 
     serve("--resume")
     with Executor.connect(NAME) as yard:

@@ -84,7 +84,7 @@ def _own_the_process(manager: Manager) -> None:
 
     def interrupt() -> None:
         """A second Ctrl-C does not wait for the tasks' grace."""
-        if workers.is_stopping:
+        if workers.cancelled.is_run_stopping:
             loop.stop(release=True)
         else:
             loop.spawn(workers.stop_run())

@@ -19,6 +19,8 @@ from workyard.wire.messages import Interrupt, Kill
 class CancelledAttempts:
     def __init__(self, loop: MainLoop, log: RunLog, links: Links) -> None:
         self.links_by_task: dict[int, WorkerLink] = {}
+        self.is_run_stopping = False
+        """Whether every attempt is interrupted, though its task stays unfinished."""
         self._loop, self._log, self._links = loop, log, links
         self._stopping: dict[int, asyncio.Event] = {}
         self._results: dict[int, Result] = {}
@@ -79,5 +81,8 @@ class CancelledAttempts:
                 return b""
             return stored
 
+        if self.is_run_stopping:
+            why = "its manager was stopped"
+            detail = replace(detail, summary=why, message=why)
         stdout, stderr = await fetched(detail.stdout), await fetched(detail.stderr)
         return replace(result, detail=replace(detail, stdout=stdout, stderr=stderr, parts=[], outputs=[]))

@@ -43,7 +43,7 @@ class Workers:
     _silence_s: float
 
     def __post_init__(self) -> None:
-        self._watching = self.is_stopping = False
+        self._watching = False
         self._lost = LostList(self._log.directory.heartbeat) if self._log.journal else None
         if self._lost:
             threads.shared.run(self._lost.start)
@@ -59,7 +59,7 @@ class Workers:
         self._log.record(WorkerJoined(self._loop.now(), link.offer, link.address, kept))
         info, link.clues = self._info, self._lost.clues() if self._lost else None
         link.send(m.Welcome(info.name, info.run, info.epoch, self._silence_s, keep, link.clues))
-        if self.is_stopping:
+        if self.cancelled.is_run_stopping:
             self._interrupt(link)
         if not self._watching:
             self._watching = True
@@ -140,8 +140,8 @@ class Workers:
 
     async def stop_run(self) -> None:
         """Start nothing more, give the running tasks their grace, and end. They stay unfinished."""
-        if not self.is_stopping:
-            self.is_stopping = True
+        if not self.cancelled.is_run_stopping:
+            self.cancelled.is_run_stopping = True
             await self._loop.after_turn(lambda: list(map(self._interrupt, self.links.values())))
         await self.cancelled.stopped()
         self._loop.stop(release=True)
