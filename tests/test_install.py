@@ -76,7 +76,7 @@ def follow_the_readme(programs, processes):
     readme = PAGES[0].read_text()
     environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     counts = output("sh", "-c", re.search(r"&& (workyard run .*)", readme)[1], env=environment)
-    assert len(counts.splitlines()) == len(PAGES) - 1
+    assert len(counts.splitlines()) == len(list(ROOT.glob("docs/*.md")))
     Path("first.py").write_text(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
     assert output(programs / "python", "first.py").split() == ["9999800001", "7", "hello"]
 

@@ -30,9 +30,8 @@ def variables_of(yard):
     printed = yard.command("env -0").result(60).stdout
     found = dict(entry.split("=", 1) for entry in printed.split("\0") if entry)
     called = yard.submit(lambda: (json.dumps(0), dict(os.environ))[1]).result(60)
-    assert {name: called.get(name) for name in found if name not in ("_", "SHLVL")} == {
-        name: value for name, value in found.items() if name not in ("_", "SHLVL")
-    }
+    shared = found.keys() - {"_", "SHLVL", "WORKYARD_TASK", "WORKYARD_ATTEMPT"}
+    assert {name: called.get(name) for name in shared} == {name: found[name] for name in shared}
     return found
 
 

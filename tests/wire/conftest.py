@@ -25,10 +25,9 @@ def stock_worker(cctools, processes, workdir):
 @pytest.fixture
 def dropin_worker(processes, workdir):
     def start(*words, **options):
-        program = (
-            "import sys, workyard.workqueue.commands.work_queue_worker as w; sys.exit(w.main(sys.argv[1:]))"
-        )
         size = ["--cores=2", "--memory=1000", "--disk=1000", "-s", workdir]
-        return processes.python("-c", program, *size, *words, **options)
+        return processes.python(
+            "-m", "workyard.workqueue.dropin", "work_queue_worker", *size, *words, **options
+        )
 
     return start
