@@ -135,3 +135,30 @@ def test_the_walk_for_strings_ends_on_values_that_repeat_or_hold_themselves():
     loop.append({"key": loop})
     assert set(strings_in([doubled, loop, [[0.5] * 50_000] * 50_000])) == {"leaf", "ring", "key"}
     assert strings_in([types.SimpleNamespace(file=Path("data"))]) == ["data"]
+
+
+def test_the_walk_for_strings_looks_into_slots_arrays_tables_and_closures():
+    import numpy
+    import pandas
+
+    class Sample:
+        __slots__ = ("path",)
+
+    def closing(path):
+        return lambda: path
+
+    sample, sheet = Sample(), pandas.DataFrame({"path": ["a.fq", "b.fq"], "reads": [1, 2]})
+    sample.path = "a.fq"
+    arrays = [numpy.array(["a.fq"]), numpy.array([Path("a.fq")]), numpy.rec.array([(1, "a.fq")])]
+    rows = [(0, arrays[0])] * 50
+    for holder in (sample, sheet[:1], sheet.iloc[0], *arrays, rows, closing("a.fq")):
+        assert {"a.fq", "b.fq"}.intersection(strings_in([holder])) == {"a.fq"}
+
+
+def test_a_function_names_the_files_in_a_table_that_it_reads(tmp_path):
+    import pandas
+
+    (path := tmp_path / "a.fq").touch()
+    sheet = pandas.DataFrame({"path": [str(path)]})
+    packed, _ = Functions(loading.describe, identify=True).pack(lambda: sheet)
+    assert packed.files == [bytes(path)]

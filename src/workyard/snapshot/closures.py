@@ -5,13 +5,16 @@
 
 makes a thousand functions. All have the same code, and the same `model` in a cell. That much is the
 *template*, which is sent once. Defaults, and cells that hold small constants, go with the arguments. So does
-a cell that holds another long list each time, such as a slice of a table.
+a cell that holds another long list each time, such as a slice of a table, unless the call can reach
+part of that list in another way too.
 """
 
 import functools
+import gc
 import sys
 import threading
 import types
+from collections.abc import Sequence
 from typing import Any
 
 from workyard.pickling.definitions import functions
@@ -23,6 +26,7 @@ _SHORT = 1000
 _LONG = 64
 _KEPT = 256
 _CONTAINERS = {list, tuple, dict, set, frozenset}
+_CODE = (types.FunctionType, types.ModuleType, type)
 _NUMBERS = ATOMS - {str, bytes}
 
 Own = tuple[Any, ...] | None
@@ -92,6 +96,20 @@ class Splitter:
                 self._cells.clear()
             self._cells.add(cell)
             return False
+
+
+def shares_objects(own: tuple[Any, ...], tables: Sequence[dict[int, Any]]) -> bool:
+    """Whether the cells that go with the call hold an object whose id is in one of the tables."""
+    seen: dict[int, Any] = {}
+    level = list(own[2:])
+    while kinds := set(map(type, level)) - ATOMS:
+        kinds = {kind for kind in kinds if not issubclass(kind, _CODE)}
+        new = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
+        if not all(table.keys().isdisjoint(new.keys()) for table in tables):
+            return True
+        seen |= new
+        level = gc.get_referents(*new.values())
+    return False
 
 
 def template_of(function: types.FunctionType, parts: Split) -> Any:

@@ -80,6 +80,8 @@ class VariablePickler(ReferringPickler):
         self.resources: list[Any] = []
         self.stand_ins: dict[int, Any] | None = None
         """By the ids of resources. With None, a resource is an error."""
+        self.views: dict[int, Any] = {}
+        """By their ids, what to write for arrays that lie within others."""
 
     def key_of(self, item: Any, home: Key | None) -> Key | None:
         # A wrapper that the script has put in a library is found there under the name that it took.
@@ -123,6 +125,8 @@ class VariablePickler(ReferringPickler):
             return self.reduce_resource(item, error)
 
     def reduce_ordinary(self, item: Any) -> Any:
+        if id(item) in self.views:
+            return self.views[id(item)]
         if (reduced := super().reduce_ordinary(item)) is not NotImplemented:
             return reduced
         try:

@@ -25,6 +25,7 @@ from workyard.snapshot import places
 from workyard.snapshot.baseline import Baseline, baselines_of
 from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.known import Variables
+from workyard.snapshot.mocks import MOCKS
 from workyard.snapshot.own_modules import is_installed
 from workyard.snapshot.patches import holds_users_code, patched_members
 from workyard.snapshot.picklers import ReferringPickler
@@ -89,12 +90,15 @@ class Search:
             count = len(cells)
             self.watch.checks.append(lambda: len(cells) == count)
         self._variables.assignments.catch_up()
+        MOCKS.add_to(self.watch)
+        mocked = MOCKS.in_force()
         for key in self._named_in_libraries():
             if callable(places.read(key)):
                 self.watch.bind(places.owner_of(key), key[1])
         for key in self._patches_in(self.libraries):
             # One of the user's that cannot be sent raises where it is used.
-            if not self._variables.get(key).error or holds_users_code(places.read(key), self._own):
+            is_users = key in mocked or holds_users_code(places.read(key), self._own)
+            if is_users or not self._variables.get(key).error:
                 self.patched.append(key)
                 self._follow([key])
 
@@ -103,7 +107,7 @@ class Search:
 
     def _patches_in(self, libraries: set[str]) -> list[Key]:
         assignments = self._variables.assignments
-        keys = assignments.in_libraries(self.modules)
+        keys = assignments.in_libraries(self.modules) | MOCKS.in_force()
         for key in self._named_in_libraries():
             if holds_users_code(places.read(key), self._own) or assignments.is_assigned_by_name(key):
                 keys.add(key)
@@ -111,6 +115,8 @@ class Search:
         names = {name for reach in self._reaches.values() for name in reach.attributes}
         for library in filter(is_library, (libraries | packages) - {"builtins"}):
             keys.update(patched_members(library, names, self._own))
+        # `os.path.exists` is in another package, `posixpath`.
+        packages |= {key[0].partition(".")[0] for key in self._named_in_libraries()}
         # What `sys` holds, such as the streams and the path, is each process's own.
         used = {key for key in keys if key[0].partition(".")[0] in packages - {"sys", "builtins"}}
         used |= {key for key in keys if key[0] == "builtins" and (SCRIPT, key[1]) in self.found}
@@ -307,7 +313,8 @@ class Search:
         """Those in the variables that it names, and in their code."""
         variables = [variable for key, variable in self.found.items() if key not in self.nearby]
         constants = [names_in(code).strings for variable in variables for code, _ in variable.code]
-        return itertools.chain(*constants, *(variable.strings for variable in variables))
+        held = [part for variable in variables for part in (variable.strings, variable.packed_strings)]
+        return itertools.chain(*constants, *held)
 
     def may_return(self) -> frozenset[Key]:
         """What a task needs that is given the result: the classes, and the code of inner functions."""

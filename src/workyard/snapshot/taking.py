@@ -20,11 +20,13 @@ from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.initializers import assignments_of, holders_of_instance
 from workyard.snapshot.known import Variables
 from workyard.snapshot.manifest import Manifest, VariableEntry, VariableGroup
+from workyard.snapshot.mocks import MOCKS
 from workyard.snapshot.own_modules import OwnModules
 from workyard.snapshot.places import CALL, LIBRARY, LOCAL
 from workyard.snapshot.search import Search
 from workyard.snapshot.spares import spare_keys
 from workyard.snapshot.variables import PickledVariable, dump_variables
+from workyard.snapshot.views import as_views
 from workyard.snapshot.watch import ValueWatch
 
 _serials = itertools.count(1)
@@ -84,6 +86,7 @@ class FunctionSnapshot:
             ]
             is_simple = all(each.is_small and not each.resources and not each.error for each in members)
             can_be_copied = not travels and is_simple and any(each.mutable for each in members)
+            can_be_copied = can_be_copied and not as_views(it for each in members for it in each.arrays)
             is_needed = any(each.key in search.needed for each in members)
             groups.append(VariableGroup(entries, serial, listed, can_be_copied, is_needed))
         spares = self._spares.function if self._spares and len(self._spares.function) == 1 else []
@@ -188,13 +191,16 @@ class Snapshots:
         self._nothing = PickledVariable((CALL, ""), None, ())
         self._spares: FunctionSnapshot | None = None
         self._initializer_needs = frozenset[Key]()
+        self._follows_mocks = False
 
     def refresh(self) -> bool:
         """Catch up with the program's imports. True if that outdates the snapshots so far."""
         if changed := self.modules.refresh():
             self._variables.forget()
             self._spares = None
-        return changed
+        MOCKS.follow()
+        followed, self._follows_mocks = self._follows_mocks, MOCKS.is_following
+        return changed or followed != self._follows_mocks
 
     def take(self, function: Any, is_afresh: bool, earlier: FunctionSnapshot | None) -> FunctionSnapshot:
         """`earlier` is the last snapshot of this function."""

@@ -9,11 +9,12 @@ from typing import Any
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
+from workyard.pickling import packed_text
 from workyard.pickling.definitions import functions
 from workyard.pickling.definitions.homes import Key, home_of, is_class, is_module, scope_of
 from workyard.pickling.dumping import DEFINITIONS, TooLarge, dump
 from workyard.pickling.loading import Chunks, Keep
-from workyard.snapshot import places
+from workyard.snapshot import places, views
 from workyard.snapshot.fingerprints import fingerprint, scope_in, subject_of
 from workyard.snapshot.picklers import Made, VariablePickler, kind_of_resource, own_resource
 from workyard.snapshot.places import ABSENT, CALL, LOCAL
@@ -59,6 +60,7 @@ class PickledVariable:
         self.annotations = _annotations_in(pickler)
         walk = Walk(None if self.error else self._subject, pickler, self.watch)
         self.mutable, self.strings, self.has_opaque = walk.mutable, walk.strings, walk.has_opaque
+        self.arrays, self._packed = walk.arrays, walk.packed
         self.marked = marked_names(self.strings)
         for bound in (key, *self.holds):
             if bound[0] not in (LOCAL, CALL):
@@ -86,6 +88,11 @@ class PickledVariable:
     @functools.cached_property
     def digest(self) -> bytes:
         return digest_of(self.key, self.value, self._own)
+
+    @functools.cached_property
+    def packed_strings(self) -> set[str]:
+        """Those in its arrays and columns. Only a journal needs them."""
+        return packed_text.strings_of(self._packed)
 
     @property
     def is_small(self) -> bool:
@@ -117,6 +124,7 @@ def dump_variables(
     """Pieces that load as a dict of values by key. In `replaced`, resources are not the import's."""
     pickler = VariablePickler(own, [variable.key for variable in group])
     pickler.stand_ins, values = {}, {}
+    pickler.views = views.as_views(array for variable in group for array in variable.arrays)
     for variable in group:
         key, counts = variable.key, Counter[str]()
         missing = places.MissingValue, (places.show(key),)

@@ -23,12 +23,13 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from workyard.pickling import packed_text
 from workyard.pickling.definitions import caches, classes, functions, special_types
 from workyard.pickling.definitions.bytecode import names_in
 from workyard.pickling.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
 from workyard.pickling.dumping import DEFINITIONS
 from workyard.pickling.loading import ATOMS, describe
-from workyard.snapshot import cpython, places
+from workyard.snapshot import cpython, places, views
 from workyard.snapshot.fingerprints import torch_storage
 from workyard.snapshot.picklers import VariablePickler, database_of
 from workyard.snapshot.places import ABSENT
@@ -234,6 +235,10 @@ class Walk:
         self.mutable: dict[int, Any] = {}
         """By id. Two variables that share one of these must be pickled together."""
         self.strings: list[str] = []
+        self.packed: list[Any] = []
+        """Arrays and columns that may hold more strings."""
+        self.arrays: list[Any] = []
+        """But for those inside opaque objects: a DataFrame has its own rules for sharing memory."""
         self.has_opaque = False
         self._pickler, self._watch = pickler, watch
         self._seen: dict[int, Any] = {}
@@ -269,6 +274,9 @@ class Walk:
         if not is_compiled_value(kind):
             self.mutable[id(item)] = item
             self._opaque.append(item)
+            if (owner := views.owner_of(item)) is not None:
+                self.mutable[id(owner)] = owner
+                self.arrays.append(item)
         return ()
 
     def _open_container(self, item: Any) -> list[Any]:
@@ -315,10 +323,13 @@ class Walk:
         probe, pieces = _probe(items)
         self._watch.checks.append(_watch_opaque(items, pieces, (probe.definitions, probe.resources)))
         for _, part in probe.memo.copy().values():
-            if type(part) is str:
+            kind: Any = type(part)
+            if kind is str:
                 self.strings.append(part)
             elif _is_state(part):
                 self.mutable[id(part)] = part
+            if packed_text.reader_for(kind):
+                self.packed.append(part)
         return probe.definitions
 
 

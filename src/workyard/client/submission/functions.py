@@ -58,6 +58,7 @@ class Packed:
         self.generators = snapshot.generators
         self.files = _files_in(snapshot, initializer) if identify else []
         """Those that the strings which it can see name."""
+        self.mutable = [each.mutable for each in snapshot.search.found.values() if each.mutable]
         self.is_plain = not (self.files or self.generators)
         self.specs: dict[Any, Spec] = {}
         """For the caller to keep its specs of this function in."""
@@ -122,8 +123,10 @@ class Functions:
             return packed, None
         if type(function) is types.FunctionType:
             if not is_for_many and not home_of(function) and (parts := self._splitter.split(function)):
-                key, own = parts
-                return self._current(key, function, lambda: closures.template_of(function, parts)), own
+                shared, own = parts
+                packed = self._current(shared, function, lambda: closures.template_of(function, parts))
+                if not (own and own[2:] and closures.shares_objects(own, packed.mutable)):
+                    return packed, own
         elif not callable(function):
             raise BadInput(
                 f"{reprlib.repr(function)} is not a function",

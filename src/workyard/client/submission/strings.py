@@ -6,21 +6,24 @@ The walk takes a whole level of containers at a time, so a table of 5,000 rows n
 import functools
 import gc
 import itertools
+import logging
 import os
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from workyard.pickling import packed_text
+from workyard.pickling.definitions.homes import home_of
 from workyard.pickling.loading import ATOMS
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 _BUILT_IN = {*_COLLECTIONS, dict}
-_CODE = (types.FunctionType, types.ModuleType, type)
+_BY_NAME = (types.ModuleType, types.BuiltinFunctionType, type, logging.Logger)
 _SHORT = 32
 
 
 def strings_in(values: Iterable[Any]) -> list[str]:
-    """Looks into containers and plain objects."""
+    """Looks into containers, objects, arrays and closures."""
     found: list[str] = []
     seen: dict[int, Any] = {}
     level = list(values)
@@ -32,8 +35,8 @@ def strings_in(values: Iterable[Any]) -> list[str]:
             if kinds <= _BUILT_IN and sum(map(len, level)) <= _SHORT * len(level):
                 inside = _inside_built_in(level, kinds)
                 # Short rows that hold nothing further cost less to open twice than to remember.
-                if not gc.get_referents(*inside):
-                    return [*found, *filter(str.__instancecheck__, inside)]
+                if (kinds := set(map(type, inside))) <= ATOMS:
+                    return [*found, *filter(str.__instancecheck__, inside)] if str in kinds else found
         items, level = level, []
         for item in items:
             kind: Any = type(item)
@@ -53,23 +56,34 @@ def _inside_built_in(level: list[Any], kinds: set[type]) -> list[Any]:
 
 
 @functools.lru_cache(1024)
-def _opener(kind: type) -> Callable[[Any], Iterable[Any]]:
+def _opener(kind: Any) -> Callable[[Any], Iterable[Any]]:
     """Gives what an instance holds."""
-    if issubclass(kind, _COLLECTIONS):
+    if kind in _COLLECTIONS:
         return iter
+    if kind is dict:
+        return lambda table: [*table, *table.values()]
     if issubclass(kind, dict):
-        return lambda table: [*table.keys(), *table.values()]
+        return lambda table: [*dict.keys(table), *_attributes_of(table)]
     if issubclass(kind, str | os.PathLike):
         return _as_text
     if issubclass(kind, functools.partial):
         return lambda call: [call.func, *call.args, *call.keywords.values()]
     if kind is types.MethodType:
         return lambda method: [method.__self__]
-    if issubclass(kind, _CODE) or hasattr(kind, "add_done_callback"):
+    if kind is types.FunctionType:
+        return lambda it: () if home_of(it) else (it.__closure__, it.__defaults__, it.__kwdefaults__)
+    if issubclass(kind, _BY_NAME) or hasattr(kind, "add_done_callback"):
         return lambda _: ()
-    if fields := getattr(kind, "__dataclass_fields__", None):
-        return lambda item: [getattr(item, name, None) for name in fields]
-    return lambda item: getattr(item, "__dict__", {}).values()
+    parts_of = packed_text.reader_for(kind) or (_attributes_of if kind.__dictoffset__ else gc.get_referents)
+    is_callable = any("__call__" in vars(base) for base in kind.__mro__)
+    # A compiled function points to all of its module.
+    return (lambda it: () if home_of(it) else parts_of(it)) if is_callable else parts_of
+
+
+def _attributes_of(item: Any) -> list[Any]:
+    """Their values, in slots too, and not their names."""
+    table = getattr(item, "__dict__", {})
+    return [*table.values(), *[it for it in gc.get_referents(item) if it is not table]]
 
 
 def _as_text(path: Any) -> list[str]:
