@@ -63,7 +63,7 @@ AS_WITH_COPIES = [
     "cp -a @/large copy; echo $(find copy -type f); rm copy",
     "mv @/large moved; stat -c %F moved; rm moved",
     "gzip -1 @/large && rm @/large.gz && seq 20000",
-    "head -c1 @/large; sleep 0.03; tar cf - @ | wc -c",
+    "head -c1 @/large; sleep 0.2; tar cf - @ | wc -c",
     "tar czf t.tgz @; head -c1 @/large; tar tvf t.tgz | cut -c1",
 ]
 

@@ -30,6 +30,8 @@ from workyard.system.trees import path_of
 from workyard.worker.machine import disk
 
 _FAR_FUTURE = 2**31 - 1
+_CLOCK_SLACK_NS = 50_000_000
+"""The kernel may stamp one link from a fine clock, and the next from one that is some ticks behind."""
 
 
 def visible_status(file: Input, member: bytes, blob: Blob) -> os.stat_result | None:
@@ -109,7 +111,11 @@ class LinkedInputs:
         """
         links = self._links
         followed = {link.input_name for second, link in links.items() if _accessed_ns(second)}
-        copied = {second for second, link in links.items() if _accessed_ns(link.path) > _accessed_ns(second)}
+        copied = {
+            second
+            for second, link in links.items()
+            if _accessed_ns(link.path) > _accessed_ns(second) + _CLOCK_SLACK_NS
+        }
         # Following a link afterwards hides that its target was read.
         copied.update(target for path in made for target in _links_in_archive(path))
         return sorted(
