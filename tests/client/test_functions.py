@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 import sys
 import textwrap
 import types
@@ -162,3 +163,13 @@ def test_a_function_names_the_files_in_a_table_that_it_reads(tmp_path):
     sheet = pandas.DataFrame({"path": [str(path)]})
     packed, _ = Functions(loading.describe, identify=True).pack(lambda: sheet)
     assert packed.files == [bytes(path)]
+
+
+def test_a_package_that_pip_put_on_pythonpath_is_a_library(tmp_path):
+    (tmp_path / "tool-1.0.dist-info").mkdir()
+    (tmp_path / "tool-1.0.dist-info/RECORD").write_text("tool/__init__.py,,\nsingle.py,,\n../../bin/tool,,\n")
+    files = [str(tmp_path / name) for name in ("tool/core.py", "single.py", "tools/mine.py", "lab.py")]
+    code = f"from workyard.system.libraries import is_users; print(*map(is_users, {files}))"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed == "False False True True\n"

@@ -94,3 +94,4 @@ class MissingValue:
 
     __getattr__ = __setattr__ = __call__ = __iter__ = __next__ = __len__ = __bool__ = _refuse
     __getitem__ = __setitem__ = __enter__ = __exit__ = __str__ = __eq__ = __reduce_ex__ = _refuse
+    __hash__ = _refuse

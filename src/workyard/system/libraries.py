@@ -1,5 +1,7 @@
 """Installed libraries: which files are theirs, and their versions, which are read without importing them."""
 
+import contextlib
+import functools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -8,10 +10,23 @@ from importlib.machinery import PathFinder
 _RECORD = re.compile(r"([^-]+)-(\d[^-]*)(-.*)?\.(dist|egg)-info")
 _STANDARD = (os.path.dirname(os.__file__) + "/", "<frozen ")
 _WORKYARD = os.path.dirname(os.path.dirname(__file__)) + "/"
+_PYTHONPATH = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]
 
 
 def is_installed(file: str) -> bool:
-    return "/site-packages/" in file or "/dist-packages/" in file
+    return "/site-packages/" in file or "/dist-packages/" in file or f"{file}/".startswith(_on_pythonpath())
+
+
+@functools.cache
+def _on_pythonpath() -> tuple[str, ...]:
+    """The packages and modules that were installed there, as by `pip install --target`. Each ends in `/`."""
+    found = set[str]()
+    for site in _PYTHONPATH:
+        with contextlib.suppress(OSError):
+            for record in [name for name in os.listdir(site) if name.endswith(".dist-info")]:
+                with contextlib.suppress(OSError), open(f"{site}/{record}/RECORD", errors="replace") as file:
+                    found.update(f"{site}/{top}/" for top in re.findall(r"(?m)^\w[^/,]*", file.read()))
+    return tuple(found)
 
 
 def is_standard(file: str) -> bool:
