@@ -1,7 +1,9 @@
 """Rules on a worker that sees the workflow's directory."""
 
 import os
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,8 +12,10 @@ from tests.flow.helpers import flow, ran, rule, write
 from workyard.blobs import archive
 from workyard.blobs.digests import DigestCache, look
 from workyard.model.data import LINK_LIMIT
+from workyard.model.errors import WorkyardError
 from workyard.model.task import Input
-from workyard.worker.task.linked_inputs import visible_blobs
+from workyard.worker.machine import disk
+from workyard.worker.task.linked_inputs import LinkedInputs, visible_blobs
 
 
 def sparse(name, size=LINK_LIMIT + 1):
@@ -44,7 +48,7 @@ def test_large_inputs_are_linked_and_a_change_is_noticed(remote):
         rule("c", "index/large", command="tar chf c index/large"),
         rule("d", "huge", command="head -c1 huge > d && mv huge moved"),
     )
-    said = remote().stderr
+    said = remote("--link-inputs").stderr
     assert (Path("a").read_text(), Path("b").read_text(), sorted(ran())) == ("head", "head", list("abcd"))
     assert "runs again" not in said
     assert os.path.samefile("moved", "huge")
@@ -54,6 +58,54 @@ def test_large_inputs_are_linked_and_a_change_is_noticed(remote):
     with open("index/large", "r+") as file:
         file.write("edit")
     assert [line[:6] for line in flow("-n").stdout.splitlines()] == ["rule 1", "rule 2"]
+
+
+def test_by_default_the_users_large_input_is_a_file_of_the_rules_own(remote):
+    for name in ("data/large", "big", "guarded"):
+        sparse(name)
+    os.chmod("guarded", 0o444)
+    write(
+        rule("a", "data", command="cp -r data work; echo >> work/large; wc -c < work/large > a; rm -r work"),
+        rule("b", "big", command="md5sum big; stat -c %s big > b"),
+        rule("c", "guarded", command="cp -a guarded work; chmod u+w work; echo edit > work; mv work c"),
+    )
+    remote()
+    assert [Path(name).read_text() for name in "abc"] == [
+        f"{LINK_LIMIT + 2}\n",
+        f"{LINK_LIMIT + 1}\n",
+        "edit\n",
+    ]
+    assert {os.path.getsize(name) for name in ("data/large", "big", "guarded")} == {LINK_LIMIT + 1}
+    assert sorted(ran()) == list("abc")
+
+
+def test_an_input_too_large_to_copy_says_what_to_do():
+    sparse("huge", 2 * shutil.disk_usage(tempfile.gettempdir()).total)
+    write(rule("a", "huge", command="head -c4 huge > a"))
+    assert "Give --link-inputs or --in-place" in flow("--sandbox", status=1).stderr
+
+
+def large_input():
+    sparse("large")
+    path = os.path.abspath(b"large")
+    entries = DigestCache(b"scratch").packed(path, None, look(path), LINK_LIMIT).entries
+    return Input(b"large", path, entries=entries), entries[0].data
+
+
+@pytest.mark.parametrize(("owned", "writable"), [(False, False), (False, True), (True, False)])
+def test_only_a_file_that_the_rule_cannot_change_is_linked_by_default(monkeypatch, owned, writable):
+    given, blob = large_input()
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + (not owned))
+    monkeypatch.setattr(os, "access", lambda _, mode: writable or mode != os.W_OK)
+    assert LinkedInputs(os.path.abspath(b"links")).add(given, b"", blob, b"./placed", 0o644, False)
+    assert os.path.islink("placed") == (not owned and not writable)
+
+
+def test_an_input_that_changes_while_it_is_copied_is_refused(monkeypatch):
+    given, blob = large_input()
+    monkeypatch.setattr(disk, "copy_file", lambda *_: os.truncate("large", 1))
+    with pytest.raises(WorkyardError, match="large' changed while it was copied"):
+        LinkedInputs(b"links").add(given, b"", blob, b"./placed", 0o644, False)
 
 
 AS_WITH_COPIES = [
@@ -81,7 +133,7 @@ def test_a_rule_that_may_have_taken_a_link_for_its_file_runs_again_with_a_copy(r
     direct = str(tmp_path / "direct")
     rules.append({"command": f"stat -c %s large >> {direct}", "inputs": ["large"], "outputs": [direct]})
     write(*rules)
-    assert "a rule runs again with a copy of" in remote("--shared-fs", tmp_path).stderr
+    assert "a rule runs again with a copy of" in remote("--link-inputs", "--shared-fs", tmp_path).stderr
     assert {name: Path(name).read_text() for name in expected} == expected
     assert Path(direct).read_text() == f"{LINK_LIMIT + 1}\n"
 
@@ -93,7 +145,7 @@ def test_a_rule_that_writes_through_a_link_fails_and_is_not_tried_again():
         rule("a", "one", command="echo >> one; touch a"),
         rule("b", "two", command="echo >> two; sleep 60", resources={"wall-time": 1}),
     )
-    said = flow("--sandbox", "--retries", 2, status=1).stderr
+    said = flow("--sandbox", "--link-inputs", "--retries", 2, status=1).stderr
     assert (sorted(ran()), os.path.exists("a")) == (["a", "b"], False)
     assert "2 rules of default failed" in said
     assert "' changed while it ran" in said
@@ -107,7 +159,7 @@ def test_a_linked_intermediate_that_is_made_again_alike_reruns_nothing():
         rule("a", command=f"truncate -s {LINK_LIMIT + 1} a"),
         rule("b", "a", command="test -L a && head -c1 a > b"),
     )
-    flow("--sandbox")
+    flow("--sandbox", "--link-inputs")
     os.remove("a")
     flow("a")
     assert "0 of 2" in flow("-n").stderr

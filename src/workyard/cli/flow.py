@@ -33,7 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--name", metavar="NAME", help="run on the workers that join with `workyard worker NAME`")
     add("--to", metavar="NAME", help="run on a manager started by `workyard serve`")
     add("--in-place", action="store_true", help="run rules in this directory, on workers that see it")
-    add("--copy-inputs", action="store_true", help="give sandboxes copies of large inputs, and no links")
+    large = parser.add_mutually_exclusive_group().add_argument
+    large("--copy-inputs", action="store_true", help="give sandboxes copies of large inputs, and no links")
+    large("--link-inputs", action="store_true", help="link even the large inputs that a rule could change")
     add("-j", "--jobs", type=whole_number, metavar="N", help="run at most this many rules at once")
     add(
         "--retries",
@@ -106,6 +108,7 @@ def run(args: argparse.Namespace) -> int:
     remote = bool(args.name or args.to or args.port or factory)
     options = shared_options(args, args.file, format_of(args.file), remote, _table_names(args))
     options.targets, options.link_inputs = args.targets, not args.copy_inputs
+    options.link_writable = args.link_inputs
     if not args.depth:
         refuse_unused(args.file, args.arguments)
     options.retries, options.halt_doomed = args.retries, args.on_failures == "halt"

@@ -79,6 +79,8 @@ class FlowOptions(Struct, kw_only=True):
     """Run even local rules in a directory that holds only their inputs."""
     link_inputs: bool = False
     """Link large inputs into the sandboxes of workers that see them."""
+    link_writable: bool = False
+    """Even those that a rule could change."""
     storage: StorageOptions | None = None
     on_records: Callable[[list[Record]], None] | None = None
     """Hears of each rule's task and each worker, for a debug log."""

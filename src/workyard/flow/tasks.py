@@ -178,6 +178,7 @@ class Tasks:
             mirrors_origin=sandboxed and not options.as_stock,
             # A container need not see what a link leads to.
             links_inputs=sandboxed and options.link_inputs and not options.wrapping.has_container,
+            links_writable=sandboxed and options.link_writable,
             levels_above=levels_above,
             output_grace_s=wait_s if options.output_wait_s is None else options.output_wait_s,
             whole_worker=bool(pool and pool.whole_worker),

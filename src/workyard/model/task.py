@@ -159,6 +159,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """With `made_in`: a sandbox has the origin's directories above its outputs, and all new files return."""
     links_inputs: bool = False
     """A sandbox has links to the large inputs that its worker sees. See `worker.task.linked_inputs`."""
+    links_writable: bool = False
+    """Even to those that the task could change. Otherwise the worker copies them from where they are."""
     levels_above: int = 0
     """The names of files in a sandbox may start with `../` this many times."""
     output_grace_s: float = 0.0

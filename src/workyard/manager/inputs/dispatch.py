@@ -296,7 +296,7 @@ class Dispatcher:
             if copied := self._copied.get(staged.task.spec):
                 inputs = [replace(given, copied=True) if given.path in copied else given for given in inputs]
             if earlier := self.staged.get(staged.task.id) if spec.links_inputs else None:
-                staged.notices += _say_changed(earlier, staged)
+                staged.notices += _say_changed(earlier, staged) if spec.links_writable else []
             if extra.watched and self._log.journal:
                 staged.inputs += self._tracking.tracker.begin(spec, staged.task)
             if spec.checkpoint:

@@ -3,9 +3,12 @@
 The manager names such a file by its path, size and times (`blobs.writer.name_of`). Whoever gets the same
 name from that path has the same file. Any other worker fetches the blob as usual.
 
-A link has two dangers, and both are looked for once the task has ended. The task may have written through
-it, which the file's status shows. Or a program such as `tar` may have taken the link for the file, and then
-the task runs again with a copy. To see that, the link leads through a second one:
+A file that the task could change is copied from that path instead, unless the user asked for links: `cp -r`
+copies a link, and an edit of that copy would reach the original.
+
+A link has two dangers, and both are looked for once the task has ended. The file may have changed,
+which its status shows. Or a program such as `tar` may have taken the link for the file, and then the task
+runs again with a copy. To see that, the link leads through a second one:
 
     sandbox/ref.fa -> slot/links/0-SIZE-TIME -> /project/ref.fa
 
@@ -22,6 +25,7 @@ from typing import NamedTuple
 
 from workyard.blobs.writer import name_of
 from workyard.model.data import FILE_NAME_BYTES, Blob, Data
+from workyard.model.errors import WorkyardError
 from workyard.model.reports import fail, show_names
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Input
@@ -59,6 +63,23 @@ def visible_blobs(files: Iterable[Input], read: Callable[[Data], bytes] | None) 
     }
 
 
+def could_change(path: bytes, status: os.stat_result) -> bool:
+    """A file's owner can always make it writable."""
+    return status.st_uid == os.geteuid() or os.access(path, os.W_OK)
+
+
+def _copy(file: Input, member: bytes, blob: Blob, path: bytes, mode: int) -> None:
+    original, room = path_of(file.path, member), os.statvfs(os.path.dirname(path))
+    if blob.size > room.f_bavail * room.f_frsize:
+        raise WorkyardError(
+            f"the worker's disk has no room for a copy of {show_names([original])}. "
+            "Give --link-inputs or --in-place"
+        )
+    disk.copy_file(original, path, mode)
+    if not visible_status(file, member, blob):
+        raise WorkyardError(f"its input {show_names([original])} changed while it was copied")
+
+
 class _Link(NamedTuple):
     path: bytes
     input_name: bytes
@@ -81,10 +102,15 @@ class LinkedInputs:
             disk.remove(self._directory)
             self._links, self._count = {}, 0
 
-    def add(self, file: Input, member: bytes, blob: Blob, path: bytes, mode: int) -> bool:
-        """Make `path` a link, if the file is visible. A disk that records no access gets a copy."""
+    def add(
+        self, file: Input, member: bytes, blob: Blob, path: bytes, mode: int, even_writable: bool
+    ) -> bool:
+        """Make `path` a link or a copy, if the file is visible. A disk with no access times gets a copy."""
         if not (status := visible_status(file, member, blob)):
             return False
+        if not even_writable and could_change(path_of(file.path, member), status):
+            _copy(file, member, blob, path, mode)
+            return True
         second = b"%s/%d-%s" % (self._directory, self._count, _mark(status))
         self._count += 1
         os.makedirs(self._directory, exist_ok=True)
@@ -97,7 +123,7 @@ class LinkedInputs:
             _forget_access(path)
             self._links[second] = _Link(path, file.name)
         else:
-            disk.copy_file(second, path, mode)
+            _copy(file, member, blob, path, mode)
         return True
 
     def original(self, target: bytes) -> bytes:

@@ -105,7 +105,7 @@ class Sandbox:
         inputs = staged_inputs(task)
         # A directory goes in before any input that is named inside it.
         for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
-            self._stage(file, task, era, spec.links_inputs)
+            self._stage(file, task, era, spec)
         if task.extra:
             self._prepare_outputs(spec, task.extra)
         self._staged = {}
@@ -294,11 +294,14 @@ class Sandbox:
             marks[name] = _mark(status)
         return marks
 
-    def _stage(self, file: Input, task: Task, era: int, may_link: bool) -> None:
+    def _stage(self, file: Input, task: Task, era: int, spec: Spec) -> None:
         from workyard.blobs import archive
 
         def place(blob: Blob, path: bytes, mode: int) -> None:
-            if not (may_link and self._links.add(file, path[len(target) + 1 :], blob, path, mode)):
+            member = path[len(target) + 1 :]
+            if not (
+                spec.links_inputs and self._links.add(file, member, blob, path, mode, spec.links_writable)
+            ):
                 self._place(blob, path, mode)
 
         target = self._make_parent(file.name)
