@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,13 @@ from tests.harness import Processes, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Each collection would otherwise walk every test module, and the libraries that those import.
+    gc.freeze()
+    # A shell makes what it runs in the background ignore Ctrl-C, and the tests' processes would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

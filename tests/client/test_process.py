@@ -257,7 +257,9 @@ def test_a_process_starts_with_the_tasks_variables_and_cores(yard):
     hashed = int(subprocess.check_output([sys.executable, "-c", "print(hash('a'))"], env=os.environ | seed))
 
     def look():
-        extra, joblib = map(importlib.import_module, ("ext" + "ra", "joblib"))
+        import extra
+        import joblib
+
         return hash("a"), extra.ANSWER, joblib.effective_n_jobs(-1)
 
     assert yard.options(env=seed | {"PYTHONPATH": "libs"}).submit(look).result() == (hashed, 42, 1)
