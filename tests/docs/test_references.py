@@ -9,7 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.docs import reference
 from tests.docs.pages import PAGES
+from workyard.cli.main import COMMANDS, build_parser
 
 
 @functools.cache
@@ -52,9 +54,11 @@ def test_a_link_to_a_missing_page_or_heading_is_caught(tmp_path):
     assert broken_links(tmp_path / "b.md") == bad
 
 
-def test_every_flag_in_the_manuals_command_lines_exists():
-    from workyard.cli.main import COMMANDS, build_parser
+def test_the_command_line_reference_is_what_the_parser_gives():
+    assert reference.PAGE.read_text() == reference.page(), "run python -m tests.docs.reference"
 
+
+def test_every_flag_in_the_manuals_command_lines_exists():
     (commands,) = build_parser(COMMANDS)._subparsers._group_actions
     unknown = []
     for page in PAGES:
