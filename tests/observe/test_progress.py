@@ -149,3 +149,41 @@ def test_a_command_too_brief_to_be_sampled_has_no_peak(finished):
     with runs.open_run("scan") as run:
         attempts = [attempt for task in (3, 4, 5) for attempt in report_task(run, task).attempts]
     assert min(attempt.memory_mb for attempt in attempts) == 0
+
+
+def test_a_failed_call_is_shown_with_its_small_arguments_beside_large_ones(cli):
+    import numpy
+
+    def fit(data, *_, **__):
+        raise ValueError
+
+    rate, rows = numpy.linspace(0, 1, 5)[1], [{"x": float(n), "in": Path("a")} for n in range(9000)]
+    with workyard.Executor("sweep", local_cores=1) as yard:
+        yard.submit(fit, numpy.ones(100_000), rate, depth=7)
+        yard.submit(fit, rows, rate, Path("b/c.fits"), depth=numpy.int64(0))
+    shown = sorted(row["command"].split(".fit(")[1] for row in cli("status", "sweep", "--tasks", "--json"))
+    assert shown == ["..., 0.25, ..., depth=0)", "..., 0.25, depth=7)"]
+    assert "fit(..., 0.25, depth=7)" in cli("explain", "sweep", 1)
+
+
+def test_a_task_that_was_not_run_is_nowhere_called_failed(cli, dashboard, page):
+    with workyard.Executor("chain", local_cores=1) as yard:
+        yard.submit(abs, yard.command("exit 3", category="first"))
+    assert [row["id"] for row in cli("status", "chain", "--state", "failed", "--json")] == ["1"]
+    assert [row["id"] for row in cli("status", "chain", "--state", "not_run", "--json")] == ["2"]
+    assert "Task 2: not run" in cli("explain", "chain", 2)
+    report = cli("doctor", "chain")
+    assert "exit (1 task)" in report and "By category: first (1 task)." in report
+    page.goto(dashboard("chain") + "#task=2")
+    shows(page, "#task h2", "not run")
+    shows(page, "#plot-tasks", "1 failed")
+    # The last counts are drawn too, though they have lasted no time.
+    assert page.locator("#plot-tasks polygon.bad").evaluate(
+        "area => area.isPointInFill({x: area.getBBox().x + area.getBBox().width - 2, y: 100})"
+    )
+
+
+def test_a_run_that_has_ended_shows_no_running_jobs():
+    seen = snapshot(0, 5, factories=[status.FactoryStatus(name="f", system="slurm", running=1)])
+    assert dict(view.overview(seen, "running").facts)["Factory"] == "slurm: 1 running, 0 pending"
+    assert dict(view.overview(seen, "finished").facts)["Factory"] == "slurm"

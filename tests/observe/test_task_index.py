@@ -18,11 +18,11 @@ from workyard.model.reports import last_words
 from workyard.model.resources import Allocation, Request, Resources
 from workyard.model.result import Detail, Outcome, Result, Usage, failure
 from workyard.model.task import Spec, Task, parse_id
+from workyard.observe.arguments import show_arguments
 from workyard.observe.dashboard import downloads
 from workyard.observe.dashboard.board import Board
 from workyard.observe.dashboard.details import RunDetails
 from workyard.observe.dashboard.task_view import OutputPlace
-from workyard.observe.index.arguments import show_arguments
 from workyard.observe.index.search import TaskFilter
 from workyard.observe.index.timeline import MOST_BARS, Window
 from workyard.observe.runs import ObservedRun

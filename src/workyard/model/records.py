@@ -137,7 +137,7 @@ class Sampled(_Record):
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Sampled":
         tasks, pool = snapshot.tasks, snapshot.pool
-        counts = tasks.unfinished - tasks.running, tasks.running, tasks.succeeded, tasks.failed
+        counts = tasks.unfinished - tasks.running, tasks.running, tasks.succeeded, tasks.own_failures
         return cls(snapshot.at, *counts, pool.connected, int(pool.total.cores), math.ceil(pool.in_use.cores))
 
 

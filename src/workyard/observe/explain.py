@@ -17,8 +17,8 @@ from workyard.observe.task_history import (
     PastAttempt,
     RecordSource,
     TaskHistory,
-    command_of,
     printed,
+    show_task,
     state_of,
     task_histories,
 )
@@ -111,7 +111,7 @@ def _report_task_history(
         id=show_id(task_id),
         state=live.state if live else state_of(task_history.result),
         category=task_history.spec.category,
-        command=command_of(task_history.spec, task_history.task),
+        command=show_task(task_history.spec, task_history.task),
         asks=", ".join(
             [
                 *[f"{task_history.spec.nodes:,} nodes"] * (task_history.spec.nodes > 1),
@@ -188,7 +188,7 @@ def report_facts(report: TaskReport) -> list[tuple[str, str]]:
 
 
 def report_text(report: TaskReport) -> str:
-    lines = [f"Task {report.id}: {report.state}"]
+    lines = [f"Task {report.id}: {report.state.replace('_', ' ')}"]
     lines += [f"  {label:<10} {indented(text, 13).lstrip()}" for label, text in report_facts(report)]
     for number, attempt in enumerate(report.attempts, 1):
         lines += ["", *_attempt_lines(number, attempt)]

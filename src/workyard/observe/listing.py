@@ -13,7 +13,7 @@ from workyard.observe.view import Row
 
 _MOST_LIVE = 100_000
 LIVE_STATES = ("running", "returning", "queued", "held", "waiting", "blocked")
-ENDED_STATES = ("succeeded", "failed", "cancelled", "unfinished")
+ENDED_STATES = ("succeeded", "failed", "not_run", "cancelled", "unfinished")
 
 
 def task_rows(run: ObservedRun, state: str | None, limit: int | None) -> Iterator[Row]:

@@ -13,8 +13,15 @@ from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result
 from workyard.model.status import TaskStatus
 from workyard.model.task import Spec, Task, show_id
+from workyard.observe.arguments import show_arguments
 
 _CHUNK_BYTES = 1 << 20
+_ENDINGS = {
+    Outcome.SUCCESS: "succeeded",
+    Outcome.CANCELLED: "cancelled",
+    Outcome.HALTED: "not_run",
+    Outcome.PARENT_FAILED: "not_run",
+}
 
 RecordSource = Callable[[Collection[int]], Iterable[Record]]
 """Gives at least the records about these tasks, their specs and their workers."""
@@ -43,14 +50,15 @@ class TaskHistory:
 
 
 def state_of(result: Result | None) -> str:
-    if result is None:
-        return "unfinished"
-    return {Outcome.SUCCESS: "succeeded", Outcome.CANCELLED: "cancelled"}.get(result.outcome, "failed")
+    return "unfinished" if result is None else _ENDINGS.get(result.outcome, "failed")
 
 
-def command_of(spec: Spec, task: Task) -> str:
-    """Empty for a function, whose arguments are a pickle."""
-    return "" if spec.function else task.body.decode(errors="replace")
+def show_task(spec: Spec, task: Task) -> str:
+    """A command, or a call with its arguments."""
+    if not spec.function:
+        return task.body.decode(errors="replace")
+    arguments = show_arguments(task.body, task.extra.parts if task.extra else ())
+    return ("" if spec.category_is_chosen else spec.category) + arguments
 
 
 def task_histories(
@@ -161,7 +169,7 @@ def _row(spec: Spec, task: Task, worker: str, result: Result | None) -> dict[str
         "id": show_id(task.id),
         "state": state_of(result),
         "category": spec.category,
-        "command": command_of(spec, task),
+        "command": show_task(spec, task),
         "worker": worker,
         "run_s": result.run_s if result else 0.0,
         "why": result.detail.summary if result and result.detail else "",

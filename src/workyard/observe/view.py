@@ -88,7 +88,7 @@ def _facts(snapshot: Snapshot, state: RunState) -> Iterable[tuple[str, str]]:
         connected=pool.connected, busy=pool.busy, quarantined=pool.quarantined if pool.connected else 0
     )
     gone = _some(
-        lost=pool.lost, evicted=pool.evicted, left=pool.released + pool.idled_out + pool.fast_aborted
+        lost=pool.lost, evicted=pool.evicted, departed=pool.released + pool.idled_out + pool.fast_aborted
     )
     yield "Workers", ", ".join(here + gone) or "none so far"
     yield "In use", _share(pool.in_use, pool.total)
@@ -104,7 +104,9 @@ def _facts(snapshot: Snapshot, state: RunState) -> Iterable[tuple[str, str]]:
     yield "Blocked", ", ".join(snapshot.blocked_hosts)
     for factory in snapshot.factories:
         jobs = [f"{factory.running:,} running", f"{factory.pending:,} pending", *factory.pending_reasons]
-        yield "Factory", f"{factory.system}: {', '.join(jobs + factory.errors[-1:])}"
+        # Once the manager has gone, nothing says what became of the jobs.
+        words = ", ".join(jobs * (state in ("running", "silent")) + factory.errors[-1:])
+        yield "Factory", f"{factory.system}: {words}" if words else factory.system
     lasted = show_duration(max(0, (run.ended_at or snapshot.at) - run.started_at))
     yield "Manager", f"{run.host}:{run.port}, started {show_time(run.started_at)}, up for {lasted}"
 

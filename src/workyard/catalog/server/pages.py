@@ -20,7 +20,14 @@ from workyard.model.records import Sampled
 from workyard.model.units import MB, count, show_duration, show_size
 
 _STYLE = files(__package__).joinpath("pages.css").read_text("utf-8")
-_COUNTS = ("waiting", "running", "succeeded", "failed", "workers")
+_COUNTS = {
+    "waiting": "tasks_waiting",
+    "running": "tasks_running",
+    "succeeded": "tasks_failed",
+    "failed": "tasks_failed",
+    "workers": "workers_connected",
+}
+"""Each with the key without which it is not known."""
 _STEPS = (
     ("a day earlier", -86400),
     ("an hour earlier", -3600),
@@ -43,10 +50,11 @@ def _summary(entry: StoredRecord, prefix: str, now: float) -> list[str]:
     read = Reading(entry.record)
     counts = [""] * len(_COUNTS)
     if _is_manager(entry.record):
-        numbers = map(read.number, ("tasks_waiting", "tasks_running", "tasks_failed", "workers_connected"))
-        waiting, running, failed, workers = numbers
-        succeeded = None if failed is None else read.succeeded
-        counts = ["" if it is None else f"{it:,}" for it in (waiting, running, succeeded, failed, workers)]
+        sample = Sampled.of(snapshot_of(entry.record))
+        counts = [
+            "" if read.number(needed) is None else f"{getattr(sample, name):,}"
+            for name, needed in _COUNTS.items()
+        ]
     return [
         _link(f"{prefix}{_path(entry.key)}", _name(read)),
         _state(entry, now),

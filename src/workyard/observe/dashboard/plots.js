@@ -1,4 +1,6 @@
 const TIME_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
+// The latest counts have lasted no time yet, and are given this width.
+const LAST_STEP_PX = 8;
 const DEPARTURES = { lost: "bad", fast_aborted: "bad", evicted: "warn", "": "busy" };
 
 function legend(entries) {
@@ -35,7 +37,7 @@ function stackedPlot(samples, width, layers) {
   });
   const most = roundTop(Math.max(...sums.map((each) => each.at(-1))));
   const y = (value) => bottom - (value / most) * (bottom - top);
-  const { x, marks } = timeAxis(samples[0].at, samples.at(-1).at, left, width, bottom);
+  const { x, marks } = timeAxis(samples[0].at, samples.at(-1).at, left, width - LAST_STEP_PX, bottom);
   const scale = [0, most / 2, most].map((value) => [
     svg("line", { class: "rule", x1: left, x2: width, y1: y(value), y2: y(value) }),
     svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, value.toLocaleString("en-US", { notation: "compact" })),
@@ -43,8 +45,8 @@ function stackedPlot(samples, width, layers) {
   const areas = layers.map(([tone], layer) => {
     // A count holds until the next sample, so the edge is a staircase.
     const edge = (level) =>
-      samples.flatMap((sample, index) => [sample, samples[index + 1] ?? sample].map(
-        ({ at }) => `${x(at).toFixed(1)},${y(sums[index][level] ?? 0).toFixed(1)}`));
+      samples.flatMap(({ at }, index) => [x(at), samples[index + 1] ? x(samples[index + 1].at) : width].map(
+        (place) => `${place.toFixed(1)},${y(sums[index][level] ?? 0).toFixed(1)}`));
     return svg("polygon", { class: `area ${tone}`, points: [...edge(layer), ...edge(layer - 1).reverse()].join(" ") });
   });
   const values = (sample) => legend(layers.map(([tone, name, value]) => [tone, `${number(value(sample))} ${name}`]));

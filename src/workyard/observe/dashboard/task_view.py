@@ -9,7 +9,7 @@ from workyard.model.data import Data
 from workyard.model.errors import BadInput
 from workyard.model.result import Detail, Outcome
 from workyard.observe import explain
-from workyard.observe.index.table import TaskIndex, show_task
+from workyard.observe.index.table import TaskIndex
 from workyard.observe.logs import STREAMS
 from workyard.observe.runs import ObservedRun
 from workyard.pickling.interpreter import log_records
@@ -68,8 +68,6 @@ class TaskReader:
     def view(self) -> TaskView:
         history, live = self._history, self._live
         report = explain.report_found(self._id, history, live)
-        if history:
-            report.command = show_task(history.spec, history.task)
         attempts = [
             AttemptView(
                 list(explain.attempt_summary(number, attempt)),
@@ -82,7 +80,7 @@ class TaskReader:
         ]
         if live and not history and self._is_running(1):
             attempts = [AttemptView([f"Running on {live.worker}"], "", live.attempt, True, self._sizes(1))]
-        return TaskView(report.id, report.state, explain.report_facts(report), attempts)
+        return TaskView(report.id, report.state.replace("_", " "), explain.report_facts(report), attempts)
 
     def output(self, place: OutputPlace) -> OutputPiece:
         """It ends with a whole line if more follows, and otherwise with a whole character."""

@@ -1,6 +1,6 @@
 """Rules about tasks that fail, and work that was left undone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from workyard.model.task import show_id
 from workyard.model.units import count, some_of
@@ -135,13 +135,17 @@ def _causes(case: Case) -> Iterator[str]:
         )
     if len(groups) > _SHOWN_GROUPS:
         yield f"And {count(len(groups) - _SHOWN_GROUPS, 'rarer kind')} of failure."
-    if causes := sorted(case.run.tasks.failed_by_cause.items(), key=lambda pair: -pair[1]):
-        yield f"By cause: {some_of(f'{cause} {number:,}' for cause, number in causes)}."
-    failing = sorted(
-        (each for each in case.run.categories if each.tasks.failed), key=lambda each: -each.tasks.failed
-    )
-    if failing and len(case.run.categories) > 1:
-        yield f"By category: {some_of(f'{each.name} {each.tasks.failed:,}' for each in failing)}."
+    if causes := case.run.tasks.failed_by_cause.items():
+        yield f"By cause: {_most_first((cause.replace('_', ' '), number) for cause, number in causes)}."
+    categories = case.run.categories
+    failing = [(each.name, each.tasks.own_failures) for each in categories if each.tasks.own_failures]
+    if failing and len(categories) > 1:
+        yield f"By category: {_most_first(failing)}."
+
+
+def _most_first(counts: Iterable[tuple[str, int]]) -> str:
+    ordered = sorted(counts, key=lambda pair: -pair[1])
+    return some_of(f"{name} ({count(number, 'task')})" for name, number in ordered)
 
 
 def _next_step(case: Case) -> str:

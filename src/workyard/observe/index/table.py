@@ -28,8 +28,8 @@ from workyard.model.records import (
 from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Spec, Task
-from workyard.observe.index.arguments import show_arguments
 from workyard.observe.index.places import RecordPlaces
+from workyard.observe.task_history import show_task
 
 NO_ATTEMPT = -1
 
@@ -278,13 +278,6 @@ _ENDINGS = {
     Outcome.HALTED: RowState.NOT_RUN,
     Outcome.PARENT_FAILED: RowState.NOT_RUN,
 }
-
-
-def show_task(spec: Spec, task: Task) -> str:
-    """A command, or a call with its arguments."""
-    if not spec.function:
-        return task.body.decode(errors="replace")
-    return ("" if spec.category_is_chosen else spec.category) + show_arguments(task.body)
 
 
 def _names(task: Task) -> str:

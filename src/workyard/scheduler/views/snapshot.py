@@ -59,10 +59,10 @@ def sample(state: State, now: float) -> Sampled:
     parts, workers = [category.counts for category in state.categories.values()], state.pool.workers.values()
     return Sampled(
         at=now,
-        waiting=sum(c.blocked + c.waiting + c.on_workers - c.running - c.with_results for c in parts),
+        waiting=sum(c.unfinished - c.running for c in parts),
         running=sum(c.running for c in parts),
         succeeded=sum(c.succeeded for c in parts),
-        failed=sum(c.failed for c in parts),
+        failed=sum(c.own_failures for c in parts),
         workers=len(workers),
         cores=int(state.pool.cores),
         cores_in_use=int(state.pool.cores) - sum(max(0, w.free.units["cores"]) for w in workers) // ONE,

@@ -9,13 +9,24 @@ import io
 import itertools
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+import pickletools
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from workyard.model.data import Data
 
 _MOST_PIECES = 200
 _LONGEST = 500
 _DEEPEST = 4
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+_NUMPY_FORMATS = {"f8": "d", "f4": "f", "i8": "q", "i4": "i", "b1": "?"}
+_WITHOUT_MEMO = {
+    "FRAME": b"",
+    "BINGET": pickle.NONE + pickle.BINPERSID,
+    "LONG_BINGET": pickle.NONE + pickle.BINPERSID,
+    "STACK_GLOBAL": pickle.TUPLE2 + pickle.BINPERSID,  # Either of its names may be unknown.
+}
 
 
 class _Object:
@@ -45,13 +56,37 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type[_Object]:
         return _stand_in(module, name)
 
-    def persistent_load(self, _: Any) -> Any:
-        return ...
+    def persistent_load(self, key: Any) -> type[_Object]:
+        return _stand_in(*map(str, key)) if type(key) is tuple and type(key[1]) is str else _Object
 
 
-def show_arguments(body: bytes) -> str:
+def _without_memo(last: bytes) -> bytes:
+    """A pickle that shares a memo with missing ones, rewritten to have an unknown for each reference."""
+    steps = list(pickletools.genops(last))
+    ends = [*(start for _, _, start in steps[1:]), None]
+    return b"".join(
+        _WITHOUT_MEMO.get(code.name, last[start:end])
+        for (code, _, start), end in zip(steps, ends, strict=True)
+    )
+
+
+def _load(body: bytes, parts: Sequence[Data]) -> Any:
+    """As `pickling.loading.load`, from only the parts that are small enough to be in the journal."""
+    wanted = parts[: int(body[1:])] if parts else [body]
+    if not isinstance(last := wanted[-1], bytes):
+        raise pickle.UnpicklingError("the call itself is large")
+    pickles = [part for part in wanted if isinstance(part, bytes)]
+    if len(pickles) < len(wanted):
+        pickles = [_without_memo(last)]
+    unpickler = _Unpickler(io.BytesIO(b"".join(pickles)), buffers=itertools.repeat(b""))
+    for _ in pickles:
+        call = unpickler.load()
+    return call
+
+
+def show_arguments(body: bytes, parts: Sequence[Data] = ()) -> str:
     try:
-        call = _Unpickler(io.BytesIO(body), buffers=itertools.repeat(b"")).load()
+        call = _load(body, parts)
         if type(call) is tuple and _PLAIN.issuperset(map(type, call)):
             text = ", ".join(map(repr, call))
         else:
@@ -72,17 +107,30 @@ def _listed(values: Iterable[Any], named: dict[Any, Any], depth: int) -> Iterato
         yield from _pieces(value, depth + 1)
 
 
+def _numpy_number(value: _Object) -> object:
+    """Such as a sweep takes from `numpy.linspace`."""
+    match value.arguments:
+        case (_Object(arguments=(str(code), *_)) as dtype, bytes(content)) if code in _NUMPY_FORMATS:
+            if type(dtype).__name__ == "dtype":
+                return struct.unpack(_NUMPY_FORMATS[code], content)[0]
+    return None
+
+
 def _pieces(value: Any, depth: int) -> Iterator[str]:
     kind = type(value)
     if kind in _PLAIN:
         yield repr(value)
     elif isinstance(value, _Object) and kind.__module__.startswith("pathlib"):
         yield repr(os.path.join("", *value.arguments))
+    elif isinstance(value, _Object) and (number := _numpy_number(value)) is not None:
+        yield repr(number)
     elif depth < _DEEPEST and kind in (list, tuple, set, frozenset):
         yield from itertools.chain("[", _listed(value, {}, depth), "]")
     elif depth < _DEEPEST and kind is dict:
         yield from itertools.chain("{", _listed((), value, depth), "}")
     elif depth < _DEEPEST and isinstance(value, _Object) and type(value.state) is dict:
-        yield from itertools.chain([f"{kind.__name__}("], _listed((), value.state, depth), ")")
+        yield from itertools.chain(
+            ["...(" if kind is _Object else f"{kind.__name__}("], _listed((), value.state, depth), ")"
+        )
     else:
         yield "..."
