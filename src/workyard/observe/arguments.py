@@ -108,11 +108,10 @@ def _listed(values: Iterable[Any], named: dict[Any, Any], depth: int) -> Iterato
 
 
 def _numpy_number(value: _Object) -> object:
-    """Such as a sweep takes from `numpy.linspace`."""
+    """Such as a sweep takes from `numpy.linspace`. Its classes' names may be unknown."""
     match value.arguments:
-        case (_Object(arguments=(str(code), *_)) as dtype, bytes(content)) if code in _NUMPY_FORMATS:
-            if type(dtype).__name__ == "dtype":
-                return struct.unpack(_NUMPY_FORMATS[code], content)[0]
+        case (_Object(arguments=(str(code), False, True)), bytes(content)) if code in _NUMPY_FORMATS:
+            return struct.unpack(_NUMPY_FORMATS[code], content)[0]
     return None
 
 
