@@ -45,6 +45,23 @@ def test_a_file_added_to_an_output_directory_outlives_a_rerun_and_a_clean(flags)
     assert os.listdir("out") == ["more"] and os.path.exists("makeflow.failed.1.mine")
 
 
+def test_a_file_added_while_the_rule_ran_outlives_a_failed_rerun_and_a_good_one(processes):
+    command = "mkdir -p out/deep; touch out/deep/result; until [ -e go ]; do sleep 0.02; done"
+    write(rule("out", command=command))
+    running = processes.workyard("flow", "w.json")
+    until(Path("out/deep/result").exists)
+    Path("out/deep/notes").write_text("mine")
+    Path("go").touch()
+    assert running.wait(60) == 0
+    write(rule("out", command="mkdir out; touch out/notes; false"))
+    flow(status=1)
+    write(rule("out", command=command))
+    said = flow().stderr
+    (kept,) = Path().glob("out.replaced-*")
+    assert kept.name in said and (kept / "deep/notes").read_text() == "mine"
+    assert found("result") == ["out/deep/result"] and found(".workyard-earlier*") == []
+
+
 def test_a_directory_cut_off_by_a_kill_is_set_aside(processes):
     write(rule("out", command="mkdir out && echo half >> out/r && (test -e go || sleep 600)"))
     running = processes.workyard("flow", "w.json")

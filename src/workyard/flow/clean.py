@@ -14,7 +14,7 @@ from workyard.flow.makeflow_resume import note_directories
 from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.journal.directory import RunDirectory
-from workyard.journal.output_owners import OutputOwners, is_directory
+from workyard.journal.output_owners import OutputOwners, delete_held, is_directory
 from workyard.journal.provenance import Provenance, unlisted_mark
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.manager.files.preserve.products import is_as_left, say_moved
@@ -60,6 +60,8 @@ def _chosen(graph: Graph, outputs: Outputs, which: str) -> list[str]:
 
 def _delete(options: FlowOptions, graph: Graph, names: list[str]) -> list[str]:
     """Of a directory, only what its rule put there."""
+    for name in () if options.dry_run else names:
+        delete_held(os.fsencode(name))
     present = [name for name in names if any(test(name) for test in _DELETABLE)]
     if options.dry_run or not present:
         return present

@@ -8,9 +8,8 @@ from workyard.client.remote.downloads import Drafts, publish_outputs
 from workyard.client.remote.session import RemoteSession
 from workyard.client.remote.task_paths import TaskFiles
 from workyard.client.session.handle import TaskHandle
-from workyard.journal.output_owners import OutputOwners
 from workyard.manager.files.preserve.failed import KeptFiles
-from workyard.manager.files.preserve.products import clear_outputs, products_of, provenance_of
+from workyard.manager.files.preserve.products import clear_outputs, note_ended, products_of, provenance_of
 from workyard.manager.files.preserve.unlisted import Merger, directories_for
 from workyard.model.result import Result
 from workyard.wire.requests import PreviewResume, Query
@@ -41,8 +40,7 @@ class RemoteFlowSession(RemoteSession):
             merger = Merger(spec, files.task, KeptFiles(b"", self.run.run).of(spec, result, b"unplaced"))
             notices += merger.merge_all([(draft, one.path) for one, draft in shared], drafts.unlisted, result)
         notices += publish_outputs(Drafts([pair for pair in drafts.outputs if pair not in shared]))
-        for output in changed:
-            OutputOwners(spec.made_in).end_attempt(output.path)
+        notices += note_ended(spec, changed, True, range(len(changed)))
         if changed:
             outputs = [output for output, _ in files.outputs]
             stamps = [contents.stamp_or_absent(output.path, output.shallow) for output in outputs]

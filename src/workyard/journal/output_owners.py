@@ -1,7 +1,11 @@
 """What a workflow's rules put in their output directories, so that nothing else there is ever deleted.
 
 A directory has one note, which lists either what was in it when an attempt began, or what the last attempt
-added. With no note, it was not there when the attempt began. Everything here blocks on the disk.
+added. With no note, it was not there when the attempt began.
+
+Linux does not say who wrote a file, so what appeared while a rule ran without a sandbox may be the user's. A
+rerun *holds* such files beside the directory, and then deletes only those that the rule has made again.
+Everything here blocks on the disk.
 """
 
 import contextlib
@@ -28,6 +32,8 @@ class _Note(msgspec.Struct):
     is_open: bool
     """Whether an attempt began and has not ended. If so `names` were there before, else it made them."""
     version: Literal[1] = 1
+    in_doubt: bool = True
+    """Whether some of what the attempt is said to have made may be the user's."""
 
 
 def is_directory(path: bytes) -> bool:
@@ -79,6 +85,27 @@ def _beside(path: bytes) -> bytes:
     return path + b".replaced-" + secrets.token_hex(3).encode()
 
 
+def _held(path: bytes) -> bytes:
+    parent, name = os.path.split(path)
+    return os.path.join(parent, b".workyard-earlier-" + name)
+
+
+def release_held(path: bytes) -> bytes:
+    """The rule has succeeded. Returns where the held files are that it did not make again, if any."""
+    if not is_directory(held := _held(path)):
+        return b""
+    _take(held, [name for name in _listing(held) if not name or os.path.lexists(path + name)])
+    if not os.path.exists(held):
+        return b""
+    os.rename(held, aside := _beside(path))
+    return aside
+
+
+def delete_held(path: bytes) -> None:
+    if is_directory(held := _held(path)):
+        shutil.rmtree(held)
+
+
 class OutputOwners:
     """The notes in `directory`, which is inside a run's. Paths are absolute."""
 
@@ -126,7 +153,7 @@ class OutputOwners:
         """Clear a directory, unless other rules write in it. Returns where any files were set aside."""
         note, aside = self._load(path), b""
         if not shared:
-            aside = self.clear(path, keep_edits=keep_edits)
+            aside = self.clear(path, _held(path) if note.in_doubt else b"", keep_edits=keep_edits)
             # The rule made this directory, and may insist on making it again.
             if not note.is_open and _ITSELF in note.names and is_directory(path):
                 aside = aside or _beside(path)
@@ -139,9 +166,9 @@ class OutputOwners:
             self._forget(path)
         return aside
 
-    def end_attempt(self, path: bytes) -> None:
+    def end_attempt(self, path: bytes, *, in_doubt: bool = False) -> None:
         if is_directory(path) and (note := self._load(path)).is_open:
-            self._save(path, _Note(_listing(path) - note.names, is_open=False))
+            self._save(path, _Note(_listing(path) - note.names, is_open=False, in_doubt=in_doubt))
 
     def clear(self, path: bytes, target: bytes = b"", *, keep_edits: bool = False) -> bytes:
         """Delete what the rule made in a directory, or move it to `target`.

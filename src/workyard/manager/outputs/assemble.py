@@ -15,10 +15,9 @@ from workyard.blobs import archive, publish
 from workyard.blobs.bulk_messages import Sealed
 from workyard.blobs.digests import DigestCache, Digests, mark_of
 from workyard.blobs.store import BlobStore
-from workyard.journal.output_owners import OutputOwners
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move
-from workyard.manager.files.preserve.products import products_of, provenance_of
+from workyard.manager.files.preserve.products import note_ended, products_of, provenance_of
 from workyard.manager.files.preserve.unlisted import Merger
 from workyard.model.data import Blob, Data, EntryKind, Stamp, TreeEntry
 from workyard.model.reports import detail_of
@@ -153,9 +152,8 @@ class AttemptOutputs:
         except OSError:
             self._keep_failed()
             raise
-        for output in self._outputs if self.spec.made_in else ():
-            if not output.keep:
-                OutputOwners(self.spec.made_in).end_attempt(output.path)
+        if self.spec.made_in:
+            self.notices += note_ended(self.spec, self._outputs, succeeded, self._sent)
         if not succeeded:
             self._keep_failed()
         elif contents:

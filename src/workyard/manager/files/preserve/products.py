@@ -8,11 +8,11 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from workyard.blobs import publish
 from workyard.blobs.digests import DigestCache
-from workyard.journal.output_owners import OutputOwners, is_directory
+from workyard.journal.output_owners import OutputOwners, is_directory, release_held
 from workyard.journal.provenance import Product, Provenance
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.model.data import Stamp
@@ -87,4 +87,15 @@ def clear_outputs(spec: Spec, outputs: Sequence[Output], contents: DigestCache, 
         elif not output.shallow:
             # Even if it is staged: the task may append to it in place, and an old link may lead to a source.
             publish.clear([path])
+    return notices and first_few(spec, notices)
+
+
+def note_ended(spec: Spec, outputs: Sequence[Output], succeeded: bool, sent: Container[int]) -> list[str]:
+    """Note what an attempt left. `sent` has the positions of outputs from a sandbox. Returns notices."""
+    notices, owners = [], OutputOwners(spec.made_in)
+    for index, output in enumerate(outputs):
+        if not output.keep:
+            if succeeded and (aside := release_held(output.path)):
+                notices.append(publish.say_kept(output.path, aside))
+            owners.end_attempt(output.path, in_doubt=succeeded and index not in sent)
     return notices and first_few(spec, notices)
