@@ -55,6 +55,8 @@ AS_IN_BASH = [
     "seq 1000000 | grep -q 1 && echo found",
     "if seq 1000000 | grep -q 1; then echo yes; else echo no; fi",
     "false; echo $? | cat",
+    "seq 3 | (exit 5) || echo $?",
+    "set -o pipefail; yes | head -1 || echo $?",
     'seq 3 | grep -c x | cat; echo "${PIPESTATUS[@]}"',
     "shopt -s lastpipe; echo a | read x; echo $x",
     "set -eu; seq 3 | cat; seq 3 | grep x; echo not reached",
@@ -136,7 +138,13 @@ EXCUSED = [
     "for f in fail die; do grep y $(echo $f); done | cat",
     "diff fail die | cat",
     "cmp fail die | cat",
-    "if ./fail | cat; then :; fi",
+    "if seq 3 | ./fail; then :; fi",
+    "if yes | grep -q y; then :; else exit 1; fi",
+    "./ignores-sigpipe | head -1 || exit 1",
+    "seq 3 | grep x | cat || exit 1",
+    "(cd . && grep y fail) | cat || exit 1",
+    "./fail | grep x || echo none",
+    "./fail | cat || false || :",
     "while ./fail | grep x; do :; done",
     "./fail | cat || true",
     "./fail | cat && true || true",
@@ -167,6 +175,22 @@ def test_a_failed_stage_fails_the_task_unless_it_is_excused(rig, shell, prefix):
     assert not rig.command(prefix + "./fail | cat", shell=shell, pipefail=False).outcome
     assert not rig.command(prefix + "true | ./fail", shell=shell, ok_exit=(0, 3)).outcome
     assert rig.command(prefix + "./fail | cat", shell=shell, ok_exit=(0, 3)).outcome
+
+
+def test_a_test_of_a_pipeline_does_not_hide_a_failure_that_it_cannot_see(rig):
+    script("fail", "exit 3")
+    commands = [
+        "./fail | cat || exit 1",
+        "set -eu; seq 3 | ./fail | cat || { echo broke; exit 1; }",
+        "if ! ./fail | cat; then exit 1; fi",
+        "if ./fail | cat; then :; fi",
+        "{ ./fail | cat; echo on; } || exit 1",
+        "for n in 1 2; do ./fail | test $n = 1 || echo no; done",
+    ]
+    for command, detail in details(rig, commands).items():
+        assert detail.outcome is Outcome.EXIT and "`./fail`" in detail.message, command
+        wrapped = portable.for_sh(command.encode(), b"", pipefail=True)
+        assert subprocess.run(["sh", "-c", wrapped]).returncode, command
 
 
 def test_the_same_stages_are_excused_under_a_wrapper():

@@ -135,13 +135,17 @@ class _Reader(Scanner):
                 return
 
     def _and_or(self) -> None:
-        since = self._position()
+        since = untested = self._position()
         self._pipeline()
         while operator := self._accept("&&", "||"):
+            does_nothing = self._next_after_newlines() in ("true", ":")
             if operator == "||":
-                self._mark_tested(since)
-                since = self._position()
-            self._next_after_newlines()
+                self._mark_tested(untested)
+                untested = self._position()
+                if does_nothing:
+                    for pipeline in self._pipelines(since):
+                        pipeline.may_fail = True
+                    since = untested
             self._pipeline()
 
     def _pipeline(self) -> None:

@@ -12,6 +12,10 @@ have failed for want of a reader.
 
 Status 1 of `grep` is excused too. But the 1 of `grep x < missing` is the shell's, and that of
 `(cd d && grep x f)` may be `cd`'s. In such a stage `grep` reports its own 1, and only that excuses the stage.
+
+A test, as in `a | b || exit 1`, sees only the status of `b`. If `b` failed, the command deals with that. If
+not, a failure of `a` would go unseen. So there a watcher only exits with its verdict, and the check after the
+pipeline reports it if `b` succeeded. That takes bash's PIPESTATUS.
 """
 
 import os
@@ -49,6 +53,13 @@ _FUNCTIONS = (
     '_wy_watch() { set -- "$?" "$@"; '
     'trap "{ _wy_ended \\"\\$?\\" $2 $3 $4; } 2>/dev/null" EXIT; return "$1"; }; '
     '_wy_check() { set -- "$?" "$@"; _wy_ended "$@"; return "$1"; }; '
+)
+_TEST_FUNCTIONS = (
+    '_wy_verdict() { _wy_report() { exit "$1"; }; _wy_ended "$@"; exit 0; }; '
+    '_wy_judge() { set -- "$?" "$@"; '
+    'trap "{ _wy_verdict \\"\\$?\\" $2 $3 $4; } 2>/dev/null" EXIT; return "$1"; }; '
+    '_wy_unseen() { case $? in 0) ;; *) return "$?";; esac; while [ "$#" != 0 ]; do '
+    'case $1 in 0|"") ;; *) _wy_report "$1" "$2";; esac; shift 2; done; }; '
 )
 _ANSWER_FUNCTION = '_wy_answer() { set -- "$?" "$1"; case $1 in 1) _wy_report 0 "$2";; esac; return "$1"; }; '
 
@@ -94,19 +105,21 @@ def watch(script: Script, report: str) -> Watched:
     # A signal meant for a job in the background would reach only its watchers.
     kills = any(_sends_signal(word.text) for command in script.commands for word in command.words)
     for pipeline in script.pipelines:
-        if pipeline.top_level and not pipeline.tested and not (pipeline.background and kills):
-            writer.watch(pipeline)
+        if pipeline.top_level and not pipeline.may_fail and not (pipeline.background and kills):
+            (writer.watch_tested if pipeline.tested else writer.watch)(pipeline)
     if not writer.stages:
         return Watched(script.text, [])
     # All on the first line, so that the shell's messages keep their line numbers.
     functions = _FUNCTIONS % {"report": report, "reader_left": _READER_LEFT}
-    return Watched(functions + (_ANSWER_FUNCTION if writer.answerers else "") + writer.text(), writer.stages)
+    functions += _TEST_FUNCTIONS * writer.has_tests + _ANSWER_FUNCTION * bool(writer.answerers)
+    return Watched(functions + writer.text(), writer.stages)
 
 
 class _Writer:
     def __init__(self, script: Script) -> None:
         self.stages: list[WatchedStage] = []
         self.answerers: set[int] = set()
+        self.has_tests = False
         self._text, self._commands = script.text, script.commands
         # A check after the pipeline saves a process, but replaces PIPESTATUS. With `lastpipe` the last
         # stage must run in the shell itself.
@@ -125,6 +138,20 @@ class _Writer:
             check = self._call("_wy_check", last)
             self._enclose(firsts[0].command.start, last.command.end, "{ ", f" ; {check}; }}")
 
+    def watch_tested(self, pipeline: Pipeline) -> None:
+        # A command that looks at its stages itself would see the verdicts in place of their statuses.
+        if "PIPESTATUS" in self._text or "pipefail" in self._text:
+            return
+        *firsts, last = pipeline.stages
+        verdicts = ""
+        for place, stage in enumerate(firsts):
+            if self._watch_stage(stage, "_wy_judge"):
+                verdicts += f' "${{BASH_VERSION:+${{PIPESTATUS[{place}]}}}}" {len(self.stages) - 1}'
+        if verdicts:
+            self.has_tests = True
+            check = f"{{ _wy_unseen{verdicts} && :; }} 2>/dev/null"
+            self._enclose(firsts[0].command.start, last.command.end, "{ ", f" ; {check}; }}")
+
     def text(self) -> str:
         pieces, done = [], 0
         for at in sorted({*self._openers, *self._closers}):
@@ -132,13 +159,14 @@ class _Writer:
             done = at
         return "".join([*pieces, self._text[done:]])
 
-    def _watch_stage(self, stage: Stage) -> None:
+    def _watch_stage(self, stage: Stage, function: str = "_wy_watch") -> bool:
         command = stage.command
         # A watcher would change what these see.
         if _program(command) in _SHOWS_THE_SHELL or "PIPESTATUS" in self._text[command.start : command.end]:
-            return
+            return False
         merge = " 2>&1" if stage.pipe == "|&" else ""
-        self._enclose(command.start, command.end, f"( {self._call('_wy_watch', stage)}; ( ", f"{merge} ) )")
+        self._enclose(command.start, command.end, f"( {self._call(function, stage)}; ( ", f"{merge} ) )")
+        return True
 
     def _call(self, function: str, stage: Stage) -> str:
         command = stage.command

@@ -91,6 +91,8 @@ class Pipeline:
     stages: list[Stage]
     tested: bool = False
     """`if`, `while`, `until`, `!` or `||` looks at its status, or at that of a command around it."""
+    may_fail: bool = False
+    """`|| true` or `|| :` follows it, or a command around it."""
     background: bool = False
     top_level: bool = True
     """It is not inside a substitution or a function."""
