@@ -10,9 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks import bare_flow
 from benchmarks.harness import SUBJECT, WORKYARD, Row, background, expect, timed
 
 FLOW = [*WORKYARD, "flow"]
+BARE = "bare_loop"
 
 
 def wide(size):
@@ -71,14 +73,19 @@ def with_worker(trial, file=("w.mf",)):
 def warm_up(engine, trial):
     """A user's first run makes their keys, and reads the programs from disk."""
     write(wide(1))
-    engine(trial)
+    time_rules(wide(1), engine, trial)
+
+
+def time_rules(rules, engine, trial, file=("w.mf",)):
+    """The file says the same as `rules`."""
+    return timed(lambda: bare_flow.run(rules, trial.cores) if trial.system == BARE else engine(trial, file))
 
 
 def rules_a_second(shape, size, engine, trial):
     warm_up(engine, trial)
     rules = shape(size // 5 if trial.quick else size)
     write(rules)
-    elapsed = timed(lambda: engine(trial))
+    elapsed = time_rules(rules, engine, trial)
     expect({Path(made).read_text() for made, _, _ in rules}, {"data\n"})
     return len(rules) / elapsed
 
@@ -104,13 +111,16 @@ def load_memory(trial):
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
 
 
+def row(name, title, measure, **more):
+    return Row(name, title, "rules/s", dict.fromkeys([SUBJECT, "makeflow"], measure), {BARE: measure}, **more)
+
+
 ROWS = [
     *(
-        Row(
+        row(
             f"flow_{shape.__name__}_{place}_{size}",
             f"Workflow of {size:,} rules, {shape.__name__}, {words}",
-            "rules/s",
-            dict.fromkeys([SUBJECT, "makeflow"], functools.partial(rules_a_second, shape, size, engine)),
+            functools.partial(rules_a_second, shape, size, engine),
             required_ratio=2,
         )
         for place, words, engine in [("local", "local", locally), ("worker", "on a worker", with_worker)]

@@ -1,7 +1,6 @@
 """Jobs for `workyard run` and `workyard flow` as users write them, each timed from start to exit."""
 
 import csv
-import functools
 import json
 import os
 import random
@@ -53,10 +52,14 @@ def search_logs(trial):
     for name in names:
         Path(name).hardlink_to("log")
     command = [*([*WORKYARD, "run"] if trial.system == SUBJECT else parallel(trial)), "-k", "grep -H WARN {}"]
+    if trial.system == "xargs":
+        command = ["xargs", f"-P{trial.cores}", "-I{}", "grep", "-H", "WARN", "{}"]
     warm_up(trial)
     printed = []
     elapsed = timed(lambda: printed.append(subprocess.check_output(command, input="\n".join(names).encode())))
-    expect(printed[0].decode() == "".join(f"{name}:{line}" for name in names for line in lines[::4]), True)
+    wanted = "".join(f"{name}:{line}" for name in names for line in lines[::4]).encode()
+    # xargs keeps no order, even within a line.
+    expect(len(printed[0]) == len(wanted) if trial.system == "xargs" else printed[0] == wanted, True)
     return len(names) / elapsed
 
 
@@ -69,7 +72,8 @@ def random_workflow(trial):
     flow.warm_up(flow.locally, trial)
     os.chdir(tempfile.mkdtemp())
     Path("w.json").write_text(json.dumps({"rules": rules}))
-    elapsed = timed(functools.partial(flow.locally, trial, ["--json", "w.json"]))
+    plain = [(rule["outputs"][0], " ".join(rule["inputs"]), rule["command"]) for rule in rules]
+    elapsed = flow.time_rules(plain, flow.locally, trial, ["--json", "w.json"])
     lines = [Path(rule["outputs"][0]).read_text().count("\n") for rule in rules]
     expect(lines, [len(rule["inputs"]) or 1 for rule in rules])
     return size / elapsed
@@ -83,24 +87,25 @@ def jx_pipeline(trial):
     os.chdir(tempfile.mkdtemp())
     Path("genome").write_text("".join(f"{mark} {''.join(draw.choices('ACGT', k=95))}\n" for mark in marks))
     Path("w.jx").write_text(_JX % samples)
-    elapsed = timed(functools.partial(flow.with_worker, trial, ["--jx", "w.jx"]))
+    counts = " ".join(f"count{n}" for n in range(samples))
+    rules = [
+        *((f"hits{n}", "", f"grep -F -w {n + 16} genome | cut -c1-2000 > hits{n}") for n in range(samples)),
+        *((f"count{n}", f"hits{n}", f"wc -l < hits{n} > count{n}") for n in range(samples)),
+        ("summary", counts, f"cat {counts} > summary"),
+    ]
+    elapsed = flow.time_rules(rules, flow.with_worker, trial, ["--jx", "w.jx"])
     expect(sum(map(int, Path("summary").read_text().split())), len(marks))
-    return (2 * samples + 1) / elapsed
+    return len(rules) / elapsed
 
 
-def _row(name, title, unit, peer, measure):
-    return Row(name, title, unit, dict.fromkeys((SUBJECT, peer), measure))
+def _run_row(name, title, measure, references=()):
+    systems = dict.fromkeys((SUBJECT, "parallel"), measure)
+    return Row(name, title, "commands/s", systems, dict.fromkeys(references, measure))
 
 
 ROWS = [
-    _row("run.table", "`run`, the rows of a CSV file", "commands/s", "parallel", table),
-    _row("run.logs", "`run`, 100 KB from each `grep`, in order", "commands/s", "parallel", search_logs),
-    _row(
-        "flow_random",
-        "Workflow of 2,000 rules, a random graph, local",
-        "rules/s",
-        "makeflow",
-        random_workflow,
-    ),
-    _row("flow_jx", "Workflow in JX over a 2 MB input, on a worker", "rules/s", "makeflow", jx_pipeline),
+    _run_row("run.table", "`run`, the rows of a CSV file", table),
+    _run_row("run.logs", "`run`, 100 KB from each `grep`, in order", search_logs, ["xargs"]),
+    flow.row("flow_random", "Workflow of 2,000 rules, a random graph, local", random_workflow),
+    flow.row("flow_jx", "Workflow in JX over a 2 MB input, on a worker", jx_pipeline),
 ]
