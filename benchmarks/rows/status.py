@@ -1,10 +1,12 @@
 """Asking how a run is going, beside `work_queue_status` and a stock manager.
 
 One Work Queue program keeps stock workers busy, with more tasks waiting. Whole commands are timed.
-Two references part the command's start-up from the manager's answer: `stock_client` is `work_queue_status`
-asking a Workyard manager, and `bare_python` is an interpreter that does nothing.
+The references part the command's start-up from the manager's answer: `stock_client` is `work_queue_status`
+asking a Workyard manager, `bare_python` is an interpreter that does nothing, and `bare_imports` only loads
+the libraries for the command line, TLS and the messages.
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -44,8 +46,14 @@ def _asking(trial, view):
     return [trial.stock("work_queue_status"), *theirs, "127.0.0.1", str(PORT)]
 
 
-def _bare_python(trial):
-    return 1000 * median_s(trial, lambda: subprocess.check_output([sys.executable, "-c", ""]))
+def _bare(program, trial):
+    return 1000 * median_s(trial, lambda: subprocess.check_output([sys.executable, "-c", program]))
+
+
+_BARE = {
+    "bare_python": functools.partial(_bare, ""),
+    "bare_imports": functools.partial(_bare, "import argparse, msgspec, os, ssl; os._exit(0)"),
+}
 
 
 def _row(name, title, view, workers, tasks):
@@ -73,7 +81,7 @@ def _row(name, title, view, workers, tasks):
         title,
         "ms",
         systems,
-        {"stock_client": measure, "bare_python": _bare_python},
+        {"stock_client": measure, **_BARE},
         lower_is_better=True,
     )
 
