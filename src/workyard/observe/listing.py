@@ -25,9 +25,8 @@ def task_rows(run: ObservedRun, state: str | None, limit: int | None) -> Iterato
     for wanted in LIVE_STATES if state in (None, "unfinished") else [it for it in LIVE_STATES if it == state]:
         yield from (live_row(task, now) for task in run.tasks(state=wanted, limit=limit or _MOST_LIVE))
     if run.directory and state not in LIVE_STATES and not (live and state == "unfinished"):
-        for row in every_task(run.directory):
-            if state in (None, row["state"]) and not (live and row["state"] == "unfinished"):
-                yield row
+        rows = every_task(run.directory, unfinished=not live)
+        yield from (row for row in rows if state in (None, row["state"]))
 
 
 def matching(rows: Iterable[Row], where: str | None) -> Iterator[Row]:

@@ -135,8 +135,8 @@ def printed(directory: RunDirectory, data: Data, offset: int = 0) -> Iterator[by
             yield chunk
 
 
-def every_task(directory: RunDirectory) -> Iterator[dict[str, object]]:
-    """A row for each task as it ended, then for each that did not. Those that were run again are left out."""
+def every_task(directory: RunDirectory, *, unfinished: bool) -> Iterator[dict[str, object]]:
+    """A row for each task as it ended, then for the `unfinished`. Those that were run again are left out."""
     latest: dict[int, int] = {}
     for record in directory.reader().read(sieve=mentioning(["replaces"])):
         if isinstance(record, Submitted):
@@ -160,7 +160,7 @@ def every_task(directory: RunDirectory) -> Iterator[dict[str, object]]:
                 worker = workers.pop(result.id, "")
                 if ended := pending.pop(result.id, None):
                     yield _row(specs[ended.spec], ended, worker, result)
-    for task in pending.values():
+    for task in pending.values() if unfinished else ():
         yield _row(specs[task.spec], task, workers.get(task.id, ""), None)
 
 

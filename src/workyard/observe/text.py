@@ -14,13 +14,10 @@ def table_text(rows: list[Row]) -> str:
     table = grid(rows)
     lines = [[name.upper() for name in table.columns], *table.rows]
     widths = [min(60, max(map(len, column))) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if numeric else cell.ljust(width)
-            for cell, width, numeric in zip(line, widths, table.numeric, strict=True)
-        ).rstrip()
-        for line in lines
+    layout = "  ".join(
+        f"%{width if numeric else -width}s" for width, numeric in zip(widths, table.numeric, strict=True)
     )
+    return "\n".join([(layout % tuple(line)).rstrip() for line in lines])
 
 
 def overview_text(view: Overview) -> str:

@@ -1,5 +1,6 @@
 """A snapshot in words and tables. The terminal, the dashboard and the notebook all show these."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -43,6 +44,8 @@ class Overview(Struct, kw_only=True):
 
 def one_line(text: str) -> str:
     """Of a long text, both ends are kept: commands that begin alike often differ in their last words."""
+    if len(text) <= _CELL_LIMIT and text.isprintable():
+        return text
     cut = text if len(text) <= _CELL_LIMIT else f"{text[: _CELL_LIMIT - _CELL_END]}...{text[-_CELL_END:]}"
     return printable(cut).replace("\n", "\\n").replace("\t", " ")
 
@@ -255,9 +258,15 @@ def grid(rows: list[Row], most: int | None = None) -> Grid:
     return Grid(
         [_FORMATS[key][0] if key in _FORMATS else key.replace("_", " ") for key in keys],
         [not isinstance(rows[0][key], str) and key != "started_at" for key in keys],
-        [[_cell(key, row[key]) for key in keys] for row in rows[:most]],
+        list(map(list, zip(*(_column(key, rows[:most]) for key in keys), strict=True))),
         len(rows) - len(rows[:most]),
     )
+
+
+def _column(key: str, rows: list[Row]) -> list[str]:
+    """Most columns of a long table repeat a few values."""
+    cell = functools.lru_cache(maxsize=None, typed=True)(functools.partial(_cell, key))
+    return [cell(row[key]) for row in rows]
 
 
 def _cell(key: str, value: Any) -> str:
