@@ -4,6 +4,7 @@ A subcommand is `workyard.cli.<name>`, with `configure(parser)` and `run(args) -
 """
 
 import argparse
+import contextlib
 import gc
 import importlib
 import os
@@ -12,6 +13,7 @@ from collections.abc import Container, Sequence
 
 from workyard import __version__
 from workyard.model.errors import exit_status
+from workyard.system.collector import collector_paused
 
 COMMANDS = {
     "run": "run many commands",
@@ -43,13 +45,14 @@ COMMANDS = {
 
 
 def build_parser(load: Container[str]) -> argparse.ArgumentParser:
-    """The whole command's parser, with the arguments of the subcommands in `load`."""
+    """A parser for the subcommands in `load`. With none of them, it has every name and no arguments."""
     parser = argparse.ArgumentParser(
         prog="workyard", description="Run commands and functions on cluster nodes that come and go."
     )
     parser.add_argument("--version", action="version", version=f"workyard {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name in [name for name in COMMANDS if name in load] or COMMANDS:
+        summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in load:
             module = importlib.import_module(f"workyard.cli.{name}")
@@ -71,7 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         words = [*words[1:], "--help"]
 
     def command() -> int:
-        args = build_parser(words[:1]).parse_args(words)
+        with collector_paused() if argv is None else contextlib.nullcontext():
+            args = build_parser(words[:1]).parse_args(words)
         args.owns_process = argv is None
         if getattr(args, "follows_name", False):
             from workyard.model.settings import is_ssh

@@ -13,6 +13,7 @@ from workyard.observe import view
 from workyard.observe.listing import ENDED_STATES, LIVE_STATES, json_text, matching, task_rows
 from workyard.observe.runs import ObservedRun, every_run, look_at, open_run
 from workyard.observe.text import failure_texts, overview_text, table_text
+from workyard.system.collector import collect_seldom
 
 _TABLES = {"workers": view.worker_rows, "categories": view.category_rows, "failures": view.failure_rows}
 _SHOWN = 10
@@ -36,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    collect_seldom()
     table = "tasks" if args.state else args.table
     if args.limit is not None and args.limit < 0:
         raise BadInput("--limit cannot be negative")

@@ -22,16 +22,14 @@ from typing import NoReturn
 
 import msgspec
 
+from workyard.system.collector import collector_paused
+
 MANAGER, WORKER = "workyard.cli.own_manager", "workyard"
 _SHARED = ("uvloop", "workyard.wire.dial", "workyard.blobs.archive", "workyard.catalog.registry")
 _ROLES = {
     MANAGER: ("manager", "workyard.manager.process", "workyard.workqueue.plug_in"),
-    WORKER: (
-        "worker",
-        "workyard.cli.worker",
-        "workyard.worker.service",
-        "workyard.worker.connections.find_manager",
-    ),
+    # It loads the rest while its fork server does, which the first task has to wait for anyway.
+    WORKER: ("worker", "workyard.cli.worker", "workyard.worker.service"),
 }
 _waiting: dict[str, "Preforked"] = {}
 
@@ -103,11 +101,7 @@ def prepare(*, worker: bool) -> None:
     """For a command that has its process to itself, and has started no thread and opened no file."""
     if not (sys.stdin and sys.stdout and sys.stderr):
         return
-    gc.disable()
-    for name in _SHARED:
-        importlib.import_module(name)
-    gc.freeze()
-    gc.enable()
+    _load(_SHARED)
     atexit.register(_dismiss)
     with contextlib.suppress(OSError):
         for module in (WORKER, MANAGER) if worker else (MANAGER,):
@@ -129,6 +123,12 @@ def start(module: str, words: Sequence[str], descriptors: Sequence[int]) -> Pref
     return copy if copy and copy.start(words, descriptors) else None
 
 
+def _load(modules: Iterable[str]) -> None:
+    with collector_paused():
+        for name in modules:
+            importlib.import_module(name)
+
+
 def _surroundings() -> tuple[bytes, dict[bytes, bytes]]:
     return os.getcwdb(), dict(os.environb)
 
@@ -147,8 +147,7 @@ def _wait_to_start(module: str, link: socket.socket, mask: Iterable[int]) -> NoR
         role, *needs = _ROLES[module]
         with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
             name.write(f"yard-{role}")
-        for need in needs:
-            importlib.import_module(need)
+        _load(needs)
         words, descriptors, _, _ = socket.recv_fds(link, 1 << 16, 8)
         if words and not descriptors:
             _read_ahead(Path(os.fsdecode(words)))

@@ -1,25 +1,24 @@
 """What the commands do with a workflow. Each prints its own account."""
 
-import gc
 import signal
 
 from workyard.flow.graph import Graph
-from workyard.flow.load import collector_paused
 from workyard.flow.options import FlowOptions
 from workyard.model.errors import BadInput, printable, say
 from workyard.model.units import count
+from workyard.system.collector import collect_seldom, collector_paused
 
 
 def run(graph: Graph, options: FlowOptions) -> bool:
     """Whether every rule succeeded. A signal to end stops the rules, and raises KeyboardInterrupt."""
-    from workyard.flow.engine import FlowDriver
-
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     with collector_paused():
+        from workyard.flow.engine import FlowDriver
+
         engine = FlowDriver(graph, options)
-    gc.set_threshold(50_000, 20, 100)
+    collect_seldom()
     return engine.run()
 
 

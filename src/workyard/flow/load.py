@@ -1,6 +1,5 @@
 """Read a workflow file in any format."""
 
-import gc
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from workyard.flow.graph import Graph
 from workyard.flow.options import FlowOptions
 from workyard.flow.rules import Format, Workflow
 from workyard.model.errors import BadInput
+from workyard.system.collector import collector_paused
 
 
 @contextmanager
@@ -62,17 +62,6 @@ def refuse_unused(path: str, given: list[tuple[str, str]]) -> None:
     for name in (name.strip() for name, _, _ in defines):
         if not any(re.search(rf"\b{re.escape(name)}\b", text) for text in texts):
             raise BadInput(f"--jx-define sets {name}, which {path} never uses", hint="check its spelling")
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Rules make no cycles, and the collector would go through a million of them many times over."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def load(

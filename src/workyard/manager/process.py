@@ -14,6 +14,7 @@ from workyard.manager.run.open_run import open_run
 from workyard.model.errors import WorkyardError
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo
+from workyard.system.collector import collect_seldom
 from workyard.wire.channel import Channel
 from workyard.wire.messages import Greeting, Refusal
 from workyard.wire.requests import Admit
@@ -95,7 +96,6 @@ def _own_the_process(manager: Manager) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Past a file size limit, writes should fail with an error that can be reported.
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    # Tasks make no cycles, so frequent collections would only walk a long queue again and again.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    collect_seldom()
     gc.enable()

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from workyard.model.errors import WorkerFailed
+from workyard.system.collector import collector_paused
 from workyard.system.process_limit import require_room, starting_process
 from workyard.worker.forking.launch import start_fork_server
 from workyard.worker.machine import disk, process_tree, workspace
@@ -30,9 +31,10 @@ def serve(options: WorkerOptions, attend: Attend) -> int:
         fork_server = start_fork_server(place)
     try:
         # These load while the fork server does.
-        import uvloop
+        with collector_paused():
+            import uvloop
 
-        from workyard.worker.lifecycle import live
+            from workyard.worker.lifecycle import live
 
         uvloop.run(live(options, place, fork_server.link, attend))
     except WorkerFailed:

@@ -4,7 +4,8 @@ import argparse
 
 from workyard.flow.flags import add_format_flags, chosen_format
 from workyard.flow.graph import Graph
-from workyard.flow.load import collector_paused, evaluate_arguments, load
+from workyard.flow.load import evaluate_arguments, load
+from workyard.system.collector import collector_paused
 
 
 def add_workflow_flags(parser: argparse.ArgumentParser) -> None:
