@@ -3,12 +3,14 @@
 import csv
 import os
 import shlex
+import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.harness import until, workyard
+from tests.harness import is_alive, until, workyard
 from workyard.cli.main import main
 from workyard.run import blocks
 
@@ -138,6 +140,25 @@ def test_a_pipe_keeps_only_a_window_on_disk_and_a_resume_knows_its_blocks(monkey
     Path("mended").touch()
     assert main([*line, "--resume", f"{command} >> copy"]) == 0
     assert sorted(words("copy")) == words("in")
+
+
+def test_slots_differ_with_half_cores_and_after_the_manager_is_killed(processes):
+    line = ["run", "--name", "lab", "--cores", "0.5", f"echo {{%}} >> slots; {WAIT}; : {{}}", ":::", *"abcd"]
+    killed = processes.workyard(*line)
+    first = processes.workyard("worker", "lab", "--cores", 1)
+    until(lambda: len(words("slots")) == 2)
+    first.send_signal(signal.SIGSTOP)
+    for process in (family := [psutil.Process(killed.pid), *psutil.Process(killed.pid).children()]):
+        process.kill()
+    killed.wait()
+    until(lambda: not any(is_alive(process.pid) for process in family))
+    run = processes.workyard("run", "--resume", *line[1:])
+    processes.workyard("worker", "lab", "--cores", 1)
+    until(lambda: len(words("slots")) == 4)
+    first.send_signal(signal.SIGCONT)
+    Path("go").touch()
+    assert run.wait(60) == 0
+    assert sorted(words("slots")) == [*"1234"]
 
 
 def test_on_workers_slots_differ_blocks_arrive_and_a_halt_spares_the_next_client(processes, monkeypatch):

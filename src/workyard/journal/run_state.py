@@ -21,6 +21,7 @@ from workyard.model.records import (
     Reused,
     SessionClosed,
     SessionOpened,
+    SlotsGiven,
     Started,
     Submitted,
     WorkerJoined,
@@ -56,6 +57,7 @@ class RunState:
         """The earlier task that answered each, for the sessions that may yet come back."""
         self.local_workers: set[str] = set()
         self.lingering: list[Lingering] = []
+        self.slots: dict[str, list[SlotsGiven]] = {}
         self.histories: dict[tuple[bytes, Use], FileHistory] = {}
         self.reads: dict[int, Reads] = {}
         self.checkpoints = CheckpointTable()
@@ -100,6 +102,8 @@ class RunState:
             elif isinstance(record, Lingering):
                 if record.until > time.time() and record.worker not in self.local_workers:
                     self.lingering.append(record)
+            elif isinstance(record, SlotsGiven):
+                self.slots.setdefault(record.worker, []).append(record)
             elif isinstance(record, WorkerJoined) and record.offer.local:
                 self.local_workers.add(record.offer.worker)
             else:

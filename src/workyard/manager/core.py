@@ -82,7 +82,7 @@ class Manager:
         scheduler = self._scheduler = scheduler_for(settings)
         loop = self.loop = MainLoop(scheduler, self._carry_out)
         log = self._log = RunLog(loop, run, disk, lambda record: environments.without_secrets(record))
-        links = self._links = Links(loop, scheduler, log)
+        links = self._links = Links(loop, scheduler, log, run_state, silence_s)
         sessions = self._sessions = Sessions(loop, scheduler, run_state.sessions)
         environments: EnvironmentStore = EnvironmentStore(directory, run_state.specs.values(), log.notice)
         self._environments, self._markers = environments, MarkerCleanup(run_state.specs.values())

@@ -119,6 +119,14 @@ class Lingering(_Record):
     until: float
 
 
+class SlotsGiven(_Record):
+    """The worker numbers its slots from `start`, and below `end`. See `Spec.first_slot`."""
+
+    worker: str
+    start: int
+    end: int
+
+
 class Noted(_Record):
     text: str
 
@@ -155,6 +163,7 @@ Record = (
     | WorkerJoined
     | WorkerLeft
     | Lingering
+    | SlotsGiven
     | Noted
     | Sampled
 )

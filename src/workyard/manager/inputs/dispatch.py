@@ -234,13 +234,14 @@ class Dispatcher:
     def _send(self, link: WorkerLink, assignment: Assignment, tasks: list[Task]) -> None:
         spec = assignment.spec
         run = Run([Batch(spec.id, assignment.allocation, tasks)])
+        slots_before = spec.first_slot and self._links.slots.before(link, assignment.allocation)
         if link.specs.get(spec.id) is not spec:
             if len(link.specs) >= _SPECS_KEPT:
                 link.specs.clear()
                 run.reset = True
             link.specs[spec.id] = spec
             if spec.first_slot:
-                spec = replace(spec, first_slot=spec.first_slot + self._links.slots_before(link))
+                spec = replace(spec, first_slot=spec.first_slot + slots_before)
             run.specs = [spec]
         link.send(run)
 

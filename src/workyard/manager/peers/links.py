@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
+from workyard.journal.run_state import RunState
 from workyard.manager.peers.link import NativeLink, WorkerLink
+from workyard.manager.peers.slot_numbers import SlotNumbers
 from workyard.manager.run.loop import MainLoop
 from workyard.manager.run.run_log import RunLog
 from workyard.model.result import Result
@@ -16,18 +18,18 @@ from workyard.wire.messages import Ack, EndProcesses, Tail, ToWorker
 _ACK_DELAY_S = 0.5
 _TAIL_S = 10.0
 _PRINTED_BYTES = 1 << 20
-_RELAY_SLOTS = 100_000
-"""A relay's cores grow as its workers join."""
 
 
 class Links(dict[str, WorkerLink]):
-    def __init__(self, loop: MainLoop, scheduler: Scheduler, log: RunLog) -> None:
+    def __init__(
+        self, loop: MainLoop, scheduler: Scheduler, log: RunLog, run_state: RunState, silence_s: float
+    ) -> None:
         self.other_traffic = 0, 0, 0.0
         """As `WorkerLink.traffic`, for workers that have left and for files that rode in messages."""
         self._loop, self._scheduler, self._journal = loop, scheduler, log.journal
         self._to_ack: set[WorkerLink] = set()
         self._acking = False
-        self._slot_ranges: dict[str, tuple[int, int]] = {}
+        self.slots = SlotNumbers(self, run_state, loop.now, log.record, silence_s)
         self._tokens = itertools.count()
         self._answers = WeakValueDictionary[tuple[WorkerLink, int], asyncio.Future[bytes]]()
 
@@ -38,18 +40,6 @@ class Links(dict[str, WorkerLink]):
     def send(self, worker: str, message: ToWorker) -> None:
         if link := self.get(worker):
             link.send(message)
-
-    def slots_before(self, link: WorkerLink) -> int:
-        """Where the worker's range of slot numbers starts. It takes the lowest that is free."""
-        ranges = self._slot_ranges
-        if link.name not in ranges:
-            for name in ranges.keys() - self.keys():
-                del ranges[name]
-            start, size = 0, _RELAY_SLOTS if link.offer.largest else int(link.offer.resources.cores)
-            for taken, end in sorted(ranges.values()):
-                start = end if taken < start + size else start
-            ranges[link.name] = start, start + size
-        return ranges[link.name][0]
 
     def add_traffic(self, sent: int, received: int, seconds: float = 0.0) -> None:
         so_far = self.other_traffic
