@@ -45,6 +45,20 @@ def test_settings_are_those_of_each_submit(yard, monkeypatch):
     assert [future.result() for _, future in pairs] == [here for here, _ in pairs]
 
 
+def test_the_umask_is_that_of_each_submit(yard):
+    def mode_of_new(name):
+        return os.fstat(os.open(name, os.O_CREAT, 0o777)).st_mode & 0o777
+
+    before = os.umask(0o022)
+    try:
+        for mask in (0o022, 0o022, 0o077, 0o007):
+            os.umask(mask)
+            assert yard.submit(mode_of_new, os.path.abspath(f"file{mask}")).result() == 0o777 - mask
+            assert os.umask(mask) == mask
+    finally:
+        os.umask(before)
+
+
 def test_warning_filters_match_classes_that_travel(yard):
     class Rough(UserWarning):
         pass

@@ -1,5 +1,6 @@
 """Take the state of this interpreter for `Spec.interpreter`, and see at each `submit` that it holds."""
 
+import itertools
 import logging
 import os
 import re
@@ -53,6 +54,7 @@ def _watch() -> Check:
     kinds = {type(held()) for held in handlers[:]} - {logging.NullHandler, type(logging.lastResort)}
     can_be_given, named = bool(kinds) and not roots, list(root.manager.loggerDict.values())
     bare = [it.handlers for it in named if isinstance(it, logging.Logger) and not it.handlers]
+    mask = _umask()
     return lambda: (
         len(modules) == count
         and sys.argv == arguments
@@ -60,6 +62,7 @@ def _watch() -> Check:
         and warnings.showwarning is show
         and sys.getrecursionlimit() == depth
         and _int_digits() == digits
+        and (mask is None or _is_umask(mask))
         and mark in cache
         and handlers[-1:] == made
         and root.handlers == roots
@@ -99,6 +102,13 @@ def _umask() -> int | None:
         return int(Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2][:5], 8)
     except (OSError, ValueError):
         return None
+
+
+def _is_umask(expected: int) -> bool:
+    """Set it and set it back, which changes nothing if so. No other Python thread runs between the two."""
+    masks = [expected]
+    masks.extend(map(os.umask, itertools.islice(masks, 2)))
+    return masks[1] == expected
 
 
 def _pattern(pattern: Any) -> Any:
