@@ -98,6 +98,25 @@ def test_a_file_that_only_the_last_of_many_rows_names_is_watched(path, monkeypat
             assert yard.submit(size, rows).result(60) == str(len(text))
 
 
+def test_a_file_that_bytes_name_is_watched():
+    table = {"file": b"held"}
+
+    def read(path):
+        return subprocess.check_output(["cat", path])
+
+    for text in (b"a", b"abc"):
+        for name in ("given", "listed", "held", "constant"):
+            Path(name).write_bytes(text)
+        with resumed() as yard:
+            futures = [
+                yard.submit(read, b"given"),
+                yard.submit(lambda names: read(names[-1]), [*[b"\0\xff"] * 50, b"listed"]),
+                yard.submit(lambda: read(table["file"])),
+                yard.submit(lambda: read(b"constant")),
+            ]
+            assert [future.result(60) for future in futures] == [text] * 4
+
+
 def test_a_failure_is_run_again_and_its_dependant_with_it():
     def chain():
         with resumed() as yard:

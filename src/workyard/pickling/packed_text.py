@@ -1,8 +1,20 @@
 """Read the text in arrays and table columns, which neither the collector nor a pickle shows as strings."""
 
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from typing import Any
+
+PATH_LIMIT = 4096
+
+
+def texts_among(items: Iterable[Any]) -> list[str]:
+    """The strings, and as strings the bytes that could be paths."""
+    return [
+        item if type(item) is str else os.fsdecode(item)
+        for item in items
+        if type(item) is str or (type(item) is bytes and len(item) < PATH_LIMIT and 0 not in item)
+    ]
 
 
 @functools.lru_cache(1024)
@@ -15,15 +27,16 @@ def reader_for(kind: type) -> Callable[[Any], list[Any]] | None:
 
 
 def strings_of(arrays: list[Any]) -> set[str]:
-    readers = [(reader_for(array.__class__), array) for array in arrays]
-    return {item for read, array in readers if read for item in read(array) if type(item) is str}
+    """Each is an array, or bytes."""
+    readers = [(reader_for(array.__class__), array) for array in arrays if type(array) is not bytes]
+    return set(texts_among(arrays)).union(*(texts_among(read(array)) for read, array in readers if read))
 
 
 def _numpy_items(array: Any) -> list[Any]:
     array = array.__array__()
     if array.dtype.names:
         return [item for name in array.dtype.names for item in _numpy_items(array[name])]
-    return array.ravel().tolist() if array.dtype.kind in "OUT" else []
+    return array.ravel().tolist() if array.dtype.kind in "OUTS" else []
 
 
 def _arrow_items(array: Any) -> list[Any]:

@@ -236,7 +236,7 @@ class Walk:
         """By id. Two variables that share one of these must be pickled together."""
         self.strings: list[str] = []
         self.packed: list[Any] = []
-        """Arrays and columns that may hold more strings."""
+        """Arrays, columns and bytes that may hold more strings."""
         self.arrays: list[Any] = []
         """But for those inside opaque objects: a DataFrame has its own rules for sharing memory."""
         self.has_opaque = False
@@ -250,6 +250,8 @@ class Walk:
             kinds = set(map(type, pending))
             if str in kinds:
                 self.strings += [item for item in pending if type(item) is str]
+            if bytes in kinds:
+                self.packed += [item for item in pending if type(item) is bytes]
             items = [] if kinds <= ATOMS else [item for item in pending if type(item) not in ATOMS]
             pending = [part for item in items if id(item) not in self._seen for part in self._open(item)]
             pending = pending or self._probe_opaque()
@@ -328,7 +330,7 @@ class Walk:
                 self.strings.append(part)
             elif _is_state(part):
                 self.mutable[id(part)] = part
-            if packed_text.reader_for(kind):
+            if (kind is bytes and len(part) < packed_text.PATH_LIMIT) or packed_text.reader_for(kind):
                 self.packed.append(part)
         return probe.definitions
 

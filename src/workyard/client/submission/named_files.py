@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from workyard.model.data import Named, Use
 from workyard.model.task import Spec
+from workyard.pickling.packed_text import PATH_LIMIT
 from workyard.system import marks
 from workyard.system.trees import likely_paths
 
 _FEW = 32
 _MOST_REPEATED = 8
-_PATH_LIMIT = 4096
 _PROGRAM = re.compile(rb"[\s({]*(?:\w+=\S*\s+)*['\"]?([^\s;|&<>()'\"]*)")
 
 
@@ -43,7 +43,7 @@ def _path_in(path: str) -> bytes:
         if path[:2] == "~/":
             path = os.path.expanduser(path)
         # `access` first, since most text names nothing and it raises nothing.
-        if len(path) < _PATH_LIMIT and os.access(path, os.F_OK):
+        if len(path) < PATH_LIMIT and os.access(path, os.F_OK):
             whole = os.fsencode(os.path.abspath(path))
             return whole if counts(whole, os.getcwdb()) else b""
     except (OSError, ValueError):

@@ -31,21 +31,29 @@ def strings_in(values: Iterable[Any]) -> list[str]:
         if len(level) > _SHORT:
             kinds = set(map(type, level))
             if kinds <= ATOMS:
-                return found + [item for item in level if type(item) is str] if str in kinds else found
+                return found + _texts(level, kinds)
             if kinds <= _BUILT_IN and sum(map(len, level)) <= _SHORT * len(level):
                 inside = _inside_built_in(level, kinds)
                 # Short rows that hold nothing further cost less to open twice than to remember.
                 if (kinds := set(map(type, inside))) <= ATOMS:
-                    return [*found, *filter(str.__instancecheck__, inside)] if str in kinds else found
+                    return found + _texts(inside, kinds)
         items, level = level, []
         for item in items:
             kind: Any = type(item)
             if kind is str:
                 found.append(item)
+            elif kind is bytes:
+                found += packed_text.texts_among([item])
             elif kind not in ATOMS and id(item) not in seen:
                 seen[id(item)] = item
                 level += _opener(kind)(item)
     return found
+
+
+def _texts(atoms: list[Any], kinds: set[type]) -> list[str]:
+    if bytes in kinds:
+        return packed_text.texts_among(atoms)
+    return list(filter(str.__instancecheck__, atoms)) if str in kinds else []
 
 
 def _inside_built_in(level: list[Any], kinds: set[type]) -> list[Any]:

@@ -6,6 +6,8 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from workyard.pickling.packed_text import texts_among
+
 _LOADS_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CHANGES_GLOBAL = {"STORE_GLOBAL", "DELETE_GLOBAL"}
 _LOADS_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
@@ -88,7 +90,7 @@ def inner_functions(code: types.CodeType) -> list[types.CodeType]:
 
 def _strings_in(constants: Any) -> Iterator[str]:
     for constant in constants:
-        if isinstance(constant, str):
-            yield constant
+        if isinstance(constant, str | bytes):
+            yield from texts_among([constant])
         elif isinstance(constant, tuple | frozenset):
             yield from _strings_in(constant)
