@@ -13,6 +13,7 @@ import pytest
 
 import workyard
 from tests.harness import until
+from workyard.client.executor import map_watch
 
 
 def test_results_come_in_order(yard):
@@ -162,6 +163,18 @@ def test_input_that_changes_before_it_is_read_raises(stalled):
         with pytest.raises(workyard.BadInput, match=words):
             results._feeder.check(thorough=True)
         results.close()
+
+
+def test_a_change_in_a_very_large_value_is_noticed_unless_it_maps_a_file(monkeypatch):
+    monkeypatch.setattr(map_watch, "_MOST_BYTES", 100)
+    for value in (numpy.ones(1000), numpy.ones(1000)[::2], [1] * 1000):
+        watch = map_watch.InputWatch([iter(value)])
+        watch.check(thorough=True, starts="program")
+        value[-1] = 2
+        with pytest.raises(workyard.BadInput):
+            watch.check(thorough=True)
+    mapped = numpy.memmap("file", mode="w+", shape=1000)
+    assert [map_watch._digest(one, print) for one in (mapped, numpy.asarray(mapped))] == [None, None]
 
 
 def test_loop_variable_gives_the_right_items_or_an_error(yard):

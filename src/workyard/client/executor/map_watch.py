@@ -13,7 +13,8 @@ by which could have run since the last digest. When both could, a value that the
 change is let pass.
 
 A value that cannot be pickled, such as a queue or an event, is how threads are meant to talk, so only
-its replacement counts. The same goes for a value over _MOST_BYTES.
+its replacement counts. The same goes for one with over _MOST_BYTES of arrays that pickling would have to
+copy, or read from a file.
 """
 
 import contextlib
@@ -54,9 +55,6 @@ class _Digester(pickle.Pickler):
         super().__init__(self, 5, buffer_callback=lambda buffer: self.write(buffer.raw()))
 
     def write(self, chunk: Any) -> None:
-        self._room -= len(chunk)
-        if self._room < 0:
-            raise OverflowError
         self.hasher.update(chunk)
 
     def reducer_override(self, item: Any) -> Any:
@@ -65,9 +63,25 @@ class _Digester(pickle.Pickler):
         if isinstance(item, _FOLLOWED):
             self._follow(item)
             return int, (id(item),)
-        if hasattr(type(item), "nbytes") and item.nbytes > self._room:
-            raise OverflowError  # Pickling a mapped array would read it all.
+        if not hasattr(type(item), "nbytes"):
+            return NotImplemented
+        if (owner := _owner_in_memory(item)) is None:
+            self._room -= item.nbytes
+            if self._room < 0:
+                raise OverflowError
+        elif item.nbytes > _MOST_BYTES and not item.flags.forc and owner is not item:
+            return tuple, ([owner],)  # Pickling the view would copy it.
         return NotImplemented
+
+
+def _owner_in_memory(item: Any) -> Any:
+    """For a plain NumPy array, the one whose memory it uses. None for any other, or if that maps a file."""
+    plain, owner = getattr(sys.modules.get("numpy"), "ndarray", None), item
+    if type(item) is not plain:
+        return None
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    return owner if type(owner) in (plain, bytes, bytearray) else None
 
 
 class _Watched:
