@@ -16,7 +16,7 @@ from workyard.model.resources import Resources
 from workyard.observe import runs, view
 from workyard.observe.doctor import diagnose
 from workyard.observe.explain import report_task
-from workyard.observe.progress import ending_of
+from workyard.observe.progress import ending_of, trouble
 
 
 def snapshot(at, ended, waiting=100, running=8, **changes):
@@ -94,6 +94,7 @@ def test_tasks_given_up_for_anothers_failure_are_not_done():
         10,
         "1 of 10 tasks ended, 1 failed, 9 not run",
     )
+    assert trouble(ended, "stopped").title == "9 tasks did not run, because 1 failed"
 
 
 def test_a_stopped_run_counts_what_it_never_submitted(processes, cli):

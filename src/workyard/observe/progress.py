@@ -63,6 +63,10 @@ def trouble(snapshot: Snapshot, state: RunState) -> Trouble | None:
         case "died":
             look = f"Look on {run.host} for a reboot, or a limit on memory or processor time."
             return Trouble("The manager was killed", as_of, f"{look} {resume}")
+        case "stopped" if _ended_by_failures(snapshot):
+            title = f"{count(tasks.not_run, 'task')} did not run, because {tasks.own_failures:,} failed"
+            ended = f"The run ended at {show_time(run.ended_at or snapshot.at)}, with nothing else to do."
+            return Trouble(title, ended, f"Repair what failed. {resume}")
         case "stopped":
             left = count(snapshot.total - tasks.done, "task")
             percent = percent_done(snapshot)
@@ -73,3 +77,10 @@ def trouble(snapshot: Snapshot, state: RunState) -> Trouble | None:
             )
             return Trouble(title, f"It ended at {show_time(run.ended_at or snapshot.at)}.", resume)
     return None
+
+
+def _ended_by_failures(snapshot: Snapshot) -> bool:
+    """Whether all that is not done was given up for other tasks' failures."""
+    tasks = snapshot.tasks
+    is_rest_given_up = snapshot.is_total_known and tasks.done + tasks.not_run == snapshot.total
+    return is_rest_given_up and tasks.own_failures > 0
