@@ -101,11 +101,20 @@ def test_a_half_finished_stock_run_is_picked_up(cctools):
 def test_a_stock_log_older_than_the_workflow_is_not_trusted_unasked(cctools):
     half_finish_with_stock(cctools)
     os.utime("w.json.makeflowlog", (1, 1))
-    assert "touch w.json.makeflowlog" in flow(status=2).stderr
+    assert "--trust-log" in flow(status=2).stderr
     assert ran() == []
     os.utime("w.json.makeflowlog")
     flow()
     assert ran() == ["c", "d"]
+
+
+def test_a_stock_log_of_a_jx_workflow_is_not_trusted_unasked(cctools):
+    Path("w.jx").write_text('{"rules": [{"command": format("echo %d > a", N), "outputs": ["a"]}]}')
+    subprocess.run([cctools / "bin/makeflow", "--jx", "--jx-define", "N=1", "w.jx"], check=True, timeout=60)
+    assert "--trust-log" in flow("--jx-define", "N=2", name="w.jx", status=2).stderr
+    assert "picking up 1" in flow("--jx-define", "N=1", "--trust-log", name="w.jx").stderr
+    flow("--jx-define", "N=2", name="w.jx")
+    assert Path("a").read_text() == "2\n"
 
 
 def test_a_large_journal_with_a_torn_end_still_resumes():

@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--dry-run", action="store_true", help="say what would run, and why")
     add("--detach", action="store_true", help="go on in the background, even after a logout")
     add("--fresh", action="store_true", help="run every rule, even those that are up to date")
+    add("--trust-log", action="store_true", help="keep what Makeflow finished, as its commands are unchanged")
     add("--name", metavar="NAME", help="run on the workers that join with `workyard worker NAME`")
     add("--to", metavar="NAME", help="run on a manager started by `workyard serve`")
     add("--in-place", action="store_true", help="run rules in this directory, on workers that see it")
@@ -114,7 +115,7 @@ def run(args: argparse.Namespace) -> int:
     options.retries, options.halt_doomed = args.retries, args.on_failures == "halt"
     options.resume, options.dry_run, options.quiet = not args.fresh, args.dry_run, args.quiet
     options.shell, options.pipefail = args.shell or "", args.pipefail
-    options.checkpoint = args.checkpoint
+    options.checkpoint, options.trusts_log = args.checkpoint, args.trust_log
     options.grace_s = None if args.grace is None else parse_duration_s(args.grace, "--grace")
     options.max_running, options.depth = args.jobs or None, args.depth
     options.pin, options.pool_resources = (

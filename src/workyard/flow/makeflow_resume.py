@@ -34,15 +34,24 @@ def pick_up(graph: Graph, options: FlowOptions) -> MakeflowResume:
         )
     log = MakeflowLog(path).read()
     finished = log.finished(graph) if options.resume else set()
-    if finished and os.path.getmtime(options.path) > os.path.getmtime(path):
-        doubt = f"{options.path} has changed since Makeflow wrote {path}, which does not record commands"
+    if finished and not options.trusts_log and (why := _why_commands_may_differ(options)):
+        doubt = f"{path} does not record commands, and {why}"
         if not options.as_stock:
-            keep = f"if no finished rule was edited, `touch {path}` to keep {count(len(finished), 'result')}"
-            raise BadInput(doubt, hint=f"{keep}; delete the outputs of any that were, or add --fresh")
+            keep = f"if no finished rule differs, add --trust-log to keep {count(len(finished), 'result')}"
+            raise BadInput(doubt, hint=f"{keep}; delete the outputs of any that do, or add --fresh")
         say(f"{doubt}; as in Makeflow, a rule that it finished counts as finished")
     if finished:
         say(f"picking up {count(len(finished), 'finished rule')} from {path}")
     return MakeflowResume(options.resume, True, finished, log.begun, log)
+
+
+def _why_commands_may_differ(options: FlowOptions) -> str:
+    if os.path.getmtime(options.path) > os.path.getmtime(options.log_path):
+        return f"{options.path} has changed since Makeflow wrote it"
+    # Even with no arguments now, Makeflow may have had some. A sub-workflow has its parent's.
+    if options.format == "jx" and not options.depth:
+        return f"those of {options.path} depend on the --jx-define and --jx-args that Makeflow was given"
+    return ""
 
 
 def note_directories(graph: Graph, options: FlowOptions, begun: Collection[str]) -> None:

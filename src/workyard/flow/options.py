@@ -85,6 +85,8 @@ class FlowOptions(Struct, kw_only=True):
     on_records: Callable[[list[Record]], None] | None = None
     """Hears of each rule's task and each worker, for a debug log."""
     resume: bool = True
+    trusts_log: bool = False
+    """The rules that stock's log shows as finished had the commands that they have now."""
     dry_run: bool = False
     quiet: bool = False
     on_submitted: Callable[[Any], None] | None = None
