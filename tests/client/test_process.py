@@ -1,6 +1,7 @@
 """The process in which a function runs is like the program's, and no call spoils it for another."""
 
 import csv
+import ctypes
 import decimal
 import gzip
 import importlib.util
@@ -197,6 +198,27 @@ def test_standard_streams_are_restored(capsys):
             yard.submit(spoil).result()
             assert yard.submit(greet).result() == ""
     assert capsys.readouterr() == ("kept\nhello\nchild\n" * 3 + "hello\nchild\n" * 4, "")
+
+
+def test_reopening_a_standard_stream_erases_nothing(capsys, caplog):
+    def talk():
+        print("first")
+        logging.warning("logged")
+        subprocess.run("echo a; echo b > /dev/stdout; echo c > /dev/stderr", shell=True, check=True)
+        Path("/dev/stdout").write_text("last\n")
+
+    def print_much_holding_the_gil():
+        ctypes.PyDLL(None).write(1, b"x" * 3_000_000, 3_000_000)
+        for number in range(30_000):
+            print(number)
+
+    with workyard.Executor(local_cores=1) as yard:
+        yard.submit(talk).result(60)
+        yard.submit(print_much_holding_the_gil).result(60)
+    out, err = capsys.readouterr()
+    assert (out[:15], err, caplog.messages) == ("first\na\nb\nlast\n", "c\n", ["logged"])
+    is_whole = out[15:] == "x" * 3_000_000 + "".join(f"{number}\n" for number in range(30_000))
+    assert is_whole
 
 
 def make_writer():

@@ -400,9 +400,12 @@ class Execution:
             self._backlog.put_back(rest)
             self.pool.release(slot)
             self.dispatch()
-        background.start(self._clean_up(slot.directory, ending))
+        background.start(self._clean_up(slot, ending))
 
-    async def _clean_up(self, directory: bytes, ending: Ending | None) -> None:
+    async def _clean_up(self, slot: Slot, ending: Ending | None) -> None:
+        directory = slot.directory
+        if slot.printing:
+            await slot.printing.finish()
         if ending:
             task, result, spec = ending.task, ending.result, ending.group.known_spec.spec
             await threads.shared.finish(

@@ -21,12 +21,13 @@ from workyard.wire.framing import frame
 from workyard.worker.attempts.groups import AttemptGroup
 from workyard.worker.cache.cache import Hold
 from workyard.worker.slots.devices import NOTHING
+from workyard.worker.slots.printing import PrintCopier
 from workyard.worker.task import progress_file
 from workyard.worker.task.fork_messages import ENDING_LIMIT_S
 from workyard.worker.task.progress_file import Order, SlotProgress
 
 _SPECS_KEPT = 32
-_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
+_TWO_DESCRIPTORS = socket.CMSG_LEN(8)
 _decode = msgspec.msgpack.Decoder(list[Result]).decode
 
 
@@ -83,6 +84,7 @@ class Slot:
         self.unwanted: set[int] = set()
         """Started tasks of this order whose results are to be dropped."""
         self.modules: Hold | None = None
+        self.printing: PrintCopier | None = None
         self.progress_fd = progress_file.create()
         self._socket, self.far_end = socket.socketpair()
         self._socket.setblocking(False)
@@ -194,9 +196,11 @@ class Slot:
             self._socket.shutdown(socket.SHUT_WR)
 
     def note_end(self, exit_code: int) -> None:
+        if self.key and not self.printing:
+            self._on_readable()  # Its first message brings its pipes, which may hold its last words.
         said = b""
         if self.key and not self.current:
-            for name in (b"/stdout", b"/stderr"):
+            for name in progress_file.STREAM_FILES:
                 with contextlib.suppress(OSError), open(self.directory + name, "rb") as file:
                     said += file.read(INLINE_LIMIT)
             if exit_code == -signal.SIGALRM:
@@ -207,6 +211,8 @@ class Slot:
         self.exit_output.set_result(said)
 
     def close(self) -> None:
+        if self.printing:
+            self.printing.stop()
         self._loop.remove_reader(self._socket.fileno())
         self._loop.remove_writer(self._socket.fileno())
         self._socket.close()
@@ -232,15 +238,30 @@ class Slot:
 
     def _on_readable(self) -> None:
         try:
-            rang, attached, _, _ = self._socket.recvmsg(1, _ONE_DESCRIPTOR, socket.MSG_CMSG_CLOEXEC)
+            rang, attached, _, _ = self._socket.recvmsg(1, _TWO_DESCRIPTORS, socket.MSG_CMSG_CLOEXEC)
         except BlockingIOError:
             return
         except ConnectionError:
             rang = b""
         if rang == b".":
             self._on_idle(self)
+        elif rang == b"|":
+            readers = [end for _, _, ends in attached for end in memoryview(ends).cast("i")]
+            self._copy_from(readers)
         elif rang:
             for _, _, descriptor in attached:
                 self._on_connection(self, socket.socket(fileno=int.from_bytes(descriptor, sys.byteorder)))
         else:
             self._loop.remove_reader(self._socket.fileno())
+
+    def _copy_from(self, readers: list[int]) -> None:
+        with contextlib.suppress(OSError):
+            if len(readers) == len(progress_file.STREAM_FILES):
+                self.printing = PrintCopier(readers, self.directory, os.dup(self.progress_fd))
+                return
+        # This process is out of descriptors, so a call that printed much would wait for ever.
+        for reader in readers:
+            os.close(reader)
+        if self.pid and not self.is_ending:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)

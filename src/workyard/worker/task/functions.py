@@ -39,9 +39,16 @@ from workyard.worker.task.interpreter import Interpreter, WatchedArgv
 from workyard.worker.task.interruption import SPAWN_S, CallWatch, has_handler
 from workyard.worker.task.loaded import Loaded, load_initializer
 from workyard.worker.task.opened import OpenedFiles
-from workyard.worker.task.progress_file import CPU_BEFORE_S, INTERRUPTED, WAS_WRITING, Order
+from workyard.worker.task.progress_file import (
+    CPU_BEFORE_S,
+    INTERRUPTED,
+    PRINTED,
+    STREAM_FILES,
+    WAS_WRITING,
+    Order,
+)
 from workyard.worker.task.runner import Execute, TaskRunner
-from workyard.worker.task.stdio import NAMES, StandardStreams
+from workyard.worker.task.stdio import StandardStreams
 
 if TYPE_CHECKING:
     from workyard.worker.task.runner import Clock
@@ -118,6 +125,8 @@ class FunctionRunner(TaskRunner):
             self._measure_memory()
 
     def end(self) -> None:
+        if self._streams:
+            self._streams.leave_pipes()
         ending.end()
 
     def current_task(self) -> current.CurrentTask:
@@ -144,8 +153,10 @@ class FunctionRunner(TaskRunner):
         self._order = order, spec
         if not (streams := self._streams):
             current.source, current.scratch, current.pid = self.current_task, self.directory, os.getpid()
-            streams = self._streams = StandardStreams(self.directory, merged=spec.merge_stderr)
-            self._interpreter = Interpreter(streams.files[1])
+            streams = self._streams = StandardStreams(
+                self.directory, spec.merge_stderr, self.began, current.orders_fd
+            )
+            self._interpreter = Interpreter(streams.writers[1])
         if order.spec or spec.fresh_function or order.allocation != self._allocation:
             self._allocation = order.allocation
             variables = task_environment(self._base, order, spec, self.workspace.root)
@@ -166,7 +177,7 @@ class FunctionRunner(TaskRunner):
             self._run_initialized_call if spec.initializer else loading.run_call,
             _dump_value,
         )
-        clock, seek, return_to, cwd = time.monotonic, os.lseek, os.fchdir, self._cwd
+        clock, poll, return_to, cwd = time.monotonic, streams.poll, os.fchdir, self._cwd
         stdout, stderr, opened, at_end = streams.stdout, streams.stderr, self._opened, current.at_end
 
         header, replaced = self.began, self._watch.replaced
@@ -219,7 +230,7 @@ class FunctionRunner(TaskRunner):
             try:
                 stdout.flush()
                 stderr.flush()
-                if seek(1, 0, 2) or seek(2, 0, 2):
+                if poll(0) or header[PRINTED]:
                     self._take_output(result, streams)
             except (OSError, ValueError):
                 self.spent = True
@@ -321,7 +332,8 @@ class FunctionRunner(TaskRunner):
     def _take_output(self, result: Result, streams: StandardStreams) -> None:
         detail = detail_of(result)
         try:
-            detail.stdout, detail.stderr = map(self._take, streams.files, NAMES)
+            streams.empty_pipes()
+            detail.stdout, detail.stderr = map(self._take, streams.files, STREAM_FILES)
         except OSError as error:
             report_unstored(result, error)
             self.spent = True

@@ -41,10 +41,16 @@ INTERRUPTED = 5
 """See `grace`."""
 WAS_WRITING = 6
 """The task was interrupted although it was still writing a file of its checkpoint."""
-NUMBERS_BYTES = 56
-HEADER_BYTES = 64
+PRINTED = 7
+"""Set by the worker before it copies from the slot's pipes. Minus the error's number, if it could not."""
+NUMBERS_BYTES = 64
+HEADER_BYTES = 72
 MAPPED_BYTES = 1 << 20
 """The slot ends an order early once its results pass this."""
+PIPE_BYTES = 1 << 20
+"""One read of this many empties a pipe, even where pages are 64 KB."""
+STREAM_FILES = (b"/stdout", b"/stderr")
+"""In the slot's directory."""
 
 
 class Order(Struct, array_like=True):
