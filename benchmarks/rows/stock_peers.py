@@ -7,19 +7,26 @@ import os
 from contextlib import contextmanager
 
 from benchmarks import cctools_movers
+from benchmarks.bare_manager import BareManager
 from benchmarks.harness import SUBJECT, Row, background, expect, rate
 from benchmarks.rows import data
 from benchmarks.systems.cctools import worker_command
 
 
-@contextmanager
-def stock_worker(trial):
+def _manager(trial):
+    if trial.system == "bare_manager":
+        return BareManager(trial.cores)
     if trial.system == SUBJECT:
         os.environ["WORKYARD_INSECURE"] = "1"
         from workyard.workqueue import api as work_queue
     else:
         from ndcctools import work_queue
-    mover = cctools_movers.WorkQueue(work_queue, secure=False)
+    return cctools_movers.WorkQueue(work_queue, secure=False)
+
+
+@contextmanager
+def stock_worker(trial):
+    mover = _manager(trial)
     with background(worker_command(trial, "work_queue_worker")):
         yield mover
 
@@ -53,7 +60,7 @@ def _row(name, title, unit, workload):
             return workload(mover, trial)
 
     systems = dict.fromkeys((SUBJECT, "work_queue"), measure)
-    return Row(f"stock_workers.{name}", f"A stock worker, {title}", unit, systems)
+    return Row(f"stock_workers.{name}", f"A stock worker, {title}", unit, systems, {"bare_manager": measure})
 
 
 ROWS = [

@@ -1,5 +1,7 @@
 """One unchanged Work Queue program, on stock and under `workyard dropin`."""
 
+import functools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from benchmarks.harness import SUBJECT, WORKYARD, Row, Trial, background, expect
 PORT = 9123
 TASK_S = 1.0
 SLOTS = 8
+FILES_COMMAND = "cat own > out; wc -c < shared"
 
 
 def _all(queue, tasks):
@@ -49,7 +52,7 @@ def files(wq, queue, trial):
     Path("shared").write_bytes(os.urandom(1 << 20))
 
     def batch(count):
-        tasks = [wq.Task("cat own > out; wc -c < shared") for _ in range(count)]
+        tasks = [wq.Task(FILES_COMMAND) for _ in range(count)]
         for number, task in enumerate(tasks):
             task.specify_input_file("shared", cache=True)
             task.specify_buffer(str(number), "own")
@@ -58,6 +61,36 @@ def files(wq, queue, trial):
         expect(Path(f"results/{count - 1}").read_text(), str(count - 1))
 
     return rate(trial, batch)
+
+
+def _files_in_turn(count, copies):
+    os.makedirs(sandbox := f"sandbox{os.getpid()}", exist_ok=True)
+    os.chdir(sandbox)
+    (reader, writer), environment = os.pipe(), dict(os.environb)
+    words, actions = ["sh", "-c", FILES_COMMAND], [(os.POSIX_SPAWN_DUP2, writer, 1)]
+    for number in range(count):
+        if copies:
+            with open("../shared", "rb") as old, open("shared", "xb") as new:
+                os.posix_fallocate(new.fileno(), 0, 1 << 20)
+                os.sendfile(new.fileno(), old.fileno(), 0, 1 << 20)
+        else:
+            os.link("../shared", "shared")
+        with open("own", "xb") as own:
+            own.write(b"%d" % number)
+        os.waitpid(os.posix_spawn("/bin/sh", words, environment, file_actions=actions), 0)
+        expect(int(os.read(reader, 100)), 1 << 20)
+        os.rename("out", f"../results/{sandbox}-{count}-{number}")
+        os.unlink("own"), os.unlink("shared")
+    os.close(reader), os.close(writer)
+    os.chdir("..")
+
+
+def bare_files(trial, copies=False):
+    """The command and its files alone. Stock links the input. Workyard copies it, to keep it unaltered."""
+    Path("shared").write_bytes(os.urandom(1 << 20))
+    os.mkdir("results")
+    with multiprocessing.Pool(trial.cores) as pool:
+        return trial.cores * rate(trial, lambda n: pool.starmap(_files_in_turn, [(n, copies)] * trial.cores))
 
 
 def slow_application(wq, queue, trial):
@@ -93,7 +126,11 @@ ROWS = [
     Row("wq.commands", "Work Queue module: /bin/true", "tasks/s", _on_both(commands), required_ratio=2),
     Row("wq.python", "Work Queue module: PythonTask", "tasks/s", _on_both(python_tasks), required_ratio=100),
     Row(
-        "wq.files", "Work Queue module: a 1 MB cached input, a buffer, an output", "tasks/s", _on_both(files)
+        "wq.files",
+        "Work Queue module: a 1 MB cached input, a buffer, an output",
+        "tasks/s",
+        _on_both(files),
+        {"bare_loop": bare_files, "bare_copying_loop": functools.partial(bare_files, copies=True)},
     ),
     Row("wq.arguments", "Work Queue module: PythonTask with arguments", "tasks/s", _on_both(with_arguments)),
     Row("wq.busy", "Work Queue module: 1 s over each result", "% busy", _on_both(slow_application)),
