@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 PATH_LIMIT = 4096
+_FEW = 16
 
 
 def texts_among(items: Iterable[Any]) -> list[str]:
@@ -40,4 +41,6 @@ def _numpy_items(array: Any) -> list[Any]:
 
 
 def _arrow_items(array: Any) -> list[Any]:
-    return array.unique().to_pylist() if str(array.type) in ("string", "large_string") else []
+    if str(array.type) not in ("string", "large_string"):
+        return []
+    return (array.unique() if len(array) > _FEW else array).to_pylist()

@@ -101,7 +101,7 @@ class Splitter:
 def shares_objects(own: tuple[Any, ...], tables: Sequence[dict[int, Any]]) -> bool:
     """Whether the cells that go with the call hold an object whose id is in one of the tables."""
     seen: dict[int, Any] = {}
-    level = list(own[2:])
+    level = list(own[2:]) if tables else []
     while kinds := set(map(type, level)) - ATOMS:
         kinds = {kind for kind in kinds if not issubclass(kind, _CODE)}
         new = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}

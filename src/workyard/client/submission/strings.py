@@ -9,6 +9,7 @@ import itertools
 import logging
 import os
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,6 +21,7 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 _BUILT_IN = {*_COLLECTIONS, dict}
 _BY_NAME = (types.ModuleType, types.BuiltinFunctionType, type, logging.Logger)
 _SHORT = 32
+_LEAVES = ATOMS | {type, object, range, weakref.ref}
 
 
 def strings_in(values: Iterable[Any]) -> list[str]:
@@ -30,7 +32,7 @@ def strings_in(values: Iterable[Any]) -> list[str]:
     while level:
         if len(level) > _SHORT:
             kinds = set(map(type, level))
-            if kinds <= ATOMS:
+            if kinds <= _LEAVES:
                 return found + _texts(level, kinds)
             if kinds <= _BUILT_IN and sum(map(len, level)) <= _SHORT * len(level):
                 inside = _inside_built_in(level, kinds)
@@ -44,7 +46,7 @@ def strings_in(values: Iterable[Any]) -> list[str]:
                 found.append(item)
             elif kind is bytes:
                 found += packed_text.texts_among([item])
-            elif kind not in ATOMS and id(item) not in seen:
+            elif kind not in _LEAVES and id(item) not in seen:
                 seen[id(item)] = item
                 level += _opener(kind)(item)
     return found
@@ -67,7 +69,7 @@ def _inside_built_in(level: list[Any], kinds: set[type]) -> list[Any]:
 def _opener(kind: Any) -> Callable[[Any], Iterable[Any]]:
     """Gives what an instance holds."""
     if kind in _COLLECTIONS:
-        return iter
+        return _items_of
     if kind is dict:
         return lambda table: [*table, *table.values()]
     if issubclass(kind, dict):
@@ -86,6 +88,11 @@ def _opener(kind: Any) -> Callable[[Any], Iterable[Any]]:
     is_callable = any("__call__" in vars(base) for base in kind.__mro__)
     # A compiled function points to all of its module.
     return (lambda it: () if home_of(it) else parts_of(it)) if is_callable else parts_of
+
+
+def _items_of(collection: Any) -> Iterable[Any]:
+    """Weak references cannot be pickled, so a list of them does not travel. pandas keeps hundreds in one."""
+    return () if type(next(iter(collection), None)) is weakref.ref else collection
 
 
 def _attributes_of(item: Any) -> list[Any]:
