@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.harness import SUBJECT, WORKYARD, Row, expect, rate, timed
 from benchmarks.rows.engine import same
 from benchmarks.systems import EVERY, WITH_FUTURES, on_each
+from benchmarks.systems.bare_loop import on_each_core
 
 MB = 1 << 20
 
@@ -29,7 +30,7 @@ def submit_large(cluster, trial):
         values = [random.randbytes(8) + block for _ in range(count)]
         expect(cluster.results([cluster.submit(same, value) for value in values]) == values, True)
 
-    return rate(trial, batch, first=2, most=200)
+    return rate(trial, batch, first=2, most=100, each_mb=16)
 
 
 def byte_at(data, index):
@@ -232,7 +233,13 @@ def _run_row(name, title, measure):
 
 
 ROWS = [
-    Row("submit.large", "`submit`, 4 MB in and out", "calls/s", on_each(EVERY, submit_large)),
+    Row(
+        "submit.large",
+        "`submit`, 4 MB in and out",
+        "calls/s",
+        on_each(EVERY, submit_large),
+        on_each_core(submit_large),
+    ),
     Row(
         "submit.shared",
         "`submit`, one 16 MB argument for all",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import SUBJECT, WORKYARD, Row, background, expect, rate
 from benchmarks.systems import WITH_FUTURES, on_each
+from benchmarks.systems.bare_loop import on_each_core
 
 _SCRIPTS = Path(__file__).parent.parent / "scripts"
 _SLOTS = 32
@@ -35,7 +36,8 @@ def script_row(name, title, systems=WITH_FUTURES):
 
         return rate(trial, batch, most=200_000)
 
-    return Row(f"everyday.{name}", title, "calls/s", on_each(systems, workload), required_ratio=2)
+    limit = on_each_core(workload) if name == "frame_slice" else {}
+    return Row(f"everyday.{name}", title, "calls/s", on_each(systems, workload), limit, required_ratio=2)
 
 
 def first_wave(executor):

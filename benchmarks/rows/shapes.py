@@ -9,6 +9,7 @@ from benchmarks.harness import Row, expect, rate
 from benchmarks.rows.breadth import prose
 from benchmarks.rows.engine import bare_spawn_loop
 from benchmarks.systems import EVERY, WITH_FUTURES, on_each
+from benchmarks.systems.bare_loop import on_each_core
 
 
 def describe_sample(sample, unit):
@@ -158,12 +159,38 @@ def word_counts(cluster, trial):
     return rate(trial, batch, most=4000)
 
 
+def gc_content(reads):
+    return {name: (bases.count("G") + bases.count("C")) / len(bases) for name, bases in reads}
+
+
+def sequences(cluster, trial):
+    """Each call gets 500 named reads of 150 bases."""
+    draw = random.Random(5)
+    genome = "".join(draw.choices("ACGT", k=200_000))
+
+    def batch(count):
+        starts = [draw.randrange(120_000) for _ in range(count)]
+        chunks = [
+            [(f"read{at}", genome[at : at + 150]) for at in range(start, start + 75_000, 150)]
+            for start in starts
+        ]
+        found = cluster.map(gc_content, chunks)
+        expect((len(found), found[-1]), (count, gc_content(chunks[-1])))
+
+    return rate(trial, batch, most=3000)
+
+
+def _large_row(name, title, workload, systems=EVERY, unit="calls/s"):
+    return Row(name, title, unit, on_each(systems, workload), on_each_core(workload))
+
+
 ROWS = [
     Row("submit.records", "`submit`, dicts and strings", "calls/s", on_each(EVERY, records)),
-    Row("submit.closures", "`submit`, closures over 5,000 rows each", "calls/s", on_each(EVERY, closures)),
-    Row("submit.json", "`submit`, parsing 200 KB of JSON", "calls/s", on_each(EVERY, documents)),
+    _large_row("submit.closures", "`submit`, closures over 5,000 rows each", closures),
+    _large_row("submit.json", "`submit`, parsing 200 KB of JSON", documents),
     Row("map.uneven", "`map`, calls of uneven length", "calls/s", on_each(EVERY, uneven)),
-    Row("map.tiles", "`map`, 256 KB tiles of an image", "calls/s", on_each(EVERY, tiles)),
+    _large_row("map.tiles", "`map`, 256 KB tiles of an image", tiles),
+    _large_row("map.sequences", "`map`, lists of 500 DNA reads", sequences),
     Row(
         "command.pipelines",
         "`command`, shell pipelines",
@@ -172,7 +199,5 @@ ROWS = [
         {"bare_loop": bare_pipelines},
     ),
     Row("depend.random", "Dependencies, a random graph", "calls/s", on_each(WITH_FUTURES, random_graph)),
-    Row(
-        "depend.words", "Dependencies, merging word counts", "chapters/s", on_each(WITH_FUTURES, word_counts)
-    ),
+    _large_row("depend.words", "Dependencies, merging word counts", word_counts, WITH_FUTURES, "chapters/s"),
 ]

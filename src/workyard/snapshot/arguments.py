@@ -17,6 +17,7 @@ from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.reach import marked_names
 
+_LONG = INLINE_LIMIT // 8
 _CHARACTER = rb"(?:[\x00-\x7f]|[\xc2-\xf4][\x80-\xbf]{1,3})"
 _has_mark = re.compile(
     rb"@(?=[A-Za-z_\xc2-\xf4])(?:%b{16}|%b{1,15}%b)" % (_CHARACTER, _CHARACTER, pickle.MEMOIZE)
@@ -70,11 +71,13 @@ def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) ->
     if bytes in map(type, (*args, *kwargs.values())):
         args, kwargs = tuple(map(as_shared, args)), {name: as_shared(value) for name, value in kwargs.items()}
         call = args if type(call) is tuple else [args, kwargs, *rest]
-    pickler = _Pickler(own, refer, INLINE_LIMIT)
+    pickler, values = _Pickler(own, refer, INLINE_LIMIT), (*args, *kwargs.values(), *_opened(rest))
     try:
+        if any(map(_is_long, values)):
+            raise TooLarge
         body, parts = dump(call, keep, pickler=pickler)
     except TooLarge:
-        values = [value for value in (*args, *kwargs.values(), *rest) if type(value) is not int]
+        values = tuple(value for value in values if type(value) is not int and value is not None)
         half = INLINE_LIMIT // 2
         large = [it for it in values if len(values) == 1 or _is_large(_Pickler(own, refer, half), it)]
         body, parts = dump(call, keep, large, pickler := _Pickler(own, refer))
@@ -97,7 +100,19 @@ def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:
     }
 
 
+def _opened(rest: list[Any]) -> list[Any]:
+    """What a function brings of its own: its defaults and each of its cells."""
+    return [*(rest[0] or ()), *rest[1:]] if rest else []
+
+
+def _is_long(value: Any) -> bool:
+    """Finding out that it is large would cost 64 KB of pickling, which is how often a pickler writes."""
+    return type(value) in (list, tuple, dict) and len(value) >= _LONG
+
+
 def _is_large(pickler: _Pickler, value: Any) -> bool:
+    if _is_long(value):
+        return True
     try:
         pickler.dump(value)
     except TooLarge:

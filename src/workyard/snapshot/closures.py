@@ -14,7 +14,6 @@ import gc
 import sys
 import threading
 import types
-from collections.abc import Sequence
 from typing import Any
 
 from workyard.pickling.definitions import functions
@@ -98,14 +97,23 @@ class Splitter:
             return False
 
 
-def shares_objects(own: tuple[Any, ...], tables: Sequence[dict[int, Any]]) -> bool:
-    """Whether the cells that go with the call hold an object whose id is in one of the tables."""
+def data_among(objects: dict[int, Any]) -> set[int]:
+    """The ids of those that are not functions or their parts, which no table of values would hold."""
+    callables = [it for it in objects.values() if type(it) in (types.FunctionType, functools.partial)]
+    parts = [part for part in gc.get_referents(*callables) if type(part) is dict and not part]
+    kept = {number for number, it in objects.items() if type(it) not in (types.FunctionType, types.CellType)}
+    templates = [it for it in callables if getattr(it, "func", None) is join]
+    return kept.difference(map(id, parts + templates))
+
+
+def shares_objects(own: tuple[Any, ...], ids: set[int]) -> bool:
+    """Whether the cells that go with the call hold an object with one of these ids."""
     seen: dict[int, Any] = {}
-    level = list(own[2:]) if tables else []
+    level = list(own[2:]) if ids else []
     while kinds := set(map(type, level)) - ATOMS:
         kinds = {kind for kind in kinds if not issubclass(kind, _CODE)}
         new = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
-        if not all(table.keys().isdisjoint(new.keys()) for table in tables):
+        if not ids.isdisjoint(new):
             return True
         seen |= new
         level = gc.get_referents(*new.values())

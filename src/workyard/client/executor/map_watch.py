@@ -71,6 +71,10 @@ class _Digester(pickle.Pickler):
                 raise OverflowError
         elif item.nbytes > _MOST_BYTES and not item.flags.forc and owner is not item:
             return tuple, ([owner],)  # Pickling the view would copy it.
+        if type(item).__name__ == "ndarray" and not (item.flags.forc or item.dtype.hasobject):
+            # It is not contiguous. The pickler would keep a copy of each such array until its end.
+            self.write(item.tobytes())
+            return int, (item.shape, item.dtype)
         return NotImplemented
 
 
@@ -90,20 +94,21 @@ class _Watched:
         self.is_changed_by_input = False
         self.ran = {"input"}
         """Who could have run since the last digest."""
-        self.due = 0.0
-        self._value = read()
-        self._digest = _digest(self._value, follow)
+        self._take_digest(read(), follow)
 
     def has_changed(self) -> bool:
         """Since this was last asked."""
         value, before = self._read(), self._digest
         if value is self._value and (before is None or type(value) in ATOMS):
             return False
+        self._take_digest(value, lambda _: None)
+        return before is None or self._digest != before
+
+    def _take_digest(self, value: Any, follow: Callable[[Any], None]) -> None:
         began = time.thread_time()
-        self._value, self._digest = value, _digest(value, lambda _: None)
+        self._value, self._digest = value, _digest(value, follow)
         cost_s = time.thread_time() - began
         self.due = time.monotonic() + _REST_PER_CHECK * cost_s if cost_s > _CHEAP_S else 0.0
-        return before is None or self._digest != before
 
 
 def _digest(value: Any, follow: Callable[[Any], None]) -> bytes | None:

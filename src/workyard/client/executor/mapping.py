@@ -55,23 +55,25 @@ class Feeder:
         # A copy is cheap, and the caller may go on to change a list.
         inputs = [tuple(each) if type(each) in (list, dict, set) else each for each in inputs]
         self._inputs = [iter(each) for each in inputs]
-        self._runs_code = not all(type(each) in (tuple, range) for each in inputs)
+        self._sequences = inputs if all(type(each) in (tuple, range) for each in inputs) else None
+        """The inputs, if reading them runs no code."""
         self.submitted = self.checked = 0
         """Counts of calls. The result of one that is not checked may come of a changed input."""
         self._watch: InputWatch | None = None
 
     def start(self) -> None:
         """An input that flows is read before this returns, up to a window, as the standard `map` would."""
-        if self._runs_code and not self._window.fixed:
+        if self._sequences is None and not self._window.fixed:
             self._watch = InputWatch(self._inputs)
         self._table.feeders.add(self)
         start_thread(self._run, FEEDER_NAME)
         give_up_at, before = time.monotonic() + _HEAD_START_S, 0
         while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
             before = self.submitted
-        if not (self.ended or self._watch or self._window.fixed):
-            self._watch = InputWatch(self._inputs)
-        self.check(thorough=True, starts="program")
+        if self._sequences and not (self.ended or self._window.fixed):
+            self._watch = InputWatch([iter(each[self.submitted :]) for each in self._sequences])
+        self.check(thorough=self._sequences is None, starts="program")
+        self._sequences = None
 
     def check(self, thorough: bool = False, starts: Who | None = None, stops: Who | None = None) -> None:
         """Raises if the program has changed what the rest of the input depends on."""

@@ -58,12 +58,17 @@ class Packed:
         self.generators = snapshot.generators
         self.files = _files_in(snapshot, initializer) if identify else []
         """Those that the strings which it can see name."""
-        self.mutable = [each.mutable for each in snapshot.search.found.values() if each.mutable]
         self.is_plain = not (self.files or self.generators)
         self.specs: dict[Any, Spec] = {}
         """For the caller to keep its specs of this function in."""
         self.wider: dict[frozenset[Key], Packed | None] = {}
         """By what arguments need. None if it has that already."""
+
+    @functools.cached_property
+    def mutable(self) -> set[int]:
+        """The ids of the values that it reaches and that can change."""
+        found = self.snapshot.search.found.values()
+        return set[int]().union(*(closures.data_among(each.mutable) for each in found))
 
     @property
     def fields(self) -> dict[str, Any]:
