@@ -43,4 +43,4 @@ def _numpy_items(array: Any) -> list[Any]:
 def _arrow_items(array: Any) -> list[Any]:
     if str(array.type) not in ("string", "large_string"):
         return []
-    return (array.unique() if len(array) > _FEW else array).to_pylist()
+    return list((array.unique() if len(array) > _FEW else array).to_pylist())

@@ -27,6 +27,7 @@ _READ_BYTES = 1 << 18
 _SPECS_AT_MANAGER = 1024
 _TASK_BYTES = FRAME_LIMIT // 2
 _ENCODING_ERRORS = (ValueError, TypeError, OverflowError)
+_AT_ONCE = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
 _BURST = 16
 _BURST_S = 0.02
 _SUSTAINED = 4
@@ -111,7 +112,7 @@ class Sender:
             with self.sending:
                 if self._link and not self._wire:
                     self._encode()
-                    self._write(self._link, socket.MSG_DONTWAIT)
+                    self._write(self._link, _AT_ONCE)
         if self._wire or self.handles or self._unsendable:
             self.wake()
 
@@ -161,7 +162,7 @@ class Sender:
         self._encode()
         self._wire += b"".join(frame(Submit([], seen=seen) if each is Submit else each) for each in messages)
         while self._wire:
-            self._write(link, 0)
+            self._write(link, socket.MSG_NOSIGNAL)
 
     def _encode(self) -> None:
         """Move `handles` to the wire, or to `_unsendable` with a result that says why."""
@@ -212,7 +213,7 @@ class Sender:
         sent: list[int] = []
         try:
             # The count is stored from C, before a KeyboardInterrupt can lose it.
-            sent.extend(map(link.send, [self._wire], [flags | socket.MSG_NOSIGNAL]))
+            sent.extend(map(link.send, [self._wire], [flags]))
         except BlockingIOError:
             pass
         except OSError:

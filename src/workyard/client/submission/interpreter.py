@@ -1,6 +1,5 @@
 """Take the state of this interpreter for `Spec.interpreter`, and see at each `submit` that it holds."""
 
-import itertools
 import logging
 import os
 import re
@@ -105,10 +104,10 @@ def _umask() -> int | None:
 
 
 def _is_umask(expected: int) -> bool:
-    """Set it and set it back, which changes nothing if so. No other Python thread runs between the two."""
-    masks = [expected]
-    masks.extend(map(os.umask, itertools.islice(masks, 2)))
-    return masks[1] == expected
+    """Setting it is the quick way to read it, and changes nothing if it is as expected."""
+    if (found := os.umask(expected)) != expected:
+        os.umask(found)
+    return found == expected
 
 
 def _pattern(pattern: Any) -> Any:
