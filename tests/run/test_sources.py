@@ -130,3 +130,10 @@ def test_two_tasks_may_not_have_the_same_output(dry_run):
     words = ["sort {} > o", ":::", "a/x.txt", "b/x.txt"]
     assert "tasks 1 and 2 would both write x.out" in dry_run("--output", "o={/.}.out", *words)
     assert len(dry_run("--output", "o={.}.out", *words)) == 2
+
+
+def test_two_tasks_may_not_share_an_output_however_late_they_come(monkeypatch, dry_run):
+    monkeypatch.setattr("workyard.run.files.CHECKED_ROWS", 1)
+    line = ["--output", "o={.}", "--output", "p={.}", "true", ":::", "a.1", "b.1", "c.1"]
+    assert len(dry_run(*line)) == 3
+    assert "task 4 and an earlier one would both write b" in dry_run(*line, "b.2")

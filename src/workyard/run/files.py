@@ -1,8 +1,10 @@
 """The files that `--input` and `--output` declare for each row, and those that its command names."""
 
+import hashlib
 import itertools
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from workyard.client.submission.command_files import CommandFiles
@@ -26,28 +28,40 @@ class DeclaredFiles:
         self._outputs = None if outputs is None else [_file(text, fields, "--output") for text in outputs]
         self._views = fields.views
         self._writers: dict[str, int] = {}
+        self._later = defaultdict[bytes, bytearray](bytearray)
+        """Digests of the outputs past `CHECKED_ROWS`, under their first two bytes: ten bytes for each."""
 
     def of(self, row: Row, number: int) -> dict[str, dict[str, str] | None]:
         """The task's `inputs` and `outputs` options."""
         views = self._views(row)
         outputs = None if self._outputs is None else _named(self._outputs, views, number)
-        for path in (outputs or {}).values():
-            self._claim(os.path.normpath(path), number)
+        for path in dict.fromkeys(map(os.path.normpath, (outputs or {}).values())):
+            self._claim(path, number)
         return {"inputs": _named(self._inputs, views, number) or None, "outputs": outputs}
 
     def start_over(self) -> None:
         """The rows will come again, perhaps in another order."""
         self._writers.clear()
+        self._later.clear()
 
     def _claim(self, path: str, number: int) -> None:
-        first = self._writers.get(path, number)
+        if number <= CHECKED_ROWS:
+            first = self._writers.setdefault(path, number)
+        else:
+            first = self._writers.get(path) or (0 if self._is_repeat(path) else number)
         if first != number and not path.startswith("/dev/"):
+            tasks = f"tasks {first} and {number}" if first else f"task {number} and an earlier one"
             raise BadInput(
-                f"tasks {first} and {number} would both write {path}, and one's work would be lost",
+                f"{tasks} would both write {path}, and one's work would be lost",
                 hint="give each its own name, as with {} or {#} in --output",
             )
-        if number <= CHECKED_ROWS:
-            self._writers[path] = first
+
+    def _is_repeat(self, path: str) -> bool:
+        digest = hashlib.blake2b(os.fsencode(path), digest_size=12).digest()
+        if digest[2:] in (seen := self._later[digest[:2]]):
+            return True
+        seen += digest[2:]
+        return False
 
 
 class MentionedFiles:
