@@ -92,6 +92,7 @@ def test_undeclared_files_come_back_through_a_relay(processes):
     processes.workyard("worker", "top", "--relay")
     processes.workyard("worker", "top-relay", "--cores", "1")
     assert run.wait(60) == 0
+    assert "kept top: it holds files" in workyard("clean").stdout
     assert [path.read_text() for path in Path(".workyard/top/undeclared").rglob("log")] == ["a\n"]
 
 
