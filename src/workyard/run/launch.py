@@ -31,6 +31,7 @@ from workyard.run.printing import Printer
 from workyard.run.report import DryReport, RunReport
 from workyard.run.sources import rows_of
 from workyard.run.tasks import TaskMaker, read_options
+from workyard.system.collector import collect_seldom
 from workyard.wire.requests import Admit
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ class PoolFlags:
 
 def launch(wanted: TaskFlags, where: PoolFlags, options: dict[str, Any]) -> int:
     _check(wanted, where)
+    collect_seldom()
     plan = RunPlan(wanted)
     checked, pacing = read_options(plan, options), policy_for(wanted.halt, wanted.delay, plan.total)
     if not plan.needs.by_row("resources"):

@@ -152,7 +152,7 @@ class Form:
             alone = {0}
             for word in varying:
                 texts, start = word.texts(rows), os.path.join(self._here, word.filled(rows[0])[0], b"")
-                odd = {at for at, text in enumerate(texts) if text[:1] in b"/." or text[-1:] in b"/."}
+                odd = {at for at, text in enumerate(texts) if not text or text.strip(b"/.") != text}
                 odd = {at for at in odd if self._may_be_no_data(start, texts[at])}
                 kept = [text for at, text in enumerate(texts) if at not in odd] if odd else texts
                 sets += [Named(b"\0".join([start, *kept]), Use.FILES)] if kept else []
