@@ -68,34 +68,6 @@ def test_run_names_the_place_of_a_failed_tasks_outputs():
     assert sorted(path.read_text() for path in everything.rglob("log")) == ["a\n", "b\n"]
 
 
-def test_files_that_a_task_does_not_declare_are_kept_apart(yard, capfd):
-    def fit():
-        Path("model").touch()
-        Path("fit.log").write_text("converged")
-
-    yard.command("mkdir empty; cp in clean", inputs={"in": b"1"}, outputs=["clean"]).result(60)
-    assert os.listdir() == ["clean"]
-    command, inputs = "mkdir d; seq 50000 > d/index; echo 2 > edited; touch out", {"in": b"1", "edited": b"1"}
-    yard.command(command, inputs=inputs, outputs=["out"]).result(60)
-    yard.options(outputs=["model"]).submit(fit).result(60)
-    failed = yard.command("echo why > log; false", outputs=["never"])
-
-    assert (kept_by(failed) / "log").read_text() == "why\n"
-    kept = {path.name: path.read_text() for path in Path(".workyard-undeclared").rglob("*") if path.is_file()}
-    assert (kept.pop("index")[-6:], kept) == ("50000\n", {"edited": "2\n", "fit.log": "converged"})
-    assert capfd.readouterr().err.count(".workyard-undeclared") == 1
-
-
-def test_undeclared_files_come_back_through_a_relay(processes):
-    command = "echo {} > log; touch out"
-    run = processes.workyard("run", "--name", "top", "--output", "out={}", command, ":::", "a")
-    processes.workyard("worker", "top", "--relay")
-    processes.workyard("worker", "top-relay", "--cores", "1")
-    assert run.wait(60) == 0
-    assert "kept top: it holds files" in workyard("clean").stdout
-    assert [path.read_text() for path in Path(".workyard/top/undeclared").rglob("log")] == ["a\n"]
-
-
 def test_a_directory_and_a_file_inside_it_may_both_be_listed(yard):
     outputs = {"d": "d", "d/a": "d/a", "log": "d/logs/log"}
     for word in ("one", "two"):

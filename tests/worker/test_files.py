@@ -50,13 +50,7 @@ def test_a_missing_output_is_named_and_the_others_are_sent(rig):
     detail = rig.command("echo 1 > a; echo 2 > B; echo 3 > log", outputs=outputs)
     assert (detail.outcome, detail.summary) == (Outcome.OUTPUT_MISSING, "ended without writing 'b'")
     assert "held 'B', 'a', 'log'" in detail.message
-    assert [[entry.data for entry in sent] for sent in detail.outputs] == [
-        [b"1\n"],
-        [],
-        [b"3\n"],
-        [],
-        [b"", b"2\n"],
-    ]
+    assert [[entry.data for entry in sent] for sent in detail.outputs] == [[b"1\n"], [], [b"3\n"], []]
 
     for ending in ("exit 1", "sleep 60"):
         detail = rig.command(f"touch a b log; {ending}", outputs=outputs, timeout_s=1.0)

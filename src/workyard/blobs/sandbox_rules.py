@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from workyard.model.errors import BadInput
-from workyard.model.task import Extra, Input, Output, Place, Spec, Task
+from workyard.model.task import Input, Output, Place, Spec, Task
 from workyard.model.units import show_path
 from workyard.system.trees import is_confined
 
@@ -42,8 +42,3 @@ def source_key(file: Input, task: Task, era: int) -> bytes:
 def is_strict(spec: Spec, task: Task) -> bool:
     """Whether new files fail the task."""
     return spec.place is Place.AUTO and (task.extra is None or task.extra.outputs is None)
-
-
-def returns_unlisted(spec: Spec, extra: Extra | None) -> bool:
-    """Whether the files that it makes or changes besides its outputs come back too."""
-    return spec.mirrors_origin or (spec.place is Place.AUTO and bool(extra and extra.outputs))

@@ -279,7 +279,7 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     directories: list[bytes] = []
     """To be made in the sandbox. The manager fills this in for `Spec.mirrors_origin`."""
     unlisted_to: bytes = b""
-    """Where a relay holds the files that return without being outputs."""
+    """Where a relay holds the files that return under `Spec.mirrors_origin` without being outputs."""
     checkpoint: Blob | None = None
     """What the attempt goes on from. The manager fills this in."""
     key: str | None = None

@@ -40,10 +40,6 @@ def reason_to_keep(directory: RunDirectory, older_than_s: float, unfinished_too:
         return "it is recent"
     if not unfinished_too and not directory.is_complete():
         return "it can be resumed (name it, or give --all)"
-    # See `KeptFiles.of`. These may be a success's only copies.
-    for kind in () if unfinished_too else ("undeclared", "unplaced"):
-        if (directory.path / kind).is_dir():
-            return f"it holds files that its tasks made, in {kind}/ (name it, or give --all)"
     return ""
 
 

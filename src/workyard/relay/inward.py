@@ -7,7 +7,6 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from workyard.blobs.publish import counts_direct_writes
-from workyard.blobs.sandbox_rules import returns_unlisted
 from workyard.model.offer import Offer
 from workyard.model.resources import POSITIONAL, Allocation, Request, Resources, combine
 from workyard.model.survey import Finding, Survey, differences
@@ -55,7 +54,7 @@ def extra_for(spec: Spec, extra: Extra, directory: bytes) -> Extra:
         extra,
         inputs=inputs and [_input(given) for given in inputs],
         outputs=outputs and [_output(spec, one, b"%s/%d" % (directory, n)) for n, one in enumerate(outputs)],
-        unlisted_to=directory + b"/unlisted" if returns_unlisted(spec, extra) else b"",
+        unlisted_to=directory + b"/unlisted" if spec.mirrors_origin else b"",
         watched=[],
         not_before=0.0,
         deadline=None,

@@ -14,7 +14,6 @@ from collections.abc import Iterator, Mapping
 from workyard.blobs import archive, publish
 from workyard.blobs.bulk_messages import Sealed
 from workyard.blobs.digests import DigestCache, Digests, mark_of
-from workyard.blobs.sandbox_rules import returns_unlisted
 from workyard.blobs.store import BlobStore
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move
@@ -59,8 +58,6 @@ class AttemptOutputs:
         self.began = time.monotonic()
         self.stamps: list[Stamp] = []
         self.wrote_directly = b""
-        self.undeclared_in = b""
-        """Where a success's files are kept that are no outputs."""
         self.no_room: OSError | None = None
         self.notices: list[str] = []
         self.may_block = False
@@ -72,7 +69,7 @@ class AttemptOutputs:
         sent = result.detail.outputs if result.detail else []
         self._unlisted = len(self._outputs)
         """Files that are not outputs come under this index, after the outputs."""
-        most = self._unlisted + returns_unlisted(spec, task.extra)
+        most = self._unlisted + spec.mirrors_origin
         self._sent = {index: entries for index, entries in enumerate(sent[:most]) if entries}
         self._outer = self._find_nested() if len(self._sent) > 1 and not spec.merge_outputs else {}
         """For an output inside another, which is replaced as a whole, the index of the outer one."""
@@ -209,7 +206,7 @@ class AttemptOutputs:
 
     def _publish(self, succeeded: bool) -> None:
         spec, drafts, outputs = self.spec, self._drafts, self._outputs
-        if unlisted_to := self._extra.unlisted_to:
+        if spec.mirrors_origin and (unlisted_to := self._extra.unlisted_to):
             publish.clear([unlisted_to])  # An earlier attempt's.
             if self._unlisted in drafts:
                 move(drafts.pop(self._unlisted), unlisted_to)
@@ -228,10 +225,6 @@ class AttemptOutputs:
             self._digests.pop(outer, None)
         if succeeded and spec.mirrors_origin and spec.made_in:
             self._merge_with_origin(places)
-        elif succeeded and spec.keeps_failed and self._unlisted in drafts:
-            move(drafts[self._unlisted], kept_in := self._kept.of(spec, self.result, b"undeclared"))
-            self.undeclared_in = kept_in
-            del drafts[self._unlisted]
         for index, place in places.items():
             merge = spec.merge_outputs or outputs[index].shallow
             if kept := publish.publish(drafts[index], place, merge=merge):

@@ -26,7 +26,7 @@ from workyard.manager.run.storage_failures import MOST_IN_A_ROW, StorageFailures
 from workyard.model.data import EntryKind, Stamp
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Outcome, Result, blobs_of
-from workyard.model.task import SESSION_SHIFT, Task
+from workyard.model.task import Task
 from workyard.model.units import show_path
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.tasks import early_starts
@@ -302,12 +302,6 @@ class ResultReceiver:
                 f"a task wrote {show_path(delivery.wrote_directly)} straight to its destination instead of "
                 "its own directory. That counts as a success, here and from now on.",
                 topic="direct writes",
-            )
-        if kept_in := delivery.undeclared_in:
-            self._log.notice_once(
-                f"a task wrote files that it does not declare as outputs. They are in {show_path(kept_in)}, "
-                "and those of other tasks go beside that. Have a task delete its scratch files.",
-                topic=f"undeclared files {delivery.result.id >> SESSION_SHIFT}",
             )
         for notice in delivery.notices:
             self._log.notice(notice)

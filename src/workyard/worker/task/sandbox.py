@@ -13,7 +13,7 @@ import stat
 import time
 from collections.abc import Sequence
 
-from workyard.blobs.sandbox_rules import is_strict, returns_unlisted, source_key, staged_inputs
+from workyard.blobs.sandbox_rules import is_strict, source_key, staged_inputs
 from workyard.model.data import Blob, TreeEntry
 from workyard.model.errors import WorkyardError
 from workyard.model.reports import (
@@ -109,7 +109,7 @@ class Sandbox:
         if task.extra:
             self._prepare_outputs(spec, task.extra)
         self._staged = {}
-        if task.extra and (returns_unlisted(spec, task.extra) or is_strict(spec, task)):
+        if task.extra and (spec.mirrors_origin or is_strict(spec, task)):
             self._staged = self._backdate()
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
@@ -165,7 +165,7 @@ class Sandbox:
             staged = self._staged or {}
             untouched = {name for name, status in present if staged.get(name) == _mark(status)}
             refuse_leftovers(result, _files(present), untouched)
-        if returns_unlisted(spec, task.extra) and (unlisted := self._unlisted(spec, task, present, result)):
+        if spec.mirrors_origin and (unlisted := self._unlisted(task, present, result)):
             self._mend_links(unlisted)
             detail = detail_of(result)
             detail.outputs = [*detail.outputs, self._pack_or_fail(result, b".", children, unlisted)]
@@ -255,7 +255,7 @@ class Sandbox:
                     # An input directory has brought the old output, which must not pass for a new one.
                     disk.remove(self._make_parent(output.name))
 
-    def _unlisted(self, spec: Spec, task: Task, present: list[Member], result: Result) -> list[Member]:
+    def _unlisted(self, task: Task, present: list[Member], result: Result) -> list[Member]:
         """What the task made or changed besides its outputs, with the directories that lead there."""
         listed = {output.name for output in (task.extra and task.extra.outputs) or ()} | {_RUNS}
         if self._staged is None:
@@ -265,7 +265,7 @@ class Sandbox:
             if name in listed or staged.get(name) == _mark(status):
                 continue
             if stat.S_ISDIR(status.st_mode):
-                is_new = spec.mirrors_origin and name not in staged and result.outcome is Outcome.SUCCESS
+                is_new = name not in staged and result.outcome is Outcome.SUCCESS
             else:
                 is_new = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
             if is_new and listed.isdisjoint(ancestors(name)) and b"__pycache__" not in name.split(b"/"):

@@ -11,6 +11,7 @@ from workyard.model.reports import describe, detail_of, say_kept_in
 from workyard.model.result import Result
 from workyard.model.task import Output, Spec, show_id
 
+_WITHOUT_JOURNAL = b".workyard-failed"
 _REMEMBERED = 10_000
 
 
@@ -29,7 +30,7 @@ class KeptFiles:
         if above := os.path.dirname(spec.made_in) or self._journal_in:
             root = os.path.join(above, kind)
         else:
-            root = os.path.join(spec.origin.path if spec.origin else os.getcwdb(), b".workyard-" + kind)
+            root = os.path.join(spec.origin.path if spec.origin else os.getcwdb(), _WITHOUT_JOURNAL)
         return b"%s/%s/task-%s-attempt-%d" % (root, self._run, show_id(result.id).encode(), result.attempt)
 
     def keep_failed(
