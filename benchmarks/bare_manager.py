@@ -105,11 +105,12 @@ class BareManager:
             if kind == b"dir":
                 os.mkdir(path)
                 continue
-            with open(path, "wb", buffering=0) as file:
-                for left in range(int(size), 0, -_PIECE_BYTES):
-                    piece = self._buffer[: min(left, _PIECE_BYTES)]
-                    self._reader.readinto(piece)
-                    file.write(piece)
+            file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            for left in range(int(size), 0, -_PIECE_BYTES):
+                piece = self._buffer[: min(left, _PIECE_BYTES)]
+                self._reader.readinto(piece)
+                os.write(file, piece)
+            os.close(file)
 
     def _ask(self, order, kinds):
         self._writer.write(order)
