@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import peers, report, table
-from benchmarks.harness import Row, Trial, all_rows
+from benchmarks.harness import SUBJECT, Row, Trial, all_rows
 from benchmarks.trial import TrialFailed, measure
 
 
@@ -57,8 +57,8 @@ def run_row(row: Row, args: argparse.Namespace) -> report.Result:
     samples: dict[str, list[float]] = {
         name: [] for name in (*row.systems, *row.references) if name in args.only
     }
-    for _ in range(args.repeat):
-        for system in list(samples):
+    for turn in range(args.repeat):
+        for system in _contenders(row, samples) if turn else list(samples):
             try:
                 trial = Trial(system, args.quick, args.cores, args.peers.resolve(), batch_s)
                 samples[system].append(measure(row, trial, args.verbose))
@@ -68,6 +68,13 @@ def run_row(row: Row, args: argparse.Namespace) -> report.Result:
                 del samples[system]
     result.figures = {system: statistics.median(values) for system, values in samples.items() if values}
     return result
+
+
+def _contenders(row: Row, samples: dict[str, list[float]]) -> list[str]:
+    """Those that get another turn: Workyard, and the peers that are so far within a fifth of the best."""
+    figures = {name: statistics.median(samples[name]) for name in row.systems if name in samples}
+    speeds = {name: 1 / it if row.lower_is_better else it for name, it in figures.items() if name != SUBJECT}
+    return [name for name in figures if name == SUBJECT or speeds[name] >= 0.8 * max(speeds.values())]
 
 
 def main() -> int:
