@@ -200,6 +200,14 @@ def test_standard_streams_are_restored(capsys):
     assert capsys.readouterr() == ("kept\nhello\nchild\n" * 3 + "hello\nchild\n" * 4, "")
 
 
+def test_a_subprocess_cannot_leave_the_streams_non_blocking_for_later_calls():
+    unblock = [sys.executable, "-c", "import os; os.set_blocking(1, False); os.set_blocking(2, False)"]
+    with workyard.Executor(local_cores=1) as yard:
+        first = yard.submit(lambda: subprocess.check_call(unblock) or os.getpid()).result(60)
+        later = yard.submit(lambda: (os.getpid(), os.get_blocking(1), os.get_blocking(2))).result(60)
+    assert later == (first, True, True)
+
+
 def test_reopening_a_standard_stream_erases_nothing(capsys, caplog):
     def talk():
         print("first")

@@ -96,6 +96,9 @@ class StandardStreams:
             del stream
             sys.stdin, sys.stdout, sys.stderr = self.stdin, self.stdout, self.stderr
         self._restore_descriptors()
+        # A subprocess shares this flag, and Node.js or ssh may leave it off. A full pipe then loses text.
+        os.set_blocking(1, True)
+        os.set_blocking(2, True)
 
     def empty_pipes(self) -> None:
         """The files then have all that was printed so far."""
