@@ -140,6 +140,8 @@ EXCUSED = [
     "cmp fail die | cat",
     "if seq 3 | ./fail; then :; fi",
     "if yes | grep -q y; then :; else exit 1; fi",
+    "if ls missing 2>&1 | grep -iq missing; then :; else exit 1; fi",
+    "ls missing 2>&1 | grep missing > /dev/null || exit 1",
     "./ignores-sigpipe | head -1 || exit 1",
     "seq 3 | grep x | cat || exit 1",
     "(cd . && grep y fail) | cat || exit 1",
@@ -184,6 +186,7 @@ def test_a_test_of_a_pipeline_does_not_hide_a_failure_that_it_cannot_see(rig):
         "set -eu; seq 3 | ./fail | cat || { echo broke; exit 1; }",
         "if ! ./fail | cat; then exit 1; fi",
         "if ./fail | cat; then :; fi",
+        "echo x | ./fail | grep -c '^' - fail > count 2> /dev/null || exit 1",
         "{ ./fail | cat; echo on; } || exit 1",
         "for n in 1 2; do ./fail | test $n = 1 || echo no; done",
     ]

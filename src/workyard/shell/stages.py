@@ -15,7 +15,8 @@ Status 1 of `grep` is excused too. But the 1 of `grep x < missing` is the shell'
 
 A test, as in `a | b || exit 1`, sees only the status of `b`. If `b` failed, the command deals with that. If
 not, a failure of `a` would go unseen. So there a watcher only exits with its verdict, and the check after the
-pipeline reports it if `b` succeeded. That takes bash's PIPESTATUS.
+pipeline reports it if `b` succeeded. That takes bash's PIPESTATUS. But `if a | grep -q x` only asks whether
+`a` printed something. A yes holds however `a` ends, and whether `grep` has left by then is a race.
 """
 
 import os
@@ -35,6 +36,7 @@ _SHOWS_THE_SHELL = ("jobs", "trap")
 _LOOPS = ("for", "while", "until", "select")
 _START = attrgetter("start")
 _LABEL_LENGTH = 80
+_is_quiet_option = re.compile(r"--quiet|--silent|-[A-Za-z]*q[A-Za-z]*").fullmatch
 _sends_signal = re.compile(r"(?:^|[\s;&|(/])p?kill(?:all)?(?:$|\s)").search
 
 # A pipe with no reader counts as ready to be read. Only bash can ask that, so other shells try to write.
@@ -143,6 +145,8 @@ class _Writer:
         if "PIPESTATUS" in self._text or "pipefail" in self._text:
             return
         *firsts, last = pipeline.stages
+        if _only_asks(last.command):
+            return
         verdicts = ""
         for place, stage in enumerate(firsts):
             if self._watch_stage(stage, "_wy_judge"):
@@ -201,6 +205,14 @@ class _Writer:
     def _enclose(self, start: int, end: int, opener: str, closer: str) -> None:
         self._openers.setdefault(start, []).append(opener)
         self._closers.setdefault(end, []).append(closer)
+
+
+def _only_asks(command: Command) -> bool:
+    """Whether it is a `grep` whose matches go nowhere."""
+    return _program(command).endswith("grep") and (
+        any(_is_quiet_option(word.text) for word in command.words)
+        or any(one.descriptor in ("", "1") and one.target.text == os.devnull for one in command.redirections)
+    )
 
 
 def _program(command: Command) -> str:
