@@ -1,4 +1,5 @@
 import concurrent.futures as standard
+import contextlib
 import functools
 import itertools
 import operator
@@ -122,6 +123,11 @@ def changed_item():
     return [shared] * LONG, lambda: shared.append(2), "the input of map changed"
 
 
+def changed_repeated():
+    shared = [1]
+    return itertools.repeat(shared), lambda: shared.append(2), "the input of map changed"
+
+
 def changed_array():
     array = numpy.ones(LONG)
     return array, lambda: array.fill(2), "the input of map changed"
@@ -156,13 +162,29 @@ def stalled():
 
 def test_input_that_changes_before_it_is_read_raises(stalled):
     cases = (rebound_cell, rebound_global, changed_class_attribute, changed_item, changed_array)
-    for case in (*cases, changed_argument, slow_and_short):
+    for case in (*cases, changed_repeated, changed_argument, slow_and_short):
         items, change, words = case()
         results = stalled.map(str, items)
         change()
         with pytest.raises(workyard.BadInput, match=words):
-            results._feeder.check(thorough=True)
+            results._feeder.items.check(LONG) if type(items) is list else next(results)
         results.close()
+
+
+def test_an_item_may_change_once_its_result_is_taken_and_no_result_comes_of_an_earlier_change():
+    rows = [{"x": number} for number in range(20_000)]
+    with workyard.Executor(local_cores=1) as yard:
+        doubles = yard.map(lambda row, factor: factor * row["x"], rows, itertools.repeat(2))
+        for row, double in zip(rows, doubles, strict=True):
+            row["x"] = double
+        assert [row["x"] for row in rows] == list(range(0, 40_000, 2))
+
+        results, taken = yard.map(lambda row: row["x"], rows), []
+        for row in rows:
+            row["x"] = -1
+        with contextlib.suppress(workyard.BadInput):
+            taken.extend(results)
+        assert taken == list(range(0, 2 * len(taken), 2))
 
 
 def test_a_change_in_a_very_large_value_is_noticed_unless_it_maps_a_file(monkeypatch):
@@ -174,7 +196,7 @@ def test_a_change_in_a_very_large_value_is_noticed_unless_it_maps_a_file(monkeyp
         with pytest.raises(workyard.BadInput):
             watch.check(thorough=True)
     mapped = numpy.memmap("file", mode="w+", shape=1000)
-    assert [map_watch._digest(one, print) for one in (mapped, numpy.asarray(mapped))] == [None, None]
+    assert [map_watch._Digester().digest(one) for one in (mapped, numpy.asarray(mapped))] == [None, None]
 
 
 def test_loop_variable_gives_the_right_items_or_an_error(yard):

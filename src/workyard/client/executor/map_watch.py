@@ -15,6 +15,8 @@ change is let pass.
 A value that cannot be pickled, such as a queue or an event, is how threads are meant to talk, so only
 its replacement counts. The same goes for one with over _MOST_BYTES of arrays that pickling would have to
 copy, or read from a file.
+
+With lists it is known which items are unread, so `ItemWatch` looks at those alone.
 """
 
 import contextlib
@@ -27,6 +29,7 @@ import sys
 import threading
 import time
 import types
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Literal
 
@@ -41,6 +44,7 @@ _REST_PER_CHECK = 20
 """So that checks take a twentieth of the time."""
 _CHEAP_S = 50e-6
 """A value whose digest takes less is never left out of a check."""
+_PIECE_ITEMS = 256
 _ABSENT = object()
 _FOLLOWED = (types.FunctionType, types.ModuleType, type, property, classmethod, staticmethod, Iterator)
 
@@ -50,12 +54,23 @@ Who = Literal["program", "input"]
 class _Digester(pickle.Pickler):
     """It gives each definition and iterator within a value to `follow`, and counts only its identity."""
 
-    def __init__(self, follow: Callable[[Any], None]) -> None:
-        self.hasher, self._follow, self._room = blake3(), follow, _MOST_BYTES
+    def __init__(self, follow: Callable[[Any], None] = lambda _: None) -> None:
+        self._hasher, self._follow, self._room = blake3(), follow, _MOST_BYTES
         super().__init__(self, 5, buffer_callback=lambda buffer: self.write(buffer.raw()))
 
     def write(self, chunk: Any) -> None:
-        self.hasher.update(chunk)
+        self._hasher.update(chunk)
+
+    def digest(self, value: Any) -> bytes | None:
+        """All the values of one digester share its _MOST_BYTES."""
+        try:
+            self.dump(value)
+            return self._hasher.digest()
+        except Exception:
+            return None
+        finally:
+            self.clear_memo()
+            self._hasher.reset()
 
     def reducer_override(self, item: Any) -> Any:
         if item is int:
@@ -106,18 +121,9 @@ class _Watched:
 
     def _take_digest(self, value: Any, follow: Callable[[Any], None]) -> None:
         began = time.thread_time()
-        self._value, self._digest = value, _digest(value, follow)
+        self._value, self._digest = value, _Digester(follow).digest(value)
         cost_s = time.thread_time() - began
         self.due = time.monotonic() + _REST_PER_CHECK * cost_s if cost_s > _CHEAP_S else 0.0
-
-
-def _digest(value: Any, follow: Callable[[Any], None]) -> bytes | None:
-    digester = _Digester(follow)
-    try:
-        digester.dump(value)
-    except Exception:
-        return None
-    return digester.hasher.digest()
 
 
 def _steps(code: types.CodeType) -> Iterator[dis.Instruction]:
@@ -167,7 +173,7 @@ class _Search:
             self.found[key] = _Watched(name, read, self._waiting.append)
 
     def _watch_object(self, name: str, item: Any) -> None:
-        if not (type(item) in (*ATOMS, range) or (type(item) is tuple and ATOMS.issuperset(map(type, item)))):
+        if not _is_constant(item):
             self._watch(id(item), name, lambda: item)
 
     def _visit(self, item: Any) -> None:
@@ -225,6 +231,10 @@ class _Search:
             ]
 
 
+def _is_constant(item: Any) -> bool:
+    return type(item) in (*ATOMS, range) or (type(item) is tuple and ATOMS.issuperset(map(type, item)))
+
+
 def _is_own_class(cls: type) -> bool:
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return cls.__module__ == "__main__" or bool(file and is_own_path(file))
@@ -265,8 +275,55 @@ class InputWatch:
         if "program" not in watched.ran:
             watched.is_changed_by_input = True
         elif not ("input" in watched.ran and watched.is_changed_by_input):
-            what = f"{watched.name!r}, which the input of map uses," if watched.name else "the input of map"
-            self._error = BadInput(
-                f"{what} changed before all of the input had been read",
-                hint="give map a list of items that stay as they are, or buffersize=N to read them late",
-            )
+            self._error = _changed(watched.name)
+
+
+class ItemWatch:
+    """Checks the items of lists once, a piece at a time, as they are read. After that they may change.
+
+    It is made while the program waits in `map`, when the first `read` items fill the window.
+    """
+
+    def __init__(self, sequences: list[tuple[Any, ...]], read: int) -> None:
+        self.checked = read
+        self.followed: list[Any] = []
+        """The definitions and iterators among the items, for an `InputWatch`."""
+        self._sequences = [each for each in sequences if not _is_constant(each)]
+        self._lock = threading.Lock()
+        self._pieces: deque[tuple[int, bytes | None]] = deque()
+        """The end and the digest of each. The first starts at `checked`."""
+        digester, size = _Digester(self.followed.append), max(1, min(_PIECE_ITEMS, read // 2))
+        count = min(map(len, sequences)) if self._sequences else 0
+        for start in range(read, count, size):
+            end = min(start + size, count)
+            self._pieces.append((end, digester.digest(self._between(start, end))))
+        self.due = 0
+        """How many will have been read at the end of the first piece."""
+
+    def check(self, read: int) -> None:
+        """Raises if any of the first `read` items has changed since `map`."""
+        with self._lock:
+            while self._pieces and self.checked < read:
+                end, digest = self._pieces[0]
+                rest = [(end, digest and _Digester().digest(self._between(read, end)))] if read < end else []
+                if digest and digest != _Digester().digest(self._between(self.checked, end)):
+                    raise _changed("")
+                self._pieces.popleft()
+                self._pieces.extendleft(rest)
+                self.checked = min(read, end)
+            if self._pieces:
+                self.due = self._pieces[0][0]
+            else:
+                self.checked = self.due = sys.maxsize
+                self._sequences = []
+
+    def _between(self, start: int, end: int) -> list[tuple[Any, ...]]:
+        return [each[start:end] for each in self._sequences]
+
+
+def _changed(name: str) -> BadInput:
+    what = f"{name!r}, which the input of map uses," if name else "the input of map"
+    return BadInput(
+        f"{what} changed before all of the input had been read",
+        hint="give map a list of items that stay as they are, or buffersize=N to read them late",
+    )

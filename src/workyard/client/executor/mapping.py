@@ -12,10 +12,11 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError, TimeoutError
+from itertools import repeat
 from typing import Any
 
 from workyard.client.executor.futures_table import FEEDER_NAME, FuturesTable
-from workyard.client.executor.map_watch import InputWatch, Who
+from workyard.client.executor.map_watch import InputWatch, ItemWatch, Who
 from workyard.client.future import Future, Value
 from workyard.client.session.window import STATUS_S, Window
 from workyard.client.submission.calling import MapCalls
@@ -55,11 +56,12 @@ class Feeder:
         # A copy is cheap, and the caller may go on to change a list.
         inputs = [tuple(each) if type(each) in (list, dict, set) else each for each in inputs]
         self._inputs = [iter(each) for each in inputs]
-        self._sequences = inputs if all(type(each) in (tuple, range) for each in inputs) else None
+        self._sequences = inputs if all(type(each) in (tuple, range, repeat) for each in inputs) else None
         """The inputs, if reading them runs no code."""
         self.submitted = self.checked = 0
         """Counts of calls. The result of one that is not checked may come of a changed input."""
         self._watch: InputWatch | None = None
+        self.items: ItemWatch | None = None
 
     def start(self) -> None:
         """An input that flows is read before this returns, up to a window, as the standard `map` would."""
@@ -71,8 +73,12 @@ class Feeder:
         while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
             before = self.submitted
         if self._sequences and not (self.ended or self._window.fixed):
-            self._watch = InputWatch([iter(each[self.submitted :]) for each in self._sequences])
-        self.check(thorough=self._sequences is None, starts="program")
+            self.items = ItemWatch([it for it in self._sequences if type(it) is tuple], self.submitted)
+            self.items.check(self.submitted)
+            self._watch = InputWatch(
+                self.items.followed + [it for it in self._sequences if type(it) is repeat]
+            )
+        self.check(thorough=True, starts="program")
         self._sequences = None
 
     def check(self, thorough: bool = False, starts: Who | None = None, stops: Who | None = None) -> None:
@@ -135,6 +141,8 @@ class Feeder:
                     self.submitted += 1
                     self.unread.append(enter(handle))
                     self._in_flight[handle.id] = size
+                if self.items and self.submitted >= self.items.due:
+                    self.items.check(self.submitted)
                 if not self.wanted.is_set():
                     self.wanted.set()
                 room -= 1
@@ -160,6 +168,8 @@ class Feeder:
         try:
             if not self.closed:
                 self.check(thorough=True)
+                if self.items:
+                    self.items.check(self.submitted)
             self._watch = None
         except BadInput as error:
             self.error = error
@@ -222,7 +232,9 @@ class MapResults(Iterator[Value]):
                 feeder.make_room()
             if future is not None:
                 self._taken += 1
-                if self._taken > feeder.checked:
+                if feeder.items and self._taken > feeder.items.checked:
+                    feeder.items.check(feeder.submitted)
+                if self._taken > feeder.checked or not self._is_checked:
                     feeder.check(thorough=not self._is_checked)
                     self._is_checked = True
                 return future.result(self._deadline and self._deadline - time.monotonic())
