@@ -114,6 +114,7 @@ def test_a_call_that_looks_in_a_directory_that_it_cannot_see_fails(worker, hidde
         lambda: list(os.walk(".")),
         lambda: os.path.exists("a.csv"),
         lambda: os.access("../a.csv", os.R_OK),
+        lambda access=os.access: access("a.csv", os.R_OK),
         lambda: Path("a.csv").is_file(),
         lambda: (Path.cwd() / "data").exists(),
         os.listdir,

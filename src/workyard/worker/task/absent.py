@@ -9,6 +9,7 @@ Python reports opening and listing to audit hooks, but not `stat` and `access`, 
 
 import functools
 import os
+import posix
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -178,7 +179,8 @@ def _install() -> None:
     sys.addaudithook(_on_event)
     # Some versions of these modules keep the functions in classes of their own.
     modules = [sys.modules[name] for name in ("glob", "pathlib") if name in sys.modules]
-    holders = [os, *(kind for module in modules for kind in vars(module).values() if isinstance(kind, type))]
+    kinds = [kind for module in modules for kind in vars(module).values() if isinstance(kind, type)]
+    holders = [os, posix, *kinds]  # A pickle of `os.stat` names `posix`.
     for function in (os.stat, os.lstat, os.access):
         wrapped = _Looking(function)
         for holder in holders:
