@@ -169,7 +169,9 @@ def test_a_failed_call_is_shown_with_its_small_arguments_beside_large_ones(cli):
 
 def test_a_task_that_was_not_run_is_nowhere_called_failed(cli, dashboard, page):
     with workyard.Executor("chain", local_cores=1) as yard:
-        yard.submit(abs, yard.command("exit 3", category="first"))
+        yard.submit(abs, yard.command("until [ -e go ]; do sleep 0.01; done; exit 3", category="first"))
+        yard.status()  # The manager has both tasks by now.
+        Path("go").touch()
     assert [row["id"] for row in cli("status", "chain", "--state", "failed", "--json")] == ["1"]
     assert [row["id"] for row in cli("status", "chain", "--state", "not_run", "--json")] == ["2"]
     assert "Task 2: not run" in cli("explain", "chain", 2)
