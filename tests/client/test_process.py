@@ -55,6 +55,7 @@ def test_the_umask_is_that_of_each_submit(yard):
         for mask in (0o022, 0o022, 0o077, 0o007):
             os.umask(mask)
             assert yard.submit(mode_of_new, os.path.abspath(f"file{mask}")).result() == 0o777 - mask
+            assert yard.command("umask").result().stdout == f"{mask:04o}\n"
             assert os.umask(mask) == mask
     finally:
         os.umask(before)

@@ -106,6 +106,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Variables of the submitter's, laid over the worker's. Unlike `env`, no part of a task's identity."""
     program_env: bytes = b""
     """See `system.environment`. Only the user's own workers that see the origin are sent it."""
+    umask: int | None = None
+    """The program's, for commands. It holds only where `program_env` does."""
     withheld_env: tuple[bytes, ...] = ()
     """What other workers are sent instead: the names alone."""
     env_file: str = ""

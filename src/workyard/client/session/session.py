@@ -33,6 +33,7 @@ from workyard.model.result import Outcome, Result, failure
 from workyard.model.settings import ManagerSettings
 from workyard.model.status import RunInfo, Snapshot, TaskStatus
 from workyard.model.task import SESSION_SHIFT, Extra, Origin, Parent, Spec, Task
+from workyard.system.umask import current_umask
 from workyard.wire import messages
 from workyard.wire.requests import Admit, AwaitStopped, Detach, Follow, GetStatus, ListTasks, Query
 
@@ -145,6 +146,8 @@ class Session:
         """A copy with an id of its own. Make one for each kind of task, not for each task."""
         spec = msgspec.structs.replace(template, id=next(self._spec_ids), **changes)
         self._saves_work |= bool(spec.grace_s or spec.checkpoint)
+        if spec.program_env:
+            spec.umask = current_umask()
         if spec.function and spec.origin and spec.check_versions and not self.run.private:
             spec.versions = self._surroundings.versions(spec.libraries)
         return spec

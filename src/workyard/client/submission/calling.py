@@ -30,6 +30,7 @@ from workyard.pickling.generators.sending import Series
 from workyard.pickling.loading import ATOMS, Keep
 from workyard.snapshot.arguments import PickledArguments, Refer, dump_arguments
 from workyard.snapshot.closures import Own
+from workyard.system.umask import current_umask
 
 if TYPE_CHECKING:
     from workyard.client.submission.command_files import CommandFiles
@@ -172,8 +173,8 @@ class Caller:
 
     def command(self, line: bytes, options: TaskOptions) -> TaskHandle:
         program = program_of(line)
-        key = (options.shape, os.getcwdb(), self._session.environment(), program, options.command_place)
-        fields = {"place": options.command_place}
+        fields = {"place": (place := options.command_place)}
+        key = (options.shape, os.getcwdb(), self._session.environment(), program, place, current_umask())
         spec = self._command_specs.get(key) or self._new_spec(
             self._command_specs, key, options, program, fields
         )

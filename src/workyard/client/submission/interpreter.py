@@ -5,7 +5,6 @@ import os
 import re
 import sys
 import warnings
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -15,6 +14,7 @@ from workyard.pickling.interpreter import libraries, state
 from workyard.pickling.interpreter.libraries import Check
 from workyard.pickling.loading import describe
 from workyard.snapshot.fingerprints import fingerprint
+from workyard.system.umask import current_umask
 
 _int_digits = getattr(sys, "get_int_max_str_digits", type(None))
 _latest: tuple[list[Check], tuple[bytes, bytes]] = ([bool], (b"", b""))
@@ -53,7 +53,7 @@ def _watch() -> Check:
     kinds = {type(held()) for held in handlers[:]} - {logging.NullHandler, type(logging.lastResort)}
     can_be_given, named = bool(kinds) and not roots, list(root.manager.loggerDict.values())
     bare = [it.handlers for it in named if isinstance(it, logging.Logger) and not it.handlers]
-    mask = _umask()
+    mask = current_umask()
     return lambda: (
         len(modules) == count
         and sys.argv == arguments
@@ -61,7 +61,7 @@ def _watch() -> Check:
         and warnings.showwarning is show
         and sys.getrecursionlimit() == depth
         and _int_digits() == digits
-        and (mask is None or _is_umask(mask))
+        and current_umask() == mask
         and mark in cache
         and handlers[-1:] == made
         and root.handlers == roots
@@ -87,27 +87,12 @@ def _take(loaded: dict[str, libraries.Library]) -> tuple[bytes, bytes]:
         _loggers(),
         logging.root.manager.disable,
         {name: _pickle(name, values) for name, values in changed.items()},
-        _umask(),
+        current_umask(),
     )
     # A filter changes an answer only by raising, or by coming before one that would.
     deciding = filters[: max((at + 1 for at, one in enumerate(filters) if one.action == "error"), default=0)]
     counted = (changed, repr(deciding))
     return state.encode(taken), fingerprint(counted) if changed or deciding else b""
-
-
-def _umask() -> int | None:
-    # `os.umask` reads it only by setting it, which other threads would see.
-    try:
-        return int(Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2][:5], 8)
-    except (OSError, ValueError):
-        return None
-
-
-def _is_umask(expected: int) -> bool:
-    """Setting it is the quick way to read it, and changes nothing if it is as expected."""
-    if (found := os.umask(expected)) != expected:
-        os.umask(found)
-    return found == expected
 
 
 def _pattern(pattern: Any) -> Any:

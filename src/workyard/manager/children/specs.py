@@ -18,7 +18,7 @@ _CHOSEN = (
     *("retries", "retry_delay_s", "retry_on_loss", "ok_exit", "shell", "pipefail", "checkpoint"),
     "category_is_chosen",
 )
-_OF_ANY_CHILD = ("origin", "program_env", "inherited_env", "keeps_failed")
+_OF_ANY_CHILD = ("origin", "program_env", "umask", "inherited_env", "keeps_failed")
 _OF_A_CALL = (
     *("function", "code", "initializer", "initializer_at", "modules", "python", "interpreter"),
     *("check_versions", "versions"),

@@ -47,6 +47,8 @@ class CommandRunner(TaskRunner):
     def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
         super().__init__(workspace, number, began)
         self._base = dict(os.environb)
+        os.umask(own_umask := os.umask(0o077))
+        self._own_umask = own_umask
         self._variables: Variables = {}
         self._shell: Shell
         self._setting: object = None
@@ -76,6 +78,7 @@ class CommandRunner(TaskRunner):
             self._variables = task_environment(self._base, order, spec, self.workspace.root)
             self._variables |= self.checkpoint_variables(spec)
             self._shell = Shell(spec, self._variables)
+            os.umask(spec.umask if spec.program_env and spec.umask is not None else self._own_umask)
             os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
         if spec.checkpoint:
             return lambda task: self._execute_with_saves(task, spec, order)
