@@ -324,7 +324,7 @@ class FunctionRunner(TaskRunner):
         if variables != before:
             for name in before.keys() - variables.keys():
                 os.environb.pop(name, None)
-            os.environb.update(variables.items() - before.items())
+            os.environb.update(dict(variables.items() - before.items()))
             self._cwd_path = b""
             time.tzset()
         self._variables = variables

@@ -8,6 +8,8 @@ import contextlib
 import importlib
 import sys
 
+from workyard.system.environment import is_workers_own
+
 _OWN = ("workyard.system.mapped_file", "workyard.pickling.dumping")
 """What a slot imports for its first large argument, and its first result that is more than a number."""
 
@@ -16,6 +18,7 @@ def warm_up() -> None:
     """It changes no setting and draws no random number, so a failure costs only memory."""
     for name in _OWN:
         importlib.import_module(name)
+    is_workers_own(b"")  # It compiles a pattern, which would cost each slot half a megabyte.
     if pandas := sys.modules.get("pandas"):
         with contextlib.suppress(Exception):
             table = pandas.DataFrame({"a": [0.0]})[["a"]]
