@@ -67,10 +67,14 @@ def home_of(item: Any, name: str = "") -> Key | None:
     """A DataFrame's pickle names ten definitions, so a home that was found before is only confirmed."""
     if known := _found.get(id(item)):
         place, variable, module, table = known
-        is_there = table.get(variable) is item and sys.modules.get(place) is module
-        if is_there and getattr(item, "__module__", None) == place and not cloud.SENT_BY_VALUE:
-            if variable == (name or getattr(item, "__qualname__", "")):
-                return place, variable
+        if (
+            table.get(variable) is item
+            and sys.modules.get(place) is module
+            and getattr(item, "__module__", None) == place
+            and variable == (name or getattr(item, "__qualname__", ""))
+            and not cloud.SENT_BY_VALUE
+        ):
+            return place, variable
     if (home := _find_home(item, name)) and is_module(module := sys.modules[home[0]]):
         if len(_found) >= _HOMES_KEPT:
             _found.clear()
