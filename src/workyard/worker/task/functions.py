@@ -373,6 +373,12 @@ def _dump_value(value: object, keep: loading.Keep) -> tuple[bytes, list[Data]]:
     kind = type(value)
     if kind in loading.ATOMS and not ((kind is bytes or kind is str) and len(value) > INLINE_LIMIT // 4):  # type: ignore[arg-type]
         return pickle.dumps(value, 5), []
+    return _result_dumper()(value, keep)
+
+
+@functools.cache
+def _result_dumper() -> Callable[[object, loading.Keep], tuple[bytes, list[Data]]]:
+    """A slot whose results are all numbers is spared the import."""
     from workyard.pickling.dumping import ResultPickler, dump
 
-    return dump(value, keep, pickler=ResultPickler())
+    return lambda value, keep: dump(value, keep, pickler=ResultPickler())
