@@ -228,6 +228,16 @@ def test_many_commands_that_name_one_directory_do_not_each_scan_it(tmp_path):
     assert len(scans) < 100
 
 
+def test_a_word_that_names_both_a_file_and_a_program_counts_as_both(monkeypatch):
+    shell("mkdir bin; echo 'echo old' > bin/report; chmod +x bin/report")
+    monkeypatch.setenv("PATH", f"{os.getcwd()}/bin:{os.environ['PATH']}")
+    command = "nice report > report"
+    first = in_turn(command)
+    assert in_turn(command) == first
+    shell(f"{EDIT} bin/report")
+    assert in_turn(command) != first
+
+
 def test_a_rule_runs_again_for_a_script_or_file_that_it_does_not_list():
     Path("w.makeflow").write_text(
         "a1:\n\tmkdir -p logs; sh s1.sh > a1; echo a1 >> ran\n\n"

@@ -126,17 +126,20 @@ class Form:
             self._place_marks()
         for word in self._words:
             directory, text, search = word.filled(values)
+            # Even if it names a file too, which may come or go: `nice report` runs a program all the same.
+            if search and (program := self._program(word, directory, text, search)):
+                named.setdefault(program, Use.PROGRAM)
             # Another command of this form may not have the word accounted for.
             if not directory and text.removeprefix(b"./") in ignored and (word.marks or not self._once):
                 continue
-            if found := word.found or self._resolve(word, directory, text, search):
+            if found := word.found or self._resolve(word, directory, text):
                 path, use = found
                 word.found = None if word.marks else found
                 # A command that makes its own script has not found it edited.
                 if named.setdefault(path, use) in (Use.READ, Use.PROGRAM) and use is not Use.READ:
                     named[path] = use
         if self._once:
-            self._words, self._once = [word for word in self._words if word.marks or word.found], False
+            self._words, self._once = [it for it in self._words if it.marks or it.found or it.program], False
         if not named:
             return list(self._variables)
         return [*self._variables, *(Named(path, use) if use else path for path, use in named.items())]
@@ -165,9 +168,15 @@ class Form:
         path = os.path.normpath(text if text[:1] == b"/" else start + text)
         return path.count(b"/") < 3 or self._here.startswith(path) or not marks.is_stored(path)
 
-    def _resolve(
-        self, word: "_Word", directory: bytes, text: bytes, search: bytes
-    ) -> tuple[bytes, Use] | None:
+    def _program(self, word: "_Word", directory: bytes, text: bytes, search: bytes) -> bytes:
+        if word.program or word.use is Use.PATTERN or b"/" in text or b"\0" in text or not text:
+            return word.program
+        start = os.path.join(self._here, directory) if directory else self._here
+        program = _programs_on(search).find(text, start)
+        word.program = b"" if word.marks else program
+        return program
+
+    def _resolve(self, word: "_Word", directory: bytes, text: bytes) -> tuple[bytes, Use] | None:
         use = word.use
         start = os.path.join(self._here, directory) if directory else self._here
         if use is Use.PATTERN:
@@ -190,8 +199,6 @@ class Form:
                 _looks_like_path(text) and word.shows_no_secret(start, text)
             ):
                 return (_normal(path), use) if marks.is_stored(path) else None
-        if search and (path := _programs_on(search).find(text, start)):
-            return path, Use.PROGRAM
         return None
 
 
@@ -201,6 +208,8 @@ class _Word:
         self._secrets = [os.fsencode(secret).rstrip(b"/") for secret in mention.secrets]
         self.found: tuple[bytes, Use] | None = None
         """What it is known to name in every command of its form."""
+        self.program = b""
+        """Likewise, the program on the PATH."""
         self.places: list[int] = []
         self.marks: list[str] = []
         self._forms: list[tuple[bytes, slice]] = []
