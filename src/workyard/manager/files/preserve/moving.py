@@ -44,4 +44,4 @@ def move_aside(path: bytes) -> bytes:
 def inside(directory: bytes, name: bytes) -> bytes:
     """A path for `name` under `directory`, even if it is absolute or leads upward."""
     parts = os.path.normpath(name).split(b"/")
-    return os.path.join(directory, *(b"__" if part == b".." else part for part in parts if part != b"."))
+    return os.path.join(directory, *(b"__" if part == b".." else part for part in parts))
