@@ -24,7 +24,7 @@ def run_as_main(name):
     return main
 
 
-def script_row(name, title, systems=WITH_FUTURES):
+def script_row(name, title, systems=WITH_FUTURES, *, with_bare_loop=False):
     def workload(cluster, trial):
         script = run_as_main(name)
         submit = cluster.submit_once if hasattr(script, "IS_FUNCTION_DATA") else cluster.submit
@@ -36,7 +36,7 @@ def script_row(name, title, systems=WITH_FUTURES):
 
         return rate(trial, batch, most=200_000)
 
-    limit = on_each_core(workload) if name == "frame_slice" else {}
+    limit = on_each_core(workload) if with_bare_loop else {}
     return Row(f"everyday.{name}", title, "calls/s", on_each(systems, workload), limit, required_ratio=2)
 
 
@@ -73,7 +73,7 @@ def first_wave_on_forked_pool():
 
 ROWS = [
     script_row("module_dict", "A function of the user's module that reads a dict of 100,000 there"),
-    script_row("frame_slice", "A slice of a 5,000-row DataFrame in, a Series out"),
+    script_row("frame_slice", "A slice of a 5,000-row DataFrame in, a Series out", with_bare_loop=True),
     script_row("global_array", "A script's function that reads a 4 MB global array", _WITH_GLOBALS),
     script_row("dataclass", "A script's dataclass in and out", _WITH_GLOBALS),
     script_row("new_lambda", "A new lambda for each call"),

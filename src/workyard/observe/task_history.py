@@ -16,7 +16,7 @@ from workyard.model.task import Spec, Task, show_id
 from workyard.observe.arguments import show_arguments
 
 _CHUNK_BYTES = 1 << 20
-_ENDINGS = {
+ENDINGS = {
     Outcome.SUCCESS: "succeeded",
     Outcome.CANCELLED: "cancelled",
     Outcome.HALTED: "not_run",
@@ -50,7 +50,7 @@ class TaskHistory:
 
 
 def state_of(result: Result | None) -> str:
-    return "unfinished" if result is None else _ENDINGS.get(result.outcome, "failed")
+    return "unfinished" if result is None else ENDINGS.get(result.outcome, "failed")
 
 
 def show_task(spec: Spec, task: Task) -> str:

@@ -29,7 +29,7 @@ from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Spec, Task
 from workyard.observe.index.places import RecordPlaces
-from workyard.observe.task_history import show_task
+from workyard.observe.task_history import ENDINGS, show_task
 
 NO_ATTEMPT = -1
 
@@ -272,12 +272,7 @@ class TaskIndex:
 
 # Looking up a member of an enum takes as long as the rest of a row.
 _SUCCESS, _FAILED = Outcome.SUCCESS, RowState.FAILED
-_ENDINGS = {
-    Outcome.SUCCESS: RowState.SUCCEEDED,
-    Outcome.CANCELLED: RowState.CANCELLED,
-    Outcome.HALTED: RowState.NOT_RUN,
-    Outcome.PARENT_FAILED: RowState.NOT_RUN,
-}
+_ENDINGS = {outcome: RowState[state.upper()] for outcome, state in ENDINGS.items()}
 
 
 def _names(task: Task) -> str:
