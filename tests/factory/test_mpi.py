@@ -22,6 +22,7 @@ from workyard.model.resources import Resources
 SLURM = Site(most_nodes=8, place=" of partition p")
 NODE = "printenv SLURMD_NODENAME"
 ALLREDUCE = """
+import os
 from ctypes import CDLL, RTLD_GLOBAL, byref, c_char, c_int
 mpi, rank, total = CDLL("libmpi.so.40", RTLD_GLOBAL), c_int(), c_int()
 names = "comm_world", "int", "op_sum"
@@ -29,7 +30,7 @@ world, integer, add = (byref(c_char.in_dll(mpi, f"ompi_mpi_{name}")) for name in
 mpi.MPI_Init(None, None)
 mpi.MPI_Comm_rank(world, byref(rank))
 mpi.MPI_Allreduce(byref(rank), byref(total), 1, integer, add, world)
-print(total.value)
+os.write(1, b"%d " % total.value)  # In one write, since the ranks share the output.
 mpi.MPI_Finalize()
 """
 
