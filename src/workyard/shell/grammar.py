@@ -41,6 +41,13 @@ _CASE_ENDS = (";;", ";&", ";;&")
 _LIST_ENDS = frozenset({"", ")", "}", "then", "elif", "else", "fi", "do", "done", "esac", *_CASE_ENDS})
 
 
+def _does_nothing(command: Command) -> bool:
+    """Whether it is `true`, or only the braces or brackets around other commands."""
+    if command.keyword:
+        return command.keyword in ("{", "(")
+    return bool(command.words) and command.words[0].text in ("true", ":")
+
+
 def read(text: str) -> Script:
     """Raises `Unreadable`."""
     reader = _Reader(text)
@@ -138,15 +145,16 @@ class _Reader(Scanner):
         since = untested = self._position()
         self._pipeline()
         while operator := self._accept("&&", "||"):
-            does_nothing = self._next_after_newlines() in ("true", ":")
+            self._next_after_newlines()
+            right = self._position()
             if operator == "||":
                 self._mark_tested(untested)
-                untested = self._position()
-                if does_nothing:
-                    for pipeline in self._pipelines(since):
-                        pipeline.may_fail = True
-                    since = untested
+                untested = right
             self._pipeline()
+            if operator == "||" and all(map(_does_nothing, self.script.commands[right[0] :])):
+                for pipeline in self.script.pipelines[since[1] : right[1]]:
+                    pipeline.may_fail = True
+                since = right
 
     def _pipeline(self) -> None:
         since, prefixes = self._position(), []
