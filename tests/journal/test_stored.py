@@ -16,8 +16,8 @@ from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
 from workyard.journal.run_state import RunState
 from workyard.model.data import Blob
+from workyard.model.places import home
 from workyard.model.records import Record, Submitted
-from workyard.model.settings import home
 from workyard.model.task import STOCK_OPTIONS, Extra, Spec, Task
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))

@@ -3,11 +3,14 @@
 import os
 import re
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 
 from tests.harness import until, workyard
+from workyard.catalog import local_status
 
 NUMBERS = "".join(f"{number}\n" for number in range(1, 20001))
 
@@ -146,3 +149,22 @@ def test_a_halted_category_stops_its_run_and_can_be_reopened(processes, cli):
     assert cli("reopen", "lab") == "reopened fit\n"
     processes.workyard("worker", "lab", "--cores", 100_000)
     assert workyard(*words, 1, 2).returncode == 0
+
+
+def test_a_manager_on_this_host_describes_its_run_to_its_own_user_alone(live, cli, monkeypatch):
+    def figures(text):
+        return re.sub(r"up for .*", "", text).strip()
+
+    assert figures(local_status.read("live")) == figures(cli("status", ".workyard/live"))
+    loads = "import sys, workyard.cli.main as m; m.main(['status', 'live']); sys.exit('ssl' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", loads]).startswith(b"live (running)")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        assert local_status.read("live") is None
+    # An entry that leads to another run's socket, and then two runs of one name
+    (entry,) = local_status.entries_directory().iterdir()
+    entry.with_name(entry.name.replace("live", "other", 1)).touch()
+    assert local_status.read("other") is None
+    entry.with_name("live@elsewhere@1.json").touch()
+    assert local_status.read("live") is None
+    assert cli("status", "live").startswith("live (running)")

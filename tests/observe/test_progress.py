@@ -10,13 +10,14 @@ import pytest
 import workyard
 from tests.harness import until
 from tests.observe.conftest import WAIT, shows
+from workyard.display import view
+from workyard.display.progress import ending_of, trouble
 from workyard.manager.status.pace import Pace
 from workyard.model import status
 from workyard.model.resources import Resources
-from workyard.observe import runs, view
+from workyard.observe import runs
 from workyard.observe.doctor import diagnose
 from workyard.observe.explain import report_task
-from workyard.observe.progress import ending_of, trouble
 
 
 def snapshot(at, ended, waiting=100, running=8, **changes):

@@ -108,7 +108,6 @@ FAILED_STAGES = {
     "cat < nosuch | cat": ("cat < nosuch", None),
     "./fail | cat && echo on": ("./fail", 3),
     "false || ./fail | cat": ("./fail", 3),
-    "./fail | cat || { true; echo on; }": ("./fail", 3),
     "seq 3 | ./fail; echo on": ("./fail", 3),
     "set -e; ./fail | cat": ("./fail", 3),
     "{ exec ./fail; } | cat": ("{ exec ./fail; }", 3),
@@ -186,6 +185,7 @@ def test_a_test_of_a_pipeline_does_not_hide_a_failure_that_it_cannot_see(rig):
     script("fail", "exit 3")
     commands = [
         "./fail | cat || exit 1",
+        "./fail | cat || { true; exit 1; }",
         "set -eu; seq 3 | ./fail | cat || { echo broke; exit 1; }",
         "if ! ./fail | cat; then exit 1; fi",
         "if ./fail | cat; then :; fi",

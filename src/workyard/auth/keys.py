@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from workyard.auth.peer import MANAGER_HOST, PASSWORD_HOST, Peer
 from workyard.model.errors import BadInput
-from workyard.model.settings import home, writing
+from workyard.model.places import home, writing
 from workyard.system.atomic_write import write_whole
 from workyard.system.memory_file import memory_file
 

@@ -14,7 +14,7 @@ import msgspec
 from workyard.auth.keys import Credentials, project_digest, secret, write_private
 from workyard.auth.peer import Peer
 from workyard.model.errors import BadInput
-from workyard.model.settings import home
+from workyard.model.places import home
 
 _PREFIX = "workyard-ticket-1:"
 _SIZE_LIMIT = 64 * 1024

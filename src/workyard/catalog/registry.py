@@ -10,32 +10,29 @@ from urllib.parse import quote
 
 import msgspec
 
-from workyard.model.settings import home, writing
+from workyard.catalog.local_status import entries_directory, entry_prefix
+from workyard.model.places import home, writing
 from workyard.model.status import RunInfo
 from workyard.system.atomic_write import write_whole
 from workyard.system.heartbeat import pid_space, process_began
 from workyard.system.shared_directory import boot_id
 
 
-def _directory() -> Path:
-    return home() / "managers"
-
-
-def _path(run: RunInfo) -> Path:
+def entry(run: RunInfo) -> Path:
     # The host and pid keep two claims to a name apart, and let each manager remove only its own.
     process = "-".join([str(run.pid), *re.findall(r"\[(\d+)]", run.pid_space)])
-    return _directory() / f"{quote(run.name, safe='')[:150]}@{quote(run.host, safe='')[:64]}@{process}.json"
+    return entries_directory() / f"{entry_prefix(run.name)}{quote(run.host, safe='')[:64]}@{process}.json"
 
 
 def register(run: RunInfo) -> None:
-    path = _path(run)
+    path = entry(run)
     with writing(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(path, msgspec.json.encode(run))
 
 
 def unregister(run: RunInfo) -> None:
-    _path(run).unlink(missing_ok=True)
+    entry(run).unlink(missing_ok=True)
 
 
 def remember(run: RunInfo) -> None:
@@ -67,7 +64,7 @@ def sweep() -> None:
 
 
 def _entries() -> Iterator[tuple[Path, RunInfo]]:
-    for path in _directory().glob("*.json"):
+    for path in entries_directory().glob("*.json"):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             yield path, msgspec.json.decode(path.read_bytes(), type=RunInfo)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from workyard.catalog.client import DEFAULT_PORT, CatalogHost, catalog_hosts
 from workyard.catalog.server.settings import CatalogSettings
 from workyard.model.errors import say
-from workyard.model.settings import home
+from workyard.model.places import home
 from workyard.model.units import parse_duration_s, parse_size_mb, show_duration, show_size
 
 

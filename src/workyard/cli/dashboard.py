@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, say
-from workyard.model.settings import is_ssh
+from workyard.model.places import is_ssh
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,12 +3,12 @@
 import argparse
 
 from workyard.cli.arguments import add_run
+from workyard.display import view
+from workyard.display.text import failure_texts
 from workyard.model.task import parse_id
-from workyard.observe import view
 from workyard.observe.explain import report_task, report_text
 from workyard.observe.listing import json_text
 from workyard.observe.runs import open_run
-from workyard.observe.text import failure_texts
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,9 @@ from workyard.flow.flags import CLEANING, add_shared_flags, shared_options
 from workyard.journal.directory import RunDirectory
 from workyard.model.amounts import parse_offered, parse_pool, worker_flags
 from workyard.model.errors import BadInput
+from workyard.model.places import is_ssh
 from workyard.model.resources import Resources
-from workyard.model.settings import ManagerSettings, is_ssh
+from workyard.model.settings import ManagerSettings
 from workyard.model.units import parse_duration_s, whole_number
 
 

@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = build_parser(words[:1]).parse_args(words)
         args.owns_process = argv is None
         if getattr(args, "follows_name", False):
-            from workyard.model.settings import is_ssh
+            from workyard.model.places import is_ssh
 
             if is_ssh(args.name or ""):
                 from workyard.cli import over_ssh

@@ -4,7 +4,7 @@ import argparse
 
 from workyard.cli.arguments import add_run
 from workyard.model.errors import BadInput, say
-from workyard.model.settings import is_ssh
+from workyard.model.places import is_ssh
 from workyard.model.task import parse_id, show_id
 from workyard.model.units import count
 from workyard.observe.runs import open_run

@@ -3,7 +3,8 @@
 from typing import Any
 
 from workyard.client.session.session import Session
-from workyard.model.settings import ManagerSettings, is_ssh
+from workyard.model.places import is_ssh
+from workyard.model.settings import ManagerSettings
 
 
 def open_session(manager: ManagerSettings | str, **how: Any) -> Session:

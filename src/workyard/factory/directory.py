@@ -16,7 +16,7 @@ from urllib.parse import quote
 from workyard.factory.settings import FactorySettings
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import BadInput
-from workyard.model.settings import home
+from workyard.model.places import home
 
 # Batch systems read these in a log's path as patterns, macros or separators, with no escape in common.
 _SPECIAL = re.compile(r'[\\%$",:\n]')

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from workyard.client.session.session import Session
 from workyard.flow.options import FlowOptions, RemoteWorkers
 from workyard.model.errors import BadInput
+from workyard.model.places import is_ssh
 from workyard.model.policy import Policy
-from workyard.model.settings import ManagerSettings, check_name, is_ssh
+from workyard.model.settings import ManagerSettings, check_name
 from workyard.system.atomic_write import write_whole
 from workyard.wire.messages import Progress
 from workyard.wire.requests import Announce

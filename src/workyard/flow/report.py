@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+from workyard.display.progress import forecast_words
+from workyard.display.text import indented
 from workyard.flow.graph import Graph
 from workyard.flow.makeflow_log import LogWriter, MakeflowLog
 from workyard.flow.options import FlowOptions
@@ -15,8 +17,6 @@ from workyard.model.status import Forecast
 from workyard.model.task import show_id
 from workyard.model.units import count, show_duration, show_path
 from workyard.observe.console import Console
-from workyard.observe.progress import forecast_words
-from workyard.observe.text import indented
 
 _GROUPS_SHOWN = 10
 _CATEGORIES_SHOWN = 6

@@ -53,6 +53,7 @@ from workyard.manager.run.open_run import OpenRun
 from workyard.manager.run.restarts import RestartCounter
 from workyard.manager.run.run_log import RunLog
 from workyard.manager.status.announce import Announcer
+from workyard.manager.status.describe import Describer
 from workyard.manager.status.monitor import RunMonitor
 from workyard.manager.status.progress import TaskProgress
 from workyard.model.records import Began, Finished, Retried
@@ -154,6 +155,7 @@ class Manager:
 
         monitor = self.monitor = RunMonitor(loop, scheduler, log, links, restarts, info)
         announcer = self._announcer = Announcer(loop, log, monitor, info, settings.catalogs)
+        self._describer = Describer(loop, scheduler, monitor, progress, info)
         admission = self.admission = Admission(info, announcer.on_admit)
         outcomes = OutcomeQueries(loop, scheduler, log, sessions, info.name)
         detaching = Detaching(loop, scheduler, log, links, sessions, environments, self._markers, info)
@@ -204,6 +206,7 @@ class Manager:
         if self._settings.admit:
             self.admission.begin()
         self._announcer.start()
+        self.loop.spawn(self._describer.serve())
 
     def serve_owner(self, channel: Channel, greeting: Open) -> None:
         """Serve the program that started this manager, and end with it."""

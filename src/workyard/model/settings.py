@@ -1,14 +1,11 @@
-"""How a manager is started, and where a user's files live."""
+"""How a run is named, and how its manager is started."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
 
 from msgspec import Struct, field
 
-from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.errors import BadInput
 from workyard.model.policy import Policy
 from workyard.model.units import parse_duration_s
 
@@ -18,38 +15,11 @@ DEBUGGER_VARIABLE = b"WORKYARD_DEBUGGER"
 """Among a call's `env`, the socket over which `workyard replay --pdb` lends its terminal."""
 
 
-def home() -> Path:
-    """The directory of per-user files: the key, and the list of live managers."""
-    if chosen := os.environ.get("WORKYARD_HOME"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "workyard"
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """If `path` is in `home` and cannot be written, say how to do without that place."""
-    try:
-        yield
-    except OSError as error:
-        if not path.is_relative_to(home()):
-            raise
-        raise WorkyardError(
-            f"cannot write in {home()}, which holds your key and the list of your runs: {error.strerror}",
-            hint="free some room there, or `export WORKYARD_HOME=DIR` for runs and workers alike, with a "
-            "private directory that your nodes share",
-        ) from error
-
-
 def check_name(name: str) -> str:
     """A run's name is also a file name, and must not be taken for HOST:PORT."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]{0,99}", name) or len(name.encode()) > 200:
         raise BadInput(f"{name!r} cannot name a run", hint="use up to 100 letters, digits and . + - _")
     return name
-
-
-def is_ssh(name: str) -> bool:
-    """Whether a run is named as ssh://HOST/NAME."""
-    return name.startswith("ssh://")
 
 
 def _silence_s() -> float:

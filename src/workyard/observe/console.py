@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import BinaryIO, ParamSpec
 
 from workyard.blobs.store import BlobStore
+from workyard.display.view import one_line
 from workyard.model.data import Data
 from workyard.model.errors import is_hangup, say, silence
-from workyard.observe.view import one_line
 
 _REDRAW_S = 0.1
 _FIRST_LINE_S = 10.0

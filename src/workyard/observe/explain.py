@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from workyard.display.text import indented
+from workyard.display.view import one_line
 from workyard.journal.checksums import Damaged
 from workyard.journal.directory import RunDirectory
 from workyard.model.data import Data
@@ -22,8 +24,6 @@ from workyard.observe.task_history import (
     state_of,
     task_histories,
 )
-from workyard.observe.text import indented
-from workyard.observe.view import one_line
 from workyard.pickling.interpreter import log_records
 
 _TAIL_BYTES = 4000

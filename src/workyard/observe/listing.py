@@ -7,13 +7,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from workyard.display.view import Row
 from workyard.model.errors import BadInput
 from workyard.observe.runs import ObservedRun
-from workyard.observe.view import Row
+from workyard.observe.states import LIVE_STATES
 
 _MOST_LIVE = 100_000
-LIVE_STATES = ("running", "returning", "queued", "held", "waiting", "blocked")
-ENDED_STATES = ("succeeded", "failed", "not_run", "cancelled", "unfinished")
 
 
 def task_rows(run: ObservedRun, state: str | None, limit: int | None) -> Iterator[Row]:

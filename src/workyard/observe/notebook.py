@@ -8,12 +8,12 @@ import weakref
 from html import escape
 from typing import TYPE_CHECKING
 
+from workyard.display.progress import RunState, ending_of
+from workyard.display.text import failure_texts, overview_text
+from workyard.display.view import Overview, overview
 from workyard.model.errors import WorkyardError
 from workyard.model.status import Snapshot, after_the_end
 from workyard.observe.console import Console
-from workyard.observe.progress import RunState, ending_of
-from workyard.observe.text import failure_texts, overview_text
-from workyard.observe.view import Overview, overview
 
 if TYPE_CHECKING:
     from workyard.client.executor.executor import Executor

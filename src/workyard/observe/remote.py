@@ -12,7 +12,7 @@ from workyard.client.remote.address import SshAddress
 from workyard.client.remote.gateway import Gateway, call_with
 from workyard.client.remote.link import Link, LinkLost
 from workyard.model.errors import Refused, WorkyardError
-from workyard.model.settings import is_ssh
+from workyard.model.places import is_ssh
 from workyard.observe import remote_outputs
 from workyard.observe.dashboard.board import Board
 from workyard.observe.runs import open_run

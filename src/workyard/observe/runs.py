@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from workyard.catalog import registry
 from workyard.catalog.dialect import Record
 from workyard.client.session.loopback import LoopbackConnection
+from workyard.display.progress import RunState, ending_of
 from workyard.journal import directory as directories
 from workyard.journal.checksums import Damaged
 from workyard.journal.directory import RunDirectory
 from workyard.model.errors import BadInput, Refused, Unreachable, say
 from workyard.model.settings import RUNS
 from workyard.model.status import RunInfo, Snapshot, TaskStatus, after_the_end
-from workyard.observe.progress import RunState, ending_of
 from workyard.wire.requests import GetStatus, ListTasks, Query
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from textual.binding import BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import DataTable, Footer, ProgressBar, Sparkline, Static, TabbedContent, TabPane
 
+from workyard.display.text import overview_text
+from workyard.display.view import Grid, grid
 from workyard.model.errors import WorkyardError, printable
 from workyard.observe.doctor.text import report_text
-from workyard.observe.text import overview_text
-from workyard.observe.view import Grid, grid
 from workyard.observe.watch import RunSummary, RunWatch
 from workyard.system import threads
 

@@ -4,10 +4,10 @@ import time
 
 from msgspec import Struct
 
+from workyard.display import view
 from workyard.model.errors import printable
 from workyard.model.records import Noted, Sampled
 from workyard.model.status import Snapshot
-from workyard.observe import view
 from workyard.observe.doctor import DoctorReport, diagnose
 from workyard.observe.history import RunHistory, WorkerConnection
 from workyard.observe.runs import ObservedRun

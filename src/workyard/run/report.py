@@ -4,15 +4,15 @@ import os
 import time
 
 from workyard.client.session.handle import TaskHandle
+from workyard.display.progress import forecast_words
+from workyard.display.text import failure_texts
+from workyard.display.view import one_line
 from workyard.model.reports import say_kept_in
 from workyard.model.result import Detail, Outcome
 from workyard.model.status import Snapshot
 from workyard.model.task import show_id
 from workyard.model.units import count, show_duration, show_path
 from workyard.observe.console import Console
-from workyard.observe.progress import forecast_words
-from workyard.observe.text import failure_texts
-from workyard.observe.view import one_line
 from workyard.run.printing import Printer
 
 _NAMED_FAILURES = 20

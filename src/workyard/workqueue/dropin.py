@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from workyard.model.errors import BadInput, exit_status
-from workyard.model.settings import home
+from workyard.model.places import home
 from workyard.system.atomic_write import write_whole
 from workyard.workqueue import commands
 from workyard.workqueue.mark import MARK, is_ours

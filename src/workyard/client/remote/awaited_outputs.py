@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from workyard.client.remote.task_paths import TaskFiles
 from workyard.journal.checksums import encode_note, read_note
-from workyard.model.settings import home, writing
+from workyard.model.places import home, writing
 from workyard.model.task import Output, Spec, Task
 from workyard.system.atomic_write import write_whole
 

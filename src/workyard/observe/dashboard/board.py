@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from workyard.display import view
 from workyard.model.status import Snapshot
-from workyard.observe import view
 from workyard.observe.dashboard.details import RunDetails, TimeSpent
 from workyard.observe.dashboard.saved import Saved, save
 from workyard.observe.dashboard.task_view import OutputPiece, OutputPlace, TaskView

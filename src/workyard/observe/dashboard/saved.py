@@ -6,8 +6,8 @@ import time
 from msgspec import Struct
 from msgspec.structs import replace
 
+from workyard.display import view
 from workyard.model.errors import WorkyardError
-from workyard.observe import view
 from workyard.observe.dashboard.details import RunDetails, TimeSpent
 from workyard.observe.dashboard.task_view import END_BYTES, OutputPlace, OutputText, TaskView, as_text
 from workyard.observe.index.timeline import Window

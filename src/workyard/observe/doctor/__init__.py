@@ -7,11 +7,11 @@ and `unknowns` says so.
 from workyard.catalog.dialect import Record
 from workyard.catalog.reading import Reading, snapshot_of
 from workyard.catalog.record import manager_record
+from workyard.display.progress import RunState, ending_of
 from workyard.model.status import Snapshot
 from workyard.observe.doctor import failures, record_faults, sizing, throughput, workers
 from workyard.observe.doctor.case import SEVERITIES, Case, DoctorFinding, DoctorReport
 from workyard.observe.doctor.unknowns import unknowns
-from workyard.observe.progress import RunState, ending_of
 
 __all__ = ["DoctorFinding", "DoctorReport", "diagnose", "diagnose_record"]
 

@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from workyard.catalog.reading import Reading
+from workyard.display.progress import RunState
 from workyard.model.status import Snapshot
 from workyard.model.units import count, show_duration
-from workyard.observe.progress import RunState
 
 Severity = Literal["critical", "warning", "note"]
 SEVERITIES = ("critical", "warning", "note")

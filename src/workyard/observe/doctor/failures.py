@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from workyard.display.progress import trouble
 from workyard.model.task import show_id
 from workyard.model.units import count, some_of
 from workyard.observe.doctor.case import (
@@ -14,7 +15,6 @@ from workyard.observe.doctor.case import (
     rough_time,
     roughly,
 )
-from workyard.observe.progress import trouble
 
 _SHOWN_GROUPS = 5
 _FAST_FAILURE_FACTOR = 10

@@ -2,10 +2,10 @@
 
 import math
 
+from workyard.display.progress import forecast_words
 from workyard.model.task import show_id
 from workyard.model.units import MB, count, show_size, some_of
 from workyard.observe.doctor.case import Case, Findings, finding, percent, rough_time, roughly
-from workyard.observe.progress import forecast_words
 
 _LEAST_UPTIME_S = 30.0
 _APPLICATION_SHARE = 0.3

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
+from workyard.display import view
 from workyard.model.errors import BadInput, printable
 from workyard.model.failure_kinds import group_key
 from workyard.model.spreadsheet import as_text
 from workyard.model.status import TaskStatus
 from workyard.model.task import parse_id, show_id
-from workyard.observe import view
 from workyard.observe.index.table import NO_ATTEMPT, FailureKind, RowState, TaskIndex
 
 PAGE_ROWS = 100

@@ -10,7 +10,7 @@ from workyard.auth import keys
 from workyard.catalog.client import catalog_hosts
 from workyard.catalog.discovery import Found, find
 from workyard.model.errors import BadInput, ProtocolError, Refused, SayOnce, Unreachable, WorkyardError
-from workyard.model.settings import home
+from workyard.model.places import home
 from workyard.model.units import count, show_duration
 from workyard.wire.dial import NotListening, NotNative, WrongKey, parse_address
 from workyard.wire.messages import Release

@@ -13,8 +13,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from workyard.model.places import home
 from workyard.model.resources import Allocation, FreeResources, variable_for
-from workyard.model.settings import home
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.gpus import claim_scope
 from workyard.worker.slots.claims import Claims

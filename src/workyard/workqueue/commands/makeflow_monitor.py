@@ -3,10 +3,10 @@
 import sys
 import time
 
+from workyard.display.text import table_text
+from workyard.display.view import Row
 from workyard.flow.makeflow_log import MakeflowLog
 from workyard.model.units import parse_duration_s, show_duration
-from workyard.observe.text import table_text
-from workyard.observe.view import Row
 from workyard.workqueue.options import StockParser
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from workyard.display.progress import RunState, forecast_words, percent_done, show_age, trouble
 from workyard.model.errors import printable
 from workyard.model.resources import Resources, is_size, show_amount, show_number
 from workyard.model.status import Snapshot, TaskCounts
 from workyard.model.task import show_id
 from workyard.model.units import MB, count, show_duration, show_size, show_time
-from workyard.observe.progress import RunState, forecast_words, percent_done, show_age, trouble
 
 Row = dict[str, Any]
 """Plain values under the names that `--json` prints and `--where` takes."""
@@ -23,7 +23,7 @@ _CELL_LIMIT, _CELL_END = 300, 100
 class Grid(Struct):
     columns: list[str]
     numeric: list[bool]
-    rows: list[list[str]]
+    rows: list[tuple[str, ...]]
     more: int
     """How many rows were left out."""
 
@@ -178,7 +178,7 @@ def category_rows(snapshot: Snapshot) -> list[Row]:
     ]
 
 
-def worker_rows(snapshot: Snapshot) -> list[Row]:
+def worker_rows(snapshot: Snapshot, most: int | None = None) -> list[Row]:
     sizes = Counter(worker.offer.group for worker in snapshot.workers)
     return [
         {
@@ -199,7 +199,7 @@ def worker_rows(snapshot: Snapshot) -> list[Row]:
         }
         for worker in sorted(
             snapshot.workers, key=lambda worker: (worker.state == "active", worker.offer.worker)
-        )
+        )[:most]
     ]
 
 
@@ -258,18 +258,20 @@ def grid(rows: list[Row], most: int | None = None) -> Grid:
     return Grid(
         [_FORMATS[key][0] if key in _FORMATS else key.replace("_", " ") for key in keys],
         [not isinstance(rows[0][key], str) and key != "started_at" for key in keys],
-        list(map(list, zip(*(_column(key, rows[:most]) for key in keys), strict=True))),
+        list(zip(*(_column(key, rows[:most]) for key in keys), strict=True)),
         len(rows) - len(rows[:most]),
     )
 
 
 def _column(key: str, rows: list[Row]) -> list[str]:
-    """Most columns of a long table repeat a few values."""
-    cell = functools.lru_cache(maxsize=None, typed=True)(functools.partial(_cell, key))
-    return [cell(row[key]) for row in rows]
+    values = [row[key] for row in rows]
+    if values and isinstance(values[0], str):
+        return list(map(one_line, values))
+    # Most numbers in a long table are repeats.
+    return list(map(functools.lru_cache(maxsize=None, typed=True)(functools.partial(_number, key)), values))
 
 
-def _cell(key: str, value: Any) -> str:
+def _number(key: str, value: Any) -> str:
     if key in _FORMATS:
         return "-" if value is None or (key != "cpu_use" and not value) else _FORMATS[key][1](value)
-    return one_line(value) if isinstance(value, str) else f"{value:,}"
+    return f"{value:,}"
