@@ -33,8 +33,9 @@ def check(state):
 
 def check_step(state):
     _check_backlog(state)
-    for parents in state.rests_on.values():
-        assert parents <= state.tentative.keys()
+    for task_id, parents in state.rests_on.items():
+        for leader in parents - state.tentative.keys():
+            assert state.records[leader].shipment.worker is state.records[task_id].shipment.worker
     _check_families(state)
 
 
@@ -132,6 +133,8 @@ def _check_worker(state, worker, recounts):
             recount["trusted"] += size
         if shipment.returning:
             recount["with results"] += size
+        elif shipment.is_chain:
+            assert with_room <= 1
         elif with_room < size:
             assert shipment in worker.pending
             queued += size - with_room

@@ -89,6 +89,8 @@ class Attempt:
     """Set once it is interrupted."""
     parent: SimulatedParent | None = None
     is_lending: bool = False
+    leader: "Attempt | None" = None
+    """In a chain. It counts as staging until that has ended."""
 
 
 def value_of(task_id, attempt):
@@ -160,7 +162,9 @@ class SimulatedWorker:
 
     def receive(self, attempts):
         for attempt in attempts:
-            if attempt.plan.staging_s or attempt.reads:
+            if attempt.leader:
+                self.staging[attempt.plan.id] = attempt
+            elif attempt.plan.staging_s or attempt.reads:
                 self.staging[attempt.plan.id] = attempt
                 self.sim.after(attempt.plan.staging_s, self._stage, attempt)
             else:
@@ -175,6 +179,15 @@ class SimulatedWorker:
                 self._start()
             else:
                 self.send([failure(attempt.plan.id, attempt.number, Outcome.STAGING, "no input")])
+
+    def _part_from(self, leader, *, runs_next=False):
+        """Its follower runs next, or else is handed back."""
+        for follower in [one for one in self.staging.values() if one.leader is leader]:
+            if runs_next:
+                self.sim.seen["followed"] += 1
+                self.queue.appendleft(self.staging.pop(follower.plan.id))
+            else:
+                self.recall([follower.plan.id])
 
     def _start(self):
         sim, queue = self.sim, self.queue
@@ -259,6 +272,7 @@ class SimulatedWorker:
 
     def _announce(self, attempt):
         if self.running.get(attempt.plan.id) is attempt:
+            self._part_from(attempt)
             attempt.is_announced = True
             elapsed_s = {attempt.plan.id: self.sim.now - attempt.began_at}
             self.tell(self.sim.tell, events.AttemptsRunning(self.name, elapsed_s))
@@ -286,6 +300,7 @@ class SimulatedWorker:
             self.sim.after(0.25, self._confirm, result)
         else:
             self.send([result])
+        self._part_from(attempt, runs_next=not result.outcome)
         self._start()
 
     def _arrive_unconfirmed(self, result):
@@ -319,18 +334,21 @@ class SimulatedWorker:
         self.sim.tell(events.AttemptsEnded(self.name, results))
 
     def kill(self, ids):
-        self._take_unstarted(ids)
+        killed = self._take_unstarted(ids) + [one for one in self.running.values() if one.plan.id in ids]
         for task_id in ids:
             self.unacknowledged.pop(task_id, None)
             self.unconfirmed.pop(task_id, None)
             if task_id in self.running:
                 self._stop(task_id)
+        for attempt in killed:
+            self._part_from(attempt)
         self._start()
 
     def recall(self, ids):
-        self.send(
-            [failure(one.plan.id, one.number, Outcome.RETURNED, "") for one in self._take_unstarted(ids)]
-        )
+        taken = self._take_unstarted(ids)
+        self.send([failure(one.plan.id, one.number, Outcome.RETURNED, "") for one in taken])
+        for attempt in taken:
+            self._part_from(attempt)
         self._start()
 
     def _take_unstarted(self, ids):

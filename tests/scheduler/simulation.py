@@ -13,6 +13,7 @@ from tests.scheduler.simulated_parents import SimulatedChildren
 from tests.scheduler.simulated_temporaries import SimulatedTemporaries, copy_of
 from tests.scheduler.simulated_worker import Attempt, Plan, SimulatedWorker
 from workyard.manager.children.service import stopped_child
+from workyard.manager.inputs.chains import follows
 from workyard.model import steering
 from workyard.model.offer import Offer
 from workyard.model.policy import Policy
@@ -234,7 +235,10 @@ class Simulation:
         for assignment in actions.assign:
             worker = self.workers[assignment.worker]
             assert worker.link, f"{worker} is not connected"
-            worker.tell(worker.receive, [self._attempt(assignment, task) for task in assignment.tasks])
+            attempts = [self._attempt(assignment, task) for task in assignment.tasks]
+            for place, (before, task) in enumerate(itertools.pairwise(assignment.tasks)):
+                attempts[place + 1].leader = attempts[place] if follows(task, before) else None
+            worker.tell(worker.receive, attempts)
         for dismissal in actions.dismiss:
             worker = self.workers[dismissal.worker]
             worker.alive, worker.link = dismissal.may_return, None

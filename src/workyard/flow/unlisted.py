@@ -52,7 +52,7 @@ class Unlisted:
         listed = {file.name for file in (*(extra.inputs or ()), *(extra.outputs or ()))}
         if not (named := self._files.named_in(os.fsencode(rule.command), listed)):
             return True
-        extra.watched = named
+        extra.watched, extra.names_unlisted = named, True
         leave_out_declared(extra)
         named, extra.watched = extra.watched, list(filter(self._is_source, extra.watched))
         return all(isinstance(one, Named) and one.use in (Use.READ, Use.VARIABLE) for one in named)

@@ -14,6 +14,7 @@ from workyard.journal.directory import RunDirectory
 from workyard.journal.format import HEADER, encode
 from workyard.journal.run_state import RunState
 from workyard.journal.specs import SpecCopies
+from workyard.model.data import Stamp
 from workyard.model.records import (
     Checkpointed,
     Finished,
@@ -91,7 +92,11 @@ def _current(records: Iterable[Record], run_state: RunState) -> Iterator[Record]
                     record,
                     ids=[task_id for task_id, _ in kept],
                     attempts=[attempt for _, attempt in kept],
-                    inputs={key: stamps for key, stamps in record.inputs.items() if key in entries},
+                    inputs={
+                        key: _completed(run_state, key, stamps)
+                        for key, stamps in record.inputs.items()
+                        if key in entries
+                    },
                     outputs={key: stamps for key, stamps in record.outputs.items() if key in entries},
                 )
         elif isinstance(record, Finished):
@@ -114,6 +119,12 @@ def _current(records: Iterable[Record], run_state: RunState) -> Iterator[Record]
                 yield Retried(record.at, results)
         elif not isinstance(record, Reused) or _may_be_asked_for(record, run_state):
             yield record
+
+
+def _completed(run_state: RunState, task_id: int, inputs: list[Stamp]) -> list[Stamp]:
+    """The parent's record, from which a stamp with no mark is completed, may be among those that go."""
+    entry = None if all(stamp.mark for stamp in inputs) else run_state.entries.get(task_id)
+    return (entry and entry.inputs) or inputs
 
 
 def _reads_in_use(run_state: RunState) -> set[int]:

@@ -10,7 +10,7 @@ from workyard.journal.checkpoints import CheckpointTable
 from workyard.journal.format import Reader
 from workyard.journal.ids import IdTable
 from workyard.journal.task_table import TaskEntry, TaskTable
-from workyard.model.data import Blob, FileHistory, Reads, Use
+from workyard.model.data import Blob, FileHistory, Reads, Stamp, Use
 from workyard.model.records import (
     Began,
     Finished,
@@ -28,7 +28,7 @@ from workyard.model.records import (
 )
 from workyard.model.result import Outcome, blobs_of
 from workyard.model.status import RunInfo
-from workyard.model.task import CHILD, SESSION_SHIFT, STOCK_OPTIONS, Spec
+from workyard.model.task import CHILD, SESSION_SHIFT, STOCK_OPTIONS, Parent, Spec
 
 PUT_AWAY_EVERY = 20_000
 _SMALL_JOURNAL_BYTES, _IN_MEMORY_IF_SMALL = 128 << 20, 150_000
@@ -154,6 +154,16 @@ class RunState:
                         entry.worker, entry.attempt = "", result.attempt
                         continue
                     entry.files, entry.result = record.files.get(result.id), result
+                    if entry.inputs and entry.task.extra and entry.task.extra.starts_early:
+                        self._complete_inputs(entry.inputs, entry.task.extra.parents)
+
+    def _complete_inputs(self, inputs: list[Stamp], parents: list[Parent]) -> None:
+        """A task in a chain is sent before its parent's outputs exist. It read them as they were left."""
+        for place, stamp in enumerate(inputs):
+            for parent in () if stamp.mark else parents:
+                for made in ((entry := self.entries.get(parent.id)) and entry.files) or ():
+                    if made.path == stamp.path:
+                        inputs[place] = made
 
     def _count_session(self, number: int) -> None:
         """Any record shows that a number is taken, since the one that opened the session may be damaged."""

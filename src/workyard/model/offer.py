@@ -28,6 +28,8 @@ class Offer(Struct, omit_defaults=True, kw_only=True):
     time_left_s: float | None = None
     queues: bool = True
     """Whether it accepts prefetched tasks and hands them back on request."""
+    runs_chains: bool = False
+    """Whether it heeds `Extra.follows`."""
     local: bool = False
     """Started by the program itself, so never released for being idle."""
     os: str = ""

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from workyard.model.data import Blob, Data, Reads, TreeEntry
+from workyard.model.data import Blob, Data, Reads, Stamp, TreeEntry
 
 
 class Outcome(IntEnum):
@@ -63,6 +63,8 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
 
     One more may follow: a directory of the new files that are no output.
     """
+    stamps: list[Stamp] = []
+    """Of the outputs that it wrote in place, if a follower may since have changed them. Cleared likewise."""
     kept_in: bytes = b""
     """The directory that has a failure's outputs, or a success's files whose places were taken."""
     own_files: Reads | None = None

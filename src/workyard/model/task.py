@@ -296,6 +296,10 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """Earlier tasks that are up to date but for deleted outputs, which this one runs only to make again."""
     starts_early: bool = False
     """It may start on a parent's unconfirmed result, since a second attempt undoes all that the first did."""
+    names_unlisted: bool = False
+    """A rule's command names more than its listed files, so it may reach those by another way."""
+    follows: int = 0
+    """The parent that is sent with it, to run just before. The manager fills this in."""
     not_before: float = 0.0
     deadline: float | None = None
     """This and `not_before` are in seconds since the epoch."""
@@ -326,6 +330,11 @@ def start_number(task: Task) -> int:
 def used_parents(task: Task) -> list[Parent]:
     """Those whose values are among its arguments."""
     return [parent for parent in task.extra.parents if parent.uses_value] if task.extra else []
+
+
+def leader_of(task: Task) -> int:
+    """See `Extra.follows`. Zero if it has none."""
+    return task.extra.follows if task.extra else 0
 
 
 def script_of(task: Task) -> bytes:

@@ -164,6 +164,8 @@ def _failed(state: State, record: TaskRecord, shipment: Shipment, result: Result
     if outcome is Outcome.RETURNED:
         category.counts.dispatched -= 1
         record.task.unstarted += 1
+        if record.task.id in state.rests_on:
+            state.actions.retried.append(result)  # Or a later manager would give up its parent's attempt.
         if record.history is not None:
             record.history.near = record.history.shunned_host = ""
         lifecycle.enqueue(state, record)

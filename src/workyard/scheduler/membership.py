@@ -24,7 +24,7 @@ from workyard.scheduler.sizing.requirements import allocate
 from workyard.scheduler.state.entities import Shipment, Span, TaskQueue, TaskRecord, Worker, WorkerHealth
 from workyard.scheduler.state.state import State
 from workyard.scheduler.state.task_states import AWAITED, SENT_AHEAD, WAITING
-from workyard.scheduler.tasks import lifecycle, recall, retries, shipments
+from workyard.scheduler.tasks import early_starts, lifecycle, recall, retries, shipments
 
 _EVICTION_CANDIDATES = 64
 
@@ -35,6 +35,7 @@ def join(state: State, offer: Offer, address: str, attempts: Mapping[int, int]) 
     state.pool.add(worker)
     state.pool.counts.joined += 1
     _reconsider_unfit(state, worker)
+    early_starts.take_back(state)  # Its last connection may have ended in this very turn.
     kept = []
     for task_id, attempt in attempts.items():
         record = state.records.get(task_id)

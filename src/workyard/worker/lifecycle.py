@@ -80,6 +80,7 @@ class WorkerProcess:
             exclusive=options.exclusive,
             python=PYTHON,
             time_left_s=max(0.0, self.deadline - time.monotonic()) if self.deadline < math.inf else None,
+            runs_chains=not options.relay,
             local=options.local,
             os=options.os or system.sysname,
             arch=options.arch or system.machine,

@@ -22,6 +22,7 @@ from workyard.manager.files.preserve.products import clear_outputs
 from workyard.manager.files.preserve.unlisted import directories_for
 from workyard.manager.files.tracking.journaling import TrackerJournal
 from workyard.manager.files.tracking.named import stamps_at_start
+from workyard.manager.inputs import chains
 from workyard.manager.inputs.checkpoints import Checkpoints
 from workyard.manager.inputs.choose_peer import PeerChooser
 from workyard.manager.inputs.temporaries import Temporaries
@@ -33,7 +34,7 @@ from workyard.manager.run.run_log import RunLog
 from workyard.model.data import HASH_LIMIT, LINK_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, blobs_of, failure
-from workyard.model.task import Batch, Extra, Input, Spec, Task
+from workyard.model.task import Batch, Extra, Input, Spec, Task, leader_of
 from workyard.model.units import show_path
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Assignment
@@ -56,7 +57,8 @@ class Staged:
     """The states of its inputs, and then of the files that its command or arguments name."""
     before: list[Stamp] = field(default_factory=list)
     """What was at each output's destination."""
-    error: str = ""
+    unsent: Result | None = None
+    """How it ends, if it cannot be sent."""
     notices: list[str] = field(default_factory=list)
     why_start_over: str = ""
     """Why it cannot use its checkpoint."""
@@ -64,6 +66,9 @@ class Staged:
     """Its outputs are being put in place."""
     misread: list[bytes] = field(default_factory=list)
     """The paths of the inputs whose links it may have taken for files."""
+
+    def refuse(self, outcome: Outcome, message: str) -> None:
+        self.unsent = failure(self.task.id, self.task.attempt, outcome, message)
 
 
 def has_files(task: Task) -> bool:
@@ -116,8 +121,8 @@ class Dispatcher:
                 continue
             if filed := [task for task in tasks if task.extra is not None and has_files(task)]:
                 tasks = [task for task in tasks if not has_files(task)]
-                for start in range(0, len(filed), _FILED_BATCH):
-                    copies = [Staged(replace(task)) for task in filed[start : start + _FILED_BATCH]]
+                for batch in chains.in_batches(filed, _FILED_BATCH):
+                    copies = [Staged(replace(task)) for task in batch]
                     stage = functools.partial(self._stage_all, assignment, copies)
                     if self._disk.has_all_of(one.task for one in copies) and self._disk.attempt(stage):
                         self._send_staged(assignment, copies)
@@ -144,6 +149,12 @@ class Dispatcher:
                 "link for the file. To run such rules only once, give --copy-inputs or --in-place"
             )
         self._copied.setdefault(staged.task.spec, set()).update(staged.misread)
+
+    def forget_follower(self, returned: Result) -> None:
+        """It has never run, so a file that appears in place of its output is not its own."""
+        staged = self.staged.get(returned.id)
+        if staged and leader_of(staged.task) and staged.task.attempt == returned.attempt:
+            del self.staged[returned.id]
 
     def forget(self, results: list[Result]) -> None:
         self._tracking.on_finished(results)
@@ -255,12 +266,9 @@ class Dispatcher:
         for notice in (notice for one in batch for notice in one.notices):
             self._log.notice(notice)
         batch = [one for one in batch if self._scheduler.holds(worker, one.task.id, one.task.attempt)]
-        missing = [
-            failure(o.task.id, o.task.attempt, Outcome.INPUT_MISSING, o.error) for o in batch if o.error
-        ]
-        if missing:
-            self._loop.tell(events.AttemptsEnded(worker, missing))
-        if ready := [one for one in batch if not one.error]:
+        if unsent := [one.unsent for one in batch if one.unsent]:
+            self._loop.tell(events.AttemptsEnded(worker, unsent))
+        if ready := [one for one in batch if not one.unsent]:
             for one in ready if assignment.spec.checkpoint else ():
                 self._checkpoints.attach(one.task, one.inputs, one.why_start_over)
             self.staged.update((one.task.id, one) for one in ready)
@@ -286,13 +294,20 @@ class Dispatcher:
         hash_limit = link.hash_limit if link and not self._log.journal else HASH_LIMIT
         if spec.links_inputs and link and link.is_at_home(spec.origin):
             hash_limit = LINK_LIMIT
-        for staged in batch:
+        for before, staged in zip([None, *batch], batch, strict=False):
             extra = staged.task.extra
             assert extra
+            coming: set[bytes] | None = set()
+            if before and chains.follows(staged.task, before.task):
+                extra = staged.task.extra = replace(extra, follows=before.task.id)
+                coming = None if before.unsent else chains.passed_on(spec, before.task, staged.task)
+            if coming is None:
+                staged.refuse(Outcome.RETURNED, "")
+                continue
             try:
-                inputs = [self._stage(given, staged, hash_limit) for given in extra.inputs or ()]
+                inputs = [self._stage(given, staged, hash_limit, coming) for given in extra.inputs or ()]
             except OSError as error:
-                staged.error = f"cannot read the input {publish.describe(error)}"
+                staged.refuse(Outcome.INPUT_MISSING, f"cannot read the input {publish.describe(error)}")
                 continue
             if copied := self._copied.get(staged.task.spec):
                 inputs = [replace(given, copied=True) if given.path in copied else given for given in inputs]
@@ -312,7 +327,7 @@ class Dispatcher:
                     again = staged.task.id in self.staged
                     staged.notices += clear_outputs(spec, outputs, self.contents, again=again)
             except OSError as error:
-                staged.error = f"cannot clear the old output {publish.describe(error)}"
+                staged.refuse(Outcome.INPUT_MISSING, f"cannot clear the old output {publish.describe(error)}")
                 continue
             if spec.mirrors_origin and spec.made_in and (directories := directories_for(spec, outputs)):
                 staged.task.extra = replace(
@@ -321,8 +336,11 @@ class Dispatcher:
             if publish.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
-    def _stage(self, given: Input, staged: Staged, hash_limit: int) -> Input:
+    def _stage(self, given: Input, staged: Staged, hash_limit: int, coming: set[bytes]) -> Input:
         if not given.path:
+            return given
+        if given.path in coming:
+            staged.inputs.append(Stamp(given.path, b""))  # See `run_state.RunState._complete_inputs`.
             return given
         seen = look(given.path) if given.staged else None
         packed = self.contents.packed(given.path, given.piece, seen, hash_limit) if seen else None

@@ -78,8 +78,9 @@ class AttemptOutputs:
         self._digests: dict[int, Digests] = {}
         self._packs: dict[Data, bytes] = {}
         self._blobs: list[bytes] = []
+        self._stamped = {stamp.path: stamp for stamp in result.detail.stamps} if result.detail else {}
         if result.detail:
-            result.detail.outputs = []
+            result.detail.outputs, result.detail.stamps = [], []
 
     @property
     def entries(self) -> list[TreeEntry]:
@@ -157,7 +158,7 @@ class AttemptOutputs:
         if not succeeded:
             self._keep_failed()
         elif contents:
-            self.stamps = stamps_of(self._extra, contents, self._digests)
+            self.stamps = stamps_of(self._extra, contents, self._digests, self._stamped)
             if self.spec.made_in and self.spec.keeps_edits and self._outputs:
                 provenance_of(self.spec).add(products_of(self._outputs, self.stamps, self.result.run_s))
         if self.spec.time_transfers and self._outputs and self.result.detail:
@@ -262,7 +263,7 @@ class AttemptOutputs:
         return data if isinstance(data, bytes) else archive.read_small(self._packs[data], data.size)
 
     def _has_arrived(self, index: int) -> bool:
-        if self._is_at_destination(index):
+        if self._outputs[index].path in self._stamped or self._is_at_destination(index):
             return True
         revalidate(self._outputs[index].path)
         return self._is_at_destination(index)
@@ -274,9 +275,15 @@ class AttemptOutputs:
         return index < len(self._before) and mark_of(output.path) not in (b"", self._before[index].mark)
 
 
-def stamps_of(extra: Extra, contents: DigestCache, known: Mapping[int, Digests] | None = None) -> list[Stamp]:
+def stamps_of(
+    extra: Extra,
+    contents: DigestCache,
+    known: Mapping[int, Digests] | None = None,
+    stamped: Mapping[bytes, Stamp] | None = None,
+) -> list[Stamp]:
     """What a resume checks of a success: its outputs."""
     return [
-        contents.stamp_or_absent(output.path, output.shallow, known.get(index) if known else None)
+        (stamped and stamped.get(output.path))
+        or contents.stamp_or_absent(output.path, output.shallow, known.get(index) if known else None)
         for index, output in enumerate(extra.outputs or ())
     ]

@@ -126,6 +126,8 @@ class ResultReceiver:
         """None if there is nothing to move, or the attempt is stale and the scheduler will ignore it."""
         if result.detail and result.detail.inputs_to_copy:
             self._dispatcher.copy_next_time(link, result.id, result.attempt, result.detail.inputs_to_copy)
+        if result.outcome is Outcome.RETURNED:
+            self._dispatcher.forget_follower(result)
         if result.outcome in _NEVER_RAN and not blobs_to_fetch(result):
             return None
         found = self._scheduler.find(result.id)

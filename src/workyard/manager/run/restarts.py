@@ -10,6 +10,7 @@ from workyard.model.status import Restarts
 from workyard.model.task import Spec, Task
 
 _CUT_SHORT = (Outcome.CANCELLED, Outcome.LOST, Outcome.EVICTED)
+_NEVER_RAN = (Outcome.STAGING, Outcome.RETURNED)
 
 
 class RestartCounter:
@@ -34,7 +35,7 @@ class RestartCounter:
 
     def see(self, record: Record) -> None:
         if type(record) is Retried:
-            self._due.update((it.id, True) for it in record.results if it.outcome is not Outcome.STAGING)
+            self._due.update((it.id, True) for it in record.results if it.outcome not in _NEVER_RAN)
         elif self._due and type(record) is Submitted:
             self._due.update({new: False for new, first in record.replaces.items() if first in self._due})
         elif self._due and type(record) is Started:

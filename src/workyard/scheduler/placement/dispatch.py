@@ -17,7 +17,7 @@ from workyard.model.resources import Allocation, FreeResources, Resources, show_
 from workyard.model.result import Outcome
 from workyard.model.units import count
 from workyard.scheduler.health import quarantine, stragglers
-from workyard.scheduler.placement import gathering, prefetch, reservations, stalls
+from workyard.scheduler.placement import chains, gathering, prefetch, reservations, stalls
 from workyard.scheduler.sizing.requirements import UNSTATED, why_no_group
 from workyard.scheduler.state.backlog import Backlog
 from workyard.scheduler.state.entities import Category, Shape, TaskQueue, Worker, WorkerHealth
@@ -354,7 +354,10 @@ def _start(
         shipment.each_s = each_s
         state.to_top_up[worker] = None
     worker.take_room(shipment, len(records))
-    shipments.send(state, shipment, records)
+    followers = []
+    if state.dependants and shipment.each_s and len(records) == 1:
+        followers = chains.add_followers(state, shipment, records[0])
+    shipments.send(state, shipment, records + followers)
     state.backlog.rank(queue)
     if queue.stated.grown is UNSTATED:
         category.allocation = allocation

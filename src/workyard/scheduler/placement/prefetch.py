@@ -53,12 +53,23 @@ def bundle(state: State, worker: Worker, queue: TaskQueue) -> None:
     pool, such tasks would be limited by the messages, so a worker first gets about BUNDLE_S of them.
     """
     number = int(BUNDLE_S / (queue.category.recent_s + OVERHEAD_S))
-    if number > 1 and queue.waiting and state.policy.max_running is None and _may_queue(worker):
+    if number > 1 and queue.waiting and _may_queue(worker):
         _send_ahead(state, worker, number)
 
 
 def _may_queue(worker: Worker) -> bool:
     return bool(worker.short_cores and worker.usable and worker.offer.queues and not worker.is_suspect)
+
+
+def may_send_ahead(state: State, worker: Worker, queue: TaskQueue) -> bool:
+    """Whether the worker may be sent more of the queue's tasks than it has room for, if they are short."""
+    category = queue.category
+    standing = worker.standings.get(category)
+    if standing is None or standing.is_restricted or (not standing.successes and standing.is_trusted):
+        return False
+    is_limited = category.limited or state.policy.max_running is not None
+    is_suited = queue.stated.prefetch and not queue.shape.requirement.has_children
+    return is_suited and not is_limited and _may_queue(worker)
 
 
 def _next_queue(state: State, worker: Worker) -> tuple[TaskQueue, Rank | None] | None:
@@ -94,16 +105,11 @@ def _send_ahead(state: State, worker: Worker, share: int = 0) -> bool:
     if found is None:
         return False
     queue, before = found
-    category, allocation, each_s = queue.category, worker.allocation(queue.shape), expected_s(worker, queue)
-    standing = worker.standings.get(category)
-    if not (each_s and allocation and queue.stated.prefetch) or category.limited:
-        return False
-    if queue.shape.requirement.has_children:
+    allocation, each_s = worker.allocation(queue.shape), expected_s(worker, queue)
+    if not (each_s and allocation and may_send_ahead(state, worker, queue)):
         return False
     if allocation.gpus % 1:
         return False  # Which device will have room is not yet known.
-    if standing is None or (not standing.successes and standing.is_trusted):
-        return False
     cores = allocation.cores or 1
     slots = round(worker.short_cores, 4) >= cores
     by_time = math.ceil(

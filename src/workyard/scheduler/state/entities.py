@@ -235,6 +235,8 @@ class Shipment(Struct, eq=False):
     recallable: bool = False
     """It was sent ahead, and has not been asked back."""
     returning: bool = False
+    is_chain: bool = False
+    """Its tasks take turns in the room of one. See `placement.chains`."""
     span: Span | None = None
     lent_at: float | None = None
     """Set while its one task waits for children. It is then in `Worker.lending`, and counts as blocked."""

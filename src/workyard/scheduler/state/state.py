@@ -58,7 +58,7 @@ class State:
         self.rest_over: list[int] = []
         """Tasks whose last such parent has just been settled."""
         self.revoked: list[int] = []
-        """Tasks whose tentative attempts have ended without a success since the last step."""
+        """Tasks on which others may no longer rest, unless they are tentative. The next step looks."""
         self.awaited: dict[str, dict[int, TaskRecord]] = {}
         """Restored tasks, by the worker that has yet to return."""
         self.families: dict[int, Family] = {}

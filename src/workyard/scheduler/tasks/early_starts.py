@@ -25,7 +25,10 @@ def is_awaited(state: State, name: str, result: Result) -> bool:
     """Whether a dependant could start on this unconfirmed result."""
     return (
         result.run_s < LONGEST_PARENT_S
-        and any(_may_start(state, *edge) for edge in state.dependants.get(result.id, ()))
+        and any(
+            _may_start(state, dependant, parent) or result.id in state.rests_on.get(dependant.task.id, ())
+            for dependant, parent in state.dependants.get(result.id, ())
+        )
         and (record := state.attempt(name, result.id, result.attempt)) is not None
         and not _leaves_traces(record, result)
     )
@@ -93,9 +96,10 @@ def _start_dependants(state: State, task_id: int) -> None:
 
 
 def take_back(state: State) -> None:
-    """Block again what rests on attempts that are over without a success. Call this before any dispatch."""
+    """Block again what rests on a revoked task that has no success to show. Call this before any dispatch."""
     while state.revoked:
-        task_id = state.revoked.pop()
+        if (task_id := state.revoked.pop()) in state.tentative:
+            continue
         for record, _ in state.dependants.get(task_id, ()):
             if lifecycle.stop_resting(state, record, task_id) and record.state is not SETTLED:
                 record.parents_left += 1

@@ -62,6 +62,14 @@ def open_shipment(
     return shipment
 
 
+def make_chain(state: State, shipment: Shipment, followers: list[TaskRecord]) -> None:
+    shipment.is_chain = True
+    for record in followers:
+        record.move(SENT_AHEAD)
+        record.shipment, shipment.records[record.task.id] = shipment, record
+    _count(state, shipment, len(followers))
+
+
 def _count(state: State, shipment: Shipment, number: int) -> None:
     standing = shipment.standing
     category = standing.category
@@ -118,6 +126,10 @@ def shrink(state: State, shipment: Shipment, number: int, ran: bool) -> None:
     if shipment.returning:
         standing.category.counts.with_results -= number
         state.with_results -= number
+    elif shipment.is_chain:
+        if not shipment.records:
+            worker.take_room(shipment, -shipment.with_room)
+            worker.advance(state.now)
     else:
         started = shipment.with_room
         freed = (number if number < started else started) if ran else max(0, started - len(shipment.records))
@@ -181,9 +193,10 @@ def take_off(state: State, record: TaskRecord, shipment: Shipment, ran: bool) ->
     del shipment.records[record.task.id]
     record.shipment = None
     record.move(ENDED)
-    if record.task.id in state.tentative:
-        del state.tentative[record.task.id]
-        state.revoked.append(record.task.id)
+    state.tentative.pop(record.task.id, None)
+    if state.rests_on:
+        # A follower must also wait again for a leader that has yet to end.
+        state.revoked += (record.task.id, *state.rests_on.get(record.task.id, ()))
     shrink(state, shipment, 1, ran)
 
 
@@ -199,6 +212,7 @@ def split_off(state: State, record: TaskRecord, shipment: Shipment, returning: b
         each_s=0.0,
         recallable=False,
         returning=returning,
+        is_chain=False,
     )
     worker.shipments[id(own)] = own
     shipment.span = None
@@ -209,6 +223,8 @@ def split_off(state: State, record: TaskRecord, shipment: Shipment, returning: b
         state.with_results += 1
     else:
         worker.take_room(own, 1)
+        if shipment.is_chain:
+            worker.take_room(shipment, -shipment.with_room)  # The worker hands back the rest.
     del shipment.records[record.task.id]
     record.shipment = own
     shrink(state, shipment, 1, ran=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterator
 
 from workyard.model.errors import WorkyardError
 from workyard.model.resources import Allocation
-from workyard.model.task import Task
+from workyard.model.task import Task, leader_of
 from workyard.worker.attempts.groups import AttemptGroup, KnownSpec
 from workyard.worker.attempts.staging import Stager, needs_staging
 from workyard.worker.task.progress_file import MOST_TASKS
@@ -66,12 +66,30 @@ class WorkerBacklog:
             self.ready.appendleft(group)
 
     def take(self, concurrency: int) -> AttemptGroup:
-        """The next order: about 20 ms of work, and no more than one slot's share of the first group."""
+        """The next order: about 20 ms of work, and no more than one slot's share of the first group.
+
+        Followers stay with their leader.
+        """
         group = self.ready[0]
         mean_s, size = group.known_spec.mean_s, 1
         if mean_s and len(group.tasks) > 1:
             share = max(math.ceil(len(group.tasks) / concurrency), _LEAST_SHARE_S / mean_s)
             size = max(1, int(min(share, _ORDER_S / mean_s, MOST_TASKS)))
+        return self._take_first(self._past_followers(size))
+
+    def take_stranded(self) -> AttemptGroup | None:
+        """The followers at the front, which have been parted from their leader."""
+        size = self._past_followers(0) if self.ready else 0
+        return self._take_first(size) if size else None
+
+    def _past_followers(self, place: int) -> int:
+        tasks = self.ready[0].tasks
+        while place < min(len(tasks), MOST_TASKS) and leader_of(tasks[place]):
+            place += 1
+        return place
+
+    def _take_first(self, size: int) -> AttemptGroup:
+        group = self.ready[0]
         if size >= len(group.tasks):
             return self.ready.popleft()
         order = group.part(group.tasks[:size])

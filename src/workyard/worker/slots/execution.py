@@ -115,6 +115,8 @@ class Execution:
                 self._refuse(group, Outcome.RETURNED, "")
             else:
                 self._start(group)
+        while stranded := backlog.take_stranded():
+            self._refuse(stranded, Outcome.RETURNED, "")
         if pool.busy and not self._ticker:
             self._ticker = self._loop.call_later(_TICK_S, self._tick)
 
@@ -461,6 +463,8 @@ def _add_peaks(result: Result, watch: ObservedUsage) -> None:
 
 
 def _could_not_start(result: Result) -> bool:
+    """A follower that is handed back comes with no message."""
+    detail = result.detail
     return bool(
-        (detail := result.detail) and detail.outcome is Outcome.RETURNED and not detail.inputs_to_copy
+        detail and detail.outcome is Outcome.RETURNED and detail.message and not detail.inputs_to_copy
     )

@@ -13,7 +13,7 @@ import msgspec
 from workyard.model.errors import say
 from workyard.model.reports import describe
 from workyard.model.result import Result
-from workyard.model.task import Spec, Task
+from workyard.model.task import Spec, Task, leader_of
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.task import current
@@ -98,7 +98,12 @@ class _Slot:
             self._runner.forget()
         if order.spec:
             self._specs[order.serial] = order.spec
-        return self._runner.begin(order, self._specs[order.serial])
+        run = self._runner.begin(order, spec := self._specs[order.serial])
+        if spec.made_in and any(map(leader_of, order.tasks)):
+            from workyard.worker.task.chains import Chains
+
+            return Chains(run, order.tasks).run
+        return run
 
     def _work(self, run: Callable[[Task], Result], tasks: list[Task]) -> None:
         # This is paid for each call, so all that it uses is local.
