@@ -31,6 +31,12 @@ runpy.run_module("workyard", run_name="__main__")
 """
 
 
+@pytest.fixture(autouse=True)
+def only_the_systems_programs(monkeypatch):
+    """A rule does not start early if a word such as `b` also names a program of the user's."""
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+
+
 def gated_worker(processes, who, held=99):
     """It confirms its first `held` results only once there is a file named `confirm`."""
     return processes.python("-c", GATED_WORKER, held, "worker", "w", "--cores", "1", "--env", f"WHO={who}")
