@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from blake3 import blake3
 
 import workyard
 from tests.harness import until
@@ -107,6 +108,23 @@ def test_files_and_values_go_in_and_out_and_stay_their_own(start, monkeypatch, s
         files = {"in": "in.copy", "out": "out.copy"}
         yard.command("cat in out > all", inputs=files, outputs={"all": "all"}).result()
         assert Path("all").read_bytes() == data * 3
+
+
+def test_results_and_outputs_that_are_taken_from_a_nearby_cache_are_whole_and_checksummed(start, monkeypatch):
+    monkeypatch.delenv("WORKYARD_ALWAYS_STREAM")
+    start("a")
+    Path("in").write_text(text := os.urandom(MB // 4).hex())
+    with workyard.Executor(name="data") as yard:
+        # The first shows the manager where the cache is.
+        for number in range(1, 4):
+            assert yard.submit(bytes, number * MB // 2).result() == bytes(number * MB // 2)
+            printed = yard.command("cat in; cat in > out", inputs=["in"], outputs={"out": f"out{number}"})
+            assert printed.result().stdout == Path(f"out{number}").read_text() == text
+            assert os.stat(f"out{number}").st_nlink == 1
+        assert traffic(yard)[1] >= 6 * MB
+        stored = list(Path().glob("**/blobs/*"))
+        assert [path.name[-64:] for path in stored] == [blake3(it.read_bytes()).hexdigest() for it in stored]
+        assert len(stored) == 6
 
 
 def test_a_shared_input_leaves_the_manager_once_and_a_dead_source_is_passed_over(start, yard):

@@ -63,6 +63,8 @@ class Bulk:
         self.copying = 0
         """How many blobs are being read from their files, which shows as no traffic."""
         self.seen = VisibleStore()
+        self.cache = b""
+        """The directory in which the other end has blobs under their digests, once one was read there."""
         self._locate = locate
         self._nearby = trusted and _is_on_one_host(channel)
         self._tokens = itertools.count()
@@ -136,6 +138,9 @@ class Bulk:
             self.bytes_received += blob.size
             if here.sealed:
                 self.seen.note(blob, here.path)
+                directory, name = os.path.split(here.path)
+                if name == blob.digest.hex().encode():
+                    self.cache = directory
         else:
             # A container or a tunnel only looks like this host.
             self._nearby = False

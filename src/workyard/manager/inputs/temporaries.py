@@ -76,6 +76,9 @@ class Temporaries:
     def keep(self, link: WorkerLink, results: list[Result]) -> None:
         """Leave the parts of these results on their worker, where that was asked for and it has room."""
         scheduler = self._scheduler
+        for result in results:
+            if result.detail:
+                result.detail.kept_on = ""  # Or a worker could choose its parts' keys, which are paths.
         if not (scheduler.has_temporaries() and isinstance(link, NativeLink) and link.serving):
             return
         for result in results:

@@ -1,20 +1,22 @@
 """One ended attempt's files on their way to their places. Every method blocks on the disk.
 
 Each output is built as a *draft* beside its destination, so that a rename can finish the job. For
-`out/a.txt`, `plan` and `unpack` fill `out/.workyard-RUN-7-X.part`, `judge` decides whether the attempt
-succeeded, and `commit` renames the draft. `discard` removes any draft that is left, so no reader sees half a
-file.
+`out/a.txt`, `gather` fills `out/.workyard-RUN-7-X.part`, `judge` decides whether the attempt succeeded, and
+`commit` renames the draft. `discard` removes any draft that is left, so no reader sees half a file.
 """
 
 import itertools
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 
 from workyard.blobs import archive, publish
 from workyard.blobs.bulk_messages import Sealed
 from workyard.blobs.digests import DigestCache, Digests, mark_of
 from workyard.blobs.store import BlobStore
+from workyard.blobs.writer import BlobWriter
+from workyard.journal.checksums import name_by_digest
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.preserve.moving import move
 from workyard.manager.files.preserve.products import note_ended, products_of, provenance_of
@@ -29,6 +31,13 @@ from workyard.system.trees import ancestors
 
 Fetch = tuple[Blob, bytes, int]
 """A blob, and the path and mode to give it."""
+_TAKEN_BYTES = 2 << 20
+"""Linking or copying so much, and hashing it, costs less than asking the worker for it."""
+
+
+def can_take(cache: bytes, blobs: Iterable[Blob]) -> bool:
+    """Whether they are best read from `cache`, which `WorkerLink.cache_in_sight` gave."""
+    return bool(cache) and sum(blob.size for blob in blobs) <= _TAKEN_BYTES
 
 
 def blobs_to_fetch(result: Result) -> list[Blob]:
@@ -42,8 +51,6 @@ def blobs_to_fetch(result: Result) -> list[Blob]:
 
 
 class AttemptOutputs:
-    """`plan` and `unpack` return what to fetch next."""
-
     def __init__(
         self,
         run: str,
@@ -60,6 +67,7 @@ class AttemptOutputs:
         self.wrote_directly = b""
         self.no_room: OSError | None = None
         self.notices: list[str] = []
+        self.taken_bytes = 0
         self.may_block = False
         """An output goes to a pipe or device, so that `commit` waits for whoever reads that."""
         self._run, self._store, self._kept = run, store, kept
@@ -79,6 +87,8 @@ class AttemptOutputs:
         self._packs: dict[Data, bytes] = {}
         self._blobs: list[bytes] = []
         self._stamped = {stamp.path: stamp for stamp in result.detail.stamps} if result.detail else {}
+        self._steps = deque([AttemptOutputs._plan, AttemptOutputs._unpack])
+        self._lacking: list[Fetch] = []
         if result.detail:
             result.detail.outputs, result.detail.stamps = [], []
 
@@ -86,7 +96,27 @@ class AttemptOutputs:
     def entries(self) -> list[TreeEntry]:
         return [entry for entries in self._sent.values() for entry in entries]
 
-    def plan(self) -> list[Fetch]:
+    def gather(self, cache: bytes = b"") -> list[Fetch]:
+        """Build what can be built. Returns what to fetch and take off that list, before the next call."""
+        while self._steps and not self._lacking:
+            fetches = self._lacking = self._steps.popleft()(self)
+            if can_take(cache, (blob for blob, _, _ in fetches)):
+                self._lacking = [fetch for fetch in fetches if not self._take(cache, *fetch)]
+        return self._lacking
+
+    def checksum(self) -> None:
+        """Hash the stored blobs, so that a resume can tell whether they are still whole."""
+        if self._blobs and self.result.detail:
+            name_by_digest(self._store, self.result.detail)
+            self._blobs = [self._store.path(blob) for blob in blobs_of(self.result) if blob.key]
+
+    def _take(self, cache: bytes, blob: Blob, path: bytes, mode: int) -> bool:
+        source = b"%s/%s" % (cache, blob.digest.hex().encode())
+        taken = BlobWriter(path, mode, blob).take(source, sealed=True, link=isinstance(path, Sealed))
+        self.taken_bytes += taken * blob.size
+        return taken
+
+    def _plan(self) -> list[Fetch]:
         """Choose places for the result's blobs, in the store, and for its outputs' listings."""
         fetches: list[Fetch] = []
 
@@ -113,7 +143,7 @@ class AttemptOutputs:
                     fetches.append((entry.data, self._packs[entry.data], 0o600))
         return fetches
 
-    def unpack(self) -> list[Fetch]:
+    def _unpack(self) -> list[Fetch]:
         """Build each output beside its destination, but for its large files."""
         fetches: list[Fetch] = []
         for index, entries in self._sent.items():

@@ -1,8 +1,9 @@
 """Take results in. One that has files reaches the scheduler only when they are in place.
 
 A result takes the quickest route that it allows. A return value of 42 goes straight on. Small files came
-inside the message, and are stored in one step. A 1 GB output is fetched in the background; the attempt may be
-given up meanwhile, so it is checked again before anything is published.
+inside the message, and are stored in one step. So is 1 MB from a worker on this host, which is taken from its
+cache. A 1 GB output is fetched in the background; the attempt may be given up meanwhile, so it is checked
+again before anything is published.
 """
 
 import asyncio
@@ -10,13 +11,13 @@ import os
 from dataclasses import dataclass
 
 from workyard.blobs import archive, publish
-from workyard.journal.checksums import lacks_digest, name_by_digest
+from workyard.journal.checksums import lacks_digest
 from workyard.manager.files.local_disk import LocalDisk
 from workyard.manager.files.preserve.failed import KeptFiles
 from workyard.manager.files.tracking.journaling import TrackerJournal
 from workyard.manager.inputs.dispatch import Dispatcher, has_files
 from workyard.manager.inputs.temporaries import Temporaries
-from workyard.manager.outputs.assemble import AttemptOutputs, Fetch, blobs_to_fetch
+from workyard.manager.outputs.assemble import AttemptOutputs, Fetch, blobs_to_fetch, can_take
 from workyard.manager.peers.link import WorkerLink
 from workyard.manager.peers.links import Links
 from workyard.manager.peers.sessions import Sessions
@@ -88,20 +89,23 @@ class ResultReceiver:
             resting = {r.id for r in filed if early_starts.must_wait(state, r)} if state.rests_on else ()
             deliveries = {result.id: one for result in filed if (one := self._begin(link, result))}
             results = [r for r in results if r.id not in deliveries or deliveries[r.id].result is not r]
-            small = []
+            small, cache = [], link.cache_in_sight()
             for delivery in deliveries.values():
-                if not (has_files(delivery.task) or delivery.entries):
-                    self._loop.spawn(self._deliver_value(link, delivery))
-                elif delivery.result.id in resting:
+                is_value = not (has_files(delivery.task) or delivery.entries)
+                blobs = blobs_to_fetch(delivery.result) + archive.blobs_in(delivery.entries)
+                if delivery.result.id in resting and not is_value:
                     self._loop.spawn(self._deliver_after_parents(link, delivery))
-                elif blobs_to_fetch(delivery.result) or archive.blobs_in(delivery.entries):
-                    self._loop.spawn(self._deliver_large(link, delivery))
-                else:
+                elif not blobs or can_take(cache, blobs):
                     small.append(delivery)
+                else:
+                    self._loop.spawn(
+                        (self._deliver_value if is_value else self._deliver_large)(link, delivery)
+                    )
             if small and not (
-                self._is_slight(small) and self._disk.attempt(lambda: self._deliver_now(link, small))
+                self._is_slight(small, cache)
+                and self._disk.attempt(lambda: self._deliver_now(link, small, cache))
             ):
-                self._loop.spawn(self._deliver_small(link, small))
+                self._loop.spawn(self._deliver_small(link, small, cache))
         self._accept(link, results)
 
     def sweep_drafts(self, task: Task) -> None:
@@ -141,8 +145,10 @@ class ResultReceiver:
         self._links.add_traffic(0, sum(len(e.data) for e in delivery.entries if isinstance(e.data, bytes)))
         return delivery
 
-    def _is_slight(self, deliveries: list[AttemptOutputs]) -> bool:
+    def _is_slight(self, deliveries: list[AttemptOutputs], cache: bytes) -> bool:
         """Whether they are single files for a local disk, which can be written without a thread."""
+        if cache and not (self._disk.holds(cache) and self._disk.holds(self._blob_store.results)):
+            return False
         lone_files = all(e.kind is EntryKind.FILE and not e.path for one in deliveries for e in one.entries)
         # A failure's files go elsewhere, which may be a network filesystem.
         succeeded = all(
@@ -152,29 +158,31 @@ class ResultReceiver:
             lone_files and succeeded and self._disk.has_all_of((one.task for one in deliveries), inputs=False)
         )
 
-    def _deliver_now(self, link: WorkerLink, deliveries: list[AttemptOutputs]) -> None:
-        self._follow_up(link, deliveries, [self._store(delivery) for delivery in deliveries])
+    def _deliver_now(self, link: WorkerLink, deliveries: list[AttemptOutputs], cache: bytes) -> None:
+        self._follow_up(link, deliveries, [self._store(delivery, cache) for delivery in deliveries])
 
-    async def _deliver_small(self, link: WorkerLink, deliveries: list[AttemptOutputs]) -> None:
-        """These files came inside the message, so one trip to a thread stores them all."""
-        done = await threads.shared.run(lambda: [self._store(delivery) for delivery in deliveries])
+    async def _deliver_small(self, link: WorkerLink, deliveries: list[AttemptOutputs], cache: bytes) -> None:
+        """These need no word with the worker, so one trip to a thread stores them all."""
+        done = await threads.shared.run(lambda: [self._store(delivery, cache) for delivery in deliveries])
         self._follow_up(link, deliveries, done)
 
     def _follow_up(self, link: WorkerLink, deliveries: list[AttemptOutputs], done: list[bool]) -> None:
         self._settle(link, [delivery for delivery, stored in zip(deliveries, done, strict=True) if stored])
         for delivery, stored in zip(deliveries, done, strict=True):
             if not stored:
-                self._loop.spawn(self._deliver_large(link, delivery, unpacked=True))
+                self._loop.spawn(self._deliver_large(link, delivery))
 
-    def _store(self, delivery: AttemptOutputs) -> bool:
+    def _store(self, delivery: AttemptOutputs, cache: bytes) -> bool:
         """False if it has to wait, for a large file, a pipe or a late output."""
         try:
             if (
-                delivery.unpack()
+                delivery.gather(cache)
                 or delivery.may_block
                 or (not delivery.judge() and delivery.spec.output_grace_s)
             ):
                 return False
+            if self._log.journal:
+                delivery.checksum()
             self._commit(delivery)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
@@ -190,8 +198,8 @@ class ResultReceiver:
     async def _deliver_value(self, link: WorkerLink, delivery: AttemptOutputs) -> None:
         """A large value or printed output, from a task that has no files to look at."""
         try:
-            await self._fetch_all(link, delivery.result.id, delivery.plan())
-            await self._checksum(delivery.result)
+            await self._fetch_all(link, delivery.result.id, delivery.gather())
+            await self._checksum(delivery)
             delivered = self._is_current(link, delivery.result)
         except (OSError, WorkyardError) as error:
             _abandon(delivery, error)
@@ -208,15 +216,12 @@ class ResultReceiver:
             await asyncio.sleep(_RESTING_POLL_S)
         self._settle(link, [delivery])
 
-    async def _deliver_large(
-        self, link: WorkerLink, delivery: AttemptOutputs, *, unpacked: bool = False
-    ) -> None:
+    async def _deliver_large(self, link: WorkerLink, delivery: AttemptOutputs) -> None:
         result = delivery.result
         try:
-            if not unpacked:
-                for step in delivery.plan, delivery.unpack:
-                    await self._fetch_all(link, result.id, await threads.shared.run(step))
-                await self._checksum(result)
+            while lacking := await threads.shared.run(delivery.gather):
+                await self._fetch_all(link, result.id, lacking)
+            await self._checksum(delivery)
             await self._wait_for_late_outputs(delivery)
             if self._is_current(link, result):
                 run = self._blocking_threads.run if delivery.may_block else threads.shared.run
@@ -227,17 +232,12 @@ class ResultReceiver:
             await threads.shared.finish(delivery.discard)
         self._settle(link, [delivery])
 
-    async def _checksum(self, result: Result) -> None:
-        """Hash the stored blobs, so that a resume can tell whether they are still whole."""
-        detail = result.detail
-        if (
-            self._log.journal
-            and detail
-            and (size := sum(it.size for it in filter(lacks_digest, blobs_of(result))))
-        ):
+    async def _checksum(self, delivery: AttemptOutputs) -> None:
+        unhashed = filter(lacks_digest, blobs_of(delivery.result))
+        if self._log.journal and (size := sum(blob.size for blob in unhashed)):
             is_slight = size <= _HASHED_AT_ONCE_BYTES and self._disk.holds(self._blob_store.results)
-            if not (is_slight and self._disk.attempt(lambda: name_by_digest(self._blob_store, detail))):
-                await threads.shared.run(name_by_digest, self._blob_store, detail)
+            if not (is_slight and self._disk.attempt(delivery.checksum)):
+                await threads.shared.run(delivery.checksum)
 
     async def _fetch_all(self, link: WorkerLink, task_id: int, fetches: list[Fetch]) -> None:
         async def take_turns() -> None:
@@ -270,6 +270,7 @@ class ResultReceiver:
         for delivery in deliveries:
             if delivery.stamps and self._is_current(link, delivery.result):
                 self._stamps[delivery.result.id] = delivery.stamps
+            self._links.add_traffic(0, delivery.taken_bytes)
             self._tell_of(delivery)
         if deliveries and self._links.has(link):
             self._accept(link, [delivery.result for delivery in deliveries])

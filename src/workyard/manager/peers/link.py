@@ -52,6 +52,10 @@ class WorkerLink(ABC):
         """Whether it is known to run as the user, and to see the program's directory."""
         return False
 
+    def cache_in_sight(self) -> bytes:
+        """The directory of its blobs, if this process can read them there without asking."""
+        return b""
+
     @abstractmethod
     def send(self, message: ToWorker) -> None:
         """Queue a message, without blocking."""
@@ -105,6 +109,9 @@ class NativeLink(WorkerLink):
 
     def is_at_home(self, origin: Origin | None) -> bool:
         return origin in self._trusted_with or (self.offer.local and self.has_own_key)
+
+    def cache_in_sight(self) -> bytes:
+        return self._bulks[-1].cache if self._bulks else b""
 
     def _as_allowed(self, spec: Spec) -> Spec:
         if not spec.program_env or self.is_at_home(spec.origin):
