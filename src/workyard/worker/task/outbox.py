@@ -64,13 +64,15 @@ class Outbox:
     def take_stream(self, task: int, path: bytes) -> Data:
         """What was written to a captured stream, whose file is then removed."""
         try:
+            if (size := os.stat(path).st_size) > INLINE_LIMIT:
+                os.rename(path, self._path(task, blob := _named(size)))
+                return blob
             with open(path, "rb") as file:
-                data = file.read(INLINE_LIMIT + 1)
+                data = file.read(INLINE_LIMIT)
         except FileNotFoundError:
             return b""
-        taken = data if len(data) <= INLINE_LIMIT else self.add(task, path, private=True)
         os.unlink(path)
-        return taken
+        return data
 
     def discard(self) -> None:
         """Remove what a task that never ended had begun to leave."""
