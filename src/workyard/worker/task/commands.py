@@ -25,6 +25,7 @@ from workyard.model.result import Detail, Outcome, Result, Usage, failure
 from workyard.model.task import SLOT_MARK, Extra, Spec, Task, script_of
 from workyard.model.units import show_duration
 from workyard.system.memory_file import memory_file
+from workyard.system.umask import current_umask
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.task import grace, leftovers, save_socket
@@ -47,8 +48,7 @@ class CommandRunner(TaskRunner):
     def __init__(self, workspace: Workspace, number: int, began: "Clock") -> None:
         super().__init__(workspace, number, began)
         self._base = dict(os.environb)
-        os.umask(own_umask := os.umask(0o077))
-        self._own_umask = own_umask
+        self._own_umask = current_umask()
         self._variables: Variables = {}
         self._shell: Shell
         self._setting: object = None
@@ -78,7 +78,9 @@ class CommandRunner(TaskRunner):
             self._variables = task_environment(self._base, order, spec, self.workspace.root)
             self._variables |= self.checkpoint_variables(spec)
             self._shell = Shell(spec, self._variables)
-            os.umask(spec.umask if spec.program_env and spec.umask is not None else self._own_umask)
+            umask = spec.umask if spec.program_env and spec.umask is not None else self._own_umask
+            if umask is not None:
+                os.umask(umask)
             os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
         if spec.checkpoint:
             return lambda task: self._execute_with_saves(task, spec, order)

@@ -19,6 +19,7 @@ from typing import Any
 
 from workyard.pickling.interpreter import libraries, state
 from workyard.pickling.interpreter.log_records import Forwarder
+from workyard.system.umask import current_umask
 
 _LEAST_RECURSION_LIMIT = 100
 """This process needs some frames of its own."""
@@ -179,11 +180,10 @@ class Interpreter:
 
 
 def _current_settings() -> dict[tuple[str, str], Any]:
-    os.umask(umask := os.umask(0o077))
     settings: dict[tuple[str, str], Any] = {
         ("sys", "recursion_limit"): sys.getrecursionlimit(),
         ("sys", "int_digits"): getattr(sys, "get_int_max_str_digits", int)(),
-        ("os", "umask"): umask,
+        ("os", "umask"): current_umask(),
         ("logging", "disabled"): logging.root.manager.disable,
     }
     for name, logger in {**logging.root.manager.loggerDict, "": logging.root}.items():
