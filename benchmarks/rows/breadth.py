@@ -1,12 +1,14 @@
 """Each way of giving work to an `Executor` or to `workyard run`, with small and with large inputs."""
 
+import fcntl
 import gzip
 import itertools
+import mmap
+import multiprocessing
 import os
 import random
 import subprocess
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import SUBJECT, WORKYARD, Row, expect, rate, timed
@@ -79,15 +81,39 @@ def command_large(cluster, trial):
     return rate(trial, batch, most=1000, each_mb=3)
 
 
-def bare_writes(trial):
-    """Workyard keeps each result on disk for a resume, which no peer does. This only writes 1 MB files."""
-    block, names = random.randbytes(MB), itertools.count()
+def _store_output(path):
+    """Run `cat`, and write what it prints to a file, with the checksum that a resume needs."""
+    from blake3 import blake3
 
-    def write(_):
-        Path(str(next(names))).write_bytes(block)
+    reader, writer = os.pipe()
+    fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, MB // 4)
+    pid = os.posix_spawn("/bin/cat", ["cat", "text"], {}, file_actions=[(os.POSIX_SPAWN_DUP2, writer, 1)])
+    os.close(writer)
+    checksum = blake3()
+    with open(path, "xb", buffering=0) as file:
+        while data := os.read(reader, MB // 4):
+            checksum.update(data)
+            file.write(data)
+    os.close(reader)
+    os.waitpid(pid, 0)
+    return path, checksum.digest()
 
-    with ThreadPoolExecutor(trial.cores) as pool:
-        return rate(trial, lambda count: list(pool.map(write, range(count))), most=1000, each_mb=3)
+
+def bare_outputs(trial):
+    """A process for each core stores the outputs, and the program reads each as text and compares it."""
+    text, names = prose(150_000), map(str, itertools.count())
+    Path("text").write_text(text)
+
+    def read(path):
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+            return str(content, "utf-8")
+
+    def batch(count):
+        stored = pool.imap(_store_output, itertools.islice(names, count), chunksize=4)
+        expect([read(path) for path, _ in stored] == [text] * count, True)
+
+    with multiprocessing.get_context("fork").Pool(trial.cores) as pool:
+        return rate(trial, batch, most=1000, each_mb=3)
 
 
 def successor(number):
@@ -253,17 +279,11 @@ ROWS = [
         "`command`, 1 MB of output",
         "commands/s",
         on_each(EVERY, command_large),
-        {"bare_writes": bare_writes},
+        {"bare_loop": bare_outputs},
     ),
     Row("depend.chain", "Dependencies, a chain", "calls/s", on_each(WITH_FUTURES, chain)),
     Row("depend.small", "Dependencies, a tree of integers", "calls/s", on_each(WITH_FUTURES, tree_small)),
-    Row(
-        "depend.large",
-        "Dependencies, a tree of 1 MB values",
-        "calls/s",
-        on_each(WITH_FUTURES, tree_large),
-        {"bare_writes": bare_writes},
-    ),
+    Row("depend.large", "Dependencies, a tree of 1 MB values", "calls/s", on_each(WITH_FUTURES, tree_large)),
     _run_row("run.small", "`run`, `echo`", run_small),
     _run_row("run.large", "`run`, `gzip` of 1 MB files", run_large),
     Row(
