@@ -23,13 +23,21 @@ from typing import NoReturn
 import msgspec
 
 from workyard.system.collector import collector_paused
+from workyard.system.daemon import hold_only
 
 MANAGER, WORKER = "workyard.cli.own_manager", "workyard"
 _SHARED = ("uvloop", "workyard.wire.dial", "workyard.blobs.archive", "workyard.catalog.registry")
 _ROLES = {
     MANAGER: ("manager", "workyard.manager.process", "workyard.workqueue.plug_in"),
-    # It loads the rest while its fork server does, which the first task has to wait for anyway.
-    WORKER: ("worker", "workyard.cli.worker", "workyard.worker.service"),
+    WORKER: (
+        "worker",
+        "workyard.cli.worker",
+        "workyard.worker.service",
+        "workyard.worker.lifecycle",
+        "workyard.worker.connections.find_manager",
+        "workyard.worker.forking.server",
+        "workyard.worker.task.commands",
+    ),
 }
 _waiting: dict[str, "Preforked"] = {}
 
@@ -181,10 +189,4 @@ def _detach(kept: int) -> None:
     os.setsid()
     for other in _waiting.values():
         other._link.close()
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for standard in (0, 1):
-        os.dup2(nothing, standard)
-    for name in os.listdir("/proc/self/fd"):
-        if int(name) > 2 and int(name) != kept:
-            with contextlib.suppress(OSError):
-                os.close(int(name))
+    hold_only(kept)

@@ -1,5 +1,6 @@
 """What a process that serves for a long time does for itself."""
 
+import contextlib
 import os
 import resource
 from collections.abc import Callable
@@ -37,3 +38,14 @@ def detach(failure_status: int) -> Callable[[Path], None]:
         os.close(writer)
 
     return release
+
+
+def hold_only(kept: int) -> None:
+    """For a forked child: keep this descriptor and standard error, and no other of its parent's."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1):
+        os.dup2(nothing, standard)
+    for name in os.listdir("/proc/self/fd"):
+        if int(name) > 2 and int(name) != kept:
+            with contextlib.suppress(OSError):
+                os.close(int(name))

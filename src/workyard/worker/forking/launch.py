@@ -6,9 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from workyard.system.daemon import hold_only
 from workyard.worker.machine.workspace import MARK, Workspace
 
 _LINK = 3
+_SERVER = "workyard.worker.forking.server"
 
 
 class ForkServerProcess(NamedTuple):
@@ -25,17 +27,35 @@ def command(module: str, descriptor: int, fallback: Sequence[str] = ()) -> list[
 
 
 def start_fork_server(workspace: Workspace) -> ForkServerProcess:
+    """A worker that has loaded the server ahead forks it. As yet it has no thread, and has read no key."""
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with theirs:
-        number = _LINK if theirs.fileno() != _LINK else _LINK + 1
-        pid = os.posix_spawn(
-            sys.executable,
-            command("workyard.worker.forking.server", number),
-            {**os.environb, MARK: workspace.root},
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, theirs.fileno(), number),
-                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-            ],
-        )
-    return ForkServerProcess(pid, ours)
+        start = _fork if _SERVER in sys.modules else _spawn
+        return ForkServerProcess(start(workspace, theirs.fileno()), ours)
+
+
+def _spawn(workspace: Workspace, link: int) -> int:
+    number = _LINK if link != _LINK else _LINK + 1
+    return os.posix_spawn(
+        sys.executable,
+        command(_SERVER, number),
+        {**os.environb, MARK: workspace.root},
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, link, number),
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+        ],
+    )
+
+
+def _fork(workspace: Workspace, link: int) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        hold_only(link)
+        os.environb[MARK] = workspace.root
+        sys.argv[1:] = [str(link)]
+        sys.modules[_SERVER].main()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    os._exit(1)
