@@ -47,14 +47,17 @@ class Writer:
         self._pending.append(data)
 
     def commit(self, then: Callable[[], None] | None = None) -> None:
-        """Write what was appended, and call `then` on the loop once a killed manager could not lose it."""
+        """Write what was appended, and call `then` on the loop once a killed manager could not lose it.
+
+        That may be before this returns.
+        """
         if not (self._pending or then):
             return
         is_short, self._committed = self.size - self._committed < _SHORT_BYTES, self.size
         may_skip_thread = is_short and self._done == self._queued and not self.failed
         if may_skip_thread and self._at_once and self._at_once(self._write_now) and not self._pending:
             if then:
-                self._loop.call_soon(then)
+                then()
         else:
             self._queued += 1
             self._queue.put((self._pending, then))
@@ -106,7 +109,11 @@ class Writer:
             except OSError as error:
                 self._loop.call_soon_threadsafe(self._fail, error)
                 return
-            for _, then in commits:
-                if then:
-                    self._loop.call_soon_threadsafe(then)
-            self._done += len(commits)
+            self._loop.call_soon_threadsafe(self._on_written, [then for _, then in commits])
+
+    def _on_written(self, calls: list[Callable[[], None] | None]) -> None:
+        """They are counted on the loop, so that no later commit's call can overtake them."""
+        for then in calls:
+            if then:
+                then()
+            self._done += 1

@@ -223,6 +223,8 @@ class Dispatcher:
         link = self._links.get(assignment.worker)
         if link is None:
             return
+        if assignment.spec.retry_on_loss:
+            self._send(link, assignment, tasks)  # The worker begins while the record is made.
         ids, attempts = [task.id for task in tasks], [task.attempt for task in tasks]
         started = Started(now, link.name, assignment.allocation, ids, attempts)
         if staged:
@@ -230,9 +232,7 @@ class Dispatcher:
             started.inputs = {one.task.id: one.inputs for one in staged if one.inputs}
             started.outputs = {one.task.id: one.before for one in staged if one.before}
         self._log.record(started)
-        if assignment.spec.retry_on_loss:
-            self._send(link, assignment, tasks)
-        else:
+        if not assignment.spec.retry_on_loss:
             # A task that must never start twice is sent only once the journal has its start.
             copies = [replace(task) for task in tasks]
             self._log.commit(functools.partial(self._send_if_current, link, assignment, copies))
