@@ -65,7 +65,11 @@ class Stager:
 
     def hold_if_present(self, group: AttemptGroup) -> bool:
         """The quick way, for a group whose blobs are all here. Only its first task may need staging."""
-        first = group.tasks[0]
+        first, known_spec = group.tasks[0], group.known_spec
+        modules = known_spec.spec.modules
+        if first.extra is None and modules and len(known_spec.blobs) == 1 and modules.digest in self._cache:
+            group.hold = self._cache.share(modules.digest)  # The slots that have loaded them hold them too.
+            return True
         if _is_obtained(first) or _packs(first):
             return False
         digests = [blob.digest for blob in _blobs_named(group)]

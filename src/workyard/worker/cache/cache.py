@@ -56,6 +56,7 @@ class Cache:
         self._holds: Counter[bytes] = Counter()
         self._passing: weakref.WeakSet[Hold] = weakref.WeakSet()
         """The holds that will end without needing more space, so that waiting for them cannot deadlock."""
+        self._shared: weakref.WeakValueDictionary[bytes, Hold] = weakref.WeakValueDictionary()
         self._unused: dict[bytes, int] = {}
         """Results that no task has read, oldest first."""
         self._unused_bytes = 0
@@ -87,6 +88,12 @@ class Cache:
         self.extend(hold, digests)
         if not lasting and hold.digests:
             self._passing.add(hold)
+        return hold
+
+    def share(self, digest: bytes) -> Hold:
+        """A lasting hold on one blob, which costs next to nothing while another has it too."""
+        if not (hold := self._shared.get(digest)):
+            hold = self._shared[digest] = self.hold([digest], lasting=True)
         return hold
 
     def make_lasting(self, hold: Hold) -> None:
@@ -193,8 +200,9 @@ class Cache:
                 disk.remove(self.path(digest))
                 self._evict(digest)
         disk.remove(self._spares)
-        for hold in self._passing:
+        for hold in (*self._passing, *self._shared.values()):
             hold.is_broken = True
+        self._shared.clear()
 
     def _enter(self, digest: bytes, path: bytes, size: int) -> None:
         self._promised.pop(digest, None)

@@ -204,7 +204,7 @@ class Execution:
             self._refuse(group, Outcome.STAGING, f"the worker cannot start a process: {describe(error)}")
             return
         if group.known_spec.spec.modules and not slot.modules:
-            slot.modules = self._cache.hold([group.known_spec.spec.modules.digest], lasting=True)
+            slot.modules = self._cache.share(group.known_spec.spec.modules.digest)
 
     def _deadline_for(self, spec: Spec) -> float:
         return min(self.deadline, self.graces_end - spec.grace_s) if spec.grace_s else self.deadline
