@@ -1,10 +1,12 @@
 """workyard status: list the runs, or describe one."""
 
 import argparse
+import contextlib
 
 from workyard.catalog import local_status
 from workyard.cli.arguments import add_run
 from workyard.observe.states import ENDED_STATES, LIVE_STATES
+from workyard.system.collector import collector_paused
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
     if is_plain and args.name and (text := local_status.read(args.name)):
         print(text)
     else:
-        from workyard.observe.status import show
+        with collector_paused() if args.owns_process else contextlib.nullcontext():
+            from workyard.observe.status import show
 
         show(args)
     return 0

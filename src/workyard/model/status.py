@@ -331,7 +331,7 @@ def after_the_end(snapshot: Snapshot) -> Snapshot:
 TaskState = Literal["blocked", "waiting", "queued", "running", "returning", "held"]
 
 
-class TaskStatus(Struct, kw_only=True, omit_defaults=True):
+class TaskStatus(Struct, kw_only=True, omit_defaults=True, gc=False):
     """An unfinished task."""
 
     id: int

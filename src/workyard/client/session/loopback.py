@@ -30,7 +30,8 @@ class LoopbackConnection:
         if run.host != socket.gethostname():
             return None
         keys = credentials("client")
-        link = keys.context().wrap_socket(socket.socket(), server_hostname=keys.manager_host)
+        # A name in bytes spares importing the IDNA codec.
+        link = keys.context().wrap_socket(socket.socket(), server_hostname=keys.manager_host.encode())
         link.settimeout(timeout_s)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection = cls(link)
