@@ -173,3 +173,26 @@ def test_a_package_that_pip_put_on_pythonpath_is_a_library(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed == "False False True True\n"
+
+
+def test_only_the_imports_that_begin_a_function_are_made_ahead(program):
+    Path("site-packages").mkdir()
+    for name in ("first", "late", "after_own"):
+        Path(f"site-packages/{name}.py").write_text("import os\nSEEN = os.getpid(), os.environ.get('MODE')")
+    Path("own.py").write_text("import os\nos.environ['MODE'] = 'own'")
+    source = """
+        import workyard
+        def one():
+            import os
+            from first import SEEN
+            os.environ["MODE"] = "late"
+            import late
+            return SEEN[0] != os.getpid(), late.SEEN[1]
+        def two():
+            import own, after_own
+            return after_own.SEEN[1]
+        with workyard.Executor(local_cores=1) as yard:
+            assert yard.submit(one).result() == (True, "late")
+            assert yard.submit(two).result() == "own"
+        """
+    program(source, env=os.environ | {"PYTHONPATH": os.path.abspath("site-packages")})

@@ -5,8 +5,6 @@ It exits if it cannot be shared, and the fork server then has each slot import f
 
 import contextlib
 import functools
-import gc
-import importlib
 import os
 import signal
 import socket
@@ -17,6 +15,7 @@ from typing import NoReturn
 
 import msgspec
 
+from workyard.system.collector import collector_paused
 from workyard.system.memory_file import memory_file
 from workyard.worker.forking import launch
 from workyard.worker.forking.templates import first_use, generators, safety
@@ -87,11 +86,11 @@ def _serve(blueprint: Blueprint, workers: Variables, workspace: Workspace, link:
     runner = functools.partial(FunctionRunner, inherited=Inherited(workers, dict(blueprint.variables)))
     fork_server = os.getppid()
     before_mb = held_mb(process_tree.read_proc("self", "status"))
-    reseeds = _import(blueprint.libraries)
+    # The collector writes to each object that it visits, so every slot would copy all their pages.
+    with collector_paused():
+        reseeds = _import(blueprint.libraries)
     shared_mb = held_mb(process_tree.read_proc("self", "status")) - before_mb
     os.chdir("/")
-    # The collector writes to each object that it visits, so every slot would copy all their pages.
-    gc.freeze()
     while (request := socket.recv_fds(link, 32, 2))[0]:
         number, (orders, shared) = int(request[0]), request[1]
         progress_file.write(shared, progress_file.SHARED_MB, shared_mb)
@@ -132,8 +131,10 @@ def _import(libraries: tuple[str, ...]) -> list[Callable[[], object]]:
 
 
 def _import_if_installed(name: str) -> None:
+    """As `from a import b` would for "a.b", so it may also name a class or a function."""
+    package, _, member = name.rpartition(".")
     try:
-        importlib.import_module(name)
+        __import__(package or name, fromlist=[member] if package else [])
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
