@@ -1,12 +1,16 @@
 """Time a program from its start to its first results on Slurm, beside dask-jobqueue and Parsl.
 
 Each program asks a Slurm on loopback, which this starts, for one job of 8 cores. It then makes one
-trivial call, or eight one-second calls that use pandas and scikit-learn.
+trivial call, or eight one-second calls that use pandas and scikit-learn. The `bare` program marks
+Slurm's own delay: it gives `sbatch` a Python that makes one call without its sleep, and then forks for each.
+
+Slurm starts jobs at the ticks of a clock, so each system's runs begin at times spread evenly over a second.
 
     python -m benchmarks.slurm_start [RUNS]
 """
 
 import contextlib
+import itertools
 import os
 import statistics
 import subprocess
@@ -43,6 +47,22 @@ executor = parsl.HighThroughputExecutor(
 config = parsl.Config(executors=[executor], strategy_period=0.2, initialize_logging=False, usage_tracking=0)
 with parsl.load(config):
     main(lambda function, n: parsl.python_app(function)(n))
+""",
+    "bare": """
+import os, subprocess, sys
+if "SLURM_JOB_ID" not in os.environ:
+    os.mkfifo("ended")
+    job = f"{sys.executable} program.py > ended"
+    subprocess.run(["sbatch", "--quiet", "--cpus-per-task=8", "--time=10", "--wrap", job], check=True)
+    print(open("ended").read())
+else:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+    sleep, time.sleep = time.sleep, int
+    work(0)
+    time.sleep = sleep
+    with ProcessPoolExecutor(COUNT, get_context("fork")) as pool:
+        main(pool.submit)
 """,
 }
 WORKLOADS = {
@@ -87,19 +107,19 @@ def seconds(system: str, workload: str, conf: Path) -> float:
 
 def main() -> None:
     runs = int(sys.argv[1]) if sys.argv[1:] else 5
-    lines = ["| Seconds | Workyard | dask-jobqueue | Parsl | Ratio |\n" + "|---" * 5 + "|"]
+    lines = ["| Seconds | Workyard | dask-jobqueue | Parsl | Ratio | Bare |\n" + "|---" * 6 + "|"]
     # The daemons' logs are printed when they stop.
     with contextlib.redirect_stdout(None), contextlib.ExitStack() as stack:
         cluster = start_slurm(stack)
         for title, workload in WORKLOADS.items():
             times: dict[str, list[float]] = {system: [] for system in STARTS}
-            for system in [*STARTS] * runs:
+            for run, system in itertools.product(range(runs), STARTS):
+                time.sleep((run / runs - time.monotonic()) % 1)
                 times[system].append(seconds(system, workload, cluster.conf))
                 cluster.clear()
-            ours, dask, parsl = map(statistics.median, times.values())
-            lines.append(
-                f"| {title} | {ours:.2f} | {dask:.2f} | {parsl:.2f} | {min(dask, parsl) / ours:.2f}x |"
-            )
+            ours, dask, parsl, bare = map(statistics.median, times.values())
+            ratio = min(dask, parsl) / ours
+            lines.append(f"| {title} | {ours:.2f} | {dask:.2f} | {parsl:.2f} | {ratio:.2f}x | {bare:.2f} |")
     print("\n".join(lines))
 
 

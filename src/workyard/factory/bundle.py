@@ -4,7 +4,6 @@ The C library and its loader go too, and Python is started through that loader. 
 do not matter, and tasks inherit no LD_LIBRARY_PATH or PYTHONHOME.
 """
 
-import hashlib
 import io
 import os
 import platform
@@ -15,12 +14,12 @@ import sysconfig
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
 import workyard
-from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
+from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER, fingerprint
 
 _LIBRARY = f"{sys.platlibdir}/python{sysconfig.get_python_version()}"
 _UNUSED_DISTRIBUTIONS = {"aiohttp", "prometheus-client", "argcomplete", "textual"}
@@ -53,12 +52,6 @@ _SITE = """\
 import sys
 sys.executable = sys.executable.removesuffix("libexec/python") + "bin/python"
 """
-
-
-def fingerprint(files: Iterable[Path]) -> str:
-    """Changes when any of the files does."""
-    facts = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
-    return hashlib.sha256(repr((platform.node(), facts)).encode()).hexdigest()[:16]
 
 
 def build_worker(cache: Path) -> Path:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 from workyard.factory.backends.base import BatchBackend, BatchError
 from workyard.factory.backoff import Backoff
-from workyard.factory.bundle import build_worker
 from workyard.factory.job_table import Job, JobTable, Phase
 from workyard.factory.pace import ClearingTime
 from workyard.factory.planner import LAST_PART, JobPlan, Planner, Supply
@@ -110,6 +109,8 @@ class JobPool:
 
     def submit(self, jobs: Counter[JobShape], launch: Launch, now: float) -> None:
         if self._ship and not self.backend.worker_file:
+            from workyard.factory.bundle import build_worker
+
             self.backend.worker_file = build_worker(self.backend.directory.parent / "workers")
         if self.backend.settings.carried and self._submitted_at == -math.inf:
             self.backend.stage_inputs()

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from workyard import __version__
-from workyard.factory.bundle import fingerprint
 from workyard.factory.settings import FactorySettings
-from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER
+from workyard.factory.shell import STOCK_WORKER, UNPACK, WORKER, fingerprint
 from workyard.factory.sizes import JobShape
 from workyard.model.amounts import worker_flags
 from workyard.model.resources import KINDS

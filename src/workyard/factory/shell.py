@@ -1,6 +1,10 @@
 """Shell text that the job script, the one-file worker and the ssh back end share."""
 
+import hashlib
+import os
 import shlex
+from collections.abc import Iterable
+from pathlib import Path
 
 from workyard.client.launch import module_command
 
@@ -37,3 +41,9 @@ unpack() {{
   [ -z "$(find "$unpacked/.files" -mtime +0)" ] ||
     (cd "$unpacked" && touch .files && xargs -0 touch -ac <.files) 2>/dev/null || true
 }}"""
+
+
+def fingerprint(files: Iterable[Path]) -> str:
+    """For the NAME of `unpack`. It changes when any of the files does."""
+    facts = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    return hashlib.sha256(repr((os.uname().nodename, facts)).encode()).hexdigest()[:16]

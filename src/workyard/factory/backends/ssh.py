@@ -5,10 +5,9 @@ import os
 from pathlib import Path
 
 from workyard.factory.backends.local import Local
-from workyard.factory.bundle import fingerprint
 from workyard.factory.script import AMOUNTS, Launch, Node, exports, quote
 from workyard.factory.settings import FactorySettings, split_words
-from workyard.factory.shell import CACHE, CLAIM_CACHE
+from workyard.factory.shell import CACHE, CLAIM_CACHE, fingerprint
 from workyard.factory.sizes import JobShape, Site
 
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=30")
