@@ -254,8 +254,9 @@ def search(cluster, trial):
     return rate(trial, batch, first=10)
 
 
-def _run_row(name, title, measure):
-    return Row(name, title, "commands/s", {SUBJECT: measure, "parallel": measure}, {"xargs": measure})
+def run_row(name, title, measure, with_xargs=True):
+    references = {"xargs": measure} if with_xargs else {}
+    return Row(name, title, "commands/s", {SUBJECT: measure, "parallel": measure}, references)
 
 
 ROWS = [
@@ -284,8 +285,8 @@ ROWS = [
     Row("depend.chain", "Dependencies, a chain", "calls/s", on_each(WITH_FUTURES, chain)),
     Row("depend.small", "Dependencies, a tree of integers", "calls/s", on_each(WITH_FUTURES, tree_small)),
     Row("depend.large", "Dependencies, a tree of 1 MB values", "calls/s", on_each(WITH_FUTURES, tree_large)),
-    _run_row("run.small", "`run`, `echo`", run_small),
-    _run_row("run.large", "`run`, `gzip` of 1 MB files", run_large),
+    run_row("run.small", "`run`, `echo`", run_small),
+    run_row("run.large", "`run`, `gzip` of 1 MB files", run_large),
     Row(
         "search",
         "A scikit-learn parameter search",

@@ -8,9 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import SUBJECT, WORKYARD, Row, expect, timed
+from benchmarks.harness import SUBJECT, WORKYARD, expect, timed
 from benchmarks.rows import flow
-from benchmarks.rows.breadth import parallel, prose, warm_up
+from benchmarks.rows.breadth import parallel, prose, run_row, warm_up
 
 _JX = """{
   "define": {"SAMPLES": range(%d)},
@@ -98,14 +98,9 @@ def jx_pipeline(trial):
     return len(rules) / elapsed
 
 
-def _run_row(name, title, measure, references=()):
-    systems = dict.fromkeys((SUBJECT, "parallel"), measure)
-    return Row(name, title, "commands/s", systems, dict.fromkeys(references, measure))
-
-
 ROWS = [
-    _run_row("run.table", "`run`, the rows of a CSV file", table),
-    _run_row("run.logs", "`run`, 100 KB from each `grep`, in order", search_logs, ["xargs"]),
+    run_row("run.table", "`run`, the rows of a CSV file", table, with_xargs=False),
+    run_row("run.logs", "`run`, 100 KB from each `grep`, in order", search_logs),
     flow.row("flow_random", "Workflow of 2,000 rules, a random graph, local", random_workflow),
     flow.row("flow_jx", "Workflow in JX over a 2 MB input, on a worker", jx_pipeline),
 ]
