@@ -38,7 +38,7 @@ _FEW_ORDERS_UP_TO = 12
 
 
 class Search:
-    """With a `base`, its variables are taken as they were then. `is_spare` is for `spares`."""
+    """With a `base`, its variables are taken as they were then. The flags are for `spares`."""
 
     def __init__(
         self,
@@ -47,10 +47,11 @@ class Search:
         needs: Iterable[Key],
         base: "Search | None",
         is_spare: bool = False,
+        keeps_to_script: bool = False,
     ) -> None:
         self.root, self._variables, self._own = root, variables, variables.modules.sources
         self._base, self._is_spare = base.found if base else {}, is_spare
-        self._finds_subclasses = False
+        self._finds_subclasses, self._keeps_to_script = False, keeps_to_script
         self.found: dict[Key, PickledVariable] = {}
         self.uses: dict[Key, list[Key]] = {}
         self.nearby: set[Key] = set()
@@ -150,6 +151,8 @@ class Search:
                 if (key := pending.pop()) not in self.uses:
                     self.uses[key] = self._open(key)
                     pending += self.uses[key]
+                    if self._keeps_to_script and self.modules:
+                        raise Unsendable
             for key in list(self.found):
                 if new := [it for it in self._leads_later(key) if it not in self.uses[key]]:
                     self.uses[key] = [*self.uses[key], *new]

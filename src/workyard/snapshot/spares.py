@@ -2,7 +2,8 @@
 
 `pickle.load` finds a class through `__main__.__getattr__`, so a worker loads these only if it is asked
 for one. They must cost little to check, so a definition is left out if it leads to large data or to a
-variable that the program changes. Asking for one that is left out raises AttributeError.
+variable that the program changes, and a function if it leads to one of the user's modules. Asking for
+one that is left out raises AttributeError.
 """
 
 import sys
@@ -26,10 +27,10 @@ def spare_keys(variables: Variables, nothing: PickledVariable) -> frozenset[Key]
         is_wanted = is_class(table[name]) or len(reached) < _MOST_VARIABLES
         if is_wanted and home_of(table[name]) == (key := (SCRIPT, name)):
             try:
-                search = Search(variables, nothing, [key], None, is_spare=True)
+                is_function = not is_class(table[name])
+                search = Search(variables, nothing, [key], None, is_spare=True, keeps_to_script=is_function)
             except (Unsendable, TooLarge):
                 continue
-            if is_class(table[name]) or not search.modules:
-                keys.add(key)
-                reached.update(search.found)
+            keys.add(key)
+            reached.update(search.found)
     return frozenset(keys)
