@@ -96,8 +96,11 @@ class BareManager:
         for number, task in ended.items():
             if task.made:
                 self._get(b"out%d" % number, os.fsencode(task.made))
-                self._writer.write(b"unlink out%d\n" % number)
-            self._writer.write(b"kill %d\n" % number + b"unlink in%d\n" % number * (task.given is not None))
+            self._writer.write(b"kill %d\n" % number)
+            # Directories stay, as under a stock manager. Deleting many files slows the making of more.
+            if not (task.made and os.path.isdir(task.made)):
+                self._writer.write(b"unlink out%d\n" % number * bool(task.made))
+                self._writer.write(b"unlink in%d\n" % number * (task.given is not None))
 
     def _get(self, name, destination):
         for kind, path, size in self._ask(b"get %s 1\n" % name, (b"dir", b"file")):
