@@ -45,7 +45,14 @@ def test_a_program_started_without_a_shell_gets_the_arguments_that_bash_would_gi
 
 @pytest.mark.parametrize(
     "command",
-    [b"/bin/true", b"ls 'it'\\''s' \"x y\" --a=b", b"sort < in > 'o t' 2>&1", b"echo a | gzip -9 >> x.gz"],
+    [
+        b"/bin/true",
+        b"grep -e ';$(*' 'a b'.log '' < in",
+        b"ls 'a  b'c ''",
+        b"ls 'it'\\''s' \"x y\" --a=b",
+        b"sort < in > 'o t' 2>&1",
+        b"echo a | gzip -9 >> x.gz",
+    ],
 )
 def test_ordinary_commands_need_no_shell(command):
     assert all(plain.executable(program.arguments) for program in plain.programs(command))

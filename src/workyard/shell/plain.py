@@ -11,7 +11,12 @@ from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Command, Redirection, Script
 
-_ONLY_WORDS = re.compile(rb"[ \t\w@%+=:,./\x80-\xff-]*").fullmatch
+_PLAIN = rb"[ \t\w@%+=:,./\x80-\xff-]*"
+_ONLY_WORDS = re.compile(_PLAIN).fullmatch
+_ONLY_WORDS_AND_QUOTES = re.compile(rb"%b(?:'[^']*'%b)*" % (_PLAIN, _PLAIN)).fullmatch
+_quoted_words = re.compile(rb"(?:[^ \t']+|'[^']*')+").findall
+_NEEDS_A_SHELL = re.compile(rb"""[^'"\\]*?(?:[;$`(*?]|&&|\|\|)""").match
+"""A list, an expansion or a wildcard before any quoting. Reading the line would find the same, slowly."""
 _PLAIN_BYTES = bytes(byte for byte in range(256) if _ONLY_WORDS(bytes([byte])))
 _ONLY_STRINGS = re.compile(rb"(?!-)(?:[^%\\]|%s|\\[nt])*").fullmatch
 """A format that every printf reads alike."""
@@ -55,9 +60,11 @@ class Program(NamedTuple):
 
 def programs(line: bytes) -> list[Program] | None:
     """The stages of the line, or None if there is more for a shell to do."""
-    if _ONLY_WORDS(line):
-        words = line.split()
+    if _ONLY_WORDS_AND_QUOTES(line):
+        words = [word.replace(b"'", b"") for word in _quoted_words(line)] if b"'" in line else line.split()
         return [Program(line, words)] if words and b"=" not in words[0] else None
+    if _NEEDS_A_SHELL(line):
+        return None
     if all(map(_ONLY_WORDS, texts := line.split(b"|"))):
         stages = [Program(text.strip(), text.split()) for text in texts]
         if all(
