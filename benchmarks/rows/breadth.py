@@ -17,6 +17,7 @@ from benchmarks.systems import EVERY, WITH_FUTURES, on_each
 from benchmarks.systems.bare_loop import on_each_core
 
 MB = 1 << 20
+_ENVIRONMENT = dict(os.environb)
 
 
 def prose(words):
@@ -87,7 +88,8 @@ def _store_output(path):
 
     reader, writer = os.pipe()
     fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, MB // 4)
-    pid = os.posix_spawn("/bin/cat", ["cat", "text"], {}, file_actions=[(os.POSIX_SPAWN_DUP2, writer, 1)])
+    actions = [(os.POSIX_SPAWN_DUP2, writer, 1)]
+    pid = os.posix_spawn("/bin/cat", ["cat", "text"], _ENVIRONMENT, file_actions=actions)
     os.close(writer)
     checksum = blake3()
     with open(path, "xb", buffering=0) as file:
