@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 
 _STOCK_GRACE_S = 0.25
 _SPILL_AFTER_MS = 20
+_PAUSE_MS = 1
+"""Waking for each 4 KB that `grep` printed cost a tenth of its rate."""
 _CRASHES = [128 + number for number in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)]
 
 
@@ -63,6 +65,8 @@ class CommandRunner(TaskRunner):
         self._poller = select.poll()
         for descriptor in (*self._pumps, self._child_ended):
             self._poller.register(descriptor, select.POLLIN)
+        self._pauser = select.poll()
+        self._pauser.register(self._child_ended, select.POLLIN)
         self._own_kb = 0
         # Children inherit all this, so that a spawn has nothing to set up.
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
@@ -198,6 +202,8 @@ class CommandRunner(TaskRunner):
     def _wait(self, began: float) -> None:
         spill_at = 0.0
         while True:
+            if self._stdout.is_worth_a_pause:
+                self._pauser.poll(_PAUSE_MS)
             unspilled = self._stdout.pending or self._stderr.pending
             child_ended = self._pump(self._poller.poll(_SPILL_AFTER_MS if unspilled else None))
             now = time.monotonic()

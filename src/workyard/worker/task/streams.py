@@ -9,9 +9,10 @@ from workyard.model.data import INLINE_LIMIT, Data
 from workyard.model.reports import TAIL_BYTES
 from workyard.worker.task.outbox import Outbox
 
+_BUFFER_BYTES = 4096
 _PIPE_BYTES = 1 << 16
 _WIDE_PIPE_BYTES = 1 << 18
-"""For a command that fills its pipe. With fewer switches, 1 MB from `cat` took a fifth less CPU."""
+"""For a command that prints whole buffers. With fewer switches, 1 MB from `cat` took a fifth less CPU."""
 
 
 class OutputPipe:
@@ -27,6 +28,8 @@ class OutputPipe:
         self.pending: list[bytes] = []
         self.tail = b""
         self.error: OSError | None = None
+        self.is_worth_a_pause = False
+        """More is likely to follow in small pieces, for which the pipe has room."""
         self._path = path
         self._file = 0
         self._size = 0
@@ -36,8 +39,10 @@ class OutputPipe:
 
     def pump(self) -> None:
         data = os.read(self.reader, self._capacity)
-        if len(data) == _PIPE_BYTES == self._capacity:
+        if len(data) >= _BUFFER_BYTES and self._capacity == _PIPE_BYTES:
             self._resize(_WIDE_PIPE_BYTES)
+            self.is_worth_a_pause = True
+        self.is_worth_a_pause &= len(data) < _PIPE_BYTES
         self.add(data)
 
     def add(self, data: bytes) -> None:
@@ -78,6 +83,7 @@ class OutputPipe:
         os.set_blocking(self.writer, True)
         if self._capacity != _PIPE_BYTES:
             self._resize(_PIPE_BYTES)  # All of a user's pipes share one allowance.
+            self.is_worth_a_pause = False
         return data
 
     def _resize(self, capacity: int) -> None:
