@@ -102,11 +102,11 @@ def test_trees_keep_their_odd_names_and_links(queue):
     assert subprocess.run(["diff", "-r", "tree", "back here"]).returncode == 0
 
 
-def test_a_directory_of_many_files_is_sent_once_and_again_when_it_changes(queue):
+@pytest.mark.parametrize("largest", [1000, 40 << 20], ids=["planned packs", "with a large file"])
+def test_a_directory_of_many_files_is_sent_once_and_again_when_it_changes(queue, largest):
     os.makedirs("tree/inner")
-    files = {f"inner/{number} x": os.urandom(number) for number in range(600)} | {
-        "large": os.urandom(40 << 20)
-    }
+    files = {f"inner/{number} x": os.urandom(number) for number in range(600)}
+    files["large"] = os.urandom(largest)
 
     def round_trip(name):
         for file, content in files.items():

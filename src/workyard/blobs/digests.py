@@ -19,6 +19,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+import msgspec
 from blake3 import blake3
 
 from workyard.blobs import archive
@@ -28,6 +29,7 @@ from workyard.model.data import (
     HASH_LIMIT,
     INLINE_LIMIT,
     LINK_LIMIT,
+    RANDOM_NAME_BYTES,
     Blob,
     EntryKind,
     Stamp,
@@ -42,6 +44,7 @@ _UNREAD_BYTES = _FILE_MARK.size
 """The length of a digest in which sizes and times stand for content that could have been read."""
 _COARSE_TICK_S = 2.0
 _HASHED_BYTES = 1 << 20
+_PLANNED_MEMBERS = 250
 
 
 class FileState(NamedTuple):
@@ -79,6 +82,15 @@ def _file_mark(status: os.stat_result) -> bytes:
 def _is_small(status: os.stat_result) -> bool:
     """Whether it is a file that is quicker to read than to remember."""
     return stat.S_ISREG(status.st_mode) and status.st_size <= INLINE_LIMIT
+
+
+def _is_worth_planning(seen: FileState) -> bool:
+    """Planned packs have random names, so they are sent again unless they can be remembered."""
+    return (
+        seen.settled
+        and len(seen.members) > 2 * _PLANNED_MEMBERS
+        and all(_is_small(status) or stat.S_ISDIR(status.st_mode) for _, status in seen.members)
+    )
 
 
 def _tick_s(status: os.stat_result) -> float:
@@ -126,6 +138,34 @@ class PackedInput:
         """By digest, each blob and its path. A user's file is read where it is, and is in no store."""
         self.digests = Digests()
         self._scratch = scratch
+        self.unwritten: dict[bytes, Callable[[], list[TreeEntry]]] = {}
+        """The planned packs that are still to be read, by name."""
+        self._writing = threading.Lock()
+
+    def plan(self, root: bytes, members: Sequence[Member]) -> None:
+        """Name the packs of a tree of small files, so that the first can be sent before the last is read."""
+        for start in range(0, len(members), _PLANNED_MEMBERS):
+            some = members[start : start + _PLANNED_MEMBERS]
+            blob = Blob(os.urandom(RANDOM_NAME_BYTES), sum(status.st_size for _, status in some))
+            self.unwritten[blob.digest] = functools.partial(
+                archive.listing, root, some, archive.describe_file
+            )
+            self.entries.append(TreeEntry(b"", EntryKind.PACK, 0, self.add(blob, self._new_file())))
+
+    def write(self, digest: bytes) -> None:
+        """If it is a planned pack that is not there yet."""
+        if digest in self.unwritten:
+            with self._writing:
+                if read := self.unwritten.get(digest):
+                    with open(self.files[digest][1], "wb") as file:
+                        file.write(msgspec.msgpack.encode(read()))
+                    del self.unwritten[digest]
+
+    def write_rest(self) -> None:
+        """While the files are as they were listed. Whoever needs a pack that fails will meet the error."""
+        with contextlib.suppress(OSError):
+            for digest in list(self.unwritten):
+                self.write(digest)
 
     def add(self, blob: Blob, path: bytes) -> Blob:
         self.files[blob.digest] = blob, path
@@ -208,8 +248,14 @@ class DigestCache:
         return digest
 
     def packed(
-        self, path: bytes, piece: tuple[int, int] | None, seen: FileState, hash_limit: int = HASH_LIMIT
+        self,
+        path: bytes,
+        piece: tuple[int, int] | None,
+        seen: FileState,
+        hash_limit: int = HASH_LIMIT,
+        may_plan: bool = False,
     ) -> PackedInput:
+        """With `may_plan`, the caller has a pack written before it reads it, and needs no digests."""
         packed = PackedInput(self._scratch)
         if piece:
             packed.cut(path, *piece)
@@ -217,6 +263,9 @@ class DigestCache:
 
         def pack() -> PackedInput:
             members = seen.members or [(b"", seen.status)]
+            if may_plan and _is_worth_planning(seen):
+                packed.plan(path, members)
+                return packed
             packed.entries = archive.pack(
                 path,
                 packed.keep,
@@ -228,7 +277,7 @@ class DigestCache:
 
         if _is_small(seen.status):
             return pack()
-        return self._packed_inputs.get(_key(path, hash_limit), seen, pack)
+        return self._packed_inputs.get(b"planned " * may_plan + _key(path, hash_limit), seen, pack)
 
     def stamp(
         self,

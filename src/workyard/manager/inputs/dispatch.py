@@ -183,11 +183,15 @@ class Dispatcher:
         return Sealed(path) if sealed else path
 
     def finder(self, task_id: int) -> Callable[[Blob], bytes]:
-        """Gives the path here of each blob of a task's inputs."""
+        """Gives the path here of each blob of a task's inputs. That may block on the disk."""
         staged = self.staged.get(task_id)
-        return lambda blob: (
-            found[1] if (found := self._outside_store(staged, blob.digest)) else self._store.path(blob)
-        )
+
+        def find(blob: Blob) -> bytes:
+            for packed in staged.packed_inputs if staged else ():
+                packed.write(blob.digest)
+            return found[1] if (found := self._outside_store(staged, blob.digest)) else self._store.path(blob)
+
+        return find
 
     def _task_on(self, link: WorkerLink, want: GetBlob) -> tuple[Spec, Task]:
         scheduler = self._scheduler
@@ -260,6 +264,8 @@ class Dispatcher:
         await self._threads.run(self._stage_all, assignment, batch)
         self._send_staged(assignment, batch)
         self._log.commit()
+        for packed in {packed for one in batch for packed in one.packed_inputs if packed.unwritten}:
+            await self._threads.run(packed.write_rest)
 
     def _send_staged(self, assignment: Assignment, batch: list[Staged]) -> None:
         worker = assignment.worker
@@ -292,6 +298,7 @@ class Dispatcher:
     def _stage_all(self, assignment: Assignment, batch: list[Staged]) -> None:
         spec, link = assignment.spec, self._links.get(assignment.worker)
         hash_limit = link.hash_limit if link and not self._log.journal else HASH_LIMIT
+        may_plan = bool(link and link.takes_planned_packs and not self._log.journal)
         if spec.links_inputs and link and link.is_at_home(spec.origin):
             hash_limit = LINK_LIMIT
         for before, staged in zip([None, *batch], batch, strict=False):
@@ -305,7 +312,9 @@ class Dispatcher:
                 staged.refuse(Outcome.RETURNED, "")
                 continue
             try:
-                inputs = [self._stage(given, staged, hash_limit, coming) for given in extra.inputs or ()]
+                inputs = [
+                    self._stage(given, staged, hash_limit, may_plan, coming) for given in extra.inputs or ()
+                ]
             except OSError as error:
                 staged.refuse(Outcome.INPUT_MISSING, f"cannot read the input {publish.describe(error)}")
                 continue
@@ -336,14 +345,16 @@ class Dispatcher:
             if publish.counts_direct_writes(spec):
                 staged.before = [Stamp(output.path, mark_of(output.path)) for output in outputs]
 
-    def _stage(self, given: Input, staged: Staged, hash_limit: int, coming: set[bytes]) -> Input:
+    def _stage(
+        self, given: Input, staged: Staged, hash_limit: int, may_plan: bool, coming: set[bytes]
+    ) -> Input:
         if not given.path:
             return given
         if given.path in coming:
             staged.inputs.append(Stamp(given.path, b""))  # See `run_state.RunState._complete_inputs`.
             return given
         seen = look(given.path) if given.staged else None
-        packed = self.contents.packed(given.path, given.piece, seen, hash_limit) if seen else None
+        packed = self.contents.packed(given.path, given.piece, seen, hash_limit, may_plan) if seen else None
         if self._log.journal:
             known, limit = (packed.digests, hash_limit) if packed else (None, HASH_LIMIT)
             staged.inputs.append(self.contents.stamp(given.path, given.shallow, seen, known, limit))

@@ -29,6 +29,8 @@ class WorkerLink(ABC):
 
     hash_limit = HASH_LIMIT
     """A larger input is sent without being hashed first, unless the journal wants its digest."""
+    takes_planned_packs = False
+    """Whether it reads a directory's packs through `Dispatcher.finder`, and checks no digest of them."""
 
     def __init__(self, offer: Offer, address: str) -> None:
         self.offer = offer

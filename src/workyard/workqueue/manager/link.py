@@ -39,6 +39,7 @@ _OWN_LIMITS = (b"disk_exhausted", b"memory_exhausted", b"disk_error")
 
 class StockLink(WorkerLink):
     hash_limit = HASH_LIMIT
+    takes_planned_packs = True
 
     def __init__(
         self, parts: ManagerParts, stream: Stream[reports.Report], description: OfferBuilder

@@ -44,7 +44,7 @@ class CachedInput:
         """The orders that store it. They stay well formed whatever becomes of the files meanwhile."""
 
         def read(data: Data) -> bytes:
-            return data if isinstance(data, bytes) else b"".join(read_chunks(find(data), data.size))
+            return data if isinstance(data, bytes) else archive.read_small(find(data), data.size)
 
         depth = 0
         try:
