@@ -285,8 +285,8 @@ class FlowDriver:
 
     def _tidy(self) -> None:
         """Everything has stopped. Whatever was cut short may have left half an output."""
-        graph = self._graph
-        for handle in () if self._have_all_succeeded() else self._handles:
+        graph, handles = self._graph, [] if self._have_all_succeeded() else self._handles
+        for handle in handles:
             if (
                 handle
                 and not self._succeeded[handle.tag]
@@ -296,7 +296,7 @@ class FlowDriver:
                 self._settle(handle)
         unfinished = (
             name
-            for number, handle in enumerate(self._handles)
+            for number, handle in enumerate(handles)
             if handle
             and not self._succeeded[number]
             and (_may_have_started_early(handle) or all(self._succeeded[p] for p in graph.parents[number]))
