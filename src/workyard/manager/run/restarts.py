@@ -46,6 +46,8 @@ class RestartCounter:
     def _count(self, task_id: int, is_sure: bool) -> None:
         if task_id not in self._counted and (found := self._find(task_id)) and _runs_in_place(*found):
             self._counted.add(task_id)
+            if (extra := found[1].extra) and extra.starts_early:
+                is_sure = False  # It may have been taken back while it still waited in a chain.
             session = self._session_of(task_id)
             self.restarts = _one_more(self.restarts, task_id, is_sure)
             self.by_session[session] = _one_more(self.by_session.get(session, Restarts()), task_id, is_sure)
