@@ -7,7 +7,7 @@ objects, and the collector lists those for any number of objects in one call. So
 
 the watch keeps the dict, the list, the instance and its `__dict__`, with what they pointed to. A large
 container is checked by `cpython` instead. An object whose state is hidden from the collector, such as
-the array `weights`, is *opaque*: it is pickled without copying its data, and compared with a saved copy.
+the array `weights`, is *opaque*: it is pickled without copying its data, and hashed.
 """
 
 import collections
@@ -23,20 +23,20 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from xxhash import xxh3_128_digest
+
 from workyard.pickling import packed_text
 from workyard.pickling.definitions import caches, classes, functions, special_types
 from workyard.pickling.definitions.bytecode import names_in
 from workyard.pickling.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
 from workyard.pickling.dumping import DEFINITIONS
-from workyard.pickling.loading import ATOMS, describe
+from workyard.pickling.loading import ATOMS
 from workyard.snapshot import cpython, places, views
 from workyard.snapshot.fingerprints import torch_storage
 from workyard.snapshot.picklers import VariablePickler, database_of
 from workyard.snapshot.places import ABSENT
 
 _LARGE = 64
-_COPIED_BYTES = 256 << 20
-"""Larger data is hashed, which is slower but needs no copy."""
 _BOUNDARY = (object(),)
 """Stands between two lists, so that moving an item from one to the next is a change."""
 _FIXED = {
@@ -101,23 +101,21 @@ class _Probe(VariablePickler):
         return tuple, ([id(item), database_of(item)],)
 
 
-def _probe(items: list[Any]) -> tuple[_Probe, list[Any]]:
+def _probe(items: list[Any]) -> tuple[_Probe, list[bytes]]:
+    """XXH3 is as quick as reading the memory. Comparing it with a copy would read twice as much."""
     probe = _Probe()
     probe.dump(items)
-    return probe, [b"".join(probe.sink.chunks), *probe.sink.buffers]
+    return probe, list(map(xxh3_128_digest, (*probe.sink.chunks, *probe.sink.buffers)))
 
 
-def _watch_opaque(items: list[Any], pieces: list[Any], kept: Any) -> cpython.Check:
+def _watch_opaque(items: list[Any], digests: list[bytes], kept: Any) -> cpython.Check:
     """`kept` keeps alive the objects whose addresses are in the pickle."""
-    digest = describe(pieces).digest if sum(map(len, pieces)) > _COPIED_BYTES else b""
-    saved = [] if digest else list(map(bytearray, pieces))
 
     def unchanged(_kept: Any = kept) -> bool:
         try:
-            now = _probe(items)[1]
+            return _probe(items)[1] == digests
         except Exception:
             return False
-        return describe(now).digest == digest if digest else saved == now
 
     return unchanged
 
@@ -322,8 +320,8 @@ class Walk:
         if not (items := self._opaque):
             return []
         self._opaque, self.has_opaque = [], True
-        probe, pieces = _probe(items)
-        self._watch.checks.append(_watch_opaque(items, pieces, (probe.definitions, probe.resources)))
+        probe, digests = _probe(items)
+        self._watch.checks.append(_watch_opaque(items, digests, (probe.definitions, probe.resources)))
         for _, part in probe.memo.copy().values():
             kind: Any = type(part)
             if kind is str:
