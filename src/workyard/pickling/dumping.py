@@ -40,6 +40,8 @@ class Pieces:
 
     def __init__(self, limit: float) -> None:
         self.chunks: list[Any] = []
+        self.streams: list[list[Any]] = []
+        """The chunks of each pickle that `dump` has finished."""
         self.buffers: list[memoryview] = []
         self.bytes_left = limit
 
@@ -77,6 +79,11 @@ def _method_for(kind: type) -> str:
         return "reduce_generator"
     is_special = kind in _REDUCERS or issubclass(kind, BaseException) or kind.__name__ in mapped_arrays.KINDS
     return "reduce_special" if is_special else "reduce_ordinary"
+
+
+def is_ordinary(kind: type) -> bool:
+    """Whether a Pickler writes instances as `pickle` does, given that a worker can import their classes."""
+    return _method_for(kind) in ("reduce_ordinary", "reduce_definition")
 
 
 class Pickler(pickle.Pickler):
@@ -180,12 +187,12 @@ class OrderingSets:
     """Makes a pickler write sets of plain values in an order that does not depend on the hash seed."""
 
     @functools.cached_property
-    def _sets(self) -> dict[int, _InOrder]:
+    def sets(self) -> dict[int, _InOrder]:
         return {}
 
     def persistent_id(self, item: Any) -> _InOrder | None:
         if type(item) in (set, frozenset) and is_constant(tuple(item)):
-            return self._sets.setdefault(id(item), _InOrder(item))
+            return self.sets.setdefault(id(item), _InOrder(item))
         return None
 
 
@@ -198,7 +205,7 @@ def dump(
 ) -> tuple[bytes, list[Data]]:
     """A body and parts. Each of `first`, which `item` holds, gets a part that tasks can share."""
     pickler = pickler or Pickler()
-    sink, streams = pickler.sink, []
+    sink, streams = pickler.sink, pickler.sink.streams
     for each in (*first, item):
         pickler.dump(each)
         streams.append(sink.chunks)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 PATH_LIMIT = 4096
+LIBRARIES = "numpy", "pyarrow"
+"""Those whose arrays can be read. The pickle of such an array names its library."""
 _FEW = 16
 
 

@@ -1,5 +1,6 @@
 """Pickle a call's arguments. Their classes and code are left out, and travel once, in the snapshot."""
 
+import itertools
 import pickle
 import re
 import types
@@ -23,6 +24,9 @@ _has_mark = re.compile(
     rb"@(?=[A-Za-z_\xc2-\xf4])(?:%b{16}|%b{1,15}%b)" % (_CHARACTER, _CHARACTER, pickle.MEMOIZE)
 ).search
 """Finds `@name` in a pickled string, which ends with MEMOIZE. The bytes of numbers seldom look like it."""
+_has_set = re.compile(pickle.EMPTY_SET + pickle.MEMOIZE).search
+_has_frozenset = re.compile(pickle.FROZENSET + pickle.MEMOIZE).search
+"""These are three times as quick as `in`."""
 
 Refer = Callable[[Future[Any]], int]
 """Makes a future a parent of the task, and gives its position among them."""
@@ -34,6 +38,10 @@ class PickledArguments(NamedTuple):
     needs: frozenset[Key] = frozenset()
     """What the snapshot must reach for them."""
     generators: list[sending.Met] = []
+    streams: list[list[bytes]] = []
+    """The chunks of the pickles, without their large buffers."""
+    strings: list[str] | None = None
+    """Those that the arguments hold, if they are known already."""
 
 
 class _Local:
@@ -65,31 +73,49 @@ class _OrderingPickler(OrderingSets, _Pickler):
     pass
 
 
+_Dumped = tuple[_Pickler, bytes, list[Data]]
+
+
 def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) -> PickledArguments:
     """`call` is one of the forms that `pickling.loading` describes."""
-    args, kwargs, *rest = (call, {}) if type(call) is tuple else call
-    if bytes in map(type, (*args, *kwargs.values())):
-        args, kwargs = tuple(map(as_shared, args)), {name: as_shared(value) for name, value in kwargs.items()}
-        call = args if type(call) is tuple else [args, kwargs, *rest]
-    pickler, values = _Pickler(own, refer, INLINE_LIMIT), (*args, *kwargs.values(), *_opened(rest))
-    try:
-        if any(map(_is_long, values)):
-            raise TooLarge
-        body, parts = dump(call, keep, pickler=pickler)
-    except TooLarge:
-        values = tuple(value for value in values if type(value) is not int and value is not None)
-        half = INLINE_LIMIT // 2
-        large = [it for it in values if len(values) == 1 or _is_large(_Pickler(own, refer, half), it)]
-        body, parts = dump(call, keep, large, pickler := _Pickler(own, refer))
-    else:
-        if pickle.EMPTY_SET + pickle.MEMOIZE in body or pickle.FROZENSET + pickle.MEMOIZE in body:
-            body, parts = dump(call, keep, pickler=(pickler := _OrderingPickler(own, refer)))
-            # Only the loader of split objects reads ordered sets.
-            body, parts = (body, parts) if parts else (SPLIT + b"1", list[Data]([body]))
-    needs = {*pickler.holds, *pickler.modules, *[(places.LIBRARY, name) for name in pickler.libraries]}
-    if _has_mark(body) or any(_has_mark(part) for part in parts if type(part) is bytes):
+    if bytes in map(type, values := values_in(call)):
+        values = values_in(call := _with_shared_bytes(call))
+    pickler, body, parts = _dump_small(call, values, own, keep, refer) or _dump_large(
+        call, values, own, keep, refer
+    )
+    needs = {*pickler.holds, *pickler.modules, *zip(itertools.repeat(places.LIBRARY), pickler.libraries)}
+    if _has_mark(body) or (parts and any(_has_mark(part) for part in parts if type(part) is bytes)):
         needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
-    return PickledArguments(body, parts, frozenset(needs), pickler.generators)
+    return PickledArguments(body, parts, frozenset(needs), pickler.generators, pickler.sink.streams)
+
+
+def _dump_small(
+    call: Any, values: tuple[Any, ...], own: Collection[str], keep: Keep, refer: Refer
+) -> _Dumped | None:
+    """None if the pickle would be too large to go with the task."""
+    if any(map(_is_long, values)):
+        return None
+    try:
+        body, parts = dump(call, keep, (), pickler := _Pickler(own, refer, INLINE_LIMIT))
+    except TooLarge:
+        return None
+    if _has_set(body) or _has_frozenset(body):
+        ordered = dump(call, keep, (), ordering := _OrderingPickler(own, refer))
+        if ordering.sets:
+            # Only the loader of split objects reads ordered sets.
+            return (ordering, *ordered) if ordered[1] else (ordering, SPLIT + b"1", [ordered[0]])
+    return pickler, body, parts
+
+
+def _dump_large(
+    call: Any, values: tuple[Any, ...], own: Collection[str], keep: Keep, refer: Refer
+) -> _Dumped:
+    """Each large value gets a part of its own, which other calls may share."""
+    large = [value for value in values if type(value) is not int and value is not None]
+    if len(large) > 1:
+        large = [value for value in large if _is_large(_Pickler(own, refer, INLINE_LIMIT // 2), value)]
+    pickler = _Pickler(own, refer)
+    return pickler, *dump(call, keep, large, pickler)
 
 
 def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:
@@ -100,9 +126,19 @@ def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:
     }
 
 
-def _opened(rest: list[Any]) -> list[Any]:
-    """What a function brings of its own: its defaults and each of its cells."""
-    return [*(rest[0] or ()), *rest[1:]] if rest else []
+def values_in(call: Any) -> tuple[Any, ...]:
+    """Its arguments, and what its function brings of its own."""
+    if type(call) is tuple:
+        return call
+    args, kwargs, *rest = call
+    return *args, *kwargs.values(), *((*(rest[0] or ()), *rest[1:]) if rest else ())
+
+
+def _with_shared_bytes(call: Any) -> Any:
+    if type(call) is tuple:
+        return tuple(map(as_shared, call))
+    args, kwargs, *rest = call
+    return [_with_shared_bytes(args), {name: as_shared(value) for name, value in kwargs.items()}, *rest]
 
 
 def _is_long(value: Any) -> bool:

@@ -17,10 +17,10 @@ from workyard.client.future import Future
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.submission import interpreter
+from workyard.client.submission.argument_files import files_among
 from workyard.client.submission.functions import Functions, Packed
-from workyard.client.submission.named_files import as_watched, is_group, named_files, program_of
+from workyard.client.submission.named_files import as_watched, is_group, program_of
 from workyard.client.submission.options import TaskOptions
-from workyard.client.submission.strings import strings_in
 from workyard.client.submission.waiting_inputs import WaitingInputs
 from workyard.model.data import INLINE_LIMIT
 from workyard.model.errors import BadInput, WorkyardError
@@ -139,9 +139,7 @@ class Caller:
 
         extra = options.extra()
         self._functions.catch_up()
-        given = pickle_call(
-            spec.category, args, kwargs, own, self._functions, self._session.spool.keep, refer
-        )
+        given = pickle_call(packed, args, kwargs, own, self._functions, self._session.spool.keep, refer)
         needs, extra.parts = given.needs, given.parts
         if used:
             needs = needs.union(*(getattr(parents[key].spec.function, "may_return", ()) for key in used))
@@ -154,7 +152,7 @@ class Caller:
                 packed.generators, given.generators
             )
         if self._journaled:
-            files = named_files(strings_in((*args, *kwargs.values(), own)))
+            files = files_among((*args, *kwargs.values(), own), given)
             extra.watched = [*files, *as_watched(spec, packed.files)]
         order = [*used, *(key for key in parents if key not in used)] if parents else ()
         return self._make(spec, options, given.body, extra, [parents[key] for key in order], len(used))
@@ -242,7 +240,7 @@ def _fields(packed: Packed, state: tuple[bytes, bytes]) -> dict[str, Any]:
 
 
 def pickle_call(
-    name: str,
+    packed: Packed,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     own: Own,
@@ -257,11 +255,13 @@ def pickle_call(
     if _is_small_and_plain(values):
         return PickledArguments(pickle.dumps(call, 5), [])
     try:
-        return dump_arguments(call, functions.own, keep, refer)
+        return packed.last_shape.pickle(call, functions.own) or dump_arguments(
+            call, functions.own, keep, refer
+        )
     except WorkyardError:
         raise
     except Exception as error:
-        what = f"the function {name} or an argument" if own else f"an argument of {name}"
+        what = f"the function {packed.name} or an argument" if own else f"an argument of {packed.name}"
         raise BadInput(f"{what} cannot be sent to a worker: {error}") from error
 
 

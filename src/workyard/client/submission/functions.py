@@ -11,6 +11,7 @@ from typing import Any
 
 from workyard.client.submission.named_files import named_files
 from workyard.client.submission.named_variables import identity_of
+from workyard.client.submission.shapes import LastShape
 from workyard.model.data import Data
 from workyard.model.errors import BadInput, WorkyardError
 from workyard.model.task import Spec
@@ -60,6 +61,7 @@ class Packed:
         self.files = _files_in(snapshot, initializer) if identify else []
         """Those that the strings which it can see name."""
         self.is_plain = not (self.files or self.generators)
+        self.last_shape = LastShape()
         self.specs: dict[Any, Spec] = {}
         """For the caller to keep its specs of this function in."""
         self.wider: dict[frozenset[Key], Packed | None] = {}

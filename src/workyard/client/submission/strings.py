@@ -7,6 +7,7 @@ import functools
 import gc
 import itertools
 import logging
+import math
 import os
 import types
 import weakref
@@ -21,15 +22,21 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 _BUILT_IN = {*_COLLECTIONS, dict}
 _BY_NAME = (types.ModuleType, types.BuiltinFunctionType, type, logging.Logger)
 _SHORT = 32
-_LEAVES = ATOMS | {type, object, range, weakref.ref}
+_LEAVES = ATOMS | {type, object, range, slice, weakref.ref}
 
 
-def strings_in(values: Iterable[Any]) -> list[str]:
-    """Looks into containers, objects, arrays and closures."""
+class TooMany(Exception):
+    pass
+
+
+def strings_in(values: Iterable[Any], most: float = math.inf) -> list[str]:
+    """Looks into containers, objects, arrays and closures. Raises TooMany on meeting over `most` objects."""
     found: list[str] = []
     seen: dict[int, Any] = {}
     level = list(values)
     while level:
+        if (most := most - len(level)) < 0:
+            raise TooMany
         if len(level) > _SHORT:
             kinds = set(map(type, level))
             if kinds <= _LEAVES:
@@ -42,13 +49,14 @@ def strings_in(values: Iterable[Any]) -> list[str]:
         items, level = level, []
         for item in items:
             kind: Any = type(item)
-            if kind is str:
+            if kind not in _LEAVES:
+                if (address := id(item)) not in seen:
+                    seen[address] = item
+                    level += _opener(kind)(item)
+            elif kind is str:
                 found.append(item)
             elif kind is bytes:
                 found += packed_text.texts_among([item])
-            elif kind not in _LEAVES and id(item) not in seen:
-                seen[id(item)] = item
-                level += _opener(kind)(item)
     return found
 
 
@@ -71,7 +79,7 @@ def _opener(kind: Any) -> Callable[[Any], Iterable[Any]]:
     if kind in _COLLECTIONS:
         return _items_of
     if kind is dict:
-        return lambda table: [*table, *table.values()]
+        return lambda table: [*table, *table.values()] if table else ()
     if issubclass(kind, dict):
         return lambda table: [*dict.keys(table), *_attributes_of(table)]
     if issubclass(kind, str | os.PathLike):
@@ -98,7 +106,11 @@ def _items_of(collection: Any) -> Iterable[Any]:
 def _attributes_of(item: Any) -> list[Any]:
     """Their values, in slots too, and not their names."""
     table = getattr(item, "__dict__", {})
-    return [*table.values(), *[it for it in gc.get_referents(item) if it is not table]]
+    parts = [*table.values()]
+    for part in gc.get_referents(item):
+        if part is not table:
+            parts.append(part)
+    return parts
 
 
 def _as_text(path: Any) -> list[str]:

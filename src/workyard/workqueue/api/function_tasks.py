@@ -68,7 +68,7 @@ class _Call(TaskRequest):
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._function = function
         packed, own = _functions.pack(function)
-        given = pickle_call(packed.name, args, kwargs, own, _functions, _hold, _no_futures)
+        given = pickle_call(packed, args, kwargs, own, _functions, _hold, _no_futures)
         self._packed = _functions.widen(packed, given.needs) if given.needs else packed
         self._body, self._parts = given.body, given.parts
         self.command_line = self._call_line = f"python {self._packed.name}"
