@@ -10,7 +10,7 @@ from msgspec import Struct
 from workyard.display.progress import RunState, forecast_words, percent_done, show_age, trouble
 from workyard.model.errors import printable
 from workyard.model.resources import Resources, is_size, show_amount, show_number
-from workyard.model.status import Snapshot, TaskCounts
+from workyard.model.status import Snapshot, TaskCounts, TaskStatus
 from workyard.model.task import show_id
 from workyard.model.units import MB, count, show_duration, show_size, show_time
 
@@ -203,6 +203,20 @@ def worker_rows(snapshot: Snapshot, most: int | None = None) -> list[Row]:
     ]
 
 
+def live_row(task: TaskStatus, now: float) -> Row:
+    """An unfinished task, with the fields that `task_history.every_task` gives."""
+    return {
+        "id": show_id(task.id),
+        "state": task.state,
+        "category": task.category,
+        "command": task.command,
+        "worker": task.worker,
+        "run_s": max(0.0, now - task.since) if task.state == "running" and task.since else 0.0,
+        "why": task.why,
+        "report": task.report,
+    }
+
+
 def failure_rows(snapshot: Snapshot) -> list[Row]:
     return [
         {
@@ -266,7 +280,8 @@ def grid(rows: list[Row], most: int | None = None) -> Grid:
 def _column(key: str, rows: list[Row]) -> list[str]:
     values = [row[key] for row in rows]
     if values and isinstance(values[0], str):
-        return list(map(one_line, values))
+        is_plain = max(map(len, values)) <= _CELL_LIMIT and all(map(str.isprintable, values))
+        return values if is_plain else list(map(one_line, values))
     # Most numbers in a long table are repeats.
     return list(map(functools.lru_cache(maxsize=None, typed=True)(functools.partial(_number, key)), values))
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from workyard.display.view import Row
+from workyard.display.view import Row, live_row
 from workyard.model.errors import BadInput
 from workyard.observe.runs import ObservedRun
 from workyard.observe.states import LIVE_STATES
@@ -17,13 +17,13 @@ _MOST_LIVE = 100_000
 
 def task_rows(run: ObservedRun, state: str | None, limit: int | None) -> Iterator[Row]:
     """A live run's unfinished tasks, those that are running first, and then the journal's."""
-    from workyard.observe.task_history import every_task, live_row
-
     now = run.snapshot(workers=False).at
     live = run.state == "running"
     for wanted in LIVE_STATES if state in (None, "unfinished") else [it for it in LIVE_STATES if it == state]:
         yield from (live_row(task, now) for task in run.tasks(state=wanted, limit=limit or _MOST_LIVE))
     if run.directory and state not in LIVE_STATES and not (live and state == "unfinished"):
+        from workyard.observe.task_history import every_task
+
         rows = every_task(run.directory, unfinished=not live)
         yield from (row for row in rows if state in (None, row["state"]))
 

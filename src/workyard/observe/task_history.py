@@ -11,7 +11,6 @@ from workyard.model.errors import say
 from workyard.model.records import Finished, Record, Retried, Reused, Started, Submitted, WorkerJoined
 from workyard.model.resources import Allocation
 from workyard.model.result import Outcome, Result
-from workyard.model.status import TaskStatus
 from workyard.model.task import Spec, Task, show_id
 from workyard.observe.arguments import show_arguments
 
@@ -174,18 +173,4 @@ def _row(spec: Spec, task: Task, worker: str, result: Result | None) -> dict[str
         "run_s": result.run_s if result else 0.0,
         "why": result.detail.summary if result and result.detail else "",
         "report": "",
-    }
-
-
-def live_row(task: TaskStatus, now: float) -> dict[str, object]:
-    """An unfinished task, with the fields that `every_task` gives."""
-    return {
-        "id": show_id(task.id),
-        "state": task.state,
-        "category": task.category,
-        "command": task.command,
-        "worker": task.worker,
-        "run_s": max(0.0, now - task.since) if task.state == "running" and task.since else 0.0,
-        "why": task.why,
-        "report": task.report,
     }

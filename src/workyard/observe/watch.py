@@ -11,7 +11,6 @@ from workyard.model.status import Snapshot
 from workyard.observe.doctor import DoctorReport, diagnose
 from workyard.observe.history import RunHistory, WorkerConnection
 from workyard.observe.runs import ObservedRun
-from workyard.observe.task_history import live_row
 
 _LEAST_GAP_S = 0.9
 _LONGEST_GAP_S = 20.0
@@ -56,7 +55,7 @@ class RunWatch:
             is_live = self.run.state == "running"
             running = self.run.tasks(state="running", limit=_MOST_ROWS) if is_live else []
             gap_s = (time.monotonic() - began) / _SHARE_OF_TIME if self._picture and is_live else 0
-            self._picture = self._draw(snapshot, [live_row(task, snapshot.at) for task in running])
+            self._picture = self._draw(snapshot, [view.live_row(task, snapshot.at) for task in running])
             self._fresh_until = began + min(max(_LEAST_GAP_S, gap_s), _LONGEST_GAP_S)
         return self._picture
 
