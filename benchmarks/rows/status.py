@@ -3,7 +3,7 @@
 One Work Queue program keeps stock workers busy, with more tasks waiting. Whole commands are timed.
 The references part the command's start-up from the manager's answer: `stock_client` is `work_queue_status`
 asking a Workyard manager, `bare_python` is an interpreter that does nothing, and `bare_imports` only loads
-the libraries for the command line, TLS and the messages.
+the libraries for the command line, TLS and the messages, as a listing must. A summary needs only the first.
 """
 
 import functools

@@ -161,8 +161,16 @@ def test_a_manager_on_this_host_describes_its_run_to_its_own_user_alone(live, cl
     with monkeypatch.context() as patch:
         patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
         assert local_status.read("live") is None
-    # An entry that leads to another run's socket, and then two runs of one name
     (entry,) = local_status.entries_directory().iterdir()
+    if os.geteuid() == 0:
+        with socket.socket(socket.AF_UNIX) as stranger:
+            os.seteuid(1)
+            try:
+                stranger.connect(local_status.address(entry.name))
+            finally:
+                os.seteuid(0)
+            assert stranger.recv(100) == b""
+    # An entry that leads to another run's socket, and then two runs of one name
     entry.with_name(entry.name.replace("live", "other", 1)).touch()
     assert local_status.read("other") is None
     entry.with_name("live@elsewhere@1.json").touch()
