@@ -14,8 +14,10 @@ from blake3 import blake3
 
 import workyard
 from tests.harness import until
+from workyard.blobs.store import checksum_of
 from workyard.catalog import registry
 from workyard.model.data import HASH_LIMIT
+from workyard.model.result import blobs_of
 
 MB = 1 << 20
 
@@ -56,7 +58,7 @@ def large_files(directory):
     return [
         path
         for path in (os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in names)
-        if (name := os.path.basename(path)).isalnum() and len(name) in (32, 64) and is_large_data(path)
+        if (name := os.path.basename(path)).isalnum() and len(name) in (32, 64, 96) and is_large_data(path)
     ]
 
 
@@ -117,14 +119,15 @@ def test_results_and_outputs_that_are_taken_from_a_nearby_cache_are_whole_and_ch
     with workyard.Executor(name="data") as yard:
         # The first shows the manager where the cache is.
         for number in range(1, 4):
-            assert yard.submit(bytes, number * MB // 2).result() == bytes(number * MB // 2)
+            value = yard.submit(bytes, number * MB // 2)
             printed = yard.command("cat in; cat in > out", inputs=["in"], outputs={"out": f"out{number}"})
+            assert value.result() == bytes(number * MB // 2)
             assert printed.result().stdout == Path(f"out{number}").read_text() == text
             assert os.stat(f"out{number}").st_nlink == 1
+            for future in (value, printed):
+                (blob,) = blobs_of(future.handle.result)
+                assert checksum_of(blob) == blake3(future.owner.session.store.read(blob)).digest()
         assert traffic(yard)[1] >= 6 * MB
-        stored = list(Path().glob("**/blobs/*"))
-        assert [path.name[-64:] for path in stored] == [blake3(it.read_bytes()).hexdigest() for it in stored]
-        assert len(stored) == 6
 
 
 def test_a_shared_input_leaves_the_manager_once_and_a_dead_source_is_passed_over(start, yard):

@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from workyard.model.data import DIGEST_BYTES, Blob, Data
+from workyard.model.data import CHECKSUMMED_NAME_BYTES, DIGEST_BYTES, Blob, Data
 
 RESULTS, SPOOL, REPLAY = b"blobs", b"spool", b"replay"
 _CHECKSUM_MARK = b".blake3-"
@@ -156,8 +156,8 @@ class VisibleStore(BlobStore):
 
 def checksum_of(blob: Blob) -> bytes:
     """What a stored blob's content hashes to. Empty if that is not known."""
-    if len(blob.digest) == DIGEST_BYTES:
-        return blob.digest
+    if len(blob.digest) in (DIGEST_BYTES, CHECKSUMMED_NAME_BYTES):
+        return blob.digest[-DIGEST_BYTES:]
     return bytes.fromhex(blob.key.partition(_CHECKSUM_MARK)[2].decode())
 
 

@@ -125,6 +125,8 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """Run on CPUs that no other pinned task has."""
     holds_pool_resource: bool = False
     """Set by the scheduler. A worker that is cut off ends the attempt, so that another can have its turn."""
+    checksums: bool = False
+    """Set by a manager with a journal. A slot hashes large results while it has them in memory."""
     origin: Origin | None = None
     place: Place = Place.AUTO
     timeout_s: float | None = None

@@ -257,7 +257,7 @@ class Dispatcher:
             link.specs[spec.id] = spec
             if spec.first_slot:
                 spec = replace(spec, first_slot=spec.first_slot + slots_before)
-            run.specs = [spec]
+            run.specs = [replace(spec, checksums=True) if self._log.journal else spec]
         link.send(run)
 
     async def _stage_and_send(self, assignment: Assignment, batch: list[Staged]) -> None:

@@ -78,6 +78,7 @@ class CommandRunner(TaskRunner):
     def executor(self, order: Order, spec: Spec) -> Execute:
         if (setting := (order.serial, order.allocation, order.devices)) != self._setting:
             self._setting = setting
+            self._stdout.checksums = self._stderr.checksums = spec.checksums
             os.dup2((self._stdout if spec.merge_stderr else self._stderr).writer, 2)
             self._variables = task_environment(self._base, order, spec, self.workspace.root)
             self._variables |= self.checkpoint_variables(spec)

@@ -172,7 +172,7 @@ class FunctionRunner(TaskRunner):
 
         # All that follows is paid for each call, so all that it uses is local.
         find = functools.partial(_find_in_place, order.store) if order.store else self._find
-        keep = lambda chunks: self.outbox.keep(self._task.id, chunks, temporary=spec.temporary)  # noqa: E731
+        keep = self._keep
         run_call, dump_value = (
             self._run_initialized_call if spec.initializer else loading.run_call,
             _dump_value,
@@ -274,6 +274,10 @@ class FunctionRunner(TaskRunner):
             grace.die(in_order=not self.began[WAS_WRITING])
         if replaced:
             signal.signal(signal.SIGTERM, replaced.pop())
+
+    def _keep(self, chunks: loading.Chunks) -> Blob:
+        spec = self._order[1]
+        return self.outbox.keep(self._task.id, chunks, temporary=spec.temporary, checksum=spec.checksums)
 
     def _find(self, blob: Blob) -> bytes:
         return self.workspace.cached(blob.digest)

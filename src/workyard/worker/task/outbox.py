@@ -3,7 +3,7 @@
 import os
 
 from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, RANDOM_NAME_BYTES, Blob, Data
-from workyard.pickling.loading import Chunks
+from workyard.pickling.loading import Chunks, describe
 from workyard.system.preallocation import preallocate
 from workyard.worker.cache import spare_files
 from workyard.worker.machine import disk
@@ -19,17 +19,17 @@ def blobs_left(directory: bytes) -> dict[int, dict[bytes, bytes]]:
     return found
 
 
-def _named(size: int) -> Blob:
-    return Blob(os.urandom(RANDOM_NAME_BYTES), size)
+def _named(size: int, checksum: bytes = b"") -> Blob:
+    return Blob(os.urandom(RANDOM_NAME_BYTES) + checksum, size)
 
 
 class Outbox:
     def __init__(self, directory: bytes) -> None:
         self._directory = directory
 
-    def keep(self, task: int, chunks: Chunks, *, temporary: bool = False) -> Blob:
-        """No value is looked up by its content, so it gets a random name, which spares hashing it."""
-        blob = _named(sum(map(len, chunks)))
+    def keep(self, task: int, chunks: Chunks, *, temporary: bool = False, checksum: bool = False) -> Blob:
+        """No value is looked up by its content, so it gets a random name, which nobody has to check."""
+        blob = _named(sum(map(len, chunks)), describe(chunks).digest if checksum and not temporary else b"")
         path = self._path(task, blob)
         if temporary:
             spare_files.claim(spare_files.directory_in(os.path.dirname(self._directory)), path, blob.size)
@@ -61,11 +61,11 @@ class Outbox:
             disk.remove(draft)
         return Blob(blob.digest, blob.size)
 
-    def take_stream(self, task: int, path: bytes) -> Data:
+    def take_stream(self, task: int, path: bytes, checksum: bytes = b"") -> Data:
         """What was written to a captured stream, whose file is then removed."""
         try:
             if (size := os.stat(path).st_size) > INLINE_LIMIT:
-                os.rename(path, self._path(task, blob := _named(size)))
+                os.rename(path, self._path(task, blob := _named(size, checksum)))
                 return blob
             with open(path, "rb") as file:
                 data = file.read(INLINE_LIMIT)

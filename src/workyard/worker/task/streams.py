@@ -5,6 +5,8 @@ import errno
 import fcntl
 import os
 
+from blake3 import blake3
+
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.model.reports import TAIL_BYTES
 from workyard.worker.task.outbox import Outbox
@@ -30,6 +32,8 @@ class OutputPipe:
         self.error: OSError | None = None
         self.is_worth_a_pause = False
         """More is likely to follow in small pieces, for which the pipe has room."""
+        self.checksums = False
+        self._hasher: blake3 | None = None
         self._path = path
         self._file = 0
         self._size = 0
@@ -56,6 +60,8 @@ class OutputPipe:
         pending, self.pending, self._size = self.pending, [], 0
         if pending and not self.error:
             self._spilled += len(data := b"".join(pending))
+            if self.checksums:
+                self._hasher = (self._hasher or blake3()).update(data)
             try:
                 self._file = self._file or os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
                 while data:
@@ -71,14 +77,15 @@ class OutputPipe:
                 if file := self._file:
                     self._file = 0
                     os.close(file)
-                data = outbox.take_stream(task, self._path)
+                checksum = self._hasher.digest() if self._hasher and not self.error else b""
+                data = outbox.take_stream(task, self._path, checksum)
                 if (len(data) if isinstance(data, bytes) else data.size) < self._spilled:
                     self.error = self.error or FileNotFoundError(errno.ENOENT, "It was deleted", self._path)
             else:
                 data = b"".join(self.pending)
         except OSError as error:
             self.error = error
-        self.pending, self.tail, self._size, self._spilled = [], b"", 0, 0
+        self.pending, self.tail, self._size, self._spilled, self._hasher = [], b"", 0, 0, None
         # Some programs make their output non-blocking, which the next would inherit.
         os.set_blocking(self.writer, True)
         if self._capacity != _PIPE_BYTES:
