@@ -30,6 +30,7 @@ def test_a_few_small_or_absent_files_on_a_local_disk_need_no_thread(here):
     disk = LocalDisk(here / "mounts")
     assert disk.has_all_of(reading(here / "small", here / "not/yet"))
     assert not disk.has_all_of(reading(*[here / "small"] * 200))
+    assert disk.has_all_of([Task(1, 1, b"", extra=Extra(watched=[os.fsencode(here / "large")]))])
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ A workflow of 400 rules in a chain took 1.35 s of CPU with this, and 1.46 s with
 """
 
 import functools
+import math
 import os
 import re
 import stat
@@ -50,8 +51,12 @@ class LocalDisk:
         return True
 
     def has_all_of(self, tasks: Iterable[Task], *, inputs: bool = True) -> bool:
-        """Whether these have few files, each on a local disk, and either small or absent."""
+        """Whether these have few files, each on a local disk, and either small or absent.
+
+        One that is only named may be large, since only its end is read.
+        """
         paths: list[bytes] = []
+        named_paths: list[bytes] = []
         for task in tasks:
             if extra := task.extra:
                 for given in (inputs and extra.inputs) or ():
@@ -64,19 +69,19 @@ class LocalDisk:
                     if named.use in (Use.PATTERN, Use.GROUP, Use.FILES):
                         return False
                     if named.use is not Use.VARIABLE:
-                        paths.append(named.path)
-            if len(paths) > _MOST_FILES:
+                        named_paths.append(named.path)
+            if len(paths) + len(named_paths) > _MOST_FILES:
                 return False
-        return all(map(self._is_small, paths))
+        return all(map(self._is_small, paths)) and all(self._is_small(it, math.inf) for it in named_paths)
 
-    def _is_small(self, path: bytes) -> bool:
+    def _is_small(self, path: bytes, most_bytes: float = INLINE_LIMIT) -> bool:
         if not self._leads_to(path):
             return False
         try:
             status = os.lstat(path)
         except OSError:
             return True
-        return stat.S_ISREG(status.st_mode) and status.st_size <= INLINE_LIMIT
+        return stat.S_ISREG(status.st_mode) and status.st_size <= most_bytes
 
     def _leads_to(self, path: bytes) -> bool:
         parent, slash, name = path.rpartition(b"/")
