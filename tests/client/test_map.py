@@ -1,6 +1,7 @@
 import concurrent.futures as standard
 import contextlib
 import functools
+import importlib.util
 import itertools
 import operator
 import queue
@@ -13,7 +14,7 @@ import numpy
 import pytest
 
 import workyard
-from tests.harness import until
+from tests.harness import need, until
 from workyard.client.executor import map_watch
 
 
@@ -197,6 +198,18 @@ def test_a_change_in_a_very_large_value_is_noticed_unless_it_maps_a_file(monkeyp
             watch.check(thorough=True)
     mapped = numpy.memmap("file", mode="w+", shape=1000)
     assert [map_watch._Digester().digest(one) for one in (mapped, numpy.asarray(mapped))] == [None, None]
+
+
+def test_a_change_in_a_very_large_tensor_is_noticed(program):
+    need(importlib.util.find_spec("torch"), "PyTorch")
+    text = """
+        import torch
+        from workyard.client.executor import map_watch
+        map_watch._MOST_BYTES, tensor = 100, torch.ones(1000)
+        digests = [map_watch._Digester().digest(it) for it in (tensor, tensor.clone(), tensor + 1)]
+        print(digests[0] == digests[1], digests[0] == digests[2])
+        """
+    assert program(text).stdout == "True False\n"
 
 
 def test_loop_variable_gives_the_right_items_or_an_error(yard):

@@ -33,11 +33,12 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Literal
 
-from blake3 import blake3
+from xxhash import xxh3_128
 
 from workyard.model.errors import BadInput
 from workyard.pickling.definitions.homes import is_own_path
 from workyard.pickling.loading import ATOMS
+from workyard.snapshot.fingerprints import torch_storage
 
 _MOST_BYTES = 1 << 30
 _REST_PER_CHECK = 20
@@ -55,7 +56,7 @@ class _Digester(pickle.Pickler):
     """It gives each definition and iterator within a value to `follow`, and counts only its identity."""
 
     def __init__(self, follow: Callable[[Any], None] = lambda _: None) -> None:
-        self._hasher, self._follow, self._room = blake3(), follow, _MOST_BYTES
+        self._hasher, self._follow, self._room = xxh3_128(), follow, _MOST_BYTES
         super().__init__(self, 5, buffer_callback=lambda buffer: self.write(buffer.raw()))
 
     def write(self, chunk: Any) -> None:
@@ -78,7 +79,9 @@ class _Digester(pickle.Pickler):
         if isinstance(item, _FOLLOWED):
             self._follow(item)
             return int, (id(item),)
-        if not hasattr(type(item), "nbytes"):
+        if (storage := torch_storage(item)) is not None:
+            return tuple, (storage,)
+        if not hasattr(type(item), "nbytes") or _is_tensor_in_memory(item):
             return NotImplemented
         if (owner := _owner_in_memory(item)) is None:
             self._room -= item.nbytes
@@ -91,6 +94,10 @@ class _Digester(pickle.Pickler):
             self.write(item.tobytes())
             return int, (item.shape, item.dtype)
         return NotImplemented
+
+
+def _is_tensor_in_memory(item: Any) -> bool:
+    return isinstance(item, getattr(sys.modules.get("torch"), "Tensor", ())) and item.is_cpu
 
 
 def _owner_in_memory(item: Any) -> Any:
