@@ -82,6 +82,8 @@ ROWS = [
     script_row("partial_array", "A `functools.partial` that holds an 80 KB array"),
     script_row("motif_search", "`submit`, a script's pattern on 2 KB of text", _WITH_GLOBALS),
     script_row("dated_readings", "`submit`, a dict of 24 dates", _WITH_GLOBALS),
+    script_row("small_matrices", "`submit`, a 12 by 12 matrix in, its eigenvalues out", _WITH_GLOBALS),
+    script_row("frame_groups", "`submit`, each group of a table with text and dates", with_bare_loop=True),
     Row(
         "first_wave.time",
         "The first 32 one-second calls that use pandas and scikit-learn",

@@ -180,6 +180,27 @@ def sequences(cluster, trial):
     return rate(trial, batch, most=3000)
 
 
+def dose_response(experiment):
+    doses = Counter()
+    for well in experiment["wells"]:
+        doses[well["dose"]] += well["signal"] - experiment["blank"]
+    return sorted(doses.items())
+
+
+def plates(cluster, trial):
+    """Each call gets a plate of 1,536 wells, as a list of dicts."""
+    draw = random.Random(8)
+    wells = [{"well": f"W{n}", "dose": n % 12, "signal": draw.randrange(5000)} for n in range(20_000)]
+
+    def batch(count):
+        starts = [draw.randrange(18_000) for _ in range(count)]
+        experiments = [{"blank": at % 50, "wells": wells[at : at + 1536]} for at in starts]
+        found = cluster.map(dose_response, experiments)
+        expect((len(found), found[-1]), (count, dose_response(experiments[-1])))
+
+    return rate(trial, batch, most=4000)
+
+
 def _large_row(name, title, workload, systems=EVERY, unit="calls/s"):
     return Row(name, title, unit, on_each(systems, workload), on_each_core(workload))
 
@@ -191,6 +212,7 @@ ROWS = [
     Row("map.uneven", "`map`, calls of uneven length", "calls/s", on_each(EVERY, uneven)),
     _large_row("map.tiles", "`map`, 256 KB tiles of an image", tiles),
     _large_row("map.sequences", "`map`, lists of 500 DNA reads", sequences),
+    _large_row("map.plates", "`map`, 1,536 small dicts each", plates),
     Row(
         "command.pipelines",
         "`command`, shell pipelines",

@@ -63,6 +63,40 @@ def search_logs(trial):
     return len(names) / elapsed
 
 
+def column_sums(trial):
+    """Each command sums a column of one 20 KB file into another file, with the names made by `{.}`."""
+    names = [f"run{n}.tsv" for n in range(100 if trial.quick else 1000)]
+    for n, name in enumerate(names):
+        Path(name).write_text("".join(f"step{step}\t{n + step}\n" for step in range(1500)))
+    template = "awk '{ total += $2 } END { print total }' {} > {.}.sum"
+    command = [*([*WORKYARD, "run"] if trial.system == SUBJECT else parallel(trial)), template, ":::", *names]
+    warm_up(trial)
+    elapsed = timed(lambda: subprocess.run(command, check=True))
+    sums = [int(Path(name).with_suffix(".sum").read_text()) for name in names]
+    expect(sums, [1500 * n + sum(range(1500)) for n in range(len(names))])
+    return len(names) / elapsed
+
+
+def scatter_gather(trial):
+    """Each of 40 samples is split into 20 parts, which are sorted and then merged."""
+    draw, samples, rules = random.Random(7), 5 if trial.quick else 40, []
+    flow.warm_up(flow.with_worker, trial)
+    os.chdir(tempfile.mkdtemp())
+    for sample in (f"s{n}" for n in range(samples)):
+        Path(sample).write_text("".join(f"{draw.randrange(10**6)}\n" for _ in range(2000)))
+        parts = [f"{sample}.{n:02}" for n in range(20)]
+        ordered = " ".join(f"{part}.sorted" for part in parts)
+        rules.append((" ".join(parts), sample, f"split -d -l 100 {sample} {sample}."))
+        rules += [(f"{part}.sorted", part, f"sort -n {part} > {part}.sorted") for part in parts]
+        rules.append((f"{sample}.all", ordered, f"sort -n -m {ordered} > {sample}.all"))
+    Path("w.mf").write_text(
+        "CORES=1\n" + "".join(f"{made}: {used}\n\t{line}\n" for made, used, line in rules)
+    )
+    elapsed = flow.time_rules(rules, flow.with_worker, trial, ["w.mf"])
+    expect(Path("s0.all").read_text().split(), sorted(Path("s0").read_text().split(), key=int))
+    return len(rules) / elapsed
+
+
 def random_workflow(trial):
     draw, size, rules = random.Random(5), 300 if trial.quick else 2000, []
     for n in range(size):
@@ -101,6 +135,8 @@ def jx_pipeline(trial):
 ROWS = [
     run_row("run.table", "`run`, the rows of a CSV file", table, with_xargs=False),
     run_row("run.logs", "`run`, 100 KB from each `grep`, in order", search_logs),
+    run_row("run.sums", "`run`, `awk` on 20 KB files", column_sums, with_xargs=False),
+    flow.row("flow_gather", "Workflow that splits, sorts and merges, on a worker", scatter_gather),
     flow.row("flow_random", "Workflow of 2,000 rules, a random graph, local", random_workflow),
     flow.row("flow_jx", "Workflow in JX over a 2 MB input, on a worker", jx_pipeline),
 ]
