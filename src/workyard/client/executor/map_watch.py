@@ -97,7 +97,8 @@ class _Digester(pickle.Pickler):
 
 
 def _is_tensor_in_memory(item: Any) -> bool:
-    return isinstance(item, getattr(sys.modules.get("torch"), "Tensor", ())) and item.is_cpu
+    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
+    return bool(tensor and issubclass(type(item), tensor) and item.is_cpu)
 
 
 def _owner_in_memory(item: Any) -> Any:
