@@ -96,3 +96,19 @@ def test_a_task_that_is_ended_together_with_the_parent_that_it_rests_on_gets_one
         sim.step()
 
     assert second.starts and first.outcome is second.outcome is outcome
+
+
+@pytest.mark.parametrize("within_one_turn", [False, True])
+def test_a_worker_that_rejoins_does_not_keep_a_parent_whose_dependant_was_taken_back(sim, within_one_turn):
+    """The dependant may have changed the parent's output."""
+    worker = sim.add_worker()
+    plans = chain(sim, 2, starts_early=True)
+    sim.advance(0.1)
+    assert [len(plan.starts) for plan in plans] == [1, 1]
+    sim.tell(events.WorkerLeft(worker.name))
+    if not within_one_turn:
+        sim.step()
+    worker.join()
+    sim.run_until_idle()
+
+    assert [(plan.outcome, plan.result.attempt) for plan in plans] == [(Outcome.SUCCESS, 2)] * 2
