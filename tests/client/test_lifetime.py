@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import textwrap
+import threading
 import time
 from concurrent.futures import wait
 from pathlib import Path
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 import workyard
+from tests import harness
 from tests.harness import is_alive, until
 from workyard.client.session.connection import Connection, NoSuchManager
 from workyard.model.errors import InUse
@@ -84,11 +86,22 @@ def test_program_carries_on_when_its_manager_is_killed(name, tmp_path_factory, m
     assert list(scratch.iterdir()) == []
 
 
-def test_killed_local_worker_is_replaced():
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_signalled_local_worker_is_replaced(number):
     with workyard.Executor(local_cores=1) as yard:
         assert yard.submit(abs, -1).result() == 1
-        yard._table.session._reconnector.worker._process.kill()
-        assert yard.submit(abs, -2).result() == 2
+        os.kill(old := yard._table.session._reconnector.worker._process.pid, number)
+        until(lambda: not is_alive(old))
+        assert yard.submit(abs, -2).result(60) == 2
+
+
+def test_drained_local_worker_is_not_replaced():
+    with workyard.Executor(name="drained", local_cores=1) as yard:
+        assert yard.submit(abs, -1).result() == 1
+        first = (local := yard._table.session._reconnector.worker)._process
+        assert harness.workyard("drain", "drained", socket.gethostname()).returncode == 0
+        until(lambda: "workyard-local-worker" not in [thread.name for thread in threading.enumerate()])
+        assert local._process is first
 
 
 def test_connected_client_survives_a_restart_of_the_served_manager(processes):

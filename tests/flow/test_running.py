@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.flow.helpers import flow, ran, rule, write
@@ -114,3 +115,14 @@ def test_a_workflow_with_only_its_own_worker_says_that_it_needs_others(processes
     running = processes.workyard("flow", "w.json", "--name", "scan")
     until(lambda: "Start one with: workyard worker scan" in running.output())
     assert "fits no" not in running.output()
+
+
+def test_a_local_worker_that_is_told_to_stop_is_replaced(processes):
+    write(rule("a", command="[ $WORKYARD_ATTEMPT = 2 ] || sleep 60; touch a"))
+    running = processes.workyard("flow", "w.json", "--grace", "0")
+    until(ran)
+    [worker] = [one for one in psutil.Process(running.pid).children() if one.name() == "yard-worker"]
+    worker.terminate()
+
+    assert running.wait(60) == 0, running.output()
+    assert os.path.exists("a")

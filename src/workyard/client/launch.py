@@ -170,7 +170,7 @@ class OwnManager:
 
 
 class LocalWorker:
-    """A worker that exits with this process, and is replaced if it is killed."""
+    """A worker that exits with this process, and is replaced unless it says that it has left for good."""
 
     def __init__(
         self,
@@ -212,8 +212,9 @@ class LocalWorker:
 
     def _start(self) -> None:
         self._address = self._locate()
-        theirs, ours = os.pipe()
-        self._stdin = io.FileIO(ours, "w")
+        theirs, ours = (end.detach() for end in socket.socketpair())
+        os.set_blocking(ours, False)
+        self._stdin = io.FileIO(ours, "r+")
         with io.FileIO(theirs):
             words = ["worker", self._address, "--local", *self._words]
             self._process = _start(prefork.WORKER, words, theirs, stderr=self._stderr)
@@ -232,10 +233,12 @@ class LocalWorker:
         quick_deaths = 0
         while quick_deaths < 10:
             began = time.monotonic()
-            status = self._process.wait()
+            status, has_left_for_good = self._process.wait(), False
+            with contextlib.suppress(OSError, ValueError):
+                has_left_for_good = bool(self._stdin.read(1))
             self.let_go()
             with self._lock:
-                if self._stopped or (status == 0 and self._address == self._locate()):
+                if self._stopped or (has_left_for_good and self._address == self._locate()):
                     return
                 quick_deaths = quick_deaths + 1 if time.monotonic() - began < 10 else 0
                 if status == _SAID_WHY or (

@@ -1,6 +1,7 @@
 """The running worker: its offer, and the signals and clocks that make it leave."""
 
 import asyncio
+import contextlib
 import math
 import os
 import signal
@@ -46,6 +47,8 @@ class WorkerProcess:
         self.amend: Callable[[Offer], Offer] = lambda offer: offer
         """A relay offers its own workers instead of this machine, and calls `on_offered` as they change."""
         self.leaving: Departure | None = None
+        self.leaves_for_good = False
+        """Its manager has sent it away, or its job's time is up. So a program does not replace it."""
         self.stopped = asyncio.Event()
         left_s = detect.time_left_s(options)
         ends_at, execution = time.monotonic() + left_s, self.core.execution
@@ -130,7 +133,7 @@ class WorkerProcess:
                 loop.add_signal_handler(number, self.evict, f"got {number.name}")
         loop.add_signal_handler(signal.SIGUSR1, self._drain)
         if self.deadline < math.inf:
-            loop.call_later(self.deadline - time.monotonic(), self.evict, "the wall time is nearly up")
+            loop.call_later(self.deadline - time.monotonic(), self._run_out_of_time, True)
         if self.options.local:
             self._watch_stdin()
         else:
@@ -154,9 +157,10 @@ class WorkerProcess:
     def _drain(self) -> None:
         self.leave("evicted", "got SIGUSR1; the tasks that have started will finish first", evict=False)
 
-    def _run_out_of_time(self) -> None:
-        """A task's grace has to begin. The others may use the time that is left."""
-        self.leave("evicted", "" if self.leaving else "the wall time is nearly up", evict=False)
+    def _run_out_of_time(self, evict: bool = False) -> None:
+        """Without `evict`, one task's grace has to begin, and the others may use the time that is left."""
+        self.leaves_for_good = True
+        self.leave("evicted", "" if self.leaving else "the wall time is nearly up", evict=evict)
 
     def _stop_when_empty(self) -> None:
         if in_grace := self.engine.is_in_grace(self.connected):
@@ -224,6 +228,9 @@ async def live(
         execution.close()
         # Cut short, it could leave a directory without the lock by which the next worker would know it.
         await asyncio.wait([sweeping])
+    if options.local and worker.leaves_for_good:
+        with contextlib.suppress(OSError):
+            os.write(0, b".")  # See `client.launch.LocalWorker`.
     if not attending.cancelled():
         attending.result()
     if fatal := worker.core.checkup.fatal:

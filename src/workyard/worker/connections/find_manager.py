@@ -190,6 +190,7 @@ class ManagerFinder:
         if isinstance(ended, Release):
             reason = f"released by the manager{': ' if ended.reason else ''}{ended.reason}"
             if ended.exit or self._options.local:
+                worker.leaves_for_good = True
                 worker.stop(reason)
                 return
             worker.say(reason)
