@@ -13,7 +13,15 @@ from tests.harness import until, workyard
 from workyard import Executor
 from workyard.auth import keys, tickets
 from workyard.catalog import registry
+from workyard.journal.directory import RunDirectory
+from workyard.journal.run_state import RunState
+from workyard.manager.inputs.temporaries import Temporaries
+from workyard.manager.outputs.assemble import blobs_to_fetch
+from workyard.model.data import Blob
 from workyard.model.errors import Refused, WorkyardError
+from workyard.model.policy import Policy
+from workyard.model.result import Detail, Result
+from workyard.scheduler import Scheduler
 from workyard.wire.dial import dial, greet
 from workyard.wire.framing import frame
 from workyard.wire.messages import VERSION, Open, ToClient
@@ -133,6 +141,13 @@ def test_a_ticket_cannot_pose_as_the_manager():
 
     with pytest.raises(Refused, match="different key"):
         uvloop.run(meet())
+
+
+def test_a_worker_cannot_choose_where_its_results_parts_are_stored(tmp_path):
+    part = Blob(os.urandom(16), 1 << 20, b"../elsewhere")
+    result = Result(1, detail=Detail(parts=[part], kept_on="itself"))
+    Temporaries(Scheduler(Policy()), pytest.fail, RunDirectory(tmp_path), RunState()).keep(None, [result])
+    assert blobs_to_fetch(result) == [part]
 
 
 def test_a_key_that_others_can_read_is_not_used():
