@@ -1,8 +1,10 @@
 """Create a file from a blob's content, checked against its digest. Everything here blocks on the disk."""
 
 import contextlib
+import io
 import os
 import stat
+from collections.abc import Iterator
 
 from blake3 import blake3
 
@@ -41,6 +43,13 @@ def _write_all(descriptor: int, pieces: list[memoryview]) -> None:
                 piece = piece[os.write(descriptor, piece) :]
 
 
+def _pieces_of(file: io.FileIO, size: int) -> Iterator[memoryview]:
+    """Each lasts until the next."""
+    buffer = memoryview(bytearray(min(_READ_BYTES, size + 1)))
+    while count := file.readinto(buffer):
+        yield buffer[:count]
+
+
 class BlobWriter:
     """Content is checked against `digest`, or else against the blob's own, up to HASH_LIMIT."""
 
@@ -74,8 +83,7 @@ class BlobWriter:
                 status = os.fstat(file.fileno())
                 if not stat.S_ISREG(status.st_mode) or status.st_size != self._blob.size:
                     return False
-                buffer = memoryview(bytearray(min(_READ_BYTES, status.st_size + 1)))
-                pieces = (buffer[:size] for size in iter(lambda: file.readinto(buffer), 0))
+                pieces = _pieces_of(file, status.st_size)
                 if sealed and link and status.st_uid == os.getuid() and self._link(source, status):
                     self._size = 0 if self.checks else status.st_size
                     for piece in pieces if self.checks else ():
