@@ -36,7 +36,7 @@ ENTRIES = [
     Entry("map.large", "large", "parsl dask"),
     Entry("map.tiles", "large", "parsl dask"),
     Entry("map.sequences", "large", "parsl ray"),
-    Entry("map.plates", "large", "parsl ray", is_new=True),
+    Entry("map.plates", "large", "parsl ray"),
     Entry("commands", "small", "ray parsl"),
     Entry("command.pipelines", "small", "ray dask"),
     Entry("command.large", "large", "taskvine work_queue"),

@@ -81,3 +81,11 @@ def test_arguments_of_a_known_shape_are_pickled_as_a_first_call_would_be(make, i
             assert quick[:4] == full[:4]
             assert files_among(args, quick) == files_among(args, full)
     assert quick_calls > 60 if is_quick else not quick_calls
+
+
+def test_expecting_large_arguments_changes_no_pickle():
+    for count in range(0, 2000, 37):
+        rows = ROWS[:count]
+        for args in ((rows,), ("name", 0.5, rows), ({"rows": rows}, rows[::2]), ([rows, {1, 9}],)):
+            usual, expecting = (dump_arguments(args, (), describe, None, it) for it in (False, True))
+            assert usual == expecting

@@ -12,7 +12,7 @@ from workyard.model.data import INLINE_LIMIT, Data
 from workyard.pickling.definitions.homes import SCRIPT, Key, scope_of
 from workyard.pickling.dumping import OrderingSets, TooLarge, as_shared, dump
 from workyard.pickling.generators import sending
-from workyard.pickling.loading import SPLIT, Keep, parent_value
+from workyard.pickling.loading import ATOMS, SPLIT, Keep, parent_value
 from workyard.snapshot import places
 from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.picklers import ReferringPickler
@@ -42,6 +42,14 @@ class PickledArguments(NamedTuple):
     """The chunks of the pickles, without their large buffers."""
     strings: list[str] | None = None
     """Those that the arguments hold, if they are known already."""
+
+    @property
+    def is_large(self) -> bool:
+        return bool(self.parts) and _begins_large(self.streams)
+
+
+def _begins_large(streams: list[list[bytes]]) -> bool:
+    return sum(map(len, streams[0])) > INLINE_LIMIT
 
 
 class _Local:
@@ -76,13 +84,18 @@ class _OrderingPickler(OrderingSets, _Pickler):
 _Dumped = tuple[_Pickler, bytes, list[Data]]
 
 
-def dump_arguments(call: Any, own: Collection[str], keep: Keep, refer: Refer) -> PickledArguments:
-    """`call` is one of the forms that `pickling.loading` describes."""
+def dump_arguments(
+    call: Any, own: Collection[str], keep: Keep, refer: Refer, expects_large: bool = False
+) -> PickledArguments:
+    """`call` is one of the forms that `pickling.loading` describes. `expects_large` changes only the time."""
     if bytes in map(type, values := values_in(call)):
         values = values_in(call := _with_shared_bytes(call))
-    pickler, body, parts = _dump_small(call, values, own, keep, refer) or _dump_large(
-        call, values, own, keep, refer
-    )
+    given = call, values, own, keep, refer
+    large = _dump_large(*given) if expects_large else None
+    if large and _begins_large(large[0].sink.streams):
+        pickler, body, parts = large
+    else:
+        pickler, body, parts = _dump_small(*given) or large or _dump_large(*given)
     needs = {*pickler.holds, *pickler.modules, *zip(itertools.repeat(places.LIBRARY), pickler.libraries)}
     if _has_mark(body) or (parts and any(_has_mark(part) for part in parts if type(part) is bytes)):
         needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
@@ -111,7 +124,7 @@ def _dump_large(
     call: Any, values: tuple[Any, ...], own: Collection[str], keep: Keep, refer: Refer
 ) -> _Dumped:
     """Each large value gets a part of its own, which other calls may share."""
-    large = [value for value in values if type(value) is not int and value is not None]
+    large = [value for value in values if not _is_short_atom(value)]
     if len(large) > 1:
         large = [value for value in large if _is_large(_Pickler(own, refer, INLINE_LIMIT // 2), value)]
     pickler = _Pickler(own, refer)
@@ -139,6 +152,10 @@ def _with_shared_bytes(call: Any) -> Any:
         return tuple(map(as_shared, call))
     args, kwargs, *rest = call
     return [_with_shared_bytes(args), {name: as_shared(value) for name, value in kwargs.items()}, *rest]
+
+
+def _is_short_atom(value: Any) -> bool:
+    return len(value) < _LONG if type(value) in (str, bytes) else type(value) in ATOMS
 
 
 def _is_long(value: Any) -> bool:

@@ -70,6 +70,8 @@ class Feeder:
         self._table.feeders.add(self)
         start_thread(self._run, FEEDER_NAME)
         give_up_at, before = time.monotonic() + _HEAD_START_S, 0
+        if self._sequences:
+            self._primed.wait()  # A list cannot block, and to watch its items costs more than to send them.
         while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
             before = self.submitted
         if self._sequences and not (self.ended or self._window.fixed):

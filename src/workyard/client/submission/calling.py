@@ -255,14 +255,16 @@ def pickle_call(
     if _is_small_and_plain(values):
         return PickledArguments(pickle.dumps(call, 5), [])
     try:
-        return packed.last_shape.pickle(call, functions.own) or dump_arguments(
-            call, functions.own, keep, refer
+        given = packed.last_shape.pickle(call, functions.own) or dump_arguments(
+            call, functions.own, keep, refer, packed.had_large_arguments
         )
     except WorkyardError:
         raise
     except Exception as error:
         what = f"the function {packed.name} or an argument" if own else f"an argument of {packed.name}"
         raise BadInput(f"{what} cannot be sent to a worker: {error}") from error
+    packed.had_large_arguments = given.is_large
+    return given
 
 
 def _is_small_and_plain(values: tuple[Any, ...]) -> bool:

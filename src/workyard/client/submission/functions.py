@@ -61,7 +61,7 @@ class Packed:
         self.files = _files_in(snapshot, initializer) if identify else []
         """Those that the strings which it can see name."""
         self.is_plain = not (self.files or self.generators)
-        self.last_shape = LastShape()
+        self.last_shape, self.had_large_arguments = LastShape(), False
         self.specs: dict[Any, Spec] = {}
         """For the caller to keep its specs of this function in."""
         self.wider: dict[frozenset[Key], Packed | None] = {}
