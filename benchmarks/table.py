@@ -27,7 +27,7 @@ ENTRIES = [
     Entry("everyday.motif_search", "small", "ray dask", is_new=True),
     Entry("everyday.dated_readings", "small", "ray dask", is_new=True),
     Entry("everyday.small_matrices", "small", "ray dask", is_new=True),
-    Entry("everyday.frame_groups", "small", "ray parsl", is_new=True),
+    Entry("everyday.frame_groups", "small", "ray parsl"),
     Entry("submit.large", "large", "parsl ray"),
     Entry("submit.closures", "large", "taskvine ray"),
     Entry("submit.json", "large", "parsl dask", is_new=True),

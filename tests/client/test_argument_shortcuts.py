@@ -1,5 +1,6 @@
 """The quick ways to pickle arguments, and to find their files, give what the full ways give."""
 
+import datetime
 import os
 import random
 import types
@@ -29,6 +30,16 @@ def _in_a_directory_of_data(tmp_path, monkeypatch):
     Path("reads (1)").mkdir()
     for name in ("a.fq", "b.fq", "reads (1)/c.fq", "../d.fq", "é.fq", "n" * 200, os.fsdecode(b"\xff.fq")):
         Path(name).touch()
+
+
+class Whole:
+    """Its pickle has the path in another form."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Whole, (os.path.abspath(self.path),)
 
 
 def files_of(*args):
@@ -64,7 +75,11 @@ def test_a_large_table_names_a_file_from_the_moment_that_it_exists():
         (lambda n: types.SimpleNamespace(n=n, path=Path("a.fq" if n < 50 else "b.fq")), True),
         (lambda n: numpy.array(["a.fq" if n < 50 else "b.fq"]), True),
         (lambda n: [n, b"a.fq" if n < 50 else b"b.fq"], True),
-        (lambda n: [f"sample{n}"], False),
+        (lambda n: {"id": f"sample{n}", "ab"[n % 2] + ".fq": datetime.date(2020, 1, 1 + n % 28)}, True),
+        (lambda n: [Path("reads (1)" if n < 50 else "absent", "c.fq"), "reads (1)"], True),
+        (lambda n: [Whole("a.fq" if n < 50 else "b.fq")], True),
+        (lambda n: [numpy.mean if n < 50 else os.path.join], True),
+        (lambda n: ["a.fq"] * n, False),
         (lambda n: [{n, n + 8}], False),
         (lambda n: [random.Random(n)], False),
         (lambda n: [lambda: n], False),

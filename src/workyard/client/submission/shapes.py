@@ -1,20 +1,21 @@
-"""Pickle arguments quickly when they differ from an earlier call's only in their numbers.
+"""Pickle arguments quickly when they differ from an earlier call's only in their numbers and text.
 
-The *shape* of a call's arguments is all their text, and the type of everything else, in the order of their
-pickle. Slices of one table of measurements have one shape. Arguments of one shape need the same code and hold
-the same strings, so that is worked out once, and later calls need only a plain pickle.
+The *shape* of a call's arguments is the type of each object in their pickle, in order, with its classes,
+functions and names of attributes. Slices of one table have one shape. Arguments of one shape need the same
+code, and have their strings in the same places. That is worked out once, and later calls need a plain pickle.
 """
 
+import os
 import pickle
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from workyard.client.submission.strings import strings_in
 from workyard.model.data import INLINE_LIMIT
 from workyard.pickling import packed_text
 from workyard.pickling.definitions import cloud
-from workyard.pickling.definitions.homes import Key
-from workyard.pickling.dumping import Pieces, is_ordinary
+from workyard.pickling.definitions.homes import Key, is_class
+from workyard.pickling.dumping import DEFINITIONS, Pieces, is_ordinary
 from workyard.snapshot.arguments import PickledArguments, dump_arguments, values_in
 from workyard.snapshot.reach import marked_names
 
@@ -35,13 +36,35 @@ class _Tracer(pickle.Pickler):
         return self.objects.append
 
 
-class _Shape(NamedTuple):
-    outline: list[Any]
-    arrays: list[int]
-    """Their places in the outline."""
-    array_text: set[str]
-    needs: frozenset[Key]
-    strings: list[str]
+class _Shape:
+    def __init__(self, objects: list[Any], strings: set[str], needs: frozenset[Key]) -> None:
+        """`objects` are those of one call's pickle, and `strings` are all that its arguments hold."""
+        self.needs = needs
+        self._kinds: list[Any] = list(map(type, objects))
+        self._text_places, self._fixed_places = list[int](), list[int]()
+        for place, (item, kind) in enumerate(zip(objects, self._kinds, strict=True)):
+            if item in strings if kind is str else _holds_text(kind):
+                self._text_places.append(place)
+            elif kind is str or kind in DEFINITIONS or is_class(item):
+                self._fixed_places.append(place)
+        self._fixed = list(map(objects.__getitem__, self._fixed_places))
+        self._hidden = strings.difference(self._text_in(objects))
+        """Strings that the pickle has in another form, or not at all."""
+
+    def strings_in(self, objects: list[Any]) -> list[str] | None:
+        """None if they have another shape."""
+        if list(map(type, objects)) != self._kinds:
+            return None
+        if list(map(objects.__getitem__, self._fixed_places)) != self._fixed:
+            return None
+        return [*self._text_in(objects), *self._hidden]
+
+    def _text_in(self, objects: list[Any]) -> list[str]:
+        return strings_in(map(objects.__getitem__, self._text_places))
+
+
+def _holds_text(kind: type) -> bool:
+    return issubclass(kind, bytes | str | os.PathLike) or bool(packed_text.reader_for(kind))
 
 
 class LastShape:
@@ -60,7 +83,7 @@ class LastShape:
             given = self._match(call, own)
         except Exception:
             given = None  # The full way may succeed, and otherwise says why not.
-        self._pause = _FIRST_PAUSE if given else min(2 * self._pause, _LONGEST_PAUSE)
+        self._pause = max(self._pause - 1, _FIRST_PAUSE) if given else min(2 * self._pause, _LONGEST_PAUSE)
         self._calls_left = 0 if given else self._pause
         return given
 
@@ -68,32 +91,21 @@ class LastShape:
         (tracer := _Tracer()).dump(call)
         if tracer.sink.buffers:
             return None
-        objects, body = tracer.objects, b"".join(tracer.sink.chunks)
-        outline = [it if (kind := type(it)) is str or kind is bytes else kind for it in objects]
-        shape = self._shape
-        if shape and shape.outline == outline and shape.array_text == _text_at(shape.arrays, objects):
-            return PickledArguments(body, [], shape.needs, strings=shape.strings)
-        self._shape = _learn(call, own, objects, outline, body)
+        objects, body, shape = tracer.objects, b"".join(tracer.sink.chunks), self._shape
+        if shape and (strings := shape.strings_in(objects)) is not None and not marked_names(strings):
+            return PickledArguments(body, [], shape.needs, strings=strings)
+        self._shape = _learn(call, own, objects, body)
         return None
 
 
-def _text_at(places: list[int], objects: list[Any]) -> set[str]:
-    return packed_text.strings_of([objects[place] for place in places])
-
-
-def _learn(
-    call: Any, own: Collection[str], objects: list[Any], outline: list[Any], body: bytes
-) -> _Shape | None:
+def _learn(call: Any, own: Collection[str], objects: list[Any], body: bytes) -> _Shape | None:
     """None unless the plain pickle `body` is all that such arguments need."""
     kinds, text = set(map(type, objects)), [it for it in objects if type(it) is str]
     # A set's order, and what `@name` refers to, may differ from one call to the next.
     if not all(map(is_ordinary, kinds)) or kinds & {set, frozenset} or marked_names(text):
         return None
     full = dump_arguments(call, own, _unused, _unused)
-    if full.body != body:
-        return None
-    arrays = [place for place, it in enumerate(objects) if packed_text.reader_for(type(it))]  # type: ignore[arg-type]
-    return _Shape(outline, arrays, _text_at(arrays, objects), full.needs, strings_in(values_in(call)))
+    return _Shape(objects, set(strings_in(values_in(call))), full.needs) if full.body == body else None
 
 
 def _unused(_: Any) -> Any:
