@@ -22,6 +22,7 @@ from workyard.pickling.definitions import caches, classes, cloud, functions, hom
 from workyard.pickling.generators import libraries, sending
 from workyard.pickling.loading import ATOMS, SPLIT, Chunks, Keep, shared_bytes
 
+SETS = {set, frozenset}
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT
 DEFINITIONS = {types.FunctionType, caches.CACHED, *special_types.TYPE_NAMES}
 """The types, other than those of classes, whose instances `pickle` writes by name."""
@@ -180,7 +181,8 @@ class _InOrder:
         self._members = members
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self._members), (sorted(self._members, key=repr),)
+        is_text = set(map(type, self._members)) == {str}
+        return type(self._members), (sorted(self._members) if is_text else sorted(self._members, key=repr),)
 
 
 class OrderingSets:
@@ -191,13 +193,15 @@ class OrderingSets:
         return {}
 
     def persistent_id(self, item: Any) -> _InOrder | None:
-        if type(item) in (set, frozenset) and is_constant(tuple(item)):
+        if type(item) in SETS and is_constant(tuple(item)):
             return self.sets.setdefault(id(item), _InOrder(item))
         return None
 
 
 def is_constant(value: Any) -> bool:
-    return type(value) in ATOMS or (type(value) in (tuple, frozenset) and all(map(is_constant, value)))
+    if type(value) in (tuple, frozenset):
+        return ATOMS.issuperset(map(type, value)) or all(map(is_constant, value))
+    return type(value) in ATOMS
 
 
 def dump(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.pickling.definitions.homes import SCRIPT, Key, scope_of
-from workyard.pickling.dumping import OrderingSets, TooLarge, as_shared, dump
+from workyard.pickling.dumping import SETS, OrderingSets, TooLarge, as_shared, dump
 from workyard.pickling.generators import sending
 from workyard.pickling.loading import ATOMS, SPLIT, Keep, parent_value
 from workyard.snapshot import places
@@ -109,15 +109,15 @@ def _dump_small(
     if any(map(_is_long, values)):
         return None
     try:
-        body, parts = dump(call, keep, (), pickler := _Pickler(own, refer, INLINE_LIMIT))
+        if SETS.isdisjoint(map(type, values)):
+            body, parts = dump(call, keep, (), pickler := _Pickler(own, refer, INLINE_LIMIT))
+            if not (_has_set(body) or _has_frozenset(body)):
+                return pickler, body, parts
+        body, parts = dump(call, keep, (), ordering := _OrderingPickler(own, refer, INLINE_LIMIT))
     except TooLarge:
         return None
-    if _has_set(body) or _has_frozenset(body):
-        ordered = dump(call, keep, (), ordering := _OrderingPickler(own, refer))
-        if ordering.sets:
-            # Only the loader of split objects reads ordered sets.
-            return (ordering, *ordered) if ordered[1] else (ordering, SPLIT + b"1", [ordered[0]])
-    return pickler, body, parts
+    # Only the loader of split objects reads ordered sets.
+    return (ordering, SPLIT + b"1", [body]) if ordering.sets and not parts else (ordering, body, parts)
 
 
 def _dump_large(
@@ -160,7 +160,7 @@ def _is_short_atom(value: Any) -> bool:
 
 def _is_long(value: Any) -> bool:
     """Finding out that it is large would cost 64 KB of pickling, which is how often a pickler writes."""
-    return type(value) in (list, tuple, dict) and len(value) >= _LONG
+    return type(value) in (list, tuple, dict, *SETS) and len(value) >= _LONG
 
 
 def _is_large(pickler: _Pickler, value: Any) -> bool:

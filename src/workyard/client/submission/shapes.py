@@ -15,7 +15,7 @@ from workyard.model.data import INLINE_LIMIT
 from workyard.pickling import packed_text
 from workyard.pickling.definitions import cloud
 from workyard.pickling.definitions.homes import Key, is_class
-from workyard.pickling.dumping import DEFINITIONS, Pieces, is_ordinary
+from workyard.pickling.dumping import DEFINITIONS, SETS, Pieces, is_ordinary
 from workyard.snapshot.arguments import PickledArguments, dump_arguments, values_in
 from workyard.snapshot.reach import marked_names
 
@@ -63,7 +63,7 @@ class _Shape:
         return strings_in(map(objects.__getitem__, self._text_places))
 
 
-def _holds_text(kind: type) -> bool:
+def _holds_text(kind: Any) -> bool:
     return issubclass(kind, bytes | str | os.PathLike) or bool(packed_text.reader_for(kind))
 
 
@@ -102,7 +102,7 @@ def _learn(call: Any, own: Collection[str], objects: list[Any], body: bytes) -> 
     """None unless the plain pickle `body` is all that such arguments need."""
     kinds, text = set(map(type, objects)), [it for it in objects if type(it) is str]
     # A set's order, and what `@name` refers to, may differ from one call to the next.
-    if not all(map(is_ordinary, kinds)) or kinds & {set, frozenset} or marked_names(text):
+    if not all(map(is_ordinary, kinds)) or kinds & SETS or marked_names(text):
         return None
     full = dump_arguments(call, own, _unused, _unused)
     return _Shape(objects, set(strings_in(values_in(call))), full.needs) if full.body == body else None
