@@ -36,7 +36,11 @@ def script_row(name, title, systems=WITH_FUTURES, *, with_bare_loop=False):
 
         return rate(trial, batch, most=200_000)
 
-    limit = on_each_core(workload) if with_bare_loop else {}
+    def on_forked_pool(trial):
+        run_as_main(name)  # Its processes must have the script's functions.
+        return on_each(["bare_pool"], workload)["bare_pool"](trial)
+
+    limit = on_each_core(workload) | {"bare_pool": on_forked_pool} if with_bare_loop else {}
     return Row(f"everyday.{name}", title, "calls/s", on_each(systems, workload), limit, required_ratio=2)
 
 

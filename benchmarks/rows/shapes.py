@@ -202,7 +202,8 @@ def plates(cluster, trial):
 
 
 def _large_row(name, title, workload, systems=EVERY, unit="calls/s"):
-    return Row(name, title, unit, on_each(systems, workload), on_each_core(workload))
+    pool = on_each(["bare_pool"], workload) if systems is EVERY else {}  # It knows no dependencies.
+    return Row(name, title, unit, on_each(systems, workload), on_each_core(workload) | pool)
 
 
 ROWS = [

@@ -1,9 +1,14 @@
 """`multiprocessing.Pool`, which has no network, journal or encryption: the limit on one machine."""
 
 import multiprocessing
+import pickle
 from contextlib import contextmanager
 
 from benchmarks.systems import Cluster
+
+
+def _call_pickled(function, *args):
+    return pickle.loads(function)(*args)
 
 
 class Pool(Cluster):
@@ -12,6 +17,11 @@ class Pool(Cluster):
 
     def submit(self, function, *args):
         return self.pool.apply_async(function, args)
+
+    def submit_once(self, function, *args):
+        import cloudpickle
+
+        return self.submit(_call_pickled, cloudpickle.dumps(function), *args)
 
     def results(self, handles):
         return [handle.get() for handle in handles]
