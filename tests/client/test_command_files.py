@@ -89,3 +89,27 @@ def test_a_script_is_told_from_the_files_that_a_task_may_write():
     for line in (b"awk -F, -f script", b"nice sed -n -f script", b"bash -e script"):
         (named,) = CommandFiles(os.getcwdb(), {b"PATH": b"/usr/bin"}).named_in(line)
         assert named.use is Use.PROGRAM, line
+
+
+def test_a_python_script_names_the_users_modules_that_it_imports():
+    sources = {
+        "bin/fit": "#!/usr/bin/env python3\nimport os, model.core\ndef main():\n    from util import io, n\n",
+        "bin/util/io.py": "'\\d'\n# import plot\nimport broken, model\n",
+        "bin/broken.py": "print 'old'",
+        "bin/plot.py": "",
+        "model/__init__.py": "from . import units",
+        "model/core.py": "from .deep.laws import *",
+        "model/units.py": "",
+        "model/unused.py": "",
+        "model/deep/laws.py": "from ..constants import G",
+        "model/constants.py": "",
+    }
+    for name, text in sources.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+    def named_in(line):
+        return {os.path.relpath(one.path.decode()) for one in CommandFiles(os.getcwdb(), {}).named_in(line)}
+
+    assert named_in(b"bin/fit") == sources.keys() - {"bin/plot.py", "model/unused.py"}
+    assert "model/constants.py" in named_in(b"/usr/bin/python3 -u -m model.core")

@@ -6,6 +6,7 @@ A command that prints a random number has been reused if it gives the same one a
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -236,6 +237,15 @@ def test_a_word_that_names_both_a_file_and_a_program_counts_as_both(monkeypatch)
     assert in_turn(command) == first
     shell(f"{EDIT} bin/report")
     assert in_turn(command) != first
+
+
+def test_a_command_runs_again_for_a_module_that_its_script_imports():
+    shell("echo 'import model' > fit.py; echo 'print(1)' | tee model.py > plot.py")
+    before = in_turn(command := f"{sys.executable} -B fit.py")
+    shell("echo 'print(2)' > plot.py")
+    assert in_turn(command) == before
+    shell("echo 'print(2)' > model.py")
+    assert in_turn(command)[0].startswith("2\n")
 
 
 def test_a_rule_runs_again_for_a_script_or_file_that_it_does_not_list():

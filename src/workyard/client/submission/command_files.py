@@ -17,6 +17,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 
 from workyard.auth import keys
 from workyard.client.submission.named_files import counts
+from workyard.client.submission.script_modules import modules_of
 from workyard.model.data import Named, Use
 from workyard.model.task import Extra
 from workyard.shell.grammar import read
@@ -138,6 +139,9 @@ class Form:
                 # A command that makes its own script has not found it edited.
                 if named.setdefault(path, use) in (Use.READ, Use.PROGRAM) and use is not Use.READ:
                     named[path] = use
+        if Use.PROGRAM in named.values():
+            for script in [path for path, use in named.items() if use is Use.PROGRAM]:
+                named = dict.fromkeys(modules_of(script, self._here), Use.PROGRAM) | named
         if self._once:
             self._words, self._once = [it for it in self._words if it.marks or it.found or it.program], False
         if not named:
