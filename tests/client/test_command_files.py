@@ -109,7 +109,8 @@ def test_a_python_script_names_the_users_modules_that_it_imports():
         Path(name).write_text(text)
 
     def named_in(line):
-        return {os.path.relpath(one.path.decode()) for one in CommandFiles(os.getcwdb(), {}).named_in(line)}
+        named = CommandFiles(os.getcwdb(), {}).named_in(line)
+        return {os.path.relpath(one.path.decode()) for one in named if not isinstance(one, bytes)}
 
     assert named_in(b"bin/fit") == sources.keys() - {"bin/plot.py", "model/unused.py"}
     assert "model/constants.py" in named_in(b"/usr/bin/python3 -u -m model.core")
