@@ -1,8 +1,9 @@
 """What a command line is made of. Each `start` and `end` is an offset into its text."""
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec import Struct
 
 
 class Text(NamedTuple):
@@ -31,11 +32,10 @@ Part = Text | Variable | Computed
 _EXPANDED = frozenset("*?[{~")
 
 
-@dataclass(slots=True)
-class Word:
+class Word(Struct):
     start: int
     end: int = 0
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Part] = []
 
     @property
     def text(self) -> str:
@@ -50,8 +50,7 @@ class Word:
         )
 
 
-@dataclass(slots=True)
-class Redirection:
+class Redirection(Struct):
     descriptor: str
     """The 2 of `2> log`. Empty if it is left out."""
     operator: str
@@ -61,17 +60,16 @@ class Redirection:
     """The body of a here-document, which `target` ends."""
 
 
-@dataclass(slots=True)
-class Command:
+class Command(Struct):
     """A simple command, or the words and redirections that belong to a compound one."""
 
     start: int
     end: int = 0
     keyword: str = ""
     """What opens a compound command, such as `for`, `[[` or `(`. Its words name no program."""
-    assignments: list[Word] = field(default_factory=list)
-    words: list[Word] = field(default_factory=list)
-    redirections: list[Redirection] = field(default_factory=list)
+    assignments: list[Word] = []
+    words: list[Word] = []
+    redirections: list[Redirection] = []
     piped: bool = False
     """It reads from a pipeline."""
     scope_end: int | None = None
@@ -84,8 +82,7 @@ class Stage(NamedTuple):
     """The `|` or `|&` after it. Empty for the last stage."""
 
 
-@dataclass(slots=True)
-class Pipeline:
+class Pipeline(Struct):
     """Two or more stages."""
 
     stages: list[Stage]
@@ -123,13 +120,12 @@ class Region(NamedTuple):
     kind: RegionKind
 
 
-@dataclass(slots=True)
-class Script:
+class Script(Struct):
     text: str
-    commands: list[Command] = field(default_factory=list)
+    commands: list[Command] = []
     """At every depth, in the order in which they start in the text."""
-    pipelines: list[Pipeline] = field(default_factory=list)
-    variables: list[str] = field(default_factory=list)
+    pipelines: list[Pipeline] = []
+    variables: list[str] = []
     """Every variable that is expanded or used in arithmetic, with repeats. Special ones such as `?` count."""
-    regions: list[Region] = field(default_factory=list)
+    regions: list[Region] = []
     """Inner ones come before those around them."""
