@@ -58,6 +58,13 @@ def test_ordinary_commands_need_no_shell(command):
     assert all(plain.executable(program.arguments) for program in plain.programs(command))
 
 
+@given(st.lists(st.sampled_from([*"a123<>>    \t|&\n'é", " > ", " < ", "x=1", "if"]), max_size=9))
+def test_the_short_cut_for_unquoted_lines_agrees_with_the_grammar(pieces):
+    line = b"cat " + "".join(pieces).encode()
+    if all(found := list(map(plain._unquoted_program, line.split(b"|")))):
+        assert found == plain._read_programs(line)
+
+
 _TOKENS = [
     *("echo a", "cat", "false", "exit 3", "echo $?", "x=1", "echo $x", "echo ${PIPESTATUS[*]}", "set -e"),
     *("echo '|' \\| \"$(echo b | cat)\"", "cat <<E\nc | d\nE\n:", "cat <<< e", "echo f >&2", ": # g | h\n:"),

@@ -11,7 +11,10 @@ from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
 from workyard.shell.tree import Command, Redirection, Script
 
-_PLAIN = rb"[ \t\w@%+=:,./\x80-\xff-]*"
+_IN_WORD = rb"\w@%+=:,./\x80-\xff-"
+_PLAIN = rb"[ \t%b]*" % _IN_WORD
+_split_at_files = re.compile(rb"[ \t]([012]?)(<|>>?)[ \t]*([%b]+)" % _IN_WORD).split
+"""Gives text, and then a descriptor, an operator, a path and more text for each redirection."""
 _ONLY_WORDS = re.compile(_PLAIN).fullmatch
 _ONLY_WORDS_AND_QUOTES = re.compile(rb"%b(?:'[^']*'%b)*" % (_PLAIN, _PLAIN)).fullmatch
 _quoted_words = re.compile(rb"(?:[^ \t']+|'[^']*')+").findall
@@ -65,14 +68,19 @@ def programs(line: bytes) -> list[Program] | None:
         return [Program(line, words)] if words and b"=" not in words[0] else None
     if _NEEDS_A_SHELL(line):
         return None
-    if all(map(_ONLY_WORDS, texts := line.split(b"|"))):
-        stages = [Program(text.strip(), text.split()) for text in texts]
-        if all(
-            one.arguments and b"=" not in one.arguments[0] and one.arguments[0] not in _KEYWORDS
-            for one in stages
-        ):
-            return stages
+    if all(stages := list(map(_unquoted_program, line.split(b"|")))):
+        return list(filter(None, stages))
     return _read_programs(line) if line.count(b" ") <= _MOST_WORDS_READ else _programs_of_long(line)
+
+
+def _unquoted_program(text: bytes) -> Program | None:
+    """One like `sort a > b`, in a tenth of the time that reading it takes."""
+    pieces = _split_at_files(text)
+    arguments = (words := b" ".join(pieces[::4])).split()
+    if not (arguments and _ONLY_WORDS(words)) or b"=" in arguments[0] or arguments[0] in _KEYWORDS:
+        return None
+    files = map(_file_to_open, pieces[1::4], map(bytes.decode, pieces[2::4]), pieces[3::4])
+    return Program(text.strip(), arguments, tuple(files))
 
 
 def _programs_of_long(line: bytes) -> list[Program] | None:
@@ -137,7 +145,9 @@ def _redirection(redirection: Redirection) -> FileToOpen | Copy | None:
         return None
     if operator == ">&" and target.text in _STANDARD:
         return Copy(int(descriptor or 1), int(target.text))
-    if operator not in _OPENS:
-        return None
+    return _file_to_open(descriptor, operator, os.fsencode(target.text)) if operator in _OPENS else None
+
+
+def _file_to_open(descriptor: str | bytes, operator: str, path: bytes) -> FileToOpen:
     usual, flags = _OPENS[operator]
-    return FileToOpen(int(descriptor or usual), os.fsencode(target.text), flags)
+    return FileToOpen(int(descriptor or usual), path, flags)
