@@ -175,24 +175,20 @@ def test_a_package_that_pip_put_on_pythonpath_is_a_library(tmp_path):
     assert printed == "False False True True\n"
 
 
-def test_only_the_imports_that_begin_a_function_are_made_ahead(program):
+def test_a_library_that_only_a_function_imports_is_imported_within_the_call(program):
     Path("site-packages").mkdir()
-    for name in ("first", "late", "after_own"):
-        Path(f"site-packages/{name}.py").write_text("import os\nSEEN = os.getpid(), os.environ.get('MODE')")
-    Path("own.py").write_text("import os\nos.environ['MODE'] = 'own'")
+    Path("site-packages/precise.py").write_text(
+        "import decimal, sys\ndecimal.getcontext().prec = 50\nARGUMENTS = sys.argv[1:]\nprint('ready')"
+    )
     source = """
-        import workyard
-        def one():
-            import os
-            from first import SEEN
-            os.environ["MODE"] = "late"
-            import late
-            return SEEN[0] != os.getpid(), late.SEEN[1]
-        def two():
-            import own, after_own
-            return after_own.SEEN[1]
+        import decimal, sys, workyard
+        def work():
+            import precise
+            return decimal.getcontext().prec, precise.ARGUMENTS
+        sys.argv[1:] = ["--fast"]
         with workyard.Executor(local_cores=1) as yard:
-            assert yard.submit(one).result() == (True, "late")
-            assert yard.submit(two).result() == "own"
+            assert yard.submit(work).result() == (50, ["--fast"])
         """
-    program(source, env=os.environ | {"PYTHONPATH": os.path.abspath("site-packages")})
+    assert (
+        "ready" in program(source, env=os.environ | {"PYTHONPATH": os.path.abspath("site-packages")}).stdout
+    )

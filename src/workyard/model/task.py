@@ -88,10 +88,7 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     modules: Blob | None = None
     """The user's own modules, for `snapshot.importing`."""
     libraries: tuple[str, ...] = ()
-    """Installed modules that the call reaches and the program has loaded, or that it imports first.
-
-    They are not in its identity.
-    """
+    """Installed modules that the call's code reaches and the program has loaded. Not in its identity."""
     check_versions: bool = True
     versions: tuple[tuple[str, str], ...] = ()
     """Of the libraries, by top-level module. A worker with another major version is unfit."""

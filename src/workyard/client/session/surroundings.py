@@ -39,7 +39,7 @@ class Surroundings:
         if sizes != self._sizes:
             self._sizes, self._imported, self._answers = sizes, _imported_by_user(), {}
         if (answer := self._answers.get(libraries)) is None:
-            modules = {*(sys.modules.keys() & libraries), *self._imported}
+            modules = {*libraries, *self._imported}
             names = sorted(
                 {name.partition(".")[0] for name in modules} - sys.stdlib_module_names - {"workyard"}
             )

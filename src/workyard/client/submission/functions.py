@@ -19,7 +19,6 @@ from workyard.pickling.definitions.homes import Key, home_of, is_class, is_modul
 from workyard.pickling.loading import PYTHON, Keep
 from workyard.snapshot import closures
 from workyard.snapshot.closures import Own
-from workyard.snapshot.first_imports import first_libraries
 from workyard.snapshot.taking import FunctionSnapshot, Snapshots
 
 _METHODS = types.MethodType, types.BuiltinMethodType
@@ -88,8 +87,6 @@ class Packed:
             digest = identity_of(self._initializer)
             code = fields["code"] and identity_of(taken) + digest
             fields |= {"code": code, "initializer": digest, "initializer_at": len(taken.function)}
-        elif first := first_libraries(taken.search.root.value):
-            fields["libraries"] = tuple(dict.fromkeys([*taken.libraries, *first]))
         return fields
 
 

@@ -2,7 +2,6 @@
 
 import dis
 import functools
-import itertools
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,11 +12,6 @@ _LOADS_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CHANGES_GLOBAL = {"STORE_GLOBAL", "DELETE_GLOBAL"}
 _LOADS_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
 _CHANGES_ATTRIBUTE = {"STORE_ATTR", "DELETE_ATTR"}
-_IMPORTING = {
-    *("RESUME", "NOP", "MAKE_CELL", "COPY_FREE_VARS", "LOAD_CONST", "LOAD_SMALL_INT", "SWAP", "ROT_TWO"),
-    *("IMPORT_NAME", "IMPORT_FROM", "STORE_FAST", "STORE_DEREF", "POP_TOP"),
-}
-"""The steps that begin a function, and those of an import statement."""
 
 Chain = tuple[str, ...]
 """A global and the attributes that follow it: `config.limits.top` is ("config", "limits", "top")."""
@@ -74,14 +68,6 @@ def imports_among(steps: list[dis.Instruction]) -> list[Import]:
         for at, step in enumerate(steps)
         if step.opname == "IMPORT_NAME"
     ]
-
-
-@functools.lru_cache(1024)
-def first_imports(code: types.CodeType) -> list[Import]:
-    """Those with which it begins, before it does anything else."""
-    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
-        return []
-    return imports_among(list(itertools.takewhile(lambda step: step.opname in _IMPORTING, steps_of(code))))
 
 
 def nested(code: types.CodeType) -> Iterator[types.CodeType]:
