@@ -42,6 +42,24 @@ class Whole:
         return Whole, (os.path.abspath(self.path),)
 
 
+class Encoded:
+    def __init__(self, path):
+        self.path = path
+
+    def __getstate__(self):
+        return os.fsencode(self.path)[::-1]
+
+
+class Sample:
+    """It works out its path."""
+
+    def __init__(self, backwards):
+        self.backwards = backwards
+
+    def __fspath__(self):
+        return self.backwards[::-1]
+
+
 def files_of(*args):
     return files_among(args, dump_arguments(args, (), describe, None))
 
@@ -52,6 +70,7 @@ def test_a_large_table_names_its_files_however_they_are_spelt():
     texts += [whole, f"/{whole}", f"/.{whole}", f"/..{whole}", "./" * 200 + "a.fq", "n" * 200]
     holders = [Path, os.fsencode, str, lambda text: types.SimpleNamespace(path=text)]
     holders += [lambda text: numpy.array([text]), lambda text: {text: 1}]
+    holders += [Encoded, lambda text: Sample(text[::-1])]
     for value in [*(hold(text) for text in texts for hold in holders), SHEET[:1]]:
         wanted = named_files(strings_in([value]))
         assert len(wanted) == 1
@@ -78,6 +97,8 @@ def test_a_large_table_names_a_file_from_the_moment_that_it_exists():
         (lambda n: {"id": f"sample{n}", "ab"[n % 2] + ".fq": datetime.date(2020, 1, 1 + n % 28)}, True),
         (lambda n: [Path("reads (1)" if n < 50 else "absent", "c.fq"), "reads (1)"], True),
         (lambda n: [Whole("a.fq" if n < 50 else "b.fq")], True),
+        (lambda n: [Encoded("a.fq" if n < 50 else "b.fq")], True),
+        (lambda n: [Sample("qf.a" if n < 50 else "qf.b")], True),
         (lambda n: [numpy.mean if n < 50 else os.path.join], True),
         (lambda n: ["a.fq"] * n, False),
         (lambda n: [{n, n + 8}], False),

@@ -100,10 +100,13 @@ class Pickler(pickle.Pickler):
         self.sink = Pieces(limit)
         self._scopes: dict[int, homes.Table] = {}
         self.whole_classes: set[type] = set()
+        self.kinds: set[type] = set()
+        """The types of what it has written, other than numbers, text and built-in containers."""
         super().__init__(self.sink, 5, buffer_callback=self.sink.in_band)
 
     def reducer_override(self, item: Any) -> Any:
         kind: Any = type(item)
+        self.kinds.add(kind)
         if (method := _method_for(kind)) == "reduce_ordinary" and not self.is_copying_state:
             return NotImplemented
         return getattr(self, method)(item)

@@ -1,13 +1,12 @@
 """Read the text in arrays and table columns, which neither the collector nor a pickle shows as strings."""
 
+import copyreg
 import functools
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 PATH_LIMIT = 4096
-LIBRARIES = "numpy", "pyarrow"
-"""Those whose arrays can be read. The pickle of such an array names its library."""
 _FEW = 16
 
 
@@ -27,6 +26,16 @@ def reader_for(kind: type) -> Callable[[Any], list[Any]] | None:
     if ("numpy", "ndarray") in bases:
         return _numpy_items
     return _arrow_items if bases & {("pyarrow", "Array"), ("pyarrow", "ChunkedArray")} else None
+
+
+@functools.lru_cache(1024)
+def may_hide_text(kind: Any) -> bool:
+    """Whether an instance may hold a string, or stand for a path, that is no string of its pickle."""
+    if kind.__module__ == "builtins":
+        return False
+    hooks = "__reduce__", "__reduce_ex__", "__getstate__", "__fspath__"
+    has_hook = any(getattr(kind, hook, None) is not getattr(object, hook, None) for hook in hooks)
+    return has_hook or kind in copyreg.dispatch_table
 
 
 def strings_of(arrays: list[Any]) -> set[str]:

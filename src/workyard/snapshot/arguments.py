@@ -42,6 +42,8 @@ class PickledArguments(NamedTuple):
     """The chunks of the pickles, without their large buffers."""
     strings: list[str] | None = None
     """Those that the arguments hold, if they are known already."""
+    kinds: Collection[type] = ()
+    """See `Pickler.kinds`."""
 
     @property
     def is_large(self) -> bool:
@@ -99,7 +101,8 @@ def dump_arguments(
     needs = {*pickler.holds, *pickler.modules, *zip(itertools.repeat(places.LIBRARY), pickler.libraries)}
     if _has_mark(body) or (parts and any(_has_mark(part) for part in parts if type(part) is bytes)):
         needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
-    return PickledArguments(body, parts, frozenset(needs), pickler.generators, pickler.sink.streams)
+    streams = pickler.sink.streams
+    return PickledArguments(body, parts, frozenset(needs), pickler.generators, streams, None, pickler.kinds)
 
 
 def _dump_small(

@@ -14,7 +14,7 @@ from typing import Any
 
 from workyard.client.submission.named_files import named_files
 from workyard.client.submission.strings import TooMany, strings_in
-from workyard.pickling.packed_text import LIBRARIES
+from workyard.pickling.packed_text import may_hide_text
 from workyard.snapshot.arguments import PickledArguments
 
 _FEW_OBJECTS = 256
@@ -32,7 +32,9 @@ def files_among(values: Sequence[Any], pickled: PickledArguments) -> list[bytes]
     try:
         return named_files(strings_in(values, _FEW_OBJECTS))
     except TooMany:
-        return named_files(strings_in(values)) if _may_hold_paths(pickled.streams or [[pickled.body]]) else []
+        if any(map(may_hide_text, pickled.kinds)) or _may_hold_paths(pickled.streams or [[pickled.body]]):
+            return named_files(strings_in(values))
+        return []
 
 
 def _may_hold_paths(streams: list[list[bytes]]) -> bool:
@@ -53,7 +55,6 @@ def _pattern(names: frozenset[str], roots: frozenset[str]) -> Any:
     starts = {*names, ".", "..", "~", *(f"/{name}" for name in (*roots, "", ".", ".."))}
     spellings = {*map(os.fsencode, starts), *(start.encode(errors="surrogatepass") for start in starts)}
     choices = {re.escape(it[:_MOST_BYTES]) + (_END if len(it) < _MOST_BYTES else b"") for it in spellings}
-    choices.update(map(str.encode, LIBRARIES))
     options = re2.Options()
     options.encoding, options.dot_nl, options.log_errors = re2.Options.Encoding.LATIN1, True, False
     return re2.compile(b"%b(?:%b)" % (_STRING, b"|".join(choices)), options)

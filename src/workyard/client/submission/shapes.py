@@ -5,7 +5,6 @@ functions and names of attributes. Slices of one table have one shape. Arguments
 code, and have their strings in the same places. That is worked out once, and later calls need a plain pickle.
 """
 
-import os
 import pickle
 from collections.abc import Callable, Collection
 from typing import Any
@@ -43,13 +42,11 @@ class _Shape:
         self._kinds: list[Any] = list(map(type, objects))
         self._text_places, self._fixed_places = list[int](), list[int]()
         for place, (item, kind) in enumerate(zip(objects, self._kinds, strict=True)):
-            if item in strings if kind is str else _holds_text(kind):
-                self._text_places.append(place)
-            elif kind is str or kind in DEFINITIONS or is_class(item):
+            if item not in strings if kind is str else kind in DEFINITIONS or is_class(item):
                 self._fixed_places.append(place)
+            elif _holds_text(kind):
+                self._text_places.append(place)
         self._fixed = list(map(objects.__getitem__, self._fixed_places))
-        self._hidden = strings.difference(self._text_in(objects))
-        """Strings that the pickle has in another form, or not at all."""
 
     def strings_in(self, objects: list[Any]) -> list[str] | None:
         """None if they have another shape."""
@@ -57,14 +54,13 @@ class _Shape:
             return None
         if list(map(objects.__getitem__, self._fixed_places)) != self._fixed:
             return None
-        return [*self._text_in(objects), *self._hidden]
-
-    def _text_in(self, objects: list[Any]) -> list[str]:
         return strings_in(map(objects.__getitem__, self._text_places))
 
 
 def _holds_text(kind: Any) -> bool:
-    return issubclass(kind, bytes | str | os.PathLike) or bool(packed_text.reader_for(kind))
+    """The text of pandas's objects is in their arrays, which are in the pickle too."""
+    is_pandas = str(kind.__module__).partition(".")[0] == "pandas"
+    return issubclass(kind, bytes | str) or (packed_text.may_hide_text(kind) and not is_pandas)
 
 
 class LastShape:
