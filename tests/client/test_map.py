@@ -9,6 +9,7 @@ import random
 import threading
 import time
 import weakref
+from pathlib import Path
 
 import numpy
 import pytest
@@ -245,3 +246,17 @@ def test_with_buffersize_the_input_may_follow_the_results(yard):
         if (best := max(best, result)) >= 20:
             break
     assert best == 20
+
+
+def test_a_module_can_begin_a_map_of_its_own_objects_while_it_is_imported(program):
+    Path("scan.py").write_text(
+        "import __main__\nclass Sample: pass\n"
+        "if hasattr(__main__, 'yard'):\n    __main__.results = __main__.yard.map(bool, [Sample(), Sample()])"
+    )
+    source = """
+        import workyard
+        with workyard.Executor(local_cores=1) as yard:
+            import scan
+            assert list(results) == [True, True]
+        """
+    program(source)

@@ -6,6 +6,7 @@ too large, or too many results are unread.
 """
 
 import contextlib
+import math
 import operator
 import threading
 import time
@@ -29,6 +30,8 @@ _WINDOW_BYTES = 256 << 20
 _UNREAD_WINDOWS = 8
 _HEAD_START_S = 2.0
 _BLOCKED_S = 0.1
+_STALLED_S = 0.5
+"""Pickling an item may need a lock that the caller holds, such as that of a module which it is importing."""
 _SLOW_INPUT_S = 0.005
 """A shorter wait for the input is not worth two checks."""
 
@@ -69,10 +72,10 @@ class Feeder:
             self._watch = InputWatch(self._inputs)
         self._table.feeders.add(self)
         start_thread(self._run, FEEDER_NAME)
-        give_up_at, before = time.monotonic() + _HEAD_START_S, 0
-        if self._sequences:
-            self._primed.wait()  # A list cannot block, and to watch its items costs more than to send them.
-        while not self._primed.wait(_BLOCKED_S) and before < self.submitted and time.monotonic() < give_up_at:
+        # To watch a list's items costs more than to send them, so a list is given longer.
+        patience_s, head_start_s = (_STALLED_S, math.inf) if self._sequences else (_BLOCKED_S, _HEAD_START_S)
+        give_up_at, before = time.monotonic() + head_start_s, 0
+        while not self._primed.wait(patience_s) and before < self.submitted and time.monotonic() < give_up_at:
             before = self.submitted
         if self._sequences and not (self.ended or self._window.fixed):
             self.items = ItemWatch([it for it in self._sequences if type(it) is tuple], self.submitted)
