@@ -2,14 +2,16 @@
 
 import os
 import pickle
+import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.harness import is_alive, until
+from tests.harness import is_alive, need, until
 from tests.worker.rig import pid_in
 from workyard.model.resources import Allocation
 from workyard.model.result import Outcome
@@ -272,3 +274,30 @@ def test_attempts_that_end_just_before_their_worker_are_evicted(rig):
     rig.worker.send_signal(signal.SIGTERM)
     rig.worker.send_signal(signal.SIGCONT)
     assert {rig.result(task).outcome for task in tasks} == {Outcome.EVICTED}
+
+
+CROWDED = r"""
+import os, time
+from workyard.model.task import Spec
+from workyard.worker.task.processes import Processes, Shell
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+line = b"perl -e '$SIG{TERM} = sub { exit 0 }; select undef, undef, undef, 0.011; kill TERM => $$; sleep 9'"
+processes, variables, parent = Processes(b"."), dict(os.environb), os.getpid()
+for _ in range(6):
+    if not os.fork():
+        while os.getppid() == parent:
+            pass
+        os._exit(0)
+for _ in range(12):
+    began = time.monotonic()
+    processes.start(line, Shell(Spec(id=1, category=""), variables), variables)
+    os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+    assert processes.reap(time.monotonic() - began)
+    assert (processes.exit_code, processes.shows_signals) == (0, False)
+"""
+
+
+def test_a_trapped_signal_is_suspected_on_a_crowded_core_too():
+    """Perl uses little CPU, and removes its handlers as it exits."""
+    need(shutil.which("perl"), "perl")
+    subprocess.run([sys.executable, "-c", CROWDED], check=True)

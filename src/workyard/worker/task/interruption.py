@@ -5,7 +5,6 @@ A signal that kills a process shows in its status. It can be hidden only by a ha
 carries on when its child has died. A result needs no wait where there was neither.
 """
 
-import contextlib
 import functools
 import os
 import resource
@@ -13,7 +12,6 @@ import signal
 import sys
 from typing import Any
 
-from workyard.worker.machine.process_tree import read_proc
 from workyard.worker.task.grace import SigtermHandler
 
 _BRIEF_S = 0.01
@@ -46,40 +44,12 @@ def _cannot_hide(zombie: int, mask: int, places: tuple[int, ...]) -> bool:
     return fields[_CHILD_FAULTS] == b"0" and not any(int(fields[place]) & mask for place in places)
 
 
-class CoreWaits:
-    """How long a command, or the slot that empties its pipes, has waited for a core."""
-
-    def __init__(self) -> None:
-        self._own: int | None = None
-        with contextlib.suppress(OSError):
-            self._own = os.open("/proc/self/schedstat", os.O_RDONLY)
-        self._at_start = b""
-
-    def start(self) -> None:
-        self._at_start = self._read_own()
-
-    def subtract_from(self, elapsed_s: float, zombie: int) -> float:
-        if elapsed_s < _BRIEF_S:
-            return elapsed_s
-        own_s = _waited_s(self._read_own()) - _waited_s(self._at_start)
-        return elapsed_s - own_s - _waited_s(read_proc(zombie, "schedstat"))
-
-    def _read_own(self) -> bytes:
-        return b"" if self._own is None else os.pread(self._own, 100, 0)
-
-
-def _waited_s(schedstat: bytes) -> float:
-    return int(schedstat.split()[1]) / 1e9 if schedstat else 0.0
-
-
-def was_brief(elapsed_s: float, unhindered_s: float, used: resource.struct_rusage) -> bool:
+def was_brief(elapsed_s: float, used: resource.struct_rusage) -> bool:
     """Interpreters remove their handlers as they exit, so `shows_signals` is trusted only for a short life.
 
-    Waiting for a core does not count: `unhindered_s` is without it. If the kernel does not time that wait, it
-    may yet show that there was no other, but for the one at the exit.
+    Waiting for a core does not count, if the process waited for nothing else. Its exit counts as one wait.
     """
-    waited_only_for_cores = unhindered_s < _BRIEF_S or used.ru_nvcsw <= 1
-    return elapsed_s < _BRIEF_S or (waited_only_for_cores and used.ru_utime + used.ru_stime < _BRIEF_S / 2)
+    return elapsed_s < _BRIEF_S or (used.ru_nvcsw <= 1 and used.ru_utime + used.ru_stime < _BRIEF_S / 2)
 
 
 class CallWatch:

@@ -74,7 +74,6 @@ class Processes:
         self._report = f'command echo "$1 $2" >>/proc/{os.getpid()}/fd/{writer}'
         self._running: dict[int, tuple[int, int | None]] = {}
         """By id: which stage it is, and the pipe to the next, which stays open until its end is seen."""
-        self._core_waits = interruption.CoreWaits()
 
     def start(self, line: bytes, shell: Shell, environment: Variables) -> None:
         if shell.path is None:
@@ -90,7 +89,6 @@ class Processes:
         """A signal to any of them would have shown in how it ended. For stock's shell, nobody asks."""
         self.notes: list[str] = []
         self.programs = shell.programs(line) or []
-        self._core_waits.start()
         if len(self.programs) > 1:
             self._start_pipeline()
         elif self.programs:
@@ -104,10 +102,9 @@ class Processes:
             pid = ended.si_pid
             self.shows_signals = self.shows_signals and interruption.shows_signals(pid)
             own_failure = bool(ended.si_status) and len(self.programs) > 1 and _failed_by_itself(ended)
-            unhindered_s = self._core_waits.subtract_from(elapsed_s, pid)
             _, status, used = os.wait4(pid, 0)
             if stage := self._running.pop(pid, None):
-                self.shows_signals &= interruption.was_brief(elapsed_s, unhindered_s, used)
+                self.shows_signals &= interruption.was_brief(elapsed_s, used)
                 self.cpu_s += used.ru_utime + used.ru_stime
                 self.peak_kb = max(self.peak_kb, used.ru_maxrss)
                 self._note_end(*stage, os.waitstatus_to_exitcode(status), own_failure)
