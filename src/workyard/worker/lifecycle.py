@@ -187,7 +187,11 @@ class WorkerProcess:
     def _watch_stdin(self) -> None:
         def read() -> None:
             self._loop.remove_reader(0)
-            if os.read(0, 4096):
+            try:
+                said = os.read(0, 4096)
+            except ConnectionResetError:
+                said = b""  # The program closed its end without reading that this worker was leaving.
+            if said:
                 # The program has detached, so this worker ends with the run, or 15 minutes after its manager.
                 options = self.options
                 options.connect_timeout_s, options.idle_timeout_s = options.idle_timeout_s, math.inf
