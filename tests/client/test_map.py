@@ -260,3 +260,20 @@ def test_a_module_can_begin_a_map_of_its_own_objects_while_it_is_imported(progra
             assert list(results) == [True, True]
         """
     program(source)
+
+
+def test_ctrl_c_within_map_ends_the_map(program):
+    source = """
+        import itertools, os, signal, workyard
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def endless():
+            yield 0
+            os.kill(os.getpid(), signal.SIGINT)
+            yield from itertools.count()
+        with workyard.Executor(local_cores=1) as yard:
+            try:
+                list(yard.map(abs, endless()))
+            except KeyboardInterrupt:
+                assert yard.submit(abs, -1).result() == 1
+        """
+    program(source)

@@ -47,7 +47,11 @@ class View(concurrent.futures.Executor):
         window = None if buffersize is None else check_whole(buffersize, "buffersize", 1)
         feeder = Feeder(self._table, self._caller.map(fn, self._options), iterables, window)
         results: MapResults[Value] = MapResults(feeder, timeout)
-        feeder.start()
+        try:
+            feeder.start()
+        except BaseException:
+            feeder.close()  # After Ctrl-C the caller has no results to close.
+            raise
         return results
 
     def command(self, command: str | bytes | Sequence[Any], /, **options: Any) -> Future[CommandResult]:
