@@ -59,7 +59,7 @@ class ForkServer:
         self._alarm = uptime.Alarm()
         self._recheck_s = _FIRST_RECHECK_S
         self._suspended: set[int] = set()
-        self._child_ended = process_tree.watch_children()
+        self._child_ended, self._wakeup = process_tree.watch_children()
         self._poller = select.poll()
         self._templates = Templates(workspace, self._poller, self._fork, self._on_born)
         self._ending: dict[int, bool] = {}
@@ -145,7 +145,8 @@ class ForkServer:
         if pid := os.fork():
             return pid
         process_tree.die_with_parent()
-        os.close(signal.set_wakeup_fd(-1))
+        signal.set_wakeup_fd(-1)
+        os.close(self._wakeup)
         for number in (*_SURVIVED, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
         inherited = [*(slot.progress_fd for slot in self._slots.values()), *self._templates.descriptors()]

@@ -140,9 +140,9 @@ def has_children() -> bool:
     return True
 
 
-def watch_children() -> int:
-    """A descriptor that becomes readable whenever a child ends."""
+def watch_children() -> tuple[int, int]:
+    """The ends of a pipe that becomes readable whenever a child ends."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    return reader
+    return reader, writer

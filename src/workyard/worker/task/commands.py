@@ -61,7 +61,7 @@ class CommandRunner(TaskRunner):
         self._stderr = OutputPipe(self.directory + b"/stderr")
         self._pumps = {stream.reader: stream.pump for stream in (self._stdout, self._stderr)}
         self._pumps[self._processes.reports] = self._processes.read_reports
-        self._child_ended = process_tree.watch_children()
+        self._child_ended, _ = process_tree.watch_children()
         self._poller = select.poll()
         for descriptor in (*self._pumps, self._child_ended):
             self._poller.register(descriptor, select.POLLIN)
