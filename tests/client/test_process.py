@@ -308,3 +308,21 @@ def test_a_process_starts_with_the_tasks_variables_and_cores(yard):
         return hash("a"), extra.ANSWER, joblib.effective_n_jobs(-1)
 
     assert yard.options(env=seed | {"PYTHONPATH": "libs"}).submit(look).result() == (hashed, 42, 1)
+
+
+def test_a_library_that_the_program_puts_first_is_the_one_that_a_call_gets(program):
+    (site := Path("mine/site-packages")).mkdir(parents=True)
+    (site / "pytest.py").write_text("__version__ = 'mine'")
+    text = """
+        import sys, workyard
+
+        def version():
+            import pytest
+            return pytest.__version__ == "mine"
+
+        with workyard.Executor(local_cores=1) as yard:
+            before = yard.submit(version).result()
+            sys.path.insert(0, "mine/site-packages")
+            print(before, yard.submit(version).result())
+        """
+    assert program(text).stdout == "False True\n"

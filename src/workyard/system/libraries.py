@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -27,6 +28,13 @@ def _on_pythonpath() -> tuple[str, ...]:
                 with contextlib.suppress(OSError), open(f"{site}/{record}/RECORD", errors="replace") as file:
                     found.update(f"{site}/{top}/" for top in re.findall(r"(?m)^\w[^/,]*", file.read()))
     return tuple(found)
+
+
+def put_first(path: Sequence[object]) -> list[str]:
+    """The directories of installed packages that the program itself has put ahead of Python's own."""
+    entries = (os.path.abspath(entry) for entry in path if isinstance(entry, str))
+    first = itertools.takewhile(lambda entry: f"{entry}/" != _STANDARD[0], entries)
+    return [entry for entry in first if is_installed(f"{entry}/") and entry not in _PYTHONPATH]
 
 
 def is_standard(file: str) -> bool:

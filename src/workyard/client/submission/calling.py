@@ -111,7 +111,11 @@ class Caller:
         self.has_functions = True
         if self._functions.has_moved(packed):
             return None
-        return self._new_spec(packed.specs, key, options, packed.name, _fields(packed, key[3]))
+        fields = _fields(packed, key[3])
+        if sites := key[3].sites:
+            search = b":".join(filter(None, [sites, os.environb.get(b"PYTHONPATH")]))
+            fields["env"] = {b"PYTHONPATH": search, **options.template.env}
+        return self._new_spec(packed.specs, key, options, packed.name, fields)
 
     def _call(
         self,
@@ -234,7 +238,7 @@ class Caller:
         return table[key]
 
 
-def _fields(packed: Packed, state: tuple[bytes, bytes]) -> dict[str, Any]:
+def _fields(packed: Packed, state: interpreter.Taken) -> dict[str, Any]:
     watched = packed.files if is_group(packed.files) else []
     return interpreter.with_state(packed.fields, state) | {"watched": watched}
 

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -14,15 +14,26 @@ from workyard.pickling.interpreter import libraries, state
 from workyard.pickling.interpreter.libraries import Check
 from workyard.pickling.loading import describe
 from workyard.snapshot.fingerprints import fingerprint
+from workyard.system.libraries import put_first
 from workyard.system.umask import current_umask
 
 _int_digits = getattr(sys, "get_int_max_str_digits", type(None))
-_latest: tuple[list[Check], tuple[bytes, bytes]] = ([bool], (b"", b""))
+
+
+class Taken(NamedTuple):
+    state: bytes = b""
+    """For `Spec.interpreter`."""
+    digest: bytes = b""
+    """Of what in it could change an answer. Empty if nothing could."""
+    sites: bytes = b""
+    """Directories of libraries that must come first on a worker too, spelt as in PYTHONPATH."""
+
+
+_latest: tuple[list[Check], Taken] = ([bool], Taken())
 """The checks of what was last taken, and that. The first check fails."""
 
 
-def now() -> tuple[bytes, bytes]:
-    """`Spec.interpreter`, and a digest of what in it could change an answer: empty if nothing could."""
+def now() -> Taken:
     global _latest
     checks, taken = _latest
     for check in checks:
@@ -35,10 +46,12 @@ def now() -> tuple[bytes, bytes]:
     return taken
 
 
-def with_state(fields: dict[str, Any], taken: tuple[bytes, bytes]) -> dict[str, Any]:
+def with_state(fields: dict[str, Any], taken: Taken) -> dict[str, Any]:
     """A function's fields for a Spec, with what `now` gave."""
-    code = describe([fields["code"], taken[1]]).digest if fields["code"] and taken[1] else fields["code"]
-    return {**fields, "interpreter": taken[0], "code": code}
+    code = (
+        describe([fields["code"], taken.digest]).digest if fields["code"] and taken.digest else fields["code"]
+    )
+    return {**fields, "interpreter": taken.state, "code": code}
 
 
 def _watch() -> Check:
@@ -53,10 +66,11 @@ def _watch() -> Check:
     kinds = {type(held()) for held in handlers[:]} - {logging.NullHandler, type(logging.lastResort)}
     can_be_given, named = bool(kinds) and not roots, list(root.manager.loggerDict.values())
     bare = [it.handlers for it in named if isinstance(it, logging.Logger) and not it.handlers]
-    mask = current_umask()
+    mask, path = current_umask(), sys.path[:]
     return lambda: (
         len(modules) == count
         and sys.argv == arguments
+        and sys.path == path
         and warnings.filters == filters
         and warnings.showwarning is show
         and sys.getrecursionlimit() == depth
@@ -69,7 +83,7 @@ def _watch() -> Check:
     )
 
 
-def _take(loaded: dict[str, libraries.Library]) -> tuple[bytes, bytes]:
+def _take(loaded: dict[str, libraries.Library]) -> Taken:
     changed = {name: values for name, library in loaded.items() if (values := library.changed())}
     filters = [
         state.WarningFilter(
@@ -92,7 +106,8 @@ def _take(loaded: dict[str, libraries.Library]) -> tuple[bytes, bytes]:
     # A filter changes an answer only by raising, or by coming before one that would.
     deciding = filters[: max((at + 1 for at, one in enumerate(filters) if one.action == "error"), default=0)]
     counted = (changed, repr(deciding))
-    return state.encode(taken), fingerprint(counted) if changed or deciding else b""
+    sites = os.fsencode(":".join(put_first(sys.path)))
+    return Taken(state.encode(taken), fingerprint(counted) if changed or deciding else b"", sites)
 
 
 def _pattern(pattern: Any) -> Any:
