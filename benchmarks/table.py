@@ -28,6 +28,7 @@ ENTRIES = [
     Entry("everyday.dated_readings", "small", "ray dask", is_new=True),
     Entry("everyday.small_matrices", "small", "ray dask", is_new=True),
     Entry("everyday.frame_groups", "small", "ray parsl"),
+    Entry("everyday.seeded_walks", "small", "ray dask", is_new=True),
     Entry("everyday.gene_sets", "small", "ray parsl"),
     Entry("everyday.read_files", "small", "ray parsl", is_new=True),
     Entry("everyday.float_lists", "large", "ray parsl", is_new=True),

@@ -88,6 +88,7 @@ ROWS = [
     script_row("dated_readings", "`submit`, a dict of 24 dates", _WITH_GLOBALS),
     script_row("small_matrices", "`submit`, a 12 by 12 matrix in, its eigenvalues out", _WITH_GLOBALS),
     script_row("frame_groups", "`submit`, each group of a table with text and dates", with_bare_loop=True),
+    script_row("seeded_walks", "`submit`, a random walk of 1,000 steps from a seed", _WITH_GLOBALS),
     script_row("gene_sets", "`submit`, two sets of 150 names", with_bare_loop=True),
     script_row("read_files", "`submit`, the path of a small file to read", with_bare_loop=True),
     script_row("float_lists", "`submit`, 5,000 floats in a list, in and out", with_bare_loop=True),
