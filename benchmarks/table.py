@@ -31,7 +31,7 @@ ENTRIES = [
     Entry("everyday.seeded_walks", "small", "ray dask", is_new=True),
     Entry("everyday.gene_sets", "small", "ray parsl"),
     Entry("everyday.read_files", "small", "ray parsl", is_new=True),
-    Entry("everyday.float_lists", "large", "ray parsl", is_new=True),
+    Entry("everyday.float_lists", "large", "ray dask", is_new=True),
     Entry("submit.large", "large", "parsl ray"),
     Entry("submit.closures", "large", "taskvine ray"),
     Entry("submit.json", "large", "parsl dask", is_new=True),

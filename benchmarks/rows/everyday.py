@@ -91,7 +91,9 @@ ROWS = [
     script_row("seeded_walks", "`submit`, a random walk of 1,000 steps from a seed", _WITH_GLOBALS),
     script_row("gene_sets", "`submit`, two sets of 150 names", with_bare_loop=True),
     script_row("read_files", "`submit`, the path of a small file to read", with_bare_loop=True),
-    script_row("float_lists", "`submit`, 5,000 floats in a list, in and out", with_bare_loop=True),
+    script_row(
+        "float_lists", "`submit`, 5,000 floats in a list, in and out", _WITH_GLOBALS, with_bare_loop=True
+    ),
     Row(
         "first_wave.time",
         "The first 32 one-second calls that use pandas and scikit-learn",
