@@ -5,6 +5,7 @@ It exits if it cannot be shared, and the fork server then has each slot import f
 
 import contextlib
 import functools
+import importlib
 import os
 import signal
 import socket
@@ -131,10 +132,8 @@ def _import(libraries: tuple[str, ...]) -> list[Callable[[], object]]:
 
 
 def _import_if_installed(name: str) -> None:
-    """As `from a import b` would for "a.b", so it may also name a class or a function."""
-    package, _, member = name.rpartition(".")
     try:
-        __import__(package or name, fromlist=[member] if package else [])
+        importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
