@@ -1,6 +1,5 @@
 """Pickle a call's arguments. Their classes and code are left out, and travel once, in the snapshot."""
 
-import itertools
 import pickle
 import re
 import types
@@ -98,8 +97,8 @@ def dump_arguments(
         pickler, body, parts = large
     else:
         pickler, body, parts = _dump_small(*given) or large or _dump_large(*given)
-    needs = {*pickler.holds, *pickler.modules, *zip(itertools.repeat(places.LIBRARY), pickler.libraries)}
-    if _has_mark(body) or (parts and any(_has_mark(part) for part in parts if type(part) is bytes)):
+    needs = {*pickler.holds, *pickler.modules, *[(places.LIBRARY, name) for name in pickler.libraries]}
+    if _has_mark(body) or any(_has_mark(part) for part in parts if type(part) is bytes):
         needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
     streams = pickler.sink.streams
     return PickledArguments(body, parts, frozenset(needs), pickler.generators, streams, None, pickler.kinds)

@@ -22,7 +22,7 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 _BUILT_IN = {*_COLLECTIONS, dict}
 _BY_NAME = (types.ModuleType, types.BuiltinFunctionType, type, logging.Logger)
 _SHORT = 32
-_LEAVES = ATOMS | {type, object, range, slice, weakref.ref}
+_LEAVES = ATOMS | {type, object, range, weakref.ref}
 
 
 class TooMany(Exception):
@@ -79,7 +79,7 @@ def _opener(kind: Any) -> Callable[[Any], Iterable[Any]]:
     if kind in _COLLECTIONS:
         return _items_of
     if kind is dict:
-        return lambda table: [*table, *table.values()] if table else ()
+        return lambda table: [*table, *table.values()]
     if issubclass(kind, dict):
         return lambda table: [*dict.keys(table), *_attributes_of(table)]
     if issubclass(kind, str | os.PathLike):
@@ -106,11 +106,7 @@ def _items_of(collection: Any) -> Iterable[Any]:
 def _attributes_of(item: Any) -> list[Any]:
     """Their values, in slots too, and not their names."""
     table = getattr(item, "__dict__", {})
-    parts = [*table.values()]
-    for part in gc.get_referents(item):
-        if part is not table:
-            parts.append(part)
-    return parts
+    return [*table.values(), *[it for it in gc.get_referents(item) if it is not table]]
 
 
 def _as_text(path: Any) -> list[str]:
