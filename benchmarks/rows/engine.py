@@ -111,7 +111,7 @@ ROWS = [
         "One call's round trip",
         "ms",
         on_each((*EVERY, "mpi4py"), round_trip),
-        references=on_each(["bare_pool"], round_trip),
+        references=on_each(["bare_pool", "bare_relay"], round_trip),
         lower_is_better=True,
         required_ratio=2,
     ),
