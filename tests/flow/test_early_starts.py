@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.flow.helpers import flow, write
-from tests.harness import WORKYARD, is_alive, until
+from tests.harness import is_alive, until
 from workyard.journal.directory import RunDirectory
 from workyard.model.records import Submitted
 
@@ -46,41 +46,33 @@ def plain(output, inputs, command):
     return {"command": command, "inputs": inputs.split(), "outputs": [output]}
 
 
-def evict_under_a_chain(processes, name):
-    """The last rule stops the first worker. Gives the workflow's process, once that worker has left."""
-    os.mkdir(name), os.chdir(name)
+def evict_under_a_chain(processes):
+    """Gives the workflow's process, once its first worker has been stopped under the last rule."""
     write(
         plain("a", "", "echo $WHO | cat > a"),
         plain("b", "a", "cp a b; true"),
-        plain("c", "b", 'cp b c; [ -z "$STOP" ] || { kill $STOP; sleep 60; }'),
+        plain("c", "b", "cp b c; [ $WHO = second ] || sleep 60"),
     )
-    workflow = processes.workyard("flow", "w.json", "--name", name)
-    words = [*WORKYARD, "worker", name, "--cores", "1", "--env", "WHO=first", "--env"]
-    processes.start("sh", "-c", 'exec "$@" STOP=$$', "sh", *words).wait(60)
+    workflow = processes.workyard("flow", "w.json", "--name", "w")
+    worker = gated_worker(processes, "first")
+    until(Path("b").exists)
+    worker.terminate()
+    worker.wait(60)
     return workflow
 
 
 def test_what_was_built_on_an_evicted_rule_is_built_again(processes):
-    # On a slow machine the first rule may be confirmed before the last one stops the worker.
-    for name in (f"round{number}" for number in range(20)):
-        workflow = evict_under_a_chain(processes, name)
-        processes.workyard("worker", name, "--cores", "1", "--env", "WHO=second")
-        assert workflow.wait(60) == 0
-        (text,) = {Path(file).read_text() for file in FILES}
-        if text == "second\n":
-            return
-    pytest.fail("no rule ever started early")
+    workflow = evict_under_a_chain(processes)
+    processes.workyard("worker", "w", "--cores", "1", "--env", "WHO=second")
+    assert workflow.wait(60) == 0
+    assert {Path(file).read_text() for file in FILES} == {"second\n"}
 
 
 def test_an_interrupted_workflow_leaves_nothing_that_was_not_confirmed(processes):
-    for number in range(20):
-        workflow = evict_under_a_chain(processes, f"round{number}")
-        workflow.send_signal(signal.SIGINT)
-        workflow.wait(60)
-        if not os.path.exists("a"):
-            assert not os.path.exists("b") and [*Path(".workyard").rglob("interrupted-*/b")]
-            return
-    pytest.fail("no rule ever started early")
+    workflow = evict_under_a_chain(processes)
+    workflow.send_signal(signal.SIGINT)
+    workflow.wait(60)
+    assert not any(map(os.path.exists, FILES)) and [*Path(".workyard").rglob("interrupted-*/b")]
 
 
 def test_a_new_manager_takes_over_neither_an_early_rule_nor_its_parent(processes):
@@ -103,10 +95,10 @@ def test_a_new_manager_takes_over_neither_an_early_rule_nor_its_parent(processes
 
 @pytest.mark.parametrize("held", [1, 99], ids=["the parent", "all"])
 def test_no_unlisted_file_returns_from_a_rule_that_may_be_taken_back(processes, held):
-    """Its name can depend on a cut input, and then no later attempt replaces it."""
+    """It may be made only from a cut input, and then no later attempt replaces it."""
     write(
         plain("a", "", "echo $WHO | cat > a"),
-        plain("b", "a", "awk '{print > $1}' a; cp a b"),
+        plain("b", "a", "grep -q cut a && touch uncut; cp a b"),
         plain("c", "b", "cp b c"),
         plain("d", "c", "cp c d"),
         # A shorter chain comes later, so its output shows that the manager has heard from `b`.
@@ -120,8 +112,8 @@ def test_no_unlisted_file_returns_from_a_rule_that_may_be_taken_back(processes, 
     processes.workyard("worker", "w", "--cores", "1", "--env", "WHO=whole")
 
     assert workflow.wait(60) == 0
-    assert Path("whole").read_text() == Path("d").read_text() == "whole\n"
-    assert not os.path.exists("cut")
+    assert Path("d").read_text() == "whole\n"
+    assert not os.path.exists("uncut")
 
 
 def test_a_local_rule_waits_for_a_parent_on_a_worker(processes):
@@ -151,6 +143,10 @@ def test_only_a_rule_that_can_be_undone_starts_early(flags):
         plain("own", "first", "sort first | uniq > own"),
         plain("source", "first raw", "cat raw first > source"),
         plain("appends", "first", f"cat first >> {os.getcwd()}/table; touch appends"),
+        plain("splits", "first", "awk '{print > $1}' first; touch splits"),
+        plain("computes", "first", "echo > $(cat first)x; touch computes"),
+        plain("inner", "first", "echo $(sed 1d first) > inner"),
+        plain("copies", "first", "cp -r first copies"),
         plain("deletes", "first", f"echo rm {os.getcwd()}/raw > deletes"),
     )
     flow(*flags)

@@ -14,6 +14,7 @@ from workyard.model.amounts import parse_amount
 from workyard.model.errors import BadInput, printable
 from workyard.model.resources import POSITIONAL, Request
 from workyard.model.task import Extra, Input, Output, Place, Spec
+from workyard.shell.effects import writes_only_named_files
 from workyard.system.trees import is_within, split_upward
 
 # An output written on another host may take this long to show up here.
@@ -229,9 +230,10 @@ class Tasks:
         return extra
 
     def _can_be_undone(self, rule: Rule, sandboxed: bool) -> bool:
-        """Its outputs are cleared before each attempt, and it is given no source that it could delete."""
+        """Its outputs are cleared before each attempt, it has no other effect, and it is given no source."""
         graph, containers = self._graph, self._outputs.containers
         for name in rule.inputs:
             if (name[0] == "/" or not sandboxed) and (name in containers or graph.key(name) in graph.sources):
                 return False
-        return bool(rule.outputs) and containers.isdisjoint(rule.outputs)
+        has_own_outputs = bool(rule.outputs) and containers.isdisjoint(rule.outputs)
+        return has_own_outputs and writes_only_named_files(rule.command)

@@ -34,6 +34,13 @@ def redirected_into(rule: Rule, levels_above: int) -> list[bytes]:
     ]
 
 
+def _is_only_read(named: bytes | Named) -> bool:
+    """An exported function is a variable too, and may stand in for any program."""
+    if isinstance(named, bytes):
+        return False
+    return named.use in (Use.READ, Use.VARIABLE) and not named.path.startswith(b"BASH_FUNC_")
+
+
 class Unlisted:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._here = graph, os.getcwdb()
@@ -55,7 +62,7 @@ class Unlisted:
         extra.watched, extra.names_unlisted = named, True
         leave_out_declared(extra)
         named, extra.watched = extra.watched, list(filter(self._is_source, extra.watched))
-        return all(isinstance(one, Named) and one.use in (Use.READ, Use.VARIABLE) for one in named)
+        return all(map(_is_only_read, named))
 
     def _is_source(self, named: bytes | Named) -> bool:
         """What rules write is the workflow's to list, and so are directories, which they often share."""
