@@ -127,7 +127,7 @@ def test_an_output_that_was_edited_is_moved_aside_and_no_other(flags):
 
     write(*rules("one"))
     flow(*flags)
-    for edit, words in (("first", []), ("second", ["--fresh"]), ("third", ["--clean"])):
+    for edit, words in (("first", []), ("second", ["--fresh"]), ("third", ["--clean", "--force"])):
         Path("edited").write_text(edit), Path("dir/edited").write_text(edit), Path("touched").touch()
         write(*rules(edit + " run"))
         assert "moved to" in flow(*flags, *words).stderr

@@ -1,14 +1,16 @@
 """Where rules run, and what they are given."""
 
 import os
+import shlex
 import shutil
+import socket
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.flow.helpers import flow, ran, rule, write
-from tests.harness import until, workyard
+from tests.harness import WORKYARD, until, workyard
 
 EXAMPLES = Path(__file__).parents[2] / "examples/workflows"
 
@@ -126,3 +128,14 @@ def test_a_local_worker_that_is_told_to_stop_is_replaced(processes):
 
     assert running.wait(60) == 0, running.output()
     assert os.path.exists("a")
+
+
+@pytest.mark.parametrize("flags", [[], ["--name", "w"]], ids=["private", "named"])
+def test_local_rules_do_not_wait_for_a_worker_that_was_drained(flags):
+    drain = shlex.join([*WORKYARD, "drain", "w" if flags else "w.json", socket.gethostname()])
+    write(rule("a", command=f"{drain}; touch a", local_job=True), rule("b", "a", local_job=True))
+    done = workyard("flow", "w.json", *flags)
+    assert done.returncode and "the local worker was drained" in done.stderr
+    assert ran() == ["a"]
+    flow(*flags)
+    assert ran() == ["b"]

@@ -145,3 +145,33 @@ def test_a_retry_does_not_add_to_what_was_written_straight_to_the_shared_filesys
     write(rule("a", command=f"cd {here}; echo row >> a; test -e go || (touch go; false)"))
     flow("--sandbox", "--retries", 1)
     assert Path("a").read_text() == "row\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "ending"),
+    [
+        ("flow w.json", "true"),
+        ("flow w.json --retries 1", "false"),
+        ("dropin makeflow --json w.json -g all", "true"),
+    ],
+)
+def test_a_file_added_while_the_rule_ran_outlives_all_but_a_forced_clean(processes, words, ending):
+    command = f"mkdir out; touch out/result; until [ -e go ]; do sleep 0.02; done; {ending}"
+    write(rule("out", command=command), rule("last", "out", command="touch last"))
+    running = processes.workyard(*words.split())
+    until(Path("out/result").exists)
+    Path("out/notes").write_text("mine")
+    Path("go").touch()
+    running.wait(60)
+    assert "kept 2 files" in flow("--clean").stderr
+    assert found("notes") == [".workyard-earlier-out/notes"] and not os.path.exists("out")
+    flow("--clean", "--force")
+    assert sorted(os.listdir()) == [".workyard", "go", "ran", "w.json"]
+
+
+def test_what_a_clean_kept_goes_when_the_rule_has_made_it_again():
+    write(rule("out", command="mkdir out; touch out/result"))
+    flow()
+    flow("--clean")
+    flow()
+    assert found("result") == ["out/result"]

@@ -25,6 +25,7 @@ from workyard.system.process_limit import start_thread, starting_process
 from workyard.wire.listen import listen
 
 LOGIN_NODE_CORES = 4
+LOCAL_WORKER_LEFT = "the local worker was drained or ran out of time"
 _BATCH_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
 _JOB_VARIABLES = ("SLURM_JOB_ID", "_CONDOR_SCRATCH_DIR", "PBS_JOBID", "JOB_ID", "LSB_JOBID")
 _EXIT_WAIT_S = 30
@@ -178,8 +179,13 @@ class LocalWorker:
         words: list[str],
         give_up: Callable[[Exception], None],
         may_detach: bool,
+        is_alone: bool,
     ) -> None:
-        """If it `may_detach`, it does not hold this process's stderr, whose reader would wait for it."""
+        """If it `may_detach`, it does not hold this process's stderr, whose reader would wait for it.
+
+        If it `is_alone`, no other worker can take its place, so its leaving is a reason to `give_up`.
+        """
+        self.has_left, self._is_alone = False, is_alone
         self._stderr = subprocess.PIPE if may_detach else None
         self._passing: threading.Thread | None = None
         self._locate, self._words, self._give_up = locate, words, give_up
@@ -238,7 +244,12 @@ class LocalWorker:
                 has_left_for_good = bool(self._stdin.read(1))
             self.let_go()
             with self._lock:
-                if self._stopped or (has_left_for_good and self._address == self._locate()):
+                if self._stopped:
+                    return
+                if has_left_for_good and self._address == self._locate():
+                    self.has_left = True
+                    if self._is_alone:
+                        raise WorkyardError(f"{LOCAL_WORKER_LEFT}, and this run has no other")
                     return
                 quick_deaths = quick_deaths + 1 if time.monotonic() - began < 10 else 0
                 if status == _SAID_WHY or (

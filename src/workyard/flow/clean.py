@@ -8,13 +8,14 @@ from workyard.blobs.digests import DigestCache
 from workyard.flow.commands import MAX_DEPTH
 from workyard.flow.failed_outputs import FAILED_PREFIX, absolute, open_provenance
 from workyard.flow.graph import Graph
+from workyard.flow.held import held_for, hold_failed, say_held
 from workyard.flow.load import prepare
 from workyard.flow.makeflow_log import MakeflowLog, is_taken
 from workyard.flow.makeflow_resume import note_directories
 from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.journal.directory import RunDirectory
-from workyard.journal.output_owners import OutputOwners, delete_held, is_directory
+from workyard.journal.output_owners import OutputOwners, is_directory
 from workyard.journal.provenance import Provenance, unlisted_mark
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.manager.files.preserve.products import is_as_left, say_moved
@@ -60,8 +61,8 @@ def _chosen(graph: Graph, outputs: Outputs, which: str) -> list[str]:
 
 def _delete(options: FlowOptions, graph: Graph, names: list[str]) -> list[str]:
     """Of a directory, only what its rule put there."""
-    for name in () if options.dry_run else names:
-        delete_held(os.fsencode(name))
+    for place in held_for(names) if options.force and not options.dry_run else ():
+        remove(place)
     present = [name for name in names if any(test(name) for test in _DELETABLE)]
     if options.dry_run or not present:
         return present
@@ -79,7 +80,7 @@ def _delete(options: FlowOptions, graph: Graph, names: list[str]) -> list[str]:
                 moved.add(name)
             else:
                 remove(name)
-        elif aside := made.clear(path, keep_edits=is_edited):
+        elif aside := made.discard(path, keep_edits=is_edited, force=options.force):
             say(f"some files in {name} are not known to be its rule's, so they are in {os.fsdecode(aside)}")
         elif os.path.exists(path):
             say(f"kept {name}, which holds files that its rule is not known to have made")
@@ -92,6 +93,13 @@ def _unlisted(options: FlowOptions, sources: Container[str]) -> list[str]:
     products = Provenance(options.made_in).unlisted()
     names = (os.fsdecode(one.path) for one in products if one.mark == unlisted_mark(one.path))
     return [name for name in names if name not in sources]
+
+
+def _failed_attempts(workflows: list[FlowOptions], latest: list[str]) -> list[bytes]:
+    """The directories that hold their files."""
+    patterns = ("failed/*", "failed/*/task-*")
+    earlier = [str(path) for one in workflows for each in patterns for path in one.directory.glob(each)]
+    return [os.fsencode(path) for path in (*latest, *earlier) if not os.path.islink(path)]
 
 
 def clean(options: FlowOptions, which: str) -> list[str]:
@@ -108,7 +116,7 @@ def clean(options: FlowOptions, which: str) -> list[str]:
     plans = [(member, graph, Outputs(graph, sources)) for member, graph in workflows]
     gone: list[str] = []
     for member, graph, outputs in reversed(plans):
-        member.dry_run = options.dry_run
+        member.dry_run, member.force = options.dry_run, options.force
         for name in sorted(outputs.kept):
             say(f"kept {name}, which holds source files")
         unlisted = _unlisted(member, set(sources)) if which == "all" else []
@@ -116,6 +124,10 @@ def clean(options: FlowOptions, which: str) -> list[str]:
         gone += _delete(member, graph, _chosen(graph, outputs, which))
     if which == "all":
         failed = glob.glob(f"{FAILED_PREFIX}*")
-        records += [name for name in failed if name.removeprefix(FAILED_PREFIX).isdecimal()]
+        failed = [name for name in failed if name.removeprefix(FAILED_PREFIX).isdecimal()]
+        if not (options.force or options.dry_run):
+            hold_failed(_failed_attempts([member for member, _ in workflows], failed), made)
+        records += failed
         gone += [name for name in records if (os.path.lexists(name) if options.dry_run else remove(name))]
+    say_held(made)
     return list(dict.fromkeys(gone))

@@ -14,12 +14,14 @@ import queue
 import time
 from collections.abc import Iterator, Sequence
 
+from workyard.client.launch import LOCAL_WORKER_LEFT
 from workyard.client.session.handle import TaskHandle
 from workyard.client.session.session import Session
 from workyard.client.session.window import Window
 from workyard.flow import failed_outputs, makeflow_log
 from workyard.flow.deleted import DeletedFiles, absent_outputs
 from workyard.flow.graph import Graph
+from workyard.flow.held import say_held
 from workyard.flow.launch import open_session
 from workyard.flow.makeflow_resume import note_directories, pick_up
 from workyard.flow.options import FlowOptions
@@ -61,7 +63,7 @@ class FlowDriver:
         self._tasks = Tasks(graph, outputs := Outputs(graph), options, absent)
         self._storage = None
         if options.storage and not options.dry_run:
-            self._storage = Storage(graph, outputs, options.storage, self._made)
+            self._storage = Storage(graph, outputs, options.storage, self._made, options.force)
         self._makeflow_resume = pick_up(graph, options)
         self._absent = self._may_stay_deleted()
         self._report = FlowReport(graph, options)
@@ -277,7 +279,11 @@ class FlowDriver:
         """A larger worker may yet come for other rules, but never for a local one."""
         feature = self._tasks.local_feature
         for demand in snapshot.demand:
-            if demand.unfit and demand.least and (feature in demand.features or not self._options.pool):
+            if demand.least and feature in demand.features and self._session.has_lost_local_worker:
+                self._session.ask(
+                    FailUnfit(demand.category, demand.least, demand.features, LOCAL_WORKER_LEFT)
+                )
+            elif demand.unfit and demand.least and (feature in demand.features or not self._options.pool):
                 for worker in self._session.ask(GetStatus(), Snapshot).workers:
                     why = _excess(demand.least, worker.offer.resources) or demand.unfit
                     if feature in worker.offer.features:
@@ -304,6 +310,8 @@ class FlowDriver:
         )
         if kept_in := failed_outputs.take_unfinished(unfinished, self._options, self._began_at):
             self._report.console.say(f"what the interrupted rules had written is in {kept_in}/")
+        if self._storage:
+            say_held(self._storage.held)
         self._made.close_run()
         if self._report.log:
             self._report.log.close()

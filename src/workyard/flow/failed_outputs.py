@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Container, Iterable
 
+from workyard.flow.held import hold_failed, say_held
 from workyard.flow.options import FlowOptions
 from workyard.flow.rules import Rule
 from workyard.journal.directory import RunDirectory
@@ -100,11 +101,16 @@ def set_aside(number: int, rule: Rule, detail: Detail, names: list[str], options
 def take_unfinished(names: Iterable[str], options: FlowOptions, since: float = 0.0) -> str:
     """Take away the outputs that were touched since then. Returns where they are kept, if any are."""
     made, directory = OutputOwners(options.made_in), _new_place(options, "interrupted")
+    taken = []
     for name in names:
         with contextlib.suppress(OSError):
             if os.lstat(path := absolute(name)).st_ctime >= since:
+                taken.append(name)
                 made.end_attempt(path)
                 keep_in_place(directory, made, [(path, os.fsencode(name))])
     if options.as_stock or not options.keep_failed_outputs:
+        if not options.force:
+            hold_failed([directory], taken)
+            say_held(taken)
         remove(directory)
     return os.path.relpath(os.fsdecode(directory)) if os.path.exists(directory) else ""

@@ -67,6 +67,11 @@ def add_shared_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("-z", "--zero-length-error", action="store_true", help="an empty output fails its rule")
     add("--do-not-save-failed-output", action="store_true", help="delete a failed rule's outputs")
+    add(
+        "--force",
+        action="store_true",
+        help="in deleting an output directory, keep nothing that appeared as its rule ran",
+    )
     add("--sandbox", action="store_true", help="run local rules too in a directory with only their inputs")
     add = parser.add_argument_group("wrappers and containers").add_argument
     add("--wrapper", action="append", default=[], metavar="COMMAND", help="run each command under this")
@@ -123,5 +128,6 @@ def shared_options(
         check_sources=not args.skip_file_check,
         refuse_empty_outputs=args.zero_length_error,
         keep_failed_outputs=not args.do_not_save_failed_output,
+        force=args.force,
         sandbox=args.sandbox,
     )

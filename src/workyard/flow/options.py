@@ -75,6 +75,8 @@ class FlowOptions(Struct, kw_only=True):
     check_sources: bool = True
     refuse_empty_outputs: bool = False
     keep_failed_outputs: bool = True
+    force: bool = False
+    """Delete even those files of an output directory that may be the user's."""
     sandbox: bool = False
     """Run even local rules in a directory that holds only their inputs."""
     link_inputs: bool = False

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from workyard.flow.graph import Graph
+from workyard.journal.output_owners import HELD_PREFIX
 from workyard.model.settings import RUNS
 
 
@@ -70,6 +71,7 @@ class Outputs:
 
     def _list_sources(self, directory: str) -> Iterator[str]:
         for name in sorted(os.path.join(directory, name) for name in os.listdir(directory)):
-            if (path := self._real(name)) in self._made or not os.path.exists(name):
+            is_held = os.fsencode(os.path.basename(name)).startswith(HELD_PREFIX)
+            if is_held or (path := self._real(name)) in self._made or not os.path.exists(name):
                 continue
             yield from self._list_sources(name) if f"{path}/" in self._above_outputs else [name]

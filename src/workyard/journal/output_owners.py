@@ -4,7 +4,8 @@ A directory has one note, which lists either what was in it when an attempt bega
 added. With no note, it was not there when the attempt began.
 
 Linux does not say who wrote a file, so what appeared while a rule ran without a sandbox may be the user's. A
-rerun *holds* such files beside the directory, and then deletes only those that the rule has made again.
+rerun or a clean *holds* such files beside the directory. When the rule next succeeds, only those that it has
+made again are deleted.
 Everything here blocks on the disk.
 """
 
@@ -25,6 +26,7 @@ from workyard.model.units import show_path
 
 _ITSELF = b""
 _KEY_LENGTH = 32
+HELD_PREFIX = b".workyard-earlier-"
 
 
 class _Note(msgspec.Struct):
@@ -85,25 +87,20 @@ def _beside(path: bytes) -> bytes:
     return path + b".replaced-" + secrets.token_hex(3).encode()
 
 
-def _held(path: bytes) -> bytes:
+def held_in(path: bytes) -> bytes:
     parent, name = os.path.split(path)
-    return os.path.join(parent, b".workyard-earlier-" + name)
+    return os.path.join(parent, HELD_PREFIX + name)
 
 
 def release_held(path: bytes) -> bytes:
     """The rule has succeeded. Returns where the held files are that it did not make again, if any."""
-    if not is_directory(held := _held(path)):
+    if not is_directory(held := held_in(path)):
         return b""
     _take(held, [name for name in _listing(held) if not name or os.path.lexists(path + name)])
     if not os.path.exists(held):
         return b""
     os.rename(held, aside := _beside(path))
     return aside
-
-
-def delete_held(path: bytes) -> None:
-    if is_directory(held := _held(path)):
-        shutil.rmtree(held)
 
 
 class OutputOwners:
@@ -153,7 +150,7 @@ class OutputOwners:
         """Clear a directory, unless other rules write in it. Returns where any files were set aside."""
         note, aside = self._load(path), b""
         if not shared:
-            aside = self.clear(path, _held(path) if note.in_doubt else b"", keep_edits=keep_edits)
+            aside = self.discard(path, keep_edits=keep_edits)
             # The rule made this directory, and may insist on making it again.
             if not note.is_open and _ITSELF in note.names and is_directory(path):
                 aside = aside or _beside(path)
@@ -169,6 +166,11 @@ class OutputOwners:
     def end_attempt(self, path: bytes, *, in_doubt: bool = False) -> None:
         if is_directory(path) and (note := self._load(path)).is_open:
             self._save(path, _Note(_listing(path) - note.names, is_open=False, in_doubt=in_doubt))
+
+    def discard(self, path: bytes, *, keep_edits: bool = False, force: bool = False) -> bytes:
+        """As `clear`, but without `force` it holds the files if any of them may be the user's."""
+        holds = self._load(path).in_doubt and not force
+        return self.clear(path, held_in(path) if holds else b"", keep_edits=keep_edits)
 
     def clear(self, path: bytes, target: bytes = b"", *, keep_edits: bool = False) -> bytes:
         """Delete what the rule made in a directory, or move it to `target`.

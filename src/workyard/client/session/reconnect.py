@@ -52,7 +52,8 @@ class Reconnector:
                 flags = [*flags, "--cores", str(cores)] if cores else flags
                 locate = self.own_manager.address if self.own_manager else lambda: self._target
                 may_detach = not self.own_manager or bool(self.own_manager.settings.directory)
-                self.worker = LocalWorker(locate, list(flags), give_up, may_detach)
+                is_alone = bool(self.own_manager and self.own_manager.settings.private)
+                self.worker = LocalWorker(locate, list(flags), give_up, may_detach, is_alone)
             return self._greet_or_read_journal()
         except BaseException:
             self.release()

@@ -217,6 +217,10 @@ class Session:
                 self._cancelled.update(wanted)
                 self._sender.post(messages.Cancel(wanted))
 
+    @property
+    def has_lost_local_worker(self) -> bool:
+        return bool((worker := self._reconnector.worker) and worker.has_left)
+
     def check_detachable(self) -> None:
         if not self.run.directory:
             raise BadInput("only a named run can go on without its program", hint='Executor(name="...")')
