@@ -301,3 +301,34 @@ def test_a_trapped_signal_is_suspected_on_a_crowded_core_too():
     """Perl uses little CPU, and removes its handlers as it exits."""
     need(shutil.which("perl"), "perl")
     subprocess.run([sys.executable, "-c", CROWDED], check=True)
+
+
+JUDGED = r"""
+import os, sys
+from workyard.model.task import Spec
+from workyard.worker.task.processes import Processes, Shell
+processes, variables = Processes(b"."), dict(os.environb)
+for line in sys.argv[1:]:
+    processes.start(line.encode(), Shell(Spec(id=1, category=""), variables), variables)
+    while not processes.reap(60):
+        pass
+    print(processes.shows_signals)
+"""
+
+
+def test_only_the_systems_own_tools_are_trusted_to_die_of_a_signal():
+    Path("a").write_text("x\n")
+    script("uniq", "sleep 0; true")
+    trusted = {
+        "sort a > b": True,
+        "sort a | sort -r > b": True,
+        "sort a* > b": True,
+        "sort missing": False,
+        "sort a > b; true": False,
+        "sort a* | cat > b": False,
+        "echo $(sort a) > b": False,
+        "sort a | uniq": False,
+    }
+    variables = {"PATH": f"{os.getcwd()}:/usr/bin:/bin"}
+    said = subprocess.check_output([sys.executable, "-c", JUDGED, *trusted], env=variables, text=True)
+    assert dict(zip(trusted, said.split(), strict=True)) == {k: str(v) for k, v in trusted.items()}

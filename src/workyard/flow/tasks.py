@@ -14,7 +14,7 @@ from workyard.model.amounts import parse_amount
 from workyard.model.errors import BadInput, printable
 from workyard.model.resources import POSITIONAL, Request
 from workyard.model.task import Extra, Input, Output, Place, Spec
-from workyard.shell.effects import writes_only_named_files
+from workyard.shell.tools import writes_only_named_files
 from workyard.system.trees import is_within, split_upward
 
 # An output written on another host may take this long to show up here.

@@ -1,6 +1,7 @@
 """Start a command's processes, with a shell if it needs one, and see how each of them ends."""
 
 import errno
+import functools
 import os
 import select
 import shlex
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from workyard.model.errors import WorkyardError
 from workyard.model.task import Spec
-from workyard.shell import dialects, plain, stages
+from workyard.shell import dialects, plain, stages, tools
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
 from workyard.worker.task import interruption
@@ -42,6 +43,12 @@ class Shell:
         self.pipefail = spec.pipefail and self.is_bourne and not self.is_stock
         exported = (name.removeprefix(b"BASH_FUNC_") for name in variables if name.startswith(b"BASH_FUNC_"))
         self.functions = {name.rstrip(b"%()") for name in exported} if self.is_bash else set()
+        self._is_standard = functools.lru_cache(64)(
+            functools.partial(tools.is_standard, search=variables.get(b"PATH", b""))
+        )
+
+    def runs_standard_tool(self, name: bytes) -> bool:
+        return self.is_bourne and name not in self.functions and self._is_standard(name)
 
     def programs(self, line: bytes) -> list[plain.Program] | None:
         """Those that can be started in the shell's place."""
@@ -88,7 +95,7 @@ class Processes:
         self.shows_signals = not shell.is_stock
         """A signal to any of them would have shown in how it ended. For stock's shell, nobody asks."""
         self.notes: list[str] = []
-        self.programs = shell.programs(line) or []
+        self._line, self.programs = line, shell.programs(line) or []
         if len(self.programs) > 1:
             self._start_pipeline()
         elif self.programs:
@@ -100,11 +107,13 @@ class Processes:
         """Whether all have ended."""
         while self._running and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
             pid = ended.si_pid
-            self.shows_signals = self.shows_signals and interruption.shows_signals(pid)
+            may_hide = self.shows_signals and not self._is_standard_success(ended)
+            if may_hide:
+                self.shows_signals = interruption.shows_signals(pid)
             own_failure = bool(ended.si_status) and len(self.programs) > 1 and _failed_by_itself(ended)
             _, status, used = os.wait4(pid, 0)
             if stage := self._running.pop(pid, None):
-                self.shows_signals &= interruption.was_brief(elapsed_s, used)
+                self.shows_signals &= not may_hide or interruption.was_brief(elapsed_s, used)
                 self.cpu_s += used.ru_utime + used.ru_stime
                 self.peak_kb = max(self.peak_kb, used.ru_maxrss)
                 self._note_end(*stage, os.waitstatus_to_exitcode(status), own_failure)
@@ -124,6 +133,13 @@ class Processes:
             reports = self._watched.failures(self._reported)
             failed = [FailedStage(stage.text, status, stage.is_last) for stage, status in reports]
         return next((stage for stage in failed if not (stage.is_last and stage.exit_code in ok_exit)), None)
+
+    def _is_standard_success(self, ended: os.waitid_result) -> bool:
+        """POSIX lets a standard tool catch a signal only to tidy up and die of it, as `sort` does."""
+        if ended.si_status or not (stage := self._running.get(ended.si_pid)):
+            return False
+        name = self.programs[stage[0]].arguments[0] if self.programs else tools.only_program(self._line)
+        return self._shell.runs_standard_tool(name)
 
     def _note_end(self, place: int, pipe: int | None, exit_code: int, own_failure: bool) -> None:
         reader_left = pipe is not None and exit_code != 0 and not own_failure and _has_no_reader(pipe)

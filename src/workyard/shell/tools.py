@@ -1,10 +1,12 @@
-"""Tell whether all that a command line can do is to write files whose names it spells out.
+"""The system's standard file tools, and what a command line that runs only them can do.
 
 Nothing shows beforehand what a program will do, so this goes by the few whose behaviour is fixed by a
 standard. Any other is taken to be able to do anything.
 """
 
 import functools
+import os
+import re
 
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
@@ -16,10 +18,38 @@ _ONLY_PRINT = frozenset(
     "paste printf rev seq sha1sum sha256sum sleep tac tail test tr true wc zcat".translate(_DIGITS).split()
 )
 _WRITE_ARGUMENTS = frozenset({"mkdir", "sort", "touch", "uniq"})
+_TOOLS = _ONLY_PRINT | _WRITE_ARGUMENTS | {"cp"}
+_SYSTEM = (b"/bin/", b"/usr/bin/")
+_ONE_COMMAND = re.compile(rb"(\w+) [^;&|$`()\n]*").fullmatch
 _HARMLESS_DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 
 
+def is_standard(name: bytes, search: bytes) -> bool:
+    """Whether this PATH leads to the system's own such tool, from any directory, and not through a script."""
+    if os.fsdecode(name).translate(_DIGITS) in _TOOLS:
+        for directory in search.split(b":"):
+            if not os.path.isabs(directory):
+                break
+            if os.access(path := os.path.join(directory, name), os.X_OK):
+                return os.path.realpath(path).startswith(_SYSTEM) and _is_compiled(path)
+    return False
+
+
+def _is_compiled(path: bytes) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) == b"\x7fELF"
+    except OSError:
+        return False
+
+
+def only_program(line: bytes) -> bytes:
+    """The program of a line such as `cat *.txt > all`, whose status the shell passes on. Else empty."""
+    return found[1] if (found := _ONE_COMMAND(line)) else b""
+
+
 def writes_only_named_files(line: str) -> bool:
+    """Whether its only effect is on files whose names it spells out."""
     # A workflow's commands mostly differ only in their numbers, so few have to be read.
     return _writes_only_named_files(line.translate(_DIGITS))
 
