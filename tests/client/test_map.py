@@ -248,18 +248,31 @@ def test_with_buffersize_the_input_may_follow_the_results(yard):
     assert best == 20
 
 
-def test_a_module_can_begin_a_map_of_its_own_objects_while_it_is_imported(program):
-    Path("scan.py").write_text(
-        "import __main__\nclass Sample: pass\n"
-        "if hasattr(__main__, 'yard'):\n    __main__.results = __main__.yard.map(bool, [Sample(), Sample()])"
-    )
-    source = """
-        import workyard
-        with workyard.Executor(local_cores=1) as yard:
-            import scan
-            assert list(results) == [True, True]
-        """
-    program(source)
+SCAN = """
+import common, workyard
+with open("imports", "a") as log:
+    print("began", file=log)
+with %s as yard:
+    class Sample:
+        def __init__(self, n): self.n = n
+    def scaled(sample): return Sample(sample.n * SCALE)
+    SCALE = yard.submit(abs, -3).result()
+    def run(): return [it.n for it in yard.map(scaled, (Sample(n) for n in range(20)))]
+    assert run() == list(range(0, 60, 3))
+with open("imports", "a") as log:
+    print("ended", file=log)
+"""
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_module_can_map_its_own_functions_and_objects_while_it_is_imported(program, is_shared):
+    making = "workyard.Executor(local_cores=1)"
+    Path("common.py").write_text(f"import workyard\nyard = {making}" if is_shared else "")
+    Path("lab").mkdir()
+    Path("lab/__init__.py").write_text("from lab import scan\nprint('ended', file=open('imports', 'a'))")
+    Path("lab/scan.py").write_text(SCAN % ("common.yard" if is_shared else making))
+    program("import common, lab")
+    assert Path("imports").read_text().split() == ["began", "began", "ended", "ended"]
 
 
 def test_ctrl_c_within_map_ends_the_map(program):

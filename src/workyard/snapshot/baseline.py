@@ -44,12 +44,15 @@ class Baseline:
             BaselineQuery(modules, wanted, list(map(os.fsencode, self._argv)), "numpy" in sys.modules)
         )
         self.digests = answer.digests
-        self._texts = {name: modules.sources[name].text for name in (*wanted, *answer.imported)}
+        self._sources = {name: modules.sources[name] for name in (*wanted, *answer.imported)}
         self._environment = {name: environment.get(name) for name in answer.environment}
 
     def is_for(self, modules: Modules) -> bool:
-        sources = modules.sources
-        return all(name in sources and sources[name].text == text for name, text in self._texts.items())
+        return all(
+            (now := modules.sources.get(name))
+            and (now.text, now.is_unfinished) == (then.text, then.is_unfinished)
+            for name, then in self._sources.items()
+        )
 
     def is_current(self) -> bool:
         """Whether a worker's import would still find what this one did."""

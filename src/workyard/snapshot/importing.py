@@ -1,4 +1,9 @@
-"""The user's own modules as they travel, and how a warm process imports them."""
+"""The user's own modules as they travel, and how a warm process imports them.
+
+A module may submit calls while the program is still importing it. A worker that imported all of it would
+submit them again, and so would that worker's workers. So the import of such an *unfinished* module stops
+where it first uses an executor. The variables that it would have set later travel with the call.
+"""
 
 import contextlib
 import importlib.machinery
@@ -21,6 +26,8 @@ class ModuleSource(msgspec.Struct, array_like=True):
     package_path: list[bytes] | None = None
     loaded: bool = False
     """Whether the submitter has imported it."""
+    is_unfinished: bool = False
+    """The submitter is still importing it."""
 
 
 class Modules(msgspec.Struct):
@@ -32,6 +39,22 @@ class Modules(msgspec.Struct):
 
 
 Around = Callable[[], AbstractContextManager[Any]]
+_running: list[ModuleSource] = []
+"""The modules that this process is importing, outermost first."""
+
+
+class _Stop(BaseException):
+    """Its arguments are the modules that it has left so far."""
+
+
+def is_in_unfinished_import() -> bool:
+    return bool(_running) and _running[-1].is_unfinished
+
+
+def stop_unfinished_import() -> None:
+    """Does nothing elsewhere."""
+    if is_in_unfinished_import():
+        raise _Stop
 
 
 def install(modules: Modules, around: Around = contextlib.nullcontext) -> None:
@@ -67,11 +90,22 @@ class _Importer:
 class _Loader(importlib.machinery.SourceFileLoader):
     def __init__(self, name: str, path: str, source: ModuleSource, around: Around) -> None:
         super().__init__(name, path)
-        self._text, self._around = source.text, around if source.loaded else contextlib.nullcontext
+        self._source, self._text = source, source.text
+        self._around = around if source.loaded else contextlib.nullcontext
 
     def exec_module(self, module: types.ModuleType) -> None:
-        with self._around():
-            super().exec_module(module)
+        is_nested = is_in_unfinished_import()
+        _running.append(self._source)
+        try:
+            with self._around():
+                super().exec_module(module)
+        except _Stop as stop:
+            if is_nested:
+                raise _Stop(*stop.args, module) from None
+            # Python has dropped these, as it does any module whose import raises.
+            sys.modules.update((inner.__name__, inner) for inner in stop.args)
+        finally:
+            _running.pop()
 
     def get_source(self, fullname: str) -> str:
         return importlib.util.decode_source(self._text)

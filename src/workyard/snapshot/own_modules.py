@@ -27,7 +27,13 @@ import msgspec
 
 from workyard.model.data import Blob
 from workyard.pickling.definitions.bytecode import Import, imports_among, nested, steps_of
-from workyard.pickling.definitions.homes import is_library, is_module, is_own_path, table_of
+from workyard.pickling.definitions.homes import (
+    is_being_imported,
+    is_library,
+    is_module,
+    is_own_path,
+    table_of,
+)
 from workyard.pickling.loading import Keep, describe
 from workyard.snapshot.edits import check_unedited
 from workyard.snapshot.importing import Modules, ModuleSource
@@ -52,6 +58,8 @@ class OwnModules:
         """The tables of those that the program has imported, in that order."""
         self.reloaded: set[str] = set()
         """Those that the last refresh found imported anew."""
+        self.unfinished: set[str] = set()
+        """Those that it found still being imported."""
         self._keep, self.program = keep, os.urandom(8)
         self._specs: dict[str, ModuleSpec] = {}
         self._wanted: set[str] = set()
@@ -98,8 +106,10 @@ class OwnModules:
     def refresh(self) -> bool:
         """Catch up with what has been imported. True if that is news."""
         # Reloading a module gives it a new spec.
-        if len(sys.modules) == self.count and all(
-            table.get("__spec__") is self._specs[name] for name, table in self.loaded.items()
+        if (
+            len(sys.modules) == self.count
+            and all(table.get("__spec__") is self._specs[name] for name, table in self.loaded.items())
+            and all(map(is_being_imported, self.unfinished))
         ):
             return False
         count, loaded = len(sys.modules), _loaded()
@@ -108,6 +118,8 @@ class OwnModules:
         search = [entry for entry in dict.fromkeys(search) if is_own_path(entry) and os.path.isdir(entry)]
         reloaded = {name for name, spec in specs.items() if spec is not self._specs.get(name)}
         is_news = bool(reloaded) or search != self._search or specs.keys() != self._specs.keys()
+        unfinished = set(filter(is_being_imported, loaded))
+        is_news, self.unfinished = is_news or unfinished != self.unfinished, unfinished
         if not reloaded.isdisjoint(self._specs):
             # Even with the same text, a warm process has the old module.
             self.program = os.urandom(8)
@@ -181,6 +193,7 @@ class OwnModules:
                 check_unedited(spec, table_of(sys.modules[name]), source.text)
                 self._texts[name] = (spec, source.text)
             source.text, source.loaded = self._texts[name][1], True
+            source.is_unfinished = name in self.unfinished
 
 
 @functools.lru_cache(256)

@@ -4,6 +4,7 @@ import contextlib
 import copyreg
 import io
 import os
+import pkgutil
 import sys
 import types
 from collections.abc import Collection, Container
@@ -11,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from workyard.pickling.definitions import caches, classes, functions
-from workyard.pickling.definitions.homes import SCRIPT, Key, home_of, is_class, scope_of
+from workyard.pickling.definitions.homes import SCRIPT, Key, home_of, is_being_imported, is_class, scope_of
 from workyard.pickling.dumping import Pickler
 from workyard.pickling.generators import sending
 from workyard.snapshot import places
@@ -47,7 +48,13 @@ class ReferringPickler(Pickler):
         key = self.key_of(item, home := home_of(item))
         if key and not self.is_written_here(item, key):
             self.holds[key] = places.read(key)
-            return (places.local, (key[1],)) if key[0] == LOCAL else NotImplemented
+            if key[0] == LOCAL:
+                return places.local, (key[1],)
+            # `pickle` would import the module, and in a map's thread wait for the import that waits for it.
+            is_locked = is_being_imported(key[0]) or is_being_imported(key[0].partition(".")[0])
+            if is_locked and key[0] in self.own:
+                return pkgutil.resolve_name, (":".join(key),)
+            return NotImplemented
         if key or not home:
             return self.reduce_whole(item)
         self.libraries.add(home[0])

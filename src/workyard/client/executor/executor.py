@@ -26,6 +26,7 @@ from workyard.model.status import Snapshot
 from workyard.model.steering import Reopen, SetCategory
 from workyard.model.units import count
 from workyard.pickling.loading import describe
+from workyard.snapshot.importing import is_in_unfinished_import, stop_unfinished_import
 from workyard.wire.requests import Admit, GetStatus
 
 
@@ -57,6 +58,9 @@ class Executor(View):
         initargs: Sequence[Any] = (),
         stream_output: bool = False,
     ) -> None:
+        if is_in_unfinished_import():
+            self._leave_unstarted()
+            return
         if isinstance(name, int):
             raise BadInput("the first argument names the run", hint=f"Executor(local_cores={name})")
         if isinstance(factory, str | type):
@@ -112,6 +116,9 @@ class Executor(View):
         If the run has ended, `future` and `status` answer from its journal.
         """
         executor = cls.__new__(cls)
+        if is_in_unfinished_import():
+            executor._leave_unstarted()
+            return executor
         executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog, reads_journal=True))
         if executor._table.session.run.ended_at is not None:
             executor._caller = typing.cast(Any, _NoCaller(executor.name))
@@ -122,6 +129,10 @@ class Executor(View):
         self._choose_initializer()
         self._shutdown = Shutdown(table)
         weakref.finalize(self, self._shutdown.begin).atexit = False
+
+    def _leave_unstarted(self) -> None:
+        """A worker is importing the module that made its own executor. See `snapshot.importing`."""
+        vars(self).update(dict.fromkeys(("_table", "_caller", "_options", "_shutdown"), _Unstarted()))
 
     @property
     def name(self) -> str:
@@ -204,6 +215,14 @@ class Executor(View):
         if unknown := set(sizes or ()) - KINDS.keys():
             raise BadInput(f"{unknown.pop()!r} is not one of {', '.join(KINDS)}")
         return self._with(sizes or {}).template.request
+
+
+class _Unstarted:
+    """Any use of it ends the import."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        stop_unfinished_import()
+        raise AttributeError(f"this executor is the program's, so a task cannot use its {name!r}")
 
 
 class _NoCaller:

@@ -259,9 +259,9 @@ def pickle_call(
     if _is_small_and_plain(values):
         return PickledArguments(pickle.dumps(call, 5), [])
     try:
-        given = packed.last_shape.pickle(call, functions.own) or dump_arguments(
-            call, functions.own, keep, refer, packed.had_large_arguments
-        )
+        # A plain pickle would wait for that import to end.
+        quick = None if functions.is_importing else packed.last_shape.pickle(call, functions.own)
+        given = quick or dump_arguments(call, functions.own, keep, refer, packed.had_large_arguments)
     except WorkyardError:
         raise
     except Exception as error:

@@ -19,6 +19,7 @@ from workyard.pickling.definitions.homes import Key, home_of, is_class, is_modul
 from workyard.pickling.loading import PYTHON, Keep
 from workyard.snapshot import closures
 from workyard.snapshot.closures import Own
+from workyard.snapshot.importing import stop_unfinished_import
 from workyard.snapshot.taking import FunctionSnapshot, Snapshots
 
 _METHODS = types.MethodType, types.BuiltinMethodType
@@ -111,6 +112,11 @@ class Functions:
         self._bytes = 0
         self._splitter = closures.Splitter()
 
+    @property
+    def is_importing(self) -> bool:
+        """Whether the program was importing one of its modules when a function was last packed."""
+        return bool(self._modules.unfinished)
+
     def with_initializer(self, call: "functools.partial[Any]") -> "Functions":
         other = Functions(self._keep, self._identify)
         # So equal initializers can share their processes.
@@ -151,6 +157,7 @@ class Functions:
         packed = self._packed.get(key)
         if packed is not None and packed.holds() and len(sys.modules) == self._modules.count:
             return packed
+        stop_unfinished_import()  # Another module may have made the executor.
         with self._lock, _Refusing(name := name_of(function)):
             self._refresh()
             if self._initializer_call and not self.initializer:

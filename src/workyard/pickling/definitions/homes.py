@@ -46,6 +46,11 @@ def is_own_path(path: str) -> bool:
     return not (is_standard(path + "/") or is_installed(path + "/"))
 
 
+def is_being_imported(name: str) -> bool:
+    module = sys.modules.get(name)
+    return is_module(module) and getattr(table_of(module).get("__spec__"), "_initializing", False)
+
+
 def module_everywhere(name: Any) -> types.ModuleType | None:
     """The loaded module of that name, if a worker would have one too."""
     module = sys.modules.get(name) if isinstance(name, str) else None
