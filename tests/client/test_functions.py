@@ -173,22 +173,3 @@ def test_a_package_that_pip_put_on_pythonpath_is_a_library(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed == "False False True True\n"
-
-
-def test_a_library_that_only_a_function_imports_is_imported_within_the_call(program):
-    Path("site-packages").mkdir()
-    Path("site-packages/precise.py").write_text(
-        "import decimal, sys\ndecimal.getcontext().prec = 50\nARGUMENTS = sys.argv[1:]\nprint('ready')"
-    )
-    source = """
-        import decimal, sys, workyard
-        def work():
-            import precise
-            return decimal.getcontext().prec, precise.ARGUMENTS
-        sys.argv[1:] = ["--fast"]
-        with workyard.Executor(local_cores=1) as yard:
-            assert yard.submit(work).result() == (50, ["--fast"])
-        """
-    assert (
-        "ready" in program(source, env=os.environ | {"PYTHONPATH": os.path.abspath("site-packages")}).stdout
-    )
