@@ -95,13 +95,31 @@ class Stamp(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
 
 
 class Reads(Struct, array_like=True, gc=False, omit_defaults=True):
-    """Files that a function's process opened. Each batch refers to the one before, back to its start."""
+    """Files that a function's process opened. Each batch refers to the one before, back to its start.
+
+    A batch may also be one file that commands opened. See `Detail.read_tokens`.
+    """
 
     stamps: list[Stamp]
     token: int = 0
     previous: int = 0
     session: int = 0
     """The run's newest session, filled in by the manager."""
+
+
+class Opened(Struct, array_like=True, gc=False, omit_defaults=True):
+    """What happened to the files around a command while it ran. See `worker.opens`."""
+
+    read: list[Stamp] = []
+    """READ for a file that was only read, and ARGUMENT for one that was open for writing too.
+
+    PATTERN stands for all the files in a directory, from the time `at`.
+    """
+    written: list[Stamp] = []
+    has_gaps: bool = False
+    """Events were lost, so it may have read anything."""
+    is_partial: bool = False
+    """It has more directories below its own than are watched."""
 
 
 class Tally(Struct, array_like=True, gc=False):

@@ -19,7 +19,7 @@ from workyard.auth import keys
 from workyard.client.submission.named_files import counts
 from workyard.client.submission.script_modules import modules_of
 from workyard.model.data import Named, Use
-from workyard.model.task import Extra
+from workyard.model.task import Extra, programs_of
 from workyard.shell.grammar import read
 from workyard.shell.mentions import INTERPRETERS, MARK, Mention, Mentions
 from workyard.shell.scanner import Unreadable
@@ -131,7 +131,8 @@ class Form:
             if search and (program := self._program(word, directory, text, search)):
                 named.setdefault(program, Use.PROGRAM)
             # Another command of this form may not have the word accounted for.
-            if not directory and text.removeprefix(b"./") in ignored and (word.marks or not self._once):
+            is_ignored = not directory and word.use is not Use.PROGRAM and text.removeprefix(b"./") in ignored
+            if is_ignored and (word.marks or not self._once):
                 continue
             if found := word.found or self._resolve(word, directory, text):
                 path, use = found
@@ -296,6 +297,7 @@ def leave_out_declared(extra: Extra) -> None:
     """Inputs and outputs are checked by their content."""
     if extra.watched and (extra.inputs or extra.outputs):
         declared = {_normal(file.path) for file in (*(extra.inputs or ()), *(extra.outputs or ()))}
+        extra.scripts = [path for path in programs_of(extra) if path in declared]
         extra.watched = [
             one for one in extra.watched if (one if isinstance(one, bytes) else one.path) not in declared
         ]

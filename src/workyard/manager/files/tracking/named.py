@@ -58,6 +58,14 @@ class NamedFiles:
                     return reason
         return None
 
+    def is_runs_own_change(self, path: bytes, stamp: Stamp) -> bool:
+        """Whether tasks that name a file have made all the changes to it since an unnamed read."""
+        if (key := (path, Use.ARGUMENT)) not in self._run_state.histories:
+            return False
+        tracked = self._tracker.look_to_judge(key)
+        with tracked.lock:
+            return tracked.still_is(stamp, kind=0)
+
     def place_now(self, entry: TaskEntry, path: bytes, named: Sequence[Named] = ()) -> bytes:
         """Where a journaled path is, as the tracker stores it. The run may have been moved or copied."""
         tracker, spec_id = self._tracker, entry.spec.id
@@ -123,7 +131,7 @@ class NamedFiles:
 def _only_written(entry: TaskEntry) -> set[bytes]:
     """The files that a call was seen to write, and not to read."""
     own = entry.result and entry.result.detail and entry.result.detail.own_files
-    if not own:
+    if not (own and entry.spec.function):
         return set()
     read = {stamp.path for stamp in own.stamps if stamp.use is not Use.APPEND}
     return {stamp.path for stamp in own.stamps} - read

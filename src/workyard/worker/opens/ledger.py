@@ -1,0 +1,216 @@
+"""Decide which commands read and wrote each file, from events that do not say which process caused them.
+
+A file that is read counts for every command that was running, unless another command names it. Even then it
+counts if it was ever read while nobody named it, or was read more often than the files of like commands.
+
+A write is the run's own work, unless the file was read twice as often as it was rewritten. That is how the
+user's edit to a file of settings looks.
+
+Events are numbered, and each file keeps the numbers of its latest. So an event costs the same however many
+commands are running.
+"""
+
+import itertools
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from workyard.model.data import Opened, Stamp, Use
+from workyard.system import marks
+
+MOST_STAMPS = 2000
+"""For one command. Any other file is stood for by its directory."""
+_FILES_KEPT = 100_000
+_TICK_S = 0.01
+"""File times come from a clock that lags by this much."""
+_compiled = re.compile(rb"(.*/)__pycache__/([^./]+)\.[^/]+\.pyc(\.\d+)?").fullmatch
+
+
+def source_of(path: bytes) -> bytes:
+    """Python opens only a module's compiled copy, while that is up to date."""
+    found = _compiled(path) if b"/__pycache__/" in path else None
+    return found[1] + found[2] + b".py" if found else path
+
+
+@dataclass(eq=False, slots=True)
+class Command:
+    named: set[bytes]
+    programs: frozenset[bytes]
+    """Empty if it is not watched."""
+    first: int = 0
+    """The number of the last event before it."""
+    began: float = 0.0
+    reads: Counter[bytes] = field(default_factory=Counter)
+    """Of the files that it names."""
+    directories: set[bytes] = field(default_factory=set)
+    has_gaps: bool = False
+    is_partial: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class _File:
+    versions: dict[bytes, int] = field(default_factory=dict)
+    """Each mark that it was opened with. These numbers and those below are of the latest such event."""
+    touched: int = 0
+    read: int = 0
+    read_while_named: int = 0
+    namer: Command | None = None
+    held: int = 0
+    """It was open for writing too, as a database is, and was left as it was."""
+    written: int = 0
+    left: bytes = b""
+    """Its mark after that write."""
+    is_reported: bool = False
+    reads: int = 0
+    writes: int = 0
+    rewrites: int = 0
+    """The writes that came straight after a read."""
+    was_just_read: bool = False
+    opened_after: float = 0.0
+    digested: bytes = b""
+
+
+class Ledger:
+    """`digest` gives a file's whole mark, and `aliases` its other paths."""
+
+    def __init__(self, digest: Callable[[bytes], bytes], aliases: Callable[[bytes], Iterator[bytes]]) -> None:
+        self._digest, self._aliases = digest, aliases
+        self._number = 0
+        self._files: dict[bytes, _File] = {}
+        """The one that was touched last comes last."""
+        self._namers: dict[bytes, dict[Command, None]] = {}
+        self._busy_since = 0.0
+        self.running: set[Command] = set()
+        """The commands that are watched."""
+
+    def begin(self, command: Command) -> None:
+        command.first, command.began = self._number, time.time()
+        for path in command.named:
+            self._namers.setdefault(path, {})[command] = None
+        if command.programs:
+            self._busy_since = self._busy_since if self.running else command.began - _TICK_S
+            self.running.add(command)
+
+    def drop(self, command: Command) -> None:
+        self.running.discard(command)
+        for path in command.named:
+            del self._namers[path][command]
+            if not self._namers[path]:
+                del self._namers[path]
+
+    def forget_if_idle(self) -> None:
+        if not self.running:
+            self._files.clear()
+
+    def on_lost_events(self) -> None:
+        for command in self.running:
+            command.has_gaps = True
+
+    def on_open(self, path: bytes, after: float) -> None:
+        """`after` is a time before the event."""
+        if mark := marks.of_status(path):
+            file = self._touch(path)
+            file.versions[mark], file.opened_after = self._number, after
+
+    def on_read(self, path: bytes) -> None:
+        """It was closed, and had been open only for reading."""
+        if path not in self._files:
+            return
+        file = self._touch(path)
+        # One that is still being written is somebody's output, however often the user looks at it.
+        if file.versions and marks.time_of(next(reversed(file.versions))) < self._busy_since * 1e9:
+            file.reads, file.was_just_read = file.reads + 1, True
+        namers = self._namers_of(path)
+        for namer in namers if len(namers) == 1 else ():
+            namer.reads[path] += 1
+        if namers and not file.read:
+            file.read_while_named, file.namer = self._number, next(iter(namers))
+        else:
+            file.read = self._number
+
+    def on_write(self, path: bytes, *, was_open: bool) -> None:
+        """It was closed after being open for writing, or else moved or deleted."""
+        mark, is_known = marks.of_status(path), path in self._files
+        file = self._touch(path)
+        if was_open and mark in file.versions and marks.time_of(mark) < (file.opened_after - _TICK_S) * 1e9:
+            file.held = self._number if marks.size_of(mark) else 0
+            return
+        if not (mark or was_open) and file.written and not file.is_reported and not file.reads:
+            del self._files[path]  # It was scratch space.
+            return
+        file.writes, file.rewrites = file.writes + 1, file.rewrites + file.was_just_read
+        file.was_just_read = False
+        if not mark or file.reads < 2 * file.rewrites or file.writes > 2 * file.reads:
+            file.written, file.left, file.is_reported = self._number, mark, False
+            file.versions = {mark: self._number} if mark and is_known else {}
+
+    def end(self, command: Command) -> Opened:
+        opened = Opened(has_gaps=command.has_gaps, is_partial=command.is_partial)
+        arguments = (count for path, count in command.reads.items() if path not in command.programs)
+        usual, now, first = min(arguments, default=None), time.time(), command.first
+        touched = itertools.takewhile(lambda item: item[1].touched > first, reversed(self._files.items()))
+        for path, file in reversed(list(touched)):
+            is_read = file.read > first
+            if not is_read and file.read_while_named > first and (namer := file.namer) and usual:
+                is_read = namer.programs == command.programs and namer.reads[path] > usual
+            if (is_read or file.held > first) and not _is_among(path, command.named):
+                use = Use.READ if is_read and file.written <= first else Use.ARGUMENT
+                if len(opened.read) < MOST_STAMPS:
+                    opened.read += self._stamps(path, file, use, first)
+                else:
+                    command.directories.add(os.path.dirname(path))
+            if file.written > first and self._is_worth_reporting(path, file, len(opened.written)):
+                file.is_reported = True
+                opened.written += [
+                    Stamp(name, file.left, use=Use.APPEND, at=now) for name in (path, *self._aliases(path))
+                ]
+        opened.read += [Stamp(path, b"", use=Use.PATTERN, at=command.began) for path in command.directories]
+        self.drop(command)
+        return opened
+
+    def _is_worth_reporting(self, path: bytes, file: _File, reported: int) -> bool:
+        """A write matters only to commands that read the file, which may be on other workers."""
+        if file.read or file.held:
+            return True
+        return not file.is_reported and reported < MOST_STAMPS and path not in self._namers
+
+    def _stamps(self, path: bytes, file: _File, use: Use, first: int) -> Iterator[Stamp]:
+        for mark, number in file.versions.items():
+            if number > first:
+                if not file.digested.startswith(mark) and marks.counts_by_content(mark):
+                    file.digested = self._digest(path)
+                whole = file.digested if file.digested.startswith(mark) else mark
+                yield from (Stamp(name, whole, use=use) for name in (path, *self._aliases(path)))
+
+    def _namers_of(self, path: bytes) -> dict[Command, None]:
+        while path and path not in self._namers:
+            path = path.rpartition(b"/")[0]
+        return self._namers.get(path, {})
+
+    def _touch(self, path: bytes) -> _File:
+        if len(self._files) >= _FILES_KEPT:
+            self._forget_oldest()
+        file = self._files.pop(path) if path in self._files else _File()
+        self._files[path] = file
+        file.touched = self._number = self._number + 1
+        return file
+
+    def _forget_oldest(self) -> None:
+        latest: dict[bytes, int] = {}
+        for path in list(itertools.islice(self._files, _FILES_KEPT // 2)):
+            file, directory = self._files.pop(path), os.path.dirname(path)
+            # One that is only open so far may yet turn out to have been read.
+            if file.read or not (file.written or file.read_while_named):
+                latest[directory] = file.touched
+        for command in self.running:
+            command.directories.update(path for path, number in latest.items() if number > command.first)
+
+
+def _is_among(path: bytes, named: set[bytes]) -> bool:
+    """Whether it is one of these, or in one."""
+    while path and path not in named:
+        path = path.rpartition(b"/")[0]
+    return bool(path)
