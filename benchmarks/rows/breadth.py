@@ -84,14 +84,14 @@ def command_large(cluster, trial):
 
 def _store_output(path):
     """Run `cat`, and write what it prints to a file, with the checksum that a resume needs."""
-    from blake3 import blake3
+    from xxhash import xxh3_128
 
     reader, writer = os.pipe()
     fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, MB // 4)
     actions = [(os.POSIX_SPAWN_DUP2, writer, 1)]
     pid = os.posix_spawn("/bin/cat", ["cat", "text"], _ENVIRONMENT, file_actions=actions)
     os.close(writer)
-    checksum = blake3()
+    checksum = xxh3_128()
     with open(path, "xb", buffering=0) as file:
         while data := os.read(reader, MB // 4):
             checksum.update(data)

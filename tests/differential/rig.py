@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.harness import WORKYARD, Processes, until
 
 _POOL = "differential"
-_WORKYARD_NEEDS = ("asyncio", "blake3", "cloudpickle", "msgspec", "psutil", "ssl")
+_WORKYARD_NEEDS = ("asyncio", "blake3", "cloudpickle", "msgspec", "psutil", "ssl", "xxhash")
 """Workyard itself is imported by each program, since it notes how the program started."""
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from blake3 import blake3
+from xxhash import xxh3_128
 
 import workyard
 from tests.harness import until
@@ -126,7 +126,7 @@ def test_results_and_outputs_that_are_taken_from_a_nearby_cache_are_whole_and_ch
             assert os.stat(f"out{number}").st_nlink == 1
             for future in (value, printed):
                 (blob,) = blobs_of(future.handle.result)
-                assert checksum_of(blob) == blake3(future.owner.session.store.read(blob)).digest()
+                assert checksum_of(blob) == xxh3_128(future.owner.session.store.read(blob)).digest()
         assert traffic(yard)[1] >= 6 * MB
 
 

@@ -24,13 +24,19 @@ def digest_of(data: bytes | bytearray | memoryview) -> bytes:
 
 
 def describe_file(path: bytes) -> Blob:
-    hasher, size = blake3(), 0
+    size = hash_file(path, (hasher := blake3()).update)
+    return Blob(hasher.digest(), size)
+
+
+def hash_file(path: bytes, update: Callable[[memoryview], object]) -> int:
+    """Give `update` the file's content, a piece at a time, and return its size."""
+    size = 0
     with open(path, "rb", buffering=0) as file:
         buffer = memoryview(bytearray(min(_READ_BYTES, max(INLINE_LIMIT, os.fstat(file.fileno()).st_size))))
         while count := file.readinto(buffer):
-            hasher.update(buffer[:count])
+            update(buffer[:count])
             size += count
-    return Blob(hasher.digest(), size)
+    return size
 
 
 def read_small(path: bytes, size: int) -> bytes:

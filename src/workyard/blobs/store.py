@@ -15,15 +15,19 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from workyard.model.data import CHECKSUMMED_NAME_BYTES, DIGEST_BYTES, Blob, Data
+from workyard.model.data import CHECKSUM_BYTES, CHECKSUMMED_NAME_BYTES, DIGEST_BYTES, Blob, Data
+
+if TYPE_CHECKING:
+    from blake3 import blake3
+    from xxhash import xxh3_128
 
 RESULTS, SPOOL, REPLAY = b"blobs", b"spool", b"replay"
-_CHECKSUM_MARK = b".blake3-"
+_CHECKSUM_MARK = b".xxh3-"
 
 
 class BlobStore:
@@ -103,9 +107,9 @@ class BlobStore:
         """Undo `add`, and return the path."""
         return self._outside.pop(key)
 
-    def with_checksum(self, blob: Blob, digest: bytes) -> Blob:
-        """The blob under a new key, from which `checksum_of` gives `digest`."""
-        os.rename(self.path(blob), self._path(key := blob.key + _CHECKSUM_MARK + digest.hex().encode()))
+    def with_checksum(self, blob: Blob, checksum: bytes) -> Blob:
+        """The blob under a new key, from which `checksum_of` gives `checksum`."""
+        os.rename(self.path(blob), self._path(key := blob.key + _CHECKSUM_MARK + checksum.hex().encode()))
         return Blob(blob.digest, blob.size, key)
 
     def delete(self, key: bytes) -> None:
@@ -155,10 +159,19 @@ class VisibleStore(BlobStore):
 
 
 def checksum_of(blob: Blob) -> bytes:
-    """What a stored blob's content hashes to. Empty if that is not known."""
-    if len(blob.digest) in (DIGEST_BYTES, CHECKSUMMED_NAME_BYTES):
-        return blob.digest[-DIGEST_BYTES:]
+    """What `hasher_for(blob)` makes of a stored blob's content. Empty if that is not known."""
+    if len(blob.digest) == DIGEST_BYTES:
+        return blob.digest
+    if len(blob.digest) == CHECKSUMMED_NAME_BYTES:
+        return blob.digest[-CHECKSUM_BYTES:]
     return bytes.fromhex(blob.key.partition(_CHECKSUM_MARK)[2].decode())
+
+
+def hasher_for(blob: Blob) -> "blake3 | xxh3_128":
+    from blake3 import blake3
+    from xxhash import xxh3_128
+
+    return blake3() if len(blob.digest) == DIGEST_BYTES else xxh3_128()
 
 
 def replace_blobs(value: Any, change: Callable[[Blob], Blob]) -> Any:

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from workyard.blobs.store import BlobStore, checksum_of
+from workyard.blobs.store import BlobStore, checksum_of, hasher_for
 from workyard.model.data import Blob, Data
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Detail, replace_stored
@@ -57,7 +57,7 @@ def lacks_digest(blob: Blob) -> bool:
 def name_by_digest(store: BlobStore, detail: Detail) -> None:
     """Give a checksum to each of a result's blobs that travelled under a random name."""
     replace_stored(
-        detail, lambda it: it if checksum_of(it) else store.with_checksum(it, _digest(store.path(it)))
+        detail, lambda it: it if checksum_of(it) else store.with_checksum(it, _checksum(it, store.path(it)))
     )
 
 
@@ -89,12 +89,13 @@ def _check_once(store: BlobStore, blob: Blob, changed_ns: int) -> None:
 def _is_whole(blob: Blob, path: bytes) -> bool:
     try:
         expected = checksum_of(blob)
-        return os.stat(path).st_size == blob.size and (not expected or _digest(path) == expected)
+        return os.stat(path).st_size == blob.size and (not expected or _checksum(blob, path) == expected)
     except OSError:
         return False
 
 
-def _digest(path: bytes) -> bytes:
-    from workyard.blobs.archive import describe_file
+def _checksum(blob: Blob, path: bytes) -> bytes:
+    from workyard.blobs.archive import hash_file
 
-    return describe_file(path).digest
+    hash_file(path, (hasher := hasher_for(blob)).update)
+    return hasher.digest()

@@ -12,8 +12,11 @@ LINK_LIMIT = 16 << 20
 """A larger input of a rule is linked into its sandbox where it can be, and so is not read either."""
 DIGEST_BYTES, FILE_NAME_BYTES, RANDOM_NAME_BYTES = 32, 24, 16
 """The length of a `Blob.digest` tells whether it comes from content, from a file's status, or from chance."""
-CHECKSUMMED_NAME_BYTES = RANDOM_NAME_BYTES + DIGEST_BYTES
-"""A random name followed by the content's digest, which is only for checking the stored copy later."""
+CHECKSUM_BYTES, CHECKSUMMED_NAME_BYTES = 16, 40
+"""A random name may end in the content's XXH3 checksum, which is only for checking the stored copy later.
+
+Nothing is looked up by a checksum. On data in the processor's cache it took 0.02 s a GB, and a digest 0.16 s.
+"""
 
 
 class Blob(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):

@@ -20,11 +20,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from blake3 import blake3
-
 from workyard.blobs import archive, publish
 from workyard.blobs.digests import DigestCache, PackedInput
-from workyard.blobs.store import BlobStore, checksum_of
+from workyard.blobs.store import BlobStore, checksum_of, hasher_for
 from workyard.client.remote.link import Link, LinkLost
 from workyard.model.data import Blob, Data, TreeEntry
 from workyard.model.errors import ProtocolError, SayOnce, WorkyardError
@@ -150,7 +148,7 @@ class Transfers:
             for offset in range(0, file.blob.size, _CHUNK_BYTES)
         )
         for source, blob, path, mode in files:
-            hasher = blake3()
+            hasher = hasher_for(blob)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 for _ in range(0, blob.size, _CHUNK_BYTES):
                     file.write(data := next(chunks))

@@ -1,12 +1,25 @@
 """Where a slot leaves the blobs of its results, for the worker to move into its cache."""
 
 import os
+from collections.abc import Iterator
 
-from workyard.model.data import HASH_LIMIT, INLINE_LIMIT, RANDOM_NAME_BYTES, Blob, Data
-from workyard.pickling.loading import Chunks, describe
+from xxhash import xxh3_128
+
+from workyard.model.data import (
+    CHECKSUMMED_NAME_BYTES,
+    HASH_LIMIT,
+    INLINE_LIMIT,
+    RANDOM_NAME_BYTES,
+    Blob,
+    Data,
+)
+from workyard.pickling.loading import Chunks
 from workyard.system.preallocation import preallocate
 from workyard.worker.cache import spare_files
 from workyard.worker.machine import disk
+
+_PIECE_BYTES = 2 << 20
+"""Small enough to be hashed from the processor's cache, and large enough to be mapped as one huge page."""
 
 
 def blobs_left(directory: bytes) -> dict[int, dict[bytes, bytes]]:
@@ -20,7 +33,16 @@ def blobs_left(directory: bytes) -> dict[int, dict[bytes, bytes]]:
 
 
 def _named(size: int, checksum: bytes = b"") -> Blob:
-    return Blob(os.urandom(RANDOM_NAME_BYTES) + checksum, size)
+    random_bytes = CHECKSUMMED_NAME_BYTES - len(checksum) if checksum else RANDOM_NAME_BYTES
+    return Blob(os.urandom(random_bytes) + checksum, size)
+
+
+def _hashing(chunks: Chunks, hasher: xxh3_128) -> Iterator[memoryview]:
+    """The same content, each piece of which is hashed once it has been used."""
+    for view in map(memoryview, chunks):
+        for start in range(0, len(view), _PIECE_BYTES):
+            yield (piece := view[start : start + _PIECE_BYTES])
+            hasher.update(piece)
 
 
 class Outbox:
@@ -29,16 +51,18 @@ class Outbox:
 
     def keep(self, task: int, chunks: Chunks, *, temporary: bool = False, checksum: bool = False) -> Blob:
         """No value is looked up by its content, so it gets a random name, which nobody has to check."""
-        blob = _named(sum(map(len, chunks)), describe(chunks).digest if checksum and not temporary else b"")
-        path = self._path(task, blob)
+        blob = _named(sum(map(len, chunks)))
+        path, hasher = self._path(task, blob), xxh3_128() if checksum and not temporary else None
         if temporary:
             spare_files.claim(spare_files.directory_in(os.path.dirname(self._directory)), path, blob.size)
         try:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 preallocate(file.fileno(), blob.size)
-                file.writelines(chunks)
+                file.writelines(_hashing(chunks, hasher) if hasher else chunks)
                 if temporary:
                     file.truncate()
+            if hasher:
+                os.rename(path, self._path(task, blob := _named(blob.size, hasher.digest())))
         except OSError:
             disk.remove(path)
             raise

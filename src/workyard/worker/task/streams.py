@@ -5,7 +5,7 @@ import errno
 import fcntl
 import os
 
-from blake3 import blake3
+from xxhash import xxh3_128
 
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.model.reports import TAIL_BYTES
@@ -33,7 +33,7 @@ class OutputPipe:
         self.is_worth_a_pause = False
         """More is likely to follow in small pieces, for which the pipe has room."""
         self.checksums = False
-        self._hasher: blake3 | None = None
+        self._hasher: xxh3_128 | None = None
         self._path = path
         self._file = 0
         self._size = 0
@@ -61,7 +61,8 @@ class OutputPipe:
         if pending and not self.error:
             self._spilled += len(data := b"".join(pending))
             if self.checksums:
-                self._hasher = (self._hasher or blake3()).update(data)
+                self._hasher = self._hasher or xxh3_128()
+                self._hasher.update(data)
             try:
                 self._file = self._file or os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
                 while data:
