@@ -21,8 +21,12 @@ from workyard.auth.keys import FAST_TLS, Credentials
 _RECORD_BYTES = 1 << 14
 _STEP_BYTES = (1 << 20) + _RECORD_BYTES
 """A whole chunk, encrypted. In steps of 256 KB, waking the other end made a GB take a fifth longer."""
+_PIECE_BYTES = 1 << 17
+"""So much is encrypted at a time, so that OpenSSL's own copies of it stay in the core's cache."""
+_RECORD_OVERHEAD_BYTES = 22
 _HANDSHAKE_S = 60.0
 _PARTIAL_WRITES = 1
+_MORE_MAY_COME = -1
 _lib, _ffi = Binding().lib, Binding.ffi
 _allocate = _ffi.new_allocator(should_clear_after_alloc=False)
 _arrivals = memoryview(bytearray(_STEP_BYTES))
@@ -89,8 +93,15 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """The caller may change `data` as soon as this returns."""
-        if data:
-            self._tls.sendall(data)
+        view = memoryview(data)
+        room = len(view) + (len(view) // _RECORD_BYTES + 2) * _RECORD_OVERHEAD_BYTES
+        sealed, size = _allocate("char[]", room), 0
+        for start in range(0, len(view), _PIECE_BYTES):
+            self._tls.sendall(view[start : start + _PIECE_BYTES])
+            size += max(0, _lib.BIO_read(self._tls._from_ssl, sealed + size, room - size))
+        if size and not self.is_closing():
+            self._below.write(memoryview(_ffi.buffer(sealed, size)))
+        if size == room:  # OpenSSL had more of its own to say.
             self._flush()
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
@@ -132,7 +143,10 @@ class _Layer(asyncio.BufferedProtocol, asyncio.Transport):
         return _arrivals
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._tls.bio_write(_arrivals[:nbytes])
+        """OpenSSL reads it where it lies. `Connection.bio_write` would copy it first."""
+        source = self._tls._into_ssl = _lib.BIO_new_mem_buf(_ffi.from_buffer(_arrivals), nbytes)
+        _lib.BIO_set_mem_eof_return(source, _MORE_MAY_COME)
+        _lib.SSL_set_bio(self._tls._ssl, source, self._tls._from_ssl)  # This frees the last one.
         self._advance(nbytes)
 
     def _advance(self, count: int) -> None:
