@@ -80,10 +80,15 @@ def read_tree(
 ) -> Iterator[tuple[list[TreeEntry], int]]:
     """The entries of these members of `root` in batches, each with its rough size when encoded."""
     entries: list[TreeEntry] = []
-    size = 0
+    size, file, inside = 0, EntryKind.FILE, root + b"/"
     for name, status in members:
-        entries.append(entry := _entry(name, path_of(root, name), status, describe))
-        size += 50 + len(name) + len(entry.data if isinstance(entry.data, bytes) else entry.data.digest)
+        path, mode, length = inside + name if name else root, status.st_mode, status.st_size
+        if length <= INLINE_LIMIT and stat.S_ISREG(mode):
+            entries.append(TreeEntry(name, file, mode & 0o777, data := read_small(path, length)))
+        else:
+            entries.append(entry := _entry(name, path, mode, describe))
+            data = entry.data if isinstance(entry.data, bytes) else entry.data.digest
+        size += 50 + len(name) + len(data)
         if size > batch_bytes:
             yield entries, size
             entries, size = [], 0
@@ -96,17 +101,15 @@ def listing(root: bytes, members: Sequence[Member], describe: Callable[[bytes], 
     return [entry for entries, _ in read_tree(root, members, describe, _PACK_BYTES) for entry in entries]
 
 
-def _entry(name: bytes, path: bytes, status: os.stat_result, describe: Callable[[bytes], Blob]) -> TreeEntry:
-    mode = status.st_mode & 0o777
-    if stat.S_ISDIR(status.st_mode):
-        return TreeEntry(name, EntryKind.DIRECTORY, mode)
-    if stat.S_ISLNK(status.st_mode):
-        return TreeEntry(name, EntryKind.LINK, mode, os.readlink(path))
-    if not stat.S_ISREG(status.st_mode):
+def _entry(name: bytes, path: bytes, mode: int, describe: Callable[[bytes], Blob]) -> TreeEntry:
+    """For anything but a small file."""
+    if stat.S_ISDIR(mode):
+        return TreeEntry(name, EntryKind.DIRECTORY, mode & 0o777)
+    if stat.S_ISLNK(mode):
+        return TreeEntry(name, EntryKind.LINK, mode & 0o777, os.readlink(path))
+    if not stat.S_ISREG(mode):
         raise OSError(0, "neither a file nor a directory", os.fsdecode(path))
-    if status.st_size <= INLINE_LIMIT:
-        return TreeEntry(name, EntryKind.FILE, mode, read_small(path, status.st_size))
-    return TreeEntry(name, EntryKind.FILE, mode, describe(path))
+    return TreeEntry(name, EntryKind.FILE, mode & 0o777, describe(path))
 
 
 def batches(entries: Iterable[TreeEntry], read: Callable[[Data], bytes]) -> Iterator[list[TreeEntry]]:
