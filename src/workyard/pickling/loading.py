@@ -29,6 +29,7 @@ SPLIT = b"#"
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _SHARED_BYTES = 256 << 20
 _SHARED_HASHING_BYTES = 32 << 20
+_POPULATED_BYTES = 1 << 18
 _shared: dict[bytes, bytes] = {}
 
 Chunks = Sequence[bytes | bytearray | memoryview]
@@ -182,6 +183,10 @@ class _Chain(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        if len(buffer) >= _POPULATED_BYTES:
+            from workyard.system.pages import populate
+
+            populate(buffer)
         while not (size := self._current.readinto(buffer)) and self._parts:
             self._current.close()
             part = self._parts.pop()
@@ -203,5 +208,10 @@ def _read(data: Data, find: Find, map_from: int) -> memoryview:
             mapped = map_privately(file.fileno())
             mapped.digest = data.digest
             return memoryview(mapped)
-        buffer = bytearray(data.size)
+        if data.size >= _POPULATED_BYTES:
+            from workyard.system.pages import unfilled
+
+            buffer = unfilled(data.size)
+        else:
+            buffer = bytearray(data.size)
         return memoryview(buffer)[: file.readinto(buffer)]

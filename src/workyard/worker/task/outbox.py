@@ -39,7 +39,8 @@ def _named(size: int, checksum: bytes = b"") -> Blob:
 
 def _hashing(chunks: Chunks, hasher: xxh3_128) -> Iterator[memoryview]:
     """The same content, each piece of which is hashed once it has been used."""
-    for view in map(memoryview, chunks):
+    for chunk in chunks:
+        view = memoryview(chunk)
         for start in range(0, len(view), _PIECE_BYTES):
             yield (piece := view[start : start + _PIECE_BYTES])
             hasher.update(piece)
