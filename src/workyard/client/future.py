@@ -10,7 +10,7 @@ import pickle
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 from workyard.client.reports import Reports
 from workyard.client.session.handle import TaskHandle
@@ -37,14 +37,21 @@ class _Watch:
         self.callbacks: list[Callable[[Any], object]] = []
 
 
+class _Raised(NamedTuple):
+    """In the place of a value."""
+
+    error: BaseException
+
+
 class Future(concurrent.futures.Future[Value]):
     """The outcome of one task. Its value is unpickled when it is first asked for."""
 
     handle: TaskHandle
     owner: Owner
+    uses = 0
+    """How many calls have been given its value."""
     _state = PENDING
     _value = _UNREAD
-    _error: BaseException | None = None
     _watch: _Watch | None = None
 
     __init__ = object.__init__
@@ -88,14 +95,14 @@ class Future(concurrent.futures.Future[Value]):
     def result(self, timeout: float | None = None) -> Value:
         if self._value is _UNREAD:
             self._read(timeout)
-        if self._error is not None:
-            raise self._error
+        if type(self._value) is _Raised:
+            raise self._value.error
         return self._value  # type: ignore[no-any-return]
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._value is _UNREAD:
             self._read(timeout)
-        return self._error
+        return self._value.error if type(self._value) is _Raised else None
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         watch = self._watched()
@@ -161,7 +168,7 @@ class Future(concurrent.futures.Future[Value]):
         value, error = self.owner.outcome_of(self.handle)
         with _watching:
             if self._value is _UNREAD:
-                self._error, self._value = error, value
+                self._value = value if error is None else _Raised(error)
 
     def _wait(self, timeout: float | None) -> None:
         self.owner.check_process()
@@ -182,9 +189,12 @@ class Future(concurrent.futures.Future[Value]):
 
 
 def _share_keys() -> None:
-    """An attribute that a class has not met when an instance is made costs that instance a whole dict."""
+    """An attribute that a class has not met when an instance is made costs that instance a whole dict.
+
+    Five of them fit in 64 bytes. A sixth would cost a million calls 100 MB.
+    """
     first: Future[Any] = Future()
-    for name in ("handle", "owner", "_state", "_value", "_watch", "_error"):
+    for name in ("handle", "owner", "_state", "_value", "_watch"):
         setattr(first, name, None)
 
 

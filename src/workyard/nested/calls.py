@@ -163,9 +163,9 @@ class ChildCaller:
     def _link(self, call: Call, extra: Extra, used: list[ChildFuture[Any]], after: list[Any]) -> None:
         siblings = list(dict.fromkeys([*used, *map(self._sibling, after)]))
         call.after = [sibling.key for sibling in siblings]
-        extra.parents = [Parent(0, at < len(used), None, it.handle.uses) for at, it in enumerate(siblings)]
+        extra.parents = [Parent(0, at < len(used), None, it.uses) for at, it in enumerate(siblings)]
         for sibling in used:
-            sibling.handle.uses += 1
+            sibling.uses += 1
 
 
 class _Handle(TaskHandle):

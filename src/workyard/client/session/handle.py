@@ -19,8 +19,6 @@ class TaskHandle(Struct, gc=False, eq=False):
     parents: "list[TaskHandle] | tuple[()]" = ()
     """In the order of `task.extra.parents`."""
     result: Result | None = None
-    uses: int = 0
-    """How many calls have been given its value."""
 
     @property
     def name(self) -> str:

@@ -146,7 +146,9 @@ class Caller:
         given = pickle_call(packed, args, kwargs, own, self._functions, self._session.spool.keep, refer)
         needs, extra.parts = given.needs, given.parts
         if used:
-            needs = needs.union(*(getattr(parents[key].spec.function, "may_return", ()) for key in used))
+            needs = needs.union(
+                *(getattr(parents[key].handle.spec.function, "may_return", ()) for key in used)
+            )
         if needs:
             packed, spec = (many and many.wider.get(needs)) or self._widen(packed, spec, needs)
             if many and len(many.wider) < _SPECS_KEPT:
@@ -201,25 +203,27 @@ class Caller:
         options: TaskOptions,
         body: bytes,
         extra: Extra,
-        parents: list[TaskHandle],
+        parents: list[Future[Any]],
         used: int,
     ) -> TaskHandle:
+        handles: list[TaskHandle] | tuple[()] = ()
         if parents:
-            extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(parents)]
+            handles = [parent.handle for parent in parents]
+            extra.parents = [Parent(parent.id, at < used) for at, parent in enumerate(handles)]
             for link, parent in zip(extra.parents, parents[:used], strict=False):
                 link.stream, parent.uses = parent.uses, parent.uses + 1
         needed = options.has_extra or parents or extra.parts or extra.watched or extra.streams
         task = Task(next(self._session.ids), spec.id, body, 0, options.priority, extra if needed else None)
-        handle = TaskHandle(task.id, spec, task, None, parents or ())
+        handle = TaskHandle(task.id, spec, task, None, handles)
         if extra.inputs and not parents:
             self._inputs.check(handle, extra.inputs)
         return handle
 
-    def _parent(self, future: Any) -> TaskHandle:
+    def _parent(self, future: Any) -> Future[Any]:
         if not isinstance(future, Future) or future.owner is not self._owner:
             raise BadInput(f"{future!r} is not a future of this executor", hint="wait for its result first")
-        handle: TaskHandle = future.handle
-        return handle
+        parent: Future[Any] = future
+        return parent
 
     def _new_spec(
         self,
