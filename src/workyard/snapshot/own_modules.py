@@ -11,7 +11,6 @@ an edit in mid-run reaches no task unless the program reloads it.
 
 import ast
 import contextlib
-import dis
 import functools
 import importlib.util
 import os
@@ -26,7 +25,7 @@ from typing import Any
 import msgspec
 
 from workyard.model.data import Blob
-from workyard.pickling.definitions.bytecode import Import, imports_among, nested, steps_of
+from workyard.pickling.definitions.bytecode import Import, compiled, imports_among, imports_in, steps_of
 from workyard.pickling.definitions.homes import (
     is_being_imported,
     is_library,
@@ -39,7 +38,6 @@ from workyard.snapshot.edits import check_unedited
 from workyard.snapshot.importing import Modules, ModuleSource
 
 _NOT_SENT = {"workyard", "__main__", "__mp_main__"}
-_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 _MOST_ENTRIES = 1000
 """A folder with no `__init__.py` may be data, so only so much of it is searched for modules."""
 
@@ -76,7 +74,7 @@ class OwnModules:
         return self._blob
 
     def code_of(self, name: str) -> types.CodeType | None:
-        return _compile(self.sources[name].text)
+        return compiled(self.sources[name].text)
 
     def loaded_code(self) -> dict[str, types.CodeType]:
         return {name: code for name in self.loaded if name in self.sources and (code := self.code_of(name))}
@@ -222,14 +220,6 @@ def _loaded() -> dict[str, dict[str, Any]]:
 
 
 @functools.lru_cache(4096)
-def _compile(text: bytes) -> types.CodeType | None:
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return compile(text, "<module>", "exec", dont_inherit=True)
-    return None
-
-
-@functools.lru_cache(4096)
 def _digest(text: bytes) -> bytes:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -239,16 +229,13 @@ def _digest(text: bytes) -> bytes:
 
 @functools.lru_cache(4096)
 def _top_imports(text: bytes) -> list[Import]:
-    return imports_among(steps_of(code)) if (code := _compile(text)) else []
+    return imports_among(steps_of(code)) if (code := compiled(text)) else []
 
 
 @functools.lru_cache(4096)
 def _imported_by(text: bytes) -> set[str]:
     """The top-level modules that it or its functions import."""
-    code = _compile(text)
-    importing = [each for each in nested(code) if _IMPORT_NAME in each.co_code[::2]] if code else []
-    statements = [statement for each in importing for statement in imports_among(steps_of(each))]
-    return {statement.module.partition(".")[0] for statement in statements if not statement.level}
+    return {statement.module.partition(".")[0] for statement in imports_in(text) if not statement.level}
 
 
 def _importable(search: list[str]) -> set[str]:

@@ -1,14 +1,13 @@
 """Find the user's modules that a Python script imports, so that a resume notices an edit to one.
 
 They are looked for beside the script and in the command's directory, and followed through their own imports.
+A worker also sees them opened, but that comes too late for a checkpoint or a task that is still running.
 """
 
-import ast
 import contextlib
 import functools
 import os
 import time
-import warnings
 from collections.abc import Iterator
 
 _FRESH_S = 0.5
@@ -55,15 +54,11 @@ def _imports(file: bytes, size: int, _changed_ns: int) -> set[_Import]:
         if not (file.endswith(b".py") or (first.startswith(b"#!") and b"python" in first)):
             return set()
         text = first + stream.read()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            nodes = ast.walk(ast.parse(text))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return set()
+    # Only a Python script pays for this import.
+    from workyard.pickling.definitions.bytecode import imports_in
+
     return {
-        (getattr(node, "level", 0), tuple(os.fsencode(name.strip(".")).split(b".")))
-        for node in nodes
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for name in (f"{getattr(node, 'module', '') or ''}.{alias.name}" for alias in node.names)
+        (statement.level, tuple(os.fsencode(f"{statement.module}.{member}".strip(".")).split(b".")))
+        for statement in imports_in(text)
+        for member in statement.members or ("",)
     }

@@ -1,8 +1,10 @@
 """Which names a piece of code uses, from its bytecode and that of the functions and classes in it."""
 
+import contextlib
 import dis
 import functools
 import types
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -68,6 +70,21 @@ def imports_among(steps: list[dis.Instruction]) -> list[Import]:
         for at, step in enumerate(steps)
         if step.opname == "IMPORT_NAME"
     ]
+
+
+@functools.lru_cache(4096)
+def compiled(text: bytes) -> types.CodeType | None:
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return compile(text, "<module>", "exec", dont_inherit=True)
+    return None
+
+
+def imports_in(text: bytes) -> list[Import]:
+    """Those of a module and of its functions. None if it cannot be compiled."""
+    code, operation = compiled(text), dis.opmap["IMPORT_NAME"]
+    importing = [each for each in nested(code) if operation in each.co_code[::2]] if code else []
+    return [statement for each in importing for statement in imports_among(steps_of(each))]
 
 
 def nested(code: types.CodeType) -> Iterator[types.CodeType]:
