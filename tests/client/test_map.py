@@ -16,7 +16,7 @@ import pytest
 
 import workyard
 from tests.harness import need, until
-from workyard.client.executor import map_watch
+from workyard.client.executor import map_digest, map_watch
 
 
 def test_results_come_in_order(yard):
@@ -189,28 +189,41 @@ def test_an_item_may_change_once_its_result_is_taken_and_no_result_comes_of_an_e
         assert taken == list(range(0, 2 * len(taken), 2))
 
 
-def test_a_change_in_a_very_large_value_is_noticed_unless_it_maps_a_file(monkeypatch):
-    monkeypatch.setattr(map_watch, "_MOST_BYTES", 100)
-    for value in (numpy.ones(1000), numpy.ones(1000)[::2], [1] * 1000):
+def test_a_change_in_a_very_large_value_is_noticed(monkeypatch):
+    def check(value, change):
         watch = map_watch.InputWatch([iter(value)])
         watch.check(thorough=True, starts="program")
-        value[-1] = 2
+        watch.check(thorough=True)
+        change()
         with pytest.raises(workyard.BadInput):
             watch.check(thorough=True)
-    mapped = numpy.memmap("file", mode="w+", shape=1000)
-    assert [map_watch._Digester().digest(one) for one in (mapped, numpy.asarray(mapped))] == [None, None]
+
+    monkeypatch.setattr(map_digest, "_PIECE_BYTES", 100)
+    mapped, dates = numpy.memmap("file", mode="w+", shape=1000), numpy.zeros(1000, "M8[s]")
+    values = [numpy.ones(1000), numpy.ones((4, 100))[::2, ::2], [1] * 1000, dates[::2], mapped]
+    for number, value in enumerate([*values, numpy.asarray(mapped)[::-1], numpy.memmap("file", mode="c")]):
+        check(value, functools.partial(value.__setitem__, -1, number + 2))
+    check(numpy.lib.stride_tricks.sliding_window_view(values[0], 50), lambda: values[0].fill(9))
+    check(numpy.memmap("file", mode="r"), lambda: mapped.fill(9))
+    Path("other").write_bytes(bytes(1000))
+    check(numpy.memmap("other", mode="r"), lambda: Path("other").write_bytes(b"x" * 1001))
 
 
 def test_a_change_in_a_very_large_tensor_is_noticed(program):
     need(importlib.util.find_spec("torch"), "PyTorch")
     text = """
         import torch
-        from workyard.client.executor import map_watch
-        map_watch._MOST_BYTES, tensor = 100, torch.ones(1000)
-        digests = [map_watch._Digester().digest(it) for it in (tensor, tensor.clone(), tensor + 1)]
-        print(digests[0] == digests[1], digests[0] == digests[2])
+        from workyard.client.executor import map_digest
+        map_digest._PIECE_BYTES, tensor = 100, torch.ones(4, 250)
+        for is_in_pieces in (False, True):
+            # With no GPU, a tensor of this shape stands in for one that is there.
+            map_digest._is_on_device = lambda it: is_in_pieces and it.dim() == 2
+            changed = tensor.clone()
+            changed[-1, -1] = 2
+            digests = [map_digest.Digester().digest(it) for it in (tensor, tensor.clone(), changed)]
+            assert digests[0] == digests[1] != digests[2]
         """
-    assert program(text).stdout == "True False\n"
+    program(text)
 
 
 def test_loop_variable_gives_the_right_items_or_an_error(yard):

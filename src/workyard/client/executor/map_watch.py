@@ -13,8 +13,7 @@ by which could have run since the last digest. When both could, a value that the
 change is let pass.
 
 A value that cannot be pickled, such as a queue or an event, is how threads are meant to talk, so only
-its replacement counts. The same goes for one with over _MOST_BYTES of arrays that pickling would have to
-copy, or read from a file.
+its replacement counts.
 
 With lists it is known which items are unread, so `ItemWatch` looks at those alone.
 """
@@ -24,7 +23,6 @@ import dis
 import functools
 import gc
 import io
-import pickle
 import sys
 import threading
 import time
@@ -33,82 +31,19 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Literal
 
-from xxhash import xxh3_128
-
+from workyard.client.executor.map_digest import Digester
 from workyard.model.errors import BadInput
 from workyard.pickling.definitions.homes import is_own_path
 from workyard.pickling.loading import ATOMS
-from workyard.snapshot.fingerprints import torch_storage
 
-_MOST_BYTES = 1 << 30
 _REST_PER_CHECK = 20
 """So that checks take a twentieth of the time."""
 _CHEAP_S = 50e-6
 """A value whose digest takes less is never left out of a check."""
 _PIECE_ITEMS = 256
 _ABSENT = object()
-_FOLLOWED = (types.FunctionType, types.ModuleType, type, property, classmethod, staticmethod, Iterator)
 
 Who = Literal["program", "input"]
-
-
-class _Digester(pickle.Pickler):
-    """It gives each definition and iterator within a value to `follow`, and counts only its identity."""
-
-    def __init__(self, follow: Callable[[Any], None] = lambda _: None) -> None:
-        self._hasher, self._follow, self._room = xxh3_128(), follow, _MOST_BYTES
-        super().__init__(self, 5, buffer_callback=lambda buffer: self.write(buffer.raw()))
-
-    def write(self, chunk: Any) -> None:
-        self._hasher.update(chunk)
-
-    def digest(self, value: Any) -> bytes | None:
-        """All the values of one digester share its _MOST_BYTES."""
-        try:
-            self.dump(value)
-            return self._hasher.digest()
-        except Exception:
-            return None
-        finally:
-            self.clear_memo()
-            self._hasher.reset()
-
-    def reducer_override(self, item: Any) -> Any:
-        if item is int:
-            return NotImplemented
-        if isinstance(item, _FOLLOWED):
-            self._follow(item)
-            return int, (id(item),)
-        if (storage := torch_storage(item)) is not None:
-            return tuple, (storage,)
-        if not hasattr(type(item), "nbytes") or _is_tensor_in_memory(item):
-            return NotImplemented
-        if (owner := _owner_in_memory(item)) is None:
-            self._room -= item.nbytes
-            if self._room < 0:
-                raise OverflowError
-        elif item.nbytes > _MOST_BYTES and not item.flags.forc and owner is not item:
-            return tuple, ([owner],)  # Pickling the view would copy it.
-        if type(item).__name__ == "ndarray" and not (item.flags.forc or item.dtype.hasobject):
-            # It is not contiguous. The pickler would keep a copy of each such array until its end.
-            self.write(item.tobytes())
-            return int, (item.shape, item.dtype)
-        return NotImplemented
-
-
-def _is_tensor_in_memory(item: Any) -> bool:
-    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
-    return bool(tensor and issubclass(type(item), tensor) and item.is_cpu)
-
-
-def _owner_in_memory(item: Any) -> Any:
-    """For a plain NumPy array, the one whose memory it uses. None for any other, or if that maps a file."""
-    plain, owner = getattr(sys.modules.get("numpy"), "ndarray", None), item
-    if type(item) is not plain:
-        return None
-    while getattr(owner, "base", None) is not None:
-        owner = owner.base
-    return owner if type(owner) in (plain, bytes, bytearray) else None
 
 
 class _Watched:
@@ -129,7 +64,7 @@ class _Watched:
 
     def _take_digest(self, value: Any, follow: Callable[[Any], None]) -> None:
         began = time.thread_time()
-        self._value, self._digest = value, _Digester(follow).digest(value)
+        self._value, self._digest = value, Digester(follow).digest(value)
         cost_s = time.thread_time() - began
         self.due = time.monotonic() + _REST_PER_CHECK * cost_s if cost_s > _CHEAP_S else 0.0
 
@@ -300,7 +235,7 @@ class ItemWatch:
         self._lock = threading.Lock()
         self._pieces: deque[tuple[int, bytes | None]] = deque()
         """The end and the digest of each. The first starts at `checked`."""
-        digester, size = _Digester(self.followed.append), max(1, min(_PIECE_ITEMS, read // 2))
+        digester, size = Digester(self.followed.append), max(1, min(_PIECE_ITEMS, read // 2))
         count = min(map(len, sequences)) if self._sequences else 0
         for start in range(read, count, size):
             end = min(start + size, count)
@@ -313,8 +248,8 @@ class ItemWatch:
         with self._lock:
             while self._pieces and self.checked < read:
                 end, digest = self._pieces[0]
-                rest = [(end, digest and _Digester().digest(self._between(read, end)))] if read < end else []
-                if digest and digest != _Digester().digest(self._between(self.checked, end)):
+                rest = [(end, digest and Digester().digest(self._between(read, end)))] if read < end else []
+                if digest and digest != Digester().digest(self._between(self.checked, end)):
                     raise _changed("")
                 self._pieces.popleft()
                 self._pieces.extendleft(rest)
