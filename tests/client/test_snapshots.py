@@ -1,6 +1,9 @@
 """Where a call differs from one in a forked pool, and what lasts in a warm process."""
 
+import importlib.util
 from pathlib import Path
+
+from tests.harness import need
 
 OF_THE_NODE = """
 import os, random, subprocess, threading, numpy
@@ -200,6 +203,43 @@ def test_a_modules_database_is_never_another_than_the_programs(program):
             for name, task in ("MOVED", lambda: db.MOVED.count()), ("MEMORY", in_memory):
                 with pytest.raises(workyard.BadInput, match=f"db.{name}"):
                     yard.submit(task).result()
+    """)
+
+
+def test_a_modules_socket_never_leads_elsewhere_than_the_programs(program):
+    Path("service.py").write_text(
+        "import os, socket\n"
+        "class Client:\n"
+        "    def __init__(self): self.open(os.environ['PORT'])\n"
+        "    def open(self, port): self.link = socket.create_connection(('127.0.0.1', port))\n"
+        "    def port(self): return self.link.getpeername()[1]\n"
+        "KEPT, MOVED = Client(), Client()\n"
+    )
+    program("""
+        import os, socket, pytest, workyard
+        servers = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
+        first, second = (server.getsockname()[1] for server in servers)
+        os.environ["PORT"] = str(first)
+        import service
+        service.MOVED.open(second)
+        with workyard.Executor(local_cores=1) as yard:
+            assert yard.submit(lambda: service.KEPT.port()).result() == first
+            with pytest.raises(workyard.BadInput, match="service.MOVED"):
+                yard.submit(lambda: service.MOVED.port()).result()
+    """)
+
+
+def test_views_of_a_tensor_share_its_memory(program):
+    need(importlib.util.find_spec("torch"), "PyTorch")
+    program("""
+        import torch, workyard
+        theta = torch.zeros(6)
+        weights, parts = theta[:4].view(2, 2), {"bits": theta.view(torch.int32)}
+        def step():
+            theta.add_(1)
+            return weights.sum().item(), parts["bits"].tolist()
+        with workyard.Executor(local_cores=1) as yard:
+            assert yard.submit(step).result() == step()
     """)
 
 

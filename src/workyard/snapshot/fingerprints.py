@@ -7,7 +7,6 @@ import contextlib
 import functools
 import os
 import pickle
-import sys
 import types
 from collections.abc import Collection, Container
 from typing import Any
@@ -17,6 +16,7 @@ from workyard.pickling.definitions.homes import Key, home_of, is_class, is_libra
 from workyard.pickling.dumping import Pieces, is_constant
 from workyard.pickling.generators import sending
 from workyard.pickling.loading import describe
+from workyard.pickling.tensors import torch_storage
 from workyard.snapshot import places
 from workyard.snapshot.picklers import VariablePickler, kind_of_resource
 
@@ -121,19 +121,6 @@ class _Fingerprinter(VariablePickler):
 
     def reduce_resource(self, item: Any, error: Exception) -> Any:
         return _as(kind_of_resource(item))
-
-
-def torch_storage(item: Any) -> Any:
-    """The bytes behind a tensor, as a buffer. PyTorch would copy them, and write their address too."""
-    torch = sys.modules.get("torch")
-    if not (torch and type(item) in (getattr(torch, "TypedStorage", 0), getattr(torch, "UntypedStorage", 0))):
-        return None
-    import ctypes
-
-    whole = vars(item).get("_untyped_storage", item).cpu()
-    content = (ctypes.c_char * whole.nbytes()).from_address(whole.data_ptr())
-    vars(content)["owner"] = whole
-    return str(vars(item).get("dtype")), pickle.PickleBuffer(content)
 
 
 def subject_of(key: Key, value: Any, own: Container[str]) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copyreg
+import ctypes
 import io
 import os
 import pkgutil
@@ -11,12 +12,15 @@ from collections.abc import Collection, Container
 from concurrent.futures import Future
 from typing import Any
 
+from workyard.pickling import tensors
 from workyard.pickling.definitions import caches, classes, functions
 from workyard.pickling.definitions.homes import SCRIPT, Key, home_of, is_being_imported, is_class, scope_of
 from workyard.pickling.dumping import Pickler
 from workyard.pickling.generators import sending
 from workyard.snapshot import places
 from workyard.snapshot.places import ALL, LOCAL
+
+_ADDRESS_BYTES = 128
 
 
 class ReferringPickler(Pickler):
@@ -89,6 +93,8 @@ class VariablePickler(ReferringPickler):
         """By the ids of resources. With None, a resource is an error."""
         self.views: dict[int, Any] = {}
         """By their ids, what to write for arrays that lie within others."""
+        self.storages: dict[int, Any] = {}
+        """Those of the tensors that it has written, by their addresses."""
 
     def key_of(self, item: Any, home: Key | None) -> Key | None:
         # A wrapper that the script has put in a library is found there under the name that it took.
@@ -134,6 +140,9 @@ class VariablePickler(ReferringPickler):
     def reduce_ordinary(self, item: Any) -> Any:
         if id(item) in self.views:
             return self.views[id(item)]
+        if tensors.is_storage(item) and "dtype" in vars(item):
+            if (first := self.storages.setdefault(tensors.address_of(item), item)) is not item:
+                return tensors.with_dtype, (first, item.dtype)
         if (reduced := super().reduce_ordinary(item)) is not NotImplemented:
             return reduced
         try:
@@ -143,8 +152,8 @@ class VariablePickler(ReferringPickler):
             return self.reduce_resource(item, error)
         if isinstance(reduced, str):
             return self._reduce_named(item, reduced)
-        if (gradient := _gradient_of(item)) is not None:
-            return with_gradient, (Made(*reduced), gradient)
+        if (gradient := tensors.gradient_of(item)) is not None:
+            return tensors.with_gradient, (Made(*reduced), gradient)
         if reduced[0] is vars(copyreg)["__newobj__"] and len(reduced[1]) == 1 and _has_own_new(reduced[1][0]):
             # A fork would not call it, and it may need arguments.
             return object.__new__, *reduced[1:]
@@ -181,31 +190,32 @@ class Made:
         return self._reduced
 
 
-def _gradient_of(item: Any) -> Any:
-    """PyTorch leaves it out of a tensor's pickle."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    return item.grad if tensor and issubclass(type(item), tensor) and item.is_leaf else None
-
-
-def with_gradient(tensor: Any, gradient: Any) -> Any:
-    tensor.grad = gradient
-    return tensor
-
-
 def kind_of_resource(item: Any) -> str:
     """Two are of one kind only if they lead to the same data, as far as that can be seen."""
-    target = getattr(item, "name", "") if isinstance(item, io.IOBase) else database_of(item)
+    target = getattr(item, "name", "") if isinstance(item, io.IOBase) else target_of(item)
     return f"{type(item).__qualname__} {target}"
 
 
-def database_of(item: Any) -> str:
-    """The file behind an SQLite connection. For one in memory, the count of its changes."""
+def target_of(item: Any) -> str:
+    """What a connection leads to: its socket's peer, or SQLite's file, or else the count of its changes."""
+    with contextlib.suppress(Exception):
+        return _peer_of(item.fileno())
     sqlite = sys.modules.get("sqlite3")
     if sqlite and isinstance(item, sqlite.Connection):
         with contextlib.suppress(sqlite.Error):
             path = sqlite.Cursor(item).execute("pragma database_list").fetchall()[0][2]
             return os.path.relpath(os.fsdecode(path)) if path else f"after {item.total_changes} changes"
     return ""
+
+
+def _peer_of(descriptor: int) -> str:
+    """A `socket.socket` on it might change whether it blocks."""
+    address, size = ctypes.create_string_buffer(_ADDRESS_BYTES), ctypes.c_uint(_ADDRESS_BYTES)
+    return (
+        ""
+        if ctypes.pythonapi.getpeername(descriptor, address, ctypes.byref(size))
+        else address.raw[: size.value].hex()
+    )
 
 
 def _has_own_new(cls: Any) -> bool:

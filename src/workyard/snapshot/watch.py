@@ -25,15 +25,14 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from workyard.pickling import packed_text
+from workyard.pickling import packed_text, tensors
 from workyard.pickling.definitions import caches, classes, functions, special_types
 from workyard.pickling.definitions.bytecode import names_in
 from workyard.pickling.definitions.homes import is_class, is_compiled_value, scope_of, singleton_home
 from workyard.pickling.dumping import DEFINITIONS
 from workyard.pickling.loading import ATOMS
 from workyard.snapshot import cpython, places, views
-from workyard.snapshot.fingerprints import torch_storage
-from workyard.snapshot.picklers import VariablePickler, database_of
+from workyard.snapshot.picklers import VariablePickler, target_of
 from workyard.snapshot.places import ABSENT
 
 _LARGE = 64
@@ -92,13 +91,14 @@ class _Probe(VariablePickler):
         return int, (id(item),)
 
     def reduce_ordinary(self, item: Any) -> Any:
-        if (storage := torch_storage(item)) is not None:
+        if (storage := tensors.torch_storage(item)) is not None:
+            self.storages[tensors.address_of(item)] = item
             return tuple, (storage,)
         return super().reduce_ordinary(item)
 
     def reduce_resource(self, item: Any, error: Exception) -> Any:
         self.resources.append(item)
-        return tuple, ([id(item), database_of(item)],)
+        return tuple, ([id(item), target_of(item)],)
 
 
 def _probe(items: list[Any]) -> tuple[_Probe, list[bytes]]:
@@ -322,6 +322,7 @@ class Walk:
         self._opaque, self.has_opaque = [], True
         probe, digests = _probe(items)
         self._watch.checks.append(_watch_opaque(items, digests, (probe.definitions, probe.resources)))
+        self.mutable |= probe.storages
         for _, part in probe.memo.copy().values():
             kind: Any = type(part)
             if kind is str:
