@@ -123,5 +123,5 @@ def test_expecting_large_arguments_changes_no_pickle():
     for count in range(0, 2000, 37):
         rows = ROWS[:count]
         for args in ((rows,), ("name", 0.5, rows), ({"rows": rows}, rows[::2]), ([rows, {1, 9}],)):
-            usual, expecting = (dump_arguments(args, (), describe, None, it) for it in (False, True))
+            usual, expecting = (dump_arguments(args, (), describe, None, True, it) for it in (False, True))
             assert usual == expecting

@@ -93,6 +93,9 @@ IDENTITY = """
 
     print(Functions(calls.describe, identify=True).pack(f)[0].fields["code"].hex())
     print(dump_arguments((WORDS, frozenset("abcd"), lambda: 1), {}, calls.describe, None)[:2])
+    NAMES = [f"gene{n}" for n in range(5000)]
+    for large in (set(NAMES), [NAMES, WORDS], {"deep": [NAMES, frozenset(WORDS)]}):
+        print(dump_arguments((large, 1), {}, calls.describe, None)[:2])
 """
 
 

@@ -10,6 +10,8 @@ pickle with the lambda's code. The second is the blob that `keep` wrote straight
 
 import enum
 import functools
+import gc
+import io
 import pickle
 import types
 from collections.abc import Sequence
@@ -42,7 +44,7 @@ class Pieces:
     def __init__(self, limit: float) -> None:
         self.chunks: list[Any] = []
         self.streams: list[list[Any]] = []
-        """The chunks of each pickle that `dump` has finished."""
+        """The chunks of each pickle that `dump_each` has finished."""
         self.buffers: list[memoryview] = []
         self.bytes_left = limit
 
@@ -87,6 +89,15 @@ def is_ordinary(kind: type) -> bool:
     return _method_for(kind) in ("reduce_ordinary", "reduce_definition")
 
 
+def _collector_sees_memo() -> bool:
+    """It does from Python 3.11.7 and 3.12.1."""
+    (pickler := pickle.Pickler(io.BytesIO())).dump(item := [0])
+    return any(it is item for it in gc.get_referents(pickler))
+
+
+_COLLECTOR_SEES_MEMO = _collector_sees_memo()
+
+
 class Pickler(pickle.Pickler):
     """Writes a definition by its home if it has one, and otherwise whole."""
 
@@ -103,6 +114,19 @@ class Pickler(pickle.Pickler):
         self.kinds: set[type] = set()
         """The types of what it has written, other than numbers, text and built-in containers."""
         super().__init__(self.sink, 5, buffer_callback=self.sink.in_band)
+
+    def dump_each(self, *items: Any) -> None:
+        """As pickles that share one memo."""
+        sink = self.sink
+        for item in items:
+            self.dump(item)
+            sink.streams.append(sink.chunks)
+            sink.chunks = []
+
+    def written(self) -> list[Any]:
+        """Every object so far but for numbers, with perhaps a few of the pickler's own."""
+        # Copying the memo takes three times as long as pickling did.
+        return gc.get_referents(self) if _COLLECTOR_SEES_MEMO else [it for _, it in self.memo.copy().values()]
 
     def reducer_override(self, item: Any) -> Any:
         kind: Any = type(item)
@@ -211,13 +235,17 @@ def dump(
     item: Any, keep: Keep, first: Sequence[Any] = (), pickler: Pickler | None = None
 ) -> tuple[bytes, list[Data]]:
     """A body and parts. Each of `first`, which `item` holds, gets a part that tasks can share."""
-    pickler = pickler or Pickler()
-    sink, streams = pickler.sink, pickler.sink.streams
-    for each in (*first, item):
-        pickler.dump(each)
-        streams.append(sink.chunks)
-        sink.chunks = []
-    if not (first or sink.buffers) and len(streams[0]) == 1 and len(body := streams[0][0]) <= INLINE_LIMIT:
+    (pickler := pickler or Pickler()).dump_each(*first, item)
+    return body_and_parts(pickler.sink, keep)
+
+
+def body_and_parts(sink: Pieces, keep: Keep) -> tuple[bytes, list[Data]]:
+    streams = sink.streams
+    if (
+        len(streams) == len(streams[0]) == 1
+        and not sink.buffers
+        and len(body := streams[0][0]) <= INLINE_LIMIT
+    ):
         return bytes(body), []
     parts = [_as_data(chunks, keep) for chunks in (*streams, *([buffer] for buffer in sink.buffers))]
     if len(parts) == 1 and isinstance(parts[0], bytes):

@@ -1,5 +1,6 @@
 """Pickle a call's arguments. Their classes and code are left out, and travel once, in the snapshot."""
 
+import itertools
 import pickle
 import re
 import types
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.pickling.definitions.homes import SCRIPT, Key, scope_of
-from workyard.pickling.dumping import SETS, OrderingSets, TooLarge, as_shared, dump
+from workyard.pickling.dumping import SETS, OrderingSets, TooLarge, as_shared, body_and_parts, dump
 from workyard.pickling.generators import sending
 from workyard.pickling.loading import ATOMS, SPLIT, Keep, parent_value
 from workyard.snapshot import places
+from workyard.snapshot.closures import Own
 from workyard.snapshot.fingerprints import code_key
 from workyard.snapshot.picklers import ReferringPickler
 from workyard.snapshot.reach import marked_names
@@ -86,20 +88,29 @@ _Dumped = tuple[_Pickler, bytes, list[Data]]
 
 
 def dump_arguments(
-    call: Any, own: Collection[str], keep: Keep, refer: Refer, expects_large: bool = False
+    call: Any,
+    own: Collection[str],
+    keep: Keep,
+    refer: Refer,
+    identify: bool = True,
+    expects_large: bool = False,
 ) -> PickledArguments:
-    """`call` is one of the forms that `pickling.loading` describes. `expects_large` changes only the time."""
+    """`call` is as `call_of` gives it.
+
+    With `identify` even large arguments have the same bytes in every run, which only a journal needs.
+    `expects_large` changes only the time: it spares a first try at fitting them into the task.
+    """
     if bytes in map(type, values := values_in(call)):
         values = values_in(call := _with_shared_bytes(call))
     given = call, values, own, keep, refer
-    large = _dump_large(*given) if expects_large else None
+    large = _dump_large(*given, identify) if expects_large else None
     if large and _begins_large(large[0].sink.streams):
         pickler, body, parts = large
     else:
-        pickler, body, parts = _dump_small(*given) or large or _dump_large(*given)
+        pickler, body, parts = _dump_small(*given) or large or _dump_large(*given, identify)
     needs = {*pickler.holds, *pickler.modules, *[(places.LIBRARY, name) for name in pickler.libraries]}
     if _has_mark(body) or any(_has_mark(part) for part in parts if type(part) is bytes):
-        needs |= marks_in([item for _, item in pickler.memo.copy().values() if type(item) is str], own)
+        needs |= marks_in([item for item in pickler.written() if type(item) is str], own)
     streams = pickler.sink.streams
     return PickledArguments(body, parts, frozenset(needs), pickler.generators, streams, None, pickler.kinds)
 
@@ -123,14 +134,25 @@ def _dump_small(
 
 
 def _dump_large(
-    call: Any, values: tuple[Any, ...], own: Collection[str], keep: Keep, refer: Refer
+    call: Any, values: tuple[Any, ...], own: Collection[str], keep: Keep, refer: Refer, identify: bool
 ) -> _Dumped:
     """Each large value gets a part of its own, which other calls may share."""
     large = [value for value in values if not _is_short_atom(value)]
     if len(large) > 1:
         large = [value for value in large if _is_large(_Pickler(own, refer, INLINE_LIMIT // 2), value)]
-    pickler = _Pickler(own, refer)
-    return pickler, *dump(call, keep, large, pickler)
+    if not identify or SETS.isdisjoint(map(type, values)):
+        (pickler := _Pickler(own, refer)).dump_each(*large, call)
+        if not (identify and _has_written_sets(pickler)):
+            return pickler, *body_and_parts(pickler.sink, keep)
+    return (pickler := _OrderingPickler(own, refer)), *dump(call, keep, large, pickler)
+
+
+def _has_written_sets(pickler: _Pickler) -> bool:
+    """Among many numbers some look like a set, so the memo has the last word."""
+    chunks = itertools.chain(*pickler.sink.streams)
+    if not any(_has_set(chunk) or _has_frozenset(chunk) for chunk in chunks):
+        return False
+    return not SETS.isdisjoint(map(type, pickler.written()))
 
 
 def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:
@@ -141,12 +163,20 @@ def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:
     }
 
 
+def call_of(args: tuple[Any, ...], kwargs: dict[str, Any], own: Own) -> Any:
+    """The shortest of the forms that `pickling.loading` describes."""
+    return [args, kwargs, own] if own else [args, kwargs] if kwargs else args
+
+
 def values_in(call: Any) -> tuple[Any, ...]:
     """Its arguments, and what its function brings of its own."""
     if type(call) is tuple:
         return call
-    args, kwargs, *rest = call
-    return *args, *kwargs.values(), *((*(rest[0] or ()), *rest[1:]) if rest else ())
+    if len(call) == 2:
+        return *call[0], *call[1].values()
+    args, kwargs, (first, *rest) = call
+    # A function's defaults come first, as a tuple.
+    return *args, *kwargs.values(), *(first if type(first) is tuple else [first]), *rest
 
 
 def _with_shared_bytes(call: Any) -> Any:

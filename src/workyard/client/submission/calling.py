@@ -28,7 +28,7 @@ from workyard.model.task import Extra, Parent, Spec, Task
 from workyard.pickling.definitions.homes import Key
 from workyard.pickling.generators.sending import Series
 from workyard.pickling.loading import ATOMS, Keep
-from workyard.snapshot.arguments import PickledArguments, Refer, dump_arguments
+from workyard.snapshot.arguments import PickledArguments, Refer, call_of, dump_arguments, values_in
 from workyard.snapshot.closures import Own
 from workyard.system.umask import current_umask
 
@@ -143,7 +143,8 @@ class Caller:
 
         extra = options.extra()
         self._functions.catch_up()
-        given = pickle_call(packed, args, kwargs, own, self._functions, self._session.spool.keep, refer)
+        call = call_of(args, kwargs, own)
+        given = pickle_call(packed, call, self._functions, self._session.spool.keep, refer)
         needs, extra.parts = given.needs, given.parts
         if used:
             needs = needs.union(
@@ -158,7 +159,7 @@ class Caller:
                 packed.generators, given.generators
             )
         if self._journaled:
-            files = files_among((*args, *kwargs.values(), own), given)
+            files = files_among(values_in(call), given)
             extra.watched = [*files, *as_watched(spec, packed.files)]
         order = [*used, *(key for key in parents if key not in used)] if parents else ()
         return self._make(spec, options, given.body, extra, [parents[key] for key in order], len(used))
@@ -248,28 +249,21 @@ def _fields(packed: Packed, state: interpreter.Taken) -> dict[str, Any]:
 
 
 def pickle_call(
-    packed: Packed,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    own: Own,
-    functions: Functions,
-    keep: Keep,
-    refer: Refer,
+    packed: Packed, call: Any, functions: Functions, keep: Keep, refer: Refer
 ) -> PickledArguments:
-    call = [args, kwargs, own] if own else [args, kwargs] if kwargs else args
-    values = (*args, *kwargs.values()) if kwargs else args
-    if own:
-        values = (*values, *own[0], *own[1:]) if type(own[0]) is tuple else (*values, *own)
-    if _is_small_and_plain(values):
+    if _is_small_and_plain(values_in(call)):
         return PickledArguments(pickle.dumps(call, 5), [])
     try:
         # A plain pickle would wait for that import to end.
         quick = None if functions.is_importing else packed.last_shape.pickle(call, functions.own)
-        given = quick or dump_arguments(call, functions.own, keep, refer, packed.had_large_arguments)
+        given = quick or dump_arguments(
+            call, functions.own, keep, refer, functions.identify, packed.had_large_arguments
+        )
     except WorkyardError:
         raise
     except Exception as error:
-        what = f"the function {packed.name} or an argument" if own else f"an argument of {packed.name}"
+        has_own = type(call) is list and len(call) > 2
+        what = f"the function {packed.name} or an argument" if has_own else f"an argument of {packed.name}"
         raise BadInput(f"{what} cannot be sent to a worker: {error}") from error
     packed.had_large_arguments = given.is_large
     return given

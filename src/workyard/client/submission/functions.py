@@ -105,7 +105,7 @@ class Functions:
         self._initializer_call: functools.partial[Any] | None = None
         self.initializer: FunctionSnapshot | None = None
         """Taken once, with the first function."""
-        self._snapshots, self._identify = Snapshots(keep, identify), identify
+        self._snapshots, self.identify = Snapshots(keep, identify), identify
         self._modules = self._snapshots.modules
         self.own = self._modules.sources
         self._lock = threading.RLock()
@@ -120,7 +120,7 @@ class Functions:
         return bool(self._modules.unfinished)
 
     def with_initializer(self, call: "functools.partial[Any]") -> "Functions":
-        other = Functions(self._keep, self._identify)
+        other = Functions(self._keep, self.identify)
         # So equal initializers can share their processes.
         other._initializer_call, other._modules.program = call, self._modules.program
         return other
@@ -174,7 +174,7 @@ class Functions:
                     self._packed, self._bytes = {}, 0
                 self._bytes += snapshot.search.root.size
             self._drop_outdated(snapshot)
-            packed = self._packed[key] = Packed(name, snapshot, self._identify, self.initializer)
+            packed = self._packed[key] = Packed(name, snapshot, self.identify, self.initializer)
             return packed
 
     def _drop_outdated(self, latest: FunctionSnapshot) -> None:
@@ -196,7 +196,7 @@ class Functions:
                 wide = Packed(
                     packed.name,
                     self._snapshots.widen(packed.snapshot, needs),
-                    self._identify,
+                    self.identify,
                     self.initializer,
                 )
             packed.wider[needs] = wide

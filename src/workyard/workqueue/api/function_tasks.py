@@ -20,6 +20,7 @@ from workyard.model.errors import BadInput
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Extra, Input, Output, Spec, When
 from workyard.pickling import loading
+from workyard.snapshot.arguments import call_of
 from workyard.workqueue.api import constants as wq
 from workyard.workqueue.api import process
 from workyard.workqueue.api.files import content
@@ -68,7 +69,7 @@ class _Call(TaskRequest):
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._function = function
         packed, own = _functions.pack(function)
-        given = pickle_call(packed, args, kwargs, own, _functions, _hold, _no_futures)
+        given = pickle_call(packed, call_of(args, kwargs, own), _functions, _hold, _no_futures)
         self._packed = _functions.widen(packed, given.needs) if given.needs else packed
         self._body, self._parts = given.body, given.parts
         self.command_line = self._call_line = f"python {self._packed.name}"
