@@ -209,6 +209,15 @@ def test_a_change_in_a_very_large_value_is_noticed(monkeypatch):
     check(numpy.memmap("other", mode="r"), lambda: Path("other").write_bytes(b"x" * 1001))
 
 
+def test_a_file_that_tasks_map_for_writing_may_change(stalled):
+    mapped = numpy.memmap("file", mode="w+", shape=10)
+    results = stalled.map(max, [mapped] * LONG, itertools.repeat(mapped))
+    mapped[0] = 1
+    results._feeder.check(thorough=True)
+    results._feeder.items.check(LONG)
+    results.close()
+
+
 def test_a_change_in_a_very_large_tensor_is_noticed(program):
     need(importlib.util.find_spec("torch"), "PyTorch")
     text = """

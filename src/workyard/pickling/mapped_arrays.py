@@ -18,6 +18,12 @@ def stand_in(item: Any) -> Reduced | None:
     return _by_file(item) if type(item).__module__.startswith("numpy") else None
 
 
+def travels_by_name(item: Any) -> bool:
+    """If so, a task sees the file as it is then, whenever the array was pickled."""
+    reduced = stand_in(item) if type(item).__name__ in KINDS else None
+    return bool(reduced and reduced[0] is _map_again)
+
+
 def _by_file(array: Any) -> Reduced | None:
     """What a task writes to a mapped file must reach the file."""
     whole = array

@@ -13,9 +13,7 @@ def is_tensor(item: Any) -> bool:
 def is_storage(item: Any) -> bool:
     """Whether it is the memory behind a tensor and its views."""
     torch = sys.modules.get("torch")
-    return bool(
-        torch and type(item) in (getattr(torch, "TypedStorage", 0), getattr(torch, "UntypedStorage", 0))
-    )
+    return type(item) in (getattr(torch, "TypedStorage", 0), getattr(torch, "UntypedStorage", 0))
 
 
 def address_of(storage: Any) -> int:

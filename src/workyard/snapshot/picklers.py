@@ -141,7 +141,8 @@ class VariablePickler(ReferringPickler):
         if id(item) in self.views:
             return self.views[id(item)]
         if tensors.is_storage(item) and "dtype" in vars(item):
-            if (first := self.storages.setdefault(tensors.address_of(item), item)) is not item:
+            first = self.storages.setdefault(tensors.address_of(item), item)
+            if first is not item:
                 return tensors.with_dtype, (first, item.dtype)
         if (reduced := super().reduce_ordinary(item)) is not NotImplemented:
             return reduced
@@ -211,11 +212,8 @@ def target_of(item: Any) -> str:
 def _peer_of(descriptor: int) -> str:
     """A `socket.socket` on it might change whether it blocks."""
     address, size = ctypes.create_string_buffer(_ADDRESS_BYTES), ctypes.c_uint(_ADDRESS_BYTES)
-    return (
-        ""
-        if ctypes.pythonapi.getpeername(descriptor, address, ctypes.byref(size))
-        else address.raw[: size.value].hex()
-    )
+    has_none = ctypes.pythonapi.getpeername(descriptor, address, ctypes.byref(size))
+    return "" if has_none else address.raw[: size.value].hex()
 
 
 def _has_own_new(cls: Any) -> bool:

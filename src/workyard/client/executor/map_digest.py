@@ -9,6 +9,7 @@ from typing import Any
 from xxhash import xxh3_128
 
 from workyard.model.errors import BadInput
+from workyard.pickling.mapped_arrays import travels_by_name
 from workyard.pickling.tensors import is_tensor, torch_storage
 from workyard.system.mappings import read_only_file_at
 
@@ -73,6 +74,13 @@ class Digester(pickle.Pickler):
         for piece in [array] if array.flags.forc else _pieces(array):
             self.write(piece.ravel("K").view("u1"))
         return None
+
+
+class ItemDigester(Digester):
+    """For values that are sent as they are. Tasks may write to a mapped file among them."""
+
+    def reducer_override(self, item: Any) -> Any:
+        return (int, (id(item),)) if travels_by_name(item) else super().reducer_override(item)
 
 
 def _is_on_device(item: Any) -> bool:

@@ -31,7 +31,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Literal
 
-from workyard.client.executor.map_digest import Digester
+from workyard.client.executor.map_digest import Digester, ItemDigester
 from workyard.model.errors import BadInput
 from workyard.pickling.definitions.homes import is_own_path
 from workyard.pickling.loading import ATOMS
@@ -235,7 +235,7 @@ class ItemWatch:
         self._lock = threading.Lock()
         self._pieces: deque[tuple[int, bytes | None]] = deque()
         """The end and the digest of each. The first starts at `checked`."""
-        digester, size = Digester(self.followed.append), max(1, min(_PIECE_ITEMS, read // 2))
+        digester, size = ItemDigester(self.followed.append), max(1, min(_PIECE_ITEMS, read // 2))
         count = min(map(len, sequences)) if self._sequences else 0
         for start in range(read, count, size):
             end = min(start + size, count)
@@ -248,8 +248,10 @@ class ItemWatch:
         with self._lock:
             while self._pieces and self.checked < read:
                 end, digest = self._pieces[0]
-                rest = [(end, digest and Digester().digest(self._between(read, end)))] if read < end else []
-                if digest and digest != Digester().digest(self._between(self.checked, end)):
+                rest = (
+                    [(end, digest and ItemDigester().digest(self._between(read, end)))] if read < end else []
+                )
+                if digest and digest != ItemDigester().digest(self._between(self.checked, end)):
                     raise _changed("")
                 self._pieces.popleft()
                 self._pieces.extendleft(rest)

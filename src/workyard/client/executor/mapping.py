@@ -6,6 +6,7 @@ too large, or too many results are unread.
 """
 
 import contextlib
+import gc
 import math
 import operator
 import threading
@@ -24,6 +25,7 @@ from workyard.client.submission.calling import MapCalls
 from workyard.model.data import Blob
 from workyard.model.errors import BadInput
 from workyard.model.task import Task
+from workyard.pickling.mapped_arrays import travels_by_name
 from workyard.system.process_limit import start_thread
 
 _WINDOW_BYTES = 256 << 20
@@ -80,9 +82,9 @@ class Feeder:
         if self._sequences and not (self.ended or self._window.fixed):
             self.items = ItemWatch([it for it in self._sequences if type(it) is tuple], self.submitted)
             self.items.check(self.submitted)
-            self._watch = InputWatch(
-                self.items.followed + [it for it in self._sequences if type(it) is repeat]
-            )
+            repeats = [it for it in self._sequences if type(it) is repeat]
+            repeats = [it for it in repeats if not any(map(travels_by_name, gc.get_referents(it)))]
+            self._watch = InputWatch(self.items.followed + repeats)
         self.check(thorough=True, starts="program")
         self._sequences = None
 
