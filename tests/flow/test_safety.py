@@ -175,3 +175,19 @@ def test_what_a_clean_kept_goes_when_the_rule_has_made_it_again():
     flow("--clean")
     flow()
     assert found("result") == ["out/result"]
+
+
+def test_a_rule_never_gets_the_copy_of_an_input_that_the_one_before_it_changed():
+    Path("big").write_text("x" * 1_000_000)
+    edits = [
+        "true",
+        "chmod 0 big",
+        "printf y 1<> big",
+        "touch -r big t; printf y 1<> big; touch -r t big; rm t",
+    ]
+    edits += ["rm big", "mv big moved; ln -s moved big", "sleep 0.1", "printf y 1<> big", "true"]
+    look = "(head -c 2 big; find big -type f -perm -400) >"
+    rules = [rule(f"o{n}", "big", command=f"{look} o{n}; {edit}") for n, edit in enumerate(edits)]
+    write(*rules, rule("last", command="test ! -e big && touch last"))
+    flow("--sandbox", "--local-cores", 1)
+    assert {Path(f"o{n}").read_text() for n in range(len(edits))} == {"xxbig\n"}
