@@ -18,6 +18,7 @@ from workyard.model.errors import WorkyardError
 from workyard.model.offer import Offer
 from workyard.model.resources import Resources
 from workyard.model.result import Result
+from workyard.model.survey import Finding
 from workyard.pickling.loading import PYTHON
 from workyard.wire import messages as m
 from workyard.wire.dial import dial, greet
@@ -30,6 +31,8 @@ def _answer(channel, message):
     if type(message) is m.Run:
         tasks = [task for batch in message.batches for task in batch.tasks]
         channel.send(m.Done([Result(task.id, task.attempt, _RUN_S, _NONE) for task in tasks]))
+    elif type(message) is m.Inspect:
+        channel.send(m.Inspected(message.survey, Finding()))
 
 
 async def _stand_in(port, number, credentials):
