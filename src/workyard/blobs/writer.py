@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from workyard.model.data import DIGEST_BYTES, FILE_NAME_BYTES, HASH_LIMIT, Blob
 from workyard.model.errors import WorkyardError
+from workyard.system.copying import copy_whole
 from workyard.system.preallocation import Preallocation
 
 _READ_BYTES = 1 << 18
@@ -65,13 +66,11 @@ class BlobWriter:
         self._size, self._preallocation = 0, Preallocation(blob.size)
 
     def write(self, pieces: list[memoryview], last: bool) -> None:
-        if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._mode)
-            self._created = True
+        descriptor = self._open()
         for piece in pieces:
             self._count(piece)
-        self._preallocation.cover(self._descriptor, self._size)
-        _write_all(self._descriptor, pieces)
+        self._preallocation.cover(descriptor, self._size)
+        _write_all(descriptor, pieces)
         if last:
             self._close()
             self._check()
@@ -89,12 +88,17 @@ class BlobWriter:
                     for piece in pieces if self.checks else ():
                         self._count(piece)
                     self._check()
-                else:
+                elif self.checks:
                     for piece in pieces:
                         self.write([piece], last=False)
-                    if not sealed and not self.checks:
-                        check_unchanged(self._blob.digest, source, os.fstat(file.fileno()))
                     self.write([], last=True)
+                else:
+                    copy_whole(file.fileno(), self._open())
+                    self._size = os.fstat(self._open()).st_size
+                    if not sealed:
+                        check_unchanged(self._blob.digest, source, os.fstat(file.fileno()))
+                    self._close()
+                    self._check()
         except (OSError, ValueError, BlobUnavailable):
             self.discard()
         return self.whole
@@ -110,6 +114,12 @@ class BlobWriter:
                 Preallocation(self._blob.size),
             )
             os.unlink(self._path)
+
+    def _open(self) -> int:
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._mode)
+            self._created = True
+        return self._descriptor
 
     def _link(self, source: bytes, status: os.stat_result) -> bool:
         try:

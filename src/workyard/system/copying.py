@@ -1,8 +1,22 @@
 """Copy between two open files."""
 
+import fcntl
 import os
 
+from workyard.system.preallocation import preallocate
+
 _CHUNK_BYTES = 1 << 20
+_CLONE = 0x40049409
+
+
+def copy_whole(source: int, target: int) -> None:
+    """Fill a new file, sharing the source's blocks where the filesystem can."""
+    try:
+        fcntl.ioctl(target, _CLONE, source)
+    except OSError:
+        preallocate(target, os.fstat(source).st_size)
+        # shutil would truncate the new file, after which ext4 flushes it on closing.
+        copy_range(source, target)
 
 
 def copy_range(source: int, target: int, offset: int = 0, length: int = 1 << 62) -> None:

@@ -1,16 +1,12 @@
 """Measure, copy and remove trees that a task has had its way with. Everything here blocks."""
 
 import contextlib
-import fcntl
 import os
 import stat
 from collections.abc import Container
 
-from workyard.system.copying import copy_range
-from workyard.system.preallocation import preallocate
+from workyard.system.copying import copy_whole
 from workyard.system.trees import Children, Member, children_of, path_of
-
-_CLONE = 0x40049409
 
 
 def listing(root: bytes, children: Children = children_of) -> list[Member]:
@@ -71,12 +67,7 @@ def empty(directory: bytes, spare: Container[bytes] = ()) -> bool:
 def copy_file(source: bytes, target: bytes, mode: int) -> None:
     """Create `target`, sharing the source's blocks where the filesystem can."""
     with open(source, "rb", buffering=0) as old, open(target, "xb", buffering=0) as new:
-        try:
-            fcntl.ioctl(new, _CLONE, old.fileno())
-        except OSError:
-            preallocate(new.fileno(), os.fstat(old.fileno()).st_size)
-            # shutil would truncate the new file, after which ext4 flushes it on closing.
-            copy_range(old.fileno(), new.fileno())
+        copy_whole(old.fileno(), new.fileno())
         os.fchmod(new.fileno(), mode)
 
 
