@@ -49,6 +49,12 @@ def _cctools(trial, secure):
     return cctools_movers.start(trial, secure)
 
 
+def _bare(trial, secure):
+    from benchmarks import bare_mover
+
+    return bare_mover.start(trial, secure)
+
+
 def read(path):
     return {child.name: read(child) for child in path.iterdir()} if path.is_dir() else path.read_bytes()
 
@@ -141,4 +147,11 @@ def _ray(trial, secure):
         nodes.shutdown()
 
 
-_STARTERS = {"workyard": _workyard, "work_queue": _cctools, "taskvine": _cctools, "dask": _dask, "ray": _ray}
+_STARTERS = {
+    "workyard": _workyard,
+    "work_queue": _cctools,
+    "taskvine": _cctools,
+    "dask": _dask,
+    "ray": _ray,
+    "bare_loop": _bare,
+}

@@ -8,7 +8,6 @@ encrypt, Ray shares memory, and Workyard reads files in place.
 import filecmp
 import os
 import random
-import socket
 import statistics
 import time
 from contextlib import ExitStack
@@ -107,28 +106,6 @@ def array(mover, trial):
     return median_of_three(once)
 
 
-def bare_tls(trial):
-    """One way, from memory to memory, with no file and no check."""
-    from workyard.auth import keys
-
-    server, client = keys.credentials("manager").context(server=True), keys.credentials("worker").context()
-    buffer, left = bytearray(MB), large_mb(trial) * MB
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        if not (sender := os.fork()):
-            connection = server.wrap_socket(listener.accept()[0], server_side=True)
-            for _ in range(large_mb(trial)):
-                connection.sendall(buffer)
-            os._exit(0)
-        plain = socket.create_connection(listener.getsockname())
-    with client.wrap_socket(plain, server_hostname=keys.MANAGER_HOST) as connection:
-        began = time.perf_counter()
-        while left:
-            left -= connection.recv_into(buffer)
-        elapsed = time.perf_counter() - began
-    os.waitpid(sender, 0)
-    return large_mb(trial) / elapsed
-
-
 def filled(number, size_mb):
     import numpy
 
@@ -179,30 +156,25 @@ def broadcast(trial, workers=32, size_mb=32, link_mb=25):
     return elapsed / (workers * size_mb / link_mb)
 
 
-def _rows(name, title, unit, workload, ratio=1.0, references=None):
-    def measure(secure):
+def _rows(name, title, unit, workload, ratio=1.0):
+    def row(suffix, setting, secure):
         def run(trial):
             with movers.start(trial, secure) as mover:
                 Path("warm").write_text("up")
                 mover.run([("cp in out", "warm", "warm.out")])
                 return workload(mover, trial)
 
-        return dict.fromkeys((SUBJECT, *PEERS), run)
-
-    return [
-        Row(
-            f"data.{name}",
-            f"{title}, encrypted",
+        return Row(
+            f"data.{name}{suffix}",
+            f"{title}, {setting}",
             unit,
-            measure(True),
-            references or {},
-            False,
-            ratio,
-            None,
-            900,
-        ),
-        Row(f"data.{name}.plain", f"{title}, on one host", unit, measure(False), {}, False, 0.0, None, 900),
-    ]
+            dict.fromkeys((SUBJECT, *PEERS), run),
+            {"bare_loop": run},
+            required_ratio=ratio if secure else 0.0,
+            timeout_s=900,
+        )
+
+    return [row("", "encrypted", secure=True), row(".plain", "on one host", secure=False)]
 
 
 def _tree_row(size_mb, leaves):
@@ -216,8 +188,8 @@ def _tree_row(size_mb, leaves):
 
 
 ROWS = [
-    *_rows("file", "A 1 GB file in and out", "MB/s", large_file, references={"bare TLS": bare_tls}),
-    *_rows("array", "A 1 GB array in and out", "MB/s", array, references={"bare TLS": bare_tls}),
+    *_rows("file", "A 1 GB file in and out", "MB/s", large_file),
+    *_rows("array", "A 1 GB array in and out", "MB/s", array),
     *_rows("directory", "A directory of 10,000 small files in and out", "files/s", directory, 2.0),
     *_rows("files", "Up to 10,000 tasks with a small file in and out", "files/s", file_each, 2.0),
     _tree_row(4, 256),
