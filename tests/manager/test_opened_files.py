@@ -14,7 +14,8 @@ from workyard.worker.opens.ledger import MOST_STAMPS, Command, Ledger
 
 SETUP = """
 mkdir -p data/deep out v1 v2; echo a > config; echo b > data/deep/b; echo : > lib.sh; seq 30000 > big
-echo 1 > v1/x; echo 2 > v2/x; ln -s v1 current; ln -s v1/x link; echo 0 > count; touch -d yesterday *
+echo 1 > v1/x; echo 2 > v2/x; ln -s v1 current; ln -s v1/x link; echo 0 > count; echo 1 > data/1.csv
+touch -d yesterday *
 """
 RERUN = [
     ("cat config", f"{EDIT} config"),
@@ -26,6 +27,7 @@ RERUN = [
     ("cat current/x", "ln -sfn v2 current"),
     ("cat link", "ln -sf v2/x link"),
     ("sed -i s/a/aa/ config", f"{EDIT} config"),
+    ("cat data/*.csv", "touch data/2.csv"),
 ]
 REUSE = [
     ("cat config", "touch config; cat config; echo a > notes.txt"),
@@ -38,6 +40,9 @@ REUSE = [
     ("mkdir new; echo 1 > new/t; cat new/t; mv new/t new/u", "true"),
     ("sed -i s/a/aa/ config", "true"),
     ("cat config; rm config", "true"),
+    ("cat data/*.csv", "touch data/notes.txt"),
+    ("cat data/*.csv; echo 1 > data/made.csv", "true"),
+    ("cat data/1.csv", "touch data/2.csv"),
     ("for n in 1 2 3; do echo $(($(cat count) + 1)) > count; done", "true"),
 ]
 
@@ -106,7 +111,7 @@ def test_an_edit_while_commands_run_is_the_users_and_a_look_at_their_log_is_noth
         "cat config; echo 1 > log$1; touch began$1; until test -e go; do sleep .02; done; echo 2 >> log$1"
     )
     shell("echo old > config")
-    run("echo newer > config; echo new > config")
+    run("mv config old; sleep .05; echo newer > config; echo new > config")
     shell("rm go began*")
     second = run("cat log1; cat log1; cat log1")
     assert [out.split()[0] for out in second] == ["new", "new"]
@@ -114,9 +119,39 @@ def test_an_edit_while_commands_run_is_the_users_and_a_look_at_their_log_is_noth
 
 
 def test_a_file_that_a_later_command_changes_is_no_change():
-    shell("echo 'cat a b c' > read.sh; echo 'echo 2 > b; rm c' > clean.sh; echo 1 | tee a b > c")
-    first = in_turn(*(commands := ["sh read.sh", "echo 2 > a", "sh clean.sh"]))
+    shell("echo 'cat a b c' > read.sh; echo 'echo 22 > b; rm c' > clean.sh; echo 1 | tee a > c")
+    shell("echo 'echo 1 > b; cat b' > make.sh")
+    first = in_turn(*(commands := ["sh make.sh", "sh read.sh", "echo 2 > a", "sh clean.sh"]))
     assert in_turn(*commands) == first
+
+
+def test_a_named_file_that_running_commands_only_read_was_edited_by_the_user():
+    def run(edit):
+        with resumed() as yard:
+            futures = [yard.command(f"sh s.sh config {number}") for number in (1, 2)]
+            if edit:
+                until(lambda: os.path.exists("began1") and os.path.exists("began2"))
+                shell(edit)
+            return [future.result(60).stdout.split() for future in futures]
+
+    shell("echo 'cat $1; touch began$2; until test -e go; do sleep .02; done' > s.sh; echo old > config")
+    assert run("sed -i s/old/new/ config; touch go") == [["old"]] * 2
+    assert run("") == [["new"]] * 2
+
+
+def test_a_variable_that_a_script_mentions_counts(monkeypatch, capfd):
+    Path("a.sh").write_text("trap '' TERM; echo ${RATE:-1}")
+    Path("b.py").write_text("import os; os.environ.get('STEPS')")
+    commands = "sh a.sh", f"{sys.executable} -S b.py"
+    monkeypatch.setenv("STEPS", "first-secret")
+    first = in_turn(*commands)
+    assert b"first-secret" not in Path(".workyard/r/journal").read_bytes()
+    monkeypatch.setenv("TERM", "other")
+    monkeypatch.delenv("STEPS")
+    assert reran(first, second := in_turn(*commands)) == [False, True]
+    assert "a variable that a script uses changed ('b.py')" in capfd.readouterr().err
+    monkeypatch.setenv("RATE", "2")
+    assert reran(second, in_turn(*commands)) == [True, False]
 
 
 def test_a_rule_runs_again_for_a_file_that_its_listed_script_opens():
@@ -155,8 +190,8 @@ def test_a_command_is_not_reused_if_the_watcher_died_while_it_ran(capfd):
 
 
 def test_lost_events_spoil_only_the_commands_that_were_running():
-    ledger = Ledger(lambda path: b"", lambda path: iter(()))
-    early, late = (Command(set(), frozenset({b"/s.sh"})) for _ in range(2))
+    ledger = Ledger(lambda path: b"", lambda path: iter(()), lambda *_: b"")
+    early, late = (Command({}, frozenset({b"/s.sh"})) for _ in range(2))
     ledger.begin(early)
     ledger.on_lost_events()
     ledger.begin(late)
@@ -171,7 +206,7 @@ def test_lost_events_spoil_only_the_commands_that_were_running():
 def test_the_nearest_directories_are_watched_and_no_installation(monkeypatch):
     shell("mkdir -p a/b/c/d z .git/x venv/lib; touch venv/pyvenv.cfg; ln -s .. a/up")
     monkeypatch.setattr(inotify, "most_watches", lambda: 4 * 4)
-    directories = Directories(events := inotify.Inotify(), b"", lambda: None)
+    directories = Directories(events := inotify.Inotify(), b"", lambda: None, lambda path: None)
     assert directories.watch(os.getcwdb()).is_partial
     os.close(events.descriptor)
     assert sorted(map(os.path.relpath, directories.paths.values())) == [b".", b"a", b"a/b", b"z"]

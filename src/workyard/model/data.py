@@ -70,13 +70,14 @@ class Named(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
     """Absolute. For a variable, its name."""
     use: Use = Use.ARGUMENT
     digest: bytes = b""
-    """Of a variable's value, under the user's key."""
+    """Of a variable's value, under the user's key. For a script, of the variables that it mentions."""
 
 
 class Change(IntEnum):
     NONE = 0
     GREW = 1  # it was made, or added to
     REWRITTEN = 2  # any other, deletion included
+    EDITED = 3  # it was rewritten, and the task was seen only to read it
 
 
 class Stamp(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
@@ -116,9 +117,11 @@ class Opened(Struct, array_like=True, gc=False, omit_defaults=True):
     read: list[Stamp] = []
     """READ for a file that was only read, and ARGUMENT for one that was open for writing too.
 
-    PATTERN stands for all the files in a directory, from the time `at`.
+    PATTERN stands for all the files in a directory, from the time `at`. LISTING is as for a call.
     """
     written: list[Stamp] = []
+    only_read: list[bytes] = []
+    """The files that it names, and was seen to read and not to write."""
     has_gaps: bool = False
     """Events were lost, so it may have read anything."""
     is_partial: bool = False

@@ -72,7 +72,7 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     new_reads: Reads | None = None
     """The rest of what it read, which later calls may use too. The manager journals it and clears it."""
     opened: Opened | None = None
-    """For a command. The manager journals it as `own_files` and `read_tokens`, and clears it."""
+    """For a command. The manager journals it as `own_files` and `read_tokens`, and then clears it."""
     read_tokens: list[int] = []
     """Of a `Reads` for each file that the command may have read. Zero stands for files that are unknown."""
     host: str = ""

@@ -11,7 +11,7 @@ import threading
 from typing import Any
 
 PIPE = b"/own-opens"
-_NOT_A_READ = os.O_ACCMODE | os.O_DIRECTORY | os.O_PATH
+_NOT_A_READ = os.O_ACCMODE | os.O_PATH
 
 
 class Announcer:
@@ -32,7 +32,8 @@ class Announcer:
             self._pipes = {workspace: None, **live}
 
     def _hook(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or arguments[2] & _NOT_A_READ or isinstance(arguments[0], int):
+        is_read = not arguments[2] & _NOT_A_READ if event == "open" else event in ("os.listdir", "os.scandir")
+        if not is_read or isinstance(arguments[0], int | None):
             return
         message, pipes = os.fsencode(arguments[0]) + b"\0", self._pipes
         for workspace, pipe in pipes.items() if len(message) <= select.PIPE_BUF else ():

@@ -40,10 +40,19 @@ class Root:
 
 
 class Directories:
-    """`private` is the worker's own directory. `between` is called often during a walk."""
+    """`private` is the worker's own directory.
 
-    def __init__(self, events: inotify.Inotify, private: bytes, between: Callable[[], None]) -> None:
-        self._events, self._private, self._between = events, private, between
+    A walk calls `between` often, and `announce` with each directory that it is about to list.
+    """
+
+    def __init__(
+        self,
+        events: inotify.Inotify,
+        private: bytes,
+        between: Callable[[], None],
+        announce: Callable[[bytes], None],
+    ) -> None:
+        self._events, self._private, self._between, self._announce = events, private, between, announce
         self._most = min(MOST_BELOW_A_ROOT, inotify.most_watches() // 4)
         self._roots: dict[bytes, Root] = {}
         self._links: dict[bytes, set[bytes]] = {}
@@ -128,6 +137,7 @@ class Directories:
             return  # Everybody's files are below it.
         # Most filesystems count a directory's own directories among its links. The others say 1.
         unfound = status.st_nlink - 2 if status.st_nlink > 1 else 1 << 62
+        self._announce(path)
         with os.scandir(path) as entries:
             for count, entry in enumerate(entries, 1):
                 if entry.is_dir(follow_symlinks=False):

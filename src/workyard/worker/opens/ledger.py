@@ -3,19 +3,20 @@
 A file that is read counts for every command that was running, unless another command names it. Even then it
 counts if it was ever read while nobody named it, or was read more often than the files of like commands.
 
-A write is the run's own work, unless the file was read twice as often as it was rewritten. That is how the
-user's edit to a file of settings looks.
+A write is the run's own work, unless this is the user's host and the file was there before, and has been read
+twice as often as its readers could have rewritten it. That is how an edit to a file of settings looks.
 
 Events are numbered, and each file keeps the numbers of its latest. So an event costs the same however many
 commands are running.
 """
 
+import glob
 import itertools
 import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 
 from workyard.model.data import Opened, Stamp, Use
@@ -37,9 +38,13 @@ def source_of(path: bytes) -> bytes:
 
 @dataclass(eq=False, slots=True)
 class Command:
-    named: set[bytes]
+    named: dict[bytes, bytes]
+    """From the real path to the one that it was given as."""
     programs: frozenset[bytes]
     """Empty if it is not watched."""
+    roots: set[bytes] = field(default_factory=set)
+    """The directories that are watched for it, with those below them."""
+    is_beside_user: bool = True
     first: int = 0
     """The number of the last event before it."""
     began: float = 0.0
@@ -58,30 +63,42 @@ class _File:
     read: int = 0
     read_while_named: int = 0
     namer: Command | None = None
+    is_shared: bool = False
+    """It was read while several commands named it."""
     held: int = 0
     """It was open for writing too, as a database is, and was left as it was."""
+    changed: int = 0
     written: int = 0
+    """That change, if it is taken for the run's own."""
     left: bytes = b""
     """Its mark after that write."""
     is_reported: bool = False
+    is_made: bool = False
+    """It was written before anything had read it."""
     reads: int = 0
     writes: int = 0
     rewrites: int = 0
-    """The writes that came straight after a read."""
+    """The writes that came straight after a read, while the reader may still have been running."""
     was_just_read: bool = False
     opened_after: float = 0.0
     digested: bytes = b""
 
 
 class Ledger:
-    """`digest` gives a file's whole mark, and `aliases` its other paths."""
+    """`digest` gives a file's whole mark, `aliases` its other paths, and `names` the mark of a listing."""
 
-    def __init__(self, digest: Callable[[bytes], bytes], aliases: Callable[[bytes], Iterator[bytes]]) -> None:
-        self._digest, self._aliases = digest, aliases
+    def __init__(
+        self,
+        digest: Callable[[bytes], bytes],
+        aliases: Callable[[bytes], Iterator[bytes]],
+        names: Callable[[bytes, bytes], bytes],
+    ) -> None:
+        self._digest, self._aliases, self._names = digest, aliases, names
         self._number = 0
         self._files: dict[bytes, _File] = {}
         """The one that was touched last comes last."""
         self._namers: dict[bytes, dict[Command, None]] = {}
+        self._listed: dict[bytes, int] = {}
         self._busy_since = 0.0
         self.running: set[Command] = set()
         """The commands that are watched."""
@@ -124,12 +141,18 @@ class Ledger:
         if file.versions and marks.time_of(next(reversed(file.versions))) < self._busy_since * 1e9:
             file.reads, file.was_just_read = file.reads + 1, True
         namers = self._namers_of(path)
+        file.is_shared |= len(namers) > 1
         for namer in namers if len(namers) == 1 else ():
             namer.reads[path] += 1
         if namers and not file.read:
             file.read_while_named, file.namer = self._number, next(iter(namers))
         else:
             file.read = self._number
+
+    def on_listed(self, directory: bytes) -> None:
+        if len(self._listed) >= _FILES_KEPT:
+            self._listed.clear()
+        self._listed[directory] = self._number = self._number + 1
 
     def on_write(self, path: bytes, *, was_open: bool) -> None:
         """It was closed after being open for writing, or else moved or deleted."""
@@ -138,14 +161,23 @@ class Ledger:
         if was_open and mark in file.versions and marks.time_of(mark) < (file.opened_after - _TICK_S) * 1e9:
             file.held = self._number if marks.size_of(mark) else 0
             return
-        if not (mark or was_open) and file.written and not file.is_reported and not file.reads:
+        if not mark and file.written and not file.is_reported and not file.reads:
             del self._files[path]  # It was scratch space.
             return
-        file.writes, file.rewrites = file.writes + 1, file.rewrites + file.was_just_read
-        file.was_just_read = False
-        if not mark or file.reads < 2 * file.rewrites or file.writes > 2 * file.reads:
-            file.written, file.left, file.is_reported = self._number, mark, False
-            file.versions = {mark: self._number} if mark and is_known else {}
+        file.changed, file.left, file.is_reported = self._number, mark, False
+        # An editor may move the old file away before it writes the new one, so a deletion settles nothing.
+        file.written = self._number if not mark or self._is_runs_own_write(file) else 0
+        if mark and file.written:
+            file.versions = {mark: self._number} if is_known else {}
+
+    def _is_runs_own_write(self, file: _File) -> bool:
+        file.is_made |= not (file.read or file.read_while_named or file.held)
+        if file.is_made or not any(command.is_beside_user for command in self.running):
+            return True
+        last_read = max(file.read, file.read_while_named)
+        is_by_reader = file.was_just_read and any(command.first < last_read for command in self.running)
+        file.writes, file.rewrites, file.was_just_read = file.writes + 1, file.rewrites + is_by_reader, False
+        return file.reads < 2 * file.rewrites or file.writes > 2 * file.reads
 
     def end(self, command: Command) -> Opened:
         opened = Opened(has_gaps=command.has_gaps, is_partial=command.is_partial)
@@ -162,14 +194,36 @@ class Ledger:
                     opened.read += self._stamps(path, file, use, first)
                 else:
                     command.directories.add(os.path.dirname(path))
+            if path in command.named and path not in command.programs and _was_only_read(file, first):
+                opened.only_read.append(command.named[path])
             if file.written > first and self._is_worth_reporting(path, file, len(opened.written)):
                 file.is_reported = True
                 opened.written += [
                     Stamp(name, file.left, use=Use.APPEND, at=now) for name in (path, *self._aliases(path))
                 ]
         opened.read += [Stamp(path, b"", use=Use.PATTERN, at=command.began) for path in command.directories]
+        opened.read += self._listings(command, opened.read)
         self.drop(command)
         return opened
+
+    def _listings(self, command: Command, read: list[Stamp]) -> list[Stamp]:
+        """If it listed a directory and read `a.csv` there, it depends on which names match `*.csv`.
+
+        Python lists each directory that it imports from, which says nothing about the data there.
+        """
+        kinds = {
+            (os.path.dirname(one.path), os.path.splitext(one.path)[1]) for one in read if one.use is Use.READ
+        }
+        for_imports = {path for path, suffix in kinds if suffix == b".py"} | command.roots
+        return [
+            Stamp(
+                pattern := glob.escape(path) + b"/*" + glob.escape(suffix),
+                self._names(path, pattern),
+                use=Use.LISTING,
+            )
+            for path, suffix in kinds
+            if self._listed.get(path, 0) > command.first and path not in for_imports
+        ]
 
     def _is_worth_reporting(self, path: bytes, file: _File, reported: int) -> bool:
         """A write matters only to commands that read the file, which may be on other workers."""
@@ -209,7 +263,15 @@ class Ledger:
             command.directories.update(path for path, number in latest.items() if number > command.first)
 
 
-def _is_among(path: bytes, named: set[bytes]) -> bool:
+def _was_only_read(file: _File, first: int) -> bool:
+    """For a command that names it. One that is alone with its file may read it often, and then rewrite it."""
+    is_doubted = file.is_shared and not file.written
+    return max(file.read, file.read_while_named) > first >= file.held and (
+        file.changed <= first or is_doubted
+    )
+
+
+def _is_among(path: bytes, named: Container[bytes]) -> bool:
     """Whether it is one of these, or in one."""
     while path and path not in named:
         path = path.rpartition(b"/")[0]

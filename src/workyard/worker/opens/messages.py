@@ -19,6 +19,8 @@ class Begin(Struct, array_like=True):
     libraries: list[bytes] = []
     """The directories on its search paths."""
     session: tuple[int, int] = (0, 0)
+    is_beside_user: bool = True
+    """It was submitted from this host."""
 
 
 ToWatcher = Begin | None

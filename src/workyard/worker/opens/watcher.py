@@ -53,11 +53,12 @@ class _Watcher:
         self._announced: dict[bytes, list[float]] = {}
         self._own_open: Counter[bytes] = Counter()
         """The files that Workyard itself has open."""
-        self._directories = Directories(self._events, workspace, self._take_events)
-        self._ledger = Ledger(self._digest, self._directories.aliases)
+        self._directories = Directories(self._events, workspace, self._take_events, self._announce)
+        self._listings = functools.lru_cache(256)(self._listing)
+        self._ledger = Ledger(self._digest, self._directories.aliases, self._names)
         self._links: dict[int, socket.socket] = {}
-        self._commands: dict[int, tuple[Command, list[bytes]]] = {}
-        """By link, with the roots that it needs."""
+        self._commands: dict[int, Command] = {}
+        """By link."""
         self._new_directories: list[tuple[int, bytes]] = []
         self._real = functools.lru_cache(4096)(os.path.realpath)
         self._session = (0, 0)
@@ -102,7 +103,7 @@ class _Watcher:
                     poller.unregister(descriptor)
                 self._links.pop(descriptor).close()
                 if running := self._commands.pop(descriptor, None):
-                    self._ledger.drop(running[0])
+                    self._ledger.drop(running)
         return None
 
     def _begin(self, descriptor: int, begin: messages.Begin) -> None:
@@ -112,12 +113,12 @@ class _Watcher:
             self._directories.expire()
             self._ledger.forget_if_idle()
         programs = frozenset(map(self._real, begin.programs))
-        command = Command({*map(self._resolved, begin.named), *programs}, programs)
+        named = {self._resolved(path): path for path in begin.named} | {path: path for path in programs}
         here = [self._real(begin.directory)] if begin.directory else []
-        roots = list({*here, *map(os.path.dirname, programs), *map(self._real, begin.libraries)})
-        self._commands[descriptor] = command, roots
+        roots = {*here, *map(os.path.dirname, programs), *map(self._real, begin.libraries)}
+        command = self._commands[descriptor] = Command(named, programs, roots, begin.is_beside_user)
         if self._directories.is_crowded:
-            self._directories.keep_only({root for _, roots in self._commands.values() for root in roots})
+            self._directories.keep_only({root for one in self._commands.values() for root in one.roots})
         try:
             for root in roots:
                 if self._directories.watch(root, is_library=root not in here).is_partial and root in here:
@@ -129,7 +130,7 @@ class _Watcher:
             messages.send(self._links[descriptor], None)
 
     def _end(self, descriptor: int) -> None:
-        command, _ = self._commands.pop(descriptor)
+        command = self._commands.pop(descriptor)
         if command.programs:
             messages.send(self._links[descriptor], self._ledger.end(command))
         else:
@@ -139,9 +140,22 @@ class _Watcher:
         directory, _, name = path.rpartition(b"/")
         return os.path.realpath(path) if os.path.islink(path) else self._real(directory) + b"/" + name
 
-    def _digest(self, path: bytes) -> bytes:
+    def _announce(self, path: bytes) -> None:
         self._announced.setdefault(path, []).append(time.time())
+
+    def _digest(self, path: bytes) -> bytes:
+        self._announce(path)
         return marks.of_file(path) or b""
+
+    def _names(self, directory: bytes, pattern: bytes) -> bytes:
+        try:
+            return self._listings(directory, pattern, os.stat(directory).st_mtime_ns)
+        except OSError:
+            return marks.of_names(())
+
+    def _listing(self, directory: bytes, pattern: bytes, _changed_ns: int) -> bytes:
+        self._announce(directory)
+        return marks.of_names(marks.listed(pattern))
 
     def _take_events(self) -> None:
         after, self._taken_at = self._taken_at, time.time()
@@ -155,7 +169,9 @@ class _Watcher:
             elif mask & inotify.UNWATCHED:
                 self._directories.forget(number)
             elif number in paths:
-                if not mask & inotify.IS_DIRECTORY:
+                if not name:
+                    self._take(paths[number][:-1], mask, after)
+                elif not mask & inotify.IS_DIRECTORY:
                     self._take(paths[number] + name, mask, after)
                 elif mask & (inotify.CREATE | inotify.MOVED_TO):
                     self._new_directories.append((number, paths[number] + name))
@@ -168,6 +184,9 @@ class _Watcher:
             self._own_open -= Counter([path])
         elif not self._ledger.running or mask & inotify.CREATE:
             return
+        elif mask & inotify.IS_DIRECTORY:
+            if mask & inotify.CLOSE_NOWRITE:
+                self._ledger.on_listed(path)
         elif mask & inotify.OPEN:
             self._ledger.on_open(source_of(path), after)
         elif mask & inotify.CLOSE_NOWRITE:
@@ -181,7 +200,7 @@ class _Watcher:
             self._announced = {path: at for path, at in self._announced.items() if at and at[-1] > oldest}
         for path in (self._announcements.readall() or b"").split(b"\0"):
             if path[:1] == b"/":
-                self._announced.setdefault(self._resolved(path), []).append(self._taken_at)
+                self._announce(self._resolved(path.rstrip(b"/")))
 
     def _watch_new_directories(self) -> None:
         while self._new_directories:

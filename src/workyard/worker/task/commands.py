@@ -93,7 +93,7 @@ class CommandRunner(TaskRunner):
         run = self._execute_with_saves if spec.checkpoint else self._execute
         execute = functools.partial(run, spec=spec, order=order)
         # Only a run with a journal has checksums.
-        return self._watched.noting(execute, self._variables, order.era) if spec.checksums else execute
+        return self._watched.noting(execute, spec, self._variables, order.era) if spec.checksums else execute
 
     def enter(self, path: bytes, variables: Variables) -> None:
         os.chdir(path)

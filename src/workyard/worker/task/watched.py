@@ -12,9 +12,10 @@ import msgspec
 from workyard.model.data import Opened, Use
 from workyard.model.reports import detail_of
 from workyard.model.result import Result
-from workyard.model.task import SESSION_SHIFT, SLOT_MARK, Extra, Task, programs_of
+from workyard.model.task import SESSION_SHIFT, SLOT_MARK, Extra, Spec, Task, programs_of
 from workyard.system import own_opens
 from workyard.system.environment import search_paths
+from workyard.system.shared_directory import boot_id
 from workyard.worker.opens import messages
 from workyard.worker.task.environment import Variables
 from workyard.worker.task.runner import Execute
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 door: socket.socket | None = None
 """Set by the fork server, which starts the watcher when a slot first sends its link through this."""
 _PATIENCE_S = 60.0
+_NOTHING = Opened()
 _decode = msgspec.msgpack.Decoder(messages.ToSlot).decode
 
 
@@ -35,7 +37,9 @@ class WatchedCommands:
         self._variables: Variables = {}
         self._libraries: list[bytes] = []
 
-    def noting(self, execute: Execute, variables: Variables, era: int) -> Execute:
+    def noting(self, execute: Execute, spec: Spec, variables: Variables, era: int) -> Execute:
+        is_beside_user = not spec.origin or spec.origin.boot_id == boot_id()
+
         def run(task: Task) -> Result:
             if (extra := task.extra) is None:
                 return execute(task)
@@ -45,7 +49,8 @@ class WatchedCommands:
             if programs := programs + extra.scripts if directory else programs:
                 session = era, task.id >> SESSION_SHIFT
                 libraries = self._libraries_in(variables)
-                begin = messages.Begin(_paths(extra), programs, directory, libraries, session)
+                own = [program.path for program in programs]
+                begin = messages.Begin(_paths(extra), own, directory, libraries, session, is_beside_user)
                 return self._run_watched(execute, task, begin)
             if self._link or os.access(self._workspace + own_opens.PIPE, os.F_OK):
                 return self._run_beside(execute, task, messages.Begin(_paths(extra)))
@@ -60,7 +65,7 @@ class WatchedCommands:
         finally:
             opened = self._ask(None) if self._link else None
         opened = opened or Opened(has_gaps=True)
-        if opened.read or opened.written or opened.has_gaps or opened.is_partial:
+        if opened != _NOTHING:
             detail_of(result).opened = opened
         return result
 

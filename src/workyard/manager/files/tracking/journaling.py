@@ -90,7 +90,9 @@ class TrackerJournal:
         ]
         self._tokens.update((reads.stamps[0], reads.token) for reads in new)
         detail.read_tokens = [0] if opened.has_gaps else [self._tokens[stamp] for stamp in opened.read]
-        detail.own_files, detail.opened = Reads(opened.written) if opened.written else None, None
+        detail.own_files = Reads(opened.written) if opened.written else None
+        # This part is of use once the files that the command names have been looked at.
+        detail.opened = Opened(only_read=opened.only_read) if opened.only_read else None
         if opened.is_partial and not self._has_said_partial:
             self._has_said_partial = True
             self._notice(_PARTIAL)
