@@ -119,6 +119,13 @@ def test_arguments_of_a_known_shape_are_pickled_as_a_first_call_would_be(make, i
     assert quick_calls > 60 if is_quick else not quick_calls
 
 
+def test_a_set_in_a_large_argument_is_ordered_whatever_it_ends_with():
+    lasts = ["new", ROWS[0][1], ROWS[-1][1], b"x", (1, 2), (), 7, 300, 70_000, -1, 0.5, None, True]
+    for members in (kind([last]) for last in lasts for kind in (set, frozenset)):
+        ordered, plain = (dump_arguments(([ROWS, members],), (), describe, None, it) for it in (True, False))
+        assert ordered.parts != plain.parts, members
+
+
 def test_expecting_large_arguments_changes_no_pickle():
     for count in range(0, 2000, 37):
         rows = ROWS[:count]

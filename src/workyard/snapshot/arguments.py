@@ -28,6 +28,15 @@ _has_mark = re.compile(
 _has_set = re.compile(pickle.EMPTY_SET + pickle.MEMOIZE).search
 _has_frozenset = re.compile(pickle.FROZENSET + pickle.MEMOIZE).search
 """These are three times as quick as `in`."""
+_ITEM_ENDS = rb"\x94", rb"[hK].", rb"M..", rb"[jJ]....", rb"[G\x95].{8}", rb"[N\x88\x89)]"
+"""Of what may come last in a frozenset: text or a tuple, one seen before, a number, or a new frame."""
+_SET_SIGNS = {
+    pickle.EMPTY_SET: re.compile(rb"\x8f\x94\("),
+    pickle.FROZENSET: re.compile(
+        rb"\x91\x94(?:%b)" % b"|".join(rb"(?<=%b..)" % end for end in _ITEM_ENDS), re.DOTALL
+    ),
+}
+"""For large pickles, where the bytes of some number would match the patterns above."""
 
 Refer = Callable[[Future[Any]], int]
 """Makes a future a parent of the task, and gives its position among them."""
@@ -148,11 +157,12 @@ def _dump_large(
 
 
 def _has_written_sets(pickler: _Pickler) -> bool:
-    """Among many numbers some look like a set, so the memo has the last word."""
-    chunks = itertools.chain(*pickler.sink.streams)
-    if not any(_has_set(chunk) or _has_frozenset(chunk) for chunk in chunks):
-        return False
-    return not SETS.isdisjoint(map(type, pickler.written()))
+    """Each test is slower and surer than the one before."""
+    for chunk in itertools.chain(*pickler.sink.streams):
+        for opcode, sign in _SET_SIGNS.items() if type(chunk) is bytes else ():
+            if opcode in chunk and sign.search(chunk):
+                return not SETS.isdisjoint(map(type, pickler.written()))
+    return False
 
 
 def marks_in(strings: list[str], own: Collection[str]) -> set[Key]:
