@@ -8,6 +8,8 @@ from typing import Any
 
 PATH_LIMIT = 4096
 _FEW = 16
+_PICKLED_OPENLY = {"builtins", "pandas"}
+"""Their objects' pickles have each string or array that they hold, as it is."""
 
 
 def texts_among(items: Iterable[Any]) -> list[str]:
@@ -31,7 +33,7 @@ def reader_for(kind: type) -> Callable[[Any], list[Any]] | None:
 @functools.lru_cache(1024)
 def may_hide_text(kind: Any) -> bool:
     """Whether an instance may hold a string, or stand for a path, that is no string of its pickle."""
-    if kind.__module__ == "builtins":
+    if str(kind.__module__).partition(".")[0] in _PICKLED_OPENLY:
         return False
     hooks = "__reduce__", "__reduce_ex__", "__getstate__", "__fspath__"
     has_hook = any(getattr(kind, hook, None) is not getattr(object, hook, None) for hook in hooks)

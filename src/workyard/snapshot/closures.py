@@ -97,15 +97,6 @@ class Splitter:
             return False
 
 
-def data_among(objects: dict[int, Any]) -> set[int]:
-    """The ids of those that are not functions or their parts, which no table of values would hold."""
-    callables = [it for it in objects.values() if type(it) in (types.FunctionType, functools.partial)]
-    parts = [part for part in gc.get_referents(*callables) if type(part) is dict and not part]
-    kept = {number for number, it in objects.items() if type(it) not in (types.FunctionType, types.CellType)}
-    templates = [it for it in callables if getattr(it, "func", None) is join]
-    return kept.difference(map(id, parts + templates))
-
-
 def shares_objects(own: tuple[Any, ...], ids: set[int]) -> bool:
     """Whether the cells that go with the call hold an object with one of these ids."""
     seen: dict[int, Any] = {}

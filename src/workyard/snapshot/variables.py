@@ -60,7 +60,7 @@ class PickledVariable:
         self.annotations = _annotations_in(pickler)
         walk = Walk(None if self.error else self._subject, pickler, self.watch)
         self.mutable, self.strings, self.has_opaque = walk.mutable, walk.strings, walk.has_opaque
-        self.arrays, self._packed = walk.arrays, walk.packed
+        self.arrays, self._packed, self.of_functions = walk.arrays, walk.packed, walk.of_functions
         self.marked = marked_names(self.strings)
         for bound in (key, *self.holds):
             if bound[0] not in (LOCAL, CALL):

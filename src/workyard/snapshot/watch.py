@@ -32,6 +32,7 @@ from workyard.pickling.definitions.homes import is_class, is_compiled_value, sco
 from workyard.pickling.dumping import DEFINITIONS
 from workyard.pickling.loading import ATOMS
 from workyard.snapshot import cpython, places, views
+from workyard.snapshot.closures import function_in
 from workyard.snapshot.picklers import VariablePickler, target_of
 from workyard.snapshot.places import ABSENT
 
@@ -232,6 +233,8 @@ class Walk:
     def __init__(self, value: Any, pickler: VariablePickler, watch: ValueWatch) -> None:
         self.mutable: dict[int, Any] = {}
         """By id. Two variables that share one of these must be pickled together."""
+        self.of_functions: set[int] = set()
+        """The ids among those that are functions or their parts, which no table of values would hold."""
         self.strings: list[str] = []
         self.packed: list[Any] = []
         """Arrays, columns and bytes that may hold more strings."""
@@ -270,7 +273,12 @@ class Walk:
             return ()
         if _is_open(kind):
             self.mutable[id(item)] = item
-            return self._open_container(item)
+            parts = self._open_container(item)
+            if kind is types.CellType or (kind is functools.partial and function_in(item) is not item):
+                self.of_functions.add(id(item))
+            if kind is functools.partial:
+                self.of_functions.update(id(it) for it in (item.keywords, vars(item)) if not it)
+            return parts
         if not is_compiled_value(kind):
             self.mutable[id(item)] = item
             self._opaque.append(item)
@@ -310,6 +318,7 @@ class Walk:
         if type(item) is not types.FunctionType:
             return []
         self.mutable[id(item)] = item
+        self.of_functions.update([id(item)] if vars(item) else [id(item), id(vars(item))])
         self._watch.functions.append((item, item.__code__, item.__defaults__, item.__kwdefaults__))
         carried = functions.carried_globals(item)
         for name, *_ in () if scope_of(item) else names_in(item.__code__).chains:

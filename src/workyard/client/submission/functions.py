@@ -71,7 +71,7 @@ class Packed:
     def mutable(self) -> set[int]:
         """The ids of the values that it reaches and that can change."""
         found = self.snapshot.search.found.values()
-        return set[int]().union(*(closures.data_among(each.mutable) for each in found))
+        return set[int]().union(*(each.mutable.keys() - each.of_functions for each in found))
 
     @property
     def fields(self) -> dict[str, Any]:

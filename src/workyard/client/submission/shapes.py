@@ -44,7 +44,7 @@ class _Shape:
         for place, (item, kind) in enumerate(zip(objects, self._kinds, strict=True)):
             if item not in strings if kind is str else kind in DEFINITIONS or is_class(item):
                 self._fixed_places.append(place)
-            elif _holds_text(kind):
+            elif issubclass(kind, bytes | str) or packed_text.may_hide_text(kind):
                 self._text_places.append(place)
         self._fixed = list(map(objects.__getitem__, self._fixed_places))
 
@@ -55,12 +55,6 @@ class _Shape:
         if list(map(objects.__getitem__, self._fixed_places)) != self._fixed:
             return None
         return strings_in(map(objects.__getitem__, self._text_places))
-
-
-def _holds_text(kind: Any) -> bool:
-    """The text of pandas's objects is in their arrays, which are in the pickle too."""
-    is_pandas = str(kind.__module__).partition(".")[0] == "pandas"
-    return issubclass(kind, bytes | str) or (packed_text.may_hide_text(kind) and not is_pandas)
 
 
 class LastShape:

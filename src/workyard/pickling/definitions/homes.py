@@ -10,7 +10,6 @@ from workyard.pickling.definitions import cloud
 from workyard.system.libraries import is_installed, is_standard
 
 SCRIPT = "__main__"
-_HOMES_KEPT = 4096
 
 Key = tuple[str, str]
 """A module's name, and a name in it that may have dots."""
@@ -64,30 +63,7 @@ def module_everywhere(name: Any) -> types.ModuleType | None:
     return module if is_importable and not cloud.is_sent_by_value(name) else None
 
 
-_found: dict[int, tuple[str, str, Any, Table]] = {}
-"""By a definition's id: its module's name, its own, that module, and the module's variables."""
-
-
 def home_of(item: Any, name: str = "") -> Key | None:
-    """A DataFrame's pickle names ten definitions, so a home that was found before is only confirmed."""
-    if known := _found.get(id(item)):
-        place, variable, module, table = known
-        if (
-            table.get(variable) is item
-            and sys.modules.get(place) is module
-            and getattr(item, "__module__", None) == place
-            and variable == (name or getattr(item, "__qualname__", ""))
-            and not cloud.SENT_BY_VALUE
-        ):
-            return place, variable
-    if (home := _find_home(item, name)) and is_module(module := sys.modules[home[0]]):
-        if len(_found) >= _HOMES_KEPT:
-            _found.clear()
-        _found[id(item)] = *home, module, table_of(module)
-    return home
-
-
-def _find_home(item: Any, name: str) -> Key | None:
     name = name or getattr(item, "__qualname__", "") or getattr(item, "__name__", "")
     module = getattr(item, "__module__", None)
     found: Any = module_everywhere(module)
