@@ -33,6 +33,8 @@ def _answer(channel, message):
         channel.send(m.Done([Result(task.id, task.attempt, _RUN_S, _NONE) for task in tasks]))
     elif type(message) is m.Inspect:
         channel.send(m.Inspected(message.survey, Finding()))
+    elif type(message) is m.EndProcesses:
+        channel.send(m.ProcessesEnded(message.token, b""))
 
 
 async def _stand_in(port, number, credentials):
