@@ -15,11 +15,10 @@ import uvloop
 
 from workyard.auth import keys
 from workyard.model.errors import WorkyardError
-from workyard.model.offer import Offer
+from workyard.model.offer import PYTHON, Offer
 from workyard.model.resources import Resources
 from workyard.model.result import Result
 from workyard.model.survey import Finding
-from workyard.pickling.loading import PYTHON
 from workyard.wire import messages as m
 from workyard.wire.dial import dial, greet
 

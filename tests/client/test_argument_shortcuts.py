@@ -14,7 +14,7 @@ from workyard.client.submission.argument_files import files_among
 from workyard.client.submission.named_files import named_files
 from workyard.client.submission.shapes import LastShape
 from workyard.client.submission.strings import strings_in
-from workyard.pickling.loading import describe
+from workyard.pickling.chunks import describe
 from workyard.snapshot.arguments import dump_arguments
 
 ROWS = [(number, f"gene{number}", random.Random(number).random()) for number in range(2000)]

@@ -13,13 +13,13 @@ import pytest
 from workyard.client.submission.functions import Functions
 from workyard.client.submission.strings import strings_in
 from workyard.model.data import Blob
-from workyard.pickling import loading
+from workyard.pickling.chunks import describe
 
 
 @pytest.fixture
 def functions(tmp_path):
     def keep(chunks):
-        blob = loading.describe(chunks)
+        blob = describe(chunks)
         (path := tmp_path / blob.digest.hex()).write_bytes(b"".join(chunks))
         return Blob(blob.digest, blob.size, os.fsencode(path))
 
@@ -75,7 +75,7 @@ def test_new_functions_with_the_same_code_share_one_snapshot(functions):
 IDENTITY = """
     import dataclasses, enum, helper
     from workyard.client.submission.functions import Functions
-    from workyard.pickling import loading as calls
+    from workyard.pickling.chunks import describe
     from workyard.snapshot.arguments import dump_arguments
 
     class Colour(enum.Enum):
@@ -91,11 +91,11 @@ IDENTITY = """
         import lazy
         return helper.g(x) in {"a", "b", "c"} or Point() or WORDS or 17
 
-    print(Functions(calls.describe, identify=True).pack(f)[0].fields["code"].hex())
-    print(dump_arguments((WORDS, frozenset("abcd"), lambda: 1), {}, calls.describe, None)[:2])
+    print(Functions(describe, identify=True).pack(f)[0].fields["code"].hex())
+    print(dump_arguments((WORDS, frozenset("abcd"), lambda: 1), {}, describe, None)[:2])
     NAMES = [f"gene{n}" for n in range(5000)]
     for large in (set(NAMES), [NAMES, WORDS], {"deep": [NAMES, frozenset(WORDS)]}):
-        print(dump_arguments((large, 1), {}, calls.describe, None)[:2])
+        print(dump_arguments((large, 1), {}, describe, None)[:2])
 """
 
 
@@ -164,7 +164,7 @@ def test_a_function_names_the_files_in_a_table_that_it_reads(tmp_path):
 
     (path := tmp_path / "a.fq").touch()
     sheet = pandas.DataFrame({"path": [str(path)]})
-    packed, _ = Functions(loading.describe, identify=True).pack(lambda: sheet)
+    packed, _ = Functions(describe, identify=True).pack(lambda: sheet)
     assert packed.files == [bytes(path)]
 
 

@@ -71,7 +71,7 @@ def test_the_trial_import_writes_no_file(program):
     program("""
         import lab, pathlib
         from workyard.client.submission.functions import Functions
-        from workyard.pickling.loading import describe
+        from workyard.pickling.chunks import describe
         pathlib.Path("out/result").write_text("kept")
         packed, _ = Functions(describe, identify=False).pack(lab.f)
         assert "f" in packed.snapshot.search.baselines["lab"].digests["lab"]

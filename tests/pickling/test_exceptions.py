@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from workyard.pickling import exceptions, loading
+from workyard.pickling.chunks import describe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +78,7 @@ def raised_by(source):
 
 
 def sent_home(error):
-    value, detail = exceptions.dump_exception(error, loading.describe)
+    value, detail = exceptions.dump_exception(error, describe)
     return loading.load(value, detail.parts, None)
 
 

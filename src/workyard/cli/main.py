@@ -4,6 +4,7 @@ A subcommand is `workyard.cli.<name>`, with `configure(parser)` and `run(args) -
 """
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
@@ -86,6 +87,18 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return over_ssh.run(words, args.name, getattr(args, "pdb", False))
         return int(args._run(args))
 
+    status: int | None = None
+
+    def skip_teardown() -> None:
+        """Freeing each module would take 7 ms. These commands have closed their files."""
+        if status is not None:
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(status)
+
+    if argv is None and words[0] in ("run", "flow", "worker"):
+        atexit.register(skip_teardown)  # The first to be registered is the last to run.
     status = exit_status(command, 2)
     if argv is None:
         gc.freeze()  # The collections that Python makes as it exits would take 15 ms.

@@ -4,12 +4,15 @@ import os
 import socket
 import sys
 
-import msgspec
-import uvloop
+from workyard.system.collector import collector_paused
 
-from workyard.manager.process import embedded
-from workyard.model.settings import ManagerSettings
-from workyard.workqueue.plug_in import stock_server
+with collector_paused():
+    import msgspec
+    import uvloop
+
+    from workyard.manager.process import embedded
+    from workyard.model.settings import ManagerSettings
+    from workyard.workqueue.plug_in import stock_server
 
 
 async def _main() -> None:

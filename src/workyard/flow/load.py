@@ -9,7 +9,6 @@ from typing import Any
 from workyard import jx
 from workyard.flow.classic import read_classic
 from workyard.flow.commands import complete
-from workyard.flow.document import read_document
 from workyard.flow.graph import Graph
 from workyard.flow.options import FlowOptions
 from workyard.flow.rules import Format, Workflow
@@ -70,6 +69,8 @@ def load(
     with jx_errors_as_bad_input():
         source = jx.SourceText.read(path)
         if form != "classic":
+            from workyard.flow.document import read_document
+
             return read_document(source, form, arguments or {}, as_stock)
         if source.text.lstrip().startswith("{"):
             raise BadInput(f"{path}:1:1: this looks like JSON or JX", hint="add --json or --jx")

@@ -88,8 +88,8 @@ def _beside(path: bytes) -> bytes:
 
 
 def held_in(path: bytes) -> bytes:
-    parent, name = os.path.split(path)
-    return os.path.join(parent, HELD_PREFIX + name)
+    parent, slash, name = path.rpartition(b"/")
+    return parent + slash + HELD_PREFIX + name
 
 
 def release_held(path: bytes) -> bytes:

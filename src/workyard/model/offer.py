@@ -1,8 +1,12 @@
 """What a worker brings."""
 
+import sys
+
 from msgspec import Struct
 
 from workyard.model.resources import Resources
+
+PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
 
 
 class Offer(Struct, omit_defaults=True, kw_only=True):

@@ -18,7 +18,8 @@ from workyard.model.reports import describe as describe_error
 from workyard.model.reports import fail
 from workyard.model.result import Outcome, Result, blobs_of
 from workyard.model.task import Input, Output
-from workyard.pickling.loading import Chunks, Find, describe
+from workyard.pickling.chunks import Chunks, describe
+from workyard.pickling.loading import Find
 from workyard.system.trees import walk
 from workyard.wire.task_requests import PIECE_BYTES, ChildDownload, ChildOutputs, ChildUpload
 from workyard.worker.task import current

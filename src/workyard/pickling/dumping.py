@@ -20,9 +20,10 @@ from typing import Any
 
 from workyard.model.data import INLINE_LIMIT, Data
 from workyard.pickling import exception_fields, mapped_arrays
+from workyard.pickling.chunks import Chunks
 from workyard.pickling.definitions import caches, classes, cloud, functions, homes, special_types
 from workyard.pickling.generators import libraries, sending
-from workyard.pickling.loading import ATOMS, SPLIT, Chunks, Keep, shared_bytes
+from workyard.pickling.loading import ATOMS, SPLIT, Keep, shared_bytes
 
 SETS = {set, frozenset}
 _OUT_OF_BAND_BYTES = 4 * INLINE_LIMIT

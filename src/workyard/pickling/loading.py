@@ -10,9 +10,7 @@ function, as `[args, kwargs, None, function]`.
 """
 
 import io
-import os
 import pickle
-import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,17 +20,15 @@ from msgspec import Struct
 from workyard.model.data import Blob, Data
 from workyard.model.result import Detail, Result
 from workyard.model.task import Extra, Parent, Task
+from workyard.pickling.chunks import Chunks
 from workyard.pickling.generators.arriving import RandomStreams, load_on_stream
 
-PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}"
 SPLIT = b"#"
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _SHARED_BYTES = 256 << 20
-_SHARED_HASHING_BYTES = 32 << 20
 _POPULATED_BYTES = 1 << 18
 _shared: dict[bytes, bytes] = {}
 
-Chunks = Sequence[bytes | bytearray | memoryview]
 Keep = Callable[[Chunks], Blob]
 """Stores the chunks, end to end, as one blob."""
 Find = Callable[[Blob], bytes]
@@ -49,16 +45,6 @@ class CommandResult(Struct, frozen=True):
     cpu_s: float = 0.0
     memory_mb: float = 0.0
     disk_mb: float = 0.0
-
-
-def describe(chunks: Chunks) -> Blob:
-    from blake3 import blake3
-
-    size = sum(map(len, chunks))
-    hasher = blake3(max_threads=min(4, len(os.sched_getaffinity(0))) if size >= _SHARED_HASHING_BYTES else 1)
-    for chunk in chunks:
-        hasher.update(chunk)
-    return Blob(hasher.digest(), size)
 
 
 def run_call(function: Callable[..., Any], task: Task, find: Find) -> Any:

@@ -11,11 +11,11 @@ import types
 from collections.abc import Collection, Container
 from typing import Any
 
+from workyard.pickling.chunks import describe
 from workyard.pickling.definitions import caches, classes, functions
 from workyard.pickling.definitions.homes import Key, home_of, is_class, is_library, scope_of
 from workyard.pickling.dumping import Pieces, is_constant
 from workyard.pickling.generators import sending
-from workyard.pickling.loading import describe
 from workyard.pickling.tensors import torch_storage
 from workyard.snapshot import places
 from workyard.snapshot.picklers import VariablePickler, kind_of_resource

@@ -25,6 +25,7 @@ from typing import Any
 import msgspec
 
 from workyard.model.data import Blob
+from workyard.pickling.chunks import describe
 from workyard.pickling.definitions.bytecode import Import, compiled, imports_among, imports_in, steps_of
 from workyard.pickling.definitions.homes import (
     is_being_imported,
@@ -33,7 +34,7 @@ from workyard.pickling.definitions.homes import (
     is_own_path,
     table_of,
 )
-from workyard.pickling.loading import Keep, describe
+from workyard.pickling.loading import Keep
 from workyard.snapshot.edits import check_unedited
 from workyard.snapshot.importing import Modules, ModuleSource
 

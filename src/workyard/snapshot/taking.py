@@ -15,8 +15,9 @@ from typing import Any
 import msgspec
 
 from workyard.model.data import INLINE_LIMIT, Blob, Data
+from workyard.pickling.chunks import describe
 from workyard.pickling.definitions.homes import SCRIPT, Key, table_of
-from workyard.pickling.loading import Keep, describe
+from workyard.pickling.loading import Keep
 from workyard.snapshot.first_imports import first_imports
 from workyard.snapshot.initializers import assignments_of, holders_of_instance
 from workyard.snapshot.known import Variables

@@ -10,10 +10,11 @@ from typing import Any
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
 from workyard.pickling import packed_text
+from workyard.pickling.chunks import Chunks
 from workyard.pickling.definitions import functions
 from workyard.pickling.definitions.homes import Key, home_of, is_class, is_module, scope_of
 from workyard.pickling.dumping import DEFINITIONS, TooLarge, dump
-from workyard.pickling.loading import Chunks, Keep
+from workyard.pickling.loading import Keep
 from workyard.snapshot import places, views
 from workyard.snapshot.fingerprints import fingerprint, scope_in, subject_of
 from workyard.snapshot.picklers import Made, VariablePickler, kind_of_resource, own_resource

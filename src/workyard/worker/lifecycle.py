@@ -12,11 +12,10 @@ from typing import Any
 
 from workyard import __version__
 from workyard.model.errors import Unreachable, WorkerFailed, say
-from workyard.model.offer import Offer
+from workyard.model.offer import PYTHON, Offer
 from workyard.model.records import Departure
 from workyard.model.task import DEFAULT_GRACE_S
 from workyard.model.units import show_duration
-from workyard.pickling.loading import PYTHON
 from workyard.system import batch_job, threads
 from workyard.system.daemon import raise_file_limit
 from workyard.worker.core import Core

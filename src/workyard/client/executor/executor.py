@@ -25,7 +25,7 @@ from workyard.model.settings import RUNS, ManagerSettings, check_name
 from workyard.model.status import Snapshot
 from workyard.model.steering import Reopen, SetCategory
 from workyard.model.units import count
-from workyard.pickling.loading import describe
+from workyard.pickling.chunks import describe
 from workyard.snapshot.importing import is_in_unfinished_import, stop_unfinished_import
 from workyard.wire.requests import Admit, GetStatus
 

@@ -10,7 +10,7 @@ from workyard.blobs.store import SPOOL, BlobStore
 from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.model.errors import WorkyardError
 from workyard.model.result import Detail, replace_stored
-from workyard.pickling.loading import Chunks, describe
+from workyard.pickling.chunks import Chunks, describe
 
 _OVERLAP_FROM_BYTES = 16 << 20
 """A larger blob is hashed while it is written. At the quickest, 256 MB then took 0.11 s, not 0.16 s."""

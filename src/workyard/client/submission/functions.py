@@ -14,9 +14,10 @@ from workyard.client.submission.named_variables import identity_of
 from workyard.client.submission.shapes import LastShape
 from workyard.model.data import Data
 from workyard.model.errors import BadInput, WorkyardError
+from workyard.model.offer import PYTHON
 from workyard.model.task import Spec
 from workyard.pickling.definitions.homes import Key, home_of, is_class, is_module
-from workyard.pickling.loading import PYTHON, Keep
+from workyard.pickling.loading import Keep
 from workyard.snapshot import closures
 from workyard.snapshot.closures import Own
 from workyard.snapshot.importing import stop_unfinished_import

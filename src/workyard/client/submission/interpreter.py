@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from workyard.model.errors import BadInput
+from workyard.pickling.chunks import describe
 from workyard.pickling.interpreter import libraries, state
 from workyard.pickling.interpreter.libraries import Check
-from workyard.pickling.loading import describe
 from workyard.snapshot.fingerprints import fingerprint
 from workyard.system.libraries import put_first
 from workyard.system.umask import current_umask

@@ -12,7 +12,6 @@ probes, at least one lies in the sound part of the queue, and its success opens 
 """
 
 import math
-import statistics
 
 from workyard.model.result import Outcome, Result
 from workyard.model.task import SESSION_SHIFT, Spec
@@ -139,6 +138,8 @@ def _is_patient(state: State, category: Category, run: FailureRun) -> bool:
 
 def _survival_s(run: FailureRun) -> float:
     """An attempt that has run for this long is unlike the failures, and will probably succeed."""
+    import statistics
+
     return max(evidence.OUTLIVES * statistics.median(run.durations), evidence.LEAST_SURVIVAL_S)
 
 

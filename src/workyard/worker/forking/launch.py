@@ -22,7 +22,8 @@ def command(module: str, descriptor: int, fallback: Sequence[str] = ()) -> list[
     """Runs the module's `main` in a new interpreter, which searches `fallback` after its own path."""
     # `-c` puts the working directory on the path, where it would shadow the modules that tasks bring.
     path = f"dict.fromkeys(filter(None, sys.path + {list(fallback)!a}))"
-    program = f"import sys; sys.path[:] = {path}; import {module} as m; m.main()"
+    loading = f"gc.disable(); import {module} as m; gc.freeze(); gc.enable()"
+    program = f"import gc, sys; sys.path[:] = {path}; {loading}; m.main()"
     return [sys.executable, "-c", program, str(descriptor)]
 
 

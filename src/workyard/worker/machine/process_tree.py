@@ -110,7 +110,9 @@ def stop_at_once(roots: Iterable[int]) -> list[int]:
 def end_descendants(spare: Container[int] = ()) -> None:
     """Kill and reap all of them, going round again for any that were forked meanwhile."""
     deadline = time.monotonic() + _PATIENCE_S
-    while (found := descendants(os.getpid(), census(), spare)) and time.monotonic() < deadline:
+    while has_any_child() and time.monotonic() < deadline:
+        if not (found := descendants(os.getpid(), census(), spare)):
+            return
         _end_steps(found)
         send((process.pid for process in found if not process.zombie), signal.SIGKILL)
         time.sleep(0.001)
@@ -128,6 +130,15 @@ def _end_steps(found: list[Process]) -> None:
         deadline = time.monotonic() + _PATIENCE_S / 2
         while any(read_proc(pid, "cmdline") for pid in sruns) and time.monotonic() < deadline:
             time.sleep(0.005)
+
+
+def has_any_child() -> bool:
+    """Even one that has ended. A census takes far longer, above all on a login node."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def has_children() -> bool:

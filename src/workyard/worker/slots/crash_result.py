@@ -8,7 +8,6 @@ from workyard.model.errors import WorkyardError
 from workyard.model.reports import detail_of, ending, fail, last_words
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Spec, Task
-from workyard.pickling.interpreter import log_records
 from workyard.worker.machine.workspace import Workspace
 from workyard.worker.slots.slot import KillReason
 from workyard.worker.task.fork_messages import Died
@@ -26,6 +25,8 @@ def salvage(
     workspace: Workspace, directory: bytes, spec: Spec, task: Task, result: Result, kill_reason: KillReason
 ) -> None:
     """Blocks on the disk."""
+    from workyard.pickling.interpreter import log_records
+
     outbox, detail = Outbox(directory), detail_of(result)
     with contextlib.suppress(OSError):
         outbox.discard()

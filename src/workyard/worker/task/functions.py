@@ -26,6 +26,7 @@ from workyard.model.result import Detail, Outcome, Result, failure
 from workyard.model.settings import DEBUGGER_VARIABLE
 from workyard.model.task import Spec, Task, grace_of
 from workyard.pickling import exceptions, loading
+from workyard.pickling.chunks import Chunks
 from workyard.system.heap import keep_freed_memory
 from workyard.worker.machine import process_tree
 from workyard.worker.machine.workspace import Workspace
@@ -277,7 +278,7 @@ class FunctionRunner(TaskRunner):
         if replaced:
             signal.signal(signal.SIGTERM, replaced.pop())
 
-    def _keep(self, chunks: loading.Chunks) -> Blob:
+    def _keep(self, chunks: Chunks) -> Blob:
         spec = self._order[1]
         return self.outbox.keep(self._task.id, chunks, temporary=spec.temporary, checksum=spec.checksums)
 

@@ -12,6 +12,7 @@ import signal
 import sys
 from typing import Any
 
+from workyard.worker.machine.process_tree import has_any_child
 from workyard.worker.task.grace import SigtermHandler
 
 _BRIEF_S = 0.01
@@ -82,17 +83,9 @@ class CallWatch:
         had_handler = self._set_handler
         if had_handler:
             self._set_handler = has_handler()
-        return had_handler or self._child_faults != before or _has_child()
+        return had_handler or self._child_faults != before or has_any_child()
 
 
 def has_handler() -> bool:
     handlers = map(signal.getsignal, _ENDING)
     return any(callable(handler) and not isinstance(handler, SigtermHandler) for handler in handlers)
-
-
-def _has_child() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True

@@ -13,7 +13,7 @@ from workyard.model.data import (
     Blob,
     Data,
 )
-from workyard.pickling.loading import Chunks
+from workyard.pickling.chunks import Chunks
 from workyard.system.preallocation import preallocate
 from workyard.worker.cache import spare_files
 from workyard.worker.machine import disk

@@ -20,6 +20,7 @@ from workyard.model.errors import BadInput
 from workyard.model.result import Outcome, Result
 from workyard.model.task import Extra, Input, Output, Spec, When
 from workyard.pickling import loading
+from workyard.pickling.chunks import Chunks, describe
 from workyard.snapshot.arguments import call_of
 from workyard.workqueue.api import constants as wq
 from workyard.workqueue.api import process
@@ -46,8 +47,8 @@ class _InMemory(Blob, frozen=True):
     content: bytes = b""
 
 
-def _hold(chunks: loading.Chunks) -> Blob:
-    blob = loading.describe(chunks)
+def _hold(chunks: Chunks) -> Blob:
+    blob = describe(chunks)
     return _InMemory(blob.digest, blob.size, content=b"".join(chunks))
 
 
@@ -116,7 +117,7 @@ class _Call(TaskRequest):
         if packed := os.fsencode(self.environment):
             runner = os.fsencode(shutil.which("poncho_package_run") or "poncho_package_run")
             extra.inputs += [Input(b"poncho_package_run", runner), Input(b"environment.tar.gz", packed)]
-            unpacked = f'"$WORK_QUEUE_SANDBOX"/{loading.describe([packed]).digest.hex()[:16]}-env'
+            unpacked = f'"$WORK_QUEUE_SANDBOX"/{describe([packed]).digest.hex()[:16]}-env'
             python = f"./poncho_package_run -e environment.tar.gz --unpack-to {unpacked} python"
         return os.fsencode(self.command_line.replace(self._call_line, f"{python} call.py")), extra
 
