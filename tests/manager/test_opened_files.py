@@ -196,11 +196,22 @@ def test_lost_events_spoil_only_the_commands_that_were_running():
     ledger.on_lost_events()
     ledger.begin(late)
     Path("config").write_text("a")
-    ledger.on_open(path := os.path.abspath(b"config"), 0.0)
+    ledger.on_open(path := os.path.abspath(b"config"))
     ledger.on_read(path)
     assert ledger.end(early).has_gaps
     opened = ledger.end(late)
     assert (opened.has_gaps, [(one.path, one.use) for one in opened.read]) == (False, [(path, Use.READ)])
+
+
+def test_a_flood_of_outputs_does_not_push_out_what_a_command_read():
+    ledger = Ledger(lambda path: b"", lambda path: iter(()), lambda *_: b"")
+    ledger.begin(command := Command({}, frozenset({b"/s.sh"})))
+    Path("config").write_text("a")
+    ledger.on_open(path := os.path.abspath(b"config"))
+    ledger.on_read(path)
+    for number in range(25_000):
+        ledger.on_write(path + b".%d" % number, was_open=True)
+    assert [one.path for one in ledger.end(command).read] == [path]
 
 
 def test_the_nearest_directories_are_watched_and_no_installation(monkeypatch):

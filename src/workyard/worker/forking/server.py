@@ -66,6 +66,7 @@ class ForkServer:
         """The slots that are to end, by number, and whether gently."""
         self._terminated_at = -math.inf
         self._watchers_door, watched.door = socket.socketpair(type=socket.SOCK_DGRAM)
+        watched.door.settimeout(watched.PATIENCE_S)
         self._watcher = 0
         """The process that sees which files commands open, once a slot has asked for it."""
         signal.signal(signal.SIGTERM, self._on_sigterm)

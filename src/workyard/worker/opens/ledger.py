@@ -24,7 +24,9 @@ from workyard.system import marks
 
 MOST_STAMPS = 2000
 """For one command. Any other file is stood for by its directory."""
-_FILES_KEPT = 100_000
+_FILES_KEPT = 20_000
+_NEW_FILES_AT_ONCE = 300
+"""In one directory. A command can open files faster than they can be looked at, and events would be lost."""
 _TICK_S = 0.01
 """File times come from a clock that lags by this much."""
 _compiled = re.compile(rb"(.*/)__pycache__/([^./]+)\.[^/]+\.pyc(\.\d+)?").fullmatch
@@ -50,7 +52,6 @@ class Command:
     began: float = 0.0
     reads: Counter[bytes] = field(default_factory=Counter)
     """Of the files that it names."""
-    directories: set[bytes] = field(default_factory=set)
     has_gaps: bool = False
     is_partial: bool = False
 
@@ -99,7 +100,12 @@ class Ledger:
         """The one that was touched last comes last."""
         self._namers: dict[bytes, dict[Command, None]] = {}
         self._listed: dict[bytes, int] = {}
-        self._busy_since = 0.0
+        self._new_files: dict[bytes, int] = {}
+        self._passed_over: dict[bytes, int] = {}
+        self._read_in: dict[bytes, int] = {}
+        """By directory: how many new files this batch has opened, and when one that has no entry was last
+        opened, and last read."""
+        self._busy_since = self._after = 0.0
         self.running: set[Command] = set()
         """The commands that are watched."""
 
@@ -120,21 +126,34 @@ class Ledger:
 
     def forget_if_idle(self) -> None:
         if not self.running:
-            self._files.clear()
+            for table in (self._files, self._listed, self._passed_over, self._read_in):
+                table.clear()
 
     def on_lost_events(self) -> None:
         for command in self.running:
             command.has_gaps = True
 
-    def on_open(self, path: bytes, after: float) -> None:
-        """`after` is a time before the event."""
+    def begin_batch(self, after: float) -> None:
+        """`after` is a time before the events that follow."""
+        self._after = after
+        self._new_files.clear()
+
+    def on_open(self, path: bytes) -> None:
+        if path not in self._files:
+            directory = path.rpartition(b"/")[0]
+            self._new_files[directory] = count = self._new_files.get(directory, 0) + 1
+            if count > _NEW_FILES_AT_ONCE:
+                self._passed_over[directory] = self._number = self._number + 1
+                return
         if mark := marks.of_status(path):
             file = self._touch(path)
-            file.versions[mark], file.opened_after = self._number, after
+            file.versions[mark], file.opened_after = self._number, self._after
 
     def on_read(self, path: bytes) -> None:
         """It was closed, and had been open only for reading."""
         if path not in self._files:
+            if number := self._passed_over.get(directory := path.rpartition(b"/")[0]):
+                self._read_in[directory] = number
             return
         file = self._touch(path)
         # One that is still being written is somebody's output, however often the user looks at it.
@@ -183,6 +202,7 @@ class Ledger:
         opened = Opened(has_gaps=command.has_gaps, is_partial=command.is_partial)
         arguments = (count for path, count in command.reads.items() if path not in command.programs)
         usual, now, first = min(arguments, default=None), time.time(), command.first
+        directories = {path for path, number in self._read_in.items() if number > first}
         touched = itertools.takewhile(lambda item: item[1].touched > first, reversed(self._files.items()))
         for path, file in reversed(list(touched)):
             is_read = file.read > first
@@ -193,7 +213,7 @@ class Ledger:
                 if len(opened.read) < MOST_STAMPS:
                     opened.read += self._stamps(path, file, use, first)
                 else:
-                    command.directories.add(os.path.dirname(path))
+                    directories.add(os.path.dirname(path))
             if path in command.named and path not in command.programs and _was_only_read(file, first):
                 opened.only_read.append(command.named[path])
             if file.written > first and self._is_worth_reporting(path, file, len(opened.written)):
@@ -201,7 +221,11 @@ class Ledger:
                 opened.written += [
                     Stamp(name, file.left, use=Use.APPEND, at=now) for name in (path, *self._aliases(path))
                 ]
-        opened.read += [Stamp(path, b"", use=Use.PATTERN, at=command.began) for path in command.directories]
+        opened.read += [
+            Stamp(path, b"", use=Use.PATTERN, at=command.began)
+            for path in directories
+            if not _is_among(path, command.named)
+        ]
         opened.read += self._listings(command, opened.read)
         self.drop(command)
         return opened
@@ -253,14 +277,16 @@ class Ledger:
         return file
 
     def _forget_oldest(self) -> None:
-        latest: dict[bytes, int] = {}
-        for path in list(itertools.islice(self._files, _FILES_KEPT // 2)):
-            file, directory = self._files.pop(path), os.path.dirname(path)
+        """But not the first that running commands have read, which tend to be their settings and code."""
+        first, kept = min(command.first for command in self.running), 0
+        for path, file in list(itertools.islice(self._files.items(), _FILES_KEPT // 2)):
             # One that is only open so far may yet turn out to have been read.
-            if file.read or not (file.written or file.read_while_named):
-                latest[directory] = file.touched
-        for command in self.running:
-            command.directories.update(path for path, number in latest.items() if number > command.first)
+            if file.touched > first and (file.read or not (file.written or file.read_while_named)):
+                if (kept := kept + 1) <= MOST_STAMPS:
+                    continue
+                directory = os.path.dirname(path)
+                self._read_in[directory] = max(file.touched, self._read_in.get(directory, 0))
+            del self._files[path]
 
 
 def _was_only_read(file: _File, first: int) -> bool:

@@ -161,6 +161,7 @@ class _Watcher:
         after, self._taken_at = self._taken_at, time.time()
         events, ledger, paths = list(self._events.events()), self._ledger, self._directories.paths
         self._take_announcements(after)
+        ledger.begin_batch(after)
         for number, mask, name in events:
             if mask & inotify.OVERFLOW:
                 ledger.on_lost_events()
@@ -170,13 +171,13 @@ class _Watcher:
                 self._directories.forget(number)
             elif number in paths:
                 if not name:
-                    self._take(paths[number][:-1], mask, after)
+                    self._take(paths[number][:-1], mask)
                 elif not mask & inotify.IS_DIRECTORY:
-                    self._take(paths[number] + name, mask, after)
+                    self._take(paths[number] + name, mask)
                 elif mask & (inotify.CREATE | inotify.MOVED_TO):
                     self._new_directories.append((number, paths[number] + name))
 
-    def _take(self, path: bytes, mask: int, after: float) -> None:
+    def _take(self, path: bytes, mask: int) -> None:
         if mask & inotify.OPEN and self._announced.get(path):
             self._announced[path].pop(0)
             self._own_open[path] += 1
@@ -188,7 +189,7 @@ class _Watcher:
             if mask & inotify.CLOSE_NOWRITE:
                 self._ledger.on_listed(path)
         elif mask & inotify.OPEN:
-            self._ledger.on_open(source_of(path), after)
+            self._ledger.on_open(source_of(path))
         elif mask & inotify.CLOSE_NOWRITE:
             self._ledger.on_read(source_of(path))
         elif source_of(path) is path:

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 door: socket.socket | None = None
 """Set by the fork server, which starts the watcher when a slot first sends its link through this."""
-_PATIENCE_S = 60.0
+PATIENCE_S, _REST_S = 30.0, 600.0
+"""The watcher may hang on a dead file server that the commands themselves do not use."""
 _NOTHING = Opened()
 _decode = msgspec.msgpack.Decoder(messages.ToSlot).decode
 
@@ -34,6 +35,7 @@ class WatchedCommands:
     def __init__(self, workspace: bytes, began: "Clock") -> None:
         self._workspace, self._began = workspace, began
         self._link: socket.socket | None = None
+        self._resting_until = 0.0
         self._variables: Variables = {}
         self._libraries: list[bytes] = []
 
@@ -84,8 +86,8 @@ class WatchedCommands:
         self._tell(message)
         try:
             return _decode(messages.receive(self._link)) if self._link else None
-        except OSError:
-            self._hang_up()
+        except OSError as error:
+            self._hang_up(error)
             return None
         finally:
             self._began[0] = time.monotonic()
@@ -93,16 +95,20 @@ class WatchedCommands:
     def _tell(self, message: messages.ToWatcher) -> None:
         try:
             if not self._link:
+                if time.monotonic() < self._resting_until:
+                    return
                 assert door
                 self._link, theirs = socket.socketpair()
-                self._link.settimeout(_PATIENCE_S)
+                self._link.settimeout(PATIENCE_S)
                 with theirs:
                     socket.send_fds(door, [b"."], [theirs.fileno()])
             messages.send(self._link, message)
-        except OSError:
-            self._hang_up()
+        except OSError as error:
+            self._hang_up(error)
 
-    def _hang_up(self) -> None:
+    def _hang_up(self, error: OSError) -> None:
+        if isinstance(error, TimeoutError):
+            self._resting_until = time.monotonic() + _REST_S
         if self._link:
             self._link.close()
             self._link = None

@@ -120,6 +120,9 @@ class ReadFiles:
                     with contextlib.suppress(OSError):
                         if stat.S_ISREG((status := os.stat(path := directory + b"/" + name)).st_mode):
                             times.append((status.st_ctime, path))
+                # A file that is gone shows only in the directory's own time.
+                if (changed := os.stat(directory).st_mtime) > max(times, default=(0.0,))[0]:
+                    times.append((changed, directory))
             self._by_time[directory] = sorted(times, reverse=True)
         later = itertools.takewhile(lambda one: one[0] > since, self._by_time[directory])
         return next((path for _, path in later if not self._is_as_left(path, session)), b"")
