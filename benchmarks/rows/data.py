@@ -6,6 +6,7 @@ encrypt, Ray shares memory, and Workyard reads files in place.
 """
 
 import filecmp
+import multiprocessing
 import os
 import random
 import statistics
@@ -132,6 +133,30 @@ def tree(trial, size_mb, leaves):
         return median_of_three(once)
 
 
+def _reduce_here(first, count, size_mb):
+    if count == 1:
+        return filled(first, size_mb)
+    half = count // 2
+    return total(_reduce_here(first, half, size_mb), _reduce_here(first + half, count - half, size_mb))
+
+
+def _largest_of_tree(*tree):
+    return _reduce_here(*tree).max()
+
+
+def bare_tree(trial, size_mb, leaves):
+    """Each core reduces its share of the leaves in its own memory, and no array is stored or moved."""
+    share = leaves // trial.cores
+    parts = [(core * share, share, size_mb) for core in range(trial.cores)]
+    with multiprocessing.get_context("fork").Pool(trial.cores) as pool:
+
+        def once(_):
+            return share * trial.cores * size_mb / timed(lambda: pool.starmap(_largest_of_tree, parts))
+
+        once(0)
+        return median_of_three(once)
+
+
 def broadcast(trial, workers=32, size_mb=32, link_mb=25):
     """The time that 32 workers take to get one input, as a share of the time to send it to each."""
     import workyard
@@ -179,12 +204,12 @@ def _rows(name, title, unit, workload, ratio=1.0):
 
 def _tree_row(size_mb, leaves):
     def measure(trial):
-        return tree(trial, size_mb, leaves // 4 if trial.quick else leaves)
+        workload = bare_tree if trial.system == "bare_loop" else tree
+        return workload(trial, size_mb, leaves // 4 if trial.quick else leaves)
 
     title = f"A tree reduction of {size_mb} MB arrays, kept on the workers"
-    return Row(
-        f"data.tree.{size_mb}", title, "MB/s", dict.fromkeys((SUBJECT, "dask"), measure), required_ratio=2
-    )
+    systems = dict.fromkeys((SUBJECT, "dask"), measure)
+    return Row(f"data.tree.{size_mb}", title, "MB/s", systems, {"bare_loop": measure}, required_ratio=2)
 
 
 ROWS = [
