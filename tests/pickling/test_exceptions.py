@@ -1,4 +1,5 @@
 import base64
+import copyreg
 import dataclasses
 import errno
 import json  # noqa: F401
@@ -11,6 +12,7 @@ import urllib.error  # noqa: F401
 from pathlib import Path
 
 import pytest
+import tblib.pickling_support
 
 from workyard.pickling import exceptions, loading
 from workyard.pickling.chunks import describe
@@ -172,3 +174,9 @@ Z2xvYmFsc5R9lIwGZl9jb2RllGgTjARDb2RllJOUKYGUfZQojAtjb19maWxlbmFtZZSMCDxzdHJpbmc+
 lIwLY29fYXJnY291bnSUSwCMEWNvX2t3b25seWFyZ2NvdW50lEsAjAtjb192YXJuYW1lc5QpjApjb19ubG9jYWxzlEsAjAxjb19zdGFja3Np
 emWUSwCMCGNvX2ZsYWdzlEtAjA5jb19maXJzdGxpbmVub5RLAHVijAhmX2xpbmVub5RLAXViSwFOh5RSlE6IdJRSlH2UYi4=
 """
+
+
+def test_fields_arrive_though_a_library_has_installed_tblibs_pickling(monkeypatch):
+    monkeypatch.setitem(copyreg.dispatch_table, UnicodeDecodeError, tblib.pickling_support.pickle_exception)
+    error = raised_by("b'a\\xff'.decode()")
+    assert (str(sent_home(error)), sent_home(error).start) == (str(error), 1)

@@ -26,13 +26,19 @@ def has_own_pickling(cls: type) -> bool:
     names = ("__reduce__", "__reduce_ex__")
     deciding = [base for base in cls.__mro__ if any(name in vars(base) for name in names)]
     is_built_in = all(base.__module__ == "builtins" for base in (*deciding, _compiled_base(cls)))
-    return cls in copyreg.dispatch_table or not is_built_in
+    return bool(_registered_for(cls)) or not is_built_in
+
+
+def _registered_for(cls: type) -> Any:
+    """Importing Dask gives every class tblib's reducer, which drops the built-in fields."""
+    reducer = copyreg.dispatch_table.get(cls)
+    return None if getattr(reducer, "__module__", "") == "tblib.pickling_support" else reducer
 
 
 def reduce(error: BaseException) -> Reduced:
     if not has_own_pickling(type(error)):
         return reduce_by_fields(error)
-    registered = copyreg.dispatch_table.get(type(error))
+    registered = _registered_for(type(error))
     made = _Made(registered(error) if registered else error.__reduce_ex__(5))
     fields = {name: getattr(error, name) for name in ("__cause__", "__context__", "__suppress_context__")}
     fields["__traceback__"] = _Frames(error.__traceback__)
