@@ -91,31 +91,40 @@ def test_a_named_input_counts_for_other_commands_only_if_they_read_it_too():
     first = run()
     shell(f"{EDIT} 17.in; rm 23.out")
     second = run()
-    # Two opens at the same moment are one event, so the rule about like commands may add a neighbour.
+    # Events name no process, so a neighbour may now and then be added.
     assert {17, 23} <= (again := {number for number, one in enumerate(reran(first, second)) if one})
     assert len(again) < 8
     shell(f"{EDIT} 0.in")
     assert sum(reran(second, run())) > 35
 
 
-def test_an_edit_while_commands_run_is_the_users_and_a_look_at_their_log_is_nothing():
-    def run(edit):
-        with resumed() as yard:
-            futures = [yard.command(f"sh s.sh {number}; {DRAW}") for number in (1, 2)]
-            if edit:
-                until(lambda: os.path.exists("began1") and os.path.exists("began2"))
-                shell(f"{edit}; touch go")
-            return [future.result(60).stdout for future in futures]
+def meanwhile(command, change):
+    """Run it with the arguments 1 and 2, make the change once both have begun, and give what they printed."""
+    with resumed(cores=3) as yard:
+        futures = []
+        for number in (1, 2):
+            futures.append(yard.command(command.format(number)))
+            if change:
+                until(Path(f"began{number}").exists)
+        if change:
+            # When a watched command has ended, the watcher has seen all that came before.
+            Path("nothing.sh").touch()
+            yard.command(f"sh nothing.sh {os.urandom(4).hex()}").result(60)
+            shell(f"{change}; touch go")
+        return [future.result(60).stdout.split() for future in futures]
 
+
+def test_an_edit_while_commands_run_is_the_users_and_a_look_at_their_log_is_nothing():
     Path("s.sh").write_text(
         "cat config; echo 1 > log$1; touch began$1; until test -e go; do sleep .02; done; echo 2 >> log$1"
     )
     shell("echo old > config")
-    run("mv config old; sleep .05; echo newer > config; echo new > config")
+    command = f"sh s.sh {{}}; {DRAW}"
+    meanwhile(command, "mv config old; sleep .05; echo newer > config; echo new > config")
     shell("rm go began*")
-    second = run("cat log1; cat log1; cat log1")
-    assert [out.split()[0] for out in second] == ["new", "new"]
-    assert run("") == second
+    second = meanwhile(command, "cat log1; cat log1; cat log1")
+    assert [words[0] for words in second] == ["new", "new"]
+    assert meanwhile(command, "") == second
 
 
 def test_a_file_that_a_later_command_changes_is_no_change():
@@ -126,17 +135,9 @@ def test_a_file_that_a_later_command_changes_is_no_change():
 
 
 def test_a_named_file_that_running_commands_only_read_was_edited_by_the_user():
-    def run(edit):
-        with resumed() as yard:
-            futures = [yard.command(f"sh s.sh config {number}") for number in (1, 2)]
-            if edit:
-                until(lambda: os.path.exists("began1") and os.path.exists("began2"))
-                shell(edit)
-            return [future.result(60).stdout.split() for future in futures]
-
     shell("echo 'cat $1; touch began$2; until test -e go; do sleep .02; done' > s.sh; echo old > config")
-    assert run("sed -i s/old/new/ config; touch go") == [["old"]] * 2
-    assert run("") == [["new"]] * 2
+    assert meanwhile("sh s.sh config {}", "sed -i s/old/new/ config") == [["old"]] * 2
+    assert meanwhile("sh s.sh config {}", "") == [["new"]] * 2
 
 
 def test_a_variable_that_a_script_mentions_counts(monkeypatch, capfd):
