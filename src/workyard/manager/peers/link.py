@@ -58,7 +58,7 @@ class WorkerLink(ABC):
     def workspace_here(self, origin: Origin | None) -> bytes:
         """Its private directory, if it is at home and on this host."""
         is_here = self.is_at_home(origin) and self.offer.host == os.uname().nodename
-        return self.offer.workspace if is_here else b""
+        return self.offer.workspace.encode() if is_here else b""
 
     def cache_in_sight(self) -> bytes:
         """The directory of its blobs, if this process can read them there without asking."""
