@@ -176,3 +176,40 @@ def test_a_package_that_pip_put_on_pythonpath_is_a_library(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed == "False False True True\n"
+
+
+def test_a_library_that_only_a_function_imports_is_imported_within_the_call(program):
+    Path("site-packages").mkdir()
+    Path("site-packages/precise.py").write_text(
+        "import decimal, sys\ndecimal.getcontext().prec = 50\nARGUMENTS = sys.argv[1:]\nprint('ready')"
+    )
+    source = """
+        import decimal, sys, workyard
+        def work():
+            import precise
+            return decimal.getcontext().prec, precise.ARGUMENTS
+        sys.argv[1:] = ["--fast"]
+        with workyard.Executor(local_cores=1) as yard:
+            assert yard.submit(work).result() == (50, ["--fast"])
+        """
+    assert (
+        "ready" in program(source, env=os.environ | {"PYTHONPATH": os.path.abspath("site-packages")}).stdout
+    )
+
+
+def test_each_process_seeds_for_itself_a_library_that_only_a_function_imports(program):
+    Path("site-packages").mkdir()
+    Path("site-packages/dice.py").write_text("import os, random\nrng = random.Random(os.getpid())")
+    program("""
+        import os, sys, time, workyard
+        sys.path.insert(0, os.path.abspath("site-packages"))
+        def draw(own, other):
+            import dice
+            os.mkdir(own)
+            while not os.path.exists(other):
+                time.sleep(0.01)
+            return dice.rng.random()
+        with workyard.Executor(local_cores=2) as yard:
+            first, second = yard.submit(draw, "a", "b"), yard.submit(draw, "b", "a")
+            assert first.result() != second.result()
+    """)

@@ -72,17 +72,6 @@ class Host(Struct, array_like=True, frozen=True):
     cores: int
 
 
-class FirstImports(Struct, array_like=True, frozen=True):
-    """The import statements that begin a function."""
-
-    statements: tuple[tuple[str, tuple[str, ...]], ...]
-    """Each is a module, and the names taken from it."""
-    own: tuple[str, ...]
-    """The top-level names in `Spec.modules`."""
-    search: tuple[bytes, ...]
-    """The program's own entries of `sys.path`."""
-
-
 class Spec(Struct, omit_defaults=True, kw_only=True):
     id: int
     category: str
@@ -100,8 +89,6 @@ class Spec(Struct, omit_defaults=True, kw_only=True):
     """The user's own modules, for `snapshot.importing`."""
     libraries: tuple[str, ...] = ()
     """Installed modules that the call's code reaches and the program has loaded. Not in its identity."""
-    first_imports: FirstImports | None = None
-    """A worker may run them once for many processes. Not in its identity."""
     check_versions: bool = True
     versions: tuple[tuple[str, str], ...] = ()
     """Of the libraries, by top-level module. A worker with another major version is unfit."""

@@ -135,11 +135,6 @@ def join(template: types.FunctionType, defaults: Any, keywords: Any, *constants:
     return function
 
 
-def function_in(template: Any) -> Any:
-    """That whose code a call of what `template_of` gave runs. Anything else is returned as it is."""
-    return template.args[0] if type(template) is functools.partial and template.func is join else template
-
-
 def carried(function: Any) -> Any:
     """The template of a callable that goes whole with the arguments."""
     return function

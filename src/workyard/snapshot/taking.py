@@ -18,7 +18,6 @@ from workyard.model.data import INLINE_LIMIT, Blob, Data
 from workyard.pickling.chunks import describe
 from workyard.pickling.definitions.homes import SCRIPT, Key, table_of
 from workyard.pickling.loading import Keep
-from workyard.snapshot.first_imports import first_imports
 from workyard.snapshot.initializers import assignments_of, holders_of_instance
 from workyard.snapshot.known import Variables
 from workyard.snapshot.manifest import Manifest, VariableEntry, VariableGroup
@@ -64,7 +63,6 @@ class FunctionSnapshot:
         self.function = self._encode()
         self.modules = modules.blob()
         self.libraries = modules.libraries_of(search.libraries, search.modules)
-        self.first_imports = first_imports(search, modules.content)
         self.code = self._identity(modules) if identify else b""
 
     def _encode(self) -> list[Data]:

@@ -32,7 +32,7 @@ from workyard.pickling.definitions.homes import is_class, is_compiled_value, sco
 from workyard.pickling.dumping import DEFINITIONS
 from workyard.pickling.loading import ATOMS
 from workyard.snapshot import cpython, places, views
-from workyard.snapshot.closures import function_in
+from workyard.snapshot.closures import join
 from workyard.snapshot.picklers import VariablePickler, target_of
 from workyard.snapshot.places import ABSENT
 
@@ -274,7 +274,7 @@ class Walk:
         if _is_open(kind):
             self.mutable[id(item)] = item
             parts = self._open_container(item)
-            if kind is types.CellType or (kind is functools.partial and function_in(item) is not item):
+            if kind is types.CellType or (kind is functools.partial and item.func is join):
                 self.of_functions.add(id(item))
             if kind is functools.partial:
                 self.of_functions.update(id(it) for it in (item.keywords, vars(item)) if not it)

@@ -89,8 +89,6 @@ class Packed:
             digest = identity_of(self._initializer)
             code = fields["code"] and identity_of(taken) + digest
             fields |= {"code": code, "initializer": digest, "initializer_at": len(taken.function)}
-        else:
-            fields["first_imports"] = taken.first_imports
         return fields
 
 

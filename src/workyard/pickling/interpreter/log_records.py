@@ -20,7 +20,7 @@ class Forwarder(logging.Handler):
 
     def __init__(self, descriptor: int) -> None:
         super().__init__()
-        self.descriptor = descriptor
+        self._descriptor = descriptor
         self.setFormatter(logging.Formatter())
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -30,7 +30,7 @@ class Forwarder(logging.Handler):
         try:
             self.format(record)
             fields = {**vars(record), "msg": record.message, "args": None, "exc_info": None, "message": None}
-            os.write(self.descriptor, f"{_MARK}{json.dumps(fields, default=str, skipkeys=True)}\n".encode())
+            os.write(self._descriptor, f"{_MARK}{json.dumps(fields, default=str, skipkeys=True)}\n".encode())
         except Exception:
             self.handleError(record)
         vars(record)["_is_forwarded"] = True

@@ -18,12 +18,11 @@ from collections.abc import Callable, Hashable
 
 import msgspec
 
-from workyard.blobs.sandbox_rules import needs_sandbox
 from workyard.model.resources import Allocation, FreeResources
 from workyard.model.task import SESSION_SHIFT
 from workyard.system.memory_file import memory_file
 from workyard.worker.attempts.groups import AttemptGroup
-from workyard.worker.forking.templates.blueprint import Ahead, Blueprint
+from workyard.worker.forking.templates.blueprint import Blueprint
 from workyard.worker.machine import uptime
 from workyard.worker.machine.detect import Capacity
 from workyard.worker.machine.workspace import MARK, Workspace
@@ -243,19 +242,8 @@ class SlotPool:
         order = Order(0, spec, False, known_spec.sees_origin, allocation, devices, 0, b"", [])
         variables = task_environment({**os.environb, MARK: root}, order, spec, root)
         directory = spec.origin.path if spec.origin and known_spec.sees_origin else b"/"
-        blueprint = Blueprint(
-            tuple(sorted(variables.items())), directory, tuple(libraries), self._ahead(group)
-        )
+        blueprint = Blueprint(tuple(sorted(variables.items())), directory, tuple(libraries))
         return blueprint if blueprint.needs_template() else None
-
-    def _ahead(self, group: AttemptGroup) -> Ahead | None:
-        """A template stands in the program's directory, and an import may read what is there."""
-        spec, task = group.known_spec.spec, group.tasks[0]
-        if not (spec.first_imports and spec.modules) or spec.fresh_function or spec.checkpoint:
-            return None
-        if needs_sandbox(spec, task, group.known_spec.sees_origin) or self.concurrency(group.allocation) < 2:
-            return None
-        return Ahead(spec.first_imports, spec.interpreter, (task.id >> SESSION_SHIFT, spec.modules.digest))
 
     def _fork(self, key: Hashable, blueprint: Blueprint | None) -> Slot:
         number = next(self._numbers)

@@ -84,12 +84,10 @@ def _find_in_place(store: bytes, blob: Blob) -> bytes:
 
 
 class Inherited(NamedTuple):
-    """What a slot takes over from its template. The last two are there if that ran a function's imports."""
+    """The environments of a slot that was forked from a template."""
 
     workers: Variables
     tasks: Variables
-    interpreter: Interpreter | None = None
-    opened: OpenedFiles | None = None
 
 
 class FunctionRunner(TaskRunner):
@@ -99,9 +97,9 @@ class FunctionRunner(TaskRunner):
         self, workspace: Workspace, number: int, began: "Clock", inherited: Inherited | None = None
     ) -> None:
         super().__init__(workspace, number, began)
-        self._base, self._variables, interpreter, opened = inherited or Inherited(dict(os.environb), {})
+        self._base, self._variables = inherited or Inherited(dict(os.environb), {})
         self._functions: dict[int, Loaded] = {}
-        self._opened = opened or OpenedFiles(workspace.root)
+        self._opened = OpenedFiles(workspace.root)
         self._cwd = os.open("/", os.O_PATH)
         self._cwd_path = b""
         self._task = Task(0, 0, b"")
@@ -112,7 +110,7 @@ class FunctionRunner(TaskRunner):
         self._handler.install()
         self._watch = CallWatch(self._handler)
         self._streams: StandardStreams | None = None
-        self._interpreter = interpreter or Interpreter()
+        self._interpreter: Interpreter
         self._allocation: Allocation | None = None
         self._limit_mb = self._share_mb = 0
         self._measured_at = -math.inf
@@ -159,7 +157,7 @@ class FunctionRunner(TaskRunner):
             streams = self._streams = StandardStreams(
                 self.directory, spec.merge_stderr, self.began, current.orders_fd
             )
-            self._interpreter.forwarder.descriptor = streams.writers[1]
+            self._interpreter = Interpreter(streams.writers[1])
         if order.spec or spec.fresh_function or order.allocation != self._allocation:
             self._allocation = order.allocation
             variables = task_environment(self._base, order, spec, self.workspace.root)

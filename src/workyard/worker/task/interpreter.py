@@ -62,9 +62,10 @@ class _Category(type):
 
 
 class Interpreter:
-    def __init__(self) -> None:
-        self.forwarder = Forwarder(2)
-        """Its descriptor is to be that of the calls' standard error."""
+    """`descriptor` is that of the calls' standard error."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._forwarder = Forwarder(descriptor)
         self._data = b""
         self._loggers: set[str] = set()
         self._settings: dict[str, bytes] = {}
@@ -72,18 +73,6 @@ class Interpreter:
         self._own: dict[tuple[str, str], Any] = {}
         """What the initializer changed, by library and name."""
         self._own_filters: list[Any] = []
-        self._kept_filters: dict[bytes, list[Any]] = {}
-        """As a function's first imports left them, by the `Spec.interpreter` that those began with."""
-
-    def keep_filters(self) -> None:
-        """The present warning filters are to hold for as long as the program's settings do."""
-        self._kept_filters = {self._data: list(warnings.filters)}
-
-    def undo_changes(self) -> bool:
-        """Take the program's settings again, as after loading a function. True if that changed any."""
-        before, data, self._data = _current_settings(), self._data, b""
-        self.adopt(data)
-        return _current_settings() != before
 
     @contextlib.contextmanager
     def keeping_changes(self) -> Iterator[None]:
@@ -100,7 +89,7 @@ class Interpreter:
         """Take a `Spec.interpreter`, unless that is the last one taken."""
         if data and data != self._data:
             self._data = b""
-            self._set(state.decode(data), self._kept_filters.get(data))
+            self._set(state.decode(data))
             self._data = data
 
     @contextlib.contextmanager
@@ -155,7 +144,7 @@ class Interpreter:
         # With a handler on the root, a module's `basicConfig` does not open the program's log a second time.
         self._set_logging(wanted)
 
-    def _set(self, wanted: state.InterpreterState, filters: list[Any] | None) -> None:
+    def _set(self, wanted: state.InterpreterState) -> None:
         self._set_for_imports(wanted)
         self._settings = wanted.settings
         for name, library in libraries.loaded().items():
@@ -163,7 +152,7 @@ class Interpreter:
         if self._settings and self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         warnings.resetwarnings()
-        vars(warnings)["filters"] += filters or [*self._own_filters, *map(_filter, wanted.filters)]
+        vars(warnings)["filters"] += [*self._own_filters, *map(_filter, wanted.filters)]
         logging.captureWarnings(wanted.logs_warnings)
 
     def _set_library(self, name: str, library: libraries.Library) -> None:
@@ -182,9 +171,9 @@ class Interpreter:
                 continue
             logger, theirs = logging.getLogger(name), wanted.loggers.get(name) or state.Logger()
             logger.level, logger.propagate = theirs.level, theirs.propagates
-            logger.removeHandler(self.forwarder)
+            logger.removeHandler(self._forwarder)
             if theirs.has_handlers:
-                logger.handlers = [self.forwarder]
+                logger.handlers = [self._forwarder]
         self._loggers = set(wanted.loggers)
         # This also empties the loggers' caches of levels.
         logging.disable(self._own.get(("logging", "disabled"), wanted.logging_disabled))

@@ -58,19 +58,11 @@ class OpenedFiles:
         self.may_have_moved = True
         """Set whenever Python changes the working directory, once it `is_hooked`."""
 
-    def begin(self) -> None:
-        """A hook cannot be removed, so none is added until it is needed."""
+    def noting(self, execute: Execute) -> Execute:
+        """A hook cannot be removed, so none is added until a journaled call comes."""
         if not self.is_hooked:
             self.is_hooked = True
             self._hook()
-
-    def has_written_since(self, began: float) -> bool:
-        """Whether something that was made or written is still there. A failed attempt does not count."""
-        paths = filter(os.path.lexists, self._written)
-        return any(os.lstat(path).st_ctime > began - _TICK_S for path in paths)
-
-    def noting(self, execute: Execute) -> Execute:
-        self.begin()
 
         def run(task: Task) -> Result:
             self._spawned_at = 0.0

@@ -10,8 +10,6 @@ from typing import Any
 
 _CHOSEN_SEED_BITS = 64
 """NumPy draws a seed of 128 bits when it is given none."""
-_CHOSEN_TORCH_SEED_BITS = 32
-"""PyTorch draws one of 64."""
 
 
 @contextlib.contextmanager
@@ -40,23 +38,12 @@ def finding_unseeded() -> Iterator[list[Callable[[], object]]]:
         reseeds.append(torch.default_generator.seed)
 
 
-def is_any_seeded() -> bool:
-    """Whether the global generator of NumPy or PyTorch has been given a seed, which a slot would lose."""
-    numpy_random, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
-    if numpy_random and not _is_unseeded(numpy_random.mtrand._rand._bit_generator):
-        return True
-    return bool(torch and torch.initial_seed().bit_length() <= _CHOSEN_TORCH_SEED_BITS)
-
-
-def _is_unseeded(bits: Any) -> bool:
-    entropy = getattr(bits._seed_seq, "entropy", None)
-    return isinstance(entropy, int) and entropy.bit_length() > _CHOSEN_SEED_BITS
-
-
 def _unseeded_bits(numpy_random: Any) -> Iterator[Any]:
     for item in gc.get_objects():
-        if issubclass(type(item), numpy_random.BitGenerator) and _is_unseeded(item):
-            yield item
+        if issubclass(type(item), numpy_random.BitGenerator):
+            entropy = getattr(item._seed_seq, "entropy", None)
+            if isinstance(entropy, int) and entropy.bit_length() > _CHOSEN_SEED_BITS:
+                yield item
 
 
 def _reseed_bits(bits: Any) -> None:

@@ -12,7 +12,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import msgspec
 
@@ -84,14 +84,12 @@ def _serve(blueprint: Blueprint, workers: Variables, workspace: Workspace, link:
     # The fork server imports this module, and a worker that runs only commands does without that one.
     from workyard.worker.task.functions import FunctionRunner, Inherited
 
+    runner = functools.partial(FunctionRunner, inherited=Inherited(workers, dict(blueprint.variables)))
     fork_server = os.getppid()
     before_mb = held_mb(process_tree.read_proc("self", "status"))
     # The collector writes to each object that it visits, so every slot would copy all their pages.
     with collector_paused():
-        reseeds, begun = _import(blueprint, workspace)
-    runner = functools.partial(
-        FunctionRunner, inherited=Inherited(workers, dict(blueprint.variables), *begun)
-    )
+        reseeds = _import(blueprint.libraries)
     shared_mb = held_mb(process_tree.read_proc("self", "status")) - before_mb
     os.chdir("/")
     while (request := socket.recv_fds(link, 32, 2))[0]:
@@ -109,21 +107,16 @@ def _serve(blueprint: Blueprint, workers: Variables, workspace: Workspace, link:
     os._exit(0)
 
 
-def _import(blueprint: Blueprint, workspace: Workspace) -> tuple[list[Callable[[], object]], tuple[Any, ...]]:
-    """Gives what a slot calls to reseed the libraries, and what it takes over. Exits if it cannot share."""
-    begun: tuple[Any, ...] = ()
+def _import(libraries: tuple[str, ...]) -> list[Callable[[], object]]:
+    """Returns what a slot must call to reseed them. Exits unless they can be shared."""
     connections, log = safety.connections(), os.dup(2)
     # The program has already shown what its libraries say on import.
     os.dup2(1, 2)
     signal.alarm(_IMPORT_LIMIT_S)
     try:
         with generators.finding_unseeded() as reseeds:
-            for name in blueprint.libraries:
+            for name in libraries:
                 _import_if_installed(name)
-            if blueprint.ahead:
-                from workyard.worker.forking.templates.ahead import run_imports
-
-                begun = run_imports(blueprint.ahead, workspace.root)
             first_use.warm_up()
     except BaseException:
         # A half-made import cannot be tried again, and the task that needs it should see the first error.
@@ -135,7 +128,7 @@ def _import(blueprint: Blueprint, workspace: Workspace) -> tuple[list[Callable[[
     os.close(log)
     if safety.connections() - connections or safety.has_threads():
         os._exit(1)
-    return reseeds, begun
+    return reseeds
 
 
 def _import_if_installed(name: str) -> None:

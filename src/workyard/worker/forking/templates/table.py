@@ -69,8 +69,8 @@ class Templates:
 
     def take(self, request: PendingFork, blueprint: Blueprint) -> bool:
         """False if the fork server can fork that slot itself."""
-        while blueprint in self._unshared:
-            blueprint = blueprint.with_fewer_imports()
+        if blueprint in self._unshared:
+            blueprint = msgspec.structs.replace(blueprint, libraries=())
         if not blueprint.needs_template():
             return False
         alike = (template for template in self._by_pid.values() if template.blueprint == blueprint)
@@ -96,11 +96,11 @@ class Templates:
         dead.link.shutdown(socket.SHUT_RDWR)
         self._receive(dead)
         self._close(dead)
-        if not dead.go_between and dead.blueprint.has_imports():
+        if not dead.go_between and dead.blueprint.libraries:
             self._unshared.add(dead.blueprint)
         elif dead.go_between and process_tree.read_proc(dead.go_between, "stat"):
             self._leaving.add(dead.go_between)
-        hopeless = not (dead.go_between or dead.blueprint.has_imports())
+        hopeless = not (dead.go_between or dead.blueprint.libraries)
         self.stranded += [(request, None if hopeless else dead.blueprint) for request in dead.waiting]
 
     def end_idle(self) -> None:
