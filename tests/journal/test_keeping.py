@@ -15,7 +15,7 @@ from workyard import CategoryHalted, Executor
 from workyard.journal.directory import RunDirectory, runs
 from workyard.system import heartbeat
 
-JOB = "if [ $1 -gt $(cat .test/limit) ]; then touch stuck; sleep 100; fi; echo $1 >> ran"
+JOB = "if [ $1 -gt $(cat limit) ]; then touch stuck; sleep 100; fi; echo $1 >> ran"
 LOGIN2 = "import socket; socket.gethostname = lambda: 'login2'"
 
 
@@ -23,16 +23,10 @@ def words(name):
     return Path(name).read_text().split() if os.path.exists(name) else []
 
 
-def set_limit(limit):
-    """In a hidden directory, where a resume does not look."""
-    os.makedirs(".test", exist_ok=True)
-    Path(".test/limit").write_text(str(limit))
-
-
 def start_until_stuck(processes, limit, tasks, *flags, **options):
     if not os.path.exists("job.sh"):
         Path("job.sh").write_text(JOB)
-    set_limit(limit)
+    Path("limit").write_text(str(limit))
     Path("stuck").unlink(missing_ok=True)
     run = processes.workyard("run", "-j1", *flags, "sh job.sh {}", ":::", *range(1, tasks + 1), **options)
     until(Path("stuck").exists)
@@ -41,7 +35,7 @@ def start_until_stuck(processes, limit, tasks, *flags, **options):
 
 
 def resume(tasks, *flags):
-    set_limit(99)
+    Path("limit").write_text("99")
     Path("ran").unlink(missing_ok=True)
     return workyard("run", "--resume", *flags, "-j1", "sh job.sh {}", ":::", *range(1, tasks + 1))
 

@@ -133,8 +133,6 @@ def _reads_in_use(run_state: RunState) -> set[int]:
     for entry in run_state.entries:
         if entry.worker and not entry.result and entry.worker not in run_state.local_workers:
             return set(run_state.reads)
-        if entry.result and entry.result.detail:
-            tokens.update(entry.result.detail.read_tokens)
         token = entry.result.reads if entry.result else 0
         while token not in tokens and token in run_state.reads:
             tokens.add(token)

@@ -89,7 +89,7 @@ class Manager:
         self._environments, self._markers = environments, MarkerCleanup(run_state.specs.values())
         restarts = RestartCounter(run_state, scheduler.find, sessions.number_for)
         tracking = self._tracking = TrackerJournal(
-            settings.directory or b"", run_state, loop.now, log.record, loop.spawn, log.notice
+            settings.directory or b"", run_state, loop.now, log.record, loop.spawn
         )
         log.listeners += [self._markers.see, tracking.see, restarts.see, sessions.see]
         give_up_early_attempts(run_state, log, loop.now())

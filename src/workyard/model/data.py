@@ -70,14 +70,13 @@ class Named(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
     """Absolute. For a variable, its name."""
     use: Use = Use.ARGUMENT
     digest: bytes = b""
-    """Of a variable's value, under the user's key. For a script, of the variables that it mentions."""
+    """Of a variable's value, under the user's key."""
 
 
 class Change(IntEnum):
     NONE = 0
     GREW = 1  # it was made, or added to
     REWRITTEN = 2  # any other, deletion included
-    EDITED = 3  # it was rewritten, and the task was seen only to read it
 
 
 class Stamp(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
@@ -99,33 +98,13 @@ class Stamp(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
 
 
 class Reads(Struct, array_like=True, gc=False, omit_defaults=True):
-    """Files that a function's process opened. Each batch refers to the one before, back to its start.
-
-    A batch may also be one file that commands opened. See `Detail.read_tokens`.
-    """
+    """Files that a function's process opened. Each batch refers to the one before, back to its start."""
 
     stamps: list[Stamp]
     token: int = 0
     previous: int = 0
     session: int = 0
     """The run's newest session, filled in by the manager."""
-
-
-class Opened(Struct, array_like=True, gc=False, omit_defaults=True):
-    """What happened to the files around a command while it ran. See `worker.opens`."""
-
-    read: list[Stamp] = []
-    """READ for a file that was only read, and ARGUMENT for one that was open for writing too.
-
-    PATTERN stands for all the files in a directory, from the time `at`. LISTING is as for a call.
-    """
-    written: list[Stamp] = []
-    only_read: list[bytes] = []
-    """The files that it names, and was seen to read and not to write."""
-    has_gaps: bool = False
-    """Events were lost, so it may have read anything."""
-    is_partial: bool = False
-    """It has more directories below its own than are watched."""
 
 
 class Tally(Struct, array_like=True, gc=False):

@@ -36,8 +36,6 @@ class Offer(Struct, omit_defaults=True, kw_only=True):
     """Whether it heeds `Extra.follows`."""
     local: bool = False
     """Started by the program itself, so never released for being idle."""
-    workspace: str = ""
-    """Its private directory. See `system.own_opens`."""
     os: str = ""
     arch: str = ""
     version: str = ""

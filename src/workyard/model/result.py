@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from workyard.model.data import Blob, Data, Opened, Reads, Stamp, TreeEntry
+from workyard.model.data import Blob, Data, Reads, Stamp, TreeEntry
 
 
 class Outcome(IntEnum):
@@ -71,10 +71,6 @@ class Detail(Struct, omit_defaults=True, kw_only=True):
     """What a journaled call wrote, and what it read of the files that its arguments name."""
     new_reads: Reads | None = None
     """The rest of what it read, which later calls may use too. The manager journals it and clears it."""
-    opened: Opened | None = None
-    """For a command. The manager journals it as `own_files` and `read_tokens`, and then clears it."""
-    read_tokens: list[int] = []
-    """Of a `Reads` for each file that the command may have read. Zero stands for files that are unknown."""
     host: str = ""
     """Filled in by the scheduler for failures, and by the worker under `Spec.reports_start`."""
     started_at: float = 0.0

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from workyard.model.data import Blob, Data, Named, TreeEntry, Use
+from workyard.model.data import Blob, Data, Named, TreeEntry
 from workyard.model.errors import BadInput
 from workyard.model.resources import Allocation, Request
 from workyard.model.result import Result
@@ -280,8 +280,6 @@ class Extra(Struct, omit_defaults=True, kw_only=True):
     """None means undeclared, so that new files left in a sandbox fail the task."""
     watched: list[bytes | Named] = []
     """What the task names, for a resume to check. A bare path is an argument."""
-    scripts: list[Named] = []
-    """The programs that a command runs and that are not in `watched`, since they are among its inputs."""
     directories: list[bytes] = []
     """To be made in the sandbox. The manager fills this in for `Spec.mirrors_origin`."""
     unlisted_to: bytes = b""
@@ -334,11 +332,6 @@ def start_number(task: Task) -> int:
 def used_parents(task: Task) -> list[Parent]:
     """Those whose values are among its arguments."""
     return [parent for parent in task.extra.parents if parent.uses_value] if task.extra else []
-
-
-def programs_of(extra: Extra) -> list[Named]:
-    """The user's own scripts and programs that a command runs, but for `Extra.scripts`."""
-    return [one for one in extra.watched if type(one) is Named and one.use is Use.PROGRAM]
 
 
 def leader_of(task: Task) -> int:

@@ -59,19 +59,6 @@ def of_file(path: bytes, known: bytes = b"", *, reopen: bool = False) -> bytes |
         return _head(status)
 
 
-def of_status(path: bytes) -> bytes:
-    """A file's mark without the digest, for which it need not be opened. Empty for anything else."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return b""
-    return _head(status) if stat.S_ISREG(status.st_mode) else b""
-
-
-def counts_by_content(mark: bytes) -> bool:
-    return size_of(mark) <= _TAIL_BYTES
-
-
 def _head(status: os.stat_result) -> bytes:
     return _HEAD.pack(status.st_size, status.st_mtime_ns, _FILE)
 

@@ -84,7 +84,6 @@ class WorkerProcess:
             time_left_s=max(0.0, self.deadline - time.monotonic()) if self.deadline < math.inf else None,
             runs_chains=not options.relay,
             local=options.local,
-            workspace=self.workspace.root.decode(errors="replace"),
             os=options.os or system.sysname,
             arch=options.arch or system.machine,
             version=__version__,

@@ -18,9 +18,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from workyard.auth import keys
 from workyard.client.submission.named_files import counts
 from workyard.client.submission.script_modules import modules_of
-from workyard.client.submission.script_variables import variables_of
 from workyard.model.data import Named, Use
-from workyard.model.task import Extra, programs_of
+from workyard.model.task import Extra
 from workyard.shell.grammar import read
 from workyard.shell.mentions import INTERPRETERS, MARK, Mention, Mentions
 from workyard.shell.scanner import Unreadable
@@ -105,10 +104,8 @@ class Form:
         self._variables = [
             Named(name.encode(), Use.VARIABLE, _digest(name, variable(name)))
             for name in sorted(found.variables)
-            if has_key and _is_programs_own(name)
+            if has_key and name not in ("PWD", "OLDPWD", "SHLVL", "_") and not is_workers_own(name.encode())
         ]
-        self._variable, self._has_key = variable, has_key
-        self._digests: dict[frozenset[str], bytes] = {}
         self._read_with = functools.partial(Mentions, _read(text), variable) if found.needs_values else None
         self._words = _words_of(found)
         in_words = (mark for word in self._words for mark in word.marks)
@@ -134,8 +131,7 @@ class Form:
             if search and (program := self._program(word, directory, text, search)):
                 named.setdefault(program, Use.PROGRAM)
             # Another command of this form may not have the word accounted for.
-            is_ignored = not directory and word.use is not Use.PROGRAM and text.removeprefix(b"./") in ignored
-            if is_ignored and (word.marks or not self._once):
+            if not directory and text.removeprefix(b"./") in ignored and (word.marks or not self._once):
                 continue
             if found := word.found or self._resolve(word, directory, text):
                 path, use = found
@@ -150,16 +146,7 @@ class Form:
             self._words, self._once = [it for it in self._words if it.marks or it.found or it.program], False
         if not named:
             return list(self._variables)
-        return [*self._variables, *(self._named(path, use) if use else path for path, use in named.items())]
-
-    def _named(self, path: bytes, use: Use) -> Named:
-        if use is not Use.PROGRAM or not self._has_key or not (names := variables_of(path)):
-            return Named(path, use)
-        if names not in self._digests:
-            values = {name: self._variable(name) for name in sorted(filter(_is_programs_own, names))}
-            texts = [f"{name}={value}" for name, value in values.items() if value is not None]
-            self._digests[names] = _digest("\0".join(texts), None) if texts else b""
-        return Named(path, use, self._digests[names])
+        return [*self._variables, *(Named(path, use) if use else path for path, use in named.items())]
 
     def named_by_many(self, rows: Sequence[Sequence[bytes]]) -> list[bytes | Named]:
         """For a command that repeats its words for each of these sets of values.
@@ -309,7 +296,6 @@ def leave_out_declared(extra: Extra) -> None:
     """Inputs and outputs are checked by their content."""
     if extra.watched and (extra.inputs or extra.outputs):
         declared = {_normal(file.path) for file in (*(extra.inputs or ()), *(extra.outputs or ()))}
-        extra.scripts = [program for program in programs_of(extra) if program.path in declared]
         extra.watched = [
             one for one in extra.watched if (one if isinstance(one, bytes) else one.path) not in declared
         ]
@@ -331,10 +317,6 @@ def _read(text: str) -> Script:
 
 def _words_of(found: Mentions) -> list[_Word]:
     return [_Word(mention) for mention in dict.fromkeys(found.paths) if not _is_systems(mention)]
-
-
-def _is_programs_own(variable: str) -> bool:
-    return variable not in ("PWD", "OLDPWD", "SHLVL", "_") and not is_workers_own(variable.encode())
 
 
 def _is_systems(mention: Mention) -> bool:

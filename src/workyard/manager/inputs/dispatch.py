@@ -34,7 +34,7 @@ from workyard.manager.run.run_log import RunLog
 from workyard.model.data import HASH_LIMIT, LINK_LIMIT, Blob, Data, Stamp
 from workyard.model.records import Started
 from workyard.model.result import Outcome, Result, blobs_of, failure
-from workyard.model.task import Batch, Extra, Input, Spec, Task, leader_of, programs_of
+from workyard.model.task import Batch, Extra, Input, Spec, Task, leader_of
 from workyard.model.units import show_path
 from workyard.scheduler import Scheduler, events
 from workyard.scheduler.actions import Assignment
@@ -301,7 +301,6 @@ class Dispatcher:
         may_plan = bool(link and link.takes_planned_packs and not self._log.journal)
         if spec.links_inputs and link and link.is_at_home(spec.origin):
             hash_limit = LINK_LIMIT
-        workspace_here = link.workspace_here(spec.origin) if link and self._log.journal else b""
         for before, staged in zip([None, *batch], batch, strict=False):
             extra = staged.task.extra
             assert extra
@@ -323,8 +322,6 @@ class Dispatcher:
                 inputs = [replace(given, copied=True) if given.path in copied else given for given in inputs]
             if earlier := self.staged.get(staged.task.id) if spec.links_inputs else None:
                 staged.notices += _say_changed(earlier, staged) if spec.links_writable else []
-            if workspace_here and (extra.scripts or programs_of(extra)):
-                self._tracking.announcer.add(workspace_here)
             if extra.watched and self._log.journal:
                 staged.inputs += self._tracking.tracker.begin(spec, staged.task)
             if spec.checkpoint:

@@ -192,10 +192,8 @@ class ResultReceiver:
     def _commit(self, delivery: AttemptOutputs) -> None:
         delivery.commit(self._contents)
         if self._contents:
-            succeeded, only_read = delivery.result.outcome is Outcome.SUCCESS, list[bytes]()
-            if (detail := delivery.result.detail) and detail.opened:
-                only_read, detail.opened = detail.opened.only_read, None
-            delivery.stamps += self._tracking.tracker.end(delivery.spec, delivery.task, succeeded, only_read)
+            succeeded = delivery.result.outcome is Outcome.SUCCESS
+            delivery.stamps += self._tracking.tracker.end(delivery.spec, delivery.task, succeeded)
 
     async def _deliver_value(self, link: WorkerLink, delivery: AttemptOutputs) -> None:
         """A large value or printed output, from a task that has no files to look at."""

@@ -1,7 +1,6 @@
 """A connected worker, as the rest of the manager sees it, whichever protocol it speaks."""
 
 import asyncio
-import os
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -54,11 +53,6 @@ class WorkerLink(ABC):
     def is_at_home(self, origin: Origin | None) -> bool:
         """Whether it is known to run as the user, and to see the program's directory."""
         return False
-
-    def workspace_here(self, origin: Origin | None) -> bytes:
-        """Its private directory, if it is at home and on this host."""
-        is_here = self.is_at_home(origin) and self.offer.host == os.uname().nodename
-        return self.offer.workspace.encode() if is_here else b""
 
     def cache_in_sight(self) -> bytes:
         """The directory of its blobs, if this process can read them there without asking."""

@@ -23,7 +23,7 @@ from workyard.worker.forking.templates.blueprint import Blueprint
 from workyard.worker.forking.templates.table import PendingFork, Templates
 from workyard.worker.machine import disk, process_tree, uptime
 from workyard.worker.machine.workspace import MARK, Workspace
-from workyard.worker.task import process, progress_file, watched
+from workyard.worker.task import process, progress_file
 from workyard.worker.task.fork_messages import (
     ENDING_LIMIT_S,
     Died,
@@ -65,10 +65,6 @@ class ForkServer:
         self._ending: dict[int, bool] = {}
         """The slots that are to end, by number, and whether gently."""
         self._terminated_at = -math.inf
-        self._watchers_door, watched.door = socket.socketpair(type=socket.SOCK_DGRAM)
-        watched.door.settimeout(watched.PATIENCE_S)
-        self._watcher = 0
-        """The process that sees which files commands open, once a slot has asked for it."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def serve(self) -> None:
@@ -76,7 +72,6 @@ class ForkServer:
         poller = self._poller
         poller.register(self._child_ended, select.POLLIN)
         poller.register(self._alarm.descriptor, select.POLLIN)
-        poller.register(self._watchers_door, select.POLLIN)
         while True:
             poller.register(self._link, select.POLLIN | (select.POLLOUT if self._outbox else 0))
             for descriptor, events in poller.poll():
@@ -84,8 +79,6 @@ class ForkServer:
                     continue
                 if descriptor == self._child_ended:
                     self._clean_up()
-                elif descriptor == self._watchers_door.fileno():
-                    self._start_watcher()
                 elif descriptor != self._link.fileno():
                     self._templates.hear(descriptor)
                 elif events == select.POLLOUT:
@@ -143,23 +136,8 @@ class ForkServer:
             )
             return
         if not pid:
-            self._watchers_door.close()
             process.main(runner, self._workspace, *request)
         self._on_born(request, pid)
-
-    def _start_watcher(self) -> None:
-        try:
-            self._watcher = self._fork()
-        except OSError:
-            os.close(socket.recv_fds(self._watchers_door, 1, 1)[1][0])  # That command runs unwatched.
-            return
-        if not self._watcher:
-            for number in _SURVIVED:
-                signal.signal(number, signal.SIG_IGN)
-            from workyard.worker.opens import watcher
-
-            watcher.main(self._watchers_door, self._workspace.root)
-        self._poller.unregister(self._watchers_door)
 
     def _fork(self) -> int:
         """The child is left with nothing of the fork server's, but for the request in hand."""
@@ -226,16 +204,13 @@ class ForkServer:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 strays = True
                 self._templates.bury(ended[0])
-                if ended[0] == self._watcher:
-                    self._watcher = 0
-                    self._poller.register(self._watchers_door, select.POLLIN)
                 if slot := self._slots.pop(ended[0], None):
                     os.close(slot.progress_fd)
                     self._suspended.discard(ended[0])
                     self._ending.pop(slot.number, None)
                     dead.append(Died(slot.number, os.waitstatus_to_exitcode(ended[1])))
         if strays:
-            process_tree.end_descendants(spare=self._slots.keys() | self._templates.pids() | {self._watcher})
+            process_tree.end_descendants(spare=self._slots.keys() | self._templates.pids())
         for message in dead:
             self._tell(message)
 

@@ -1,7 +1,6 @@
 """Run commands: start them, collect what they print, wait, measure, and say how they ended."""
 
 import contextlib
-import functools
 import os
 import resource
 import select
@@ -36,7 +35,6 @@ from workyard.worker.task.processes import Processes, Shell, shell_status
 from workyard.worker.task.progress_file import INTERRUPTED, WAS_WRITING, Order, mapped_files
 from workyard.worker.task.runner import Execute, TaskRunner
 from workyard.worker.task.streams import OutputPipe
-from workyard.worker.task.watched import WatchedCommands
 
 if TYPE_CHECKING:
     from workyard.worker.task.runner import Clock
@@ -59,7 +57,6 @@ class CommandRunner(TaskRunner):
         """What `_variables` and `_shell` were made from."""
         self._environment: Variables = {}
         self._processes = Processes(self.directory)
-        self._watched = WatchedCommands(workspace.root, began)
         self._stdout = OutputPipe(self.directory + b"/stdout")
         self._stderr = OutputPipe(self.directory + b"/stderr")
         self._pumps = {stream.reader: stream.pump for stream in (self._stdout, self._stderr)}
@@ -90,10 +87,9 @@ class CommandRunner(TaskRunner):
             if umask is not None:
                 os.umask(umask)
             os.putenv(b"PATH", self._variables.get(b"PATH", b"/nonexistent").replace(b"\0", b""))
-        run = self._execute_with_saves if spec.checkpoint else self._execute
-        execute = functools.partial(run, spec=spec, order=order)
-        # Only a run with a journal has checksums.
-        return self._watched.noting(execute, spec, self._variables, order.era) if spec.checksums else execute
+        if spec.checkpoint:
+            return lambda task: self._execute_with_saves(task, spec, order)
+        return lambda task: self._execute(task, spec, order)
 
     def enter(self, path: bytes, variables: Variables) -> None:
         os.chdir(path)

@@ -8,17 +8,10 @@ from typing import Any
 from workyard.journal.run_state import RunState
 from workyard.manager.files.tracking.reads import without_nodes_own
 from workyard.manager.files.tracking.tracker import Tracker
-from workyard.model.data import Opened, Reads, Stamp
+from workyard.model.data import Reads
 from workyard.model.records import Observed, Record, SessionClosed, SessionOpened
-from workyard.model.result import Detail, Result
+from workyard.model.result import Result
 from workyard.system import threads
-from workyard.system.own_opens import Announcer
-
-_TOKENS_KEPT = 100_000
-_PARTIAL = (
-    "there are too many directories below the working directory to watch them all. A resume may miss "
-    "an edit to a file in the deepest, unless the command names it"
-)
 
 
 class TrackerJournal:
@@ -31,24 +24,18 @@ class TrackerJournal:
         clock: Callable[[], float],
         record: Callable[[Record], None],
         spawn: Callable[[Coroutine[Any, Any, None]], None],
-        notice: Callable[[str], None],
     ) -> None:
         project = os.path.dirname(os.path.dirname(directory))
         self.tracker = Tracker(project, dict(run_state.histories), clock)
         self.tracker.session = max(run_state.sessions - 1, 0)
-        self._clock, self._record, self._spawn, self._notice = clock, record, spawn, notice
+        self._clock, self._record, self._spawn = clock, record, spawn
         self._cut: list[int] = []
-        self._tokens: dict[Stamp, int] = {}
-        """Of the files that this session's commands have read, so that each is journaled once."""
-        self._has_said_partial = False
-        self.announcer = Announcer()
         self._settling = asyncio.Lock()
 
     def see(self, record: Record) -> None:
         if type(record) is SessionOpened:
             self.tracker.session = max(self.tracker.session, record.session)
             self.tracker.wildcards.forget()
-            self._tokens.clear()
         elif type(record) is SessionClosed:
             self._spawn(self.settle())
 
@@ -68,8 +55,6 @@ class TrackerJournal:
         now, batches = self._clock(), []
         for result in results:
             if detail := result.detail:
-                if opened := detail.opened:
-                    batches += [(reads, now - result.run_s) for reads in self._take_opened(opened, detail)]
                 if detail.own_files:
                     detail.own_files.session = self.tracker.session
                 if reads := detail.new_reads:
@@ -79,24 +64,6 @@ class TrackerJournal:
             self._record(Observed(now, reads=[reads for reads, _ in batches]))
             if not from_this_host:
                 self._spawn(self._correct(batches))
-
-    def _take_opened(self, opened: Opened, detail: Detail) -> list[Reads]:
-        """Gives the batches that the journal lacks."""
-        if len(self._tokens) > _TOKENS_KEPT:
-            self._tokens.clear()
-        new = [
-            Reads([stamp], int.from_bytes(os.urandom(7), "big") + 1, 0, self.tracker.session)
-            for stamp in set(opened.read).difference(self._tokens)
-        ]
-        self._tokens.update((reads.stamps[0], reads.token) for reads in new)
-        detail.read_tokens = [0] if opened.has_gaps else [self._tokens[stamp] for stamp in opened.read]
-        detail.own_files = Reads(opened.written) if opened.written else None
-        # This part is of use once the files that the command names have been looked at.
-        detail.opened = Opened(only_read=opened.only_read) if opened.only_read else None
-        if opened.is_partial and not self._has_said_partial:
-            self._has_said_partial = True
-            self._notice(_PARTIAL)
-        return new
 
     async def settle(self) -> None:
         await self._abandon()

@@ -11,7 +11,7 @@ from workyard.journal.task_table import TaskEntry
 from workyard.manager.files.tracking.tracked import Tracked
 from workyard.manager.files.tracking.tracker import Key, Tracker, key_of, kind_of, named_by
 from workyard.model.data import Change, Named, Stamp, Use
-from workyard.model.task import Task, programs_of
+from workyard.model.task import Task
 from workyard.model.units import show_path
 from workyard.system import marks
 
@@ -42,11 +42,8 @@ class NamedFiles:
     def why_not(self, entry: TaskEntry, task: Task) -> Reason | None:
         """`task` is the submission that `entry` might answer. An unfinished attempt goes by how it began."""
         stamps = _stamps_at_end(entry) if entry.result else stamps_at_start(entry)
-        return (self._why_not_files(entry, task, stamps) if stamps else None) or _why_not_variables(
-            entry, task
-        )
-
-    def _why_not_files(self, entry: TaskEntry, task: Task, stamps: list[Stamp]) -> Reason | None:
+        if not stamps:
+            return None
         named, written = named_by(task), _only_written(entry)
         for stamp in stamps:
             if stamp.use is Use.VARIABLE:
@@ -60,14 +57,6 @@ class NamedFiles:
                 ):
                     return reason
         return None
-
-    def is_runs_own_change(self, path: bytes, stamp: Stamp) -> bool:
-        """Whether tasks that name a file have made all the changes to it since an unnamed read."""
-        if (key := (path, Use.ARGUMENT)) not in self._run_state.histories:
-            return False
-        tracked = self._tracker.look_to_judge(key)
-        with tracked.lock:
-            return tracked.still_is(stamp, kind=0)
 
     def place_now(self, entry: TaskEntry, path: bytes, named: Sequence[Named] = ()) -> bytes:
         """Where a journaled path is, as the tracker stores it. The run may have been moved or copied."""
@@ -87,8 +76,7 @@ class NamedFiles:
             tracker.add_group(
                 path, lambda: [tracker.absolute(self.place_now(entry, one)) for one in entry.spec.watched]
             )
-        programs = (one.path for one in named if one.use is Use.PROGRAM)
-        if stamp.use is Use.PROGRAM and tracker.absolute(path) not in programs:
+        if stamp.use is Use.PROGRAM and Named(tracker.absolute(path), Use.PROGRAM) not in named:
             # PATH or HOME may now lead to a copy of it.
             namesakes = [one.path for one in named if os.path.basename(one.path) == os.path.basename(path)]
             if not namesakes:
@@ -97,7 +85,7 @@ class NamedFiles:
         key = key_of(path, stamp.use)
         if (tracked := self._looked_at.get(key)) is None:
             tracked = self._looked_at[key] = tracker.look_to_judge(key)
-        if stamp.mark == tracked.mark and stamp.change < Change.REWRITTEN:
+        if stamp.mark == tracked.mark and stamp.change is not Change.REWRITTEN:
             return None
         with tracked.lock:
             if tracked.still_is(stamp, kind_of(entry.spec, named_by(entry.task)) + stamp.use):
@@ -132,21 +120,10 @@ class NamedFiles:
         return last
 
 
-def _why_not_variables(entry: TaskEntry, task: Task) -> Reason | None:
-    """For those that the command's scripts mention. A script may have moved, or be found by another PATH."""
-    then, now = (
-        [*extra.scripts, *programs_of(extra)] if extra else [] for extra in (entry.task.extra, task.extra)
-    )
-    if not then or not (differing := {one.digest for one in then} ^ {one.digest for one in now}) - {b""}:
-        return None
-    script = next(one.path for one in (*now, *then) if one.digest and one.digest in differing)
-    return "a variable that a script uses changed", show_path(os.path.basename(script))
-
-
 def _only_written(entry: TaskEntry) -> set[bytes]:
     """The files that a call was seen to write, and not to read."""
     own = entry.result and entry.result.detail and entry.result.detail.own_files
-    if not (own and entry.spec.function):
+    if not own:
         return set()
     read = {stamp.path for stamp in own.stamps if stamp.use is not Use.APPEND}
     return {stamp.path for stamp in own.stamps} - read

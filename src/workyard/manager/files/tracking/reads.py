@@ -1,17 +1,12 @@
-"""Check the files that an earlier task was seen to read.
+"""Check the files that an earlier call's process read. `worker.task.opened` says what is recorded.
 
-`worker.task.opened` says what is recorded for a call, and `worker.opens` for a command.
 This reads files, so it runs on a thread.
 """
 
-import contextlib
 import functools
-import itertools
 import os
-import stat
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -34,7 +29,6 @@ class ReadFiles:
         self._run_state, self._tracker, self._named = run_state, tracker, named
         self._marks: dict[bytes, bytes] = {}
         self._listings: dict[tuple[bytes, int], set[bytes]] = {}
-        self._by_time: dict[bytes, list[tuple[float, bytes]]] = {}
         self._up_to: dict[int, Reason | None] = {}
         """By token, the verdict on that batch of reads and all before it."""
         self._checking_s = self._checked_at = 0.0
@@ -44,7 +38,7 @@ class ReadFiles:
         self._marks.clear()
         rested_s = time.monotonic() - self._checked_at
         if self._checking_s < max(QUICK_SCAN_S, rested_s / REST_FOR_EACH_SCAN):
-            self._up_to, self._listings, self._by_time = {}, {}, {}
+            self._up_to, self._listings = {}, {}
             self._checking_s, self._checked_at = 0.0, time.monotonic()
 
     def why_not(self, entry: TaskEntry) -> Reason | None:
@@ -52,13 +46,6 @@ class ReadFiles:
         assert result
         if (own := result.detail and result.detail.own_files) and (reason := self._check(entry, own)):
             return reason
-        for token in result.detail.read_tokens if result.detail else ():
-            if token not in self._up_to:
-                began = time.monotonic()
-                self._up_to[token] = self._check_opened(entry, self._run_state.reads.get(token))
-                self._checking_s += time.monotonic() - began
-            if reason := self._up_to[token]:
-                return reason
         if not result.reads:
             return None
         if (latest := self._run_state.reads.get(result.reads)) is None:
@@ -88,48 +75,8 @@ class ReadFiles:
             if stamp.use is not Use.APPEND:
                 path = self._named.place_now(entry, stamp.path)
                 if not self._stands(stamp, self._tracker.absolute(path), reads.session):
-                    return _CHANGED, show_path(path)
+                    return "a file that it read changed", show_path(path)
         return None
-
-    def _check_opened(self, entry: TaskEntry, reads: Reads | None) -> Reason | None:
-        """For a command. See `Opened.read`."""
-        if reads is None:
-            return _UNKNOWN
-        for stamp in reads.stamps:
-            stored = self._named.place_now(entry, stamp.path)
-            path = self._tracker.absolute(stored)
-            if stamp.use is Use.PATTERN:
-                if changed := self._changed_in(path, stamp.at, reads.session):
-                    return _CHANGED, show_path(self._tracker.stored(changed))
-            elif not (
-                self._stands(stamp, path, reads.session)
-                # Nobody saw the last write to a shared file, if the run was killed.
-                or (stamp.use is Use.ARGUMENT and (self._writers[path] > 1 or not os.path.exists(path)))
-                or (entry.spec.made_in and path in self._products)
-                or self._named.is_runs_own_change(stored, replace(stamp, session=reads.session))
-            ):
-                return _CHANGED, show_path(stored)
-        return None
-
-    def _changed_in(self, directory: bytes, since: float, session: int) -> bytes:
-        """A file that has changed since then, and not by this session's tasks."""
-        if directory not in self._by_time:
-            times = []
-            with contextlib.suppress(OSError):
-                for name in os.listdir(directory):
-                    with contextlib.suppress(OSError):
-                        if stat.S_ISREG((status := os.stat(path := directory + b"/" + name)).st_mode):
-                            times.append((status.st_ctime, path))
-                # A file that is gone shows only in the directory's own time.
-                if (changed := os.stat(directory).st_mtime) > max(times, default=(0.0,))[0]:
-                    times.append((changed, directory))
-            self._by_time[directory] = sorted(times, reverse=True)
-        later = itertools.takewhile(lambda one: one[0] > since, self._by_time[directory])
-        return next((path for _, path in later if not self._is_as_left(path, session)), b"")
-
-    def _is_as_left(self, path: bytes, session: int) -> bool:
-        last = self._written.get(path)
-        return bool(last and last.session == session and marks.same(last.mark, marks.of_status(path)))
 
     def _stands(self, stamp: Stamp, path: bytes, session: int) -> bool:
         if stamp.use is Use.LISTING:
@@ -143,7 +90,7 @@ class ReadFiles:
         return bool(
             last
             and marks.same(last.mark, now)
-            and (last.session == session or stamp.use in (Use.WRITE, Use.ARGUMENT) or not now)
+            and (last.session == session or stamp.use is Use.WRITE or not now)
         )
 
     def _listings_since(self, pattern: bytes, session: int) -> set[bytes]:
@@ -162,37 +109,17 @@ class ReadFiles:
 
     @functools.cached_property
     def _written(self) -> dict[bytes, Stamp]:
-        """How the last task to write each file left it."""
+        """How the last call to write each file left it."""
         written: dict[bytes, Stamp] = {}
-        for path, stamp in self._writes():
-            if path not in written or written[path].at < stamp.at:
-                written[path] = stamp
-        return written
-
-    @functools.cached_property
-    def _writers(self) -> Counter[bytes]:
-        """In how many different states tasks left each file."""
-        return Counter(path for path, _ in {(path, stamp.mark) for path, stamp in self._writes()})
-
-    def _writes(self) -> Iterator[tuple[bytes, Stamp]]:
         for entry in self._run_state.entries:
             if own := entry.result and entry.result.detail and entry.result.detail.own_files:
                 for stamp in own.stamps:
-                    if stamp.use in _WRITES:
-                        path = self._tracker.absolute(self._named.place_now(entry, stamp.path))
-                        yield path, replace(stamp, session=own.session)
-
-    @functools.cached_property
-    def _products(self) -> set[bytes]:
-        """What a workflow's rules make. It is for the workflow to say which rules need those."""
-        return {
-            self._tracker.absolute(self._named.place_now(entry, output.path))
-            for entry in self._run_state.entries
-            for output in (entry.task.extra and entry.task.extra.outputs) or ()
-        }
+                    path = self._tracker.absolute(self._named.place_now(entry, stamp.path))
+                    if stamp.use in _WRITES and (path not in written or written[path].at < stamp.at):
+                        written[path] = replace(stamp, session=own.session)
+        return written
 
 
-_CHANGED = "a file that it read changed"
 _UNKNOWN = "what it read was not recorded", ""
 
 
@@ -204,8 +131,6 @@ def without_nodes_own(batches: Iterable[tuple[Reads, float]], project: bytes) ->
 
     def is_shared(stamp: Stamp, began: float) -> bool:
         if stamp.path.startswith(project):
-            return True
-        if stamp.use is Use.PATTERN:
             return True
         is_listing = stamp.use is Use.LISTING
         now = (

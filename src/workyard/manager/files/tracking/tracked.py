@@ -197,7 +197,7 @@ class Tracked:
         """Whether it is as a task left it, but for what the run itself has done since."""
         history, now = self.history, self.mark or b""
         doubted = bool(history and _was_likely_the_user(history, kind))
-        if stamp.change is Change.EDITED or (doubted and stamp.change is Change.REWRITTEN):
+        if doubted and stamp.change is Change.REWRITTEN:
             return False
         if marks.same(stamp.mark, now):
             return True

@@ -6,7 +6,7 @@ import os
 import threading
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -105,8 +105,8 @@ class Tracker:
                 holds.append(_Hold(tracked, actor, Start(stamp.mark, 0, stamp.at)))
         return holds, [stamp for stamp in stamps if stamp.use is Use.VARIABLE]
 
-    def end(self, spec: Spec, task: Task, succeeded: bool, only_read: Container[bytes] = ()) -> list[Stamp]:
-        """What a resume must check, if the attempt succeeded. See `Opened.only_read`."""
+    def end(self, spec: Spec, task: Task, succeeded: bool) -> list[Stamp]:
+        """What a resume must check, if the attempt succeeded."""
         inherited = self._inherited.pop(task.id, [])
         begun = self._attempts.pop(task.id, None)
         holds, stamps = begun or self._take_over(spec, task, inherited)
@@ -122,8 +122,6 @@ class Tracker:
                 with tracked.lock:
                     now = self._clock()
                     change = tracked.end(actor, start, succeeded, self.session, now)
-                    if change is Change.REWRITTEN and tracked.mark and tracked.path in only_read:
-                        change = Change.EDITED
                     if start.mark or tracked.mark:
                         stamps.append(self._stamp(hold, tracked.mark or b"", change, now))
                     self._publish(tracked)
