@@ -67,6 +67,6 @@ class Unlisted:
     def _is_source(self, named: bytes | Named) -> bool:
         """What rules write is the workflow's to list, and so are directories, which they often share."""
         path, use = (named, Use.ARGUMENT) if isinstance(named, bytes) else (named.path, named.use)
-        if use in (Use.ARGUMENT, Use.READ):
+        if use in (Use.ARGUMENT, Use.READ, Use.MENTION):
             return self._graph.key(os.fsdecode(path)) not in self._graph.maker and os.path.isfile(path)
         return use in (Use.PROGRAM, Use.VARIABLE)

@@ -61,6 +61,7 @@ class Use(IntEnum):
     GROUP = 8  # all of `Spec.watched`
     COMMAND = 9  # a name that only PATH can turn into a program
     FILES = 10  # a directory, then many arguments that may be paths from it, with a NUL before each
+    MENTION = 11  # a file whose name is in a script. It counts unless tasks are seen to write it.
 
 
 class Named(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):

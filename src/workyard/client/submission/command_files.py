@@ -13,11 +13,12 @@ import operator
 import os
 import re
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from workyard.auth import keys
 from workyard.client.submission.named_files import counts
 from workyard.client.submission.script_modules import modules_of
+from workyard.client.submission.script_text import mentioned_by
 from workyard.model.data import Named, Use
 from workyard.model.task import Extra
 from workyard.shell.grammar import read
@@ -38,6 +39,7 @@ _VARYING = re.compile(
 )
 _looks_like_path = re.compile(rb"(?!.*://)(?=.*(?:/|\.[A-Za-z]))[^\0\n;${]{1,4000}").fullmatch
 _SYSTEM = (b"/bin/", b"/sbin/", b"/usr/bin/", b"/usr/sbin/")
+_RUN = (Use.PROGRAM, Use.COMMAND)
 _FORMS_KEPT = 256
 _SET_FROM = 256
 _FRESH_S = 0.5
@@ -101,11 +103,9 @@ class Form:
         self, text: str, variable: Callable[[str], str | None], here: bytes, once: bool, has_key: bool
     ) -> None:
         found, self._here, self._once = Mentions(_read(text), variable), here, once
-        self._variables = [
-            Named(name.encode(), Use.VARIABLE, _digest(name, variable(name)))
-            for name in sorted(found.variables)
-            if has_key and name not in ("PWD", "OLDPWD", "SHLVL", "_") and not is_workers_own(name.encode())
-        ]
+        self._variable, self._has_key = variable, has_key
+        self._variables = self._stamped(found.variables)
+        self._in_scripts: dict[frozenset[str], list[Named]] = {}
         self._read_with = functools.partial(Mentions, _read(text), variable) if found.needs_values else None
         self._words = _words_of(found)
         in_words = (mark for word in self._words for mark in word.marks)
@@ -113,12 +113,19 @@ class Form:
         """The characters that stand for values, in the order in which `named` takes those."""
         self._place_marks()
 
+    def _stamped(self, variables: Iterable[str]) -> list[Named]:
+        return [
+            Named(name.encode(), Use.VARIABLE, _digest(name, self._variable(name)))
+            for name in sorted(variables if self._has_key else ())
+            if name not in ("PWD", "OLDPWD", "SHLVL", "_") and not is_workers_own(name.encode())
+        ]
+
     def _place_marks(self) -> None:
         for word in self._words:
             word.places = [self.marks.index(mark) for mark in word.marks]
 
     def named(self, values: Sequence[bytes], ignored: Container[bytes] = ()) -> list[bytes | Named]:
-        """`ignored` holds words that are accounted for in another way."""
+        """`ignored` holds words that are accounted for in another way. A script among them is still read."""
         named: dict[bytes, Use] = {}
         if self._read_with:
             self._words = _words_of(
@@ -131,7 +138,8 @@ class Form:
             if search and (program := self._program(word, directory, text, search)):
                 named.setdefault(program, Use.PROGRAM)
             # Another command of this form may not have the word accounted for.
-            if not directory and text.removeprefix(b"./") in ignored and (word.marks or not self._once):
+            is_ignored = not directory and text.removeprefix(b"./") in ignored and word.use not in _RUN
+            if is_ignored and (word.marks or not self._once):
                 continue
             if found := word.found or self._resolve(word, directory, text):
                 path, use = found
@@ -139,14 +147,29 @@ class Form:
                 # A command that makes its own script has not found it edited.
                 if named.setdefault(path, use) in (Use.READ, Use.PROGRAM) and use is not Use.READ:
                     named[path] = use
+        variables = self._variables
         if Use.PROGRAM in named.values():
-            for script in [path for path, use in named.items() if use is Use.PROGRAM]:
-                named = dict.fromkeys(modules_of(script, self._here), Use.PROGRAM) | named
+            named, variables = self._with_scripts_own(named)
         if self._once:
             self._words, self._once = [it for it in self._words if it.marks or it.found or it.program], False
         if not named:
-            return list(self._variables)
-        return [*self._variables, *(Named(path, use) if use else path for path, use in named.items())]
+            return list(variables)
+        return [*variables, *(Named(path, use) if use else path for path, use in named.items())]
+
+    def _with_scripts_own(self, named: dict[bytes, Use]) -> tuple[dict[bytes, Use], list[Named]]:
+        """Add the scripts' modules, and the files and variables that they mention."""
+        variables: frozenset[str] = frozenset()
+        for script in [path for path, use in named.items() if use is Use.PROGRAM]:
+            named = dict.fromkeys(modules_of(script, self._here), Use.PROGRAM) | named
+            mentioned = mentioned_by(script, self._here)
+            named |= {path: Use.MENTION for path in mentioned.files if path not in named}
+            variables |= mentioned.variables
+        if variables not in self._in_scripts:
+            present = self._stamped(name for name in variables if self._variable(name) is not None)
+            # Most are the scripts' own. One entry with no name stands for all that are not set.
+            rest = [Named(b"", Use.VARIABLE)] if variables and self._has_key else []
+            self._in_scripts[variables] = list(dict.fromkeys([*self._variables, *present, *rest]))
+        return named, self._in_scripts[variables]
 
     def named_by_many(self, rows: Sequence[Sequence[bytes]]) -> list[bytes | Named]:
         """For a command that repeats its words for each of these sets of values.

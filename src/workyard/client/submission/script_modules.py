@@ -1,7 +1,6 @@
 """Find the user's modules that a Python script imports, so that a resume notices an edit to one.
 
 They are looked for beside the script and in the command's directory, and followed through their own imports.
-A worker also sees them opened, but that comes too late for a checkpoint or a task that is still running.
 """
 
 import contextlib
@@ -10,9 +9,9 @@ import os
 import time
 from collections.abc import Iterator
 
-_FRESH_S = 0.5
+FRESH_S = 0.5
 _MOST_MODULES = 1000
-_MOST_BYTES = 1 << 20
+MOST_SCRIPT_BYTES = 1 << 20
 _FIRST_LINE_BYTES = 256
 
 _Import = tuple[int, tuple[bytes, ...]]
@@ -21,7 +20,7 @@ _Import = tuple[int, tuple[bytes, ...]]
 
 def modules_of(script: bytes, here: bytes) -> list[bytes]:
     """Empty for any other program. The disk is asked again twice a second."""
-    return _modules_of(script, here, time.monotonic() // _FRESH_S)
+    return _modules_of(script, here, time.monotonic() // FRESH_S)
 
 
 @functools.lru_cache(256)
@@ -47,7 +46,7 @@ def _stems(file: bytes, roots: list[bytes]) -> Iterator[bytes]:
 
 @functools.lru_cache(2 * _MOST_MODULES)
 def _imports(file: bytes, size: int, _changed_ns: int) -> set[_Import]:
-    if size > _MOST_BYTES or not os.path.isfile(file):
+    if size > MOST_SCRIPT_BYTES or not os.path.isfile(file):
         return set()
     with open(file, "rb") as stream:
         first = stream.readline(_FIRST_LINE_BYTES)

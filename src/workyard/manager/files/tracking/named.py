@@ -47,16 +47,16 @@ class NamedFiles:
         named, written = named_by(task), _only_written(entry)
         for stamp in stamps:
             if stamp.use is Use.VARIABLE:
-                if any(one.path == stamp.path and one.digest != stamp.mark for one in named):
-                    return "a variable changed", f"${stamp.path.decode()}"
-            elif entry.result or (stamp.mark and stamp.use not in (Use.WRITE, Use.APPEND)):
+                continue
+            # An unfinished attempt may itself have written a file that its script mentions.
+            if entry.result or (stamp.mark and stamp.use not in (Use.WRITE, Use.APPEND, Use.MENTION)):
                 if written and self._tracker.absolute(stamp.path) in written:
                     continue
                 if reason := self._check(
                     entry, stamp if stamp.at else self._from_old_journal(entry, stamp), named
                 ):
                     return reason
-        return None
+        return _changed_variable(stamps, named) if stamps[0].at else None  # 0.1.0 noted no variables.
 
     def place_now(self, entry: TaskEntry, path: bytes, named: Sequence[Named] = ()) -> bytes:
         """Where a journaled path is, as the tracker stores it. The run may have been moved or copied."""
@@ -118,6 +118,12 @@ class NamedFiles:
                 if not stamp.at:
                     last[stamp.path] = max(stamp.mark, last.get(stamp.path, b""), key=marks.time_of)
         return last
+
+
+def _changed_variable(stamps: list[Stamp], named: list[Named]) -> Reason | None:
+    then = {(stamp.path, stamp.mark) for stamp in stamps if stamp.use is Use.VARIABLE}
+    now = {(one.path, one.digest) for one in named if one.use is Use.VARIABLE}
+    return ("a variable changed", f"${max(then ^ now)[0].decode()}") if then != now else None
 
 
 def _only_written(entry: TaskEntry) -> set[bytes]:

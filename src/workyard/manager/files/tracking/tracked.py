@@ -201,6 +201,9 @@ class Tracked:
             return False
         if marks.same(stamp.mark, now):
             return True
+        is_written = stamp.change or (history and history.session == stamp.session)
+        if stamp.use is Use.MENTION and is_written and not doubted:
+            return True  # It is a log or an output.
         if history is None or not _ends_at(history, now):
             return stamp.use is Use.APPEND and bool(now)
         if history.gone and marks.same(stamp.mark, history.last):
