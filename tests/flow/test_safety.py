@@ -191,3 +191,11 @@ def test_a_rule_never_gets_the_copy_of_an_input_that_the_one_before_it_changed()
     write(*rules, rule("last", command="test ! -e big && touch last"))
     flow("--sandbox", "--local-cores", 1)
     assert {Path(f"o{n}").read_text() for n in range(len(edits))} == {"xxbig\n"}
+
+
+def test_the_inputs_in_a_sandbox_are_all_of_one_age():
+    """Tools refuse an index that is older than its data."""
+    Path("index").write_text("x" * 1_000_000)
+    Path("a").touch(), Path("b").touch()
+    write(*(rule(f"{n}.out", "index", n, command=f"test ! {n} -nt index && touch {n}.out") for n in "ab"))
+    flow("--sandbox", "--local-cores", 1)

@@ -36,13 +36,13 @@ from workyard.model.data import (
     TreeEntry,
 )
 from workyard.system.copying import copy_range
-from workyard.system.file_times import COARSE_TICK_S, is_settled, tick_s
 from workyard.system.trees import Member, path_of, walk
 
 Value = TypeVar("Value")
 _FILE_MARK = struct.Struct("<3q")
 _UNREAD_BYTES = _FILE_MARK.size
 """The length of a digest in which sizes and times stand for content that could have been read."""
+_COARSE_TICK_S = 2.0
 _HASHED_BYTES = 1 << 20
 _PLANNED_MEMBERS = 250
 
@@ -59,11 +59,11 @@ class FileState(NamedTuple):
 def look(path: bytes) -> FileState:
     status = os.stat(path)
     if not stat.S_ISDIR(status.st_mode):
-        return FileState(_file_mark(status), is_settled(status), status)
+        return FileState(_file_mark(status), _is_settled(status), status)
     members, pack = walk(path), _FILE_MARK.pack
     marks = [name + b"\0" + pack(one.st_size, one.st_mtime_ns, one.st_ctime_ns) for name, one in members]
-    lately = time.time() - 2 * COARSE_TICK_S
-    settled = all(is_settled(one) for _, one in members if one.st_ctime > lately)
+    lately = time.time() - 2 * _COARSE_TICK_S
+    settled = all(_is_settled(one) for _, one in members if one.st_ctime > lately)
     return FileState(blake3(b"".join(marks)).digest(16), settled, status, members)
 
 
@@ -91,6 +91,14 @@ def _is_worth_planning(seen: FileState) -> bool:
         and len(seen.members) > 2 * _PLANNED_MEMBERS
         and all(_is_small(status) or stat.S_ISDIR(status.st_mode) for _, status in seen.members)
     )
+
+
+def _tick_s(status: os.stat_result) -> float:
+    return 0.02 if status.st_ctime_ns % 10**9 else _COARSE_TICK_S
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    return abs(time.time() - status.st_ctime) > _tick_s(status)
 
 
 class Digests:
@@ -227,7 +235,7 @@ class DigestCache:
         if seen.status.st_size <= hash_limit:
             return self._hashed(path, seen)
         if not seen.settled:
-            time.sleep(tick_s(seen.status))
+            time.sleep(_tick_s(seen.status))
         return Blob(name_of(path, status := os.stat(path)), status.st_size)
 
     def digest(self, blob: Blob, path: bytes, sealed: bool) -> bytes:
@@ -332,7 +340,7 @@ class DigestCache:
             return known
         if _is_small(status):
             return blake3(archive.read_small(path, status.st_size)).digest(16)
-        return self._hashed(path, FileState(_file_mark(status), is_settled(status), status)).digest[:16]
+        return self._hashed(path, FileState(_file_mark(status), _is_settled(status), status)).digest[:16]
 
     def _hashed(self, path: bytes, seen: FileState) -> Blob:
         return self._files.get(path, seen, lambda: archive.describe_file(path))

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-from collections.abc import Container
 
 from workyard.system.copying import copy_whole
 from workyard.system.trees import Children, Member, children_of, path_of
@@ -53,13 +52,13 @@ def remove(path: bytes) -> bool:
     return not ((failed or directories) and os.path.lexists(path))
 
 
-def empty(directory: bytes, spare: Container[bytes] = ()) -> bool:
-    """Remove what a small directory holds, but for some names. Says whether it is now as good as new."""
+def empty(directory: bytes, spare: bytes = b"") -> bool:
+    """Remove what a small directory holds, but for one name. Says whether it is now as good as new."""
     try:
         status = os.lstat(directory)
         if not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o700 != 0o700 or status.st_size > 4096:
             return False
-        return all(remove(directory + b"/" + name) for name in os.listdir(directory) if name not in spare)
+        return all(remove(directory + b"/" + name) for name in os.listdir(directory) if name != spare)
     except OSError:
         return False
 

@@ -11,7 +11,7 @@ import functools
 import os
 import stat
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from workyard.blobs.sandbox_rules import is_strict, source_key, staged_inputs
 from workyard.model.data import Blob, TreeEntry
@@ -35,7 +35,6 @@ from workyard.shell.stages import NOT_STARTED
 from workyard.system.trees import Children, Member, ancestors, children_of, is_confined, is_within, walk
 from workyard.worker.machine import disk
 from workyard.worker.machine.workspace import Workspace, uncopied_key
-from workyard.worker.task.kept_inputs import KeptInputs
 from workyard.worker.task.linked_inputs import LinkedInputs
 from workyard.worker.task.outbox import Outbox
 
@@ -78,7 +77,6 @@ class Sandbox:
         self.variables: dict[bytes, bytes] = {}
         self._workspace, self._directory, self._outbox = workspace, directory, outbox
         self._links = LinkedInputs(directory + b"/links")
-        self._kept = KeptInputs(self._rest, workspace.cached)
         self._levels_above = 0
         self._made_numbered: bool | None = None
         self._clean, self._spoiled = True, False
@@ -91,9 +89,6 @@ class Sandbox:
         if self._made_numbered not in (None, spec.numbered_sandbox) or not os.access(self._rest, os.F_OK):
             self._remove()
         self._clean = False
-        inputs = staged_inputs(task)
-        keeps = spec.mirrors_origin and not (spec.numbered_sandbox or spec.levels_above)
-        in_place = self._kept.reuse(inputs if keeps else []) if self._kept.copies else ()
         if self._made_numbered is None:
             os.makedirs(self._rest)
             # What goes to `..` is found afterwards. What goes to `../..` is refused.
@@ -107,17 +102,15 @@ class Sandbox:
             self.path = sandbox_path(self._workspace, self._directory, spec, task.id)
             os.renames(self._rest, self.path)
         self._levels_above, self._spoiled = spec.levels_above, bool(spec.levels_above)
+        inputs = staged_inputs(task)
         # A directory goes in before any input that is named inside it.
         for file in sorted(inputs, key=lambda file: file.name.count(b"/")):
-            if file.name not in in_place:
-                self._stage(file, task, era, spec)
+            self._stage(file, task, era, spec)
         if task.extra:
             self._prepare_outputs(spec, task.extra)
         self._staged = {}
         if task.extra and (spec.mirrors_origin or is_strict(spec, task)):
-            self._staged = self._backdate(in_place)
-        if keeps:
-            self._kept.note(inputs)
+            self._staged = self._backdate()
 
     def collect(self, spec: Spec, task: Task, result: Result, limit_mb: int = 0) -> None:
         """Add the outputs and the disk used to the result, and fail it if the files are not as declared."""
@@ -191,16 +184,14 @@ class Sandbox:
         # Removing and making a directory can cost more than a short task, so it is emptied if it can be.
         if not self._clean:
             temp = _TEMP if self._made_numbered else b""
-            emptied = disk.empty(self._rest, {temp, *self._kept.copies}) and (
-                not temp or disk.empty(self._rest + b"/" + temp)
-            )
+            emptied = disk.empty(self._rest, temp) and (not temp or disk.empty(self._rest + b"/" + temp))
             if self._spoiled or not emptied:
                 self._remove()
             self._clean, self._spoiled = True, False
 
     def _remove(self) -> None:
         disk.remove(os.path.dirname(self._above))
-        self._made_numbered, self._kept.copies = None, {}
+        self._made_numbered = None
 
     def _strays(self, task: Task) -> list[bytes]:
         """The files that the task wrote beside its directory, and does not list."""
@@ -293,11 +284,11 @@ class Sandbox:
                     os.unlink(path)
                     os.symlink(mended, path)
 
-    def _backdate(self, done: Container[bytes]) -> dict[bytes, tuple[int, int]]:
+    def _backdate(self) -> dict[bytes, tuple[int, int]]:
         """Mark the inputs, and make them look older, so that a change within one clock tick shows too."""
         marks, earlier = {}, time.time() - _TICK_S
         for name, status in disk.listing(self.path):
-            if stat.S_ISREG(status.st_mode) and name not in done:
+            if stat.S_ISREG(status.st_mode):
                 os.utime(path := self.path + b"/" + name, (earlier, earlier))
                 status = os.stat(path)
             marks[name] = _mark(status)
