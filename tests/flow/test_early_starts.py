@@ -147,6 +147,12 @@ def test_only_a_rule_that_can_be_undone_starts_early(flags):
         plain("computes", "first", "echo > $(cat first)x; touch computes"),
         plain("inner", "first", "echo $(sed 1d first) > inner"),
         plain("copies", "first", "cp -r first copies"),
+        plain("flags", "first", "grep -q x first || touch empty; touch flags"),
+        plain("second", "first", "uniq first other; cp first second"),
+        plain("sorts", "first", "sort -roother first; touch sorts"),
+        plain("runs", "first", "sort --compress gzip first > runs"),
+        plain("path", "first", "PATH=$PATH:. cat first > path"),
+        plain("d/e1", "first", "mkdir -p d; LC_ALL=C sort -k 1 first > d/e1; cp first 'd/e1'"),
         plain("deletes", "first", f"echo rm {os.getcwd()}/raw > deletes"),
     )
     flow(*flags)
@@ -155,4 +161,4 @@ def test_only_a_rule_that_can_be_undone_starts_early(flags):
     records = RunDirectory(journal.parent).reader().read()
     tasks = [task for record in records if isinstance(record, Submitted) for task in record.tasks]
     early = {task.extra.label for task in tasks if task.extra.starts_early}
-    assert early == ({"first", "own", "source"} if flags else {"own"})
+    assert early == {"own", "d/e1", *(("first", "source", "flags", "second") if flags else ())}

@@ -14,7 +14,7 @@ from workyard.model.amounts import parse_amount
 from workyard.model.errors import BadInput, printable
 from workyard.model.resources import POSITIONAL, Request
 from workyard.model.task import Extra, Input, Output, Place, Spec
-from workyard.shell.tools import writes_only_named_files
+from workyard.shell.tools import written_arguments
 from workyard.system.trees import is_within, split_upward
 
 # An output written on another host may take this long to show up here.
@@ -235,5 +235,9 @@ class Tasks:
         for name in rule.inputs:
             if (name[0] == "/" or not sandboxed) and (name in containers or graph.key(name) in graph.sources):
                 return False
-        has_own_outputs = bool(rule.outputs) and containers.isdisjoint(rule.outputs)
-        return has_own_outputs and writes_only_named_files(rule.command)
+        if not rule.outputs or not containers.isdisjoint(rule.outputs):
+            return False
+        if (written := written_arguments(rule.command)) is None:
+            return False
+        # A sandbox keeps unlisted files back. Without one, it may write only outputs and their directories.
+        return sandboxed or all(any(f"{out}/".startswith(f"{name}/") for out in rule.outputs) for name in written)

@@ -10,15 +10,18 @@ import re
 
 from workyard.shell.grammar import read
 from workyard.shell.scanner import Unreadable
-from workyard.shell.tree import Command, Redirection
+from workyard.shell.tree import Command, Redirection, Word
 
 _DIGITS = str.maketrans("123456789", "0" * 9)
+"""Lines are read with every digit made a 0, so the tools' names are kept in that form too."""
 _ONLY_PRINT = frozenset(
     ": [ basename cat cksum cmp comm cut diff dirname echo exit expr false fold grep head join md5sum nl od "
     "paste printf rev seq sha1sum sha256sum sleep tac tail test tr true wc zcat".translate(_DIGITS).split()
 )
-_WRITE_ARGUMENTS = frozenset({"mkdir", "sort", "touch", "uniq"})
-_TOOLS = _ONLY_PRINT | _WRITE_ARGUMENTS | {"cp"}
+_TOOLS = _ONLY_PRINT | {"cp", "mkdir", "sort", "touch", "uniq"}
+_SORT_WRITES_OR_RUNS = re.compile(r"-\w*o|--o|--co").match
+"""`-o`, `--output` and `--compress-program`, however they are shortened or joined to others."""
+_LOCALE = ("LC_", "LANG=")
 _SYSTEM = (b"/bin/", b"/usr/bin/")
 _ONE_COMMAND = re.compile(rb"(\w+) [^;&|$`()\n]*").fullmatch
 _HARMLESS_DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
@@ -48,33 +51,50 @@ def only_program(line: bytes) -> bytes:
     return found[1] if (found := _ONE_COMMAND(line)) else b""
 
 
-def writes_only_named_files(line: str) -> bool:
-    """Whether its only effect is on files whose names it spells out."""
+def written_arguments(line: str) -> list[str] | None:
+    """The files that it may write, besides those of its redirections. None if it can have any other effect."""
     # A workflow's commands mostly differ only in their numbers, so few have to be read.
-    return _writes_only_named_files(line.translate(_DIGITS))
+    words = _written_words(line.translate(_DIGITS))
+    return None if words is None else [line[word.start : word.end].strip("'\"") for word in words]
 
 
 @functools.lru_cache(1024)
-def _writes_only_named_files(line: str) -> bool:
+def _written_words(line: str) -> list[Word] | None:
     try:
         commands = read(line).commands
     except Unreadable:
-        return False
-    return all(_is_known(command) and all(map(_is_named, command.redirections)) for command in commands)
+        return None
+    words = []
+    for command in commands:
+        if (written := _written_by(command)) is None or not all(map(_is_named, command.redirections)):
+            return None
+        words += written
+    return words
 
 
-def _is_known(command: Command) -> bool:
+def _written_by(command: Command) -> list[Word] | None:
+    # A variable such as PATH decides which program runs.
+    if not all(word.text.startswith(_LOCALE) for word in command.assignments):
+        return None
     if command.keyword or not command.words:
-        return True  # The commands inside it are listed too.
-    program = command.words[0].text
-    if program in _ONLY_PRINT:
-        return True
+        return []  # The commands inside it are listed too.
+    program, *arguments = command.words
+    if program.text in _ONLY_PRINT:
+        return []
     if any(word.expands for word in command.words):
-        return False
-    if program == "cp":
-        # With an option it may copy a directory, and so make files that the line does not name.
-        return not any(word.text.startswith("-") for word in command.words)
-    return program in _WRITE_ARGUMENTS
+        return None
+    options = [word.text for word in arguments if word.text.startswith("-")]
+    operands = [word for word in arguments if not word.text.startswith("-")]
+    match program.text:
+        case "mkdir" | "touch":
+            return operands
+        case "uniq" if "-" not in options:
+            return operands[1:]
+        case "cp" if not options:  # With one, it may copy a directory, whose files the line does not name.
+            return operands[-1:]
+        case "sort" if not any(map(_SORT_WRITES_OR_RUNS, options)):
+            return []
+    return None
 
 
 def _is_named(redirection: Redirection) -> bool:
