@@ -16,6 +16,7 @@ from tests.harness import is_alive, until
 from workyard.client.session.connection import Connection, NoSuchManager
 from workyard.model.errors import InUse
 from workyard.model.status import Snapshot
+from workyard.model.steering import Drain
 from workyard.wire.requests import GetStatus
 
 
@@ -267,3 +268,14 @@ def test_category_policy_reaches_the_scheduler():
         assert [future.result().exit_code for future in futures] == [0] * 4
         with pytest.raises(workyard.BadInput, match="sizing must be one of"):
             yard.configure(abs, sizing="big")
+
+
+def test_draining_the_only_worker_fails_only_what_had_not_started():
+    with workyard.Executor(local_cores=1) as yard:
+        running = yard.command("touch began; until [ -e go ]; do sleep 0.01; done")
+        until(Path("began").exists)
+        assert yard._table.session.ask(Drain(socket.gethostname()), int) == 1
+        waiting = yard.command("true")
+        Path("go").touch()
+        assert "the local worker was drained" in str(waiting.exception(60))
+        assert running.result().exit_code == 0
