@@ -152,7 +152,6 @@ def test_a_retry_does_not_add_to_what_was_written_straight_to_the_shared_filesys
     [
         ("flow w.json", "true"),
         ("flow w.json --retries 1", "false"),
-        ("dropin makeflow --json w.json -g all", "true"),
     ],
 )
 def test_a_file_added_while_the_rule_ran_outlives_all_but_a_forced_clean(processes, words, ending):
@@ -175,6 +174,26 @@ def test_what_a_clean_kept_goes_when_the_rule_has_made_it_again():
     flow("--clean")
     flow()
     assert found("result") == ["out/result"]
+
+
+@pytest.mark.parametrize("ending", ["true", "test -e go"])
+def test_a_clean_removes_a_directory_that_has_output_directories_inside(ending):
+    inner = rule("out/one", "out", command=f"mkdir out/one; touch out/one/result; {ending}")
+    write(rule("out", command="mkdir out"), inner)
+    workyard("flow", "w.json")
+    flow("--clean")
+    assert not os.path.exists("out") and len(found("result")) == 1
+    Path("go").touch()
+    flow()
+    assert found("result") == ["out/one/result"]
+
+
+@pytest.mark.parametrize("runs", [["-g all"], ["", "-c"]], ids=["collected", "cleaned"])
+def test_makeflow_frees_the_room_of_a_directory(runs):
+    write(rule("out", command="mkdir out; touch out/result"), rule("last", "out", command="touch last"))
+    for words in runs:
+        assert workyard("dropin", "makeflow", "--json", "w.json", *words.split()).returncode == 0
+    assert found("result") == []
 
 
 def test_a_rule_never_gets_the_copy_of_an_input_that_the_one_before_it_changed():

@@ -15,7 +15,7 @@ from workyard.flow.makeflow_resume import note_directories
 from workyard.flow.options import FlowOptions
 from workyard.flow.outputs import Outputs
 from workyard.journal.directory import RunDirectory
-from workyard.journal.output_owners import OutputOwners, is_directory
+from workyard.journal.output_owners import OutputOwners, hold_inner, is_directory
 from workyard.journal.provenance import Provenance, unlisted_mark
 from workyard.manager.files.preserve.moving import move_aside
 from workyard.manager.files.preserve.products import is_as_left, say_moved
@@ -80,7 +80,9 @@ def _delete(options: FlowOptions, graph: Graph, names: list[str]) -> list[str]:
                 moved.add(name)
             else:
                 remove(name)
-        elif aside := made.discard(path, keep_edits=is_edited, force=options.force):
+            continue
+        hold_inner(path)
+        if aside := made.discard(path, keep_edits=is_edited, force=options.force):
             say(f"some files in {name} are not known to be its rule's, so they are in {os.fsdecode(aside)}")
         elif os.path.exists(path):
             say(f"kept {name}, which holds files that its rule is not known to have made")
@@ -114,6 +116,9 @@ def clean(options: FlowOptions, which: str) -> list[str]:
         *(s for _, graph in workflows for s in graph.sources if graph.key(s) not in made),
     ]
     plans = [(member, graph, Outputs(graph, sources)) for member, graph in workflows]
+    failed = [name for name in glob.glob(f"{FAILED_PREFIX}*") if name.removeprefix(FAILED_PREFIX).isdecimal()]
+    if which == "all" and not (options.force or options.dry_run):
+        hold_failed(_failed_attempts([member for member, _ in workflows], failed), made)
     gone: list[str] = []
     for member, graph, outputs in reversed(plans):
         member.dry_run, member.force = options.dry_run, options.force
@@ -123,10 +128,6 @@ def clean(options: FlowOptions, which: str) -> list[str]:
         gone += [name for name in unlisted if options.dry_run or remove(name)]
         gone += _delete(member, graph, _chosen(graph, outputs, which))
     if which == "all":
-        failed = glob.glob(f"{FAILED_PREFIX}*")
-        failed = [name for name in failed if name.removeprefix(FAILED_PREFIX).isdecimal()]
-        if not (options.force or options.dry_run):
-            hold_failed(_failed_attempts([member for member, _ in workflows], failed), made)
         records += failed
         gone += [name for name in records if (os.path.lexists(name) if options.dry_run else remove(name))]
     say_held(made)

@@ -21,7 +21,6 @@ from workyard.client.session.window import Window
 from workyard.flow import failed_outputs, makeflow_log
 from workyard.flow.deleted import DeletedFiles, absent_outputs
 from workyard.flow.graph import Graph
-from workyard.flow.held import say_held
 from workyard.flow.launch import open_session
 from workyard.flow.makeflow_resume import note_directories, pick_up
 from workyard.flow.options import FlowOptions
@@ -63,7 +62,7 @@ class FlowDriver:
         self._tasks = Tasks(graph, outputs := Outputs(graph), options, absent)
         self._storage = None
         if options.storage and not options.dry_run:
-            self._storage = Storage(graph, outputs, options.storage, self._made, options.force)
+            self._storage = Storage(graph, outputs, options.storage, self._made)
         self._makeflow_resume = pick_up(graph, options)
         self._absent = self._may_stay_deleted()
         self._report = FlowReport(graph, options)
@@ -310,8 +309,6 @@ class FlowDriver:
         )
         if kept_in := failed_outputs.take_unfinished(unfinished, self._options, self._began_at):
             self._report.console.say(f"what the interrupted rules had written is in {kept_in}/")
-        if self._storage:
-            say_held(self._storage.held)
         self._made.close_run()
         if self._report.log:
             self._report.log.close()

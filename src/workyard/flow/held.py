@@ -14,10 +14,10 @@ def hold_failed(attempts: Iterable[bytes], outputs: Iterable[str]) -> None:
     names: dict[bytes, bytes] = {}
     for attempt in attempts:
         names = names or {inside(b"", name): name for name in map(os.fsencode, outputs)}
-        for parent, directories, _ in os.walk(attempt):
-            if name := names.get(parent[len(attempt) + 1 :]):
+        # An output inside another comes first, so that it is held under its own name.
+        for parent, _, _ in os.walk(attempt, topdown=False):
+            if (name := names.get(parent[len(attempt) + 1 :])) and os.listdir(parent):
                 move_missing(parent, held_in(os.path.abspath(name)))
-                directories.clear()
 
 
 def held_for(outputs: Iterable[str]) -> list[bytes]:

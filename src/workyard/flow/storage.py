@@ -80,13 +80,9 @@ class StoragePlan:
 
 
 class Storage:
-    def __init__(
-        self, graph: Graph, outputs: Outputs, options: StorageOptions, made: OutputOwners, force: bool
-    ) -> None:
+    def __init__(self, graph: Graph, outputs: Outputs, options: StorageOptions, made: OutputOwners) -> None:
         self._plan = plan = StoragePlan(graph, outputs)
-        self._options, self._made, self._force = options, made, force
-        self.held: list[str] = []
-        """The directories that were collected, whose files may be held."""
+        self._options, self._made = options, made
         peak = max((held for _, held in plan.held_bytes()), default=0)
         if options.limit_bytes and peak > options.limit_bytes:
             raise BadInput(
@@ -135,8 +131,7 @@ class Storage:
                 self._held_bytes -= self._plan.size(name)
                 was_there = os.path.lexists(path)
                 if is_directory(path):
-                    self._made.discard(path, force=self._force)
-                    self.held.append(name)
+                    self._made.clear(path)
                 else:
                     remove(path)
                 if was_there and not os.path.lexists(path):

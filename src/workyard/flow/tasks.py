@@ -240,4 +240,6 @@ class Tasks:
         if (written := written_arguments(rule.command)) is None:
             return False
         # A sandbox keeps unlisted files back. Without one, it may write only outputs and their directories.
-        return sandboxed or all(any(f"{out}/".startswith(f"{name}/") for out in rule.outputs) for name in written)
+        return sandboxed or all(
+            any(f"{out}/".startswith(f"{name}/") for out in rule.outputs) for name in written
+        )

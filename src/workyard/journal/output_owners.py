@@ -92,10 +92,22 @@ def held_in(path: bytes) -> bytes:
     return parent + slash + HELD_PREFIX + name
 
 
+def _move_held_inside(source: bytes, target: bytes) -> None:
+    """Move what is held for the outputs that lie inside a directory, and nothing else."""
+    _take(source, [name for name in _listing(source) if b"/" + HELD_PREFIX in name], target)
+
+
+def hold_inner(path: bytes) -> None:
+    """So that a directory can go although files are held inside it. `release_held` puts them back."""
+    _move_held_inside(path, held_in(path))
+
+
 def release_held(path: bytes) -> bytes:
     """The rule has succeeded. Returns where the held files are that it did not make again, if any."""
     if not is_directory(held := held_in(path)):
         return b""
+    if is_directory(path):
+        _move_held_inside(held, path)
     _take(held, [name for name in _listing(held) if not name or os.path.lexists(path + name)])
     if not os.path.exists(held):
         return b""

@@ -52,7 +52,7 @@ def only_program(line: bytes) -> bytes:
 
 
 def written_arguments(line: str) -> list[str] | None:
-    """The files that it may write, besides those of its redirections. None if it can have any other effect."""
+    """The files that it may write, besides its redirections. None if it can have any other effect."""
     # A workflow's commands mostly differ only in their numbers, so few have to be read.
     words = _written_words(line.translate(_DIGITS))
     return None if words is None else [line[word.start : word.end].strip("'\"") for word in words]

@@ -213,6 +213,7 @@ def _act(args: argparse.Namespace) -> bool:
     options = _options(args)
     if args.clean:
         if args.clean != "cache":
+            options.force = True  # As with Makeflow, the room is freed.
             actions.clean(options, args.clean)
         return True
     if args.storage_print:
