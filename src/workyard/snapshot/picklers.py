@@ -6,6 +6,7 @@ import ctypes
 import io
 import os
 import pkgutil
+import socket
 import sys
 import types
 from collections.abc import Collection, Container
@@ -19,6 +20,7 @@ from workyard.pickling.dumping import Pickler
 from workyard.pickling.generators import sending
 from workyard.snapshot import places
 from workyard.snapshot.places import ALL, LOCAL
+from workyard.system import import_time
 
 _ADDRESS_BYTES = 128
 
@@ -192,15 +194,34 @@ class Made:
 
 
 def kind_of_resource(item: Any) -> str:
-    """Two are of one kind only if they lead to the same data, as far as that can be seen."""
-    target = getattr(item, "name", "") if isinstance(item, io.IOBase) else target_of(item)
-    return f"{type(item).__qualname__} {target}"
+    """Two are of one kind only if they lead to the same file, as far as that can be seen."""
+    return f"{type(item).__qualname__} {_file_of(item)}"
 
 
 def target_of(item: Any) -> str:
-    """What a connection leads to: its socket's peer, or SQLite's file, or else the count of its changes."""
-    with contextlib.suppress(Exception):
-        return _peer_of(item.fileno())
+    return f"{_file_of(item)} {_peer_of(item)}"
+
+
+def required_peer(item: Any) -> str:
+    """The address that a worker's own socket must lead to, if the program has connected since the import.
+
+    Otherwise any will do, since one import may reach several addresses, as when a host's name has them.
+    """
+    return _peer_of(item) if _socket_under(item) in import_time.later_sockets else ""
+
+
+def _socket_under(item: Any) -> socket.socket | None:
+    """It is one, or came of one's `makefile`."""
+    if isinstance(item, io.IOBase):
+        for layer in ("buffer", "raw", "_sock"):
+            item = getattr(item, layer, item)
+    return item if isinstance(item, socket.socket) else None
+
+
+def _file_of(item: Any) -> str:
+    """For an SQLite database in memory, the count of its changes."""
+    if isinstance(item, io.IOBase):
+        return "" if _socket_under(item) else str(getattr(item, "name", ""))
     sqlite = sys.modules.get("sqlite3")
     if sqlite and isinstance(item, sqlite.Connection):
         with contextlib.suppress(sqlite.Error):
@@ -209,11 +230,13 @@ def target_of(item: Any) -> str:
     return ""
 
 
-def _peer_of(descriptor: int) -> str:
-    """A `socket.socket` on it might change whether it blocks."""
+def _peer_of(item: Any) -> str:
+    """Empty unless its `fileno` is a connected socket. A new `socket` on that might make it block."""
     address, size = ctypes.create_string_buffer(_ADDRESS_BYTES), ctypes.c_uint(_ADDRESS_BYTES)
-    has_none = ctypes.pythonapi.getpeername(descriptor, address, ctypes.byref(size))
-    return "" if has_none else address.raw[: size.value].hex()
+    with contextlib.suppress(Exception):
+        if not ctypes.pythonapi.getpeername(item.fileno(), address, ctypes.byref(size)):
+            return address.raw[: size.value].hex()
+    return ""
 
 
 def _has_own_new(cls: Any) -> bool:
@@ -234,10 +257,12 @@ def _can_pickle(value: Any) -> bool:
     return True
 
 
-def own_resource(key: Key, kind: str, place: int) -> Any:
+def own_resource(key: Key, kind: str, place: int, peer: str = "") -> Any:
     """The resource of that kind, at that place among them, in what this process's import made."""
     pickler = VariablePickler({key[0]}, [key])
     pickler.stand_ins = {}
     pickler.dump(places.imported.get(key))
     found = [each for each in pickler.resources if kind_of_resource(each) == kind]
-    return found[place] if place < len(found) else places.MissingValue(places.show(key))
+    if place < len(found) and (not peer or _peer_of(found[place]) == peer):
+        return found[place]
+    return places.MissingValue(places.show(key))
