@@ -209,13 +209,21 @@ def test_a_change_in_a_very_large_value_is_noticed(monkeypatch):
     check(numpy.memmap("other", mode="r"), lambda: Path("other").write_bytes(b"x" * 1001))
 
 
-def test_a_file_that_tasks_map_for_writing_may_change(stalled):
-    mapped = numpy.memmap("file", mode="w+", shape=10)
-    results = stalled.map(max, [mapped] * LONG, itertools.repeat(mapped))
-    mapped[0] = 1
-    results._feeder.check(thorough=True)
-    results._feeder.items.check(LONG)
-    results.close()
+def test_a_mapped_file_may_change_only_if_the_tasks_are_given_it(stalled):
+    rows = numpy.memmap("file", mode="w+", shape=(LONG, 1))
+
+    def change_during(function, *inputs):
+        with contextlib.closing(stalled.map(function, *inputs)) as results:
+            rows[-1] += 1
+            results._feeder.check(thorough=True)
+            if results._feeder.items:
+                results._feeder.items.check(LONG)
+
+    change_during(max, [rows] * LONG, itertools.repeat(rows))
+    change_during(max, rows)
+    change_during(lambda number: rows[number], (number for number in range(LONG) if not rows[number, 0]))
+    with pytest.raises(workyard.BadInput, match="file"):
+        change_during(str, (int(row[0]) for row in rows))
 
 
 def test_a_change_in_a_very_large_tensor_is_noticed(program):

@@ -18,7 +18,10 @@ _FOLLOWED = (types.FunctionType, types.ModuleType, type, property, classmethod, 
 
 
 class Digester(pickle.Pickler):
-    """It gives each definition and iterator within a value to `follow`, and counts only its identity."""
+    """It gives each definition and iterator within a value to `follow`, and counts only its identity.
+
+    So it does with an array that travels by its file's name, since tasks may write to that file.
+    """
 
     def __init__(self, follow: Callable[[Any], None] = lambda _: None) -> None:
         self._hasher, self._follow = xxh3_128(), follow
@@ -43,10 +46,13 @@ class Digester(pickle.Pickler):
             self.clear_memo()
             self._hasher.reset()
 
+    def _is_followed(self, item: Any) -> bool:
+        return isinstance(item, _FOLLOWED) or travels_by_name(item)
+
     def reducer_override(self, item: Any) -> Any:
         if item is int:
             return NotImplemented
-        if isinstance(item, _FOLLOWED):
+        if self._is_followed(item):
             self._follow(item)
             return int, (id(item),)
         if (storage := torch_storage(item)) is not None:
@@ -76,11 +82,11 @@ class Digester(pickle.Pickler):
         return None
 
 
-class ItemDigester(Digester):
-    """For values that are sent as they are. Tasks may write to a mapped file among them."""
+class ContentDigester(Digester):
+    """It reads the arrays that travel by name too."""
 
-    def reducer_override(self, item: Any) -> Any:
-        return (int, (id(item),)) if travels_by_name(item) else super().reducer_override(item)
+    def _is_followed(self, item: Any) -> bool:
+        return isinstance(item, _FOLLOWED)
 
 
 def _is_on_device(item: Any) -> bool:

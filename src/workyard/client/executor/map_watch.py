@@ -13,7 +13,8 @@ by which could have run since the last digest. When both could, a value that the
 change is let pass.
 
 A value that cannot be pickled, such as a queue or an event, is how threads are meant to talk, so only
-its replacement counts.
+its replacement counts. So it is with a file that is mapped for writing, once the map's tasks are given it:
+they may write to it, and in a pool too they would see the program's later writes.
 
 With lists it is known which items are unread, so `ItemWatch` looks at those alone.
 """
@@ -23,18 +24,20 @@ import dis
 import functools
 import gc
 import io
+import os
 import sys
 import threading
 import time
 import types
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Literal
 
-from workyard.client.executor.map_digest import Digester, ItemDigester
+from workyard.client.executor.map_digest import ContentDigester, Digester
 from workyard.model.errors import BadInput
 from workyard.pickling.definitions.homes import is_own_path
 from workyard.pickling.loading import ATOMS
+from workyard.pickling.mapped_arrays import travels_by_name
 
 _REST_PER_CHECK = 20
 """So that checks take a twentieth of the time."""
@@ -47,6 +50,8 @@ Who = Literal["program", "input"]
 
 
 class _Watched:
+    digester = Digester
+
     def __init__(self, name: str, read: Callable[[], Any], follow: Callable[[Any], None]) -> None:
         self.name, self._read = name, read
         self.is_changed_by_input = False
@@ -64,9 +69,22 @@ class _Watched:
 
     def _take_digest(self, value: Any, follow: Callable[[Any], None]) -> None:
         began = time.thread_time()
-        self._value, self._digest = value, Digester(follow).digest(value)
+        self._value, self._digest = value, self.digester(follow).digest(value)
         cost_s = time.thread_time() - began
         self.due = time.monotonic() + _REST_PER_CHECK * cost_s if cost_s > _CHEAP_S else 0.0
+
+
+class _WatchedFile(_Watched):
+    """The content of the arrays that map one file for writing."""
+
+    digester = ContentDigester
+
+    def __init__(self, path: str, arrays: list[Any]) -> None:
+        super().__init__(path, lambda: arrays, lambda _: None)
+
+
+def _path_of(array: Any) -> str:
+    return os.path.realpath(str(array.filename))
 
 
 def _steps(code: types.CodeType) -> Iterator[dis.Instruction]:
@@ -96,6 +114,8 @@ class _Search:
 
     def __init__(self, inputs: Iterable[Any]) -> None:
         self.found: dict[Hashable, _Watched] = {}
+        self.mapped = defaultdict[str, list[Any]](list)
+        """The arrays that travel by name, by their files. Their content is not in `found`."""
         self._waiting = list(inputs)
         self._seen: dict[int, Any] = {}
         self._namespaces: list[Any] = []
@@ -135,6 +155,8 @@ class _Search:
             self._namespaces.append(item)
         elif isinstance(item, type):
             self._visit_class(item)
+        elif travels_by_name(item):
+            self.mapped[_path_of(item)].append(item)
         else:
             # What a library's reader keeps in its attributes is its progress, and changes as it likes.
             is_progress = hasattr(item, "__dict__") and not _is_own_class(type(item))
@@ -190,13 +212,28 @@ def _is_own_code(code: types.CodeType) -> bool:
 class InputWatch:
     """It is made while the program waits in `map`."""
 
-    def __init__(self, inputs: Iterable[Any]) -> None:
-        self._watched = list(_Search(inputs).found.values())
+    def __init__(self, inputs: Iterable[Any], runs_code: bool = True) -> None:
+        """An input that runs no code gives its items as they are, and reads no mapped file."""
+        search = _Search(inputs)
+        self._files = {
+            path: _WatchedFile(path, arrays) for path, arrays in search.mapped.items() if runs_code
+        }
+        self._watched = [*search.found.values(), *self._files.values()]
         self._running = {"input"}
         self._lock = threading.Lock()
         self._error: BadInput | None = None
         self.due = 0.0 if self._watched else float("inf")
         """When, by `time.monotonic`, another check is worth its cost."""
+
+    def note_sent(self, values: Iterable[Any]) -> None:
+        """Stop watching the mapped files within these values, which tasks are given."""
+        if self._files:
+            followed: list[Any] = []
+            Digester(followed.append).digest(values)
+            with self._lock:
+                for array in filter(travels_by_name, followed):
+                    if watched := self._files.pop(_path_of(array), None):
+                        self._watched.remove(watched)
 
     def check(self, thorough: bool = False, starts: Who | None = None, stops: Who | None = None) -> None:
         """Raises if the program has changed something. Large values take their turn, unless `thorough`."""
@@ -235,7 +272,7 @@ class ItemWatch:
         self._lock = threading.Lock()
         self._pieces: deque[tuple[int, bytes | None]] = deque()
         """The end and the digest of each. The first starts at `checked`."""
-        digester, size = ItemDigester(self.followed.append), max(1, min(_PIECE_ITEMS, read // 2))
+        digester, size = Digester(self.followed.append), max(1, min(_PIECE_ITEMS, read // 2))
         count = min(map(len, sequences)) if self._sequences else 0
         for start in range(read, count, size):
             end = min(start + size, count)
@@ -248,10 +285,8 @@ class ItemWatch:
         with self._lock:
             while self._pieces and self.checked < read:
                 end, digest = self._pieces[0]
-                rest = (
-                    [(end, digest and ItemDigester().digest(self._between(read, end)))] if read < end else []
-                )
-                if digest and digest != ItemDigester().digest(self._between(self.checked, end)):
+                rest = [(end, digest and Digester().digest(self._between(read, end)))] if read < end else []
+                if digest and digest != Digester().digest(self._between(self.checked, end)):
                     raise _changed("")
                 self._pieces.popleft()
                 self._pieces.extendleft(rest)

@@ -6,7 +6,6 @@ too large, or too many results are unread.
 """
 
 import contextlib
-import gc
 import math
 import operator
 import threading
@@ -25,7 +24,6 @@ from workyard.client.submission.calling import MapCalls
 from workyard.model.data import Blob
 from workyard.model.errors import BadInput
 from workyard.model.task import Task
-from workyard.pickling.mapped_arrays import travels_by_name
 from workyard.system.process_limit import start_thread
 
 _WINDOW_BYTES = 256 << 20
@@ -72,6 +70,7 @@ class Feeder:
         """An input that flows is read before this returns, up to a window, as the standard `map` would."""
         if self._sequences is None and not self._window.fixed:
             self._watch = InputWatch(self._inputs)
+            self._watch.note_sent(self._calls.mapped_arrays())
         self._table.feeders.add(self)
         start_thread(self._run, FEEDER_NAME)
         # To watch a list's items costs more than to send them, so a list is given longer.
@@ -83,8 +82,7 @@ class Feeder:
             self.items = ItemWatch([it for it in self._sequences if type(it) is tuple], self.submitted)
             self.items.check(self.submitted)
             repeats = [it for it in self._sequences if type(it) is repeat]
-            repeats = [it for it in repeats if not any(map(travels_by_name, gc.get_referents(it)))]
-            self._watch = InputWatch(self.items.followed + repeats)
+            self._watch = InputWatch(self.items.followed + repeats, runs_code=False)
         self.check(thorough=True, starts="program")
         self._sequences = None
 
@@ -140,8 +138,10 @@ class Feeder:
             for args in zip(*self._inputs, strict=False):
                 handle = call(args)
                 size = _size(handle.task)
-                if self._watch and time.monotonic() > self._watch.due:
-                    self.check()
+                if watch := self._watch:
+                    watch.note_sent(args)
+                    if time.monotonic() > watch.due:
+                        self.check()
                 with self._lock:
                     if self.closed:
                         return

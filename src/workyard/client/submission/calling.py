@@ -28,6 +28,7 @@ from workyard.model.task import Extra, Parent, Spec, Task
 from workyard.pickling.definitions.homes import Key
 from workyard.pickling.generators.sending import Series
 from workyard.pickling.loading import ATOMS, Keep
+from workyard.pickling.mapped_arrays import travels_by_name
 from workyard.snapshot.arguments import PickledArguments, Refer, call_of, dump_arguments, values_in
 from workyard.snapshot.closures import Own
 from workyard.system.umask import current_umask
@@ -49,6 +50,13 @@ class MapCalls:
         self.series = Series()
         self.wider: dict[frozenset[Key], tuple[Packed, Spec]] = {}
         self._call, self._packed, self._spec, self._options = call, packed, spec, options
+
+    def mapped_arrays(self) -> list[Any]:
+        """Those that the function reaches, and that travel by their files' names."""
+        found = self._packed.snapshot.search.found.values()
+        return [
+            it for each in found if each.has_opaque for it in each.mutable.values() if travels_by_name(it)
+        ]
 
     def make(self, args: tuple[Any, ...]) -> TaskHandle:
         return self._call(self._packed, self._spec, self._options, args, {}, None, self)
