@@ -282,15 +282,17 @@ SCAN = """
 import common, workyard
 with open("imports", "a") as log:
     print("began", file=log)
-with %s as yard:
-    class Sample:
-        def __init__(self, n): self.n = n
-    def scaled(sample): return Sample(sample.n * SCALE)
-    SCALE = yard.submit(abs, -3).result()
-    def run(): return [it.n for it in yard.map(scaled, (Sample(n) for n in range(20)))]
-    assert run() == list(range(0, 60, 3))
-with open("imports", "a") as log:
-    print("ended", file=log)
+class Sample:
+    def __init__(self, n): self.n = n
+try:
+    with %s as yard:
+        def scaled(sample): return Sample(sample.n * SCALE)
+        SCALE = yard.submit(abs, -3).result()
+        def run(): return [it.n for it in yard.map(scaled, (Sample(n) for n in range(20)))]
+        assert run() == list(range(0, 60, 3))
+finally:
+    with open("imports", "a") as log:
+        print("ended", file=log)
 """
 
 

@@ -49,8 +49,7 @@ class Baseline:
 
     def is_for(self, modules: Modules) -> bool:
         return all(
-            (now := modules.sources.get(name))
-            and (now.text, now.is_unfinished) == (then.text, then.is_unfinished)
+            (now := modules.sources.get(name)) and (now.text, now.stop_line) == (then.text, then.stop_line)
             for name, then in self._sources.items()
         )
 

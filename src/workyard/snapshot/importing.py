@@ -1,10 +1,12 @@
 """The user's own modules as they travel, and how a warm process imports them.
 
 A module may submit calls while the program is still importing it. A worker that imported all of it would
-submit them again, and so would that worker's workers. So the import of such an *unfinished* module stops
-where it first uses an executor. The variables that it would have set later travel with the call.
+submit them again, and so would that worker's workers. So a worker runs such an *unfinished* module
+only up to the statement that first used an executor. To stop it within that statement, by an exception, would
+run its `finally` blocks, which may delete the program's files. Later variables travel with the call.
 """
 
+import ast
 import contextlib
 import importlib.machinery
 import importlib.util
@@ -18,6 +20,8 @@ from typing import Any
 
 import msgspec
 
+from workyard.system.import_time import module_frames
+
 
 class ModuleSource(msgspec.Struct, array_like=True):
     path: bytes
@@ -26,8 +30,8 @@ class ModuleSource(msgspec.Struct, array_like=True):
     package_path: list[bytes] | None = None
     loaded: bool = False
     """Whether the submitter has imported it."""
-    is_unfinished: bool = False
-    """The submitter is still importing it."""
+    stop_line: int = 0
+    """If the submitter is still importing it, the line at which it first used an executor."""
 
 
 class Modules(msgspec.Struct):
@@ -39,22 +43,22 @@ class Modules(msgspec.Struct):
 
 
 Around = Callable[[], AbstractContextManager[Any]]
-_running: list[ModuleSource] = []
-"""The modules that this process is importing, outermost first."""
+_first_uses: dict[str, tuple[importlib.machinery.ModuleSpec, int]] = {}
+"""By a module's name: which import of it used an executor, and at what line."""
 
 
-class _Stop(BaseException):
-    """Its arguments are the modules that it has left so far."""
+def note_use_of_executor() -> None:
+    """For the modules that are being imported. One may be waiting for the thread that calls this."""
+    for innermost in sys._current_frames().values():
+        for frame in reversed(list(module_frames(innermost))):
+            spec = frame.f_globals["__spec__"]
+            if not stop_line_of(spec):
+                _first_uses[spec.name] = spec, frame.f_lineno
 
 
-def is_in_unfinished_import() -> bool:
-    return bool(_running) and _running[-1].is_unfinished
-
-
-def stop_unfinished_import() -> None:
-    """Does nothing elsewhere."""
-    if is_in_unfinished_import():
-        raise _Stop
+def stop_line_of(spec: importlib.machinery.ModuleSpec) -> int:
+    noted, line = _first_uses.get(spec.name, (None, 0))
+    return line if noted is spec else 0
 
 
 def install(modules: Modules, around: Around = contextlib.nullcontext) -> None:
@@ -94,18 +98,8 @@ class _Loader(importlib.machinery.SourceFileLoader):
         self._around = around if source.loaded else contextlib.nullcontext
 
     def exec_module(self, module: types.ModuleType) -> None:
-        is_nested = is_in_unfinished_import()
-        _running.append(self._source)
-        try:
-            with self._around():
-                super().exec_module(module)
-        except _Stop as stop:
-            if is_nested:
-                raise _Stop(*stop.args, module) from None
-            # Python has dropped these, as it does any module whose import raises.
-            sys.modules.update((inner.__name__, inner) for inner in stop.args)
-        finally:
-            _running.pop()
+        with self._around():
+            super().exec_module(module)
 
     def get_source(self, fullname: str) -> str:
         return importlib.util.decode_source(self._text)
@@ -113,4 +107,8 @@ class _Loader(importlib.machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> types.CodeType:
         lines = self.get_source(fullname).splitlines(keepends=True)
         linecache.cache[self.path] = (len(self._text), None, lines, self.path)
+        if line := self._source.stop_line:
+            tree = ast.parse(self._text, self.path)
+            tree.body = [statement for statement in tree.body if (statement.end_lineno or 0) < line]
+            return compile(tree, self.path, "exec", dont_inherit=True)
         return compile(self._text, self.path, "exec", dont_inherit=True)

@@ -36,7 +36,7 @@ from workyard.pickling.definitions.homes import (
 )
 from workyard.pickling.loading import Keep
 from workyard.snapshot.edits import check_unedited
-from workyard.snapshot.importing import Modules, ModuleSource
+from workyard.snapshot.importing import Modules, ModuleSource, note_use_of_executor, stop_line_of
 
 _NOT_SENT = {"workyard", "__main__", "__mp_main__"}
 _MOST_ENTRIES = 1000
@@ -118,6 +118,8 @@ class OwnModules:
         reloaded = {name for name, spec in specs.items() if spec is not self._specs.get(name)}
         is_news = bool(reloaded) or search != self._search or specs.keys() != self._specs.keys()
         unfinished = set(filter(is_being_imported, loaded))
+        if unfinished:
+            note_use_of_executor()
         is_news, self.unfinished = is_news or unfinished != self.unfinished, unfinished
         if not reloaded.isdisjoint(self._specs):
             # Even with the same text, a warm process has the old module.
@@ -192,7 +194,7 @@ class OwnModules:
                 check_unedited(spec, table_of(sys.modules[name]), source.text)
                 self._texts[name] = (spec, source.text)
             source.text, source.loaded = self._texts[name][1], True
-            source.is_unfinished = name in self.unfinished
+            source.stop_line = stop_line_of(spec) if name in self.unfinished else 0
 
 
 @functools.lru_cache(256)

@@ -342,7 +342,8 @@ class Search:
         if variable.error:
             return self.is_assigned(variable)
         if digests is None:
-            return not variable.is_code or self.is_assigned(variable)
+            # A worker's import of an unfinished module may stop before it defines this.
+            return not variable.is_code or bool(self._own[key[0]].stop_line) or self.is_assigned(variable)
         is_changed = variable.digest != digests.get(key[1], b"") or self.is_assigned(variable)
         return is_changed or self._may_match_by_chance(variable)
 

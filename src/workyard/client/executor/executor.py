@@ -26,7 +26,7 @@ from workyard.model.status import Snapshot
 from workyard.model.steering import Reopen, SetCategory
 from workyard.model.units import count
 from workyard.pickling.chunks import describe
-from workyard.snapshot.importing import is_in_unfinished_import, stop_unfinished_import
+from workyard.snapshot.importing import note_use_of_executor
 from workyard.wire.requests import Admit, GetStatus
 
 
@@ -58,9 +58,6 @@ class Executor(View):
         initargs: Sequence[Any] = (),
         stream_output: bool = False,
     ) -> None:
-        if is_in_unfinished_import():
-            self._leave_unstarted()
-            return
         if isinstance(name, int):
             raise BadInput("the first argument names the run", hint=f"Executor(local_cores={name})")
         if isinstance(factory, str | type):
@@ -116,9 +113,6 @@ class Executor(View):
         If the run has ended, `future` and `status` answer from its journal.
         """
         executor = cls.__new__(cls)
-        if is_in_unfinished_import():
-            executor._leave_unstarted()
-            return executor
         executor._adopt(FuturesTable(str(manager), resume=resume, catalog=catalog, reads_journal=True))
         if executor._table.session.run.ended_at is not None:
             executor._caller = typing.cast(Any, _NoCaller(executor.name))
@@ -127,12 +121,9 @@ class Executor(View):
     def _adopt(self, table: FuturesTable, options: TaskOptions | None = None) -> None:
         super().__init__(table, options or TaskOptions())
         self._choose_initializer()
+        note_use_of_executor()
         self._shutdown = Shutdown(table)
         weakref.finalize(self, self._shutdown.begin).atexit = False
-
-    def _leave_unstarted(self) -> None:
-        """A worker is importing the module that made its own executor. See `snapshot.importing`."""
-        vars(self).update(dict.fromkeys(("_table", "_caller", "_options", "_shutdown"), _Unstarted()))
 
     @property
     def name(self) -> str:
@@ -215,14 +206,6 @@ class Executor(View):
         if unknown := set(sizes or ()) - KINDS.keys():
             raise BadInput(f"{unknown.pop()!r} is not one of {', '.join(KINDS)}")
         return self._with(sizes or {}).template.request
-
-
-class _Unstarted:
-    """Any use of it ends the import."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        stop_unfinished_import()
-        raise AttributeError(f"this executor is the program's, so a task cannot use its {name!r}")
 
 
 class _NoCaller:

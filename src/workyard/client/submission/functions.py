@@ -20,7 +20,6 @@ from workyard.pickling.definitions.homes import Key, home_of, is_class, is_modul
 from workyard.pickling.loading import Keep
 from workyard.snapshot import closures
 from workyard.snapshot.closures import Own
-from workyard.snapshot.importing import stop_unfinished_import
 from workyard.snapshot.taking import FunctionSnapshot, Snapshots
 
 _METHODS = types.MethodType, types.BuiltinMethodType
@@ -158,7 +157,6 @@ class Functions:
         packed = self._packed.get(key)
         if packed is not None and packed.holds() and len(sys.modules) == self._modules.count:
             return packed
-        stop_unfinished_import()  # Another module may have made the executor.
         with self._lock, _Refusing(name := name_of(function)):
             self._refresh()
             if self._initializer_call and not self.initializer:
