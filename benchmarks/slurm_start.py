@@ -2,7 +2,7 @@
 
 Each program asks a Slurm on loopback, which this starts, for one job of 8 cores. It then makes one
 trivial call, or eight one-second calls that use pandas and scikit-learn. The `bare` program marks
-Slurm's own delay: it gives `sbatch` a Python that makes one call without its sleep, and then forks for each.
+Slurm's own delay: it gives `sbatch` the same script, which forks a process for each call.
 
 Slurm starts jobs at the ticks of a clock, so each system's runs begin at times spread evenly over a second.
 
@@ -58,16 +58,11 @@ if "SLURM_JOB_ID" not in os.environ:
 else:
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
-    sleep, time.sleep = time.sleep, int
-    work(0)
-    time.sleep = sleep
     with ProcessPoolExecutor(COUNT, get_context("fork")) as pool:
         main(pool.submit)
 """,
 }
-WORKLOADS = {
-    "One trivial call": "COUNT = 1\ndef work(n):\n    return n",
-    "A first wave with heavy imports": """
+FIT = """
 COUNT = 8
 def work(n):
     import time, pandas
@@ -75,7 +70,11 @@ def work(n):
     rows = pandas.DataFrame({"dose": [0, 1, 2], "effect": [0, n, 2 * n]})
     time.sleep(1)
     return round(LinearRegression().fit(rows[["dose"]], rows["effect"]).coef_[0])
-""",
+"""
+WORKLOADS = {
+    "One trivial call": "COUNT = 1\ndef work(n):\n    return n",
+    "Heavy imports in the function": FIT,
+    "The same, also at the top of the script": "import pandas, sklearn.linear_model" + FIT,
 }
 MAIN = """
 import time

@@ -3,8 +3,6 @@
 import importlib
 import sys
 
-from workyard.system import import_time as _import_time
-
 __version__ = "0.2.0"
 
 # Each name is imported on first use, since workers and commands load this file too and must start fast.
@@ -34,7 +32,6 @@ def _offer_to_joblib() -> None:
 
 
 _offer_to_joblib()
-_import_time.note_sockets()
 
 
 def __getattr__(name: str) -> object:

@@ -206,37 +206,6 @@ def test_a_modules_database_is_never_another_than_the_programs(program):
     """)
 
 
-SERVICE = """
-import os, socket
-class Client:
-    def __init__(self): self.open(os.environ["PORT"])
-    def open(self, port):
-        self.link = socket.create_connection(("127.0.0.1", port))
-        self.lines = self.link.makefile()
-    def port(self): return self.link.getpeername()[1], self.lines.closed
-KEPT, RENEWED, MOVED = Client(), Client(), Client()
-"""
-
-
-def test_a_modules_socket_is_refused_only_if_the_program_has_connected_it_elsewhere(program):
-    Path("service.py").write_text(SERVICE)
-    program("""
-        import os, socket, pytest, workyard
-        servers = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
-        first, second = (server.getsockname()[1] for server in servers)
-        os.environ["PORT"] = str(first)
-        import service
-        os.environ["PORT"] = str(second)  # So the worker's import reaches another address.
-        service.RENEWED.open(second)
-        service.MOVED.open(first)
-        with workyard.Executor(local_cores=1) as yard:
-            assert yard.submit(lambda: service.KEPT.port()).result() == (second, False)
-            assert yard.submit(lambda: service.RENEWED.port()).result() == (second, False)
-            with pytest.raises(workyard.BadInput, match="service.MOVED"):
-                yard.submit(lambda: service.MOVED.port()).result()
-    """)
-
-
 def test_views_of_a_tensor_share_its_memory(program):
     need(importlib.util.find_spec("torch"), "PyTorch")
     program("""

@@ -18,7 +18,7 @@ from workyard.pickling.dumping import Pieces, is_constant
 from workyard.pickling.generators import sending
 from workyard.pickling.tensors import torch_storage
 from workyard.snapshot import places
-from workyard.snapshot.picklers import VariablePickler, target_of
+from workyard.snapshot.picklers import VariablePickler, kind_of_resource
 
 _TABLE_ITEMS = 1000
 _CODE_FIELDS = "code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
@@ -120,7 +120,7 @@ class _Fingerprinter(VariablePickler):
         return super().reduce_ordinary(item)
 
     def reduce_resource(self, item: Any, error: Exception) -> Any:
-        return _as(type(item).__qualname__, target_of(item))
+        return _as(kind_of_resource(item))
 
 
 def subject_of(key: Key, value: Any, own: Container[str]) -> Any:

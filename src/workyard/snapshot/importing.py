@@ -14,13 +14,11 @@ import linecache
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
-
-from workyard.system.import_time import module_frames
 
 
 class ModuleSource(msgspec.Struct, array_like=True):
@@ -50,7 +48,7 @@ _first_uses: dict[str, tuple[importlib.machinery.ModuleSpec, int]] = {}
 def note_use_of_executor() -> None:
     """For the modules that are being imported. One may be waiting for the thread that calls this."""
     for innermost in sys._current_frames().values():
-        for frame in reversed(list(module_frames(innermost))):
+        for frame in reversed(list(_module_frames(innermost))):
             spec = frame.f_globals["__spec__"]
             if not stop_line_of(spec):
                 _first_uses[spec.name] = spec, frame.f_lineno
@@ -112,3 +110,16 @@ class _Loader(importlib.machinery.SourceFileLoader):
             tree.body = [statement for statement in tree.body if (statement.end_lineno or 0) < line]
             return compile(tree, self.path, "exec", dont_inherit=True)
         return compile(self._text, self.path, "exec", dont_inherit=True)
+
+
+def _module_frames(frame: types.FrameType | None) -> Iterator[types.FrameType]:
+    """Among it and its callers, those that run the top level of a module other than the script."""
+    while frame:
+        table = frame.f_globals
+        if (
+            frame.f_code.co_name == "<module>"
+            and table.get("__spec__")
+            and table.get("__name__") != "__main__"
+        ):
+            yield frame
+        frame = frame.f_back

@@ -2,11 +2,9 @@
 
 import contextlib
 import copyreg
-import ctypes
 import io
 import os
 import pkgutil
-import socket
 import sys
 import types
 from collections.abc import Collection, Container
@@ -20,9 +18,6 @@ from workyard.pickling.dumping import Pickler
 from workyard.pickling.generators import sending
 from workyard.snapshot import places
 from workyard.snapshot.places import ALL, LOCAL
-from workyard.system import import_time
-
-_ADDRESS_BYTES = 128
 
 
 class ReferringPickler(Pickler):
@@ -194,48 +189,18 @@ class Made:
 
 
 def kind_of_resource(item: Any) -> str:
-    """Two are of one kind only if they lead to the same file, as far as that can be seen."""
-    return f"{type(item).__qualname__} {_file_of(item)}"
+    """Two are of one kind only if they lead to the same data, as far as that can be seen."""
+    target = getattr(item, "name", "") if isinstance(item, io.IOBase) else database_of(item)
+    return f"{type(item).__qualname__} {target}"
 
 
-def target_of(item: Any) -> str:
-    return f"{_file_of(item)} {_peer_of(item)}"
-
-
-def required_peer(item: Any) -> str:
-    """The address that a worker's own socket must lead to, if the program has connected since the import.
-
-    Otherwise any will do, since one import may reach several addresses, as when a host's name has them.
-    """
-    return _peer_of(item) if _socket_under(item) in import_time.later_sockets else ""
-
-
-def _socket_under(item: Any) -> socket.socket | None:
-    """It is one, or came of one's `makefile`."""
-    if isinstance(item, io.IOBase):
-        for layer in ("buffer", "raw", "_sock"):
-            item = getattr(item, layer, item)
-    return item if isinstance(item, socket.socket) else None
-
-
-def _file_of(item: Any) -> str:
-    """For an SQLite database in memory, the count of its changes."""
-    if isinstance(item, io.IOBase):
-        return "" if _socket_under(item) else str(getattr(item, "name", ""))
+def database_of(item: Any) -> str:
+    """The file behind an SQLite connection. For one in memory, the count of its changes."""
     sqlite = sys.modules.get("sqlite3")
     if sqlite and isinstance(item, sqlite.Connection):
         with contextlib.suppress(sqlite.Error):
             path = sqlite.Cursor(item).execute("pragma database_list").fetchall()[0][2]
             return os.path.relpath(os.fsdecode(path)) if path else f"after {item.total_changes} changes"
-    return ""
-
-
-def _peer_of(item: Any) -> str:
-    """Empty unless its `fileno` is a connected socket. A new `socket` on that might make it block."""
-    address, size = ctypes.create_string_buffer(_ADDRESS_BYTES), ctypes.c_uint(_ADDRESS_BYTES)
-    with contextlib.suppress(Exception):
-        if not ctypes.pythonapi.getpeername(item.fileno(), address, ctypes.byref(size)):
-            return address.raw[: size.value].hex()
     return ""
 
 
@@ -257,12 +222,10 @@ def _can_pickle(value: Any) -> bool:
     return True
 
 
-def own_resource(key: Key, kind: str, place: int, peer: str = "") -> Any:
+def own_resource(key: Key, kind: str, place: int) -> Any:
     """The resource of that kind, at that place among them, in what this process's import made."""
     pickler = VariablePickler({key[0]}, [key])
     pickler.stand_ins = {}
     pickler.dump(places.imported.get(key))
     found = [each for each in pickler.resources if kind_of_resource(each) == kind]
-    if place < len(found) and (not peer or _peer_of(found[place]) == peer):
-        return found[place]
-    return places.MissingValue(places.show(key))
+    return found[place] if place < len(found) else places.MissingValue(places.show(key))

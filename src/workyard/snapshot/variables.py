@@ -17,7 +17,7 @@ from workyard.pickling.dumping import DEFINITIONS, TooLarge, dump
 from workyard.pickling.loading import Keep
 from workyard.snapshot import places, views
 from workyard.snapshot.fingerprints import fingerprint, scope_in, subject_of
-from workyard.snapshot.picklers import Made, VariablePickler, kind_of_resource, own_resource, required_peer
+from workyard.snapshot.picklers import Made, VariablePickler, kind_of_resource, own_resource
 from workyard.snapshot.places import ABSENT, CALL, LOCAL
 from workyard.snapshot.reach import marked_names
 from workyard.snapshot.watch import ValueWatch, Walk
@@ -131,7 +131,7 @@ def dump_variables(
         missing = places.MissingValue, (places.show(key),)
         for resource in variable.resources:
             kind = kind_of_resource(resource)
-            found = own_resource, (key, kind, counts[kind], required_peer(resource))
+            found = own_resource, (key, kind, counts[kind])
             pickler.stand_ins.setdefault(id(resource), missing if key in replaced else found)
             counts[kind] += 1
         if variable.value is not ABSENT:

@@ -33,7 +33,7 @@ from workyard.pickling.dumping import DEFINITIONS
 from workyard.pickling.loading import ATOMS
 from workyard.snapshot import cpython, places, views
 from workyard.snapshot.closures import join
-from workyard.snapshot.picklers import VariablePickler, target_of
+from workyard.snapshot.picklers import VariablePickler, database_of
 from workyard.snapshot.places import ABSENT
 
 _LARGE = 64
@@ -99,7 +99,7 @@ class _Probe(VariablePickler):
 
     def reduce_resource(self, item: Any, error: Exception) -> Any:
         self.resources.append(item)
-        return tuple, ([id(item), target_of(item)],)
+        return tuple, ([id(item), database_of(item)],)
 
 
 def _probe(items: list[Any]) -> tuple[_Probe, list[bytes]]:
