@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -89,3 +90,22 @@ def test_a_file_that_fails_among_many_is_reported_and_leaves_nothing_open(monkey
     with pytest.raises(OSError, match="root/0" if step == "create" else "full"):
         archive.unpack([TreeEntry(b"", EntryKind.DIRECTORY, 0o755), *entries], b"root", None)
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_large_file_cannot_take_the_name_of_a_small_one():
+    entries = [TreeEntry(b"a", EntryKind.FILE, 0o644, data) for data in (b"small", Blob(b"", 0))]
+    with pytest.raises(ProtocolError, match="sent twice"):
+        archive.unpack([TreeEntry(b"", EntryKind.DIRECTORY, 0o755), *entries], b"root", None)
+
+
+@pytest.mark.parametrize("has_threads", [True, False])
+def test_many_small_files_are_whole_with_or_without_a_second_thread(monkeypatch, has_threads):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    if not has_threads:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    files = {str(number): b"%d" % number * (number % 9) for number in range(2150)}
+    entries = [TreeEntry(name.encode(), EntryKind.FILE, 0o644, data) for name, data in files.items()]
+    archive.unpack([TreeEntry(b"", EntryKind.DIRECTORY, 0o755), *entries], b"root", None)
+    assert {path.name: path.read_bytes() for path in Path("root").iterdir()} == files

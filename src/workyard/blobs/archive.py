@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 from blake3 import blake3
 
+from workyard.blobs.small_files import SmallFiles
 from workyard.model.data import INLINE_LIMIT, Blob, Data, EntryKind, TreeEntry
 from workyard.model.errors import ProtocolError
 from workyard.system.trees import UNSAFE_PARTS, Member, path_of, walk
@@ -149,7 +150,7 @@ def unpack(
     made here, so that no name and no link leads outside. Calls that share `made` build one tree in parts.
     """
     prefixes = set() if made is None else made
-    file = EntryKind.FILE
+    file, small_files = EntryKind.FILE, SmallFiles()
     for entry in entries:
         name, data, mode = entry.path, entry.data, entry.mode & 0o777
         cut = name.rfind(b"/") + 1
@@ -157,7 +158,7 @@ def unpack(
             raise ProtocolError(f"the path {os.fsdecode(name)!r} leaves its directory")
         path = path_of(root, name)
         if entry.kind is file and isinstance(data, bytes):
-            _create(path, mode, data)
+            small_files.add(path, mode, data)
         elif entry.kind is EntryKind.DIRECTORY:
             os.mkdir(path, mode | 0o700)
             prefixes.add(name and name + b"/")
@@ -165,16 +166,9 @@ def unpack(
             os.symlink(data, path)
         elif entry.kind is not file or isinstance(data, bytes):
             raise ProtocolError(f"{os.fsdecode(name)!r} cannot be a {entry.kind.name.lower()}")
-        elif os.path.lexists(path):
-            raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
         else:
+            small_files.flush()
+            if os.path.lexists(path):
+                raise ProtocolError(f"{os.fsdecode(name)!r} was sent twice")
             place(data, path, mode)
-
-
-def _create(path: bytes, mode: int, data: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)
+    small_files.flush()

@@ -3,7 +3,6 @@
 A large file, or a directory of many, waits beside its destination, so that handing it over is a rename.
 """
 
-import asyncio
 import os
 import time
 from collections import defaultdict
@@ -101,31 +100,21 @@ class FileReceiver:
         self.bytes_received += size
         waiting, began = self._waiting[attempt.result.id, attempt.result.attempt], time.monotonic()
 
-        def write(some: list[TreeEntry]) -> None:
+        def write() -> None:
             if not wanted.draft:
                 beside = publish.resolve(wanted.output.path) if wanted.output else None
                 wanted.draft = Blob(b"", 0, self.store.add(publish.new_draft(beside, *self._place(attempt))))
                 waiting.append(wanted.draft.key)
             find = self.store.path
             archive.unpack(
-                some, find(wanted.draft), lambda it, path, _: os.rename(find(it), path), wanted.made
+                entries, find(wanted.draft), lambda it, path, _: os.rename(find(it), path), wanted.made
             )
 
-        async def try_to_write(some: list[TreeEntry]) -> None:
-            try:
-                if not attempt.store_error and (some or not wanted.draft):
-                    await threads.shared.finish(write, some)
-            except OSError as error:
-                attempt.store_error = publish.describe(error)
-
-        await try_to_write([entry for entry in entries if entry.kind is EntryKind.DIRECTORY])
-        # Two threads take a quarter less time than one. Both are waited for, whatever happens.
-        files = [entry for entry in entries if entry.kind is not EntryKind.DIRECTORY]
-        for error in await asyncio.gather(
-            *map(try_to_write, (files[::2], files[1::2])), return_exceptions=True
-        ):
-            if error:
-                raise error
+        try:
+            if not attempt.store_error:
+                await threads.shared.finish(write)
+        except OSError as error:
+            attempt.store_error = publish.describe(error)
         self.busy_s += time.monotonic() - began
 
     def _place(self, attempt: StockAttempt) -> tuple[bytes, str, int]:
