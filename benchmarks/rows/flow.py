@@ -26,6 +26,13 @@ def deep(size):
     return [(made, read, f"cp {read} {made}") for read, made in itertools.pairwise(names)]
 
 
+def renaming(size):
+    """A chain whose rules cannot start early, and whose results a signal could have cut short."""
+    return [
+        (made, read, f"awk 1 {read} > {made}.tmp && mv {made}.tmp {made}") for made, read, _ in deep(size)
+    ]
+
+
 def diamonds(size):
     """One after another: a file is copied nine times, and the copies are merged."""
     rules, top = [], "seed"
@@ -126,6 +133,12 @@ ROWS = [
         for place, words, engine in [("local", "local", locally), ("worker", "on a worker", with_worker)]
         for shape in (wide, deep, diamonds)
         for size in (1000, 5000)  # Stock slows down as a workflow grows.
+    ),
+    Row(
+        "flow_shell_chain",
+        "Workflow of 20 rules, a chain of `awk ... && mv ...`, local",
+        "rules/s",
+        dict.fromkeys([SUBJECT, "makeflow"], functools.partial(rules_a_second, renaming, 20, locally)),
     ),
     Row(
         "flow_up_to_date",
