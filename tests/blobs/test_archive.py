@@ -84,7 +84,8 @@ def test_a_file_that_fails_among_many_is_reported_and_leaves_nothing_open(monkey
         return real(descriptor, data)
 
     entries = [TreeEntry(b"%d" % number, EntryKind.FILE, 0o644, b"fine") for number in range(300)]
-    entries[harmed] = TreeEntry(b"0" if step == "create" else b"new", EntryKind.FILE, 0o644, b"harmed")
+    name, data = (b"0", b"fine") if step == "create" else (b"new", b"harmed")
+    entries[harmed] = TreeEntry(name, EntryKind.FILE, 0o644, data)
     monkeypatch.setattr(os, "write", write)
     before = len(os.listdir("/proc/self/fd"))
     with pytest.raises(OSError, match="root/0" if step == "create" else "full"):
