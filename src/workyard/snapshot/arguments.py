@@ -30,6 +30,8 @@ _has_frozenset = re.compile(pickle.FROZENSET + pickle.MEMOIZE).search
 """These are three times as quick as `in`."""
 _ITEM_ENDS = rb"\x94", rb"[hK].", rb"M..", rb"[jJ]....", rb"[G\x95].{8}", rb"[N\x88\x89)]"
 """Of what may come last in a frozenset: text or a tuple, one seen before, a number, or a new frame."""
+_SEARCHED_BYTES = 1 << 17
+"""A longer chunk of a pickle is one value, such as an array, and takes longer to search than the memo."""
 _SET_SIGNS = {
     pickle.EMPTY_SET: re.compile(rb"\x8f\x94\("),
     pickle.FROZENSET: re.compile(
@@ -160,7 +162,7 @@ def _has_written_sets(pickler: _Pickler) -> bool:
     """Each test is slower and surer than the one before."""
     for chunk in itertools.chain(*pickler.sink.streams):
         for opcode, sign in _SET_SIGNS.items() if type(chunk) is bytes else ():
-            if opcode in chunk and sign.search(chunk):
+            if len(chunk) > _SEARCHED_BYTES or (opcode in chunk and sign.search(chunk)):
                 return not SETS.isdisjoint(map(type, pickler.written()))
     return False
 

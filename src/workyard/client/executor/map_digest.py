@@ -77,8 +77,11 @@ class Digester(pickle.Pickler):
                 return layout, status.st_ino, status.st_size, status.st_ctime_ns
             if (owner := _owner_of(array)).nbytes < array.nbytes:  # As for sliding windows.
                 return layout, self._write_array(owner)
-        for piece in [array] if array.flags.forc else _pieces(array):
-            self.write(piece.ravel("K").view("u1"))
+        if array.flags.forc:
+            self.write(array.ravel("K").view("u1"))
+        else:
+            for piece in _pieces(array):
+                self.write(piece.tobytes())
         return None
 
 
