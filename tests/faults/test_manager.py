@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 from tests.faults.cluster import LISTEN, NAME, lines, manager
-from tests.harness import is_alive, until
+from tests.harness import is_alive, until, workyard
 
 GATED = "echo {0} >> ran; [ {0} -lt 6 ] || until [ -e go ]; do sleep 0.02; done; echo {0}"
 PROGRAM = f"""
@@ -16,6 +16,12 @@ with workyard.Executor({NAME!r}, resume=True, **{LISTEN}) as yard:
     futures = [yard.command({GATED!r}.format(number)) for number in range(12)]
     print("total", sum(int(future.result().stdout) for future in futures))
 """
+
+
+def until_four_are_running():
+    """A task is sent just before its start is journaled. A manager that answers has got past that."""
+    until(lambda: len(lines("ran")) == 6 + 4)
+    workyard("status", NAME)
 
 
 def occupy(port):
@@ -27,7 +33,7 @@ def test_nothing_is_redone_after_the_program_and_its_manager_are_killed(cluster)
     first = cluster.processes.python("-c", PROGRAM)
     cluster.worker(cores=2)
     cluster.worker(cores=2)
-    until(lambda: len(lines("ran")) == 6 + 4)
+    until_four_are_running()
     old = manager()
     os.kill(first.pid, signal.SIGSTOP)
     os.kill(old.pid, signal.SIGKILL)
@@ -46,7 +52,7 @@ def test_the_program_carries_on_when_its_manager_alone_is_killed(cluster):
     yard = cluster.executor()
     cluster.worker(cores=4)
     futures = [yard.command(GATED.format(number)) for number in range(12)]
-    until(lambda: len(lines("ran")) == 6 + 4)
+    until_four_are_running()
 
     os.kill(manager().pid, signal.SIGKILL)
     Path("go").touch()
